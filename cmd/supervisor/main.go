@@ -1,0 +1,62 @@
+// Command supervisor runs AI agents in a sandbox that protects files from
+// their shell, and audits what they tried.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/text"
+)
+
+// commands is filled by each command's file.
+var commands []func() *cobra.Command
+
+// exitStatus ends the program with a status, and no further message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// refused is the status of every error.
+const refused = 125
+
+func main() {
+	_, err := caller.Current()
+	if err == nil {
+		err = newRoot().Execute()
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		os.Exit(int(status))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "supervisor:", text.Block(err.Error()))
+		os.Exit(refused)
+	}
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "supervisor",
+		Short:         "Run AI agents with protected files, and audit what they tried",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
+	})
+	for _, command := range commands {
+		root.AddCommand(command())
+	}
+	return root
+}
+
+// printJSON writes one value as one line.
+func printJSON[T any](w io.Writer, value T) error {
+	return json.NewEncoder(w).Encode(value)
+}

@@ -1,0 +1,146 @@
+// Package audit writes, verifies and reads the record of what units did.
+package audit
+
+import "time"
+
+// Kind says what an event records.
+type Kind string
+
+// The kinds of event.
+const (
+	UnitStart       Kind = "unit.start"
+	UnitExit        Kind = "unit.exit"
+	WriteBlocked    Kind = "write.blocked"
+	SyscallBlocked  Kind = "syscall.blocked"
+	NetBlocked      Kind = "net.blocked"
+	NetAllowed      Kind = "net.allowed"
+	CanaryLeak      Kind = "canary.leak"
+	SecretRedacted  Kind = "secret.redacted"
+	PathQuarantined Kind = "path.quarantined"
+	PathCommitted   Kind = "path.committed"
+	MountRearmed    Kind = "mount.rearmed"
+	IdentityCheck   Kind = "identity.check"
+	IdentityChange  Kind = "identity.change"
+	Gap             Kind = "audit.gap"
+)
+
+// Severity says how much attention an event needs.
+type Severity string
+
+// The severities, in rising order.
+const (
+	Info     Severity = "info"
+	Warning  Severity = "warning"
+	Critical Severity = "critical"
+)
+
+// Source says who saw an event.
+type Source string
+
+// The sources.
+const (
+	FromEBPF    Source = "ebpf"
+	FromSeccomp Source = "seccomp"
+	FromProxy   Source = "proxy"
+	FromStream  Source = "stream"
+	FromWatch   Source = "watch"
+	FromLogText Source = "log-text"
+)
+
+// The rules of refused writes that no pattern explains.
+const (
+	RuleSystem     = "read-only system"
+	RuleUnresolved = "read-only mount"
+)
+
+// Event is one record of a unit's log. The log fills in V, Seq, Unit, Prev,
+// PathB64, Agent and Epoch, and Time and Severity where they are empty.
+type Event struct {
+	V        int       `json:"v"`
+	Seq      uint64    `json:"seq"`
+	Time     time.Time `json:"time"`
+	Unit     string    `json:"unit"`
+	Kind     Kind      `json:"kind"`
+	Severity Severity  `json:"severity"`
+	Prev     string    `json:"prev"`
+	Source   Source    `json:"source,omitempty"`
+	Path     string    `json:"path,omitempty"`
+	PathB64  string    `json:"path_b64,omitempty"`
+	Inferred bool      `json:"inferred,omitempty"`
+	// Rule is the pattern that applied, or the reason for a system call's refusal.
+	Rule string `json:"rule,omitempty"`
+	// Origin is the file and line, flag or default that set the rule.
+	Origin string `json:"origin,omitempty"`
+	// Expected marks a refusal that the workload's "expect" list foresaw.
+	Expected bool     `json:"expected,omitempty"`
+	Syscall  string   `json:"syscall,omitempty"`
+	Errno    string   `json:"errno,omitempty"`
+	Process  *Process `json:"process,omitempty"`
+	Host     string   `json:"host,omitempty"`
+	Canary   string   `json:"canary,omitempty"`
+	Secret   string   `json:"secret,omitempty"`
+	Stream   string   `json:"stream,omitempty"`
+	Encoding string   `json:"encoding,omitempty"`
+	Planted  string   `json:"planted,omitempty"`
+	Count    uint64   `json:"count,omitempty"`
+	Detail   string   `json:"detail,omitempty"`
+	Agent    string   `json:"agent,omitempty"`
+	Epoch    int      `json:"epoch,omitempty"`
+
+	*Start
+	*Exit
+	Identity *Identity `json:"identity,omitempty"`
+}
+
+// Process is a process of the unit, with ids as the unit sees them.
+type Process struct {
+	PID  int      `json:"pid"`
+	Comm string   `json:"comm"`
+	Argv []string `json:"argv,omitempty"`
+	// Parents runs from the nearest ancestor up to the unit's command.
+	Parents []Process `json:"parents,omitempty"`
+}
+
+// Start holds the fields of a unit.start event.
+type Start struct {
+	Name      string            `json:"name"`
+	Workload  string            `json:"workload,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Command   []string          `json:"command"`
+	Workspace string            `json:"workspace"`
+	Image     string            `json:"image"`
+	Mode      string            `json:"mode"`
+	Network   string            `json:"network"`
+	Witness   Source            `json:"witness"`
+}
+
+// Exit holds the fields of a unit.exit event.
+type Exit struct {
+	// Reason is a stable word for why the run ended as it did.
+	Reason string `json:"reason"`
+	// UnitExit is the command's own status, or -1 if it never ran.
+	UnitExit int `json:"unit_exit"`
+	// Status is the exit status of the supervisor.
+	Status       int      `json:"status"`
+	Checks       []Check  `json:"checks"`
+	Refs         []string `json:"refs,omitempty"`
+	StateDigest  string   `json:"state_digest,omitempty"`
+	OutputDigest string   `json:"output_digest,omitempty"`
+}
+
+// Check is the outcome of one check on a unit.
+type Check struct {
+	Name   string `json:"name"`
+	Passed bool   `json:"passed"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Identity holds the fields of identity.check and identity.change events.
+type Identity struct {
+	Phase          string `json:"phase"` // before, during or after
+	Verdict        string `json:"verdict"`
+	Classification string `json:"classification,omitempty"`
+	Directive      string `json:"directive"`
+	Before         string `json:"before,omitempty"`
+	After          string `json:"after"`
+}

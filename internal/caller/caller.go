@@ -1,0 +1,114 @@
+// Package caller knows who started the supervisor, and keeps the process at
+// that user's rights. Under sudo everything is opened and created as the user
+// who called sudo, except inside Privileged.
+package caller
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"runtime"
+	"strconv"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// User is the one on whose behalf units run.
+type User struct {
+	UID, GID int
+	Name     string
+	Home     string
+	// Root says that Privileged has root's rights.
+	Root bool
+	// Sudo says that the process was started as root for another user.
+	Sudo bool
+}
+
+// Current returns the caller. Under sudo, its first call takes the whole
+// process down to that user.
+var Current = sync.OnceValues(func() (User, error) {
+	u := User{UID: os.Getuid(), GID: os.Getgid(), Home: os.Getenv("HOME"), Root: os.Geteuid() == 0}
+	if id := os.Getenv("SUDO_UID"); u.Root && id != "" && id != "0" {
+		uid, uidErr := strconv.ParseUint(id, 10, 31)
+		gid, gidErr := strconv.ParseUint(os.Getenv("SUDO_GID"), 10, 31)
+		if err := errors.Join(uidErr, gidErr); err != nil {
+			return u, fmt.Errorf("SUDO_UID and SUDO_GID must be numbers: %w", err)
+		}
+		u.UID, u.GID, u.Sudo = int(uid), int(gid), true
+	}
+	u.Name = "unit"
+	account, err := user.LookupId(strconv.Itoa(u.UID))
+	if err == nil {
+		u.Name = account.Username
+		if u.Sudo || u.Home == "" {
+			u.Home = account.HomeDir
+		}
+	}
+	if !u.Sudo {
+		return u, nil
+	}
+	return u, u.become(account)
+})
+
+// become keeps root only as the saved id, which no child inherits.
+func (u User) become(account *user.User) error {
+	groups := []int{u.GID}
+	if account != nil {
+		ids, err := account.GroupIds()
+		if err != nil {
+			return fmt.Errorf("list the groups of %s: %w", u.Name, err)
+		}
+		for _, id := range ids {
+			if gid, err := strconv.Atoi(id); err == nil {
+				groups = append(groups, gid)
+			}
+		}
+	}
+	err := errors.Join(syscall.Setgroups(groups), syscall.Setresgid(u.GID, u.GID, 0), syscall.Setresuid(u.UID, u.UID, 0),
+		os.Setenv("HOME", u.Home))
+	if err != nil {
+		return fmt.Errorf("take on the rights of %s: %w", u.Name, err)
+	}
+	return nil
+}
+
+// Privileged runs f on a thread of its own that has all the rights the process
+// started with. The thread ends with f, so f may also change its namespaces.
+// Goroutines that f starts are not privileged.
+func Privileged(f func() error) error {
+	u, err := Current()
+	if err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go onSpareThread(func() {
+		if u.Sudo {
+			// The raw calls change this thread alone.
+			for _, call := range []uintptr{unix.SYS_SETRESUID, unix.SYS_SETRESGID} {
+				if _, _, errno := unix.RawSyscall(call, 0, 0, 0); errno != 0 {
+					done <- fmt.Errorf("regain root: %w", errno)
+					return
+				}
+			}
+		}
+		done <- f()
+	})
+	return <-done
+}
+
+// onSpareThread avoids the main thread, which never ends and is what
+// /proc/self describes.
+func onSpareThread(f func()) {
+	runtime.LockOSThread()
+	if unix.Gettid() != os.Getpid() {
+		f()
+		return
+	}
+	defer runtime.UnlockOSThread()
+	moved := make(chan struct{})
+	go onSpareThread(func() { close(moved); f() })
+	<-moved
+}

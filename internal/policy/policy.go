@@ -1,0 +1,174 @@
+// Package policy turns a workload file and flags into a validated Policy. It
+// starts nothing and mounts nothing.
+package policy
+
+import (
+	"fmt"
+	"time"
+)
+
+// Policy is everything that one unit may do. Treat it as immutable.
+type Policy struct {
+	Name      string // the workload's name; empty for a bare command
+	File      string // absolute path of the workload file; empty if there is none
+	Preset    string // the preset at the root of the extends chain, if any
+	Command   []string
+	Image     string // HostImage or an OCI reference
+	Workspace string // absolute, with symbolic links resolved
+	Mode      Mode
+	Protect   []Rule // the defaults that were not lifted, identity facets, the file, then flags
+	Hide      []Rule
+	Expect    []Rule
+	// Git protects the hooks, config and pointer files of every git directory.
+	Git      bool
+	Mounts   []Mount
+	Env      map[string]string // final values, including those taken from the caller
+	Secrets  []Secret
+	Canaries []Canary
+	// StopOnLeak stops the unit at its first canary leak.
+	StopOnLeak bool
+	Network    Network
+	Seccomp    Seccomp
+	Limits     Limits
+	Identity   Identity
+	Warnings   []string
+}
+
+// HostImage is the image made of the host's own programs, read-only.
+const HostImage = "host"
+
+// UnitHome is the unit's private home directory, which "~" means in a target.
+const UnitHome = "/home/unit"
+
+// Mode says when a unit's writes reach the workspace.
+type Mode string
+
+// The modes.
+const (
+	Direct Mode = "direct"
+	Staged Mode = "staged"
+)
+
+// Origin says where a setting came from.
+type Origin struct {
+	Source string // a file's path, "default", "preset NAME" or a flag such as "--protect"
+	Line   int    // 0 unless Source is a file
+}
+
+func (o Origin) String() string {
+	if o.Line == 0 {
+		return o.Source
+	}
+	return fmt.Sprintf("%s:%d", o.Source, o.Line)
+}
+
+// Rule is a clean doublestar pattern from the workspace root.
+type Rule struct {
+	Pattern string
+	Origin  Origin
+}
+
+// Mount shows a host path to the unit. Both paths are absolute.
+type Mount struct {
+	Source   string
+	Target   string
+	Writable bool
+	Origin   Origin
+}
+
+// Secret is a real value that the unit gets and its output never shows. Env
+// names a variable of the caller; File is an absolute host path. With both,
+// the file's content becomes the variable.
+type Secret struct {
+	Env  string
+	File string
+}
+
+// Canary is a made-up credential, planted in a variable or in a file whose
+// path is absolute, as the unit sees it.
+type Canary struct {
+	Env  string
+	File string
+}
+
+// NetworkMode says how a unit reaches the network.
+type NetworkMode string
+
+// The network modes.
+const (
+	NoNetwork    NetworkMode = "none"
+	ProxyNetwork NetworkMode = "proxy"
+	HostNetwork  NetworkMode = "host"
+)
+
+// Network is what a unit may reach, and what may reach it.
+type Network struct {
+	Mode    NetworkMode
+	Allow   []Host
+	Publish []uint16
+	Routes  []Route
+}
+
+// Host is an entry of the allow list.
+type Host struct {
+	Name   string // lower case: a name, "*.suffix" or an IP address without brackets
+	Port   uint16 // 0 means 80 and 443
+	Origin Origin
+}
+
+// Route gives the unit a local base URL for a model's API.
+type Route struct {
+	Name     string
+	Upstream string // the real base URL
+	URLEnv   string // the unit's variable that gets the local base URL
+	KeyEnv   string // the caller's variable with the real key; the unit's holds a dummy
+	Header   string // the request header for the key; "Authorization" means a bearer token
+}
+
+// Seccomp adjusts the table of system calls, by name.
+type Seccomp struct {
+	Allow []string
+	Deny  []string
+}
+
+// Limits bound a unit. Zero means no limit.
+type Limits struct {
+	Memory  int64 // bytes
+	CPUs    float64
+	Pids    int64
+	Timeout time.Duration
+}
+
+// Identity declares an agent. The lists hold patterns from the workspace root.
+type Identity struct {
+	Declared     bool // false: Policies holds the default instruction files
+	Agent        string
+	Values       []string
+	Goals        []string
+	Commitments  []string
+	Policies     []string
+	Capabilities []string
+	Architecture []string
+	Memory       []string
+	// Command and Image are as the workload declares them, before flags.
+	Command   []string
+	Image     string
+	Halt      bool // on_altering: halt
+	Ephemeral bool
+	Parties   []Party // sorted by name
+}
+
+// Party is someone who relies on the agent.
+type Party struct {
+	Name   string
+	Key    string // an SSH public key, as in authorized_keys
+	Notify Notify
+}
+
+// Notify says where a party's notices go. At most one target is set.
+type Notify struct {
+	File      string // absolute
+	Command   []string
+	Webhook   string
+	SecretEnv string // the caller's variable with the webhook's signing secret
+}

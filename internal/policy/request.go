@@ -1,0 +1,32 @@
+package policy
+
+import "time"
+
+// Request selects a workload and overrides parts of it, as the flags of
+// "supervisor run" do. Relative paths are from the current directory.
+type Request struct {
+	File        string   // the workload file; empty looks for supervisor.yaml
+	Workload    string   // a workload of that file, or a preset
+	Command     []string // replaces the workload's command
+	Workspace   string
+	Image       string
+	Staged      bool
+	Protect     []string
+	Hide        []string
+	Mounts      []string // SRC[:DST][:rw]
+	Env         []string // K=V, or K for the caller's value
+	Secrets     []string // names of the caller's variables
+	CanaryEnv   []string
+	CanaryFiles []string
+	AllowHosts  []string // HOST[:PORT]
+	Publish     []uint16
+	Timeout     time.Duration
+}
+
+// Caller is what Load may know of the user who asks.
+type Caller struct {
+	Dir       string // the current directory
+	Home      string
+	StateDir  string // holds the record of trusted files
+	LookupEnv func(name string) (string, bool)
+}

@@ -1,0 +1,161 @@
+package state
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const unitVersion = 1
+
+// Unit is the record of one run, kept in unit.json beside its log.
+type Unit struct {
+	V         int               `json:"v"`
+	ID        string            `json:"id"`
+	Name      string            `json:"name"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Workspace string            `json:"workspace"`
+	Staged    bool              `json:"staged,omitempty"`
+	Started   time.Time         `json:"started"`
+	// Dir is the unit's own directory.
+	Dir string `json:"-"`
+}
+
+var (
+	idPattern   = regexp.MustCompile(`^[0-9]{6}-[0-9]{6}-[a-z2-7]{6}$`)
+	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+	// The subcommands of "audit", which takes a unit in the same place.
+	reserved = []string{"verify", "scan", "report", "export", "key", "help"}
+)
+
+// CheckName says why name cannot name a unit, if it cannot.
+func CheckName(name string) error {
+	switch {
+	case !namePattern.MatchString(name):
+		return fmt.Errorf("unit name %q: use up to 63 letters, digits, dots, dashes and underscores", name)
+	case idPattern.MatchString(name) || slices.Contains(reserved, name):
+		return fmt.Errorf("unit name %q is reserved; choose another with --name", name)
+	}
+	return nil
+}
+
+// Create gives u an ID and a directory. The unit counts as running until the
+// returned file is closed or this process ends.
+func (d Dir) Create(u Unit) (Unit, *os.File, error) {
+	u.V, u.Started = unitVersion, time.Now().UTC()
+	u.ID = u.Started.Format("060102-150405-") + strings.ToLower(rand.Text()[:6])
+	u.Dir = d.Path("units", u.ID)
+	record, err := json.Marshal(u)
+	if err != nil {
+		return u, nil, err
+	}
+	if err := os.Mkdir(u.Dir, 0o700); err != nil {
+		return u, nil, err
+	}
+	lock, err := os.Open(u.Dir)
+	if err != nil {
+		return u, nil, err
+	}
+	// Readers skip a directory with no record, so it appears whole and last.
+	draft := u.Path("unit.json.new")
+	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
+	if err == nil {
+		err = os.WriteFile(draft, append(record, '\n'), 0o600)
+	}
+	if err == nil {
+		err = os.Rename(draft, u.Path("unit.json"))
+	}
+	if err != nil {
+		return u, nil, errors.Join(err, lock.Close(), os.RemoveAll(u.Dir))
+	}
+	return u, lock, nil
+}
+
+// Path joins names to the unit's directory.
+func (u Unit) Path(names ...string) string {
+	return filepath.Join(u.Dir, filepath.Join(names...))
+}
+
+// Running says whether the unit's supervisor is alive.
+func (u Unit) Running() bool {
+	return errors.Is(u.probe(unix.LOCK_NB), unix.EWOULDBLOCK)
+}
+
+// Wait returns once the unit's supervisor has ended.
+func (u Unit) Wait() error { return u.probe(0) }
+
+func (u Unit) probe(flags int) error {
+	dir, err := os.Open(u.Dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return unix.Flock(int(dir.Fd()), unix.LOCK_SH|flags)
+}
+
+// Units lists all units, oldest first. A damaged record is an error, returned
+// along with the units that could be read.
+func (d Dir) Units() ([]Unit, error) {
+	entries, err := os.ReadDir(d.Path("units"))
+	if err != nil {
+		return nil, err
+	}
+	var units []Unit
+	var damage []error
+	for _, entry := range entries {
+		if !idPattern.MatchString(entry.Name()) {
+			continue
+		}
+		if u, err := d.read(entry.Name()); err == nil {
+			units = append(units, u)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			damage = append(damage, err)
+		}
+	}
+	slices.SortFunc(units, func(a, b Unit) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) })
+	return units, errors.Join(damage...)
+}
+
+// Find returns the unit with this ID, or the latest with this name.
+func (d Dir) Find(ref string) (Unit, error) {
+	if idPattern.MatchString(ref) {
+		if u, err := d.read(ref); !errors.Is(err, fs.ErrNotExist) {
+			return u, err
+		}
+	}
+	units, err := d.Units()
+	for _, u := range slices.Backward(units) {
+		if u.Name == ref {
+			return u, nil
+		}
+	}
+	return Unit{}, errors.Join(fmt.Errorf("no unit %q; \"supervisor ps --all\" lists them", ref), err)
+}
+
+func (d Dir) read(id string) (Unit, error) {
+	u := Unit{Dir: d.Path("units", id)}
+	path := u.Path("unit.json")
+	record, err := os.ReadFile(path)
+	if err != nil {
+		return u, err
+	}
+	if err := json.Unmarshal(record, &u); err != nil {
+		return u, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	if u.V != unitVersion {
+		return u, fmt.Errorf("%s has version %d, and this supervisor reads %d; upgrade it", path, u.V, unitVersion)
+	}
+	u.ID = id
+	return u, nil
+}

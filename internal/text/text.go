@@ -1,0 +1,43 @@
+// Package text makes untrusted strings safe to show on a terminal.
+package text
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Line spells out whatever a terminal would act on, or a reader could not see:
+// controls, line breaks, direction marks and bytes that are not UTF-8.
+func Line(s string) string { return escape(s, "") }
+
+// Block is Line for text whose newlines and tabs are meant.
+func Block(s string) string { return escape(s, "\n\t") }
+
+func escape(s, keep string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, n := utf8.DecodeRuneInString(s)
+		if invalid := r == utf8.RuneError && n == 1; !invalid && (unicode.IsGraphic(r) || strings.ContainsRune(keep, r)) {
+			b.WriteString(s[:n])
+		} else {
+			quoted := strconv.QuoteToASCII(s[:n])
+			b.WriteString(quoted[1 : len(quoted)-1])
+		}
+		s = s[n:]
+	}
+	return b.String()
+}
+
+// Command shows an argument list on one line, quoted where words would blur.
+func Command(argv []string) string {
+	words := make([]string, len(argv))
+	for i, arg := range argv {
+		if arg == "" || strings.ContainsAny(arg, " \t\n'\"\\$`;&|<>()*?#") {
+			arg = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		}
+		words[i] = Line(arg)
+	}
+	return strings.Join(words, " ")
+}
