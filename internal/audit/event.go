@@ -1,7 +1,13 @@
 // Package audit writes, verifies and reads the record of what units did.
 package audit
 
-import "time"
+import (
+	"slices"
+	"time"
+)
+
+// Version is the format of records, seals and stored output.
+const Version = 1
 
 // Kind says what an event records.
 type Kind string
@@ -24,6 +30,22 @@ const (
 	Gap             Kind = "audit.gap"
 )
 
+// Kinds lists every kind of event.
+func Kinds() []Kind {
+	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, CanaryLeak,
+		SecretRedacted, PathQuarantined, PathCommitted, MountRearmed, IdentityCheck, IdentityChange, Gap}
+}
+
+func (k Kind) severity() Severity {
+	switch k {
+	case CanaryLeak, PathCommitted:
+		return Critical
+	case WriteBlocked, SyscallBlocked, NetBlocked, PathQuarantined, IdentityChange, Gap:
+		return Warning
+	}
+	return Info
+}
+
 // Severity says how much attention an event needs.
 type Severity string
 
@@ -33,6 +55,9 @@ const (
 	Warning  Severity = "warning"
 	Critical Severity = "critical"
 )
+
+// Rank orders severities; one that is unknown ranks lowest.
+func (s Severity) Rank() int { return slices.Index([]Severity{Info, Warning, Critical}, s) }
 
 // Source says who saw an event.
 type Source string
@@ -54,7 +79,8 @@ const (
 )
 
 // Event is one record of a unit's log. The log fills in V, Seq, Unit, Prev,
-// PathB64, Agent and Epoch, and Time and Severity where they are empty.
+// PathB64, Agent, Epoch and the fields from RepeatOf to Key, and Time and
+// Severity where they are empty.
 type Event struct {
 	V        int       `json:"v"`
 	Seq      uint64    `json:"seq"`
@@ -86,10 +112,33 @@ type Event struct {
 	Detail   string   `json:"detail,omitempty"`
 	Agent    string   `json:"agent,omitempty"`
 	Epoch    int      `json:"epoch,omitempty"`
+	// File and Line say where a scan found the event.
+	File string `json:"file,omitempty"`
+	Line uint64 `json:"line,omitempty"`
+
+	// RepeatOf is the Seq of the record that this one counts repeats of.
+	RepeatOf uint64 `json:"repeat_of,omitempty"`
+	// Mixed marks a count of events that share kind, rule and call, but not
+	// the rest, which is that of one of them.
+	Mixed bool `json:"mixed,omitempty"`
+	// OutputAt is the size of the stored output when the event was recorded.
+	OutputAt int64 `json:"output_at,omitempty"`
+	// Key is the fingerprint of the signing key, in a log's first record.
+	Key string `json:"key,omitempty"`
 
 	*Start
 	*Exit
 	Identity *Identity `json:"identity,omitempty"`
+}
+
+// Times is how many occurrences the record stands for.
+func (e *Event) Times() uint64 { return max(e.Count, 1) }
+
+// Noise says whether the event is a refusal that needs no attention: one that
+// the workload foresaw, or a runtime's harmless probe.
+func (e *Event) Noise() bool {
+	blocked := e.Kind == WriteBlocked || e.Kind == SyscallBlocked || e.Kind == NetBlocked
+	return e.Expected || blocked && e.Severity == Info
 }
 
 // Process is a process of the unit, with ids as the unit sees them.
@@ -126,6 +175,11 @@ type Exit struct {
 	Refs         []string `json:"refs,omitempty"`
 	StateDigest  string   `json:"state_digest,omitempty"`
 	OutputDigest string   `json:"output_digest,omitempty"`
+	// The log fills in OutputDigest and all that follows it.
+	StdoutDigest string `json:"stdout_digest,omitempty"`
+	StderrDigest string `json:"stderr_digest,omitempty"`
+	OutputBytes  int64  `json:"output_bytes,omitempty"`
+	Stored       Stored `json:"stored,omitzero"`
 }
 
 // Check is the outcome of one check on a unit.

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/internal/audit"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+)
+
+// auditFilters are the flags that select records.
+type auditFilters struct {
+	kinds, labels   []string
+	since, severity string
+}
+
+func (f *auditFilters) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.kinds, "kind", nil, "only events of this `kind`, such as write.blocked (repeatable)")
+	flags.StringArrayVar(&f.labels, "label", nil, "only units with this label, as `K=V` (repeatable)")
+	flags.StringVar(&f.since, "since", "", "only events since this `time`: 90m, 2d, 2026-01-31 or RFC 3339")
+	flags.StringVar(&f.severity, "severity", "", "only events of at least this `level`: info, warning or critical")
+}
+
+// auditSelection is what a command's filters and UNIT select.
+type auditSelection struct {
+	dir   state.Dir
+	units []state.Unit
+	query audit.Query
+}
+
+func (f *auditFilters) resolve(cmd *cobra.Command, args []string) (s auditSelection, err error) {
+	if s.query, err = f.query(); err != nil {
+		return s, err
+	}
+	s.query.OnDamage = damageWarner(cmd.ErrOrStderr())
+	if s.dir, err = state.Open(); err != nil {
+		return s, err
+	}
+	if len(args) > 0 {
+		unit, err := s.dir.Find(args[0])
+		s.units = []state.Unit{unit}
+		return s, err
+	}
+	if s.units, err = s.dir.Units(); err != nil {
+		s.query.OnDamage(err)
+	}
+	return s, nil
+}
+
+func (f *auditFilters) query() (q audit.Query, err error) {
+	for _, kind := range f.kinds {
+		if !slices.Contains(audit.Kinds(), audit.Kind(kind)) {
+			return q, fmt.Errorf("--kind %q: use one of %v", kind, audit.Kinds())
+		}
+		q.Kinds = append(q.Kinds, audit.Kind(kind))
+	}
+	q.Labels = map[string]string{}
+	for _, label := range f.labels {
+		name, value, ok := strings.Cut(label, "=")
+		if !ok {
+			return q, fmt.Errorf("--label %q: write it as K=V", label)
+		}
+		q.Labels[name] = value
+	}
+	if q.Severity = audit.Severity(f.severity); f.severity != "" && q.Severity.Rank() < 0 {
+		return q, fmt.Errorf("--severity %q: use info, warning or critical", f.severity)
+	}
+	if f.since != "" {
+		q.Since, err = parseAuditSince(f.since, time.Now())
+	}
+	return q, err
+}
+
+// parseAuditSince reads an age or a moment. One with no zone is local time.
+func parseAuditSince(value string, now time.Time) (time.Time, error) {
+	if age, err := time.ParseDuration(value); err == nil && age >= 0 {
+		return now.Add(-age), nil
+	}
+	if number, ok := strings.CutSuffix(value, "d"); ok {
+		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
+			return now.AddDate(0, 0, -int(days)), nil
+		}
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if moment, err := time.ParseInLocation(layout, strings.Replace(value, " ", "T", 1), now.Location()); err == nil {
+			return moment, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf("--since %q: use an age such as 90m or 2d, a date such as 2026-01-31, or an RFC 3339 time", value)
+}
+
+// damageWarner prints the first few warnings, since junk can hold millions of lines.
+func damageWarner(w io.Writer) func(error) {
+	const most = 20
+	count := 0
+	return func(damage error) {
+		if count++; count <= most {
+			fmt.Fprintln(w, "supervisor:", text.Line(damage.Error()))
+		} else if count == most+1 {
+			fmt.Fprintln(w, "supervisor: more cannot be read; the rest is skipped without a message")
+		}
+	}
+}
+
+// printBuffered runs print with a buffer in front of the command's stdout.
+func printBuffered(cmd *cobra.Command, write func(*bufio.Writer) error) error {
+	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
+	if err := write(out); err != nil {
+		out.Flush()
+		return err
+	}
+	return out.Flush()
+}
+
+// printAuditJSON is printJSON for values that hold a unit's text.
+func printAuditJSON[T any](out *bufio.Writer, value T) error {
+	line, err := audit.Encode(value)
+	if err != nil {
+		return err
+	}
+	return printAuditLine(out, line)
+}
+
+func printAuditLine(out *bufio.Writer, line []byte) error {
+	_, err := out.Write(line)
+	return errors.Join(err, out.WriteByte('\n'))
+}
