@@ -1,0 +1,129 @@
+// Package gitdir finds git directories and reads their configuration without
+// running git, since a repository can make git run anything.
+package gitdir
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// maxFile bounds a pointer or configuration file.
+const maxFile = 8 << 20
+
+// Repo is where git keeps the data of one work tree. Both paths are absolute,
+// with links resolved, and differ only for a linked worktree.
+type Repo struct {
+	Dir    string // HEAD and the index
+	Common string // objects, refs, hooks and config
+}
+
+// Find follows workTree/.git, be it a directory, a link or a pointer file. It
+// does not look in parent directories. Without a repository the error is
+// fs.ErrNotExist. A pointer can lead anywhere: see Owns.
+func Find(workTree string) (Repo, error) {
+	dir := workTree + "/.git"
+	info, err := os.Stat(dir)
+	if err != nil {
+		return Repo{}, err
+	}
+	if !info.IsDir() {
+		if dir, err = Pointer(dir); err != nil {
+			return Repo{}, err
+		}
+	}
+	return At(dir)
+}
+
+// At describes the git directory dir.
+func At(dir string) (Repo, error) {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return Repo{}, err
+	}
+	common, err := Pointer(dir + "/commondir")
+	if os.IsNotExist(err) {
+		return Repo{Dir: dir, Common: dir}, nil
+	}
+	if err == nil {
+		common, err = filepath.EvalSymlinks(common)
+	}
+	return Repo{Dir: dir, Common: common}, err
+}
+
+// Pointer returns the path that a .git, commondir or gitdir file names. It is
+// absolute but not clean, because ".." may follow a link.
+func Pointer(file string) (string, error) {
+	content, err := ReadFile(file)
+	if err != nil {
+		return "", err
+	}
+	path, _, _ := strings.Cut(strings.TrimRight(string(content), "\r\n"), "\x00")
+	if filepath.Base(file) == ".git" {
+		var ok bool
+		if path, ok = strings.CutPrefix(path, "gitdir: "); !ok {
+			return "", fmt.Errorf("%s is not a git pointer file", file)
+		}
+	}
+	return From(filepath.Dir(file), path), nil
+}
+
+// From makes path absolute, starting at dir, without cleaning it.
+func From(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return dir + "/" + path
+}
+
+// WorkTree returns the work tree that the git directory itself names, as those
+// of linked worktrees and submodules do, or "".
+func (r Repo) WorkTree() string {
+	var path string
+	if r.Dir != r.Common {
+		if pointer, err := Pointer(r.Dir + "/gitdir"); err == nil {
+			path = strings.TrimSuffix(pointer, "/.git")
+		}
+	} else {
+		settings, _ := ReadConfig(r.Dir + "/config") // a broken file names nothing
+		for _, s := range settings {
+			if s.Key == "core.worktree" {
+				path = From(r.Dir, s.Value)
+			}
+		}
+	}
+	if path == "" {
+		return ""
+	}
+	path, _ = filepath.EvalSymlinks(path)
+	return path
+}
+
+// Owns says whether the repository acknowledges workTree as its own. Anyone can
+// write a pointer to a repository; only its owner can make it point back.
+func (r Repo) Owns(workTree string) bool {
+	if r.Dir != r.Common && filepath.Dir(r.Dir) != r.Common+"/worktrees" {
+		return false
+	}
+	return r.Dir == workTree+"/.git" || r.WorkTree() == workTree
+}
+
+// ReadFile reads a small regular file, and does not hang on a FIFO.
+func ReadFile(path string) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxFile {
+		return nil, fmt.Errorf("%s is not a regular file of at most %d MiB", path, maxFile>>20)
+	}
+	return io.ReadAll(io.LimitReader(file, maxFile))
+}

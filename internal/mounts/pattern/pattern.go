@@ -1,0 +1,180 @@
+// Package pattern matches many doublestar patterns at once, one name at a time,
+// so that a single walk serves them all and knows where it need not go.
+package pattern
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// maxAlternatives bounds what the braces of one pattern expand to.
+const maxAlternatives = 1024
+
+// Skipped says whether "**" stays out of a directory of this name. The list is
+// fixed because a unit can edit .gitignore.
+func Skipped(name string) bool {
+	return name == ".git" || name == "node_modules" || name == "vendor" || name == ".venv"
+}
+
+type kind uint8
+
+const (
+	literal kind = iota
+	glob
+	anyDepth
+	end
+)
+
+type segment struct {
+	kind    kind
+	text    string
+	pattern int
+}
+
+func (s *segment) accepts(name string) bool {
+	return s.kind == literal && s.text == name || s.kind == glob && doublestar.MatchUnvalidated(s.text, name)
+}
+
+// Cursor is how far each pattern has come at some path. It is immutable.
+type Cursor struct {
+	segments []segment // of all patterns, each closed by an end
+	at       []int
+}
+
+// Compile returns the cursor at the root. Patterns are known by their index.
+func Compile(patterns []string) (Cursor, error) {
+	var c Cursor
+	for i, pattern := range patterns {
+		if !doublestar.ValidatePattern(pattern) {
+			return c, fmt.Errorf("pattern %q is malformed; check its brackets and braces", pattern)
+		}
+		alternatives, ok := expand(nil, pattern)
+		if !ok {
+			return c, fmt.Errorf("pattern %q has more than %d alternatives; use a wildcard", pattern, maxAlternatives)
+		}
+		for _, alternative := range alternatives {
+			start := len(c.segments)
+			for text := range strings.SplitSeq(alternative, "/") {
+				switch {
+				case text == "" || text == ".":
+				case text == "**":
+					c.segments = append(c.segments, segment{anyDepth, text, i})
+				case strings.ContainsAny(text, `*?[\`):
+					c.segments = append(c.segments, segment{glob, text, i})
+				default:
+					c.segments = append(c.segments, segment{literal, text, i})
+				}
+			}
+			c.segments = append(c.segments, segment{end, "", i})
+			c.add(start)
+		}
+	}
+	return c, nil
+}
+
+// expand appends the pattern's brace-free forms. Braces may hold slashes, so
+// they must go before the pattern is split.
+func expand(done []string, pattern string) ([]string, bool) {
+	var cuts []int
+	depth, class := 0, false
+	for i := 0; i < len(pattern); i++ {
+		switch c := pattern[i]; {
+		case c == '\\':
+			i++
+		case class || c == '[':
+			class = c != ']'
+		case c == '{':
+			if depth++; depth == 1 {
+				cuts = append(cuts, i)
+			}
+		case c == ',' && depth == 1:
+			cuts = append(cuts, i)
+		case c == '}' && depth > 1:
+			depth--
+		case c == '}' && depth == 1:
+			cuts = append(cuts, i)
+			ok := true
+			for n := 1; n < len(cuts) && ok; n++ {
+				done, ok = expand(done, pattern[:cuts[0]]+pattern[cuts[n-1]+1:cuts[n]]+pattern[i+1:])
+			}
+			return done, ok
+		}
+	}
+	return append(done, pattern), len(done) < maxAlternatives
+}
+
+// add keeps at sorted and distinct, given that calls come in rising order.
+func (c *Cursor) add(i int) {
+	for ; ; i++ {
+		if len(c.at) == 0 || c.at[len(c.at)-1] < i {
+			c.at = append(c.at, i)
+		}
+		if c.segments[i].kind != anyDepth {
+			return
+		}
+	}
+}
+
+// Step moves to an entry of the directory. Patterns that matched the directory
+// drop out, so only topmost matches are seen.
+func (c Cursor) Step(name string) Cursor { return c.step(name, !Skipped(name)) }
+
+// Follow is Step for a name that "**" must not pass, such as a symbolic link.
+func (c Cursor) Follow(name string) Cursor { return c.step(name, false) }
+
+func (c Cursor) step(name string, descend bool) Cursor {
+	next, matched := Cursor{c.segments, make([]int, 0, len(c.at))}, c.Matched()
+	for _, i := range c.at {
+		switch s := &c.segments[i]; {
+		case slices.Contains(matched, s.pattern):
+		case s.kind == anyDepth && descend:
+			next.add(i)
+		case s.accepts(name):
+			next.add(i + 1)
+		}
+	}
+	return next
+}
+
+// Names says, without allocating, whether a pattern names this entry by more than "**".
+func (c Cursor) Names(name string) bool {
+	for _, i := range c.at {
+		if c.segments[i].accepts(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Matched lists the patterns that match here, in rising order.
+func (c Cursor) Matched() []int {
+	var patterns []int
+	for _, i := range c.at {
+		if c.segments[i].kind == end {
+			patterns = append(patterns, c.segments[i].pattern)
+		}
+	}
+	return slices.Compact(patterns)
+}
+
+// Live says whether anything further down can match.
+func (c Cursor) Live() bool {
+	return slices.ContainsFunc(c.at, func(i int) bool { return c.segments[i].kind != end })
+}
+
+// Covers returns the pattern that matches rel or a directory above it.
+func (c Cursor) Covers(rel string) (int, bool) {
+	for name := range strings.SplitSeq(rel, "/") {
+		if len(c.Matched()) > 0 || name == "" || name == "." {
+			break
+		}
+		c = c.Step(name)
+	}
+	if matched := c.Matched(); len(matched) > 0 {
+		return matched[0], true
+	}
+	return 0, false
+}
