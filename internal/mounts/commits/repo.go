@@ -1,0 +1,125 @@
+package commits
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"agent-supervisor/internal/mounts/nofollow"
+)
+
+// Repo is a repository as it was at one moment. A stage stores it.
+type Repo struct {
+	Workspace nofollow.Name `json:"workspace"`
+	// Tree is the work tree, from the workspace root.
+	Tree      nofollow.Name `json:"tree"`
+	GitDir    nofollow.Name `json:"git_dir"`
+	CommonDir nofollow.Name `json:"common_dir"`
+	// Alternates are the object directories that it borrowed from.
+	Alternates []nofollow.Name `json:"alternates,omitempty"`
+	Shallow    []byte          `json:"shallow,omitempty"`
+	Stashes    []string        `json:"stashes,omitempty"`
+	Files      []RefFile       `json:"files"`
+	Time       time.Time       `json:"time"`
+}
+
+// View is a repository as a unit left it.
+type View struct {
+	GitDir, CommonDir fs.FS
+	// Objects is a directory of objects apart from the repository's own, if any.
+	Objects string
+}
+
+// Open records the repository of one work tree. It returns nil if there is none.
+func Open(workspace, tree string) (*Repo, error) {
+	gitDir := pointee(filepath.Join(workspace, tree), ".git", "gitdir: ")
+	if gitDir == "" {
+		return nil, nil
+	}
+	common := pointee(gitDir, "commondir", "")
+	if common == "" {
+		common = gitDir
+	}
+	r := &Repo{
+		Workspace: nofollow.Name(workspace), Tree: nofollow.Name(tree),
+		GitDir: nofollow.Name(gitDir), CommonDir: nofollow.Name(common), Time: time.Now().UTC(),
+	}
+	err := r.onHost(func(view View) error {
+		r.Files = readRefFiles(view)
+		r.Shallow = optional(view.CommonDir, "shallow")
+		for _, entry := range readLog(view.CommonDir, "refs/stash") {
+			r.Stashes = append(r.Stashes, entry.id)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the refs of %s: %w", gitDir, err)
+	}
+	r.borrow(r.objects(), 0)
+	return r, nil
+}
+
+func (r *Repo) objects() string { return path.Join(string(r.CommonDir), "objects") }
+
+// borrow follows alternates as deep as git does.
+func (r *Repo) borrow(objects string, depth int) {
+	const maxDepth, maxAlternates = 5, 64
+	for line := range strings.Lines(hostFile(objects, "info/alternates")) {
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' || depth > maxDepth || len(r.Alternates) == maxAlternates {
+			continue
+		}
+		if dir := directory(objects, line); dir != "" {
+			r.Alternates = append(r.Alternates, nofollow.Name(dir))
+			r.borrow(dir, depth+1)
+		}
+	}
+}
+
+// onHost calls f with the repository as the host has it now.
+func (r *Repo) onHost(f func(View) error) error {
+	gitDir, err := nofollow.Open(string(r.GitDir))
+	if err != nil {
+		return err
+	}
+	defer gitDir.Close()
+	common, err := nofollow.Open(string(r.CommonDir))
+	if err != nil {
+		return err
+	}
+	defer common.Close()
+	return f(View{GitDir: gitDir, CommonDir: common})
+}
+
+// pointee returns the directory that dir/name is, or names after a prefix.
+func pointee(dir, name, prefix string) string {
+	if target, ok := strings.CutPrefix(hostFile(dir, name), prefix); ok && target != "" {
+		name = strings.TrimRight(target, "\r\n")
+	}
+	return directory(dir, name)
+}
+
+// directory resolves name from dir. It returns "" unless that is a directory.
+func directory(dir, name string) string {
+	if !filepath.IsAbs(name) {
+		name = dir + "/" + name
+	}
+	if info, err := os.Stat(name); err != nil || !info.IsDir() {
+		return ""
+	}
+	resolved, _ := filepath.EvalSymlinks(name)
+	return resolved
+}
+
+// hostFile is optional, for a directory that is not open yet.
+func hostFile(dir, name string) string {
+	open, err := nofollow.Open(dir)
+	if err != nil {
+		return ""
+	}
+	defer open.Close()
+	return string(optional(open, name))
+}
