@@ -1,0 +1,270 @@
+package images
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/distribution/reference"
+	"github.com/google/renameio/v2"
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/state"
+)
+
+const indexVersion = 1
+
+// Record describes an image in the store.
+type Record struct {
+	Ref    string `json:"ref"`
+	Digest string `json:"digest"`
+	// Layers names the root file system, which images with equal layers share.
+	Layers digest.Digest `json:"layers"`
+	// Size is the sum of its files.
+	Size       int64     `json:"size"`
+	Added      time.Time `json:"added"`
+	Env        []string  `json:"env,omitempty"`
+	Entrypoint []string  `json:"entrypoint,omitempty"`
+	Cmd        []string  `json:"cmd,omitempty"`
+}
+
+// Image is an image in use. Its root file system belongs to the caller, holds
+// no device and no setuid file, and must not be written to.
+type Image struct {
+	Ref, Digest, Rootfs  string
+	Env, Entrypoint, Cmd []string
+
+	hold *os.File
+}
+
+// Close lets the image be removed.
+func (i *Image) Close() error { return i.hold.Close() }
+
+// Open returns a stored image, which stays until it is closed.
+func Open(dir state.Dir, ref string) (*Image, error) {
+	s, err := openStore(dir, unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	r, err := s.find(ref)
+	if err != nil {
+		return nil, err
+	}
+	hold, err := lockDir(rootPath(dir, r.Layers), unix.LOCK_SH)
+	if err != nil {
+		return nil, fmt.Errorf("image %s is damaged: %w; pull or import it again", r.Ref, err)
+	}
+	return &Image{Ref: r.Ref, Digest: r.Digest, Rootfs: hold.Name(), Env: r.Env, Entrypoint: r.Entrypoint, Cmd: r.Cmd, hold: hold}, nil
+}
+
+// List returns the stored images, sorted by name.
+func List(dir state.Dir) ([]Record, error) {
+	s, err := openStore(dir, unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	return s.Images, nil
+}
+
+// Remove deletes an image, unless a unit is running on it.
+func Remove(dir state.Dir, ref string) (removed Record, err error) {
+	err = change(dir, func(s *store) error {
+		if removed, err = s.find(ref); err != nil {
+			return err
+		}
+		s.drop(removed.Ref)
+		if !s.needs(removed.Layers.Encoded()) && held(rootPath(dir, removed.Layers)) {
+			return fmt.Errorf("image %s is in use; stop its units first (\"supervisor ps\" lists them)", removed.Ref)
+		}
+		return nil
+	})
+	return removed, err
+}
+
+// store is the index of images, locked. Beside it, roots/ has the unpacked
+// file systems and work/ the unfinished ones; a lock on one marks it as in use.
+type store struct {
+	V      int      `json:"v"`
+	Images []Record `json:"images"`
+
+	lock *os.File
+}
+
+func rootPath(dir state.Dir, layers digest.Digest) string {
+	return dir.Path("images", "roots", layers.Encoded())
+}
+
+func openStore(dir state.Dir, how int) (*store, error) {
+	for _, name := range []string{"roots", "work"} {
+		if err := os.MkdirAll(dir.Path("images", name), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	lock, err := lockDir(dir.Path("images"), how)
+	if err != nil {
+		return nil, err
+	}
+	s := &store{lock: lock}
+	if err := s.read(dir.Path("images", "index.json")); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *store) close() { _ = s.lock.Close() }
+
+func (s *store) read(path string) error {
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		s.V = indexVersion
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	err = json.Unmarshal(content, s)
+	if s.V > indexVersion {
+		return fmt.Errorf("%s has version %d, and this supervisor reads %d; upgrade it", path, s.V, indexVersion)
+	}
+	if err == nil && (s.V != indexVersion || slices.ContainsFunc(s.Images, func(r Record) bool { return r.Layers.Validate() != nil })) {
+		err = errors.New("a version or a digest is missing")
+	}
+	if err != nil {
+		return fmt.Errorf("%s is damaged: %w; delete it, and pull or import the images again", path, err)
+	}
+	return nil
+}
+
+// find takes a name, a name with a digest, or a digest.
+func (s *store) find(ref string) (Record, error) {
+	name, pinned := "", ref
+	if digest.Digest(ref).Validate() != nil {
+		named, err := parseRef(ref)
+		if err != nil {
+			return Record{}, err
+		}
+		name, pinned = reference.FamiliarString(named), ""
+		if canonical, ok := named.(reference.Canonical); ok {
+			pinned = canonical.Digest().String()
+		}
+	}
+	for _, is := range []func(Record) bool{
+		func(r Record) bool { return r.Ref == name },
+		func(r Record) bool { return r.Digest == pinned },
+	} {
+		if i := slices.IndexFunc(s.Images, is); i >= 0 {
+			return s.Images[i], nil
+		}
+	}
+	return Record{}, fmt.Errorf("no image %s; get it with \"supervisor image pull\" or \"supervisor image import\", or see \"supervisor image ls\"", ref)
+}
+
+// parseRef reads a name as Docker does.
+func parseRef(ref string) (reference.Named, error) {
+	named, err := reference.ParseDockerRef(ref)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not an image name; write [REGISTRY/]NAME[:TAG] or NAME@DIGEST, with NAME in lower case", ref)
+	}
+	return named, nil
+}
+
+func (s *store) drop(ref string) {
+	s.Images = slices.DeleteFunc(s.Images, func(r Record) bool { return r.Ref == ref })
+}
+
+func (s *store) needs(root string) bool {
+	return slices.ContainsFunc(s.Images, func(r Record) bool { return r.Layers.Encoded() == root })
+}
+
+// change edits the index, and then deletes whatever nobody needs any longer.
+func change(dir state.Dir, edit func(*store) error) error {
+	trash, err := newWork(dir)
+	if err != nil {
+		return err
+	}
+	// After the store is unlocked: deleting is slow, and units are waiting to start.
+	defer trash.discard()
+	s, err := openStore(dir, unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	if err := edit(s); err != nil {
+		return err
+	}
+	slices.SortFunc(s.Images, func(a, b Record) int { return strings.Compare(a.Ref, b.Ref) })
+	content, err := json.MarshalIndent(s, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(dir.Path("images", "index.json"), append(content, '\n'), 0o600); err != nil {
+		return err
+	}
+	return errors.Join(s.sweep(dir.Path("images", "roots"), trash), s.sweep(dir.Path("images", "work"), trash))
+}
+
+func (s *store) sweep(parent string, trash work) error {
+	entries, err := os.ReadDir(parent)
+	for _, entry := range entries {
+		path := filepath.Join(parent, entry.Name())
+		if s.needs(entry.Name()) || held(path) {
+			continue
+		}
+		// Work that has just ended deletes itself.
+		if failed := os.Rename(path, trash.path(entry.Name())); !errors.Is(failed, fs.ErrNotExist) {
+			err = errors.Join(err, failed)
+		}
+	}
+	return err
+}
+
+// work is a scratch directory in the store. If its owner dies, the next change
+// deletes it.
+type work struct{ hold *os.File }
+
+func newWork(dir state.Dir) (work, error) {
+	s, err := openStore(dir, unix.LOCK_SH)
+	if err != nil {
+		return work{}, err
+	}
+	defer s.close()
+	path, err := os.MkdirTemp(dir.Path("images", "work"), "")
+	if err != nil {
+		return work{}, err
+	}
+	hold, err := lockDir(path, unix.LOCK_SH)
+	return work{hold}, err
+}
+
+func (w work) path(name string) string { return filepath.Join(w.hold.Name(), name) }
+
+func (w work) discard() { _, _ = os.RemoveAll(w.hold.Name()), w.hold.Close() }
+
+func lockDir(path string, how int) (*os.File, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(dir.Fd()), how); err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	return dir, nil
+}
+
+func held(path string) bool {
+	dir, err := lockDir(path, unix.LOCK_EX|unix.LOCK_NB)
+	if err == nil {
+		_ = dir.Close()
+	}
+	return errors.Is(err, unix.EWOULDBLOCK)
+}
