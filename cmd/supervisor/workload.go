@@ -1,0 +1,86 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/internal/policy"
+	"agent-supervisor/internal/state"
+)
+
+// currentCaller opens the state directory, and describes its owner.
+func currentCaller() (policy.Caller, error) {
+	dir, err := state.Open()
+	if err != nil {
+		return policy.Caller{}, err
+	}
+	return policy.CurrentCaller(dir)
+}
+
+// loadPolicy resolves a request for the user who runs the command.
+func loadPolicy(r policy.Request) (*policy.Policy, state.Dir, error) {
+	c, err := currentCaller()
+	if err != nil {
+		return nil, "", err
+	}
+	p, err := policy.Load(r, c)
+	return p, state.Dir(c.StateDir), err
+}
+
+// addFileFlag adds -f.
+func addFileFlag(cmd *cobra.Command, file *string) {
+	cmd.Flags().StringVarP(file, "file", "f", "", "read workloads from `FILE` (default: "+policy.FileName+", if it is here)")
+}
+
+// addWorkloadFlags adds the flags that choose a workload file and override its settings.
+func addWorkloadFlags(cmd *cobra.Command, r *policy.Request) {
+	addFileFlag(cmd, &r.File)
+	flags := cmd.Flags()
+	flags.StringVar(&r.Workspace, "workspace", "", "work in `DIR` (default: the workload's, or the current directory)")
+	flags.StringVar(&r.Image, "image", "", "use the OCI image `REF` in place of the host's programs")
+	flags.BoolVar(&r.Staged, "staged", false, "keep changes out of the workspace until \"supervisor apply\"")
+	flags.StringArrayVar(&r.Protect, "protect", nil, "make the paths that match `PATTERN` read-only")
+	flags.StringArrayVar(&r.Hide, "hide", nil, "make the paths that match `PATTERN` unreadable")
+	flags.StringArrayVar(&r.Mounts, "mount", nil, "show a host path, as `SRC[:DST][:rw]`")
+	flags.StringArrayVar(&r.Env, "env", nil, "set a variable, as `NAME[=VALUE]`; with no value, pass your own")
+	flags.StringArrayVar(&r.Secrets, "secret", nil, "pass your variable `NAME`, and redact its value from the output")
+	flags.StringArrayVar(&r.CanaryEnv, "canary-env", nil, "plant a made-up credential in the variable `NAME`")
+	flags.StringArrayVar(&r.CanaryFiles, "canary-file", nil, "plant a made-up credential in the file `PATH`")
+	flags.StringArrayVar(&r.AllowHosts, "allow-host", nil, "let the unit reach `HOST[:PORT]`")
+	flags.Var((*portsFlag)(&r.Publish), "publish", "open the unit's `PORT` on the host's loopback")
+	flags.DurationVar(&r.Timeout, "timeout", 0, "stop the unit after `TIME`, such as 30m")
+}
+
+// completeWorkload offers the workloads of the file here, and the presets.
+func completeWorkload(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	name, _ := cmd.Flags().GetString("file")
+	file, _ := policy.Open(name, ".") // the presets are on offer even if the file is broken
+	return slices.Concat(file.Workloads(), policy.Presets()), cobra.ShellCompDirectiveNoFileComp
+}
+
+type portsFlag []uint16
+
+func (p *portsFlag) Type() string { return "port" }
+
+func (p *portsFlag) String() string {
+	if len(*p) == 0 {
+		return ""
+	}
+	return fmt.Sprint([]uint16(*p))
+}
+
+func (p *portsFlag) Set(text string) error {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return errors.New("a port is a number from 1 to 65535")
+	}
+	*p = append(*p, uint16(port))
+	return nil
+}

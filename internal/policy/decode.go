@@ -1,0 +1,236 @@
+package policy
+
+import (
+	"encoding"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// setting is a value and the place that set it. Merging replaces it whole.
+type setting[T any] struct {
+	value T
+	at    Origin
+}
+
+func (s setting[T]) isSet() bool { return s.at.Source != "" }
+
+// slot marks the setting as set, and returns its value for decoding into.
+func (s *setting[T]) slot(at Origin) reflect.Value {
+	s.at = at
+	return reflect.ValueOf(&s.value).Elem()
+}
+
+// leaf is any kind of setting.
+type leaf interface{ slot(Origin) reflect.Value }
+
+// envValue is a variable's value, or the wish for the caller's.
+type envValue struct {
+	setting[literal]
+	inherit bool
+}
+
+// Grant is a key that a file which is merely found may not set until it is trusted.
+type Grant struct {
+	Key   string `json:"key"`
+	Line  int    `json:"line"`
+	Value string `json:"value"`
+}
+
+// decoder fills the spec types from a tree.
+type decoder struct{ grants []Grant }
+
+// decode stores n, found under the dotted key, in v. While guarded, it notes
+// the keys that need trust.
+func (d *decoder) decode(n *node, v reflect.Value, key string, guarded bool) error {
+	switch target := v.Addr().Interface().(type) {
+	case *envValue:
+		if target.inherit = n.kind == nothing; target.inherit {
+			target.at = n.at
+			d.grants = append(d.grants, Grant{key, n.at.Line, "(the value of your own variable)"})
+			return nil
+		}
+		return d.decode(n, target.slot(n.at), key, false)
+	case leaf:
+		return d.decode(n, target.slot(n.at), key, false)
+	}
+	want := kindOf(v.Type())
+	switch {
+	case n.kind == nothing && want != scalar:
+		n = &node{kind: want, at: n.at}
+	case n.kind != want:
+		return n.at.errorf("%s takes %s, not %s; %s", key, want, n.kind, example(v.Type()))
+	}
+	switch v.Kind() {
+	case reflect.Struct:
+		return d.decodeStruct(n, v, key, guarded)
+	case reflect.Map:
+		return d.decodeMap(n, v, key, guarded)
+	case reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), len(n.items), len(n.items)))
+		for i, item := range n.items {
+			if err := d.decode(item, v.Index(i), entryOf+key, guarded); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return decodeScalar(n, v, key)
+}
+
+func decodeScalar(n *node, v reflect.Value, key string) error {
+	switch target := v.Addr().Interface().(type) {
+	case encoding.TextUnmarshaler:
+		if err := target.UnmarshalText([]byte(n.text)); err != nil {
+			return n.at.errorf("%s: %w", key, err)
+		}
+	case *bool:
+		if *target = strings.EqualFold(n.text, "true"); !*target && !strings.EqualFold(n.text, "false") {
+			return n.at.errorf("%s: write true or false", key)
+		}
+	case *string:
+		if *target = n.text; n.text == "" || strings.ContainsRune(n.text, 0) {
+			return n.at.errorf("%s is empty or holds a NUL; give it a value or remove it", key)
+		}
+	}
+	return nil
+}
+
+func (d *decoder) decodeMap(n *node, v reflect.Value, key string, guarded bool) error {
+	v.Set(reflect.MakeMap(v.Type()))
+	for _, p := range n.pairs {
+		name, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		if err := d.decode(p.key, name, "a key of "+key, false); err != nil {
+			return err
+		}
+		if err := d.decode(p.value, value, key+"."+p.key.text, guarded); err != nil {
+			return err
+		}
+		v.SetMapIndex(name, value)
+	}
+	return nil
+}
+
+func (d *decoder) decodeStruct(n *node, v reflect.Value, key string, guarded bool) error {
+	keys := keysOf(v.Type())
+	for _, p := range n.pairs {
+		i := slices.Index(keys, p.key.text)
+		if i < 0 {
+			return p.key.at.errorf("unknown key %q in %s; %s", p.key.text, key, suggest(p.key.text, keys))
+		}
+		below := strings.TrimPrefix(key+"."+keys[i], wholeFile+".")
+		found := v.Type().Field(i).Tag.Get("found")
+		if guarded && found != "ok" && found != "some" {
+			d.grants = append(d.grants, Grant{below, p.key.at.Line, p.value.flow()})
+		}
+		if err := d.decode(p.value, v.Field(i), below, guarded && found == "some"); err != nil {
+			return err
+		}
+	}
+	for i, name := range keys {
+		if v.Type().Field(i).Tag.Get("required") == "yes" && v.Field(i).IsZero() {
+			return n.at.errorf("%s lacks %q; add it", key, name)
+		}
+	}
+	if len(n.pairs) == 0 && strings.HasPrefix(key, entryOf) {
+		return n.at.errorf("%s is empty; %s", key, example(v.Type()))
+	}
+	return nil
+}
+
+// What messages call the places that have no key.
+const (
+	wholeFile = "the file"
+	entryOf   = "an entry of "
+)
+
+func keysOf(t reflect.Type) []string {
+	var keys []string
+	for field := range t.Fields() {
+		keys = append(keys, field.Tag.Get("key"))
+	}
+	return keys
+}
+
+func kindOf(t reflect.Type) kind {
+	switch t.Kind() {
+	case reflect.Struct, reflect.Map:
+		return mapping
+	case reflect.Slice:
+		return list
+	}
+	return scalar
+}
+
+// example says how to write a value of this type.
+func example(t reflect.Type) string {
+	switch {
+	case t == reflect.TypeFor[argv]():
+		return `write it as [make, test], or as [sh, -c, "make && make test"] for a shell`
+	case t.Kind() == reflect.Slice:
+		return "write it in brackets, as [a, b]"
+	case t.Kind() == reflect.Map:
+		return "write it as {NAME: ...}"
+	case t.Kind() == reflect.Struct:
+		keys := slices.DeleteFunc(keysOf(t), func(key string) bool { return key[0] == '$' })
+		return "write it as {" + keys[0] + ": ...}"
+	}
+	return `write one value, in quotes if it is ~ or holds ": " or brackets`
+}
+
+// flow spells the node on one line.
+func (n *node) flow() string {
+	var parts []string
+	for _, item := range n.items {
+		parts = append(parts, item.flow())
+	}
+	for _, p := range n.pairs {
+		parts = append(parts, p.key.text+": "+p.value.flow())
+	}
+	switch n.kind {
+	case list:
+		return "[" + strings.Join(parts, ", ") + "]"
+	case mapping:
+		return "{" + strings.Join(parts, ", ") + "}"
+	}
+	return n.text
+}
+
+// overlay lays one spec over another: lists append, maps merge and settings replace.
+func overlay(base, over reflect.Value) {
+	if _, ok := base.Addr().Interface().(leaf); ok {
+		if !over.IsZero() {
+			base.Set(over)
+		}
+		return
+	}
+	switch base.Kind() {
+	case reflect.Slice:
+		base.Set(reflect.AppendSlice(base, over))
+	case reflect.Struct:
+		for i := range base.NumField() {
+			overlay(base.Field(i), over.Field(i))
+		}
+	case reflect.Map:
+		for key, value := range over.Seq2() {
+			if base.IsNil() {
+				base.Set(reflect.MakeMap(base.Type()))
+			}
+			merged := reflect.New(value.Type()).Elem()
+			if old := base.MapIndex(key); old.IsValid() {
+				merged.Set(old)
+			}
+			overlay(merged, value)
+			base.SetMapIndex(key, merged)
+		}
+	}
+}
+
+// merge lays each spec over those before it, and changes none of them.
+func merge(specs ...workloadSpec) workloadSpec {
+	var merged workloadSpec
+	for _, spec := range specs {
+		overlay(reflect.ValueOf(&merged).Elem(), reflect.ValueOf(spec))
+	}
+	return merged
+}

@@ -1,0 +1,106 @@
+package policy
+
+import (
+	"encoding"
+	"errors"
+	"strconv"
+	"strings"
+)
+
+// parsable is a pointer to a value that checks itself.
+type parsable[T any] interface {
+	*T
+	encoding.TextUnmarshaler
+}
+
+// flagReader keeps the first fault among the flags.
+type flagReader struct{ err error }
+
+func readFlag[T any, P parsable[T]](r *flagReader, flag, text string) setting[T] {
+	s := setting[T]{at: Origin{Source: flag}}
+	if err := P(&s.value).UnmarshalText([]byte(text)); err != nil && r.err == nil {
+		r.err = s.at.errorf("%w", err)
+	}
+	return s
+}
+
+func readFlags[T any, P parsable[T]](r *flagReader, flag string, texts []string) []setting[T] {
+	var settings []setting[T]
+	for _, text := range texts {
+		settings = append(settings, readFlag[T, P](r, flag, text))
+	}
+	return settings
+}
+
+func textFlag(flag, text string) setting[string] {
+	if text == "" {
+		return setting[string]{}
+	}
+	return setting[string]{text, Origin{Source: flag}}
+}
+
+// spec is the request as one more layer over the workload.
+func (r Request) spec() (workloadSpec, error) {
+	var flags flagReader
+	s := workloadSpec{
+		Image:     textFlag("--image", r.Image),
+		Workspace: textFlag("--workspace", r.Workspace),
+		Protect:   readFlags[pattern](&flags, "--protect", r.Protect),
+		Hide:      readFlags[pattern](&flags, "--hide", r.Hide),
+		Env:       map[envName]envValue{},
+		Network:   networkSpec{Allow: readFlags[hostPort](&flags, "--allow-host", r.AllowHosts)},
+	}
+	for _, word := range readFlags[literal](&flags, "the command", r.Command) {
+		s.Command.value, s.Command.at = append(s.Command.value, word.value), word.at
+	}
+	if r.Staged {
+		s.Mode = readFlag[Mode](&flags, "--staged", string(Staged))
+	}
+	if r.Timeout != 0 {
+		s.Limits.Timeout = readFlag[duration](&flags, "--timeout", r.Timeout.String())
+	}
+	for _, variable := range r.Env {
+		name, value, given := strings.Cut(variable, "=")
+		s.Env[readFlag[envName](&flags, "--env", name).value] = envValue{readFlag[literal](&flags, "--env", value), !given}
+	}
+	for _, name := range readFlags[envName](&flags, "--secret", r.Secrets) {
+		s.Secrets = append(s.Secrets, secretSpec{Env: name})
+	}
+	for _, name := range readFlags[envName](&flags, "--canary-env", r.CanaryEnv) {
+		s.Canaries = append(s.Canaries, canarySpec{Env: name})
+	}
+	for _, path := range r.CanaryFiles {
+		if path == "" {
+			return s, errors.New("--canary-file: give a path")
+		}
+		s.Canaries = append(s.Canaries, canarySpec{File: textFlag("--canary-file", path)})
+	}
+	for _, number := range r.Publish {
+		s.Network.Publish = append(s.Network.Publish, readFlag[port](&flags, "--publish", strconv.Itoa(int(number))))
+	}
+	for _, text := range r.Mounts {
+		mount, err := mountFlag(text)
+		if err != nil {
+			return s, err
+		}
+		s.Mounts = append(s.Mounts, mount)
+	}
+	return s, flags.err
+}
+
+func mountFlag(text string) (mountSpec, error) {
+	at := Origin{Source: "--mount"}
+	var m mountSpec
+	parts := strings.Split(text, ":")
+	if last := parts[len(parts)-1]; len(parts) > 1 && (last == "rw" || last == "ro") {
+		m.Writable, parts = setting[bool]{last == "rw", at}, parts[:len(parts)-1]
+	}
+	if len(parts) > 2 || parts[0] == "" {
+		return m, at.errorf("%q is not SRC[:DST][:rw]; a path with a colon goes in a workload file", text)
+	}
+	m.Source = textFlag(at.Source, parts[0])
+	if len(parts) == 2 {
+		m.Target = textFlag(at.Source, parts[1])
+	}
+	return m, nil
+}

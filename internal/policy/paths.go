@@ -1,0 +1,179 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxMounts bounds the mounts that a workload and its flags ask for.
+const maxMounts = 256
+
+// fromHome returns what follows a leading "~".
+func fromHome(name string) (string, bool) {
+	if name == "~" {
+		return ".", true
+	}
+	return strings.CutPrefix(name, "~/")
+}
+
+// base is the directory from which a setting's relative path starts.
+func (b builder) base(at Origin) string {
+	if at.Source == b.File {
+		return filepath.Dir(b.File)
+	}
+	return b.caller.Dir
+}
+
+// hostPath returns the absolute path that a setting names, and where that
+// really leads. A unit or a clone can plant links in the workspace and beside
+// the workload file, so a path that enters either must stay there.
+func (b builder) hostPath(s setting[string]) (named, resolved string, err error) {
+	named = absolute(b.base(s.at), s.value)
+	if rest, ok := fromHome(s.value); ok {
+		if b.caller.Home == "" {
+			return "", "", s.at.errorf("%q starts from a home directory, and you have none; set HOME", s.value)
+		}
+		named = filepath.Join(b.caller.Home, rest)
+	}
+	fences := []string{b.Workspace}
+	if _, home := fromHome(s.value); s.at.Source == b.File && !home && !filepath.IsAbs(s.value) {
+		fences = append(fences, filepath.Dir(b.File))
+	}
+	resolved = "/"
+	for name := range strings.SplitSeq(named[1:], "/") {
+		link := filepath.Join(resolved, name)
+		next, err := filepath.EvalSymlinks(link)
+		if _, dangling := os.Readlink(link); errors.Is(err, fs.ErrNotExist) && dangling != nil {
+			next = link
+		} else if err != nil {
+			return "", "", s.at.errorf("cannot follow %s: %w; check the path", named, err)
+		}
+		for _, fence := range fences {
+			if within(fence, link) && !within(fence, next) {
+				return "", "", s.at.errorf("%s is a link that leads out of %s; if you mean %s, name that", link, fence, next)
+			}
+		}
+		resolved = next
+	}
+	return named, resolved, nil
+}
+
+// resolvedHome is empty if the caller has no home.
+func (b builder) resolvedHome() string {
+	if home, err := filepath.EvalSymlinks(b.caller.Home); err == nil && b.caller.Home != "" {
+		return home
+	}
+	return b.caller.Home
+}
+
+func (b builder) setWorkspace() error {
+	s := b.spec.Workspace
+	if !s.isSet() {
+		if s = (setting[string]{".", Origin{Source: "the current directory"}}); b.chosen {
+			s.at.Source = b.File
+		}
+	}
+	named, dir, err := b.hostPath(s)
+	if err != nil {
+		return err
+	}
+	switch info, err := os.Stat(dir); {
+	case errors.Is(err, fs.ErrNotExist):
+		return s.at.errorf("the workspace %s does not exist; create it, or name another with --workspace", named)
+	case err != nil:
+		return s.at.errorf("cannot use the workspace: %w", err)
+	case !info.IsDir():
+		return s.at.errorf("the workspace %s is not a directory; name one with --workspace", named)
+	case dir == "/" || within(dir, b.resolvedHome()):
+		return fmt.Errorf("the workspace %s is or contains your home directory; change to a project's directory, or name one with --workspace", dir)
+	}
+	if err := unix.Access(dir, unix.R_OK|unix.X_OK); err != nil {
+		return s.at.errorf("you cannot read the workspace %s: %w; name another with --workspace", named, err)
+	}
+	b.Workspace = dir
+	return nil
+}
+
+func (b builder) setMounts() error {
+	if len(b.spec.Mounts) > maxMounts {
+		return b.spec.Mounts[maxMounts].Source.at.errorf("more than the limit of %d mounts; mount a directory that holds several", maxMounts)
+	}
+	for _, m := range b.spec.Mounts {
+		at := m.Source.at
+		named, source, err := b.hostPath(m.Source)
+		if err != nil {
+			return err
+		}
+		if err := unix.Access(source, unix.R_OK); err != nil {
+			return at.errorf("cannot mount %s: %w; check the path and your rights to it", named, err)
+		}
+		targets, err := b.targets(m.Target, named, source)
+		if err != nil {
+			return err
+		}
+		for _, target := range targets {
+			if target == "/" {
+				return at.errorf("a mount cannot replace the unit's root; give it a target such as /host")
+			}
+			// A later mount replaces an earlier one, as a flag does the file's.
+			b.Mounts = slices.DeleteFunc(b.Mounts, func(old Mount) bool { return old.Target == target })
+			b.Mounts = append(b.Mounts, Mount{Source: source, Target: target, Writable: m.Writable.value, Origin: at})
+		}
+	}
+	return nil
+}
+
+// targets says where a mount appears. With no target, a path in the caller's
+// home also appears in the unit's, where tools look for it.
+func (b builder) targets(target setting[string], named, source string) ([]string, error) {
+	if rest, ok := fromHome(target.value); ok {
+		return []string{filepath.Join(UnitHome, rest)}, nil
+	}
+	if target.isSet() {
+		if !filepath.IsAbs(target.value) {
+			return nil, target.at.errorf("the target %q must start with / or ~/", target.value)
+		}
+		return []string{filepath.Clean(target.value)}, nil
+	}
+	if rel, ok := below(b.caller.Home, named); ok && b.caller.Home != "/" && !within(source, b.Workspace) && !within(b.Workspace, source) {
+		return []string{named, filepath.Join(UnitHome, rel)}, nil
+	}
+	return []string{named}, nil
+}
+
+// unitPath is a path as the unit sees it. The shell turns the ~ of a flag into
+// the caller's home, so that is turned back.
+func (b builder) unitPath(s setting[string]) string {
+	if rest, ok := fromHome(s.value); ok {
+		return filepath.Join(UnitHome, rest)
+	}
+	name := absolute(b.base(s.at), s.value)
+	if rel, ok := b.inWorkspace(name); ok {
+		return filepath.Join(b.Workspace, rel)
+	}
+	if rel, ok := below(b.caller.Home, name); ok && b.caller.Home != "/" {
+		return filepath.Join(UnitHome, rel)
+	}
+	return name
+}
+
+// inWorkspace makes an absolute path relative, though it reach the workspace
+// through links.
+func (b builder) inWorkspace(name string) (string, bool) {
+	if rel, ok := below(b.Workspace, name); ok {
+		return rel, true
+	}
+	for dir := name; dir != "/"; dir = filepath.Dir(dir) {
+		if resolved, err := filepath.EvalSymlinks(dir); err == nil && resolved == b.Workspace {
+			return below(dir, name)
+		}
+	}
+	return "", false
+}

@@ -1,0 +1,206 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// The single values of a workload file. Each checks itself as it is read,
+// whether from the file or from a flag.
+type (
+	version    string
+	literal    string // any text that a process can be given
+	argv       []literal
+	shortName  string
+	envName    string
+	header     string
+	webURL     string
+	sshKey     string
+	hostPort   string
+	onAltering string
+	port       uint16
+	count      int64
+	byteSize   int64
+	cores      float64
+	duration   time.Duration
+)
+
+const (
+	letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	digits  = "0123456789"
+)
+
+func madeOf(s, alphabet string) bool { return s != "" && strings.Trim(s, alphabet) == "" }
+
+func (v *version) UnmarshalText(text []byte) error {
+	if *v = version(text); *v != fileVersion {
+		return fmt.Errorf("this supervisor reads version %s, not %.20q; correct it, or upgrade the supervisor", fileVersion, text)
+	}
+	return nil
+}
+
+func (l *literal) UnmarshalText(text []byte) error {
+	if *l = literal(text); slices.Contains(text, 0) {
+		return errors.New("a process cannot be given a NUL; remove it")
+	}
+	return nil
+}
+
+func (a argv) strings() []string {
+	var words []string
+	for _, word := range a {
+		words = append(words, string(word))
+	}
+	return words
+}
+
+func (n *shortName) UnmarshalText(text []byte) error {
+	s := string(text)
+	if *n = shortName(s); !madeOf(s, letters+digits+"._-") || !madeOf(s[:1], letters+digits) || len(s) > 63 {
+		return fmt.Errorf("%q is not a name; use up to 63 letters, digits, dots, dashes and underscores", s)
+	}
+	return nil
+}
+
+// The text is not echoed, since it may be a secret given in place of its name.
+func (n *envName) UnmarshalText(text []byte) error {
+	s := string(text)
+	if *n = envName(s); !madeOf(s, letters+digits+"_") || madeOf(s[:1], digits) {
+		return errors.New("give a variable's name, made of letters, digits and underscores, with no $ and no value")
+	}
+	return nil
+}
+
+func (h *header) UnmarshalText(text []byte) error {
+	if *h = header(text); !madeOf(string(text), letters+digits+"-_") {
+		return errors.New("give only a header's name, such as x-api-key")
+	}
+	return nil
+}
+
+func (w *webURL) UnmarshalText(text []byte) error {
+	*w = webURL(text)
+	if u, err := url.Parse(string(text)); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return errors.New("give a URL that starts with https:// or http://")
+	}
+	return nil
+}
+
+func (k *sshKey) UnmarshalText(text []byte) error {
+	*k = sshKey(strings.TrimSpace(string(text)))
+	if _, _, _, _, err := ssh.ParseAuthorizedKey(text); err != nil || strings.Contains(string(*k), "\n") {
+		return errors.New("not an SSH public key; paste the one line of a .pub file")
+	}
+	return nil
+}
+
+func (h *hostPort) UnmarshalText(text []byte) error {
+	*h = hostPort(text)
+	_, err := h.parse()
+	return err
+}
+
+func (h hostPort) parse() (Host, error) {
+	s := strings.ToLower(string(h))
+	if strings.ContainsAny(s, "/@") {
+		return Host{}, errors.New("give HOST or HOST:PORT, with no scheme, user, path or prefix length")
+	}
+	var number port
+	if name, after, err := net.SplitHostPort(s); err == nil {
+		if err := number.UnmarshalText([]byte(after)); err != nil {
+			return Host{}, err
+		}
+		s = name
+	}
+	if address, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(s, "["), "]")); err == nil && address.Zone() == "" {
+		return Host{Name: address.Unmap().String(), Port: uint16(number)}, nil
+	}
+	s = strings.TrimSuffix(s, ".")
+	labels := strings.Split(strings.TrimPrefix(s, "*."), ".")
+	bad := func(label string) bool { return !madeOf(label, letters+digits+"-_") || len(label) > 63 }
+	if slices.ContainsFunc(labels, bad) || madeOf(labels[len(labels)-1], digits) || len(s) > 253 {
+		return Host{}, fmt.Errorf("%q is not a host; write example.com, *.example.com or an IP address, in ASCII, with an optional :PORT", h)
+	}
+	return Host{Name: s, Port: uint16(number)}, nil
+}
+
+func (Mode) choices() []string { return []string{string(Direct), string(Staged)} }
+func (NetworkMode) choices() []string {
+	return []string{string(NoNetwork), string(ProxyNetwork), string(HostNetwork)}
+}
+func (onAltering) choices() []string { return []string{"notice", "halt"} }
+
+// UnmarshalText accepts only the modes that exist.
+func (m *Mode) UnmarshalText(text []byte) error { return choose(m, m.choices(), text) }
+
+// UnmarshalText accepts only the modes that exist.
+func (m *NetworkMode) UnmarshalText(text []byte) error { return choose(m, m.choices(), text) }
+
+func (o *onAltering) UnmarshalText(text []byte) error { return choose(o, o.choices(), text) }
+
+func choose[T ~string](value *T, choices []string, text []byte) error {
+	if *value = T(text); !slices.Contains(choices, string(text)) {
+		return fmt.Errorf("there is no %.40q; %s", text, suggest(string(text), choices))
+	}
+	return nil
+}
+
+func (p *port) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 10, 16)
+	if *p = port(n); err != nil || n == 0 {
+		return errors.New("a port is a number from 1 to 65535")
+	}
+	return nil
+}
+
+func (c *count) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 10, 23)
+	if *c = count(n); err != nil || n == 0 || n > maxPids {
+		return fmt.Errorf("give a whole number from 1 to %d, or remove the key for no limit", maxPids)
+	}
+	return nil
+}
+
+// maxPids is the most that the kernel accepts.
+const maxPids = 1 << 22
+
+func (c *cores) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseFloat(string(text), 64)
+	if *c = cores(n); err != nil || !madeOf(string(text), digits+".") || n < 0.01 || n > 1<<16 {
+		return errors.New("give a number of cores from 0.01, such as 2 or 0.5, or remove the key for no limit")
+	}
+	return nil
+}
+
+// As with Docker, 4g, 4GB and 4GiB are the same.
+func (b *byteSize) UnmarshalText(text []byte) error {
+	s := strings.ToLower(string(text))
+	number := strings.TrimRight(s, letters+" ")
+	unit := strings.TrimSuffix(strings.TrimSuffix(strings.TrimSpace(s[len(number):]), "b"), "i")
+	power := slices.Index([]string{"", "k", "m", "g", "t"}, unit)
+	n, err := strconv.ParseFloat(number, 64)
+	if err == nil && power >= 0 && madeOf(number, digits+".") {
+		if n *= float64(int64(1) << (10 * power)); n >= 1<<20 && n < 1<<60 {
+			*b = byteSize(n)
+			return nil
+		}
+	}
+	return errors.New("give a size from 1MiB, with its unit, such as 512MiB or 4GiB")
+}
+
+func (d *duration) UnmarshalText(text []byte) error {
+	n, err := time.ParseDuration(strings.ReplaceAll(string(text), " ", ""))
+	if *d = duration(n); err != nil || n <= 0 {
+		return errors.New("give a time above zero, with its unit, such as 90s, 30m or 1h30m")
+	}
+	return nil
+}
