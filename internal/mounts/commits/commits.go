@@ -12,7 +12,7 @@ import (
 	"path"
 
 	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/mounts/nofollow"
+	"agent-supervisor/internal/mounts/tree"
 )
 
 // Refs holds the refs of a workspace's repositories from before a run.
@@ -23,12 +23,12 @@ type Refs struct{ repos []*Repo }
 func Snapshot(workspace string, nested ...string) (*Refs, error) {
 	var repos []*Repo
 	seen := map[string]bool{}
-	for _, tree := range append([]string{"."}, nested...) {
-		if tree = path.Clean(tree); seen[tree] {
+	for _, dir := range append([]string{"."}, nested...) {
+		if dir = path.Clean(dir); seen[dir] {
 			continue
 		}
-		seen[tree] = true
-		repo, err := Open(workspace, tree)
+		seen[dir] = true
+		repo, err := Open(workspace, dir)
 		if err != nil {
 			return nil, err
 		}
@@ -57,7 +57,7 @@ func (r *Refs) Check(protects func(rel string) bool) (moved []string, events []a
 			events = append(events, found...)
 			return err
 		})
-		if nofollow.Absent(checkErr) {
+		if tree.Gone(checkErr) {
 			continue // the repository is gone, and its commits with it
 		}
 		err = errors.Join(err, checkErr)

@@ -3,7 +3,6 @@ package commits
 import (
 	"encoding/hex"
 	"io"
-	"io/fs"
 	"math"
 	"path"
 	"slices"
@@ -11,7 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/mounts/gitdir"
 	"agent-supervisor/internal/mounts/nofollow"
+	"agent-supervisor/internal/mounts/tree"
 )
 
 // maxRecent is how many old commits are searched for an earlier version of a file.
@@ -119,7 +120,7 @@ func (c *checker) has(in *commit, name string, want entry) (bool, error) {
 // unit cannot have written. A version that was committed before is no edit:
 // it is what a refused checkout left behind.
 func (c *checker) hostEdited(ch change) (bool, error) {
-	holds := func(tree string) bool { return onDisk(tree, ch.name, ch.made.id) == ch.result }
+	holds := func(dir string) bool { return onDisk(dir, ch.name, ch.made.id) == ch.result }
 	if ch.result == (entry{}) || !slices.ContainsFunc(c.work.repo.workTrees(), holds) {
 		return false, nil
 	}
@@ -148,28 +149,24 @@ func (r *Repo) workTrees() []string {
 	workspace, common := string(r.Workspace), string(r.CommonDir)
 	trees := []string{path.Join(workspace, string(r.Tree))}
 	others := []string{path.Dir(common)}
-	if dir, err := nofollow.Open(common); err == nil {
-		defer dir.Close()
-		linked, _ := fs.ReadDir(dir, "worktrees")
-		for _, entry := range linked {
-			pointer := optional(dir, "worktrees/"+entry.Name()+"/gitdir")
-			others = append(others, directory(dir.Path("worktrees/"+entry.Name()), path.Dir(strings.TrimSpace(string(pointer)))))
-		}
+	linked, _ := tree.List(common + "/worktrees") // most have none
+	for _, entry := range linked {
+		others = append(others, gitdir.Repo{Dir: common + "/worktrees/" + entry.Name, Common: common}.WorkTree())
 	}
-	for _, tree := range others {
-		if tree == "" || strings.HasPrefix(tree+"/", workspace+"/") || strings.HasPrefix(tree+"/", common+"/") {
+	for _, other := range others {
+		if other == "" || tree.Within(workspace, other) || tree.Within(common, other) {
 			continue
 		}
-		if gitDir := pointee(tree, ".git", "gitdir: "); gitDir == common || path.Dir(gitDir) == common+"/worktrees" {
-			trees = append(trees, tree)
+		if found, err := gitdir.Find(other); err == nil && found.Common == common {
+			trees = append(trees, other)
 		}
 	}
 	return trees
 }
 
 // onDisk returns the entry that git would make of a file, with an ID like another.
-func onDisk(tree, name, like string) entry {
-	dir, err := nofollow.Open(tree)
+func onDisk(workTree, name, like string) entry {
+	dir, err := nofollow.Open(workTree)
 	if err != nil {
 		return entry{}
 	}

@@ -33,7 +33,7 @@ type objects struct {
 	// failed is set once the answers are out of step with the questions.
 	failed  error
 	commits map[string]*commit
-	trees   map[string]tree
+	trees   map[string]listing
 }
 
 func (s *scratch) openObjects(ctx context.Context) (*objects, error) {
@@ -47,7 +47,7 @@ func (s *scratch) openObjects(ctx context.Context) (*objects, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &objects{ctx: ctx, cmd: cmd, ask: ask, answers: bufio.NewReader(answers), commits: map[string]*commit{}, trees: map[string]tree{}}
+	o := &objects{ctx: ctx, cmd: cmd, ask: ask, answers: bufio.NewReader(answers), commits: map[string]*commit{}, trees: map[string]listing{}}
 	return o, cmd.Start()
 }
 

@@ -3,12 +3,12 @@ package commits
 import (
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"agent-supervisor/internal/mounts/gitdir"
 	"agent-supervisor/internal/mounts/nofollow"
 )
 
@@ -35,20 +35,16 @@ type View struct {
 }
 
 // Open records the repository of one work tree. It returns nil if there is none.
-func Open(workspace, tree string) (*Repo, error) {
-	gitDir := pointee(filepath.Join(workspace, tree), ".git", "gitdir: ")
-	if gitDir == "" {
-		return nil, nil
-	}
-	common := pointee(gitDir, "commondir", "")
-	if common == "" {
-		common = gitDir
+func Open(workspace, workTree string) (*Repo, error) {
+	found, err := gitdir.Find(filepath.Join(workspace, workTree))
+	if err != nil {
+		return nil, nil //nolint:nilerr // git finds no repository there either
 	}
 	r := &Repo{
-		Workspace: nofollow.Name(workspace), Tree: nofollow.Name(tree),
-		GitDir: nofollow.Name(gitDir), CommonDir: nofollow.Name(common), Time: time.Now().UTC(),
+		Workspace: nofollow.Name(workspace), Tree: nofollow.Name(workTree),
+		GitDir: nofollow.Name(found.Dir), CommonDir: nofollow.Name(found.Common), Time: time.Now().UTC(),
 	}
-	err := r.onHost(func(view View) error {
+	err = r.onHost(func(view View) error {
 		r.Files = readRefFiles(view)
 		r.Shallow = optional(view.CommonDir, "shallow")
 		for _, entry := range readLog(view.CommonDir, "refs/stash") {
@@ -57,7 +53,7 @@ func Open(workspace, tree string) (*Repo, error) {
 		return nil
 	})
 	if err != nil {
-		return nil, fmt.Errorf("read the refs of %s: %w", gitDir, err)
+		return nil, fmt.Errorf("read the refs of %s: %w", found.Dir, err)
 	}
 	r.borrow(r.objects(), 0)
 	return r, nil
@@ -68,11 +64,12 @@ func (r *Repo) objects() string { return path.Join(string(r.CommonDir), "objects
 // borrow follows alternates as deep as git does.
 func (r *Repo) borrow(objects string, depth int) {
 	const maxDepth, maxAlternates = 5, 64
-	for line := range strings.Lines(hostFile(objects, "info/alternates")) {
+	list, _ := gitdir.ReadFile(objects + "/info/alternates") // most have none
+	for line := range strings.Lines(string(list)) {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' || depth > maxDepth || len(r.Alternates) == maxAlternates {
 			continue
 		}
-		if dir := directory(objects, line); dir != "" {
+		if dir, err := filepath.EvalSymlinks(gitdir.From(objects, line)); err == nil {
 			r.Alternates = append(r.Alternates, nofollow.Name(dir))
 			r.borrow(dir, depth+1)
 		}
@@ -94,32 +91,3 @@ func (r *Repo) onHost(f func(View) error) error {
 	return f(View{GitDir: gitDir, CommonDir: common})
 }
 
-// pointee returns the directory that dir/name is, or names after a prefix.
-func pointee(dir, name, prefix string) string {
-	if target, ok := strings.CutPrefix(hostFile(dir, name), prefix); ok && target != "" {
-		name = strings.TrimRight(target, "\r\n")
-	}
-	return directory(dir, name)
-}
-
-// directory resolves name from dir. It returns "" unless that is a directory.
-func directory(dir, name string) string {
-	if !filepath.IsAbs(name) {
-		name = dir + "/" + name
-	}
-	if info, err := os.Stat(name); err != nil || !info.IsDir() {
-		return ""
-	}
-	resolved, _ := filepath.EvalSymlinks(name)
-	return resolved
-}
-
-// hostFile is optional, for a directory that is not open yet.
-func hostFile(dir, name string) string {
-	open, err := nofollow.Open(dir)
-	if err != nil {
-		return ""
-	}
-	defer open.Close()
-	return string(optional(open, name))
-}

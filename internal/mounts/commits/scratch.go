@@ -11,9 +11,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"agent-supervisor/internal/mounts/nofollow"
+	"agent-supervisor/internal/mounts/tree"
 )
 
 // scratch is a bare repository of our own that borrows another's objects, and
@@ -66,7 +66,7 @@ func (s *scratch) remove() error { return os.RemoveAll(s.dir) }
 // findGit prefers the system's git, since PATH may lead to where a unit writes.
 func findGit(workspace string) (string, error) {
 	for _, name := range []string{"/usr/bin/git", "git"} {
-		if git, err := exec.LookPath(name); err == nil && !strings.HasPrefix(git, workspace+"/") {
+		if git, err := exec.LookPath(name); err == nil && !tree.Within(workspace, git) {
 			return git, nil
 		}
 	}
@@ -80,7 +80,7 @@ func linkObjects(source, dest string) error {
 		return err
 	}
 	dir, err := nofollow.Open(source)
-	if nofollow.Absent(err) {
+	if tree.Gone(err) {
 		return nil
 	} else if err != nil {
 		return err

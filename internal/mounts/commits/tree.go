@@ -20,7 +20,7 @@ type entry struct {
 	id   string
 }
 
-type tree map[string]entry
+type listing map[string]entry
 
 func (e entry) isTree() bool { return e.mode&unix.S_IFMT == unix.S_IFDIR }
 
@@ -41,7 +41,7 @@ func (c *commit) root() entry {
 }
 
 // children is empty for all but a tree.
-func (o *objects) children(e entry) (tree, error) {
+func (o *objects) children(e entry) (listing, error) {
 	if !e.isTree() {
 		return nil, nil
 	}
@@ -61,8 +61,8 @@ func (o *objects) children(e entry) (tree, error) {
 }
 
 // parseTree refuses the names that would make a path mean two things.
-func parseTree(content string, idSize int) (tree, bool) {
-	t := tree{}
+func parseTree(content string, idSize int) (listing, bool) {
+	t := listing{}
 	for content != "" {
 		head, rest, _ := strings.Cut(content, "\x00")
 		octal, name, _ := strings.Cut(head, " ")
@@ -106,7 +106,7 @@ func (o *objects) differences(name string, a, b entry, visit func(name string) e
 		return err
 	}
 	changed := map[string]bool{}
-	for _, side := range []tree{from, to} {
+	for _, side := range []listing{from, to} {
 		for child := range side {
 			if from[child] != to[child] {
 				changed[child] = true

@@ -119,9 +119,3 @@ func (d *Dir) Target(name string) (target string, err error) {
 	})
 	return target, err
 }
-
-// Absent says whether an error means that nothing is at a path, or nothing
-// that can be reached without a link.
-func Absent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
-}
