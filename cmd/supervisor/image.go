@@ -13,6 +13,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/containerd/log"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -133,6 +134,8 @@ func addImages(cmd *cobra.Command, source string, add func(context.Context, stat
 	if err != nil {
 		return err
 	}
+	// containerd's libraries log what they also return, or recover from.
+	log.L.Logger.SetOutput(io.Discard)
 	// The first signal cleans up; a second ends a read that is stuck.
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

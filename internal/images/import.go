@@ -38,7 +38,6 @@ func Import(ctx context.Context, dir state.Dir, a Archive, progress *Progress) (
 			return nil, err
 		}
 	}
-	ctx = silenced(ctx)
 	in, err := newIntake(dir, progress)
 	if err != nil {
 		return nil, err

@@ -25,7 +25,7 @@ func Pull(ctx context.Context, dir state.Dir, ref, dockerConfig string, progress
 	if err != nil {
 		return Record{}, err
 	}
-	ctx, ref = silenced(ctx), reference.FamiliarString(named)
+	ref = reference.FamiliarString(named)
 	resolver := newResolver(ctx, reference.Domain(named), dockerConfig)
 	_, desc, err := resolver.Resolve(ctx, named.String())
 	if err != nil {
