@@ -31,6 +31,19 @@ func loadPolicy(r policy.Request) (*policy.Policy, state.Dir, error) {
 	return p, state.Dir(c.StateDir), err
 }
 
+// openWorkloadFile is for the commands that have nothing to do without one.
+func openWorkloadFile(name string) (*policy.File, policy.Caller, error) {
+	c, err := currentCaller()
+	if err != nil {
+		return nil, c, err
+	}
+	file, err := policy.Open(name, c.Dir)
+	if err == nil && file == nil {
+		err = fmt.Errorf("there is no %s here; write one with \"supervisor init\", or name one with -f", policy.FileName)
+	}
+	return file, c, err
+}
+
 // addFileFlag adds -f.
 func addFileFlag(cmd *cobra.Command, file *string) {
 	cmd.Flags().StringVarP(file, "file", "f", "", "read workloads from `FILE` (default: "+policy.FileName+", if it is here)")

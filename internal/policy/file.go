@@ -41,7 +41,7 @@ func Open(name, dir string) (*File, error) {
 	if name != "" {
 		return readFile(absolute(dir, name), false)
 	}
-	switch present := filesIn(dir); len(present) {
+	switch present := FilesIn(dir); len(present) {
 	case 0:
 		return nil, nil
 	case 1:
@@ -51,7 +51,8 @@ func Open(name, dir string) (*File, error) {
 	}
 }
 
-func filesIn(dir string) []string {
+// FilesIn returns the paths in dir that have the name of a workload file.
+func FilesIn(dir string) []string {
 	var present []string
 	for _, name := range fileNames {
 		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
@@ -138,13 +139,18 @@ func (f *File) has(name string) bool {
 	return ok
 }
 
-// CheckTrust refuses a file that was found, sets more than such a file may,
+// NeedsTrust says whether the file was found, sets more than such a file may,
 // and has not been trusted as it now is.
-func (f *File) CheckTrust(c Caller) error {
+func (f *File) NeedsTrust(c Caller) (bool, error) {
 	if !f.Found || len(f.Grants) == 0 {
-		return nil
+		return false, nil
 	}
-	if ok, err := trust.In(c.StateDir).Has(f.Path, f.Content); ok || err != nil {
+	trusted, err := trust.In(c.StateDir).Has(f.Path, f.Content)
+	return !trusted, err
+}
+
+func (f *File) checkTrust(c Caller) error {
+	if needs, err := f.NeedsTrust(c); err != nil || !needs {
 		return err
 	}
 	first, more := f.Grants[0], ""

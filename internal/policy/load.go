@@ -49,7 +49,7 @@ func Load(r Request, c Caller) (*Policy, error) {
 		return nil, fmt.Errorf("%s has several workloads; name one of %s", file.Path, strings.Join(names, ", "))
 	}
 	if file.has(name) {
-		if err := file.CheckTrust(c); err != nil {
+		if err := file.checkTrust(c); err != nil {
 			return nil, err
 		}
 	}

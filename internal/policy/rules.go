@@ -110,7 +110,7 @@ func (b builder) borrowRules() error {
 		return nil
 	}
 	for dir, home := b.Workspace, b.resolvedHome(); dir != "/" && dir != home; dir = filepath.Dir(dir) {
-		for _, path := range filesIn(dir) {
+		for _, path := range FilesIn(dir) {
 			if path == b.File || dir != b.Workspace && isAnothers(path) {
 				continue
 			}
