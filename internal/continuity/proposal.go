@@ -1,0 +1,229 @@
+package continuity
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/identity/ledger"
+	"agent-supervisor/internal/identity/receipt"
+)
+
+// Proposal is what a unit asked its identity to become. Its ID is the unit's.
+type Proposal struct {
+	V     int            `json:"v"`
+	ID    string         `json:"id"`
+	Time  time.Time      `json:"time"`
+	Files []ProposedFile `json:"files"`
+	// Refused says what else the unit left, and why it was not taken.
+	Refused []string `json:"refused,omitempty"`
+}
+
+// ProposedFile is one file of a proposal, redacted.
+type ProposedFile struct {
+	Path    string `json:"path"`
+	Mode    string `json:"mode"`
+	Content []byte `json:"content"`
+	// Replaces is the digest of the file as the unit left it, if there was one.
+	Replaces string `json:"replaces,omitempty"`
+}
+
+func (a *Agent) proposalPath(id string) string { return a.home.path("proposals", id+".json") }
+
+// Proposals lists those that wait, oldest first.
+func (a *Agent) Proposals() ([]Proposal, error) {
+	files, err := os.ReadDir(a.home.path("proposals"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var proposals []Proposal
+	for _, file := range files {
+		if id, ok := strings.CutSuffix(file.Name(), ".json"); ok {
+			p, err := a.proposal(id)
+			if err != nil {
+				return nil, err
+			}
+			proposals = append(proposals, p)
+		}
+	}
+	return proposals, nil
+}
+
+func (a *Agent) proposal(id string) (Proposal, error) {
+	if id != filepath.Base(id) {
+		return Proposal{}, a.noProposal(id)
+	}
+	p, err := ledger.Load[Proposal](a.proposalPath(id))
+	if errors.Is(err, fs.ErrNotExist) {
+		return p, a.noProposal(id)
+	}
+	return p, err
+}
+
+func (a *Agent) noProposal(id string) error {
+	return fmt.Errorf("the agent %q has no proposal %q; %s lists them", a.name(), id, a.command("proposals"))
+}
+
+// applied is the agent as the proposal would leave it.
+func (a *Agent) applied(now sight, p Proposal) (sight, error) {
+	now.Snapshot = now.Clone()
+	for _, file := range p.Files {
+		facets, err := a.facetsOf(now, file.Path)
+		if err != nil {
+			return now, err
+		}
+		if len(facets) == 0 {
+			return now, fmt.Errorf("%s is no longer in a facet; reject proposal %s", file.Path, p.ID)
+		}
+		for _, facet := range facets {
+			now.Put(facet, file.Path, file.Mode, file.Content)
+		}
+	}
+	now.digest = now.Digest()
+	return now, nil
+}
+
+// stale says why the proposal cannot be accepted, if it cannot.
+func (a *Agent) stale(now sight, p Proposal) error {
+	for _, file := range p.Files {
+		// A file that is as proposed already is what an interrupted accept leaves.
+		if old, _ := now.Find(file.Path); old.SHA256 != file.Replaces && old.SHA256 != receipt.Sum(file.Content) {
+			return fmt.Errorf("%s has changed since proposal %s, and that change would be lost; merge them by hand, and reject the proposal", file.Path, p.ID)
+		}
+	}
+	_, err := a.applied(now, p)
+	return err
+}
+
+// Accept writes a proposal into the workspace, and records the change like any
+// other. It returns a line for the operator.
+func (a *Agent) Accept(id string) (string, error) {
+	l, err := a.openLedger()
+	if err != nil {
+		return "", err
+	}
+	defer l.Close()
+	p, err := a.proposal(id)
+	if err != nil {
+		return "", err
+	}
+	now, err := a.look()
+	if err == nil {
+		err = a.stale(now, p)
+	}
+	if err == nil {
+		err = a.install(p)
+	}
+	if err == nil {
+		err = a.settleProposal(id, "accepted")
+	}
+	if err != nil || l.Records == 0 {
+		return "accepted " + id, err
+	}
+	j, err := a.judgeFiles(l, "")
+	if err == nil {
+		err = a.record(l, j, ruling{halt: j.Blocks()})
+	}
+	if j.Blocks() {
+		return "accepted " + id + ", which halts the agent: " + a.haltMessage(j), err
+	}
+	return "accepted " + id + ": " + j.summary(l.Epoch), err
+}
+
+// Reject takes a proposal off the list.
+func (a *Agent) Reject(id string) error {
+	if _, err := os.Stat(a.proposalPath(id)); id != filepath.Base(id) || errors.Is(err, fs.ErrNotExist) {
+		return a.noProposal(id)
+	}
+	return a.settleProposal(id, "rejected")
+}
+
+func (a *Agent) settleProposal(id, fate string) error {
+	return os.Rename(a.proposalPath(id), a.home.path("proposals", id+"."+fate))
+}
+
+// install finds every place before it writes any, so that a refusal changes no file.
+func (a *Agent) install(p Proposal) error {
+	dirs := make([]*os.Root, len(p.Files))
+	for i, file := range p.Files {
+		dir, err := openParent(a.policy.Workspace, file.Path)
+		if err != nil {
+			return fmt.Errorf("cannot write %s: %w; reject the proposal", file.Path, err)
+		}
+		defer dir.Close()
+		dirs[i] = dir
+		if info, err := dir.Lstat(path.Base(file.Path)); err == nil && !info.Mode().IsRegular() {
+			return fmt.Errorf("cannot write %s: it is not a regular file; reject the proposal", file.Path)
+		}
+	}
+	for i, file := range p.Files {
+		if err := replace(dirs[i], path.Base(file.Path), file); err != nil {
+			return fmt.Errorf("cannot write %s: %w", file.Path, err)
+		}
+	}
+	return a.findRoots()
+}
+
+// openParent creates and opens the directory of a file through no link, since
+// a unit may have planted one on the way to a path that did not exist yet.
+func openParent(workspace, name string) (*os.Root, error) {
+	dir, err := os.OpenRoot(workspace)
+	for step := range strings.SplitSeq(path.Dir(name), "/") {
+		if err != nil {
+			break
+		}
+		parent := dir
+		dir, err = openChild(parent, step)
+		parent.Close()
+	}
+	return dir, err
+}
+
+func openChild(parent *os.Root, name string) (*os.Root, error) {
+	if err := parent.Mkdir(name, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	child, err := parent.OpenRoot(name)
+	if err != nil {
+		return nil, err
+	}
+	opened, openedErr := child.Stat(".")
+	named, namedErr := parent.Lstat(name)
+	if openedErr != nil || namedErr != nil || !os.SameFile(opened, named) {
+		child.Close()
+		return nil, fmt.Errorf("%s is a link", name)
+	}
+	return child, nil
+}
+
+func replace(dir *os.Root, name string, file ProposedFile) error {
+	mode := fs.FileMode(0o644)
+	if old, err := dir.Lstat(name); err == nil {
+		mode = old.Mode().Perm()
+	}
+	if file.Mode == receipt.Executable {
+		mode |= mode & 0o444 >> 2
+	}
+	// The name is one that receipts ignore.
+	draft := ".#" + rand.Text()
+	out, err := dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_SYNC, mode)
+	if err != nil {
+		return err
+	}
+	_, err = out.Write(file.Content)
+	if err = errors.Join(err, out.Chmod(mode), out.Close()); err == nil {
+		err = dir.Rename(draft, name)
+	}
+	if err != nil {
+		return errors.Join(err, dir.Remove(draft))
+	}
+	return nil
+}
