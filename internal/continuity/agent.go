@@ -14,7 +14,6 @@ import (
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/outbox"
 	"agent-supervisor/internal/identity/receipt"
-	"agent-supervisor/internal/mounts"
 	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/state"
 )
@@ -45,7 +44,7 @@ func (a *Agent) findRoots() error {
 	for _, list := range facetPatterns(a.policy.Identity) {
 		patterns = append(patterns, list...)
 	}
-	matches, err := mounts.Glob(a.policy.Workspace, patterns)
+	matches, err := glob(a.policy.Workspace, patterns)
 	a.setRoots(func(pattern string) []string { return matches[pattern] })
 	return err
 }
@@ -130,7 +129,7 @@ func (a *Agent) look() (sight, error) {
 	if err != nil || len(a.policy.Identity.Memory) == 0 {
 		return now, err
 	}
-	matches, err := mounts.Glob(a.policy.Workspace, a.policy.Identity.Memory)
+	matches, err := glob(a.policy.Workspace, a.policy.Identity.Memory)
 	if err != nil {
 		return now, err
 	}

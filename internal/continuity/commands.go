@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/outbox"
-	"agent-supervisor/internal/identity/receipt"
 	"agent-supervisor/supervisor/identity"
 )
 
@@ -115,7 +113,7 @@ func (a *Agent) Status() (Status, error) {
 		m := item.Message
 		s.Undelivered = append(s.Undelivered, Undelivered{m.ID, m.Party, m.Timestamp, item.Tries.Count, item.Tries.Error})
 	}
-	proposals, err := a.Proposals()
+	proposals, err := a.proposals()
 	s.Proposals = len(proposals)
 	return s, errors.Join(outboxErr, err)
 }
@@ -216,49 +214,14 @@ func (a *Agent) Transition(reason string) (string, error) {
 	return j.summary(l.Epoch), err
 }
 
-// Deliver tries every notice that waits, and gives each attempt its full time.
-func (a *Agent) Deliver() error {
+// Deliver tries every notice that waits, gives the attempts their full time,
+// and returns how many still wait.
+func (a *Agent) Deliver() (int, error) {
 	l, err := a.openHistory()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	err = a.post(l, true)
 	l.Close()
-	a.courier.Close(4 * outbox.Patience)
-	return err
-}
-
-// Signable says why a party has nothing to sign in j, if so.
-func (j Judgement) Signable(party string) error {
-	_, err := j.signer(party)
-	return err
-}
-
-func (j Judgement) signer(name string) (receipt.Party, error) {
-	parties := j.prior.Settings.Parties
-	i := slices.IndexFunc(parties, func(p receipt.Party) bool { return p.Name == name })
-	switch {
-	case j.Change.Head == "":
-		return receipt.Party{}, errors.New("the agent has no ledger, so there is no change to authorize; run \"supervisor identity init\"")
-	case !j.Touches:
-		return receipt.Party{}, errors.New("there is no change to authorize: the facets are as the ledger has them")
-	case len(parties) == 0:
-		return receipt.Party{}, errors.New("the identity on record has no parties; own the change with \"supervisor identity transition\"")
-	case i < 0:
-		return receipt.Party{}, fmt.Errorf("%q is no party of the identity on record; use one of: %s", name, strings.Join(j.inputs.Parties, ", "))
-	}
-	return parties[i], nil
-}
-
-// Authorize keeps a party's signature of the message of j's change, for the
-// run that meets this very change.
-func (a *Agent) Authorize(j Judgement, name string, signature []byte) error {
-	party, err := j.signer(name)
-	if err != nil {
-		return err
-	}
-	if err := j.Change.SignedBy(party, string(signature)); err != nil {
-		return fmt.Errorf("this is not the signature of %s for change %s: %w; have them sign what --message prints now", name, j.inputs.ID, err)
-	}
-	return ledger.WriteFile(a.signaturePath(j.Change, name), signature)
+	return a.courier.Close(4 * outbox.Patience), err
 }

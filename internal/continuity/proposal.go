@@ -1,17 +1,13 @@
 package continuity
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/receipt"
@@ -38,8 +34,8 @@ type ProposedFile struct {
 
 func (a *Agent) proposalPath(id string) string { return a.home.path("proposals", id+".json") }
 
-// Proposals lists those that wait, oldest first.
-func (a *Agent) Proposals() ([]Proposal, error) {
+// proposals lists those that wait, oldest first.
+func (a *Agent) proposals() ([]Proposal, error) {
 	files, err := os.ReadDir(a.home.path("proposals"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -70,6 +66,42 @@ func (a *Agent) proposal(id string) (Proposal, error) {
 
 func (a *Agent) noProposal(id string) error {
 	return fmt.Errorf("the agent %q has no proposal %q; %s lists them", a.name(), id, a.command("proposals"))
+}
+
+// Review is a proposal as accepting it would be judged.
+type Review struct {
+	ID string
+	Judgement
+	// Problems say what was refused from it, and what stands in its way.
+	Problems []string
+}
+
+// Review judges the proposals that wait. It writes nothing.
+func (a *Agent) Review() ([]Review, error) {
+	proposals, err := a.proposals()
+	if err != nil || len(proposals) == 0 {
+		return nil, err
+	}
+	now, err := a.lookAtFacets()
+	if err != nil {
+		return nil, err
+	}
+	var reviews []Review
+	for _, p := range proposals {
+		r := Review{ID: p.ID}
+		for _, refusal := range p.Refused {
+			r.Problems = append(r.Problems, "refused "+refusal)
+		}
+		stale := a.stale(now, p)
+		if stale != nil {
+			r.Problems = append(r.Problems, stale.Error())
+		}
+		if r.Judgement, err = a.Judge(p.ID); err != nil && stale == nil {
+			return reviews, err
+		}
+		reviews = append(reviews, r)
+	}
+	return reviews, nil
 }
 
 // applied is the agent as the proposal would leave it.
@@ -150,80 +182,9 @@ func (a *Agent) settleProposal(id, fate string) error {
 	return os.Rename(a.proposalPath(id), a.home.path("proposals", id+"."+fate))
 }
 
-// install finds every place before it writes any, so that a refusal changes no file.
 func (a *Agent) install(p Proposal) error {
-	dirs := make([]*os.Root, len(p.Files))
-	for i, file := range p.Files {
-		dir, err := openParent(a.policy.Workspace, file.Path)
-		if err != nil {
-			return fmt.Errorf("cannot write %s: %w; reject the proposal", file.Path, err)
-		}
-		defer dir.Close()
-		dirs[i] = dir
-		if info, err := dir.Lstat(path.Base(file.Path)); err == nil && !info.Mode().IsRegular() {
-			return fmt.Errorf("cannot write %s: it is not a regular file; reject the proposal", file.Path)
-		}
-	}
-	for i, file := range p.Files {
-		if err := replace(dirs[i], path.Base(file.Path), file); err != nil {
-			return fmt.Errorf("cannot write %s: %w", file.Path, err)
-		}
-	}
-	return a.findRoots()
-}
-
-// openParent creates and opens the directory of a file through no link, since
-// a unit may have planted one on the way to a path that did not exist yet.
-func openParent(workspace, name string) (*os.Root, error) {
-	dir, err := os.OpenRoot(workspace)
-	for step := range strings.SplitSeq(path.Dir(name), "/") {
-		if err != nil {
-			break
-		}
-		parent := dir
-		dir, err = openChild(parent, step)
-		parent.Close()
-	}
-	return dir, err
-}
-
-func openChild(parent *os.Root, name string) (*os.Root, error) {
-	if err := parent.Mkdir(name, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
-		return nil, err
-	}
-	child, err := parent.OpenRoot(name)
-	if err != nil {
-		return nil, err
-	}
-	opened, openedErr := child.Stat(".")
-	named, namedErr := parent.Lstat(name)
-	if openedErr != nil || namedErr != nil || !os.SameFile(opened, named) {
-		child.Close()
-		return nil, fmt.Errorf("%s is a link", name)
-	}
-	return child, nil
-}
-
-func replace(dir *os.Root, name string, file ProposedFile) error {
-	mode := fs.FileMode(0o644)
-	if old, err := dir.Lstat(name); err == nil {
-		mode = old.Mode().Perm()
-	}
-	if file.Mode == receipt.Executable {
-		mode |= mode & 0o444 >> 2
-	}
-	// The name is one that receipts ignore.
-	draft := ".#" + rand.Text()
-	out, err := dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_SYNC, mode)
-	if err != nil {
+	if err := writeFiles(a.policy.Workspace, p.Files); err != nil {
 		return err
 	}
-	_, err = out.Write(file.Content)
-	if err = errors.Join(err, out.Chmod(mode), out.Close()); err == nil {
-		err = dir.Rename(draft, name)
-	}
-	if err != nil {
-		return errors.Join(err, dir.Remove(draft))
-	}
-	return nil
+	return a.findRoots()
 }

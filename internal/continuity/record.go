@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/outbox"
@@ -131,6 +132,7 @@ func (j Judgement) records(at ledger.Standing, r ruling) []ledger.Record {
 		attestation := ledger.Attestation{}
 		if j.inputs.Authorized {
 			attestation.Signatures = j.signatures
+			attestation.Commitments = slices.DeleteFunc(slices.Clone(j.Commitments), func(e receipt.Edit) bool { return e.Kind == receipt.Kept })
 		}
 		if !j.Touches {
 			attestation.Reverts = at.Halted

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -103,6 +104,8 @@ type Classification struct {
 type Attestation struct {
 	// Signatures are the parties', by name.
 	Signatures map[string]string `json:"signatures,omitempty"`
+	// Commitments are those that the parties let change or drop.
+	Commitments []receipt.Edit `json:"commitments,omitempty"`
 	// Reverts is the id of the halted change that was undone.
 	Reverts string `json:"reverts,omitempty"`
 }
@@ -166,11 +169,12 @@ func (s Sealed) open(key ssh.PublicKey) (Record, error) {
 	if err := json.Unmarshal([]byte(s.Payload), &r); err != nil {
 		return r, err
 	}
-	whole := map[Type]bool{
+	holds := map[Type]bool{
 		TypeReceipt: r.Receipt != nil, TypeClassification: r.Classification != nil,
 		TypeAttestation: r.Attestation != nil, TypeNotice: r.Notice != nil, TypeExport: r.Export != nil,
 	}
-	if r.Type != s.Type || !whole[r.Type] {
+	maps.DeleteFunc(holds, func(_ Type, held bool) bool { return !held })
+	if r.Type != s.Type || !holds[r.Type] || len(holds) > 1 {
 		return r, errors.New("it does not hold what its type says")
 	}
 	return r, CheckVersion(r.V)

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/internal/continuity"
+	"agent-supervisor/internal/identity/ledger"
+	"agent-supervisor/internal/text"
+)
+
+func newIdentityAuthorize() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "authorize --party NAME (--key FILE | --signature FILE | --message)",
+		Short: "Add a party's signature to the change at hand",
+		Long: `Add a party's signature to the change that "supervisor identity diff" shows. Once
+every party has signed, the next run attests it. A signature counts for that change alone.`,
+		Example: `  supervisor identity authorize --party ops --key ~/.ssh/id_ed25519
+
+  # With the key on another machine:
+  supervisor identity authorize --message > change.txt
+  ssh-keygen -Y sign -n ` + ledger.AuthorizationNamespace + ` -f KEY change.txt
+  supervisor identity authorize --party ops --signature change.txt.sig`,
+	}
+	flags := cmd.Flags()
+	party := flags.String("party", "", "sign as the party `NAME`")
+	key := flags.String("key", "", "sign with the SSH key in `FILE`; a public key means the one in ssh-agent")
+	signature := flags.String("signature", "", "take the signature in `FILE`, made elsewhere")
+	message := flags.Bool("message", false, "print the text to sign")
+	proposal := flags.String("proposal", "", "authorize the proposal `ID`, before it is accepted")
+	cmd.MarkFlagsOneRequired("key", "signature", "message")
+	cmd.MarkFlagsMutuallyExclusive("key", "signature", "message")
+	return onAgent(cmd, 0, func(a *continuity.Agent, _ []string) error {
+		j, err := a.Judge(*proposal)
+		if err == nil {
+			err = j.Signable()
+		}
+		switch {
+		case err != nil:
+			return err
+		case *message:
+			_, err = fmt.Fprint(cmd.OutOrStdout(), j.Change.Message())
+			return err
+		case *party == "":
+			return errors.New("say who signs, with --party NAME")
+		case *key != "":
+			fmt.Fprint(cmd.ErrOrStderr(), j.Statements())
+			err = a.AuthorizeWithKey(j, *party, *key)
+		default:
+			var signed string
+			if signed, err = readSmallText(*signature); err == nil {
+				err = a.Authorize(j, *party, signed)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		rest := "every party has signed"
+		if unsigned := j.Unsigned(); len(unsigned) > 0 {
+			rest = "still to sign: " + strings.Join(unsigned, ", ")
+		}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), text.Line(fmt.Sprintf("%s signed change %s; %s", *party, j.Change.ID(), rest)))
+		return err
+	})
+}
+
+// readSmallText reads a key or signature, as any editor or mail program saved it.
+func readSmallText(path string) (string, error) {
+	const limit = 64 << 10
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(withoutBOM(file), limit+1))
+	if len(data) > limit {
+		return "", fmt.Errorf("%s is too large for a key or signature; name the right file", path)
+	}
+	return strings.TrimSpace(strings.ReplaceAll(string(data), "\r\n", "\n")) + "\n", err
+}
