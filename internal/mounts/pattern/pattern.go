@@ -42,6 +42,7 @@ func (s *segment) accepts(name string) bool {
 type Cursor struct {
 	segments []segment // of all patterns, each closed by an end
 	at       []int
+	shallow  bool
 }
 
 // Compile returns the cursor at the root. Patterns are known by their index.
@@ -120,13 +121,13 @@ func (c *Cursor) add(i int) {
 
 // Step moves to an entry of the directory. Patterns that matched the directory
 // drop out, so only topmost matches are seen.
-func (c Cursor) Step(name string) Cursor { return c.step(name, !Skipped(name)) }
+func (c Cursor) Step(name string) Cursor { return c.step(name, !c.shallow && !Skipped(name)) }
 
 // Follow is Step for a name that "**" must not pass, such as a symbolic link.
 func (c Cursor) Follow(name string) Cursor { return c.step(name, false) }
 
 func (c Cursor) step(name string, descend bool) Cursor {
-	next, matched := Cursor{c.segments, make([]int, 0, len(c.at))}, c.Matched()
+	next, matched := Cursor{c.segments, make([]int, 0, len(c.at)), c.shallow}, c.Matched()
 	for _, i := range c.at {
 		switch s := &c.segments[i]; {
 		case slices.Contains(matched, s.pattern):
@@ -177,4 +178,10 @@ func (c Cursor) Covers(rel string) (int, bool) {
 		return matched[0], true
 	}
 	return 0, false
+}
+
+// Shallow is the cursor with every "**" reduced to no directories at all.
+func (c Cursor) Shallow() Cursor {
+	c.shallow = true
+	return c
 }

@@ -1,0 +1,205 @@
+// Package quarantine keeps files that appeared where a unit may not write, in
+// the unit's directory, until the user restores them. It deletes nothing.
+package quarantine
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/mounts/tree"
+	"agent-supervisor/internal/policy"
+	"agent-supervisor/internal/state"
+)
+
+const (
+	version = 1
+	// Dir, in a unit's directory, holds a numbered directory for each item.
+	Dir         = "quarantine"
+	recordName  = "item.json"
+	contentName = "content"
+)
+
+// Item is one quarantined file, link or directory.
+type Item struct {
+	V      int    `json:"v"`
+	ID     string `json:"id"` // UNIT/NUMBER
+	Unit   string `json:"unit"`
+	Path   string `json:"path"`
+	Exact  []byte `json:"path_b64"` // Path, whatever its encoding
+	Rule   string `json:"rule"`
+	Origin string `json:"origin"`
+	// Content is where it lies now.
+	Content string    `json:"content,omitempty"`
+	Time    time.Time `json:"time"`
+}
+
+// Box takes items in for one unit.
+type Box struct {
+	unit state.Unit
+	last int
+	// copied holds the originals of files that came from another file system,
+	// which the unit may still be writing, by where their copies lie.
+	copied map[string]*os.File
+}
+
+// NewBox creates nothing until it has to.
+func NewBox(unit state.Unit) *Box { return &Box{unit: unit, copied: map[string]*os.File{}} }
+
+// Take moves what is at path into quarantine. It follows no link.
+func (b *Box) Take(path string, rule policy.Rule) (Item, error) {
+	from, err := tree.Open(unix.AT_FDCWD, filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return Item{}, err
+	}
+	defer unix.Close(from)
+	dir, err := b.newDir()
+	if err != nil {
+		return Item{}, err
+	}
+	item := Item{
+		V: version, ID: b.unit.ID + "/" + filepath.Base(dir), Unit: b.unit.ID, Path: path, Exact: []byte(path),
+		Rule: rule.Pattern, Origin: rule.Origin.String(), Time: time.Now().UTC(),
+	}
+	// The record comes first, so that a crash leaves no content without one.
+	record, err := json.Marshal(item)
+	if err == nil {
+		err = os.WriteFile(dir+"/"+recordName, append(record, '\n'), 0o600)
+	}
+	item.Content = dir + "/" + contentName
+	var original *os.File
+	if err == nil {
+		original, err = move(from, filepath.Base(path), unix.AT_FDCWD, item.Content)
+	}
+	if original != nil {
+		b.copied[item.Content] = original
+	}
+	if _, missing := os.Lstat(item.Content); missing != nil {
+		return Item{}, errors.Join(err, discard(dir))
+	}
+	return item, err
+}
+
+func (b *Box) newDir() (string, error) {
+	if err := os.MkdirAll(b.unit.Path(Dir), 0o700); err != nil {
+		return "", err
+	}
+	for {
+		b.last++
+		dir := b.unit.Path(Dir, strconv.Itoa(b.last))
+		if err := os.Mkdir(dir, 0o700); !os.IsExist(err) {
+			return dir, err
+		}
+	}
+}
+
+// Close completes the copies, once nothing writes to their originals.
+func (b *Box) Close() error {
+	var errs []error
+	for path, original := range b.copied {
+		errs = append(errs, recopy(original, path), original.Close())
+	}
+	clear(b.copied)
+	return errors.Join(errs...)
+}
+
+// discard removes the directory of an item that has no content.
+func discard(dir string) error {
+	if err := os.Remove(dir + "/" + recordName); err != nil && !os.IsNotExist(err) {
+		return err
+	}
+	if err := os.Remove(dir); err != nil {
+		return err
+	}
+	_ = os.Remove(filepath.Dir(dir)) // fails while there are other items
+	return nil
+}
+
+// List returns a unit's items, oldest first. A damaged one is an error, returned
+// along with the rest.
+func List(unit state.Unit) ([]Item, error) {
+	entries, err := os.ReadDir(unit.Path(Dir))
+	if os.IsNotExist(err) {
+		return nil, nil
+	}
+	var items []Item
+	errs := []error{err}
+	for _, entry := range entries {
+		dir := unit.Path(Dir, entry.Name())
+		if _, err := os.Lstat(dir + "/" + contentName); err != nil {
+			continue
+		}
+		item, err := read(dir)
+		if errs = append(errs, err); err == nil {
+			items = append(items, item)
+		}
+	}
+	slices.SortFunc(items, func(a, b Item) int { return a.Time.Compare(b.Time) })
+	return items, errors.Join(errs...)
+}
+
+func read(dir string) (Item, error) {
+	var item Item
+	path := dir + "/" + recordName
+	record, err := os.ReadFile(path)
+	if err != nil {
+		return item, err
+	}
+	if err := json.Unmarshal(record, &item); err != nil {
+		return item, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	if item.V != version {
+		return item, fmt.Errorf("%s has version %d, and this supervisor reads %d; upgrade it", path, item.V, version)
+	}
+	item.Path, item.Content = string(item.Exact), dir+"/"+contentName
+	if !filepath.IsAbs(item.Path) {
+		return item, fmt.Errorf("%s is damaged: it names no path", path)
+	}
+	return item, nil
+}
+
+// Restore puts an item back. It replaces nothing and follows no link.
+func Restore(item Item) error {
+	to, err := makeDir(filepath.Dir(item.Path))
+	if err != nil {
+		return fmt.Errorf("cannot restore %s: %w; if a link is in the way, copy it from %s", item.Path, err, item.Content)
+	}
+	defer unix.Close(to)
+	original, err := move(unix.AT_FDCWD, item.Content, to, filepath.Base(item.Path))
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("cannot restore %s: %w; pass --force to swap the two", item.Path, fs.ErrExist)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot restore %s: %w", item.Path, err)
+	}
+	if original != nil {
+		original.Close()
+	}
+	return discard(filepath.Dir(item.Content))
+}
+
+func makeDir(path string) (int, error) {
+	fd, err := tree.Open(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return fd, err
+	}
+	parent, err := makeDir(filepath.Dir(path))
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(parent)
+	made := unix.Mkdirat(parent, filepath.Base(path), 0o777)
+	if fd, err = tree.Open(parent, filepath.Base(path), unix.O_PATH|unix.O_DIRECTORY); err != nil {
+		return -1, cmp.Or(made, err)
+	}
+	return fd, nil
+}
