@@ -21,6 +21,7 @@ import (
 const (
 	maxFileSize = 256 << 10
 	maxValues   = 10_000 // keys and values, with aliases expanded
+	valueSize   = 256    // bytes of text that count as one more value
 	maxDepth    = 16
 	maxKeySize  = 256
 )
@@ -42,7 +43,8 @@ type node struct {
 	text  string
 	items []*node
 	pairs []pair
-	size  int // of the whole expansion
+	// size counts the whole expansion. A long value counts as several.
+	size int
 }
 
 type pair struct{ key, value *node }
@@ -71,7 +73,7 @@ func parseTree(source string, content []byte) (*node, error) {
 	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if syntax, ok := errors.AsType[yaml.Error](err); ok {
-		return nil, r.origin(syntax.GetToken()).errorf("not valid YAML: %s; check the indentation, quotes and brackets", syntax.GetMessage())
+		return nil, r.origin(syntax.GetToken()).errorf("not valid YAML: %s; check the indentation and brackets, and put patterns in quotes", syntax.GetMessage())
 	} else if err != nil {
 		return nil, whole.errorf("not valid YAML: %w", err)
 	}
@@ -160,6 +162,9 @@ func (r treeReader) read(from ast.Node) (*node, error) {
 	default:
 		err = n.at.errorf("not valid YAML; check the indentation, quotes and brackets")
 	}
+	if err == nil && n.kind == scalar {
+		n.size = 1 + len(n.text)/valueSize
+	}
 	if err == nil && n.size > maxValues {
 		err = tooManyValues(n.at)
 	}
@@ -195,7 +200,7 @@ func (r treeReader) readMapping(n *node, from *ast.MappingNode) error {
 			return key.at.errorf("%q is already set on line %d; keep one", key.text, first.at.Line)
 		}
 		seen[key.text] = key
-		switch n.size += 1 + value.size; {
+		switch n.size += key.size + value.size; {
 		case n.size > maxValues:
 			return tooManyValues(key.at)
 		case !entry.Key.IsMergeKey():
