@@ -1,0 +1,68 @@
+package secrets
+
+import (
+	"strings"
+)
+
+// assignment is one KEY=value of a .env file.
+type assignment struct{ key, value string }
+
+// isDotenv reports whether a file's name is like .env, .env.local, .envrc or prod.env.
+func isDotenv(name string) bool {
+	return strings.HasPrefix(name, ".env") || strings.HasSuffix(name, ".env")
+}
+
+// parseDotenv reads what the dialects of .env files have in common. It passes
+// over what it does not understand: the file is another program's, and to stop
+// at one odd line would leave the credentials after it unredacted.
+func parseDotenv(text string) []assignment {
+	var found []assignment
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+	for text != "" {
+		line, rest, _ := strings.Cut(text, "\n")
+		if i := strings.IndexAny(line, "=:"); i >= 0 {
+			if words := strings.Fields(line[:i]); len(words) == 1 && words[0][0] != '#' || len(words) == 2 && words[0] == "export" {
+				var value string
+				value, rest = cutValue(text[i+1:])
+				found = append(found, assignment{words[len(words)-1], value})
+			}
+		}
+		text = rest
+	}
+	return found
+}
+
+// cutValue splits text into the value that it starts with and the lines after that.
+func cutValue(text string) (value, rest string) {
+	if value, rest, ok := cutQuoted(strings.TrimLeft(text, " \t")); ok {
+		return value, rest
+	}
+	value, rest, _ = strings.Cut(text, "\n")
+	value, _, _ = strings.Cut(strings.ReplaceAll(value, "\t#", " #"), " #")
+	return strings.Trim(value, " \t\"'"), rest
+}
+
+// cutQuoted fails unless the closing quote ends its line, so that a quote left
+// open does not swallow the assignments below.
+func cutQuoted(text string) (value, rest string, ok bool) {
+	if text == "" || !strings.Contains("\"'`", text[:1]) {
+		return "", "", false
+	}
+	var b strings.Builder
+	for i := 1; i < len(text); i++ {
+		c := text[i]
+		if c == text[0] {
+			after, rest, _ := strings.Cut(text[i+1:], "\n")
+			after = strings.TrimLeft(after, " \t;")
+			return b.String(), rest, after == "" || after[0] == '#'
+		}
+		if c == '\\' && text[0] == '"' && i+1 < len(text) {
+			if k := strings.IndexByte(`nrt"\$`, text[i+1]); k >= 0 {
+				c = "\n\r\t\"\\$"[k]
+				i++
+			}
+		}
+		b.WriteByte(c)
+	}
+	return "", "", false
+}

@@ -1,0 +1,209 @@
+package redact
+
+import (
+	"bytes"
+	"slices"
+)
+
+const (
+	minOffset = 6 // digits, as od -Ax prints
+	maxGroup  = 8
+	maxRow    = 4 << 10
+)
+
+// dump reads the rows that xxd, od and hexdump print as the bytes that they
+// show, passing over the offsets on the left and the text column on the right.
+// A row starts with an offset, or with one space as under od -An.
+type dump struct {
+	track
+	row
+	// found waits for the end of the row, whose text column shows the secret again.
+	found []span
+}
+
+// row is what is known of the current line.
+type row struct {
+	start   int64
+	column  column
+	colour  bool // within a control sequence
+	offset  int  // its digits
+	xxd     bool // the offset ended in a colon
+	numeric bool // the last group was a number, not a character
+	spaces  int  // since the last group
+	group   [maxGroup]byte
+	length  int
+	place   place // of the group
+}
+
+type column uint8
+
+const (
+	offsetColumn column = iota
+	groupColumn
+	textColumn
+	notRow
+)
+
+func (d *dump) read(st *stream, text []byte, offset int64) {
+	for i := 0; i < len(text); i++ {
+		if d.column == notRow {
+			n := nextRow(text[i:])
+			if n < 0 {
+				return
+			}
+			i += n
+			d.row = row{start: offset + int64(i) + 1}
+			continue
+		}
+		switch c, at := text[i], offset+int64(i); {
+		case c == '\n':
+			d.endRow(st, at)
+			d.row = row{start: at + 1}
+		case at-d.start >= maxRow:
+			d.endRow(st, at)
+			d.abandon()
+		case c == esc || d.colour:
+			d.colour = c != 'm'
+		case d.column == offsetColumn:
+			d.readOffset(c)
+		case d.column == groupColumn:
+			d.readGroup(st, c, at)
+		case c == '\r':
+			d.endRow(st, at)
+		}
+	}
+}
+
+// nextRow returns the index of the first newline that a row might follow, or -1.
+func nextRow(text []byte) int {
+	for i := 0; ; i++ {
+		n := bytes.IndexByte(text[i:], '\n')
+		if n < 0 {
+			return -1
+		}
+		i += n
+		if i+2 >= len(text) || text[i+1] == esc || text[i+2] == esc || digit(text[i+2]) != notDigit && (text[i+1] == ' ' || digit(text[i+1]) != notDigit) {
+			return i
+		}
+	}
+}
+
+func (d *dump) readOffset(c byte) {
+	switch {
+	case digit(c) != notDigit:
+		d.offset++
+	case c == ' ' && d.offset == 0, (c == ' ' || c == ':') && d.offset >= minOffset:
+		d.column, d.xxd = groupColumn, c == ':'
+	default:
+		d.abandon()
+	}
+}
+
+func (d *dump) readGroup(st *stream, c byte, at int64) {
+	switch {
+	case c == ' ' || c == '\r':
+		d.endGroup(st)
+		d.spaces++
+		if d.offset == 0 && !d.numeric {
+			d.abandon()
+		}
+	case d.length == 0 && d.numeric && d.spaces >= 2 && (d.xxd || c == '|' || c == '>'):
+		d.column = textColumn
+	case d.length == maxGroup, digit(c) == notDigit && (d.offset == 0 || d.length > 0 && d.group[0] != '\\'):
+		d.abandon()
+	default:
+		if d.length == 0 {
+			d.place.start = at
+		}
+		d.group[d.length], d.place.end = c, at+1
+		d.length++
+	}
+}
+
+func (d *dump) endGroup(st *stream) {
+	if d.length == 0 {
+		return
+	}
+	var scratch [maxGroup / 2]byte
+	shown, ok := groupBytes(scratch[:0], d.group[:d.length], d.xxd)
+	d.numeric, d.spaces, d.length = d.length > 1 && len(shown) > 0, 0, 0
+	if !ok || d.offset == 0 && !d.numeric {
+		d.abandon()
+		return
+	}
+	for _, c := range shown {
+		if !blank(c) {
+			d.step(st, c)
+		}
+	}
+}
+
+// groupBytes appends the bytes that a group shows. Its width tells its kind.
+func groupBytes(dst, group []byte, bigEndian bool) ([]byte, bool) {
+	base, size := byte(16), len(group)/2
+	switch n := len(group); {
+	case n == 1:
+		return append(dst, group[0]), true
+	case n == 2 && group[0] == '\\': // od -c spells blanks so
+		return dst, true
+	case n%3 == 0 && !bigEndian:
+		base, size = 8, n/3
+	case n%2 == 1:
+		return dst, false
+	}
+	var value uint32
+	for _, c := range group {
+		if digit(c) >= base {
+			return dst, false
+		}
+		value = value*uint32(base) + uint32(digit(c))
+	}
+	for i := range size {
+		dst = append(dst, byte(value>>(8*i)))
+	}
+	if bigEndian {
+		slices.Reverse(dst)
+	}
+	return dst, true
+}
+
+func (d *dump) step(st *stream, c byte) {
+	a := st.set.machine
+	d.state = a.step(d.state, c)
+	d.keep(len(d.live), 1)
+	d.live = append(d.live, d.place)
+	if o := a.nodes[d.state].output; o != 0 {
+		matched := d.live[len(d.live)-int(a.outputs[o].length):]
+		s := st.span(a.outputs[o], matched[0].start, matched[lineGrace-1].end, d.place.end)
+		s.encoding = asHex
+		d.found = append(d.found, s)
+	}
+	d.live = d.live[len(d.live)-a.live(d.state):]
+}
+
+func (d *dump) endRow(st *stream, at int64) {
+	d.endGroup(st)
+	if d.column == offsetColumn {
+		d.abandon()
+	}
+	if d.column == textColumn {
+		for i := range d.found {
+			d.found[i].last = at
+		}
+	}
+	d.flush()
+}
+
+// abandon gives up a line that turned out to be no row.
+func (d *dump) abandon() {
+	d.flush()
+	d.reset()
+	d.column, d.length = notRow, 0
+}
+
+func (d *dump) flush() {
+	for _, s := range d.found {
+		d.spans.push(s)
+	}
+	d.found = d.found[:0]
+}

@@ -1,0 +1,125 @@
+package redact
+
+import (
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+const (
+	esc          = 0x1b
+	escapeStarts = "%\\\x1b"
+	// maxParameters bounds a terminal's control sequence; two 24-bit colours fit.
+	maxParameters = 48
+)
+
+// escapeReader reads one percent escape, backslash escape or control sequence.
+// A line may be wrapped anywhere in it.
+type escapeReader struct {
+	text  []byte
+	n     int  // how much was read
+	short bool // text ended before the answer was known
+}
+
+// read appends what the escape at the start of text stands for, if there is one.
+func (r *escapeReader) read(dst []byte) (_ []byte, ok bool) {
+	r.n = 1
+	switch r.text[0] {
+	case '%':
+		return r.hexByte(dst)
+	case esc:
+		return dst, r.control()
+	}
+	switch c := r.next(); c {
+	case '"', '\\', '/', '\'':
+		return append(dst, c), true
+	case 'b', 'f', 'n', 'r', 't':
+		return dst, true // blanks
+	case 'x':
+		return r.hexByte(dst)
+	case 'u':
+		return r.unicode(dst)
+	}
+	return dst, false
+}
+
+func (r *escapeReader) next() byte {
+	if r.n < len(r.text) && r.text[r.n] == '\r' {
+		r.n++
+	}
+	if r.n < len(r.text) && r.text[r.n] == '\n' {
+		r.n++
+	}
+	if r.n == len(r.text) {
+		r.short = true
+		return 0
+	}
+	r.n++
+	return r.text[r.n-1]
+}
+
+// number reads hex digits, or returns -1.
+func (r *escapeReader) number(digits int) rune {
+	var value rune
+	for range digits {
+		d := digit(r.next())
+		if d == notDigit {
+			return -1
+		}
+		value = value<<4 | rune(d)
+	}
+	return value
+}
+
+func (r *escapeReader) hexByte(dst []byte) ([]byte, bool) {
+	value := r.number(2)
+	if value < 0 {
+		return dst, false
+	}
+	return append(dst, byte(value)), true
+}
+
+func (r *escapeReader) unicode(dst []byte) ([]byte, bool) {
+	value := r.number(4)
+	end := r.n
+	switch {
+	case value < 0:
+		return dst, false
+	case value == esc && r.control(): // coloured output, quoted in JSON
+		return dst, true
+	case utf16.IsSurrogate(value) && r.next() == '\\' && r.next() == 'u':
+		if pair := utf16.DecodeRune(value, r.number(4)); pair != utf8.RuneError {
+			return utf8.AppendRune(dst, pair), true
+		}
+	}
+	r.n = end
+	return utf8.AppendRune(dst, value), true
+}
+
+// control reads what follows ESC in a colour or a cursor movement. Titles, links
+// and clipboard contents are not among them: they are text, and can hold a secret.
+func (r *escapeReader) control() bool {
+	switch r.next() {
+	case '(':
+		return r.next() == 'B'
+	case '[':
+		for range maxParameters {
+			if c := r.next(); c < '0' || c > '?' {
+				return 'a' <= c|0x20 && c|0x20 <= 'z'
+			}
+		}
+	}
+	return false
+}
+
+const notDigit = 16
+
+// digit returns the value of a hex digit.
+func digit(c byte) byte {
+	switch {
+	case c-'0' < 10:
+		return c - '0'
+	case c|0x20-'a' < 6:
+		return c | 0x20 - 'a' + 10
+	}
+	return notDigit
+}
