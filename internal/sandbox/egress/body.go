@@ -1,0 +1,91 @@
+package egress
+
+import (
+	"cmp"
+	"compress/gzip"
+	"compress/zlib"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// maxBody is twice what the model APIs accept.
+	maxBody = 64 << 20
+	// bodyBudget bounds all the requests of one unit that are under way.
+	bodyBudget = 2 * maxBody
+	// zstdWindow is the most that RFC 9659 lets HTTP use.
+	zstdWindow = 8 << 20
+)
+
+var (
+	errBusy     = errors.New("too many large requests at once; try again")
+	errTooLarge = refusal{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d MiB", maxBody>>20)}
+)
+
+// heldBody is a request's redacted body. It is held whole, so that nothing is
+// sent of one that turns out unreadable, and so that its length is known.
+type heldBody struct {
+	budget *semaphore.Weighted
+	bytes  []byte
+}
+
+func (b *heldBody) release() { b.budget.Release(int64(len(b.bytes))) }
+
+func (b *heldBody) Write(p []byte) (int, error) {
+	if len(b.bytes)+len(p) > maxBody {
+		return 0, errTooLarge
+	}
+	if !b.budget.TryAcquire(int64(len(p))) {
+		return 0, errBusy
+	}
+	b.bytes = append(b.bytes, p...)
+	return len(p), nil
+}
+
+// fill decodes the body of in into redactor, which writes to b.
+func (b *heldBody) fill(in *http.Request, redactor io.WriteCloser) error {
+	if in.ContentLength > maxBody {
+		return errTooLarge
+	}
+	encoding := strings.ToLower(strings.Join(in.Header.Values("Content-Encoding"), ","))
+	if encoding == "zstd" {
+		if !b.budget.TryAcquire(zstdWindow) {
+			return errBusy
+		}
+		defer b.budget.Release(zstdWindow)
+	}
+	decoded, err := decode(in.Body, encoding)
+	if err != nil {
+		return err
+	}
+	defer decoded.Close()
+	n, err := io.Copy(redactor, io.LimitReader(decoded, maxBody+1))
+	if n > maxBody {
+		err = errTooLarge
+	}
+	return cmp.Or(err, redactor.Close())
+}
+
+func decode(body io.ReadCloser, encoding string) (io.ReadCloser, error) {
+	switch encoding {
+	case "", "identity":
+		return body, nil
+	case "gzip", "x-gzip":
+		return gzip.NewReader(body)
+	case "deflate":
+		return zlib.NewReader(body)
+	case "zstd":
+		decoder, err := zstd.NewReader(body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
+		if err != nil {
+			return nil, err
+		}
+		return decoder.IOReadCloser(), nil
+	}
+	return nil, refusal{http.StatusUnsupportedMediaType, "a body in this Content-Encoding cannot be redacted; use gzip, deflate, zstd or none"}
+}
