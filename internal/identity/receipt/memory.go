@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/mounts/nofollow"
 )
 
 // memoryBudget bounds what is read; further files count by size and time.
@@ -20,27 +22,28 @@ func Memory(workspace string, roots []string, facets State) (string, error) {
 	if len(roots) == 0 {
 		return "", nil
 	}
-	root, err := os.OpenRoot(workspace)
+	root, err := nofollow.Open(workspace)
 	if err != nil {
 		return "", err
 	}
 	defer root.Close()
-	hash, files, budget := sha256.New(), 0, int64(memoryBudget)
+	hash, visited, files, budget := sha256.New(), 0, 0, int64(memoryBudget)
 	visit := func(name string, d fs.DirEntry, _ error) error {
-		if d != nil && d.IsDir() && Ignored(d.Name()) {
-			return fs.SkipDir
-		}
-		if _, defining := facets.Find(name); d == nil || d.IsDir() || defining {
-			return nil
-		}
-		if files++; files > maxFiles {
+		isDir := d != nil && d.IsDir()
+		_, defining := facets.Find(name)
+		switch visited++; {
+		case visited > maxFiles:
 			return fs.SkipAll
+		case isDir && Ignored(d.Name()):
+			return fs.SkipDir
+		case !isDir && !defining:
+			files++
+			fmt.Fprintf(hash, "%q %s\n", name, fingerprint(root, name, &budget))
 		}
-		fmt.Fprintf(hash, "%q %s\n", name, fingerprint(root, name, &budget))
 		return nil
 	}
 	for _, name := range roots {
-		if err := fs.WalkDir(root.FS(), name, visit); err != nil {
+		if err := fs.WalkDir(root, name, visit); err != nil {
 			return "", err
 		}
 	}
@@ -50,26 +53,22 @@ func Memory(workspace string, roots []string, facets State) (string, error) {
 	return hex.EncodeToString(hash.Sum(nil)), nil
 }
 
-func fingerprint(root *os.Root, name string, budget *int64) string {
-	info, err := root.Lstat(name)
+func fingerprint(root *nofollow.Dir, name string, budget *int64) string {
+	stat, err := root.Stat(name)
 	if err != nil {
 		return "unreadable"
 	}
-	outside := fmt.Sprint(info.Mode(), info.Size(), info.ModTime().UnixNano())
-	if !info.Mode().IsRegular() || info.Size() > *budget {
+	outside := fmt.Sprint(stat.Mode, stat.Size, stat.Mtim.Nano())
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Size > *budget {
 		return outside
 	}
-	*budget -= info.Size()
-	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	*budget -= stat.Size
+	file, err := root.Read(name)
 	if err != nil {
 		return outside
 	}
 	defer file.Close()
-	// Another unit may have put a FIFO here since.
-	if opened, err := file.Stat(); err != nil || !opened.Mode().IsRegular() {
-		return outside
-	}
-	content := make([]byte, info.Size())
+	content := make([]byte, stat.Size)
 	if _, err := io.ReadFull(file, content); err != nil {
 		return outside
 	}
