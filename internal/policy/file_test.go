@@ -36,6 +36,7 @@ func TestMistakesAreNamedWithLineAndRemedy(t *testing.T) {
 		"protect: [!x]":                 "quotes",
 		"protect: ['!x']":               "cannot be negated",
 		"protect: ['a[']":               "not a valid pattern",
+		"protect: [a,\u00a0b]":          "no-break space",
 		"protect: ['']":                 "empty",
 		"limits: {memory: 512}":         "with its unit",
 		"limits: {memory: '1,5G'}":      "with its unit",
@@ -50,6 +51,7 @@ func TestMistakesAreNamedWithLineAndRemedy(t *testing.T) {
 		"hide: [a]":                     "already set on line 4",
 
 		"network: {mode: host, allow: [a.example]}":                         "not enforced",
+		"network: {allow: ['*.a.example'], disallow: [b.a.example]}":        "cannot cut a hole",
 		"network: {routes: {r: {url_env: U}}}":                              `needs both "upstream"`,
 		"identity: {parties: [{name: a, key: nonsense}]}":                   "not an SSH public key",
 		"identity: {parties: [{name: a}, {name: a}]}":                       "two parties",
@@ -118,7 +120,7 @@ func TestSavedDifferentlyMeansTheSame(t *testing.T) {
 	must(t, err)
 	for _, content := range []string{
 		"\uFEFF" + clean, utf16, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "  \n"), strings.TrimSpace(clean),
-		strings.NewReplacer("[tests/golden]", "[./tests//golden/]", "4GiB", "4 GB", "version: 1\n", "version: '1'\n", "true", "True").Replace(clean),
+		strings.NewReplacer("[tests/golden]", "[./tests//golden/]", "4GiB", "4 GB", "version: 1\n", "version: '1'\n", "true", "True", "2048", "2048.0").Replace(clean),
 		strings.Replace(clean, "# Every key of version 1.", "---", 1) + "...\n",
 	} {
 		same(t, load(content), want)

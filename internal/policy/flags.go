@@ -7,6 +7,8 @@ import (
 	"strings"
 )
 
+const allowFlag = "--allow-host"
+
 // parsable is a pointer to a value that checks itself.
 type parsable[T any] interface {
 	*T
@@ -48,7 +50,7 @@ func (r Request) spec() (workloadSpec, error) {
 		Protect:   readFlags[pattern](&flags, "--protect", r.Protect),
 		Hide:      readFlags[pattern](&flags, "--hide", r.Hide),
 		Env:       map[envName]envValue{},
-		Network:   networkSpec{Allow: readFlags[hostPort](&flags, "--allow-host", r.AllowHosts)},
+		Network:   networkSpec{Allow: readFlags[hostPort](&flags, allowFlag, r.AllowHosts)},
 	}
 	for _, word := range readFlags[literal](&flags, "the command", r.Command) {
 		s.Command.value, s.Command.at = append(s.Command.value, word.value), word.at

@@ -16,29 +16,54 @@ func (b builder) setNetwork() error {
 			n.Mode = ProxyNetwork
 		}
 	}
-	for _, entry := range s.Allow {
-		host, err := entry.value.parse()
-		if err != nil {
-			return err
-		}
-		host.Origin = entry.at
-		switch byFlag := entry.at.Source == "--allow-host"; {
+	hosts, err := s.hosts()
+	if err != nil {
+		return err
+	}
+	for _, host := range hosts {
+		switch {
 		case cmp.Or(s.Mode.value, ProxyNetwork) == ProxyNetwork:
 			n.Allow = append(n.Allow, host)
-		case byFlag:
+		case host.Origin.Source == allowFlag:
 			// Flags win over the file, and this one asks for these hosts alone.
 			n.Mode, n.Allow = ProxyNetwork, append(n.Allow, host)
-		case entry.at.isPreset():
+		case host.Origin.isPreset():
 		case s.Mode.value == HostNetwork:
-			return entry.at.errorf("an allow list is not enforced with \"mode: host\" (%s); remove one of them", s.Mode.at)
+			return host.Origin.errorf("an allow list is not enforced with \"mode: host\" (%s); remove one of them", s.Mode.at)
 		default:
-			b.warnf("%s: %s is not reachable, since the network's mode is none (%s)", entry.at, entry.value, s.Mode.at)
+			b.warnf("%s: %s is not reachable, since the network's mode is none (%s)", host.Origin, host.Name, s.Mode.at)
 		}
 	}
-	if n.Mode != ProxyNetwork || s.Mode.value == NoNetwork {
+	if n.Mode == NoNetwork || s.Mode.value == NoNetwork {
 		return nil
 	}
 	return b.setRoutes()
+}
+
+// hosts returns the allow list, less what is taken off it. A flag's entries stay.
+func (s networkSpec) hosts() ([]Host, error) {
+	var hosts []Host
+	for _, entry := range s.Allow {
+		host, err := entry.value.parse()
+		if err != nil {
+			return nil, err
+		}
+		host.Origin = entry.at
+		hosts = append(hosts, host)
+	}
+	listed := slices.Clone(hosts)
+	for _, entry := range s.Disallow {
+		gone, err := entry.value.parse()
+		if err != nil {
+			return nil, err
+		}
+		matches := func(host Host) bool { return host.Name == gone.Name && (gone.Port == 0 || gone.Port == host.Port) }
+		if !slices.ContainsFunc(listed, matches) {
+			return nil, entry.at.errorf("%q is not an entry of the allow list, and \"disallow\" cannot cut a hole in one; spell it as it is listed", entry.value)
+		}
+		hosts = slices.DeleteFunc(hosts, func(host Host) bool { return matches(host) && host.Origin.Source != allowFlag })
+	}
+	return hosts, nil
 }
 
 func (b builder) setRoutes() error {

@@ -55,10 +55,11 @@ type canarySpec struct {
 }
 
 type networkSpec struct {
-	Mode    setting[NetworkMode]    `key:"mode" doc:"The default is proxy if there are hosts or routes, and otherwise none."`
-	Allow   []setting[hostPort]     `key:"allow" doc:"HOST, *.SUFFIX or an address, each with an optional :PORT. The default ports are 80 and 443."`
-	Publish []setting[port]         `key:"publish" doc:"Ports of the unit to open on the host's loopback."`
-	Routes  map[shortName]routeSpec `key:"routes" doc:"Model APIs that the unit reaches through a local base URL, by name."`
+	Mode     setting[NetworkMode]    `key:"mode" doc:"The default is proxy if there are hosts or routes, and otherwise none."`
+	Allow    []setting[hostPort]     `key:"allow" doc:"HOST, *.SUFFIX or an address, each with an optional :PORT. The default ports are 80 and 443."`
+	Disallow []setting[hostPort]     `key:"disallow" doc:"Entries to take off an inherited allow list. One with no port takes off all of that host's."`
+	Publish  []setting[port]         `key:"publish" doc:"Ports of the unit to open on the host's loopback."`
+	Routes   map[shortName]routeSpec `key:"routes" doc:"Model APIs that the unit reaches through a local base URL, by name."`
 }
 
 type routeSpec struct {

@@ -71,6 +71,12 @@ func parseTree(source string, content []byte) (*node, error) {
 	if err := r.checkShape(tokens); err != nil {
 		return nil, err
 	}
+	for _, t := range tokens {
+		// Pasted from a web page, it would become part of a key or a pattern, unseen.
+		if t.Type == token.StringType && (strings.Contains(t.Value, ":\u00a0") || strings.Trim(t.Value, "\u00a0") != t.Value) {
+			return nil, r.origin(t).errorf("a no-break space stands where a space belongs; retype it, or put the value in quotes")
+		}
+	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if syntax, ok := errors.AsType[yaml.Error](err); ok {
 		return nil, r.origin(syntax.GetToken()).errorf("not valid YAML: %s; check the indentation and brackets, and put patterns in quotes", syntax.GetMessage())

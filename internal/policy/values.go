@@ -41,8 +41,11 @@ const (
 
 func madeOf(s, alphabet string) bool { return s != "" && strings.Trim(s, alphabet) == "" }
 
+// whole allows for programs that write every number with a point.
+func whole(text []byte) string { return strings.TrimSuffix(string(text), ".0") }
+
 func (v *version) UnmarshalText(text []byte) error {
-	if *v = version(text); *v != fileVersion {
+	if *v = version(whole(text)); *v != fileVersion {
 		return fmt.Errorf("this supervisor reads version %s, not %.20q; correct it, or upgrade the supervisor", fileVersion, text)
 	}
 	return nil
@@ -155,7 +158,7 @@ func choose[T ~string](value *T, choices []string, text []byte) error {
 }
 
 func (p *port) UnmarshalText(text []byte) error {
-	n, err := strconv.ParseUint(string(text), 10, 16)
+	n, err := strconv.ParseUint(whole(text), 10, 16)
 	if *p = port(n); err != nil || n == 0 {
 		return errors.New("a port is a number from 1 to 65535")
 	}
@@ -163,7 +166,7 @@ func (p *port) UnmarshalText(text []byte) error {
 }
 
 func (c *count) UnmarshalText(text []byte) error {
-	n, err := strconv.ParseUint(string(text), 10, 23)
+	n, err := strconv.ParseUint(whole(text), 10, 23)
 	if *c = count(n); err != nil || n == 0 || n > maxPids {
 		return fmt.Errorf("give a whole number from 1 to %d, or remove the key for no limit", maxPids)
 	}

@@ -25,8 +25,9 @@ workloads:
     stop_on_leak: true
     network:
       mode: proxy
-      allow: ["*.example.com", "127.0.0.1:5432"]
+      allow: ["*.example.com", "127.0.0.1:5432", old.example.org:8443]
       publish: [3000]
+      disallow: [old.example.org]
       routes:
         model: {upstream: "https://model.example.com/v1", url_env: MODEL_URL, key_env: MODEL_KEY, header: x-api-key}
     seccomp: {allow: [keyctl], deny: [ptrace]}
