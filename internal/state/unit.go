@@ -87,6 +87,16 @@ func (u Unit) Path(names ...string) string {
 	return filepath.Join(u.Dir, filepath.Join(names...))
 }
 
+// Has says whether the unit has all these labels.
+func (u Unit) Has(labels map[string]string) bool {
+	for key, want := range labels {
+		if value, ok := u.Labels[key]; !ok || value != want {
+			return false
+		}
+	}
+	return true
+}
+
 // Running says whether the unit's supervisor is alive.
 func (u Unit) Running() bool {
 	return errors.Is(u.probe(unix.LOCK_NB), unix.EWOULDBLOCK)

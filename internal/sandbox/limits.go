@@ -1,0 +1,43 @@
+package sandbox
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/policy"
+)
+
+const (
+	cgroupRoot = "/sys/fs/cgroup"
+	// initThreads is added to a limit on processes, for the init's own.
+	initThreads = 8
+)
+
+// CheckLimits refuses limits that could not be enforced for this user.
+func CheckLimits(limits policy.Limits, user caller.User) error {
+	if !user.Root && (limits.Memory > 0 || limits.CPUs > 0 || limits.Pids > 0) {
+		return errors.New("limits on memory, cpus and pids take a cgroup, which a rootless unit does not have; run with sudo, or remove them")
+	}
+	return nil
+}
+
+func (b *Box) cgroup() string { return "/agent-supervisor-" + b.Unit.ID }
+
+func unifiedCgroups() bool {
+	_, err := os.Stat(filepath.Join(cgroupRoot, "cgroup.controllers"))
+	return err == nil
+}
+
+// OutOfMemory says whether the kernel has killed a process of the unit for memory.
+func (b *Box) OutOfMemory() bool {
+	path := filepath.Join(cgroupRoot, "memory", b.cgroup(), "memory.oom_control")
+	if unifiedCgroups() {
+		path = filepath.Join(cgroupRoot, b.cgroup(), "memory.events")
+	}
+	events, _ := os.ReadFile(path) // A rootless unit has no cgroup.
+	_, kills, found := strings.Cut(string(events), "oom_kill ")
+	return found && !strings.HasPrefix(kills, "0")
+}

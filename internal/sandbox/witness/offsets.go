@@ -1,0 +1,106 @@
+package witness
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/cilium/ebpf/btf"
+	"github.com/google/renameio/v2"
+)
+
+// offsets is struct offsets of witness.c.
+type offsets struct {
+	TaskParent, TaskLeader, TaskPID, TaskComm, TaskMM, TaskFS, TaskFiles                        uint32
+	PIDLevel, PIDNumbers, UPIDSize, MMArgStart, MMArgEnd, FSPwd, FilesTable, TableFDs, FilePath uint32
+	DentryParent, DentryName, MountVFSMount, MountParent, MountPoint                            uint32
+	Registers                                                                                   registers
+}
+
+// registers locates a call's number and arguments in struct pt_regs, which is part of the ABI.
+type registers struct {
+	Number    uint32
+	Arguments [6]uint32
+}
+
+var architectures = map[string]registers{
+	"amd64": {120, [6]uint32{112, 104, 96, 56, 72, 64}},
+	"arm64": {280, [6]uint32{272, 8, 16, 24, 32, 40}},
+}
+
+// kernelOffsets reads the running kernel's layout, through a cache that holds for one boot.
+func kernelOffsets(cache string) (offsets, error) {
+	var o offsets
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return o, err
+	}
+	cached, _ := os.ReadFile(cache) // Anything amiss is a miss.
+	if saved, ok := bytes.CutPrefix(cached, boot); ok && len(saved) == binary.Size(o) {
+		_, err := binary.Decode(saved, binary.NativeEndian, &o)
+		return o, err
+	}
+	if o, err = readOffsets(); err != nil {
+		return o, err
+	}
+	if cached, err = binary.Append(boot, binary.NativeEndian, o); err != nil {
+		return o, err
+	}
+	return o, renameio.WriteFile(cache, cached, 0o600)
+}
+
+func readOffsets() (offsets, error) {
+	spec, err := btf.LoadKernelSpec()
+	if err != nil {
+		return offsets{}, err
+	}
+	find := func(name string) *btf.Struct {
+		found := &btf.Struct{}
+		err = errors.Join(err, spec.TypeByName(name, &found))
+		return found
+	}
+	at := func(s *btf.Struct, field string) uint32 {
+		offset, ok := offsetOf(s.Members, field)
+		if !ok {
+			err = errors.Join(err, fmt.Errorf("this kernel's struct %s has no %s", s.Name, field))
+		}
+		return offset
+	}
+	task, pid, mm, dentry, mount := find("task_struct"), find("pid"), find("mm_struct"), find("dentry"), find("mount")
+	o := offsets{
+		TaskParent: at(task, "real_parent"), TaskLeader: at(task, "group_leader"), TaskPID: at(task, "thread_pid"),
+		TaskComm: at(task, "comm"), TaskMM: at(task, "mm"), TaskFS: at(task, "fs"), TaskFiles: at(task, "files"),
+		PIDLevel: at(pid, "level"), PIDNumbers: at(pid, "numbers"), UPIDSize: find("upid").Size,
+		MMArgStart: at(mm, "arg_start"), MMArgEnd: at(mm, "arg_end"), FSPwd: at(find("fs_struct"), "pwd"),
+		FilesTable: at(find("files_struct"), "fdt"), TableFDs: at(find("fdtable"), "fd"), FilePath: at(find("file"), "f_path"),
+		DentryParent: at(dentry, "d_parent"), DentryName: at(dentry, "d_name") + at(find("qstr"), "name"),
+		MountVFSMount: at(mount, "mnt"), MountParent: at(mount, "mnt_parent"), MountPoint: at(mount, "mnt_mountpoint"),
+		Registers: architectures[runtime.GOARCH],
+	}
+	return o, err
+}
+
+// offsetOf looks inside anonymous structs and unions too.
+func offsetOf(members []btf.Member, field string) (uint32, bool) {
+	for _, m := range members {
+		var inner []btf.Member
+		switch t := btf.UnderlyingType(m.Type).(type) {
+		case *btf.Struct:
+			inner = t.Members
+		case *btf.Union:
+			inner = t.Members
+		}
+		if m.Name == field {
+			return m.Offset.Bytes(), true
+		}
+		if m.Name == "" {
+			if offset, ok := offsetOf(inner, field); ok {
+				return m.Offset.Bytes() + offset, true
+			}
+		}
+	}
+	return 0, false
+}
