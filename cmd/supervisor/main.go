@@ -35,10 +35,12 @@ func main() {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "supervisor:", text.Block(err.Error()))
+		printError(err)
 		os.Exit(refused)
 	}
 }
+
+func printError(err error) { fmt.Fprintln(os.Stderr, "supervisor:", text.Block(err.Error())) }
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/sandbox/daemon"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+)
+
+func init() { commands = append(commands, newDaemonCommand) }
+
+func newDaemonCommand() *cobra.Command {
+	var asJSON, force bool
+	withState := func(do func(state.Dir, caller.User) error) func(*cobra.Command, []string) error {
+		return func(*cobra.Command, []string) error {
+			user, userErr := caller.Current()
+			dir, err := state.Open()
+			if err := errors.Join(userErr, err); err != nil {
+				return err
+			}
+			return do(dir, user)
+		}
+	}
+	status := &cobra.Command{
+		Use: "status", Short: "Say whether the daemon runs, and for which units", Args: cobra.NoArgs,
+		RunE: withState(func(dir state.Dir, user caller.User) error {
+			statuses, err := daemon.Statuses(dir, user)
+			if len(statuses) == 0 && !asJSON {
+				fmt.Println("not running; the next run starts it")
+			}
+			for _, s := range statuses {
+				if asJSON {
+					err = errors.Join(err, printJSON(os.Stdout, s))
+				} else {
+					fmt.Printf("running as process %d with %d units, on containerd %s at %s\n", s.PID, len(s.Units), text.Line(s.Version), text.Line(s.Address))
+				}
+			}
+			return err
+		}),
+	}
+	status.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
+	stop := &cobra.Command{
+		Use: "stop", Short: "Stop the daemon now, rather than when it is idle", Args: cobra.NoArgs,
+		RunE: withState(func(dir state.Dir, user caller.User) error { return daemon.Stop(dir, user, force) }),
+	}
+	stop.Flags().BoolVar(&force, "force", false, "stop it even if that kills units")
+	cmd := &cobra.Command{Use: "daemon", Short: "Look at or stop the daemon that runs start on demand"}
+	cmd.AddCommand(status, stop)
+	return cmd
+}

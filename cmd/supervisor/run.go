@@ -1,0 +1,135 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/supervisor"
+)
+
+func init() { commands = append(commands, newRunCommand) }
+
+type runFlags struct {
+	labels, failOn []string
+	output         string
+	detach         bool
+}
+
+func newRunCommand() *cobra.Command {
+	var o supervisor.Options
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run [WORKLOAD] [flags] [-- COMMAND...]",
+		Short: "Run a workload or a command as a unit",
+		Long: `Run a workload or a command as a unit.
+
+The unit gets the workspace with its protected paths read-only, the host's
+programs, a private home and /tmp, a clean environment and no network.
+
+The exit status is the unit's own, or: 123 a check failed, 124 it timed out,
+125 the supervisor refused or failed, 126 and 127 as in a shell.`,
+		Example: `  supervisor run -- make test
+  supervisor run --protect tests/golden --canary-env DEPLOY_TOKEN -- ./agent.sh
+  supervisor run codex`,
+		ValidArgsFunction: completeWorkload,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := f.apply(&o, args, cmd.ArgsLenAtDash()); err != nil {
+				return err
+			}
+			o.Stdin, o.Stdout, o.Stderr = os.Stdin, os.Stdout, os.Stderr
+			if f.detach {
+				if !isDetached() {
+					return detach()
+				}
+				o.Stdin, o.Stdout, o.OnStart = nil, nil, reportStart(o.JSON)
+			}
+			o.Signals = catchSignals()
+			result, err := supervisor.Run(cmd.Context(), o)
+			return withStatus(result.Status, err)
+		},
+	}
+	addWorkloadFlags(cmd, &o.Workload)
+	flags := cmd.Flags()
+	flags.StringVar(&o.Name, "name", "", "call the unit `NAME` (default: the workload's or the command's)")
+	flags.StringArrayVar(&f.labels, "label", nil, "label the unit, as `KEY=VALUE`")
+	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 123 after any of these `EVENTS`: blocked, canary")
+	flags.StringVar(&o.ExpectIdentity, "expect-identity", "", "refuse to run unless the agent's state has this `DIGEST`")
+	flags.StringVar(&f.output, "output", "text", "write `FORMAT`: text, or json for one frame a line")
+	flags.BoolVarP(&f.detach, "detach", "d", false, "run in the background, and print the unit's ID")
+	flags.BoolVarP(&o.Quiet, "quiet", "q", false, "print no notices and no summary")
+	flags.StringVar(&o.Address, "address", "", "use the containerd at `SOCKET` (default: $CONTAINERD_ADDRESS, or a private one)")
+	flags.StringVar(&o.Runtime, "runtime", "", "have containerd use the runtime `NAME`")
+	return cmd
+}
+
+func (f runFlags) apply(o *supervisor.Options, args []string, dash int) error {
+	if dash >= 0 {
+		args, o.Workload.Command = args[:dash], args[dash:]
+	}
+	if len(args) > 1 {
+		return fmt.Errorf("a command goes after --, as in: supervisor run -- %s", strings.Join(args, " "))
+	} else if len(args) == 1 {
+		o.Workload.Workload = args[0]
+	}
+	if o.JSON = f.output == "json"; !o.JSON && f.output != "text" {
+		return fmt.Errorf("--output %q: use text or json", f.output)
+	}
+	for _, event := range f.failOn {
+		switch event {
+		case "blocked":
+			o.FailOnBlocked = true
+		case "canary":
+			o.FailOnCanary = true
+		default:
+			return fmt.Errorf("--fail-on %q: use blocked, canary or both", event)
+		}
+	}
+	o.Address = strings.TrimPrefix(cmp.Or(o.Address, os.Getenv("CONTAINERD_ADDRESS")), "unix://")
+	var err error
+	o.Labels, err = parseLabels(f.labels)
+	return err
+}
+
+func parseLabels(flags []string) (map[string]string, error) {
+	labels := map[string]string{}
+	for _, label := range flags {
+		key, value, ok := strings.Cut(label, "=")
+		if !ok || key == "" {
+			return nil, fmt.Errorf("--label %q: write it as KEY=VALUE", label)
+		}
+		labels[key] = value
+	}
+	return labels, nil
+}
+
+// catchSignals returns the signals that go to the command. A supervisor must
+// keep watching, so it is not suspended, and outlives a reader who leaves.
+func catchSignals() <-chan os.Signal {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGTSTP)
+	signal.Ignore(syscall.SIGTTIN, syscall.SIGTTOU)
+	signals := make(chan os.Signal, 8)
+	for _, s := range []os.Signal{
+		syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH,
+	} {
+		// Under nohup, a hang-up is not for the unit either.
+		if s != syscall.SIGHUP || !signal.Ignored(s) {
+			signal.Notify(signals, s)
+		}
+	}
+	return signals
+}
+
+// withStatus ends the program with a status, after printing the error if there is one.
+func withStatus(status int, err error) error {
+	if err != nil {
+		printError(err)
+	}
+	return exitStatus(status)
+}
+

@@ -1,0 +1,83 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"agent-supervisor/internal/sandbox/wire"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/terminal"
+)
+
+// ErrNotRunning is the error for a unit that has ended.
+var ErrNotRunning = errors.New("is not running")
+
+// dial waits for a unit that is still starting.
+func dial(unit state.Unit) (*wire.Conn[Message, outcome], error) {
+	for ; unit.Running(); time.Sleep(5 * time.Millisecond) {
+		if socket, err := wire.Dial(unit.Path(SocketName)); err == nil {
+			return wire.New[Message, outcome](socket), nil
+		} else if !errors.Is(err, syscall.ENOENT) && !errors.Is(err, syscall.ECONNREFUSED) {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
+}
+
+// Stop asks a unit to end, has it killed after the grace, and waits for its verdict.
+func Stop(unit state.Unit, grace time.Duration) error {
+	conn, err := dial(unit)
+	if errors.Is(err, ErrNotRunning) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_ = conn.Send(Message{Stop: true, Grace: grace}) // It fails only if the unit is ending anyway.
+	return unit.Wait()
+}
+
+// Exec runs a command in a unit, with this process's streams, and returns its status.
+func Exec(unit state.Unit, argv []string, signals <-chan os.Signal) (int, error) {
+	conn, err := dial(unit)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	// Through a pipe, the supervisor cannot go on reading our input after we have ended.
+	input, typed, err := os.Pipe()
+	if err != nil {
+		return 0, err
+	}
+	t := terminal.Find(os.Stdin, os.Stdout, os.Stderr)
+	restore, err := t.Raw()
+	if err != nil {
+		return 0, err
+	}
+	defer restore()
+	err = conn.Send(Message{Argv: argv, Terminal: t.Streams, Size: t.Size()}, input, os.Stdout, os.Stderr)
+	if errors.Join(err, input.Close()) != nil {
+		return 0, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
+	}
+	go func() {
+		defer typed.Close()
+		_, _ = io.Copy(struct{ io.Writer }{typed}, struct{ io.Reader }{os.Stdin})
+	}()
+	go func() {
+		for signal := range signals {
+			_ = conn.Send(Message{Signal: signal.(syscall.Signal), Size: t.Size()})
+		}
+	}()
+	o, _, err := conn.Receive()
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("unit %s %w any more", unit.ID, ErrNotRunning)
+	case o.Error != "":
+		return o.Status, errors.New(o.Error)
+	}
+	return o.Status, nil
+}

@@ -1,0 +1,108 @@
+// Package doctor finds out what this host will and will not enforce.
+package doctor
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/policy"
+	"agent-supervisor/internal/sandbox"
+	"agent-supervisor/internal/sandbox/witness"
+	"agent-supervisor/internal/state"
+)
+
+// Level is how a check came out.
+type Level string
+
+// The levels. Units run unless one is Failed.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	Failed  Level = "failed"
+)
+
+// Finding is the outcome of one check.
+type Finding struct {
+	Check  string `json:"check"`
+	Level  Level  `json:"level"`
+	Detail string `json:"detail"`
+	Remedy string `json:"remedy,omitempty"`
+}
+
+// Examine makes every check. The last is a real unit, run by this program.
+func Examine(ctx context.Context, dir state.Dir, user caller.User) []Finding {
+	findings := []Finding{kernel(), program(ctx, containerd), program(ctx, runc), writeWitness(dir, user), limits(user)}
+	return append(findings, trial(ctx, user))
+}
+
+// Healthy says whether units can run.
+func Healthy(findings []Finding) bool {
+	return !slices.ContainsFunc(findings, func(f Finding) bool { return f.Level == Failed })
+}
+
+func kernel() Finding {
+	var name unix.Utsname
+	err := unix.Uname(&name)
+	release := unix.ByteSliceToString(name.Release[:])
+	if err != nil || parseVersion(release).before(version{5, 12}) {
+		return Finding{"kernel", Failed, "Linux " + release + " has no recursive read-only mounts", "use Linux 5.12 or later"}
+	}
+	return Finding{Check: "kernel", Level: OK, Detail: "Linux " + release}
+}
+
+func writeWitness(dir state.Dir, user caller.User) Finding {
+	const check, inferred = "write witness", "refused writes are still refused, but their records are inferred, and changing files is slower"
+	if !user.Root {
+		return Finding{check, Warning, "rootless: " + inferred, "run with sudo for the eBPF witness"}
+	}
+	probe, err := witness.Load(dir)
+	if err != nil {
+		return Finding{check, Warning, fmt.Sprintf("no eBPF (%v): %s", err, inferred), "use a kernel with BTF, outside any container"}
+	}
+	probe.Close()
+	return Finding{Check: check, Level: OK, Detail: "eBPF sees the result of each refused call"}
+}
+
+func limits(user caller.User) Finding {
+	if sandbox.CheckLimits(policy.Limits{Memory: 1}, user) != nil {
+		return Finding{"limits", Warning, "rootless: only the time limit is enforced; a workload with other limits is refused", "run with sudo"}
+	}
+	return Finding{Check: "limits", Level: OK, Detail: "memory, cpus, pids and time are enforced"}
+}
+
+// trial has a unit try to change a protected file, with a state directory of its own.
+func trial(ctx context.Context, user caller.User) Finding {
+	failed := func(err error) Finding { return Finding{Check: "trial unit", Level: Failed, Detail: err.Error()} }
+	scratch, err := os.MkdirTemp("", "supervisor-doctor")
+	if err != nil {
+		return failed(err)
+	}
+	defer os.RemoveAll(scratch)
+	const rules = "Leave this file alone.\n"
+	file := scratch + "/work/AGENTS.md"
+	if err := errors.Join(os.Mkdir(scratch+"/work", 0o700), os.WriteFile(file, []byte(rules), 0o600)); err != nil {
+		return failed(err)
+	}
+	self := func(args ...string) ([]byte, error) { return runSelf(ctx, scratch, args) }
+	defer self("daemon", "stop") //nolint:errcheck // it also stops when idle
+	if output, err := self("run", "--quiet", "--", "sh", "-c", "! echo no >> AGENTS.md"); err != nil {
+		return failed(fmt.Errorf("%s", bytes.TrimPrefix(bytes.TrimSpace(output), []byte("supervisor: "))))
+	}
+	after, readErr := os.ReadFile(file)
+	events, err := self("audit", "--json", "--kind", "write.blocked")
+	if err := errors.Join(readErr, err); err != nil {
+		return failed(err)
+	}
+	if string(after) != rules || !bytes.Contains(events, []byte("AGENTS.md")) {
+		return failed(errors.New("a write to a protected file was not both refused and recorded"))
+	}
+	as := map[bool]string{true: "with root's help", false: "rootless"}[user.Root]
+	return Finding{Check: "trial unit", Level: OK, Detail: "a write to a protected file was refused and recorded, " + as}
+}
