@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"cmp"
 	"compress/gzip"
 	"compress/zlib"
 	"errors"
@@ -28,7 +27,7 @@ var (
 	errTooLarge = refusal{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d MiB", maxBody>>20)}
 )
 
-// heldBody is a request's redacted body. It is held whole, so that nothing is
+// heldBody is a request's decoded body. It is held whole, so that nothing is
 // sent of one that turns out unreadable, and so that its length is known.
 type heldBody struct {
 	budget *semaphore.Weighted
@@ -48,8 +47,7 @@ func (b *heldBody) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// fill decodes the body of in into redactor, which writes to b.
-func (b *heldBody) fill(in *http.Request, redactor io.WriteCloser) error {
+func (b *heldBody) fill(in *http.Request) error {
 	if in.ContentLength > maxBody {
 		return errTooLarge
 	}
@@ -65,11 +63,8 @@ func (b *heldBody) fill(in *http.Request, redactor io.WriteCloser) error {
 		return err
 	}
 	defer decoded.Close()
-	n, err := io.Copy(redactor, io.LimitReader(decoded, maxBody+1))
-	if n > maxBody {
-		err = errTooLarge
-	}
-	return cmp.Or(err, redactor.Close())
+	_, err = io.Copy(b, decoded)
+	return err
 }
 
 func decode(body io.ReadCloser, encoding string) (io.ReadCloser, error) {

@@ -89,18 +89,10 @@ func closeWrite(conn net.Conn) error {
 	return conn.Close()
 }
 
-// drain copies src to dst. It unwraps both, so that between two sockets the
-// kernel moves the bytes.
+// drain copies src to dst. One is always a stream, which keeps io.Copy from
+// splicing: a large pipe for each idle tunnel would use up the user's quota, and
+// shrink the pipes of all their other programs.
 func drain(dst, src net.Conn) error {
-	for s, ok := dst.(*stream); ok; s, ok = dst.(*stream) {
-		dst = s.Conn
-	}
-	for s, ok := src.(*stream); ok; s, ok = src.(*stream) {
-		if _, err := s.early.WriteTo(dst); err != nil {
-			return err
-		}
-		src = s.Conn
-	}
 	if _, err := io.Copy(dst, src); err != nil {
 		return err
 	}

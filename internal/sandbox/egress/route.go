@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"bytes"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -133,10 +132,11 @@ func (r *route) outgoing(in *http.Request, body *heldBody) (*http.Request, error
 	if err != nil {
 		return nil, err
 	}
-	if err := body.fill(in, r.gateway.redacting(body, r.stream())); err != nil {
+	if err := body.fill(in); err != nil {
 		return nil, err
 	}
-	out, err := http.NewRequestWithContext(in.Context(), in.Method, address.String(), bytes.NewReader(body.bytes))
+	clean := r.gateway.scrubBody(body.bytes, r.stream())
+	out, err := http.NewRequestWithContext(in.Context(), in.Method, address.String(), strings.NewReader(clean))
 	if err != nil {
 		return nil, err
 	}
