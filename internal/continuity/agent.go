@@ -14,6 +14,7 @@ import (
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/outbox"
 	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/internal/mounts"
 	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/state"
 )
@@ -44,7 +45,7 @@ func (a *Agent) findRoots() error {
 	for _, list := range facetPatterns(a.policy.Identity) {
 		patterns = append(patterns, list...)
 	}
-	matches, err := glob(a.policy.Workspace, patterns)
+	matches, err := mounts.Glob(a.policy.Workspace, patterns)
 	a.setRoots(func(pattern string) []string { return matches[pattern] })
 	return err
 }
@@ -129,10 +130,8 @@ func (a *Agent) look() (sight, error) {
 	if err != nil || len(a.policy.Identity.Memory) == 0 {
 		return now, err
 	}
-	matches, err := glob(a.policy.Workspace, a.policy.Identity.Memory)
-	if err != nil {
-		return now, err
-	}
+	// The unit may have made a directory unreadable. That is no reason to halt.
+	matches, _ := mounts.Glob(a.policy.Workspace, a.policy.Identity.Memory)
 	var roots []string
 	for _, paths := range matches {
 		roots = append(roots, paths...)

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"agent-supervisor/internal/identity/ledger"
+	"agent-supervisor/internal/mounts"
 	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/state"
@@ -91,7 +92,7 @@ func (f *fixture) agent() *Agent {
 func (f *fixture) begin(expect string) (*Guard, error) {
 	frozen := *f.policy
 	return Begin(&frozen, f.dir, Options{Expect: expect, LookupEnv: noEnv, Matches: func(pattern string) []string {
-		matches, err := glob(f.policy.Workspace, []string{pattern})
+		matches, err := mounts.Glob(f.policy.Workspace, []string{pattern})
 		rig.Must(f.t, err)
 		return matches[pattern]
 	}})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"agent-supervisor/internal/audit"
@@ -59,7 +60,7 @@ type Guard struct {
 	gravest      identity.Decision
 	failed, halt bool
 	diff         string
-	stopWatch    func()
+	watch        atomic.Pointer[watch]
 }
 
 // Begin checks the files against the ledger. If the error wraps ErrHalt, the
@@ -70,7 +71,7 @@ func Begin(p *policy.Policy, dir state.Dir, o Options) (*Guard, error) {
 		return nil, err
 	}
 	a.setRoots(o.Matches)
-	g := &Guard{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), stopWatch: func() {}}
+	g := &Guard{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect))}
 	if err := checkDigest(g.expect); o.Expect != "" && err != nil {
 		return nil, fmt.Errorf("--expect-identity %w; %s prints one", err, a.command("status"))
 	}

@@ -1,16 +1,9 @@
 package continuity
 
 import (
-	"bytes"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"os"
-	"path"
-	"path/filepath"
+	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/identity/receipt"
 )
@@ -23,22 +16,18 @@ const (
 	maxSettle   = 2 * time.Second
 )
 
-const (
-	// A directory above a facet is the unit's to write in, so its watch leaves
-	// out the events that each write would raise.
-	nameEvents    = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO | unix.IN_CLOSE_WRITE
-	contentEvents = nameEvents | unix.IN_MODIFY | unix.IN_ATTRIB
-	tornEvents    = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MODIFY
-)
-
 type watch struct {
-	file      *os.File
-	fd        int
-	workspace string
-	// facets are the watches whose every event counts; names, for the others,
-	// the entries that lead to a facet.
-	facets map[int]bool
-	names  map[int]map[string]bool
+	stop, stopped chan struct{}
+	timer         *time.Timer
+
+	mu     sync.Mutex
+	events *inotify
+	// noticed counts the times that a facet was seen to change; judged, those
+	// that a check has covered.
+	noticed, judged int
+	progress        sync.Cond
+	due             time.Time
+	ended           bool
 }
 
 // Watch checks whenever a facet changes, until Finish. It calls report from
@@ -47,23 +36,16 @@ func (g *Guard) Watch(report func(Outcome)) error {
 	if len(g.seen.extent.Roots) == 0 {
 		return nil
 	}
-	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	events, err := newInotify(g.agent.policy.Workspace, g.seen.extent)
 	if err != nil {
 		return watchError(err)
 	}
-	w := &watch{file: os.NewFile(uintptr(fd), "inotify"), fd: fd, workspace: g.agent.policy.Workspace}
-	if err := w.arm(g.seen.extent); err != nil {
-		w.file.Close()
-		return watchError(err)
-	}
-	stop, stopped, saves := make(chan struct{}), make(chan struct{}), make(chan []byte)
-	go w.read(saves, stop)
-	go func() {
-		g.serve(w, saves, stop, report)
-		close(stopped)
-		w.file.Close() // slow, so nobody waits for it
-	}()
-	g.stopWatch = func() { close(stop); <-stopped; g.stopWatch = func() {} }
+	// The first check covers the time between Begin and now.
+	w := &watch{events: events, timer: time.NewTimer(settleWhole), stop: make(chan struct{}), stopped: make(chan struct{})}
+	w.progress.L = &w.mu
+	g.watch.Store(w)
+	go w.listen()
+	go g.serve(w, report)
 	return nil
 }
 
@@ -71,34 +53,79 @@ func watchError(err error) error {
 	return fmt.Errorf("cannot watch the identity's files: %w; raise fs.inotify.max_user_instances and max_user_watches", err)
 }
 
-func (g *Guard) serve(w *watch, batches <-chan []byte, stop <-chan struct{}, report func(Outcome)) {
-	// The first check covers the time between Begin and the watch.
-	timer, pause, due := time.NewTimer(settleWhole), settleWhole, time.Time{}
-	defer timer.Stop()
+// Settle returns once every change made before the call has been judged and
+// reported. Called before output is let through, it keeps what a changed agent
+// says behind the verdict. With no change it costs one system call. The caller
+// must hold no lock that report needs.
+func (g *Guard) Settle() {
+	w := g.watch.Load()
+	if w == nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.notice()
+	for noticed := w.noticed; w.judged < noticed && !w.ended; {
+		w.progress.Wait()
+	}
+}
+
+func (g *Guard) stopWatch() {
+	if w := g.watch.Swap(nil); w != nil {
+		close(w.stop)
+		<-w.stopped
+	}
+}
+
+func (w *watch) listen() {
+	// It ends, with an error that says so, when the file is closed.
+	_ = w.events.conn.Read(func(uintptr) bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.notice()
+		return false
+	})
+}
+
+// notice schedules a check if a facet has changed. It needs mu.
+func (w *watch) notice() {
+	if w.ended || !w.events.drain() {
+		return
+	}
+	w.noticed++
+	if w.due.IsZero() {
+		w.due = time.Now().Add(maxSettle)
+	}
+	pause := settleWhole
+	if w.events.torn {
+		pause = settleTorn
+	}
+	w.timer.Reset(min(pause, time.Until(w.due)))
+}
+
+func (g *Guard) serve(w *watch, report func(Outcome)) {
 	for {
 		select {
-		case <-stop:
+		case <-w.timer.C:
+			g.checkAndArm(w, report)
+		case <-w.stop:
+			w.mu.Lock()
+			w.ended = true
+			w.progress.Broadcast()
+			w.mu.Unlock()
+			close(w.stopped)
+			w.events.file.Close() // slow, so nobody waits for it
 			return
-		case batch := <-batches:
-			var concerns bool
-			if pause, concerns = w.settle(batch, pause); concerns {
-				if due.IsZero() {
-					due = time.Now().Add(maxSettle)
-				}
-				timer.Reset(min(pause, time.Until(due)))
-			}
-		case <-timer.C:
-			pause, due = settleWhole, time.Time{}
-			if g.checkAndArm(w, report) {
-				timer.Reset(settleWhole)
-			}
 		}
 	}
 }
 
-// checkAndArm says whether a directory was new, and so went unwatched for a while.
-func (g *Guard) checkAndArm(w *watch, report func(Outcome)) bool {
-	armErr := w.arm(g.seen.extent)
+func (g *Guard) checkAndArm(w *watch, report func(Outcome)) {
+	w.mu.Lock()
+	noticed, armErr := w.noticed, w.events.arm(g.seen.extent)
+	w.due, w.events.torn = time.Time{}, false
+	w.mu.Unlock()
+
 	digest, extent := g.seen.digest, receipt.SumJSON(g.seen.extent)
 	o, err := g.check(during) // the outcome tells of the error too
 	if armErr != nil {
@@ -108,83 +135,13 @@ func (g *Guard) checkAndArm(w *watch, report func(Outcome)) bool {
 	if err != nil || armErr != nil || g.seen.digest != digest {
 		report(o)
 	}
-	return err == nil && extent != receipt.SumJSON(g.seen.extent)
-}
 
-func (w *watch) read(batches chan<- []byte, stop <-chan struct{}) {
-	buffer := make([]byte, 16<<10)
-	for {
-		n, err := w.file.Read(buffer)
-		if err != nil {
-			return
-		}
-		select {
-		case batches <- bytes.Clone(buffer[:n]):
-		case <-stop:
-			return
-		}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.judged = noticed
+	w.progress.Broadcast()
+	// A new directory has gone unwatched so far.
+	if err == nil && w.noticed == noticed && extent != receipt.SumJSON(g.seen.extent) {
+		w.timer.Reset(settleWhole)
 	}
-}
-
-// settle says whether a batch of events concerns a facet, and how long to wait for more.
-func (w *watch) settle(batch []byte, pause time.Duration) (_ time.Duration, concerns bool) {
-	for len(batch) >= unix.SizeofInotifyEvent {
-		wd, mask := int(int32(binary.NativeEndian.Uint32(batch))), binary.NativeEndian.Uint32(batch[4:])
-		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(batch[12:]))
-		name := string(bytes.TrimRight(batch[unix.SizeofInotifyEvent:end], "\x00"))
-		batch = batch[end:]
-		if mask&unix.IN_Q_OVERFLOW == 0 && !w.names[wd][name] && (!w.facets[wd] || receipt.Ignored(name)) {
-			continue
-		}
-		concerns = true
-		if mask&tornEvents != 0 {
-			pause = settleTorn
-		} else if mask&(unix.IN_CLOSE_WRITE|unix.IN_MOVED_TO) != 0 {
-			pause = settleWhole
-		}
-	}
-	return pause, concerns
-}
-
-// arm watches the files that are there now; a save by rename brings a new one.
-func (w *watch) arm(extent receipt.Extent) error {
-	if w.facets == nil {
-		w.facets, w.names = map[int]bool{}, map[int]map[string]bool{}
-	}
-	parents := map[string]int{}
-	for _, root := range extent.Roots {
-		for name := root; name != "."; name = path.Dir(name) {
-			wd, ok := parents[path.Dir(name)]
-			if !ok {
-				var err error
-				if wd, err = w.add(path.Dir(name), nameEvents); err != nil {
-					return err
-				}
-				parents[path.Dir(name)] = wd
-			}
-			if w.names[wd] == nil {
-				w.names[wd] = map[string]bool{}
-			}
-			w.names[wd][path.Base(name)] = true
-		}
-	}
-	for _, list := range [][]string{extent.Roots, extent.Dirs} {
-		for _, name := range list {
-			wd, err := w.add(name, contentEvents|unix.IN_DONT_FOLLOW)
-			if err != nil {
-				return err
-			}
-			w.facets[wd] = true
-		}
-	}
-	return nil
-}
-
-// add passes over a path that is gone or unreadable, which the check reports.
-func (w *watch) add(name string, mask uint32) (int, error) {
-	wd, err := unix.InotifyAddWatch(w.fd, filepath.Join(w.workspace, name), mask|unix.IN_MASK_ADD)
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) {
-		return 0, nil
-	}
-	return wd, err
 }

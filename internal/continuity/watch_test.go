@@ -121,3 +121,17 @@ func TestCheckThatCannotBeMadeHalts(t *testing.T) {
 	wantOutcome(t, next(), "REPLACING HALT epoch 1 failed halt")
 	g.stopWatch()
 }
+
+func TestSettleWaitsForTheVerdict(t *testing.T) {
+	f := newFixture(t)
+	g, halted := f.start(), false
+	rig.Must(t, g.Watch(func(o Outcome) { halted = o.Halt }))
+	f.write("notes/today.md", "Paid late.")
+	g.Settle()
+	want(t, "halted by memory", halted, false)
+	f.write("model.yaml", "model: large\n")
+	g.Settle()
+	want(t, "halted by the model", halted, true)
+	f.finish(g)
+	g.Settle()
+}

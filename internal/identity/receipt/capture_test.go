@@ -59,7 +59,9 @@ func TestMemoryTakesWhateverAUnitLeaves(t *testing.T) {
 		func() error { return unix.Mkfifo(notes+"/pipe", 0o600) },
 		func() error { return os.Symlink(t.TempDir(), notes+"/out") },
 		func() error { return os.Truncate(notes+"/a", 1<<40) },
-		func() error { return errors.Join(os.Mkdir(notes+"/\xff", 0o755), os.WriteFile(notes+"/\xff/b", nil, 0o644)) },
+		func() error {
+			return errors.Join(os.Mkdir(notes+"/\xff", 0o755), os.WriteFile(notes+"/\xff/b", nil, 0o644))
+		},
 	} {
 		rig.Must(t, change())
 		digest, err := Memory(workspace, []string{"notes"}, State{})
