@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"agent-supervisor/internal/mounts/quarantine"
 	"agent-supervisor/internal/mounts/tree"
 	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/state"
@@ -48,12 +49,9 @@ func (p *Plan) saveBaseline(unit state.Unit) error {
 	return os.WriteFile(unit.Path(baselineName), append(record, '\n'), 0o600)
 }
 
-// Suspect is something at a protected path that a unit may have put there.
-type Suspect struct{ Path, Rule string }
-
 // Suspects lists what the last sweep would take from the workspace of a unit
 // whose supervisor died first. It moves nothing: by now the files may be the user's.
-func Suspects(unit state.Unit) ([]Suspect, error) {
+func Suspects(unit state.Unit) ([]quarantine.Item, error) {
 	path := unit.Path(baselineName)
 	record, err := os.ReadFile(path)
 	if os.IsNotExist(err) || unit.Staged || unit.Running() || resolve(unit.Workspace).err != nil {
@@ -77,9 +75,9 @@ func Suspects(unit state.Unit) ([]Suspect, error) {
 	seen.run(p.roots()...)
 	f := finder{Plan: p, old: func(string) bool { return true }}
 	f.find(seen, nil)
-	var suspects []Suspect
+	var suspects []quarantine.Item
 	for _, path := range slices.Sorted(maps.Keys(f.found)) {
-		suspects = append(suspects, Suspect{path, f.found[path].rule.Pattern})
+		suspects = append(suspects, quarantine.NewItem(unit, path, f.found[path].rule))
 	}
 	return suspects, seen.err
 }

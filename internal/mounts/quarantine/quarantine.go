@@ -32,15 +32,20 @@ const (
 // Item is one quarantined file, link or directory.
 type Item struct {
 	V      int    `json:"v"`
-	ID     string `json:"id"` // UNIT/NUMBER
+	ID     string `json:"id,omitempty"` // UNIT/NUMBER
 	Unit   string `json:"unit"`
 	Path   string `json:"path"`
 	Exact  []byte `json:"path_b64"` // Path, whatever its encoding
 	Rule   string `json:"rule"`
-	Origin string `json:"origin"`
+	Origin string `json:"origin,omitempty"`
 	// Content is where it lies now.
 	Content string    `json:"content,omitempty"`
 	Time    time.Time `json:"time"`
+}
+
+// NewItem describes what is at path, without moving it.
+func NewItem(unit state.Unit, path string, rule policy.Rule) Item {
+	return Item{V: version, Unit: unit.ID, Path: path, Exact: []byte(path), Rule: rule.Pattern, Origin: rule.Origin.String(), Time: time.Now().UTC()}
 }
 
 // Box takes items in for one unit.
@@ -66,10 +71,8 @@ func (b *Box) Take(path string, rule policy.Rule) (Item, error) {
 	if err != nil {
 		return Item{}, err
 	}
-	item := Item{
-		V: version, ID: b.unit.ID + "/" + filepath.Base(dir), Unit: b.unit.ID, Path: path, Exact: []byte(path),
-		Rule: rule.Pattern, Origin: rule.Origin.String(), Time: time.Now().UTC(),
-	}
+	item := NewItem(b.unit, path, rule)
+	item.ID = b.unit.ID + "/" + filepath.Base(dir)
 	// The record comes first, so that a crash leaves no content without one.
 	record, err := json.Marshal(item)
 	if err == nil {
@@ -167,8 +170,23 @@ func read(dir string) (Item, error) {
 	return item, nil
 }
 
-// Restore puts an item back. It replaces nothing and follows no link.
-func Restore(item Item) error {
+// Restore puts an item back. It follows no link, and replaces nothing: with
+// force, what is in the way takes the item's place in quarantine.
+func Restore(dir state.Dir, item Item, force bool) error {
+	unit, err := dir.Find(item.Unit)
+	if err != nil {
+		return err
+	}
+	if unit.Running() {
+		return fmt.Errorf("cannot restore %s while unit %s runs, as it would be taken again; wait, or stop the unit", item.Path, unit.Name)
+	}
+	if force {
+		box := NewBox(unit)
+		_, err := box.Take(item.Path, policy.Rule{Pattern: item.Rule, Origin: policy.Origin{Source: "restore --force"}})
+		if err = errors.Join(err, box.Close()); err != nil && !tree.Gone(err) {
+			return fmt.Errorf("cannot restore %s: %w", item.Path, err)
+		}
+	}
 	to, err := makeDir(filepath.Dir(item.Path))
 	if err != nil {
 		return fmt.Errorf("cannot restore %s: %w; if a link is in the way, copy it from %s", item.Path, err, item.Content)

@@ -1,0 +1,207 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/mounts"
+	"agent-supervisor/internal/mounts/tree"
+	"agent-supervisor/internal/policy"
+	"agent-supervisor/internal/secrets"
+	"agent-supervisor/internal/text"
+)
+
+func init() { commands = append(commands, newExplainCommand) }
+
+// explanation is the whole plan, or what it says of one path.
+type explanation struct {
+	Workspace string          `json:"workspace"`
+	Image     string          `json:"image"`
+	Mode      policy.Mode     `json:"mode"`
+	Paths     []explainedPath `json:"paths"`
+	Watched   []string        `json:"watched,omitempty"`
+	Redacted  []string        `json:"redacted,omitempty"`
+	Warnings  []string        `json:"warnings,omitempty"`
+}
+
+type explainedPath struct {
+	Path   string       `json:"path"`
+	State  mounts.State `json:"state"`
+	Source string       `json:"source,omitempty"`
+	Rule   string       `json:"rule,omitempty"`
+	Origin string       `json:"origin,omitempty"`
+	Via    string       `json:"via,omitempty"`
+}
+
+func newExplainCommand() *cobra.Command {
+	var request policy.Request
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "explain [PATH]",
+		Short: "Show what a unit could do with your files, and why",
+		Long: `Show the mounts of a run as a tree or, for one path, what the unit may do with it
+and which line or flag says so. It takes the flags of "run", and runs nothing.`,
+		Example: "  supervisor explain\n  supervisor explain .git/hooks/pre-commit\n  supervisor explain -w coder --hide .env .env",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			e, err := explain(request, args)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), e)
+			}
+			for _, warning := range e.Warnings {
+				fmt.Fprintln(cmd.ErrOrStderr(), "supervisor: warning:", text.Line(warning))
+			}
+			if len(args) == 0 {
+				return e.printTree(cmd.OutOrStdout())
+			}
+			e.printPaths(cmd.OutOrStdout())
+			return nil
+		},
+	}
+	addWorkloadFlags(cmd, &request)
+	cmd.Flags().StringVarP(&request.Workload, "workload", "w", "", "explain the workload or preset `NAME`")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
+	return cmd
+}
+
+func explain(request policy.Request, paths []string) (explanation, error) {
+	p, plan, err := planOnly(request)
+	if err != nil {
+		return explanation{}, err
+	}
+	e := explanation{Workspace: p.Workspace, Image: p.Image, Mode: p.Mode, Warnings: slices.Concat(p.Warnings, plan.Warnings())}
+	var accesses []mounts.Access
+	if len(paths) == 0 {
+		accesses = plan.Layout()
+		for _, rule := range p.Protect {
+			e.Watched = append(e.Watched, rule.Pattern)
+		}
+		if e.Redacted, err = secrets.HiddenNames(plan.Hidden()); err != nil {
+			return e, err
+		}
+	} else {
+		path, err := filepath.Abs(paths[0])
+		if err != nil {
+			return e, err
+		}
+		accesses = plan.Explain(path)
+	}
+	for _, a := range accesses {
+		e.Paths = append(e.Paths, explainedPath{a.Path, a.State, a.Source, a.Rule.Pattern, a.Origin.String(), a.Via})
+	}
+	return e, nil
+}
+
+func planOnly(request policy.Request) (*policy.Policy, *mounts.Plan, error) {
+	p, dir, err := loadPolicy(request)
+	if err != nil {
+		return nil, nil, err
+	}
+	user, err := caller.Current()
+	if err != nil {
+		return nil, nil, err
+	}
+	options := mounts.Options{Deny: []string{dir.Path()}, Home: user.Home}
+	if p.Mode == policy.Staged {
+		options.Overlay, options.GitOverlay = []string{}, []string{}
+	}
+	plan, err := mounts.New(p, options)
+	if err == nil {
+		err = plan.Walk()
+	}
+	for _, canary := range p.Canaries {
+		if err == nil && canary.File != "" {
+			_, err = plan.Cover(canary.File, nil)
+		}
+	}
+	return p, plan, err
+}
+
+func (p explainedPath) because() string {
+	reason := p.Origin
+	if p.Rule != "" && p.Rule != p.Path {
+		reason = fmt.Sprintf("%s (%s)", p.Rule, p.Origin)
+	}
+	if p.Via != "" {
+		reason += ", by way of " + p.Via
+	}
+	if p.Source != "" {
+		reason += ", from " + p.Source
+	}
+	return text.Line(reason)
+}
+
+var abilities = map[mounts.State]string{
+	mounts.Unmounted: "no mount of the workload shows it: the unit sees its image there, read-only, or its private home or /tmp",
+	mounts.Writable:  "the unit may read, change, create and remove it",
+	mounts.Staged:    `the unit may change its own copy, which reaches the host at "supervisor apply"`,
+	mounts.ReadOnly:  "the unit may read it, and nothing else",
+	mounts.Pinned:    "the unit may work in it, but not rename or remove it, as it leads to a guarded path",
+	mounts.Protected: "the unit may read it, but not change, rename, remove or link it",
+	mounts.Hidden:    "the unit finds it empty, and may not change it",
+	mounts.Canary:    "the unit finds a made-up credential in it, and may not change it",
+	mounts.Watched:   "it does not exist; if the unit creates it, it is quarantined, or in staged mode never applied",
+}
+
+func (e explanation) printPaths(w io.Writer) {
+	for i, p := range e.Paths {
+		if i > 0 {
+			fmt.Fprint(w, "leads to ")
+		}
+		fmt.Fprintf(w, "%s: %s\n  %s\n", text.Line(p.Path), p.State, abilities[p.State])
+		if p.State != mounts.Unmounted {
+			fmt.Fprintf(w, "  because of %s\n", p.because())
+		}
+	}
+}
+
+func (e explanation) printTree(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "/\t%s\timage %s\n", mounts.ReadOnly, text.Line(e.Image))
+	printBranches(table, "/", "", e.Paths)
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	fmt.Fprintf(w, "\nPrivate and empty: %s, /tmp\n", policy.UnitHome)
+	fate := "Quarantined if created"
+	if e.Mode == policy.Staged {
+		fate = "Never applied"
+	}
+	fmt.Fprintf(w, "%s: %s\n", fate, text.Line(strings.Join(e.Watched, " ")))
+	if len(e.Redacted) > 0 {
+		fmt.Fprintf(w, "Redacted from the output: %s\n", text.Line(strings.Join(e.Redacted, " ")))
+	}
+	return nil
+}
+
+// printBranches draws paths, which lie below dir, each followed by those below it.
+func printBranches(w io.Writer, dir, indent string, paths []explainedPath) {
+	for len(paths) > 0 {
+		p, end := paths[0], 1
+		for end < len(paths) && tree.Within(p.Path, paths[end].Path) {
+			end++
+		}
+		branch, stem := "├── ", "│   "
+		if end == len(paths) {
+			branch, stem = "└── ", "    "
+		}
+		name, _ := tree.Rel(dir, p.Path)
+		reason := p.because()
+		if p.State == mounts.Pinned {
+			reason = "leads to a guarded path"
+		}
+		fmt.Fprintf(w, "%s%s%s\t%s\t%s\n", indent, branch, text.Line(name), p.State, reason)
+		printBranches(w, p.Path, indent+stem, paths[1:end])
+		paths = paths[end:]
+	}
+}
