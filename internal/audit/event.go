@@ -36,6 +36,9 @@ func Kinds() []Kind {
 		SecretRedacted, PathQuarantined, PathCommitted, MountRearmed, IdentityCheck, IdentityChange, Gap}
 }
 
+// Blocked says whether the kind is that of a refusal.
+func (k Kind) Blocked() bool { return k == WriteBlocked || k == SyscallBlocked || k == NetBlocked }
+
 func (k Kind) severity() Severity {
 	switch k {
 	case CanaryLeak, PathCommitted:
@@ -78,13 +81,16 @@ const (
 	RuleUnresolved = "read-only mount"
 )
 
+// RuleUnlisted is the rule of a host or a system call that a workload could allow.
+const RuleUnlisted = "not on the allow list"
+
 // Event is one record of a unit's log. The log fills in V, Seq, Unit, Prev,
 // PathB64, Agent, Epoch and the fields from RepeatOf to Key, and Time and
 // Severity where they are empty.
 type Event struct {
 	V        int       `json:"v"`
 	Seq      uint64    `json:"seq"`
-	Time     time.Time `json:"time"`
+	Time     time.Time `json:"time,omitzero"`
 	Unit     string    `json:"unit"`
 	Kind     Kind      `json:"kind"`
 	Severity Severity  `json:"severity"`
@@ -137,8 +143,7 @@ func (e *Event) Times() uint64 { return max(e.Count, 1) }
 // Noise says whether the event is a refusal that needs no attention: one that
 // the workload foresaw, or a runtime's harmless probe.
 func (e *Event) Noise() bool {
-	blocked := e.Kind == WriteBlocked || e.Kind == SyscallBlocked || e.Kind == NetBlocked
-	return e.Expected || blocked && e.Severity == Info
+	return e.Expected || e.Kind.Blocked() && e.Severity == Info
 }
 
 // Process is a process of the unit, with ids as the unit sees them.

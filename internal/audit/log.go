@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -172,7 +173,11 @@ func (l *Log) Close(exit Exit) error {
 		}
 	}
 	outputErr := l.output.close(&exit)
-	l.write(scrubber{redact: l.options.Redact}.event(Event{Kind: UnitExit, Severity: Info, Time: time.Now(), Exit: &exit}))
+	last := Event{Kind: UnitExit, Severity: Info, Time: time.Now(), Exit: &exit}
+	if slices.ContainsFunc(exit.Checks, func(c Check) bool { return !c.Passed }) {
+		last.Severity = Critical
+	}
+	l.write(scrubber{redact: l.options.Redact}.event(last))
 	if l.err == nil && l.check(l.file.Sync()) {
 		// Not synced: a log that ends in a signed unit.exit needs no seal.
 		l.seal.Boot = ""

@@ -38,6 +38,9 @@ func (q Query) Matches(e *Event) bool {
 	return (len(q.Kinds) == 0 || slices.Contains(q.Kinds, e.Kind)) && !e.Time.Before(q.Since) && e.Severity.Rank() >= q.Severity.Rank()
 }
 
+// AllRecords is the query for every record of the same units.
+func (q Query) AllRecords() Query { return Query{Labels: q.Labels, OnDamage: q.OnDamage} }
+
 // Visit receives records. An error ends the reading.
 type Visit func(state.Unit, *Record) error
 

@@ -50,6 +50,13 @@ func openLog(path string) (*reader, error) {
 	return &reader{file: file, buffer: bufio.NewReaderSize(file, 32<<10)}, nil
 }
 
+func (r *reader) rewind() error {
+	r.buffer.Reset(r.file)
+	r.line, r.partial = 0, nil
+	_, err := r.file.Seek(0, io.SeekStart)
+	return err
+}
+
 // nextLine returns io.EOF if no whole line is there yet.
 func (r *reader) nextLine() ([]byte, error) {
 	for {

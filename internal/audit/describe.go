@@ -1,0 +1,83 @@
+package audit
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/text"
+)
+
+// Target is the path, host, canary, secret or system call that an event is about.
+func (e *Event) Target() string {
+	return cmp.Or(e.Path, e.Canary, e.Secret, e.Host, e.Syscall)
+}
+
+// Summary describes an event in a few words, apart from its kind, rule and
+// process. It holds a unit's text, and is not yet safe to show.
+func (e *Event) Summary() string {
+	var words []string
+	switch {
+	case e.Start != nil:
+		return text.Command(e.Command)
+	case e.Exit != nil:
+		return fmt.Sprintf("%s, status %d", e.Reason, e.Status)
+	case e.Identity != nil:
+		words = []string{e.Identity.Phase + ":", e.Identity.Verdict, e.Identity.Classification, e.Identity.Directive}
+	case e.Kind == CanaryLeak || e.Kind == SecretRedacted:
+		words = []string{e.Target(), phrase("as ", e.Encoding), phrase("on ", e.Stream), phrase("to ", e.Host)}
+	default:
+		words = []string{e.Syscall, cmp.Or(e.Path, e.Host), e.Errno}
+	}
+	if e.Inferred {
+		words = append(words, "(inferred)")
+	}
+	if e.Mixed {
+		words = append(words, "and the like")
+	}
+	summary := strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
+	if summary == "" {
+		return e.Detail
+	}
+	return summary + phrase(": ", e.Detail)
+}
+
+func phrase(lead, word string) string {
+	if word == "" {
+		return ""
+	}
+	return lead + word
+}
+
+// CommandLine is the process's arguments, or else its name, safe to show.
+func (p *Process) CommandLine() string {
+	if len(p.Argv) == 0 {
+		return text.Line(p.Comm)
+	}
+	return text.Command(p.Argv)
+}
+
+// Chain names the processes from the unit's command down to this one, safe to show.
+func (p *Process) Chain() string {
+	var names []string
+	for _, parent := range slices.Backward(p.Parents) {
+		names = append(names, fmt.Sprintf("%s[%d]", parent.Comm, parent.PID))
+	}
+	return text.Line(strings.Join(append(names, fmt.Sprintf("%s[%d]", p.Comm, p.PID)), " > "))
+}
+
+// Operation names what a system call does to a file, the same for all of the
+// call's variants.
+func Operation(syscall string) string {
+	for _, op := range [...][2]string{
+		{"open", "open"}, {"creat", "open"}, {"truncate", "truncate"}, {"unlink", "delete"}, {"rmdir", "delete"},
+		{"rename", "rename"}, {"mkdir", "create"}, {"mknod", "create"}, {"link", "link"},
+		{"chmod", "permissions"}, {"chown", "permissions"}, {"utime", "attributes"}, {"xattr", "attributes"},
+	} {
+		if strings.Contains(syscall, op[0]) {
+			return op[1]
+		}
+	}
+	return syscall
+}

@@ -1,0 +1,230 @@
+package audit
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"agent-supervisor/internal/state"
+)
+
+// Status says how far a unit's log can be trusted.
+type Status string
+
+// The statuses.
+const (
+	// Intact is a whole log, from unit.start to unit.exit.
+	Intact Status = "intact"
+	// Running is a log that is intact so far.
+	Running Status = "running"
+	// Crashed is a log that is intact, but that its supervisor never closed.
+	Crashed Status = "crashed"
+	// Tampered is a log that someone has changed.
+	Tampered Status = "tampered"
+	// Unverified is a log that cannot be judged: of another key or version, or unreadable.
+	Unverified Status = "unverified"
+)
+
+// Problem says what was done to a log.
+type Problem string
+
+// The problems.
+const (
+	Edited    Problem = "edited"
+	Removed   Problem = "removed"
+	Reordered Problem = "reordered"
+	Inserted  Problem = "inserted"
+	CutOff    Problem = "cut-off"
+)
+
+// Verdict is the outcome of verifying one unit.
+type Verdict struct {
+	Unit   string `json:"unit"`
+	Status Status `json:"status"`
+	// Records counts the records that are proven, from the first on.
+	Records uint64  `json:"records"`
+	Problem Problem `json:"problem,omitempty"`
+	File    string  `json:"file,omitempty"`
+	// Record is the first that is affected; it belongs on the line of that number.
+	Record uint64 `json:"record,omitempty"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Sound says whether the log is all that it should be by now.
+func (v Verdict) Sound() bool { return v.Status == Intact || v.Status == Running }
+
+// Verifier checks logs against a key.
+type Verifier struct {
+	Key PublicKey
+	// SkipOutput leaves the stored output unread.
+	SkipOutput bool
+}
+
+// Verify checks the files in unit.Dir. The unit's ID may be empty, for a copy.
+func (v Verifier) Verify(unit state.Unit) Verdict {
+	running := unit.Running()
+	verdict := v.verify(unit, running)
+	// A running unit's files may not be there yet, or its seal half written.
+	for retry := 0; running && !verdict.Sound() && retry < 3; retry++ {
+		time.Sleep(followPause)
+		running = unit.Running()
+		verdict = v.verify(unit, running)
+	}
+	return verdict
+}
+
+// inquiry is one unit's verification. The seal is read before the log, which
+// can then only be ahead of it.
+type inquiry struct {
+	Verifier
+	unit state.Unit
+	// seal is nil if sealErr says why.
+	seal    *seal
+	sealErr error
+	chain
+}
+
+func (v Verifier) verify(unit state.Unit, running bool) Verdict {
+	in := inquiry{Verifier: v, unit: unit}
+	if in.seal, in.sealErr = readSeal(unit.Path(sealFile), v.Key); in.seal != nil {
+		in.unit.ID = cmp.Or(unit.ID, in.seal.Unit)
+	}
+	verdict := in.checkChain()
+	if verdict == nil {
+		verdict = in.checkEnd()
+	}
+	if verdict == nil && !v.SkipOutput {
+		verdict = in.checkOutput()
+	}
+	if verdict == nil {
+		verdict = in.accept(running)
+	}
+	verdict.Unit, verdict.Records = cmp.Or(in.unit.ID, unit.Dir), in.count
+	return *verdict
+}
+
+func readSeal(path string, key PublicKey) (*seal, error) {
+	content, err := readSmall(path)
+	if err != nil {
+		return nil, err
+	}
+	var s seal
+	if line := bytes.TrimSpace(content); !key.signed(forSeal, line) || json.Unmarshal(line, &s) != nil {
+		return nil, errors.New("its signature does not match")
+	}
+	if s.V != Version {
+		return nil, versionError(s.V)
+	}
+	return &s, nil
+}
+
+// checkEnd says whether the log reaches as far as it once did.
+func (in *inquiry) checkEnd() *Verdict {
+	switch {
+	case in.exit != nil && in.torn:
+		return in.tampered(Inserted, "line %d was added after unit.exit", in.count+1)
+	case in.exit != nil:
+		return nil
+	case in.seal == nil:
+		return in.tampered(CutOff, "the log stops before record %d, and the seal that a crash would have left is no good: %v", in.count+1, in.sealErr)
+	case in.seal.Unit != in.unit.ID || in.seal.Seq == in.count && in.seal.Hash != in.hash:
+		return in.tampered(CutOff, "the log stops before record %d, and the seal is that of another log", in.count+1)
+	case in.seal.Seq > in.count:
+		return in.unlessRebooted(in.tampered(CutOff, "record %d and all after it are cut off; the seal counts %d", in.count+1, in.seal.Seq))
+	}
+	return nil
+}
+
+func (in *inquiry) checkOutput() *Verdict {
+	var want Stored
+	if in.exit != nil {
+		want = in.exit.Stored
+	} else {
+		want = in.seal.Stored
+	}
+	frames, sums := &frameReader{path: in.unit.Path(outputFile)}, newDigests()
+	defer frames.close()
+	fault := func(p Problem, detail string) *Verdict {
+		return in.unlessRebooted(&Verdict{Status: Tampered, Problem: p, File: frames.path, Detail: "the stored output " + detail})
+	}
+	info, err := os.Stat(frames.path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fault(Removed, "was removed")
+	case err != nil:
+		return unverified(frames.path, err)
+	case info.Size() < want.Bytes:
+		return fault(CutOff, fmt.Sprintf("is cut off at byte %d of %d", info.Size(), want.Bytes))
+	case info.Size() > want.Bytes && in.exit != nil:
+		return fault(Inserted, fmt.Sprintf("has grown from %d bytes to %d", want.Bytes, info.Size()))
+	}
+	for frames.offset < want.Bytes {
+		frame, err := frames.next()
+		if _, ok := errors.AsType[*fs.PathError](err); ok {
+			return unverified(frames.path, err)
+		}
+		if frame == nil {
+			break
+		}
+		sums.add(frame)
+	}
+	if sums.stored() != want.Digest {
+		return fault(Edited, "was edited")
+	}
+	return nil
+}
+
+// unlessRebooted allows that a power failure loses what was never synced.
+func (in *inquiry) unlessRebooted(v *Verdict) *Verdict {
+	if in.exit == nil && in.seal.Boot != "" && in.seal.Boot != bootID() {
+		v.Status = Crashed
+		v.Detail += "; the log was never closed and is from another boot, so a power failure can explain that"
+	}
+	return v
+}
+
+func (in *inquiry) accept(running bool) *Verdict {
+	switch {
+	case in.exit != nil:
+		return &Verdict{Status: Intact}
+	case running:
+		return &Verdict{Status: Running}
+	}
+	v := &Verdict{Status: Crashed, Detail: fmt.Sprintf("the supervisor stopped after record %d; nothing that it sealed was changed", in.count)}
+	if in.torn {
+		v.Detail += fmt.Sprintf(", and it was writing line %d", in.count+1)
+	}
+	return v
+}
+
+// tampered is a verdict on the first record that is not proven.
+func (in *inquiry) tampered(p Problem, format string, args ...any) *Verdict {
+	return &Verdict{Status: Tampered, Problem: p, File: in.unit.Path(logFile), Record: in.count + 1, Detail: fmt.Sprintf(format, args...)}
+}
+
+func unverified(file string, err error) *Verdict {
+	return &Verdict{Status: Unverified, File: file, Detail: err.Error()}
+}
+
+// Unlisted returns a verdict for each log that listings pass over because its
+// unit.json is gone.
+func Unlisted(dir state.Dir) (verdicts []Verdict) {
+	entries, _ := os.ReadDir(dir.Path("units"))
+	for _, entry := range entries {
+		record := dir.Path("units", entry.Name(), "unit.json")
+		// In this order: a new unit gets its record before its log.
+		if _, err := os.Stat(dir.Path("units", entry.Name(), logFile)); err != nil {
+			continue
+		}
+		if _, err := os.Stat(record); errors.Is(err, fs.ErrNotExist) {
+			verdicts = append(verdicts, Verdict{Unit: entry.Name(), Status: Tampered, Problem: Removed, File: record,
+				Detail: "unit.json was removed, which hides the unit from listings"})
+		}
+	}
+	return verdicts
+}
