@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -36,6 +37,19 @@ type auditSelection struct {
 	dir   state.Dir
 	units []state.Unit
 	query audit.Query
+	// named says that one unit was asked for.
+	named bool
+}
+
+// read visits the selected records, calling idle whenever following has caught up.
+func (s auditSelection) read(ctx context.Context, follow bool, idle func() error, visit audit.Visit) error {
+	switch {
+	case !follow:
+		return s.query.Read(s.units, visit)
+	case s.named:
+		return s.query.Follow(ctx, "", s.units, visit, idle)
+	}
+	return s.query.Follow(ctx, s.dir, s.units, visit, idle)
 }
 
 func (f *auditFilters) resolve(cmd *cobra.Command, args []string) (s auditSelection, err error) {
@@ -48,11 +62,14 @@ func (f *auditFilters) resolve(cmd *cobra.Command, args []string) (s auditSelect
 	}
 	if len(args) > 0 {
 		unit, err := s.dir.Find(args[0])
-		s.units = []state.Unit{unit}
+		s.units, s.named = []state.Unit{unit}, true
 		return s, err
 	}
 	if s.units, err = s.dir.Units(); err != nil {
 		s.query.OnDamage(err)
+	}
+	for _, v := range audit.Unlisted(s.dir) {
+		s.query.OnDamage(fmt.Errorf("unit %s: %s", v.Unit, v.Detail))
 	}
 	return s, nil
 }
@@ -112,7 +129,7 @@ func damageWarner(w io.Writer) func(error) {
 	}
 }
 
-// printBuffered runs print with a buffer in front of the command's stdout.
+// printBuffered runs write with a buffer in front of the command's stdout.
 func printBuffered(cmd *cobra.Command, write func(*bufio.Writer) error) error {
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
 	if err := write(out); err != nil {
@@ -123,12 +140,12 @@ func printBuffered(cmd *cobra.Command, write func(*bufio.Writer) error) error {
 }
 
 // printAuditJSON is printJSON for values that hold a unit's text.
-func printAuditJSON[T any](out *bufio.Writer, value T) error {
+func printAuditJSON[T any](out io.Writer, value T) error {
 	line, err := audit.Encode(value)
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = out.Write(append(line, '\n'))
 	}
-	return printAuditLine(out, line)
+	return err
 }
 
 func printAuditLine(out *bufio.Writer, line []byte) error {

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/internal/audit"
+	"agent-supervisor/internal/audit/ocsf"
+	"agent-supervisor/internal/audit/report"
+	"agent-supervisor/internal/state"
+)
+
+func newAuditReportCommand() *cobra.Command {
+	var filters auditFilters
+	var file string
+	cmd := &cobra.Command{
+		Use:     "report [UNIT] -o FILE.html",
+		Short:   "Write the audit as one self-contained HTML file",
+		Example: "  supervisor audit report --since 12h -o night.html",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if file == "" {
+				return errors.New("name the file to write with -o FILE.html, or stdout with -o -")
+			}
+			s, err := filters.resolve(cmd, args)
+			if err != nil {
+				return err
+			}
+			key, err := audit.OwnKey(s.dir)
+			if err != nil {
+				return err
+			}
+			var page bytes.Buffer
+			if err := report.Write(&page, s.units, s.query, key); err != nil {
+				return err
+			}
+			if file == "-" {
+				_, err = page.WriteTo(cmd.OutOrStdout())
+				return err
+			}
+			return replaceReport(file, page.Bytes())
+		},
+	}
+	filters.register(cmd)
+	cmd.Flags().StringVarP(&file, "output", "o", "", "write the report to this `file`")
+	return cmd
+}
+
+// replaceReport follows no link, which a unit may have left under the name.
+func replaceReport(file string, page []byte) error {
+	if info, err := os.Lstat(file); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file; choose another name, or stdout with -o -", file)
+	}
+	return renameio.WriteFile(file, page, 0o600)
+}
+
+func newAuditExportCommand() *cobra.Command {
+	var filters auditFilters
+	var format string
+	var follow bool
+	cmd := &cobra.Command{
+		Use:     "export [UNIT] --format ocsf",
+		Short:   "Print the records as OCSF " + ocsf.Version + " events, one JSON object a line",
+		Example: "  supervisor audit export --format ocsf --since 1d > events.jsonl",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if format != "ocsf" {
+				return fmt.Errorf("--format %q: use ocsf, or \"supervisor audit --json\" for the records as stored", format)
+			}
+			s, err := filters.resolve(cmd, args)
+			if err != nil {
+				return err
+			}
+			hostname, err := os.Hostname()
+			if err != nil {
+				return err
+			}
+			return printBuffered(cmd, func(out *bufio.Writer) error {
+				return s.read(cmd.Context(), follow, out.Flush, func(unit state.Unit, r *audit.Record) error {
+					return printAuditJSON(out, ocsf.Convert(hostname, unit, &r.Event))
+				})
+			})
+		},
+	}
+	filters.register(cmd)
+	cmd.Flags().StringVar(&format, "format", "ocsf", "the `format` to print; there is only ocsf")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing as units run; with UNIT, until it ends")
+	return cmd
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"agent-supervisor/internal/audit"
+	"agent-supervisor/internal/audit/findings"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+)
+
+// What fits one screen.
+const (
+	auditScreenUnits    = 8
+	auditScreenFindings = 3
+	auditScreenAttempts = 4
+	auditScreenWidth    = 110
+)
+
+func printSurvey(out io.Writer, survey findings.Survey, all bool) error {
+	fmt.Fprintln(out, survey.Verdict())
+	if len(survey) == 0 {
+		return nil
+	}
+	found := survey.Findings()
+	units, shown := survey, found
+	if !all {
+		units, shown = units[:min(len(units), auditScreenUnits)], found[:min(len(found), auditScreenFindings)]
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nLEVEL\tNAME\tUNIT\tFINDINGS\tREFUSED\tENDED\tLOG")
+	for _, u := range units {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", u.Level, text.Line(u.Name), u.ID, len(u.Findings), u.Refused, text.Line(u.Ending()), u.Log.Status)
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	printDoubts(out, survey, all)
+	for _, f := range shown {
+		printFinding(out, f, all)
+	}
+	if len(units) < len(survey) || len(shown) < len(found) {
+		fmt.Fprintf(out, "\nShown: %d of %s and %d of %s. Add --all, or name a unit.\n",
+			len(units), findings.Plural(len(survey), "unit"), len(shown), findings.Plural(len(found), "finding"))
+	}
+	return nil
+}
+
+// printDoubts goes through all units, as one with a changed log may look clean.
+func printDoubts(out io.Writer, survey findings.Survey, all bool) {
+	var changed, others []string
+	for _, u := range survey {
+		for _, doubt := range u.Doubts() {
+			line := text.Line(fmt.Sprintf("! %s (%s): %s", u.Name, u.ID, doubt))
+			if u.Log.Status == audit.Tampered {
+				changed = append(changed, line)
+			} else {
+				others = append(others, line)
+			}
+		}
+	}
+	lines := slices.Concat(changed, others)
+	if !all {
+		lines = lines[:min(len(lines), auditScreenUnits)]
+	}
+	if len(lines) > 0 {
+		fmt.Fprintf(out, "\n%s\n", strings.Join(lines, "\n"))
+	}
+}
+
+func printFinding(out io.Writer, f *findings.Finding, all bool) {
+	field := func(name, value string) {
+		if value = text.Line(value); !all && name != "allow" {
+			value = audit.Cut(value, auditScreenWidth)
+		}
+		fmt.Fprintf(out, "  %-8s  %s\n", name, value)
+	}
+	if !all {
+		f = f.Sample(auditScreenAttempts)
+	}
+	fmt.Fprintf(out, "\n%s  %s\n", strings.ToUpper(string(f.Level)), text.Line(fmt.Sprintf("%s: %s: %s", f.Name, f.Target, f.Why)))
+	if f.Origin != "" {
+		field("rule", f.Rule+" ("+f.Origin+")")
+	} else if f.Rule != "" {
+		field("rule", f.Rule)
+	}
+	for _, a := range f.Attempts {
+		field(a.Time.Local().Format(time.TimeOnly), string(a.Kind)+auditTimes(a.Count)+" "+a.Summary)
+		if a.Process != nil {
+			field("", a.Process.Chain()+": "+a.Process.CommandLine())
+		}
+	}
+	if omitted := f.Omitted(); omitted > 0 {
+		field("", fmt.Sprintf("and %d more", omitted))
+	}
+	name := "output"
+	for _, line := range f.Output {
+		field(name, "| "+line)
+		name = ""
+	}
+	if f.Allow != "" {
+		field("allow", f.Allow)
+	}
+}
+
+func printAuditEvent(out io.Writer, unit state.Unit, e *audit.Event) error {
+	line := fmt.Sprintf("%s  %s  %-8s  %-16s  %s%s", e.Time.Local().Format(time.DateTime), unit.Name, e.Severity, e.Kind, e.Summary(), auditTimes(e.Count))
+	if e.Rule != "" {
+		line += "  [" + e.Rule + "]"
+	}
+	if e.Process != nil {
+		line += "  by " + e.Process.CommandLine()
+	}
+	_, err := fmt.Fprintln(out, text.Line(line))
+	return err
+}
+
+func auditTimes(count uint64) string {
+	if count < 2 {
+		return ""
+	}
+	return fmt.Sprintf(" ×%d", count)
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/internal/audit"
+	"agent-supervisor/internal/audit/findings"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+)
+
+func newAuditVerifyCommand() *cobra.Command {
+	var keyFile string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "verify [UNIT | DIR]",
+		Short: "Check that logs and stored output are whole and unchanged",
+		Long: `Check that logs and stored output are whole and unchanged.
+
+Exits 1 if a log was tampered with, was left open by a crash, or cannot be
+judged. DIR is a copy of a unit's directory, written with a slash.`,
+		Example: `  supervisor audit verify
+  supervisor audit verify --key audit.pem ./copy`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			key, err := verifyingKey(keyFile)
+			if err != nil {
+				return err
+			}
+			units, verdicts, err := unitsToVerify(args)
+			if err != nil {
+				return err
+			}
+			for _, unit := range units {
+				verdicts = append(verdicts, audit.Verifier{Key: key}.Verify(unit))
+			}
+			return printBuffered(cmd, func(out *bufio.Writer) error { return printAuditVerdicts(out, verdicts, asJSON) })
+		},
+	}
+	cmd.Flags().StringVar(&keyFile, "key", "", "verify with the public key in this `file`, from \"supervisor audit key\"")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object for each unit")
+	return cmd
+}
+
+func newAuditKeyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "key",
+		Short: "Print the public key that verifies this user's logs elsewhere",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			key, err := verifyingKey("")
+			if err != nil {
+				return err
+			}
+			pem, err := key.PEM()
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(pem)
+			}
+			return err
+		},
+	}
+}
+
+func verifyingKey(file string) (audit.PublicKey, error) {
+	if file != "" {
+		return audit.ReadPublicKey(file)
+	}
+	dir, err := state.Open()
+	if err != nil {
+		return nil, err
+	}
+	return audit.OwnKey(dir)
+}
+
+// unitsToVerify also returns verdicts on the units that cannot even be listed.
+func unitsToVerify(args []string) ([]state.Unit, []audit.Verdict, error) {
+	if len(args) > 0 && (strings.Contains(args[0], "/") || args[0] == ".") {
+		unit := state.Unit{Dir: args[0]}
+		info, err := os.Stat(unit.Dir)
+		if err == nil && !info.IsDir() {
+			if unit.Dir = filepath.Dir(unit.Dir); info.Name() != "audit.jsonl" {
+				err = fmt.Errorf("%s is not a unit's directory; give the one that holds audit.jsonl, audit.seal and output", args[0])
+			}
+		}
+		return []state.Unit{unit}, nil, err
+	}
+	dir, err := state.Open()
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(args) > 0 {
+		unit, err := dir.Find(args[0])
+		return []state.Unit{unit}, nil, err
+	}
+	units, err := dir.Units()
+	verdicts := audit.Unlisted(dir)
+	if err != nil {
+		verdicts = append(verdicts, audit.Verdict{Status: audit.Unverified, Detail: err.Error()})
+	}
+	return units, verdicts, nil
+}
+
+func printAuditVerdicts(out *bufio.Writer, verdicts []audit.Verdict, asJSON bool) (status error) {
+	if len(verdicts) == 0 && !asJSON {
+		fmt.Fprintln(out, "No units.")
+	}
+	for _, v := range verdicts {
+		if !v.Sound() {
+			status = exitStatus(1)
+		}
+		if !asJSON {
+			fmt.Fprintln(out, text.Line(fmt.Sprintf("%s  %-10s  %s", v.Unit, v.Status, auditVerdictDetail(v))))
+		} else if err := printAuditJSON(out, v); err != nil {
+			return err
+		}
+	}
+	return status
+}
+
+func auditVerdictDetail(v audit.Verdict) string {
+	switch {
+	case v.Record > 0:
+		return fmt.Sprintf("%s (%s:%d)", v.Detail, v.File, v.Record)
+	case v.File != "":
+		return fmt.Sprintf("%s (%s)", v.Detail, v.File)
+	case v.Detail != "":
+		return v.Detail
+	}
+	return findings.Plural(v.Records, "record")
+}
