@@ -28,9 +28,9 @@ func (p *pattern) UnmarshalText(text []byte) error {
 	case len(s) > maxPatternSize || alternatives(s) > maxAlternatives:
 		return fmt.Errorf("a pattern is over the limit of %d bytes or %d combinations of {a,b}; split it", maxPatternSize, maxAlternatives)
 	case s[0] == '!':
-		return fmt.Errorf("%q: patterns cannot be negated; \"unprotect\" lifts a default, and \\! starts a name with !", s)
+		return fmt.Errorf("%q: patterns cannot be negated; \"unprotect\" lifts a default, and a name that starts so is written \\!name", s)
 	case s == "~" || strings.HasPrefix(s, "~/") || slices.Contains(strings.Split(s, "/"), ".."):
-		return fmt.Errorf("%q may lead out of the workspace; write patterns from its root, with no ~ or ..", s) //nolint:revive,staticcheck // the dots are a path
+		return fmt.Errorf("%q may lead out of the workspace; write patterns from its root, with no .. or ~", s)
 	case !doublestar.ValidatePattern(s):
 		return fmt.Errorf("%q is not a valid pattern; close its brackets, or put \\ before them", s)
 	}
