@@ -21,11 +21,13 @@ type gate struct {
 }
 
 type gated struct {
-	gate *gate
-	to   io.Writer
+	*run
+	to io.Writer
 }
 
 func (g gated) Write(p []byte) (int, error) {
+	// A change that came before this output is judged before it.
+	g.identity.Settle()
 	if g.gate.shut.Load() {
 		return len(p), nil
 	}
@@ -42,7 +44,7 @@ func (r *run) attach(p *sandbox.Process, stdin io.Reader, destination func(strea
 		}
 	}()
 	for _, output := range p.Outputs {
-		redactor := r.secrets.Set.Writer(gated{&r.gate, destination(output.Stream)}, redact.Options{
+		redactor := r.secrets.Set.Writer(gated{r, destination(output.Stream)}, redact.Options{
 			Terminal: output.Terminal, OnMatch: func(match redact.Match) { r.leaked(match, output.Stream) },
 		})
 		copying.Go(func() {
