@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/internal/policy"
+	"agent-supervisor/internal/sandbox/seccomp"
 	"agent-supervisor/internal/text"
 )
 
@@ -78,6 +79,9 @@ func checkFile(name string, workloads []string) (checkedFile, error) {
 		p, err := file.Check(workload, c)
 		if err != nil {
 			return checked, err
+		}
+		if err := seccomp.Check(p.Seccomp); err != nil {
+			return checked, fmt.Errorf("%s: workloads.%s: %w", file.Path, workload, err)
 		}
 		warnings := p.Warnings
 		for _, secret := range p.Secrets {

@@ -100,8 +100,8 @@ func (s *preparer) addPrograms() error {
 	name, command := s.agent.program, s.policy.Command
 	isAgent := len(command) > 0 && filepath.Base(command[0]) == name
 	named := name
-	if isAgent && command[0] != name {
-		named, s.Command = command[0], append([]string{name}, command[1:]...)
+	if _, ownPath := s.policy.Env["PATH"]; isAgent && (command[0] != name || ownPath) {
+		named, s.Command = command[0], append([]string{filepath.Join(binDir, name)}, command[1:]...)
 	}
 	if s.policy.Image != policy.HostImage {
 		return s.writeLauncher(named)

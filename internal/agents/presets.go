@@ -52,8 +52,7 @@ func codex() agent {
 	if [ -z "$OPENAI_BASE_URL" ]; then
 		:
 	elif grep -qs '"refresh_token"' "$CODEX_HOME/auth.json" || { [ -z "$OPENAI_API_KEY" ] && [ ! -e "$CODEX_HOME/auth.json" ]; }; then
-		echo "chatgpt_base_url = '$CHATGPT_BASE_URL'"
-		echo "openai_base_url = '$CHATGPT_BASE_URL/codex'"
+		echo "openai_base_url = '$CHATGPT_CODEX_URL'"
 	elif [ -n "$OPENAI_API_KEY" ]; then
 		echo 'model_provider = "supervisor"'
 		echo "model_providers.supervisor = {name = 'OpenAI', base_url = '$OPENAI_BASE_URL', env_key = 'OPENAI_API_KEY'}"

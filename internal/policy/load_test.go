@@ -256,7 +256,7 @@ func TestEveryPresetLoads(t *testing.T) {
 			t.Errorf("%s: %+v", name, p)
 		}
 		for _, route := range p.Network.Routes {
-			if slices.ContainsFunc(p.Network.Allow, func(h Host) bool { return strings.Contains(route.Upstream, "//"+h.Name) }) {
+			if route.KeyEnv != "" && slices.ContainsFunc(p.Network.Allow, func(h Host) bool { return strings.Contains(route.Upstream, "//"+h.Name) }) {
 				t.Errorf("%s can reach %s without the route's redaction", name, route.Upstream)
 			}
 		}
