@@ -2,6 +2,7 @@ package stage
 
 import (
 	"fmt"
+	"os"
 	"path"
 
 	"agent-supervisor/internal/audit"
@@ -88,13 +89,19 @@ func (s *Stage) readHistory(index int, protects func(rel string) bool) (history,
 	return h, events, err
 }
 
-func (s *Stage) importHistory(h history) error {
-	repo, objects := s.record.Repos[h.Repo], ""
-	if h.Objects != "" {
-		objects = s.path(string(h.Objects))
+// importHistories does nothing a second time, when the refs may have been put to use.
+func (s *Stage) importHistories(m *manifest) error {
+	if len(m.Histories) == 0 || s.has(importedFile) {
+		return nil
 	}
-	if err := repo.Import(objects, h.Tips, s.unit.ID); err != nil {
-		return fmt.Errorf("cannot bring the unit's commits to %s: %w; apply its files alone with --no-commits", repo.CommonDir, err)
+	for _, h := range m.Histories {
+		repo, objects := s.record.Repos[h.Repo], ""
+		if h.Objects != "" {
+			objects = s.path(string(h.Objects))
+		}
+		if err := repo.Import(objects, h.Tips, s.unit.ID); err != nil {
+			return fmt.Errorf("cannot bring the unit's commits to %s: %w; apply its files alone with --no-commits", repo.CommonDir, err)
+		}
 	}
-	return nil
+	return os.WriteFile(s.path(importedFile), nil, 0o600)
 }

@@ -27,6 +27,7 @@ const (
 	baselineFile = "baseline.json"
 	changesFile  = "changes.json"
 	appliedFile  = "applied"
+	importedFile = "imported"
 	movedDir     = "moved"
 )
 

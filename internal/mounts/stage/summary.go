@@ -78,23 +78,23 @@ func (s Summary) Lines() []string {
 	if len(s.Refs) > 0 {
 		lines = append(lines, "staged commits: "+text.Line(strings.Join(abridge(s.Refs), ", ")))
 	}
-	lines = append(lines, s.Omissions()...)
-	if len(s.Unstaged) > 0 {
-		lines = append(lines, "not staged, written directly: "+text.Line(strings.Join(s.Unstaged, ", ")))
-	}
+	lines = append(lines, s.Caveats()...)
 	if !s.Empty() {
 		lines = append(lines, fmt.Sprintf("next: supervisor diff %s, then apply or discard", s.Unit))
 	}
 	return lines
 }
 
-// Omissions names what is left out. It is safe for a terminal.
-func (s Summary) Omissions() []string {
+// Caveats names what is left out, and what was not staged. It is safe for a terminal.
+func (s Summary) Caveats() []string {
 	var lines []string
 	for _, omission := range s.Omitted {
 		lines = append(lines, fmt.Sprintf("left out: %.300s (%s)", text.Line(string(omission.Path)), omission.Reason))
 	}
-	return abridge(lines)
+	if lines = abridge(lines); len(s.Unstaged) > 0 {
+		lines = append(lines, "not staged, so written directly: "+text.Line(strings.Join(s.Unstaged, ", ")))
+	}
+	return lines
 }
 
 func abridge(items []string) []string {

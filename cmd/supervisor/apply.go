@@ -1,0 +1,56 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"agent-supervisor/internal/mounts/stage"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+)
+
+func init() { commands = append(commands, newApplyCommand) }
+
+func newApplyCommand() *cobra.Command {
+	var options stage.Options
+	cmd := onStage(&cobra.Command{
+		Use:   "apply UNIT",
+		Short: "Bring a staged unit's changes to the workspace",
+		Long: `Bring a staged unit's changes to the workspace. Nothing is written if they
+conflict with the host's. What is replaced or deleted is kept, and the unit's
+commits arrive under refs/supervisor/ID/. An interrupted apply can be run again.
+
+The exit status is 123 if those commits change a protected path.`,
+	}, func(cmd *cobra.Command, unit state.Unit) error {
+		result, err := stage.Apply(unit, options)
+		if err != nil {
+			return err
+		}
+		printApplied(cmd.ErrOrStderr(), result)
+		if len(result.Committed) > 0 {
+			const checkFailed = 123
+			return exitStatus(checkFailed)
+		}
+		return nil
+	})
+	cmd.Flags().BoolVar(&options.Force, "force", false, "replace what the host has changed too, keeping a copy")
+	cmd.Flags().BoolVar(&options.NoCommits, "no-commits", false, "apply the files, and leave the repository alone")
+	return cmd
+}
+
+func printApplied(w io.Writer, result stage.Result) {
+	if result.Already {
+		fmt.Fprintf(w, "%s was already applied: %s\n", result.Unit, result.Counts())
+	} else {
+		fmt.Fprintf(w, "applied %s: %s\n", result.Unit, result.Counts())
+	}
+	printStageNotes(w, result.Summary, "arrived")
+	if result.Replaced != "" {
+		fmt.Fprintln(w, "what was replaced is kept in", text.Line(result.Replaced))
+	}
+	if result.Remains != "" {
+		fmt.Fprintln(w, "what was left out stays, until discard or prune, in", text.Line(result.Remains))
+	}
+}

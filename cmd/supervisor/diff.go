@@ -1,0 +1,175 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"agent-supervisor/internal/mounts/stage"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+)
+
+func init() { commands = append(commands, newDiffCommand) }
+
+type diffFlags struct {
+	list, json, text bool
+	color            string
+}
+
+func newDiffCommand() *cobra.Command {
+	var flags diffFlags
+	cmd := onStage(&cobra.Command{
+		Use:   "diff UNIT",
+		Short: "Show what applying a staged unit would change",
+		Long: `Show what applying a staged unit would change, as a unified diff that
+"git apply" reads. Conflicts, commits and what is left out go to stderr.`,
+	}, func(cmd *cobra.Command, unit state.Unit) error {
+		if !slices.Contains([]string{"auto", "always", "never"}, flags.color) {
+			return fmt.Errorf("--color %q: use auto, always or never", flags.color)
+		}
+		review, err := stage.OpenReview(unit)
+		if err != nil {
+			return err
+		}
+		defer review.Close()
+		out := bufio.NewWriter(cmd.OutOrStdout())
+		if err := flags.print(out, review); err != nil {
+			return err
+		}
+		if err := out.Flush(); err != nil {
+			return err
+		}
+		printReviewNotes(cmd.ErrOrStderr(), review)
+		return nil
+	})
+	cmd.Flags().BoolVar(&flags.list, "list", false, "list the paths, without their content")
+	cmd.Flags().BoolVar(&flags.json, "json", false, "list the paths, one JSON object a line")
+	cmd.Flags().BoolVarP(&flags.text, "text", "a", false, "show binary files as text")
+	cmd.Flags().StringVar(&flags.color, "color", "auto", "colour the diff: auto, always or never")
+	return cmd
+}
+
+// onStage completes a command that takes one staged unit.
+func onStage(cmd *cobra.Command, run func(*cobra.Command, state.Unit) error) *cobra.Command {
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("%s takes one unit, by ID or name; \"supervisor ps --all\" lists them", cmd.Name())
+		}
+		return nil
+	}
+	cmd.ValidArgsFunction = completeStaged
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		dir, err := state.Open()
+		if err != nil {
+			return err
+		}
+		unit, err := dir.Find(args[0])
+		if err != nil {
+			return err
+		}
+		return run(cmd, unit)
+	}
+	return cmd
+}
+
+func completeStaged(_ *cobra.Command, args []string, _ string) (ids []string, _ cobra.ShellCompDirective) {
+	if dir, err := state.Open(); err == nil && len(args) == 0 {
+		units, _ := dir.Units() // a completion has nowhere to complain
+		for _, unit := range units {
+			if stage.Pending(unit) {
+				ids = append(ids, cobra.CompletionWithDesc(unit.ID, unit.Name))
+			}
+		}
+	}
+	return ids, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (f diffFlags) print(out io.Writer, review *stage.Review) error {
+	if !f.json && !f.list {
+		return review.Patch(f.text, f.patchPrinter(out))
+	}
+	for _, item := range review.Items {
+		if !f.json {
+			printStagedItem(out, item)
+		} else if err := printJSON(out, newStagedItemJSON(item)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// patchPrinter keeps a patch's bytes exact for a program, and spells out
+// control characters wherever it is meant for eyes.
+func (f diffFlags) patchPrinter(out io.Writer) func(stage.Role, string) {
+	terminal := term.IsTerminal(int(os.Stdout.Fd()))
+	coloured := f.color == "always" || f.color == "auto" && terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	colours := map[stage.Role]string{stage.Header: "1", stage.Hunk: "36", stage.Insertion: "32", stage.Deletion: "31"}
+	return func(role stage.Role, line string) {
+		if terminal || coloured {
+			line = text.Block(line)
+		}
+		if colour := colours[role]; coloured && colour != "" {
+			line = "\x1b[" + colour + "m" + line + "\x1b[0m"
+		}
+		fmt.Fprintln(out, line)
+	}
+}
+
+func printStagedItem(out io.Writer, item stage.Item) {
+	name := item.Path
+	if item.From != "" {
+		name = item.From + " -> " + name
+	} else if item.Type == "dir" {
+		name += "/"
+	}
+	fmt.Fprintf(out, "%-9s %s\n", item.Status, text.Line(name))
+}
+
+type stagedItemJSON struct {
+	Status   stage.Status `json:"status"`
+	Type     string       `json:"type"`
+	Path     string       `json:"path"`
+	PathB64  []byte       `json:"path_b64,omitempty"`
+	From     string       `json:"from,omitempty"`
+	FromB64  []byte       `json:"from_b64,omitempty"`
+	Conflict string       `json:"conflict,omitempty"`
+}
+
+func newStagedItemJSON(item stage.Item) stagedItemJSON {
+	exact := func(name string) []byte {
+		if utf8.ValidString(name) {
+			return nil
+		}
+		return []byte(name)
+	}
+	return stagedItemJSON{item.Status, item.Type, item.Path, exact(item.Path), item.From, exact(item.From), item.Conflict}
+}
+
+func printReviewNotes(w io.Writer, review *stage.Review) {
+	for _, item := range review.Items {
+		if item.Conflict != "" {
+			fmt.Fprintln(w, "conflict:", text.Line(item.Path+" "+item.Conflict))
+		}
+	}
+	printStageNotes(w, review.Summary, "will arrive")
+}
+
+// printStageNotes says what a list of files does not.
+func printStageNotes(w io.Writer, summary stage.Summary, arrive string) {
+	for i, ref := range summary.Refs {
+		fmt.Fprintf(w, "%s %s as %s\n", text.Line(ref), arrive, text.Line(summary.Arrivals[i]))
+	}
+	for _, event := range summary.Committed {
+		fmt.Fprintf(w, "%s: %s\n", event.Kind, text.Line(event.Path+": "+event.Detail))
+	}
+	for _, line := range summary.Caveats() {
+		fmt.Fprintln(w, line)
+	}
+}

@@ -1,0 +1,154 @@
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"agent-supervisor/internal/state"
+)
+
+// Options adjust Apply.
+type Options struct {
+	// Force puts the unit's version in place of one that the host has changed.
+	Force bool
+	// NoCommits leaves the repositories alone.
+	NoCommits bool
+}
+
+// Result says what Apply did.
+type Result struct {
+	Summary
+	// Already says that an earlier Apply had finished.
+	Already bool
+	// Replaced is the directory with what was replaced or deleted, if anything was.
+	Replaced string
+	// Remains is the directory with the unit's files, if some were left out.
+	Remains string
+}
+
+// Apply brings a unit's changes to its workspace, unless they conflict with the
+// host's. If it is interrupted, another Apply finishes the job.
+func Apply(unit state.Unit, options Options) (Result, error) {
+	s, m, held, err := openSealed(unit)
+	if err != nil {
+		return Result{}, err
+	}
+	defer held.Close()
+	result := Result{Summary: s.summarize(m), Already: s.has(appliedFile)}
+	if !result.Already {
+		err = s.apply(m, options)
+	} else if !options.NoCommits {
+		err = s.importHistories(m)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	withoutCommits := len(m.Histories) > 0 && !s.has(importedFile)
+	if withoutCommits {
+		result.Refs, result.Arrivals, result.Committed = nil, nil, nil
+	}
+	if result.Replaced = s.replaced(); len(m.Omitted) > 0 || withoutCommits {
+		result.Remains = s.path(s.workspaceLayer().upper)
+	} else {
+		// Only space is at stake, and discard and prune try again.
+		_ = removeAll(s.path(), s.workspaceLayer().upper, s.gitLayer().upper, movedDir, baselineFile)
+	}
+	return result, nil
+}
+
+func (s *Stage) apply(m *manifest, options Options) error {
+	p, err := s.plan(m)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	if err := p.refusal(options.Force); err != nil {
+		return err
+	}
+	if !options.NoCommits {
+		if err := s.importHistories(m); err != nil {
+			return err
+		}
+	}
+	for _, act := range s.actions(p) {
+		if err := act(); err != nil {
+			return errors.Join(fmt.Errorf("apply stopped, with nothing lost: %w; run it again when that is mended", err), p.sweep())
+		}
+	}
+	return nil
+}
+
+// actions is every write of one attempt. Its directory under "replaced" is
+// also the sign that it began.
+func (s *Stage) actions(p *planner) []action {
+	w := &writer{planner: p, replaced: s.unit.Path(replacedDir, strconv.Itoa(len(s.attempts())+1))}
+	actions := []action{func() error { return os.MkdirAll(w.replaced, 0o700) }}
+	if p.resuming {
+		actions = append(actions, p.sweep)
+	}
+	return append(append(actions, w.actions()...), w.flush, func() error { return os.WriteFile(s.path(appliedFile), nil, 0o600) })
+}
+
+// attempts lists the directories of the applies that began to write.
+func (s *Stage) attempts() []string {
+	var dirs []string
+	for {
+		dir := s.unit.Path(replacedDir, strconv.Itoa(len(dirs)+1))
+		if _, err := os.Lstat(dir); err != nil {
+			return dirs
+		}
+		dirs = append(dirs, dir)
+	}
+}
+
+// replaced returns the one directory that holds all that was kept, or "".
+func (s *Stage) replaced() (found string) {
+	for _, dir := range s.attempts() {
+		if entries, _ := os.ReadDir(dir); len(entries) == 0 {
+			continue
+		}
+		if found != "" {
+			return s.unit.Path(replacedDir)
+		}
+		found = dir
+	}
+	return found
+}
+
+// Progress says how much of a stage has reached the workspace.
+type Progress int
+
+// The degrees of progress.
+const (
+	Unapplied Progress = iota
+	PartlyApplied
+	Applied
+)
+
+// Discard deletes a unit's stage. It undoes no apply.
+func Discard(unit state.Unit) (Progress, error) {
+	s, held, err := lock(unit)
+	if err != nil {
+		return Unapplied, err
+	}
+	defer held.Close()
+	if s.has(appliedFile) {
+		return Applied, Remove(unit)
+	}
+	if len(s.attempts()) == 0 {
+		return Unapplied, Remove(unit)
+	}
+	// A stage that cannot be read any more must still be able to go.
+	var m manifest
+	if s.load(recordFile, &s.record) == nil && s.load(changesFile, &m) == nil {
+		if p, err := s.plan(&m); err == nil {
+			defer p.close()
+			if err := p.sweep(); err != nil {
+				return PartlyApplied, err
+			}
+		}
+	}
+	return PartlyApplied, Remove(unit)
+}

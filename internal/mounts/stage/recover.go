@@ -1,0 +1,58 @@
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/mounts/pattern"
+	"agent-supervisor/internal/state"
+)
+
+// dying is how long a unit may outlive a supervisor that crashed.
+const dying = 2 * time.Second
+
+// openSealed locks a stage and reads it. One whose supervisor did not live to
+// seal it is sealed now.
+func openSealed(unit state.Unit) (*Stage, *manifest, *os.File, error) {
+	s, held, err := lock(unit)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	m := &manifest{}
+	if err = s.load(recordFile, &s.record); errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("unit %s never started, and staged nothing", unit.ID)
+	} else if err == nil {
+		if err = s.load(changesFile, m); errors.Is(err, fs.ErrNotExist) {
+			m, err = s.sealLate()
+		}
+	}
+	if err != nil {
+		return nil, nil, nil, errors.Join(err, held.Close())
+	}
+	return s, m, held, nil
+}
+
+func (s *Stage) sealLate() (*manifest, error) {
+	user, err := caller.Current()
+	if err != nil {
+		return nil, err
+	}
+	if s.record.Trusted && !user.Root {
+		return nil, fmt.Errorf("unit %s ran under sudo and was cut short, so only root can read its stage; use sudo this once", s.unit.ID)
+	}
+	time.Sleep(dying)
+	protects, err := s.replan()
+	if err != nil {
+		return nil, fmt.Errorf("find the protected paths of %s: %w", s.workspace(), err)
+	}
+	return s.seal(protects)
+}
+
+func (s *Stage) replan() (func(rel string) bool, error) {
+	cursor, err := pattern.Compile(s.record.Protect)
+	return func(rel string) bool { _, ok := cursor.Covers(rel); return ok }, err
+}
