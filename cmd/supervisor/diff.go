@@ -66,11 +66,7 @@ func onStage(cmd *cobra.Command, run func(*cobra.Command, state.Unit) error) *co
 	}
 	cmd.ValidArgsFunction = completeStaged
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		dir, err := state.Open()
-		if err != nil {
-			return err
-		}
-		unit, err := dir.Find(args[0])
+		unit, err := lookUpUnit(args[0])
 		if err != nil {
 			return err
 		}

@@ -64,7 +64,7 @@ func (r *Repo) pack(ctx context.Context, s *scratch, tips []Tip) (*os.File, erro
 		revisions.WriteString(tip.ID + "\n")
 	}
 	err := r.onHost(func(view View) error {
-		for _, id := range parseRefs(readRefFiles(view)).ids("") {
+		for _, id := range r.parseRefs(r.readRefFiles(view)).ids("") {
 			revisions.WriteString("^" + id + "\n")
 		}
 		return nil

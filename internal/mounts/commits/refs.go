@@ -35,8 +35,23 @@ type refReader struct {
 	seen  map[string]bool
 }
 
-func readRefFiles(view View) []RefFile {
-	r := refReader{seen: map[string]bool{}}
+func (r *Repo) readRefFiles(view View) []RefFile {
+	reader := refReader{seen: map[string]bool{}}
+	if !r.Reftable {
+		reader.plain(view)
+		return reader.files
+	}
+	reader.stack(view.CommonDir)
+	if r.GitDir == r.CommonDir {
+		return reader.files
+	}
+	// A linked worktree has a stack of its own, for its HEAD.
+	own := refReader{seen: map[string]bool{}}
+	own.stack(view.GitDir)
+	return append(reader.files, own.files...)
+}
+
+func (r *refReader) plain(view View) {
 	r.file(view.CommonDir, "packed-refs")
 	r.file(view.GitDir, "HEAD")
 	r.directory(view.CommonDir, "refs")
@@ -46,7 +61,6 @@ func readRefFiles(view View) []RefFile {
 			r.file(view.GitDir, target)
 		}
 	}
-	return r.files
 }
 
 func (r *refReader) directory(dir fs.FS, name string) {
@@ -104,12 +118,16 @@ func optional(dir fs.FS, name string) []byte {
 // refValues maps each ref to an ID, to "ref: NAME" or to unreadable.
 type refValues map[string]string
 
-func parseRefs(files []RefFile) refValues {
+func (r *Repo) parseRefs(files []RefFile) refValues {
 	refs := refValues{}
 	for _, file := range files {
 		switch name := string(file.Name); {
 		case file.Broken:
 			refs[name] = unreadable
+		case r.Reftable:
+			if name != tableList && !refs.addTable(file.Data) {
+				refs[name] = unreadable
+			}
 		case name == "packed-refs":
 			refs.addPacked(string(file.Data))
 		default:

@@ -23,6 +23,7 @@ type Repo struct {
 	Alternates []nofollow.Name `json:"alternates,omitempty"`
 	Shallow    []byte          `json:"shallow,omitempty"`
 	Stashes    []string        `json:"stashes,omitempty"`
+	Reftable   bool            `json:"reftable,omitempty"`
 	Files      []RefFile       `json:"files"`
 	Time       time.Time       `json:"time"`
 }
@@ -45,7 +46,8 @@ func Open(workspace, workTree string) (*Repo, error) {
 		GitDir: nofollow.Name(found.Dir), CommonDir: nofollow.Name(found.Common), Time: time.Now().UTC(),
 	}
 	err = r.onHost(func(view View) error {
-		r.Files = readRefFiles(view)
+		r.Reftable = usesReftable(view, found.Common)
+		r.Files = r.readRefFiles(view)
 		r.Shallow = optional(view.CommonDir, "shallow")
 		for _, entry := range readLog(view.CommonDir, "refs/stash") {
 			r.Stashes = append(r.Stashes, entry.id)
@@ -90,4 +92,3 @@ func (r *Repo) onHost(f func(View) error) error {
 	defer common.Close()
 	return f(View{GitDir: gitDir, CommonDir: common})
 }
-

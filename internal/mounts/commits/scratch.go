@@ -65,7 +65,7 @@ func (s *scratch) remove() error { return os.RemoveAll(s.dir) }
 
 // findGit prefers the system's git, since PATH may lead to where a unit writes.
 func findGit(workspace string) (string, error) {
-	for _, name := range []string{"/usr/bin/git", "git"} {
+	for _, name := range []string{"/usr/local/bin/git", "/usr/bin/git", "git"} {
 		if git, err := exec.LookPath(name); err == nil && !tree.Within(workspace, git) {
 			return git, nil
 		}

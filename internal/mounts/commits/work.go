@@ -28,23 +28,25 @@ type Work struct {
 // Compare finds the refs that differ in view.
 func (r *Repo) Compare(view View) *Work {
 	w := &Work{repo: r, view: view}
-	files := readRefFiles(view)
+	files := r.readRefFiles(view)
 	if slices.EqualFunc(r.Files, files, func(a, b RefFile) bool {
 		return a.Name == b.Name && a.Broken == b.Broken && bytes.Equal(a.Data, b.Data)
 	}) {
 		return w
 	}
-	w.before = parseRefs(r.Files)
-	after := parseRefs(files)
+	w.before = r.parseRefs(r.Files)
+	after := r.parseRefs(files)
 	all := maps.Clone(w.before)
 	maps.Copy(all, after)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		if id := after.resolve(name); name != "HEAD" && id != w.before.resolve(name) {
+		id := after.resolve(name)
+		if counts := strings.HasPrefix(name, "refs/") || id == unreadable && name != "HEAD"; counts && id != w.before.resolve(name) {
 			w.Moved = append(w.Moved, Tip{nofollow.Name(name), id})
 		}
 	}
 	// HEAD on a branch moves with it, and the branch says so.
-	if id := after.resolve("HEAD"); !strings.HasPrefix(after["HEAD"], "ref: refs/") && after["HEAD"] != w.before["HEAD"] {
+	id := after.resolve("HEAD")
+	if !strings.HasPrefix(after["HEAD"], "ref: refs/") && (after["HEAD"] != w.before["HEAD"] || id != w.before.resolve("HEAD")) {
 		w.Moved = append(w.Moved, Tip{"HEAD", id})
 	}
 	return w
@@ -57,7 +59,7 @@ func (w *Work) ExceptHost() error {
 		return nil
 	}
 	return w.repo.onHost(func(view View) error {
-		w.host = parseRefs(readRefFiles(view))
+		w.host = w.repo.parseRefs(w.repo.readRefFiles(view))
 		w.Moved = slices.DeleteFunc(w.Moved, func(tip Tip) bool { return w.host.resolve(string(tip.Ref)) == tip.ID })
 		return nil
 	})

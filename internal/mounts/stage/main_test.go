@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/mounts/pattern"
 	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/state"
 )
@@ -130,9 +129,9 @@ func (f *fixture) run(work func(unit *os.Root)) files {
 }
 
 func (f *fixture) seal() Summary {
-	cursor, err := pattern.Compile(patterns(f.policy.Protect))
+	protects, err := f.stage.replan()
 	must(f.t, err)
-	summary, err := f.stage.Seal(func(rel string) bool { _, ok := cursor.Covers(rel); return ok })
+	summary, err := f.stage.Seal(protects)
 	must(f.t, err)
 	return summary
 }

@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/mounts/pattern"
+	"agent-supervisor/internal/mounts"
+	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/state"
 )
 
@@ -52,7 +53,19 @@ func (s *Stage) sealLate() (*manifest, error) {
 	return s.seal(protects)
 }
 
+// replan finds what the stored rules protect, which is more than they match.
 func (s *Stage) replan() (func(rel string) bool, error) {
-	cursor, err := pattern.Compile(s.record.Protect)
-	return func(rel string) bool { _, ok := cursor.Covers(rel); return ok }, err
+	rules := func(patterns []string) (rules []policy.Rule) {
+		for _, pattern := range patterns {
+			rules = append(rules, policy.Rule{Pattern: pattern})
+		}
+		return rules
+	}
+	plan, err := mounts.New(&policy.Policy{
+		Workspace: s.workspace(), Mode: policy.Staged, Protect: rules(s.record.Protect), Hide: rules(s.record.Hide), Git: s.record.Git,
+	}, mounts.Options{Deny: []string{s.stateDir()}})
+	if err != nil {
+		return nil, err
+	}
+	return plan.Protects, plan.Walk()
 }

@@ -1,7 +1,6 @@
 package stage
 
 import (
-	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -36,16 +35,15 @@ type Omission struct {
 // rules decide which changes may reach the workspace.
 type rules struct {
 	protects            func(rel string) bool
-	protect, hide       pattern.Cursor
+	protect             pattern.Cursor
 	workspace, stateDir string
 	// bareRoot says that the unit's workspace is itself a git directory.
 	bareRoot bool
 }
 
 func (s *Stage) newRules(protects func(rel string) bool) (rules, error) {
-	protect, protectErr := pattern.Compile(s.record.Protect)
-	hide, hideErr := pattern.Compile(s.record.Hide)
-	return rules{protects: protects, protect: protect, hide: hide, workspace: s.workspace(), stateDir: s.stateDir()}, errors.Join(protectErr, hideErr)
+	protect, err := pattern.Compile(s.record.Protect)
+	return rules{protects: protects, protect: protect, workspace: s.workspace(), stateDir: s.stateDir()}, err
 }
 
 // bar returns the reason to leave out a change to what n is, or "".
@@ -59,9 +57,9 @@ func (r rules) bar(c change, n node, isGit bool) Reason {
 		return GitDir
 	case c.passage() && n.lower == rel:
 		return "" // no change in itself; what is below is judged one by one
-	case r.protects(rel) || c.Old.Kind != absent && r.hides(rel):
+	case r.protects(rel):
 		return Protected
-	case n.lower != "" && (r.hides(n.lower) || tree.Within(r.stateDir, tree.Join(r.workspace, n.lower))):
+	case n.lower != "" && (r.protects(n.lower) || tree.Within(r.stateDir, tree.Join(r.workspace, n.lower))):
 		return Protected
 	case n.Kind == symlink && r.leadsToProtected(rel):
 		return Protected
@@ -69,11 +67,6 @@ func (r rules) bar(c change, n node, isGit bool) Reason {
 		return Special
 	}
 	return ""
-}
-
-func (r rules) hides(rel string) bool {
-	_, ok := r.hide.Covers(rel)
-	return ok
 }
 
 // leadsToProtected is true where a link would supply a protected path, as one
