@@ -31,10 +31,11 @@ const leaf = 256
 type output struct {
 	length   int32
 	secret   int32
+	wait     int32 // as in the secret's entry
 	encoding encoding
 }
 
-func newAutomaton(p *patterns) *automaton {
+func newAutomaton(p *patterns, entries []entry) *automaton {
 	a := &automaton{classes: 1, nodes: make([]node, 1, p.size+1), outputs: make([]output, 1, len(p.list)+1)}
 	for _, pattern := range p.list {
 		for _, c := range pattern.text {
@@ -47,7 +48,7 @@ func newAutomaton(p *patterns) *automaton {
 	a.nodes[root].edge = leaf
 	a.row(root)
 	for _, pattern := range p.list {
-		a.insert(pattern)
+		a.insert(pattern, entries)
 	}
 	a.link()
 	return a
@@ -67,7 +68,7 @@ func (a *automaton) row(s state) []state {
 	return a.rows[^n.edge:][:a.classes]
 }
 
-func (a *automaton) insert(p pattern) {
+func (a *automaton) insert(p pattern, entries []entry) {
 	s := root
 	for i, c := range p.text {
 		class, fresh := int32(a.class[c]), state(len(a.nodes))
@@ -89,7 +90,7 @@ func (a *automaton) insert(p pattern) {
 	}
 	if a.nodes[s].output == 0 {
 		a.nodes[s].output = int32(len(a.outputs))
-		a.outputs = append(a.outputs, output{int32(len(p.text)), p.secret, p.encoding})
+		a.outputs = append(a.outputs, output{int32(len(p.text)), p.secret, entries[p.secret].wait, p.encoding})
 	}
 }
 
@@ -130,6 +131,28 @@ func (a *automaton) link() {
 }
 
 func (a *automaton) step(s state, c byte) state { return a.follow(s, int32(a.class[c])) }
+
+// walk steps through symbols from i on. It stops after a match, and once all
+// that could still match starts after the symbol at probe.
+func (a *automaton) walk(s state, symbols []byte, i, probe int) (state, int) {
+	nodes := a.nodes
+	n := &nodes[s]
+	for i < len(symbols) {
+		class := int32(a.class[symbols[i]])
+		i++
+		for n.edge != class && n.edge >= 0 {
+			s = n.fail
+			n = &nodes[s]
+		}
+		if s++; n.edge < 0 {
+			s = a.rows[^n.edge+class]
+		}
+		if n = &nodes[s]; n.output != 0 || i-int(n.depth) > probe {
+			break
+		}
+	}
+	return s, i
+}
 
 func (a *automaton) follow(s state, class int32) state {
 	for {

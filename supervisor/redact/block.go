@@ -83,8 +83,8 @@ func unescapeAll(text []byte) []byte {
 	return b.unescaped
 }
 
-// rawPlace locates raw[i]. A backslash escape is taken whole, because half of
-// one would spoil the JSON string around it.
+// rawPlace locates raw[i]. A backslash escape or a colour is taken whole,
+// because half of one would spoil a JSON string or confuse a terminal.
 func (b *block) rawPlace(i int32) place {
 	for b.escapes[b.near].start > i {
 		b.near--
@@ -92,7 +92,7 @@ func (b *block) rawPlace(i int32) place {
 	for b.near+1 < len(b.escapes) && b.escapes[b.near+1].start <= i {
 		b.near++
 	}
-	if e := b.escapes[b.near]; i < e.end && b.raw[e.start] == '\\' {
+	if e := b.escapes[b.near]; i < e.end && b.raw[e.start] != '%' {
 		return b.place(e.start, e.end)
 	}
 	return b.place(i, i+1)

@@ -18,7 +18,13 @@ type dump struct {
 	track
 	row
 	// found waits for the end of the row, whose text column shows the secret again.
-	found []span
+	found []finding
+}
+
+// finding is a match, and the end of the last of the same secret that overlap it.
+type finding struct {
+	start, end, last int64
+	output           *output
 }
 
 // row is what is known of the current line.
@@ -77,6 +83,7 @@ func (d *dump) read(st *stream, text []byte, offset int64) {
 // nextRow returns the index of the first newline that a row might follow, or -1.
 func nextRow(text []byte) int {
 	for i := 0; ; i++ {
+		i += skipLines(text[i:])
 		n := bytes.IndexByte(text[i:], '\n')
 		if n < 0 {
 			return -1
@@ -125,13 +132,13 @@ func (d *dump) endGroup(st *stream) {
 		return
 	}
 	var scratch [maxGroup / 2]byte
-	shown, ok := groupBytes(scratch[:0], d.group[:d.length], d.xxd)
-	d.numeric, d.spaces, d.length = d.length > 1 && len(shown) > 0, 0, 0
+	decoded, ok := groupBytes(scratch[:0], d.group[:d.length], d.xxd)
+	d.numeric, d.spaces, d.length = d.length > 1 && len(decoded) > 0, 0, 0
 	if !ok || d.offset == 0 && !d.numeric {
 		d.abandon()
 		return
 	}
-	for _, c := range shown {
+	for _, c := range decoded {
 		if !blank(c) {
 			d.step(st, c)
 		}
@@ -171,14 +178,23 @@ func (d *dump) step(st *stream, c byte) {
 	a := st.set.machine
 	d.state = a.step(d.state, c)
 	d.keep(len(d.live), 1)
-	d.live = append(d.live, d.place)
+	d.live = append(d.live, place{d.place.start, d.place.end})
 	if o := a.nodes[d.state].output; o != 0 {
-		matched := d.live[len(d.live)-int(a.outputs[o].length):]
-		s := st.span(a.outputs[o], matched[0].start, matched[lineGrace-1].end, d.place.end)
-		s.encoding = asHex
-		d.found = append(d.found, s)
+		d.find(st, &a.outputs[o])
 	}
 	d.live = d.live[len(d.live)-a.live(d.state):]
+}
+
+func (d *dump) find(st *stream, o *output) {
+	matched := d.live[len(d.live)-int(o.length):]
+	if n := len(d.found); n > 0 {
+		f := &d.found[n-1]
+		if f.output.secret == o.secret && matched[0].start >= f.start && matched[lineGrace-1].end < f.last {
+			f.last = d.place.end
+			return
+		}
+	}
+	d.found = append(d.found, finding{st.spanStart(matched[0].start, matched[lineGrace-1].end, d.place.end), d.place.end, d.place.end, o})
 }
 
 func (d *dump) endRow(st *stream, at int64) {
@@ -202,8 +218,9 @@ func (d *dump) abandon() {
 }
 
 func (d *dump) flush() {
-	for _, s := range d.found {
-		d.spans.push(s)
+	for _, f := range d.found {
+		s := d.spans.add(f.start, f.end, f.output)
+		s.last, s.encoding = f.last, asHex
 	}
 	d.found = d.found[:0]
 }

@@ -41,9 +41,8 @@ func newFilter(patterns []pattern) filter {
 
 // hash picks a word of the table, and three bits of it.
 func hash(gram uint64) (word, set uint64) {
-	high, low := bits.Mul64(gram, 0x9e3779b97f4a7c15)
-	h := high ^ low
-	return h >> 32, 1<<(h&63) | 1<<(h>>6&63) | 1<<(h>>12&63)
+	h := gram * 0x9e3779b97f4a7c15
+	return h >> (64 - maxWordBits), 1<<(h>>42&63) | 1<<(h>>36&63) | 1<<(h>>30&63)
 }
 
 // next returns the first probe that cannot be ruled out. No pattern, even one

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"slices"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -101,6 +102,9 @@ func (p *patterns) addText(value []byte) {
 	p.add(asPlain, value)
 	if bytes.Contains(value, []byte(" ")) {
 		p.add(asPercent, bytes.ReplaceAll(value, []byte(" "), []byte("+")))
+	}
+	if bytes.ContainsAny(value, "\"\\\r\n\t") { // for JSON within JSON
+		p.add(asJSON, []byte(strings.NewReplacer(`"`, `\"`, `\`, `\\`, "\r", `\r`, "\n", `\n`, "\t", `\t`).Replace(string(value))))
 	}
 	if bytes.ContainsAny(value, escapeStarts) {
 		p.add(asPlain, unescapeAll(value))

@@ -46,7 +46,7 @@ type Match struct {
 
 // Set is a compiled list of secrets. It is immutable, and safe for concurrent use.
 type Set struct {
-	entries  []entry // where two start at the same byte, the earlier one names the replacement
+	entries  []entry
 	warnings []string
 	machine  *automaton // nil if there is nothing to redact
 	filter   filter
@@ -58,6 +58,9 @@ type Set struct {
 type entry struct {
 	name, marker string
 	canary       bool
+	// wait is 0, unless a longer secret begins with this one and should name the
+	// replacement if it follows. Of two that wait, the longer has the lower number.
+	wait int32
 }
 
 // New compiles secrets. One that is too short to redact gets a warning; one
@@ -65,7 +68,14 @@ type entry struct {
 func New(secrets ...Secret) (*Set, error) {
 	s := &Set{}
 	var forms patterns
-	for _, secret := range ranked(secrets) {
+	secrets = ranked(secrets)
+	values := make([]string, len(secrets))
+	for i, secret := range secrets {
+		values[i] = secret.Value
+	}
+	slices.Sort(values)
+	values = slices.Compact(values)
+	for _, secret := range secrets {
 		if err := checkSize(secret); err != nil {
 			return nil, err
 		}
@@ -78,16 +88,25 @@ func New(secrets ...Secret) (*Set, error) {
 		if forms.size > maxPatternBytes {
 			return nil, fmt.Errorf("the secrets are too large together, at %q: give fewer or shorter ones", secret.Name)
 		}
-		s.entries = append(s.entries, entry{secret.Name, marker(secret.Name), secret.Canary})
+		e := entry{name: secret.Name, marker: marker(secret.Name), canary: secret.Canary}
+		if !secret.Canary && beginsAnother(values, secret.Value) {
+			e.wait = int32(len(s.entries) + 1)
+		}
+		s.entries = append(s.entries, e)
 	}
 	if len(s.entries) > 0 {
-		s.machine, s.filter = newAutomaton(&forms), newFilter(forms.list)
+		s.machine, s.filter = newAutomaton(&forms, s.entries), newFilter(forms.list)
 		s.reach = baseReach + reachPerSymbol*int64(forms.longest)
 	}
 	return s, nil
 }
 
-// ranked puts canaries first, and a value before any that it begins with.
+func beginsAnother(sorted []string, value string) bool {
+	i, _ := slices.BinarySearch(sorted, value)
+	return i+1 < len(sorted) && strings.HasPrefix(sorted[i+1], value)
+}
+
+// ranked puts canaries first, then long values. A pattern that two share is the first one's.
 func ranked(secrets []Secret) []Secret {
 	weight := func(s Secret) int {
 		if s.Canary {

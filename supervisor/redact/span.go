@@ -5,6 +5,7 @@ type span struct {
 	start, end int64
 	last       int64 // the end of the last match that was merged into this one
 	secret     int32
+	wait       int32 // as in the secret's entry
 	encoding   encoding
 }
 
@@ -13,10 +14,10 @@ func (s *span) before(other *span) bool {
 	if s.start != other.start {
 		return s.start < other.start
 	}
-	if s.secret != other.secret {
-		return s.secret < other.secret
+	if s.wait != other.wait {
+		return s.wait < other.wait
 	}
-	return s.end < other.end
+	return s.end < other.end || s.end == other.end && s.secret < other.secret
 }
 
 // queue holds, in order, the spans that a longer match could still precede.
@@ -25,20 +26,23 @@ type queue struct {
 	head  int
 }
 
-func (q *queue) push(s span) {
+// add inserts a span. The result is valid until the next call.
+func (q *queue) add(start, end int64, o *output) *span {
 	if q.head > len(q.spans)/2 {
 		q.spans, q.head = q.spans[:copy(q.spans, q.spans[q.head:])], 0
 	}
 	i := len(q.spans)
-	q.spans = append(q.spans, s)
-	for ; i > q.head && s.before(&q.spans[i-1]); i-- {
-		q.spans[i], q.spans[i-1] = q.spans[i-1], s
+	q.spans = append(q.spans, span{})
+	s := &q.spans[i]
+	s.start, s.end, s.last, s.secret, s.wait, s.encoding = start, end, end, o.secret, o.wait, o.encoding
+	for ; i > q.head && q.spans[i].before(&q.spans[i-1]); i-- {
+		q.spans[i], q.spans[i-1] = q.spans[i-1], q.spans[i]
 	}
+	return &q.spans[i]
 }
 
-// first returns the earliest span if it starts before limit.
-func (q *queue) first(limit int64) *span {
-	if q.head == len(q.spans) || q.spans[q.head].start >= limit {
+func (q *queue) first() *span {
+	if q.head == len(q.spans) {
 		return nil
 	}
 	return &q.spans[q.head]

@@ -15,12 +15,15 @@ func visible(text []byte) int {
 	return n
 }
 
+// shown is 0 for a blank and 1 for any other byte, without a branch to mispredict.
+func shown(c byte) int { return int(uint(' '-int(c)) >> 63) }
+
 // squeeze copies src without its blanks to dst, which must be as long as src.
 func squeeze(dst, src []byte) []byte {
-	n := 0
-	for _, c := range src {
+	n, read := squeezeFast(dst[:len(src)], src)
+	for _, c := range src[read:] {
 		dst[n] = c
-		n += int(uint(' '-int(c)) >> 63)
+		n += shown(c)
 	}
 	return dst[:n]
 }

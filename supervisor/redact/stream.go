@@ -37,6 +37,8 @@ type stream struct {
 	block     block
 	raw       view
 	unescaped view
+	diverged  bool  // else the unescaped view would only repeat the raw one, and rests
+	escaped   int64 // the end of the last escape
 	dump      dump
 	symbols   []byte // scratch for the views
 	index     []uint16
@@ -48,7 +50,7 @@ func newStream(set *Set, onMatch func(Match)) *stream {
 
 // reset readies a finished stream for an unrelated input. Offsets run on.
 func (st *stream) reset() {
-	st.out = st.out[:0]
+	st.out, st.diverged = st.out[:0], false
 	st.raw.reset()
 	st.unescaped.reset()
 	st.dump.reset()
@@ -90,16 +92,28 @@ func (st *stream) pause() {
 
 func (st *stream) read(last bool) {
 	st.block.load(st.between(st.viewed, st.end()), st.viewed, last)
+	if escapes := st.block.escapes; len(escapes) > 1 {
+		if !st.diverged {
+			st.unescaped.copy(&st.raw.track)
+		}
+		st.diverged, st.escaped = true, st.viewed+int64(escapes[len(escapes)-1].end)
+	}
 	st.raw.read(st)
-	st.unescaped.read(st)
+	if st.diverged {
+		st.unescaped.read(st)
+		if st.raw.after(st.escaped) && st.unescaped.after(st.escaped) {
+			st.diverged = false
+			st.unescaped.reset()
+		}
+	}
 	st.viewed += int64(len(st.block.raw))
 	st.dump.read(st, st.between(st.dumped, st.end()), st.dumped)
 	st.dumped = st.end()
 }
 
-// span makes the span for a match, given the end of its first lineGrace symbols.
-func (st *stream) span(o output, start, grace, end int64) span {
-	return span{st.lineStart(max(start, end-st.set.reach), grace), end, end, o.secret, o.encoding}
+// spanStart says where to replace a match, given the end of its first lineGrace symbols.
+func (st *stream) spanStart(start, grace, end int64) int64 {
+	return st.lineStart(max(start, end-st.set.reach), grace)
 }
 
 // lineStart moves start past the line breaks that come before limit.
@@ -151,11 +165,11 @@ func (st *stream) settle(limit int64) {
 		var from *queue
 		var next *span
 		for _, q := range [...]*queue{&st.raw.spans, &st.unescaped.spans, &st.dump.spans} {
-			if s := q.first(limit); s != nil && (next == nil || s.before(next)) {
+			if s := q.first(); s != nil && (next == nil || s.before(next)) {
 				from, next = q, s
 			}
 		}
-		if next == nil {
+		if next == nil || !st.final(next, limit) {
 			break
 		}
 		from.head++
@@ -167,6 +181,12 @@ func (st *stream) settle(limit int64) {
 		st.window = st.window[:copy(st.window, st.window[done:])]
 		st.base += done
 	}
+}
+
+// final reports whether no span still to come can precede s. One that starts
+// right at the limit need not wait: a leak must be known while the unit runs on.
+func (st *stream) final(s *span, limit int64) bool {
+	return s.start < limit || s.start == limit && s.wait == 0 && s.end <= st.viewed && len(st.dump.found) == 0
 }
 
 // replace writes one marker for spans that overlap, and reports each secret among them once.

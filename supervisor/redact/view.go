@@ -21,6 +21,14 @@ func (t *track) keep(n, more int) {
 	}
 }
 
+func (t *track) copy(from *track) {
+	t.keep(0, len(from.live))
+	t.state, t.live = from.state, append(t.live, from.live...)
+}
+
+// after reports whether no coming match could start before offset.
+func (t *track) after(offset int64) bool { return len(t.live) == 0 || t.live[0].start >= offset }
+
 func (t *track) reset() {
 	t.state, t.live = root, t.store[:0]
 }
@@ -43,7 +51,7 @@ type view struct {
 // run is a match that ends at symbol first, with those of the same secret that
 // overlap it, up to symbol last. A canary matches at nearly every symbol.
 type run struct {
-	output      output
+	output      *output
 	first, last int
 }
 
@@ -73,51 +81,56 @@ func (v *view) scan(st *stream) {
 	a, f, symbols := st.set.machine, &st.set.filter, v.symbols
 	s, probe := v.state, -1
 	var current run
-	for i := 0; i < len(symbols); i++ {
+	for i := 0; i < len(symbols); {
 		if from := i - int(a.nodes[s].depth); from > probe {
 			probe = f.next(symbols, from)
 			if start := probe - f.stride + 1; start > i {
-				i, s = min(start, len(symbols)-1), root
+				i, s = start, root
 			}
 		}
-		s = a.step(s, symbols[i])
-		if o := a.nodes[s].output; o != 0 && !current.extend(a.outputs[o], i) {
-			v.report(st, current)
-			current = run{a.outputs[o], i, i}
+		s, i = a.walk(s, symbols, i, probe)
+		if o := a.nodes[s].output; o != 0 && !current.extend(&a.outputs[o], i-1) {
+			v.report(st, &current)
+			current.output, current.first, current.last = &a.outputs[o], i-1, i-1
 		}
 	}
-	v.report(st, current)
+	v.report(st, &current)
 	v.state = s
 }
 
 // extend takes in a match that ends at symbol i, if that changes no result.
-func (r *run) extend(o output, i int) bool {
+func (r *run) extend(o *output, i int) bool {
 	start := i - int(o.length)
-	if r.output.length == 0 || o.secret != r.output.secret || start < r.first-int(r.output.length) || start+lineGrace > r.last {
+	if r.output == nil || o.secret != r.output.secret || start < r.first-int(r.output.length) || start+lineGrace > r.last {
 		return false
 	}
 	r.last = i
 	return true
 }
 
-func (v *view) report(st *stream, r run) {
-	if r.output.length == 0 {
+func (v *view) report(st *stream, r *run) {
+	if r.output == nil {
 		return
 	}
-	start := r.first + 1 - int(r.output.length)
-	s := st.span(r.output, v.locate(start).start, v.locate(start+lineGrace-1).end, v.locate(r.first).end)
+	first := r.first + 1 - int(r.output.length)
+	start, grace, end := v.locate(first).start, v.locate(first+lineGrace-1).end, v.locate(r.first).end
+	s := v.spans.add(st.spanStart(start, grace, end), end, r.output)
 	if s.encoding == asPlain {
-		s.encoding = disguise(st.between(s.start, s.end), v.unescaped)
+		s.encoding = disguise(st.between(s.start, end), v.unescaped)
 	}
 	if r.last > r.first {
 		s.last = v.locate(r.last).end
 	}
-	v.spans.push(s)
 }
+
+var disguises = [256]bool{0: true, '%': true, '\\': true}
 
 // disguise names what was done to the plain form of a secret to give text.
 func disguise(text []byte, unescaped bool) encoding {
 	for _, c := range text {
+		if !disguises[c] {
+			continue
+		}
 		switch {
 		case c == 0:
 			return asUTF16
@@ -148,9 +161,7 @@ func (v *view) indexFrom(i int) {
 	source, index := v.source, v.index
 	for k, at := v.indexed-1, int(index[v.indexed])-1; k >= i; at-- {
 		index[k] = uint16(at)
-		if !blank(source[at]) {
-			k--
-		}
+		k -= shown(source[at])
 	}
 	v.indexed = i
 }
