@@ -16,6 +16,7 @@ import (
 const (
 	maxDotenv = 1 << 20
 	// Below these lengths a guess would redact ordinary words.
+	minMixed  = 6
 	minNamed  = 8
 	minRandom = 20
 )
@@ -60,7 +61,7 @@ func isTemplate(path string) bool {
 // credential returns the part of a value that looks like a credential, if any.
 func credential(a assignment) string {
 	words := strings.FieldsFunc(strings.ToUpper(a.key), func(r rune) bool { return !unicode.IsLetter(r) })
-	if len(a.value) < minNamed || isReference(a.value) || slices.Contains(words, "PUBLIC") || slices.Contains(words, "PUBLISHABLE") {
+	if tooShort(a.value) || isReference(a.value) || slices.Contains(words, "PUBLIC") || slices.Contains(words, "PUBLISHABLE") {
 		return ""
 	}
 	if u, err := url.Parse(a.value); err == nil && u.Host != "" {
@@ -77,7 +78,7 @@ func credential(a assignment) string {
 func urlCredential(u *url.URL, whole string) string {
 	password, _ := u.User.Password()
 	switch {
-	case len(password) >= minNamed && !isWord(password) && !isReference(password):
+	case !tooShort(password) && !isWord(password) && !isReference(password):
 		return password
 	case password != "" || hasToken(whole):
 		return whole
@@ -117,6 +118,14 @@ func isReference(value string) bool {
 func hasToken(text string) bool {
 	runs := strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
 	return slices.ContainsFunc(runs, func(run string) bool {
-		return len(run) >= minRandom && strings.ContainsFunc(run, unicode.IsDigit) && strings.ContainsFunc(run, unicode.IsLetter)
+		return len(run) >= minRandom && isMixed(run)
 	})
+}
+
+func tooShort(value string) bool {
+	return len(value) < minMixed || len(value) < minNamed && !isMixed(value)
+}
+
+func isMixed(text string) bool {
+	return strings.ContainsFunc(text, unicode.IsDigit) && strings.ContainsFunc(text, unicode.IsLetter)
 }

@@ -1,9 +1,7 @@
 package redact
 
-import "bytes"
-
 // blockSize keeps a block and its copies near the processor, and its indexes in 16 bits.
-const blockSize = 16 << 10
+const blockSize = 8 << 10
 
 // place is a range of the stream.
 type place struct{ start, end int64 }
@@ -26,12 +24,7 @@ type escape struct{ start, end, from, to int32 }
 func (b *block) load(text []byte, offset int64, last bool) {
 	b.offset, b.escapes, b.near = offset, append(b.escapes[:0], escape{}), 0
 	out, copied := b.buffer[:0], 0
-	percent, backslash, control := -1, -1, -1
-	for i := 0; ; {
-		percent, backslash, control = seek(text, percent, i, '%'), seek(text, backslash, i, '\\'), seek(text, control, i, esc)
-		if i = min(percent, backslash, control); i == len(text) {
-			break
-		}
+	for i := nextEscape(text, 0); i < len(text); i = nextEscape(text, i) {
 		var scratch [4]byte
 		reader := escapeReader{text: text[i:]}
 		meaning, ok := reader.read(scratch[:0])
@@ -44,7 +37,9 @@ func (b *block) load(text []byte, offset int64, last bool) {
 			continue
 		}
 		out = append(out, text[copied:i]...)
-		b.escapes = append(b.escapes, escape{int32(i), int32(i + reader.n), int32(len(out)), int32(len(out) + len(meaning))})
+		b.escapes = append(b.escapes, escape{})
+		e := &b.escapes[len(b.escapes)-1]
+		e.start, e.end, e.from, e.to = int32(i), int32(i+reader.n), int32(len(out)), int32(len(out)+len(meaning))
 		for _, c := range meaning {
 			out = append(out, c)
 		}
@@ -58,23 +53,17 @@ func (b *block) load(text []byte, offset int64, last bool) {
 	}
 }
 
-// seek returns the index of the first c from i on, or the length of text.
-// known is the result for an earlier i.
-func seek(text []byte, known, i int, c byte) int {
-	if known >= i {
-		return known
-	}
-	return search(text, i, c)
-}
+var startsEscape = [256]bool{'%': true, '\\': true, esc: true}
 
-func search(text []byte, i int, c byte) int {
-	if i < len(text) && text[i] == c {
-		return i
+// nextEscape returns where an escape could next start, or the length of text.
+func nextEscape(text []byte, i int) int {
+	if i < len(text) && !startsEscape[text[i]] {
+		i += skipPlain(text[i:])
 	}
-	if n := bytes.IndexByte(text[i:], c); n >= 0 {
-		return i + n
+	for i < len(text) && !startsEscape[text[i]] {
+		i++
 	}
-	return len(text)
+	return i
 }
 
 func unescapeAll(text []byte) []byte {
@@ -92,7 +81,7 @@ func (b *block) rawPlace(i int32) place {
 	for b.near+1 < len(b.escapes) && b.escapes[b.near+1].start <= i {
 		b.near++
 	}
-	if e := b.escapes[b.near]; i < e.end && b.raw[e.start] != '%' {
+	if e := &b.escapes[b.near]; i < e.end && b.raw[e.start] != '%' {
 		return b.place(e.start, e.end)
 	}
 	return b.place(i, i+1)
@@ -106,7 +95,7 @@ func (b *block) unescapedPlace(i int32) place {
 	for b.near+1 < len(b.escapes) && b.escapes[b.near+1].from <= i {
 		b.near++
 	}
-	e := b.escapes[b.near]
+	e := &b.escapes[b.near]
 	if i < e.to {
 		return b.place(e.start, e.end)
 	}

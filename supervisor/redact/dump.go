@@ -32,6 +32,7 @@ type row struct {
 	start   int64
 	column  column
 	colour  bool // within a control sequence
+	styled  bool // there has been one
 	offset  int  // its digits
 	xxd     bool // the offset ended in a colon
 	numeric bool // the last group was a number, not a character
@@ -69,7 +70,7 @@ func (d *dump) read(st *stream, text []byte, offset int64) {
 			d.endRow(st, at)
 			d.abandon()
 		case c == esc || d.colour:
-			d.colour = c != 'm'
+			d.colour, d.styled = !letter(c), true
 		case d.column == offsetColumn:
 			d.readOffset(c)
 		case d.column == groupColumn:
@@ -84,21 +85,28 @@ func (d *dump) read(st *stream, text []byte, offset int64) {
 func nextRow(text []byte) int {
 	for i := 0; ; i++ {
 		i += skipLines(text[i:])
-		n := bytes.IndexByte(text[i:], '\n')
-		if n < 0 {
-			return -1
+		if i == len(text) || text[i] != '\n' {
+			n := bytes.IndexByte(text[i:], '\n')
+			if n < 0 {
+				return -1
+			}
+			i += n
 		}
-		i += n
-		if i+2 >= len(text) || text[i+1] == esc || text[i+2] == esc || digit(text[i+2]) != notDigit && (text[i+1] == ' ' || digit(text[i+1]) != notDigit) {
+		if i+2 >= len(text) || mayStartRow(text[i+1], text[i+2]) {
 			return i
 		}
 	}
+}
+
+func mayStartRow(first, second byte) bool {
+	return first == esc || second == esc || digit(second) != notDigit && (first == ' ' || digit(first) != notDigit)
 }
 
 func (d *dump) readOffset(c byte) {
 	switch {
 	case digit(c) != notDigit:
 		d.offset++
+	case c == '\r' && d.offset == 0 && d.styled: // a shell's line editor leaves one before the first row
 	case c == ' ' && d.offset == 0, (c == ' ' || c == ':') && d.offset >= minOffset:
 		d.column, d.xxd = groupColumn, c == ':'
 	default:

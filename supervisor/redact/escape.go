@@ -43,6 +43,14 @@ func (r *escapeReader) read(dst []byte) (_ []byte, ok bool) {
 }
 
 func (r *escapeReader) next() byte {
+	if r.n < len(r.text) && r.text[r.n] > '\r' {
+		r.n++
+		return r.text[r.n-1]
+	}
+	return r.nextLine()
+}
+
+func (r *escapeReader) nextLine() byte {
 	if r.n < len(r.text) && r.text[r.n] == '\r' {
 		r.n++
 	}
@@ -58,9 +66,9 @@ func (r *escapeReader) next() byte {
 }
 
 // number reads hex digits, or returns -1.
-func (r *escapeReader) number(digits int) rune {
+func (r *escapeReader) number(length int) rune {
 	var value rune
-	for range digits {
+	for range length {
 		d := digit(r.next())
 		if d == notDigit {
 			return -1
@@ -104,22 +112,23 @@ func (r *escapeReader) control() bool {
 	case '[':
 		for range maxParameters {
 			if c := r.next(); c < '0' || c > '?' {
-				return 'a' <= c|0x20 && c|0x20 <= 'z'
+				return letter(c)
 			}
 		}
 	}
 	return false
 }
 
+func letter(c byte) bool { return c|0x20-'a' < 26 }
+
 const notDigit = 16
 
 // digit returns the value of a hex digit.
-func digit(c byte) byte {
-	switch {
-	case c-'0' < 10:
-		return c - '0'
-	case c|0x20-'a' < 6:
-		return c | 0x20 - 'a' + 10
-	}
-	return notDigit
+func digit(c byte) byte { return digits[c] ^ notDigit }
+
+// digits is a table because a comparison would be mispredicted on every other digit.
+var digits = [256]byte{
+	'0': 16, 17, 18, 19, 20, 21, 22, 23, 24, 25,
+	'A': 26, 27, 28, 29, 30, 31,
+	'a': 26, 27, 28, 29, 30, 31,
 }

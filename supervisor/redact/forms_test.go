@@ -186,6 +186,8 @@ func TestReplacements(t *testing.T) {
 		{"od -An -x", "hunter2xyz", " 7568 746e 7265 7832 7a79 000a\n", " # 000a\n"},
 		{"od", "hunter2xyz", "0000000 072550 072156 071145 074062 075171\n", "0000000 #\n"},
 		{"od -c", "hunter2xyz", "0000000  \\n   h   u   n   t   e\n0000006   r   2   x   y   z  \\n\n", "0000000  \\n   #  \\n\n"},
+		{"first row after a shell's prompt", "hunter2xyz", "$ xxd\r\n\x1b[?2004l\r00000000: 6875 6e74  hunt\r\n00000004: 6572 3278 797a  er2xyz\r\n",
+			"$ xxd\r\n\x1b[?2004l\r00000000: #\r\n"},
 		{"text column on a terminal", "hunter2xyz", "00000000: 6875 6e74 6572 3278  hunter2x\r\n00000008: 797a  yz\r\nok", "00000000: #\r\nok"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -103,7 +103,7 @@ func referenceSpans(list []pattern, set *Set, text []byte, symbols []symbol, une
 		if grace := matched[lineGrace-1].end; grace > start {
 			start += int64(bytes.LastIndexByte(text[start:grace], '\n') + 1)
 		}
-		if p.encoding == asPlain {
+		if p.encoding == asPlain && end-matched[0].start > int64(len(p.text)) {
 			p.encoding = disguise(text[start:end], unescaped)
 		}
 		spans = append(spans, span{start, end, end, p.secret, set.entries[p.secret].wait, p.encoding})

@@ -46,6 +46,83 @@ loop:
 	VZEROUPPER
 	RET
 
+// INDEX is PACK for the bytes' positions, of which X4 holds the first.
+#define INDEX \
+	MOVBLZX   AX, BX;         \
+	SHRL      $8, AX;         \
+	VPMOVZXBW (R8)(BX*8), X2; \
+	VPADDW    X4, X2, X2;     \
+	VPADDW    X5, X4, X4;     \
+	VMOVDQU   X2, (DI);       \
+	POPCNTL   BX, BX;         \
+	LEAQ      (DI)(BX*2), DI
+
+// func indexAVX2(dst []uint16, src []byte, shuffles *[256][8]byte) int
+// The length of src is a multiple of 32, and not 0.
+TEXT ·indexAVX2(SB), NOSPLIT, $0-64
+	MOVQ      dst_base+0(FP), DI
+	MOVQ      src_base+24(FP), SI
+	MOVQ      src_len+32(FP), CX
+	MOVQ      shuffles+48(FP), R8
+	ADDQ      SI, CX
+	SPLAT(0x21, X0, Y0)
+	SPLAT(8, X5, Y5)
+	VPMOVZXBW X5, X5
+	VPXOR     X4, X4, X4
+
+loop:
+	VPMINUB   (SI), Y0, Y1
+	VPCMPEQB  Y0, Y1, Y1
+	VPMOVMSKB Y1, AX
+	INDEX
+	INDEX
+	INDEX
+	INDEX
+	ADDQ      $32, SI
+	CMPQ      SI, CX
+	JB        loop
+
+	SUBQ dst_base+0(FP), DI
+	SHRQ $1, DI
+	MOVQ DI, ret+56(FP)
+	VZEROUPPER
+	RET
+
+// func skipPlainAVX2(text []byte) int
+TEXT ·skipPlainAVX2(SB), NOSPLIT, $0-32
+	MOVQ text_base+0(FP), SI
+	MOVQ text_len+8(FP), CX
+	XORQ DI, DI
+	SUBQ $32, CX
+	JL   done
+	SPLAT(0x25, X0, Y0)
+	SPLAT(0x5c, X1, Y1)
+	SPLAT(0x1b, X2, Y2)
+
+loop:
+	VMOVDQU   (SI)(DI*1), Y3
+	VPCMPEQB  Y0, Y3, Y4
+	VPCMPEQB  Y1, Y3, Y5
+	VPCMPEQB  Y2, Y3, Y3
+	VPOR      Y4, Y5, Y4
+	VPOR      Y4, Y3, Y3
+	VPMOVMSKB Y3, AX
+	TESTL     AX, AX
+	JNZ       found
+	ADDQ      $32, DI
+	CMPQ      DI, CX
+	JLE       loop
+	JMP       done
+
+found:
+	BSFL AX, AX
+	ADDQ AX, DI
+
+done:
+	MOVQ DI, ret+24(FP)
+	VZEROUPPER
+	RET
+
 // DIGITS marks in out the bytes of in that are hex digits.
 #define DIGITS(in, out) \
 	VPSUBB   Y3, in, out;  \

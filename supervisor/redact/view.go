@@ -113,9 +113,13 @@ func (v *view) report(st *stream, r *run) {
 		return
 	}
 	first := r.first + 1 - int(r.output.length)
-	start, grace, end := v.locate(first).start, v.locate(first+lineGrace-1).end, v.locate(r.first).end
-	s := v.spans.add(st.spanStart(start, grace, end), end, r.output)
-	if s.encoding == asPlain {
+	start, end := v.locate(first).start, v.locate(r.first).end
+	broken := end-start > int64(r.output.length)
+	if broken {
+		start = st.spanStart(start, v.locate(first+lineGrace-1).end, end)
+	}
+	s := v.spans.add(max(start, st.settled), end, r.output)
+	if broken && s.encoding == asPlain {
 		s.encoding = disguise(st.between(s.start, end), v.unescaped)
 	}
 	if r.last > r.first {
@@ -158,10 +162,15 @@ func (v *view) locate(i int) place {
 }
 
 func (v *view) indexFrom(i int) {
-	source, index := v.source, v.index
+	source, index, indexed := v.source, v.index, i
+	if v.indexed-i > len(v.symbols)/8 { // then it is cheaper to do it all in bulk
+		i, indexed = indexFast(index, source), 0
+		v.indexed = len(v.symbols)
+		index[v.indexed] = uint16(len(source))
+	}
 	for k, at := v.indexed-1, int(index[v.indexed])-1; k >= i; at-- {
 		index[k] = uint16(at)
 		k -= shown(source[at])
 	}
-	v.indexed = i
+	v.indexed = indexed
 }
