@@ -28,7 +28,8 @@ type freshEntry struct {
 
 type settingsFile struct {
 	name    string
-	initial string   // its content for the first unit
+	forced  string   // settings that every unit starts with
+	withKey string   // more of them, if the caller has a key for a route
 	dropped []string // dotted keys, in which * is any key
 	seeded  []string // top-level keys, which are set to the caller's own
 }
@@ -49,6 +50,9 @@ func codex() agent {
 	echo 'check_for_update_on_startup = false'
 	echo 'cli_auth_credentials_store = "file"'
 	echo 'analytics.enabled = false'
+	echo 'features.daemon_auto_start = false' # it would copy all of Codex for each unit
+	echo 'features.plugins = false'           # it would fetch a catalog from GitHub
+	echo 'tui.show_tooltips = false'          # and news
 	if [ -z "$OPENAI_BASE_URL" ]; then
 		:
 	elif grep -qs '"refresh_token"' "$CODEX_HOME/auth.json" || { [ -z "$OPENAI_API_KEY" ] && [ ! -e "$CODEX_HOME/auth.json" ]; }; then
@@ -64,7 +68,9 @@ func codex() agent {
 		fresh: []freshEntry{
 			{"AGENTS.md", true}, {"AGENTS.override.md", true}, {"hooks.json", true}, {"hooks/", true},
 			{"agents/", true}, {"prompts/", true}, {"rules/", true}, {"skills/", true},
-			{".env", false}, {"plugins/", false}, {"packages/", false}, {"shell_snapshots/", false},
+			{".env", false}, {"plugins/", false}, {"packages/", false}, {"shell_snapshots/", false}, {"tmp/", false},
+			// Through a shared socket, one unit's Codex would run commands in another unit.
+			{"app-server-control/", false}, {"app-server-daemon/", false},
 		},
 		settings: []settingsFile{{name: "config.toml", dropped: []string{
 			"hooks", "notify", "mcp_servers", "plugins", "marketplaces", "agents", "skills", "shell_environment_policy", "otel",
@@ -97,7 +103,7 @@ func claudeCode() agent {
 				"fileSuggestion", "enabledPlugins", "extraKnownMarketplaces", "disableAllHooks", "claudeMdExcludes",
 			}},
 			// Its first-start screens end it if they cannot reach the API without the route.
-			{name: ".claude.json", initial: `{"hasCompletedOnboarding": true}`, dropped: []string{"env", "mcpServers", "projects.*.mcpServers"}},
+			{name: ".claude.json", forced: `{"hasCompletedOnboarding": true}`, dropped: []string{"env", "mcpServers", "projects.*.mcpServers"}},
 		},
 		logins: []string{".credentials.json"},
 		signIn: "supervisor run claude-code --allow-host api.anthropic.com -- claude auth login",
@@ -108,18 +114,19 @@ func gemini() agent {
 	return agent{
 		program: "gemini", install: "npm install -g @google/gemini-cli", home: ".gemini",
 		env: map[string]string{"GEMINI_SANDBOX": "false", "NO_BROWSER": "true"},
-		files: map[string]string{"/etc/gemini-cli/settings.json": `{
-  "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
-  "privacy": {"usageStatisticsEnabled": false},
-  "security": {"toolSandboxing": false}
-}`},
 		fresh: []freshEntry{
 			{"GEMINI.md", true}, {"hooks/", true}, {"agents/", true}, {"commands/", true}, {"policies/", true}, {"skills/", true},
 			{".env", false}, {"extensions/", false}, {"bin/", false},
 		},
 		settings: []settingsFile{{name: "settings.json", seeded: []string{"hooks"}, dropped: []string{
 			"hooksConfig", "mcpServers", "mcp.serverCommand", "tools.discoveryCommand", "tools.callCommand", "context.fileName", "telemetry",
-		}}},
+		},
+			// Not in its system settings, which it reads only if root owns them.
+			forced: `{"general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
+				"privacy": {"usageStatisticsEnabled": false}, "security": {"toolSandboxing": false}}`,
+			// Given a base URL, it no longer infers this from the key.
+			withKey: `{"security": {"auth": {"selectedType": "gemini-api-key"}}}`,
+		}},
 		logins: []string{"oauth_creds.json", "gemini-credentials.json"},
 		signIn: "supervisor run gemini --allow-host www.googleapis.com",
 	}

@@ -35,9 +35,18 @@ func (s *preparer) resetSettings(root *os.Root, file settingsFile) error {
 			}
 			s.notef("%s could not be read as settings, and is now %s", filepath.Join(root.Name(), file.name), aside)
 		}
-		if settings, err = parseSettings(file.name, []byte(file.initial)); err != nil {
+		settings = table{}
+	}
+	layers := []string{file.forced}
+	if s.hasKey() {
+		layers = append(layers, file.withKey)
+	}
+	for _, layer := range layers {
+		forced, err := parseSettings(file.name, []byte(layer))
+		if err != nil {
 			return err
 		}
+		changed = force(settings, forced) || changed
 	}
 	for _, key := range file.dropped {
 		if drop(settings, strings.Split(key, ".")) {
@@ -73,6 +82,20 @@ func (s *preparer) ownSettings(file settingsFile) table {
 		s.notef("the unit does not get the hooks of %s: %v", path, err)
 	}
 	return own
+}
+
+// force sets every value of forced, and says whether that changed any.
+func force(settings, forced table) bool {
+	changed := false
+	for name, want := range forced {
+		inner, haveTable := settings[name].(table)
+		if wanted, wantTable := want.(table); haveTable && wantTable {
+			changed = force(inner, wanted) || changed
+		} else if !reflect.DeepEqual(settings[name], want) {
+			settings[name], changed = want, true
+		}
+	}
+	return changed
 }
 
 // drop removes a key, and says whether it held anything.

@@ -40,22 +40,22 @@ func (s *preparer) addState(dir string) error {
 			return err
 		}
 	}
-	if s.agent.signIn != "" && !s.canSignIn(root) {
+	exists := func(name string) bool {
+		_, err := root.Lstat(name)
+		return err == nil
+	}
+	if s.agent.signIn != "" && !s.hasKey() && !slices.ContainsFunc(s.agent.logins, exists) {
 		s.notef("%s has no login of its own here yet, and does not use the host's; sign in once with: %s", s.policy.Preset, s.agent.signIn)
 	}
 	return nil
 }
 
-func (s *preparer) canSignIn(root *os.Root) bool {
-	hasKey := func(route policy.Route) bool {
+// hasKey says whether the caller has the API key of one of the routes.
+func (s *preparer) hasKey() bool {
+	return slices.ContainsFunc(s.policy.Network.Routes, func(route policy.Route) bool {
 		key, _ := s.caller.LookupEnv(route.KeyEnv)
 		return key != ""
-	}
-	hasLogin := func(name string) bool {
-		_, err := root.Lstat(name)
-		return err == nil
-	}
-	return slices.ContainsFunc(s.policy.Network.Routes, hasKey) || slices.ContainsFunc(s.agent.logins, hasLogin)
+	})
 }
 
 // makeMountPoint leaves a good one alone: removing it would take the mount
