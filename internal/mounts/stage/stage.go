@@ -13,11 +13,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/mounts/commits"
 	"agent-supervisor/internal/mounts/nofollow"
+	"agent-supervisor/internal/mounts/tree"
 	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/state"
 )
@@ -37,7 +39,7 @@ type record struct {
 	Protect []string `json:"protect"`
 	Hide    []string `json:"hide,omitempty"`
 	Git     bool     `json:"git"`
-	// Unstaged lists the other writable mounts.
+	// Unstaged lists the other writable mounts, but for the supervisor's own.
 	Unstaged []nofollow.Name `json:"unstaged,omitempty"`
 	Repos    []*commits.Repo `json:"repos,omitempty"`
 	// OuterGit is the workspace's repository, if that lies outside it.
@@ -62,8 +64,9 @@ func create(unit state.Unit, p *policy.Policy, trusted bool) (_ *Stage, err erro
 		Protect: patterns(p.Protect), Hide: patterns(p.Hide), Temporary: ".supervisor-" + strings.ToLower(rand.Text()),
 	}}
 	for _, mount := range p.Mounts {
-		if mount.Writable {
-			s.record.Unstaged = append(s.record.Unstaged, nofollow.Name(mount.Source))
+		source := nofollow.Name(mount.Source)
+		if mount.Writable && !tree.Within(s.stateDir(), mount.Source) && !slices.Contains(s.record.Unstaged, source) {
+			s.record.Unstaged = append(s.record.Unstaged, source)
 		}
 	}
 	if err := os.Mkdir(s.path(), 0o700); err != nil {
