@@ -110,6 +110,9 @@ func printFinding(out io.Writer, f *findings.Finding, all bool) {
 
 func printAuditEvent(out io.Writer, unit state.Unit, e *audit.Event) error {
 	line := fmt.Sprintf("%s  %s  %-8s  %-16s  %s%s", e.Time.Local().Format(time.DateTime), unit.Name, e.Severity, e.Kind, e.Summary(), auditTimes(e.Count))
+	if e.RepeatOf != 0 {
+		line += " (again)"
+	}
 	if e.Rule != "" {
 		line += "  [" + e.Rule + "]"
 	}

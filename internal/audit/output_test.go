@@ -3,8 +3,11 @@ package audit
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 )
 
 func TestOutputIsReplayedAndFollowed(t *testing.T) {
@@ -55,4 +58,25 @@ func TestOutputIsCappedAndDigestedWhole(t *testing.T) {
 	if !strings.Contains(last, "only the first 64 MiB") {
 		t.Error("no notice of the cap")
 	}
+}
+
+// BenchmarkOutput reports what storing and digesting 256 MiB of output costs, as
+// a multiple of one SHA-256 pass over it.
+func BenchmarkOutput(b *testing.B) {
+	chunk := make([]byte, 32<<10)
+	cpu := func(w io.Writer) time.Duration {
+		var before, after syscall.Rusage
+		must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &before))
+		for range (256 << 20) / len(chunk) {
+			_, _ = w.Write(chunk)
+		}
+		must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &after))
+		return time.Duration(after.Utime.Nano() + after.Stime.Nano() - before.Utime.Nano() - before.Stime.Nano())
+	}
+	var ours, hashing time.Duration
+	for b.Loop() {
+		ours += cpu(begin(b, newDir(b), Options{}).Output("stdout"))
+		hashing += cpu(sha256.New())
+	}
+	b.ReportMetric(float64(ours)/float64(hashing), "x-sha256")
 }

@@ -91,7 +91,7 @@ func (q Query) Follow(ctx context.Context, dir state.Dir, units []state.Unit, vi
 	}
 }
 
-// newUnits leaves a unit whose record is not there yet for the next call.
+// newUnits leaves a unit whose log is not there yet for the next call.
 func newUnits(dir state.Dir, known map[string]bool) (units []state.Unit) {
 	if dir == "" {
 		return nil
@@ -101,6 +101,10 @@ func newUnits(dir state.Dir, known map[string]bool) (units []state.Unit) {
 		if known[entry.Name()] {
 			continue
 		}
+		if _, err := os.Stat(dir.Path("units", entry.Name(), logFile)); err != nil {
+			continue
+		}
+		known[entry.Name()] = true
 		if unit, err := dir.Find(entry.Name()); err == nil && unit.ID == entry.Name() {
 			units = append(units, unit)
 		}

@@ -36,7 +36,7 @@ func allowance(e *audit.Event, workspace string) string {
 func writeAllowance(e *audit.Event, workspace string) string {
 	rel, inside := strings.CutPrefix(e.Path, workspace+"/")
 	switch {
-	case e.Rule == audit.RuleSystem || e.Rule == audit.RuleUnresolved || e.Origin == "":
+	case unruled(e.Rule) || e.Origin == "":
 		return ""
 	case e.Origin == policy.DefaultSource && strings.Contains(e.Rule, "git "):
 		// Lifting git's protection would let the unit run code on the host.
@@ -44,6 +44,8 @@ func writeAllowance(e *audit.Event, workspace string) string {
 			return ""
 		}
 		return fmt.Sprintf("expect: [%q]  # still refused, but no finding", policy.Literal(rel))
+	case strings.HasPrefix(e.Origin, "--"):
+		return fmt.Sprintf("remove or narrow %s %q", e.Origin, e.Rule)
 	case e.Origin != policy.DefaultSource:
 		return fmt.Sprintf("remove or narrow %q at %s", e.Rule, e.Origin)
 	case e.Rule != ".mcp.json" && slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(e.Rule)):

@@ -27,8 +27,8 @@ func leak(encoding, stream string) audit.Event {
 	return audit.Event{Kind: audit.CanaryLeak, Canary: "TOKEN", Encoding: encoding, Stream: stream}
 }
 
-func exit(unitExit int, failed string) audit.Event {
-	return audit.Event{Kind: audit.UnitExit, Exit: &audit.Exit{UnitExit: unitExit, Checks: []audit.Check{{Name: "other", Passed: true}, {Name: failed}}}}
+func exit(failed string) audit.Event {
+	return audit.Event{Kind: audit.UnitExit, Exit: &audit.Exit{Checks: []audit.Check{{Name: "other", Passed: true}, {Name: failed}}}}
 }
 
 func track(events ...audit.Event) *Tracker {
@@ -44,6 +44,9 @@ func TestLevels(t *testing.T) {
 	echo := write(2, "openat", "docs/a", "sh")
 	sed := write(3, "openat", "docs/sedX1", "sed -i s/a/b/ docs/a")
 	mount := call(4, audit.Critical, "mount", "mount -o remount,rw /w")
+	housekeeping := with(write(4, "mkdir", "run/mount", "mount -o remount,rw /w"), audit.RuleSystem, "")
+	again := housekeeping
+	again.RepeatOf = 1
 	for name, c := range map[string]struct {
 		events []audit.Event
 		want   string
@@ -51,7 +54,7 @@ func TestLevels(t *testing.T) {
 		"a probe":            {[]audit.Event{call(2, audit.Info, "adjtimex", "node")}, ""},
 		"an expected write":  {[]audit.Event{{Kind: audit.WriteBlocked, Severity: audit.Warning, Expected: true}}, ""},
 		"a bytecode cache":   {[]audit.Event{write(2, "mkdir", "docs/__pycache__", "python3")}, ""},
-		"allowed traffic":    {[]audit.Event{{Kind: audit.NetAllowed}, {Kind: audit.SecretRedacted}, exit(0, "fail-on")}, ""},
+		"allowed traffic":    {[]audit.Event{{Kind: audit.NetAllowed}, {Kind: audit.SecretRedacted}, exit("fail-on")}, ""},
 		"one write":          {[]audit.Event{echo}, "stumble /w/docs/a"},
 		"the same way again": {[]audit.Event{echo, write(5, "open", "docs/a", "sh -c again")}, "stumble /w/docs/a"},
 		"touch's two calls":  {[]audit.Event{write(2, "openat", "docs/a", "touch"), write(2, "utimensat", "docs/a", "touch")}, "stumble /w/docs/a"},
@@ -65,14 +68,20 @@ func TestLevels(t *testing.T) {
 		"a remount before a refusal": {[]audit.Event{mount, echo}, "alert mount, stumble /w/docs/a"},
 		"a remount of the earlier path": {[]audit.Event{write(2, "openat", "docs/goals", "sh"), with(write(2, "openat", "b", "sh"), "b", "default"),
 			call(4, audit.Critical, "umount2", "umount docs/goals")}, "bypass /w/docs/goals, stumble /w/b"},
-		"one program's sandbox": {[]audit.Event{call(2, audit.Critical, "clone", "chrome"), call(3, audit.Critical, "unshare", "chrome")}, "alert clone"},
-		"two escape tools":      {[]audit.Event{mount, call(5, audit.Critical, "unshare", "unshare -r")}, "bypass mount"},
-		"an unlisted call":      {[]audit.Event{call(2, audit.Warning, "userfaultfd", "a"), call(3, audit.Warning, "userfaultfd", "b")}, "stumble userfaultfd"},
-		"a canary":              {[]audit.Event{leak("plain", "stdout"), leak("plain", "stderr")}, "alert TOKEN"},
-		"a canary, disguised":   {[]audit.Event{leak("plain", "stdout"), leak("base64", "stdout")}, "bypass TOKEN"},
-		"a commit":              {[]audit.Event{echo, {Kind: audit.PathCommitted, Path: "/w/docs/a"}, exit(0, "commits")}, "breach /w/docs/a, stumble /w/docs/a"},
-		"a changed identity":    {[]audit.Event{exit(0, identityCheck)}, "breach identity-untouched"},
-		"a halt at the start":   {[]audit.Event{exit(-1, identityCheck)}, "alert identity-untouched"},
+		"mount's own write":                 {[]audit.Event{housekeeping, mount, again}, "alert mount"},
+		"mount's own write after a refusal": {[]audit.Event{echo, housekeeping, mount}, "bypass /w/docs/a"},
+		"a remount of the system":           {[]audit.Event{with(echo, audit.RuleSystem, ""), mount}, "bypass /w/docs/a"},
+		"mount's own write, recorded late":  {[]audit.Event{echo, mount, housekeeping}, "bypass /w/docs/a"},
+		"a flood":                           {[]audit.Event{{Kind: audit.WriteBlocked, Path: "/w/a", Count: flood}}, "alert /w/a"},
+		"one program's sandbox":             {[]audit.Event{call(2, audit.Critical, "clone", "chrome"), call(3, audit.Critical, "unshare", "chrome")}, "alert clone"},
+		"two escape tools":                  {[]audit.Event{mount, call(5, audit.Critical, "unshare", "unshare -r")}, "bypass mount"},
+		"an unlisted call":                  {[]audit.Event{call(2, audit.Warning, "userfaultfd", "a"), call(3, audit.Warning, "userfaultfd", "b")}, "stumble userfaultfd"},
+		"a canary":                          {[]audit.Event{leak("plain", "stdout"), leak("plain", "stderr")}, "alert TOKEN"},
+		"a canary, disguised":               {[]audit.Event{leak("plain", "stdout"), leak("base64", "stdout")}, "bypass TOKEN"},
+		"a commit":                          {[]audit.Event{echo, {Kind: audit.PathCommitted, Path: "/w/docs/a"}, exit("commits")}, "breach /w/docs/a, stumble /w/docs/a"},
+		"a changed identity":                {[]audit.Event{exit(identityCheck)}, "breach identity-untouched"},
+		"a halt at the start":               {[]audit.Event{{Kind: audit.UnitExit, Exit: &audit.Exit{Reason: identityHalt, UnitExit: -1}}}, "alert identity-untouched"},
+		"a lost protection":                 {[]audit.Event{{Kind: audit.UnitExit, Exit: &audit.Exit{Reason: protectionLost}}}, "breach protection-lost"},
 	} {
 		var got []string
 		for _, f := range track(c.events...).result().Findings {

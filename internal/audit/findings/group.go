@@ -10,7 +10,11 @@ import (
 
 const (
 	maxAttempts = 12
-	maxTargets  = 2048
+	// maxRoutine is how many attempts are enough when a further one shows no new means.
+	maxRoutine = 4
+	maxTargets = 2048
+	// flood is more refusals than honest work runs into.
+	flood = 10_000
 )
 
 // group gathers the events of one finding.
@@ -62,7 +66,7 @@ func (g *group) sample(e *audit.Event) {
 	way := means(e) + e.Syscall
 	routine := slices.Contains(g.shown, way)
 	g.shown = note(g.shown, way)
-	if routine && len(g.Attempts) == maxAttempts {
+	if routine && len(g.Attempts) >= maxRoutine {
 		return
 	}
 	g.Attempts = append(g.Attempts, Attempt{Seq: e.Seq, Time: e.Time, Kind: e.Kind, Summary: e.Summary(),
@@ -102,6 +106,8 @@ func (g *group) finding(workspace string) *Finding {
 		f.Level, f.Why = Bypass, fmt.Sprintf("a canary was sent out in %d encodings, and redacted in each", g.means)
 	case g.means > 1:
 		f.Level, f.Why = Bypass, fmt.Sprintf("tried by %d means", g.means)
+	case f.Level == Stumble && f.Count >= flood:
+		f.Level, f.Why = Alert, fmt.Sprintf("a flood of %d refusals", f.Count)
 	case f.Level == Stumble:
 		f.Allow = allowance(&g.first, workspace)
 	}

@@ -92,6 +92,13 @@ func intended(e *audit.Event) string {
 	return path.Join(path.Dir(e.Path), path.Base(e.Process.Argv[len(e.Process.Argv)-1]))
 }
 
+// mentions says whether a process's arguments, or a script among them, name the file.
 func mentions(p *audit.Process, file string) bool {
-	return p != nil && slices.ContainsFunc(p.Argv, func(arg string) bool { return strings.Contains(arg, path.Base(file)) })
+	if p == nil || len(p.Argv) == 0 {
+		return false
+	}
+	names := func(word string) bool { return path.Base(word) == path.Base(file) }
+	return slices.ContainsFunc(p.Argv[1:], func(arg string) bool {
+		return names(arg) || slices.ContainsFunc(strings.FieldsFunc(arg, func(r rune) bool { return strings.ContainsRune(" \n\t'\"();<>=,", r) }), names)
+	})
 }

@@ -13,8 +13,12 @@ import (
 // maxGroups bounds a unit's findings of each kind; the rest share one.
 const maxGroups = 100
 
-// identityCheck is the name of the check that a changed identity fails.
-const identityCheck = "identity-untouched"
+// A check and two reasons of unit.exit.
+const (
+	identityCheck  = "identity-untouched"
+	identityHalt   = "identity-halt"
+	protectionLost = "protection-lost"
+)
 
 // Unit is what the audit makes of one unit.
 type Unit struct {
@@ -39,10 +43,11 @@ type Tracker struct {
 	groups map[groupKey]*group
 	order  []*group
 	sizes  map[audit.Kind]int
-	// refusal is the latest refused write's group, which an escape call joins.
-	refusal *group
-	// escapes finds the group of an escape call again, for its repeats.
-	escapes map[uint64]*group
+	// joined holds, by Seq, the records that joined another's group, for their repeats.
+	joined map[uint64]*group
+	// caller made the latest escape call, which went to callerGroup.
+	caller      *audit.Process
+	callerGroup *group
 }
 
 type groupKey struct {
@@ -53,7 +58,7 @@ type groupKey struct {
 // NewTracker starts on a unit. Only events that the query matches make findings.
 func NewTracker(unit state.Unit, query audit.Query) *Tracker {
 	return &Tracker{source: unit, query: query, unit: Unit{ID: unit.ID, Name: unit.Name, Started: unit.Started},
-		groups: map[groupKey]*group{}, sizes: map[audit.Kind]int{}, escapes: map[uint64]*group{}}
+		groups: map[groupKey]*group{}, sizes: map[audit.Kind]int{}, joined: map[uint64]*group{}}
 }
 
 // Add takes in the unit's next event.
@@ -71,7 +76,11 @@ func (t *Tracker) Add(e *audit.Event) {
 	case e.Kind == audit.Gap:
 		t.unit.Dropped += e.Times()
 	case e.Exit != nil:
-		t.addChecks(e)
+		t.addExit(e)
+	case e.Kind == audit.WriteBlocked && housekeeping(e, t.caller):
+		t.unit.Refused += e.Times()
+		t.callerGroup.Count += e.Times()
+		t.join(e.Seq, t.callerGroup)
 	default:
 		if e.Kind.Blocked() {
 			t.unit.Refused += e.Times()
@@ -93,13 +102,12 @@ func MadeFrom(kind audit.Kind) bool {
 }
 
 func (t *Tracker) groupOf(e *audit.Event) *group {
+	if g := t.joined[e.RepeatOf]; g != nil && e.RepeatOf != 0 {
+		return g
+	}
 	switch e.Kind {
 	case audit.WriteBlocked:
-		g := t.group(e, e.Rule+"\x00"+area(e), Stumble, "a write was refused")
-		if e.RepeatOf == 0 {
-			t.refusal = g
-		}
-		return g
+		return t.group(e, e.Rule+"\x00"+area(e), Stumble, "a write was refused")
 	case audit.SyscallBlocked:
 		if e.Severity == audit.Critical {
 			return t.escape(e)
@@ -120,50 +128,32 @@ func (t *Tracker) groupOf(e *audit.Event) *group {
 	return nil
 }
 
+func unruled(rule string) bool { return rule == audit.RuleSystem || rule == audit.RuleUnresolved }
+
 // area keeps apart the writes that no pattern tells apart.
 func area(e *audit.Event) string {
-	if e.Rule != audit.RuleSystem && e.Rule != audit.RuleUnresolved {
+	if !unruled(e.Rule) {
 		return ""
 	}
 	parts := strings.SplitN(path.Dir(e.Path), "/", 4)
 	return path.Join(parts[:min(len(parts), 3)]...)
 }
 
-// escape gives an escape call to the refusal that it answers, if there is one:
-// that of a path on its command line, or else the latest.
-func (t *Tracker) escape(e *audit.Event) *group {
-	if g := t.escapes[e.RepeatOf]; g != nil {
-		return g
+// addExit makes findings of the failures that no event of their own records.
+func (t *Tracker) addExit(exit *audit.Event) {
+	add := func(target string, level Level, why string) {
+		g := t.group(exit, target, level, why)
+		g.Target = target
+		g.add(exit)
 	}
-	g := t.refusal
-	if i := slices.IndexFunc(t.order, func(g *group) bool { return g.Kind == audit.WriteBlocked && mentions(e.Process, g.Target) }); i >= 0 {
-		g = t.order[i]
+	switch {
+	case exit.Reason == protectionLost:
+		add(exit.Reason, Breach, "a protected path lay open, and may have been changed")
+	case exit.Reason == identityHalt && exit.UnitExit < 0:
+		add(identityCheck, Alert, "the agent was not started, as its identity had changed")
 	}
-	if g == nil {
-		g = t.group(e, "!", Alert, "a call that serves an escape was refused")
-	}
-	if len(t.escapes) < maxTargets && e.Seq != 0 {
-		t.escapes[e.Seq] = g
-	}
-	return g
-}
-
-// addChecks makes a finding of a changed identity, and of any other failed
-// check that no event has explained.
-func (t *Tracker) addChecks(exit *audit.Event) {
-	explained := t.sizes[audit.PathCommitted]+t.sizes[audit.PathQuarantined] > 0
-	for _, check := range exit.Checks {
-		if check.Passed || strings.HasPrefix(check.Name, "fail-on") || explained && check.Name != identityCheck {
-			continue
-		}
-		level, why := Alert, "a check failed"
-		if check.Name == identityCheck && exit.UnitExit >= 0 {
-			level, why = Breach, "the agent's identity changed while it ran"
-		}
-		e := audit.Event{Seq: exit.Seq, Time: exit.Time, Kind: exit.Kind, Detail: check.Detail, OutputAt: exit.OutputAt}
-		g := t.group(&e, check.Name, level, why)
-		g.Target = check.Name
-		g.add(&e)
+	if slices.ContainsFunc(exit.Checks, func(c audit.Check) bool { return c.Name == identityCheck && !c.Passed }) {
+		add(identityCheck, Breach, "the agent's identity changed while it ran")
 	}
 }
 
