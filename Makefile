@@ -14,6 +14,13 @@ NEED := tools/need-packages
 AGENTS := build/tools/node_modules/.package-lock.json
 CONTAINERD2 := build/containerd2/containerd
 LINTER := build/golangci-lint
+SRT := build/srt/node_modules/.bin/srt
+BENCH ?= .
+SEED ?= $(shell date +%s)
+
+# The tests need root, to be root, a user of sudo and an ordinary user in turn.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env -u SUDO_UID "PATH=$$PATH" "GOMODCACHE=$$(go env GOMODCACHE)"
+GO_TEST := go test $(GO_FLAGS) -count=1 -timeout 60m
 
 .PHONY: build demo test test-tools under-test lint bench stress generate clean
 
@@ -26,16 +33,26 @@ demo:
 	@$(MAKE) --no-print-directory build
 	@examples/demo/run bin/supervisor
 
-test: test-tools
-	RACE=1 go test $(GO_FLAGS) -race -count=1 -timeout 40m ./...
+test: test-tools $(CONTAINERD2)
+	$(AS_ROOT) RACE=1 $(GO_TEST) -race ./...
+	$(AS_ROOT) PROGRAMS=$(dir $(CONTAINERD2)) $(GO_TEST) ./cmd/supervisor/e2e
+
+bench: test-tools $(SRT)
+	@$(NEED) bubblewrap=bwrap
+	$(AS_ROOT) $(GO_TEST) -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/supervisor/bench
+
+stress: test-tools
+	$(AS_ROOT) $(GO_TEST) -v ./cmd/supervisor/stress -kills 200 -runs 1000 -seed $(SEED)
 
 test-tools:
 	@$(NEED) $(BUILD_PACKAGES) $(RUN_PACKAGES) $(TEST_PACKAGES)
+	go mod download
 	@$(MAKE) --no-print-directory $(AGENTS)
 
-# The end-to-end tests get their binary from this target.
+# The end-to-end tests get their binary from this target, and with it any PROGRAMS to find first.
 under-test:
 	go build $(GO_FLAGS) $(if $(RACE),-race) $(LINK) -o $(DEST) ./cmd/supervisor
+	$(if $(PROGRAMS),cp $(PROGRAMS)* $(dir $(DEST)))
 
 lint: $(LINTER)
 	@$(NEED) $(BUILD_PACKAGES)
@@ -53,6 +70,12 @@ clean:
 
 $(AGENTS): tools/package.json tools/package-lock.json
 	mkdir -p build/tools && cp $^ build/tools && cd build/tools && npm ci --ignore-scripts --no-audit --no-fund
+
+$(SRT):
+	npm install --prefix build/srt --ignore-scripts --no-audit --no-fund @anthropic-ai/sandbox-runtime@0.0.84
+
+$(CONTAINERD2): tools/containerd/go.mod
+	CGO_ENABLED=0 go build -C tools/containerd -trimpath -tags no_btrfs,no_devmapper,no_zfs -o ../../$(dir $@) tool
 
 $(LINTER): tools/go.mod
 	go build -C tools -trimpath -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint

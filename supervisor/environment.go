@@ -64,16 +64,17 @@ func (r *run) visiblePath() []string {
 	})
 }
 
-// gitUser returns a git configuration with the caller's name and address, as
+// gitConfig returns the unit's git configuration, with the caller's name and address, as
 // git finds them for this workspace. Reading configuration runs none of it.
-func gitUser(workspace string) []byte {
+func gitConfig(workspace string) []byte {
 	// An included file could be a pipe that never ends.
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	git := exec.CommandContext(ctx, "git", "config", "--null", "--get-regexp", `^user\.(name|email)$`)
 	git.Dir = workspace
 	found, _ := git.Output() // Without git or a name, there is nothing to pass on.
-	var config []byte
+	// Other worktrees are read-only, so "git gc" must leave their records alone.
+	config := []byte("[gc]\n\treflogExpire = never\n\treflogExpireUnreachable = never\n\tworktreePruneExpire = never\n")
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 	for entry := range strings.SplitSeq(string(found), "\x00") {
 		if key, value, ok := strings.Cut(entry, "\n"); ok {

@@ -31,7 +31,7 @@ func (c *console) frame(kind string) frame {
 func (c *console) send(f frame) error {
 	line, err := audit.Encode(f)
 	if err == nil {
-		_, err = c.write(c.stdout, line)
+		_, err = c.write(c.stdout, append(line, '\n'))
 	}
 	return err
 }

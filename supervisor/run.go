@@ -45,16 +45,16 @@ type run struct {
 	argv    []string
 
 	// Set by start.
-	secrets  *secrets.Bundle
-	identity *continuity.Guard
-	refs     *commits.Refs
-	gateway  *egress.Gateway
-	gitUser  []byte
-	log      *audit.Log
-	guards   *mounts.Watch
-	env      []string
-	command  *sandbox.Process
-	control  *control.Server
+	secrets   *secrets.Bundle
+	identity  *continuity.Guard
+	refs      *commits.Refs
+	gateway   *egress.Gateway
+	gitConfig []byte
+	log       *audit.Log
+	guards    *mounts.Watch
+	env       []string
+	command   *sandbox.Process
+	control   *control.Server
 
 	// Set by watch and closeOut.
 	copying  sync.WaitGroup

@@ -86,7 +86,7 @@ func (r *run) survey() (err error) {
 			return err
 		}
 	}
-	r.gitUser = gitUser(r.policy.Workspace)
+	r.gitConfig = gitConfig(r.policy.Workspace)
 	r.identity, err = continuity.Begin(r.policy, r.state, continuity.Options{
 		Expect: r.ExpectIdentity, Matches: r.mounts.Matches, LookupEnv: r.caller.LookupEnv,
 	})
@@ -95,9 +95,7 @@ func (r *run) survey() (err error) {
 
 // guard protects the workspace from here on, and returns the files that the init is to write.
 func (r *run) guard() (files []unitinit.File, err error) {
-	if len(r.gitUser) > 0 {
-		files = append(files, unitinit.File{Path: policy.UnitHome + "/.gitconfig", Content: r.gitUser, Optional: true})
-	}
+	files = []unitinit.File{{Path: policy.UnitHome + "/.gitconfig", Content: r.gitConfig, Optional: true}}
 	for _, canary := range r.secrets.Files {
 		covered, err := r.mounts.Cover(canary.Path, canary.Content)
 		if err != nil {

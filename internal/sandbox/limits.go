@@ -10,11 +10,7 @@ import (
 	"agent-supervisor/internal/policy"
 )
 
-const (
-	cgroupRoot = "/sys/fs/cgroup"
-	// initThreads is added to a limit on processes, for the init's own.
-	initThreads = 8
-)
+const cgroupRoot = "/sys/fs/cgroup"
 
 // CheckLimits refuses limits that could not be enforced for this user.
 func CheckLimits(limits policy.Limits, user caller.User) error {

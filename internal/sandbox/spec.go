@@ -135,7 +135,7 @@ func resources(limits policy.Limits) *specs.LinuxResources {
 		r.CPU = &specs.LinuxCPU{Quota: new(int64(limits.CPUs * cpuPeriod)), Period: new(uint64(cpuPeriod))}
 	}
 	if limits.Pids > 0 {
-		r.Pids = &specs.LinuxPids{Limit: new(limits.Pids + initThreads)}
+		r.Pids = &specs.LinuxPids{Limit: new(limits.Pids + unitinit.Threads)}
 	}
 	return r
 }

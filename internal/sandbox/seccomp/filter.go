@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -35,7 +36,8 @@ func Number(name string) (int, bool) {
 type rule struct {
 	allow     []condition
 	otherwise refusal
-	absent    bool
+	// absent says when the call fails with ENOSYS and no record.
+	absent []condition
 }
 
 var always = []condition{nil}
@@ -64,7 +66,11 @@ func NewTable(p policy.Seccomp) (Table, error) {
 	for _, r := range refused {
 		set(r.calls, rule{otherwise: r.refusal})
 	}
-	set(absent, rule{absent: true})
+	set(absent, rule{absent: always})
+	// libseccomp asks what the kernel supports by loading no filter at all.
+	t["seccomp"] = rule{allow: t["seccomp"].allow, otherwise: t["seccomp"].otherwise, absent: []condition{
+		{{1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER}, {2, math.MaxUint64, 0}},
+	}}
 	for _, name := range slices.Concat(p.Allow, p.Deny) {
 		if _, err := libseccomp.GetSyscallFromName(name); err != nil && recent[name] == 0 {
 			return nil, fmt.Errorf("seccomp: no system call is named %q; see \"man 2 syscalls\"", name)
@@ -72,7 +78,7 @@ func NewTable(p policy.Seccomp) (Table, error) {
 	}
 	for _, name := range p.Allow {
 		switch r := t[name]; {
-		case r.absent:
+		case r.allow == nil && r.absent != nil:
 			return nil, fmt.Errorf("seccomp.allow: %s cannot be allowed: a filter cannot see what it is asked to do", name)
 		case r.otherwise.fixed:
 			return nil, fmt.Errorf("seccomp.allow: the refusal of %s cannot be lifted: %s", name, r.otherwise.why)
@@ -124,7 +130,8 @@ func (t Table) Compile(watches []Watch) ([]byte, error) {
 	err = errors.Join(filter.SetBadArchAction(libseccomp.ActNotify), filter.SetOptimize(binaryTree))
 	for name, r := range t {
 		if number, ok := Number(name); ok {
-			err = errors.Join(err, r.addTo(filter, libseccomp.ScmpSyscall(number)))
+			err = errors.Join(err, add(filter, number, r.allow, libseccomp.ActAllow),
+				add(filter, number, r.absent, libseccomp.ActErrno.SetReturnCode(int16(unix.ENOSYS))))
 		}
 	}
 	if err != nil {
@@ -133,18 +140,15 @@ func (t Table) Compile(watches []Watch) ([]byte, error) {
 	return export(filter)
 }
 
-func (r rule) addTo(filter *libseccomp.ScmpFilter, call libseccomp.ScmpSyscall) error {
-	if r.absent {
-		return filter.AddRule(call, libseccomp.ActErrno.SetReturnCode(int16(unix.ENOSYS)))
-	}
-	for _, c := range r.allow {
+func add(filter *libseccomp.ScmpFilter, number int, when []condition, action libseccomp.ScmpAction) error {
+	for _, c := range when {
 		var comparisons []libseccomp.ScmpCondition
 		for _, c := range c {
 			comparisons = append(comparisons, libseccomp.ScmpCondition{
 				Argument: c.argument, Op: libseccomp.CompareMaskedEqual, Operand1: c.mask, Operand2: c.value,
 			})
 		}
-		if err := filter.AddRuleConditional(call, libseccomp.ActAllow, comparisons); err != nil {
+		if err := filter.AddRuleConditional(libseccomp.ScmpSyscall(number), action, comparisons); err != nil {
 			return err
 		}
 	}

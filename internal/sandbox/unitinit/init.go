@@ -5,7 +5,6 @@ import "C" // links identity.c
 import (
 	"errors"
 	"os"
-	"os/signal"
 	"sync"
 	"syscall"
 
@@ -26,7 +25,6 @@ type server struct {
 	// mu is held from a fork until its reply, so that no exit is reported first.
 	mu       sync.Mutex
 	commands map[int]uint64 // from process id to the ID of its Spawn
-	main     int
 }
 
 func serve() error {
@@ -34,22 +32,14 @@ func serve() error {
 	if _, _, errno := syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_DUMPABLE, 0, 0); errno != 0 {
 		return errno
 	}
-	// Catching, unlike ignoring, is not inherited by commands.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
-		syscall.SIGABRT, syscall.SIGPIPE, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
-	children := make(chan os.Signal, 1)
-	signal.Notify(children, syscall.SIGCHLD)
+	resetSignals()
+	reserveThreads()
 
 	socket, err := wire.Dial(ChannelPath)
 	if err != nil {
 		return err
 	}
 	s := &server{channel: wire.New[Reply, Request](socket), commands: map[int]uint64{}}
-	go func() {
-		for range children {
-			s.reap()
-		}
-	}()
 	for {
 		request, files, err := s.channel.Receive()
 		if err != nil {
@@ -94,31 +84,34 @@ func (s *server) answer(request Request, files []*os.File) error {
 	return s.channel.Send(reply, file)
 }
 
-func (s *server) reap() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// reap runs from the start of the main command to its end, which is the init's too.
+func (s *server) reap(main int) {
 	for {
 		var status syscall.WaitStatus
-		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
-		if pid <= 0 {
-			return
+		if pid, _ := syscall.Wait4(-1, &status, syscall.WUNTRACED, nil); pid > 0 {
+			s.report(pid, status, pid == main)
 		}
-		id, ours := s.commands[pid]
-		if !ours {
-			continue
-		}
-		if status.Stopped() {
-			// No shell could ever bring the command back from a Ctrl-Z.
-			_ = syscall.Kill(-pid, syscall.SIGCONT)
-			continue
-		}
-		delete(s.commands, pid)
-		reply := Reply{ID: id, Exited: true, Status: status.ExitStatus()}
-		if status.Signaled() {
-			reply.Status = 128 + int(status.Signal())
-		}
-		if err := s.channel.Send(reply); err != nil || pid == s.main {
-			syscall.Exit(reply.Status)
-		}
+	}
+}
+
+func (s *server) report(pid int, status syscall.WaitStatus, main bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	id, ours := s.commands[pid]
+	if !ours {
+		return
+	}
+	if status.Stopped() {
+		// No shell could ever bring the command back from a Ctrl-Z.
+		_ = syscall.Kill(-pid, syscall.SIGCONT)
+		return
+	}
+	delete(s.commands, pid)
+	reply := Reply{ID: id, Exited: true, Status: status.ExitStatus()}
+	if status.Signaled() {
+		reply.Status = 128 + int(status.Signal())
+	}
+	if err := s.channel.Send(reply); err != nil || main {
+		syscall.Exit(reply.Status)
 	}
 }

@@ -51,7 +51,7 @@ func (s *server) spawn(id uint64, c *Spawn, pipes []*os.File) (master *os.File, 
 	}
 	s.commands[pid] = id
 	if c.Main {
-		s.main = pid
+		go s.reap(pid)
 	}
 	return master, 0, nil
 }

@@ -33,7 +33,7 @@ static long call(const char *name) {
 	if (IS("keyctl")) return syscall(SYS_keyctl, -1, 0, 0, 0, 0);
 	// The kernel ignores the high half of the request, so the filter must too.
 	if (IS("ioctl")) return syscall(SYS_ioctl, -1, 1UL << 32 | TIOCSTI, 0);
-	if (IS("seccomp")) return syscall(SYS_seccomp, 1, 8, 0);
+	if (IS("seccomp")) return syscall(SYS_seccomp, 1, 8, 1L);
 	if (IS("clone3")) return syscall(SYS_clone3, 0, 0);
 	if (IS("io_uring_setup")) return syscall(SYS_io_uring_setup, 0, 0);
 	if (IS("sysinfo")) return syscall(SYS_sysinfo, 0);
