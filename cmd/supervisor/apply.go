@@ -51,6 +51,6 @@ func printApplied(w io.Writer, result stage.Result) {
 		fmt.Fprintln(w, "what was replaced is kept in", text.Line(result.Replaced))
 	}
 	if result.Remains != "" {
-		fmt.Fprintln(w, "what was left out stays, until discard or prune, in", text.Line(result.Remains))
+		fmt.Fprintln(w, "what was left out stays, until it is discarded, in", text.Line(result.Remains))
 	}
 }

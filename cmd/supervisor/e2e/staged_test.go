@@ -53,7 +53,7 @@ func TestStagedWorkReachesTheWorkspaceOnlyByApply(t *testing.T) {
 		if patch := r.Run("diff", "job").Want(0).Stdout; !strings.Contains(patch, "--- a/c\n+++ b/c\n@@ -1 +1,2 @@\n three\n+more\n") {
 			t.Errorf("the patch is\n%s", patch)
 		}
-		r.Run("prune").Want(0)
+		r.Run("prune", "--logs").Want(0)
 		r.Run("apply", "job").Want(0, "applied", "is kept in")
 		wantText(t, "the workspace", r.Host(describeFiles), saw)
 		wantText(t, "files of another user", r.Host(`find . ! -uid "$(stat -c %u .)"`), "")
@@ -142,7 +142,7 @@ func TestAStageOutlivesItsSupervisor(t *testing.T) {
 	_ = cmd.Wait()
 
 	r.Host("rm supervisor.yaml")
-	r.Run("prune").Want(0)
+	r.Run("prune", "--logs").Want(0)
 	r.Run("apply", "job").Want(0, "left out: locked (protected)")
 	wantText(t, "the workspace", r.Host("ls; cat c; git for-each-ref --format='%(subject)' refs/supervisor"), "AGENTS.md\nc\nd\nsrc\nunit\nwork\n")
 }

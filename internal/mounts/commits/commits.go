@@ -13,6 +13,7 @@ import (
 
 	"agent-supervisor/internal/audit"
 	"agent-supervisor/internal/mounts/tree"
+	"agent-supervisor/internal/policy"
 )
 
 // Refs holds the refs of a workspace's repositories from before a run.
@@ -40,6 +41,16 @@ func Snapshot(workspace string, nested ...string) (*Refs, error) {
 		return nil, nil
 	}
 	return &Refs{repos}, nil
+}
+
+// Under tells the check which policy the unit runs under. See [Repo.Under].
+func (r *Refs) Under(p *policy.Policy) {
+	if r == nil {
+		return
+	}
+	for _, repo := range r.repos {
+		repo.Under(p)
+	}
 }
 
 // Check returns the refs that have moved, and a path.committed event for each

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"agent-supervisor/internal/audit"
+	"agent-supervisor/internal/policy"
 )
 
 // prelude gives scripts two ways to commit: "edit PATH TEXT" as the host does,
@@ -90,7 +91,7 @@ func TestWhichCommitsCount(t *testing.T) {
 		"fetching":                {upstream, "git fetch -q origin; rm .git/FETCH_HEAD", ""},
 		"pulling":                 {upstream + "; edit other mine", "git pull -q --no-rebase ../up main", ""},
 		"the host's own edit":     {"echo new >AGENTS.md; echo new >ci/new", "git stash -qu; git stash pop -q; git add -A; git commit -qm all", ""},
-		"a stash kept":            {"echo new >ci/new", "git stash store $(git commit-tree -p HEAD -m x HEAD^{tree})", ""},
+		"a stash kept":            {"echo new >ci/new", "git stash -qu; echo new >ci/new", ""},
 		"an older stash":          {"echo a >AGENTS.md; git stash -q; echo b >code; git stash -q", "git stash drop -q", ""},
 		"another worktree":        {"", "git worktree add -q ../other side; cd ../other; edit AGENTS.md theirs", ""},
 		"a new root":              {"", "git checkout -q --orphan pages; git rm -q --cached -r ci; git commit -qm first", ""},
@@ -134,6 +135,31 @@ func TestWhichCommitsCount(t *testing.T) {
 				t.Errorf("reported %q, want %q", got, c.want)
 			}
 		})
+	}
+}
+
+func TestAConfinedUnitCannotClaimAFetch(t *testing.T) {
+	const claim = "GIT_COMMITTER_DATE='@1000000000 +0000' forge AGENTS.md mine; git rev-parse HEAD | sed 's/$/\t\tx/' >.git/FETCH_HEAD; rm -r .git/logs"
+	const inner = "git clone -q . up; git remote add origin up; cd up; edit AGENTS.md theirs"
+	for name, c := range map[string]struct {
+		before, unit string
+		network      policy.NetworkMode
+		want         int
+	}{
+		"with a network, the claim is believed": {"", claim, policy.ProxyNetwork, 0},
+		"without one it is not":                 {"git remote add origin git@example.com:x", claim, policy.NoNetwork, 1},
+		"a remote in the workspace":             {inner, "git fetch -q origin", policy.NoNetwork, 0},
+	} {
+		workspace := newRepo(t, history+c.before)
+		refs, err := Snapshot(workspace)
+		if err != nil {
+			t.Fatal(err)
+		}
+		refs.Under(&policy.Policy{Network: policy.Network{Mode: c.network}})
+		shell(t, workspace, c.unit)
+		if _, events, err := refs.Check(protects); err != nil || len(events) != c.want {
+			t.Errorf("%s: events %v, error %v", name, events, err)
+		}
 	}
 }
 

@@ -25,7 +25,9 @@ type Repo struct {
 	Stashes    []string        `json:"stashes,omitempty"`
 	Reftable   bool            `json:"reftable,omitempty"`
 	Files      []RefFile       `json:"files"`
-	Time       time.Time       `json:"time"`
+	// Confined says that the unit saw nothing but the workspace.
+	Confined bool      `json:"confined,omitempty"`
+	Time     time.Time `json:"time"`
 }
 
 // View is a repository as a unit left it.

@@ -94,29 +94,3 @@ func (refs refValues) ids(prefix string) []string {
 	slices.Sort(ids)
 	return slices.Compact(ids)
 }
-
-// fetched returns the tips that git's records say came from another
-// repository, and the commits that they say were made in this one.
-func (w *Work) fetched() (tips []string, own map[string]bool) {
-	own = map[string]bool{}
-	for _, entry := range readLog(w.view.GitDir, "HEAD") {
-		own[entry.id] = own[entry.id] || strings.HasPrefix(entry.message, "commit")
-	}
-	for line := range strings.Lines(string(optional(w.view.GitDir, "FETCH_HEAD"))) {
-		if id, _, _ := strings.Cut(line, "\t"); isID(id) && !strings.HasSuffix(line, " of .\n") && !strings.HasSuffix(line, "\t.\n") {
-			tips = append(tips, id)
-		}
-	}
-	for _, tip := range w.Moved {
-		if !strings.HasPrefix(string(tip.Ref), "refs/remotes/") {
-			continue
-		}
-		for _, entry := range readLog(w.view.CommonDir, string(tip.Ref)) {
-			command := strings.Fields(strings.Replace(entry.message, ":", " ", 1))
-			if len(command) > 0 && (command[0] == "fetch" || command[0] == "pull") && !slices.Contains(command, ".") {
-				tips = append(tips, entry.id)
-			}
-		}
-	}
-	return tips, own
-}

@@ -52,7 +52,7 @@ func Apply(unit state.Unit, options Options) (Result, error) {
 	if result.Replaced = s.replaced(); len(m.Omitted) > 0 || withoutCommits {
 		result.Remains = s.path(s.workspaceLayer().upper)
 	} else {
-		// Only space is at stake, and discard and prune try again.
+		// Only space is at stake, and discard tries again.
 		_ = removeAll(s.path(), s.workspaceLayer().upper, s.gitLayer().upper, movedDir, baselineFile)
 	}
 	return result, nil

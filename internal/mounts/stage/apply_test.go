@@ -278,7 +278,7 @@ func TestTheSummary(t *testing.T) {
 		"staged: 1 added, 1 modified, 1 deleted", `left out: \x1b[2J/AGENTS.md (protected)`, "not staged, so written directly: /srv/out",
 		"next: supervisor diff " + f.unit.ID + ", then apply or discard",
 	}
-	if summary := f.seal(); !slices.Equal(summary.Lines(), want) || len(summary.Blocked) != 1 {
+	if summary := f.seal(); !slices.Equal(summary.Lines(), want) || len(summary.Blocked) != 1 || summary.Blocked[0].Rule != "**/AGENTS.md" {
 		t.Errorf("summary %q with events %v, want %q", summary.Lines(), summary.Blocked, want)
 	}
 }

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -68,15 +69,18 @@ func (s *Stage) readHistory(index int, protects func(rel string) bool) (history,
 	defer v.close()
 	find := func(dir string) node {
 		rel, _ := tree.Rel(l.lower, dir)
-		n, _ := v.find(rootNode, rel) // what the unit broke holds no refs
+		n, findErr := v.find(rootNode, rel)
+		if !tree.Gone(findErr) {
+			err = errors.Join(err, findErr)
+		}
 		return n
 	}
-	gitDir, common := find(string(repo.GitDir)), find(string(repo.CommonDir))
-	if common.upper == "" || common.Kind != directory {
-		return h, nil, nil
+	gitDir, common, objects := find(string(repo.GitDir)), find(string(repo.CommonDir)), find(string(repo.CommonDir)+"/objects")
+	if err != nil || common.upper == "" || common.Kind != directory {
+		return h, nil, err
 	}
 	view := commits.View{GitDir: subtree{v, gitDir}, CommonDir: subtree{v, common}}
-	if objects := find(string(repo.CommonDir) + "/objects"); objects.Kind == directory && objects.upper != "" {
+	if objects.Kind == directory && objects.upper != "" {
 		h.Objects = nofollow.Name(path.Join(l.upper, objects.upper))
 		view.Objects = s.path(string(h.Objects))
 	}

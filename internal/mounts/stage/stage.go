@@ -87,6 +87,9 @@ func create(unit state.Unit, p *policy.Policy, trusted bool) (_ *Stage, err erro
 	if err := s.findRepos(workTrees); err != nil {
 		return nil, err
 	}
+	for _, repo := range s.record.Repos {
+		repo.Under(p)
+	}
 	if err := s.save(baselineFile, before); err != nil {
 		return nil, err
 	}

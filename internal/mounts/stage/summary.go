@@ -2,9 +2,11 @@ package stage
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"agent-supervisor/internal/audit"
+	"agent-supervisor/internal/mounts/pattern"
 	"agent-supervisor/internal/mounts/tree"
 	"agent-supervisor/internal/text"
 )
@@ -50,15 +52,27 @@ func (s *Stage) summarize(m *manifest) Summary {
 	for _, mount := range s.record.Unstaged {
 		sum.Unstaged = append(sum.Unstaged, string(mount))
 	}
-	for _, omission := range m.Omitted {
-		if omission.Reason == Protected {
-			sum.Blocked = append(sum.Blocked, audit.Event{
-				Kind: audit.WriteBlocked, Source: audit.FromWatch, Path: tree.Join(s.workspace(), string(omission.Path)),
-				Detail: "written in the stage, and never applied",
-			})
-		}
-	}
+	sum.Blocked = s.blocked(m.Omitted)
 	return sum
+}
+
+func (s *Stage) blocked(omitted []Omission) (events []audit.Event) {
+	patterns := slices.Concat(s.record.Protect, s.record.Hide)
+	cursor, _ := pattern.Compile(patterns) // the run has used them already
+	for _, omission := range omitted {
+		if omission.Reason != Protected {
+			continue
+		}
+		rule := "way to a protected path"
+		if i, ok := cursor.Covers(string(omission.Path)); ok {
+			rule = patterns[i]
+		}
+		events = append(events, audit.Event{
+			Kind: audit.WriteBlocked, Source: audit.FromWatch, Path: tree.Join(s.workspace(), string(omission.Path)), Rule: rule,
+			Detail: "written in the stage, and never applied",
+		})
+	}
+	return events
 }
 
 // Empty says that apply has nothing to do.
