@@ -1,0 +1,2 @@
+model: small
+temperature: 0
