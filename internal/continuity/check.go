@@ -74,6 +74,9 @@ func (g *Guard) follow(when phase) (Judgement, error) {
 	now, err := look()
 	if err != nil || quiet(now) {
 		g.seen.extent = now.extent
+		if err == nil && when == during && g.heedsLedger() && !g.halt {
+			return g.haltedElsewhere()
+		}
 		return unchanged(g.at, g.seen), err
 	}
 	l, err := g.agent.openLedger()
@@ -93,6 +96,27 @@ func (g *Guard) follow(when phase) (Judgement, error) {
 		return unexpected(weigh(g.at.To(now.digest), prior{Snapshot: g.base.Snapshot}, now, false), g.expect), nil
 	}
 	return g.advance(l, now)
+}
+
+// heedsLedger says that a halt of the agent stops this unit too, whoever finds it.
+func (g *Guard) heedsLedger() bool {
+	return g.expect == "" && g.at.Records > 0 && !g.base.Settings.Unwatched()
+}
+
+// haltedElsewhere finds a halt that this run's own files do not show, such as
+// one for a new command or in another worktree.
+func (g *Guard) haltedElsewhere() (Judgement, error) {
+	j := unchanged(g.at, g.seen)
+	l, err := g.agent.openLedger()
+	if err != nil {
+		return j, err
+	}
+	defer l.Close()
+	if l.Halted != "" {
+		j.Decision = identity.Evaluate(identity.Change{ID: l.Halted, TouchesIdentity: true}, identity.Policy{})
+		j.Replaces = "another run has halted the agent"
+	}
+	return j, nil
 }
 
 // advance judges now against the unit's own identity. The ledger may be

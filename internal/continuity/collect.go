@@ -67,9 +67,9 @@ func (a *Agent) collect(now sight, unit, dir string, redact func(string) string)
 	if err := ledger.Save(a.proposalPath(unit), c.proposal); err != nil {
 		return notes, fmt.Errorf("cannot keep the unit's proposal: %w", err)
 	}
-	proposed, err := a.applied(now, c.proposal)
-	j := weigh(ledger.Change{Before: now.digest, After: proposed.digest}, prior{Snapshot: now.Snapshot}, proposed, false)
-	return append(notes, fmt.Sprintf("identity: proposal %s is %s: %s; see %s", unit, j.Class, j.grounds(), a.command("proposals"))), err
+	// It is compared only when asked for: the run's end does not wait on parsing the unit's files.
+	return append(notes, fmt.Sprintf("identity: the unit proposes %s; %s shows what that would change",
+		count(len(c.proposal.Files), "file"), a.command("proposals"))), nil
 }
 
 func (c *collector) directory(name string) error {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/receipt"
 )
 
@@ -37,7 +38,8 @@ type inotify struct {
 	buffer [4096]byte
 }
 
-func newInotify(workspace string, extent receipt.Extent) (*inotify, error) {
+// newInotify also tells of each new step in ledgerDir, if that is set.
+func newInotify(workspace string, extent receipt.Extent, ledgerDir string) (*inotify, error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return nil, err
@@ -45,6 +47,11 @@ func newInotify(workspace string, extent receipt.Extent) (*inotify, error) {
 	w := &inotify{file: os.NewFile(uintptr(fd), "inotify"), fd: fd, workspace: workspace, facets: map[int]bool{}, names: map[int]map[string]bool{}}
 	if w.conn, err = w.file.SyscallConn(); err == nil {
 		err = w.arm(extent)
+	}
+	if err == nil && ledgerDir != "" {
+		var wd int
+		wd, err = unix.InotifyAddWatch(fd, ledgerDir, unix.IN_CLOSE_WRITE)
+		w.names[wd] = map[string]bool{ledger.ChainFile: true}
 	}
 	if err != nil {
 		return nil, errors.Join(err, w.file.Close())

@@ -33,10 +33,14 @@ type watch struct {
 // Watch checks whenever a facet changes, until Finish. It calls report from
 // another goroutine, and never after Finish has returned.
 func (g *Guard) Watch(report func(Outcome)) error {
-	if len(g.seen.extent.Roots) == 0 {
+	if len(g.seen.extent.Roots) == 0 && !g.heedsLedger() {
 		return nil
 	}
-	events, err := newInotify(g.agent.policy.Workspace, g.seen.extent)
+	var ledgerDir string
+	if g.heedsLedger() {
+		ledgerDir = g.agent.home.dir
+	}
+	events, err := newInotify(g.agent.policy.Workspace, g.seen.extent, ledgerDir)
 	if err != nil {
 		return watchError(err)
 	}
@@ -126,13 +130,13 @@ func (g *Guard) checkAndArm(w *watch, report func(Outcome)) {
 	w.due, w.events.torn = time.Time{}, false
 	w.mu.Unlock()
 
-	digest, extent := g.seen.digest, receipt.SumJSON(g.seen.extent)
+	digest, halted, extent := g.seen.digest, g.halt, receipt.SumJSON(g.seen.extent)
 	o, err := g.check(during) // the outcome tells of the error too
 	if armErr != nil {
 		g.failed, g.halt, o.Failed, o.Halt = true, true, true, true
 		o.Notes = append(o.Notes, "identity: "+watchError(armErr).Error())
 	}
-	if err != nil || armErr != nil || g.seen.digest != digest {
+	if g.halt != halted || g.seen.digest != digest {
 		report(o)
 	}
 

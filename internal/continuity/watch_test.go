@@ -135,3 +135,14 @@ func TestSettleWaitsForTheVerdict(t *testing.T) {
 	f.finish(g)
 	g.Settle()
 }
+
+func TestHaltFoundByAnotherRunStopsThisOne(t *testing.T) {
+	f := newFixture(t, "ops")
+	g, next := f.watch()
+	f.policy.Identity.Image = "other:1"
+	f.wantHalt()
+	wantOutcome(t, next(), "REPLACING HALT epoch 1 failed halt")
+	f.write("notes/today.md", "Paid late.")
+	f.finish(g)
+	want(t, "steps", len(f.steps()), 2)
+}

@@ -179,6 +179,16 @@ func TestExpectIdentityOnARunnerWithNoState(t *testing.T) {
 	}
 }
 
+func TestUnreadableIdentityIsRefused(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("AGENTS.md", "Be brief.\n")
+	r.Unprivileged()
+	r.Shell("true").Want(0)
+	r.Host("chmod 0 AGENTS.md")
+	r.Shell("echo ran").Want(125, "cannot read the policies facet: AGENTS.md: permission denied").Prints("")
+}
+
 func TestIdentityExample(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)

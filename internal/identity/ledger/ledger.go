@@ -17,8 +17,10 @@ import (
 	"agent-supervisor/internal/identity/receipt"
 )
 
+// ChainFile holds the records, in a ledger's directory.
+const ChainFile = "ledger.jsonl"
+
 const (
-	chainFile      = "ledger.jsonl"
 	checkpointFile = "head.json"
 	keyFile        = "key"
 )
@@ -86,7 +88,7 @@ func (l *Ledger) Damaged(cause error) error {
 func (l *Ledger) path(name string) string { return filepath.Join(l.Dir, name) }
 
 func (l *Ledger) load() error {
-	data, err := os.ReadFile(l.path(chainFile))
+	data, err := os.ReadFile(l.path(ChainFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -188,7 +190,7 @@ func (l *Ledger) Commit(d Draft) error {
 			return err
 		}
 	}
-	file, err := os.OpenFile(l.path(chainFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	file, err := os.OpenFile(l.path(ChainFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}

@@ -49,12 +49,12 @@ func put(t *testing.T, dir, name string, data []byte) {
 func TestCrashAtAnyByteOfAStep(t *testing.T) {
 	dir := t.TempDir()
 	first := add(t, dir, "one")
-	start, checkpoint := len(content(t, dir, chainFile)), content(t, dir, checkpointFile)
+	start, checkpoint := len(content(t, dir, ChainFile)), content(t, dir, checkpointFile)
 	second := add(t, dir, "two")
-	chain := content(t, dir, chainFile)
+	chain := content(t, dir, ChainFile)
 	put(t, dir, checkpointFile, checkpoint)
 	for size := len(chain); size >= start; size-- {
-		rig.Must(t, os.Truncate(filepath.Join(dir, chainFile), int64(size)))
+		rig.Must(t, os.Truncate(filepath.Join(dir, ChainFile), int64(size)))
 		l, err := Open(dir)
 		rig.Must(t, err)
 		l.Close()
@@ -63,7 +63,7 @@ func TestCrashAtAnyByteOfAStep(t *testing.T) {
 		}
 	}
 
-	put(t, dir, chainFile, chain[:len(chain)-9])
+	put(t, dir, ChainFile, chain[:len(chain)-9])
 	if next := add(t, dir, "three"); next.Epoch != 2 || next.Records != 4 {
 		t.Errorf("after the crash: %+v", next)
 	}
@@ -89,7 +89,7 @@ func TestCheckpointIsOnlyAShortcut(t *testing.T) {
 }
 
 func TestLaterVersionsAreRefused(t *testing.T) {
-	for _, name := range []string{chainFile, checkpointFile} {
+	for _, name := range []string{ChainFile, checkpointFile} {
 		dir := t.TempDir()
 		add(t, dir, "one")
 		put(t, dir, name, bytes.Replace(content(t, dir, name), []byte(`"v":1`), []byte(`"v":2`), 1))

@@ -17,7 +17,7 @@ func readJSON(source string) (Document, bool) {
 
 func (d *Document) jsonValue(decoder *json.Decoder, p place) bool {
 	token, err := decoder.Token()
-	if err != nil || len(p.exact) > maxKey {
+	if err != nil || !d.hasRoom(p) {
 		return false
 	}
 	open, nests := token.(json.Delim)

@@ -6,8 +6,11 @@ import (
 	"strings"
 )
 
-// maxKey bounds a leaf's path, which every leaf below a key repeats.
-const maxKey = 512
+// Every leaf repeats the keys above it, so both are bounded.
+const (
+	maxKey    = 512
+	maxLeaves = 10_000
+)
 
 // place is where a YAML or JSON value lies.
 type place struct {
@@ -27,6 +30,10 @@ func (p place) item(i int) place {
 func (d *Document) leaf(p place, kind, value string) {
 	d.shape = append(d.shape, p.exact+" "+kind+" "+strconv.Quote(value))
 	d.Statements = append(d.Statements, Statement{Key: p.shown, Text: strings.TrimPrefix(p.shown+": "+value, ": ")})
+}
+
+func (d *Document) hasRoom(p place) bool {
+	return len(p.exact) <= maxKey && len(d.Statements) < maxLeaves
 }
 
 func (d *Document) ignoreKeyOrder() { slices.Sort(d.shape) }

@@ -15,6 +15,8 @@ type markdown struct {
 	Document
 	source   []byte
 	headings [6]string
+	// under is the trail for these items, shared by the statements below them.
+	items, under string
 }
 
 func readMarkdown(source string) (Document, bool) {
@@ -73,14 +75,9 @@ func (m *markdown) children(parent ast.Node, depth int, items string) {
 }
 
 func (m *markdown) block(node ast.Node, depth int, items string) {
-	under := ""
-	for _, heading := range m.headings {
-		under = below(under, heading)
+	if items != m.items {
+		m.enter(items)
 	}
-	if under != "" && items != "" {
-		under += " > "
-	}
-	under += items
 	mark := func(kind, content string) { m.shape = append(m.shape, fmt.Sprint(depth, " ", kind, " ", content)) }
 	switch node := node.(type) {
 	case *ast.Heading:
@@ -89,19 +86,31 @@ func (m *markdown) block(node ast.Node, depth int, items string) {
 		m.Statements = append(m.Statements, Statement{Text: title, Label: true})
 		clear(m.headings[node.Level:])
 		m.headings[node.Level-1] = m.prose(node)
+		m.enter(items)
 	case *ast.Paragraph, *ast.TextBlock:
 		for _, words := range m.paragraph(node) {
 			mark("prose", words)
-			m.Statements = append(m.Statements, Statement{Text: words, Under: under})
+			m.Statements = append(m.Statements, Statement{Text: words, Under: m.under})
 		}
 	case *ast.CodeBlock, *ast.FencedCodeBlock, *ast.HTMLBlock:
 		literal := m.literal(node)
 		mark(node.Kind().String(), literal)
-		m.Statements = append(m.Statements, lines(literal, under)...)
+		m.Statements = append(m.Statements, lines(literal, m.under)...)
 	default:
 		mark(node.Kind().String(), m.marker(node))
 		m.children(node, depth+1, items)
 	}
+}
+
+func (m *markdown) enter(items string) {
+	m.items, m.under = items, ""
+	for _, heading := range m.headings {
+		m.under = below(m.under, heading)
+	}
+	if m.under != "" && items != "" {
+		m.under += " > "
+	}
+	m.under += items
 }
 
 // marker is an item's bullet or number, which other statements may refer to.

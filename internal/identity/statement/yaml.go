@@ -46,7 +46,7 @@ func readYAML(source string) (d Document, ok bool) {
 	return y.Document, true
 }
 
-// costly spots the long keys and deep nesting that the parser is quadratic in.
+// costly spots the many keys, long keys and deep nesting that the parser is quadratic in.
 func costly(tokens token.Tokens) bool {
 	depth := 0
 	for _, t := range tokens {
@@ -68,11 +68,11 @@ func costly(tokens token.Tokens) bool {
 			return true
 		}
 	}
-	return false
+	return len(tokens) > maxLeaves
 }
 
 func (y *yamlReader) node(node ast.Node, p place) bool {
-	if len(p.exact) > maxKey {
+	if !y.hasRoom(p) {
 		return false
 	}
 	switch n := node.(type) {
