@@ -107,7 +107,7 @@ func (c *checker) findOld(known []string) (err error) {
 
 func (c *checker) checkTip(tip Tip) error {
 	head, err := c.commit(tip.ID)
-	if err != nil || head == nil {
+	if err != nil || head == nil || c.checked[head] {
 		return err
 	}
 	fresh, err := c.exclusive([]*commit{head}, c.old, math.MaxInt)
