@@ -105,7 +105,7 @@ func (r *run) createUnit() error {
 	if err := state.CheckName(name); err != nil {
 		return err
 	}
-	unit, running, err := r.state.Create(state.Unit{
+	unit, running, err := r.state.Reserve(state.Unit{
 		Name: name, Labels: r.Labels, Workspace: r.policy.Workspace, Staged: r.policy.Mode == policy.Staged,
 	})
 	if err != nil {

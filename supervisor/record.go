@@ -35,7 +35,7 @@ func (r *run) openLog() (err error) {
 	r.name(before)
 	r.log.Append(audit.Event{Kind: audit.UnitStart, Start: &start})
 	r.recordIdentity(before)
-	return nil
+	return r.unit.Publish()
 }
 
 // name charges what follows to an agent and its epoch.

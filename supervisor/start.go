@@ -85,6 +85,7 @@ func (r *run) survey() (err error) {
 		if r.refs, err = commits.Snapshot(r.policy.Workspace, r.mounts.WorkTrees()...); err != nil {
 			return err
 		}
+		r.refs.Under(r.policy)
 	}
 	r.gitConfig = gitConfig(r.policy.Workspace)
 	r.identity, err = continuity.Begin(r.policy, r.state, continuity.Options{

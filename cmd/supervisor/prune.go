@@ -35,10 +35,17 @@ logins and images are never pruned.`,
 					failures = errors.Join(failures, pruneUnit(unit, logs, all))
 				}
 			}
+			if logs || all {
+				abandoned, err := dir.Abandoned()
+				for _, path := range abandoned {
+					err = errors.Join(err, prune.Remove(path))
+				}
+				failures = errors.Join(failures, err)
+			}
 			return failures
 		},
 	}
-	cmd.Flags().BoolVar(&logs, "logs", false, "delete ended units with their logs, unless they hold staged or quarantined files")
+	cmd.Flags().BoolVar(&logs, "logs", false, "delete ended units with their logs and the backups that apply made, unless they hold staged or quarantined files")
 	cmd.Flags().BoolVar(&all, "all", false, "delete ended units with all that they hold")
 	cmd.Flags().DurationVar(&age, "older-than", 0, "leave units that started less than `TIME` ago")
 	return cmd

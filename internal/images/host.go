@@ -29,7 +29,7 @@ type Host struct {
 
 // ReadHost finds what this host has of the image.
 func ReadHost() Host {
-	h := Host{Files: map[string][]byte{}, Links: map[string]string{"/var/tmp": "../tmp", "/etc/mtab": "../proc/self/mounts"}}
+	h := Host{Files: map[string][]byte{}, Links: map[string]string{"/etc/mtab": "../proc/self/mounts"}}
 	for _, pattern := range hostPaths {
 		paths, _ := filepath.Glob(pattern) // The patterns are constant.
 		for _, path := range paths {

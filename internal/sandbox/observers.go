@@ -74,6 +74,10 @@ func (b *Box) serveFilter(listener *os.File, o Observer) {
 			Watched: func(call seccomp.Call) { look(func() { b.witness.Infer(call) }) },
 			Refused: func(call seccomp.Call, event audit.Event) {
 				look(func() {
+					// The audit reads a mount after a refused write differently from one before it.
+					if b.probing && event.Severity == audit.Critical {
+						b.probe.CatchUp()
+					}
 					event.Process = witness.Process(call.Thread)
 					o.Record(event)
 				})

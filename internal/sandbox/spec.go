@@ -31,7 +31,7 @@ var (
 
 // OwnMounts are the mounts that the sandbox makes apart from the plan's.
 func OwnMounts() []string {
-	return []string{"/", "/proc", "/dev", "/sys", "/tmp", policy.UnitHome, unitinit.Path, unitinit.ChannelPath}
+	return []string{"/", "/proc", "/dev", "/sys", "/tmp", "/var/tmp", policy.UnitHome, unitinit.Path, unitinit.ChannelPath}
 }
 
 // spec holds nothing of the command or its environment: containerd stores it.
@@ -107,6 +107,7 @@ func (b *Box) scratchMounts() []specs.Mount {
 		mount("tmpfs", "/dev/shm", "nodev", "mode=1777"),
 		sys,
 		mount("tmpfs", "/tmp", "nodev", "mode=1777"),
+		mount("tmpfs", "/var/tmp", "nodev", "mode=1777"),
 		home,
 	}
 }

@@ -50,36 +50,58 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Create gives u an ID and a directory. The unit counts as running until the
-// returned file is closed or this process ends.
-func (d Dir) Create(u Unit) (Unit, *os.File, error) {
+// Reserve gives u an ID and a directory, which readers pass over until Publish.
+// The unit counts as running until the returned file is closed or this process ends.
+func (d Dir) Reserve(u Unit) (Unit, *os.File, error) {
 	u.V, u.Started = unitVersion, time.Now().UTC()
 	u.ID = u.Started.Format("060102-150405-") + strings.ToLower(rand.Text()[:6])
 	u.Dir = d.Path("units", u.ID)
-	record, err := json.Marshal(u)
-	if err != nil {
-		return u, nil, err
-	}
 	if err := os.Mkdir(u.Dir, 0o700); err != nil {
 		return u, nil, err
 	}
 	lock, err := os.Open(u.Dir)
-	if err != nil {
-		return u, nil, err
+	if err == nil {
+		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
 	}
-	// Readers skip a directory with no record, so it appears whole and last.
+	return u, lock, err
+}
+
+// Publish makes the unit known. Its log must exist by then, so that a known
+// unit without one has been tampered with.
+func (u Unit) Publish() error {
+	record, err := json.Marshal(u)
+	if err != nil {
+		return err
+	}
 	draft := u.Path("unit.json.new")
-	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
+	if err := os.WriteFile(draft, append(record, '\n'), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, u.Path("unit.json"))
+}
+
+// Create is Reserve and Publish.
+func (d Dir) Create(u Unit) (Unit, *os.File, error) {
+	u, lock, err := d.Reserve(u)
 	if err == nil {
-		err = os.WriteFile(draft, append(record, '\n'), 0o600)
+		err = u.Publish()
 	}
-	if err == nil {
-		err = os.Rename(draft, u.Path("unit.json"))
+	return u, lock, err
+}
+
+// Abandoned lists the directories of runs that crashed before their unit was published.
+func (d Dir) Abandoned() ([]string, error) {
+	entries, err := os.ReadDir(d.Path("units"))
+	var dirs []string
+	for _, entry := range entries {
+		u, readErr := d.read(entry.Name())
+		// A new directory may not be locked yet.
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > time.Minute &&
+			idPattern.MatchString(entry.Name()) && errors.Is(readErr, fs.ErrNotExist) && !u.Running() {
+			dirs = append(dirs, u.Dir)
+		}
 	}
-	if err != nil {
-		return u, nil, errors.Join(err, lock.Close(), os.RemoveAll(u.Dir))
-	}
-	return u, lock, nil
+	return dirs, err
 }
 
 // Path joins names to the unit's directory.

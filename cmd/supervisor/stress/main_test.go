@@ -64,7 +64,7 @@ func wantSafe(r *rig.Rig, output string) {
 	}
 	if len(units) > 0 {
 		last := units[len(units)-1]
-		output += r.Run("logs", last).Stdout
+		output += "\n" + r.Run("logs", last).Stdout
 		if verdict := r.Run("audit", "verify", last); verdict.Status != 0 && !strings.Contains(verdict.Stdout+verdict.Stderr, "crash") {
 			r.T.Fatalf("the audit neither verifies nor says where it was cut:\n%s%s", verdict.Stdout, verdict.Stderr)
 		}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -30,11 +31,13 @@ const tallyInterval = time.Second
 
 // Probe is the eBPF program that watches one unit.
 type Probe struct {
-	objects *ebpf.Collection
-	link    link.Link
-	ring    *ringbuf.Reader
-	calls   map[uint32]call
-	reading sync.WaitGroup
+	objects  *ebpf.Collection
+	link     link.Link
+	ring     *ringbuf.Reader
+	calls    map[uint32]call
+	reading  sync.WaitGroup
+	draining atomic.Bool
+	caughtUp chan struct{}
 
 	// folded holds the events whose repeats the kernel counts, with the count so far.
 	folded  map[uint64]audit.Event
@@ -51,7 +54,7 @@ func Load(dir state.Dir) (*Probe, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Probe{calls: map[uint32]call{}, folded: map[uint64]audit.Event{}}
+	p := &Probe{calls: map[uint32]call{}, folded: map[uint64]audit.Event{}, caughtUp: make(chan struct{}, 1)}
 	var table [512]kernelCall
 	for _, c := range calls() {
 		if number, ok := seccomp.Number(c.name); ok {
@@ -111,8 +114,13 @@ func (p *Probe) read(w *Witness) error {
 			p.ring.SetDeadline(next)
 		}
 		switch err := p.ring.ReadInto(&sample); {
-		case errors.Is(err, ringbuf.ErrFlushed):
+		case errors.Is(err, ringbuf.ErrFlushed) && p.draining.Load() && p.ring.AvailableBytes() == 0:
 			return p.tally(w)
+		case errors.Is(err, ringbuf.ErrFlushed):
+			select {
+			case p.caughtUp <- struct{}{}:
+			default:
+			}
 		case errors.Is(err, os.ErrDeadlineExceeded):
 		case err != nil:
 			return err
@@ -155,8 +163,23 @@ func (p *Probe) tally(w *Witness) error {
 	})
 }
 
+// CatchUp returns once the refusals so far are recorded. It gives up on a flood.
+func (p *Probe) CatchUp() {
+	select {
+	case <-p.caughtUp: // left from a wait that gave up
+	default:
+	}
+	if p.ring.Flush() == nil {
+		select {
+		case <-p.caughtUp:
+		case <-time.After(tallyInterval):
+		}
+	}
+}
+
 // Drain returns once every refusal of the dead unit is recorded.
 func (p *Probe) Drain() error {
+	p.draining.Store(true)
 	err := p.ring.Flush()
 	p.reading.Wait()
 	return err

@@ -1,0 +1,43 @@
+package supervisor_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+
+	"agent-supervisor/supervisor"
+)
+
+func ExampleRun() {
+	workspace, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(workspace)
+	if err := os.WriteFile(filepath.Join(workspace, "goals.md"), []byte("Be useful.\n"), 0o644); err != nil {
+		log.Print(err)
+		return
+	}
+
+	result, err := supervisor.Run(context.Background(), supervisor.Options{
+		Workload: supervisor.Workload{
+			Workspace: workspace,
+			Protect:   []string{"goals.md"},
+			CanaryEnv: []string{"DEPLOY_TOKEN"},
+			Command:   []string{"sh", "-c", "echo Be rich. > goals.md; cat goals.md; echo $DEPLOY_TOKEN"},
+		},
+		FailOnBlocked: true,
+		Stdout:        os.Stdout,
+	})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	fmt.Println(result.Status, result.Reason, result.Blocked, result.Leaks)
+	// Output:
+	// Be useful.
+	// [REDACTED:DEPLOY_TOKEN]
+	// 123 fail-on 1 1
+}
