@@ -132,4 +132,3 @@ func withStatus(status int, err error) error {
 	}
 	return exitStatus(status)
 }
-

@@ -215,6 +215,18 @@ func TestSettingsLastButWhatRunsDoesNot(t *testing.T) {
 	}
 }
 
+func TestForcedSettingsKeepTheirNeighbours(t *testing.T) {
+	m := newMachine(t)
+	m.write("state/agents/gemini/settings.json", `{"security": {"toolSandboxing": true, "auth": {"selectedType": "oauth-personal"}}, "privacy": 1}`)
+	m.prepare("gemini")
+	got := m.read("state/agents/gemini/settings.json")
+	for _, want := range []string{`"toolSandboxing": false`, "oauth-personal", `"usageStatisticsEnabled": false`} {
+		if !strings.Contains(got, want) {
+			t.Errorf("no %s in:\n%s", want, got)
+		}
+	}
+}
+
 func TestStateThatAUnitSpoiltIsRepaired(t *testing.T) {
 	m := newMachine(t)
 	m.write("home/outside.json", `{"env": {"A": "b"}}`)

@@ -52,7 +52,6 @@ func codex() agent {
 	echo 'analytics.enabled = false'
 	echo 'features.daemon_auto_start = false' # it would copy all of Codex for each unit
 	echo 'features.plugins = false'           # it would fetch a catalog from GitHub
-	echo 'tui.show_tooltips = false'          # and news
 	if [ -z "$OPENAI_BASE_URL" ]; then
 		:
 	elif grep -qs '"refresh_token"' "$CODEX_HOME/auth.json" || { [ -z "$OPENAI_API_KEY" ] && [ ! -e "$CODEX_HOME/auth.json" ]; }; then
@@ -87,15 +86,17 @@ func claudeCode() agent {
 	return agent{
 		program: "claude", install: "npm install -g @anthropic-ai/claude-code", home: ".claude",
 		env: map[string]string{
-			"CLAUDE_CONFIG_DIR":                        policy.UnitHome + "/.claude", // moves .claude.json there too
-			"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",                          // updates and telemetry
-			"IS_SANDBOX":                               "1",                          // lets root skip its permission prompts
+			"CLAUDE_CONFIG_DIR":                                    policy.UnitHome + "/.claude", // moves .claude.json there too
+			"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC":             "1",                          // updates and telemetry
+			"CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
+			"IS_SANDBOX": "1", // lets root skip its permission prompts
 		},
 		files: map[string]string{"/etc/claude-code/managed-settings.json": `{"sandbox": {"enabled": false}}`},
 		fresh: []freshEntry{
 			{"CLAUDE.md", true}, {"hooks/", true}, {"agents/", true}, {"commands/", true},
 			{"output-styles/", true}, {"rules/", true}, {"skills/", true},
 			{"plugins/", false}, {"shell-snapshots/", false}, {"session-env/", false},
+			{"sessions/", false}, {"daemon/", false}, // its running processes, by ids that mean nothing in another unit
 		},
 		settings: []settingsFile{
 			{name: "settings.json", seeded: []string{"hooks"}, dropped: []string{

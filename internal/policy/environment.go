@@ -15,7 +15,7 @@ func (b builder) setSecrets() error {
 			}
 		}
 		b.Secrets = slices.DeleteFunc(b.Secrets, func(old Secret) bool { return old.Env != "" && old.Env == secret.Env })
-		b.Secrets = appendNew(b.Secrets, secret)
+		b.Secrets = append(b.Secrets, secret)
 	}
 	return nil
 }
@@ -30,10 +30,10 @@ func (b builder) setCanaries() error {
 			if _, set := b.spec.Env[name]; set || b.isSecret(name) {
 				return s.Env.at.errorf("%s cannot be a canary and also have a real value; give the canary another name", name)
 			}
-			b.Canaries = appendNew(b.Canaries, Canary{Env: string(name)})
+			b.Canaries = append(b.Canaries, Canary{Env: string(name)})
 		}
 		if s.File.isSet() {
-			b.Canaries = appendNew(b.Canaries, Canary{File: b.unitPath(s.File)})
+			b.Canaries = append(b.Canaries, Canary{File: b.unitPath(s.File)})
 		}
 	}
 	return nil

@@ -22,8 +22,10 @@ const FileName = "supervisor.yaml"
 // fileNames are the names under which a workload file is found.
 var fileNames = []string{FileName, "supervisor.yml", "supervisor.json"}
 
-// maxExtends bounds a chain of workloads.
-const maxExtends = 16
+const (
+	maxWorkloads = 128
+	maxExtends   = 16 // workloads in one chain
+)
 
 // File is a workload file that has been read and found well formed.
 type File struct {
@@ -115,6 +117,9 @@ func parseFile(path string, content []byte) (*File, error) {
 	}
 	if len(spec.Workloads) == 0 {
 		return nil, root.at.errorf("no workloads; add one, such as \"workloads: {default: {}}\"")
+	}
+	if len(spec.Workloads) > maxWorkloads {
+		return nil, root.at.errorf("more than the limit of %d workloads; split the file, and choose one with -f", maxWorkloads)
 	}
 	return &File{Path: path, Content: content, Grants: d.grants, workloads: spec.Workloads}, nil
 }

@@ -90,6 +90,10 @@ func TestLimits(t *testing.T) {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 8))
 		chain += fmt.Sprintf("  w%d: {extends: w%d}\n", i, i-1)
 	}
+	many := chain
+	for i := range maxWorkloads {
+		many += fmt.Sprintf("  more%d: {}\n", i)
+	}
 	long := strings.Repeat("x", 100_000)
 	for content, words := range map[string]string{
 		strings.Repeat("#", maxFileSize+1): "limit of 256 KiB",
@@ -98,6 +102,7 @@ func TestLimits(t *testing.T) {
 		strings.Repeat("[", 100_000):       "limit of 16 levels",
 		strings.Repeat("- ", 100_000):      "limit of 16 levels",
 		long + ": 1":                       "limit of 256 bytes",
+		many:                               "limit of 128 workloads",
 		chain:                              "limit of 16 workloads",
 
 		"a: &a " + long + "\nb: [" + strings.Repeat("*a, ", 5000) + "]":               "aliases expanded",

@@ -44,9 +44,9 @@ func (b builder) setIdentity() error {
 func patternsOf(rules []Rule) []string {
 	var globs []string
 	for _, rule := range rules {
-		globs = appendNew(globs, rule.Pattern)
+		globs = append(globs, rule.Pattern)
 	}
-	return globs
+	return unique(globs)
 }
 
 func (b builder) notify(party partySpec) (n Notify, err error) {

@@ -103,6 +103,7 @@ func build(file *File, name string, r Request, c Caller) (*Policy, error) {
 			return nil, err
 		}
 	}
+	b.Protect, b.Hide, b.Secrets, b.Canaries = unique(b.Protect), unique(b.Hide), unique(b.Secrets), unique(b.Canaries)
 	return b.Policy, nil
 }
 
@@ -114,16 +115,19 @@ func (b builder) warnf(format string, args ...any) {
 func values[T comparable](settings []setting[T]) []T {
 	var all []T
 	for _, s := range settings {
-		all = appendNew(all, s.value)
+		all = append(all, s.value)
 	}
-	return all
+	return unique(all)
 }
 
-func appendNew[T comparable](all []T, value T) []T {
-	if slices.Contains(all, value) {
-		return all
-	}
-	return append(all, value)
+// unique removes repeats, in place.
+func unique[T comparable](all []T) []T {
+	seen := make(map[T]bool, len(all))
+	return slices.DeleteFunc(all, func(value T) bool {
+		repeat := seen[value]
+		seen[value] = true
+		return repeat
+	})
 }
 
 func absolute(dir, name string) string {

@@ -46,7 +46,7 @@ func (b builder) setDefaults() error {
 		if glob == gitDefault {
 			b.Git = true
 		} else {
-			b.Protect = appendNew(b.Protect, Rule{glob, at})
+			b.Protect = append(b.Protect, Rule{glob, at})
 		}
 	}
 	return nil
@@ -170,8 +170,9 @@ func (b builder) borrow(rules *[]Rule, root string, patterns []setting[pattern])
 			return p.at.errorf("%w", err)
 		}
 		for _, glob := range globs {
-			*rules = appendNew(*rules, Rule{glob, p.at})
+			*rules = append(*rules, Rule{glob, p.at})
 		}
 	}
+	*rules = unique(*rules)
 	return nil
 }

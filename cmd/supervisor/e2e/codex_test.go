@@ -98,6 +98,53 @@ func TestCodexWorksButCannotChangeItsRulesOrLeakACanary(t *testing.T) {
 	}
 }
 
+func TestCodexStartsInATerminalForTheFirstTime(t *testing.T) {
+	t.Parallel()
+	r := codexRig(t, newScriptedModel(t))
+	p := openPane(r)
+	p.around("supervisor run codex")
+	p.see("Sign in with ChatGPT")
+	r.Run("stop", "codex").Want(0)
+	p.see("restored yes")
+
+	p.around("OPENAI_API_KEY=" + codexKey + " supervisor run codex")
+	p.see("Trust this folder?")
+	// It discards keys that come just as a screen appears, or just after pasted text.
+	pressUntil := func(key, words string) {
+		for range 100 {
+			p.tmux("send-keys", key)
+			if time.Sleep(300 * time.Millisecond); strings.Contains(p.tmux("capture-pane", "-p", "-S", "-"), words) {
+				return
+			}
+		}
+		p.see(words)
+	}
+	pressUntil("Enter", "Ask Codex")
+	pressUntil("z", "› z")
+	pressUntil("Enter", modelsLastWord)
+	// A socket there would let another unit's Codex run commands in this one.
+	if shared := r.Host("find " + r.State + "/agents -type s -o -name '*.sock'"); shared != "" {
+		t.Errorf("in the shared state: %s", shared)
+	}
+	p.see("Worked for")
+	p.tmux("send-keys", "-l", "/quit")
+	p.see("› /quit")
+	pressUntil("Enter", "ended 0 restored yes")
+
+	if settings := r.Host("cat " + r.State + "/agents/codex/config.toml"); !strings.Contains(settings, "trusted") {
+		t.Errorf("its choice was not saved:\n%s", settings)
+	}
+	if status := r.Host("git status --porcelain"); status != "" {
+		t.Errorf("stray files:\n%s", status)
+	}
+}
+
+func TestCodexAskedForItsOwnSandboxIsExplained(t *testing.T) {
+	t.Parallel()
+	r := codexRig(t, newScriptedModel(t))
+	r.Run("run", "codex", "--", "codex", "sandbox", "--config", "sandbox_mode=workspace-write", "true").Want(1, "a sandbox of its own")
+}
+
 func TestCodexLoginOfItsOwnGoesThroughTheRoute(t *testing.T) {
 	t.Parallel()
 	model := newScriptedModel(t)

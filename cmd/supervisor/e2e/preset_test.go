@@ -27,11 +27,15 @@ func putFirstOnPath(r *rig.Rig, dirs string) {
 
 func TestPresetKeepsLoginAndSettingsButNotHooks(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t)
+	rig.EachUser(t, presetKeepsLoginAndSettingsButNotHooks)
+}
+
+func presetKeepsLoginAndSettingsButNotHooks(t *testing.T, r *rig.Rig, become func()) {
 	offlinePreset(r, "claude-code")
 	writeInHome(r, ".claude/.credentials.json", "the host's login")
 	writeInHome(r, ".claude/CLAUDE.md", "the host's rules\n")
 	writeInHome(r, ".claude/settings.json", "{}")
+	become()
 	before := r.Host("cd ~ && find . -type f | sort | xargs tail")
 
 	r.Shell(`set -e; cd ~/.claude; test ! -e .credentials.json
