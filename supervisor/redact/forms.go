@@ -88,6 +88,7 @@ func (p *patterns) addForms(value []byte) {
 	digits := hex.AppendEncode(nil, value)
 	p.add(asHex, digits)
 	p.add(asHex, bytes.ToUpper(digits))
+	p.add(asHex, cArray(value))
 	for lead := range 3 {
 		p.addBase64(core(value, lead, 6, base64.RawStdEncoding.AppendEncode))
 	}
@@ -138,6 +139,15 @@ func (p *patterns) addEndings(value []byte) {
 		p.addBase64(base64.StdEncoding.AppendEncode(nil, alone))
 		p.add(asBase32, base32.StdEncoding.AppendEncode(nil, alone))
 	}
+}
+
+// cArray spells a value as xxd -i does.
+func cArray(value []byte) []byte {
+	array := make([]byte, 0, 5*len(value))
+	for i := range value {
+		array = hex.AppendEncode(append(array, ",0x"...), value[i:i+1])
+	}
+	return array[1:]
 }
 
 // core returns the characters, of so many bits each, that depend only on value
