@@ -45,7 +45,7 @@ func cutValue(text string) (value, rest string) {
 // cutQuoted fails unless the closing quote ends its line, so that a quote left
 // open does not swallow the assignments below.
 func cutQuoted(text string) (value, rest string, ok bool) {
-	if text == "" || !strings.Contains("\"'`", text[:1]) {
+	if text == "" || !strings.ContainsAny(text[:1], "\"'`") {
 		return "", "", false
 	}
 	var b strings.Builder

@@ -40,16 +40,14 @@ func (b *block) load(text []byte, offset int64, last bool) {
 		b.escapes = append(b.escapes, escape{})
 		e := &b.escapes[len(b.escapes)-1]
 		e.start, e.end, e.from, e.to = int32(i), int32(i+reader.n), int32(len(out)), int32(len(out)+len(meaning))
-		for _, c := range meaning {
-			out = append(out, c)
-		}
+		out = append(out, scratch[:]...)[:e.to] // a copy of fixed size needs no call
 		i += reader.n
 		copied = i
 	}
 	b.raw, b.unescaped = text, text
 	if copied > 0 {
-		b.buffer = append(out, text[copied:]...)
-		b.unescaped = b.buffer
+		out = append(out, text[copied:]...)
+		b.buffer, b.unescaped = out, out
 	}
 }
 
