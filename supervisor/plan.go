@@ -127,6 +127,9 @@ func (r *run) planMounts(config sandbox.Config) (err error) {
 	}
 	if r.agent.Command != nil {
 		r.argv = r.agent.Command
+		if r.image != nil {
+			r.argv = slices.Concat(r.image.Entrypoint, r.argv)
+		}
 	}
 	for _, m := range r.agent.Mounts {
 		o.Own = append(o.Own, mounts.Bind{Source: m.Source, Target: m.Target, Writable: m.Writable, Origin: m.Origin})

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -96,6 +97,12 @@ func (r *Rig) Leftovers() []string {
 	places := []string{"/sys/fs/cgroup/agent-supervisor-*", "/sys/fs/cgroup/*/agent-supervisor-*"}
 	for _, keeper := range r.Keepers() {
 		places = append(places, keeper.Dir+"/units/*", keeper.Dir+"/state/*/agent-supervisor/*")
+		for _, unit := range units {
+			socket := fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(keeper.Address+"/agent-supervisor/"+unit)))
+			if _, err := os.Stat(socket); err == nil {
+				left = append(left, "the shim's socket "+socket)
+			}
+		}
 	}
 	var paths []string
 	for _, place := range places {
@@ -116,6 +123,8 @@ func (r *Rig) Leftovers() []string {
 func (r *Rig) WantClean() {
 	r.T.Helper()
 	var left []string
+	// A keeper that has gone idle has swept its directory, which would hide a leak.
+	keepers := len(r.Keepers())
 	defer func() {
 		if len(left) > 0 {
 			r.T.Logf("left behind:\n%s", strings.Join(left, "\n"))
@@ -125,5 +134,12 @@ func (r *Rig) WantClean() {
 			}
 		}
 	}()
-	r.Eventually("nothing is left behind", func() bool { left = r.Leftovers(); return len(left) == 0 })
+	r.Eventually("nothing is left behind", func() bool {
+		now := r.Leftovers()
+		if len(left) > 0 && len(r.Keepers()) < keepers {
+			r.T.Fatal("something was left until the daemon went idle")
+		}
+		left = now
+		return len(left) == 0
+	})
 }

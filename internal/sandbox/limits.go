@@ -8,6 +8,7 @@ import (
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/policy"
+	"agent-supervisor/internal/sandbox/daemon"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -20,8 +21,6 @@ func CheckLimits(limits policy.Limits, user caller.User) error {
 	return nil
 }
 
-func (b *Box) cgroup() string { return "/agent-supervisor-" + b.Unit.ID }
-
 func unifiedCgroups() bool {
 	_, err := os.Stat(filepath.Join(cgroupRoot, "cgroup.controllers"))
 	return err == nil
@@ -29,9 +28,9 @@ func unifiedCgroups() bool {
 
 // OutOfMemory says whether the kernel has killed a process of the unit for memory.
 func (b *Box) OutOfMemory() bool {
-	path := filepath.Join(cgroupRoot, "memory", b.cgroup(), "memory.oom_control")
+	path := filepath.Join(cgroupRoot, "memory", daemon.Cgroup(b.Unit.ID), "memory.oom_control")
 	if unifiedCgroups() {
-		path = filepath.Join(cgroupRoot, b.cgroup(), "memory.events")
+		path = filepath.Join(cgroupRoot, daemon.Cgroup(b.Unit.ID), "memory.events")
 	}
 	events, _ := os.ReadFile(path) // A rootless unit has no cgroup.
 	_, kills, found := strings.Cut(string(events), "oom_kill ")

@@ -9,6 +9,7 @@ import (
 
 	"agent-supervisor/internal/mounts"
 	"agent-supervisor/internal/policy"
+	"agent-supervisor/internal/sandbox/daemon"
 	"agent-supervisor/internal/sandbox/unitinit"
 )
 
@@ -57,7 +58,7 @@ func (b *Box) spec(root *specs.Root, program, channel string) *specs.Spec {
 		s.Linux.Sysctl = map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}
 	}
 	if b.User.Root {
-		s.Linux.CgroupsPath, s.Linux.Resources = b.cgroup(), resources(b.Limits)
+		s.Linux.CgroupsPath, s.Linux.Resources = daemon.Cgroup(b.Unit.ID), resources(b.Limits)
 	} else {
 		// The init needs this one capability to become the caller, and then drops it.
 		mapRoot := []string{"CAP_SETFCAP"}

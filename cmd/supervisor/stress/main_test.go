@@ -82,23 +82,20 @@ func wantRecovered(r *rig.Rig) {
 	r.T.Helper()
 	r.Shell("echo x >> AGENTS.md; echo next").Want(0, "1 attempt blocked").Prints("next\n")
 	r.WantClean()
-	r.Eventually("no witness is loaded that no process holds", func() bool { return orphanedWitnesses() == 0 })
+	for id, err := ebpf.ProgramGetNextID(0); err == nil; id, err = ebpf.ProgramGetNextID(id) {
+		// Other tests may have live units.
+		r.Eventually("no witness is loaded that no process holds", func() bool { return !isWitness(id) || held(id) })
+	}
 }
 
-// orphanedWitnesses leaves out the programs of other tests' live units.
-func orphanedWitnesses() (n int) {
-	for id, err := ebpf.ProgramGetNextID(0); err == nil; id, err = ebpf.ProgramGetNextID(id) {
-		program, err := ebpf.NewProgramFromID(id)
-		if err != nil {
-			continue
-		}
-		info, err := program.Info()
-		program.Close()
-		if err == nil && info.Name == "witness" && !held(id) {
-			n++
-		}
+func isWitness(id ebpf.ProgramID) bool {
+	program, err := ebpf.NewProgramFromID(id)
+	if err != nil {
+		return false
 	}
-	return n
+	defer program.Close()
+	info, err := program.Info()
+	return err == nil && info.Name == "witness"
 }
 
 func held(id ebpf.ProgramID) bool {

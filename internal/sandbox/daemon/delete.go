@@ -3,9 +3,8 @@ package daemon
 import (
 	"context"
 	"errors"
-	"fmt"
+	"io/fs"
 	"log"
-	"os"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
@@ -21,9 +20,12 @@ func (t *task) delete() {
 		t.namespace.Close()
 	}
 	for attempt := range time.Duration(deleteAttempts) {
-		err := t.deleteContainer()
+		orderly, err := t.deleteContainer()
+		if !orderly {
+			err = errors.Join(err, t.killStrays())
+		}
 		if err == nil {
-			err = os.RemoveAll(t.dir)
+			err = t.scrub()
 		}
 		if err == nil {
 			return
@@ -33,29 +35,33 @@ func (t *task) delete() {
 	}
 }
 
-func (t *task) deleteContainer() error {
+// deleteContainer also says whether containerd itself deleted the task.
+func (t *task) deleteContainer() (orderly bool, err error) {
 	conn, err := t.containerd.client()
 	if err != nil {
-		return err
+		return false, err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	container, err := conn.LoadContainer(ctx, t.id)
 	if err != nil {
-		return unlessGone(err)
+		return false, unlessGone(err)
 	}
 	task, err := container.Task(ctx, nil)
 	if err == nil {
-		_, err = task.Delete(ctx, client.WithProcessKill)
+		// Killing takes another run of runc, and the task is nearly always dead already.
+		if _, err = task.Delete(ctx); errdefs.IsFailedPrecondition(err) {
+			_, err = task.Delete(ctx, client.WithProcessKill)
+		}
 	}
-	if err := unlessGone(err); err != nil {
-		return fmt.Errorf("its task: %w", err)
+	if unlessGone(err) != nil {
+		return false, err
 	}
-	return unlessGone(container.Delete(ctx))
+	return err == nil, unlessGone(container.Delete(ctx))
 }
 
 func unlessGone(err error) error {
-	if errors.Is(err, errdefs.ErrNotFound) {
+	if errdefs.IsNotFound(err) || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return err
