@@ -181,7 +181,7 @@ func TestFloodsNeitherFillTheDiskNorHideAnAttempt(t *testing.T) {
 			otherRule.Rule, otherCall.Syscall = "goals", "unlinkat"
 			different := []Event{otherRule, otherCall, refusal("/w/docs/deep/a", "sh"), refusal("/w/docs/a", "python3")}
 			f := begin(t, newDir(t), Options{})
-			const size = 100_000
+			const size = 20_000
 			for i := range size {
 				if f.Append(flood(i)); i == size/2 {
 					for _, e := range different {

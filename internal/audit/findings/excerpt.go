@@ -37,7 +37,7 @@ func quoteOutput(unit state.Unit, findings []*Finding) {
 func excerpt(before, after, target string) []string {
 	start := strings.LastIndexByte(before, '\n') + 1
 	earlier := lines(before[:start])
-	all := append(earlier, lines(before[start:]+after)...)
+	all := slices.Concat(earlier, lines(before[start:]+after))
 	at, best := min(len(earlier), len(all)-1), len(all)
 	for i, line := range all {
 		if distance := max(i-len(earlier), len(earlier)-i); strings.Contains(line, target) && distance <= best {
