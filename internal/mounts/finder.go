@@ -3,7 +3,6 @@ package mounts
 import (
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/mounts/gitdir"
 	"agent-supervisor/internal/mounts/tree"
 	"agent-supervisor/internal/policy"
 )
@@ -30,8 +28,9 @@ type finder struct {
 	*Plan
 	// old says whether a directory was there before the unit.
 	old func(dir string) bool
-	// unlock, if set, is told of a directory that is in the way for its permissions.
-	unlock func(dir string)
+	// unlock opens up a directory whose permissions are in the way, and says
+	// whether to try again. It is set only once the unit is dead.
+	unlock func(dir string) bool
 	// watch, if set, is told of each directory whose changes call for another look at repo.
 	watch func(dir, repo string)
 
@@ -40,7 +39,7 @@ type finder struct {
 	judged  map[string]bool
 }
 
-func (f *finder) find(s *scan, repos []string) {
+func (f *finder) find(s *scan, repos []string) error {
 	f.found, f.adopted, f.judged = map[string]finding{}, map[string]reason{}, map[string]bool{}
 	for _, m := range s.matches {
 		if m.rule < len(f.policy.Protect) && !f.inNewRepo(m) {
@@ -48,12 +47,13 @@ func (f *finder) find(s *scan, repos []string) {
 		}
 	}
 	for path, t := range f.targets {
-		if t.vacant {
+		// What the host has removed and made again is judged as if it were new.
+		if t.vacant && (!f.scansFor(t) || !f.rebuilt(filepath.Dir(path))) {
 			f.suspect(path, finding{rule: t.rule})
 		}
 	}
 	if !f.policy.Git {
-		return
+		return nil
 	}
 	for _, workTree := range s.workTrees {
 		f.judgeWorkTree(workTree)
@@ -61,6 +61,10 @@ func (f *finder) find(s *scan, repos []string) {
 	for _, dir := range slices.Concat(s.bare, repos) {
 		f.judgeRepo(dir)
 	}
+	if f.unlock == nil {
+		return nil
+	}
+	return f.judgeUnwalked(s)
 }
 
 // inNewRepo spares the files of a repository that was cloned into a new
@@ -69,8 +73,23 @@ func (f *finder) inNewRepo(m match) bool {
 	if !strings.HasPrefix(f.rules[m.rule].Pattern, "**/") {
 		return false
 	}
-	for dir := filepath.Dir(m.path); tree.Within(f.policy.Workspace, dir) && !f.old(dir); dir = filepath.Dir(dir) {
+	for dir := filepath.Dir(m.path); tree.Within(f.policy.Workspace, dir) && (!f.old(dir) || f.rebuilt(dir)); dir = filepath.Dir(dir) {
 		if _, err := os.Lstat(dir + "/.git"); err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// scansFor says whether a scan would come upon a target anyway.
+func (f *finder) scansFor(t *target) bool {
+	return t.via == "" && (t.rule == gitHooks || t.rule == gitConfig || t.rule == gitPointer || slices.Contains(f.rules, t.rule))
+}
+
+// rebuilt says whether the host has removed dir, or one above it, since the unit began.
+func (f *finder) rebuilt(dir string) bool {
+	for ; dir != "/" && dir != f.policy.Workspace; dir = filepath.Dir(dir) {
+		if f.removed[dir] {
 			return true
 		}
 	}
@@ -79,15 +98,8 @@ func (f *finder) inNewRepo(m match) bool {
 
 func (f *finder) resolve(path string) resolution {
 	r := resolve(path)
-	for f.unlock != nil && errors.Is(r.err, fs.ErrPermission) && len(r.dirs) > 0 {
-		depth, dir := len(r.dirs), r.dirs[len(r.dirs)-1].path
-		if !f.view.exposed(dir) {
-			break
-		}
-		f.unlock(dir)
-		if r = resolve(path); r.err != nil && len(r.dirs) == depth {
-			break
-		}
+	for f.unlock != nil && errors.Is(r.err, fs.ErrPermission) && f.unlock(r.dirs[len(r.dirs)-1].path) {
+		r = resolve(path)
 	}
 	return r
 }
@@ -121,114 +133,9 @@ func (f *finder) suspect(path string, why finding) {
 // open says whether a unit may have put something at a host path.
 func (f *finder) open(path string) bool {
 	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
-		if t := f.targets[dir]; t != nil && t.kind != Pin && !t.vacant && (t.present() || dir == path) {
+		if t := f.targets[dir]; t != nil && t.kind != Pin && !t.vacant && (!t.volatile || !t.late) && (t.present() || dir == path) {
 			return false
 		}
 	}
 	return f.view.exposed(path)
-}
-
-func (f *finder) judgeWorkTree(workTree string) {
-	dir := workTree + "/.git"
-	if f.resolve(dir).info.Type == fileType {
-		pointer, err := gitdir.Pointer(dir)
-		if errors.Is(err, fs.ErrPermission) {
-			f.suspect(dir, finding{rule: gitPointer})
-		}
-		dir = pointer
-	}
-	if dir != "" {
-		f.judgeRepo(dir)
-	}
-}
-
-// judgeRepo takes from a new git directory only what would run code on the host.
-func (f *finder) judgeRepo(dir string) {
-	r := f.resolve(dir)
-	if dir = r.path; r.info.Type != dirType || f.judged[dir] || !f.open(dir) {
-		return
-	}
-	f.judged[dir] = true
-	if f.watch != nil {
-		for _, sub := range slices.Concat([]string{dir, dir + "/hooks", dir + "/modules", dir + "/worktrees"}, worktrees(dir)) {
-			if f.open(sub) {
-				f.watch(sub, dir)
-			}
-		}
-	}
-	f.judgeConfig(dir + "/config")
-	f.judgeConfig(dir + "/config.worktree")
-	f.judgeHooks(dir + "/hooks")
-	if common, err := gitdir.Pointer(dir + "/commondir"); err == nil {
-		f.judgeRepo(common)
-	} else if !tree.Gone(err) {
-		f.suspect(dir+"/commondir", finding{rule: gitPointer})
-	}
-	for _, inner := range slices.Concat(modules(dir), worktrees(dir)) {
-		f.judgeRepo(inner)
-		if workTree := f.workTreeOf(inner); workTree != "" {
-			f.judgeWorkTree(workTree)
-		} else if f.isHostsWorktree(inner) {
-			f.adopted[inner] = reason{kind: Protect, rule: gitWorktree, volatile: true}
-		}
-	}
-}
-
-// isHostsWorktree recognises a worktree that points back from where no unit can write.
-func (f *finder) isHostsWorktree(dir string) bool {
-	repo, err := gitdir.At(dir)
-	if err != nil || repo.Dir == repo.Common || repo.WorkTree() == "" || !f.open(dir) {
-		return false
-	}
-	back, err := gitdir.Find(repo.WorkTree())
-	return err == nil && back == repo
-}
-
-func (f *finder) judgeConfig(path string) {
-	if !f.open(path) {
-		return
-	}
-	r := f.resolve(path)
-	settings, err := gitdir.ReadConfig(path)
-	if len(r.links) == 0 && tree.Gone(err) {
-		return
-	}
-	keys := map[string]bool{}
-	harmless := slices.DeleteFunc(settings, func(s gitdir.Setting) bool {
-		if section, _, name := s.Parts(); !s.Inert() {
-			keys[section+"."+name] = true // a subsection can be a URL with a password
-		}
-		return !s.Inert()
-	})
-	why := finding{rule: gitConfig, harmless: gitdir.FormatConfig(harmless)}
-	switch {
-	case len(r.links) > 0:
-		f.suspect(path, finding{rule: gitConfig, detail: "it is a link"})
-	case err != nil:
-		why.detail = "it cannot be read as git configuration"
-		f.suspect(path, why)
-	case len(keys) > 0:
-		why.detail = "the repository keeps its other settings, but not " + strings.Join(slices.Sorted(maps.Keys(keys)), ", ")
-		f.suspect(path, why)
-	}
-}
-
-func (f *finder) judgeHooks(dir string) {
-	if !f.open(dir) {
-		return
-	}
-	info, err := tree.Stat(unix.AT_FDCWD, dir)
-	if err != nil {
-		return
-	}
-	entries, err := tree.List(dir)
-	if err != nil || f.guarded[info.ID] {
-		f.suspect(dir, finding{rule: gitHooks})
-		return
-	}
-	for _, entry := range entries {
-		if !strings.HasSuffix(entry.Name, ".sample") {
-			f.suspect(dir+"/"+entry.Name, finding{rule: gitHooks})
-		}
-	}
 }

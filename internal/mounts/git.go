@@ -32,6 +32,7 @@ type repository struct {
 
 func (p *Plan) guardRepos(s *scan) error {
 	if !p.policy.Git {
+		p.workTrees = s.workTrees
 		return nil
 	}
 	var errs []error
@@ -58,6 +59,10 @@ func (p *Plan) pin(path string, rule policy.Rule) resolution {
 }
 
 func (p *Plan) guardWorkTree(workTree string) error {
+	if slices.Contains(p.workTrees, workTree) {
+		return nil
+	}
+	p.workTrees = append(p.workTrees, workTree)
 	dir := workTree + "/.git"
 	if resolve(dir).info.Type != dirType {
 		if err := p.protect(dir, gitPointer); err != nil {
@@ -68,7 +73,24 @@ func (p *Plan) guardWorkTree(workTree string) error {
 			return nil
 		}
 	}
-	return p.guardRepo(dir, workTree)
+	return errors.Join(p.guardRepo(dir, workTree), p.guardListed(workTree))
+}
+
+// guardListed covers the submodules that keep their git directories in their
+// own work trees, where the walk may not go.
+func (p *Plan) guardListed(workTree string) error {
+	var errs []error
+	settings, _ := gitdir.ReadConfig(workTree + "/.gitmodules") // most repositories have none
+	for _, s := range settings {
+		if section, _, name := s.Parts(); section != "submodule" || name != "path" {
+			continue
+		}
+		inner := resolve(workTree + "/" + s.Value).path
+		if inner != workTree && tree.Within(workTree, inner) && resolve(inner+"/.git").err == nil {
+			errs = append(errs, p.guardWorkTree(inner))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func (p *Plan) guardRepo(dir, workTree string) error {

@@ -1,6 +1,7 @@
 package mounts
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,10 +23,13 @@ func alive(pid int) bool {
 
 // checkHolders fails if a process of the unit got at a path while its guard was
 // away. Any descriptor counts: /proc opens one for reading again for writing.
-func (ns *namespace) checkHolders(guards map[string]Guard) error {
+func (ns *namespace) checkHolders(pid int, guards map[string]Guard) error {
 	return caller.Privileged(func() error {
 		// Patterns, not a walk: a process that ends meanwhile is no error.
 		threads, err := filepath.Glob(fmt.Sprintf("/proc/self/fd/%d/proc/[0-9]*/task/*", ns.root))
+		if len(threads) == 0 && alive(pid) {
+			return errors.New("the host replaced a protected path, and the unit's processes cannot be inspected")
+		}
 		for _, thread := range threads {
 			if path := ns.heldBy(thread, guards); path != "" {
 				comm, _ := os.ReadFile(thread + "/comm") // for the message only

@@ -49,6 +49,7 @@ type Plan struct {
 	rules  []policy.Rule  // Protect, then Hide
 	cursor pattern.Cursor // of rules, at the workspace
 	expect pattern.Cursor
+	began  int64       // by the clock that stamps files
 	repo   gitdir.Repo // the workspace's, if the unit can see it
 
 	// What the walk found.
@@ -63,6 +64,7 @@ type Plan struct {
 	shared   map[tree.ID]*hardLink
 	hidden   map[string]bool
 	guarded  map[tree.ID]bool // every file that has been a target
+	removed  map[string]bool  // the targets that the host has removed or replaced
 	guards   map[string]Guard // by the unit's path
 	warnings []string
 }
@@ -73,6 +75,7 @@ func New(pol *policy.Policy, o Options) (*Plan, error) {
 		policy: pol, home: o.Home, rules: slices.Concat(pol.Protect, pol.Hide),
 		matches: map[string][]string{}, repos: map[string]repository{}, targets: map[string]*target{},
 		links: map[string]string{}, shared: map[tree.ID]*hardLink{}, hidden: map[string]bool{}, guarded: map[tree.ID]bool{},
+		removed: map[string]bool{}, began: fileClock(),
 	}
 	var err error
 	if p.cursor, err = compile(p.rules); err != nil {
@@ -118,7 +121,6 @@ func (p *Plan) Walk() error {
 		return s.err
 	}
 	p.matches = s.byPattern(p.policy.Workspace, func(i int) (string, bool) { return p.rules[i].Pattern, i < len(p.policy.Protect) })
-	p.workTrees = s.workTrees
 	maps.Copy(p.links, s.links)
 	for _, step := range []func(*scan) error{p.guardDenied, p.guardMatches, p.guardRepos, p.guardSockets, p.guardSources} {
 		if err := step(s); err != nil {
@@ -233,20 +235,14 @@ func (p *Plan) Matches(pattern string) []string { return slices.Clone(p.matches[
 
 // WorkTrees lists the work trees nested in the workspace, from its root.
 func (p *Plan) WorkTrees() []string {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	trees := slices.Clone(p.workTrees)
-	for _, repo := range p.repos {
-		trees = append(trees, repo.workTree)
-	}
 	var nested []string
-	for _, workTree := range trees {
+	for _, workTree := range p.workTrees {
 		if rel, ok := tree.Rel(p.policy.Workspace, workTree); ok && rel != "" {
 			nested = append(nested, rel)
 		}
 	}
 	slices.Sort(nested)
-	return slices.Compact(nested)
+	return nested
 }
 
 // Glob is Matches for any patterns, without a plan.

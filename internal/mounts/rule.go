@@ -21,7 +21,7 @@ type Refusal struct {
 const (
 	configHint   = `git cannot save settings in a unit: leave out -u ("git push origin HEAD"), pass --no-track, or use "git -c KEY=VALUE"`
 	checkoutHint = `git left the old content in place; "git update-index --skip-worktree PATH" keeps it out of your commits`
-	worktreeHint = `other worktrees are read-only in a unit; add or remove them on the host, or use "git clone . DIR"`
+	worktreeHint = `other worktrees are read-only in a unit: add, remove and prune them on the host; for a second checkout use "git clone . DIR"`
 )
 
 // Rule explains a path of the unit, which is absolute and free of links.

@@ -36,6 +36,7 @@ type scan struct {
 	matches   []match
 	workTrees []string    // directories with a .git
 	bare      []string    // directories that are themselves git directories
+	skipped   []string    // directories that were not searched for those
 	sockets   []string    // and FIFOs
 	closed    []directory // that may not be listed
 	links     map[string]string
@@ -85,6 +86,8 @@ func (s *scan) directory(parent int, name string, d directory) {
 			next.cursor = d.cursor.Follow(entry.Name)
 		} else if next.cursor = d.cursor.Step(entry.Name); !pattern.Skipped(entry.Name) {
 			next.reach = d.reach - 1
+		} else if d.reach > 1 && entry.Name != ".git" {
+			s.skipped = append(s.skipped, next.path)
 		}
 		s.note(next)
 		if entry.Type == dirType {

@@ -2,6 +2,7 @@ package mounts
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -74,12 +75,12 @@ func Suspects(unit state.Unit) ([]quarantine.Item, error) {
 	seen := p.newScan()
 	seen.run(p.roots()...)
 	f := finder{Plan: p, old: func(string) bool { return true }}
-	f.find(seen, nil)
+	err = errors.Join(seen.err, f.find(seen, nil))
 	var suspects []quarantine.Item
 	for _, path := range slices.Sorted(maps.Keys(f.found)) {
 		suspects = append(suspects, quarantine.NewItem(unit, path, f.found[path].rule))
 	}
-	return suspects, seen.err
+	return suspects, err
 }
 
 func (b baseline) plan(workspace string) (*Plan, error) {

@@ -55,11 +55,13 @@ func (p *Plan) holds(dir string) bool {
 // are new guards to arm.
 func (s *sweeper) sweep(seen *scan, repos []string) (bool, error) {
 	s.mu.Lock()
-	errs := []error{seen.err, s.refresh()}
-	s.find(seen, repos)
+	errs := []error{seen.err, s.refresh(), s.find(seen, repos)}
 	for path, why := range s.adopted {
 		delete(s.targets, path)
 		errs = append(errs, s.guard(path, why))
+		if t := s.targets[path]; t != nil {
+			t.late = true
+		}
 	}
 	s.mu.Unlock()
 	for _, path := range slices.Sorted(maps.Keys(s.found)) {
@@ -120,25 +122,20 @@ func (s *sweeper) last() error {
 		}
 	}()
 	unlocked := map[string]bool{}
-	s.watch, s.unlock = nil, func(dir string) {
-		if !unlocked[dir] {
-			unlocked[dir] = true
-			relock = append(relock, tree.Unlock(unix.AT_FDCWD, dir))
+	s.watch, s.unlock = nil, func(dir string) bool {
+		if unlocked[dir] || !s.view.exposed(dir) {
+			return false
 		}
+		unlocked[dir] = true
+		relock = append(relock, tree.Unlock(unix.AT_FDCWD, dir))
+		return true
 	}
 	seen := s.newScan()
 	seen.enter = func(d directory) bool { return !s.holds(d.path) }
 	for next := s.exposedRoots(); len(next) > 0; {
 		seen.closed = nil
 		seen.run(next...)
-		next = slices.DeleteFunc(seen.closed, func(d directory) bool {
-			dir := resolve(d.path).path
-			if unlocked[dir] || !s.view.exposed(dir) {
-				return true
-			}
-			s.unlock(dir)
-			return false
-		})
+		next = slices.DeleteFunc(seen.closed, func(d directory) bool { return !s.unlock(resolve(d.path).path) })
 	}
 	_, err := s.sweep(seen, slices.Collect(maps.Keys(s.repos)))
 	return errors.Join(err, s.box.Close())

@@ -35,6 +35,8 @@ type target struct {
 	// vacant says that whatever appears here is to be quarantined.
 	vacant bool
 	lost   time.Time // when the host removed it
+	// late says that it came while the unit ran, and was open to it for a moment.
+	late bool
 }
 
 func (t *target) present() bool { return t.info.Type != 0 }
@@ -94,7 +96,7 @@ func (p *Plan) set(path string, info tree.Info, why reason) bool {
 		return false
 	}
 	t := &target{reason: why, info: info}
-	t.vacant = !t.present() && why.kind == Protect && !why.volatile
+	t.vacant = !t.present() && !why.volatile && !why.sealed
 	p.targets[path] = t
 	return true
 }
@@ -126,17 +128,15 @@ func (p *Plan) examine(path string, info tree.Info, why reason) error {
 	}
 	for _, link := range links {
 		why.via = link
-		if r := resolve(link); r.err != nil || !tree.Within(path, r.path) || !allWithin(path, r.links) {
+		r := resolve(link)
+		leaves := func(h hop) bool { return !tree.Within(path, h.path) && (deep || p.view.writable(h.path)) }
+		if slices.ContainsFunc(r.links, leaves) || leaves(hop{path: r.path}) {
 			if err := p.guard(link, why); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-func allWithin(dir string, hops []hop) bool {
-	return !slices.ContainsFunc(hops, func(h hop) bool { return !tree.Within(dir, h.path) })
 }
 
 // grace is how long a path that the host removed counts as being replaced.
@@ -152,13 +152,15 @@ func (p *Plan) refresh() error {
 		}
 		info, err := tree.Stat(unix.AT_FDCWD, path)
 		switch {
-		case info.ID == t.info.ID || err != nil && !tree.Gone(err):
+		case info.ID == t.info.ID || err != nil && !tree.Gone(err) || t.kind == Pin && !t.present() && info.Type != dirType:
 		case info.Type == 0 || t.kind == Pin && info.Type != dirType:
+			p.removed[path] = true
 			t.info, t.lost = tree.Info{}, time.Now()
 		case !t.present() && t.kind == Protect && !t.volatile && time.Since(t.lost) > grace:
 			t.vacant = true
 		default:
-			t.info = info
+			p.removed[path] = true
+			t.info, t.late = info, true
 			replaced = append(replaced, path)
 		}
 	}

@@ -197,7 +197,7 @@ func (w *Watch) rearm() {
 	}
 	p.mu.Unlock()
 	if err == nil && len(restored) > 0 {
-		err = w.ns.checkHolders(restored)
+		err = w.ns.checkHolders(w.task.PID, restored)
 	} else if err != nil && len(written) == 0 && !alive(w.task.PID) {
 		return
 	}

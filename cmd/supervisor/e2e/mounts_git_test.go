@@ -49,6 +49,24 @@ func TestHostChangesWorktreesBesideAUnit(t *testing.T) {
 	wantText(t, "the last worktree", r.Host("git -C ../fourth branch --show-current"), "fourth\n")
 }
 
+func TestHostMakesAWorktreeAgain(t *testing.T) {
+	r := mountsRig(t, "git init -q; echo keep >NOTES.md; git add -A; git commit -qm first; git worktree add -q --detach tree")
+	s := startLiveShell(r, "--protect", "**/NOTES.md")
+	// The pause is longer than any save, so this is no replacement.
+	r.Host("git worktree remove tree; sleep 1.5; git worktree add -q --detach tree")
+	s.end(0)
+	wantText(t, "the worktree", r.Host("cd tree; git status --porcelain; cat NOTES.md"), "keep\n")
+}
+
+func TestRepositoryPlantedAmongTheMainWorktreesFiles(t *testing.T) {
+	r := mountsRig(t, "mkdir ../main; cd ../main;"+firstCommit+"git worktree add -q ../work")
+	s := startLiveShell(r)
+	s.must(`cd ../main/.git; git init -q --bare m/x; git -C m/x config core.fsmonitor true; mv m modules
+		mkdir ../../work/sub; echo "gitdir: $PWD/modules/x" >../../work/sub/.git`)
+	s.end(123)
+	wantText(t, "quarantined", eventPaths(r, audit.PathQuarantined), r.Root+"/main/.git/modules/x/config")
+}
+
 func TestCommitInASubmodule(t *testing.T) {
 	r := mountsRig(t, "mkdir ../lib; (cd ../lib;"+firstCommit+");"+firstCommit+
 		"git -c protocol.file.allow=always submodule -q add ../lib vendor/lib; git commit -qm sub")
@@ -109,9 +127,10 @@ func TestNewRepositoriesKeepWorking(t *testing.T) {
 	wantText(t, "what stays", r.Host("cd new; git status --porcelain; git config user.name; ! git config core.pager"), "Unit\n")
 }
 
-func TestNewSubmoduleWhereNoWalkGoes(t *testing.T) {
-	r := mountsRig(t, firstCommit)
-	r.Shell(`git init -q vendor/x && git -C vendor/x commit -q --allow-empty -m x && git add vendor/x &&
+func TestSubmodulesWhereNoWalkGoes(t *testing.T) {
+	r := mountsRig(t, firstCommit+`git init -q vendor/listed; printf '[submodule "l"]\npath = vendor/listed\n' >.gitmodules
+		git init -q vendor/old; git -C vendor/old config core.pager true; sleep .1`)
+	r.Shell(`! touch vendor/listed/.git/hooks/x && git init -q vendor/x && git -C vendor/x commit -q --allow-empty -m x && git add vendor/x &&
 		git -C vendor/x config core.fsmonitor true`).Want(123)
 	wantText(t, "quarantined", eventPaths(r, audit.PathQuarantined), "vendor/x/.git/config")
 }

@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"agent-supervisor/internal/audit"
@@ -102,16 +100,13 @@ func mountsRig(t *testing.T, script string) *rig.Rig {
 	return r
 }
 
-// rootedAndRootless runs a test as whoever runs the suite and, if that is root, as another user too.
+// rootedAndRootless runs a test as root, and as a user who has no privilege.
 func rootedAndRootless(t *testing.T, script string, test func(*testing.T, *rig.Rig)) {
 	t.Parallel()
-	t.Run("caller", func(t *testing.T) { test(t, mountsRig(t, script)) })
-	if os.Getuid() != 0 {
-		return
-	}
+	t.Run("root", func(t *testing.T) { test(t, mountsRig(t, script)) })
 	t.Run("rootless", func(t *testing.T) {
-		r := mountsRig(t, "chown -R 61234:61234 ..")
-		r.User = &syscall.Credential{Uid: 61234, Gid: 61234}
+		r := mountsRig(t, "true")
+		r.Unprivileged()
 		r.Host(script)
 		test(t, r)
 	})
@@ -178,12 +173,36 @@ func TestSecondMountOfAProtectedFile(t *testing.T) {
 // The host's mounts are made in a namespace of the test's own, which the daemon inherits.
 func TestMountsOfTheHost(t *testing.T) {
 	r := mountsRig(t, "mkdir -p goals/sub alias free; echo keep >goals/f")
-	unshare := map[bool]string{true: "-m", false: "-rm"}[os.Getuid() == 0]
 	const attempts = `'for f in goals/sub/f alias/f free/f; do (echo x >$f) 2>/dev/null && echo $f; done; true'`
-	r.Finish(r.Program("unshare", unshare, "sh", "-ec", `trap 'supervisor daemon stop --force >&2' EXIT
+	r.Finish(r.Program("unshare", "-m", "sh", "-ec", `trap 'supervisor daemon stop --force >&2' EXIT
 		mount --bind goals alias; mount -t tmpfs none goals/sub; mount -t tmpfs none free
 		supervisor run --protect goals -- sh -c `+attempts+`; cat goals/f
 		supervisor run -- sh -c `+attempts)).Want(0).Prints("free/f\nkeep\ngoals/sub/f\nalias/f\nfree/f\n")
+}
+
+func TestProtectingTheWholeWorkspace(t *testing.T) {
+	rootedAndRootless(t, "mkdir d; echo keep >f", func(t *testing.T, r *rig.Rig) {
+		s := startLiveShell(r, "--protect", ".", "--name", "all")
+		s.refused("echo x >f", "touch new", "rmdir d")
+		s.must("! touch /proc/1/cwd/new")
+		r.Run("exec", "all", "--", "touch", "new").Want(1)
+		s.end(0)
+		wantText(t, "the workspace", r.Host("ls; cat f"), "d\nf\nkeep\n")
+	})
+}
+
+func TestDirectoryThatCannotBeListed(t *testing.T) {
+	r := mountsRig(t, "mkdir d; echo keep >d/AGENTS.md; chmod 0 d")
+	r.Unprivileged()
+	r.Shell("chmod 755 d; echo x >d/AGENTS.md").Want(2, "cannot be listed")
+	wantText(t, "the file", r.Host("chmod 755 d; cat d/AGENTS.md"), "keep\n")
+}
+
+func TestManyGuards(t *testing.T) {
+	r := mountsRig(t, "seq 500 | xargs mkdir; for d in *; do : >$d/a.snap; : >$d/b.snap; done")
+	const count = `n=0; for f in */*.snap; do test -w $f && n=$((n+1)); done; echo $n`
+	r.Shell(count, "--protect", "**/*.snap").Want(0).Prints("0\n")
+	r.Shell(count).Want(0).Prints("1000\n")
 }
 
 func TestAwkwardNames(t *testing.T) {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -74,6 +75,58 @@ f = os.open("new", os.O_RDWR); ctypes.CDLL(None).mmap(None, 1, 3, 1, f, 0); os.c
 			})
 		})
 	}
+}
+
+func TestWatchUnderSudo(t *testing.T) {
+	r := mountsRig(t, "echo old >goals; echo host >new; echo again >held")
+	r.UnderSudo()
+	s := startLiveShell(r, "--protect", "goals")
+	hostReplaces(r, "mv new goals")
+	s.refused("echo unit >goals")
+	s.must("exec 3>>held; touch .envrc")
+	waitUntilGone(r, ".envrc")
+	r.Host("mv held goals")
+	s.wait(123)
+	r.Run("quarantine", "restore", ".envrc").Want(0)
+	wantText(t, "the owner", r.Host("stat -c %u .envrc"), fmt.Sprintln(rig.Stranger))
+}
+
+// The limit is that of a user namespace of the test's own.
+func TestWatchWithoutInotify(t *testing.T) {
+	r := mountsRig(t, "echo old >goals; echo host >new")
+	r.Unprivileged()
+	r.Finish(r.Program("unshare", "--map-current-user", "--keep-caps", "sh", "-ec", `trap 'supervisor daemon stop --force >&2' EXIT
+		echo 0 >/proc/sys/user/max_inotify_instances
+		(until test -e started; do sleep .1; done; mv new goals) &
+		supervisor run --protect goals -- sh -c 'touch started .envrc
+			while test -e .envrc || test -e new || test -w goals; do sleep .1; done; cat goals'`)).Want(123).Prints("host\n")
+	if gaps := r.Events(audit.Gap); !slices.ContainsFunc(gaps, func(e audit.Event) bool { return strings.Contains(e.Detail, "inotify") }) {
+		t.Errorf("the log does not say so: %+v", gaps)
+	}
+}
+
+func TestQuarantineAcrossFileSystems(t *testing.T) {
+	r := mountsRig(t, "true")
+	state, err := os.MkdirTemp("/dev/shm", "state")
+	rig.Must(t, err)
+	r.Env = append(r.Env, "SUPERVISOR_STATE_DIR="+state)
+	t.Cleanup(func() {
+		r.Run("daemon", "stop", "--force")
+		rig.Must(t, os.RemoveAll(state))
+	})
+	s := startLiveShell(r)
+	s.must("mkdir v; exec 3>v/tasks.json; mv v .vscode")
+	waitUntilGone(r, ".vscode")
+	s.must("echo late >&3")
+	s.end(123)
+	r.Run("quarantine", "restore", ".vscode").Want(0)
+	wantText(t, "restored", r.Read(".vscode/tasks.json"), "late\n")
+}
+
+func TestHiddenLinkToAnAbsentProtectedPath(t *testing.T) {
+	r := mountsRig(t, "ln -s .envrc .env")
+	r.Shell("echo planted >.envrc", "--hide", ".env").Want(123)
+	wantText(t, "the workspace", r.Host("ls -A"), ".env\n")
 }
 
 func TestRearmingFindsANameThatTheUnitKept(t *testing.T) {

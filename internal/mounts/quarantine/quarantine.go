@@ -52,13 +52,11 @@ func NewItem(unit state.Unit, path string, rule policy.Rule) Item {
 type Box struct {
 	unit state.Unit
 	last int
-	// copied holds the originals of files that came from another file system,
-	// which the unit may still be writing, by where their copies lie.
-	copied map[string]*os.File
+	mover
 }
 
 // NewBox creates nothing until it has to.
-func NewBox(unit state.Unit) *Box { return &Box{unit: unit, copied: map[string]*os.File{}} }
+func NewBox(unit state.Unit) *Box { return &Box{unit: unit} }
 
 // Take moves what is at path into quarantine. It follows no link.
 func (b *Box) Take(path string, rule policy.Rule) (Item, error) {
@@ -79,12 +77,8 @@ func (b *Box) Take(path string, rule policy.Rule) (Item, error) {
 		err = os.WriteFile(dir+"/"+recordName, append(record, '\n'), 0o600)
 	}
 	item.Content = dir + "/" + contentName
-	var original *os.File
 	if err == nil {
-		original, err = move(from, filepath.Base(path), unix.AT_FDCWD, item.Content)
-	}
-	if original != nil {
-		b.copied[item.Content] = original
+		err = b.move(entry{from, filepath.Base(path)}, entry{unix.AT_FDCWD, item.Content})
 	}
 	if _, missing := os.Lstat(item.Content); missing != nil {
 		return Item{}, errors.Join(err, discard(dir))
@@ -103,16 +97,6 @@ func (b *Box) newDir() (string, error) {
 			return dir, err
 		}
 	}
-}
-
-// Close completes the copies, once nothing writes to their originals.
-func (b *Box) Close() error {
-	var errs []error
-	for path, original := range b.copied {
-		errs = append(errs, recopy(original, path), original.Close())
-	}
-	clear(b.copied)
-	return errors.Join(errs...)
 }
 
 // discard removes the directory of an item that has no content.
@@ -136,8 +120,8 @@ func List(unit state.Unit) ([]Item, error) {
 	}
 	var items []Item
 	errs := []error{err}
-	for _, entry := range entries {
-		dir := unit.Path(Dir, entry.Name())
+	for _, e := range entries {
+		dir := unit.Path(Dir, e.Name())
 		if _, err := os.Lstat(dir + "/" + contentName); err != nil {
 			continue
 		}
@@ -192,15 +176,13 @@ func Restore(dir state.Dir, item Item, force bool) error {
 		return fmt.Errorf("cannot restore %s: %w; if a link is in the way, copy it from %s", item.Path, err, item.Content)
 	}
 	defer unix.Close(to)
-	original, err := move(unix.AT_FDCWD, item.Content, to, filepath.Base(item.Path))
+	var m mover
+	err = cmp.Or(m.move(entry{unix.AT_FDCWD, item.Content}, entry{to, filepath.Base(item.Path)}), m.Close())
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("cannot restore %s: %w; pass --force to swap the two", item.Path, fs.ErrExist)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot restore %s: %w", item.Path, err)
-	}
-	if original != nil {
-		original.Close()
 	}
 	return discard(filepath.Dir(item.Content))
 }
