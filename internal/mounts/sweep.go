@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"slices"
@@ -65,7 +66,9 @@ func (s *sweeper) sweep(seen *scan, repos []string) (bool, error) {
 	}
 	s.mu.Unlock()
 	for _, path := range slices.Sorted(maps.Keys(s.found)) {
-		if err := s.take(path, s.found[path]); err != nil && !tree.Gone(err) {
+		err := s.take(path, s.found[path])
+		// What a living unit has locked away is left to the last sweep.
+		if locked := s.unlock == nil && errors.Is(err, fs.ErrPermission); err != nil && !tree.Gone(err) && !locked {
 			errs = append(errs, fmt.Errorf("%s appeared at a protected path and cannot be quarantined: %w; review and remove it", path, cause(err)))
 		}
 	}

@@ -122,13 +122,6 @@ func eventPaths(r *rig.Rig, kind audit.Kind) string {
 	return strings.Join(slices.Compact(paths), " ")
 }
 
-func wantText(t testing.TB, what, got, want string) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %q, want %q", what, got, want)
-	}
-}
-
 func TestProtectedLinks(t *testing.T) {
 	rootedAndRootless(t, `mkdir real ../outside; echo a >file; echo b >real/f; echo secret >../outside/f
 		ln -s file to-file; ln -s real to-dir; ln -s nothing to-nothing; ln -s ../outside/f to-outside`,
