@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -44,19 +45,23 @@ func (t *task) killStrays() error {
 	return nil
 }
 
-// scrub removes what a killed shim or runc leaves on the host.
+// scrub removes what a killed containerd, shim or runc leaves on the host.
 func (t *task) scrub() error {
-	// Nearly always, the unit's image is not mounted any more.
-	_ = unix.Unmount(filepath.Join(t.containerd.dir, "state/io.containerd.runtime.v2.task", Namespace, t.id, "rootfs"), unix.MNT_DETACH)
-	paths, _ := filepath.Glob("/sys/fs/cgroup/*" + Cgroup(t.id))
-	paths = append(paths, "/sys/fs/cgroup"+Cgroup(t.id),
-		fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(t.containerd.socket(), Namespace, t.id)))))
-	for _, path := range paths {
-		if _, err := os.Lstat(path); err == nil {
-			if err := unlessGone(os.Remove(path)); err != nil {
-				return err
-			}
+	own := func(top string) string {
+		return filepath.Join(t.containerd.dir, top, "io.containerd.runtime.v2.task", Namespace, t.id)
+	}
+	rootfs := filepath.Join(own("state"), "rootfs")
+	_ = unix.Unmount(rootfs, unix.MNT_DETACH) // Nearly always, nothing is mounted there.
+	socket := fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(t.containerd.socket(), Namespace, t.id))))
+	cgroups, _ := filepath.Glob("/sys/fs/cgroup/*" + Cgroup(t.id))
+	// Removing the mount point by itself keeps RemoveAll out of whatever might be on it.
+	for _, path := range append(cgroups, "/sys/fs/cgroup"+Cgroup(t.id), socket, rootfs) {
+		if _, err := os.Lstat(path); err != nil {
+			continue
+		}
+		if err := unlessGone(os.Remove(path)); err != nil {
+			return err
 		}
 	}
-	return os.RemoveAll(t.dir)
+	return errors.Join(os.RemoveAll(own("state")), os.RemoveAll(own("root")), os.RemoveAll(t.dir))
 }
