@@ -1,5 +1,10 @@
 package redact
 
+import (
+	"encoding/binary"
+	"math/bits"
+)
+
 // automaton is an Aho-Corasick machine over all patterns. Nearly every node has
 // one child, which is stored right after it; only a node that branches pays for
 // a full row of transitions. That keeps it small enough to build for each run.
@@ -8,6 +13,9 @@ type automaton struct {
 	classes int32
 	nodes   []node
 	rows    []state
+	// chains has the byte that leads from each node to the next, so that several
+	// can be compared at once. It has a blank where walk must take a closer look.
+	chains  []byte
 	outputs []output // from index 1
 }
 
@@ -45,6 +53,7 @@ func newAutomaton(p *patterns, entries []entry) *automaton {
 			}
 		}
 	}
+	a.chains = make([]byte, p.size+1+8)
 	a.nodes[root].edge = leaf
 	a.row(root)
 	for _, pattern := range p.list {
@@ -63,7 +72,7 @@ func (a *automaton) row(s state) []state {
 		if n.edge != leaf {
 			a.rows[offset+n.edge] = s + 1
 		}
-		n.edge = ^offset
+		n.edge, a.chains[s] = ^offset, 0
 	}
 	return a.rows[^n.edge:][:a.classes]
 }
@@ -76,7 +85,8 @@ func (a *automaton) insert(p pattern, entries []entry) {
 		case n.edge == class:
 			s++
 		case n.edge == leaf && s+1 == fresh:
-			n.edge, s = class, fresh
+			n.edge, a.chains[s] = class, c
+			s = fresh
 		default:
 			row := a.row(s)
 			if row[class] == root {
@@ -103,6 +113,9 @@ func (a *automaton) link() {
 		if n.output == 0 {
 			n.output = a.nodes[fail].output
 		}
+		if n.output != 0 {
+			a.chains[child-1] = 0
+		}
 		next = append(next, child)
 	}
 	for _, child := range a.row(root) {
@@ -125,6 +138,10 @@ func (a *automaton) link() {
 				}
 			case n.edge != leaf:
 				adopt(s+1, a.follow(n.fail, n.edge))
+				// A node that wants the same byte would fail too, as all of a canary's fragments do.
+				if fail := a.nodes[n.fail]; fail.edge == n.edge {
+					a.nodes[s].fail = fail.fail
+				}
 			}
 		}
 	}
@@ -136,8 +153,14 @@ func (a *automaton) step(s state, c byte) state { return a.follow(s, int32(a.cla
 // that could still match starts after the symbol at probe.
 func (a *automaton) walk(s state, symbols []byte, i, probe int) (state, int) {
 	nodes := a.nodes
-	n := &nodes[s]
 	for i < len(symbols) {
+		for i+8 < len(symbols) {
+			same := bits.TrailingZeros64(binary.LittleEndian.Uint64(a.chains[s:])^binary.LittleEndian.Uint64(symbols[i:])) / 8
+			if s, i = s+state(same), i+same; same < 8 {
+				break
+			}
+		}
+		n := &nodes[s]
 		class := int32(a.class[symbols[i]])
 		i++
 		for n.edge != class && n.edge >= 0 {

@@ -55,9 +55,12 @@ var startsEscape = [256]bool{'%': true, '\\': true, esc: true}
 
 // nextEscape returns where an escape could next start, or the length of text.
 func nextEscape(text []byte, i int) int {
-	if i < len(text) && !startsEscape[text[i]] {
-		i += skipPlain(text[i:])
+	for near := min(i+4, len(text)); i < near; i++ { // escapes come in crowds
+		if startsEscape[text[i]] {
+			return i
+		}
 	}
+	i += skipPlain(text[i:])
 	for i < len(text) && !startsEscape[text[i]] {
 		i++
 	}

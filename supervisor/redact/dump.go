@@ -56,7 +56,7 @@ func (d *dump) read(st *stream, text []byte, offset int64) {
 		if d.column == notRow {
 			n := nextRow(text[i:])
 			if n < 0 {
-				return
+				break
 			}
 			i += n
 			d.row = row{start: offset + int64(i) + 1}
@@ -79,6 +79,7 @@ func (d *dump) read(st *stream, text []byte, offset int64) {
 			d.endRow(st, at)
 		}
 	}
+	d.keep(st.set.machine.live(d.state), 0)
 }
 
 // nextRow returns the index of the first newline that a row might follow, or -1.
@@ -139,9 +140,16 @@ func (d *dump) endGroup(st *stream) {
 	if d.length == 0 {
 		return
 	}
+	if d.length == 1 && d.offset > 0 { // a character of od -c
+		d.numeric, d.spaces, d.length = false, 0, 0
+		if !blank(d.group[0]) {
+			d.step(st, d.group[0])
+		}
+		return
+	}
 	var scratch [maxGroup / 2]byte
 	decoded, ok := groupBytes(scratch[:0], d.group[:d.length], d.xxd)
-	d.numeric, d.spaces, d.length = d.length > 1 && len(decoded) > 0, 0, 0
+	d.numeric, d.spaces, d.length = len(decoded) > 0, 0, 0
 	if !ok || d.offset == 0 && !d.numeric {
 		d.abandon()
 		return
@@ -153,12 +161,10 @@ func (d *dump) endGroup(st *stream) {
 	}
 }
 
-// groupBytes appends the bytes that a group shows. Its width tells its kind.
+// groupBytes appends the bytes that a group of several characters shows. Its width tells its kind.
 func groupBytes(dst, group []byte, bigEndian bool) ([]byte, bool) {
 	base, size := byte(16), len(group)/2
 	switch n := len(group); {
-	case n == 1:
-		return append(dst, group[0]), true
 	case n == 2 && group[0] == '\\': // od -c spells blanks so
 		return dst, true
 	case n%3 == 0 && !bigEndian:
@@ -184,13 +190,14 @@ func groupBytes(dst, group []byte, bigEndian bool) ([]byte, bool) {
 
 func (d *dump) step(st *stream, c byte) {
 	a := st.set.machine
+	if len(d.live) == cap(d.live) {
+		d.keep(a.live(d.state), 1)
+	}
 	d.state = a.step(d.state, c)
-	d.keep(len(d.live), 1)
 	d.live = append(d.live, place{d.place.start, d.place.end})
 	if o := a.nodes[d.state].output; o != 0 {
 		d.find(st, &a.outputs[o])
 	}
-	d.live = d.live[len(d.live)-a.live(d.state):]
 }
 
 func (d *dump) find(st *stream, o *output) {

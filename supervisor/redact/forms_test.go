@@ -176,6 +176,7 @@ func TestReplacements(t *testing.T) {
 		{"key in JSON", key, quote(key), `"#\n"`},
 		{"key in base64", key, toBase64(key), "#"},
 		{"one line of a key", key, "a " + line2 + " b " + line3 + " c", "a # b # c"},
+		{"one line of a key saved with CR", strings.ReplaceAll(key, "\n", "\r"), line2, "#"},
 		{"another key's frame", key, "-----BEGIN KEY-----\nabc\n", "-----BEGIN KEY-----\nabc\n"},
 		{"value of a line", "[default]\nuser = deploy\npassword = Tr0ub4dor\n", "[default] deploy Tr0ub4dor", "[default] deploy #"},
 		{"JSON compacted", document, strings.Join(strings.Fields(document), ""), "#"},

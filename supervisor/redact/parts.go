@@ -22,11 +22,11 @@ func parts(value string) []string {
 }
 
 func lineParts(value string) []string {
-	if !strings.Contains(value, "\n") {
+	if !strings.ContainsAny(value, "\r\n") {
 		return nil
 	}
 	var found []string
-	for line := range strings.Lines(value) {
+	for line := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == '\r' || r == '\n' }) {
 		line = strings.TrimSpace(line)
 		if strings.HasPrefix(line, "-----") && strings.HasSuffix(line, "-----") {
 			continue // the same in every key of its kind
