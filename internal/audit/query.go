@@ -23,17 +23,7 @@ type Query struct {
 	OnDamage func(error)
 }
 
-// Covers says whether the unit has all the labels asked for.
-func (q Query) Covers(unit state.Unit) bool {
-	for name, want := range q.Labels {
-		if got, ok := unit.Labels[name]; !ok || got != want {
-			return false
-		}
-	}
-	return true
-}
-
-// Matches says whether the query selects an event of a unit that it covers.
+// Matches says whether the query selects an event of a unit that has its labels.
 func (q Query) Matches(e *Event) bool {
 	return (len(q.Kinds) == 0 || slices.Contains(q.Kinds, e.Kind)) && !e.Time.Before(q.Since) && e.Severity.Rank() >= q.Severity.Rank()
 }
@@ -91,7 +81,7 @@ func (q Query) Follow(ctx context.Context, dir state.Dir, units []state.Unit, vi
 	}
 }
 
-// newUnits leaves a unit whose log is not there yet for the next call.
+// newUnits leaves a unit that is not published yet for the next call.
 func newUnits(dir state.Dir, known map[string]bool) (units []state.Unit) {
 	if dir == "" {
 		return nil
@@ -101,7 +91,7 @@ func newUnits(dir state.Dir, known map[string]bool) (units []state.Unit) {
 		if known[entry.Name()] {
 			continue
 		}
-		if _, err := os.Stat(dir.Path("units", entry.Name(), logFile)); err != nil {
+		if _, err := os.Stat(dir.Path("units", entry.Name(), unitFile)); err != nil {
 			continue
 		}
 		known[entry.Name()] = true
@@ -127,7 +117,7 @@ func (c *cursor) close() {
 
 // advance visits what has been written, and says whether that is all.
 func (q Query) advance(c *cursor, visit Visit) (done bool, err error) {
-	if !q.Covers(c.unit) {
+	if !c.unit.Has(q.Labels) {
 		return true, nil
 	}
 	// Asked first: all that an ended unit wrote is then there to read.

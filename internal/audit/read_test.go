@@ -63,9 +63,16 @@ func TestQueriesSelect(t *testing.T) {
 func TestFollowTakesInNewRecordsAndUnits(t *testing.T) {
 	first := begin(t, newDir(t), Options{})
 	ctx, cancel := context.WithCancel(t.Context())
+	var second *fixture
 	steps := []func(){
 		func() { first.Append(refusal("/w/a")) },
-		func() { first.end(); begin(t, first.dir, Options{}) },
+		func() {
+			first.end()
+			// As in a run, the log is there before the unit is published.
+			second = begin(t, first.dir, Options{})
+			remove(unitFile)(second)
+		},
+		func() { must(t, second.unit.Publish()) },
 		cancel,
 	}
 	var got []Kind

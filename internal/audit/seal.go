@@ -22,6 +22,7 @@ const (
 	logFile    = "audit.jsonl"
 	sealFile   = "audit.seal"
 	outputFile = "output"
+	unitFile   = "unit.json"
 )
 
 // A purpose is signed along with a line, so that no record passes for a seal.

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"time"
@@ -216,15 +217,29 @@ func unverified(file string, err error) *Verdict {
 func Unlisted(dir state.Dir) (verdicts []Verdict) {
 	entries, _ := os.ReadDir(dir.Path("units"))
 	for _, entry := range entries {
-		record := dir.Path("units", entry.Name(), "unit.json")
-		// In this order: a new unit gets its record before its log.
-		if _, err := os.Stat(dir.Path("units", entry.Name(), logFile)); err != nil {
+		unit := state.Unit{Dir: dir.Path("units", entry.Name())}
+		// A run starts its log before it publishes the unit, and may crash in between.
+		if _, err := os.Stat(unit.Path(unitFile)); !errors.Is(err, fs.ErrNotExist) || unit.Running() || !pastStart(unit) {
 			continue
 		}
-		if _, err := os.Stat(record); errors.Is(err, fs.ErrNotExist) {
-			verdicts = append(verdicts, Verdict{Unit: entry.Name(), Status: Tampered, Problem: Removed, File: record,
+		if _, err := os.Stat(unit.Path(unitFile)); err != nil { // not published meanwhile
+			verdicts = append(verdicts, Verdict{Unit: entry.Name(), Status: Tampered, Problem: Removed, File: unit.Path(unitFile),
 				Detail: "unit.json was removed, which hides the unit from listings"})
 		}
 	}
 	return verdicts
+}
+
+// pastStart says whether a unit's log holds more than a run writes before it publishes the unit.
+func pastStart(unit state.Unit) bool {
+	log, err := openLog(unit.Path(logFile))
+	if err != nil {
+		return false
+	}
+	defer log.file.Close()
+	record, err := log.next()
+	for err == nil && (record.Kind == UnitStart || record.Identity != nil) {
+		record, err = log.next()
+	}
+	return !errors.Is(err, io.EOF)
 }

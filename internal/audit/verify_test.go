@@ -168,10 +168,15 @@ func TestAnotherKeyProvesNothing(t *testing.T) {
 
 func TestAUnitCannotBeHiddenByRemovingItsRecord(t *testing.T) {
 	f := busy(t, newDir(t))
-	if len(Unlisted(f.dir)) != 0 {
-		t.Fatal("unlisted from the start")
+	crashedEarly := begin(t, f.dir, Options{})
+	crashedEarly.Append(Event{Kind: IdentityCheck, Identity: &Identity{}})
+	crashedEarly.crash()
+	remove(unitFile)(crashedEarly)
+	remove(unitFile)(f)
+	if got := Unlisted(f.dir); len(got) != 0 {
+		t.Fatalf("not yet published, but accused: %v", got)
 	}
-	remove("unit.json")(f)
+	f.end()
 	if got := Unlisted(f.dir); len(got) != 1 || got[0].Unit != f.unit.ID {
 		t.Error(got)
 	}

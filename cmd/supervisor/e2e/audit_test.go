@@ -116,20 +116,22 @@ func TestAuditFollowsAUnitAndTellsItsCrash(t *testing.T) {
 	follow := r.Command("audit", "--follow")
 	pipe, err := follow.StdoutPipe()
 	rig.Must(t, err)
+	follow.Stderr = t.Output()
 	rig.Must(t, follow.Start())
 	defer func() { _, _ = follow.Process.Kill(), follow.Wait() }()
 	run := r.Command("run", "--protect", "goals.md", "--name", "job", "--", "sh", "-c", "touch goals.md; read next; rm goals.md; read never")
 	stdin, err := run.StdinPipe()
 	rig.Must(t, err)
+	run.Stderr = t.Output()
 	rig.Must(t, run.Start())
 	lines := bufio.NewScanner(pipe)
 	await := func(prefix string) {
 		for lines.Scan() {
-			if strings.HasPrefix(lines.Text(), prefix) {
+			if t.Log(lines.Text()); strings.HasPrefix(lines.Text(), prefix) {
 				return
 			}
 		}
-		t.Fatalf("no line began with %q", prefix)
+		t.Fatalf("no line began with %q; the log:\n%s", prefix, r.Run("audit", "--events").Stdout)
 	}
 	await("STUMBLE  job")
 	fmt.Fprintln(stdin)

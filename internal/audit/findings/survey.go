@@ -18,7 +18,7 @@ type Survey []*Unit
 func Examine(units []state.Unit, query audit.Query, key audit.PublicKey, also func(state.Unit, *audit.Event)) (Survey, error) {
 	var survey Survey
 	for _, unit := range units {
-		if !query.Covers(unit) {
+		if !unit.Has(query.Labels) {
 			continue
 		}
 		tracker, recent := NewTracker(unit, query), query.Since.IsZero() || unit.Running()
