@@ -40,8 +40,8 @@ func BenchmarkPlan(b *testing.B) {
 	small, large := sourceTree(b, 10_000), sourceTree(b, 100_000)
 	var tenth, plan, find time.Duration
 	for b.Loop() {
-		tenth += cpuTime(b, syscall.RUSAGE_SELF, func() { walked(b, small, Options{}) })
-		plan += cpuTime(b, syscall.RUSAGE_SELF, func() { walked(b, large, Options{}) })
+		tenth += cpuTime(b, syscall.RUSAGE_SELF, func() { walked(b, small) })
+		plan += cpuTime(b, syscall.RUSAGE_SELF, func() { walked(b, large) })
 		find += cpuTime(b, syscall.RUSAGE_CHILDREN, func() { must(b, exec.Command("find", large.Workspace).Run()) })
 	}
 	b.ReportMetric(float64(plan)/float64(find), "plan/find")
@@ -53,6 +53,6 @@ func BenchmarkPlan(b *testing.B) {
 func BenchmarkPlanSmall(b *testing.B) {
 	p := sourceTree(b, 10)
 	for b.Loop() {
-		walked(b, p, Options{})
+		walked(b, p)
 	}
 }

@@ -23,7 +23,7 @@ const soundBinds = "mount --bind -o nosuid,nodev $W $W; mount --bind -o ro,nosui
 func planWithBinds(t *testing.T) *Plan {
 	dir := workspace(t, "mkdir -p d ../data ../target; touch d/f")
 	m := policy.Mount{Source: dir + "/../data", Target: dir + "/../target"}
-	return walked(t, &policy.Policy{Workspace: dir, Protect: rules("d/f absent"), Mounts: []policy.Mount{m}}, Options{})
+	return walked(t, &policy.Policy{Workspace: dir, Protect: rules("d/f absent"), Mounts: []policy.Mount{m}})
 }
 
 // taskWith is a process in a mount namespace of its own, where a script has made

@@ -44,9 +44,9 @@ func rules(patterns string) []policy.Rule {
 	return rules
 }
 
-func walked(t testing.TB, pol *policy.Policy, o Options) *Plan {
+func walked(t testing.TB, pol *policy.Policy) *Plan {
 	t.Helper()
-	p, err := New(pol, o)
+	p, err := New(pol, Options{})
 	must(t, err)
 	must(t, p.Walk())
 	return p
@@ -88,7 +88,7 @@ func TestGuards(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := walked(t, &policy.Policy{Workspace: workspace(t, c.script), Protect: rules(c.protect), Hide: rules(c.hide), Git: true}, Options{})
+			p := walked(t, &policy.Policy{Workspace: workspace(t, c.script), Protect: rules(c.protect), Hide: rules(c.hide), Git: true})
 			if got := summary(p); got != c.want {
 				t.Errorf("got  %s\nwant %s", got, c.want)
 			}
@@ -97,7 +97,7 @@ func TestGuards(t *testing.T) {
 }
 
 func TestGuardsSurviveGob(t *testing.T) {
-	p := walked(t, &policy.Policy{Workspace: workspace(t, "touch key")}, Options{})
+	p := walked(t, &policy.Policy{Workspace: workspace(t, "touch key")})
 	_, err := p.Cover(p.policy.Workspace+"/key", []byte("made up"))
 	must(t, err)
 	var wire bytes.Buffer
@@ -150,11 +150,11 @@ func TestSocketsAreHiddenWhereTheWalkDoesNotGo(t *testing.T) {
 	listener, err := net.Listen("unix", dir+"/vendor/s")
 	must(t, err)
 	defer listener.Close()
-	if got := summary(walked(t, &policy.Policy{Workspace: dir}, Options{})); got != "vendor:pinned vendor/s:hidden" {
+	if got := summary(walked(t, &policy.Policy{Workspace: dir})); got != "vendor:pinned vendor/s:hidden" {
 		t.Errorf("got %s", got)
 	}
 	named := []policy.Mount{{Source: dir + "/vendor/s", Target: "/s"}}
-	if got := summary(walked(t, &policy.Policy{Workspace: dir, Mounts: named}, Options{})); got != "vendor:pinned" {
+	if got := summary(walked(t, &policy.Policy{Workspace: dir, Mounts: named})); got != "vendor:pinned" {
 		t.Errorf("mounted by name: got %s", got)
 	}
 }
@@ -164,7 +164,7 @@ func TestRuleAndProtects(t *testing.T) {
 	p := walked(t, &policy.Policy{
 		Workspace: dir, Protect: rules("a/b dangling **/new"), Expect: rules("a/b/c"),
 		Mounts: []policy.Mount{{Source: dir + "/../ro", Target: "/ro"}},
-	}, Options{})
+	})
 	for rel, want := range map[string]string{
 		"a/b/c": "a/b expected", "a/b/absent": "a/b", "alias": "a/b", "a": "a/b pin", "nowhere": "dangling", "x/new": "**/new", "free": "", "a/free": "",
 	} {
@@ -187,7 +187,7 @@ func TestMatchesAndGlobAgree(t *testing.T) {
 	if err != nil || !maps.EqualFunc(got, want, slices.Equal) {
 		t.Errorf("got %q, %v", got, err)
 	}
-	p := walked(t, &policy.Policy{Workspace: dir, Protect: rules(strings.Join(patterns, " "))}, Options{})
+	p := walked(t, &policy.Policy{Workspace: dir, Protect: rules(strings.Join(patterns, " "))})
 	for pattern := range want {
 		if !slices.Equal(p.Matches(pattern), want[pattern]) {
 			t.Errorf("%s: got %q", pattern, p.Matches(pattern))

@@ -55,7 +55,7 @@ func (p *Plan) saveBaseline(unit state.Unit) error {
 func Suspects(unit state.Unit) ([]quarantine.Item, error) {
 	path := unit.Path(baselineName)
 	record, err := os.ReadFile(path)
-	if os.IsNotExist(err) || unit.Staged || unit.Running() || resolve(unit.Workspace).err != nil {
+	if os.IsNotExist(err) || unit.Staged || unit.Running() || resolve(unit.Workspace).info.Type != dirType {
 		return nil, nil
 	}
 	var b baseline

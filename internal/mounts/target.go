@@ -64,7 +64,7 @@ func (p *Plan) guard(path string, why reason) error {
 		return nil
 	}
 	fresh := p.set(r.path, r.info, why)
-	if !fresh || r.err != nil || why.sealed {
+	if !fresh || r.info.Type == 0 || why.sealed {
 		return nil
 	}
 	return p.examine(r.path, r.info, why)

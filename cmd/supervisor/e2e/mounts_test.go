@@ -271,3 +271,15 @@ func TestTwoUnitsInOneRepository(t *testing.T) {
 	second.end(0)
 	wantText(t, "the commits", r.Host("git rev-list --count HEAD; cat AGENTS.md"), "3\nkeep\n")
 }
+
+func TestGuardsHoldOnAnOverlay(t *testing.T) {
+	rootedAndRootless(t, "mkdir a; echo keep >a/goals; ln a/goals alias; ln -s a/goals link; echo secret >key", func(t *testing.T, r *rig.Rig) {
+		s := startLiveShell(r, "--staged", "--protect", "link", "--hide", "key")
+		attempts := []string{"echo x >a/goals", "echo x >alias", "rm link", "mv a b", "rm key"}
+		s.refused(attempts...)
+		r.Host("echo host >new; mv new a/goals; echo secret >new; mv new key")
+		s.refused(attempts...)
+		wantText(t, "the hidden file", s.must("cat key; touch a/free"), "")
+		s.end(0)
+	})
+}

@@ -23,7 +23,7 @@ import (
 
 const (
 	version = 1
-	// Dir, in a unit's directory, holds a numbered directory for each item.
+	// Dir lies in a unit's directory, and holds a numbered directory for each item.
 	Dir         = "quarantine"
 	recordName  = "item.json"
 	contentName = "content"
