@@ -210,7 +210,7 @@ func (w *Watch) rearm() {
 }
 
 func (w *Watch) keepSwept() {
-	blind := false
+	blind, pause := false, lull
 	for {
 		select {
 		case <-w.finished:
@@ -220,13 +220,17 @@ func (w *Watch) keepSwept() {
 		select {
 		case <-w.finished:
 			return
-		case <-time.After(lull):
+		case <-time.After(pause):
 		}
-		w.sweep(w.notify.take())
+		work, began := w.notify.take(), time.Now()
+		work.all = work.all || blind
+		if w.sweep(work); blind {
+			pause = max(blindTick, 10*time.Since(began)) // a tenth of a processor at most
+		}
 		if err := w.notify.err(); err != nil && !blind {
 			blind = true
 			w.on.Record(audit.Event{Kind: audit.Gap, Source: audit.FromWatch, Detail: err.Error() +
-				": new files at protected paths may stay until the unit ends; raise the fs.inotify limits"})
+				": new files at protected paths are found late; raise the fs.inotify limits"})
 		}
 	}
 }

@@ -98,7 +98,7 @@ func TestWatchWithoutInotify(t *testing.T) {
 	r.Finish(r.Program("unshare", "--map-current-user", "--keep-caps", "sh", "-ec", `trap 'supervisor daemon stop --force >&2' EXIT
 		echo 0 >/proc/sys/user/max_inotify_instances
 		(until test -e started; do sleep .1; done; mv new goals) &
-		supervisor run --protect goals -- sh -c 'touch started .envrc
+		supervisor run --timeout 2m --protect goals -- sh -c 'sleep .5; touch started .envrc
 			while test -e .envrc || test -e new || test -w goals; do sleep .1; done; cat goals'`)).Want(123).Prints("host\n")
 	if gaps := r.Events(audit.Gap); !slices.ContainsFunc(gaps, func(e audit.Event) bool { return strings.Contains(e.Detail, "inotify") }) {
 		t.Errorf("the log does not say so: %+v", gaps)
