@@ -35,6 +35,7 @@ demo:
 
 test: test-tools $(CONTAINERD2)
 	$(AS_ROOT) RACE=1 $(GO_TEST) -race ./...
+	$(GO_TEST) -tags purego ./supervisor/redact
 	$(AS_ROOT) PROGRAMS=$(dir $(CONTAINERD2)) $(GO_TEST) ./cmd/supervisor/e2e
 
 bench: test-tools $(SRT)

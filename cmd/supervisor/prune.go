@@ -30,17 +30,12 @@ logins and images are never pruned.`,
 				return err
 			}
 			units, failures := dir.Units()
-			for _, unit := range units {
+			abandoned, err := dir.Abandoned()
+			failures = errors.Join(failures, err)
+			for _, unit := range append(units, abandoned...) {
 				if !unit.Running() && time.Since(unit.Started) >= age {
 					failures = errors.Join(failures, pruneUnit(unit, logs, all))
 				}
-			}
-			if logs || all {
-				abandoned, err := dir.Abandoned()
-				for _, path := range abandoned {
-					err = errors.Join(err, prune.Remove(path))
-				}
-				failures = errors.Join(failures, err)
 			}
 			return failures
 		},

@@ -48,7 +48,10 @@ func (b *Box) prepareObservers() (err error) {
 	if b.probe == nil {
 		watches = witness.Watches()
 	}
-	b.filter, err = b.Seccomp.Compile(watches)
+	// Compiling takes longer than all else that the supervisor does for a start.
+	b.filter, err = b.State.Cached("filter-"+string(b.Witness()), b.Seccomp.Fingerprint(watches), func() ([]byte, error) {
+		return b.Seccomp.Compile(watches)
+	})
 	return err
 }
 

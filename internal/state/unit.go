@@ -89,19 +89,20 @@ func (d Dir) Create(u Unit) (Unit, *os.File, error) {
 	return u, lock, err
 }
 
-// Abandoned lists the directories of runs that crashed before their unit was published.
-func (d Dir) Abandoned() ([]string, error) {
+// Abandoned lists the units whose run crashed before they were published.
+func (d Dir) Abandoned() ([]Unit, error) {
 	entries, err := os.ReadDir(d.Path("units"))
-	var dirs []string
+	var units []Unit
 	for _, entry := range entries {
 		u, readErr := d.read(entry.Name())
 		// A new directory may not be locked yet.
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > time.Minute &&
 			idPattern.MatchString(entry.Name()) && errors.Is(readErr, fs.ErrNotExist) && !u.Running() {
-			dirs = append(dirs, u.Dir)
+			u.ID, u.Started = entry.Name(), info.ModTime()
+			units = append(units, u)
 		}
 	}
-	return dirs, err
+	return units, err
 }
 
 // Path joins names to the unit's directory.

@@ -3,7 +3,6 @@ package state
 import (
 	"errors"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -24,7 +23,7 @@ func TestAUnitsRecord(t *testing.T) {
 	if err := errors.Join(openErr, err, os.Chtimes(u.Dir, old, old)); err != nil {
 		t.Fatal(err)
 	}
-	abandoned := func() bool { dirs, _ := dir.Abandoned(); return slices.Contains(dirs, u.Dir) }
+	abandoned := func() bool { units, _ := dir.Abandoned(); return len(units) == 1 && units[0].ID == u.ID }
 	if _, err := dir.Find("coder"); err == nil || !u.Running() || abandoned() {
 		t.Errorf("a reserved unit: found %v, running %t, abandoned %t", err, u.Running(), abandoned())
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"log"
+	"syscall"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
@@ -51,13 +52,25 @@ func (t *task) deleteContainer() (orderly bool, err error) {
 	if err == nil {
 		// Killing takes another run of runc, and the task is nearly always dead already.
 		if _, err = task.Delete(ctx); errdefs.IsFailedPrecondition(err) {
-			_, err = task.Delete(ctx, client.WithProcessKill)
+			_, err = task.Delete(ctx, killInit)
 		}
 	}
 	if unlessGone(err) != nil {
 		return false, err
 	}
 	return err == nil, unlessGone(container.Delete(ctx))
+}
+
+// killInit is enough to end a unit. Killing all its processes by their cgroup fails without one.
+func killInit(ctx context.Context, p client.Process) error {
+	exited, err := p.Wait(ctx)
+	if err == nil {
+		err = unlessGone(p.Kill(ctx, syscall.SIGKILL))
+	}
+	if err == nil {
+		<-exited
+	}
+	return err
 }
 
 func unlessGone(err error) error {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -106,6 +107,12 @@ type Watch struct {
 	Call     string
 	Argument uint
 	Bits     uint64
+}
+
+// Fingerprint differs whenever the result of Compile may.
+func (t Table) Fingerprint(watches []Watch) []byte {
+	major, minor, micro := libseccomp.GetLibraryVersion()
+	return fmt.Append(nil, runtime.GOARCH, major, minor, micro, t, watches)
 }
 
 // Compile returns the filter as classic BPF. Whatever the filter does not

@@ -1,7 +1,6 @@
 package witness
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,7 +8,8 @@ import (
 	"runtime"
 
 	"github.com/cilium/ebpf/btf"
-	"github.com/google/renameio/v2"
+
+	"agent-supervisor/internal/state"
 )
 
 // offsets is struct offsets of witness.c.
@@ -32,24 +32,22 @@ var architectures = map[string]registers{
 }
 
 // kernelOffsets reads the running kernel's layout, through a cache that holds for one boot.
-func kernelOffsets(cache string) (offsets, error) {
-	var o offsets
+func kernelOffsets(dir state.Dir) (o offsets, err error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return o, err
 	}
-	cached, _ := os.ReadFile(cache) // Anything amiss is a miss.
-	if saved, ok := bytes.CutPrefix(cached, boot); ok && len(saved) == binary.Size(o) {
-		_, err := binary.Decode(saved, binary.NativeEndian, &o)
-		return o, err
+	layout, err := dir.Cached("kernel-layout", append(boot, program...), func() ([]byte, error) {
+		o, err := readOffsets()
+		if err != nil {
+			return nil, err
+		}
+		return binary.Append(nil, binary.NativeEndian, o)
+	})
+	if err == nil {
+		_, err = binary.Decode(layout, binary.NativeEndian, &o)
 	}
-	if o, err = readOffsets(); err != nil {
-		return o, err
-	}
-	if cached, err = binary.Append(boot, binary.NativeEndian, o); err != nil {
-		return o, err
-	}
-	return o, renameio.WriteFile(cache, cached, 0o600)
+	return o, err
 }
 
 func readOffsets() (offsets, error) {

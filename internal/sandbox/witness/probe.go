@@ -50,7 +50,7 @@ func Load(dir state.Dir) (*Probe, error) {
 	if err != nil {
 		return nil, err
 	}
-	layout, err := kernelOffsets(dir.Path("kernel-layout"))
+	layout, err := kernelOffsets(dir)
 	if err != nil {
 		return nil, err
 	}
