@@ -2,12 +2,9 @@ package supervisor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"syscall"
-
-	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/internal/audit"
 	"agent-supervisor/internal/continuity"
@@ -28,10 +25,7 @@ func (i interrupted) Error() string { return syscall.Signal(i).String() }
 
 // start creates the task, guards and verifies it, and starts the command.
 func (r *run) start(ctx context.Context) error {
-	// Creating the task is mostly waiting, so the workspace is read meanwhile.
-	var creating errgroup.Group
-	creating.Go(r.box.Create)
-	if err := errors.Join(r.survey(), creating.Wait()); err != nil {
+	if err := r.box.Create(r.survey); err != nil {
 		return err
 	}
 	if err := r.openLog(); err != nil {

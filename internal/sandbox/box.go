@@ -59,28 +59,37 @@ type Box struct {
 	observers
 }
 
-// Create makes the task, with its plain mounts. Nothing runs in it yet.
-func (b *Box) Create() error {
-	var group errgroup.Group
-	group.Go(b.prepareObservers)
-	group.Go(b.createTask)
-	return group.Wait()
-}
-
-func (b *Box) createTask() (err error) {
-	program, err := os.Executable()
+// Create makes the task, with its plain mounts. Nothing runs in it yet. That
+// is mostly waiting for runc, so the caller's other work is done meanwhile.
+func (b *Box) Create(meanwhile func() error) error {
+	container, err := b.describe()
 	if err != nil {
 		return err
 	}
+	var group errgroup.Group
+	group.Go(func() error { return errors.Join(meanwhile(), b.prepareObservers()) })
+	b.PID, err = b.lease.Create(container)
+	if err == nil {
+		err = b.holdInit()
+	}
+	return cmp.Or(group.Wait(), err)
+}
+
+// describe leases a directory, and puts there what the container refers to.
+func (b *Box) describe() (c daemon.Container, err error) {
+	program, err := os.Executable()
+	if err != nil {
+		return c, err
+	}
 	if b.groups, err = os.Getgroups(); err != nil {
-		return err
+		return c, err
 	}
 	if b.lease, err = daemon.Acquire(b.Keeper, b.Address, b.Unit.ID); err != nil {
-		return err
+		return c, err
 	}
 	root, rootfs, err := b.makeRoot()
 	if err != nil {
-		return err
+		return c, err
 	}
 	channel := filepath.Join(b.lease.Dir, "channel")
 	err = caller.Privileged(func() (err error) {
@@ -90,15 +99,13 @@ func (b *Box) createTask() (err error) {
 		return os.Chmod(channel, 0o666) // Its directory is private.
 	})
 	if err != nil {
-		return err
+		return c, err
 	}
 	spec, err := json.Marshal(b.spec(root, program, channel))
-	if err != nil {
-		return err
-	}
-	if b.PID, err = b.lease.Create(daemon.Container{Runtime: cmp.Or(b.Runtime, daemon.DefaultRuntime), Spec: spec, Rootfs: rootfs}); err != nil {
-		return err
-	}
+	return daemon.Container{Runtime: cmp.Or(b.Runtime, daemon.DefaultRuntime), Spec: spec, Rootfs: rootfs}, err
+}
+
+func (b *Box) holdInit() error {
 	fd, err := unix.PidfdOpen(b.PID, unix.PIDFD_NONBLOCK)
 	if err != nil {
 		return fmt.Errorf("the unit's task ended before it started: %w", err)

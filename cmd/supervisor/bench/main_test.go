@@ -32,8 +32,8 @@ func race(b *testing.B, rounds int, contenders ...contender) {
 			cmd := c.command()
 			time.Sleep(settle)
 			began := time.Now()
-			if err := cmd.Run(); err != nil {
-				b.Fatalf("%s: %v", cmd, err)
+			if output, err := cmd.CombinedOutput(); err != nil {
+				b.Fatalf("%s: %v: %s", cmd, err, output)
 			}
 			if round > 0 { // The first round fills caches.
 				times[i] = append(times[i], time.Since(began))
@@ -92,7 +92,8 @@ func (b *bench) ctrRun(lifetime string, argv ...string) (cmd *exec.Cmd, id strin
 	}
 	return b.ctrCommand(append([]string{
 		"run", lifetime, "--seccomp", "--cgroup", "/" + id, "--mount", bind("/usr", "ro"), "--mount", bind("/etc/alternatives", "ro"),
-		"--mount", bind(b.Workspace, "rw"), "--cwd", b.Workspace, "--env", "TMPDIR=" + b.Workspace, "--rootfs", b.Root + "/rootfs", id,
+		"--mount", bind(b.Workspace, "rw"), "--cwd", b.Workspace, "--env", "PATH=/usr/bin", "--env", "TMPDIR=" + b.Workspace,
+		"--rootfs", b.Root + "/rootfs", id,
 	}, argv...)...), id
 }
 
