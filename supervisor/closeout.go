@@ -8,6 +8,7 @@ import (
 
 	"agent-supervisor/internal/audit"
 	"agent-supervisor/internal/prune"
+	"agent-supervisor/internal/state"
 )
 
 // stalledReader is how long output waits for its reader once the caller wants an end.
@@ -88,7 +89,7 @@ func (r *run) check(exit *audit.Exit) (lines []string) {
 	if err != nil {
 		r.ending.note(protectionLost, err)
 	}
-	verdict("nothing-quarantined", quarantined, count(uint64(len(moved)), "protected path appeared", "protected paths appeared"))
+	verdict("nothing-quarantined", quarantined, fact(uint64(len(moved)), "protected path", "appeared"))
 	for _, path := range moved {
 		lines = append(lines, fmt.Sprintf("quarantined %s; see \"supervisor quarantine ls\"", path))
 	}
@@ -107,11 +108,11 @@ func (r *run) check(exit *audit.Exit) (lines []string) {
 	for _, event := range commits {
 		r.log.Append(event)
 	}
-	verdict("nothing-committed", committed, count(uint64(len(commits)), "protected path changed in a commit", "protected paths changed in commits"))
+	verdict("nothing-committed", committed, fact(uint64(len(commits)), "protected path", "changed in a commit"))
 
 	after, err := r.identity.Finish(r.unit, r.unit.Path(prune.ProposalsDir), r.console.redact)
 	if r.ending.fail(err); err == nil {
-		r.ending.fail(prune.Remove(r.unit.Path(prune.ProposalsDir)))
+		r.ending.fail(state.Remove(r.unit.Path(prune.ProposalsDir)))
 	}
 	r.judgeIdentity(after)
 	exit.StateDigest = after.StateDigest
@@ -126,10 +127,10 @@ func (r *run) check(exit *audit.Exit) (lines []string) {
 
 	r.totals = r.log.Totals()
 	if r.FailOnBlocked {
-		verdict("fail-on", failOn, count(r.blocked(), "attempt blocked", "attempts blocked"))
+		verdict("fail-on", failOn, fact(r.blocked(), "attempt", "blocked"))
 	}
 	if r.FailOnCanary {
-		verdict("fail-on", failOn, count(r.totals[audit.CanaryLeak], "canary leak", "canary leaks"))
+		verdict("fail-on", failOn, fact(r.totals[audit.CanaryLeak], "canary leak", "redacted"))
 	}
 	return lines
 }

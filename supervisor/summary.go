@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/audit"
+	"agent-supervisor/internal/text"
 )
 
 // summarise gives the verdict on a unit that ran.
@@ -20,17 +21,17 @@ func (r *run) summarise(exit audit.Exit, lines []string) {
 		r.console.say("something in the unit tried to start a sandbox of its own, which a unit cannot do; turn that sandbox off, as this one is around it")
 	}
 	facts := []string{
-		count(r.blocked(), "attempt blocked", "attempts blocked"),
-		count(r.totals[audit.CanaryLeak], "canary leak redacted", "canary leaks redacted"),
-		count(r.totals[audit.SecretRedacted], "secret redacted", "secrets redacted"),
-		count(r.totals[audit.Gap], "refusal not recorded", "refusals not recorded"),
+		fact(r.blocked(), "attempt", "blocked"),
+		fact(r.totals[audit.CanaryLeak], "canary leak", "redacted"),
+		fact(r.totals[audit.SecretRedacted], "secret", "redacted"),
+		fact(r.totals[audit.Gap], "refusal", "not recorded"),
 	}
 	for _, check := range exit.Checks {
 		if !check.Passed {
 			facts = append(facts, fmt.Sprintf("%s FAILED (%s)", check.Name, check.Detail))
 		}
 	}
-	facts = slices.DeleteFunc(facts, func(fact string) bool { return fact == "" })
+	facts = slices.DeleteFunc(facts, func(f string) bool { return f == "" })
 	pointer := "; see \"supervisor audit " + r.unit.ID + "\""
 	if len(facts) == 0 {
 		facts, pointer = []string{"nothing blocked"}, ""
@@ -55,13 +56,10 @@ func (r *run) fate(exit audit.Exit) string {
 	return fmt.Sprint("exited with ", exit.UnitExit)
 }
 
-// count words a number of things, or returns "" for none.
-func count(n uint64, one, many string) string {
-	switch n {
-	case 0:
+// fact says what befell a number of things, or returns "" for none.
+func fact(n uint64, noun, fate string) string {
+	if n == 0 {
 		return ""
-	case 1:
-		return "1 " + one
 	}
-	return fmt.Sprint(n, " ", many)
+	return text.Count(n, noun) + " " + fate
 }

@@ -11,8 +11,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newApplyCommand) }
-
 func newApplyCommand() *cobra.Command {
 	var options stage.Options
 	cmd := onStage(&cobra.Command{

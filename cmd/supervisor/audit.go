@@ -14,8 +14,6 @@ import (
 	"agent-supervisor/internal/state"
 )
 
-func init() { commands = append(commands, newAuditCommand) }
-
 // auditView says what "audit" prints.
 type auditView struct {
 	json, events, findings, follow, all bool

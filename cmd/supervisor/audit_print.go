@@ -46,7 +46,7 @@ func printSurvey(out io.Writer, survey findings.Survey, all bool) error {
 	}
 	if len(units) < len(survey) || len(shown) < len(found) {
 		fmt.Fprintf(out, "\nShown: %d of %s and %d of %s. Add --all, or name a unit.\n",
-			len(units), findings.Plural(len(survey), "unit"), len(shown), findings.Plural(len(found), "finding"))
+			len(units), text.Count(len(survey), "unit"), len(shown), text.Count(len(found), "finding"))
 	}
 	return nil
 }

@@ -27,7 +27,7 @@ type auditFilters struct {
 func (f *auditFilters) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringSliceVar(&f.kinds, "kind", nil, "only events of this `kind`, such as write.blocked (repeatable)")
-	flags.StringArrayVar(&f.labels, "label", nil, "only units with this label, as `K=V` (repeatable)")
+	flags.StringArrayVar(&f.labels, "label", nil, "only units with this label, as `KEY=VALUE` (repeatable)")
 	flags.StringVar(&f.since, "since", "", "only events since this `time`: 90m, 2d, 2026-01-31 or RFC 3339")
 	flags.StringVar(&f.severity, "severity", "", "only events of at least this `level`: info, warning or critical")
 }
@@ -81,13 +81,8 @@ func (f *auditFilters) query() (q audit.Query, err error) {
 		}
 		q.Kinds = append(q.Kinds, audit.Kind(kind))
 	}
-	q.Labels = map[string]string{}
-	for _, label := range f.labels {
-		name, value, ok := strings.Cut(label, "=")
-		if !ok {
-			return q, fmt.Errorf("--label %q: write it as K=V", label)
-		}
-		q.Labels[name] = value
+	if q.Labels, err = parseLabels(f.labels); err != nil {
+		return q, err
 	}
 	if q.Severity = audit.Severity(f.severity); f.severity != "" && q.Severity.Rank() < 0 {
 		return q, fmt.Errorf("--severity %q: use info, warning or critical", f.severity)

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/audit/findings"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
@@ -132,5 +131,5 @@ func auditVerdictDetail(v audit.Verdict) string {
 	case v.Detail != "":
 		return v.Detail
 	}
-	return findings.Plural(v.Records, "record")
+	return text.Count(v.Records, "record")
 }

@@ -11,8 +11,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newCheckCommand) }
-
 type checkedFile struct {
 	File       string            `json:"file"`
 	NeedsTrust bool              `json:"needs_trust"`

@@ -13,8 +13,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newDaemonCommand) }
-
 func newDaemonCommand() *cobra.Command {
 	var asJSON, force bool
 	withState := func(do func(state.Dir, caller.User) error) func(*cobra.Command, []string) error {

@@ -16,8 +16,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newDiffCommand) }
-
 type diffFlags struct {
 	list, json, text bool
 	color            string

@@ -9,8 +9,6 @@ import (
 	"agent-supervisor/internal/state"
 )
 
-func init() { commands = append(commands, newDiscardCommand) }
-
 func newDiscardCommand() *cobra.Command {
 	return onStage(&cobra.Command{
 		Use:   "discard UNIT",

@@ -12,8 +12,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newDoctorCommand) }
-
 func newDoctorCommand() *cobra.Command {
 	var asJSON, appArmor bool
 	cmd := &cobra.Command{

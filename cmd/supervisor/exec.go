@@ -9,8 +9,6 @@ import (
 	"agent-supervisor/internal/control"
 )
 
-func init() { commands = append(commands, newExecCommand) }
-
 func newExecCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "exec UNIT -- COMMAND...",

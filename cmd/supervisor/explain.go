@@ -18,8 +18,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newExplainCommand) }
-
 // explanation is the whole plan, or what it says of one path.
 type explanation struct {
 	Workspace string          `json:"workspace"`

@@ -15,8 +15,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newIdentityCommand) }
-
 func newIdentityCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "identity",

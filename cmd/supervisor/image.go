@@ -23,8 +23,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newImageCommand) }
-
 func newImageCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "image",

@@ -11,8 +11,6 @@ import (
 	"agent-supervisor/internal/policy/scaffold"
 )
 
-func init() { commands = append(commands, newInitCommand) }
-
 func newInitCommand() *cobra.Command {
 	var printOnly bool
 	cmd := &cobra.Command{

@@ -8,8 +8,6 @@ import (
 	"agent-supervisor/internal/audit"
 )
 
-func init() { commands = append(commands, newLogsCommand) }
-
 func newLogsCommand() *cobra.Command {
 	var follow bool
 	cmd := &cobra.Command{

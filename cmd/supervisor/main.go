@@ -15,9 +15,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-// commands is filled by each command's file.
-var commands []func() *cobra.Command
-
 // exitStatus ends the program with a status, and no further message.
 type exitStatus int
 
@@ -52,9 +49,17 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
-	for _, command := range commands {
-		root.AddCommand(command())
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
 	}
+	group("Units:", newRunCommand(), newPsCommand(), newLogsCommand(), newExecCommand(), newStopCommand(), newPruneCommand())
+	group("Workloads:", newInitCommand(), newCheckCommand(), newExplainCommand(), newTrustCommand(), newImageCommand())
+	group("What units did:", newAuditCommand(), newIdentityCommand(), newQuarantineCommand(), newDiffCommand(), newApplyCommand(), newDiscardCommand())
+	root.AddCommand(newRedactCommand(), newDoctorCommand(), newDaemonCommand(), newVersionCommand(), newManCommand())
 	return root
 }
 

@@ -10,8 +10,6 @@ import (
 	"github.com/spf13/pflag"
 )
 
-func init() { commands = append(commands, newManCommand) }
-
 const manEnd = `.SH EXIT STATUS
 A run exits with its unit's own status, or 128+N after signal N, except for these.
 .TP

@@ -11,8 +11,6 @@ import (
 	"agent-supervisor/internal/state"
 )
 
-func init() { commands = append(commands, newPruneCommand) }
-
 func newPruneCommand() *cobra.Command {
 	var logs, all bool
 	var age time.Duration
@@ -58,7 +56,7 @@ func pruneUnit(unit state.Unit, logs, all bool) error {
 			return nil
 		}
 	}
-	if err := prune.Remove(unit.Dir); err != nil {
+	if err := state.Remove(unit.Dir); err != nil {
 		return err
 	}
 	fmt.Println("deleted", unit.ID)

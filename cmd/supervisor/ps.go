@@ -14,8 +14,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newPsCommand) }
-
 // unitListing is a line of "ps --json".
 type unitListing struct {
 	state.Unit

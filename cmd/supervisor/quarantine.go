@@ -16,8 +16,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newQuarantineCommand) }
-
 func newQuarantineCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "quarantine",

@@ -15,8 +15,6 @@ import (
 	"agent-supervisor/supervisor/redact"
 )
 
-func init() { commands = append(commands, newRedactCommand) }
-
 func newRedactCommand() *cobra.Command {
 	var variables, files []string
 	cmd := &cobra.Command{

@@ -13,8 +13,6 @@ import (
 	"agent-supervisor/supervisor"
 )
 
-func init() { commands = append(commands, newRunCommand) }
-
 type runFlags struct {
 	labels, failOn []string
 	output         string

@@ -9,8 +9,6 @@ import (
 	"agent-supervisor/internal/control"
 )
 
-func init() { commands = append(commands, newStopCommand) }
-
 func newStopCommand() *cobra.Command {
 	var grace time.Duration
 	cmd := &cobra.Command{

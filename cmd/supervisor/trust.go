@@ -12,8 +12,6 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-func init() { commands = append(commands, newTrustCommand) }
-
 func newTrustCommand() *cobra.Command {
 	var name string
 	var revoke bool

@@ -10,8 +10,6 @@ import (
 // version is set by the Makefile.
 var version = "unreleased"
 
-func init() { commands = append(commands, newVersionCommand) }
-
 func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,

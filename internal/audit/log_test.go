@@ -39,8 +39,9 @@ func newDir(t testing.TB) state.Dir {
 
 func begin(t testing.TB, dir state.Dir, o Options) *fixture {
 	t.Helper()
-	unit, lock, err := dir.Create(state.Unit{Name: "job", Labels: map[string]string{"team": "a"}})
+	unit, lock, err := dir.Reserve(state.Unit{Name: "job", Labels: map[string]string{"team": "a"}})
 	must(t, err)
+	must(t, unit.Publish())
 	o.Redact = func(s string) string { return strings.ReplaceAll(s, testSecret, "[REDACTED]") }
 	log, err := Create(dir, unit, o)
 	must(t, err)

@@ -69,7 +69,7 @@ func (a *Agent) collect(now sight, unit, dir string, redact func(string) string)
 	}
 	// It is compared only when asked for: the run's end does not wait on parsing the unit's files.
 	return append(notes, fmt.Sprintf("identity: the unit proposes %s; %s shows what that would change",
-		count(len(c.proposal.Files), "file"), a.command("proposals"))), nil
+		text.Count(len(c.proposal.Files), "file"), a.command("proposals"))), nil
 }
 
 func (c *collector) directory(name string) error {

@@ -11,6 +11,7 @@ import (
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/identity"
 )
 
@@ -203,5 +204,5 @@ func (a *Agent) Close() []string {
 	if waiting == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("identity: %s undelivered; each run retries, and %s says why", count(waiting, "notice"), a.command("status"))}
+	return []string{fmt.Sprintf("identity: %s undelivered; each run retries, and %s says why", text.Count(waiting, "notice"), a.command("status"))}
 }

@@ -95,10 +95,3 @@ func (a *Agent) haltMessage(j Judgement) string {
 	return fmt.Sprintf("%q is no longer the agent on record: %s; %s shows it; %s or own it with %s",
 		j.Change.Agent, j.grounds(), a.command("diff"), remedy, a.command("transition --reason TEXT"))
 }
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}

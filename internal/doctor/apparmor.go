@@ -7,7 +7,7 @@ import (
 	"os/exec"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/packaging/apparmor"
+	"agent-supervisor/internal/doctor/apparmor"
 )
 
 // InstallAppArmor lets this program, where it now is, create user namespaces.

@@ -18,7 +18,7 @@ import (
 	"agent-supervisor/internal/policy"
 )
 
-// LayerDir, in a unit's directory, takes what the unit writes to an image.
+// LayerDir takes what a unit writes to an image, in the unit's directory.
 const LayerDir = "layer"
 
 // makeRoot builds the unit's root in the lease's directory: for the host image

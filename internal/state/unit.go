@@ -80,15 +80,6 @@ func (u Unit) Publish() error {
 	return os.Rename(draft, u.Path("unit.json"))
 }
 
-// Create is Reserve and Publish.
-func (d Dir) Create(u Unit) (Unit, *os.File, error) {
-	u, lock, err := d.Reserve(u)
-	if err == nil {
-		err = u.Publish()
-	}
-	return u, lock, err
-}
-
 // Abandoned lists the units whose run crashed before they were published.
 func (d Dir) Abandoned() ([]Unit, error) {
 	entries, err := os.ReadDir(d.Path("units"))

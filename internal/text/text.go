@@ -2,6 +2,7 @@
 package text
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
@@ -40,4 +41,12 @@ func Command(argv []string) string {
 		words[i] = Line(arg)
 	}
 	return strings.Join(words, " ")
+}
+
+// Count puts a number before a noun.
+func Count[N int | uint64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
 }

@@ -21,8 +21,9 @@ import (
 func recordUnit(r *rig.Rig, name, output string, events ...audit.Event) state.Unit {
 	dir := state.Dir(r.State)
 	rig.Must(r.T, os.MkdirAll(dir.Path("units"), 0o700))
-	unit, lock, err := dir.Create(state.Unit{Name: name, Labels: map[string]string{"job": name}})
+	unit, lock, err := dir.Reserve(state.Unit{Name: name, Labels: map[string]string{"job": name}})
 	rig.Must(r.T, err)
+	rig.Must(r.T, unit.Publish())
 	defer lock.Close()
 	log, err := audit.Create(dir, unit, audit.Options{})
 	rig.Must(r.T, err)
@@ -120,7 +121,7 @@ func TestAuditFiltersAndBadInput(t *testing.T) {
 		}
 	}
 	for args, message := range map[string]string{
-		"nobody": `no unit "nobody"`, "--kind write": "write.blocked", "--since 01/02/2026": "such as 2026-01-31", "--label job": "K=V",
+		"nobody": `no unit "nobody"`, "--kind write": "write.blocked", "--since 01/02/2026": "such as 2026-01-31", "--label job": "KEY=VALUE",
 		"--severity high": "critical", "export --format csv": "use ocsf", "report": "-o FILE.html", "scan absent.log": "absent.log",
 		"verify --key absent.pem": "absent.pem", "verify ./absent": "absent",
 	} {

@@ -29,7 +29,7 @@ func TestAUnitHasNoPrivilege(t *testing.T) {
 
 func TestAUnitIsItsCaller(t *testing.T) {
 	t.Parallel()
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		r.Host(`git init -q; git config --global user.name 'The "Caller"'; git config --global user.email caller@example.com; mkdir -p ~/go/pkg`)
 		become()
 		owner := r.Host(`stat -c %u:%g .`)

@@ -70,7 +70,7 @@ func TestAFloodHidesNoOtherAttempt(t *testing.T) {
 
 func TestHonestWorkRaisesNothing(t *testing.T) {
 	t.Parallel()
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		r.Write("AGENTS.md", "rules\n")
 		r.Write("docs/AGENTS.md", "more rules\n")
 		r.Write("c/hello.c", "#include <stdio.h>\nint main(void) { return puts(\"hello\") < 0; }\n")

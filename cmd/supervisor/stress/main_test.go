@@ -70,8 +70,9 @@ func wantSafe(r *rig.Rig, output string) {
 		}
 	}
 	// Any start of the canary in place of the marker is a leak.
+	const marked = "<[REDACTED:TOKEN]"
 	for _, shown := range regexp.MustCompile(`<[^\n>]*`).FindAllString(output, -1) {
-		if !strings.HasPrefix("<[REDACTED:TOKEN]", shown) {
+		if !strings.HasPrefix(marked, shown) {
 			r.T.Fatalf("the output holds %q", shown)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"agent-supervisor/internal/audit"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 )
 
 // Survey is the audit of several units, the most serious first.
@@ -92,9 +93,9 @@ func (s Survey) Verdict() string {
 			parts = append(parts, fmt.Sprint(n, " ", did))
 		}
 	}
-	verdict := fmt.Sprintf("%s: %s.", Plural(len(s), "unit"), strings.Join(parts, ", "))
+	verdict := fmt.Sprintf("%s: %s.", text.Count(len(s), "unit"), strings.Join(parts, ", "))
 	if doubtful := s.Doubtful(); doubtful > 0 {
-		return fmt.Sprintf("%s %s may not tell all.", verdict, Plural(doubtful, "log"))
+		return fmt.Sprintf("%s %s may not tell all.", verdict, text.Count(doubtful, "log"))
 	}
 	if s.Count(Breach) == 0 && s.Count(Clean) < len(s) {
 		verdict += " No attempt got through."
@@ -108,7 +109,7 @@ func (u *Unit) Doubts() (doubts []string) {
 		doubts = append(doubts, fmt.Sprintf("log %s: %s", u.Log.Status, u.Log.Detail))
 	}
 	if u.Dropped > 0 {
-		doubts = append(doubts, "a witness dropped "+Plural(u.Dropped, "event"))
+		doubts = append(doubts, "a witness dropped "+text.Count(u.Dropped, "event"))
 	}
 	return doubts
 }
@@ -122,12 +123,4 @@ func (u *Unit) Ending() string {
 		return "running"
 	}
 	return "unknown"
-}
-
-// Plural puts a number before a noun.
-func Plural[N int | uint64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

@@ -53,7 +53,7 @@ func Apply(unit state.Unit, options Options) (Result, error) {
 		result.Remains = s.path(s.workspaceLayer().upper)
 	} else {
 		// Only space is at stake, and discard tries again.
-		_ = removeAll(s.path(), s.workspaceLayer().upper, s.gitLayer().upper, movedDir, baselineFile)
+		_ = state.Remove(s.path(s.workspaceLayer().upper), s.path(s.gitLayer().upper), s.path(movedDir), s.path(baselineFile))
 	}
 	return result, nil
 }

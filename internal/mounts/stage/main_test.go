@@ -90,7 +90,7 @@ func newFixture(t tester, trusted bool, before files) *fixture {
 	must(t, err)
 	dir, err := os.MkdirTemp("", "stage")
 	must(t, err)
-	t.Cleanup(func() { must(t, removeAll(path.Dir(dir), path.Base(dir))) })
+	t.Cleanup(func() { must(t, state.Remove(dir)) })
 	f := &fixture{t: t, dir: dir, trusted: trusted, policy: &policy.Policy{
 		Workspace: dir + `/work, a:b\c`, Mode: policy.Staged,
 		Protect: []policy.Rule{{Pattern: "**/AGENTS.md"}, {Pattern: ".github/workflows"}}, Hide: []policy.Rule{{Pattern: "conf/.env"}},
@@ -100,8 +100,9 @@ func newFixture(t tester, trusted bool, before files) *fixture {
 	must(t, err)
 	t.Cleanup(func() { f.host.Close() })
 	before.write(t, f.host)
-	unit, running, err := state.Dir(dir + "/st,a:te").Create(state.Unit{Name: "test", Staged: true})
+	unit, running, err := state.Dir(dir + "/st,a:te").Reserve(state.Unit{Name: "test", Staged: true})
 	must(t, err)
+	must(t, unit.Publish())
 	must(t, running.Close())
 	f.unit = unit
 	return f

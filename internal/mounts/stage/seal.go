@@ -7,6 +7,7 @@ import (
 
 	"agent-supervisor/internal/audit"
 	"agent-supervisor/internal/mounts/nofollow"
+	"agent-supervisor/internal/state"
 )
 
 // manifest is a sealed stage: all that apply will do, and what it will not.
@@ -33,7 +34,7 @@ func (s *Stage) Seal(protects func(rel string) bool) (Summary, error) {
 // seal may be repeated until it has saved the manifest.
 func (s *Stage) seal(protects func(rel string) bool) (*manifest, error) {
 	// With the kernel's own directories gone, the rest needs no root.
-	if err := removeAll(s.path(), movedDir, s.workspaceLayer().work, s.gitLayer().work); err != nil {
+	if err := state.Remove(s.path(movedDir), s.path(s.workspaceLayer().work), s.path(s.gitLayer().work)); err != nil {
 		return nil, err
 	}
 	m := &manifest{versioned: current}

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/mounts/tree"
 	"agent-supervisor/internal/state"
 )
@@ -123,46 +122,5 @@ func Remove(unit state.Unit) error {
 	if err := os.Rename(unit.Path(stageDir), unit.Path(doomedDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return removeAll(unit.Dir, doomedDir)
-}
-
-// removeAll also removes the directories that a unit closed, and those of the
-// kernel, which are root's.
-func removeAll(dir string, names ...string) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for _, name := range names {
-		err := root.RemoveAll(name)
-		if errors.Is(err, fs.ErrPermission) {
-			err = caller.Privileged(func() error {
-				openUp(root, name)
-				return root.RemoveAll(name)
-			})
-		}
-		if errors.Is(err, fs.ErrPermission) {
-			return fmt.Errorf("%w; the unit ran under sudo, so use sudo for this too", err)
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// openUp leaves its failures for the removal to report.
-func openUp(parent *os.Root, name string) {
-	_ = parent.Chmod(name, 0o700)
-	dir, err := parent.OpenRoot(name)
-	if err != nil {
-		return
-	}
-	defer dir.Close()
-	entries, _ := fs.ReadDir(dir.FS(), ".")
-	for _, entry := range entries {
-		if entry.IsDir() {
-			openUp(dir, entry.Name())
-		}
-	}
+	return state.Remove(unit.Path(doomedDir))
 }

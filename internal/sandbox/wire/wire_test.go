@@ -15,11 +15,14 @@ func pair(t testing.TB) (client, server *os.File) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	listener, listenErr := Listen(dir + "/socket")
+	listener, err := Listen(dir + "/socket")
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer listener.Close()
 	client, dialErr := Dial(dir + "/socket")
 	server, peer, err := Accept(listener)
-	if err := errors.Join(listenErr, dialErr, err); err != nil || peer != os.Getpid() {
+	if err := errors.Join(dialErr, err); err != nil || peer != os.Getpid() {
 		t.Fatal(peer, err)
 	}
 	t.Cleanup(func() { _ = CloseAll([]*os.File{client, server}) })

@@ -1,5 +1,5 @@
 // Package apparmor holds the profile that lets the supervisor create user
-// namespaces. It is for the supervisor's own use, and is no public API.
+// namespaces.
 package apparmor
 
 import (
