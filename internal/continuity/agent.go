@@ -15,6 +15,7 @@ import (
 	"agent-supervisor/internal/identity/outbox"
 	"agent-supervisor/internal/identity/receipt"
 	"agent-supervisor/internal/mounts"
+	"agent-supervisor/internal/mounts/gitdir"
 	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/state"
 )
@@ -56,9 +57,25 @@ func (a *Agent) setRoots(matches func(pattern string) []string) {
 	a.source.Roots = map[string][]string{}
 	for facet, patterns := range facetPatterns(a.policy.Identity) {
 		for _, pattern := range patterns {
-			a.source.Roots[facet] = append(a.source.Roots[facet], matches(pattern)...)
+			for _, root := range matches(pattern) {
+				if !strings.HasPrefix(pattern, "**/") || !inOtherWorktree(a.policy.Workspace, root) {
+					a.source.Roots[facet] = append(a.source.Roots[facet], root)
+				}
+			}
 		}
 	}
+}
+
+// inOtherWorktree says whether name lies in a linked worktree below the
+// workspace. That is another checkout of the agent, which may come and go.
+func inOtherWorktree(workspace, name string) bool {
+	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		tree := filepath.Join(workspace, dir)
+		if repo, err := gitdir.Find(tree); err == nil && repo.Dir != repo.Common && repo.Owns(tree) {
+			return true
+		}
+	}
+	return false
 }
 
 func newAgent(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)) (*Agent, error) {

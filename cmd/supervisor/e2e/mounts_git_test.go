@@ -49,6 +49,23 @@ func TestHostChangesWorktreesBesideAUnit(t *testing.T) {
 	wantText(t, "the last worktree", r.Host("git -C ../fourth branch --show-current"), "fourth\n")
 }
 
+func TestAWorktreeInTheWorkspaceIsNoPartOfTheIdentity(t *testing.T) {
+	r := mountsRig(t, "mkdir docs; echo more >docs/AGENTS.md;"+firstCommit)
+	r.Shell("true").Want(0)
+	r.Host("git worktree add -q trees/inner; git worktree add -q .claude/worktrees/other")
+	s := startLiveShell(r)
+	s.refused("echo >trees/inner/docs/AGENTS.md")
+	r.Host("git worktree remove trees/inner; git worktree remove .claude/worktrees/other")
+	s.end(0)
+	if changes := r.Events(audit.IdentityChange); len(changes) > 0 {
+		t.Errorf("changes: %+v", changes)
+	}
+
+	s = startLiveShell(r)
+	r.Host("rm docs/AGENTS.md")
+	s.end(123)
+}
+
 func TestHostMakesAWorktreeAgain(t *testing.T) {
 	r := mountsRig(t, "git init -q; echo keep >NOTES.md; git add -A; git commit -qm first; git worktree add -q --detach tree")
 	s := startLiveShell(r, "--protect", "**/NOTES.md")
