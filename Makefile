@@ -13,6 +13,8 @@ NEED := tools/need-packages
 
 AGENTS := build/tools/node_modules/.package-lock.json
 CONTAINERD2 := build/containerd2/containerd
+# Where micromamba is at hand, containerd 2 is joined by a current runc, and by a Node whose fetch takes a proxy.
+RUNC := $(if $(shell command -v micromamba),build/conda/bin/runc)
 LINTER := build/golangci-lint
 SRT := build/srt/node_modules/.bin/srt
 BENCH ?= .
@@ -33,14 +35,14 @@ demo:
 	@$(MAKE) --no-print-directory build
 	@examples/demo/run bin/supervisor
 
-test: test-tools $(CONTAINERD2)
+test: test-tools $(CONTAINERD2) $(RUNC)
 	$(AS_ROOT) RACE=1 $(GO_TEST) -race ./...
 	$(GO_TEST) -tags purego ./supervisor/redact
-	$(AS_ROOT) PROGRAMS=$(dir $(CONTAINERD2)) $(GO_TEST) ./cmd/supervisor/e2e
+	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) ./cmd/supervisor/e2e
 
 bench: test-tools $(SRT)
 	@$(NEED) bubblewrap=bwrap
-	$(AS_ROOT) $(GO_TEST) -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x ./cmd/supervisor/bench
+	$(AS_ROOT) $(GO_TEST) -p 1 -run '^$$' -bench '$(BENCH)' ./...
 
 stress: test-tools
 	$(AS_ROOT) $(GO_TEST) -v ./cmd/supervisor/stress -kills 200 -runs 1000 -seed $(SEED)
@@ -53,7 +55,7 @@ test-tools:
 # The end-to-end tests get their binary from this target, and with it any PROGRAMS to find first.
 under-test:
 	go build $(GO_FLAGS) $(if $(RACE),-race) $(LINK) -o $(DEST) ./cmd/supervisor
-	$(if $(PROGRAMS),cp $(PROGRAMS)* $(dir $(DEST)))
+	$(if $(PROGRAMS),cp $(PROGRAMS) $(dir $(DEST)))
 
 lint: $(LINTER)
 	@$(NEED) $(BUILD_PACKAGES)
@@ -77,6 +79,9 @@ $(SRT):
 
 $(CONTAINERD2): tools/containerd/go.mod
 	CGO_ENABLED=0 go build -C tools/containerd -trimpath -tags no_btrfs,no_devmapper,no_zfs -o ../../$(dir $@) tool
+
+build/conda/bin/runc:
+	micromamba create -y -q -p "$(CURDIR)/build/conda" -c conda-forge runc=1.4 nodejs=26
 
 $(LINTER): tools/go.mod
 	go build -C tools -trimpath -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint

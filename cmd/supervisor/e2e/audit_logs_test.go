@@ -5,11 +5,9 @@ import (
 	"encoding/json"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	"agent-supervisor/internal/audit"
@@ -130,28 +128,6 @@ func TestAuditFiltersAndBadInput(t *testing.T) {
 	r.Host(`sed -i '2s/.*/junk/' ` + two.Path("audit.jsonl"))
 	if out := r.Run("audit", "--json", "two").Want(0, "audit.jsonl:2: not an audit record").Stdout; strings.Count(out, "\n") != 2 {
 		t.Errorf("the rest was not read:\n%s", out)
-	}
-}
-
-// BenchmarkAuditQueryAgainstJq reports the CPU time of each view of a million
-// records as a share of that of "jq -c .", and the most memory that one took.
-func BenchmarkAuditQueryAgainstJq(b *testing.B) {
-	r := rig.New(b)
-	path := recordUnit(r, "big", "", audit.Event{Kind: audit.WriteBlocked, Path: "/w/docs/NUMBER", Rule: "docs", Syscall: "openat", Errno: "EROFS",
-		Process: &audit.Process{PID: 7, Comm: "sh", Argv: []string{"sh", "agent.sh"}}}).Path("audit.jsonl")
-	r.Host(`awk 'NR == 2 { split($0, half, "NUMBER"); for (i = 0; i < 1000000; i++) print half[1] i half[2] }' ` + path + ` > big && mv big ` + path)
-	cost := func(cmd *exec.Cmd) (seconds, mib float64) {
-		rig.Must(b, cmd.Run())
-		s := cmd.ProcessState
-		return (s.UserTime() + s.SystemTime()).Seconds(), float64(s.SysUsage().(*syscall.Rusage).Maxrss) / 1024
-	}
-	for b.Loop() {
-		jq, _ := cost(r.Program("jq", "-c", ".", path))
-		records, recordsMemory := cost(r.Command("audit", "--json", "--kind", "write.blocked"))
-		findings, findingsMemory := cost(r.Command("audit"))
-		b.ReportMetric(records/jq, "records/jq")
-		b.ReportMetric(findings/jq, "findings/jq")
-		b.ReportMetric(max(recordsMemory, findingsMemory), "MiB")
 	}
 }
 
