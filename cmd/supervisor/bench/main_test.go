@@ -23,10 +23,11 @@ type contender struct {
 // settle lets work that a contender left in the background end before the next is timed.
 const settle = 150 * time.Millisecond
 
-// race reports each contender's median time, and the first's as a ratio to each other's.
+// race reports each contender's median time, and the median over the rounds of
+// the first's time as a ratio to each other's.
 func race(b *testing.B, rounds int, contenders ...contender) {
 	b.Helper()
-	times := make([][]time.Duration, len(contenders))
+	times := make([][]float64, len(contenders))
 	for round := range 1 + rounds {
 		for i, c := range contenders {
 			cmd := c.command()
@@ -36,20 +37,26 @@ func race(b *testing.B, rounds int, contenders ...contender) {
 				b.Fatalf("%s: %v: %s", cmd, err, output)
 			}
 			if round > 0 { // The first round fills caches.
-				times[i] = append(times[i], time.Since(began))
+				times[i] = append(times[i], time.Since(began).Seconds()*1000)
 			}
 		}
 	}
-	median := func(i int) float64 { return slices.Sorted(slices.Values(times[i]))[rounds/2].Seconds() * 1000 }
 	for i, c := range contenders {
-		if b.ReportMetric(median(i), c.name+"-ms"); i > 0 {
-			b.ReportMetric(median(0)/median(i), "x-"+c.name)
+		ratios := make([]float64, rounds)
+		for round := range ratios {
+			ratios[round] = times[0][round] / times[i][round]
+		}
+		if b.ReportMetric(median(times[i]), c.name+"-ms"); i > 0 {
+			b.ReportMetric(median(ratios), "x-"+c.name)
 		}
 	}
 	b.ReportMetric(0, "ns/op")
 }
 
-// bench is a small repository, with a live unit that keeps the daemon up.
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// bench is a small repository, and a daemon that our own turns keep up. A unit
+// that ran throughout would charge its witness to every contender.
 type bench struct {
 	*rig.Rig
 	address    string
@@ -65,8 +72,7 @@ func newRepository(b *testing.B) *rig.Rig {
 
 func newBench(b *testing.B) *bench {
 	r := newRepository(b)
-	r.Shell("exec sleep 3000", "--detach", "--name", "live").Want(0)
-	b.Cleanup(func() { r.Run("stop", "live") })
+	r.Shell("true").Want(0)
 	root := r.Root + "/rootfs"
 	rig.Must(b, os.Mkdir(root, 0o755))
 	for _, dir := range []string{"bin", "lib", "lib64"} {
@@ -92,7 +98,7 @@ func (b *bench) ctrRun(lifetime string, argv ...string) (cmd *exec.Cmd, id strin
 	}
 	return b.ctrCommand(append([]string{
 		"run", lifetime, "--seccomp", "--cgroup", "/" + id, "--mount", bind("/usr", "ro"), "--mount", bind("/etc/alternatives", "ro"),
-		"--mount", bind(b.Workspace, "rw"), "--cwd", b.Workspace, "--env", "PATH=/usr/bin", "--env", "TMPDIR=" + b.Workspace,
+		"--mount", "type=tmpfs,src=tmpfs,dst=/tmp", "--mount", bind(b.Workspace, "rw"), "--cwd", b.Workspace, "--env", "PATH=/usr/bin",
 		"--rootfs", b.Root + "/rootfs", id,
 	}, argv...)...), id
 }

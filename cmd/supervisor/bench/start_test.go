@@ -29,6 +29,8 @@ func BenchmarkColdStart(b *testing.B) {
 
 func BenchmarkExec(b *testing.B) {
 	w := newBench(b)
+	w.Shell("exec sleep 3000", "--detach", "--name", "live").Want(0)
+	defer w.Run("stop", "live")
 	container, id := w.ctrRun("--detach", "sleep", "3000")
 	rig.Must(b, container.Run())
 	defer func() {

@@ -21,7 +21,7 @@ const untar = "mkdir tree && tar -C tree --no-same-owner -xf go.tar && rm -r tre
 func BenchmarkUntarAndDelete(b *testing.B) {
 	w := newBench(b)
 	w.Host("tar -C '" + goRoot(b) + "' -cf go.tar src")
-	race(b, 11, w.ours(nil, "sh", "-c", untar), w.ctr("sh", "-c", untar))
+	race(b, 21, w.ours(nil, "sh", "-c", untar), w.ctr("sh", "-c", untar))
 }
 
 // BenchmarkRootlessWitness gives the cost of seccomp notify against eBPF.
@@ -43,7 +43,7 @@ func BenchmarkCBuild(b *testing.B) {
 	}
 	w.Write("c/Makefile", "CFLAGS = -O2 -fPIC\nlib.so: "+strings.Join(objects, " ")+"\n\t$(CC) -shared -o $@ $^\n")
 	build := []string{"make", "-sBj2", "-C", "c"}
-	race(b, 11, w.ours(nil, build...), w.ctr(build...))
+	race(b, 31, w.ours(nil, build...), w.ctr(build...))
 }
 
 // BenchmarkOutput prints 1 GB of source text, through a pipe to a reader that discards it.
