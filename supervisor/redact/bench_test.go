@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"agent-supervisor/internal/rig"
 )
 
 const corpusSize = 32 << 20
@@ -75,10 +77,9 @@ func measure(b *testing.B, secrets []Secret, text []byte, rg func() float64) {
 		speed := float64(len(text)) / (cpuTime(b) - start).Seconds()
 		speeds, ratios = append(speeds, speed), append(ratios, speed/rg())
 	}
-	median := func(list []float64) float64 { return slices.Sorted(slices.Values(list))[len(list)/2] }
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(speeds)/1e6, "MB/cpu-s")
-	b.ReportMetric(median(ratios), "x-rg")
+	b.ReportMetric(rig.Median(speeds)/1e6, "MB/cpu-s")
+	b.ReportMetric(rig.Median(ratios), "x-rg")
 }
 
 // BenchmarkText compares each case with rg on the same text and 100 secrets.

@@ -42,18 +42,18 @@ func race(b *testing.B, rounds int, contenders ...contender) {
 		}
 	}
 	for i, c := range contenders {
+		b.ReportMetric(rig.Median(times[i]), c.name+"-ms")
+		if i == 0 {
+			continue
+		}
 		ratios := make([]float64, rounds)
 		for round := range ratios {
 			ratios[round] = times[0][round] / times[i][round]
 		}
-		if b.ReportMetric(median(times[i]), c.name+"-ms"); i > 0 {
-			b.ReportMetric(median(ratios), "x-"+c.name)
-		}
+		b.ReportMetric(rig.Median(ratios), "x-"+c.name)
 	}
 	b.ReportMetric(0, "ns/op")
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // bench is a small repository, and a daemon that our own turns keep up. A unit
 // that ran throughout would charge its witness to every contender.
