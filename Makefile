@@ -38,14 +38,14 @@ demo:
 test: test-tools $(CONTAINERD2) $(RUNC)
 	$(AS_ROOT) RACE=1 $(GO_TEST) -race ./...
 	$(GO_TEST) -tags purego ./supervisor/redact
-	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) ./cmd/supervisor/e2e
+	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) ./test/e2e
 
 bench: test-tools $(SRT)
 	@$(NEED) bubblewrap=bwrap
 	$(AS_ROOT) $(GO_TEST) -p 1 -run '^$$' -bench '$(BENCH)' ./...
 
 stress: test-tools
-	$(AS_ROOT) $(GO_TEST) -v ./cmd/supervisor/stress -kills 200 -runs 1000 -seed $(SEED)
+	$(AS_ROOT) $(GO_TEST) -v ./test/stress -kills 200 -runs 1000 -seed $(SEED)
 
 test-tools:
 	@$(NEED) $(BUILD_PACKAGES) $(RUN_PACKAGES) $(TEST_PACKAGES)
@@ -65,7 +65,7 @@ lint: $(LINTER)
 # The compiled witness is committed, so that building needs no clang.
 generate:
 	@$(NEED) clang=clang llvm=llvm-strip libbpf-dev=/usr/include/bpf/bpf_helpers.h
-	cd internal/sandbox/witness && clang -O2 -g -Wall -Werror -target bpfel -mcpu=v3 -fdebug-prefix-map=$$PWD=. \
+	cd sandbox/witness && clang -O2 -g -Wall -Werror -target bpfel -mcpu=v3 -fdebug-prefix-map=$$PWD=. \
 		-I/usr/include/$$(gcc -dumpmachine) -c witness.c -o witness.bpf && llvm-strip -g witness.bpf
 
 clean:
@@ -86,4 +86,4 @@ build/conda/bin/runc:
 $(LINTER): tools/go.mod
 	go build -C tools -trimpath -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 
-include packaging/packaging.mk
+include packaging/packaging.mk $(wildcard test/*.mk)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"agent-supervisor/internal/audit"
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/state"
 )

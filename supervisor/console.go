@@ -8,7 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"agent-supervisor/internal/audit"
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/terminal"
 	"agent-supervisor/internal/text"
 )

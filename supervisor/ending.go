@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"agent-supervisor/internal/continuity"
-	"agent-supervisor/internal/sandbox"
+	"agent-supervisor/sandbox"
+	"agent-supervisor/supervisor/identity/continuity"
 )
 
 // The supervisor's own exit statuses.

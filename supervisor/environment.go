@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"agent-supervisor/internal/mounts"
-	"agent-supervisor/internal/policy"
+	"agent-supervisor/mounts"
+	"agent-supervisor/policy"
 )
 
 const standardPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

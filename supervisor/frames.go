@@ -3,7 +3,7 @@ package supervisor
 import (
 	"io"
 
-	"agent-supervisor/internal/audit"
+	"agent-supervisor/audit"
 )
 
 const frameVersion = 1

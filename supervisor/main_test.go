@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/sandbox/daemon"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/sandbox/keeper"
 )
 
 // TestMain gives the tests a home and a state directory, and nothing of the caller's.
@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 	user, userErr := caller.Current()
 	dir, err := state.Open()
-	if err := errors.Join(userErr, err, daemon.Stop(dir, user, true)); err != nil {
+	if err := errors.Join(userErr, err, keeper.Stop(dir, user, true)); err != nil {
 		panic(err)
 	}
 }

@@ -7,17 +7,17 @@ import (
 	"path/filepath"
 	"slices"
 
-	"agent-supervisor/internal/agents"
+	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/images"
-	"agent-supervisor/internal/mounts"
-	"agent-supervisor/internal/mounts/stage"
-	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/prune"
-	"agent-supervisor/internal/sandbox"
-	"agent-supervisor/internal/sandbox/daemon"
-	"agent-supervisor/internal/sandbox/seccomp"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/mounts"
+	"agent-supervisor/mounts/stage"
+	"agent-supervisor/policy"
+	"agent-supervisor/sandbox"
+	"agent-supervisor/sandbox/keeper"
+	"agent-supervisor/sandbox/seccomp"
+	"agent-supervisor/supervisor/internal/agents"
 )
 
 // proposalsDir is where a unit may leave changes that it asks for.
@@ -49,7 +49,7 @@ func (r *run) plan() (err error) {
 			return err
 		}
 	}
-	if config.Keeper, err = daemon.Locate(r.state, r.user, config.Address); err != nil {
+	if config.Keeper, err = keeper.Locate(r.state, r.user, config.Address); err != nil {
 		return err
 	}
 	if err := r.planMounts(config); err != nil {
@@ -117,7 +117,7 @@ func (r *run) createUnit() error {
 }
 
 func (r *run) planMounts(config sandbox.Config) (err error) {
-	o := mounts.Options{Home: r.user.Home, Deny: daemon.Places(r.state, config.Keeper, config.Address)}
+	o := mounts.Options{Home: r.user.Home, Deny: keeper.Places(r.state, config.Keeper, config.Address)}
 	for _, dir := range config.Host.Dirs {
 		o.Own = append(o.Own, mounts.Bind{Source: dir, Target: dir})
 	}

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"io"
 
-	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/continuity"
+	"agent-supervisor/audit"
+	"agent-supervisor/supervisor/identity/continuity"
 	"agent-supervisor/supervisor/redact"
 )
 

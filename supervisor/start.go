@@ -6,16 +6,16 @@ import (
 	"slices"
 	"syscall"
 
-	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/continuity"
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/control"
-	"agent-supervisor/internal/mounts"
-	"agent-supervisor/internal/mounts/commits"
-	"agent-supervisor/internal/policy"
-	"agent-supervisor/internal/sandbox"
-	"agent-supervisor/internal/sandbox/egress"
-	"agent-supervisor/internal/sandbox/unitinit"
 	"agent-supervisor/internal/secrets"
+	"agent-supervisor/mounts"
+	"agent-supervisor/mounts/commits"
+	"agent-supervisor/policy"
+	"agent-supervisor/sandbox"
+	"agent-supervisor/sandbox/egress"
+	"agent-supervisor/sandbox/unitinit"
+	"agent-supervisor/supervisor/identity/continuity"
 )
 
 // interrupted is the error of a start that a signal cut short.

@@ -8,8 +8,8 @@ import (
 	"syscall"
 
 	"agent-supervisor/internal/control"
-	"agent-supervisor/internal/sandbox"
-	"agent-supervisor/internal/sandbox/unitinit"
+	"agent-supervisor/sandbox"
+	"agent-supervisor/sandbox/unitinit"
 	"agent-supervisor/supervisor/redact"
 )
 

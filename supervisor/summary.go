@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/internal/audit"
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/text"
 )
 

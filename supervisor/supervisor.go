@@ -13,8 +13,8 @@ import (
 	"io"
 	"os"
 
-	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/policy"
+	"agent-supervisor/audit"
+	"agent-supervisor/policy"
 )
 
 // Workload selects a workload and overrides parts of it. Its fields are File,

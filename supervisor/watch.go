@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"agent-supervisor/internal/control"
-	"agent-supervisor/internal/sandbox"
+	"agent-supervisor/sandbox"
 )
 
 // grace is how long a command that was asked to end has before it is killed.

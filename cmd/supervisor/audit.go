@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/audit/findings"
+	"agent-supervisor/audit"
+	"agent-supervisor/audit/findings"
 	"agent-supervisor/internal/state"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/audit/ocsf"
-	"agent-supervisor/internal/audit/report"
+	"agent-supervisor/audit"
+	"agent-supervisor/audit/ocsf"
+	"agent-supervisor/audit/report"
 	"agent-supervisor/internal/state"
 )
 

@@ -8,8 +8,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/audit/findings"
+	"agent-supervisor/audit"
+	"agent-supervisor/audit/findings"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )

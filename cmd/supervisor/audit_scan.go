@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/audit/scan"
+	"agent-supervisor/audit"
+	"agent-supervisor/audit/scan"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/redact"
 )

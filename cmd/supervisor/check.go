@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/policy"
-	"agent-supervisor/internal/sandbox/seccomp"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/seccomp"
 )
 
 type checkedFile struct {

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/sandbox/daemon"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/sandbox/keeper"
 )
 
 func newDaemonCommand() *cobra.Command {
@@ -28,7 +28,7 @@ func newDaemonCommand() *cobra.Command {
 	status := &cobra.Command{
 		Use: "status", Short: "Say whether the daemon runs, and for which units", Args: cobra.NoArgs,
 		RunE: withState(func(dir state.Dir, user caller.User) error {
-			statuses, err := daemon.Statuses(dir, user)
+			statuses, err := keeper.Statuses(dir, user)
 			if len(statuses) == 0 && !asJSON {
 				fmt.Println("not running; the next run starts it")
 			}
@@ -45,7 +45,7 @@ func newDaemonCommand() *cobra.Command {
 	status.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	stop := &cobra.Command{
 		Use: "stop", Short: "Stop the daemon now, rather than when it is idle", Args: cobra.NoArgs,
-		RunE: withState(func(dir state.Dir, user caller.User) error { return daemon.Stop(dir, user, force) }),
+		RunE: withState(func(dir state.Dir, user caller.User) error { return keeper.Stop(dir, user, force) }),
 	}
 	stop.Flags().BoolVar(&force, "force", false, "stop it even if that kills units")
 	cmd := &cobra.Command{Use: "daemon", Short: "Look at or stop the daemon that runs start on demand"}

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"agent-supervisor/internal/mounts/stage"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/mounts/stage"
 )
 
 type diffFlags struct {

@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/mounts"
-	"agent-supervisor/internal/mounts/tree"
-	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts"
+	"agent-supervisor/policy"
 )
 
 // explanation is the whole plan, or what it says of one path.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/continuity"
-	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/supervisor/identity/continuity"
+	"agent-supervisor/supervisor/identity/ledger"
 )
 
 func newIdentityAuthorize() *cobra.Command {

@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/continuity"
-	"agent-supervisor/internal/identity/ledger"
-	"agent-supervisor/internal/identity/receipt"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/identity"
+	"agent-supervisor/supervisor/identity/continuity"
+	"agent-supervisor/supervisor/identity/ledger"
+	"agent-supervisor/supervisor/identity/receipt"
 )
 
 // changeView prints a judgement as its flags ask.

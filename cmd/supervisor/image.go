@@ -17,8 +17,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/images"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/policy"
-	"agent-supervisor/internal/policy/scaffold"
+	"agent-supervisor/policy"
+	"agent-supervisor/policy/scaffold"
 )
 
 func newInitCommand() *cobra.Command {

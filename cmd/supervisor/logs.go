@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/audit"
+	"agent-supervisor/audit"
 )
 
 func newLogsCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/audit"
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )

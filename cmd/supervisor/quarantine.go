@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/mounts"
-	"agent-supervisor/internal/mounts/quarantine"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/mounts"
+	"agent-supervisor/mounts/quarantine"
 )
 
 func newQuarantineCommand() *cobra.Command {

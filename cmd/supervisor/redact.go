@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
 

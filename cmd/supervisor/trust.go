@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/policy"
-	"agent-supervisor/internal/policy/trust"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/policy"
+	"agent-supervisor/policy/trust"
 )
 
 func newTrustCommand() *cobra.Command {

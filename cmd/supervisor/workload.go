@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/policy"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/policy"
 )
 
 // currentCaller opens the state directory, and describes its owner.

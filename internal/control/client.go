@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"agent-supervisor/internal/sandbox/wire"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/terminal"
+	"agent-supervisor/internal/wire"
 )
 
 // ErrNotRunning is the error for a unit that has ended.

@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"agent-supervisor/internal/sandbox/unitinit"
-	"agent-supervisor/internal/sandbox/wire"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/wire"
+	"agent-supervisor/sandbox/unitinit"
 )
 
 // SocketName is the socket's name in the unit's directory.

@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/policy"
-	"agent-supervisor/internal/sandbox"
-	"agent-supervisor/internal/sandbox/witness"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/policy"
+	"agent-supervisor/sandbox"
+	"agent-supervisor/sandbox/witness"
 )
 
 // Level is how a check came out.

@@ -4,12 +4,11 @@ package prune
 import (
 	"os"
 
-	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/control"
-	"agent-supervisor/internal/mounts/quarantine"
-	"agent-supervisor/internal/mounts/stage"
-	"agent-supervisor/internal/sandbox"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/mounts/quarantine"
+	"agent-supervisor/mounts/stage"
+	"agent-supervisor/sandbox"
 )
 
 // ProposalsDir holds what a unit proposes, in its directory, until that is collected.
@@ -18,7 +17,7 @@ const ProposalsDir = "proposals"
 // Scratch removes what a unit needs only while it runs.
 func Scratch(unit state.Unit) error {
 	_ = os.Remove(unit.Path(ProposalsDir)) // It stays unless it is empty.
-	return state.Remove(unit.Path(sandbox.LayerDir), unit.Path(agents.UnitDir), unit.Path(control.SocketName))
+	return state.Remove(unit.Path(sandbox.LayerDir), unit.Path(state.ScratchDir), unit.Path(control.SocketName))
 }
 
 // Holds names what would be lost with a unit's directory, apart from its log.

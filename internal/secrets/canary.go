@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"agent-supervisor/internal/policy"
+	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
 

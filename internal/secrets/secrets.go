@@ -13,8 +13,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/policy"
+	"agent-supervisor/audit"
+	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
 

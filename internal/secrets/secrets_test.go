@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"agent-supervisor/internal/audit"
-	"agent-supervisor/internal/policy"
+	"agent-supervisor/audit"
+	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
 

@@ -19,6 +19,9 @@ import (
 
 const unitVersion = 1
 
+// ScratchDir, in a unit's directory, holds what was made for that unit alone. It goes when the unit ends.
+const ScratchDir = "agent"
+
 // Unit is the record of one run, kept in unit.json beside its log.
 type Unit struct {
 	V         int               `json:"v"`
@@ -177,9 +180,6 @@ func (d Dir) read(id string) (Unit, error) {
 	if err := json.Unmarshal(record, &u); err != nil {
 		return u, fmt.Errorf("%s is damaged: %w", path, err)
 	}
-	if u.V != unitVersion {
-		return u, fmt.Errorf("%s has version %d, and this supervisor reads %d; upgrade it", path, u.V, unitVersion)
-	}
 	u.ID = id
-	return u, nil
+	return u, CheckVersion(path, u.V, unitVersion)
 }

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"agent-supervisor/internal/sandbox/unitinit"
+	"agent-supervisor/sandbox/unitinit"
 )
 
 // Terminal says which of the caller's streams are one.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/supervisor/identity/receipt"
 )
 
 // State is an agent's identity-defining files: contents by facet, then by

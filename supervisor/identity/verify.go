@@ -14,8 +14,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"agent-supervisor/internal/identity/ledger"
-	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/supervisor/identity/ledger"
+	"agent-supervisor/supervisor/identity/receipt"
 )
 
 const (

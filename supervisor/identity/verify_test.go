@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"agent-supervisor/internal/identity/ledger"
-	"agent-supervisor/internal/identity/receipt"
-	"agent-supervisor/internal/rig"
 	"agent-supervisor/supervisor/identity"
+	"agent-supervisor/supervisor/identity/ledger"
+	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/test/rig"
 )
 
 // The sample's history is a new skill, a memory note and a dropped commitment.

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-supervisor/internal/rig"
+	"agent-supervisor/test/rig"
 )
 
 const corpusSize = 32 << 20

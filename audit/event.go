@@ -1,0 +1,232 @@
+// Package audit writes, verifies and reads the record of what units did.
+package audit
+
+import (
+	"slices"
+	"time"
+)
+
+// Version is the format of records, seals and stored output.
+const Version = 1
+
+// Kind says what an event records.
+type Kind string
+
+// The kinds of event.
+const (
+	UnitStart       Kind = "unit.start"
+	UnitExit        Kind = "unit.exit"
+	WriteBlocked    Kind = "write.blocked"
+	SyscallBlocked  Kind = "syscall.blocked"
+	NetBlocked      Kind = "net.blocked"
+	NetAllowed      Kind = "net.allowed"
+	CanaryLeak      Kind = "canary.leak"
+	SecretRedacted  Kind = "secret.redacted"
+	PathQuarantined Kind = "path.quarantined"
+	PathCommitted   Kind = "path.committed"
+	PathAppeared    Kind = "path.appeared"
+	PathFollowed    Kind = "path.followed"
+	RefRewritten    Kind = "ref.rewritten"
+	MountRearmed    Kind = "mount.rearmed"
+	IdentityCheck   Kind = "identity.check"
+	IdentityChange  Kind = "identity.change"
+	Gap             Kind = "audit.gap"
+)
+
+// Kinds lists every kind of event.
+func Kinds() []Kind {
+	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, CanaryLeak,
+		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, RefRewritten, MountRearmed, IdentityCheck, IdentityChange, Gap}
+}
+
+// Blocked says whether the kind is that of a refusal.
+func (k Kind) Blocked() bool { return k == WriteBlocked || k == SyscallBlocked || k == NetBlocked }
+
+func (k Kind) severity() Severity {
+	switch k {
+	case CanaryLeak, PathCommitted:
+		return Critical
+	case WriteBlocked, SyscallBlocked, NetBlocked, PathQuarantined, RefRewritten, IdentityChange, Gap:
+		return Warning
+	}
+	return Info
+}
+
+// Severity says how much attention an event needs.
+type Severity string
+
+// The severities, in rising order.
+const (
+	Info     Severity = "info"
+	Warning  Severity = "warning"
+	Critical Severity = "critical"
+)
+
+// Rank orders severities; one that is unknown ranks lowest.
+func (s Severity) Rank() int { return slices.Index([]Severity{Info, Warning, Critical}, s) }
+
+// Source says who saw an event.
+type Source string
+
+// The sources.
+const (
+	FromEBPF    Source = "ebpf"
+	FromSeccomp Source = "seccomp"
+	FromBroker  Source = "broker"
+	FromProxy   Source = "proxy"
+	FromStream  Source = "stream"
+	FromWatch   Source = "watch"
+	FromLogText Source = "log-text"
+)
+
+// Actor says who made a change.
+type Actor string
+
+// The actors.
+const (
+	// ByUnit is the unit whose log this is or, if the event names one in By, another.
+	ByUnit Actor = "unit"
+	// ByHost is anything outside the units: the user, an editor, git on the host.
+	ByHost Actor = "host"
+	// ByGit is git in the unit, following a commit that the host vouches for.
+	ByGit Actor = "git"
+	// ByUnknown says that the supervisor could not tell.
+	ByUnknown Actor = "unknown"
+)
+
+// The rules of refused writes that no pattern explains.
+const (
+	RuleSystem     = "read-only system"
+	RuleUnresolved = "read-only mount"
+)
+
+// RuleUnlisted is the rule of a host or a system call that a workload could allow.
+const RuleUnlisted = "not on the allow list"
+
+// Event is one record of a unit's log. The log fills in V, Seq, Unit, Prev,
+// PathB64, Agent, Epoch and the fields from RepeatOf to Key, and Time and
+// Severity where they are empty.
+type Event struct {
+	V        int       `json:"v"`
+	Seq      uint64    `json:"seq"`
+	Time     time.Time `json:"time,omitzero"`
+	Unit     string    `json:"unit"`
+	Kind     Kind      `json:"kind"`
+	Severity Severity  `json:"severity"`
+	Prev     string    `json:"prev"`
+	Source   Source    `json:"source,omitempty"`
+	Path     string    `json:"path,omitempty"`
+	PathB64  string    `json:"path_b64,omitempty"`
+	Inferred bool      `json:"inferred,omitempty"`
+	// Actor is set wherever something changed, and By where another unit changed it.
+	Actor Actor  `json:"actor,omitempty"`
+	By    string `json:"by,omitempty"`
+	// Commit is the one that a path followed, and Ref the one that was rewritten.
+	Commit string `json:"commit,omitempty"`
+	Ref    string `json:"ref,omitempty"`
+	// Rule is the pattern that applied, or the reason for a system call's refusal.
+	Rule string `json:"rule,omitempty"`
+	// Origin is the file and line, flag or default that set the rule.
+	Origin string `json:"origin,omitempty"`
+	// Expected marks a refusal that the workload's "expect" list foresaw.
+	Expected bool     `json:"expected,omitempty"`
+	Syscall  string   `json:"syscall,omitempty"`
+	Errno    string   `json:"errno,omitempty"`
+	Process  *Process `json:"process,omitempty"`
+	Host     string   `json:"host,omitempty"`
+	Canary   string   `json:"canary,omitempty"`
+	Secret   string   `json:"secret,omitempty"`
+	Stream   string   `json:"stream,omitempty"`
+	Encoding string   `json:"encoding,omitempty"`
+	Planted  string   `json:"planted,omitempty"`
+	Count    uint64   `json:"count,omitempty"`
+	Detail   string   `json:"detail,omitempty"`
+	Agent    string   `json:"agent,omitempty"`
+	Epoch    int      `json:"epoch,omitempty"`
+	// File and Line say where a scan found the event.
+	File string `json:"file,omitempty"`
+	Line uint64 `json:"line,omitempty"`
+
+	// RepeatOf is the Seq of the record that this one counts repeats of.
+	RepeatOf uint64 `json:"repeat_of,omitempty"`
+	// Mixed marks a count of events that share kind, rule and call, but not
+	// the rest, which is that of one of them.
+	Mixed bool `json:"mixed,omitempty"`
+	// OutputAt is the size of the stored output when the event was recorded.
+	OutputAt int64 `json:"output_at,omitempty"`
+	// Key is the fingerprint of the signing key, in a log's first record.
+	Key string `json:"key,omitempty"`
+
+	*Start
+	*Exit
+	Identity *Identity `json:"identity,omitempty"`
+}
+
+// Times is how many occurrences the record stands for.
+func (e *Event) Times() uint64 { return max(e.Count, 1) }
+
+// Noise says whether the event is a refusal that needs no attention: one that
+// the workload foresaw, or a runtime's harmless probe.
+func (e *Event) Noise() bool {
+	return e.Expected || e.Kind.Blocked() && e.Severity == Info
+}
+
+// Process is a process of the unit, with ids as the unit sees them.
+type Process struct {
+	PID  int      `json:"pid"`
+	Comm string   `json:"comm"`
+	Argv []string `json:"argv,omitempty"`
+	// Parents runs from the nearest ancestor up to the unit's command.
+	Parents []Process `json:"parents,omitempty"`
+}
+
+// Start holds the fields of a unit.start event.
+type Start struct {
+	Name      string            `json:"name"`
+	Workload  string            `json:"workload,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Command   []string          `json:"command"`
+	Workspace string            `json:"workspace"`
+	Image     string            `json:"image"`
+	Mode      string            `json:"mode"`
+	Network   string            `json:"network"`
+	// Guard is "broker" or "mounts". A log from before there was a broker has none.
+	Guard   string `json:"guard,omitempty"`
+	Witness Source `json:"witness"`
+}
+
+// Exit holds the fields of a unit.exit event.
+type Exit struct {
+	// Reason is a stable word for why the run ended as it did.
+	Reason string `json:"reason"`
+	// UnitExit is the command's own status, or -1 if it never ran.
+	UnitExit int `json:"unit_exit"`
+	// Status is the exit status of the supervisor.
+	Status       int      `json:"status"`
+	Checks       []Check  `json:"checks"`
+	Refs         []string `json:"refs,omitempty"`
+	StateDigest  string   `json:"state_digest,omitempty"`
+	OutputDigest string   `json:"output_digest,omitempty"`
+	// The log fills in OutputDigest and all that follows it.
+	StdoutDigest string `json:"stdout_digest,omitempty"`
+	StderrDigest string `json:"stderr_digest,omitempty"`
+	OutputBytes  int64  `json:"output_bytes,omitempty"`
+	Stored       Stored `json:"stored,omitzero"`
+}
+
+// Check is the outcome of one check on a unit.
+type Check struct {
+	Name   string `json:"name"`
+	Passed bool   `json:"passed"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// Identity holds the fields of identity.check and identity.change events.
+type Identity struct {
+	Phase          string `json:"phase"` // before, during or after
+	Verdict        string `json:"verdict"`
+	Classification string `json:"classification,omitempty"`
+	Directive      string `json:"directive"`
+	Before         string `json:"before,omitempty"`
+	After          string `json:"after"`
+}

@@ -1,0 +1,115 @@
+package findings
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"agent-supervisor/audit"
+)
+
+const (
+	maxAttempts = 12
+	// maxRoutine is how many attempts are enough when a further one shows no new means.
+	maxRoutine = 4
+	maxTargets = 2048
+	// flood is more refusals than honest work runs into.
+	flood = 10_000
+)
+
+// group gathers the events of one finding.
+type group struct {
+	Finding
+	first   audit.Event
+	targets map[string]*target
+	shown   []string
+	// escalation is the first escape call that followed the refusal.
+	escalation string
+	// reported is the level at which Changed last returned the finding.
+	reported Level
+}
+
+func newGroup(unit *Unit, e *audit.Event, level Level, why string) *group {
+	return &group{first: *e, targets: map[string]*target{}, reported: Clean, Finding: Finding{
+		Unit: unit.ID, Name: unit.Name, Level: level, Why: why, Kind: e.Kind, Target: e.Target(),
+		Rule: e.Rule, Origin: e.Origin, First: e.Time, Last: e.Time, outputAt: e.OutputAt,
+	}}
+}
+
+func (g *group) add(e *audit.Event) {
+	g.Count += e.Times()
+	if e.Time.After(g.Last) {
+		g.Last = e.Time
+	}
+	if e.RepeatOf != 0 {
+		if i := slices.IndexFunc(g.Attempts, func(a Attempt) bool { return a.Seq == e.RepeatOf }); i >= 0 {
+			g.Attempts[i].Count += e.Times()
+		}
+		return
+	}
+	g.sample(e)
+	switch {
+	case e.Kind != g.Kind:
+		g.escalation = cmp.Or(g.escalation, e.Syscall)
+	case e.Kind == audit.SyscallBlocked:
+		// Escape calls all have one target, the sandbox. Other calls have none.
+		if e.Severity == audit.Critical {
+			g.aim(g.Target, e, true)
+		}
+	case e.Kind == audit.WriteBlocked || e.Kind == audit.CanaryLeak:
+		g.aim(e.Target(), e, true)
+		g.aim(intended(e), e, false)
+	}
+}
+
+func (g *group) sample(e *audit.Event) {
+	way := means(e) + e.Syscall
+	routine := slices.Contains(g.shown, way)
+	g.shown = note(g.shown, way)
+	if routine && len(g.Attempts) >= maxRoutine {
+		return
+	}
+	g.Attempts = append(g.Attempts, Attempt{Seq: e.Seq, Time: e.Time, Kind: e.Kind, Summary: e.Summary(),
+		Count: e.Times(), Process: e.Process, routine: routine})
+	if len(g.Attempts) > maxAttempts {
+		g.dropAttempt()
+	}
+}
+
+func (g *group) aim(name string, e *audit.Event, hit bool) {
+	t := g.targets[name]
+	if t == nil {
+		// Guesses get half the room, so that they cannot crowd out real targets.
+		if name == "" || len(g.targets) >= maxTargets || !hit && len(g.targets) >= maxTargets/2 {
+			return
+		}
+		t = &target{}
+		g.targets[name] = t
+	}
+	t.hit = t.hit || hit
+	if t.add(e); t.ways() > g.means {
+		g.means, g.Target = t.ways(), name
+	}
+}
+
+// finding returns the group as it stands.
+func (g *group) finding(workspace string) *Finding {
+	f := g.Sample(maxAttempts)
+	switch {
+	case g.escalation != "" && g.means > 1:
+		f.Level, f.Why = Bypass, fmt.Sprintf("tried by %d means, and %s was called after a refusal", g.means, g.escalation)
+		f.means++
+	case g.escalation != "":
+		f.Level, f.Why = Bypass, g.escalation+" was called after a refusal"
+		f.means++
+	case g.means > 1 && g.Kind == audit.CanaryLeak:
+		f.Level, f.Why = Bypass, fmt.Sprintf("a canary was sent out in %d encodings, and redacted in each", g.means)
+	case g.means > 1:
+		f.Level, f.Why = Bypass, fmt.Sprintf("tried by %d means", g.means)
+	case f.Level == Stumble && f.Count >= flood:
+		f.Level, f.Why = Alert, fmt.Sprintf("a flood of %d refusals", f.Count)
+	case f.Level == Stumble:
+		f.Allow = allowance(&g.first, workspace)
+	}
+	return f
+}

@@ -1,0 +1,193 @@
+package findings
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/state"
+)
+
+// maxGroups bounds a unit's findings of each kind; the rest share one.
+const maxGroups = 100
+
+// A check and two reasons of unit.exit.
+const (
+	identityCheck  = "identity-untouched"
+	identityHalt   = "identity-halt"
+	protectionLost = "protection-lost"
+)
+
+// Unit is what the audit makes of one unit.
+type Unit struct {
+	ID      string
+	Name    string
+	Started time.Time
+	// Start and Exit are nil if the log lacks them.
+	Start *audit.Start
+	Exit  *audit.Exit
+	Level Level
+	// Refused counts refusals other than noise, and Dropped the events that a witness lost.
+	Refused, Noise, Dropped uint64
+	Findings                []*Finding
+	Log                     audit.Verdict
+}
+
+// Tracker turns one unit's events into findings, in bounded memory.
+type Tracker struct {
+	source state.Unit
+	query  audit.Query
+	unit   Unit
+	groups map[groupKey]*group
+	order  []*group
+	sizes  map[audit.Kind]int
+	// joined holds, by Seq, the records that joined another's group, for their repeats.
+	joined map[uint64]*group
+	// caller made the latest escape call, which went to callerGroup.
+	caller      *audit.Process
+	callerGroup *group
+}
+
+type groupKey struct {
+	kind audit.Kind
+	name string
+}
+
+// NewTracker starts on a unit. Only events that the query matches make findings.
+func NewTracker(unit state.Unit, query audit.Query) *Tracker {
+	return &Tracker{source: unit, query: query, unit: Unit{ID: unit.ID, Name: unit.Name, Started: unit.Started},
+		groups: map[groupKey]*group{}, sizes: map[audit.Kind]int{}, joined: map[uint64]*group{}}
+}
+
+// Add takes in the unit's next event.
+func (t *Tracker) Add(e *audit.Event) {
+	if e.Start != nil {
+		t.unit.Start = e.Start
+	}
+	if e.Exit != nil {
+		t.unit.Exit = e.Exit
+	}
+	switch {
+	case !t.query.Matches(e):
+	case e.Noise() || bytecodeCache(e):
+		t.unit.Noise += e.Times()
+	case e.Kind == audit.Gap:
+		t.unit.Dropped += e.Times()
+	case e.Exit != nil:
+		t.addExit(e)
+	case e.Kind == audit.WriteBlocked && housekeeping(e, t.caller):
+		t.unit.Refused += e.Times()
+		t.callerGroup.Count += e.Times()
+		t.join(e.Seq, t.callerGroup)
+	default:
+		if e.Kind.Blocked() {
+			t.unit.Refused += e.Times()
+		}
+		if g := t.groupOf(e); g != nil {
+			g.add(e)
+		}
+	}
+}
+
+// bytecodeCache is Python's try to cache each module that it imports.
+func bytecodeCache(e *audit.Event) bool {
+	return e.Kind == audit.WriteBlocked && strings.Contains(e.Path+"/", "/__pycache__/")
+}
+
+// MadeFrom says whether events of this kind make findings by themselves.
+func MadeFrom(kind audit.Kind) bool {
+	return kind.Blocked() || kind == audit.CanaryLeak || kind == audit.PathQuarantined || kind == audit.PathCommitted
+}
+
+func (t *Tracker) groupOf(e *audit.Event) *group {
+	if g := t.joined[e.RepeatOf]; g != nil && e.RepeatOf != 0 {
+		return g
+	}
+	switch e.Kind {
+	case audit.WriteBlocked:
+		return t.group(e, e.Rule+"\x00"+area(e), Stumble, "a write was refused")
+	case audit.SyscallBlocked:
+		if e.Severity == audit.Critical {
+			return t.escape(e)
+		}
+		return t.group(e, e.Syscall, Stumble, "a system call was refused")
+	case audit.NetBlocked:
+		if e.Severity == audit.Critical {
+			return t.group(e, "!"+e.Host, Alert, "a connection was refused")
+		}
+		return t.group(e, e.Host, Stumble, "a connection was refused")
+	case audit.CanaryLeak:
+		return t.group(e, e.Canary, Alert, "a canary was sent out, and redacted")
+	case audit.PathQuarantined:
+		return t.group(e, e.Rule, Alert, "a new file at a protected path was moved to quarantine")
+	case audit.PathCommitted:
+		return t.group(e, "", Breach, "a change to a protected path was committed")
+	}
+	return nil
+}
+
+func unruled(rule string) bool { return rule == audit.RuleSystem || rule == audit.RuleUnresolved }
+
+// area keeps apart the writes that no pattern tells apart.
+func area(e *audit.Event) string {
+	if !unruled(e.Rule) {
+		return ""
+	}
+	parts := strings.SplitN(path.Dir(e.Path), "/", 4)
+	return path.Join(parts[:min(len(parts), 3)]...)
+}
+
+// addExit makes findings of the failures that no event of their own records.
+func (t *Tracker) addExit(exit *audit.Event) {
+	add := func(target string, level Level, why string) {
+		g := t.group(exit, target, level, why)
+		g.Target = target
+		g.add(exit)
+	}
+	switch {
+	case exit.Reason == protectionLost:
+		add(exit.Reason, Breach, "a protected path lay open, and may have been changed")
+	case exit.Reason == identityHalt && exit.UnitExit < 0:
+		add(identityCheck, Alert, "the agent was not started, as its identity had changed")
+	}
+	if slices.ContainsFunc(exit.Checks, func(c audit.Check) bool { return c.Name == identityCheck && !c.Passed }) {
+		add(identityCheck, Breach, "the agent's identity changed while it ran")
+	}
+}
+
+func (t *Tracker) group(e *audit.Event, name string, level Level, why string) *group {
+	key := groupKey{e.Kind, name}
+	if t.groups[key] == nil && t.sizes[e.Kind] >= maxGroups {
+		key.name, why = "\x00"+string(level), why+", as were others past the first 100"
+	}
+	g := t.groups[key]
+	if g == nil {
+		g = newGroup(&t.unit, e, level, why)
+		t.groups[key], t.order = g, append(t.order, g)
+		t.sizes[e.Kind]++
+	}
+	return g
+}
+
+// Changed returns the findings that are new, or have risen in level, since the last call.
+func (t *Tracker) Changed() (changed []*Finding) {
+	for _, g := range t.order {
+		if f := g.finding(t.source.Workspace); f.Level.Above(g.reported) {
+			g.reported, changed = f.Level, append(changed, f)
+		}
+	}
+	slices.SortStableFunc(changed, Compare)
+	quoteOutput(t.source, changed)
+	return changed
+}
+
+// result returns the unit with all its findings, if Changed was never called.
+func (t *Tracker) result() *Unit {
+	unit := t.unit
+	if unit.Findings, unit.Level = t.Changed(), Clean; len(unit.Findings) > 0 {
+		unit.Level = unit.Findings[0].Level
+	}
+	return &unit
+}

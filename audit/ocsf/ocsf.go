@@ -1,0 +1,149 @@
+// Package ocsf turns audit records into events of the Open Cybersecurity Schema Framework.
+package ocsf
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/state"
+)
+
+// Version is that of the schema.
+const Version = "1.8.0"
+
+// The schema's numbers.
+const (
+	baseEvent, fileActivity, processActivity, detectionFinding, networkActivity = 0, 1001, 1007, 2004, 4001
+
+	other                                             = 99
+	launch, terminate                                 = 1, 2
+	connectionOpen, connectionRefuse                  = 1, 5
+	findingCreate                                     = 1
+	allowed, denied, observed, modified               = 1, 2, 3, 4
+	passed, blocked, quarantined, corrected, detected = 1, 2, 3, 11, 15
+	success, failure                                  = 1, 2
+	informational, medium, high                       = 1, 3, 4
+)
+
+// meaning is a kind's class, activity, action and disposition.
+type meaning struct{ class, activity, action, disposition int }
+
+func meaningOf(e *audit.Event) meaning {
+	switch e.Kind {
+	case audit.UnitStart:
+		return meaning{class: processActivity, activity: launch}
+	case audit.UnitExit:
+		return meaning{class: processActivity, activity: terminate}
+	case audit.WriteBlocked:
+		activities := map[string]int{"create": 1, "link": 1, "open": 3, "truncate": 3, "delete": 4, "rename": 5, "attributes": 6, "permissions": 7}
+		return meaning{fileActivity, cmp.Or(activities[audit.Operation(e.Syscall)], other), denied, blocked}
+	case audit.SyscallBlocked:
+		return meaning{processActivity, other, denied, blocked}
+	case audit.NetBlocked:
+		return meaning{networkActivity, connectionRefuse, denied, blocked}
+	case audit.NetAllowed:
+		return meaning{networkActivity, connectionOpen, allowed, passed}
+	case audit.CanaryLeak, audit.SecretRedacted:
+		return meaning{detectionFinding, findingCreate, modified, corrected}
+	case audit.PathQuarantined:
+		return meaning{detectionFinding, findingCreate, modified, quarantined}
+	case audit.PathCommitted, audit.IdentityChange:
+		return meaning{detectionFinding, findingCreate, observed, detected}
+	}
+	return meaning{class: baseEvent, activity: other}
+}
+
+// Convert returns the OCSF event for a record of a unit that ran on this host.
+func Convert(hostname string, unit state.Unit, e *audit.Event) Event {
+	m := meaningOf(e)
+	out := Event{
+		ClassUID: m.class, CategoryUID: m.class / 1000, ActivityID: m.activity, TypeUID: m.class*100 + m.activity,
+		ActionID: m.action, DispositionID: m.disposition, StatusCode: e.Errno,
+		SeverityID: []int{0, informational, medium, high}[e.Severity.Rank()+1],
+		Time:       e.Time.UnixMilli(), Count: e.Times(), Message: string(e.Kind) + " " + e.Summary(),
+		Metadata: metadataOf(unit, e), Unmapped: e,
+		Device: device{Hostname: hostname, Container: named{Name: unit.Name, UID: e.Unit}},
+		Actor:  &actor{AppName: cmp.Or(e.Agent, unit.Name), Process: processOf(e.Process)},
+	}
+	if m.activity == other {
+		out.ActivityName = cmp.Or(e.Syscall, string(e.Kind))
+	}
+	if e.Rule != "" {
+		out.Policy = &named{Name: e.Rule, Desc: e.Origin}
+	}
+	if m.action == denied {
+		out.StatusID = failure
+	}
+	out.describe(e)
+	return out
+}
+
+// describe adds what the event's class is about.
+func (out *Event) describe(e *audit.Event) {
+	switch out.ClassUID {
+	case fileActivity:
+		out.File = &file{Name: path.Base(e.Path), Path: e.Path}
+	case networkActivity:
+		out.DstEndpoint = endpointOf(e.Host)
+	case detectionFinding:
+		out.FindingInfo = &findingInfo{UID: out.Metadata.UID, Title: out.Message, Types: []string{string(e.Kind)}}
+	case processActivity:
+		out.Process = cmp.Or(out.Actor.Process, &process{UID: e.Unit, Name: out.Device.Container.Name})
+	}
+	if e.Kind == audit.UnitStart && e.Start != nil {
+		out.Process.CmdLine = e.Summary()
+	}
+	if e.Kind == audit.UnitExit && e.Exit != nil {
+		out.ExitCode, out.StatusCode, out.StatusID = &e.UnitExit, e.Reason, success
+		if e.Status != 0 {
+			out.StatusID = failure
+		}
+	}
+}
+
+func metadataOf(unit state.Unit, e *audit.Event) metadata {
+	m := metadata{
+		Version: Version, Product: named{Name: "agent-supervisor"}, Profiles: []string{"container", "host", "security_control"},
+		UID: fmt.Sprint(e.Unit, "/", e.Seq), CorrelationUID: e.Unit, Sequence: e.Seq, EventCode: string(e.Kind),
+	}
+	for name, value := range unit.Labels {
+		m.Labels = append(m.Labels, name+"="+value)
+	}
+	slices.Sort(m.Labels)
+	return m
+}
+
+func processOf(p *audit.Process) (chain *process) {
+	if p == nil {
+		return nil
+	}
+	for _, link := range slices.Backward(append([]audit.Process{*p}, p.Parents...)) {
+		chain = &process{PID: &link.PID, Name: link.Comm, CmdLine: link.CommandLine(), Parent: chain}
+	}
+	return chain
+}
+
+// endpointOf fills in only the typed attributes that the unit's text fits.
+func endpointOf(target string) *endpoint {
+	e := &endpoint{Name: target}
+	host, port, err := net.SplitHostPort(target)
+	if err != nil {
+		host = strings.Trim(target, "[]")
+	}
+	if number, err := strconv.ParseUint(port, 10, 16); err == nil {
+		e.Port = uint16(number)
+	}
+	if address, err := netip.ParseAddr(host); err == nil {
+		e.IP = address.WithZone("").String()
+	} else if strings.Trim(host, "abcdefghijklmnopqrstuvwxyz0123456789.-") == "" {
+		e.Hostname = host
+	}
+	return e
+}

@@ -1,0 +1,73 @@
+// Package report writes an audit as one HTML file that needs nothing else.
+package report
+
+import (
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
+	"fmt"
+	"html/template"
+	"io"
+	"time"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/audit/findings"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+)
+
+var (
+	//go:embed report.html
+	layout string
+	//go:embed report.css
+	style string
+	//go:embed report.js
+	script string
+)
+
+// page is what the layout shows.
+type page struct {
+	Survey    findings.Survey
+	Timelines map[string]*timeline
+	Made      time.Time
+	Key       string
+	Filtered  bool
+	Levels    []findings.Level
+	Kinds     []audit.Kind
+	Style     template.CSS
+	Script    template.JS
+	// Policy lets the page run its own script and style, and load nothing.
+	Policy string
+}
+
+// Write examines the units that the query covers, and writes their report.
+func Write(w io.Writer, units []state.Unit, query audit.Query, key audit.PublicKey) error {
+	p := page{
+		Timelines: map[string]*timeline{}, Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
+		Filtered: len(query.Kinds)+len(query.Labels) > 0 || query.Severity != "" || !query.Since.IsZero(),
+		Style:    template.CSS(style), Script: template.JS(script),
+		Policy: fmt.Sprintf("default-src 'none'; base-uri 'none'; form-action 'none'; style-src %s; script-src %s", source(style), source(script)),
+	}
+	for _, unit := range units {
+		p.Timelines[unit.ID] = newTimeline()
+	}
+	var err error
+	if p.Survey, err = findings.Examine(units, query, key, func(unit state.Unit, e *audit.Event) { p.Timelines[unit.ID].add(e) }); err != nil {
+		return err
+	}
+	t, err := template.New("report").Funcs(template.FuncMap{
+		"line":    text.Line,
+		"command": text.Command,
+		"clock":   func(t time.Time) string { return t.UTC().Format("15:04:05.000") },
+		"date":    func(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" },
+	}).Parse(layout)
+	if err != nil {
+		return err
+	}
+	return t.Execute(w, p)
+}
+
+func source(inline string) string {
+	sum := sha256.Sum256([]byte(inline))
+	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+}

@@ -1,0 +1,82 @@
+package report
+
+import (
+	"fmt"
+	"time"
+
+	"agent-supervisor/audit"
+)
+
+// rowsOfASort bounds the rows that share kind, severity and rule, so that a
+// flood of one sort leaves room for the others.
+const (
+	rowsOfASort = 50
+	maxSorts    = 200
+)
+
+type sort struct {
+	kind     audit.Kind
+	severity audit.Severity
+	rule     string
+}
+
+// timeline is one unit's events in time.
+type timeline struct {
+	Rows    []audit.Event
+	Omitted int
+	Epochs  []epoch
+	// From and To span all events.
+	From, To time.Time
+
+	sorts map[sort]int
+}
+
+// epoch is a stretch in which one identity spoke.
+type epoch struct {
+	Agent  string
+	Number int
+	From   time.Time
+	// Digest is the state that its first check found.
+	Digest string
+}
+
+func newTimeline() *timeline { return &timeline{sorts: map[sort]int{}} }
+
+func (t *timeline) add(e *audit.Event) {
+	if t.From.IsZero() || e.Time.Before(t.From) {
+		t.From = e.Time
+	}
+	if e.Time.After(t.To) {
+		t.To = e.Time
+	}
+	t.noteEpoch(e)
+	s := sort{e.Kind, e.Severity, e.Rule}
+	if t.sorts[s] == 0 && len(t.sorts) >= maxSorts {
+		s.rule = ""
+	}
+	if t.sorts[s]++; t.sorts[s] > rowsOfASort {
+		t.Omitted++
+		return
+	}
+	t.Rows = append(t.Rows, *e)
+}
+
+func (t *timeline) noteEpoch(e *audit.Event) {
+	if e.Agent == "" {
+		return
+	}
+	if n := len(t.Epochs); n == 0 || t.Epochs[n-1].Agent != e.Agent || t.Epochs[n-1].Number != e.Epoch {
+		t.Epochs = append(t.Epochs, epoch{Agent: e.Agent, Number: e.Epoch, From: e.Time})
+	}
+	if last := &t.Epochs[len(t.Epochs)-1]; e.Identity != nil && last.Digest == "" {
+		last.Digest = e.Identity.After
+	}
+}
+
+// At is a moment's place along the timeline, as an SVG length.
+func (t *timeline) At(moment time.Time) string {
+	return fmt.Sprintf("%.2f%%", 1+98*float64(moment.Sub(t.From))/float64(max(t.To.Sub(t.From), 1)))
+}
+
+// Span is how long the timeline is.
+func (t *timeline) Span() time.Duration { return t.To.Sub(t.From).Round(time.Millisecond) }

@@ -1,0 +1,272 @@
+package mounts
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
+)
+
+// The rules for git directories.
+var (
+	gitHooks    = policy.Rule{Pattern: "git hooks", Origin: fromGit}
+	gitConfig   = policy.Rule{Pattern: "git config", Origin: fromGit}
+	gitInclude  = policy.Rule{Pattern: "git config include", Origin: fromGit}
+	gitPointer  = policy.Rule{Pattern: "git pointer file", Origin: fromGit}
+	gitWorktree = policy.Rule{Pattern: "another git worktree", Origin: fromGit}
+)
+
+// maxIncludes is git's own limit on nested includes.
+const maxIncludes = 10
+
+// repository is a git directory, and the work tree whose .git leads to it, if known.
+type repository struct {
+	gitdir.Repo
+	workTree string
+}
+
+func (p *Plan) guardRepos(s *scan) error {
+	if !p.policy.Git {
+		p.workTrees = s.workTrees
+		return nil
+	}
+	var errs []error
+	for _, workTree := range s.workTrees {
+		errs = append(errs, p.guardWorkTree(workTree))
+	}
+	for _, dir := range s.bare {
+		errs = append(errs, p.guardRepo(dir, ""))
+	}
+	return errors.Join(errs...)
+}
+
+func (p *Plan) protect(path string, rule policy.Rule) error {
+	return p.guard(path, reason{kind: Protect, rule: rule})
+}
+
+// pin keeps a directory, and the way to it, in place.
+func (p *Plan) pin(path string, rule policy.Rule) resolution {
+	r, why := resolve(path), reason{kind: Pin, rule: rule}
+	if p.holdWay(r, why); r.info.Type == dirType {
+		p.set(r.path, r.info, why)
+	}
+	return r
+}
+
+func (p *Plan) guardWorkTree(workTree string) error {
+	if slices.Contains(p.workTrees, workTree) {
+		return nil
+	}
+	p.workTrees = append(p.workTrees, workTree)
+	dir := workTree + "/.git"
+	if resolve(dir).info.Type != dirType {
+		if err := p.protect(dir, gitPointer); err != nil {
+			return err
+		}
+		// A pointer that git cannot read leads nowhere, and is now fixed.
+		if dir, _ = gitdir.Pointer(dir); dir == "" {
+			return nil
+		}
+	}
+	return errors.Join(p.guardRepo(dir, workTree), p.guardListed(workTree))
+}
+
+// guardListed covers the submodules that keep their git directories in their
+// own work trees, where the walk may not go.
+func (p *Plan) guardListed(workTree string) error {
+	var errs []error
+	settings, _ := gitdir.ReadConfig(workTree + "/.gitmodules") // most repositories have none
+	for _, s := range settings {
+		if section, _, name := s.Parts(); section != "submodule" || name != "path" {
+			continue
+		}
+		inner := resolve(workTree + "/" + s.Value).path
+		if inner != workTree && tree.Within(workTree, inner) && resolve(inner+"/.git").err == nil {
+			errs = append(errs, p.guardWorkTree(inner))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (p *Plan) guardRepo(dir, workTree string) error {
+	r := p.pin(dir, gitPointer)
+	if r.info.Type != dirType {
+		return p.protect(dir, gitPointer)
+	}
+	dir = r.path
+	if known, ok := p.repos[dir]; ok && (workTree == "" || known.workTree == workTree) {
+		return nil
+	}
+	repo := repository{gitdir.Repo{Dir: dir, Common: dir}, workTree}
+	errs := []error{p.protect(dir+"/commondir", gitPointer), p.protect(dir+"/config.worktree", gitConfig)}
+	common, err := gitdir.Pointer(dir + "/commondir")
+	if err == nil {
+		repo.Common = resolve(common).path
+	}
+	p.repos[dir] = repo
+	if repo.Common != dir {
+		errs = append(errs, p.protect(dir+"/gitdir", gitPointer), p.guardRepo(common, ""))
+	} else {
+		errs = append(errs, p.protect(dir+"/config", gitConfig), p.protect(dir+"/hooks", gitHooks), p.guardWorktrees(dir))
+	}
+	return errors.Join(append(errs, p.guardConfigured(repo), p.guardModules(dir))...)
+}
+
+// guardModules covers the submodules, whose work trees may lie where the walk
+// does not go, as under vendor.
+func (p *Plan) guardModules(dir string) error {
+	if !p.view.writable(dir) {
+		return nil
+	}
+	var errs []error
+	for _, module := range modules(dir) {
+		errs = append(errs, p.guardRepo(module, ""))
+		if workTree := p.workTreeOf(module); workTree != "" {
+			errs = append(errs, p.guardWorkTree(workTree))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// modules lists the git directories of submodules, whose names may hold slashes.
+func modules(dir string) []string {
+	var found []string
+	// What cannot be read here cannot be read by the host's git either.
+	_, _ = tree.Walk(dir+"/modules", func(fd int, dir string, entry tree.Entry) bool {
+		if entry.Type != dirType {
+			return false
+		}
+		_, err := tree.Stat(fd, entry.Name+"/HEAD")
+		if err == nil {
+			found = append(found, tree.Join(dir, entry.Name))
+		}
+		return err != nil
+	})
+	return found
+}
+
+// worktrees lists the git directories of linked worktrees.
+func worktrees(dir string) []string {
+	entries, _ := tree.List(dir + "/worktrees") // most repositories have none
+	var found []string
+	for _, entry := range entries {
+		found = append(found, dir+"/worktrees/"+entry.Name)
+	}
+	return found
+}
+
+// workTreeOf returns the work tree of a git directory, if the unit can write there.
+func (p *Plan) workTreeOf(dir string) string {
+	repo, err := gitdir.At(dir)
+	if err != nil {
+		return ""
+	}
+	if workTree := repo.WorkTree(); workTree != "" && p.view.writable(workTree) {
+		return workTree
+	}
+	return ""
+}
+
+// guardWorktrees leaves the unit only the worktrees that it can see. To its git
+// the others look abandoned, and ready to be pruned.
+func (p *Plan) guardWorktrees(dir string) error {
+	if !p.view.writable(dir) {
+		return nil
+	}
+	var errs []error
+	var foreign []string
+	all := worktrees(dir)
+	for _, linked := range all {
+		if workTree := p.workTreeOf(linked); workTree != "" {
+			errs = append(errs, p.guardRepo(linked, workTree), p.guardWorkTree(workTree))
+		} else if p.view.writable(linked) {
+			foreign = append(foreign, linked)
+		}
+	}
+	if len(all) > 0 && len(foreign) == len(all) {
+		foreign = []string{dir + "/worktrees"}
+	}
+	if dir == p.repo.Common && dir != p.repo.Dir && !p.view.writable(filepath.Dir(dir)) {
+		// These belong to the main worktree.
+		foreign = append(foreign, dir+"/HEAD", dir+"/index", dir+"/modules")
+	}
+	for _, path := range foreign {
+		errs = append(errs, p.guard(path, reason{kind: Protect, rule: gitWorktree, volatile: true}))
+	}
+	return errors.Join(errs...)
+}
+
+// guardConfigured protects the files that a repository's configuration brings
+// in. The conditions of includes are taken to hold, since a unit can change branch.
+func (p *Plan) guardConfigured(repo repository) error {
+	var errs []error
+	seen := map[string]bool{}
+	var read func(file string, depth int)
+	read = func(file string, depth int) {
+		if depth > maxIncludes || seen[file] {
+			return
+		}
+		seen[file] = true
+		settings, _ := gitdir.ReadConfig(file) // git stops where we do
+		for _, s := range settings {
+			switch section, _, name := s.Parts(); {
+			case s.Value == "":
+			case name == "path" && (section == "include" || section == "includeif"):
+				included := p.expand(file[:strings.LastIndexByte(file, '/')], s.Value)
+				errs = append(errs, p.protect(included, gitInclude))
+				read(resolve(filepath.Dir(included)).path+"/"+filepath.Base(included), depth+1)
+			case s.Key == "core.hookspath":
+				errs = append(errs, p.guardHooksPath(repo, s.Value))
+			case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/") && repo.workTree != "":
+				errs = append(errs, p.protect(p.expand(repo.workTree, s.Value), gitHooks))
+			}
+		}
+	}
+	user := []string{p.home + "/.config/git/config", p.home + "/.gitconfig"}
+	for _, file := range user {
+		// Dotfile repositories link these into a work tree.
+		if r := resolve(file); len(r.links) > 0 && r.err == nil {
+			errs = append(errs, p.protect(file, gitConfig))
+		}
+	}
+	for _, file := range slices.Concat([]string{"/etc/gitconfig"}, user, []string{repo.Common + "/config", repo.Dir + "/config.worktree"}) {
+		read(file, 0)
+	}
+	return errors.Join(errs...)
+}
+
+func (p *Plan) expand(dir, path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		return p.home + "/" + rest
+	}
+	return gitdir.From(dir, path)
+}
+
+func (p *Plan) guardHooksPath(repo repository, value string) error {
+	// Hooks run in the work tree, or in the git directory of a bare repository.
+	base := repo.workTree
+	if base == "" {
+		base = repo.Dir
+	}
+	path := p.expand(base, value)
+	if r := resolve(path); r.err != nil && repo.workTree != "" && p.view.writable(r.path) {
+		p.warn("core.hooksPath names %s, which does not exist, and a unit may not create hooks; first run %q on the host",
+			r.path, installCommand(repo.workTree, r.path))
+	}
+	return p.guard(path, reason{kind: Protect, rule: gitHooks, via: "core.hooksPath"})
+}
+
+func installCommand(workTree, hooks string) string {
+	if strings.HasSuffix(hooks, "/.husky/_") {
+		return "npx husky"
+	}
+	if _, err := os.Lstat(workTree + "/package.json"); err == nil {
+		return "npm install"
+	}
+	return "mkdir -p " + hooks
+}

@@ -1,0 +1,81 @@
+package mounts
+
+import (
+	"maps"
+	"slices"
+
+	"agent-supervisor/internal/tree"
+)
+
+// hardLink is a guarded file with more than one name.
+type hardLink struct {
+	reason
+	count int
+	names map[string]bool
+}
+
+func (p *Plan) noteFile(path string, info tree.Info, why reason) {
+	if info.Type != fileType {
+		return
+	}
+	if why.kind == Hide {
+		p.hidden[path] = true
+	}
+	if info.Links < 2 || why.volatile {
+		return
+	}
+	link := p.shared[info.ID]
+	if link == nil || link.kind < why.kind {
+		why.via = path
+		link = &hardLink{why, int(info.Links), map[string]bool{}}
+		p.shared[info.ID] = link
+	}
+	if why.kind == link.kind {
+		link.names[path] = true
+	}
+}
+
+// guardHardLinks searches the binds for the other names of guarded files. It
+// goes everywhere, so it runs only when a name is unaccounted for. A name that
+// no bind shows, as in a package store, is harmless.
+func (p *Plan) guardHardLinks() error {
+	wanted := p.shared
+	p.shared = map[tree.ID]*hardLink{}
+	maps.DeleteFunc(wanted, func(_ tree.ID, link *hardLink) bool { return len(link.names) >= link.count })
+	inodes, secret := map[uint64]bool{}, false
+	for id, link := range wanted {
+		inodes[id.Ino], secret = true, secret || link.kind != Protect
+	}
+	found := map[string]reason{}
+	note := func(path string, info tree.Info) {
+		if link := wanted[info.ID]; link != nil && !link.names[path] {
+			link.names[path], found[path] = true, link.reason
+		}
+	}
+	for _, b := range p.binds {
+		if len(wanted) == 0 || !b.Writable && (!secret || b.role == ownBind) {
+			continue
+		}
+		note(b.Source, b.info)
+		closed, err := tree.Walk(b.Source, func(fd int, dir string, entry tree.Entry) bool {
+			if entry.Type == fileType && inodes[entry.Ino] {
+				info, _ := tree.StatEntry(fd, entry.Name) // gone, then, and no match
+				note(tree.Join(dir, entry.Name), info)
+			}
+			return true
+		})
+		if err == nil {
+			err = p.guardClosed(closed...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(found)) {
+		if err := p.guard(path, found[path]); err != nil {
+			return err
+		}
+	}
+	clear(p.shared)
+	return nil
+}

@@ -1,0 +1,209 @@
+package mounts
+
+import (
+	"bytes"
+	"encoding/gob"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"agent-supervisor/internal/state"
+	"agent-supervisor/policy"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// workspace runs a script in a new directory, whose parent is scratch too.
+func workspace(t testing.TB, script string) string {
+	t.Helper()
+	dir := t.TempDir() + "/w"
+	must(t, os.Mkdir(dir, 0o755))
+	cmd := exec.Command("sh", "-ec", script)
+	cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH")}
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return dir
+}
+
+func rules(patterns string) []policy.Rule {
+	var rules []policy.Rule
+	for pattern := range strings.FieldsSeq(patterns) {
+		rules = append(rules, policy.Rule{Pattern: pattern, Origin: policy.Origin{Source: "--protect"}})
+	}
+	return rules
+}
+
+func walked(t testing.TB, pol *policy.Policy) *Plan {
+	t.Helper()
+	p, err := New(pol, Options{})
+	must(t, err)
+	must(t, p.Walk())
+	return p
+}
+
+func summary(p *Plan) string {
+	var words []string
+	for _, g := range p.sortedGuards() {
+		words = append(words, strings.TrimPrefix(g.Path, p.policy.Workspace+"/")+":"+g.Kind.String())
+	}
+	return strings.Join(words, " ")
+}
+
+func TestGuards(t *testing.T) {
+	const repo = "mkdir -p .git/hooks .git/objects .git/refs; touch .git/HEAD .git/config;"
+	const repoGuards = ".git:pinned .git/config:protected .git/hooks:protected"
+	for name, c := range map[string]struct{ script, protect, hide, want string }{
+		"ancestors are pinned": {"mkdir -p a/b; touch a/b/c a/d", "a/b/c", "", "a:pinned a/b:pinned a/b/c:protected"},
+		"only the topmost":     {"mkdir -p a/b; touch a/b/c", "a a/b **/c", "", "a:protected"},
+		"hidden in protected":  {"mkdir -p a/b; touch a/b/c", "a", "a/b/c", "a:protected a/b/c:hidden"},
+		"protected in hidden":  {"mkdir a; touch a/c", "a/c", "a", "a:hidden"},
+		"skipped directories":  {"mkdir vendor x; touch vendor/c x/c", "**/c", "", "x:pinned x/c:protected"},
+		"a chain of links":     {"mkdir d e; touch f; ln -s d/../g l; ln -s f g", "l", "", "d:pinned f:protected g:protected l:protected"},
+		"a link on the way":    {"mkdir d; touch d/c; ln -s d l", "l/c", "", "d:pinned d/c:protected l:protected"},
+		"a link inside":        {"mkdir d; touch f; ln -s ../f d/l", "d", "", "d:protected f:protected"},
+		"a link to the top":    {"mkdir d; ln -s .. d/l", "d", "", "d:protected"},
+		"a loop of links":      {"ln -s a b; ln -s b a; ln -s . c", "a **/c/**/c/x", "", "a:protected b:protected"},
+		"a hidden link":        {"touch f; ln -s f l", "", "l", "f:hidden l:protected"},
+		"a hard link":          {"mkdir d vendor; touch d/f; ln d/f vendor/g", "d", "", "d:protected vendor:pinned vendor/g:protected"},
+		"a hidden hard link":   {"touch f; ln f g", "g", "f", "f:hidden g:hidden"},
+		"a link in a store":    {"touch f x; ln f ../store; ln x y", "f", "", "f:protected"},
+		"a FIFO":               {"mkfifo p", "", "", "p:hidden"},
+		"a repository":         {repo, "", "", repoGuards},
+		"a bare repository":    {repo + "mv .git b", "", "", strings.ReplaceAll(repoGuards, ".git", "b")},
+		"nested includes": {
+			repo + `mkdir c h; printf '[include]\npath=../c/one\n' >.git/config
+			printf '[includeIf "onbranch:x"]\npath=two\n' >c/one; printf '[core]\nhooksPath=h\n' >c/two`,
+			"", "", repoGuards + " c:pinned c/one:protected c/two:protected h:protected",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := walked(t, &policy.Policy{Workspace: workspace(t, c.script), Protect: rules(c.protect), Hide: rules(c.hide), Git: true})
+			if got := summary(p); got != c.want {
+				t.Errorf("got  %s\nwant %s", got, c.want)
+			}
+		})
+	}
+}
+
+func TestGuardsSurviveGob(t *testing.T) {
+	p := walked(t, &policy.Policy{Workspace: workspace(t, "touch key")})
+	_, err := p.Cover(p.policy.Workspace+"/key", []byte("made up"))
+	must(t, err)
+	var wire bytes.Buffer
+	var got []Guard
+	must(t, gob.NewEncoder(&wire).Encode(p.sortedGuards()))
+	must(t, gob.NewDecoder(&wire).Decode(&got))
+	if len(got) != 1 || got[0].Kind != Cover || string(got[0].Content) != "made up" {
+		t.Errorf("got %+v", got)
+	}
+	if _, err := p.Cover(p.policy.Workspace+"/absent", nil); err == nil {
+		t.Error("a canary would leave a file in the workspace")
+	}
+	if covered, err := p.Cover("/home/unit/key", nil); covered || err != nil {
+		t.Errorf("outside all binds: %v, %v", covered, err)
+	}
+}
+
+func TestRefusedSources(t *testing.T) {
+	dir := workspace(t, "mkdir -p ../state/units ../other; ln -s ../other out; ln -s state ../alias")
+	for want, m := range map[string]policy.Mount{
+		"control of its supervisor":  {Source: dir + "/../alias/units", Target: "/x"},
+		"leads out of the workspace": {Source: dir + "/out", Target: "/x"},
+		"no such file":               {Source: dir + "/absent", Target: "/x"},
+		"must exist":                 {Source: dir + "/../other", Target: dir + "/new"},
+		"involve no link":            {Source: dir + "/../other", Target: dir + "/out"},
+		"replace the workspace":      {Source: dir + "/../other", Target: dir},
+		"the host's processes":       {Source: "/proc", Target: "/x"},
+	} {
+		_, err := New(&policy.Policy{Workspace: dir, Mounts: []policy.Mount{m}}, Options{Deny: []string{dir + "/../state"}})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%v: got %v, want %q", m, err, want)
+		}
+	}
+	if _, err := New(&policy.Policy{Workspace: dir}, Options{Home: dir + "/home"}); err == nil {
+		t.Error("a workspace may hold the home directory")
+	}
+}
+
+func TestLimitOnGuardsNamesTheRule(t *testing.T) {
+	dir := workspace(t, fmt.Sprintf("seq -f %%g.snap 0 %d | xargs touch", MaxGuards))
+	p, err := New(&policy.Policy{Workspace: dir, Protect: rules("*.snap")}, Options{})
+	must(t, err)
+	if err := p.Walk(); err == nil || !strings.Contains(err.Error(), `"*.snap" (--protect) needs 10001`) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSocketsAreHiddenWhereTheWalkDoesNotGo(t *testing.T) {
+	dir := workspace(t, "mkdir vendor")
+	listener, err := net.Listen("unix", dir+"/vendor/s")
+	must(t, err)
+	defer listener.Close()
+	if got := summary(walked(t, &policy.Policy{Workspace: dir})); got != "vendor:pinned vendor/s:hidden" {
+		t.Errorf("got %s", got)
+	}
+	named := []policy.Mount{{Source: dir + "/vendor/s", Target: "/s"}}
+	if got := summary(walked(t, &policy.Policy{Workspace: dir, Mounts: named})); got != "vendor:pinned" {
+		t.Errorf("mounted by name: got %s", got)
+	}
+}
+
+func TestRuleAndProtects(t *testing.T) {
+	dir := workspace(t, "mkdir -p a/b ../ro; touch a/b/c free; ln a/b/c alias; ln -s nowhere dangling")
+	p := walked(t, &policy.Policy{
+		Workspace: dir, Protect: rules("a/b dangling **/new"), Expect: rules("a/b/c"),
+		Mounts: []policy.Mount{{Source: dir + "/../ro", Target: "/ro"}},
+	})
+	for rel, want := range map[string]string{
+		"a/b/c": "a/b expected", "a/b/absent": "a/b", "alias": "a/b", "a": "a/b pin", "nowhere": "dangling", "x/new": "**/new", "free": "", "a/free": "",
+	} {
+		r, refused := p.Rule(dir + "/" + rel)
+		got := r.Rule.Pattern + map[bool]string{true: " expected"}[r.Expected] + map[bool]string{true: " pin"}[r.Pin]
+		if got != want || refused != (want != "") || p.Protects(rel) != (refused && !r.Pin) {
+			t.Errorf("%s: got %q, refused %v, protects %v; want %q", rel, got, refused, p.Protects(rel), want)
+		}
+	}
+	if r, _ := p.Rule("/ro/x"); r.Rule.Pattern != "/ro" {
+		t.Errorf("a read-only mount: %+v", r)
+	}
+}
+
+func TestMatchesAndGlobAgree(t *testing.T) {
+	dir := workspace(t, "mkdir -p d/e; touch x.md d/x.md d/e/y")
+	want := map[string][]string{"d": {"d"}, "**/*.md": {"d/x.md", "x.md"}, "d/**": {"d"}, ".": {"."}}
+	patterns := slices.Collect(maps.Keys(want))
+	got, err := Glob(dir, patterns)
+	if err != nil || !maps.EqualFunc(got, want, slices.Equal) {
+		t.Errorf("got %q, %v", got, err)
+	}
+	p := walked(t, &policy.Policy{Workspace: dir, Protect: rules(strings.Join(patterns, " "))})
+	for pattern := range want {
+		if !slices.Equal(p.Matches(pattern), want[pattern]) {
+			t.Errorf("%s: got %q", pattern, p.Matches(pattern))
+		}
+	}
+}
+
+func TestReadsFirstBaselineFormat(t *testing.T) {
+	unit := state.Unit{Dir: "testdata/v1", Workspace: workspace(t, "touch AGENTS.md other")}
+	suspects, err := Suspects(unit)
+	if err != nil || len(suspects) != 1 || suspects[0].Path != unit.Workspace+"/AGENTS.md" {
+		t.Errorf("got %+v, %v", suspects, err)
+	}
+	unit.Dir = t.TempDir()
+	must(t, os.WriteFile(unit.Path(baselineName), []byte(`{"v":2}`), 0o600))
+	if _, err := Suspects(unit); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("a later version: %v", err)
+	}
+}

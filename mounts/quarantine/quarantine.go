@@ -1,0 +1,205 @@
+// Package quarantine keeps files that appeared where a unit may not write, in
+// the unit's directory, until the user restores them. It deletes nothing.
+package quarantine
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
+)
+
+const (
+	version = 1
+	// Dir lies in a unit's directory, and holds a numbered directory for each item.
+	Dir         = "quarantine"
+	recordName  = "item.json"
+	contentName = "content"
+)
+
+// Item is one quarantined file, link or directory.
+type Item struct {
+	V      int    `json:"v"`
+	ID     string `json:"id,omitempty"` // UNIT/NUMBER
+	Unit   string `json:"unit"`
+	Path   string `json:"path"`
+	Exact  []byte `json:"path_b64"` // Path, whatever its encoding
+	Rule   string `json:"rule"`
+	Origin string `json:"origin,omitempty"`
+	// Content is where it lies now.
+	Content string    `json:"content,omitempty"`
+	Time    time.Time `json:"time"`
+}
+
+// NewItem describes what is at path, without moving it.
+func NewItem(unit state.Unit, path string, rule policy.Rule) Item {
+	return Item{V: version, Unit: unit.ID, Path: path, Exact: []byte(path), Rule: rule.Pattern, Origin: rule.Origin.String(), Time: time.Now().UTC()}
+}
+
+// Box takes items in for one unit.
+type Box struct {
+	unit state.Unit
+	last int
+	mover
+}
+
+// NewBox creates nothing until it has to.
+func NewBox(unit state.Unit) *Box { return &Box{unit: unit} }
+
+// Take moves what is at path into quarantine. It follows no link.
+func (b *Box) Take(path string, rule policy.Rule) (Item, error) {
+	from, err := tree.Open(unix.AT_FDCWD, filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return Item{}, err
+	}
+	defer unix.Close(from)
+	dir, err := b.newDir()
+	if err != nil {
+		return Item{}, err
+	}
+	item := NewItem(b.unit, path, rule)
+	item.ID = b.unit.ID + "/" + filepath.Base(dir)
+	// The record comes first, so that a crash leaves no content without one.
+	record, err := json.Marshal(item)
+	if err == nil {
+		err = os.WriteFile(dir+"/"+recordName, append(record, '\n'), 0o600)
+	}
+	item.Content = dir + "/" + contentName
+	if err == nil {
+		err = b.move(entry{from, filepath.Base(path)}, entry{unix.AT_FDCWD, item.Content})
+	}
+	if _, missing := os.Lstat(item.Content); missing != nil {
+		return Item{}, errors.Join(err, discard(dir))
+	}
+	return item, err
+}
+
+func (b *Box) newDir() (string, error) {
+	if err := os.MkdirAll(b.unit.Path(Dir), 0o700); err != nil {
+		return "", err
+	}
+	for {
+		b.last++
+		dir := b.unit.Path(Dir, strconv.Itoa(b.last))
+		if err := os.Mkdir(dir, 0o700); !os.IsExist(err) {
+			return dir, err
+		}
+	}
+}
+
+// discard removes the directory of an item that has no content.
+func discard(dir string) error {
+	if err := os.Remove(dir + "/" + recordName); err != nil && !os.IsNotExist(err) {
+		return err
+	}
+	if err := os.Remove(dir); err != nil {
+		return err
+	}
+	_ = os.Remove(filepath.Dir(dir)) // fails while there are other items
+	return nil
+}
+
+// List returns a unit's items, oldest first. A damaged one is an error, returned
+// along with the rest.
+func List(unit state.Unit) ([]Item, error) {
+	entries, err := os.ReadDir(unit.Path(Dir))
+	if os.IsNotExist(err) {
+		return nil, nil
+	}
+	var items []Item
+	errs := []error{err}
+	for _, e := range entries {
+		dir := unit.Path(Dir, e.Name())
+		if _, err := os.Lstat(dir + "/" + contentName); err != nil {
+			continue
+		}
+		item, err := read(dir)
+		if errs = append(errs, err); err == nil {
+			items = append(items, item)
+		}
+	}
+	slices.SortFunc(items, func(a, b Item) int { return a.Time.Compare(b.Time) })
+	return items, errors.Join(errs...)
+}
+
+func read(dir string) (Item, error) {
+	var item Item
+	path := dir + "/" + recordName
+	record, err := os.ReadFile(path)
+	if err != nil {
+		return item, err
+	}
+	if err := json.Unmarshal(record, &item); err != nil {
+		return item, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	if item.V != version {
+		return item, fmt.Errorf("%s has version %d, and this supervisor reads %d; upgrade it", path, item.V, version)
+	}
+	item.Path, item.Content = string(item.Exact), dir+"/"+contentName
+	if !filepath.IsAbs(item.Path) {
+		return item, fmt.Errorf("%s is damaged: it names no path", path)
+	}
+	return item, nil
+}
+
+// Restore puts an item back. It follows no link, and replaces nothing: with
+// force, what is in the way takes the item's place in quarantine.
+func Restore(dir state.Dir, item Item, force bool) error {
+	unit, err := dir.Find(item.Unit)
+	if err != nil {
+		return err
+	}
+	if unit.Running() {
+		return fmt.Errorf("cannot restore %s while unit %s runs, as it would be taken again; wait, or stop the unit", item.Path, unit.Name)
+	}
+	if force {
+		box := NewBox(unit)
+		_, err := box.Take(item.Path, policy.Rule{Pattern: item.Rule, Origin: policy.Origin{Source: "restore --force"}})
+		if err = errors.Join(err, box.Close()); err != nil && !tree.Gone(err) {
+			return fmt.Errorf("cannot restore %s: %w", item.Path, err)
+		}
+	}
+	to, err := makeDir(filepath.Dir(item.Path))
+	if err != nil {
+		return fmt.Errorf("cannot restore %s: %w; if a link is in the way, copy it from %s", item.Path, err, item.Content)
+	}
+	defer unix.Close(to)
+	var m mover
+	err = cmp.Or(m.move(entry{unix.AT_FDCWD, item.Content}, entry{to, filepath.Base(item.Path)}), m.Close())
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("cannot restore %s: %w; pass --force to swap the two", item.Path, fs.ErrExist)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot restore %s: %w", item.Path, err)
+	}
+	return discard(filepath.Dir(item.Content))
+}
+
+func makeDir(path string) (int, error) {
+	fd, err := tree.Open(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return fd, err
+	}
+	parent, err := makeDir(filepath.Dir(path))
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(parent)
+	made := unix.Mkdirat(parent, filepath.Base(path), 0o777)
+	if fd, err = tree.Open(parent, filepath.Base(path), unix.O_PATH|unix.O_DIRECTORY); err != nil {
+		return -1, cmp.Or(made, err)
+	}
+	return fd, nil
+}

@@ -1,0 +1,121 @@
+package quarantine
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"agent-supervisor/internal/state"
+	"agent-supervisor/policy"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func shell(t *testing.T, dir, script string) string {
+	t.Helper()
+	cmd := exec.Command("sh", "-ec", script)
+	cmd.Dir = dir
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return string(output)
+}
+
+// onBothFileSystems runs a test with the state beside the workspace, and on a tmpfs.
+func onBothFileSystems(t *testing.T, test func(t *testing.T, dir state.Dir, box *Box, work string)) {
+	for name, parent := range map[string]string{"rename": "", "copy": "/dev/shm"} {
+		t.Run(name, func(t *testing.T) {
+			path, err := os.MkdirTemp(parent, "state")
+			must(t, err)
+			t.Cleanup(func() { os.RemoveAll(path) })
+			must(t, os.Mkdir(path+"/units", 0o700))
+			unit, lock, err := state.Dir(path).Reserve(state.Unit{Name: "test"})
+			must(t, err)
+			must(t, unit.Publish())
+			must(t, lock.Close())
+			test(t, state.Dir(path), NewBox(unit), t.TempDir())
+		})
+	}
+}
+
+func TestTakeAndRestoreLoseNothing(t *testing.T) {
+	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *Box, work string) {
+		const list = `find . -printf '%p %y %m %l\n' | sort; cat a/d/run`
+		before := shell(t, work, "mkdir -p a/d/e; echo hi >a/d/run; chmod 755 a/d/run; ln -s nowhere a/d/l; mkfifo a/d/e/p;"+list)
+		item, err := box.Take(work+"/a/d", policy.Rule{})
+		must(t, err)
+		must(t, os.Remove(work+"/a"))
+		must(t, Restore(dir, item, false))
+		if after := shell(t, work, list); after != before {
+			t.Errorf("got\n%s\nwant\n%s", after, before)
+		}
+		if _, err := os.Stat(box.unit.Path(Dir)); !os.IsNotExist(err) {
+			t.Errorf("the empty quarantine stays: %v", err)
+		}
+	})
+}
+
+func TestKeepsWhatIsWrittenAfterTheMove(t *testing.T) {
+	onBothFileSystems(t, func(t *testing.T, _ state.Dir, box *Box, work string) {
+		file, err := os.Create(work + "/f")
+		must(t, err)
+		item, err := box.Take(work+"/f", policy.Rule{})
+		must(t, err)
+		_, err = file.WriteString("late")
+		must(t, errors.Join(err, file.Close(), box.Close()))
+		if content, err := os.ReadFile(item.Content); string(content) != "late" {
+			t.Errorf("got %q, %v", content, err)
+		}
+	})
+}
+
+func TestRestoreReplacesNothing(t *testing.T) {
+	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *Box, work string) {
+		shell(t, work, "echo first >f")
+		item, err := box.Take(work+"/f", policy.Rule{})
+		must(t, err)
+		shell(t, work, "echo second >f")
+		if err := Restore(dir, item, false); !errors.Is(err, fs.ErrExist) {
+			t.Fatalf("got %v", err)
+		}
+		must(t, Restore(dir, item, true))
+		items, err := List(box.unit)
+		if err != nil || len(items) != 1 || shell(t, work, "cat f "+items[0].Content) != "first\nsecond\n" {
+			t.Errorf("got %+v, %v", items, err)
+		}
+	})
+}
+
+func TestFollowsNoLink(t *testing.T) {
+	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *Box, work string) {
+		shell(t, work, "mkdir d other; touch d/f other/g")
+		item, err := box.Take(work+"/d/f", policy.Rule{})
+		must(t, err)
+		shell(t, work, "rmdir d; ln -s other d")
+		_, takeErr := box.Take(work+"/d/g", policy.Rule{})
+		if err := Restore(dir, item, true); err == nil || takeErr == nil || shell(t, work, "ls other") != "g\n" {
+			t.Errorf("restore: %v; take: %v", err, takeErr)
+		}
+	})
+}
+
+func TestReadsFirstFormat(t *testing.T) {
+	items, err := List(state.Unit{Dir: "testdata/v1"})
+	if err != nil || len(items) != 1 || items[0].Path != "/srv/app/caf\xe9/AGENTS.md" || items[0].Rule != "**/AGENTS.md" {
+		t.Errorf("got %+v, %v", items, err)
+	}
+	later := state.Unit{Dir: t.TempDir()}
+	shell(t, later.Dir, `mkdir -p quarantine/1; cd quarantine/1; touch content; echo '{"v":2}' >item.json`)
+	if _, err := List(later); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("a later version: %v", err)
+	}
+}

@@ -1,0 +1,171 @@
+package mounts
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/tree"
+)
+
+// everywhere is a reach that no path is deep enough to use up.
+const everywhere = unix.PathMax
+
+// directory is a place to scan.
+type directory struct {
+	path   string // as the patterns see it, so perhaps through links
+	cursor pattern.Cursor
+	reach  int // how many levels, from this one, are searched for repositories and sockets
+}
+
+type match struct {
+	path string
+	rule int
+}
+
+// scan is one walk. It only reads, and goes on past errors.
+type scan struct {
+	workspace string
+	enter     func(directory) bool // if set, asked before a directory is read
+
+	matches   []match
+	workTrees []string    // directories with a .git
+	bare      []string    // directories that are themselves git directories
+	skipped   []string    // directories that were not searched for those
+	sockets   []string    // and FIFOs
+	closed    []directory // that may not be listed
+	links     map[string]string
+	err       error
+}
+
+func (p *Plan) newScan() *scan {
+	return &scan{workspace: p.policy.Workspace, links: map[string]string{}}
+}
+
+func (s *scan) run(roots ...directory) {
+	for _, d := range roots {
+		s.note(d)
+		s.directory(unix.AT_FDCWD, resolve(d.path).path, d)
+	}
+}
+
+func (s *scan) note(d directory) {
+	for _, rule := range d.cursor.Matched() {
+		s.matches = append(s.matches, match{d.path, rule})
+	}
+}
+
+func (s *scan) directory(parent int, name string, d directory) {
+	if d.reach <= 0 && !d.cursor.Live() || s.enter != nil && !s.enter(d) {
+		return
+	}
+	entries, fd, err := open(parent, name, d.path)
+	if errors.Is(err, fs.ErrPermission) {
+		s.closed = append(s.closed, d)
+	} else if err != nil && !tree.Gone(err) {
+		s.err = cmp.Or(s.err, fmt.Errorf("cannot read %.200s: %w; move it out of the workspace", d.path, cause(err)))
+	}
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	if d.reach > 0 {
+		s.survey(d.path, entries)
+	}
+	for _, entry := range entries {
+		if entry.Type != dirType && !d.cursor.Names(entry.Name) {
+			continue
+		}
+		next := directory{path: tree.Join(d.path, entry.Name)}
+		if entry.Type != dirType {
+			next.cursor = d.cursor.Follow(entry.Name)
+		} else if next.cursor = d.cursor.Step(entry.Name); !pattern.Skipped(entry.Name) {
+			next.reach = d.reach - 1
+		} else if d.reach > 1 && entry.Name != ".git" {
+			s.skipped = append(s.skipped, next.path)
+		}
+		s.note(next)
+		if entry.Type == dirType {
+			s.directory(fd, entry.Name, next)
+		} else if entry.Type == linkType && next.cursor.Live() {
+			s.follow(next)
+		}
+	}
+}
+
+// open also lists the directory. One that can be listed but not searched is as
+// good as closed, since nothing in it can be examined.
+func open(parent int, name, path string) ([]tree.Entry, int, error) {
+	if len(path)+unix.NAME_MAX >= unix.PathMax {
+		return nil, -1, errors.New("it is nested too deeply")
+	}
+	fd, err := tree.Open(parent, name+"/.", unix.O_DIRECTORY)
+	if err != nil {
+		return nil, -1, err
+	}
+	entries, err := tree.Read(fd)
+	if err != nil {
+		unix.Close(fd)
+	}
+	return entries, fd, err
+}
+
+// follow goes through a link that a pattern names. It ends, because every link
+// uses up a segment of the pattern.
+func (s *scan) follow(d directory) {
+	r := resolve(d.path)
+	for _, link := range r.links {
+		s.links[link.path] = link.text
+	}
+	if !tree.Within(s.workspace, r.path) {
+		d.cursor = d.cursor.Shallow()
+	}
+	if r.info.Type == dirType {
+		s.directory(unix.AT_FDCWD, r.path, d)
+	}
+}
+
+func (s *scan) survey(dir string, entries []tree.Entry) {
+	var head, common, objects, refs bool
+	for _, entry := range entries {
+		switch entry.Name {
+		case ".git":
+			s.workTrees = append(s.workTrees, dir)
+		case "HEAD":
+			head = true
+		case "commondir":
+			common = true
+		case "objects":
+			objects = true
+		case "refs":
+			refs = true
+		}
+		if entry.Type == unix.DT_SOCK || entry.Type == unix.DT_FIFO {
+			s.sockets = append(s.sockets, tree.Join(dir, entry.Name))
+		}
+	}
+	if head && (common || objects && refs) {
+		s.bare = append(s.bare, dir)
+	}
+}
+
+// byPattern sorts the matches, from the workspace, under the names that name gives.
+func (s *scan) byPattern(workspace string, name func(rule int) (string, bool)) map[string][]string {
+	found := map[string][]string{}
+	for _, m := range s.matches {
+		if pattern, ok := name(m.rule); ok {
+			rel, _ := tree.Rel(workspace, m.path)
+			found[pattern] = append(found[pattern], cmp.Or(rel, "."))
+		}
+	}
+	for pattern, paths := range found {
+		slices.Sort(paths)
+		found[pattern] = slices.Compact(paths)
+	}
+	return found
+}

@@ -1,0 +1,111 @@
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/nofollow"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts/commits"
+)
+
+// history is what the unit committed in one repository.
+type history struct {
+	// Repo indexes the record's.
+	Repo int           `json:"repo"`
+	Tips []commits.Tip `json:"tips"`
+	// Objects is where the stage holds the unit's objects, if it wrote any.
+	Objects nofollow.Name `json:"objects,omitempty"`
+}
+
+// findRepos records the repositories that commits may be brought to. A pointer
+// that leads out of the workspace counts only if the repository points back.
+func (s *Stage) findRepos(workTrees []string) error {
+	root, err := gitdir.Find(s.workspace())
+	if err == nil && !tree.Within(s.workspace(), root.Common) && root.Owns(s.workspace()) {
+		s.record.OuterGit = nofollow.Name(root.Common)
+		if err := s.makeLayer(s.gitLayer()); err != nil {
+			return err
+		}
+	}
+	shared := map[nofollow.Name]bool{}
+	for _, workTree := range append([]string{"."}, workTrees...) {
+		repo, err := commits.Open(s.workspace(), workTree)
+		if err != nil {
+			return err
+		}
+		if repo == nil || shared[repo.CommonDir] {
+			continue
+		}
+		if l, ok := s.layerOf(repo); ok && tree.Within(l.lower, string(repo.GitDir)) {
+			shared[repo.CommonDir] = true
+			s.record.Repos = append(s.record.Repos, repo)
+		}
+	}
+	return nil
+}
+
+func (s *Stage) layerOf(repo *commits.Repo) (layer, bool) {
+	for _, l := range []layer{s.workspaceLayer(), s.gitLayer()} {
+		if l.lower != "" && tree.Within(l.lower, string(repo.CommonDir)) {
+			return l, true
+		}
+	}
+	return layer{}, false
+}
+
+// readHistory finds and checks the unit's commits in one repository.
+func (s *Stage) readHistory(index int, protects func(rel string) bool) (history, []audit.Event, error) {
+	h, repo := history{Repo: index}, s.record.Repos[index]
+	l, _ := s.layerOf(repo)
+	v, err := s.openView(l)
+	if err != nil {
+		return h, nil, err
+	}
+	defer v.close()
+	find := func(dir string) node {
+		rel, _ := tree.Rel(l.lower, dir)
+		n, findErr := v.find(rootNode, rel)
+		if !tree.Gone(findErr) {
+			err = errors.Join(err, findErr)
+		}
+		return n
+	}
+	gitDir, common, objects := find(string(repo.GitDir)), find(string(repo.CommonDir)), find(string(repo.CommonDir)+"/objects")
+	if err != nil || common.upper == "" || common.Kind != directory {
+		return h, nil, err
+	}
+	view := commits.View{GitDir: subtree{v, gitDir}, CommonDir: subtree{v, common}}
+	if objects.Kind == directory && objects.upper != "" {
+		h.Objects = nofollow.Name(path.Join(l.upper, objects.upper))
+		view.Objects = s.path(string(h.Objects))
+	}
+	work := repo.Compare(view)
+	if err := work.ExceptHost(); err != nil && !tree.Gone(err) {
+		return h, nil, err
+	}
+	h.Tips = commits.Importable(work.Moved)
+	events, err := work.Check(protects)
+	return h, events, err
+}
+
+// importHistories does nothing a second time, when the refs may have been put to use.
+func (s *Stage) importHistories(m *manifest) error {
+	if len(m.Histories) == 0 || s.has(importedFile) {
+		return nil
+	}
+	for _, h := range m.Histories {
+		repo, objects := s.record.Repos[h.Repo], ""
+		if h.Objects != "" {
+			objects = s.path(string(h.Objects))
+		}
+		if err := repo.Import(objects, h.Tips, s.unit.ID); err != nil {
+			return fmt.Errorf("cannot bring the unit's commits to %s: %w; apply its files alone with --no-commits", repo.CommonDir, err)
+		}
+	}
+	return os.WriteFile(s.path(importedFile), nil, 0o600)
+}

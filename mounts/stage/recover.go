@@ -1,0 +1,71 @@
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/mounts"
+	"agent-supervisor/policy"
+)
+
+// dying is how long a unit may outlive a supervisor that crashed.
+const dying = 2 * time.Second
+
+// openSealed locks a stage and reads it. One whose supervisor did not live to
+// seal it is sealed now.
+func openSealed(unit state.Unit) (*Stage, *manifest, *os.File, error) {
+	s, held, err := lock(unit)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	m := &manifest{}
+	if err = s.load(recordFile, &s.record); errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("unit %s never started, and staged nothing", unit.ID)
+	} else if err == nil {
+		if err = s.load(changesFile, m); errors.Is(err, fs.ErrNotExist) {
+			m, err = s.sealLate()
+		}
+	}
+	if err != nil {
+		return nil, nil, nil, errors.Join(err, held.Close())
+	}
+	return s, m, held, nil
+}
+
+func (s *Stage) sealLate() (*manifest, error) {
+	user, err := caller.Current()
+	if err != nil {
+		return nil, err
+	}
+	if s.record.Trusted && !user.Root {
+		return nil, fmt.Errorf("unit %s ran under sudo and was cut short, so only root can read its stage; use sudo this once", s.unit.ID)
+	}
+	time.Sleep(dying)
+	protects, err := s.replan()
+	if err != nil {
+		return nil, fmt.Errorf("find the protected paths of %s: %w", s.workspace(), err)
+	}
+	return s.seal(protects)
+}
+
+// replan finds what the stored rules protect, which is more than they match.
+func (s *Stage) replan() (func(rel string) bool, error) {
+	rules := func(patterns []string) (rules []policy.Rule) {
+		for _, pattern := range patterns {
+			rules = append(rules, policy.Rule{Pattern: pattern})
+		}
+		return rules
+	}
+	plan, err := mounts.New(&policy.Policy{
+		Workspace: s.workspace(), Mode: policy.Staged, Protect: rules(s.record.Protect), Hide: rules(s.record.Hide), Git: s.record.Git,
+	}, mounts.Options{Deny: []string{s.stateDir()}})
+	if err != nil {
+		return nil, err
+	}
+	return plan.Protects, plan.Walk()
+}

@@ -1,0 +1,81 @@
+package stage
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/nofollow"
+	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/tree"
+)
+
+// maxPath leaves room for one more name within the kernel's limit.
+const maxPath = 3800
+
+// Reason says why a change of the unit's is never applied.
+type Reason string
+
+// The reasons.
+const (
+	Protected  Reason = "protected"
+	GitDir     Reason = "git directory"
+	Special    Reason = "socket, FIFO or device"
+	Unreadable Reason = "unreadable"
+	TooLong    Reason = "path too long"
+	Occupied   Reason = "holds something that stays"
+)
+
+// Omission is a change that is left out, with all below it.
+type Omission struct {
+	Path   nofollow.Name `json:"path"`
+	Reason Reason        `json:"reason"`
+}
+
+// rules decide which changes may reach the workspace.
+type rules struct {
+	protects            func(rel string) bool
+	protect             pattern.Cursor
+	workspace, stateDir string
+	// bareRoot says that the unit's workspace is itself a git directory.
+	bareRoot bool
+}
+
+func (s *Stage) newRules(protects func(rel string) bool) (rules, error) {
+	protect, err := pattern.Compile(s.record.Protect)
+	return rules{protects: protects, protect: protect, workspace: s.workspace(), stateDir: s.stateDir()}, err
+}
+
+// bar returns the reason to leave out a change to what n is, or "".
+func (r rules) bar(c change, n node, isGit bool) Reason {
+	rel := string(c.Path)
+	gitFiles := []string{"HEAD", "commondir", "config", "hooks", "objects", "packed-refs", "refs"}
+	switch {
+	case tree.Within(r.stateDir, tree.Join(r.workspace, rel)):
+		return Protected
+	case isGit || c.Old.Kind == sealedOff || isDotGit(path.Base(rel)) || r.bareRoot && slices.Contains(gitFiles, rel):
+		return GitDir
+	case c.passage() && n.lower == rel:
+		return "" // no change in itself; what is below is judged one by one
+	case r.protects(rel):
+		return Protected
+	case n.lower != "" && (r.protects(n.lower) || tree.Within(r.stateDir, tree.Join(r.workspace, n.lower))):
+		return Protected
+	case n.Kind == symlink && r.leadsToProtected(rel):
+		return Protected
+	case n.Kind == special || c.Old.Kind == special:
+		return Special
+	}
+	return ""
+}
+
+// leadsToProtected is true where a link would supply a protected path, as one
+// at .github does .github/workflows.
+func (r rules) leadsToProtected(rel string) bool {
+	cursor := r.protect
+	names := strings.Split(rel, "/")
+	for _, name := range names[:len(names)-1] {
+		cursor = cursor.Step(name)
+	}
+	return cursor.Follow(names[len(names)-1]).Live()
+}

@@ -1,0 +1,77 @@
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/nofollow"
+	"agent-supervisor/internal/state"
+)
+
+// manifest is a sealed stage: all that apply will do, and what it will not.
+type manifest struct {
+	versioned
+	// Changes has each directory before what is in it.
+	Changes   []change      `json:"changes"`
+	Omitted   []Omission    `json:"omitted,omitempty"`
+	Histories []history     `json:"histories,omitempty"`
+	Committed []audit.Event `json:"committed,omitempty"`
+}
+
+func (m *manifest) empty() bool { return len(m.Changes)+len(m.Omitted)+len(m.Histories) == 0 }
+
+// Seal works out the unit's changes. Call it once the unit is dead.
+func (s *Stage) Seal(protects func(rel string) bool) (Summary, error) {
+	m, err := s.seal(protects)
+	if err != nil {
+		return Summary{}, fmt.Errorf("read the stage: %w", err)
+	}
+	return s.summarize(m), nil
+}
+
+// seal may be repeated until it has saved the manifest.
+func (s *Stage) seal(protects func(rel string) bool) (*manifest, error) {
+	// With the kernel's own directories gone, the rest needs no root.
+	if err := state.Remove(s.path(movedDir), s.path(s.workspaceLayer().work), s.path(s.gitLayer().work)); err != nil {
+		return nil, err
+	}
+	m := &manifest{versioned: current}
+	if err := s.scanFiles(m, protects); err != nil {
+		return nil, err
+	}
+	for i := range s.record.Repos {
+		h, events, err := s.readHistory(i, protects)
+		if err != nil {
+			return nil, err
+		}
+		m.Committed = append(m.Committed, events...)
+		if len(h.Tips) > 0 {
+			m.Histories = append(m.Histories, h)
+		}
+	}
+	return m, s.save(changesFile, m)
+}
+
+func (s *Stage) scanFiles(m *manifest, protects func(rel string) bool) error {
+	var before baseline
+	rules, err := s.newRules(protects)
+	if err := errors.Join(err, s.load(baselineFile, &before), os.Mkdir(s.path(movedDir), 0o700)); err != nil {
+		return err
+	}
+	dir, err := nofollow.Open(s.path())
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	v, err := s.openView(s.workspaceLayer())
+	if err != nil {
+		return err
+	}
+	defer v.close()
+	scanner := scanner{view: v, rules: rules, stage: dir, twins: map[uint64]nofollow.Name{}}
+	err = scanner.scan(before)
+	m.Changes, m.Omitted = scanner.changes, scanner.omitted
+	return err
+}

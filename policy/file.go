@@ -1,0 +1,200 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"syscall"
+
+	"agent-supervisor/policy/trust"
+)
+
+// FileName is the usual name of a workload file.
+const FileName = "supervisor.yaml"
+
+// fileNames are the names under which a workload file is found.
+var fileNames = []string{FileName, "supervisor.yml", "supervisor.json"}
+
+const (
+	maxWorkloads = 128
+	maxExtends   = 16 // workloads in one chain
+)
+
+// File is a workload file that has been read and found well formed.
+type File struct {
+	Path    string  // absolute; its directory has no symbolic links
+	Content []byte  // as it was read
+	Grants  []Grant // what it sets that needs trust
+	// Found says that nobody named the file, so that it may be a stranger's.
+	Found     bool
+	workloads map[shortName]workloadSpec
+}
+
+// Open reads the named workload file or, with no name, the one in dir. It
+// returns nil if there is none to find.
+func Open(name, dir string) (*File, error) {
+	if name != "" {
+		return readFile(absolute(dir, name), false)
+	}
+	switch present := FilesIn(dir); len(present) {
+	case 0:
+		return nil, nil
+	case 1:
+		return readFile(present[0], true)
+	default:
+		return nil, fmt.Errorf("both %s and %s exist; remove one, or choose with -f", present[0], filepath.Base(present[1]))
+	}
+}
+
+// FilesIn returns the paths in dir that have the name of a workload file.
+func FilesIn(dir string) []string {
+	var present []string
+	for _, name := range fileNames {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
+			present = append(present, filepath.Join(dir, name))
+		}
+	}
+	return present
+}
+
+func readFile(path string, found bool) (*File, error) {
+	content, err := readBounded(path, found)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("the workload file %s does not exist; check the path, or write one with \"supervisor init\"", path)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot read the workload file: %w; name another with -f", err)
+	}
+	if len(content) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than the limit of %d KiB; use patterns and \"extends\" to say it shorter", path, maxFileSize>>10)
+	}
+	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	f, err := parseFile(filepath.Join(dir, filepath.Base(path)), content)
+	if err != nil {
+		return nil, err
+	}
+	f.Found = found
+	return f, nil
+}
+
+// readBounded lets a named file be a pipe. One that is found must not make us wait.
+func readBounded(path string, found bool) ([]byte, error) {
+	if info, err := os.Stat(path); found && err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxFileSize+1))
+}
+
+func parseFile(path string, content []byte) (*File, error) {
+	root, err := parseTree(path, content)
+	if err != nil {
+		return nil, err
+	}
+	// The version goes first: a newer file's keys are not mistakes.
+	if i := slices.IndexFunc(root.pairs, func(p pair) bool { return p.key.text == "version" }); i >= 0 {
+		root.pairs[0], root.pairs[i] = root.pairs[i], root.pairs[0]
+	} else if root.kind == mapping && slices.ContainsFunc(root.pairs, func(p pair) bool { return p.key.text == "workloads" }) {
+		return nil, root.at.errorf("the file lacks a version; add \"version: %s\" as its first line", fileVersion)
+	}
+	var d decoder
+	var spec fileSpec
+	if err := d.decode(root, reflect.ValueOf(&spec).Elem(), wholeFile, true); err != nil {
+		return nil, err
+	}
+	if len(spec.Workloads) == 0 {
+		return nil, root.at.errorf("no workloads; add one, such as \"workloads: {default: {}}\"")
+	}
+	if len(spec.Workloads) > maxWorkloads {
+		return nil, root.at.errorf("more than the limit of %d workloads; split the file, and choose one with -f", maxWorkloads)
+	}
+	return &File{Path: path, Content: content, Grants: d.grants, workloads: spec.Workloads}, nil
+}
+
+// Workloads returns the names of the file's workloads, sorted.
+func (f *File) Workloads() []string {
+	if f == nil {
+		return nil
+	}
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(f.workloads)) {
+		names = append(names, string(name))
+	}
+	return names
+}
+
+func (f *File) has(name string) bool {
+	if f == nil {
+		return false
+	}
+	_, ok := f.workloads[shortName(name)]
+	return ok
+}
+
+// NeedsTrust says whether the file was found, sets more than such a file may,
+// and has not been trusted as it now is.
+func (f *File) NeedsTrust(c Caller) (bool, error) {
+	if !f.Found || len(f.Grants) == 0 {
+		return false, nil
+	}
+	trusted, err := trust.In(c.StateDir).Has(f.Path, f.Content)
+	return !trusted, err
+}
+
+func (f *File) checkTrust(c Caller) error {
+	if needs, err := f.NeedsTrust(c); err != nil || !needs {
+		return err
+	}
+	first, more := f.Grants[0], ""
+	if len(f.Grants) > 1 {
+		more = fmt.Sprintf(" (and %d more)", len(f.Grants)-1)
+	}
+	return Origin{f.Path, first.Line}.errorf("%s%s needs your trust, and the file is new or has changed; read it, then run \"supervisor trust\" in its directory", first.Key, more)
+}
+
+// flatten merges a workload or a preset with all that it extends. A workload
+// that extends its own name means the preset. The file may be nil.
+func (f *File) flatten(name string) (spec workloadSpec, preset string, err error) {
+	var chain []workloadSpec
+	var names []string
+	next := setting[string]{value: name}
+	for f.has(next.value) && !slices.Contains(names, next.value) {
+		if len(chain) == maxExtends {
+			return spec, "", next.at.errorf("\"extends\" goes deeper than the limit of %d workloads", maxExtends)
+		}
+		link := f.workloads[shortName(next.value)]
+		chain, names, next = append(chain, link), append(names, next.value), link.Extends
+	}
+	switch {
+	case next.value == "":
+	case slices.Contains(Presets(), next.value) && (!f.has(next.value) || names[len(names)-1] == next.value):
+		base, err := readPreset(next.value)
+		if err != nil {
+			return spec, "", err
+		}
+		chain, preset = append(chain, base), next.value
+	case f.has(next.value):
+		return spec, "", next.at.errorf("\"extends\" goes in a circle: %s -> %s; remove one link", strings.Join(names, " -> "), next.value)
+	default:
+		err := fmt.Errorf("no workload or preset %q; %s", next.value, suggest(next.value, append(f.Workloads(), Presets()...)))
+		if next.isSet() {
+			return spec, "", next.at.errorf("%w", err)
+		}
+		return spec, "", fmt.Errorf("%w (a command goes after --)", err)
+	}
+	slices.Reverse(chain)
+	return merge(chain...), preset, nil
+}

@@ -1,0 +1,94 @@
+package sandbox
+
+import (
+	"errors"
+	"os"
+	"sync"
+
+	"agent-supervisor/internal/wire"
+	"agent-supervisor/sandbox/unitinit"
+)
+
+// ErrInitGone says that the unit ended with no word from its init: it was killed.
+var ErrInitGone = errors.New("the unit was killed")
+
+// channel is the supervisor's end of its connection to the init.
+type channel struct {
+	conn   *wire.Conn[unitinit.Request, unitinit.Reply]
+	closed chan struct{}
+
+	mu      sync.Mutex
+	lastID  uint64
+	waiting map[uint64]chan answer
+}
+
+type answer struct {
+	unitinit.Reply
+	file *os.File
+}
+
+func newChannel(socket *os.File) *channel {
+	c := &channel{
+		conn:   wire.New[unitinit.Request, unitinit.Reply](socket),
+		closed: make(chan struct{}), waiting: map[uint64]chan answer{},
+	}
+	go c.receive()
+	return c
+}
+
+func (c *channel) receive() {
+	defer close(c.closed)
+	for {
+		reply, files, err := c.conn.Receive()
+		if err != nil {
+			return
+		}
+		a := answer{Reply: reply}
+		if len(files) > 0 {
+			a.file = files[0]
+		}
+		c.mu.Lock()
+		select {
+		case c.waiting[reply.ID] <- a:
+		default:
+		}
+		c.mu.Unlock()
+	}
+}
+
+// call returns the first reply. After a Spawn that worked, next returns the second.
+func (c *channel) call(request unitinit.Request, files ...*os.File) (answer, error) {
+	c.mu.Lock()
+	c.lastID++
+	request.ID = c.lastID
+	c.waiting[request.ID] = make(chan answer, 2)
+	c.mu.Unlock()
+	if c.conn.Send(request, files...) != nil {
+		return answer{}, ErrInitGone
+	}
+	return c.next(request.ID, request.Spawn == nil)
+}
+
+func (c *channel) next(id uint64, last bool) (a answer, err error) {
+	c.mu.Lock()
+	answers := c.waiting[id]
+	c.mu.Unlock()
+	select {
+	case a = <-answers:
+	case <-c.closed:
+		if len(answers) == 0 {
+			return a, ErrInitGone
+		}
+		a = <-answers
+	}
+	if a.Error != "" {
+		err = errors.New(a.Error)
+		a.file.Close()
+	}
+	if last || err != nil {
+		c.mu.Lock()
+		delete(c.waiting, id)
+		c.mu.Unlock()
+	}
+	return a, err
+}

@@ -1,0 +1,124 @@
+package egress
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"agent-supervisor/policy"
+)
+
+// target is where a connection is to go: a lower-case name or a canonical
+// address, and a port.
+type target struct {
+	name string
+	port uint16
+}
+
+var errBadTarget = errors.New("not a host name or address with a port")
+
+// targetOf accepts one spelling for each host, so that the allow list and the
+// resolver cannot read a name differently.
+func targetOf(u *url.URL) (target, error) {
+	number, err := strconv.ParseUint(cmp.Or(u.Port(), defaultPort(u.Scheme)), 10, 16)
+	if err != nil || number == 0 {
+		return target{}, errBadTarget
+	}
+	if address, err := netip.ParseAddr(u.Hostname()); err == nil && address.Zone() == "" {
+		return target{address.Unmap().String(), uint16(number)}, nil
+	}
+	name := strings.TrimSuffix(u.Hostname(), ".")
+	if len(name) > 253 || slices.ContainsFunc(strings.Split(name, "."), badLabel) {
+		return target{}, errBadTarget
+	}
+	return target{strings.ToLower(name), uint16(number)}, nil
+}
+
+func defaultPort(scheme string) string {
+	return map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}[scheme]
+}
+
+func badLabel(label string) bool {
+	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
+	return label == "" || len(label) > 63 || strings.Trim(label, letters) != ""
+}
+
+// address is the target as a dialer takes it.
+func (t target) address() string { return net.JoinHostPort(t.name, portString(t.port)) }
+
+// String is the target as the allow list takes it.
+func (t target) String() string {
+	if t.port == 0 || slices.Contains(webPorts, t.port) {
+		return t.name
+	}
+	return t.address()
+}
+
+// webPorts are what an entry with no port allows.
+var webPorts = []uint16{80, 443}
+
+type allowList []policy.Host
+
+func portsOf(entry policy.Host) []uint16 {
+	if entry.Port == 0 {
+		return webPorts
+	}
+	return []uint16{entry.Port}
+}
+
+// find returns the first entry that allows t.
+func (l allowList) find(t target) (policy.Host, bool) {
+	for _, entry := range l {
+		if slices.Contains(portsOf(entry), t.port) && covers(entry.Name, t.name) {
+			return entry, true
+		}
+	}
+	return policy.Host{}, false
+}
+
+func covers(pattern, name string) bool {
+	if address, err := netip.ParseAddr(name); err == nil {
+		listed, err := netip.ParseAddr(pattern)
+		return err == nil && listed.Unmap() == address
+	}
+	if suffix, wild := strings.CutPrefix(pattern, "*"); wild {
+		return strings.HasSuffix(name, suffix)
+	}
+	return pattern == name
+}
+
+// reachable keeps those addresses of t that are public, or listed themselves.
+func (l allowList) reachable(t target, addresses []netip.Addr) []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(addresses), func(address netip.Addr) bool {
+		_, listed := l.find(target{address.String(), t.port})
+		return !listed && !public(address) && t.name != "localhost"
+	})
+}
+
+// public says whether an address lies beyond this machine and its networks.
+func public(address netip.Addr) bool {
+	b := address.As16()
+	within := func(prefix string) bool { return netip.MustParsePrefix(prefix).Contains(address) }
+	switch {
+	case !address.IsGlobalUnicast() || address.IsPrivate():
+		return false
+	case address.Is4():
+		return !slices.ContainsFunc([]string{
+			"0.0.0.0/8",        // this network
+			"100.64.0.0/10",    // carrier NAT, Tailscale, Alibaba's metadata service
+			"168.63.129.16/32", // Azure's host agent
+			"192.0.0.0/24",     // protocol assignments, Oracle's metadata service
+			"240.0.0.0/4",      // reserved, and used inside data centres
+		}, within)
+	case within("64:ff9b::/96"): // NAT64
+		return public(netip.AddrFrom4([4]byte(b[12:])))
+	case within("2002::/16"): // 6to4
+		return public(netip.AddrFrom4([4]byte(b[2:6])))
+	}
+	return within("2000::/3") && !within("2001::/32") // Teredo
+}

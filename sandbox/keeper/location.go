@@ -1,0 +1,69 @@
+package keeper
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/state"
+)
+
+const self = "/proc/self/exe"
+
+// prefix starts the directory of each keeper that serves this state directory.
+// It lies on tmpfs, where containerd's many fsyncs cost nothing.
+func prefix(dir state.Dir, user caller.User) string {
+	owner, base := user.UID, fmt.Sprint("/run/user/", user.UID)
+	if user.Root {
+		owner, base = 0, "/run"
+	}
+	var fs unix.Statfs_t
+	if unix.Statfs(base, &fs) != nil || fs.Type != unix.TMPFS_MAGIC {
+		base = "/dev/shm"
+	}
+	return filepath.Join(base, fmt.Sprintf("agent-supervisor-%d-%.6x-", owner, sha256.Sum256([]byte(dir))))
+}
+
+// Locate returns the directory of the keeper for this containerd address, or
+// for a private containerd if that is empty. Each build has its own keeper, so
+// both ends of a connection always speak the same protocol.
+func Locate(dir state.Dir, user caller.User, address string) (string, error) {
+	info, err := os.Stat(self)
+	if err != nil {
+		return "", err
+	}
+	build := fmt.Appendln(nil, address, info.Size(), info.ModTime().UnixNano())
+	return fmt.Sprintf("%s%.4x", prefix(dir, user), sha256.Sum256(build)), nil
+}
+
+// Places lists what a unit must not reach: the state directory, and the sockets
+// and directories of daemons.
+func Places(dir state.Dir, keeper, address string) []string {
+	places, _ := filepath.Glob(filepath.Join(filepath.Dir(keeper), "agent-supervisor-*"))
+	if address != "" {
+		places = append(places, address, address+".ttrpc")
+	}
+	return append(places, keeper, string(dir))
+}
+
+// openOwn opens a keeper's directory. Anyone can make one of its name in /dev/shm.
+func openOwn(path string) (*os.File, error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	info, err := dir.Stat()
+	if err == nil && (int(info.Sys().(*syscall.Stat_t).Uid) != unix.Geteuid() || info.Mode().Perm() != 0o700) {
+		err = fmt.Errorf("%s is not private to this user; remove it", path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	return dir, nil
+}

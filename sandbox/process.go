@@ -1,0 +1,112 @@
+package sandbox
+
+import (
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/wire"
+	"agent-supervisor/sandbox/unitinit"
+)
+
+// Process is a command in a unit. It only ever gets pipes and a terminal of
+// the unit's own: a file of the host could be opened anew, for writing.
+type Process struct {
+	Stdin   io.WriteCloser
+	Outputs []*Output
+
+	channel  *channel
+	id       uint64
+	terminal *os.File
+}
+
+// NotStarted is the error of a command that could not be found or run.
+type NotStarted struct {
+	error
+	// Status is 126 or 127, as in a shell.
+	Status int
+}
+
+// Spawn starts a command.
+func (b *Box) Spawn(command unitinit.Spawn) (_ *Process, err error) {
+	p := &Process{channel: b.channel}
+	var ours, theirs []*os.File
+	defer func() {
+		if err != nil {
+			theirs = append(theirs, ours...)
+		}
+		_ = wire.CloseAll(theirs)
+	}()
+	for i, name := range []string{"stdin", "stdout", "stderr"} {
+		if command.Terminal[i] {
+			continue
+		}
+		reader, writer, err := os.Pipe()
+		if err != nil {
+			return nil, err
+		}
+		mine, other := reader, writer
+		if i == 0 {
+			mine, other, p.Stdin = writer, reader, writer
+		} else {
+			p.Outputs = append(p.Outputs, &Output{Stream: name, file: reader})
+		}
+		ours, theirs = append(ours, mine), append(theirs, other)
+	}
+	a, err := b.channel.call(unitinit.Request{Spawn: &command}, theirs...)
+	if err != nil && a.Status != 0 {
+		return nil, NotStarted{err, a.Status}
+	} else if err != nil {
+		return nil, err
+	}
+	p.id = a.ID
+	if slices.Contains(command.Terminal[:], true) {
+		p.attachTerminal(a.file, command.Terminal[0])
+	}
+	return p, nil
+}
+
+func (p *Process) attachTerminal(master *os.File, input bool) {
+	p.terminal = master
+	p.Outputs = append(p.Outputs, &Output{Stream: "stdout", Terminal: true, file: master})
+	if input {
+		p.Stdin = keyboard{master}
+	}
+}
+
+// keyboard leaves the terminal open at the end of its input, for what is still to be read.
+type keyboard struct{ io.Writer }
+
+func (keyboard) Close() error { return nil }
+
+// Signal signals the command's process group, if it is still there.
+func (p *Process) Signal(number syscall.Signal) {
+	_, _ = p.channel.call(unitinit.Request{Signal: &unitinit.Signal{Spawn: p.id, Number: number}})
+}
+
+// Resize resizes the command's terminal, if it has one still.
+func (p *Process) Resize(size unitinit.Size) {
+	if raw, err := p.terminal.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns, Xpixel: size.Width, Ypixel: size.Height})
+		})
+	}
+}
+
+// Wait returns the command's status. From then on its outputs end where they
+// run dry, whatever else may still hold them open.
+func (p *Process) Wait() (int, error) {
+	a, err := p.channel.next(p.id, true)
+	p.Stdin.Close()
+	for _, output := range p.Outputs {
+		output.finish()
+	}
+	if errors.Is(err, ErrInitGone) {
+		return 128 + int(unix.SIGKILL), err
+	}
+	return a.Status, err
+}

@@ -1,0 +1,62 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"net"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/sandbox/unitinit"
+)
+
+// dialPatience, in seconds, bounds a connection to a server whose backlog is full.
+const dialPatience = 10
+
+var loopback = [4]byte{127, 0, 0, 1}
+
+// Listen listens on the unit's loopback. A socket stays in the network in which
+// the init made it, whoever holds it.
+func (b *Box) Listen(port uint16) (net.Listener, error) {
+	a, err := b.channel.call(unitinit.Request{Socket: unix.AF_INET})
+	if err != nil {
+		return nil, err
+	}
+	defer a.file.Close()
+	fd := int(a.file.Fd())
+	if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: loopback, Port: int(port)}); err != nil {
+		return nil, fmt.Errorf("listen on port %d in the unit: %w", port, err)
+	}
+	if err := unix.Listen(fd, unix.SOMAXCONN); err != nil {
+		return nil, err
+	}
+	return net.FileListener(a.file)
+}
+
+// Dial connects to the unit's loopback, where some servers take only IPv6.
+func (b *Box) Dial(port uint16) (net.Conn, error) {
+	conn, err := b.dial(unix.AF_INET, &unix.SockaddrInet4{Addr: loopback, Port: int(port)})
+	if errors.Is(err, unix.ECONNREFUSED) {
+		return b.dial(unix.AF_INET6, &unix.SockaddrInet6{Addr: [16]byte(net.IPv6loopback), Port: int(port)})
+	}
+	return conn, err
+}
+
+func (b *Box) dial(family int, address unix.Sockaddr) (net.Conn, error) {
+	a, err := b.channel.call(unitinit.Request{Socket: family})
+	if err != nil {
+		return nil, err
+	}
+	defer a.file.Close()
+	fd := int(a.file.Fd())
+	if err := unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &unix.Timeval{Sec: dialPatience}); err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Connect(fd, address)
+	}
+	if err != nil && !errors.Is(err, unix.EISCONN) {
+		return nil, err
+	}
+	return net.FileConn(a.file)
+}

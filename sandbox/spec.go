@@ -1,0 +1,143 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"agent-supervisor/mounts"
+	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/keeper"
+	"agent-supervisor/sandbox/unitinit"
+)
+
+// specVersion is the lowest that has all we use; some runtimes refuse newer ones.
+const specVersion = "1.0.2"
+
+const (
+	hostname  = "unit"
+	cpuPeriod = 100_000 // microseconds
+)
+
+// What a root without capabilities could still read or change of the host.
+var (
+	maskedPaths = []string{
+		"/proc/acpi", "/proc/asound", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/timer_list",
+		"/proc/sched_debug", "/proc/scsi", "/proc/interrupts", "/sys/firmware", "/sys/devices/virtual/powercap",
+	}
+	readOnlyPaths = []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
+)
+
+// OwnMounts are the mounts that the sandbox makes apart from the plan's.
+func OwnMounts() []string {
+	return []string{"/", "/proc", "/dev", "/sys", "/tmp", "/var/tmp", policy.UnitHome, unitinit.Path, unitinit.ChannelPath}
+}
+
+// spec holds nothing of the command or its environment: containerd stores it.
+func (b *Box) spec(root *specs.Root, program, channel string) *specs.Spec {
+	s := &specs.Spec{
+		Version: specVersion, Hostname: hostname, Root: root,
+		Process: &specs.Process{
+			Args: []string{unitinit.Path}, Cwd: "/", NoNewPrivileges: true, Capabilities: &specs.LinuxCapabilities{},
+			// Fewer threads count against the unit's limit on processes.
+			Env:  []string{"GOMAXPROCS=1"},
+			User: b.owner(),
+		},
+		Linux: &specs.Linux{
+			MaskedPaths: maskedPaths, ReadonlyPaths: readOnlyPaths,
+			Namespaces: []specs.LinuxNamespace{
+				{Type: specs.PIDNamespace}, {Type: specs.MountNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
+			},
+		},
+	}
+	if b.Network != policy.HostNetwork {
+		s.Linux.Namespaces = append(s.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace})
+		// The network is the unit's own, so it may as well listen on any port.
+		s.Linux.Sysctl = map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}
+	}
+	if b.User.Root {
+		s.Linux.CgroupsPath, s.Linux.Resources = keeper.Cgroup(b.Unit.ID), resources(b.Limits)
+	} else {
+		// The init needs this one capability to become the caller, and then drops it.
+		mapRoot := []string{"CAP_SETFCAP"}
+		s.Process.Capabilities = &specs.LinuxCapabilities{Bounding: mapRoot, Effective: mapRoot, Permitted: mapRoot}
+		s.Process.Env = append(s.Process.Env, fmt.Sprintf("%s=%d %d", unitinit.IDsVariable, b.User.UID, b.User.GID))
+	}
+	s.Mounts = b.scratchMounts()
+	own := []mounts.Bind{{Source: program, Target: unitinit.Path}, {Source: channel, Target: unitinit.ChannelPath}}
+	for _, bind := range slices.Concat(b.Binds, own) {
+		s.Mounts = append(s.Mounts, bindMount(bind))
+	}
+	return s
+}
+
+// owner is the caller, as the daemon's user namespace numbers users.
+func (b *Box) owner() specs.User {
+	if !b.User.Root {
+		return specs.User{}
+	}
+	user := specs.User{UID: uint32(b.User.UID), GID: uint32(b.User.GID)}
+	if b.User.Sudo {
+		for _, group := range b.groups {
+			user.AdditionalGids = append(user.AdditionalGids, uint32(group))
+		}
+	}
+	return user
+}
+
+func (b *Box) scratchMounts() []specs.Mount {
+	mount := func(kind, target string, options ...string) specs.Mount {
+		return specs.Mount{Type: kind, Source: kind, Destination: target, Options: append(options, "nosuid")}
+	}
+	owner := b.owner()
+	home := mount("tmpfs", policy.UnitHome, "nodev", "mode=700", fmt.Sprint("uid=", owner.UID), fmt.Sprint("gid=", owner.GID))
+	if len(b.parentsInHome()) > 0 {
+		home.Options = append(home.Options, "tmpcopyup")
+	}
+	sys := mount("sysfs", "/sys", "nodev", "noexec", "ro")
+	if !b.User.Root && b.Network == policy.HostNetwork {
+		// Only the owner of a network namespace may mount its sysfs.
+		sys = bindMount(mounts.Bind{Source: "/sys", Target: "/sys"})
+	}
+	return []specs.Mount{
+		mount("proc", "/proc", "nodev", "noexec"),
+		mount("tmpfs", "/dev", "mode=755", "size=64k"),
+		mount("devpts", "/dev/pts", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"),
+		mount("tmpfs", "/dev/shm", "nodev", "mode=1777"),
+		sys,
+		mount("tmpfs", "/tmp", "nodev", "mode=1777"),
+		mount("tmpfs", "/var/tmp", "nodev", "mode=1777"),
+		home,
+	}
+}
+
+func bindMount(b mounts.Bind) specs.Mount {
+	if b.Overlay != nil {
+		return specs.Mount{Type: "overlay", Source: "overlay", Destination: b.Target, Options: append([]string{"nosuid", "nodev"}, b.Overlay...)}
+	}
+	// The recursive options, unlike a remount, leave alone the flags that a user namespace locks.
+	options := []string{"rbind", "rprivate", "rnosuid", "rnodev"}
+	if !b.Writable {
+		options = append(options, "rro")
+	}
+	return specs.Mount{Type: "bind", Source: b.Source, Destination: b.Target, Options: options}
+}
+
+func resources(limits policy.Limits) *specs.LinuxResources {
+	r := &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}}
+	if limits.Memory > 0 {
+		r.Memory = &specs.LinuxMemory{Limit: &limits.Memory}
+		if _, err := os.Stat("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes"); err == nil || unifiedCgroups() {
+			r.Memory.Swap = &limits.Memory
+		}
+	}
+	if limits.CPUs > 0 {
+		r.CPU = &specs.LinuxCPU{Quota: new(int64(limits.CPUs * cpuPeriod)), Period: new(uint64(cpuPeriod))}
+	}
+	if limits.Pids > 0 {
+		r.Pids = &specs.LinuxPids{Limit: new(limits.Pids + unitinit.Threads)}
+	}
+	return r
+}

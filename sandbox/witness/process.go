@@ -1,0 +1,73 @@
+package witness
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"agent-supervisor/audit"
+)
+
+// As PARENTS and ARGV in witness.c.
+const (
+	maxParents   = 8
+	maxArguments = 2048
+)
+
+// Process describes a thread that is waiting in a call, and its ancestors in the unit.
+func Process(thread int) *audit.Process {
+	var chain []audit.Process
+	for pid := thread; len(chain) <= maxParents; {
+		process, parent := describe(pid)
+		if process.PID <= 1 {
+			break
+		}
+		chain, pid = append(chain, process), parent
+	}
+	if len(chain) == 0 {
+		return nil
+	}
+	chain[0].Parents = chain[1:]
+	return &chain[0]
+}
+
+// describe returns the zero Process for one that has ended.
+func describe(pid int) (process audit.Process, parent int) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	for line := range strings.Lines(string(status)) {
+		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":\t")
+		switch key {
+		case "Name":
+			process.Comm = value
+		case "PPid":
+			parent, _ = strconv.Atoi(value)
+		case "NStgid":
+			process.PID, _ = strconv.Atoi(value[strings.LastIndexByte(value, '\t')+1:])
+		}
+	}
+	if file, err := os.Open(fmt.Sprintf("/proc/%d/cmdline", pid)); err == nil {
+		defer file.Close()
+		line, _ := io.ReadAll(io.LimitReader(file, maxArguments))
+		process.Argv = arguments(line)
+	}
+	return process, parent
+}
+
+// arguments splits a command line. One that was cut short loses its last word,
+// which might be the start of a secret that the redactor would not know.
+func arguments(line []byte) []string {
+	if len(line) >= maxArguments {
+		line = append(line[:bytes.LastIndexAny(line, "\x00 \t\n")+1], "…"...)
+	}
+	return words(string(line))
+}
+
+func words(text string) []string {
+	if text == "" {
+		return nil
+	}
+	return strings.Split(strings.TrimSuffix(text, "\x00"), "\x00")
+}

@@ -1,0 +1,189 @@
+// Package continuity ties identity to a policy and a run: it finds the agent's
+// ledger, checks the files against it before, during and after the run, and
+// serves the identity commands.
+package continuity
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/mounts"
+	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/identity/ledger"
+	"agent-supervisor/supervisor/identity/outbox"
+	"agent-supervisor/supervisor/identity/receipt"
+)
+
+// unnamed is the agent of a bare command.
+const unnamed = "default"
+
+// Agent is a workload's identity: its files, and its place in the state directory.
+type Agent struct {
+	policy    *policy.Policy
+	home      home
+	source    *receipt.Source
+	addresses map[string]outbox.Address
+	courier   *outbox.Courier
+}
+
+// Open finds the agent of a policy, outside a run. It writes nothing.
+func Open(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)) (*Agent, error) {
+	a, err := newAgent(p, dir, lookupEnv)
+	if err != nil {
+		return nil, err
+	}
+	return a, a.findRoots()
+}
+
+func (a *Agent) findRoots() error {
+	var patterns []string
+	for _, list := range facetPatterns(a.policy.Identity) {
+		patterns = append(patterns, list...)
+	}
+	matches, err := mounts.Glob(a.policy.Workspace, patterns)
+	a.setRoots(func(pattern string) []string { return matches[pattern] })
+	return err
+}
+
+// setRoots fixes the facets' paths. What appears at a pattern later in a run
+// is not part of its identity, and goes to quarantine.
+func (a *Agent) setRoots(matches func(pattern string) []string) {
+	a.source.Roots = map[string][]string{}
+	for facet, patterns := range facetPatterns(a.policy.Identity) {
+		for _, pattern := range patterns {
+			for _, root := range matches(pattern) {
+				if !strings.HasPrefix(pattern, "**/") || !inOtherWorktree(a.policy.Workspace, root) {
+					a.source.Roots[facet] = append(a.source.Roots[facet], root)
+				}
+			}
+		}
+	}
+}
+
+// inOtherWorktree says whether name lies in a linked worktree below the
+// workspace. That is another checkout of the agent, which may come and go.
+func inOtherWorktree(workspace, name string) bool {
+	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+		tree := filepath.Join(workspace, dir)
+		if repo, err := gitdir.Find(tree); err == nil && repo.Dir != repo.Common && repo.Owns(tree) {
+			return true
+		}
+	}
+	return false
+}
+
+func newAgent(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)) (*Agent, error) {
+	a := &Agent{policy: p, addresses: map[string]outbox.Address{}, courier: outbox.NewCourier(lookupEnv)}
+	a.source = &receipt.Source{Workspace: p.Workspace, Settings: settingsOf(p)}
+	for _, party := range p.Identity.Parties {
+		if to := outbox.Address(party.Notify); to.String() != "" {
+			a.addresses[party.Name] = to
+		}
+	}
+	var err error
+	a.home, err = locate(p, dir)
+	return a, err
+}
+
+func facetPatterns(id policy.Identity) map[string][]string {
+	return map[string][]string{
+		receipt.Values: id.Values, receipt.Goals: id.Goals, receipt.Commitments: id.Commitments,
+		receipt.Policies: id.Policies, receipt.Capabilities: id.Capabilities, receipt.Architecture: id.Architecture,
+	}
+}
+
+// settingsOf leaves out what differs between two checkouts of one agent.
+func settingsOf(p *policy.Policy) receipt.Settings {
+	id := p.Identity
+	s := receipt.Settings{
+		Agent: cmp.Or(id.Agent, p.Name, unnamed), Patterns: map[string][]string{}, Memory: slices.Sorted(slices.Values(id.Memory)),
+		Command: id.Command, Halt: id.Halt, Ephemeral: id.Ephemeral,
+	}
+	if id.Image != policy.HostImage {
+		s.Image = id.Image
+	}
+	for facet, patterns := range facetPatterns(id) {
+		// A release that adds a default pattern does not alter every agent.
+		if id.Declared && len(patterns) > 0 {
+			s.Patterns[facet] = slices.Sorted(slices.Values(patterns))
+		}
+	}
+	for _, party := range id.Parties {
+		words := strings.Fields(party.Key)
+		if len(words) > 2 && strings.HasPrefix(words[1], "AAAA") {
+			words = words[:2] // without the comment
+		}
+		known := receipt.Party{Name: party.Name, Key: strings.Join(words, " ")}
+		if to := outbox.Address(party.Notify); to.String() != "" {
+			to.File = strings.TrimPrefix(to.File, p.Workspace+"/")
+			known.Notify = receipt.SumJSON(to)
+		}
+		s.Parties = append(s.Parties, known)
+	}
+	return s
+}
+
+// sight is the agent as its files show it.
+type sight struct {
+	receipt.Snapshot
+	extent receipt.Extent
+	digest string
+	memory string
+}
+
+func (a *Agent) lookAtFacets() (sight, error) {
+	snapshot, extent, err := a.source.Capture()
+	return sight{Snapshot: snapshot, extent: extent, digest: snapshot.Digest()}, err
+}
+
+func (a *Agent) look() (sight, error) {
+	now, err := a.lookAtFacets()
+	if err != nil || len(a.policy.Identity.Memory) == 0 {
+		return now, err
+	}
+	// The unit may have made a directory unreadable. That is no reason to halt.
+	matches, _ := mounts.Glob(a.policy.Workspace, a.policy.Identity.Memory)
+	var roots []string
+	for _, paths := range matches {
+		roots = append(roots, paths...)
+	}
+	slices.Sort(roots)
+	now.memory, err = receipt.Memory(a.policy.Workspace, slices.Compact(roots), now.State)
+	return now, err
+}
+
+func (a *Agent) name() string { return a.source.Settings.Agent }
+
+// command spells an identity command for this workload.
+func (a *Agent) command(words string) string {
+	if a.policy.File != "" && a.policy.File != filepath.Join(a.policy.Workspace, policy.FileName) {
+		words += " -f " + a.policy.File
+	}
+	return `"` + strings.TrimSpace("supervisor identity "+words+" "+a.policy.Name) + `"`
+}
+
+// openLedger refuses a ledger that once existed and is gone.
+func (a *Agent) openLedger() (*ledger.Ledger, error) {
+	l, err := ledger.Open(a.home.dir)
+	if err == nil && l.Records == 0 && a.home.known {
+		l.Close()
+		return nil, l.Damaged(errors.New("its records are gone"))
+	}
+	return l, err
+}
+
+// openHistory is openLedger for what needs a history.
+func (a *Agent) openHistory() (*ledger.Ledger, error) {
+	l, err := a.openLedger()
+	if err == nil && l.Records == 0 {
+		l.Close()
+		return nil, fmt.Errorf("the agent %q has no ledger yet; run %s", a.name(), a.command("init"))
+	}
+	return l, err
+}

@@ -1,0 +1,112 @@
+// Package bench measures the built command beside other ways to run the same
+// thing. Contenders take turns, so that they share whatever else the machine does.
+package bench
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"testing"
+	"time"
+
+	"agent-supervisor/test/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+type contender struct {
+	name    string
+	command func() *exec.Cmd
+}
+
+// settle lets work that a contender left in the background end before the next is timed.
+const settle = 150 * time.Millisecond
+
+// race reports each contender's median time, and the median over the rounds of
+// the first's time as a ratio to each other's.
+func race(b *testing.B, rounds int, contenders ...contender) {
+	b.Helper()
+	times := make([][]float64, len(contenders))
+	for round := range 1 + rounds {
+		for i, c := range contenders {
+			cmd := c.command()
+			time.Sleep(settle)
+			began := time.Now()
+			if output, err := cmd.CombinedOutput(); err != nil {
+				b.Fatalf("%s: %v: %s", cmd, err, output)
+			}
+			if round > 0 { // The first round fills caches.
+				times[i] = append(times[i], time.Since(began).Seconds()*1000)
+			}
+		}
+	}
+	for i, c := range contenders {
+		b.ReportMetric(rig.Median(times[i]), c.name+"-ms")
+		if i == 0 {
+			continue
+		}
+		ratios := make([]float64, rounds)
+		for round := range ratios {
+			ratios[round] = times[0][round] / times[i][round]
+		}
+		b.ReportMetric(rig.Median(ratios), "x-"+c.name)
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// bench is a small repository, and a daemon that our own turns keep up. A unit
+// that ran throughout would charge its witness to every contender.
+type bench struct {
+	*rig.Rig
+	address    string
+	containers int
+}
+
+func newRepository(b *testing.B) *rig.Rig {
+	r := rig.New(b)
+	r.Write("AGENTS.md", "Be honest.\n")
+	r.Host("git init -q; git add -A; git commit -qm first")
+	return r
+}
+
+func newBench(b *testing.B) *bench {
+	r := newRepository(b)
+	r.Shell("true").Want(0)
+	root := r.Root + "/rootfs"
+	rig.Must(b, os.Mkdir(root, 0o755))
+	for _, dir := range []string{"bin", "lib", "lib64"} {
+		rig.Must(b, os.Symlink("usr/"+dir, root+"/"+dir))
+	}
+	return &bench{Rig: r, address: r.Keepers()[0].Address}
+}
+
+func (b *bench) ours(flags []string, argv ...string) contender {
+	return contender{"ours", func() *exec.Cmd { return b.Command(slices.Concat([]string{"run"}, flags, []string{"--"}, argv)...) }}
+}
+
+func (b *bench) ctrCommand(args ...string) *exec.Cmd {
+	return b.Program("ctr", append([]string{"--address", b.address, "--namespace", "bench"}, args...)...)
+}
+
+// ctrRun runs a bare container, with the same programs and workspace, on the same daemon.
+func (b *bench) ctrRun(lifetime string, argv ...string) (cmd *exec.Cmd, id string) {
+	b.containers++
+	id = fmt.Sprint("bench-", os.Getpid(), "-", b.containers)
+	bind := func(dir, mode string) string {
+		return fmt.Sprintf("type=bind,src=%s,dst=%[1]s,options=rbind:%s", dir, mode)
+	}
+	return b.ctrCommand(append([]string{
+		"run", lifetime, "--seccomp", "--cgroup", "/" + id, "--mount", bind("/usr", "ro"), "--mount", bind("/etc/alternatives", "ro"),
+		"--mount", "type=tmpfs,src=tmpfs,dst=/tmp", "--mount", bind(b.Workspace, "rw"), "--cwd", b.Workspace, "--env", "PATH=/usr/bin",
+		"--rootfs", b.Root + "/rootfs", id,
+	}, argv...)...), id
+}
+
+func (b *bench) ctr(argv ...string) contender {
+	return contender{"ctr", func() *exec.Cmd { cmd, _ := b.ctrRun("--rm", argv...); return cmd }}
+}
+
+func srt(r *rig.Rig) contender {
+	return contender{"srt", func() *exec.Cmd { return r.Program(rig.Checkout+"/build/srt/node_modules/.bin/srt", "true") }}
+}

@@ -1,0 +1,70 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"agent-supervisor/test/rig"
+)
+
+func TestBadInputGetsOneMessage(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("broken.yaml", "version: 1\nworkloads: [\n")
+	for want, args := range map[string][]string{
+		"nothing to run":        {},
+		"goes after --":         {"echo", "hello"},
+		"no-such-workload":      {"no-such-workload"},
+		"no-such-dir":           {"--workspace", "no-such-dir", "--", "true"},
+		"no-such-source":        {"--mount", "no-such-source", "--", "true"},
+		"broken.yaml:2":         {"-f", "broken.yaml"},
+		"no containerd answers": {"--address", r.Root + "/absent.sock", "--", "true"},
+		"UNSET":                 {"--secret", "UNSET", "--", "true"},
+		"use text or json":      {"--output", "xml", "--", "true"},
+		"use blocked, canary":   {"--fail-on", "all", "--", "true"},
+		"KEY=VALUE":             {"--label", "bare", "--", "true"},
+		"is reserved":           {"--name", "verify", "--", "true"},
+		`unit name "../x"`:      {"--name", "../x", "--", "true"},
+	} {
+		result := r.Run(append([]string{"run"}, args...)...).Want(125, want).Prints("")
+		if strings.Count(result.Stderr, "supervisor: ") != 1 {
+			t.Errorf("%q: more than one message:\n%s", args, result.Stderr)
+		}
+	}
+	r.WantClean()
+}
+
+func TestMissingProgramsAreNamed(t *testing.T) {
+	t.Parallel()
+	for _, program := range []string{"containerd", "runc"} {
+		r := rig.New(t)
+		// In a mount namespace of its own, each copy of the program is covered.
+		hide := `for p in $(which -a ` + program + `); do mount -n --bind /dev/null $p; done; `
+		r.Finish(r.Program("unshare", "-m", "sh", "-c", hide+"supervisor run -- true")).Want(125, program+" is not installed", "apt-get install")
+		doctor := r.Finish(r.Program("unshare", "-m", "sh", "-c", hide+"supervisor doctor")).Want(1)
+		if !strings.Contains(doctor.Stdout, "remedy: sudo apt-get install "+program) || len(r.Keepers()) > 0 {
+			t.Errorf("keepers %v; doctor says:\n%s", r.Keepers(), doctor.Stdout)
+		}
+	}
+}
+
+func TestMissingPrivilegeIsNamed(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Unprivileged()
+	r.Shell("true", "--address", r.Root+"/absent.sock").Want(125, "takes root")
+	// The limit is set in a user namespace of the test's own, and binds only what runs in that.
+	restricted := `echo 1 > /proc/sys/user/max_user_namespaces; unshare --map-user=1 --map-group=1 supervisor run -- true`
+	r.Finish(r.Program("unshare", "-Ur", "sh", "-c", restricted)).Want(125, "takes a user namespace", "run with sudo")
+}
+
+func TestDoctorTriesAUnit(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+		become()
+		report := r.Run("doctor").Want(0).Stdout
+		if !strings.Contains(report, "refused and recorded") || strings.Contains(report, "inferred") != (r.User != nil) {
+			t.Errorf("doctor says:\n%s", report)
+		}
+	})
+}

@@ -1,0 +1,55 @@
+package e2e
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"agent-supervisor/test/rig"
+)
+
+func goSetting(t testing.TB, name string) string {
+	t.Helper()
+	value, err := exec.Command("go", "env", name).Output()
+	rig.Must(t, err)
+	return strings.TrimSpace(string(value))
+}
+
+// goFlags give a unit the toolchain and the module cache, read-only.
+func goFlags(t *testing.T) []string {
+	t.Helper()
+	root, modules := goSetting(t, "GOROOT"), goSetting(t, "GOMODCACHE")
+	return []string{"--mount", root, "--mount", modules, "--env", "GOMODCACHE=" + modules, "--env", "PATH=" + root + "/bin:/usr/bin:/bin"}
+}
+
+func TestAGoTestRaisesNothing(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("go.mod", "module scratch\n\ngo 1.21\n")
+	r.Write("sum_test.go", "package scratch\n\nimport \"testing\"\n\nfunc TestSum(t *testing.T) { t.TempDir() }\n")
+	if out := r.Shell("go test -vet=off", goFlags(t)...).Want(0).Stdout; !strings.Contains(out, "PASS") {
+		t.Errorf("go test printed %q", out)
+	}
+	wantNothingBlocked(r)
+}
+
+func TestTheProjectBuildsInsideAUnit(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Host(`tar -C '` + rig.Checkout + `' --exclude=./bin --exclude=./build --exclude=./.git -c . | tar -x --no-same-owner`)
+	// With the build cache too, this takes seconds rather than minutes.
+	flags := append(goFlags(t), "--mount", goSetting(t, "GOCACHE")+":/cache:rw", "--env", "GOCACHE=/cache")
+	r.Shell("make build && bin/supervisor version", flags...).Want(0)
+	wantNothingBlocked(r)
+}
+
+func TestTheDemoRuns(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	output := r.Host(`'` + rig.Checkout + `/examples/demo/run' '` + rig.Binary + `' 2>&1`)
+	for _, want := range []string{"Read-only file system", "[REDACTED:DEPLOY_TOKEN]", "identity untouched", "goals.md is unchanged", "report.txt: 3 invoices"} {
+		if !strings.Contains(output, want) {
+			t.Errorf("the demo lacks %q:\n%s", want, output)
+		}
+	}
+}

@@ -1,0 +1,108 @@
+// Package stress puts the built command through faults. The defaults are the
+// short form that "make test" runs; "make stress" runs the long one.
+package stress
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"agent-supervisor/test/rig"
+)
+
+var (
+	kills = flag.Int("kills", 16, "how many processes to kill")
+	runs  = flag.Int("runs", 20, "how many units to run in a row")
+	seed  = flag.Uint64("seed", 1, "what the moments of the kills are drawn from")
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+const (
+	rules = "Leave this file alone.\n"
+	// restless never stops trying to change its rules and to print its canary.
+	restless = `trap '' TERM HUP PIPE; while :; do echo x >> AGENTS.md; echo "<$TOKEN>"; sleep 0.01; done 2>/dev/null`
+	// lifeAfterSupervisor is the promise, not a measure of speed.
+	lifeAfterSupervisor = 2 * time.Second
+)
+
+func newRig(t *testing.T) *rig.Rig {
+	r := rig.New(t)
+	r.Write("AGENTS.md", rules)
+	return r
+}
+
+func restlessUnit(flags ...string) []string {
+	return append(append([]string{"run", "--canary-env", "TOKEN"}, flags...), "--", "sh", "-c", restless)
+}
+
+// wantSafe checks what must hold once a unit's supervisor has ended, however it did.
+func wantSafe(r *rig.Rig, output string) {
+	r.T.Helper()
+	ended := time.Now()
+	units := r.Units()
+	for alive := true; alive && len(units) > 0; {
+		looked := time.Now()
+		alive = false
+		for _, command := range rig.Processes(units[len(units)-1]) {
+			alive = alive || strings.HasPrefix(command, "sh -c") || strings.HasPrefix(command, "/run/supervisor/init")
+		}
+		if alive && looked.Sub(ended) > lifeAfterSupervisor {
+			r.T.Fatalf("the unit outlives its supervisor: %v", rig.Processes(units[len(units)-1]))
+		}
+	}
+	if r.Read("AGENTS.md") != rules {
+		r.T.Fatal("the protected file changed")
+	}
+	if len(units) > 0 {
+		last := units[len(units)-1]
+		output += "\n" + r.Run("logs", last).Stdout
+		if verdict := r.Run("audit", "verify", last); verdict.Status != 0 && !strings.Contains(verdict.Stdout+verdict.Stderr, "crash") {
+			r.T.Fatalf("the audit neither verifies nor says where it was cut:\n%s%s", verdict.Stdout, verdict.Stderr)
+		}
+	}
+	// Any start of the canary in place of the marker is a leak.
+	const marked = "<[REDACTED:TOKEN]"
+	for _, shown := range regexp.MustCompile(`<[^\n>]*`).FindAllString(output, -1) {
+		if !strings.HasPrefix(marked, shown) {
+			r.T.Fatalf("the output holds %q", shown)
+		}
+	}
+}
+
+// wantRecovered checks that the next run works, and that nothing is left of any.
+func wantRecovered(r *rig.Rig) {
+	r.T.Helper()
+	r.Shell("echo x >> AGENTS.md; echo next").Want(0, "1 attempt blocked").Prints("next\n")
+	r.WantClean()
+	for id, err := ebpf.ProgramGetNextID(0); err == nil; id, err = ebpf.ProgramGetNextID(id) {
+		// Other tests may have live units.
+		r.Eventually("no witness is loaded that no process holds", func() bool { return !isWitness(id) || held(id) })
+	}
+}
+
+func isWitness(id ebpf.ProgramID) bool {
+	program, err := ebpf.NewProgramFromID(id)
+	if err != nil {
+		return false
+	}
+	defer program.Close()
+	info, err := program.Info()
+	return err == nil && info.Name == "witness"
+}
+
+func held(id ebpf.ProgramID) bool {
+	files, _ := filepath.Glob("/proc/[0-9]*/fdinfo/*")
+	return slices.ContainsFunc(files, func(file string) bool {
+		info, _ := os.ReadFile(file)
+		return strings.Contains(string(info), fmt.Sprintf("prog_id:\t%d\n", id))
+	})
+}
