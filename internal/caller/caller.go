@@ -27,10 +27,17 @@ type User struct {
 	Sudo bool
 }
 
-// Current returns the caller. Under sudo, its first call takes the whole
-// process down to that user.
-var Current = sync.OnceValues(func() (User, error) {
-	u := User{UID: os.Getuid(), GID: os.Getgid(), Home: os.Getenv("HOME"), Root: os.Geteuid() == 0}
+// Current returns the caller.
+func Current() (User, error) {
+	if err := Become(); err != nil {
+		return User{}, err
+	}
+	return current()
+}
+
+// The answer is kept, because Become changes the ids that it is made from.
+var current = sync.OnceValues(func() (User, error) {
+	u := User{UID: os.Getuid(), GID: os.Getgid(), Name: "unit", Home: os.Getenv("HOME"), Root: os.Geteuid() == 0}
 	if id := os.Getenv("SUDO_UID"); u.Root && id != "" && id != "0" {
 		uid, uidErr := strconv.ParseUint(id, 10, 31)
 		gid, gidErr := strconv.ParseUint(os.Getenv("SUDO_GID"), 10, 31)
@@ -39,46 +46,55 @@ var Current = sync.OnceValues(func() (User, error) {
 		}
 		u.UID, u.GID, u.Sudo = int(uid), int(gid), true
 	}
-	u.Name = "unit"
+	needHome := u.Sudo || u.Home == ""
 	account, err := user.LookupId(strconv.Itoa(u.UID))
+	if err != nil && needHome {
+		account, err = directoryAccount(u.UID)
+	}
 	if err == nil {
 		u.Name = account.Username
-		if u.Sudo || u.Home == "" {
+		if needHome {
 			u.Home = account.HomeDir
 		}
 	}
-	if !u.Sudo {
-		return u, nil
-	}
-	return u, u.become(account)
+	return u, nil
 })
 
-// become keeps root only as the saved id, which no child inherits.
-func (u User) become(account *user.User) error {
-	groups := []int{u.GID}
-	if account != nil {
-		ids, err := account.GroupIds()
-		if err != nil {
-			return fmt.Errorf("list the groups of %s: %w", u.Name, err)
-		}
-		for _, id := range ids {
-			if gid, err := strconv.Atoi(id); err == nil {
-				groups = append(groups, gid)
-			}
-		}
+// Become takes the whole process down to the user who called sudo, and does
+// nothing for any other caller. Root is kept only as the saved id, which no
+// child inherits. Later calls return the result of the first, and after an
+// error the process must not go on.
+func Become() error { return become() }
+
+var become = sync.OnceValue(func() error {
+	u, err := current()
+	if err != nil || !u.Sudo {
+		return err
 	}
-	err := errors.Join(syscall.Setgroups(groups), syscall.Setresgid(u.GID, u.GID, 0), syscall.Setresuid(u.UID, u.UID, 0),
-		os.Setenv("HOME", u.Home))
+	groups, err := u.groups()
 	if err != nil {
-		return fmt.Errorf("take on the rights of %s: %w", u.Name, err)
+		return fmt.Errorf("list the groups of %s: %w", u.Name, err)
 	}
-	return nil
-}
+	if err := syscall.Setgroups(groups); err != nil {
+		return fmt.Errorf("take on the groups of %s: %w", u.Name, err)
+	}
+	if err := syscall.Setresgid(u.GID, u.GID, 0); err != nil {
+		return fmt.Errorf("take on the group id of %s: %w", u.Name, err)
+	}
+	if err := syscall.Setresuid(u.UID, u.UID, 0); err != nil {
+		return fmt.Errorf("take on the user id of %s: %w", u.Name, err)
+	}
+	return os.Setenv("HOME", u.Home)
+})
 
 // Privileged runs f on a thread of its own that has all the rights the process
 // started with. The thread ends with f, so f may also change its namespaces.
 // Goroutines that f starts are not privileged.
 func Privileged(f func() error) error {
+	// Becoming the user changes every thread, so it must not happen during f.
+	if err := Become(); err != nil {
+		return err
+	}
 	u, err := Current()
 	if err != nil {
 		return err
