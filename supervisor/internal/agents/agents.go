@@ -3,6 +3,7 @@
 package agents
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -12,63 +13,70 @@ import (
 
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/kit"
 )
 
 // Setup is what a preset adds to a unit.
-type Setup struct {
-	// Mounts are in order: one whose target lies below another's comes after it.
-	Mounts  []policy.Mount
-	Path    []string // goes in front of PATH
-	Env     map[string]string
-	Command []string // replaces the policy's, if not nil
-	Notes   []string
-}
-
-// UnitDir is the entry of a unit's directory that holds what was made for that
-// unit alone. It is of no use once the unit has ended.
-const UnitDir = state.ScratchDir
+type Setup = kit.Kit
 
 // binDir is where a unit finds the launcher, and links to programs that were mounted alone.
 const binDir = "/opt/supervisor/bin"
 
 // preparer gathers the setup of one unit.
 type preparer struct {
-	Setup
+	kit.Kit
 	agent   agent
 	policy  *policy.Policy
 	caller  policy.Caller
-	scratch string // the unit's UnitDir
+	scratch string         // the unit's state.ScratchDir
+	steps   []func() error // what Create does
 }
 
-// Prepare returns the setup of the policy's preset, which is empty if it has none.
+// Prepare is Plan and Create in one.
 func Prepare(p *policy.Policy, dir state.Dir, unit state.Unit, c policy.Caller) (Setup, error) {
+	k, err := Plan(kit.Site{Policy: p, Caller: c, State: dir, Unit: unit})
+	if err == nil && k.Create != nil {
+		_, err = k.Create(context.Background())
+	}
+	return k, err
+}
+
+// Plan returns the kit of the policy's preset, which is empty if it has none. It writes nothing.
+func Plan(site kit.Site) (kit.Kit, error) {
+	p, dir, unit, c := site.Policy, site.State, site.Unit, site.Caller
 	if p.Preset == "" {
-		return Setup{}, nil
+		return kit.Kit{}, nil
 	}
 	a, ok := presets()[p.Preset]
 	if !ok {
-		return Setup{}, fmt.Errorf("no preset %q", p.Preset)
+		return kit.Kit{}, fmt.Errorf("no preset %q", p.Preset)
 	}
-	s := &preparer{Setup: Setup{Env: maps.Clone(a.env), Path: []string{binDir}}, agent: a, policy: p, caller: c, scratch: unit.Path(UnitDir)}
-	if err := os.MkdirAll(filepath.Join(s.scratch, "bin"), 0o755); err != nil {
-		return Setup{}, err
-	}
+	s := &preparer{Kit: kit.Kit{Env: maps.Clone(a.env), Path: []string{binDir}}, agent: a, policy: p, caller: c, scratch: unit.Path(state.ScratchDir)}
+	s.later(func() error { return os.MkdirAll(filepath.Join(s.scratch, "bin"), 0o755) })
 	s.mount(filepath.Join(s.scratch, "bin"), binDir, false)
 	if err := s.addPrograms(); err != nil {
-		return Setup{}, err
+		return kit.Kit{}, err
 	}
-	if err := s.addState(dir.Path("agents", p.Preset)); err != nil {
-		return Setup{}, fmt.Errorf("cannot prepare the state of %s: %w; to start afresh, remove %s", p.Preset, err, dir.Path("agents", p.Preset))
-	}
-	if err := s.addFiles(); err != nil {
-		return Setup{}, err
-	}
+	s.addState(dir.Path("agents", p.Preset))
+	s.addFiles()
 	// What the workload mounts itself has the last word.
 	s.Mounts = slices.DeleteFunc(s.Mounts, func(m policy.Mount) bool {
 		return slices.ContainsFunc(p.Mounts, func(own policy.Mount) bool { return own.Target == m.Target })
 	})
 	slices.SortStableFunc(s.Mounts, func(a, b policy.Mount) int { return strings.Compare(a.Target, b.Target) })
-	return s.Setup, nil
+	s.Create = s.create
+	return s.Kit, nil
+}
+
+func (s *preparer) later(step func() error) { s.steps = append(s.steps, step) }
+
+func (s *preparer) create(context.Context) (func() error, error) {
+	for _, step := range s.steps {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
 }
 
 func (s *preparer) mount(source, target string, writable bool) {
@@ -79,20 +87,18 @@ func (s *preparer) notef(format string, args ...any) {
 	s.Notes = append(s.Notes, fmt.Sprintf(format, args...))
 }
 
-func (s *preparer) addFiles() error {
+func (s *preparer) addFiles() {
 	for target, content := range s.agent.files {
 		source := filepath.Join(s.scratch, filepath.Base(target))
-		if err := os.WriteFile(source, []byte(content), 0o644); err != nil {
-			return err
-		}
+		s.later(func() error { return os.WriteFile(source, []byte(content), 0o644) })
 		s.mount(source, target, false)
 	}
 	if s.agent.workDir == "" {
-		return nil
+		return
 	}
 	source := filepath.Join(s.scratch, "work")
 	s.mount(source, s.agent.workDir, true)
-	return os.Mkdir(source, 0o700)
+	s.later(func() error { return os.Mkdir(source, 0o700) })
 }
 
 // addPrograms makes the agent's name run it through the launcher, however it is called.
@@ -106,8 +112,14 @@ func (s *preparer) addPrograms() error {
 	if s.policy.Image != policy.HostImage {
 		return s.writeLauncher(named)
 	}
-	if err := s.addToolchains(); err != nil {
-		return err
+	for _, tool := range toolchains {
+		if program, found := s.find(tool); found && !s.addShims(program) && !s.addToPath(program) {
+			resolved, err := filepath.EvalSymlinks(program)
+			if err != nil {
+				return err
+			}
+			s.later(func() error { return os.Symlink(resolved, filepath.Join(s.scratch, "bin", tool)) })
+		}
 	}
 	program, found := s.addAgent(named)
 	switch {
@@ -132,7 +144,10 @@ func (s *preparer) writeLauncher(program string) error {
 		find = fmt.Sprintf(searchPath, binDir, program)
 	}
 	script := "#!/bin/sh\n" + find + s.agent.launch + "exec \"$program\" \"$@\"\n"
-	return os.WriteFile(filepath.Join(s.scratch, "bin", s.agent.program), []byte(script), 0o755)
+	s.later(func() error {
+		return os.WriteFile(filepath.Join(s.scratch, "bin", s.agent.program), []byte(script), 0o755)
+	})
+	return nil
 }
 
 func within(dir, name string) bool {

@@ -170,8 +170,6 @@ func TestSeedsAreCopiesWithNoSecrets(t *testing.T) {
 	m.write("home/shared/SKILL.md", "a skill")
 	m.link("home/.codex/skills/linked", "home/shared")
 	m.link("home/shared/key.md", "home/.codex/auth.json")
-	m.link("home/.codex/prompts/loop", "home/.codex/prompts")
-	m.write("home/.codex/prompts/SKILL.md", "")
 	s := m.prepare("codex")
 	for name, want := range map[string]string{
 		source(s, ".codex/AGENTS.md"): "be brief", source(s, ".codex/.env"): "", source(s, ".codex/skills") + "/linked/SKILL.md": "a skill",
@@ -186,7 +184,7 @@ func TestSeedsAreCopiesWithNoSecrets(t *testing.T) {
 	if _, err := os.Lstat(source(s, ".codex") + "/auth.json"); err == nil {
 		t.Error("the host's login was copied")
 	}
-	if notes := strings.Join(s.Notes, "\n"); !strings.Contains(notes, "does not get "+m.root+"/home/.codex/prompts") || !strings.Contains(notes, "codex login") {
+	if notes := strings.Join(s.Notes, "\n"); !strings.Contains(notes, "codex login") {
 		t.Errorf("notes: %s", notes)
 	}
 }

@@ -2,6 +2,7 @@ package agents
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,7 +14,28 @@ import (
 
 // addState mounts the directory that lasts between units, and over it the
 // entries that do not. Earlier units wrote there, so nothing in it is believed.
-func (s *preparer) addState(dir string) error {
+func (s *preparer) addState(dir string) {
+	inUnit := filepath.Join(policy.UnitHome, s.agent.home)
+	s.mount(dir, inUnit, true)
+	for _, entry := range s.agent.fresh {
+		s.mount(filepath.Join(s.scratch, "fresh", entry.name), filepath.Join(inUnit, entry.name), true)
+	}
+	exists := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(dir, name))
+		return err == nil
+	}
+	if s.agent.signIn != "" && !s.hasKey() && !slices.ContainsFunc(s.agent.logins, exists) {
+		s.notef("%s has no login of its own here yet, and does not use the host's; sign in once with: %s", s.policy.Preset, s.agent.signIn)
+	}
+	s.later(func() error {
+		if err := s.makeState(dir); err != nil {
+			return fmt.Errorf("cannot prepare the state of %s: %w; to start afresh, remove %s", s.policy.Preset, err, dir)
+		}
+		return nil
+	})
+}
+
+func (s *preparer) makeState(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -22,8 +44,6 @@ func (s *preparer) addState(dir string) error {
 		return err
 	}
 	defer root.Close()
-	inUnit := filepath.Join(policy.UnitHome, s.agent.home)
-	s.mount(dir, inUnit, true)
 	for _, entry := range s.agent.fresh {
 		name, isDir := strings.CutSuffix(entry.name, "/")
 		if err := makeMountPoint(root, name, isDir); err != nil {
@@ -33,19 +53,11 @@ func (s *preparer) addState(dir string) error {
 		if err := s.makeFresh(source, entry); err != nil {
 			return err
 		}
-		s.mount(source, filepath.Join(inUnit, name), true)
 	}
 	for _, file := range s.agent.settings {
 		if err := s.resetSettings(root, file); err != nil {
 			return err
 		}
-	}
-	exists := func(name string) bool {
-		_, err := root.Lstat(name)
-		return err == nil
-	}
-	if s.agent.signIn != "" && !s.hasKey() && !slices.ContainsFunc(s.agent.logins, exists) {
-		s.notef("%s has no login of its own here yet, and does not use the host's; sign in once with: %s", s.policy.Preset, s.agent.signIn)
 	}
 	return nil
 }
@@ -96,10 +108,7 @@ func (s *preparer) makeFresh(path string, entry freshEntry) error {
 		if err == nil {
 			return nil
 		}
-		s.notef("the unit does not get %s: %v", own, err)
-		if err := os.RemoveAll(path); err != nil {
-			return err
-		}
+		return fmt.Errorf("cannot copy %s: %w", own, err)
 	}
 	switch {
 	case isDir:
