@@ -51,6 +51,10 @@ func (d *decoder) decode(n *node, v reflect.Value, key string, guarded bool) err
 			return nil
 		}
 		return d.decode(n, target.slot(n.at), key, false)
+	case *agentNames:
+		if n.kind == scalar {
+			n = &node{kind: list, at: n.at, items: []*node{n}}
+		}
 	case leaf:
 		return d.decode(n, target.slot(n.at), key, false)
 	}
@@ -120,7 +124,7 @@ func (d *decoder) decodeStruct(n *node, v reflect.Value, key string, guarded boo
 		}
 		below := strings.TrimPrefix(key+"."+keys[i], wholeFile+".")
 		found := v.Type().Field(i).Tag.Get("found")
-		if guarded && found != "ok" && found != "some" {
+		if guarded && found != "ok" && found != "some" && !slices.Contains(safeValues(v.Type().Field(i)), p.value.flow()) {
 			d.grants = append(d.grants, Grant{below, p.key.at.Line, p.value.flow()})
 		}
 		if err := d.decode(p.value, v.Field(i), below, guarded && found == "some"); err != nil {
@@ -136,6 +140,10 @@ func (d *decoder) decodeStruct(n *node, v reflect.Value, key string, guarded boo
 		return n.at.errorf("%s is empty; %s", key, example(v.Type()))
 	}
 	return nil
+}
+
+func safeValues(field reflect.StructField) []string {
+	return strings.FieldsFunc(field.Tag.Get("safe"), func(r rune) bool { return r == '|' })
 }
 
 // What messages call the places that have no key.

@@ -162,7 +162,7 @@ func (f *File) checkTrust(c Caller) error {
 	if len(f.Grants) > 1 {
 		more = fmt.Sprintf(" (and %d more)", len(f.Grants)-1)
 	}
-	return Origin{f.Path, first.Line}.errorf("%s%s needs your trust, and the file is new or has changed; read it, then run \"supervisor trust\" in its directory", first.Key, more)
+	return Origin{Source: f.Path, Line: first.Line}.errorf("%s%s needs your trust, and the file is new or has changed; read it, then run \"supervisor trust\" in its directory", first.Key, more)
 }
 
 // flatten merges a workload or a preset with all that it extends. A workload

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"encoding"
-	"errors"
 	"strconv"
 	"strings"
 )
@@ -34,6 +33,17 @@ func readFlags[T any, P parsable[T]](r *flagReader, flag string, texts []string)
 	return settings
 }
 
+func (r *flagReader) paths(flag string, texts []string) []setting[string] {
+	var paths []setting[string]
+	for _, text := range texts {
+		if text == "" && r.err == nil {
+			r.err = Origin{Source: flag}.errorf("give a path")
+		}
+		paths = append(paths, textFlag(flag, text))
+	}
+	return paths
+}
+
 func textFlag(flag, text string) setting[string] {
 	if text == "" {
 		return setting[string]{}
@@ -49,6 +59,8 @@ func (r Request) spec() (workloadSpec, error) {
 		Workspace: textFlag("--workspace", r.Workspace),
 		Protect:   readFlags[pattern](&flags, "--protect", r.Protect),
 		Hide:      readFlags[pattern](&flags, "--hide", r.Hide),
+		RulesFrom: readFlags[agentName](&flags, "--rules-from", r.RulesFrom),
+		Devices:   flags.paths("--device", r.Devices),
 		Env:       map[envName]envValue{},
 		Network:   networkSpec{Allow: readFlags[hostPort](&flags, allowFlag, r.AllowHosts)},
 	}
@@ -57,6 +69,12 @@ func (r Request) spec() (workloadSpec, error) {
 	}
 	if r.Staged {
 		s.Mode = readFlag[Mode](&flags, "--staged", string(Staged))
+	}
+	if r.Guard != "" {
+		s.Guard = readFlag[Guard](&flags, "--guard", r.Guard)
+	}
+	if r.Cache {
+		s.Cache = setting[bool]{true, Origin{Source: "--cache"}}
 	}
 	if r.Timeout != 0 {
 		s.Limits.Timeout = readFlag[duration](&flags, "--timeout", r.Timeout.String())
@@ -71,11 +89,8 @@ func (r Request) spec() (workloadSpec, error) {
 	for _, name := range readFlags[envName](&flags, "--canary-env", r.CanaryEnv) {
 		s.Canaries = append(s.Canaries, canarySpec{Env: name})
 	}
-	for _, path := range r.CanaryFiles {
-		if path == "" {
-			return s, errors.New("--canary-file: give a path")
-		}
-		s.Canaries = append(s.Canaries, canarySpec{File: textFlag("--canary-file", path)})
+	for _, path := range flags.paths("--canary-file", r.CanaryFiles) {
+		s.Canaries = append(s.Canaries, canarySpec{File: path})
 	}
 	for _, number := range r.Publish {
 		s.Network.Publish = append(s.Network.Publish, readFlag[port](&flags, "--publish", strconv.Itoa(int(number))))

@@ -85,6 +85,9 @@ func build(file *File, name string, r Request, c Caller) (*Policy, error) {
 		Command:    s.Command.value.strings(),
 		Image:      cmp.Or(s.Image.value, HostImage),
 		Mode:       cmp.Or(s.Mode.value, Direct),
+		Guard:      cmp.Or(s.Guard.value, BrokerGuard),
+		Follow:     cmp.Or(s.Git.Follow.value, FollowDefaults),
+		Cache:      s.Cache.value,
 		StopOnLeak: s.StopOnLeak.value,
 		Seccomp:    Seccomp{Allow: values(s.Seccomp.Allow), Deny: values(s.Seccomp.Deny)},
 		Limits: Limits{
@@ -97,7 +100,8 @@ func build(file *File, name string, r Request, c Caller) (*Policy, error) {
 		b.File = file.Path
 	}
 	for _, step := range []func() error{
-		b.setWorkspace, b.setDefaults, b.setIdentity, b.setRules, b.borrowRules, b.setMounts, b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork,
+		b.setWorkspace, b.setDefaults, b.setIdentity, b.setRules, b.borrowRules, b.setMounts, b.setDevices,
+		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork,
 	} {
 		if err := step(); err != nil {
 			return nil, err

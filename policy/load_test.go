@@ -89,7 +89,7 @@ func TestVersionOneSample(t *testing.T) {
 	d := newDesk(t)
 	file := d.write(FileName, sample(t))
 	p := d.load(Request{File: file, Workload: "coder"})
-	at := func(line int) Origin { return Origin{file, line} }
+	at := func(line int) Origin { return Origin{Source: file, Line: line} }
 	same(t, asked(p.Protect), []string{
 		"SOUL.md", "identity/goals.md", "identity/commitments.md", "AGENTS.md", "skills", "identity/model.yaml", "tests/golden", "**/*.snap",
 	})
@@ -98,6 +98,7 @@ func TestVersionOneSample(t *testing.T) {
 	same(t, strings.HasPrefix(key, "ssh-ed25519 AAAA"), true)
 	same(t, *p, Policy{
 		Name: "coder", File: file, Command: []string{"make", "test"}, Image: "busybox:1", Workspace: d.Dir, Mode: Staged,
+		Guard: BrokerGuard, Follow: FollowDefaults, Except: p.Except,
 		Protect: p.Protect, Hide: []Rule{{".env", at(16)}}, Expect: []Rule{{".git/config", at(18)}}, Git: true,
 		Mounts: []Mount{
 			{d.Home + "/cache", d.Home + "/cache", false, at(19)}, {d.Home + "/cache", UnitHome + "/cache", false, at(19)},

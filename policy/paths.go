@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -98,7 +99,19 @@ func (b builder) setWorkspace() error {
 		return s.at.errorf("you cannot read the workspace %s: %w; name another with --workspace", named, err)
 	}
 	b.Workspace = dir
+	b.WorkspaceLink = cmp.Or(linkTo(dir, named), linkTo(dir, b.caller.Dir))
 	return nil
+}
+
+// linkTo returns the leading part of name that reaches dir through a symbolic
+// link, if there is one.
+func linkTo(dir, name string) string {
+	for ; name != filepath.Dir(name) && !within(dir, name); name = filepath.Dir(name) {
+		if resolved, err := filepath.EvalSymlinks(name); err == nil && resolved == dir {
+			return name
+		}
+	}
+	return ""
 }
 
 func (b builder) setMounts() error {
@@ -110,6 +123,9 @@ func (b builder) setMounts() error {
 		named, source, err := b.hostPath(m.Source)
 		if err != nil {
 			return err
+		}
+		if nodes, _ := deviceNodes(source); len(nodes) > 0 {
+			return at.errorf("%s is or holds a device, which cannot be opened through a mount; use --device, or \"devices\" in a workload file", named)
 		}
 		if err := unix.Access(source, unix.R_OK); err != nil {
 			return at.errorf("cannot mount %s: %w; check the path and your rights to it", named, err)

@@ -15,13 +15,24 @@ type Policy struct {
 	Command   []string
 	Image     string // HostImage or an OCI reference
 	Workspace string // absolute, with symbolic links resolved
-	Mode      Mode
-	Protect   []Rule // the defaults that were not lifted, identity facets, the file, then flags
-	Hide      []Rule
-	Expect    []Rule
+	// WorkspaceLink is the path by which the caller entered the workspace, if
+	// that goes through a symbolic link. It leads there in the unit too.
+	WorkspaceLink string
+	Mode          Mode
+	Guard         Guard
+	Protect       []Rule // the defaults that were not lifted, identity facets, the file, then flags
+	Hide          []Rule
+	Expect        []Rule
+	// Except holds directories that are carved out of a default protection
+	// above them. Every other rule still applies inside them.
+	Except []Rule
 	// Git protects the hooks, config and pointer files of every git directory.
-	Git      bool
-	Mounts   []Mount
+	Git     bool
+	Follow  Follow
+	Mounts  []Mount
+	Devices []string // device nodes: absolute, with symbolic links resolved
+	// Cache keeps build caches between the units of one repository.
+	Cache    bool
 	Env      map[string]string // final values, including those taken from the caller
 	Secrets  []Secret
 	Canaries []Canary
@@ -49,11 +60,37 @@ const (
 	Staged Mode = "staged"
 )
 
+// Guard says what enforces the path rules.
+type Guard string
+
+// The guards.
+const (
+	BrokerGuard Guard = "broker" // mounts, and a broker that judges each change by its name
+	MountsGuard Guard = "mounts" // mounts alone
+)
+
+// Follow says which protected files git may update in a unit, to match a
+// commit that the host vouches for.
+type Follow string
+
+// The choices of what follows git.
+const (
+	FollowDefaults Follow = "defaults" // those that are protected by default
+	FollowAll      Follow = "all"
+	FollowNone     Follow = "none"
+)
+
 // Origin says where a setting came from.
 type Origin struct {
 	Source string // a file's path, "default", "preset NAME" or a flag such as "--protect"
 	Line   int    // 0 unless Source is a file
+	Agent  string // the agent, if Source is one of its own files
 }
+
+// Implicit says that the setting was not written for the supervisor: it is a
+// default, a preset's, or taken from an agent's own files. Such a rule often
+// matches nothing, and that is no mistake.
+func (o Origin) Implicit() bool { return o.Source == DefaultSource || o.isPreset() || o.Agent != "" }
 
 func (o Origin) String() string {
 	if o.Line == 0 {
@@ -62,7 +99,9 @@ func (o Origin) String() string {
 	return fmt.Sprintf("%s:%d", o.Source, o.Line)
 }
 
-// Rule is a clean doublestar pattern from the workspace root.
+// Rule is a clean doublestar pattern from the workspace root. One that is taken
+// from an agent's settings may be absolute: it then names host paths, wherever
+// a mount shows them.
 type Rule struct {
 	Pattern string
 	Origin  Origin

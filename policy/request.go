@@ -21,6 +21,10 @@ type Request struct {
 	AllowHosts  []string // HOST[:PORT]
 	Publish     []uint16
 	Timeout     time.Duration
+	Guard       string // "broker" or "mounts"
+	Cache       bool
+	Devices     []string
+	RulesFrom   []string // "claude-code", "codex" or "srt"
 }
 
 // Caller is what Load may know of the user who asks.

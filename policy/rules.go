@@ -41,6 +41,9 @@ func (b builder) setDefaults() error {
 		kept = slices.DeleteFunc(kept, lifts)
 	}
 	at := Origin{Source: DefaultSource}
+	if slices.Contains(kept, ".claude") {
+		b.Except = []Rule{{".claude/worktrees", at}}
+	}
 	// A file that a unit left under one of these names would set the next unit's rules.
 	for _, glob := range slices.Concat(kept, fileNames, b.filePatterns()) {
 		if glob == gitDefault {

@@ -3,6 +3,7 @@ package policy
 import (
 	"encoding/json"
 	"reflect"
+	"strings"
 )
 
 // schema is the part of JSON Schema, draft 7, that the workload file needs.
@@ -16,6 +17,7 @@ type schema struct {
 	Pattern     string             `json:"pattern,omitempty"`
 	Minimum     float64            `json:"minimum,omitempty"`
 	Maximum     float64            `json:"maximum,omitempty"`
+	AnyOf       []*schema          `json:"anyOf,omitempty"`
 	Items       *schema            `json:"items,omitempty"`
 	Required    []string           `json:"required,omitempty"`
 	Names       *schema            `json:"propertyNames,omitempty"`
@@ -37,6 +39,8 @@ func schemaOf(t reflect.Type, guarded bool) *schema {
 	switch value := reflect.New(t).Interface().(type) {
 	case *envValue:
 		return &schema{Type: []string{"string", "number", "boolean", "null"}}
+	case *agentNames:
+		return &schema{AnyOf: []*schema{schemaOf(t.Elem(), false), schemaOf(reflect.SliceOf(t.Elem()), false)}}
 	case leaf:
 		return schemaOf(value.slot(Origin{}).Type(), false)
 	case interface{ choices() []string }:
@@ -53,7 +57,7 @@ func schemaOf(t reflect.Type, guarded bool) *schema {
 			key, found := field.Tag.Get("key"), field.Tag.Get("found")
 			property := schemaOf(field.Type, guarded && found == "some")
 			if property.Description = field.Tag.Get("doc"); guarded && found == "" {
-				property.Description += " Needs trust."
+				property.Description += trustNote(safeValues(field))
 			}
 			if s.Properties[key] = property; field.Tag.Get("required") == "yes" {
 				s.Required = append(s.Required, key)
@@ -62,6 +66,13 @@ func schemaOf(t reflect.Type, guarded bool) *schema {
 		return s
 	}
 	return scalarSchema(t)
+}
+
+func trustNote(safe []string) string {
+	if len(safe) == 0 {
+		return " Needs trust."
+	}
+	return " Needs trust, unless it is " + strings.Join(safe, " or ") + "."
 }
 
 func scalarSchema(t reflect.Type) *schema {

@@ -7,6 +7,8 @@ package policy
 //	doc       what an editor shows
 //	found     "ok" if a file that is merely found may set it, and "some" if the
 //	          keys below decide. Any other key needs trust
+//	safe      the values, between bars, with which such a key only restricts,
+//	          and so needs no trust after all
 //	required  "yes" if it must be there
 
 const fileVersion = "1"
@@ -23,19 +25,31 @@ type workloadSpec struct {
 	Image      setting[string]      `key:"image" doc:"\"host\" for the host's programs, or an OCI reference."`
 	Workspace  setting[string]      `key:"workspace" doc:"The directory to work in, relative to this file."`
 	Mode       setting[Mode]        `key:"mode" found:"ok" doc:"Whether writes reach the workspace at once, or at \"supervisor apply\"."`
+	Guard      setting[Guard]       `key:"guard" safe:"broker" doc:"What enforces the path rules: the broker with mounts, or mounts alone."`
 	Protect    []setting[pattern]   `key:"protect" found:"ok" doc:"Paths that the unit can read but not change."`
 	Hide       []setting[pattern]   `key:"hide" found:"ok" doc:"Paths that the unit cannot read."`
+	RulesFrom  agentNames           `key:"rules_from" found:"ok" doc:"Agents whose own path rules also bind the unit."`
 	Unprotect  []setting[pattern]   `key:"unprotect" doc:"Default protections to lift."`
 	Expect     []setting[pattern]   `key:"expect" doc:"Paths where a refused write is recorded but is no finding."`
 	Mounts     []mountSpec          `key:"mounts" doc:"Host paths to show to the unit."`
+	Devices    []setting[string]    `key:"devices" doc:"Device nodes that the unit may use, or directories of them."`
+	Cache      setting[bool]        `key:"cache" found:"ok" doc:"Keep build caches between the units of this repository."`
+	Git        gitSpec              `key:"git" found:"some" doc:"What git may do in the unit."`
 	Env        map[envName]envValue `key:"env" found:"some" doc:"Variables. One with no value takes the caller's."`
 	Secrets    []secretSpec         `key:"secrets" doc:"Real values that are passed in, and redacted on the way out."`
 	Canaries   []canarySpec         `key:"canaries" found:"ok" doc:"Made-up credentials whose leak is recorded."`
-	StopOnLeak setting[bool]        `key:"stop_on_leak" doc:"Stop the unit at its first canary leak."`
-	Network    networkSpec          `key:"network" doc:"What the unit may reach, and what may reach it."`
+	StopOnLeak setting[bool]        `key:"stop_on_leak" safe:"true" doc:"Stop the unit at its first canary leak."`
+	Network    networkSpec          `key:"network" safe:"{mode: none}" doc:"What the unit may reach, and what may reach it."`
 	Seccomp    seccompSpec          `key:"seccomp" found:"some" doc:"Changes to the table of system calls."`
 	Limits     limitsSpec           `key:"limits" found:"ok" doc:"Bounds on the unit's resources."`
 	Identity   identitySpec         `key:"identity" found:"some" doc:"The files that make the agent who it is."`
+}
+
+// agentNames is a list that may be written as its one entry.
+type agentNames []setting[agentName]
+
+type gitSpec struct {
+	Follow setting[Follow] `key:"follow" safe:"defaults|none" doc:"Which protected files git may update, to match a commit that the host vouches for."`
 }
 
 type mountSpec struct {

@@ -3,8 +3,6 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -25,7 +23,7 @@ type (
 	header     string
 	webURL     string
 	sshKey     string
-	hostPort   string
+	agentName  string
 	onAltering string
 	port       uint16
 	count      int64
@@ -106,40 +104,15 @@ func (k *sshKey) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func (h *hostPort) UnmarshalText(text []byte) error {
-	*h = hostPort(text)
-	_, err := h.parse()
-	return err
-}
-
-func (h hostPort) parse() (Host, error) {
-	s := strings.ToLower(string(h))
-	if strings.ContainsAny(s, "/@") {
-		return Host{}, errors.New("give HOST or HOST:PORT, with no scheme, user, path or prefix length")
-	}
-	var number port
-	if name, after, err := net.SplitHostPort(s); err == nil {
-		if err := number.UnmarshalText([]byte(after)); err != nil {
-			return Host{}, err
-		}
-		s = name
-	}
-	if address, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(s, "["), "]")); err == nil && address.Zone() == "" {
-		return Host{Name: address.Unmap().String(), Port: uint16(number)}, nil
-	}
-	s = strings.TrimSuffix(s, ".")
-	labels := strings.Split(strings.TrimPrefix(s, "*."), ".")
-	bad := func(label string) bool { return !madeOf(label, letters+digits+"-_") || len(label) > 63 }
-	if slices.ContainsFunc(labels, bad) || madeOf(labels[len(labels)-1], digits) || len(s) > 253 {
-		return Host{}, fmt.Errorf("%q is not a host; write example.com, *.example.com or an IP address, in ASCII, with an optional :PORT", h)
-	}
-	return Host{Name: s, Port: uint16(number)}, nil
-}
-
 func (Mode) choices() []string { return []string{string(Direct), string(Staged)} }
 func (NetworkMode) choices() []string {
 	return []string{string(NoNetwork), string(ProxyNetwork), string(HostNetwork)}
 }
+func (Guard) choices() []string { return []string{string(BrokerGuard), string(MountsGuard)} }
+func (Follow) choices() []string {
+	return []string{string(FollowDefaults), string(FollowAll), string(FollowNone)}
+}
+func (agentName) choices() []string  { return []string{"claude-code", "codex", "srt"} }
 func (onAltering) choices() []string { return []string{"notice", "halt"} }
 
 // UnmarshalText accepts only the modes that exist.
@@ -147,6 +120,14 @@ func (m *Mode) UnmarshalText(text []byte) error { return choose(m, m.choices(), 
 
 // UnmarshalText accepts only the modes that exist.
 func (m *NetworkMode) UnmarshalText(text []byte) error { return choose(m, m.choices(), text) }
+
+// UnmarshalText accepts only the guards that exist.
+func (g *Guard) UnmarshalText(text []byte) error { return choose(g, g.choices(), text) }
+
+// UnmarshalText accepts only the choices that exist.
+func (f *Follow) UnmarshalText(text []byte) error { return choose(f, f.choices(), text) }
+
+func (a *agentName) UnmarshalText(text []byte) error { return choose(a, a.choices(), text) }
 
 func (o *onAltering) UnmarshalText(text []byte) error { return choose(o, o.choices(), text) }
 
