@@ -16,6 +16,15 @@ func (s Setting) Parts() (section, sub, name string) {
 	return s.Key[:first], s.Key[first:last], s.Key[last+1:]
 }
 
+// Name is the key without its subsection, which can be a URL with a password.
+func (s Setting) Name() string {
+	section, _, name := s.Parts()
+	return section + "." + name
+}
+
+// IsInclude says whether the value names another configuration file.
+func (s Setting) IsInclude() bool { return s.Key == "include.path" || s.Name() == "includeif.path" }
+
 var errSyntax = errors.New("not valid git configuration")
 
 // ReadConfig parses a file, without following its includes.

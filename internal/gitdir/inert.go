@@ -5,44 +5,31 @@ import (
 	"strings"
 )
 
-// inert lists, by section, the names of the settings that cannot make git run
-// a program or read more configuration; "*" is all of them. It is an allow list
-// because git, and tools built on it, keep gaining settings that name programs.
-var inert = map[string]string{
-	"advice":    "*",
-	"author":    "name email",
-	"branch":    "remote merge rebase pushremote description autosetupmerge autosetuprebase sort vscode-merge-base",
-	"checkout":  "defaultremote guess workers",
-	"color":     "*",
-	"commit":    "gpgsign verbose cleanup status",
-	"committer": "name email",
-	"core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks worktree " +
-		"autocrlf eol safecrlf quotepath sparsecheckout sparsecheckoutcone sharedrepository compression abbrev " +
-		"longpaths untrackedcache commitgraph multipackindex preloadindex whitespace excludesfile trustctime",
-	"diff":        "algorithm renames renamelimit context noprefix mnemonicprefix colormoved",
-	"extensions":  "objectformat refstorage worktreeconfig relativeworktrees partialclone preciousobjects",
-	"feature":     "manyfiles experimental",
-	"fetch":       "prune prunetags parallel fsckobjects writecommitgraph",
-	"gc":          "auto autodetach autopacklimit pruneexpire reflogexpire reflogexpireunreachable",
-	"http":        "postbuffer version lowspeedlimit lowspeedtime",
-	"index":       "sparse version threads skiphash",
-	"init":        "defaultbranch",
-	"lfs":         "repositoryformatversion access locksverify",
-	"log":         "date decorate follow",
-	"maintenance": "auto autodetach",
-	"merge":       "ff conflictstyle renames renamelimit log",
-	"pack":        "threads window depth compression windowmemory",
-	"pull":        "rebase ff",
-	"push":        "default autosetupremote followtags",
-	"rebase":      "autosquash autostash updaterefs",
-	"receive":     "denycurrentbranch denydeletes denynonfastforwards fsckobjects",
-	"remote":      "url pushurl fetch push mirror tagopt prune promisor partialclonefilter pushdefault gh-resolved",
-	"rerere":      "enabled autoupdate",
-	"safe":        "directory",
-	"status":      "showuntrackedfiles short branch",
-	"submodule":   "url active branch ignore shallow recurse update",
-	"tag":         "gpgsign sort",
-	"user":        "name email signingkey useconfigonly",
+// names lists settings by section; "*" is all of a section.
+type names map[string]string
+
+func (n names) has(section, name string) bool {
+	return n[section] == "*" || slices.Contains(strings.Fields(n[section]), name)
+}
+
+// inert lists, with everyday, the settings that cannot make git run a program
+// or read more configuration. It is an allow list because git, and tools built
+// on it, keep gaining settings that name programs.
+var inert = names{
+	"commit": "gpgsign",
+	"core": "repositoryformatversion bare logallrefupdates ignorecase precomposeunicode symlinks worktree " +
+		"sharedrepository excludesfile trustctime",
+	"extensions": "objectformat refstorage worktreeconfig relativeworktrees partialclone preciousobjects",
+	"feature":    "experimental",
+	"fetch":      "prunetags fsckobjects",
+	"gc":         "pruneexpire reflogexpire reflogexpireunreachable",
+	"index":      "skiphash",
+	"receive":    "denycurrentbranch denydeletes denynonfastforwards fsckobjects",
+	"remote":     "url pushurl fetch push mirror promisor partialclonefilter pushdefault",
+	"status":     "showuntrackedfiles",
+	"submodule":  "ignore",
+	"tag":        "gpgsign",
+	"user":       "signingkey",
 }
 
 // Inert says whether the setting is known to run nothing.
@@ -59,5 +46,5 @@ func (s Setting) Inert() bool {
 			return false
 		}
 	}
-	return inert[section] == "*" || slices.Contains(strings.Fields(inert[section]), name)
+	return everyday.has(section, name) || inert.has(section, name)
 }

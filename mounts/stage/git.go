@@ -22,12 +22,19 @@ type history struct {
 	Objects nofollow.Name `json:"objects,omitempty"`
 }
 
-// findRepos records the repositories that commits may be brought to. A pointer
-// that leads out of the workspace counts only if the repository points back.
+// outerGit returns the workspace's repository, if that lies outside it. A
+// pointer that leads out of the workspace counts only if the repository points back.
+func outerGit(workspace string) nofollow.Name {
+	root, err := gitdir.Find(workspace)
+	if err != nil || tree.Within(workspace, root.Common) || !root.Owns(workspace) {
+		return ""
+	}
+	return nofollow.Name(root.Common)
+}
+
+// findRepos records the repositories that commits may be brought to.
 func (s *Stage) findRepos(workTrees []string) error {
-	root, err := gitdir.Find(s.workspace())
-	if err == nil && !tree.Within(s.workspace(), root.Common) && root.Owns(s.workspace()) {
-		s.record.OuterGit = nofollow.Name(root.Common)
+	if s.record.OuterGit = outerGit(s.workspace()); s.record.OuterGit != "" {
 		if err := s.makeLayer(s.gitLayer()); err != nil {
 			return err
 		}

@@ -9,7 +9,11 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/nofollow"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
 )
 
 // layer is one overlay: a directory of the host, and two of the stage by name.
@@ -30,6 +34,28 @@ func (s *Stage) GitOverlay() (dir string, options []string) {
 		return "", nil
 	}
 	return string(s.record.OuterGit), s.options(s.gitLayer())
+}
+
+// Overlays returns the mount options of a unit's overlays by the host directory
+// that each covers. It creates nothing; Create makes what the options name.
+func Overlays(unit state.Unit, p *policy.Policy) (map[string][]string, error) {
+	user, err := caller.Current()
+	if err != nil {
+		return nil, err
+	}
+	s := &Stage{unit: unit, record: record{Workspace: nofollow.Name(p.Workspace), OuterGit: outerGit(p.Workspace), Trusted: user.Root}}
+	overlays := map[string][]string{}
+	for _, l := range s.layers() {
+		overlays[l.lower] = s.options(l)
+	}
+	return overlays, nil
+}
+
+func (s *Stage) layers() []layer {
+	if s.record.OuterGit == "" {
+		return []layer{s.workspaceLayer()}
+	}
+	return []layer{s.workspaceLayer(), s.gitLayer()}
 }
 
 // options leaves nothing that shapes the upper layer to the kernel's defaults.
