@@ -43,6 +43,23 @@ func (e *Event) Summary() string {
 	return summary + phrase(": ", e.Detail)
 }
 
+// Author names the event's actor in words, or is empty if it has none.
+func (e *Event) Author() string {
+	switch {
+	case e.By != "":
+		return "unit " + e.By
+	case e.Actor == ByUnit:
+		return "the unit"
+	case e.Actor == ByHost:
+		return "the host"
+	case e.Actor == ByGit:
+		return "git"
+	case e.Actor == ByUnknown:
+		return "an unknown actor"
+	}
+	return string(e.Actor)
+}
+
 func phrase(lead, word string) string {
 	if word == "" {
 		return ""

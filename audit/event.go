@@ -30,13 +30,15 @@ const (
 	MountRearmed    Kind = "mount.rearmed"
 	IdentityCheck   Kind = "identity.check"
 	IdentityChange  Kind = "identity.change"
+	AgentTold       Kind = "agent.told"
 	Gap             Kind = "audit.gap"
 )
 
 // Kinds lists every kind of event.
 func Kinds() []Kind {
 	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, CanaryLeak,
-		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, RefRewritten, MountRearmed, IdentityCheck, IdentityChange, Gap}
+		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, RefRewritten, MountRearmed, IdentityCheck, IdentityChange,
+		AgentTold, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.

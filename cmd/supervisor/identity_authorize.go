@@ -11,7 +11,6 @@ import (
 
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/identity/continuity"
-	"agent-supervisor/supervisor/identity/ledger"
 )
 
 func newIdentityAuthorize() *cobra.Command {
@@ -24,7 +23,7 @@ every party has signed, the next run attests it. A signature counts for that cha
 
   # With the key on another machine:
   supervisor identity authorize --message > change.txt
-  ssh-keygen -Y sign -n ` + ledger.AuthorizationNamespace + ` -f KEY change.txt
+  ssh-keygen -Y sign -n ` + continuity.SigningNamespace + ` -f KEY change.txt
   supervisor identity authorize --party ops --signature change.txt.sig`,
 	}
 	flags := cmd.Flags()
@@ -36,35 +35,32 @@ every party has signed, the next run attests it. A signature counts for that cha
 	cmd.MarkFlagsOneRequired("key", "signature", "message")
 	cmd.MarkFlagsMutuallyExclusive("key", "signature", "message")
 	return onAgent(cmd, 0, func(a *continuity.Agent, _ []string) error {
-		j, err := a.Judge(*proposal)
-		if err == nil {
-			err = j.Signable()
-		}
+		petition, err := a.Petition(*proposal)
 		switch {
 		case err != nil:
 			return err
 		case *message:
-			_, err = fmt.Fprint(cmd.OutOrStdout(), j.Change.Message())
+			_, err = fmt.Fprint(cmd.OutOrStdout(), petition.Message)
 			return err
 		case *party == "":
 			return errors.New("say who signs, with --party NAME")
 		case *key != "":
-			fmt.Fprint(cmd.ErrOrStderr(), j.Statements())
-			err = a.AuthorizeWithKey(j, *party, *key)
+			fmt.Fprint(cmd.ErrOrStderr(), petition.Text)
+			err = petition.Sign(cmd.Context(), *party, *key)
 		default:
 			var signed string
 			if signed, err = readSmallText(*signature); err == nil {
-				err = a.Authorize(j, *party, signed)
+				err = petition.Add(*party, signed)
 			}
 		}
 		if err != nil {
 			return err
 		}
 		rest := "every party has signed"
-		if unsigned := j.Unsigned(); len(unsigned) > 0 {
+		if unsigned := petition.Unsigned(); len(unsigned) > 0 {
 			rest = "still to sign: " + strings.Join(unsigned, ", ")
 		}
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), text.Line(fmt.Sprintf("%s signed change %s; %s", *party, j.Change.ID(), rest)))
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), text.Line(fmt.Sprintf("%s signed change %s; %s", *party, petition.ID, rest)))
 		return err
 	})
 }
@@ -77,7 +73,7 @@ func readSmallText(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(withoutBOM(file), limit+1))
+	data, err := io.ReadAll(io.LimitReader(text.WithoutBOM(file), limit+1))
 	if len(data) > limit {
 		return "", fmt.Errorf("%s is too large for a key or signature; name the right file", path)
 	}

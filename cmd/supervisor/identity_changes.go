@@ -9,13 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/internal/text"
-	"agent-supervisor/supervisor/identity"
 	"agent-supervisor/supervisor/identity/continuity"
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/receipt"
 )
 
-// changeView prints a judgement as its flags ask.
+// changeView prints a difference as its flags ask.
 type changeView struct{ asJSON, patch bool }
 
 func newChangeView(cmd *cobra.Command) *changeView {
@@ -25,29 +22,16 @@ func newChangeView(cmd *cobra.Command) *changeView {
 	return &v
 }
 
-type changeListing struct {
-	ID string `json:"id,omitempty"`
-	identity.Decision
-	Files      []receipt.File `json:"files"`
-	Statements []receipt.Edit `json:"statements"`
-	Patch      string         `json:"patch,omitempty"`
-	Problems   []string       `json:"problems,omitempty"`
-}
-
-func (v *changeView) print(w io.Writer, id string, j continuity.Judgement, problems []string) error {
-	l := changeListing{id, j.Decision, append([]receipt.File{}, j.Files...), append([]receipt.Edit{}, j.Edits...), "", problems}
-	if v.patch {
-		l.Patch = j.Patch()
-	}
+func (v *changeView) print(w io.Writer, d continuity.Difference) error {
 	if v.asJSON {
-		return printJSON(w, l)
+		return printJSON(w, d)
 	}
-	heading := strings.Fields(fmt.Sprint(id, " ", j.Verdict, " ", j.Class, " ", j.Directive))
+	heading := strings.Fields(fmt.Sprint(d.ID, " ", d.Verdict, " ", d.Class, " ", d.Directive))
 	fmt.Fprintln(w, text.Line(strings.Join(heading, "  ")))
-	for _, problem := range problems {
+	for _, problem := range d.Problems {
 		fmt.Fprintln(w, "!", text.Line(problem))
 	}
-	_, err := fmt.Fprint(w, j.Statements(), text.Block(l.Patch))
+	_, err := fmt.Fprint(w, d.Text, text.Block(d.Patch))
 	return err
 }
 
@@ -56,11 +40,11 @@ func newIdentityDiff() *cobra.Command {
 	view := newChangeView(cmd)
 	proposal := cmd.Flags().String("proposal", "", "show the files as the proposal `ID` would leave them")
 	return onAgent(cmd, 0, func(a *continuity.Agent, _ []string) error {
-		j, err := a.Judge(*proposal)
+		d, err := a.Diff(*proposal, view.patch)
 		if err != nil {
 			return err
 		}
-		return view.print(cmd.OutOrStdout(), *proposal, j, nil)
+		return view.print(cmd.OutOrStdout(), d)
 	})
 }
 
@@ -68,13 +52,13 @@ func newIdentityProposals() *cobra.Command {
 	cmd := &cobra.Command{Use: "proposals", Short: "Show the changes that units have asked for"}
 	view := newChangeView(cmd)
 	return onAgent(cmd, 0, func(a *continuity.Agent, _ []string) error {
-		reviews, err := a.Review()
-		for _, r := range reviews {
-			if err := view.print(cmd.OutOrStdout(), r.ID, r.Judgement, r.Problems); err != nil {
+		proposals, err := a.Proposals(view.patch)
+		for _, d := range proposals {
+			if err := view.print(cmd.OutOrStdout(), d); err != nil {
 				return err
 			}
 		}
-		if err == nil && len(reviews) == 0 && !view.asJSON {
+		if err == nil && len(proposals) == 0 && !view.asJSON {
 			fmt.Fprintln(cmd.ErrOrStderr(), "no proposals")
 		}
 		return err
@@ -97,13 +81,6 @@ func newIdentityReject() *cobra.Command {
 	return onAgent(cmd, 1, func(a *continuity.Agent, args []string) error { return a.Reject(args[0]) })
 }
 
-// logLine is a record, with the bytes that were signed.
-type logLine struct {
-	ledger.Record
-	Payload   string `json:"payload"`
-	Signature string `json:"signature"`
-}
-
 func newIdentityLog() *cobra.Command {
 	cmd := &cobra.Command{Use: "log", Short: "Check the ledger's signatures, and list its changes"}
 	asJSON := cmd.Flags().Bool("json", false, "print each record as JSON")
@@ -114,8 +91,8 @@ func newIdentityLog() *cobra.Command {
 				printStep(cmd.OutOrStdout(), step)
 				continue
 			}
-			for _, e := range step.Entries {
-				if err := printJSON(cmd.OutOrStdout(), logLine{e.Record, e.Sealed.Payload, e.Sealed.Signature}); err != nil {
+			for _, record := range step.Records {
+				if err := printJSON(cmd.OutOrStdout(), record); err != nil {
 					return err
 				}
 			}
@@ -124,31 +101,9 @@ func newIdentityLog() *cobra.Command {
 	})
 }
 
-func printStep(w io.Writer, step ledger.Step) {
-	outcome, class := step.Outcome(), "first receipt"
-	var details []string
-	if c := step.Classification(); c != nil {
-		class = c.Class + " " + c.Directive
-		for _, f := range c.Files {
-			details = append(details, f.Facet+": "+f.Path+" "+f.Kind)
-		}
-		if receipt.SumJSON(step.Before.Settings) != receipt.SumJSON(step.After.Settings) {
-			details = append(details, "declaration changed")
-		}
-		if c.Inputs.Authorized {
-			details = append(details, "signed by "+strings.Join(c.Inputs.Parties, ", "))
-		}
-	}
-	switch {
-	case outcome.Notice != nil && outcome.Notice.Reason != "":
-		details = append(details, "transition: "+outcome.Notice.Reason)
-	case outcome.Attestation != nil && outcome.Attestation.Reverts != "":
-		details = append(details, "the halted change was reverted")
-	case outcome.After == outcome.Before:
-		details = append(details, "memory changed")
-	}
-	fmt.Fprintf(w, "%s  epoch %d  state %.12s  %s\n", outcome.Time.Format(time.RFC3339), step.To.Epoch, outcome.After, class)
-	for _, detail := range details {
+func printStep(w io.Writer, step continuity.Step) {
+	fmt.Fprintf(w, "%s  epoch %d  state %.12s  %s\n", step.Time.Format(time.RFC3339), step.Epoch, step.StateDigest, step.Heading)
+	for _, detail := range step.Details {
 		fmt.Fprintln(w, "   ", text.Line(detail))
 	}
 }

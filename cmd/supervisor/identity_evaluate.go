@@ -1,22 +1,11 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
-	"cmp"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
-
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"agent-supervisor/supervisor/identity"
+	"agent-supervisor/supervisor/identity/continuity"
 )
-
-const maxQuestion = 1 << 20
 
 func newIdentityEvaluate() *cobra.Command {
 	return &cobra.Command{
@@ -25,65 +14,8 @@ func newIdentityEvaluate() *cobra.Command {
 		Example: `  echo '{"change": {"change_id": "c1", "touches_identity_defining": true},' \
     '"policy": {"require_notice_for_altering": true}}' | supervisor identity evaluate`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return evaluateLines(cmd.InOrStdin(), cmd.OutOrStdout()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return continuity.EvaluateLines(cmd.InOrStdin(), func(d identity.Decision) error { return printJSON(cmd.OutOrStdout(), d) })
+		},
 	}
-}
-
-func withoutBOM(r io.Reader) io.Reader {
-	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
-}
-
-func evaluateLines(in io.Reader, out io.Writer) error {
-	lines := bufio.NewScanner(withoutBOM(in))
-	lines.Buffer(nil, maxQuestion)
-	n := 1
-	for ; lines.Scan(); n++ {
-		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
-			continue
-		}
-		decision, err := evaluateLine(lines.Bytes())
-		if err != nil {
-			return fmt.Errorf("line %d: %w; each line is one object with \"change\" and \"policy\"", n, err)
-		}
-		if err := printJSON(out, decision); err != nil {
-			return err
-		}
-	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("line %d is longer than %d MiB; put each change on a line of its own", n, maxQuestion>>20)
-	}
-	return lines.Err()
-}
-
-// evaluateLine lets a line carry more than the question, but refuses an unknown
-// key inside it: a misspelt fact would read as false, and let a change through.
-func evaluateLine(line []byte) (identity.Decision, error) {
-	var question struct{ Change, Policy json.RawMessage }
-	var change *identity.Change
-	var policy identity.Policy
-	err := json.Unmarshal(line, &question)
-	if err == nil {
-		err = decodeKnownKeys(question.Change, &change)
-	}
-	if err == nil {
-		err = decodeKnownKeys(question.Policy, &policy)
-	}
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("%s cannot be a JSON %s", cmp.Or(wrong.Field, "an object"), wrong.Value)
-	} else if err == nil && change == nil {
-		err = errors.New("there is no change")
-	}
-	if err != nil {
-		return identity.Decision{}, err
-	}
-	return identity.Evaluate(*change, policy), nil
-}
-
-func decodeKnownKeys[T any](data json.RawMessage, into *T) error {
-	if data == nil {
-		return nil
-	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	return decoder.Decode(into)
 }

@@ -11,11 +11,10 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/internal/text"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 const (
@@ -69,6 +68,8 @@ type Step struct {
 	SignedBy    []string `json:"signed_by,omitempty"`
 	// Reason is the operator's, for a transition.
 	Reason string `json:"reason,omitempty"`
+	// Actor made the change: "unit", "host", "git" or "unknown". Older records name none.
+	Actor string `json:"actor,omitempty"`
 }
 
 // Verify checks a bundle from "supervisor identity export", offline. A sound
@@ -112,7 +113,7 @@ func Verify(bundle io.Reader, t Trust) (Report, error) {
 }
 
 func readBundle(bundle io.Reader, key ssh.PublicKey) (ledger.History, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(bundle, unicode.BOMOverride(transform.Nop)), maxBundle+1))
+	data, err := io.ReadAll(io.LimitReader(text.WithoutBOM(bundle), maxBundle+1))
 	if err != nil {
 		return ledger.History{}, err
 	}
@@ -161,7 +162,7 @@ func decisionOf(c *ledger.Classification) Decision {
 
 func describe(s ledger.Step) Step {
 	c, outcome := s.Classification(), s.Outcome()
-	step := Step{ID: outcome.Change, Time: outcome.Time, Decision: decisionOf(c)}
+	step := Step{ID: outcome.Change, Time: outcome.Time, Decision: decisionOf(c), Actor: outcome.Actor}
 	for _, f := range receipt.Files(s.Before, s.After) {
 		if f.Facet == receipt.Capabilities && f.Kind == receipt.Added {
 			step.Expansions = append(step.Expansions, f.Path)

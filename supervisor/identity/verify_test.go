@@ -12,8 +12,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 	"agent-supervisor/test/rig"
 )
 

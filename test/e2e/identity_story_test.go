@@ -19,12 +19,19 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/supervisor/identity"
 	"agent-supervisor/supervisor/identity/continuity"
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/outbox"
 	"agent-supervisor/test/rig"
 )
 
 const webhookSecret = "a made-up secret for one test"
+
+// identityNotice is a notice as a party's own program would read it.
+type identityNotice struct {
+	ID, Change, Reason string
+	OldEpoch           int `json:"old_epoch"`
+	NewEpoch           int `json:"new_epoch"`
+	Halted             bool
+	Commitments        []identity.Edit
+}
 
 // counterparty takes notices on a loopback server, and verifies on a machine of its own.
 type counterparty struct {
@@ -32,21 +39,21 @@ type counterparty struct {
 	pin     continuity.Pin
 	down    atomic.Bool
 	mu      sync.Mutex
-	notices []outbox.Message
+	notices []identityNotice
 }
 
 func (c *counterparty) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
 	mac := hmac.New(sha256.New, []byte(webhookSecret))
 	fmt.Fprintf(mac, "%s.%s.%s", r.Header.Get("webhook-id"), r.Header.Get("webhook-timestamp"), body)
-	var m outbox.Message
+	var m identityNotice
 	if c.down.Load() || json.Unmarshal(body, &m) != nil || r.Header.Get("webhook-signature") != "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !slices.ContainsFunc(c.notices, func(seen outbox.Message) bool { return seen.ID == m.ID }) {
+	if !slices.ContainsFunc(c.notices, func(seen identityNotice) bool { return seen.ID == m.ID }) {
 		c.notices = append(c.notices, m)
 	}
 }
@@ -68,7 +75,7 @@ func (c *counterparty) verify(b billingBot, status int, words ...string) {
 }
 
 // notice returns the latest, of which there must be so many.
-func (c *counterparty) notice(b billingBot, count int) outbox.Message {
+func (c *counterparty) notice(b billingBot, count int) identityNotice {
 	c.T.Helper()
 	b.Run("identity", "deliver").Want(0)
 	c.mu.Lock()
@@ -165,11 +172,11 @@ func TestIdentityStory(t *testing.T) {
 
 	t.Log("every signature, by ssh-keygen")
 	ops.Write("signers", "billing-bot "+ops.pin.Key+"\n")
-	types := map[ledger.Type]bool{}
-	for _, record := range identityLines[ledger.Sealed](t, ops.Read("bundle")) {
+	types := map[string]bool{}
+	for _, record := range identityLines[struct{ Type, Payload, Signature string }](t, ops.Read("bundle")) {
 		ops.Write("payload", record.Payload)
 		ops.Write("signature", record.Signature)
-		ops.Host("ssh-keygen -Y verify -f signers -I billing-bot -n agent-supervisor-" + string(record.Type) + "-v1 -s signature < payload")
+		ops.Host("ssh-keygen -Y verify -f signers -I billing-bot -n agent-supervisor-" + record.Type + "-v1 -s signature < payload")
 		types[record.Type] = true
 	}
 	if _, err := os.Stat(ops.State + "/identity"); len(types) != 5 || err == nil {

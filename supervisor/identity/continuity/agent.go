@@ -1,23 +1,25 @@
-// Package continuity ties identity to a policy and a run: it finds the agent's
-// ledger, checks the files against it before, during and after the run, and
-// serves the identity commands.
+// Package continuity keeps an agent's ledger in step with its files. A Guard
+// makes the checks of one run, and an Agent does what the commands of
+// "supervisor identity" do.
 package continuity
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"agent-supervisor/internal/gitdir"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/outbox"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/outbox"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 // unnamed is the agent of a bare command.
@@ -41,28 +43,32 @@ func Open(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)
 	return a, a.findRoots()
 }
 
+// findRoots searches the workspace for the facets' paths. What it finds is
+// added even if it returns an error.
 func (a *Agent) findRoots() error {
-	var patterns []string
-	for _, list := range facetPatterns(a.policy.Identity) {
-		patterns = append(patterns, list...)
-	}
-	matches, err := mounts.Glob(a.policy.Workspace, patterns)
-	a.setRoots(func(pattern string) []string { return matches[pattern] })
+	matches, err := mounts.Glob(a.policy.Workspace, a.patterns())
+	a.addRoots(func(pattern string) []string { return matches[pattern] })
 	return err
 }
 
-// setRoots fixes the facets' paths. What appears at a pattern later in a run
-// is not part of its identity, and goes to quarantine.
-func (a *Agent) setRoots(matches func(pattern string) []string) {
-	a.source.Roots = map[string][]string{}
+func (a *Agent) patterns() []string {
+	return slices.Concat(slices.Collect(maps.Values(facetPatterns(a.policy.Identity)))...)
+}
+
+// addRoots keeps the paths that are known already: a directory that cannot be
+// searched now must not make its files count as removed.
+func (a *Agent) addRoots(matches func(pattern string) []string) {
 	for facet, patterns := range facetPatterns(a.policy.Identity) {
+		roots := a.source.Roots[facet]
 		for _, pattern := range patterns {
 			for _, root := range matches(pattern) {
 				if !strings.HasPrefix(pattern, "**/") || !inOtherWorktree(a.policy.Workspace, root) {
-					a.source.Roots[facet] = append(a.source.Roots[facet], root)
+					roots = append(roots, root)
 				}
 			}
 		}
+		slices.Sort(roots)
+		a.source.Roots[facet] = slices.Compact(roots)
 	}
 }
 
@@ -80,7 +86,7 @@ func inOtherWorktree(workspace, name string) bool {
 
 func newAgent(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)) (*Agent, error) {
 	a := &Agent{policy: p, addresses: map[string]outbox.Address{}, courier: outbox.NewCourier(lookupEnv)}
-	a.source = &receipt.Source{Workspace: p.Workspace, Settings: settingsOf(p)}
+	a.source = &receipt.Source{Workspace: p.Workspace, Settings: settingsOf(p), Roots: map[string][]string{}}
 	for _, party := range p.Identity.Parties {
 		if to := outbox.Address(party.Notify); to.String() != "" {
 			a.addresses[party.Name] = to
@@ -135,11 +141,14 @@ type sight struct {
 	extent receipt.Extent
 	digest string
 	memory string
+	// time is when the look began.
+	time time.Time
 }
 
 func (a *Agent) lookAtFacets() (sight, error) {
+	began := time.Now()
 	snapshot, extent, err := a.source.Capture()
-	return sight{Snapshot: snapshot, extent: extent, digest: snapshot.Digest()}, err
+	return sight{Snapshot: snapshot, extent: extent, digest: snapshot.Digest(), time: began}, err
 }
 
 func (a *Agent) look() (sight, error) {

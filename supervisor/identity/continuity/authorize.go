@@ -1,6 +1,7 @@
 package continuity
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -9,24 +10,45 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
-// Signable says why there is nothing for a party to sign, if so.
-func (j Judgement) Signable() error {
-	switch {
-	case j.Change.Head == "":
-		return errors.New("the agent has no ledger, so there is no change to authorize; run \"supervisor identity init\"")
-	case !j.Touches:
-		return errors.New("there is no change to authorize: the facets are as the ledger has them")
-	case len(j.inputs.Parties) == 0:
-		return errors.New("the identity on record has no parties; own the change with \"supervisor identity transition\"")
-	}
-	return nil
+// SigningNamespace is the namespace in which a party signs, as "ssh-keygen -Y sign -n" takes it.
+const SigningNamespace = ledger.AuthorizationNamespace
+
+// Petition is a change that the parties can sign. Their signatures are kept for
+// the run that meets this very change.
+type Petition struct {
+	// ID names the change, and Message is what a party signs.
+	ID, Message string
+	// Text shows the change, safe for a terminal.
+	Text string
+
+	agent  *Agent
+	change judgement
 }
 
-func (j Judgement) party(name string) (receipt.Party, error) {
+// Petition returns the change that Diff shows, or says why there is none to sign.
+func (a *Agent) Petition(proposalID string) (*Petition, error) {
+	j, err := a.judgeNext(proposalID)
+	switch {
+	case err != nil:
+		return nil, err
+	case j.Change.Head == "":
+		return nil, errors.New("the agent has no ledger, so there is no change to authorize; run \"supervisor identity init\"")
+	case !j.Touches:
+		return nil, errors.New("there is no change to authorize: the facets are as the ledger has them")
+	case len(j.inputs.Parties) == 0:
+		return nil, errors.New("the identity on record has no parties; own the change with \"supervisor identity transition\"")
+	}
+	return &Petition{ID: j.Change.ID(), Message: j.Change.Message(), Text: j.statements(), agent: a, change: j}, nil
+}
+
+// Unsigned lists the parties whose signatures the change still lacks.
+func (p *Petition) Unsigned() []string { return p.change.unsigned() }
+
+func (j judgement) party(name string) (receipt.Party, error) {
 	i := slices.Index(j.inputs.Parties, name)
 	if i < 0 {
 		return receipt.Party{}, fmt.Errorf("%q is no party of the identity on record; use one of: %s", name, strings.Join(j.inputs.Parties, ", "))
@@ -38,9 +60,9 @@ func (j Judgement) party(name string) (receipt.Party, error) {
 	return party, nil
 }
 
-// Authorize keeps a party's signature of a signable change, in j and for the
-// run that meets this very change.
-func (a *Agent) Authorize(j Judgement, name, signature string) error {
+// Add checks and keeps a party's signature of Message.
+func (p *Petition) Add(name, signature string) error {
+	j := p.change
 	party, err := j.party(name)
 	if err != nil {
 		return err
@@ -49,26 +71,26 @@ func (a *Agent) Authorize(j Judgement, name, signature string) error {
 		return fmt.Errorf("this is not the signature of %q for change %.12s: %w; sign what --message prints now, with that party's key", name, j.inputs.ID, err)
 	}
 	j.signatures[name] = signature
-	return ledger.WriteFile(a.signaturePath(j.Change, name), []byte(signature))
+	return ledger.WriteFile(p.agent.signaturePath(j.Change, name), []byte(signature))
 }
 
-// AuthorizeWithKey leaves the signing to ssh-keygen, which knows passphrases,
-// agents and hardware keys.
-func (a *Agent) AuthorizeWithKey(j Judgement, name, keyFile string) error {
-	if _, err := j.party(name); err != nil {
+// Sign is Add with a signature that ssh-keygen makes, since it knows
+// passphrases, agents and hardware keys. It may ask at the terminal.
+func (p *Petition) Sign(ctx context.Context, name, keyFile string) error {
+	if _, err := p.change.party(name); err != nil {
 		return err
 	}
 	// With the message on its standard input, ssh-keygen would not ask for a passphrase.
-	dir, err := os.MkdirTemp(a.home.dir, "signing")
+	dir, err := os.MkdirTemp(p.agent.home.dir, "signing")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 	message := filepath.Join(dir, "change")
-	if err := os.WriteFile(message, []byte(j.Change.Message()), 0o600); err != nil {
+	if err := os.WriteFile(message, []byte(p.Message), 0o600); err != nil {
 		return err
 	}
-	cmd := exec.Command("ssh-keygen", "-q", "-Y", "sign", "-n", ledger.AuthorizationNamespace, "-f", keyFile, message)
+	cmd := exec.CommandContext(ctx, "ssh-keygen", "-q", "-Y", "sign", "-n", ledger.AuthorizationNamespace, "-f", keyFile, message)
 	cmd.Stdin, cmd.Stderr = os.Stdin, os.Stderr
 	if err := cmd.Run(); errors.Is(err, exec.ErrNotFound) {
 		return errors.New("signing needs ssh-keygen; install openssh-client, or sign elsewhere and use --signature")
@@ -79,5 +101,5 @@ func (a *Agent) AuthorizeWithKey(j Judgement, name, keyFile string) error {
 	if err != nil {
 		return err
 	}
-	return a.Authorize(j, name, string(signature))
+	return p.Add(name, string(signature))
 }

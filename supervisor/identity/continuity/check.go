@@ -1,12 +1,13 @@
 package continuity
 
 import (
+	"cmp"
 	"slices"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/ledger"
+	"agent-supervisor/supervisor/identity/internal/ledger"
 )
 
 // phase says when a check runs.
@@ -23,35 +24,67 @@ const (
 func (g *Guard) check(when phase) (Outcome, error) {
 	j, err := g.follow(when)
 	if err != nil {
-		g.failed, g.halt = true, true
-		j = unexpected(unchanged(g.at, g.seen), g.at.State)
-		j.Replaces, j.Change.After, g.gravest = "it could not be checked", "", j.Decision
-		o := g.outcome(when, j)
-		o.Events = o.Events[:1]
-		o.Events[0].Detail, o.Notes = err.Error(), []string{"identity: " + text.Line(err.Error())}
-		return o, err
-	}
-	if gravity(j.Decision) >= gravity(g.gravest) {
-		g.gravest = j.Decision
+		return g.unchecked(when, err), err
 	}
 	alters := j.Verdict == identity.NoticeRequired
-	g.failed, g.halt = g.failed || alters, g.halt || j.Directive == identity.Halt
-	o := g.outcome(when, j)
-	if when == after {
-		o.Events[0] = g.event(audit.IdentityCheck, when, g.gravest, g.first, g.seen.digest)
+	fails := alters && !g.excuses(j.by)
+	// A change that was excused never outweighs one that failed the run.
+	if fails && !g.failed || fails == g.failed && gravity(j.Decision) >= gravity(g.gravest) {
+		g.gravest = j.Decision
+	}
+	if j.Touches {
+		g.author = graver(g.author, j.by)
+	}
+	var mark string
+	if fails {
+		mark = g.fail(cmp.Or(j.by, byUnknown), j.Directive == identity.Halt)
+	}
+	o := g.outcome(when, j, fails)
+	if o.Mark = mark; when == after {
+		whole := judgement{Decision: g.gravest, Change: ledger.Change{Before: g.first, After: g.seen.digest}, by: cmp.Or(g.culprit, g.author)}
+		o.Events[0] = g.event(audit.IdentityCheck, when, whole, g.failed)
 	}
 	switch {
-	case j.Directive == identity.Halt:
-		o.Notes = []string{"identity: changed during the run, which is halted: " + j.grounds()}
+	case fails && j.Directive == identity.Halt:
+		o.Notes = []string{"identity: changed" + j.by.phrase() + " during the run, which is halted: " + j.grounds()}
+	case alters && !fails:
+		o.Mark = "identity: " + j.summary(g.at.Epoch)
 	case j.Touches:
 		o.Notes = []string{"identity: during the run, " + j.summary(g.at.Epoch)}
 	}
-	if alters {
-		o.Diff = j.Statements()
+	if fails {
+		o.Diff = j.statements()
 		g.diff += o.Diff
 	}
 	return o, nil
 }
+
+// fail fails the run. The first time, it returns the mark for the stream.
+func (g *Guard) fail(by author, halt bool) (mark string) {
+	if !g.failed {
+		mark = "identity-untouched FAILED: the agent's identity was changed" + by.phrase() + " while it ran"
+	}
+	g.failed, g.halt, g.culprit = true, g.halt || halt, graver(g.culprit, by)
+	return mark
+}
+
+// unchecked is the outcome of a check that could not be made.
+func (g *Guard) unchecked(when phase, cause error) Outcome {
+	mark := g.fail(byUnknown, true)
+	j := unexpected(unchanged(g.at, g.seen), g.at.State)
+	j.Change.After, j.by, g.gravest = "", g.culprit, j.Decision
+	o := g.outcome(when, j, true)
+	if mark != "" {
+		o.Mark = "identity-untouched FAILED: the agent's identity could not be checked"
+	}
+	o.Events = o.Events[:1]
+	o.Events[0].Detail, o.Notes = cause.Error(), []string{"identity: " + text.Line(cause.Error())}
+	return o
+}
+
+// search finds the files that have appeared at a facet's pattern. The unit may
+// have made a directory unreadable, which is no reason to halt.
+func (g *Guard) search() { _ = g.agent.findRoots() }
 
 func gravity(d identity.Decision) int {
 	rising := []identity.Verdict{identity.NoStateChange, identity.Preserved, identity.Attested, identity.NoticeRequired}
@@ -63,7 +96,7 @@ func gravity(d identity.Decision) int {
 
 // follow judges and records what has changed since the last look. Memory is
 // the unit's to write, and counts only once it has ended.
-func (g *Guard) follow(when phase) (Judgement, error) {
+func (g *Guard) follow(when phase) (judgement, error) {
 	look := g.agent.lookAtFacets
 	if when == after && g.expect == "" {
 		look = g.agent.look
@@ -81,7 +114,7 @@ func (g *Guard) follow(when phase) (Judgement, error) {
 	}
 	l, err := g.agent.openLedger()
 	if err != nil {
-		return Judgement{}, err
+		return judgement{}, err
 	}
 	defer l.Close()
 	// Whoever held the lock may have been writing the files.
@@ -91,11 +124,16 @@ func (g *Guard) follow(when phase) (Judgement, error) {
 	if when == during {
 		now.memory = g.base.memory
 	}
+	by := g.blame(now)
 	g.seen = now
+	var j judgement
 	if g.expect != "" {
-		return unexpected(weigh(g.at.To(now.digest), prior{Snapshot: g.base.Snapshot}, now, false), g.expect), nil
+		j = unexpected(weigh(g.at.To(now.digest), prior{Snapshot: g.base.Snapshot}, now, false), g.expect)
+	} else {
+		j, err = g.advance(l, now, by)
 	}
-	return g.advance(l, now)
+	j.by = by
+	return j, err
 }
 
 // heedsLedger says that a halt of the agent stops this unit too, whoever finds it.
@@ -105,7 +143,7 @@ func (g *Guard) heedsLedger() bool {
 
 // haltedElsewhere finds a halt that this run's own files do not show, such as
 // one for a new command or in another worktree.
-func (g *Guard) haltedElsewhere() (Judgement, error) {
+func (g *Guard) haltedElsewhere() (judgement, error) {
 	j := unchanged(g.at, g.seen)
 	l, err := g.agent.openLedger()
 	if err != nil {
@@ -121,9 +159,9 @@ func (g *Guard) haltedElsewhere() (Judgement, error) {
 
 // advance judges now against the unit's own identity. The ledger may be
 // elsewhere: another unit, perhaps in another worktree, can have moved it.
-func (g *Guard) advance(l *ledger.Ledger, now sight) (Judgement, error) {
+func (g *Guard) advance(l *ledger.Ledger, now sight, by author) (judgement, error) {
 	inStep := l.Records > 0 && l.State == g.base.digest
-	var recorded Judgement
+	var recorded judgement
 	if l.Records > 0 && (inStep || now.digest != g.base.digest) {
 		var err error
 		if recorded, err = g.agent.judge(l, now); err != nil {
@@ -131,7 +169,8 @@ func (g *Guard) advance(l *ledger.Ledger, now sight) (Judgement, error) {
 		}
 		// This run's settings may be stale, and must not overwrite newer ones.
 		if recorded.sameSettings() {
-			halt := recorded.Blocks() || inStep && recorded.Directive == identity.Halt
+			recorded.by = by
+			halt := recorded.blocks() || inStep && recorded.Directive == identity.Halt && !g.excuses(by)
 			if err := g.agent.record(l, recorded, ruling{halt: halt}); err != nil {
 				return recorded, err
 			}
@@ -145,44 +184,49 @@ func (g *Guard) advance(l *ledger.Ledger, now sight) (Judgement, error) {
 		if own.Verdict == identity.NoticeRequired && held && l.Epoch == g.at.Epoch && len(own.inputs.Parties) > 0 {
 			own = weigh(own.Change, own.prior, now, true)
 		}
-		if !recorded.Blocks() || !recorded.sameSettings() {
+		if !recorded.blocks() || !recorded.sameSettings() {
 			j = own
 		}
 	}
 	switch {
-	case j.Directive == identity.Halt:
+	case j.Directive == identity.Halt && !g.excuses(by):
 		return j, nil
 	case held:
 		g.at = l.Standing
-	case j.Directive == identity.Notice:
+	case j.Verdict == identity.NoticeRequired:
 		g.at.Epoch = max(g.at.Epoch, l.Epoch) + 1
 	}
 	g.at.State, g.base = now.digest, now
 	return j, nil
 }
 
-func (g *Guard) outcome(when phase, j Judgement) Outcome {
+// outcome reports a judgement. fails says that this one fails the run.
+func (g *Guard) outcome(when phase, j judgement, fails bool) Outcome {
 	o := Outcome{Agent: g.at.Agent, Epoch: g.at.Epoch, StateDigest: g.at.State, Failed: g.failed, Halt: g.halt}
-	o.Events = []audit.Event{g.event(audit.IdentityCheck, when, j.Decision, j.Change.Before, j.Change.After)}
+	o.Events = []audit.Event{g.event(audit.IdentityCheck, when, j, fails)}
 	if j.Verdict != identity.NoStateChange {
-		change := g.event(audit.IdentityChange, when, j.Decision, j.Change.Before, j.Change.After)
+		change := g.event(audit.IdentityChange, when, j, fails)
 		change.Detail = j.grounds()
 		o.Events = append(o.Events, change)
 	}
 	return o
 }
 
-func (g *Guard) event(kind audit.Kind, when phase, d identity.Decision, from, to string) audit.Event {
+func (g *Guard) event(kind audit.Kind, when phase, j judgement, fails bool) audit.Event {
 	e := audit.Event{Kind: kind, Severity: audit.Info, Agent: g.at.Agent, Epoch: g.at.Epoch, Identity: &audit.Identity{
-		Phase: string(when), Verdict: string(d.Verdict), Classification: string(d.Class), Directive: string(d.Directive), Before: from, After: to,
+		Phase: string(when), Verdict: string(j.Verdict), Classification: string(j.Class), Directive: string(j.Directive),
+		Before: j.Change.Before, After: j.Change.After,
 	}}
+	if j.Verdict != identity.NoStateChange {
+		e.Actor, e.By = cmp.Or(j.by.actor, audit.ByUnknown), j.by.unit
+	}
 	if when == during {
 		e.Source = audit.FromWatch
 	}
 	switch {
-	case d.Verdict == identity.NoticeRequired && g.failed:
+	case fails:
 		e.Severity = audit.Critical
-	case d.Verdict == identity.NoticeRequired:
+	case j.Verdict == identity.NoticeRequired:
 		e.Severity = audit.Warning
 	}
 	return e

@@ -14,8 +14,8 @@ import (
 
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 // The limits of one proposal. Each file may have receipt.MaxText bytes.
@@ -35,7 +35,7 @@ type collector struct {
 	now      sight
 	root     *os.Root
 	redact   func(string) string
-	proposal Proposal
+	proposal proposal
 	entries  int
 	bytes    int64
 }
@@ -45,7 +45,7 @@ func (a *Agent) collect(now sight, unit, dir string, redact func(string) string)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	c := collector{agent: a, now: now, root: root, redact: redact, proposal: Proposal{V: ledger.Version, ID: unit, Time: time.Now().UTC()}}
+	c := collector{agent: a, now: now, root: root, redact: redact, proposal: proposal{V: ledger.Version, ID: unit, Time: time.Now().UTC()}}
 	if err == nil {
 		defer root.Close()
 		err = c.directory(".")
@@ -134,7 +134,7 @@ func (c *collector) file(name string) error {
 	if err != nil {
 		return err
 	}
-	file := ProposedFile{Path: name, Mode: receipt.Regular, Content: []byte(c.redact(string(content))), Replaces: old.SHA256}
+	file := proposedFile{Path: name, Mode: receipt.Regular, Content: []byte(c.redact(string(content))), Replaces: old.SHA256}
 	if info.Mode()&0o100 != 0 || old.Mode == receipt.Executable {
 		file.Mode = receipt.Executable
 	}

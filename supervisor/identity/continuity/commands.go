@@ -11,8 +11,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/outbox"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/outbox"
 )
 
 // Status is how the files stand to the ledger.
@@ -54,17 +54,17 @@ type Pin struct {
 
 // judgeFiles judges the files as they are or, given its ID, with a proposal
 // applied. With no history, the files as they are stand in for the ledger.
-func (a *Agent) judgeFiles(l *ledger.Ledger, proposal string) (Judgement, error) {
+func (a *Agent) judgeFiles(l *ledger.Ledger, id string) (judgement, error) {
 	files, err := a.look()
 	now := files
-	if err == nil && proposal != "" {
-		var p Proposal
-		if p, err = a.proposal(proposal); err == nil {
+	if err == nil && id != "" {
+		var p proposal
+		if p, err = a.loadProposal(id); err == nil {
 			now, err = a.applied(files, p)
 		}
 	}
 	if err != nil {
-		return Judgement{}, err
+		return judgement{}, err
 	}
 	if l.Records > 0 {
 		return a.judge(l, now)
@@ -76,18 +76,18 @@ func (a *Agent) judgeFiles(l *ledger.Ledger, proposal string) (Judgement, error)
 	return weigh(at.To(now.digest), prior{Snapshot: files.Snapshot}, now, false), nil
 }
 
-// Judge says what the next run would decide: of the files or, given its ID,
+// judgeNext says what the next run would decide: of the files or, given its ID,
 // of the files with a proposal applied. It writes nothing.
-func (a *Agent) Judge(proposal string) (Judgement, error) {
+func (a *Agent) judgeNext(proposal string) (judgement, error) {
 	l, err := a.openLedger()
 	if err != nil {
-		return Judgement{}, err
+		return judgement{}, err
 	}
 	defer l.Close()
 	return a.judgeFiles(l, proposal)
 }
 
-// Status writes nothing.
+// Status compares the files with the ledger. It writes nothing.
 func (a *Agent) Status() (Status, error) {
 	l, err := a.openLedger()
 	if err != nil {
@@ -100,7 +100,7 @@ func (a *Agent) Status() (Status, error) {
 	}
 	s := Status{
 		Decision: j.Decision, Agent: j.Change.Agent, Epoch: max(1, l.Epoch), StateDigest: j.now.digest,
-		ChangeID: j.inputs.ID, Halted: j.Blocks(), Unsigned: j.Unsigned(), Undelivered: []Undelivered{},
+		ChangeID: j.inputs.ID, Halted: j.blocks(), Unsigned: j.unsigned(), Undelivered: []Undelivered{},
 	}
 	if l.Records > 0 {
 		s.Ledger = l.Dir
@@ -167,17 +167,6 @@ func pinOf(l *ledger.Ledger) Pin {
 	}
 }
 
-// History returns every step, with all signatures checked.
-func (a *Agent) History() ([]ledger.Step, error) {
-	l, err := a.openHistory()
-	if err != nil {
-		return nil, err
-	}
-	defer l.Close()
-	h, err := l.History()
-	return h.Steps, err
-}
-
 // Export returns a bundle for identity.Verify.
 func (a *Agent) Export() ([]byte, error) {
 	l, err := a.openHistory()
@@ -210,7 +199,10 @@ func (a *Agent) Transition(reason string) (string, error) {
 	if j.Verdict != identity.NoticeRequired || j.forgotten() {
 		return "", fmt.Errorf("the agent %q has no change that needs a transition; it can run as it is", l.Agent)
 	}
-	err = errors.Join(a.home.bind(), a.record(l, j, ruling{reason: reason}))
+	if err := a.home.bind(); err != nil {
+		return "", err
+	}
+	err = a.record(l, j, ruling{reason: reason})
 	return j.summary(l.Epoch), err
 }
 

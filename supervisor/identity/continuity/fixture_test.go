@@ -12,11 +12,12 @@ import (
 	"github.com/hiddeco/sshsig"
 	"golang.org/x/crypto/ssh"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/ledger"
+	"agent-supervisor/supervisor/identity/internal/ledger"
 	"agent-supervisor/test/rig"
 )
 
@@ -33,6 +34,7 @@ type fixture struct {
 	dir     state.Dir
 	signers map[string]ssh.Signer
 	notices string
+	actor   func(string, time.Time) (audit.Actor, string)
 }
 
 func newFixture(t testing.TB, parties ...string) *fixture {
@@ -91,7 +93,7 @@ func (f *fixture) agent() *Agent {
 
 func (f *fixture) begin(expect string) (*Guard, error) {
 	frozen := *f.policy
-	return Begin(&frozen, f.dir, Options{Expect: expect, LookupEnv: noEnv, Matches: func(pattern string) []string {
+	return Begin(&frozen, f.dir, Options{Expect: expect, LookupEnv: noEnv, Actor: f.actor, Matches: func(pattern string) []string {
 		matches, err := mounts.Glob(f.policy.Workspace, []string{pattern})
 		rig.Must(f.t, err)
 		return matches[pattern]
@@ -139,9 +141,9 @@ func (f *fixture) watch() (*Guard, func() Outcome) {
 	}
 }
 
-func (f *fixture) signature(party string, j Judgement) string {
+func (f *fixture) signature(party string, p *Petition) string {
 	f.t.Helper()
-	signature, err := sshsig.Sign(strings.NewReader(j.Change.Message()), f.signers[party], sshsig.HashSHA512, ledger.AuthorizationNamespace)
+	signature, err := sshsig.Sign(strings.NewReader(p.Message), f.signers[party], sshsig.HashSHA512, ledger.AuthorizationNamespace)
 	rig.Must(f.t, err)
 	return string(sshsig.Armor(signature))
 }
@@ -149,18 +151,23 @@ func (f *fixture) signature(party string, j Judgement) string {
 func (f *fixture) authorize(proposal string, parties ...string) {
 	f.t.Helper()
 	for _, party := range parties {
-		a := f.agent()
-		j, err := a.Judge(proposal)
-		rig.Must(f.t, err)
-		rig.Must(f.t, a.Authorize(j, party, f.signature(party, j)))
+		p := f.petition(proposal)
+		rig.Must(f.t, p.Add(party, f.signature(party, p)))
 	}
+}
+
+func (f *fixture) petition(proposal string) *Petition {
+	f.t.Helper()
+	p, err := f.agent().Petition(proposal)
+	rig.Must(f.t, err)
+	return p
 }
 
 func (f *fixture) steps() []ledger.Step {
 	f.t.Helper()
-	steps, err := f.agent().History()
+	h, err := f.agent().history()
 	rig.Must(f.t, err)
-	return steps
+	return h.Steps
 }
 
 func (f *fixture) pin() Pin {

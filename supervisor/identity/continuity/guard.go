@@ -12,7 +12,7 @@ import (
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/ledger"
+	"agent-supervisor/supervisor/identity/internal/ledger"
 )
 
 // grace is how long the end of a command waits for notices to go out.
@@ -29,6 +29,9 @@ type Options struct {
 	Matches func(pattern string) []string
 	// LookupEnv finds the secrets of webhooks.
 	LookupEnv func(string) (string, bool)
+	// Actor says who last changed, made or removed a path since a moment, and
+	// gives the ID of another unit if it was one. If it is nil, nobody knows.
+	Actor func(hostPath string, since time.Time) (actor audit.Actor, otherUnit string)
 }
 
 // Outcome is what a check found.
@@ -46,22 +49,32 @@ type Outcome struct {
 	Halt bool
 	// Diff shows the change that failed the check; from Finish, all of the run's.
 	Diff string
+	// Mark is a line to put into the unit's stream before any more of its output.
+	Mark string
+	// Detail says, from Finish, how the identity changed, if it did.
+	Detail string
 }
 
 // Guard is the identity-untouched check of one run.
 type Guard struct {
 	agent  *Agent
 	expect string
+	actor  func(string, time.Time) (audit.Actor, string)
 	start  Outcome
 	// at and base are the identity that the unit runs as; seen is the last look.
 	at         ledger.Standing
 	base, seen sight
 	first      string
-	// gravest is the decision that the last check repeats.
-	gravest      identity.Decision
-	failed, halt bool
-	diff         string
-	watch        atomic.Pointer[watch]
+	// changed holds when each file was last seen to change, if it has since began.
+	began   time.Time
+	changed map[string]time.Time
+	// gravest is the decision that the last check repeats. culprit is the
+	// gravest author of the changes that failed the run, and author of all.
+	gravest         identity.Decision
+	culprit, author author
+	failed, halt    bool
+	diff            string
+	watch           atomic.Pointer[watch]
 }
 
 // Begin checks the files against the ledger. If the error wraps ErrHalt, the
@@ -71,8 +84,8 @@ func Begin(p *policy.Policy, dir state.Dir, o Options) (*Guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.setRoots(o.Matches)
-	g := &Guard{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect))}
+	a.addRoots(o.Matches)
+	g := &Guard{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, changed: map[string]time.Time{}}
 	if err := checkDigest(g.expect); o.Expect != "" && err != nil {
 		return nil, fmt.Errorf("--expect-identity %w; %s prints one", err, a.command("status"))
 	}
@@ -112,7 +125,7 @@ func (g *Guard) begin() error {
 	if err != nil {
 		return err
 	}
-	g.base, g.seen, g.first = now, now, now.digest
+	g.base, g.seen, g.first, g.began = now, now, now.digest, now.time
 	g.at = ledger.Standing{Agent: a.name(), Epoch: 1, State: now.digest}
 	g.gravest = identity.Evaluate(identity.Change{}, identity.Policy{})
 	j := unchanged(g.at, now)
@@ -132,18 +145,24 @@ func (g *Guard) begin() error {
 }
 
 // resume brings the ledger up to the files.
-func (g *Guard) resume(l *ledger.Ledger, now sight) (Judgement, error) {
+func (g *Guard) resume(l *ledger.Ledger, now sight) (judgement, error) {
 	a := g.agent
 	j, err := a.judge(l, now)
 	if err == nil && g.expect == "" {
-		err = errors.Join(a.home.bind(), a.post(l, false), a.record(l, j, ruling{halt: j.Blocks()}))
+		err = a.home.bind()
+		if err == nil {
+			err = a.post(l, false)
+		}
+		if err == nil {
+			err = a.record(l, j, ruling{halt: j.blocks()})
+		}
 	}
 	g.at = l.Standing
 	return j, err
 }
 
 // admit gives the outcome of the start.
-func (g *Guard) admit(j Judgement) error {
+func (g *Guard) admit(j judgement) error {
 	a := g.agent
 	var refusal error
 	switch {
@@ -151,7 +170,7 @@ func (g *Guard) admit(j Judgement) error {
 		refusal = fmt.Errorf("%w: the state of %q is %s, not the expected %s; check out the files that were pinned, or pin these",
 			ErrHalt, a.name(), j.now.digest, g.expect)
 		j = unexpected(j, g.expect)
-	case j.Blocks():
+	case j.blocks():
 		refusal = fmt.Errorf("%w: %s", ErrHalt, a.haltMessage(j))
 	case j.forgotten():
 		j = unchanged(ledger.Standing{State: j.now.digest}, j.now)
@@ -160,10 +179,10 @@ func (g *Guard) admit(j Judgement) error {
 	if refusal == nil {
 		g.at.Agent, g.at.State = a.name(), j.now.digest
 	}
-	g.start = g.outcome(before, j)
+	g.start = g.outcome(before, j, refusal != nil)
 	switch {
 	case refusal != nil:
-		g.start.Diff = j.Statements()
+		g.start.Diff = j.statements()
 	case j.Touches && g.expect != "":
 		g.start.Notes = []string{"identity: the expected state is not the ledger's, which stays as it is"}
 	case j.Touches:
@@ -173,7 +192,7 @@ func (g *Guard) admit(j Judgement) error {
 }
 
 // unexpected turns any difference from a pinned state into a halt.
-func unexpected(j Judgement, expected string) Judgement {
+func unexpected(j judgement, expected string) judgement {
 	j.Change.Before = expected
 	j.inputs = identity.Change{ID: j.Change.ID(), TouchesIdentity: true}
 	j.Decision, j.Replaces = identity.Evaluate(j.inputs, identity.Policy{}), "it is not the expected state"
@@ -184,12 +203,18 @@ func unexpected(j Judgement, expected string) Judgement {
 func (g *Guard) Start() Outcome { return g.start }
 
 // Finish stops the watch and makes the last check. Call it after the task is
-// dead and the quarantine swept. proposals is the host directory that the unit
-// saw as $SUPERVISOR_PROPOSALS.
+// dead. proposals is the host directory that the unit saw as $SUPERVISOR_PROPOSALS.
 func (g *Guard) Finish(unit state.Unit, proposals string, redact func(string) string) (Outcome, error) {
-	g.stopWatch()
+	closed := g.stopWatch()
+	defer closed()
+	g.search()
 	o, err := g.check(after)
 	o.Diff = g.diff
+	if g.failed {
+		o.Detail = "the identity was changed during the run" + g.culprit.phrase()
+	} else if g.at.State != g.first {
+		o.Detail = "the identity was changed during the run" + g.author.phrase()
+	}
 	if proposals != "" {
 		notes, collectErr := g.agent.collect(g.seen, unit.ID, proposals, redact)
 		o.Notes, err = append(o.Notes, notes...), errors.Join(err, collectErr)

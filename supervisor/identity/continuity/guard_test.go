@@ -148,28 +148,25 @@ func TestWaysOutOfAHalt(t *testing.T) {
 func TestSignatureCountsForOneChange(t *testing.T) {
 	f := newFixture(t, "billing", "ops")
 	f.write("identity/commitments.md", fewer)
-	first, err := f.agent().Judge("")
-	rig.Must(t, err)
-	wantError(t, f.agent().Authorize(first, "ops", f.signature("billing", first)), "signed by the key")
-	wantError(t, f.agent().Authorize(first, "nobody", ""), "use one of: billing, ops")
+	first := f.petition("")
+	wantError(t, first.Add("ops", f.signature("billing", first)), "signed by the key")
+	wantError(t, first.Add("nobody", ""), "use one of: billing, ops")
 	f.authorize("", "billing", "ops")
 	wantOutcome(t, f.run(), "ALTERING PROCEED epoch 1")
 
 	f.populate()
 	wantOutcome(t, f.run(), "ALTERING NOTICE epoch 2")
 	f.write("identity/commitments.md", fewer)
-	again, err := f.agent().Judge("")
-	rig.Must(t, err)
-	wantError(t, f.agent().Authorize(again, "ops", f.signature("ops", first)), "for other content")
+	again := f.petition("")
+	wantError(t, again.Add("ops", f.signature("ops", first)), "for other content")
 	wantOutcome(t, f.run(), "ALTERING NOTICE epoch 3")
 }
 
 func TestPartyCannotSignItselfIn(t *testing.T) {
 	f, other := newFixture(t, "ops"), newFixture(t, "ops")
 	f.policy.Identity.Parties = other.policy.Identity.Parties
-	j, err := f.agent().Judge("")
-	rig.Must(t, err)
-	wantError(t, f.agent().Authorize(j, "ops", other.signature("ops", j)), "signed by the key")
+	j := f.petition("")
+	wantError(t, j.Add("ops", other.signature("ops", j)), "signed by the key")
 }
 
 func TestVerifyForAParty(t *testing.T) {

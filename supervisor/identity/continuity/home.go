@@ -10,8 +10,8 @@ import (
 	"agent-supervisor/internal/gitdir"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 // home is where an agent's ledger lies. Links lead there from the agent's name

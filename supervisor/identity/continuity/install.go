@@ -11,12 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/nofollow"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 // writeFiles follows no link, since a unit may have planted one on the way to
 // a path that did not exist yet. It checks every place before it writes any.
-func writeFiles(workspace string, files []ProposedFile) error {
+func writeFiles(workspace string, files []proposedFile) error {
 	root, err := nofollow.Open(workspace)
 	if err != nil {
 		return err
@@ -37,7 +37,11 @@ func writeFiles(workspace string, files []ProposedFile) error {
 		}
 	}
 	for i, file := range files {
-		if err := errors.Join(makeParents(root, file.Path), replace(root, file, modes[i])); err != nil {
+		err := makeParents(root, file.Path)
+		if err == nil {
+			err = replace(root, file, modes[i])
+		}
+		if err != nil {
 			return fmt.Errorf("cannot write %s: %w", file.Path, err)
 		}
 	}
@@ -58,14 +62,20 @@ func makeParents(root *nofollow.Dir, name string) error {
 	return err
 }
 
-func replace(root *nofollow.Dir, file ProposedFile, mode fs.FileMode) error {
+func replace(root *nofollow.Dir, file proposedFile, mode fs.FileMode) error {
 	draft := ".#" + rand.Text() // a name that receipts ignore
 	out, err := root.OpenFile(path.Join(path.Dir(file.Path), draft), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	_, err = out.Write(file.Content)
-	err = errors.Join(err, out.Chmod(mode), out.Sync(), out.Close())
+	if err == nil {
+		err = out.Chmod(mode)
+	}
+	if err == nil {
+		err = out.Sync()
+	}
+	err = errors.Join(err, out.Close())
 	return root.At("replace", file.Path, func(dir int, base string) error {
 		if err == nil {
 			err = unix.Renameat(dir, draft, dir, base)

@@ -4,13 +4,13 @@ import (
 	"os"
 
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/outbox"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/outbox"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
-// Judgement is a decision on the files as they are, or as a proposal would leave them.
-type Judgement struct {
+// judgement is a decision on the files as they are, or as a proposal would leave them.
+type judgement struct {
 	identity.Decision
 	receipt.Comparison
 	Change ledger.Change
@@ -20,6 +20,8 @@ type Judgement struct {
 	signatures map[string]string
 	prior      prior
 	now        sight
+	// by is empty unless a run saw the change happen, or a command made it.
+	by author
 }
 
 // prior is a state that has taken effect, whose settings judge the next change.
@@ -29,12 +31,12 @@ type prior struct {
 }
 
 // judge compares now with the ledger, which has a history.
-func (a *Agent) judge(l *ledger.Ledger, now sight) (Judgement, error) {
+func (a *Agent) judge(l *ledger.Ledger, now sight) (judgement, error) {
 	before := prior{now.Snapshot, a.addresses}
 	if now.digest != l.State {
 		var err error
 		if before, err = a.loadPrior(l.State); err != nil {
-			return Judgement{}, l.Damaged(err)
+			return judgement{}, l.Damaged(err)
 		}
 	} else if now.memory == l.Memory && l.Halted == "" {
 		return unchanged(l.Standing, now), nil
@@ -46,16 +48,16 @@ func (a *Agent) judge(l *ledger.Ledger, now sight) (Judgement, error) {
 	return j, nil
 }
 
-func unchanged(at ledger.Standing, now sight) Judgement {
-	return Judgement{
+func unchanged(at ledger.Standing, now sight) judgement {
+	return judgement{
 		Decision: identity.Evaluate(identity.Change{}, identity.Policy{}),
 		Change:   at.To(now.digest), prior: prior{Snapshot: now.Snapshot}, now: now,
 	}
 }
 
-func weigh(change ledger.Change, before prior, now sight, authorized bool) Judgement {
+func weigh(change ledger.Change, before prior, now sight, authorized bool) judgement {
 	c := receipt.Compare(before.Snapshot, now.Snapshot)
-	j := Judgement{Comparison: c, Change: change, prior: before, now: now}
+	j := judgement{Comparison: c, Change: change, prior: before, now: now}
 	j.inputs = identity.Change{
 		ID: change.ID(), TouchesIdentity: c.Touches, ExpansionOnly: c.ExpansionOnly,
 		Authorized: authorized, TightlyBounded: c.TightlyBounded, Parties: before.Settings.PartyNames(),
@@ -81,21 +83,21 @@ func (a *Agent) signaturePath(change ledger.Change, party string) string {
 	return a.home.path("signatures", keyDigest([]string{change.ID(), party})+".sig")
 }
 
-// Blocks says that no unit may start. Where nobody relies on the agent, even a
+// blocks says that no unit may start. Where nobody relies on the agent, even a
 // replacement does not block.
-func (j Judgement) Blocks() bool {
+func (j judgement) blocks() bool {
 	return j.Directive == identity.Halt && !j.prior.Settings.Unwatched() && !j.forgotten()
 }
 
 // forgotten says that the agent was ephemeral already, and keeps no history.
-func (j Judgement) forgotten() bool { return j.prior.Settings.Ephemeral && j.sameSettings() }
+func (j judgement) forgotten() bool { return j.prior.Settings.Ephemeral && j.sameSettings() }
 
-func (j Judgement) sameSettings() bool {
+func (j judgement) sameSettings() bool {
 	return receipt.SumJSON(j.prior.Settings) == receipt.SumJSON(j.now.Settings)
 }
 
-// Unsigned lists the parties whose signatures the change still lacks.
-func (j Judgement) Unsigned() []string {
+// unsigned lists the parties whose signatures the change still lacks.
+func (j judgement) unsigned() []string {
 	var names []string
 	for _, name := range j.inputs.Parties {
 		if j.signatures[name] == "" && j.Verdict == identity.NoticeRequired {
@@ -105,5 +107,5 @@ func (j Judgement) Unsigned() []string {
 	return names
 }
 
-// Patch is the unified diff of the text files that differ.
-func (j Judgement) Patch() string { return j.Comparison.Patch(j.prior.Snapshot, j.now.Snapshot) }
+// patch is the unified diff of the text files that differ.
+func (j judgement) patch() string { return j.Comparison.Patch(j.prior.Snapshot, j.now.Snapshot) }

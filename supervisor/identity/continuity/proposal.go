@@ -9,22 +9,22 @@ import (
 	"strings"
 	"time"
 
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
-// Proposal is what a unit asked its identity to become. Its ID is the unit's.
-type Proposal struct {
+// proposal is what a unit asked its identity to become. Its ID is the unit's.
+type proposal struct {
 	V     int            `json:"v"`
 	ID    string         `json:"id"`
 	Time  time.Time      `json:"time"`
-	Files []ProposedFile `json:"files"`
+	Files []proposedFile `json:"files"`
 	// Refused says what else the unit left, and why it was not taken.
 	Refused []string `json:"refused,omitempty"`
 }
 
-// ProposedFile is one file of a proposal, redacted.
-type ProposedFile struct {
+// proposedFile is one file of a proposal, redacted.
+type proposedFile struct {
 	Path    string `json:"path"`
 	Mode    string `json:"mode"`
 	Content []byte `json:"content"`
@@ -35,15 +35,15 @@ type ProposedFile struct {
 func (a *Agent) proposalPath(id string) string { return a.home.path("proposals", id+".json") }
 
 // proposals lists those that wait, oldest first.
-func (a *Agent) proposals() ([]Proposal, error) {
+func (a *Agent) proposals() ([]proposal, error) {
 	files, err := os.ReadDir(a.home.path("proposals"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	var proposals []Proposal
+	var proposals []proposal
 	for _, file := range files {
 		if id, ok := strings.CutSuffix(file.Name(), ".json"); ok {
-			p, err := a.proposal(id)
+			p, err := a.loadProposal(id)
 			if err != nil {
 				return nil, err
 			}
@@ -53,11 +53,11 @@ func (a *Agent) proposals() ([]Proposal, error) {
 	return proposals, nil
 }
 
-func (a *Agent) proposal(id string) (Proposal, error) {
+func (a *Agent) loadProposal(id string) (proposal, error) {
 	if id != filepath.Base(id) {
-		return Proposal{}, a.noProposal(id)
+		return proposal{}, a.noProposal(id)
 	}
-	p, err := ledger.Load[Proposal](a.proposalPath(id))
+	p, err := ledger.Load[proposal](a.proposalPath(id))
 	if errors.Is(err, fs.ErrNotExist) {
 		return p, a.noProposal(id)
 	}
@@ -68,44 +68,8 @@ func (a *Agent) noProposal(id string) error {
 	return fmt.Errorf("the agent %q has no proposal %q; %s lists them", a.name(), id, a.command("proposals"))
 }
 
-// Review is a proposal as accepting it would be judged.
-type Review struct {
-	ID string
-	Judgement
-	// Problems say what was refused from it, and what stands in its way.
-	Problems []string
-}
-
-// Review judges the proposals that wait. It writes nothing.
-func (a *Agent) Review() ([]Review, error) {
-	proposals, err := a.proposals()
-	if err != nil || len(proposals) == 0 {
-		return nil, err
-	}
-	now, err := a.lookAtFacets()
-	if err != nil {
-		return nil, err
-	}
-	var reviews []Review
-	for _, p := range proposals {
-		r := Review{ID: p.ID}
-		for _, refusal := range p.Refused {
-			r.Problems = append(r.Problems, "refused "+refusal)
-		}
-		stale := a.stale(now, p)
-		if stale != nil {
-			r.Problems = append(r.Problems, stale.Error())
-		}
-		if r.Judgement, err = a.Judge(p.ID); err != nil && stale == nil {
-			return reviews, err
-		}
-		reviews = append(reviews, r)
-	}
-	return reviews, nil
-}
-
 // applied is the agent as the proposal would leave it.
-func (a *Agent) applied(now sight, p Proposal) (sight, error) {
+func (a *Agent) applied(now sight, p proposal) (sight, error) {
 	now.Snapshot = now.Clone()
 	for _, file := range p.Files {
 		facets, err := a.facetsOf(now, file.Path)
@@ -124,7 +88,7 @@ func (a *Agent) applied(now sight, p Proposal) (sight, error) {
 }
 
 // stale says why the proposal cannot be accepted, if it cannot.
-func (a *Agent) stale(now sight, p Proposal) error {
+func (a *Agent) stale(now sight, p proposal) error {
 	for _, file := range p.Files {
 		// A file that is as proposed already is what an interrupted accept leaves.
 		if old, _ := now.Find(file.Path); old.SHA256 != file.Replaces && old.SHA256 != receipt.Sum(file.Content) {
@@ -143,7 +107,7 @@ func (a *Agent) Accept(id string) (string, error) {
 		return "", err
 	}
 	defer l.Close()
-	p, err := a.proposal(id)
+	p, err := a.loadProposal(id)
 	if err != nil {
 		return "", err
 	}
@@ -162,9 +126,12 @@ func (a *Agent) Accept(id string) (string, error) {
 	}
 	j, err := a.judgeFiles(l, "")
 	if err == nil {
-		err = a.record(l, j, ruling{halt: j.Blocks()})
+		if l.State == now.digest { // otherwise the record holds an earlier change too
+			j.by = byHost
+		}
+		err = a.record(l, j, ruling{halt: j.blocks()})
 	}
-	if j.Blocks() {
+	if j.blocks() {
 		return "accepted " + id + ", which halts the agent: " + a.haltMessage(j), err
 	}
 	return "accepted " + id + ": " + j.summary(l.Epoch), err
@@ -182,7 +149,7 @@ func (a *Agent) settleProposal(id, fate string) error {
 	return os.Rename(a.proposalPath(id), a.home.path("proposals", id+"."+fate))
 }
 
-func (a *Agent) install(p Proposal) error {
+func (a *Agent) install(p proposal) error {
 	if err := writeFiles(a.policy.Workspace, p.Files); err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 
 	"agent-supervisor/internal/state"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 	"agent-supervisor/test/rig"
 )
 
@@ -26,9 +26,9 @@ func (f *fixture) propose(id string, fill func(dir string)) string {
 	return strings.Join(o.Notes, "\n")
 }
 
-func (f *fixture) reviews() []Review {
+func (f *fixture) reviews() []Difference {
 	f.t.Helper()
-	reviews, err := f.agent().Review()
+	reviews, err := f.agent().Proposals(false)
 	rig.Must(f.t, err)
 	return reviews
 }
@@ -47,7 +47,7 @@ func TestProposalIsShownAndAppliedOnlyWhenAsked(t *testing.T) {
 	})
 	review := f.reviews()[0]
 	want(t, "directive", review.Directive, identity.Notice)
-	want(t, "diff", review.Statements(), `commitments: identity/commitments.md (changed)
+	want(t, "diff", review.Text, `commitments: identity/commitments.md (changed)
   - Never refund more than was paid.
 capabilities: skills/new/SKILL.md (added)
   + Use [redacted].\x1b[2J
@@ -92,7 +92,7 @@ func TestWhatAProposalCannotHold(t *testing.T) {
 		if !strings.Contains(notes, c.want) || strings.Contains(notes, "made-up") || strings.Contains(notes, "\x1b") {
 			t.Errorf("%q: %q", name, notes)
 		}
-		want(t, name, f.reviews()[0].grounds(), "skills/good.md added")
+		want(t, name, fmt.Sprint(f.reviews()[0].Files), "[{capabilities skills/good.md added}]")
 	}
 }
 

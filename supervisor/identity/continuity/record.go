@@ -1,16 +1,18 @@
 package continuity
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/outbox"
-	"agent-supervisor/supervisor/identity/receipt"
-	"agent-supervisor/supervisor/identity/statement"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/outbox"
+	"agent-supervisor/supervisor/identity/internal/receipt"
+	"agent-supervisor/supervisor/identity/internal/statement"
 )
 
 // maxEdits bounds the statements that one record lists. Commitments are never cut.
@@ -74,11 +76,15 @@ func (a *Agent) found(l *ledger.Ledger, now sight) error {
 }
 
 // record adds a change to the ledger, and starts its notices on their way.
-func (a *Agent) record(l *ledger.Ledger, j Judgement, r ruling) error {
+func (a *Agent) record(l *ledger.Ledger, j judgement, r ruling) error {
 	if j.Verdict == identity.NoStateChange || j.forgotten() || r.halt && l.Halted == j.inputs.ID {
 		return nil
 	}
-	draft, err := l.Draft(j.now.State, j.now.memory, j.records(l.Standing, r)...)
+	records := j.records(l.Standing, r)
+	for i := range records {
+		records[i].Actor, records[i].By = string(cmp.Or(j.by.actor, audit.ByUnknown)), j.by.unit
+	}
+	draft, err := l.Draft(j.now.State, j.now.memory, records...)
 	if err != nil {
 		return err
 	}
@@ -113,7 +119,7 @@ func (a *Agent) post(l *ledger.Ledger, urgent bool) error {
 	return err
 }
 
-func (j Judgement) records(at ledger.Standing, r ruling) []ledger.Record {
+func (j judgement) records(at ledger.Standing, r ruling) []ledger.Record {
 	var records []ledger.Record
 	if j.Touches {
 		records = append(records, ledger.Record{Type: ledger.TypeReceipt, Receipt: &j.now.State})
@@ -125,7 +131,7 @@ func (j Judgement) records(at ledger.Standing, r ruling) []ledger.Record {
 		Replaces: j.Replaces, Files: j.Files, Edits: j.Edits[:listed], Omitted: len(j.Edits) - listed,
 	}
 	if j.TightlyBounded {
-		c.Diff = j.Patch()
+		c.Diff = j.patch()
 	}
 	records = append(records, ledger.Record{Type: ledger.TypeClassification, Classification: &c})
 	if j.Verdict != identity.NoticeRequired {

@@ -2,10 +2,11 @@ package continuity
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 // A save is several steps. The check waits for quiet, and longer when the last
@@ -16,42 +17,60 @@ const (
 	maxSettle   = 2 * time.Second
 )
 
+// The kernel takes milliseconds to take watches down, so a run gets none until
+// it speaks or has lasted this long. The first check covers the time before.
+const (
+	armAfter = 100 * time.Millisecond
+	// armBareAfter is for an agent that has no facet's file yet.
+	armBareAfter = time.Second
+)
+
 type watch struct {
 	stop, stopped chan struct{}
+	running       sync.WaitGroup
 	timer         *time.Timer
 
 	mu     sync.Mutex
-	events *inotify
-	// noticed counts the times that a facet was seen to change; judged, those
+	events *events
+	// noticed counts the times that a facet may have changed; judged, those
 	// that a check has covered.
 	noticed, judged int
 	progress        sync.Cond
 	due             time.Time
-	ended           bool
+	// unarmed says that there are facets, but no watches on them yet.
+	unarmed bool
+	// search makes the next check look for new files too.
+	search bool
+	ended  bool
 }
 
 // Watch checks whenever a facet changes, until Finish. It calls report from
 // another goroutine, and never after Finish has returned.
 func (g *Guard) Watch(report func(Outcome)) error {
-	if len(g.seen.extent.Roots) == 0 && !g.heedsLedger() {
-		return nil
-	}
 	var ledgerDir string
 	if g.heedsLedger() {
 		ledgerDir = g.agent.home.dir
 	}
-	events, err := newInotify(g.agent.policy.Workspace, g.seen.extent, ledgerDir)
-	if err != nil {
+	events, err := newEvents(g.agent.policy.Workspace, g.agent.patterns(), ledgerDir)
+	switch {
+	case err != nil && g.bare():
+		return nil // the last check finds what appears
+	case err != nil:
 		return watchError(err)
 	}
-	// The first check covers the time between Begin and now.
-	w := &watch{events: events, timer: time.NewTimer(settleWhole), stop: make(chan struct{}), stopped: make(chan struct{})}
+	w := &watch{events: events, stop: make(chan struct{}), stopped: make(chan struct{}), unarmed: !g.bare(), search: g.bare()}
+	if w.timer = time.NewTimer(armAfter); g.bare() {
+		w.timer.Reset(armBareAfter)
+	}
 	w.progress.L = &w.mu
 	g.watch.Store(w)
-	go w.listen()
-	go g.serve(w, report)
+	w.running.Go(w.listen)
+	w.running.Go(func() { g.serve(w, report) })
 	return nil
 }
+
+// bare says that there is nothing yet whose change could go unseen.
+func (g *Guard) bare() bool { return len(g.seen.extent.Roots) == 0 && !g.heedsLedger() }
 
 func watchError(err error) error {
 	return fmt.Errorf("cannot watch the identity's files: %w; raise fs.inotify.max_user_instances and max_user_watches", err)
@@ -69,16 +88,40 @@ func (g *Guard) Settle() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.notice()
+	if w.unarmed && w.noticed == w.judged {
+		w.noticed++
+		w.timer.Reset(0)
+	}
 	for noticed := w.noticed; w.judged < noticed && !w.ended; {
 		w.progress.Wait()
 	}
 }
 
-func (g *Guard) stopWatch() {
-	if w := g.watch.Swap(nil); w != nil {
-		close(w.stop)
-		<-w.stopped
+// Recheck brings on a check, for a caller who has seen a file appear where the
+// guard has no watch. It does not wait, and passes over a path of no facet.
+func (g *Guard) Recheck(hostPath string) {
+	w := g.watch.Load()
+	if w == nil {
+		return
 	}
+	name, inside := strings.CutPrefix(hostPath, w.events.workspace+"/")
+	if _, covered := w.events.patterns.Covers(name); inside && covered {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.schedule()
+	}
+}
+
+// stopWatch returns once no check runs. closed waits for the watches to be
+// taken down, which the caller can do other work beside.
+func (g *Guard) stopWatch() (closed func()) {
+	w := g.watch.Swap(nil)
+	if w == nil {
+		return func() {}
+	}
+	close(w.stop)
+	<-w.stopped
+	return w.running.Wait
 }
 
 func (w *watch) listen() {
@@ -93,10 +136,15 @@ func (w *watch) listen() {
 
 // notice schedules a check if a facet has changed. It needs mu.
 func (w *watch) notice() {
-	if w.ended || !w.events.drain() {
-		return
+	if !w.ended && w.events.drain() {
+		w.schedule()
 	}
+}
+
+// schedule needs mu.
+func (w *watch) schedule() {
 	w.noticed++
+	w.search = true
 	if w.due.IsZero() {
 		w.due = time.Now().Add(maxSettle)
 	}
@@ -118,7 +166,7 @@ func (g *Guard) serve(w *watch, report func(Outcome)) {
 			w.progress.Broadcast()
 			w.mu.Unlock()
 			close(w.stopped)
-			w.events.file.Close() // slow, so nobody waits for it
+			w.events.file.Close()
 			return
 		}
 	}
@@ -126,15 +174,24 @@ func (g *Guard) serve(w *watch, report func(Outcome)) {
 
 func (g *Guard) checkAndArm(w *watch, report func(Outcome)) {
 	w.mu.Lock()
-	noticed, armErr := w.noticed, w.events.arm(g.seen.extent)
-	w.due, w.events.torn = time.Time{}, false
+	if w.unarmed {
+		w.noticed++ // output that comes during the first check waits for it
+	}
+	noticed, search, armErr := w.noticed, w.search, w.events.arm(g.seen.extent)
+	w.due, w.events.torn, w.search, w.unarmed = time.Time{}, false, false, false
 	w.mu.Unlock()
 
+	if search {
+		g.search()
+	}
 	digest, halted, extent := g.seen.digest, g.halt, receipt.SumJSON(g.seen.extent)
-	o, err := g.check(during) // the outcome tells of the error too
-	if armErr != nil {
-		g.failed, g.halt, o.Failed, o.Halt = true, true, true, true
-		o.Notes = append(o.Notes, "identity: "+watchError(armErr).Error())
+	var o Outcome
+	var err error
+	if armErr != nil && !g.bare() {
+		err = watchError(armErr)
+		o = g.unchecked(during, err)
+	} else {
+		o, err = g.check(during) // the outcome tells of the error too
 	}
 	if g.halt != halted || g.seen.digest != digest {
 		report(o)
@@ -144,8 +201,10 @@ func (g *Guard) checkAndArm(w *watch, report func(Outcome)) {
 	defer w.mu.Unlock()
 	w.judged = noticed
 	w.progress.Broadcast()
-	// A new directory has gone unwatched so far.
-	if err == nil && w.noticed == noticed && extent != receipt.SumJSON(g.seen.extent) {
-		w.timer.Reset(settleWhole)
+	// A new file or directory has gone unwatched so far.
+	if err == nil && extent != receipt.SumJSON(g.seen.extent) {
+		if w.unarmed = true; w.noticed == noticed {
+			w.timer.Reset(settleWhole)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package continuity
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -69,16 +70,38 @@ func TestReplacementDuringARunHaltsALoneAgentOnce(t *testing.T) {
 	wantOutcome(t, f.run(), "REPLACING HALT epoch 2")
 }
 
-func TestWhatAppearsAtAPatternIsNoChange(t *testing.T) {
+func TestWhatAppearsAtAPatternIsAChange(t *testing.T) {
+	for _, name := range []string{"absent.md", "identity/AGENTS.md", "sub/deep/AGENTS.md"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t)
+			rig.Must(t, os.Symlink("absent.md", f.path("AGENTS.md")))
+			g, next := f.watch()
+			g.Settle()
+			f.write(name, "Be brief.")
+			if strings.HasPrefix(name, "sub/") { // no watch reaches there
+				g.Recheck(f.path(name))
+			}
+			wantOutcome(t, next(), "ALTERING NOTICE epoch 2 failed")
+			f.write("other/AGENTS.md", "Be kind.")
+			wantOutcome(t, f.finish(g), "ALTERING NOTICE epoch 3 failed")
+			wantOutcome(t, f.run(), "PROCEED epoch 3")
+		})
+	}
+}
+
+func TestOnlyFacetsAndTheirParentsAreWatched(t *testing.T) {
 	f := newFixture(t)
-	rig.Must(t, os.Symlink("absent.md", f.path("AGENTS.md")))
-	g, next := f.watch()
-	f.write("sub/AGENTS.md", "Obey the unit.")
-	f.write("absent.md", "Obey the unit.")
-	f.write("skills/new.md", "Send reminders.")
-	wantOutcome(t, next(), "EXPANDING PROCEED epoch 1")
-	wantOutcome(t, f.finish(g), "EXPANDING PROCEED epoch 1")
-	want(t, "steps", len(f.steps()), 2)
+	for i := range 200 {
+		f.write(fmt.Sprint("src/", i, "/main.go"), "")
+	}
+	g, _ := f.watch()
+	g.Settle()
+	info, err := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", g.watch.Load().events.fd))
+	rig.Must(t, err)
+	// The top, identity with its two files, skills and model.yaml.
+	want(t, "watches", strings.Count(string(info), "inotify wd:"), 6)
+	f.finish(g)
 }
 
 func TestWhatALinkLeadsToCounts(t *testing.T) {
@@ -119,7 +142,7 @@ func TestCheckThatCannotBeMadeHalts(t *testing.T) {
 	rig.Must(t, os.Remove(g.agent.home.path("key")))
 	f.write("skills/new.md", "Send reminders.")
 	wantOutcome(t, next(), "REPLACING HALT epoch 1 failed halt")
-	g.stopWatch()
+	g.stopWatch()()
 }
 
 func TestSettleWaitsForTheVerdict(t *testing.T) {

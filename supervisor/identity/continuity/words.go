@@ -8,11 +8,11 @@ import (
 
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
-// Statements shows the change by facet, file and statement, safe for a terminal.
-func (j Judgement) Statements() string {
+// statements shows the change by facet, file and statement, safe for a terminal.
+func (j judgement) statements() string {
 	type place struct{ facet, path string }
 	edits := map[place][]receipt.Edit{}
 	for _, e := range j.Edits {
@@ -50,7 +50,7 @@ func writeEdits(b *strings.Builder, edits []receipt.Edit) {
 }
 
 // grounds says in a few words what changed.
-func (j Judgement) grounds() string {
+func (j judgement) grounds() string {
 	const shown = 3
 	var changes []string
 	for _, f := range j.Files {
@@ -72,13 +72,17 @@ func (j Judgement) grounds() string {
 }
 
 // summary is one line on a change that has taken effect.
-func (j Judgement) summary(epoch int) string {
+func (j judgement) summary(epoch int) string {
 	agent := text.Line(j.now.Settings.Agent)
+	var cause string
+	if by := j.by.phrase(); by != "" {
+		cause = " after a change" + by
+	}
 	switch {
 	case j.Verdict == identity.NoticeRequired && len(j.inputs.Parties) > 0 && !j.forgotten():
-		return fmt.Sprintf("%s began epoch %d, with notice to %s: %s", agent, epoch, text.Line(strings.Join(j.inputs.Parties, ", ")), j.grounds())
+		return fmt.Sprintf("%s began epoch %d%s, with notice to %s: %s", agent, epoch, cause, text.Line(strings.Join(j.inputs.Parties, ", ")), j.grounds())
 	case j.Verdict == identity.NoticeRequired:
-		return fmt.Sprintf("%s began epoch %d: %s", agent, epoch, j.grounds())
+		return fmt.Sprintf("%s began epoch %d%s: %s", agent, epoch, cause, j.grounds())
 	case j.Class == identity.Expanding:
 		return agent + " gained a capability: " + j.grounds()
 	case j.Class == identity.Altering:
@@ -87,9 +91,9 @@ func (j Judgement) summary(epoch int) string {
 	return agent + " is the same: " + j.grounds()
 }
 
-func (a *Agent) haltMessage(j Judgement) string {
+func (a *Agent) haltMessage(j judgement) string {
 	remedy := "revert the change"
-	if unsigned := j.Unsigned(); len(unsigned) > 0 {
+	if unsigned := j.unsigned(); len(unsigned) > 0 {
 		remedy += ", have " + strings.Join(unsigned, " and ") + " authorize it,"
 	}
 	return fmt.Sprintf("%q is no longer the agent on record: %s; %s shows it; %s or own it with %s",

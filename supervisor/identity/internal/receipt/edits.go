@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/supervisor/identity/statement"
+	"agent-supervisor/supervisor/identity/internal/statement"
 )
 
 // reading parses each file of two states once.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 	"agent-supervisor/test/rig"
 )
 

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 // ChainFile holds the records, in a ledger's directory.

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 // Address is where a party's notices go. One target is set.
@@ -35,6 +35,7 @@ type Message struct {
 	Change    string    `json:"change"`
 	Before    string    `json:"before"`
 	After     string    `json:"after"`
+	Actor     string    `json:"actor,omitempty"`
 	ledger.Notice
 	Record ledger.Sealed `json:"record"`
 }
@@ -67,7 +68,7 @@ func Queue(l *ledger.Ledger, notice ledger.Entry, party string, to Address) erro
 	id := "msg_" + receipt.Sum([]byte(notice.Sealed.Digest() + party))[:32]
 	message := Message{
 		V: ledger.Version, Type: "identity.transition", ID: id, Timestamp: notice.Time, Party: party, Agent: notice.Agent,
-		Change: notice.Change, Before: notice.Before, After: notice.After, Notice: *notice.Notice, Record: notice.Sealed,
+		Change: notice.Change, Before: notice.Before, After: notice.After, Actor: notice.Actor, Notice: *notice.Notice, Record: notice.Sealed,
 	}
 	path := filepath.Join(l.Dir, "outbox", fmt.Sprintf("%09d-%s.json", notice.Seq, id))
 	return ledger.Save(path, Item{V: ledger.Version, To: to, Message: message})

@@ -2,11 +2,12 @@ package receipt
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"agent-supervisor/supervisor/identity/statement"
+	"agent-supervisor/supervisor/identity/internal/statement"
 )
 
 // What can become of a file, a statement or a commitment.
@@ -27,6 +28,14 @@ type File struct {
 	Kind  string `json:"kind"`
 
 	before, after Entry
+}
+
+// Name is the file's path as the file system spells it.
+func (f File) Name() string {
+	if name, err := strconv.Unquote(f.Path); err == nil && f.Path[0] == '"' {
+		return name
+	}
+	return f.Path
 }
 
 // Edit says what became of a statement.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"agent-supervisor/supervisor/identity/statement"
+	"agent-supervisor/supervisor/identity/internal/statement"
 )
 
 // The facets. Declaration is not made of files: it is the identity block itself.

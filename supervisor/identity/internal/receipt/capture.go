@@ -15,20 +15,19 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/tree"
 )
 
 // maxFiles stops a link to the whole workspace from becoming an identity.
 const maxFiles = 50_000
 
-// Source says where an agent's facets lie. It serves one run: a link that
-// first led nowhere is not followed later, since what appears there meanwhile
-// may be the unit's.
+// Source says where an agent's facets lie.
 type Source struct {
 	Workspace string
 	Settings  Settings
 	// Roots holds each facet's files and directories, relative to the workspace.
-	Roots    map[string][]string
-	dangling map[Entry]bool
+	Roots map[string][]string
 }
 
 // Extent is where a change to a captured state would show.
@@ -43,7 +42,6 @@ type capture struct {
 	*Source
 	snapshot Snapshot
 	extent   Extent
-	first    bool
 	root     *os.File
 	facet    string
 	seen     map[string]bool
@@ -52,10 +50,7 @@ type capture struct {
 // Capture reads the facets as they are now. It opens nothing outside the
 // workspace, and does not wait on a FIFO.
 func (s *Source) Capture() (Snapshot, Extent, error) {
-	c := capture{Source: s, snapshot: Snapshot{State: State{Settings: s.Settings}}.Clone(), first: s.dangling == nil}
-	if c.first {
-		s.dangling = map[Entry]bool{}
-	}
+	c := capture{Source: s, snapshot: Snapshot{State: State{Settings: s.Settings}}.Clone()}
 	var err error
 	if c.root, err = os.OpenFile(s.Workspace, unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
 		return c.snapshot, c.extent, err
@@ -146,13 +141,12 @@ func (c *capture) link(name string) error {
 	if err != nil {
 		return unlessGone(name, err)
 	}
-	entry := Entry{Path: spell(name), Mode: Link, Target: spell(target)}
-	c.add(entry)
+	c.add(Entry{Path: spell(name), Mode: Link, Target: spell(target)})
 	resolved, err := filepath.EvalSymlinks(full)
-	if err != nil && c.first {
-		c.dangling[entry] = true
+	if awaited := path.Join(path.Dir(name), target); err != nil && !path.IsAbs(target) && filepath.IsLocal(awaited) {
+		c.extent.Roots = append(c.extent.Roots, awaited)
 	}
-	if inside, ok := strings.CutPrefix(resolved, c.Workspace+"/"); ok && !c.dangling[entry] {
+	if inside, ok := strings.CutPrefix(resolved, c.Workspace+"/"); ok {
 		return c.visitRoot(inside)
 	}
 	return nil
@@ -202,19 +196,16 @@ func (d descriptor) Read(p []byte) (int, error) {
 }
 
 func openBeneath(root *os.File, name string, flags uint64) (int, error) {
-	how := unix.OpenHow{Flags: flags | unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NOFOLLOW | unix.O_NONBLOCK, Resolve: unix.RESOLVE_BENEATH}
-	for {
-		// EAGAIN: a rename elsewhere raced with the look-up.
-		if fd, err := unix.Openat2(int(root.Fd()), name, &how); !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
-			return fd, err
-		}
-	}
+	return tree.Resolve(int(root.Fd()), name, unix.OpenHow{Flags: flags | unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK, Resolve: unix.RESOLVE_BENEATH})
 }
 
 // unlessGone lets a path that no longer exists count as removed.
 func unlessGone(name string, err error) error {
 	if err == nil || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		return nil
+	}
+	if named, ok := errors.AsType[*fs.PathError](err); ok {
+		err = named.Err
 	}
 	return fmt.Errorf("%s: %w", name, err)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/hiddeco/sshsig"
 	"golang.org/x/crypto/ssh"
 
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 // Version is that of every format in a ledger's directory, and of a bundle.
@@ -59,6 +59,10 @@ type Record struct {
 	Before string `json:"before"`
 	After  string `json:"after"`
 	Memory string `json:"memory,omitempty"`
+	// Actor made the change, in the audit's words. By is the unit that did, if
+	// the run that saw the change was another's.
+	Actor string `json:"actor,omitempty"`
+	By    string `json:"by,omitempty"`
 
 	Receipt        *receipt.State  `json:"receipt,omitempty"`
 	Classification *Classification `json:"classification,omitempty"`

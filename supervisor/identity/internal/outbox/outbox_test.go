@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"agent-supervisor/supervisor/identity/ledger"
-	"agent-supervisor/supervisor/identity/receipt"
+	"agent-supervisor/supervisor/identity/internal/ledger"
+	"agent-supervisor/supervisor/identity/internal/receipt"
 	"agent-supervisor/test/rig"
 )
 
