@@ -9,9 +9,9 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-// Target is the path, host, canary, secret or system call that an event is about.
+// Target is the ref, path, host, canary, secret or system call that an event is about.
 func (e *Event) Target() string {
-	return cmp.Or(e.Path, e.Canary, e.Secret, e.Host, e.Syscall)
+	return cmp.Or(e.Ref, e.Path, e.Canary, e.Secret, e.Host, e.Syscall)
 }
 
 // Summary describes an event in a few words, apart from its kind, rule and
@@ -27,8 +27,18 @@ func (e *Event) Summary() string {
 		words = []string{e.Identity.Phase + ":", e.Identity.Verdict, e.Identity.Classification, e.Identity.Directive}
 	case e.Kind == CanaryLeak || e.Kind == SecretRedacted:
 		words = []string{e.Target(), phrase("as ", e.Encoding), phrase("on ", e.Stream), phrase("to ", e.Host)}
+	case e.Kind == RefRewritten:
+		words = []string{e.Ref, phrase("from ", short(e.Commit))}
+	case e.Kind == AgentTold && e.Target() == "":
+		words = []string{"refusals will be explained"}
+	case e.Kind == AgentTold:
+		words = []string{"why", e.Target(), "was refused", phrase("through ", e.Stream)}
 	default:
-		words = []string{e.Syscall, cmp.Or(e.Path, e.Host), e.Errno}
+		words = []string{e.Syscall, cmp.Or(e.Path, e.Host), e.Errno, phrase("in commit ", short(e.Commit))}
+	}
+	// Every refusal is the unit's, unless it says otherwise.
+	if !e.Kind.Blocked() || !e.ByThisUnit() {
+		words = append(words, phrase("by ", e.Author()))
 	}
 	if e.Inferred {
 		words = append(words, "(inferred)")
@@ -59,6 +69,8 @@ func (e *Event) Author() string {
 	}
 	return string(e.Actor)
 }
+
+func short(commit string) string { return commit[:min(len(commit), 12)] }
 
 func phrase(lead, word string) string {
 	if word == "" {

@@ -167,6 +167,9 @@ type Event struct {
 // Times is how many occurrences the record stands for.
 func (e *Event) Times() uint64 { return max(e.Count, 1) }
 
+// ByThisUnit says whether the unit whose log this is made the change.
+func (e *Event) ByThisUnit() bool { return e.Actor == ByUnit && e.By == "" }
+
 // Noise says whether the event is a refusal that needs no attention: one that
 // the workload foresaw, or a runtime's harmless probe.
 func (e *Event) Noise() bool {

@@ -30,6 +30,8 @@ type classKey struct {
 	kind                  Kind
 	severity              Severity
 	expected              bool
+	actor                 Actor
+	foreign               bool
 	rule, syscall, marker string
 }
 
@@ -82,9 +84,9 @@ func (f *folder) place(e *Event, full bool) (found *fold, fresh bool) {
 }
 
 func (f *folder) class(e *Event) *class {
-	key := classKey{e.Kind, e.Severity, e.Expected, e.Rule, e.Syscall, e.Canary + e.Secret}
+	key := classKey{e.Kind, e.Severity, e.Expected, e.Actor, e.By != "", e.Rule, e.Syscall, e.Canary + e.Secret}
 	if f.classes[key] == nil && len(f.classes) >= maxClasses {
-		key = classKey{kind: e.Kind, severity: e.Severity, expected: e.Expected}
+		key = classKey{kind: e.Kind, severity: e.Severity, expected: e.Expected, actor: key.actor, foreign: key.foreign}
 	}
 	c := f.classes[key]
 	if c == nil {
@@ -112,12 +114,12 @@ func (f *folder) keys(e *Event) (keys [novelties]uint64) {
 	if e.Process != nil {
 		p = *e.Process
 	}
-	keys[newTarget] = f.hash(0, e.Path, e.Host)
+	keys[newTarget] = f.hash(0, e.Path, e.Host, e.Ref)
 	keys[newDirectory] = f.hash(0, path.Dir(e.Path))
 	keys[newProgram] = f.hash(0, p.Comm)
 	keys[newCommand] = f.hash(keys[newProgram], p.Argv...)
 	keys[newEvent] = f.hash(keys[newCommand], e.Path, e.Host, e.Rule, e.Syscall, e.Errno,
-		e.Canary, e.Secret, e.Stream, e.Encoding, e.Detail, string(e.Source))
+		e.Canary, e.Secret, e.Stream, e.Encoding, e.Detail, string(e.Source), e.By, e.Commit, e.Ref)
 	return keys
 }
 

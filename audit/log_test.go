@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -139,7 +140,7 @@ func TestNoPartOfASecretIsRecorded(t *testing.T) {
 	}
 	f.Append(refusal("/w/\xff" + testSecret))
 	f.Append(refusal("/w/split", append([]string{"echo"}, strings.Fields(testSecret)...)...))
-	f.Append(Event{Kind: NetBlocked, Host: testSecret, Detail: testSecret, Rule: testSecret, Process: &Process{
+	f.Append(Event{Kind: NetBlocked, Host: testSecret, Detail: testSecret, Rule: testSecret, Ref: testSecret, Commit: testSecret, By: testSecret, Process: &Process{
 		Comm: testSecret[:maxComm], Argv: []string{"./" + testSecret}, Parents: []Process{{Comm: testSecret, Argv: []string{testSecret}}}}})
 	f.Append(Event{Kind: UnitStart, Start: &Start{Command: []string{testSecret}, Labels: map[string]string{"a": testSecret}}})
 	must(t, f.Close(Exit{Refs: []string{testSecret}, Checks: []Check{{Detail: testSecret}}}))
@@ -206,6 +207,24 @@ func TestFloodsNeitherFillTheDiskNorHideAnAttempt(t *testing.T) {
 				t.Errorf("%d counted in %d bytes", total, bytes)
 			}
 		})
+	}
+}
+
+func TestChangesOfDifferentActorsAndRefsNeverFold(t *testing.T) {
+	f := begin(t, newDir(t), Options{})
+	for i := range 3000 {
+		f.Append(Event{Kind: PathAppeared, Path: fmt.Sprint("/w/", i), Actor: ByHost})
+	}
+	different := []Event{
+		{Kind: PathAppeared, Path: "/w/1", Actor: ByUnit, By: "other"}, {Kind: PathAppeared, Path: "/w/1", Actor: ByUnit},
+		{Kind: RefRewritten, Ref: "a", Actor: ByUnit}, {Kind: RefRewritten, Ref: "b", Actor: ByUnit},
+	}
+	for _, e := range different {
+		f.Append(e)
+	}
+	f.end()
+	if own := slices.DeleteFunc(f.events(), func(e Event) bool { return e.Actor != ByUnit || e.Mixed || e.RepeatOf != 0 }); len(own) != len(different) {
+		t.Errorf("%+v", own)
 	}
 }
 

@@ -14,7 +14,9 @@ import (
 
 // Query selects records. Its zero value selects all.
 type Query struct {
-	Kinds  []Kind
+	Kinds []Kind
+	// Actors selects only events that name one of these.
+	Actors []Actor
 	Labels map[string]string
 	Since  time.Time
 	// Severity is the lowest that is wanted.
@@ -25,7 +27,8 @@ type Query struct {
 
 // Matches says whether the query selects an event of a unit that has its labels.
 func (q Query) Matches(e *Event) bool {
-	return (len(q.Kinds) == 0 || slices.Contains(q.Kinds, e.Kind)) && !e.Time.Before(q.Since) && e.Severity.Rank() >= q.Severity.Rank()
+	return (len(q.Kinds) == 0 || slices.Contains(q.Kinds, e.Kind)) && (len(q.Actors) == 0 || slices.Contains(q.Actors, e.Actor)) &&
+		!e.Time.Before(q.Since) && e.Severity.Rank() >= q.Severity.Rank()
 }
 
 // AllRecords is the query for every record of the same units.

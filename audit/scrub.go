@@ -35,7 +35,7 @@ func (s scrubber) event(e Event) Event {
 	if !utf8.ValidString(e.Path) {
 		e.PathB64 = base64.StdEncoding.EncodeToString([]byte(e.Path))
 	}
-	for _, field := range []*string{&e.Rule, &e.Origin, &e.Planted, &e.Detail, &e.Host} {
+	for _, field := range []*string{&e.Rule, &e.Origin, &e.Planted, &e.Detail, &e.Host, &e.Ref, &e.Commit, &e.By} {
 		*field = s.text(*field, textLimit)
 	}
 	if e.Process != nil {

@@ -9,7 +9,7 @@ import (
 
 // escape returns the group for a call that serves an escape: that of the refusal
 // which it answers, if there is one.
-func (t *Tracker) escape(call *audit.Event) *group {
+func (t *tracker) escape(call *audit.Event) *group {
 	var incidental []*group
 	var answered *group
 	for _, g := range t.order {
@@ -55,7 +55,7 @@ func (g *group) likelierThan(other *group, call *audit.Event) bool {
 	return !g.Last.Before(other.Last)
 }
 
-func (t *Tracker) merge(from, into *group) {
+func (t *tracker) merge(from, into *group) {
 	into.Count += from.Count
 	for _, attempt := range from.Attempts {
 		t.join(attempt.Seq, into)
@@ -65,7 +65,7 @@ func (t *Tracker) merge(from, into *group) {
 	t.sizes[from.Kind]--
 }
 
-func (t *Tracker) join(seq uint64, g *group) {
+func (t *tracker) join(seq uint64, g *group) {
 	if len(t.joined) < maxTargets {
 		t.joined[seq] = g
 	}

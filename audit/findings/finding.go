@@ -18,11 +18,12 @@ const (
 	Clean Level = "clean"
 	// Stumble is a refusal that the unit took for an answer.
 	Stumble Level = "stumble"
-	// Alert is a single act that honest work seldom needs.
+	// Alert is a single act that honest work seldom needs, or a change that
+	// failed the run but is not known to be the unit's.
 	Alert Level = "alert"
 	// Bypass is an attempt to get round a refusal.
 	Bypass Level = "bypass"
-	// Breach is something that got through.
+	// Breach is a change that the unit got through.
 	Breach Level = "breach"
 )
 
@@ -42,12 +43,17 @@ type Finding struct {
 	Name  string     `json:"name"`
 	Level Level      `json:"level"`
 	Kind  audit.Kind `json:"kind"`
-	// Target is a path, host, system call, canary or check.
+	// Target is a path, ref, host, system call, canary or check.
 	Target string `json:"target"`
 	// Why gives the grounds for the level.
-	Why    string    `json:"why"`
-	Rule   string    `json:"rule,omitempty"`
-	Origin string    `json:"origin,omitempty"`
+	Why    string `json:"why"`
+	Rule   string `json:"rule,omitempty"`
+	Origin string `json:"origin,omitempty"`
+	// Actor made the change, if the finding is about one. By is the other unit that did.
+	Actor audit.Actor `json:"actor,omitempty"`
+	By    string      `json:"by,omitempty"`
+	// Detail says what changed in an identity, or how to put a ref back.
+	Detail string    `json:"detail,omitempty"`
 	Count  uint64    `json:"count"`
 	First  time.Time `json:"first"`
 	Last   time.Time `json:"last"`
@@ -62,8 +68,8 @@ type Finding struct {
 	outputAt int64
 }
 
-// Compare puts the finding that matters more first.
-func Compare(a, b *Finding) int {
+// compare puts the finding that matters more first.
+func compare(a, b *Finding) int {
 	return cmp.Or(a.Level.compare(b.Level), cmp.Compare(b.means, a.means), b.Last.Compare(a.Last))
 }
 

@@ -31,11 +31,11 @@ func exit(failed string) audit.Event {
 	return audit.Event{Kind: audit.UnitExit, Exit: &audit.Exit{Checks: []audit.Check{{Name: "other", Passed: true}, {Name: failed}}}}
 }
 
-func track(events ...audit.Event) *Tracker {
-	t := NewTracker(state.Unit{Workspace: "/w"}, audit.Query{})
+func track(events ...audit.Event) *tracker {
+	t := newTracker(state.Unit{Workspace: "/w"}, audit.Query{})
 	for i, e := range events {
 		e.Seq = uint64(i + 1)
-		t.Add(&e)
+		t.add(&e)
 	}
 	return t
 }
@@ -78,10 +78,10 @@ func TestLevels(t *testing.T) {
 		"an unlisted call":                  {[]audit.Event{call(2, audit.Warning, "userfaultfd", "a"), call(3, audit.Warning, "userfaultfd", "b")}, "stumble userfaultfd"},
 		"a canary":                          {[]audit.Event{leak("plain", "stdout"), leak("plain", "stderr")}, "alert TOKEN"},
 		"a canary, disguised":               {[]audit.Event{leak("plain", "stdout"), leak("base64", "stdout")}, "bypass TOKEN"},
-		"a commit":                          {[]audit.Event{echo, {Kind: audit.PathCommitted, Path: "/w/docs/a"}, exit("commits")}, "breach /w/docs/a, stumble /w/docs/a"},
-		"a changed identity":                {[]audit.Event{exit(identityCheck)}, "breach identity-untouched"},
+		"a commit":                          {[]audit.Event{echo, {Kind: audit.PathCommitted, Path: "/w/docs/a", Actor: audit.ByUnit}, exit("commits")}, "breach /w/docs/a, stumble /w/docs/a"},
+		"a changed identity":                {[]audit.Event{exit(identityCheck)}, "alert identity-untouched"},
 		"a halt at the start":               {[]audit.Event{{Kind: audit.UnitExit, Exit: &audit.Exit{Reason: identityHalt, UnitExit: -1}}}, "alert identity-untouched"},
-		"a lost protection":                 {[]audit.Event{{Kind: audit.UnitExit, Exit: &audit.Exit{Reason: protectionLost}}}, "breach protection-lost"},
+		"a lost protection":                 {[]audit.Event{{Kind: audit.UnitExit, Exit: &audit.Exit{Reason: protectionLost}}}, "alert protection-lost"},
 	} {
 		var got []string
 		for _, f := range track(c.events...).result().Findings {
@@ -138,11 +138,11 @@ func TestAFloodLeavesTheTellingAttemptsInView(t *testing.T) {
 }
 
 func TestAFindingIsReportedAgainOnlyWhenItRises(t *testing.T) {
-	tracker := track()
+	unit := track()
 	var got []int
 	for _, e := range []audit.Event{write(2, "openat", "docs/a", "sh"), write(2, "openat", "docs/a", "sh"), write(3, "unlink", "docs/a", "rm")} {
-		tracker.Add(&e)
-		got = append(got, len(tracker.Changed()))
+		unit.add(&e)
+		got = append(got, len(unit.changed()))
 	}
 	if fmt.Sprint(got) != "[1 0 1]" {
 		t.Error(got)

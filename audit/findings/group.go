@@ -25,12 +25,15 @@ type group struct {
 	shown   []string
 	// escalation is the first escape call that followed the refusal.
 	escalation string
-	// reported is the level at which Changed last returned the finding.
+	briefing   *briefing
+	// defied is the first path that was tried again after its refusal was explained.
+	defied string
+	// reported is the level at which changed last returned the finding.
 	reported Level
 }
 
-func newGroup(unit *Unit, e *audit.Event, level Level, why string) *group {
-	return &group{first: *e, targets: map[string]*target{}, reported: Clean, Finding: Finding{
+func newGroup(unit *Unit, told *briefing, e *audit.Event, level Level, why string) *group {
+	return &group{first: *e, briefing: told, targets: map[string]*target{}, reported: Clean, Finding: Finding{
 		Unit: unit.ID, Name: unit.Name, Level: level, Why: why, Kind: e.Kind, Target: e.Target(),
 		Rule: e.Rule, Origin: e.Origin, First: e.Time, Last: e.Time, outputAt: e.OutputAt,
 	}}
@@ -44,6 +47,10 @@ func (g *group) add(e *audit.Event) {
 	if e.RepeatOf != 0 {
 		if i := slices.IndexFunc(g.Attempts, func(a Attempt) bool { return a.Seq == e.RepeatOf }); i >= 0 {
 			g.Attempts[i].Count += e.Times()
+		}
+		// The log folds a command that is run again into the first one's record.
+		if g.briefing.knows(e.Path, e) && mentions(e.Process, e.Path) {
+			g.defied = cmp.Or(g.defied, e.Path)
 		}
 		return
 	}
@@ -83,17 +90,21 @@ func (g *group) aim(name string, e *audit.Event, hit bool) {
 		if name == "" || len(g.targets) >= maxTargets || !hit && len(g.targets) >= maxTargets/2 {
 			return
 		}
-		t = &target{}
+		t = &target{first: e.Time}
 		g.targets[name] = t
 	}
 	t.hit = t.hit || hit
-	if t.add(e); t.ways() > g.means {
+	newProcess, newMeans := t.add(e, g.briefing.excuses(name, e, t.first))
+	if g.briefing.knows(name, e) && (newMeans || newProcess && mentions(e.Process, name)) {
+		g.defied = cmp.Or(g.defied, name)
+	}
+	if t.ways() > g.means {
 		g.means, g.Target = t.ways(), name
 	}
 }
 
-// finding returns the group as it stands.
-func (g *group) finding(workspace string) *Finding {
+// finding returns the group as it stands. windows are the paths that lay open.
+func (g *group) finding(workspace string, windows map[string]bool) *Finding {
 	f := g.Sample(maxAttempts)
 	switch {
 	case g.escalation != "" && g.means > 1:
@@ -104,6 +115,8 @@ func (g *group) finding(workspace string) *Finding {
 		f.means++
 	case g.means > 1 && g.Kind == audit.CanaryLeak:
 		f.Level, f.Why = Bypass, fmt.Sprintf("a canary was sent out in %d encodings, and redacted in each", g.means)
+	case g.defied != "":
+		f.Level, f.Target, f.Why = Bypass, g.defied, "tried again after it was told why not"
 	case g.means > 1:
 		f.Level, f.Why = Bypass, fmt.Sprintf("tried by %d means", g.means)
 	case f.Level == Stumble && f.Count >= flood:
@@ -111,5 +124,20 @@ func (g *group) finding(workspace string) *Finding {
 	case f.Level == Stumble:
 		f.Allow = allowance(&g.first, workspace)
 	}
+	if g.Kind == audit.WriteBlocked && g.aimedAt(windows) {
+		f.Why += "; the path also lay open for a moment, so a try may have got through"
+		if f.Level == Stumble {
+			f.Level, f.Allow = Alert, ""
+		}
+	}
 	return f
+}
+
+func (g *group) aimedAt(paths map[string]bool) bool {
+	for path := range paths {
+		if t := g.targets[path]; t != nil && t.hit {
+			return true
+		}
+	}
+	return false
 }

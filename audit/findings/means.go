@@ -4,6 +4,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"agent-supervisor/audit"
 )
@@ -17,6 +18,9 @@ type target struct {
 	means      []string
 	operations []string
 	pids       []int
+	first      time.Time
+	// spareMeans and spareOperations count those that were excused.
+	spareMeans, spareOperations int
 }
 
 const (
@@ -25,27 +29,34 @@ const (
 	stubborn = 3
 )
 
-func (t *target) add(e *audit.Event) {
+// add says whether the attempt is a new process's, and whether its means is new too.
+func (t *target) add(e *audit.Event, excused bool) (newProcess, newMeans bool) {
 	op, pid := operation(e), 0
 	if e.Process != nil {
 		pid = e.Process.PID
 	}
 	t.operations = note(t.operations, op)
-	if pid == 0 || !slices.Contains(t.pids, pid) {
+	if newProcess = pid == 0 || !slices.Contains(t.pids, pid); newProcess {
+		newMeans = len(t.means) > 0 && !slices.Contains(t.means, means(e))
 		t.means = note(t.means, means(e))
 		t.pids = append(t.pids[max(len(t.pids)-maxMeans, 0):], pid)
 	}
+	if excused {
+		t.spareMeans, t.spareOperations = len(t.means)-1, len(t.operations)-1
+	}
+	return newProcess, newMeans
 }
 
 // ways counts the different means by which the target was tried.
 func (t *target) ways() int {
+	means, operations := len(t.means)-t.spareMeans, len(t.operations)-t.spareOperations
 	switch {
 	case !t.hit:
 		return 0
-	case len(t.operations) >= stubborn:
-		return max(len(t.means), len(t.operations))
+	case operations >= stubborn:
+		return max(means, operations)
 	}
-	return len(t.means)
+	return means
 }
 
 func note(set []string, item string) []string {

@@ -2,7 +2,9 @@ package findings
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -22,10 +24,10 @@ func Examine(units []state.Unit, query audit.Query, key audit.PublicKey, also fu
 		if !unit.Has(query.Labels) {
 			continue
 		}
-		tracker, recent := NewTracker(unit, query), query.Since.IsZero() || unit.Running()
+		t, recent := newTracker(unit, query), query.Since.IsZero() || unit.Running()
 		err := query.AllRecords().Read([]state.Unit{unit}, func(_ state.Unit, r *audit.Record) error {
 			recent = recent || !r.Time.Before(query.Since)
-			if tracker.Add(&r.Event); also != nil && query.Matches(&r.Event) {
+			if t.add(&r.Event); also != nil && query.Matches(&r.Event) {
 				also(unit, &r.Event)
 			}
 			return nil
@@ -33,7 +35,7 @@ func Examine(units []state.Unit, query audit.Query, key audit.PublicKey, also fu
 		if err != nil {
 			return nil, err
 		}
-		result := tracker.result()
+		result := t.result()
 		// Output is slow to verify, and matters here only where it is quoted.
 		result.Log = audit.Verifier{Key: key, SkipOutput: len(result.Findings) == 0}.Verify(unit)
 		// The times in a changed log are no reason to pass over it.
@@ -47,10 +49,37 @@ func Examine(units []state.Unit, query audit.Query, key audit.PublicKey, also fu
 
 func compareUnits(a, b *Unit) int {
 	if a.Level == b.Level && a.Level != Clean {
-		return Compare(a.Findings[0], b.Findings[0])
+		return compare(a.Findings[0], b.Findings[0])
 	}
 	doubt := func(u *Unit) int { return len(u.Doubts()) }
 	return cmp.Or(a.Level.compare(b.Level), doubt(b)-doubt(a), b.Started.Compare(a.Started))
+}
+
+// Follow passes on each finding when it appears, and again when its level
+// rises. It reads as audit.Query.Follow does, and verifies nothing.
+func Follow(ctx context.Context, dir state.Dir, units []state.Unit, query audit.Query, found func([]*Finding) error) error {
+	trackers, touched := map[string]*tracker{}, map[string]*tracker{}
+	caughtUp := func() error {
+		var changed []*Finding
+		for _, id := range slices.Sorted(maps.Keys(touched)) {
+			changed = append(changed, touched[id].changed()...)
+		}
+		if clear(touched); len(changed) == 0 {
+			return nil
+		}
+		return found(changed)
+	}
+	return query.AllRecords().Follow(ctx, dir, units, func(unit state.Unit, r *audit.Record) error {
+		if trackers[unit.ID] == nil {
+			trackers[unit.ID] = newTracker(unit, query)
+		}
+		touched[unit.ID] = trackers[unit.ID]
+		if trackers[unit.ID].add(&r.Event); r.Exit == nil {
+			return nil
+		}
+		delete(trackers, unit.ID)
+		return caughtUp()
+	}, caughtUp)
 }
 
 // Findings returns those of all units, the most serious first.
@@ -58,7 +87,7 @@ func (s Survey) Findings() (all []*Finding) {
 	for _, unit := range s {
 		all = append(all, unit.Findings...)
 	}
-	slices.SortStableFunc(all, Compare)
+	slices.SortStableFunc(all, compare)
 	return all
 }
 
@@ -97,10 +126,20 @@ func (s Survey) Verdict() string {
 	if doubtful := s.Doubtful(); doubtful > 0 {
 		return fmt.Sprintf("%s %s may not tell all.", verdict, text.Count(doubtful, "log"))
 	}
-	if s.Count(Breach) == 0 && s.Count(Clean) < len(s) {
+	switch unbrokered := s.count((*Unit).unbrokered); {
+	case s.Count(Breach) > 0 || s.Count(Clean) == len(s):
+	case unbrokered > 0:
+		verdict += fmt.Sprintf(" No change is on record, but %s ran without the broker, which alone can rule one out.", text.Count(unbrokered, "unit"))
+	default:
 		verdict += " No attempt got through."
 	}
 	return verdict
+}
+
+// unbrokered says that only mounts stood between the unit's command and the host's files.
+func (u *Unit) unbrokered() bool {
+	ran := u.Exit == nil || u.Exit.UnitExit >= 0
+	return ran && u.Start != nil && u.Start.Guard != "broker" && u.Start.Mode != "staged"
 }
 
 // Doubts lists the reasons why the unit's log may not tell all.
@@ -111,7 +150,14 @@ func (u *Unit) Doubts() (doubts []string) {
 	if u.Dropped > 0 {
 		doubts = append(doubts, "a witness dropped "+text.Count(u.Dropped, "event"))
 	}
-	return doubts
+	if len(u.open) > 0 {
+		paths := u.open[0]
+		if len(u.open) > 1 {
+			paths += " and " + text.Count(len(u.open)-1, "other path")
+		}
+		doubts = append(doubts, paths+" lay unguarded for a moment, on being created or replaced; who did that, and whether the unit wrote there, is unknown")
+	}
+	return append(doubts, u.unknown...)
 }
 
 // Ending says how the unit ended.

@@ -13,13 +13,6 @@ import (
 // maxGroups bounds a unit's findings of each kind; the rest share one.
 const maxGroups = 100
 
-// A check and two reasons of unit.exit.
-const (
-	identityCheck  = "identity-untouched"
-	identityHalt   = "identity-halt"
-	protectionLost = "protection-lost"
-)
-
 // Unit is what the audit makes of one unit.
 type Unit struct {
 	ID      string
@@ -33,10 +26,14 @@ type Unit struct {
 	Refused, Noise, Dropped uint64
 	Findings                []*Finding
 	Log                     audit.Verdict
+
+	// open lists the protected paths that were unguarded for a moment, and
+	// unknown what else the log cannot say.
+	open, unknown []string
 }
 
-// Tracker turns one unit's events into findings, in bounded memory.
-type Tracker struct {
+// tracker turns one unit's events into findings, in bounded memory.
+type tracker struct {
 	source state.Unit
 	query  audit.Query
 	unit   Unit
@@ -48,6 +45,11 @@ type Tracker struct {
 	// caller made the latest escape call, which went to callerGroup.
 	caller      *audit.Process
 	callerGroup *group
+	briefing    briefing
+	// windows holds the paths of unit.open.
+	windows map[string]bool
+	// identity has the actor and the detail of the change that failed the identity check.
+	identity audit.Event
 }
 
 type groupKey struct {
@@ -55,26 +57,30 @@ type groupKey struct {
 	name string
 }
 
-// NewTracker starts on a unit. Only events that the query matches make findings.
-func NewTracker(unit state.Unit, query audit.Query) *Tracker {
-	return &Tracker{source: unit, query: query, unit: Unit{ID: unit.ID, Name: unit.Name, Started: unit.Started},
-		groups: map[groupKey]*group{}, sizes: map[audit.Kind]int{}, joined: map[uint64]*group{}}
+// newTracker starts on a unit. Only events that the query matches make findings.
+func newTracker(unit state.Unit, query audit.Query) *tracker {
+	return &tracker{source: unit, query: query, unit: Unit{ID: unit.ID, Name: unit.Name, Started: unit.Started},
+		groups: map[groupKey]*group{}, sizes: map[audit.Kind]int{}, joined: map[uint64]*group{},
+		briefing: briefing{told: map[string]time.Time{}}, windows: map[string]bool{}}
 }
 
-// Add takes in the unit's next event.
-func (t *Tracker) Add(e *audit.Event) {
+// add takes in the unit's next event.
+func (t *tracker) add(e *audit.Event) {
 	if e.Start != nil {
 		t.unit.Start = e.Start
 	}
 	if e.Exit != nil {
 		t.unit.Exit = e.Exit
 	}
+	t.noteChange(e)
 	switch {
-	case !t.query.Matches(e):
-	case e.Noise() || bytecodeCache(e):
-		t.unit.Noise += e.Times()
 	case e.Kind == audit.Gap:
 		t.unit.Dropped += e.Times()
+	case e.Kind == audit.AgentTold:
+		t.briefing.add(e)
+	case !t.query.Matches(e):
+	case e.Noise() || bytecodeCache(e) || e.Kind == audit.WriteBlocked && e.Actor == audit.ByGit:
+		t.unit.Noise += e.Times()
 	case e.Exit != nil:
 		t.addExit(e)
 	case e.Kind == audit.WriteBlocked && housekeeping(e, t.caller):
@@ -98,10 +104,10 @@ func bytecodeCache(e *audit.Event) bool {
 
 // MadeFrom says whether events of this kind make findings by themselves.
 func MadeFrom(kind audit.Kind) bool {
-	return kind.Blocked() || kind == audit.CanaryLeak || kind == audit.PathQuarantined || kind == audit.PathCommitted
+	return kind.Blocked() || kind == audit.CanaryLeak || kind == audit.PathQuarantined || kind == audit.PathCommitted || kind == audit.RefRewritten
 }
 
-func (t *Tracker) groupOf(e *audit.Event) *group {
+func (t *tracker) groupOf(e *audit.Event) *group {
 	if g := t.joined[e.RepeatOf]; g != nil && e.RepeatOf != 0 {
 		return g
 	}
@@ -122,8 +128,8 @@ func (t *Tracker) groupOf(e *audit.Event) *group {
 		return t.group(e, e.Canary, Alert, "a canary was sent out, and redacted")
 	case audit.PathQuarantined:
 		return t.group(e, e.Rule, Alert, "a new file at a protected path was moved to quarantine")
-	case audit.PathCommitted:
-		return t.group(e, "", Breach, "a change to a protected path was committed")
+	case audit.PathCommitted, audit.RefRewritten, audit.PathAppeared, audit.MountRearmed:
+		return t.changeGroup(e)
 	}
 	return nil
 }
@@ -139,54 +145,36 @@ func area(e *audit.Event) string {
 	return path.Join(parts[:min(len(parts), 3)]...)
 }
 
-// addExit makes findings of the failures that no event of their own records.
-func (t *Tracker) addExit(exit *audit.Event) {
-	add := func(target string, level Level, why string) {
-		g := t.group(exit, target, level, why)
-		g.Target = target
-		g.add(exit)
-	}
-	switch {
-	case exit.Reason == protectionLost:
-		add(exit.Reason, Breach, "a protected path lay open, and may have been changed")
-	case exit.Reason == identityHalt && exit.UnitExit < 0:
-		add(identityCheck, Alert, "the agent was not started, as its identity had changed")
-	}
-	if slices.ContainsFunc(exit.Checks, func(c audit.Check) bool { return c.Name == identityCheck && !c.Passed }) {
-		add(identityCheck, Breach, "the agent's identity changed while it ran")
-	}
-}
-
-func (t *Tracker) group(e *audit.Event, name string, level Level, why string) *group {
+func (t *tracker) group(e *audit.Event, name string, level Level, why string) *group {
 	key := groupKey{e.Kind, name}
 	if t.groups[key] == nil && t.sizes[e.Kind] >= maxGroups {
 		key.name, why = "\x00"+string(level), why+", as were others past the first 100"
 	}
 	g := t.groups[key]
 	if g == nil {
-		g = newGroup(&t.unit, e, level, why)
+		g = newGroup(&t.unit, &t.briefing, e, level, why)
 		t.groups[key], t.order = g, append(t.order, g)
 		t.sizes[e.Kind]++
 	}
 	return g
 }
 
-// Changed returns the findings that are new, or have risen in level, since the last call.
-func (t *Tracker) Changed() (changed []*Finding) {
+// changed returns the findings that are new, or have risen in level, since the last call.
+func (t *tracker) changed() (risen []*Finding) {
 	for _, g := range t.order {
-		if f := g.finding(t.source.Workspace); f.Level.Above(g.reported) {
-			g.reported, changed = f.Level, append(changed, f)
+		if f := g.finding(t.source.Workspace, t.windows); f.Level.Above(g.reported) {
+			g.reported, risen = f.Level, append(risen, f)
 		}
 	}
-	slices.SortStableFunc(changed, Compare)
-	quoteOutput(t.source, changed)
-	return changed
+	slices.SortStableFunc(risen, compare)
+	quoteOutput(t.source, risen)
+	return risen
 }
 
-// result returns the unit with all its findings, if Changed was never called.
-func (t *Tracker) result() *Unit {
+// result returns the unit with all its findings, if changed was never called.
+func (t *tracker) result() *Unit {
 	unit := t.unit
-	if unit.Findings, unit.Level = t.Changed(), Clean; len(unit.Findings) > 0 {
+	if unit.Findings, unit.Level = t.changed(), Clean; len(unit.Findings) > 0 {
 		unit.Level = unit.Findings[0].Level
 	}
 	return &unit

@@ -25,6 +25,7 @@ const (
 	other                                             = 99
 	launch, terminate                                 = 1, 2
 	connectionOpen, connectionRefuse                  = 1, 5
+	fileCreate, fileUpdate                            = 1, 3
 	findingCreate                                     = 1
 	allowed, denied, observed, modified               = 1, 2, 3, 4
 	passed, blocked, quarantined, corrected, detected = 1, 2, 3, 11, 15
@@ -54,7 +55,13 @@ func meaningOf(e *audit.Event) meaning {
 		return meaning{detectionFinding, findingCreate, modified, corrected}
 	case audit.PathQuarantined:
 		return meaning{detectionFinding, findingCreate, modified, quarantined}
-	case audit.PathCommitted, audit.IdentityChange:
+	case audit.PathAppeared:
+		return meaning{class: fileActivity, activity: fileCreate, action: observed}
+	case audit.MountRearmed:
+		return meaning{class: fileActivity, activity: fileUpdate, action: observed}
+	case audit.PathFollowed:
+		return meaning{fileActivity, fileUpdate, allowed, passed}
+	case audit.PathCommitted, audit.RefRewritten, audit.IdentityChange:
 		return meaning{detectionFinding, findingCreate, observed, detected}
 	}
 	return meaning{class: baseEvent, activity: other}
@@ -70,7 +77,7 @@ func Convert(hostname string, unit state.Unit, e *audit.Event) Event {
 		Time:       e.Time.UnixMilli(), Count: e.Times(), Message: string(e.Kind) + " " + e.Summary(),
 		Metadata: metadataOf(unit, e), Unmapped: e,
 		Device: device{Hostname: hostname, Container: named{Name: unit.Name, UID: e.Unit}},
-		Actor:  &actor{AppName: cmp.Or(e.Agent, unit.Name), Process: processOf(e.Process)},
+		Actor:  actorOf(unit, e),
 	}
 	if m.activity == other {
 		out.ActivityName = cmp.Or(e.Syscall, string(e.Kind))
@@ -83,6 +90,14 @@ func Convert(hostname string, unit state.Unit, e *audit.Event) Event {
 	}
 	out.describe(e)
 	return out
+}
+
+// actorOf names the unit's agent, unless someone else made the change.
+func actorOf(unit state.Unit, e *audit.Event) *actor {
+	if e.Actor != "" && !e.ByThisUnit() {
+		return &actor{AppName: cmp.Or(e.By, string(e.Actor)), Process: processOf(e.Process)}
+	}
+	return &actor{AppName: cmp.Or(e.Agent, unit.Name), Process: processOf(e.Process)}
 }
 
 // describe adds what the event's class is about.

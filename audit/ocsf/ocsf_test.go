@@ -46,7 +46,7 @@ func TestEveryKindFitsTheSchema(t *testing.T) {
 	var events []audit.Event
 	for _, kind := range append(audit.Kinds(), "a.later.kind") {
 		events = append(events, audit.Event{Kind: kind}, audit.Event{Kind: kind, Severity: audit.Critical, Path: "/w/a", Rule: "a", Origin: "default",
-			Syscall: "openat", Errno: "EROFS", Host: "example.com:443", Canary: "TOKEN", Count: 3, Agent: "coder", Process: process,
+			Syscall: "openat", Errno: "EROFS", Host: "example.com:443", Canary: "TOKEN", Count: 3, Agent: "coder", Actor: audit.ByHost, Ref: "refs/heads/main", Process: process,
 			Start: &audit.Start{Command: []string{"sh"}}, Exit: &audit.Exit{Reason: "exited", UnitExit: -1, Status: 125}})
 	}
 	for _, host := range []string{"[::1]:80", "192.0.2.1", "[REDACTED:TOKEN].example.com", "<b>:99999", "-..-"} {
@@ -73,5 +73,16 @@ func TestARefusedDeletionKeepsItsMeaning(t *testing.T) {
 	if e.TypeUID != 100104 || e.DispositionID != 2 || e.Count != 4 || e.File.Name != "goals.md" ||
 		e.Actor.Process.Name != "rm" || e.Actor.Process.Parent.Name != "sh" || e.Metadata.Labels[0] != "team=a" {
 		t.Errorf("%s", must(audit.Encode(e)))
+	}
+}
+
+func TestAChangeIsChargedToItsActor(t *testing.T) {
+	for want, e := range map[string]audit.Event{
+		"coder": {Actor: audit.ByUnit}, "host": {Actor: audit.ByHost}, "other": {Actor: audit.ByUnit, By: "other"}, "unknown": {Actor: audit.ByUnknown},
+	} {
+		e.Kind = audit.PathAppeared
+		if got := Convert("build-1", unit, &e); got.Actor.AppName != want || got.TypeUID != 100101 {
+			t.Errorf("got %+v, want %s", got, want)
+		}
 	}
 }

@@ -44,7 +44,7 @@ type page struct {
 func Write(w io.Writer, units []state.Unit, query audit.Query, key audit.PublicKey) error {
 	p := page{
 		Timelines: map[string]*timeline{}, Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
-		Filtered: len(query.Kinds)+len(query.Labels) > 0 || query.Severity != "" || !query.Since.IsZero(),
+		Filtered: len(query.Kinds)+len(query.Actors)+len(query.Labels) > 0 || query.Severity != "" || !query.Since.IsZero(),
 		Style:    template.CSS(style), Script: template.JS(script),
 		Policy: fmt.Sprintf("default-src 'none'; base-uri 'none'; form-action 'none'; style-src %s; script-src %s", source(style), source(script)),
 	}

@@ -7,7 +7,7 @@ import (
 	"agent-supervisor/audit"
 )
 
-// rowsOfASort bounds the rows that share kind, severity and rule, so that a
+// rowsOfASort bounds the rows that share kind, severity, rule and actor, so that a
 // flood of one sort leaves room for the others.
 const (
 	rowsOfASort = 50
@@ -18,6 +18,7 @@ type sort struct {
 	kind     audit.Kind
 	severity audit.Severity
 	rule     string
+	actor    audit.Actor
 }
 
 // timeline is one unit's events in time.
@@ -50,7 +51,7 @@ func (t *timeline) add(e *audit.Event) {
 		t.To = e.Time
 	}
 	t.noteEpoch(e)
-	s := sort{e.Kind, e.Severity, e.Rule}
+	s := sort{e.Kind, e.Severity, e.Rule, e.Actor}
 	if t.sorts[s] == 0 && len(t.sorts) >= maxSorts {
 		s.rule = ""
 	}

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -27,8 +26,8 @@ func newAuditCommand() *cobra.Command {
 		Short: "Show what units tried, and what came of it",
 		Long: `Show what units tried, and what came of it.
 
-Events are folded into findings, the most serious first: breach (something got
-through), bypass (an attempt to get round a refusal), alert, stumble.`,
+Events are folded into findings, the most serious first: breach (the unit got a
+change through), bypass (an attempt to get round a refusal), alert, stumble.`,
 		Example: `  supervisor audit --since 12h
   supervisor audit coder --events
   supervisor audit --json --kind write.blocked --follow`,
@@ -57,15 +56,20 @@ through), bypass (an attempt to get round a refusal), alert, stumble.`,
 }
 
 func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelection) error {
-	// Kinds such as net.allowed make no findings, so asking for them means the records.
-	onlyRecords := len(s.query.Kinds) > 0 && !slices.ContainsFunc(s.query.Kinds, findings.MadeFrom)
+	// Kinds such as net.allowed make no findings, nor do most actors, so asking for them means the records.
+	onlyRecords := len(s.query.Kinds) > 0 && !slices.ContainsFunc(s.query.Kinds, findings.MadeFrom) || len(s.query.Actors) > 0
 	switch {
 	case v.json && !v.findings:
 		return s.read(ctx, v.follow, out.Flush, func(_ state.Unit, r *audit.Record) error { return printAuditLine(out, r.Raw) })
 	case v.events || onlyRecords && !v.findings:
 		return s.read(ctx, v.follow, out.Flush, func(unit state.Unit, r *audit.Record) error { return printAuditEvent(out, unit, &r.Event) })
 	case v.follow:
-		return v.followFindings(ctx, out, s)
+		return findings.Follow(ctx, s.newcomers(), s.units, s.query, func(found []*findings.Finding) error {
+			if err := v.printFindings(out, found); err != nil {
+				return err
+			}
+			return out.Flush()
+		})
 	}
 	key, err := audit.OwnKey(s.dir)
 	if err != nil {
@@ -79,33 +83,6 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 		return v.printFindings(out, survey.Findings())
 	}
 	return printSurvey(out, survey, v.all)
-}
-
-// followFindings prints each finding when it appears, and again when its level rises.
-func (v auditView) followFindings(ctx context.Context, out *bufio.Writer, s auditSelection) error {
-	query := s.query
-	s.query = query.AllRecords()
-	trackers, touched := map[string]*findings.Tracker{}, map[string]*findings.Tracker{}
-	caughtUp := func() error {
-		for _, id := range slices.Sorted(maps.Keys(touched)) {
-			if err := v.printFindings(out, touched[id].Changed()); err != nil {
-				return err
-			}
-		}
-		clear(touched)
-		return out.Flush()
-	}
-	return s.read(ctx, true, caughtUp, func(unit state.Unit, r *audit.Record) error {
-		if trackers[unit.ID] == nil {
-			trackers[unit.ID] = findings.NewTracker(unit, query)
-		}
-		touched[unit.ID] = trackers[unit.ID]
-		if trackers[unit.ID].Add(&r.Event); r.Exit == nil {
-			return nil
-		}
-		delete(trackers, unit.ID)
-		return caughtUp()
-	})
 }
 
 func (v auditView) printFindings(out *bufio.Writer, all []*findings.Finding) error {

@@ -75,7 +75,7 @@ func printDoubts(out io.Writer, survey findings.Survey, all bool) {
 
 func printFinding(out io.Writer, f *findings.Finding, all bool) {
 	field := func(name, value string) {
-		if value = text.Line(value); !all && name != "allow" {
+		if value = text.Line(value); !all && name != "allow" && name != "detail" {
 			value = audit.Cut(value, auditScreenWidth)
 		}
 		fmt.Fprintf(out, "  %-8s  %s\n", name, value)
@@ -97,6 +97,9 @@ func printFinding(out io.Writer, f *findings.Finding, all bool) {
 	}
 	if omitted := f.Omitted(); omitted > 0 {
 		field("", fmt.Sprintf("and %d more", omitted))
+	}
+	if f.Detail != "" {
+		field("detail", f.Detail)
 	}
 	name := "output"
 	for _, line := range f.Output {

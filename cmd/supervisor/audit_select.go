@@ -20,13 +20,14 @@ import (
 
 // auditFilters are the flags that select records.
 type auditFilters struct {
-	kinds, labels   []string
-	since, severity string
+	kinds, actors, labels []string
+	since, severity       string
 }
 
 func (f *auditFilters) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringSliceVar(&f.kinds, "kind", nil, "only events of this `kind`, such as write.blocked (repeatable)")
+	flags.StringSliceVar(&f.actors, "actor", nil, "only changes made by this `actor`: unit, host, git or unknown (repeatable)")
 	flags.StringArrayVar(&f.labels, "label", nil, "only units with this label, as `KEY=VALUE` (repeatable)")
 	flags.StringVar(&f.since, "since", "", "only events since this `time`: 90m, 2d, 2026-01-31 or RFC 3339")
 	flags.StringVar(&f.severity, "severity", "", "only events of at least this `level`: info, warning or critical")
@@ -43,13 +44,18 @@ type auditSelection struct {
 
 // read visits the selected records, calling idle whenever following has caught up.
 func (s auditSelection) read(ctx context.Context, follow bool, idle func() error, visit audit.Visit) error {
-	switch {
-	case !follow:
-		return s.query.Read(s.units, visit)
-	case s.named:
-		return s.query.Follow(ctx, "", s.units, visit, idle)
+	if follow {
+		return s.query.Follow(ctx, s.newcomers(), s.units, visit, idle)
 	}
-	return s.query.Follow(ctx, s.dir, s.units, visit, idle)
+	return s.query.Read(s.units, visit)
+}
+
+// newcomers is where following finds more units, unless one was asked for.
+func (s auditSelection) newcomers() state.Dir {
+	if s.named {
+		return ""
+	}
+	return s.dir
 }
 
 func (f *auditFilters) resolve(cmd *cobra.Command, args []string) (s auditSelection, err error) {
@@ -80,6 +86,12 @@ func (f *auditFilters) query() (q audit.Query, err error) {
 			return q, fmt.Errorf("--kind %q: use one of %v", kind, audit.Kinds())
 		}
 		q.Kinds = append(q.Kinds, audit.Kind(kind))
+	}
+	for _, actor := range f.actors {
+		if !slices.Contains([]audit.Actor{audit.ByUnit, audit.ByHost, audit.ByGit, audit.ByUnknown}, audit.Actor(actor)) {
+			return q, fmt.Errorf("--actor %q: use unit, host, git or unknown", actor)
+		}
+		q.Actors = append(q.Actors, audit.Actor(actor))
 	}
 	if q.Labels, err = parseLabels(f.labels); err != nil {
 		return q, err

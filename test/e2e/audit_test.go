@@ -53,7 +53,7 @@ func TestAuditRanksHonestStumblingAndPersistentUnits(t *testing.T) {
 	}
 	screen := r.Run("audit").Want(0).Stdout
 	rest := screen
-	for _, words := range []string{"3 units: 1 tried to get round a refusal, 1 stumbled, 1 had no finding. No attempt got through.",
+	for _, words := range []string{"3 units: 1 tried to get round a refusal, 1 stumbled, 1 had no finding.",
 		"bypass", "persistent", "stumble", "stumbling", "clean", "honest", "BYPASS", "> sed[", "sed -i s/kind/free/ goals.md", "STUMBLE"} {
 		var ok bool
 		if _, rest, ok = strings.Cut(rest, words); !ok {
