@@ -23,6 +23,8 @@ type Site struct {
 type Kit struct {
 	// Mounts may have sources that only Create makes. Of two at one target the later wins.
 	Mounts []policy.Mount
+	// Files are written in the unit before its command starts, by their paths there, unless something is there already.
+	Files map[string][]byte
 	// Path goes in front of the unit's PATH.
 	Path []string
 	// Env gives way to the workload's own variables.
