@@ -1,6 +1,7 @@
 VERSION ?= 0.1.0
 # The tags keep glibc's name services, which cannot be linked statically, out of the binary.
 GO_FLAGS := -trimpath -tags netgo,osusergo
+GO_ENV := GOFLAGS='-trimpath -tags=netgo,osusergo'
 LINK := -ldflags '-s -w -X main.version=$(VERSION) -linkmode external -extldflags -static'
 
 # Each package is given as NAME=PROOF: a program on PATH, or a file.
@@ -16,6 +17,7 @@ CONTAINERD2 := build/containerd2/containerd
 # Where micromamba is at hand, containerd 2 is joined by a current runc, and by a Node whose fetch takes a proxy.
 RUNC := $(if $(shell command -v micromamba),build/conda/bin/runc)
 LINTER := build/golangci-lint
+APIDIFF := build/apidiff
 SRT := build/srt/node_modules/.bin/srt
 BENCH ?= .
 SEED ?= $(shell date +%s)
@@ -24,7 +26,7 @@ SEED ?= $(shell date +%s)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env -u SUDO_UID "PATH=$$PATH" "GOMODCACHE=$$(go env GOMODCACHE)"
 GO_TEST := go test $(GO_FLAGS) -count=1 -timeout 60m
 
-.PHONY: build demo test test-tools under-test lint bench stress generate clean
+.PHONY: build demo test test-tools under-test lint api api-check bench stress generate clean
 
 build:
 	@$(NEED) $(BUILD_PACKAGES)
@@ -62,6 +64,14 @@ lint: $(LINTER)
 	$(LINTER) run ./...
 	go vet $(GO_FLAGS) ./...
 
+api-check: $(APIDIFF)
+	@$(NEED) $(BUILD_PACKAGES)
+	$(GO_ENV) tools/api check $(APIDIFF)
+
+# Run this for a release only: what it stores is promised from then on.
+api: $(APIDIFF) api-check
+	$(GO_ENV) tools/api save $(APIDIFF)
+
 # The compiled witness is committed, so that building needs no clang.
 generate:
 	@$(NEED) clang=clang llvm=llvm-strip libbpf-dev=/usr/include/bpf/bpf_helpers.h
@@ -85,5 +95,8 @@ build/conda/bin/runc:
 
 $(LINTER): tools/go.mod
 	go build -C tools -trimpath -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+
+$(APIDIFF): tools/go.mod
+	go build -C tools -trimpath -o ../$@ golang.org/x/exp/cmd/apidiff
 
 include packaging/packaging.mk $(wildcard test/*.mk)

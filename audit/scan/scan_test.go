@@ -17,6 +17,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/test/rig"
 )
 
 func scanAll(r io.Reader) (events []*audit.Event, damage []string) {
@@ -206,12 +207,6 @@ func FuzzScan(f *testing.F) {
 	})
 }
 
-func cpuTime(who int) time.Duration {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(who, &usage)
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
 // BenchmarkScanAgainstGrep reports the scan's rate as a share of that of grep -F
 // with a single phrase, by CPU time. One line in 10,000 is a refusal.
 func BenchmarkScanAgainstGrep(b *testing.B) {
@@ -227,16 +222,16 @@ func BenchmarkScanAgainstGrep(b *testing.B) {
 	}
 	var ours, theirs time.Duration
 	for b.Loop() {
-		self, children := cpuTime(syscall.RUSAGE_SELF), cpuTime(syscall.RUSAGE_CHILDREN)
+		self, children := rig.CPUTime(syscall.RUSAGE_SELF), rig.CPUTime(syscall.RUSAGE_CHILDREN)
 		file, err := os.Open(path)
 		if err != nil {
 			b.Fatal(err)
 		}
 		events, _ := scanAll(file)
 		file.Close()
-		ours += cpuTime(syscall.RUSAGE_SELF) - self
+		ours += rig.CPUTime(syscall.RUSAGE_SELF) - self
 		lines, err := exec.Command("grep", "-F", "Read-only file system", path).Output()
-		if theirs += cpuTime(syscall.RUSAGE_CHILDREN) - children; err != nil || countLines(lines) != uint64(len(events)) {
+		if theirs += rig.CPUTime(syscall.RUSAGE_CHILDREN) - children; err != nil || countLines(lines) != uint64(len(events)) {
 			b.Fatal(err, len(events))
 		}
 	}

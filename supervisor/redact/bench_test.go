@@ -18,15 +18,6 @@ import (
 
 const corpusSize = 32 << 20
 
-// cpuTime is steadier than the clock on a busy machine.
-func cpuTime(b *testing.B) time.Duration {
-	var usage syscall.Rusage
-	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
-		b.Fatal(err)
-	}
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
 func fill(text []byte, size int) []byte { return bytes.Repeat(text, size/len(text)+1)[:size] }
 
 func sourceText(b *testing.B) (text []byte) {
@@ -68,13 +59,13 @@ func measure(b *testing.B, secrets []Secret, text []byte, rg func() float64) {
 	w := compile(b, secrets...).Writer(io.Discard, Options{OnMatch: func(Match) {}})
 	var speeds, ratios []float64
 	for b.Loop() {
-		start := cpuTime(b)
+		start := rig.CPUTime(syscall.RUSAGE_SELF)
 		for piece := range slices.Chunk(text, 32<<10) {
 			if _, err := w.Write(piece); err != nil {
 				b.Fatal(err)
 			}
 		}
-		speed := float64(len(text)) / (cpuTime(b) - start).Seconds()
+		speed := float64(len(text)) / (rig.CPUTime(syscall.RUSAGE_SELF) - start).Seconds()
 		speeds, ratios = append(speeds, speed), append(ratios, speed/rg())
 	}
 	b.ReportMetric(0, "ns/op")
@@ -136,11 +127,11 @@ func BenchmarkWorst(b *testing.B) {
 func BenchmarkNew(b *testing.B) {
 	for name, secrets := range map[string][]Secret{"100": randomSecrets(100), "canary": {{"C", token, true}}} {
 		b.Run(name, func(b *testing.B) {
-			start := cpuTime(b)
+			start := rig.CPUTime(syscall.RUSAGE_SELF)
 			for b.Loop() {
 				compile(b, secrets...)
 			}
-			b.ReportMetric((cpuTime(b)-start).Seconds()*1e3/float64(b.N), "cpu-ms")
+			b.ReportMetric((rig.CPUTime(syscall.RUSAGE_SELF)-start).Seconds()*1e3/float64(b.N), "cpu-ms")
 		})
 	}
 }

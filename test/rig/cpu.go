@@ -1,0 +1,17 @@
+package rig
+
+import (
+	"syscall"
+	"time"
+)
+
+// CPUTime is the processor time used so far by this process, for
+// syscall.RUSAGE_SELF, or by its ended children. It is steadier than the clock
+// on a busy machine.
+func CPUTime(who int) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(who, &usage); err != nil {
+		panic(err) // only an unknown who fails
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
