@@ -1,0 +1,111 @@
+package toolchains
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/hostimage"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
+)
+
+// usualDirs are where installers put programs. They are searched after PATH, which sudo replaces.
+var usualDirs = strings.Fields(`~/.local/bin ~/.npm-global/bin ~/.bun/bin ~/.deno/bin ~/.volta/bin ~/.cargo/bin
+	~/.local/share/pnpm ~/.local/share/fnm/aliases/default/bin ~/.nvm/versions/node/*/bin
+	~/.local/share/mise/installs/*/latest/bin ~/.sdkman/candidates/*/current/bin
+	~/.local/go/bin ~/sdk/go*/bin ~/go/bin /usr/local/go/bin`)
+
+func (s *set) callerPath() []string {
+	path, _ := s.site.Caller.LookupEnv("PATH")
+	var dirs []string
+	for _, dir := range filepath.SplitList(path) {
+		if dir = filepath.Clean(dir); filepath.IsAbs(dir) && !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// searchPath lists the directories that may hold programs, the caller's PATH first.
+func (s *set) searchPath() []string {
+	dirs := s.callerPath()
+	for _, glob := range usualDirs {
+		if rest, ok := strings.CutPrefix(glob, "~"); ok {
+			glob = policy.Literal(s.site.Caller.Home) + rest
+		}
+		matches, _ := filepath.Glob(glob)
+		// The newest of v9, v10 and v20 is the longest, and then the last.
+		slices.SortFunc(matches, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(b, a)) })
+		dirs = append(dirs, matches...)
+	}
+	return dirs
+}
+
+// find looks a program up as the caller's shell would, but not where a unit can write.
+func (s *set) find(name string) (string, bool) {
+	for _, dir := range s.dirs {
+		if program := filepath.Join(dir, name); isProgram(program) {
+			if _, trusted := s.resolve(program); trusted {
+				return program, true
+			}
+		}
+	}
+	return "", false
+}
+
+func isProgram(path string) bool {
+	var info unix.Stat_t
+	return unix.Access(path, unix.X_OK) == nil && unix.Stat(path, &info) == nil && info.Mode&unix.S_IFMT == unix.S_IFREG
+}
+
+// maxLinks is the kernel's own limit on the links in one path.
+const maxLinks = 40
+
+// resolve follows the links of an absolute path. It fails if the way leads
+// through a place where a unit could plant one, and so choose what is mounted.
+func (s *set) resolve(path string) (resolved string, trusted bool) {
+	resolved = "/"
+	for links := 0; path != ""; {
+		var name string
+		name, path, _ = strings.Cut(path, "/")
+		next := filepath.Join(resolved, name)
+		info, err := os.Lstat(next)
+		if err != nil || links > maxLinks || s.writable(next) {
+			return "", false
+		}
+		if info.Mode().Type() != os.ModeSymlink {
+			resolved = next
+			continue
+		}
+		target, _ := os.Readlink(next)
+		if links, path = links+1, target+"/"+path; filepath.IsAbs(target) {
+			resolved = "/"
+		}
+	}
+	return resolved, true
+}
+
+func (s *set) writable(path string) bool {
+	return tree.Within(s.site.Policy.Workspace, path) ||
+		slices.ContainsFunc(s.site.Policy.Mounts, func(m policy.Mount) bool { return m.Writable && tree.Within(m.Source, path) })
+}
+
+// unitPath is the caller's PATH as far as the unit has it, in the same order,
+// so that a name means the same program in both.
+func (s *set) unitPath() []string {
+	var path []string
+	p, own := s.site.Policy, s.callerPath()
+	for _, dir := range s.dirs {
+		path = append(path, s.standIns[dir]...)
+		inWorkspace := tree.Within(p.Workspace, dir) || p.WorkspaceLink != "" && tree.Within(p.WorkspaceLink, dir)
+		if slices.Contains(own, dir) && (hostimage.Has(dir) || inWorkspace || s.visible(dir)) {
+			path = append(path, dir)
+		}
+	}
+	return path
+}
