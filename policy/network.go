@@ -34,6 +34,11 @@ func (b builder) setNetwork() error {
 			b.warnf("%s: %s is not reachable, since the network's mode is none (%s)", host.Origin, host.Name, s.Mode.at)
 		}
 	}
+	for _, host := range n.Allow {
+		if host.openToAnyone() {
+			b.warnf("%s: anyone can get a name under %s, so the unit can send data to anyone; list the hosts that it needs", host.Origin, host.Name)
+		}
+	}
 	if n.Mode == NoNetwork || s.Mode.value == NoNetwork {
 		return nil
 	}
@@ -44,20 +49,24 @@ func (b builder) setNetwork() error {
 func (s networkSpec) hosts() ([]Host, error) {
 	var hosts []Host
 	for _, entry := range s.Allow {
-		host, err := entry.value.parse()
+		named, err := entry.value.expand()
 		if err != nil {
 			return nil, err
 		}
-		host.Origin = entry.at
-		hosts = append(hosts, host)
+		for _, host := range named {
+			host.Origin = entry.at
+			hosts = append(hosts, host)
+		}
 	}
 	listed := slices.Clone(hosts)
 	for _, entry := range s.Disallow {
-		gone, err := entry.value.parse()
+		named, err := entry.value.expand()
 		if err != nil {
 			return nil, err
 		}
-		matches := func(host Host) bool { return host.Name == gone.Name && (gone.Port == 0 || gone.Port == host.Port) }
+		matches := func(host Host) bool {
+			return slices.ContainsFunc(named, func(gone Host) bool { return host.Name == gone.Name && (gone.Port == 0 || gone.Port == host.Port) })
+		}
 		if !slices.ContainsFunc(listed, matches) {
 			return nil, entry.at.errorf("%q is not an entry of the allow list, and \"disallow\" cannot cut a hole in one; spell it as it is listed", entry.value)
 		}
