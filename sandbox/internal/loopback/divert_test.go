@@ -1,0 +1,53 @@
+package loopback
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/test/rig"
+)
+
+func TestConnectionsArriveWithTheAddressThatWasAskedFor(t *testing.T) {
+	s := Socket(rig.NewNetwork(t).Socket)
+	dial := func(to string) (net.Conn, error) { return s.Dial(t.Context(), netip.MustParseAddrPort(to)) }
+	d, err := s.Divert(t.Context(), []netip.Addr{netip.MustParseAddr("10.1.2.3"), netip.MustParseAddr("127.0.0.2"), netip.MustParseAddr("fd00::5")})
+	rig.Must(t, err)
+	defer d.Close()
+	for to, stream := range map[string]int{"127.53.0.1:53": 0, "127.53.200.9:443": 0, "10.1.2.3:5432": 0, "127.0.0.2:1": 0, "[fd00::5]:8080": 1} {
+		client, err := dial(to)
+		rig.Must(t, err)
+		server, err := d.Streams[stream].Accept()
+		rig.Must(t, err)
+		if server.LocalAddr().String() != to || client.RemoteAddr().String() != to {
+			t.Errorf("a connection to %s went to %s, and arrived as %s", to, client.RemoteAddr(), server.LocalAddr())
+		}
+		rig.Must(t, errors.Join(client.Close(), server.Close()))
+	}
+	for _, to := range []string{"127.0.0.1:443", "127.54.0.1:443", "10.1.2.4:5432", "[fd00::6]:8080"} {
+		if _, err := dial(to); err == nil {
+			t.Errorf("%s was diverted too", to)
+		}
+	}
+}
+
+func TestARefusalByTheKernelIsReported(t *testing.T) {
+	s := Socket(rig.NewNetwork(t).Socket)
+	if err := s.send(t.Context(), unix.NETLINK_NETFILTER, ruleset([]redirect{{from: netip.MustParsePrefix("0.0.0.0/0")}})); err == nil {
+		t.Error("a rule that compares no bytes was accepted")
+	}
+}
+
+func BenchmarkDivert(b *testing.B) {
+	for b.Loop() {
+		b.StopTimer()
+		s := Socket(rig.NewNetwork(b).Socket)
+		b.StartTimer()
+		d, err := s.Divert(b.Context(), nil)
+		rig.Must(b, err)
+		d.Close()
+	}
+}

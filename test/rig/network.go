@@ -1,0 +1,78 @@
+package rig
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// Network is a network namespace with nothing in it but loopback, so that
+// nothing in it can reach a real host.
+type Network struct{ work chan func() }
+
+// NewNetwork makes a network that ends with the test.
+func NewNetwork(t testing.TB) Network {
+	t.Helper()
+	n := Network{make(chan func())}
+	go func() {
+		runtime.LockOSThread() // The thread ends with the goroutine.
+		if unix.Gettid() == os.Getpid() {
+			// The main thread never ends, and /proc/self describes it.
+			defer runtime.UnlockOSThread()
+			done := make(chan struct{})
+			go func() { defer close(done); runtime.LockOSThread(); n.serve() }()
+			<-done
+			return
+		}
+		n.serve()
+	}()
+	t.Cleanup(func() { close(n.work) })
+	Must(t, n.Do(enterNewNetwork))
+	return n
+}
+
+func (n Network) serve() {
+	for f := range n.work {
+		f()
+	}
+}
+
+func enterNewNetwork() error {
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}
+
+// Do runs f in the network. The sockets and processes that f makes stay there;
+// the goroutines that it starts do not.
+func (n Network) Do(f func() error) error {
+	done := make(chan error)
+	n.work <- func() { done <- f() }
+	return <-done
+}
+
+// Socket makes a socket in the network.
+func (n Network) Socket(_ context.Context, family, kind, protocol int) (socket *os.File, err error) {
+	err = n.Do(func() error {
+		fd, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC, protocol)
+		if err == nil {
+			socket = os.NewFile(uintptr(fd), "socket")
+		}
+		return err
+	})
+	return socket, err
+}
