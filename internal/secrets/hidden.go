@@ -58,6 +58,9 @@ func isTemplate(path string) bool {
 	return slices.Contains([]string{".example", ".sample", ".template", ".dist"}, filepath.Ext(path))
 }
 
+// LooksSecret says whether a named value, such as a variable or a header, looks like a credential.
+func LooksSecret(name, value string) bool { return credential(assignment{name, value}) != "" }
+
 // credential returns the part of a value that looks like a credential, if any.
 func credential(a assignment) string {
 	words := strings.FieldsFunc(strings.ToUpper(a.key), func(r rune) bool { return !unicode.IsLetter(r) })
