@@ -1,3 +1,6 @@
-// Package images provides the root file systems of units: the host's own
-// programs, or an OCI image kept unpacked in the state directory.
+// Package images keeps the OCI images that units can run in.
+//
+// A [Store] takes images from a registry or an archive, checks each layer
+// against its digest, and keeps them unpacked in the state directory. It needs
+// neither root nor a daemon. A workload then names an image with "image".
 package images

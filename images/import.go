@@ -17,8 +17,6 @@ import (
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-
-	"agent-supervisor/internal/state"
 )
 
 // Archive is an OCI layout or the output of "docker save", as a tar stream
@@ -32,7 +30,7 @@ type Archive struct {
 }
 
 // Import stores the images of an archive.
-func Import(ctx context.Context, dir state.Dir, a Archive, progress *Progress) ([]Record, error) {
+func (dir Store) Import(ctx context.Context, a Archive, progress *Progress) ([]Record, error) {
 	if a.Name != "" {
 		if _, err := parseRef(a.Name); err != nil {
 			return nil, err
@@ -45,7 +43,7 @@ func Import(ctx context.Context, dir state.Dir, a Archive, progress *Progress) (
 	defer in.close()
 	in.fetch = func(_ context.Context, desc ocispec.Descriptor) error {
 		if images.IsLayerType(desc.MediaType) {
-			progress.Fetched.Add(desc.Size)
+			in.progress.Fetched.Add(desc.Size)
 		}
 		return nil
 	}

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/images"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/test/rig"
 )
 
@@ -42,7 +41,7 @@ func TestEveryArchiveFormatGivesTheSameImage(t *testing.T) {
 		"oci": source.OCI(t), "docker": source.Docker(t), "compressed": rig.Gzip(t, source.Docker(t)), "many platforms": blobs.Layout(t, index),
 	} {
 		t.Run(format, func(t *testing.T) {
-			dir := state.Dir(t.TempDir())
+			dir := images.Store(t.TempDir())
 			if record := mustImport(t, dir, archive); record.Ref != "tools:1" || record.Size != 3 {
 				t.Errorf("stored %+v", record)
 			}
@@ -59,14 +58,14 @@ func TestEveryArchiveFormatGivesTheSameImage(t *testing.T) {
 }
 
 func TestAnImageWithNoNameIsNamedForItsFile(t *testing.T) {
-	dir := state.Dir(t.TempDir())
+	dir := images.Store(t.TempDir())
 	for want, archive := range map[string][]byte{"saved:latest": oneFile(t, "", "").Docker(t), "saved:1.36": oneFile(t, "1.36", "").OCI(t)} {
 		if got := mustImport(t, dir, archive).Ref; got != want {
 			t.Errorf("named %s, want %s", got, want)
 		}
 	}
 	piped := func(name string) error {
-		_, err := images.Import(t.Context(), dir, images.Archive{Reader: bytes.NewReader(oneFile(t, "", "piped").OCI(t)), Name: name}, new(images.Progress))
+		_, err := dir.Import(t.Context(), images.Archive{Reader: bytes.NewReader(oneFile(t, "", "piped").OCI(t)), Name: name}, nil)
 		return err
 	}
 	wantFailure(t, piped(""), "--name")
@@ -77,7 +76,7 @@ func TestAnImageWithNoNameIsNamedForItsFile(t *testing.T) {
 func TestUnpackedFilesGiveNoRights(t *testing.T) {
 	marked := special(tar.TypeDir, "marked", "", 0o755)
 	marked.PAXRecords = map[string]string{"SCHILY.xattr.user.overlay.opaque": "y"}
-	dir := state.Dir(t.TempDir())
+	dir := images.Store(t.TempDir())
 	mustImport(t, dir, rig.NewImage("tools:1", rig.Tar(t,
 		special(tar.TypeReg, "setuid", "", 0o6755), special(tar.TypeLink, "alias", "setuid", 0o4755), special(tar.TypeDir, "shut", "", 0o2555),
 		rig.File("shut/file", ""), special(tar.TypeChar, "null", "", 0o666), special(tar.TypeFifo, "fifo", "", 0o666), marked)).OCI(t))
@@ -120,7 +119,7 @@ func TestALayerCannotReachOutsideItsRoot(t *testing.T) {
 		"whiteout":          {toDir, rig.File("dir/.wh.victim", ""), rig.File("dir/.wh..wh..opq", "")},
 	} {
 		// Refusing the image and confining the entry are both right.
-		_, _ = importArchive(t, state.Dir(t.TempDir()), rig.NewImage("tools:1", rig.Tar(t, entries...)).OCI(t))
+		_, _ = importArchive(t, images.Store(t.TempDir()), rig.NewImage("tools:1", rig.Tar(t, entries...)).OCI(t))
 		after, err := os.Stat(victim)
 		rig.Must(t, err)
 		if files, _ := os.ReadDir(outside); len(files) != 1 || after.Sys().(*syscall.Stat_t).Ctim != before.Sys().(*syscall.Stat_t).Ctim {
@@ -155,7 +154,7 @@ func TestABadArchiveLeavesNothing(t *testing.T) {
 		"one name twice": {blobs.Layout(t, first, blobs.AddImage(t, oneFile(t, "first:1", "second"))), "several of its images"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir := state.Dir(t.TempDir())
+			dir := images.Store(t.TempDir())
 			_, err := importArchive(t, dir, c.archive)
 			wantFailure(t, err, c.words)
 			wantRoots(t, dir, 0)

@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,14 +21,13 @@ import (
 	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
-
-	"agent-supervisor/internal/state"
 )
 
 // maxDocument bounds a manifest or a configuration, which is read into memory.
 const maxDocument = 4 << 20
 
 // Progress counts the bytes of an image's layers, and may be read at any time.
+// Pull and Import also take nil.
 type Progress struct {
 	Total, Fetched, Unpacked atomic.Int64
 }
@@ -35,7 +35,7 @@ type Progress struct {
 // intake takes images from an archive or a registry into the store.
 type intake struct {
 	work
-	dir      state.Dir
+	dir      Store
 	blobs    content.Store
 	progress *Progress
 	// fetch puts a blob into blobs. An archive's are all there already.
@@ -45,12 +45,12 @@ type intake struct {
 	roots []*os.File
 }
 
-func newIntake(dir state.Dir, progress *Progress) (*intake, error) {
+func newIntake(dir Store, progress *Progress) (*intake, error) {
 	w, err := newWork(dir)
 	if err != nil {
 		return nil, err
 	}
-	in := &intake{work: w, dir: dir, progress: progress}
+	in := &intake{work: w, dir: dir, progress: cmp.Or(progress, new(Progress))}
 	if in.blobs, err = local.NewStore(w.path("blobs")); err != nil {
 		w.discard()
 		return nil, err
@@ -143,7 +143,7 @@ func (in *intake) add(ctx context.Context, ref string, desc ocispec.Descriptor) 
 
 // holdRoot locks the root file system of these layers, stored or just unpacked.
 func (in *intake) holdRoot(layers digest.Digest) (*os.File, error) {
-	s, err := openStore(in.dir, unix.LOCK_SH)
+	s, err := openIndex(in.dir, unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +161,7 @@ func (in *intake) commit() error {
 	if err := unix.Syncfs(int(in.hold.Fd())); err != nil {
 		return err
 	}
-	return change(in.dir, func(s *store) error {
+	return change(in.dir, func(s *index) error {
 		for i, r := range in.records {
 			// If it is there already, an equal one was quicker.
 			if _, err := os.Lstat(rootPath(in.dir, r.Layers)); err != nil {

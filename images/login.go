@@ -12,12 +12,15 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"agent-supervisor/internal/caller"
 )
 
 // login is in the form that Docker's credential programs print. With no
@@ -36,6 +39,11 @@ type dockerAuth struct {
 	Username      string `json:"username"`
 	Password      string `json:"password"`
 	IdentityToken string `json:"identitytoken"`
+}
+
+func dockerConfigPath() (string, error) {
+	user, err := caller.Current()
+	return filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(user.Home, ".docker")), "config.json"), err
 }
 
 // findLogin returns an empty login if there is none for the registry.
@@ -58,8 +66,13 @@ func findLogin(ctx context.Context, path, registry string) (login, error) {
 	}
 	server := keyFor(config.Auths, registry)
 	entry, known := config.Auths[server]
-	if known && entry == (dockerAuth{}) && config.CredsStore != "" {
-		return askProgram(ctx, config.CredsStore, server)
+	if entry == (dockerAuth{}) && config.CredsStore != "" {
+		found, err := askProgram(ctx, config.CredsStore, server)
+		if err != nil && !known {
+			// Nothing says that there is a login, and a public image needs none.
+			return login{}, nil
+		}
+		return found, err
 	}
 	found, ok := entry.login()
 	if !ok {
@@ -92,6 +105,10 @@ func keyFor[V any](entries map[string]V, registry string) string {
 		if err == nil && reference.Domain(named) == registry && reference.Path(named) != host+"/image" {
 			return key
 		}
+	}
+	// Docker files the login of its default registry under that one's first address.
+	if named, _ := reference.ParseNormalizedNamed("image"); reference.Domain(named) == registry {
+		return "https://index." + registry + "/v1/"
 	}
 	return registry
 }

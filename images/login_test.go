@@ -42,6 +42,9 @@ func TestFindLogin(t *testing.T) {
 		{`{"auths":{"https://r.example":{}},"credsStore":"test"}`, "r.example", login{"get", "https://r.example"}},
 		{`{"credHelpers":{"r.example":"test"},"credsStore":"absent"}`, "r.example", login{"get", "r.example"}},
 		{`{"credHelpers":{"gone.example":"test"}}`, "gone.example", login{}},
+		{`{"credsStore":"test"}`, "r.example", login{"get", "r.example"}},
+		{`{"credsStore":"test"}`, hub, login{"get", "https://index." + hub + "/v1/"}},
+		{`{"credsStore":"test"}`, "gone.example", login{}},
 		{`{"credsStore":"absent"}`, "r.example", login{}},
 		{"\n", "r.example", login{}},
 	} {

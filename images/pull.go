@@ -14,19 +14,17 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-
-	"agent-supervisor/internal/state"
 )
 
-// Pull stores an image from a registry. If that asks for a login, it comes from
-// dockerConfig, the path of Docker's config.json.
-func Pull(ctx context.Context, dir state.Dir, ref, dockerConfig string, progress *Progress) (Record, error) {
+// Pull stores an image from a registry. If that asks for a login, it is the one
+// that "docker login" has left for the user.
+func (dir Store) Pull(ctx context.Context, ref string, progress *Progress) (Record, error) {
 	named, err := parseRef(ref)
 	if err != nil {
 		return Record{}, err
 	}
 	ref = reference.FamiliarString(named)
-	resolver := newResolver(ctx, reference.Domain(named), dockerConfig)
+	resolver := newResolver(ctx, reference.Domain(named))
 	_, desc, err := resolver.Resolve(ctx, named.String())
 	if err != nil {
 		return Record{}, explain(err, reference.Domain(named))
@@ -43,7 +41,7 @@ func Pull(ctx context.Context, dir state.Dir, ref, dockerConfig string, progress
 	in.fetch = func(ctx context.Context, desc ocispec.Descriptor) error {
 		// Only the registry is asked, wherever a manifest may point.
 		desc.URLs = nil
-		err := remotes.Fetch(ctx, in.blobs, countLayers(fetcher, progress), desc)
+		err := remotes.Fetch(ctx, in.blobs, countLayers(fetcher, in.progress), desc)
 		if errdefs.IsAlreadyExists(err) {
 			return nil
 		}
@@ -55,7 +53,7 @@ func Pull(ctx context.Context, dir state.Dir, ref, dockerConfig string, progress
 	return in.records[0], in.commit()
 }
 
-func newResolver(ctx context.Context, registry, dockerConfig string) remotes.Resolver {
+func newResolver(ctx context.Context, registry string) remotes.Resolver {
 	client := &http.Client{Transport: docker.DefaultHTTPTransport(nil)}
 	if docker.IsLocalhost(registry) {
 		client.Transport = docker.NewHTTPFallback(client.Transport)
@@ -65,7 +63,11 @@ func newResolver(ctx context.Context, registry, dockerConfig string) remotes.Res
 		if own, _ := docker.DefaultHost(registry); host != own {
 			return "", "", nil
 		}
-		found, err := findLogin(ctx, dockerConfig, registry)
+		config, err := dockerConfigPath()
+		if err != nil {
+			return "", "", err
+		}
+		found, err := findLogin(ctx, config, registry)
 		return found.Username, found.Secret, err
 	}))
 	return docker.NewResolver(docker.ResolverOptions{

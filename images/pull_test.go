@@ -14,13 +14,12 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"agent-supervisor/images"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/test/rig"
 )
 
 // pullVia pulls from a registry that works as the public ones do: it takes a
 // token from a service that checks the login, and redirects blobs to storage.
-func pullVia(t *testing.T, dir state.Dir, blobs rig.Blobs, image ocispec.Descriptor, storage http.HandlerFunc) (images.Record, error) {
+func pullVia(t *testing.T, dir images.Store, blobs rig.Blobs, image ocispec.Descriptor, storage http.HandlerFunc) (images.Record, error) {
 	store := httptest.NewServer(storage)
 	defer store.Close()
 	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -40,7 +39,8 @@ func pullVia(t *testing.T, dir state.Dir, blobs rig.Blobs, image ocispec.Descrip
 	defer registry.Close()
 	host, config := registry.Listener.Addr().String(), filepath.Join(t.TempDir(), "config.json")
 	rig.Must(t, os.WriteFile(config, fmt.Appendf(nil, `{"auths":{%q:{"username":"me","password":"word"}}}`, host), 0o600))
-	return images.Pull(t.Context(), dir, host+"/tools", config, new(images.Progress))
+	t.Setenv("DOCKER_CONFIG", filepath.Dir(config))
+	return dir.Pull(t.Context(), host+"/tools", nil)
 }
 
 func TestPullTakesATokenAndAsksNoOtherURL(t *testing.T) {
@@ -54,7 +54,7 @@ func TestPullTakesATokenAndAsksNoOtherURL(t *testing.T) {
 	document, err := json.Marshal(manifest)
 	rig.Must(t, err)
 
-	dir := state.Dir(t.TempDir())
+	dir := images.Store(t.TempDir())
 	record, err := pullVia(t, dir, blobs, blobs.Add(manifest.MediaType, document), func(w http.ResponseWriter, r *http.Request) {
 		_, _ = w.Write(blobs[digest.Digest(path.Base(r.URL.Path))])
 	})
@@ -64,7 +64,7 @@ func TestPullTakesATokenAndAsksNoOtherURL(t *testing.T) {
 
 func TestAHostThatARegistryRedirectsToGetsNoLogin(t *testing.T) {
 	blobs := rig.Blobs{}
-	dir := state.Dir(t.TempDir())
+	dir := images.Store(t.TempDir())
 	_, err := pullVia(t, dir, blobs, blobs.AddImage(t, oneFile(t, "", "")), func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != "" || r.FormValue("password") != "" {
 			t.Error("the login was sent")

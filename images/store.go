@@ -16,10 +16,28 @@ import (
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/dirlock"
 	"agent-supervisor/internal/state"
 )
 
 const indexVersion = 1
+
+// Store is the images of one state directory, given by that directory's path.
+// Any number of processes may use it at once.
+type Store string
+
+// DefaultStore returns the store that the supervisor command uses for this user.
+func DefaultStore() (Store, error) {
+	dir, err := state.Open()
+	return Store(dir), err
+}
+
+func (dir Store) path(names ...string) string {
+	return filepath.Join(string(dir), "images", filepath.Join(names...))
+}
+
+// Open is Store.Open.
+func Open(dir state.Dir, ref string) (*Image, error) { return Store(dir).Open(ref) }
 
 // Record describes an image in the store.
 type Record struct {
@@ -48,8 +66,8 @@ type Image struct {
 func (i *Image) Close() error { return i.hold.Close() }
 
 // Open returns a stored image, which stays until it is closed.
-func Open(dir state.Dir, ref string) (*Image, error) {
-	s, err := openStore(dir, unix.LOCK_SH)
+func (dir Store) Open(ref string) (*Image, error) {
+	s, err := openIndex(dir, unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +84,8 @@ func Open(dir state.Dir, ref string) (*Image, error) {
 }
 
 // List returns the stored images, sorted by name.
-func List(dir state.Dir) ([]Record, error) {
-	s, err := openStore(dir, unix.LOCK_SH)
+func (dir Store) List() ([]Record, error) {
+	s, err := openIndex(dir, unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}
@@ -76,13 +94,13 @@ func List(dir state.Dir) ([]Record, error) {
 }
 
 // Remove deletes an image, unless a unit is running on it.
-func Remove(dir state.Dir, ref string) (removed Record, err error) {
-	err = change(dir, func(s *store) error {
+func (dir Store) Remove(ref string) (removed Record, err error) {
+	err = change(dir, func(s *index) error {
 		if removed, err = s.find(ref); err != nil {
 			return err
 		}
 		s.drop(removed.Ref)
-		if !s.needs(removed.Layers.Encoded()) && held(rootPath(dir, removed.Layers)) {
+		if !s.needs(removed.Layers.Encoded()) && dirlock.Held(rootPath(dir, removed.Layers)) {
 			return fmt.Errorf("image %s is in use; stop its units first (\"supervisor ps\" lists them)", removed.Ref)
 		}
 		return nil
@@ -90,40 +108,40 @@ func Remove(dir state.Dir, ref string) (removed Record, err error) {
 	return removed, err
 }
 
-// store is the index of images, locked. Beside it, roots/ has the unpacked
+// index lists the stored images, and holds the lock on them. Beside it, roots/ has the unpacked
 // file systems and work/ the unfinished ones; a lock on one marks it as in use.
-type store struct {
+type index struct {
 	V      int      `json:"v"`
 	Images []Record `json:"images"`
 
 	lock *os.File
 }
 
-func rootPath(dir state.Dir, layers digest.Digest) string {
-	return dir.Path("images", "roots", layers.Encoded())
+func rootPath(dir Store, layers digest.Digest) string {
+	return dir.path("roots", layers.Encoded())
 }
 
-func openStore(dir state.Dir, how int) (*store, error) {
+func openIndex(dir Store, how int) (*index, error) {
 	for _, name := range []string{"roots", "work"} {
-		if err := os.MkdirAll(dir.Path("images", name), 0o700); err != nil {
+		if err := os.MkdirAll(dir.path(name), 0o700); err != nil {
 			return nil, err
 		}
 	}
-	lock, err := lockDir(dir.Path("images"), how)
+	lock, err := lockDir(dir.path(), how)
 	if err != nil {
 		return nil, err
 	}
-	s := &store{lock: lock}
-	if err := s.read(dir.Path("images", "index.json")); err != nil {
+	s := &index{lock: lock}
+	if err := s.read(dir.path("index.json")); err != nil {
 		s.close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *store) close() { _ = s.lock.Close() }
+func (s *index) close() { _ = s.lock.Close() }
 
-func (s *store) read(path string) error {
+func (s *index) read(path string) error {
 	content, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		s.V = indexVersion
@@ -134,7 +152,7 @@ func (s *store) read(path string) error {
 	}
 	err = json.Unmarshal(content, s)
 	if s.V > indexVersion {
-		return fmt.Errorf("%s has version %d, and this supervisor reads %d; upgrade it", path, s.V, indexVersion)
+		return state.CheckVersion(path, s.V, indexVersion)
 	}
 	if err == nil && (s.V != indexVersion || slices.ContainsFunc(s.Images, func(r Record) bool { return r.Layers.Validate() != nil })) {
 		err = errors.New("a version or a digest is missing")
@@ -146,7 +164,7 @@ func (s *store) read(path string) error {
 }
 
 // find takes a name, a name with a digest, or a digest.
-func (s *store) find(ref string) (Record, error) {
+func (s *index) find(ref string) (Record, error) {
 	name, pinned := "", ref
 	if digest.Digest(ref).Validate() != nil {
 		named, err := parseRef(ref)
@@ -178,23 +196,23 @@ func parseRef(ref string) (reference.Named, error) {
 	return named, nil
 }
 
-func (s *store) drop(ref string) {
+func (s *index) drop(ref string) {
 	s.Images = slices.DeleteFunc(s.Images, func(r Record) bool { return r.Ref == ref })
 }
 
-func (s *store) needs(root string) bool {
+func (s *index) needs(root string) bool {
 	return slices.ContainsFunc(s.Images, func(r Record) bool { return r.Layers.Encoded() == root })
 }
 
 // change edits the index, and then deletes whatever nobody needs any longer.
-func change(dir state.Dir, edit func(*store) error) error {
+func change(dir Store, edit func(*index) error) error {
 	trash, err := newWork(dir)
 	if err != nil {
 		return err
 	}
 	// After the store is unlocked: deleting is slow, and units are waiting to start.
 	defer trash.discard()
-	s, err := openStore(dir, unix.LOCK_EX)
+	s, err := openIndex(dir, unix.LOCK_EX)
 	if err != nil {
 		return err
 	}
@@ -207,17 +225,17 @@ func change(dir state.Dir, edit func(*store) error) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(dir.Path("images", "index.json"), append(content, '\n'), 0o600); err != nil {
+	if err := renameio.WriteFile(dir.path("index.json"), append(content, '\n'), 0o600); err != nil {
 		return err
 	}
-	return errors.Join(s.sweep(dir.Path("images", "roots"), trash), s.sweep(dir.Path("images", "work"), trash))
+	return errors.Join(s.sweep(dir.path("roots"), trash), s.sweep(dir.path("work"), trash))
 }
 
-func (s *store) sweep(parent string, trash work) error {
+func (s *index) sweep(parent string, trash work) error {
 	entries, err := os.ReadDir(parent)
 	for _, entry := range entries {
 		path := filepath.Join(parent, entry.Name())
-		if s.needs(entry.Name()) || held(path) {
+		if s.needs(entry.Name()) || dirlock.Held(path) {
 			continue
 		}
 		// Work that has just ended deletes itself.
@@ -232,13 +250,13 @@ func (s *store) sweep(parent string, trash work) error {
 // deletes it.
 type work struct{ hold *os.File }
 
-func newWork(dir state.Dir) (work, error) {
-	s, err := openStore(dir, unix.LOCK_SH)
+func newWork(dir Store) (work, error) {
+	s, err := openIndex(dir, unix.LOCK_SH)
 	if err != nil {
 		return work{}, err
 	}
 	defer s.close()
-	path, err := os.MkdirTemp(dir.Path("images", "work"), "")
+	path, err := os.MkdirTemp(dir.path("work"), "")
 	if err != nil {
 		return work{}, err
 	}
@@ -259,12 +277,4 @@ func lockDir(path string, how int) (*os.File, error) {
 		return nil, errors.Join(err, dir.Close())
 	}
 	return dir, nil
-}
-
-func held(path string) bool {
-	dir, err := lockDir(path, unix.LOCK_EX|unix.LOCK_NB)
-	if err == nil {
-		_ = dir.Close()
-	}
-	return errors.Is(err, unix.EWOULDBLOCK)
 }

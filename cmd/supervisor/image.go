@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"text/tabwriter"
@@ -18,8 +17,6 @@ import (
 	"golang.org/x/term"
 
 	"agent-supervisor/images"
-	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
 
@@ -61,11 +58,11 @@ func newImageListCommand() *cobra.Command {
 }
 
 func storedImages() ([]images.Record, error) {
-	dir, err := state.Open()
+	store, err := images.DefaultStore()
 	if err != nil {
 		return nil, err
 	}
-	return images.List(dir)
+	return store.List()
 }
 
 func printImages(w io.Writer, records []images.Record) error {
@@ -96,8 +93,8 @@ func newImageImportCommand() *cobra.Command {
 				defer file.Close()
 				archive.Reader, archive.File = file, args[0]
 			}
-			return addImages(cmd, args[0], func(ctx context.Context, dir state.Dir, progress *images.Progress) ([]images.Record, error) {
-				return images.Import(ctx, dir, archive, progress)
+			return addImages(cmd, args[0], func(ctx context.Context, store images.Store, progress *images.Progress) ([]images.Record, error) {
+				return store.Import(ctx, archive, progress)
 			})
 		},
 	}
@@ -113,13 +110,8 @@ func newImagePullCommand() *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			user, err := caller.Current()
-			if err != nil {
-				return err
-			}
-			config := filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(user.Home, ".docker")), "config.json")
-			return addImages(cmd, args[0], func(ctx context.Context, dir state.Dir, progress *images.Progress) ([]images.Record, error) {
-				record, err := images.Pull(ctx, dir, args[0], config, progress)
+			return addImages(cmd, args[0], func(ctx context.Context, store images.Store, progress *images.Progress) ([]images.Record, error) {
+				record, err := store.Pull(ctx, args[0], progress)
 				return []images.Record{record}, err
 			})
 		},
@@ -127,8 +119,8 @@ func newImagePullCommand() *cobra.Command {
 }
 
 // addImages runs an import or a pull, and prints what it stored.
-func addImages(cmd *cobra.Command, source string, add func(context.Context, state.Dir, *images.Progress) ([]images.Record, error)) error {
-	dir, err := state.Open()
+func addImages(cmd *cobra.Command, source string, add func(context.Context, images.Store, *images.Progress) ([]images.Record, error)) error {
+	store, err := images.DefaultStore()
 	if err != nil {
 		return err
 	}
@@ -140,7 +132,7 @@ func addImages(cmd *cobra.Command, source string, add func(context.Context, stat
 	context.AfterFunc(ctx, stop)
 	var progress images.Progress
 	erase := drawProgress(&progress)
-	records, err := add(ctx, dir, &progress)
+	records, err := add(ctx, store, &progress)
 	erase()
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", cmd.Name(), source, cmp.Or(context.Cause(ctx), err))
@@ -195,12 +187,12 @@ func newImageRemoveCommand() *cobra.Command {
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: completeImages,
 		RunE: func(cmd *cobra.Command, refs []string) error {
-			dir, err := state.Open()
+			store, err := images.DefaultStore()
 			if err != nil {
 				return err
 			}
 			for _, ref := range refs {
-				removed, err := images.Remove(dir, ref)
+				removed, err := store.Remove(ref)
 				if err != nil {
 					return err
 				}
