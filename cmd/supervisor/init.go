@@ -1,14 +1,14 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/supervisor/internal/scaffold"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
-	"agent-supervisor/policy/scaffold"
 )
 
 func newInitCommand() *cobra.Command {
@@ -18,26 +18,26 @@ func newInitCommand() *cobra.Command {
 		Short: "Write a first workload file for the current directory",
 		Long: `Look at the current directory and write a short ` + policy.FileName + `: its test
 command, the expected outputs and CI files to protect, and the secrets to hide.
-An existing workload file is never replaced.`,
+It suggests the hosts that dependencies come from, and takes an image, ports and
+variables from devcontainer.json. An existing workload file is never replaced.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			draft := scaffold.Draft(os.DirFS("."))
-			if printOnly {
-				_, err := fmt.Fprint(cmd.OutOrStdout(), draft)
+			root, err := os.OpenRoot(".")
+			if err != nil {
 				return err
 			}
-			if present := policy.FilesIn("."); len(present) > 0 {
-				return fmt.Errorf("%s already exists; edit it, or see a fresh draft with \"supervisor init --print\"", present[0])
+			defer root.Close()
+			draft, notes := scaffold.Draft(root.FS())
+			if printOnly {
+				fmt.Fprint(cmd.OutOrStdout(), draft)
+			} else if err := scaffold.Save(draft); err != nil {
+				return err
+			} else {
+				fmt.Fprintf(cmd.OutOrStdout(), "wrote %s; read it, then try \"supervisor explain\" and \"supervisor run\"\n", policy.FileName)
 			}
-			file, err := os.OpenFile(policy.FileName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-			if err != nil {
-				return fmt.Errorf("%w; run it in a directory that you can write to", err)
+			for _, note := range notes {
+				fmt.Fprintln(cmd.ErrOrStderr(), "supervisor:", text.Line(note))
 			}
-			_, err = file.WriteString(draft)
-			if err := errors.Join(err, file.Close()); err != nil {
-				return errors.Join(err, os.Remove(policy.FileName))
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "wrote %s; read it, then try \"supervisor explain\" and \"supervisor run\"\n", policy.FileName)
 			return nil
 		},
 	}

@@ -3,8 +3,10 @@
 package scaffold
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -23,15 +25,11 @@ const (
 type sign struct{ file, setting string }
 
 var (
-	commandSigns = []sign{
-		{"go.mod", "[go, test, ./...]"}, {"Cargo.toml", "[cargo, test]"}, {"package.json", "[npm, test]"},
-		{"pyproject.toml", "[python3, -m, pytest]"}, {"Makefile", "[make]"}, {".", "[sh]"},
-	}
 	presetSigns = []sign{
 		{".codex", "codex"}, {".claude", "claude-code"}, {"CLAUDE.md", "claude-code"}, {".gemini", "gemini"},
 		{"GEMINI.md", "gemini"}, {".aider.conf.yml", "aider"}, {".", "codex"},
 	}
-	skipped = []string{".git", "node_modules", "vendor", ".venv", "target"}
+	skipped = []string{".git", "node_modules", "vendor", ".venv", "venv", "target"}
 	// An agent that may edit the expected output can pass any test.
 	expectedDirs  = []string{"golden", "goldens", "__snapshots__", "snapshots"}
 	expectedKinds = []string{".golden", ".snap"}
@@ -44,9 +42,14 @@ var (
 	exampleKinds = []string{".example", ".sample", ".template", ".dist"}
 )
 
-// Draft returns a workload file for this tree.
-func Draft(tree fs.FS) string {
+// canaryName is the variable that gets a made-up credential.
+const canaryName = "DEPLOY_TOKEN"
+
+// Draft returns a workload file for this tree, and what its user should know about it.
+func Draft(tree fs.FS) (file string, notes []string) {
+	p := project{tree}
 	protect, hide := survey(tree)
+	container, hosts := p.devcontainer(), p.hosts()
 	var b strings.Builder
 	fmt.Fprintf(&b, `# What a unit may do in this repository. "supervisor check" checks this file, and
 # "supervisor explain PATH" says what it means for one path.
@@ -54,19 +57,73 @@ version: 1
 workloads:
   default:
     command: %s
+    # Keep downloads and build results for the next unit of this repository.
+    cache: true
     # Read-only, besides agents' instructions and settings, git hooks and this file.
     protect:%s
     # Not even readable.
     hide:%s
     # A made-up credential: if it is ever printed, the audit says so.
-    canaries: [{env: DEPLOY_TOKEN}]
-
+    canaries: [{env: %s}]
+%s
     # The keys below take effect after "supervisor trust".
     # extends: %s # an agent's preset; remove "command" to run the agent
-    # network: {allow: ["*.example.com"]}
-    # mounts: [{source: ~/data}]
-`, firstSign(tree, commandSigns), list(protect), list(hide), firstSign(tree, presetSigns))
-	return b.String()
+`, p.command(), list(protect), list(hide), canaryName, variables(container), firstSign(tree, presetSigns))
+	notes = container.notes
+	if container.image != "" {
+		fmt.Fprintf(&b, "    # image: %q\n", container.image)
+		notes = append(notes, fmt.Sprintf(`to run in the dev container's image, uncomment "image", then run "supervisor image pull %s" and "supervisor trust"`, container.image))
+	}
+	if len(hosts) > 0 {
+		notes = append(notes, fmt.Sprintf(`a unit has no network; to let it download from %s, uncomment "network" and run "supervisor trust"`, strings.Join(hosts, " ")))
+	}
+	fmt.Fprintf(&b, "    # network: {%s}\n    # mounts: [{source: ~/data}]\n", network(hosts, container.ports))
+	return b.String(), notes
+}
+
+// Save writes a draft to the current directory, unless that has a workload file.
+func Save(draft string) error {
+	if present := policy.FilesIn("."); len(present) > 0 {
+		return fmt.Errorf("%s already exists; edit it, or see a fresh draft with \"supervisor init --print\"", present[0])
+	}
+	file, err := os.OpenFile(policy.FileName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return fmt.Errorf("%w; run it in a directory that you can write to", err)
+	}
+	_, err = file.WriteString(draft)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return errors.Join(err, os.Remove(policy.FileName))
+	}
+	return nil
+}
+
+func variables(d devcontainer) string {
+	if len(d.plain)+len(d.tied) == 0 {
+		return ""
+	}
+	block := "    # From the dev container. Those in comments name a path of its image, or pass on your own value.\n"
+	if len(d.plain) == 0 {
+		return block + "    # env:\n    #   " + strings.Join(d.tied, "\n    #   ") + "\n"
+	}
+	block += "    env:\n      " + strings.Join(d.plain, "\n      ") + "\n"
+	for _, line := range d.tied {
+		block += "      # " + line + "\n"
+	}
+	return block
+}
+
+func network(hosts, ports []string) string {
+	var keys []string
+	if len(hosts)+len(ports) == 0 {
+		hosts = []string{"*.example.com"}
+	}
+	if len(hosts) > 0 {
+		keys = append(keys, `allow: ["`+strings.Join(hosts, `", "`)+`"]`)
+	}
+	if len(ports) > 0 {
+		keys = append(keys, "publish: ["+strings.Join(ports, ", ")+"]")
+	}
+	return strings.Join(keys, ", ")
 }
 
 func firstSign(tree fs.FS, signs []sign) string {

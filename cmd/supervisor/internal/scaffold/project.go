@@ -1,0 +1,169 @@
+package scaffold
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxFile bounds a file that is read for a hint.
+const maxFile = 1 << 20
+
+// project is the top of a repository. What cannot be read in it counts as absent.
+type project struct{ tree fs.FS }
+
+func (p project) has(patterns ...string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matches, _ := fs.Glob(p.tree, pattern)
+		return len(matches) > 0
+	})
+}
+
+// read follows no link at the end of the name, which a clone could aim at a private file.
+func (p project) read(name string) []byte {
+	if info, err := fs.Lstat(p.tree, name); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	file, err := p.tree.Open(name)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	content, _ := io.ReadAll(transform.NewReader(io.LimitReader(file, maxFile), unicode.BOMOverride(transform.Nop)))
+	return content
+}
+
+func (p project) mentions(word string, names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return bytes.Contains(p.read(name), []byte(word)) })
+}
+
+var pythonFiles = []string{"pyproject.toml", "requirements.txt", "requirements-dev.txt", "setup.py", "setup.cfg", "tox.ini", "Pipfile"}
+
+// command is the project's test command, as a list in YAML.
+func (p project) command() string {
+	for _, guess := range []func() string{p.compiled, p.node, p.python, p.make} {
+		if words := guess(); words != "" {
+			return "[" + words + "]"
+		}
+	}
+	return "[sh]"
+}
+
+func (p project) compiled() string {
+	switch {
+	case p.has("go.mod"):
+		return "go, test, ./..."
+	case p.has("Cargo.toml"):
+		return "cargo, test"
+	case p.has("mvnw"):
+		return "sh, mvnw, test"
+	case p.has("pom.xml"):
+		return "mvn, test"
+	case p.has("gradlew"):
+		return "sh, gradlew, test"
+	case p.has("build.gradle*", "settings.gradle*"):
+		return "gradle, test"
+	}
+	return ""
+}
+
+func (p project) node() string {
+	var manifest struct {
+		PackageManager string
+		Scripts        struct{ Test, Build string }
+	}
+	if json.Unmarshal(p.read("package.json"), &manifest) != nil {
+		return ""
+	}
+	manager := "npm"
+	for _, other := range []sign{{"pnpm-lock.yaml", "pnpm"}, {"yarn.lock", "yarn"}, {"bun.lock*", "bun"}} {
+		if p.has(other.file) || strings.HasPrefix(manifest.PackageManager, other.setting+"@") {
+			manager = other.setting
+		}
+	}
+	hasTest := manifest.Scripts.Test != "" && !strings.Contains(manifest.Scripts.Test, "no test specified")
+	switch {
+	case hasTest && manager == "bun": // whose "test" is a runner of its own
+		return "bun, run, test"
+	case hasTest:
+		return manager + ", test"
+	case manifest.Scripts.Build != "":
+		return manager + ", run, build"
+	}
+	return ""
+}
+
+func (p project) python() string {
+	if !p.has(pythonFiles...) && !p.has("pytest.ini", "test_*.py", "test*/test_*.py") {
+		return ""
+	}
+	python := "python3"
+	for _, dir := range []string{"env", "venv", ".venv"} {
+		if p.has(dir + "/pyvenv.cfg") {
+			python = dir + "/bin/python"
+		}
+	}
+	usesPytest := p.has("pytest.ini", "conftest.py", "*/conftest.py", "*env/bin/pytest") || p.mentions("pytest", pythonFiles...)
+	if python == "python3" && p.has("uv.lock") {
+		python = "uv, run, python"
+	}
+	if usesPytest {
+		return python + ", -m, pytest"
+	}
+	for _, dir := range []string{"tests", "test"} {
+		if p.has(dir+"/*.py") && !p.has(dir+"/__init__.py") {
+			return python + ", -m, unittest, discover, -s, " + dir
+		}
+	}
+	return python + ", -m, unittest"
+}
+
+func (p project) make() string {
+	for _, name := range []string{"GNUmakefile", "makefile", "Makefile"} {
+		for _, target := range []string{"test", "check"} {
+			if regexp.MustCompile(`(?m)^` + target + `[ \t]*:([^=]|$)`).Match(p.read(name)) {
+				return "make, " + target
+			}
+		}
+		if p.has(name) {
+			return "make"
+		}
+	}
+	if p.has("CMakeLists.txt") {
+		return `sh, -c, "cmake -B build && cmake --build build && ctest --test-dir build"`
+	}
+	return ""
+}
+
+// hosts lists where the project's dependencies come from, as entries of network.allow.
+func (p project) hosts() (hosts []string) {
+	for _, source := range []struct {
+		group string
+		files []string
+	}{
+		{"@go", []string{"go.sum"}},
+		{"@crates", []string{"Cargo.toml"}},
+		{"@npm", []string{"package.json"}},
+		{"@pypi", pythonFiles},
+		{"@maven", []string{"pom.xml", "build.gradle*", "settings.gradle*"}},
+	} {
+		if slices.ContainsFunc(source.files, func(file string) bool { return p.has(file, "*/"+file) }) {
+			hosts = append(hosts, source.group)
+		}
+	}
+	fromGit := func(word string) bool {
+		return p.mentions(word, slices.Concat(pythonFiles, []string{"Cargo.lock", "package-lock.json", ".gitmodules"})...)
+	}
+	// Gradle's wrapper downloads a release from there.
+	if p.has("gradlew") || slices.ContainsFunc([]string{"git+https://github.com", "git+ssh://git@github.com", "url = https://github.com"}, fromGit) {
+		hosts = append(hosts, "@github")
+	}
+	return hosts
+}
