@@ -3,62 +3,55 @@ package main
 import (
 	"errors"
 	"fmt"
-	"time"
+	"io"
 
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 )
 
 func newPruneCommand() *cobra.Command {
-	var logs, all bool
-	var age time.Duration
+	var o prune.Options
 	cmd := &cobra.Command{
 		Use:   "prune",
-		Short: "Delete what ended units left behind",
-		Long: `Delete what ended units left behind.
+		Short: "Delete what ended units left behind, and show the size of caches",
+		Long: `Delete what ended units left behind, and show the size of each repository's cache.
 
-Without flags, only scratch files of crashed runs go. Identity ledgers, agents'
-logins and images are never pruned.`,
+Without flags, only scratch files of crashed runs go, and the caches of
+repositories that no longer exist. Identity ledgers, agents' logins and images
+are never pruned.`,
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			dir, err := state.Open()
 			if err != nil {
 				return err
 			}
-			units, failures := dir.Units()
-			abandoned, err := dir.Abandoned()
-			failures = errors.Join(failures, err)
-			for _, unit := range append(units, abandoned...) {
-				if !unit.Running() && time.Since(unit.Started) >= age {
-					failures = errors.Join(failures, pruneUnit(unit, logs, all))
-				}
-			}
-			return failures
+			units, unitsErr := prune.Units(dir, o)
+			printPruned(cmd.OutOrStdout(), units)
+			caches, cachesErr := prune.Caches(dir, o)
+			printPruned(cmd.OutOrStdout(), caches)
+			return errors.Join(unitsErr, cachesErr)
 		},
 	}
-	cmd.Flags().BoolVar(&logs, "logs", false, "delete ended units with their logs and the backups that apply made, unless they hold staged or quarantined files")
-	cmd.Flags().BoolVar(&all, "all", false, "delete ended units with all that they hold")
-	cmd.Flags().DurationVar(&age, "older-than", 0, "leave units that started less than `TIME` ago")
+	cmd.Flags().BoolVar(&o.Logs, "logs", false, "delete ended units with their logs and the backups that apply made, unless they hold staged or quarantined files")
+	cmd.Flags().BoolVar(&o.Caches, "caches", false, "delete the download and build caches that no unit is using")
+	cmd.Flags().BoolVar(&o.All, "all", false, "delete ended units with all that they hold, and the caches")
+	cmd.Flags().DurationVar(&o.Age, "older-than", 0, "leave units that started, and caches that were used, less than `TIME` ago")
 	return cmd
 }
 
-func pruneUnit(unit state.Unit, logs, all bool) error {
-	if err := prune.Scratch(unit); err != nil || !logs && !all {
-		return err
-	}
-	if !all {
-		if held, err := prune.Holds(unit); err != nil {
-			return err
-		} else if held != "" {
-			fmt.Printf("kept %s: it holds %s\n", unit.ID, held)
-			return nil
+func printPruned(w io.Writer, outcomes []prune.Outcome) {
+	for _, o := range outcomes {
+		name := text.Line(o.Name)
+		if o.Size > 0 {
+			name += " (" + megabytes(o.Size) + ")"
+		}
+		if o.Kept == "" {
+			fmt.Fprintln(w, "deleted", name)
+		} else {
+			fmt.Fprintf(w, "kept %s: %s\n", name, o.Kept)
 		}
 	}
-	if err := state.Remove(unit.Dir); err != nil {
-		return err
-	}
-	fmt.Println("deleted", unit.ID)
-	return nil
 }

@@ -38,14 +38,8 @@ var local = strings.Fields(
 		`fonts groff manpath.config man_db.conf texmf xml sgml ImageMagick-* matplotlibrc ` +
 		`java* .java maven/m2.conf maven/logging python* perl php php.ini php.d R mono chromium.d`)
 
-// listed says whether a pattern matches name or a directory above it.
 func listed(patterns []string, name string) bool {
-	for ; name != "."; name = path.Dir(name) {
-		if slices.ContainsFunc(patterns, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok }) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(patterns, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok })
 }
 
 var (
@@ -55,7 +49,7 @@ var (
 	// credential matches a setting such as "proxyPassword=x", and a login in a URL.
 	credential = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?i)(passw(or)?d|passphrase|secret|token|credentials?|(api|access|secret|license)[_.-]?key|[_.](auth|pw|pass|key|pat))` +
-			`["']?[ \t]*[=:>][ \t]*["']?[^\s"'<]|://[^/\s@]+@|bearer[ \t]+\S{16}`)
+			`["']?[ \t]*[=:>][ \t]*["']?[^\s"'<]|(password|passphrase|token|secret)>|://[^/\s@]+@|bearer[ \t]+\S{16}`)
 	})
 )
 
@@ -79,7 +73,7 @@ func screen(name string, content []byte) (_ []byte, show bool) {
 		return nil, false
 	case bytes.HasPrefix(bytes.TrimSpace(content), []byte("<")):
 		// Markup does not survive the loss of a line.
-		return content, !credential().Match(content)
+		return content, len(WithoutCredentials(content)) == len(content)
 	}
 	return WithoutCredentials(content), true
 }
@@ -102,9 +96,18 @@ func WithoutCredentials(content []byte) []byte {
 		return nil
 	}
 	for line := range bytes.Lines(content) {
-		if !credential().Match(line) {
+		if !hasCredential(line) {
 			kept = append(kept, line...)
 		}
 	}
 	return kept
 }
+
+// hasCredential spares most lines the expression, which is slow.
+func hasCredential(line []byte) bool {
+	lower := bytes.ToLower(line)
+	suspect := func(word string) bool { return bytes.Contains(lower, []byte(word)) }
+	return slices.ContainsFunc(credentialWords, suspect) && credential().Match(line)
+}
+
+var credentialWords = strings.Fields("pass secret token credential key auth pw pat @ bearer")

@@ -20,8 +20,8 @@ func Scratch(unit state.Unit) error {
 	return state.Remove(unit.Path(sandbox.LayerDir), unit.Path(state.ScratchDir), unit.Path(control.SocketName))
 }
 
-// Holds names what would be lost with a unit's directory, apart from its log.
-func Holds(unit state.Unit) (string, error) {
+// holds names what would be lost with a unit's directory, apart from its log.
+func holds(unit state.Unit) (string, error) {
 	items, err := quarantine.List(unit)
 	proposals, _ := os.ReadDir(unit.Path(ProposalsDir))
 	switch {
