@@ -38,6 +38,17 @@ var local = strings.Fields(
 		`fonts groff manpath.config man_db.conf texmf xml sgml ImageMagick-* matplotlibrc ` +
 		`java* .java maven/m2.conf maven/logging python* perl php php.ini php.d R mono chromium.d`)
 
+// Withholds says whether a path is one of /etc that is never shown.
+func Withholds(name string) bool {
+	name, ok := strings.CutPrefix(name, "/etc/")
+	for ; ok && name != "."; name = path.Dir(name) {
+		if listed(withheld, name) {
+			return true
+		}
+	}
+	return false
+}
+
 func listed(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok })
 }

@@ -15,6 +15,7 @@ import (
 
 	"agent-supervisor/internal/dirlock"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/tree"
 )
 
 // Settings is a copy of what a unit may see of /etc. It stays until it is closed.
@@ -48,7 +49,7 @@ func OpenSettings(ctx context.Context, dir state.Dir) (*Settings, error) {
 }
 
 func openSettings(ctx context.Context, dir state.Dir, root string) (*Settings, error) {
-	home := dir.Path("cache", "etc")
+	home := homeIn(dir)
 	if settings := current(home); settings != nil {
 		return settings, nil
 	}
@@ -95,12 +96,30 @@ func cachedPackages(ctx context.Context, dir state.Dir, root, stamp string) (sum
 	return sums, err
 }
 
+// HasSetting says whether the latest copy has a path of /etc.
+func HasSetting(dir state.Dir, path string) bool {
+	name, ok := tree.Rel("/etc", path)
+	if ok {
+		home := homeIn(dir)
+		_, err := os.Lstat(filepath.Join(home, readIndex(home).Copy, name))
+		ok = err == nil
+	}
+	return ok
+}
+
+func homeIn(dir state.Dir) string { return dir.Path("cache", "etc") }
+
+// readIndex returns an empty index for one that is absent or damaged.
+func readIndex(home string) (stored index) {
+	if content, err := os.ReadFile(filepath.Join(home, indexName)); err != nil || json.Unmarshal(content, &stored) != nil {
+		return index{}
+	}
+	return stored
+}
+
 // current returns nil unless the stored copy is up to date.
 func current(home string) *Settings {
-	var stored index
-	if content, err := os.ReadFile(filepath.Join(home, indexName)); err != nil || json.Unmarshal(content, &stored) != nil {
-		return nil
-	}
+	stored := readIndex(home)
 	var now watch
 	for _, path := range stored.Watched {
 		now.add(path)

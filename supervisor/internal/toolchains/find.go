@@ -2,7 +2,6 @@ package toolchains
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -63,31 +62,13 @@ func isProgram(path string) bool {
 	return unix.Access(path, unix.X_OK) == nil && unix.Stat(path, &info) == nil && info.Mode&unix.S_IFMT == unix.S_IFREG
 }
 
-// maxLinks is the kernel's own limit on the links in one path.
-const maxLinks = 40
-
 // resolve follows the links of an absolute path. It fails if the way leads
 // through a place where a unit could plant one, and so choose what is mounted.
 func (s *set) resolve(path string) (resolved string, trusted bool) {
-	resolved = "/"
-	for links := 0; path != ""; {
-		var name string
-		name, path, _ = strings.Cut(path, "/")
-		next := filepath.Join(resolved, name)
-		info, err := os.Lstat(next)
-		if err != nil || links > maxLinks || s.writable(next) {
-			return "", false
-		}
-		if info.Mode().Type() != os.ModeSymlink {
-			resolved = next
-			continue
-		}
-		target, _ := os.Readlink(next)
-		if links, path = links+1, target+"/"+path; filepath.IsAbs(target) {
-			resolved = "/"
-		}
+	if !filepath.IsAbs(path) {
+		return "", false
 	}
-	return resolved, true
+	return tree.Follow(path, func(step string) bool { return !s.writable(step) })
 }
 
 func (s *set) writable(path string) bool {

@@ -147,6 +147,7 @@ func (s *set) addInterpreter(script string) {
 
 // addChain mounts a program, and each link on the way to it, where the host has them.
 func (s *set) addChain(program string) {
+	const maxLinks = 8
 	for i := 0; i < maxLinks && program != ""; i++ {
 		s.addInstallation(program)
 		program = linkTarget(program)
