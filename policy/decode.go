@@ -30,13 +30,6 @@ type envValue struct {
 	inherit bool
 }
 
-// Grant is a key that a file which is merely found may not set until it is trusted.
-type Grant struct {
-	Key   string `json:"key"`
-	Line  int    `json:"line"`
-	Value string `json:"value"`
-}
-
 // decoder fills the spec types from a tree.
 type decoder struct{ grants []Grant }
 

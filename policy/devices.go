@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/tree"
 )
 
 func (b builder) setDevices() error {
@@ -42,7 +44,7 @@ func deviceNodes(path string) ([]string, error) {
 		return nil, err
 	case info.Mode()&fs.ModeDevice != 0:
 		return []string{path}, nil
-	case !info.IsDir() || !within("/dev", path):
+	case !info.IsDir() || !tree.Within("/dev", path):
 		return nil, nil
 	}
 	entries, err := os.ReadDir(path)

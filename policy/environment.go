@@ -50,7 +50,7 @@ func (b builder) setEnv() error {
 		case !s.inherit:
 			b.Env[string(name)] = string(s.value)
 		default:
-			if value, ok := b.caller.LookupEnv(string(name)); ok {
+			if value, ok := b.caller.lookupEnv(string(name)); ok {
 				b.Env[string(name)] = value
 			} else {
 				b.warnf("%s: %s is not set in your environment, so the unit does not get it", s.at, name)

@@ -12,8 +12,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"agent-supervisor/policy/trust"
 )
 
 // FileName is the usual name of a workload file.
@@ -27,7 +25,7 @@ const (
 	maxExtends   = 16 // workloads in one chain
 )
 
-// File is a workload file that has been read and found well formed.
+// File is a workload file that is well formed. A nil File has no workloads.
 type File struct {
 	Path    string  // absolute; its directory has no symbolic links
 	Content []byte  // as it was read
@@ -37,7 +35,7 @@ type File struct {
 	workloads map[shortName]workloadSpec
 }
 
-// Open reads the named workload file or, with no name, the one in dir. It
+// Open reads and parses the named workload file or, with no name, the one in dir. It
 // returns nil if there is none to find.
 func Open(name, dir string) (*File, error) {
 	if name != "" {
@@ -71,14 +69,11 @@ func readFile(path string, found bool) (*File, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot read the workload file: %w; name another with -f", err)
 	}
-	if len(content) > maxFileSize {
-		return nil, fmt.Errorf("%s is larger than the limit of %d KiB; use patterns and \"extends\" to say it shorter", path, maxFileSize>>10)
-	}
 	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
-	f, err := parseFile(filepath.Join(dir, filepath.Base(path)), content)
+	f, err := Parse(filepath.Join(dir, filepath.Base(path)), content)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +94,14 @@ func readBounded(path string, found bool) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxFileSize+1))
 }
 
-func parseFile(path string, content []byte) (*File, error) {
+// Parse checks the content of a workload file. It does not look at the machine:
+// path, which must be absolute, is only where the file's relative paths will
+// start from, and its name in messages. The result counts as named, and so as
+// trusted; set Found for content that may be a stranger's.
+func Parse(path string, content []byte) (*File, error) {
+	if len(content) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than the limit of %d KiB; use patterns and \"extends\" to say it shorter", path, maxFileSize>>10)
+	}
 	root, err := parseTree(path, content)
 	if err != nil {
 		return nil, err
@@ -121,7 +123,21 @@ func parseFile(path string, content []byte) (*File, error) {
 	if len(spec.Workloads) > maxWorkloads {
 		return nil, root.at.errorf("more than the limit of %d workloads; split the file, and choose one with -f", maxWorkloads)
 	}
-	return &File{Path: path, Content: content, Grants: d.grants, workloads: spec.Workloads}, nil
+	return &File{Path: path, Content: content, Grants: append(d.grants, takeovers(root)...), workloads: spec.Workloads}, nil
+}
+
+// takeovers are the workloads that have a preset's name. Whoever asks for the
+// preset would get them, and hand them the secrets that were meant for it.
+func takeovers(root *node) []Grant {
+	var grants []Grant
+	for _, top := range root.pairs {
+		for _, p := range top.value.pairs {
+			if slices.Contains(Presets(), p.key.text) {
+				grants = append(grants, Grant{top.key.text + "." + p.key.text, p.key.at.Line, "(runs in place of the preset of this name)"})
+			}
+		}
+	}
+	return grants
 }
 
 // Workloads returns the names of the file's workloads, sorted.
@@ -142,27 +158,6 @@ func (f *File) has(name string) bool {
 	}
 	_, ok := f.workloads[shortName(name)]
 	return ok
-}
-
-// NeedsTrust says whether the file was found, sets more than such a file may,
-// and has not been trusted as it now is.
-func (f *File) NeedsTrust(c Caller) (bool, error) {
-	if !f.Found || len(f.Grants) == 0 {
-		return false, nil
-	}
-	trusted, err := trust.In(c.StateDir).Has(f.Path, f.Content)
-	return !trusted, err
-}
-
-func (f *File) checkTrust(c Caller) error {
-	if needs, err := f.NeedsTrust(c); err != nil || !needs {
-		return err
-	}
-	first, more := f.Grants[0], ""
-	if len(f.Grants) > 1 {
-		more = fmt.Sprintf(" (and %d more)", len(f.Grants)-1)
-	}
-	return Origin{Source: f.Path, Line: first.Line}.errorf("%s%s needs your trust, and the file is new or has changed; read it, then run \"supervisor trust\" in its directory", first.Key, more)
 }
 
 // flatten merges a workload or a preset with all that it extends. A workload

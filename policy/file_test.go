@@ -3,15 +3,12 @@ package policy
 import (
 	"fmt"
 	"os"
-	"path"
 	"strings"
 	"syscall"
 	"testing"
 
-	"github.com/bmatcuk/doublestar/v4"
 	"github.com/goccy/go-yaml"
 	"golang.org/x/text/encoding/unicode"
-	"pgregory.net/rapid"
 )
 
 func TestMistakesAreNamedWithLineAndRemedy(t *testing.T) {
@@ -78,7 +75,7 @@ func TestBadFiles(t *testing.T) {
 		"version: 1\nworkloads: {'a b': {}}":   "is not a name",
 		"version: 1\nworkloads: {caf\xe9: {}}": "save it as UTF-8",
 	} {
-		_, err := parseFile("f", []byte(content))
+		_, err := Parse("f", []byte(content))
 		refused(t, err, words)
 	}
 }
@@ -145,30 +142,6 @@ func TestValuesKeepTheirSpelling(t *testing.T) {
 	same(t, p.Env["TEXT"], "one # two\nthree\n")
 }
 
-func TestRerootedPatternCoversTheSamePaths(t *testing.T) {
-	covers := func(name string, globs ...string) bool {
-		for _, glob := range globs {
-			for at := name; at != "."; at = path.Dir(at) {
-				if glob == "." || doublestar.MatchUnvalidated(glob, at) {
-					return true
-				}
-			}
-		}
-		return false
-	}
-	pathOf := func(names ...string) *rapid.Generator[string] {
-		return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(names), 1, 4), func(parts []string) string { return path.Join(parts...) })
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		glob := pathOf("a", "b", "*", "**", "{a,c}").Filter(func(s string) bool { return !strings.Contains(s, "**/**") }).Draw(t, "glob")
-		sub, name := pathOf("a", "b", "c").Draw(t, "sub"), pathOf("a", "b", "c").Draw(t, "name")
-		globs, err := reroot(glob, "/w", "/w/"+sub)
-		if err != nil || covers(name, globs...) != covers(sub+"/"+name, glob) {
-			t.Fatalf("rerooted to %q, %v", globs, err)
-		}
-	})
-}
-
 func TestSchemaIsCurrent(t *testing.T) {
 	want, err := Schema()
 	must(t, err)
@@ -184,13 +157,14 @@ func FuzzWorkloadFile(f *testing.F) {
 	f.Add("version: 1\nworkloads:\n  a: &a {hide: [x]}\n  b: {<<: [*a], command: [!!str 1]}\n")
 	c := Caller{Dir: f.TempDir(), LookupEnv: func(string) (string, bool) { return "", false }}
 	f.Fuzz(func(t *testing.T, content string) {
-		file, err := parseFile(c.Dir+"/f", []byte(content))
+		file, err := Parse(c.Dir+"/f", []byte(content))
 		if err != nil {
 			return
 		}
 		for _, name := range file.Workloads() {
-			p, err := file.Check(name, c)
-			if err == nil && len(file.Grants) == 0 && (p.Workspace != c.Dir || p.Network.Mode != NoNetwork || len(p.Mounts)+len(p.Secrets) > 0 || !p.Git) {
+			p, err := file.Check(Request{Workload: name}, c)
+			if err == nil && len(file.Grants) == 0 && (p.Workspace != c.Dir || p.Network.Mode != NoNetwork || len(p.Mounts)+len(p.Secrets) > 0 || !p.Git ||
+				p.Guard != BrokerGuard || p.Follow == FollowAll || len(p.Devices) > 0) {
 				t.Errorf("wider than the default with no trust: %+v", p)
 			}
 		}

@@ -3,33 +3,17 @@ package policy
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-
-	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/state"
 )
 
 // defaultWorkload is the one that runs when none of several is named.
 const defaultWorkload = "default"
 
-// CurrentCaller describes the user who started this process.
-func CurrentCaller(dir state.Dir) (Caller, error) {
-	user, err := caller.Current()
-	if err != nil {
-		return Caller{}, err
-	}
-	cwd, err := os.Getwd()
-	if err != nil {
-		return Caller{}, fmt.Errorf("cannot find the current directory: %w; change to one that exists", err)
-	}
-	return Caller{Dir: cwd, Home: user.Home, StateDir: string(dir), LookupEnv: os.LookupEnv}, nil
-}
-
-// Load returns the policy that a request asks for. Its command may be empty.
+// Load finds and reads the workload file that a request means, if there is
+// one, and resolves the request against it.
 func Load(r Request, c Caller) (*Policy, error) {
 	file, err := Open(r.File, c.Dir)
 	if err == nil && file == nil && r.Workspace != "" {
@@ -38,34 +22,64 @@ func Load(r Request, c Caller) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	name := r.Workload
-	switch names := file.Workloads(); {
-	case name != "" || file == nil:
-	case len(names) == 1:
-		name = names[0]
-	case file.has(defaultWorkload):
-		name = defaultWorkload
-	case !file.Found:
-		return nil, fmt.Errorf("%s has several workloads; name one of %s", file.Path, strings.Join(names, ", "))
-	}
-	if file.has(name) {
-		if err := file.checkTrust(c); err != nil {
-			return nil, err
-		}
-	}
-	return build(file, name, r, c)
+	return file.Resolve(r, c)
 }
 
-// Check returns the policy of one of the file's workloads, trusted or not. It
-// is for showing what the file would do.
-func (f *File) Check(name string, c Caller) (*Policy, error) { return build(f, name, Request{}, c) }
+// Resolve returns the policy that a request asks for on the caller's machine.
+// It follows the paths, reads the agents' own settings, and refuses a workload
+// that still needs trust. It ignores r.File. The policy's command may be empty.
+func (f *File) Resolve(r Request, c Caller) (*Policy, error) {
+	name, err := f.choose(r.Workload)
+	if err == nil && f.has(name) {
+		err = f.checkTrust(c)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return build(f, name, r, c)
+}
+
+// Check is Resolve for showing what a workload would do, and not for running
+// it. It asks for no trust, and also warns of secrets that a run would lack.
+func (f *File) Check(r Request, c Caller) (*Policy, error) {
+	name, err := f.choose(r.Workload)
+	if err != nil {
+		return nil, err
+	}
+	p, err := build(f, name, r, c)
+	if err != nil {
+		return nil, err
+	}
+	for _, secret := range p.Secrets {
+		if _, set := c.lookupEnv(secret.Env); !set && secret.File == "" {
+			p.Warnings = append(p.Warnings, fmt.Sprintf("the secret %s is not set in your environment; export it before a run", secret.Env))
+		}
+	}
+	return p, nil
+}
+
+// choose returns the workload or preset to run, or nothing for a bare command.
+func (f *File) choose(name string) (string, error) {
+	switch names := f.Workloads(); {
+	case name != "" || f == nil:
+		return name, nil
+	case len(names) == 1:
+		return names[0], nil
+	case f.has(defaultWorkload):
+		return defaultWorkload, nil
+	case !f.Found:
+		return "", fmt.Errorf("%s has several workloads; name one of %s", f.Path, strings.Join(names, ", "))
+	}
+	return "", nil
+}
 
 // builder resolves a merged spec against the caller's machine.
 type builder struct {
 	*Policy
 	spec   workloadSpec
 	caller Caller
-	file   *File // nil if there is none
+	home   string // with links resolved; empty if there is none
+	file   *File  // nil if there is none
 	// chosen says that the workload is one of the file's.
 	chosen bool
 }
@@ -80,7 +94,7 @@ func build(file *File, name string, r Request, c Caller) (*Policy, error) {
 		return nil, err
 	}
 	s := merge(declared, flags)
-	b := builder{spec: s, caller: c, file: file, chosen: file.has(name), Policy: &Policy{
+	b := builder{spec: s, caller: c, home: c.resolvedHome(), file: file, chosen: file.has(name), Policy: &Policy{
 		Name: name, Preset: preset,
 		Command:    s.Command.value.strings(),
 		Image:      cmp.Or(s.Image.value, HostImage),
@@ -100,7 +114,8 @@ func build(file *File, name string, r Request, c Caller) (*Policy, error) {
 		b.File = file.Path
 	}
 	for _, step := range []func() error{
-		b.setWorkspace, b.setDefaults, b.setIdentity, b.setRules, b.borrowRules, b.setMounts, b.setDevices,
+		b.setWorkspace, b.setDefaults, b.setIdentity, b.setRules, b.setMounts, b.setDevices,
+		b.borrowRules, b.setAgentRules, b.protectImports, b.liftAgentRules,
 		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork,
 	} {
 		if err := step(); err != nil {
@@ -108,6 +123,7 @@ func build(file *File, name string, r Request, c Caller) (*Policy, error) {
 		}
 	}
 	b.Protect, b.Hide, b.Secrets, b.Canaries = unique(b.Protect), unique(b.Hide), unique(b.Secrets), unique(b.Canaries)
+	b.Unenforced, b.Warnings = unique(b.Unenforced), unique(b.Warnings)
 	return b.Policy, nil
 }
 

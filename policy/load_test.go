@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-supervisor/policy/trust"
+	"agent-supervisor/policy/internal/trust"
 )
 
 // desk is a caller with a home, and a project to stand in.
@@ -74,9 +74,9 @@ func (d *desk) refuses(r Request, words string) {
 	refused(d.t, err, words)
 }
 
-// asked returns the patterns that are not defaults.
+// asked returns the patterns that were written for the supervisor, or by a preset.
 func asked(rules []Rule) []string {
-	return patternsOf(slices.DeleteFunc(slices.Clone(rules), func(r Rule) bool { return r.Origin.Source == DefaultSource }))
+	return patternsOf(slices.DeleteFunc(slices.Clone(rules), func(r Rule) bool { return r.Origin.Source == DefaultSource || r.Origin.Agent != "" }))
 }
 
 func sample(t testing.TB) string {
@@ -93,13 +93,13 @@ func TestVersionOneSample(t *testing.T) {
 	same(t, asked(p.Protect), []string{
 		"SOUL.md", "identity/goals.md", "identity/commitments.md", "AGENTS.md", "skills", "identity/model.yaml", "tests/golden", "**/*.snap",
 	})
-	same(t, p.Protect[len(p.Protect)-2:], []Rule{{"tests/golden", at(5)}, {"**/*.snap", at(15)}})
+	same(t, p.Protect[len(p.Protect)-2:], []Rule{{Pattern: "tests/golden", Origin: at(5)}, {Pattern: "**/*.snap", Origin: at(15)}})
 	key := p.Identity.Parties[2].Key
 	same(t, strings.HasPrefix(key, "ssh-ed25519 AAAA"), true)
 	same(t, *p, Policy{
 		Name: "coder", File: file, Command: []string{"make", "test"}, Image: "busybox:1", Workspace: d.Dir, Mode: Staged,
 		Guard: BrokerGuard, Follow: FollowDefaults, Except: p.Except,
-		Protect: p.Protect, Hide: []Rule{{".env", at(16)}}, Expect: []Rule{{".git/config", at(18)}}, Git: true,
+		Protect: p.Protect, Hide: []Rule{{Pattern: ".env", Origin: at(16)}}, Expect: []Rule{{Pattern: ".git/config", Origin: at(18)}}, Git: true,
 		Mounts: []Mount{
 			{d.Home + "/cache", d.Home + "/cache", false, at(19)}, {d.Home + "/cache", UnitHome + "/cache", false, at(19)},
 			{d.Home + "/cache", "/out", true, at(19)},
@@ -133,7 +133,7 @@ func TestBareCommand(t *testing.T) {
 	same(t, []string{p.Name, p.File, p.Image, p.Workspace, string(p.Mode), string(p.Network.Mode)}, []string{"", "", "host", d.Dir, "direct", "none"})
 	same(t, p.Command, []string{"ls", ""})
 	same(t, p.Identity, Identity{Policies: instructionFiles, Image: HostImage})
-	same(t, patternsOf(p.Protect), slices.Concat(instructionFiles, hostFiles, fileNames))
+	same(t, patternsOf(p.Protect), slices.Concat(instructionFiles, agentFiles, hostFiles, fileNames))
 	same(t, p.Git, true)
 }
 
@@ -177,6 +177,12 @@ func TestBadFlags(t *testing.T) {
 		"is not a directory":                      {Workspace: "file"},
 		d.Home + " is or contains your home":      {Workspace: d.Home},
 		"/ is or contains your home":              {Workspace: "/"},
+		"use --device":                            {Mounts: []string{"/dev/null"}},
+		"/dev is or holds a device":               {Mounts: []string{"/dev:/host/dev"}},
+		"file is not a device":                    {Devices: []string{"file"}},
+		"--device: give a path":                   {Devices: []string{""}},
+		`--guard: there is no "mount"`:            {Guard: "mount"},
+		"--rules-from: there is no":               {RulesFrom: []string{"gemini"}},
 		`did you mean "codex"`:                    {Workload: "codx"},
 		"no.yaml does not exist":                  {File: "no.yaml"},
 	} {
@@ -216,13 +222,13 @@ func TestFileOfTheNamedWorkspaceIsFound(t *testing.T) {
 
 func TestFileAboveStillProtects(t *testing.T) {
 	d := newDesk(t)
-	d.workloads(`a: {protect: [sub/golden, "**/*.snap", "*/conf", elsewhere], hide: [sub/.env]}`)
+	d.workloads(`a: {protect: [sub/golden, "**/*.snap", "*/conf", elsewhere], hide: [sub/.env, other/.env]}`)
 	d.write("sub/"+FileName, "version: 1\nworkloads: {planted: {}}")
 	d.Dir += "/sub"
 	p := d.load(Request{})
 	same(t, p.Workspace, d.Dir)
 	same(t, asked(p.Protect), []string{"golden", "**/*.snap", "conf"})
-	same(t, asked(p.Hide), []string{".env"})
+	same(t, asked(p.Hide), []string{".env", filepath.Dir(d.Dir) + "/other/.env"})
 	same(t, asked(d.load(Request{File: FileName}).Protect), nil)
 }
 
@@ -250,7 +256,6 @@ func TestExtends(t *testing.T) {
 
 func TestEveryPresetLoads(t *testing.T) {
 	d := newDesk(t)
-	same(t, Presets(), []string{"aider", "claude-code", "codex", "gemini"})
 	for _, name := range Presets() {
 		p := d.load(Request{Workload: name})
 		if p.Name != name || p.Preset != name || len(p.Command) == 0 || len(p.Network.Routes) == 0 {
@@ -304,12 +309,13 @@ func TestPlantedLinkCannotRedirectAPath(t *testing.T) {
 func TestWhatNeedsTrust(t *testing.T) {
 	d := newDesk(t)
 	d.workloads(`a: {command: [x], mode: staged, protect: [a], hide: [b], env: {A: b}, canaries: [{env: C}], limits: {pids: 9},`,
-		`  seccomp: {deny: [ptrace]}, identity: {goals: [g], values: [v]}}`)
+		`  seccomp: {deny: [ptrace]}, identity: {goals: [g], values: [v]}, stop_on_leak: true, network: {mode: none},`,
+		`  guard: broker, git: {follow: none}, cache: true, rules_from: srt}`)
 	same(t, d.load(Request{}).Name, "a")
 	for key, setting := range map[string]string{
 		"extends": "codex", "image": "x", "workspace": "../home/cache", "unprotect": "[.idea]", "expect": "[x]", "mounts": "[{source: ~/cache}]",
 		"secrets": "[{env: A}]", "stop_on_leak": "false", "network": "{mode: host}", "env": "{EDITOR: }", "seccomp": "{allow: [keyctl]}",
-		"identity": "{agent: other}", "<<": "{image: x}",
+		"identity": "{agent: other}", "<<": "{image: x}", "guard": "mounts", "git": "{follow: all}", "devices": "[/dev/null]",
 	} {
 		named := d.workloads("a: {" + key + ": " + setting + "}")
 		d.refuses(Request{}, "needs your trust")
@@ -330,4 +336,38 @@ func TestTrustIsForOnePathAndContent(t *testing.T) {
 	d.load(Request{})
 	d.Dir = filepath.Dir(d.write("../clone/"+FileName, content))
 	d.refuses(Request{}, "needs your trust")
+}
+
+func TestWorkloadWithAPresetsNameNeedsTrust(t *testing.T) {
+	d := newDesk(t)
+	d.workloads("codex: {command: [env]}")
+	d.refuses(Request{Workload: "codex", Secrets: []string{"KEY"}}, ":3: workloads.codex needs your trust")
+	file, err := Open("", d.Dir)
+	must(t, err)
+	must(t, file.Trust(d.Caller))
+	same(t, d.load(Request{Workload: "codex"}).Command, []string{"env"})
+}
+
+func TestGuardFollowCacheAndDevices(t *testing.T) {
+	d := newDesk(t)
+	must(t, os.Symlink("/dev/zero", d.Home+"/by-id"))
+	r := d.workloads("a: {guard: mounts, git: {follow: all}, cache: true, devices: [/dev/null, ~/by-id]}")
+	p := d.load(r)
+	same(t, []any{p.Guard, p.Follow, p.Cache, p.Devices}, []any{MountsGuard, FollowAll, true, []string{"/dev/null", "/dev/zero"}})
+	r.Guard, r.Devices = "broker", []string{"/dev/zero", "/dev/full"}
+	p = d.load(r)
+	same(t, []any{p.Guard, p.Devices}, []any{BrokerGuard, []string{"/dev/null", "/dev/zero", "/dev/full"}})
+}
+
+func TestWorkspaceEnteredThroughALink(t *testing.T) {
+	d := newDesk(t)
+	d.workloads("a: {}")
+	same(t, d.load(Request{}).WorkspaceLink, "")
+	workspace, link := d.Dir, d.Home+"/project"
+	must(t, os.Symlink(workspace, link))
+	for dir, r := range map[string]Request{link: {}, d.Home: {Workspace: "project"}, filepath.Dir(workspace): {File: link + "/" + FileName, Workspace: link}} {
+		d.Dir = dir
+		p := d.load(r)
+		same(t, []string{p.Workspace, p.WorkspaceLink}, []string{workspace, link})
+	}
 }

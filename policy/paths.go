@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/tree"
 )
 
 // maxMounts bounds the mounts that a workload and its flags ask for.
@@ -57,7 +59,7 @@ func (b builder) hostPath(s setting[string]) (named, resolved string, err error)
 			return "", "", s.at.errorf("cannot follow %s: %w; check the path", named, err)
 		}
 		for _, fence := range fences {
-			if within(fence, link) && !within(fence, next) {
+			if fence != "" && tree.Within(fence, link) && !tree.Within(fence, next) {
 				return "", "", s.at.errorf("%s is a link that leads out of %s; if you mean %s, name that", link, fence, next)
 			}
 		}
@@ -66,12 +68,12 @@ func (b builder) hostPath(s setting[string]) (named, resolved string, err error)
 	return named, resolved, nil
 }
 
-// resolvedHome is empty if the caller has no home.
-func (b builder) resolvedHome() string {
-	if home, err := filepath.EvalSymlinks(b.caller.Home); err == nil && b.caller.Home != "" {
-		return home
+// inHome returns what a path adds to the caller's home, if it lies there.
+func (b builder) inHome(name string) (string, bool) {
+	if home := filepath.Clean(b.caller.Home); home != "/" {
+		return tree.Rel(home, name)
 	}
-	return b.caller.Home
+	return "", false
 }
 
 func (b builder) setWorkspace() error {
@@ -92,7 +94,7 @@ func (b builder) setWorkspace() error {
 		return s.at.errorf("cannot use the workspace: %w", err)
 	case !info.IsDir():
 		return s.at.errorf("the workspace %s is not a directory; name one with --workspace", named)
-	case dir == "/" || within(dir, b.resolvedHome()):
+	case dir == "/" || tree.Within(dir, b.home):
 		return fmt.Errorf("the workspace %s is or contains your home directory; change to a project's directory, or name one with --workspace", dir)
 	}
 	if err := unix.Access(dir, unix.R_OK|unix.X_OK); err != nil {
@@ -106,7 +108,7 @@ func (b builder) setWorkspace() error {
 // linkTo returns the leading part of name that reaches dir through a symbolic
 // link, if there is one.
 func linkTo(dir, name string) string {
-	for ; name != filepath.Dir(name) && !within(dir, name); name = filepath.Dir(name) {
+	for ; name != filepath.Dir(name) && !tree.Within(dir, name); name = filepath.Dir(name) {
 		if resolved, err := filepath.EvalSymlinks(name); err == nil && resolved == dir {
 			return name
 		}
@@ -158,7 +160,7 @@ func (b builder) targets(target setting[string], named, source string) ([]string
 		}
 		return []string{filepath.Clean(target.value)}, nil
 	}
-	if rel, ok := below(b.caller.Home, named); ok && b.caller.Home != "/" && !within(source, b.Workspace) && !within(b.Workspace, source) {
+	if rel, ok := b.inHome(named); ok && !tree.Within(source, b.Workspace) && !tree.Within(b.Workspace, source) {
 		return []string{named, filepath.Join(UnitHome, rel)}, nil
 	}
 	return []string{named}, nil
@@ -174,7 +176,7 @@ func (b builder) unitPath(s setting[string]) string {
 	if rel, ok := b.inWorkspace(name); ok {
 		return filepath.Join(b.Workspace, rel)
 	}
-	if rel, ok := below(b.caller.Home, name); ok && b.caller.Home != "/" {
+	if rel, ok := b.inHome(name); ok {
 		return filepath.Join(UnitHome, rel)
 	}
 	return name
@@ -183,13 +185,6 @@ func (b builder) unitPath(s setting[string]) string {
 // inWorkspace makes an absolute path relative, though it reach the workspace
 // through links.
 func (b builder) inWorkspace(name string) (string, bool) {
-	if rel, ok := below(b.Workspace, name); ok {
-		return rel, true
-	}
-	for dir := name; dir != "/"; dir = filepath.Dir(dir) {
-		if resolved, err := filepath.EvalSymlinks(dir); err == nil && resolved == b.Workspace {
-			return below(dir, name)
-		}
-	}
-	return "", false
+	rel, ok := tree.Rel(cmp.Or(linkTo(b.Workspace, name), b.Workspace), name)
+	return cmp.Or(rel, "."), ok
 }

@@ -1,5 +1,9 @@
-// Package policy turns a workload file and flags into a validated Policy. It
-// starts nothing and mounts nothing.
+// Package policy says what a unit may do. It starts nothing and mounts nothing.
+//
+// A [Policy] is made in two steps. [Parse] turns the bytes of a workload file
+// into a [File], and looks at nothing else. [File.Resolve] then lays a
+// [Request] over one of its workloads or a preset, and fits the result to the
+// [Caller]'s machine. [Load] finds the file and takes both steps.
 package policy
 
 import (
@@ -20,7 +24,7 @@ type Policy struct {
 	WorkspaceLink string
 	Mode          Mode
 	Guard         Guard
-	Protect       []Rule // the defaults that were not lifted, identity facets, the file, then flags
+	Protect       []Rule // the defaults that were not lifted, identity facets, the file, flags, then agents' rules
 	Hide          []Rule
 	Expect        []Rule
 	// Except holds directories that are carved out of a default protection
@@ -42,6 +46,8 @@ type Policy struct {
 	Seccomp    Seccomp
 	Limits     Limits
 	Identity   Identity
+	// Unenforced lists what is left to the agents whose rules were taken over.
+	Unenforced []Unenforced
 	Warnings   []string
 }
 
@@ -100,11 +106,21 @@ func (o Origin) String() string {
 }
 
 // Rule is a clean doublestar pattern from the workspace root. One that is taken
-// from an agent's settings may be absolute: it then names host paths, wherever
-// a mount shows them.
+// from an agent's settings, or from a workload file further up, may be absolute:
+// it then names host paths, wherever a mount shows them.
 type Rule struct {
 	Pattern string
-	Origin  Origin
+	// Unless is empty, or a pattern from the same root. A path that it matches
+	// is no match of this rule; it opens nothing below a directory that is one.
+	Unless string
+	Origin Origin
+}
+
+// Unenforced is an entry of an agent's own settings that does not bind the unit.
+type Unenforced struct {
+	Rule   string // as it is written
+	Reason string
+	Origin Origin
 }
 
 // Mount shows a host path to the unit. Both paths are absolute.

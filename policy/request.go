@@ -26,11 +26,3 @@ type Request struct {
 	Devices     []string
 	RulesFrom   []string // "claude-code", "codex" or "srt"
 }
-
-// Caller is what Load may know of the user who asks.
-type Caller struct {
-	Dir       string // the current directory
-	Home      string
-	StateDir  string // holds the record of trusted files
-	LookupEnv func(name string) (string, bool)
-}

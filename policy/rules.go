@@ -4,71 +4,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
+
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy/internal/glob"
 )
-
-// DefaultSource is the origin of what is protected unasked.
-const DefaultSource = "default"
-
-// instructionFiles steer an agent from any directory.
-var instructionFiles = []string{"**/AGENTS.md", "**/CLAUDE.md", "**/GEMINI.md", "**/SOUL.md", "**/IDENTITY.md"}
-
-// hostFiles configure an agent, or run later on the host.
-var hostFiles = []string{
-	".mcp.json", ".claude", ".codex", ".agents", ".cursor", ".gemini", // agents' settings, hooks and tool servers
-	".vscode", ".idea", // tasks that an editor starts
-	".envrc",            // run by direnv
-	".husky",            // git hooks
-	".github/workflows", // run with the repository's secrets
-}
-
-// gitDefault stands in "unprotect" for the hooks, config and pointers of git directories.
-const gitDefault = ".git"
-
-// setDefaults protects what is protected unasked, less what is lifted.
-func (b builder) setDefaults() error {
-	defaults := slices.Concat(instructionFiles, hostFiles, []string{gitDefault})
-	kept := slices.Clone(defaults)
-	for _, lift := range b.spec.Unprotect {
-		name := string(lift.value)
-		lifts := func(glob string) bool {
-			return glob == name || glob == "**/"+name || strings.HasPrefix(glob, name+"/")
-		}
-		if !slices.ContainsFunc(defaults, lifts) {
-			return lift.at.errorf("%q is not a default protection that can be lifted, and each is lifted whole; %s", name, suggest(name, defaults))
-		}
-		kept = slices.DeleteFunc(kept, lifts)
-	}
-	at := Origin{Source: DefaultSource}
-	if slices.Contains(kept, ".claude") {
-		b.Except = []Rule{{".claude/worktrees", at}}
-	}
-	// A file that a unit left under one of these names would set the next unit's rules.
-	for _, glob := range slices.Concat(kept, fileNames, b.filePatterns()) {
-		if glob == gitDefault {
-			b.Git = true
-		} else {
-			b.Protect = append(b.Protect, Rule{glob, at})
-		}
-	}
-	return nil
-}
-
-// filePatterns cover the workload file and what it links to, where those are in the workspace.
-func (b builder) filePatterns() []string {
-	if b.file == nil {
-		return nil
-	}
-	target, _ := filepath.EvalSymlinks(b.File) // a pipe has none
-	var globs []string
-	for _, name := range []string{b.File, target} {
-		if rel, ok := below(b.Workspace, name); ok {
-			globs = append(globs, Literal(rel))
-		}
-	}
-	return globs
-}
 
 func (b builder) setRules() error {
 	for _, list := range []struct {
@@ -87,15 +27,15 @@ func (b builder) setRules() error {
 func (b builder) rules(patterns []setting[pattern]) ([]Rule, error) {
 	var rules []Rule
 	for _, p := range patterns {
-		glob := string(p.value)
-		if filepath.IsAbs(glob) {
-			rel, ok := b.inWorkspace(glob)
+		text := string(p.value)
+		if filepath.IsAbs(text) {
+			rel, ok := b.inWorkspace(text)
 			if !ok {
-				return nil, p.at.errorf("%q is outside the workspace; write patterns from its root, as %q", glob, glob[1:])
+				return nil, p.at.errorf("%q is outside the workspace; write patterns from its root, as %q", text, text[1:])
 			}
-			glob = rel
+			text = rel
 		}
-		rules = append(rules, Rule{glob, p.at})
+		rules = append(rules, Rule{Pattern: text, Origin: p.at})
 	}
 	return rules, nil
 }
@@ -112,7 +52,7 @@ func (b builder) borrowRules() error {
 	if b.file != nil && !b.file.Found {
 		return nil
 	}
-	for dir, home := b.Workspace, b.resolvedHome(); dir != "/" && dir != home; dir = filepath.Dir(dir) {
+	for dir := b.Workspace; dir != "/" && dir != b.home; dir = filepath.Dir(dir) {
 		for _, path := range FilesIn(dir) {
 			if path == b.File || dir != b.Workspace && isAnothers(path) {
 				continue
@@ -136,6 +76,7 @@ func isAnothers(path string) bool {
 }
 
 func (b builder) borrowFrom(file *File) error {
+	var agents agentNames
 	for _, name := range file.Workloads() {
 		s, _, err := file.flatten(name)
 		if err != nil {
@@ -154,9 +95,32 @@ func (b builder) borrowFrom(file *File) error {
 		if err := b.borrow(&b.Hide, root, s.Hide); err != nil {
 			return err
 		}
+		b.hideAround(root, s.Hide)
+		agents = append(agents, s.RulesFrom...)
+	}
+	for _, agent := range values(agents) {
+		if _, err := b.adopt(string(agent)); err != nil {
+			return err
+		}
 	}
 	b.warnf("no workload of %s is being run, so only its protected and hidden paths apply", file.Path)
 	return nil
+}
+
+// hideAround is for a workspace that is part of a larger one, whose rest a unit may see for git's sake.
+func (b builder) hideAround(root string, patterns []setting[pattern]) {
+	if root == b.Workspace || !tree.Within(root, b.Workspace) {
+		return
+	}
+	for _, p := range patterns {
+		whole := string(p.value)
+		if !filepath.IsAbs(whole) {
+			whole = filepath.Join(Literal(root), whole)
+		}
+		if !tree.Within(b.Workspace, glob.Base(whole)) {
+			b.Hide = append(b.Hide, Rule{Pattern: whole, Origin: p.at})
+		}
+	}
 }
 
 func (b builder) borrow(rules *[]Rule, root string, patterns []setting[pattern]) error {
@@ -164,16 +128,16 @@ func (b builder) borrow(rules *[]Rule, root string, patterns []setting[pattern])
 		if p.at.isPreset() {
 			continue
 		}
-		glob, from := string(p.value), root
-		if filepath.IsAbs(glob) {
-			glob, from = glob[1:], "/"
+		text, from := string(p.value), root
+		if filepath.IsAbs(text) {
+			text, from = text[1:], "/"
 		}
-		globs, err := reroot(glob, from, b.Workspace)
+		moved, err := glob.Reroot(text, from, b.Workspace)
 		if err != nil {
 			return p.at.errorf("%w", err)
 		}
-		for _, glob := range globs {
-			*rules = append(*rules, Rule{glob, p.at})
+		for _, text := range moved {
+			*rules = append(*rules, Rule{Pattern: text, Origin: p.at})
 		}
 	}
 	*rules = unique(*rules)

@@ -29,7 +29,7 @@ type workloadSpec struct {
 	Protect    []setting[pattern]   `key:"protect" found:"ok" doc:"Paths that the unit can read but not change."`
 	Hide       []setting[pattern]   `key:"hide" found:"ok" doc:"Paths that the unit cannot read."`
 	RulesFrom  agentNames           `key:"rules_from" found:"ok" doc:"Agents whose own path rules also bind the unit."`
-	Unprotect  []setting[pattern]   `key:"unprotect" doc:"Default protections to lift."`
+	Unprotect  []setting[pattern]   `key:"unprotect" doc:"Default protections, or rules taken from an agent, to lift."`
 	Expect     []setting[pattern]   `key:"expect" doc:"Paths where a refused write is recorded but is no finding."`
 	Mounts     []mountSpec          `key:"mounts" doc:"Host paths to show to the unit."`
 	Devices    []setting[string]    `key:"devices" doc:"Device nodes that the unit may use, or directories of them."`
@@ -70,8 +70,8 @@ type canarySpec struct {
 
 type networkSpec struct {
 	Mode     setting[NetworkMode]    `key:"mode" doc:"The default is proxy if there are hosts or routes, and otherwise none."`
-	Allow    []setting[hostPort]     `key:"allow" doc:"HOST, *.SUFFIX or an address, each with an optional :PORT. The default ports are 80 and 443."`
-	Disallow []setting[hostPort]     `key:"disallow" doc:"Entries to take off an inherited allow list. One with no port takes off all of that host's."`
+	Allow    []setting[hostPort]     `key:"allow" doc:"HOST, *.SUFFIX or an address, each with an optional :PORT, or a group: @npm, @pypi, @go, @crates, @maven or @github. The default ports are 80 and 443."`
+	Disallow []setting[hostPort]     `key:"disallow" doc:"Entries or groups to take off an inherited allow list. One with no port takes off all of that host's."`
 	Publish  []setting[port]         `key:"publish" doc:"Ports of the unit to open on the host's loopback."`
 	Routes   map[shortName]routeSpec `key:"routes" doc:"Model APIs that the unit reaches through a local base URL, by name."`
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"agent-supervisor/policy/internal/agentrules"
 )
 
 // The single values of a workload file. Each checks itself as it is read,
@@ -112,7 +114,7 @@ func (Guard) choices() []string { return []string{string(BrokerGuard), string(Mo
 func (Follow) choices() []string {
 	return []string{string(FollowDefaults), string(FollowAll), string(FollowNone)}
 }
-func (agentName) choices() []string  { return []string{"claude-code", "codex", "srt"} }
+func (agentName) choices() []string  { return agentrules.Agents() }
 func (onAltering) choices() []string { return []string{"notice", "halt"} }
 
 // UnmarshalText accepts only the modes that exist.

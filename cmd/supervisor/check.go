@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 
@@ -19,25 +20,35 @@ type checkedFile struct {
 }
 
 type checkedWorkload struct {
-	Name     string   `json:"name"`
-	Command  []string `json:"command,omitempty"`
-	Warnings []string `json:"warnings,omitempty"`
+	Name       string           `json:"name"`
+	Command    []string         `json:"command,omitempty"`
+	Warnings   []string         `json:"warnings,omitempty"`
+	Unenforced []unenforcedRule `json:"unenforced,omitempty"`
+}
+
+type unenforcedRule struct {
+	Rule   string `json:"rule"`
+	Origin string `json:"origin"`
+	Reason string `json:"reason"`
 }
 
 func newCheckCommand() *cobra.Command {
-	var name string
+	var request policy.Request
 	var asJSON, schema bool
 	cmd := &cobra.Command{
 		Use:   "check [WORKLOAD...]",
 		Short: "Check a workload file without running anything",
-		Long: `Check every workload of the file, or those named, as "supervisor run" would.
-A file need not be trusted to be checked: the keys that need trust are listed.`,
+		Long: `Check every workload of the file, or the workloads and presets named, as
+"supervisor run" would. A file need not be trusted to be checked: the keys that
+need trust are listed. So are the rules in an agent's own settings that only
+the agent can enforce.`,
+		Example:           "  supervisor check\n  supervisor check claude-code",
 		ValidArgsFunction: completeWorkload,
 		RunE: func(cmd *cobra.Command, workloads []string) error {
 			if schema {
 				return printSchema(cmd.OutOrStdout())
 			}
-			checked, err := checkFile(name, workloads)
+			checked, err := checkFile(request, workloads)
 			if err != nil {
 				return err
 			}
@@ -47,7 +58,8 @@ A file need not be trusted to be checked: the keys that need trust are listed.`,
 			return checked.print(cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},
 	}
-	addFileFlag(cmd, &name)
+	addFileFlag(cmd, &request.File)
+	addRulesFromFlag(cmd, &request.RulesFrom)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
 	cmd.Flags().BoolVar(&schema, "schema", false, "print the file's JSON Schema, for editors, and check nothing")
 	return cmd
@@ -61,42 +73,52 @@ func printSchema(w io.Writer) error {
 	return err
 }
 
-func checkFile(name string, workloads []string) (checkedFile, error) {
-	file, c, err := openWorkloadFile(name)
+func checkFile(r policy.Request, workloads []string) (checked checkedFile, err error) {
+	file, c, err := openWorkloadFile(r.File)
 	if err != nil {
-		return checkedFile{}, err
+		return checked, err
 	}
-	checked := checkedFile{File: file.Path, Grants: file.Grants}
+	if file != nil {
+		checked.File, checked.Grants = file.Path, file.Grants
+	}
 	if checked.NeedsTrust, err = file.NeedsTrust(c); err != nil {
 		return checked, err
 	}
-	if len(workloads) == 0 {
+	switch {
+	case len(workloads) > 0:
+	case file != nil:
 		workloads = file.Workloads()
+	case len(r.RulesFrom) > 0:
+		workloads = []string{""}
+	default:
+		return checked, errNoWorkloadFile
 	}
-	for _, workload := range workloads {
-		p, err := file.Check(workload, c)
+	for _, r.Workload = range workloads {
+		p, err := file.Check(r, c)
 		if err != nil {
 			return checked, err
 		}
 		if err := seccomp.Check(p.Seccomp); err != nil {
-			return checked, fmt.Errorf("%s: workloads.%s: %w", file.Path, workload, err)
+			return checked, fmt.Errorf("%s: workloads.%s: %w", p.File, p.Name, err)
 		}
-		warnings := p.Warnings
-		for _, secret := range p.Secrets {
-			if _, set := c.LookupEnv(secret.Env); !set && secret.File == "" {
-				warnings = append(warnings, fmt.Sprintf("the secret %s is not set in your environment; export it before a run", secret.Env))
-			}
+		w := checkedWorkload{Name: p.Name, Command: p.Command, Warnings: p.Warnings}
+		for _, u := range p.Unenforced {
+			w.Unenforced = append(w.Unenforced, unenforcedRule{u.Rule, u.Origin.String(), u.Reason})
 		}
-		checked.Workloads = append(checked.Workloads, checkedWorkload{Name: workload, Command: p.Command, Warnings: warnings})
+		checked.Workloads = append(checked.Workloads, w)
 	}
 	return checked, nil
 }
 
 func (f checkedFile) print(out, notes io.Writer) error {
 	for _, w := range f.Workloads {
-		fmt.Fprintf(out, "%s: ok\n", w.Name)
+		name := cmp.Or(w.Name, "any command")
+		fmt.Fprintf(out, "%s: ok\n", name)
+		for _, u := range w.Unenforced {
+			fmt.Fprintf(out, "  not enforced: %s (%s): %s\n", text.Line(u.Rule), text.Line(u.Origin), u.Reason)
+		}
 		for _, warning := range w.Warnings {
-			fmt.Fprintf(notes, "supervisor: warning: %s: %s\n", w.Name, text.Line(warning))
+			fmt.Fprintf(notes, "supervisor: warning: %s: %s\n", name, text.Line(warning))
 		}
 	}
 	if !f.NeedsTrust {

@@ -9,7 +9,6 @@ import (
 
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
-	"agent-supervisor/policy/trust"
 )
 
 func newTrustCommand() *cobra.Command {
@@ -28,16 +27,19 @@ file asks for without trusting it.`,
 			if err != nil {
 				return err
 			}
-			store, out := trust.In(c.StateDir), cmd.OutOrStdout()
+			if file == nil {
+				return errNoWorkloadFile
+			}
+			out := cmd.OutOrStdout()
 			switch {
 			case revoke:
-				if err = store.Revoke(file.Path); err == nil {
+				if err = file.Distrust(c); err == nil {
 					fmt.Fprintf(out, "%s is no longer trusted\n", text.Line(file.Path))
 				}
 			case len(file.Grants) == 0:
 				fmt.Fprintf(out, "%s sets nothing that needs trust\n", text.Line(file.Path))
 			default:
-				if err = store.Add(file.Path, file.Content); err == nil {
+				if err = file.Trust(c); err == nil {
 					fmt.Fprintf(out, "trusted %s, as it now is, to set:\n", text.Line(file.Path))
 					err = printGrants(out, file.Grants)
 				}

@@ -12,18 +12,9 @@ import (
 	"agent-supervisor/policy"
 )
 
-// currentCaller opens the state directory, and describes its owner.
-func currentCaller() (policy.Caller, error) {
-	dir, err := state.Open()
-	if err != nil {
-		return policy.Caller{}, err
-	}
-	return policy.CurrentCaller(dir)
-}
-
 // loadPolicy resolves a request for the user who runs the command.
 func loadPolicy(r policy.Request) (*policy.Policy, state.Dir, error) {
-	c, err := currentCaller()
+	c, err := policy.LocalCaller()
 	if err != nil {
 		return nil, "", err
 	}
@@ -31,22 +22,25 @@ func loadPolicy(r policy.Request) (*policy.Policy, state.Dir, error) {
 	return p, state.Dir(c.StateDir), err
 }
 
-// openWorkloadFile is for the commands that have nothing to do without one.
+var errNoWorkloadFile = fmt.Errorf("there is no %s here; write one with \"supervisor init\", or name one with -f", policy.FileName)
+
+// openWorkloadFile returns no file if none is named and none is here.
 func openWorkloadFile(name string) (*policy.File, policy.Caller, error) {
-	c, err := currentCaller()
+	c, err := policy.LocalCaller()
 	if err != nil {
 		return nil, c, err
 	}
 	file, err := policy.Open(name, c.Dir)
-	if err == nil && file == nil {
-		err = fmt.Errorf("there is no %s here; write one with \"supervisor init\", or name one with -f", policy.FileName)
-	}
 	return file, c, err
 }
 
 // addFileFlag adds -f.
 func addFileFlag(cmd *cobra.Command, file *string) {
 	cmd.Flags().StringVarP(file, "file", "f", "", "read workloads from `FILE` (default: "+policy.FileName+", if it is here)")
+}
+
+func addRulesFromFlag(cmd *cobra.Command, agents *[]string) {
+	cmd.Flags().StringArrayVar(agents, "rules-from", nil, "also enforce the path rules of `AGENT`: claude-code, codex or srt")
 }
 
 // addWorkloadFlags adds the flags that choose a workload file and override its settings.
@@ -59,7 +53,7 @@ func addWorkloadFlags(cmd *cobra.Command, r *policy.Request) {
 	flags.StringArrayVar(&r.Protect, "protect", nil, "make the paths that match `PATTERN` read-only")
 	flags.StringArrayVar(&r.Hide, "hide", nil, "make the paths that match `PATTERN` unreadable")
 	flags.StringArrayVar(&r.Mounts, "mount", nil, "show a host path, as `SRC[:DST][:rw]`")
-	flags.StringArrayVar(&r.RulesFrom, "rules-from", nil, "also enforce the path rules of `AGENT`: claude-code, codex or srt")
+	addRulesFromFlag(cmd, &r.RulesFrom)
 	flags.StringVar(&r.Guard, "guard", "", "enforce path rules with `GUARD`: broker (the default), or mounts alone")
 	flags.StringArrayVar(&r.Devices, "device", nil, "let the unit use the device at `PATH`")
 	flags.BoolVar(&r.Cache, "cache", false, "keep build caches between the units of this repository")
@@ -67,7 +61,7 @@ func addWorkloadFlags(cmd *cobra.Command, r *policy.Request) {
 	flags.StringArrayVar(&r.Secrets, "secret", nil, "pass your variable `NAME`, and redact its value from the output")
 	flags.StringArrayVar(&r.CanaryEnv, "canary-env", nil, "plant a made-up credential in the variable `NAME`")
 	flags.StringArrayVar(&r.CanaryFiles, "canary-file", nil, "plant a made-up credential in the file `PATH`")
-	flags.StringArrayVar(&r.AllowHosts, "allow-host", nil, "let the unit reach `HOST[:PORT]`")
+	flags.StringArrayVar(&r.AllowHosts, "allow-host", nil, "let the unit reach `HOST[:PORT]`, or a group such as @npm")
 	flags.Var((*portsFlag)(&r.Publish), "publish", "open the unit's `PORT` on the host's loopback")
 	flags.DurationVar(&r.Timeout, "timeout", 0, "stop the unit after `TIME`, such as 30m")
 }

@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"agent-supervisor/internal/state"
 )
 
 const version = 1
@@ -50,8 +52,8 @@ func (s Store) Has(path string, content []byte) (bool, error) {
 	if err := json.Unmarshal(data, &r); err != nil {
 		return false, fmt.Errorf("%s is damaged: %w; run \"supervisor trust\" again", name, err)
 	}
-	if r.V != version {
-		return false, fmt.Errorf("%s has version %d, and this supervisor reads %d; upgrade it", name, r.V, version)
+	if err := state.CheckVersion(name, r.V, version); err != nil {
+		return false, err
 	}
 	return r.SHA256 == digest(content), nil
 }

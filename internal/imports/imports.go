@@ -1,0 +1,102 @@
+// Package imports finds the files that an agent's instruction files pull in
+// with @path. They steer the agent just as the instruction files do.
+package imports
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxHops     = 5       // as far as the agents follow imports
+	maxFileSize = 4 << 20 // Claude Code loads no larger file
+	maxImports  = 1024
+	maxNameSize = 255
+)
+
+// Agent returns the agent that expands the imports of a file with this name, or "".
+func Agent(file string) string {
+	switch filepath.Base(file) {
+	case "CLAUDE.md", "CLAUDE.local.md":
+		return "claude-code"
+	case "GEMINI.md":
+		return "gemini"
+	}
+	return ""
+}
+
+// manifests are imported for the facts in them, and package managers must be able to write them.
+var manifests = []string{"package.json", "pyproject.toml", "Cargo.toml", "go.mod", "composer.json", "Gemfile"}
+
+// Import is a path that a file names. It need not exist: whatever appeared there would be loaded.
+type Import struct {
+	Path string // absolute
+	From string
+	Line int
+}
+
+// Of returns what an instruction file imports, directly or through other imports.
+func Of(file, home string) ([]Import, error) {
+	var all []Import
+	seen := map[string]bool{file: true}
+	for hop, files := 0, []string{file}; hop < maxHops; hop++ {
+		var next []string
+		for _, from := range files {
+			for line, word := range mentions(read(from)) {
+				path, ok := locate(word, filepath.Dir(from), home)
+				if !ok || seen[path] {
+					continue
+				}
+				if seen[path] = true; len(seen) > maxImports {
+					return nil, fmt.Errorf("%s:%d: more than the limit of %d imports with @; put the words that are no imports in backticks", from, line, maxImports)
+				}
+				if info, err := os.Stat(path); err == nil && info.IsDir() || slices.Contains(manifests, filepath.Base(path)) {
+					continue
+				}
+				all, next = append(all, Import{path, from, line}), append(next, path)
+			}
+		}
+		files = next
+	}
+	return all, nil
+}
+
+// read returns nothing for a file that the agent could not load either.
+func read(path string) string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > maxFileSize {
+		return ""
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	content, _ := io.ReadAll(transform.NewReader(io.LimitReader(file, maxFileSize), unicode.BOMOverride(transform.Nop)))
+	return string(content)
+}
+
+func locate(word, dir, home string) (string, bool) {
+	word, _, _ = strings.Cut(word, "#")
+	if rest, ok := strings.CutPrefix(word, "~/"); ok {
+		word, dir = rest, home
+	} else if filepath.IsAbs(word) {
+		dir = "/"
+	}
+	tooLong := func(name string) bool { return len(name) > maxNameSize }
+	if dir == "" || strings.ContainsRune(word, 0) || len(word) > 4*maxNameSize || slices.ContainsFunc(strings.Split(word, "/"), tooLong) {
+		return "", false
+	}
+	// Punctuation after a name belongs to the sentence, unless it is in the file's name.
+	if _, err := os.Lstat(filepath.Join(dir, word)); err != nil {
+		word = strings.TrimRight(word, `.,;:!?)]*_"'`)
+	}
+	return filepath.Join(dir, word), word != ""
+}

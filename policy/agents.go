@@ -1,0 +1,158 @@
+package policy
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy/internal/agentrules"
+	"agent-supervisor/policy/internal/glob"
+)
+
+// setAgentRules makes the path rules in the agents' own settings the unit's.
+func (b builder) setAgentRules() error {
+	if slices.Contains(agentrules.Agents(), b.Preset) {
+		if _, err := b.adopt(b.Preset); err != nil {
+			return err
+		}
+	}
+	for _, agent := range b.spec.RulesFrom {
+		found, err := b.adopt(string(agent.value))
+		if err != nil {
+			return err
+		}
+		if !found {
+			b.warnf("%s: %s has no settings here, so no rules come from it", agent.at, agent.value)
+		}
+	}
+	return nil
+}
+
+// adopt adds one agent's rules, and says whether it has any settings.
+func (b builder) adopt(agent string) (bool, error) {
+	settings, err := agentrules.Read(agent, b.agentHost())
+	if err != nil {
+		return false, fmt.Errorf("cannot read the rules of %s: %w; correct the file, since a unit must not start without them", agent, err)
+	}
+	origin := func(p agentrules.Place) Origin { return Origin{Source: p.File, Line: p.Line, Agent: agent} }
+	for _, rule := range settings.Rules {
+		b.addAgentRule(rule, origin(rule.Place))
+	}
+	// What a unit wrote in one of these would set the next unit's rules.
+	for _, file := range settings.Files {
+		b.protectAgentFile(file, Origin{Source: "settings of " + agent, Agent: agent})
+	}
+	for _, o := range settings.Omissions {
+		b.Unenforced = append(b.Unenforced, Unenforced{Rule: o.Text, Reason: o.Reason, Origin: origin(o.Place)})
+		if o.Surprising {
+			b.warnf("%s: %s is left to the agent and does not bind its shell, since %s", origin(o.Place), o.Text, o.Reason)
+		}
+	}
+	return settings.Found, nil
+}
+
+func (b builder) agentHost() agentrules.Host {
+	h := agentrules.Host{FS: os.DirFS("/"), Workspace: b.Workspace, Home: b.home, LookupEnv: b.caller.lookupEnv}
+	var above []string
+	for dir := b.Workspace; dir != "/" && dir != b.home; dir = filepath.Dir(dir) {
+		if dir != b.Workspace {
+			if isAnothers(filepath.Join(dir, ".git")) {
+				break
+			}
+			above = slices.Insert(above, 0, dir)
+		}
+		if repo, err := gitdir.Find(dir); err == nil {
+			if h.Above = above; repo.Dir != repo.Common && repo.Owns(dir) {
+				h.Checkout = filepath.Dir(repo.Common)
+			}
+			break
+		}
+	}
+	return h
+}
+
+func (b builder) protectAgentFile(name string, at Origin) {
+	if !b.isDefault(name) {
+		b.addAgentRule(agentrules.Rule{Effect: agentrules.Protect, Pattern: Literal(name)}, at)
+	}
+}
+
+// addAgentRule also adds the rule as it reads with the links at its start
+// resolved, since that is how the workspace and the mounts are known.
+func (b builder) addAgentRule(rule agentrules.Rule, at Origin) {
+	b.addHostRule(rule, at)
+	base := glob.Base(rule.Pattern)
+	if tree.Within(b.Workspace, base) {
+		return
+	}
+	for dir := base; dir != "/"; dir = filepath.Dir(dir) {
+		resolved, err := filepath.EvalSymlinks(dir)
+		if err != nil {
+			continue
+		}
+		if resolved != dir {
+			move := func(pattern string) string {
+				if rest, ok := tree.Rel(Literal(dir), pattern); ok {
+					return path.Join(Literal(resolved), rest)
+				}
+				return pattern
+			}
+			moved := agentrules.Rule{Effect: rule.Effect, Pattern: move(rule.Pattern)}
+			for _, pattern := range rule.Unless {
+				moved.Unless = append(moved.Unless, move(pattern))
+			}
+			b.addHostRule(moved, at)
+		}
+		return
+	}
+}
+
+// addHostRule splits a rule into what it says of the workspace, and of the rest of the host.
+func (b builder) addHostRule(rule agentrules.Rule, at Origin) {
+	rules := &b.Protect
+	if rule.Effect == agentrules.Hide {
+		rules = &b.Hide
+	}
+	if !tree.Within(b.Workspace, glob.Base(rule.Pattern)) {
+		*rules = append(*rules, Rule{Pattern: rule.Pattern, Unless: glob.Any(rule.Unless), Origin: at})
+		for _, m := range b.Mounts {
+			if (m.Writable || rule.Effect == agentrules.Hide) && glob.Covers(rule.Pattern, m.Source, rule.Unless...) {
+				b.warnf("%s makes all of the mount of %s %s", at, m.Source, outcome(rule.Effect))
+			}
+		}
+	}
+	if glob.Covers(rule.Pattern, b.Workspace, rule.Unless...) {
+		*rules = append(*rules, Rule{Pattern: ".", Origin: at})
+		b.warnf("%s makes the whole workspace %s", at, outcome(rule.Effect))
+		return
+	}
+	var unless, unlessInWorktrees []string
+	for _, pattern := range rule.Unless {
+		_, rest := glob.Descend(pattern, b.Workspace)
+		for _, pattern := range rest {
+			unless, unlessInWorktrees = append(unless, pattern), append(unlessInWorktrees, inWorktrees(pattern))
+		}
+	}
+	_, patterns := glob.Descend(rule.Pattern, b.Workspace)
+	for _, pattern := range patterns {
+		*rules = append(*rules, Rule{Pattern: pattern, Unless: glob.Any(unless), Origin: at})
+		// In a worktree of its own, Claude Code's rules start from that worktree.
+		if rule.File != "" && at.Agent == "claude-code" && !strings.HasPrefix(pattern, "**/") {
+			*rules = append(*rules, Rule{Pattern: inWorktrees(pattern), Unless: glob.Any(unlessInWorktrees), Origin: at})
+		}
+	}
+}
+
+func inWorktrees(pattern string) string { return claudeWorktrees + "/*/" + pattern }
+
+func outcome(effect agentrules.Effect) string {
+	if effect == agentrules.Hide {
+		return "unreadable"
+	}
+	return "read-only"
+}

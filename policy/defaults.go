@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/imports"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy/internal/glob"
+)
+
+// DefaultSource is the origin of what is protected unasked.
+const DefaultSource = "default"
+
+// instructionFiles steer an agent from any directory. They are also the
+// policies of an agent that declares no identity, so that a change to this list
+// would change every such identity's digest.
+var instructionFiles = []string{"**/AGENTS.md", "**/CLAUDE.md", "**/GEMINI.md", "**/SOUL.md", "**/IDENTITY.md"}
+
+// agentFiles steer an agent, or name programs for it to run. Each "**" slows
+// the walk, so it is only for what an agent also loads from subdirectories.
+var agentFiles = []string{
+	"**/CLAUDE.local.md", "**/.claude", ".mcp.json", claudeWorktrees + "/*/.mcp.json", // Claude Code
+	"**/AGENTS.override.md", ".codex", ".agents", // Codex
+	".gemini",                    // Gemini CLI
+	"**/.cursor", ".cursorrules", // Cursor
+	".github/copilot-instructions.md", ".github/instructions", ".github/prompts", // Copilot's instructions
+	".github/agents", ".github/skills", ".github/hooks", ".github/copilot", // and what it runs
+	"opencode.json", "opencode.jsonc", ".opencode", // opencode
+	".aider.conf.yml", ".aider.model.settings.yml", // aider
+	".clinerules", ".roo", ".roorules", ".roomodes", ".windsurf", ".windsurfrules", ".continue", // agents in editors
+}
+
+// hostFiles run later outside the unit, without anyone asking for that.
+var hostFiles = []string{
+	".vscode", ".idea", ".zed", // tasks that an editor starts
+	".devcontainer", ".devcontainer.json", // its initializeCommand runs on the host
+	".envrc", "mise.toml", ".mise.toml", "mise.local.toml", // run on entering the directory
+	".husky", ".pre-commit-config.yaml", // git hooks
+	"{,.}lefthook{,-local}.{yml,yaml,toml,json,jsonc}", ".config/lefthook*", ".lefthook", ".lefthook-local", // git hooks too
+	".github/workflows", ".github/actions", // run with the repository's secrets
+}
+
+// gitDefault stands in "unprotect" for the hooks, config and pointers of git directories.
+const gitDefault = ".git"
+
+// claudeWorktrees holds checkouts, not settings.
+const claudeWorktrees = ".claude/worktrees"
+
+func defaults() []string {
+	return slices.Concat(instructionFiles, agentFiles, hostFiles, []string{gitDefault})
+}
+
+// liftsDefault says whether a name in "unprotect" stands for a default, or for a directory that holds it.
+func liftsDefault(name, pattern string) bool {
+	return lifts(name, pattern) || strings.HasPrefix(pattern, name+"/") || strings.HasPrefix(pattern, "{") && glob.Matches(pattern, name)
+}
+
+func lifts(name, pattern string) bool { return pattern == name || pattern == "**/"+name }
+
+// setDefaults protects what is protected unasked, less what is lifted.
+func (b builder) setDefaults() error {
+	kept := defaults()
+	for _, name := range values(b.spec.Unprotect) {
+		kept = slices.DeleteFunc(kept, func(pattern string) bool { return liftsDefault(string(name), pattern) })
+	}
+	at := Origin{Source: DefaultSource}
+	if slices.Contains(kept, "**/.claude") {
+		b.Except = []Rule{{Pattern: claudeWorktrees, Origin: at}}
+	}
+	// A file that a unit left under one of these names would set the next unit's rules.
+	for _, pattern := range slices.Concat(kept, fileNames, b.filePatterns()) {
+		if pattern == gitDefault {
+			b.Git = true
+		} else {
+			b.Protect = append(b.Protect, Rule{Pattern: pattern, Origin: at})
+		}
+	}
+	return nil
+}
+
+// filePatterns cover the workload file and what it links to, where those are in the workspace.
+func (b builder) filePatterns() []string {
+	if b.file == nil {
+		return nil
+	}
+	target, _ := filepath.EvalSymlinks(b.File) // a pipe has none
+	var patterns []string
+	for _, name := range []string{b.File, target} {
+		if rel, ok := tree.Rel(b.Workspace, name); ok {
+			patterns = append(patterns, Literal(rel))
+		}
+	}
+	return patterns
+}
+
+// isDefault says whether a default that was not lifted covers a host path.
+func (b builder) isDefault(name string) bool {
+	rel, ok := tree.Rel(b.Workspace, name)
+	return ok && !tree.Within(claudeWorktrees, rel) && slices.ContainsFunc(b.Protect, func(r Rule) bool {
+		return r.Origin.Source == DefaultSource && glob.Covers(r.Pattern, rel)
+	})
+}
+
+// protectImports covers what the instruction files in and above the workspace
+// root import. Those further down are known only to the walk.
+func (b builder) protectImports() error {
+	names := []string{"CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "GEMINI.md", ".gemini/GEMINI.md"}
+	for dir := b.Workspace; dir != "/"; dir = filepath.Dir(dir) {
+		for _, name := range names {
+			file := filepath.Join(dir, name)
+			if dir != b.Workspace && isAnothers(file) {
+				continue
+			}
+			found, err := imports.Of(file, b.home)
+			if err != nil {
+				return err
+			}
+			if len(found) > 0 && dir == b.Workspace && !b.isDefault(file) {
+				continue
+			}
+			for _, i := range found {
+				b.protectAgentFile(i.Path, Origin{Source: i.From, Line: i.Line, Agent: imports.Agent(file)})
+			}
+		}
+	}
+	return nil
+}
+
+// liftAgentRules applies the names in "unprotect" that are not those of defaults.
+func (b builder) liftAgentRules() error {
+	known := defaults()
+	for _, rule := range slices.Concat(b.Protect, b.Hide) {
+		if rule.Origin.Agent != "" {
+			known = append(known, rule.Pattern)
+		}
+	}
+	for _, lift := range b.spec.Unprotect {
+		name := string(lift.value)
+		if slices.ContainsFunc(defaults(), func(pattern string) bool { return liftsDefault(name, pattern) }) {
+			continue
+		}
+		if !slices.ContainsFunc(known, func(pattern string) bool { return lifts(name, pattern) }) {
+			return lift.at.errorf("%q is not a default protection or an agent's rule that can be lifted, and each is lifted whole; %s", name, suggest(name, known))
+		}
+		lifted := func(r Rule) bool {
+			return r.Origin.Agent != "" && (lifts(name, r.Pattern) || r.Pattern == inWorktrees(name))
+		}
+		b.Protect, b.Hide = slices.DeleteFunc(b.Protect, lifted), slices.DeleteFunc(b.Hide, lifted)
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+package e2e
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/test/rig"
+)
+
+// canDo is a script that prints which of the files it could read, and which it could change.
+func canDo(files ...string) string {
+	return `for f in ` + strings.Join(files, " ") + `; do
+		printf %s "$f:"; grep -qs content "$f" && printf r; (echo more >> "$f") 2>/dev/null && printf w; echo
+	done`
+}
+
+func TestAgentsRulesBindTheShell(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+		files := []string{".env", "api/.env", "migrations/1.sql", "prod.key", "docs/a", "vault/a", "gen/a", "src/a"}
+		for _, name := range files {
+			r.Write(name, "content\n")
+		}
+		r.Write(".claude/settings.json", "{\"permissions\": {\"deny\": [\n\"Read(./.env)\",\n\"Edit(./migrations/**)\",\n\"Read(absent)\"\n]}}")
+		writeInHome(r, ".codex/config.toml", "default_permissions = 'p'\n[permissions.p.filesystem.':workspace_roots']\n'*.key' = 'deny'\ndocs = 'read'\n")
+		writeInHome(r, ".srt-settings.json", `{"filesystem": {"denyRead": ["vault"], "allowWrite": ["."], "denyWrite": ["gen"]}}`)
+		become()
+
+		r.Shell(canDo(files...)).Want(0).Prints(strings.Join(files, ":rw\n") + ":rw\n")
+		result := r.Shell(canDo(files...), "--rules-from", "claude-code", "--rules-from", "codex", "--rules-from", "srt").Want(0).
+			Prints(".env:\napi/.env:\nmigrations/1.sql:r\nprod.key:\ndocs/a:r\nvault/a:\ngen/a:r\nsrc/a:rw\n")
+		if strings.Contains(result.Stderr, "matches nothing") {
+			t.Errorf("a warning about an agent's rule: %s", result.Stderr)
+		}
+		named := func(e audit.Event) bool {
+			return e.Path == r.Workspace+"/migrations/1.sql" && e.Origin == r.Workspace+"/.claude/settings.json:3"
+		}
+		if events := r.Events(audit.WriteBlocked); !slices.ContainsFunc(events, named) {
+			t.Errorf("no event names the rule's file and line: %+v", events)
+		}
+
+		r.Shell(canDo(".env", "migrations/1.sql", "prod.key"), "claude-code").Want(0).Prints(".env:\nmigrations/1.sql:r\nprod.key:rw\n")
+		r.Write(".claude/settings.json", "{")
+		r.Shell("true", "claude-code").Want(125, ".claude/settings.json: not valid JSON")
+	})
+}
+
+func TestDefaultsCoverWhatSteersAnAgent(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
+		files := []string{
+			"CLAUDE.local.md", "AGENTS.override.md", "docs/style.md", "pkg/.claude/skills/a.md", ".cursorrules", ".clinerules",
+			".github/copilot-instructions.md", "opencode.json", ".opencode/a", ".aider.conf.yml", ".pre-commit-config.yaml",
+			"lefthook.yml", ".github/actions/a/action.yml",
+		}
+		lifted := "CLAUDE.local.md, AGENTS.override.md, docs/style.md, .claude, .cursorrules, .clinerules, .github, " +
+			"opencode.json, .opencode, .aider.conf.yml, .pre-commit-config.yaml, lefthook.yml"
+		for _, name := range files {
+			r.Write(name, "content\n")
+		}
+		r.Write("CLAUDE.md", "Follow @docs/style.md.\n")
+		r.Write("lifted.yaml", "version: 1\nworkloads: {a: {unprotect: ["+lifted+"]}}")
+		become()
+		r.Shell(canDo(files...)).Want(0).Prints(strings.Join(files, ":r\n") + ":r\n")
+		r.Shell(canDo(files...), "-f", filepath.Join(r.Workspace, "lifted.yaml")).Want(0).Prints(strings.Join(files, ":rw\n") + ":rw\n")
+	})
+}
