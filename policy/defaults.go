@@ -151,3 +151,6 @@ func (b builder) liftAgentRules() error {
 	}
 	return nil
 }
+
+// Liftable says whether a pattern is a default protection that "unprotect" takes.
+func Liftable(pattern string) bool { return slices.Contains(defaults(), pattern) }

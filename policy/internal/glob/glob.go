@@ -58,16 +58,21 @@ func Escape(pattern, characters string) string {
 	return b.String()
 }
 
-// Any joins patterns that have no braces into one that matches what any of them does.
+// Any joins patterns that have no braces into one that matches what any of
+// them does. They are all absolute or all relative, and so is the result.
 func Any(patterns []string) string {
 	if len(patterns) < 2 {
 		return strings.Join(patterns, "")
 	}
+	var root string
+	if path.IsAbs(patterns[0]) {
+		root = "/"
+	}
 	var choices []string
 	for _, pattern := range patterns {
-		choices = append(choices, Escape(pattern, ","))
+		choices = append(choices, Escape(strings.TrimPrefix(pattern, root), ","))
 	}
-	return "{" + strings.Join(choices, ",") + "}"
+	return root + "{" + strings.Join(choices, ",") + "}"
 }
 
 // Base returns the path that an absolute pattern spells out before its first
