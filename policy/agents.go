@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -56,8 +57,15 @@ func (b builder) adopt(agent string) (bool, error) {
 	return settings.Found, nil
 }
 
+// rootFS is the host's files. Unlike os.DirFS, it takes names that are not UTF-8.
+type rootFS struct{}
+
+func (rootFS) Open(name string) (fs.File, error)          { return os.Open("/" + name) }
+func (rootFS) Stat(name string) (fs.FileInfo, error)      { return os.Stat("/" + name) }
+func (rootFS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir("/" + name) }
+
 func (b builder) agentHost() agentrules.Host {
-	h := agentrules.Host{FS: os.DirFS("/"), Workspace: b.Workspace, Home: b.home, LookupEnv: b.caller.lookupEnv}
+	h := agentrules.Host{FS: rootFS{}, Workspace: b.Workspace, Home: b.home, LookupEnv: b.caller.lookupEnv}
 	var above []string
 	for dir := b.Workspace; dir != "/" && dir != b.home; dir = filepath.Dir(dir) {
 		if dir != b.Workspace {

@@ -55,9 +55,9 @@ func TestAgentsRulesReachTheWorkspaceFromAnywhere(t *testing.T) {
 	d.write(".git/refs/x", "")
 	d.write(".claude/settings.json", `{"permissions": {"deny": ["Read(.env)"]}}`)
 	must(t, os.Symlink(root, d.Home+"/link"))
-	mine := d.write("app [1]/dotfiles/srt.json", `{"filesystem": {"denyRead": ["~/link/*/key"], "allowWrite": ["."]}}`)
+	mine := d.write("app [1]\xe9/dotfiles/srt.json", `{"filesystem": {"denyRead": ["~/link/*/key"], "allowWrite": ["."]}}`)
 	must(t, os.Symlink(mine, d.Home+"/.srt-settings.json"))
-	d.Dir += "/app [1]"
+	d.Dir += "/app [1]\xe9"
 	p := d.load(Request{RulesFrom: []string{"claude-code", "srt"}})
 	same(t, d.fromAgents(p.Hide), []string{root + "/**/.env", "**/.env", d.Home + "/link/*/key", root + "/*/key", "key"})
 	same(t, slices.Contains(patternsOf(p.Protect), "dotfiles/srt.json"), true)
@@ -66,10 +66,11 @@ func TestAgentsRulesReachTheWorkspaceFromAnywhere(t *testing.T) {
 func TestImportsAreProtected(t *testing.T) {
 	d := newDesk(t)
 	d.write("CLAUDE.md", "@AGENTS.md\nSee **@docs/my_style.md**, @docs and @package.json. Mail me@example.com.\n"+
-		"`@span` and\n````\n```\n@fenced\n````\n- @docs/a\\ b.md#top @~/mine.md\n")
+		"`@span` and\n````\n```\n@fenced\n````\n- @docs/a\\ b.md#top @~/mine\n")
 	d.write("docs/my_style.md", "\uFEFF@../CLAUDE.md\r\n@next.md\r\n")
+	d.write("../home/mine", "password @made-up")
 	p := d.load(Request{})
-	same(t, d.fromAgents(p.Protect), []string{"docs/my_style.md", "docs/a b.md", d.Home + "/mine.md", "docs/next.md"})
+	same(t, d.fromAgents(p.Protect), []string{"docs/my_style.md", "docs/a b.md", d.Home + "/mine", "docs/next.md"})
 	same(t, p.Protect[len(p.Protect)-1].Origin.String(), d.Dir+"/docs/my_style.md:2")
 	same(t, p.Identity.Policies, instructionFiles)
 	same(t, len(d.fromAgents(d.load(d.workloads("a: {unprotect: [docs/next.md]}")).Protect)), 3)

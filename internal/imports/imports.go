@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"agent-supervisor/internal/tree"
 )
 
 const (
@@ -61,12 +63,21 @@ func Of(file, home string) ([]Import, error) {
 				if info, err := os.Stat(path); err == nil && info.IsDir() || slices.Contains(manifests, filepath.Base(path)) {
 					continue
 				}
-				all, next = append(all, Import{path, from, line}), append(next, path)
+				if all = append(all, Import{path, from, line}); mayRead(path, filepath.Dir(file)) {
+					next = append(next, path)
+				}
 			}
 		}
 		files = next
 	}
 	return all, nil
+}
+
+// mayRead keeps a clone from turning the words of the user's other files into
+// rules, which a unit gets to see.
+func mayRead(path, top string) bool {
+	resolved, err := filepath.EvalSymlinks(path)
+	return err == nil && (tree.Within(top, resolved) || filepath.Ext(resolved) == ".md")
 }
 
 // read returns nothing for a file that the agent could not load either.

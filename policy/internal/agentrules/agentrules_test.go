@@ -217,6 +217,7 @@ func TestSettingsThatCannotBeUnderstood(t *testing.T) {
 		{claudeUser, deny(slices.Repeat([]string{"Read(a)", "Read(!b)"}, 200)...), "limit of 4096 path rules"},
 		{claudeUser + "/x", "", "not a regular file"},
 		{codexUser, "a = 1\nb = ", ":2: not valid TOML"},
+		{codexUser, "default_permissions = ''", "is empty"},
 		{codexUser, "default_permissions = 'x'", `no permission profile "x"`},
 		{codexUser, "default_permissions = 'x'\npermissions.x.extends = 'x'", "in a circle"},
 		{codexUser, "default_permissions = 'x'\npermissions.x.filesystem.'/a' = 'denied'", ":2: access must be"},

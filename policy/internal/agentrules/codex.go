@@ -119,6 +119,9 @@ func (e entry) isAccess() bool {
 func (c codexConfig) chain() ([]entry, error) {
 	var chain []entry
 	for e, ok := c.last("default_permissions"); ok && !strings.HasPrefix(e.text, ":"); e, ok = c.last("permissions", e.text, "extends") {
+		if e.text == "" {
+			return nil, e.errorf("the name of a permission profile is empty")
+		}
 		if len(chain) == maxDepth {
 			return nil, e.errorf("the permission profiles extend each other in a circle, or more than %d deep", maxDepth)
 		}
