@@ -224,11 +224,12 @@ func TestFileAboveStillProtects(t *testing.T) {
 	d := newDesk(t)
 	d.workloads(`a: {protect: [sub/golden, "**/*.snap", "*/conf", elsewhere], hide: [sub/.env, other/.env]}`)
 	d.write("sub/"+FileName, "version: 1\nworkloads: {planted: {}}")
+	top := d.Dir
 	d.Dir += "/sub"
 	p := d.load(Request{})
 	same(t, p.Workspace, d.Dir)
-	same(t, asked(p.Protect), []string{"golden", "**/*.snap", "conf"})
-	same(t, asked(p.Hide), []string{".env", filepath.Dir(d.Dir) + "/other/.env"})
+	same(t, asked(p.Protect), []string{"golden", "**/*.snap", top + "/**/*.snap", "conf", top + "/*/conf", top + "/elsewhere"})
+	same(t, asked(p.Hide), []string{".env", top + "/other/.env"})
 	same(t, asked(d.load(Request{File: FileName}).Protect), nil)
 }
 

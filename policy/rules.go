@@ -95,7 +95,6 @@ func (b builder) borrowFrom(file *File) error {
 		if err := b.borrow(&b.Hide, root, s.Hide); err != nil {
 			return err
 		}
-		b.hideAround(root, s.Hide)
 		agents = append(agents, s.RulesFrom...)
 	}
 	for _, agent := range values(agents) {
@@ -105,22 +104,6 @@ func (b builder) borrowFrom(file *File) error {
 	}
 	b.warnf("no workload of %s is being run, so only its protected and hidden paths apply", file.Path)
 	return nil
-}
-
-// hideAround is for a workspace that is part of a larger one, whose rest a unit may see for git's sake.
-func (b builder) hideAround(root string, patterns []setting[pattern]) {
-	if root == b.Workspace || !tree.Within(root, b.Workspace) {
-		return
-	}
-	for _, p := range patterns {
-		whole := string(p.value)
-		if !filepath.IsAbs(whole) {
-			whole = filepath.Join(Literal(root), whole)
-		}
-		if !tree.Within(b.Workspace, glob.Base(whole)) {
-			b.Hide = append(b.Hide, Rule{Pattern: whole, Origin: p.at})
-		}
-	}
 }
 
 func (b builder) borrow(rules *[]Rule, root string, patterns []setting[pattern]) error {
@@ -138,6 +121,11 @@ func (b builder) borrow(rules *[]Rule, root string, patterns []setting[pattern])
 		}
 		for _, text := range moved {
 			*rules = append(*rules, Rule{Pattern: text, Origin: p.at})
+		}
+		// A unit that works in part of a project may see the rest of it, for git's sake.
+		whole := filepath.Join(Literal(from), text)
+		if root != b.Workspace && tree.Within(root, b.Workspace) && !tree.Within(b.Workspace, glob.Base(whole)) {
+			*rules = append(*rules, Rule{Pattern: whole, Origin: p.at})
 		}
 	}
 	*rules = unique(*rules)
