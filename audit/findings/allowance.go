@@ -2,9 +2,7 @@ package findings
 
 import (
 	"fmt"
-	"path"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 
@@ -48,7 +46,7 @@ func writeAllowance(e *audit.Event, workspace string) string {
 		return fmt.Sprintf("remove or narrow %s %q", e.Origin, e.Rule)
 	case e.Origin != policy.DefaultSource:
 		return fmt.Sprintf("remove or narrow %q at %s", e.Rule, e.Origin)
-	case e.Rule != ".mcp.json" && slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(e.Rule)):
+	case !policy.Liftable(e.Rule):
 		// The workload file, whose protection cannot be lifted.
 		return ""
 	}

@@ -36,6 +36,8 @@ func identityFailed(exit *audit.Exit) bool {
 func (t *tracker) noteChange(e *audit.Event) {
 	u := &t.unit
 	switch {
+	case e.Expected:
+		return
 	case opensWindow(e):
 		if !t.windows[e.Path] && len(t.windows) < maxWindows {
 			t.windows[e.Path], u.open = true, append(u.open, e.Path)
