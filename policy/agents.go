@@ -110,7 +110,8 @@ func (b builder) addAgentRule(rule agentrules.Rule, at Origin) {
 				}
 				return pattern
 			}
-			moved := agentrules.Rule{Effect: rule.Effect, Pattern: move(rule.Pattern)}
+			moved := rule
+			moved.Pattern, moved.Unless = move(rule.Pattern), nil
 			for _, pattern := range rule.Unless {
 				moved.Unless = append(moved.Unless, move(pattern))
 			}
@@ -127,7 +128,7 @@ func (b builder) addHostRule(rule agentrules.Rule, at Origin) {
 		rules = &b.Hide
 	}
 	if !tree.Within(b.Workspace, glob.Base(rule.Pattern)) {
-		*rules = append(*rules, Rule{Pattern: rule.Pattern, Unless: glob.Any(rule.Unless), Origin: at})
+		*rules = append(*rules, Rule{Pattern: rule.Pattern, Unless: glob.Any(rule.Unless), AnyCase: rule.AnyCase, Origin: at})
 		for _, m := range b.Mounts {
 			if (m.Writable || rule.Effect == agentrules.Hide) && glob.Covers(rule.Pattern, m.Source, rule.Unless...) {
 				b.warnf("%s makes all of the mount of %s %s", at, m.Source, outcome(rule.Effect))
@@ -148,10 +149,10 @@ func (b builder) addHostRule(rule agentrules.Rule, at Origin) {
 	}
 	_, patterns := glob.Descend(rule.Pattern, b.Workspace)
 	for _, pattern := range patterns {
-		*rules = append(*rules, Rule{Pattern: pattern, Unless: glob.Any(unless), Origin: at})
+		*rules = append(*rules, Rule{Pattern: pattern, Unless: glob.Any(unless), AnyCase: rule.AnyCase, Origin: at})
 		// In a worktree of its own, Claude Code's rules start from that worktree.
 		if rule.File != "" && at.Agent == "claude-code" && !strings.HasPrefix(pattern, "**/") {
-			*rules = append(*rules, Rule{Pattern: inWorktrees(pattern), Unless: glob.Any(unlessInWorktrees), Origin: at})
+			*rules = append(*rules, Rule{Pattern: inWorktrees(pattern), Unless: glob.Any(unlessInWorktrees), AnyCase: rule.AnyCase, Origin: at})
 		}
 	}
 }

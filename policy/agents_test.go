@@ -25,7 +25,7 @@ func TestAgentsRulesBecomeOurs(t *testing.T) {
 	same(t, d.load(Request{}).Hide, nil)
 	for _, r := range []Request{{Workload: "claude-code"}, {RulesFrom: []string{"claude-code"}}, {Workload: "claude-code", RulesFrom: []string{"claude-code"}}} {
 		p := d.load(r)
-		same(t, p.Hide[len(p.Hide)-2:], []Rule{{"**/.env*", "**/.env.example", at(2)}, {d.Home + "/cache", "", at(3)}})
+		same(t, p.Hide[len(p.Hide)-2:], []Rule{{"**/.env*", "**/.env.example", true, at(2)}, {d.Home + "/cache", "", true, at(3)}})
 		same(t, d.fromAgents(p.Protect), []string{"db/schema", ".claude/worktrees/*/db/schema"})
 		same(t, p.Unenforced[len(p.Unenforced)-1], Unenforced{"Bash(curl:*)", "it is a rule for a tool, not for a path", at(4)})
 		same(t, p.Identity.Policies, instructionFiles)

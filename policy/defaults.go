@@ -23,7 +23,7 @@ var instructionFiles = []string{"**/AGENTS.md", "**/CLAUDE.md", "**/GEMINI.md", 
 var agentFiles = []string{
 	"**/CLAUDE.local.md", "**/.claude", ".mcp.json", claudeWorktrees + "/*/.mcp.json", // Claude Code
 	"**/AGENTS.override.md", ".codex", ".agents", // Codex
-	".gemini",                    // Gemini CLI
+	".gemini", geminiWorktrees + "/*/.gemini", // Gemini CLI
 	"**/.cursor", ".cursorrules", // Cursor
 	".github/copilot-instructions.md", ".github/instructions", ".github/prompts", // Copilot's instructions
 	".github/agents", ".github/skills", ".github/hooks", ".github/copilot", // and what it runs
@@ -45,8 +45,11 @@ var hostFiles = []string{
 // gitDefault stands in "unprotect" for the hooks, config and pointers of git directories.
 const gitDefault = ".git"
 
-// claudeWorktrees holds checkouts, not settings.
-const claudeWorktrees = ".claude/worktrees"
+// These hold checkouts, not settings.
+const (
+	claudeWorktrees = ".claude/worktrees"
+	geminiWorktrees = ".gemini/worktrees"
+)
 
 func defaults() []string {
 	return slices.Concat(instructionFiles, agentFiles, hostFiles, []string{gitDefault})
@@ -66,8 +69,10 @@ func (b builder) setDefaults() error {
 		kept = slices.DeleteFunc(kept, func(pattern string) bool { return liftsDefault(string(name), pattern) })
 	}
 	at := Origin{Source: DefaultSource}
-	if slices.Contains(kept, "**/.claude") {
-		b.Except = []Rule{{Pattern: claudeWorktrees, Origin: at}}
+	for _, dir := range []string{claudeWorktrees, geminiWorktrees} {
+		if slices.ContainsFunc(kept, func(pattern string) bool { return lifts(filepath.Dir(dir), pattern) }) {
+			b.Except = append(b.Except, Rule{Pattern: dir, Origin: at})
+		}
 	}
 	// A file that a unit left under one of these names would set the next unit's rules.
 	for _, pattern := range slices.Concat(kept, fileNames, b.filePatterns()) {
@@ -98,7 +103,8 @@ func (b builder) filePatterns() []string {
 // isDefault says whether a default that was not lifted covers a host path.
 func (b builder) isDefault(name string) bool {
 	rel, ok := tree.Rel(b.Workspace, name)
-	return ok && !tree.Within(claudeWorktrees, rel) && slices.ContainsFunc(b.Protect, func(r Rule) bool {
+	excepted := slices.ContainsFunc(b.Except, func(r Rule) bool { return tree.Within(r.Pattern, rel) })
+	return ok && !excepted && slices.ContainsFunc(b.Protect, func(r Rule) bool {
 		return r.Origin.Source == DefaultSource && glob.Covers(r.Pattern, rel)
 	})
 }

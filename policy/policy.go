@@ -113,7 +113,9 @@ type Rule struct {
 	// Unless is empty, or a pattern from the same root. A path that it matches
 	// is no match of this rule; it opens nothing below a directory that is one.
 	Unless string
-	Origin Origin
+	// AnyCase says that both patterns ignore the case of letters.
+	AnyCase bool
+	Origin  Origin
 }
 
 // Unenforced is an entry of an agent's own settings that does not bind the unit.

@@ -63,6 +63,7 @@ type Rule struct {
 	Effect  Effect
 	Pattern string
 	Unless  []string // what these match is no match of Pattern
+	AnyCase bool
 }
 
 // Omission is an entry of the settings that became no Rule.
@@ -135,14 +136,14 @@ func (r *reader) addAround(rule Rule, open []string) error {
 	}
 	slices.Sort(children)
 	children = slices.Compact(children)
-	if err := r.add(Rule{rule.Place, rule.Effect, dir + "*", children}); err != nil {
+	if err := r.add(Rule{Place: rule.Place, Effect: rule.Effect, Pattern: dir + "*", Unless: children}); err != nil {
 		return err
 	}
 	for _, child := range children {
 		if slices.Contains(inside, child) {
 			continue
 		}
-		if err := r.addAround(Rule{rule.Place, rule.Effect, child, nil}, inside); err != nil {
+		if err := r.addAround(Rule{Place: rule.Place, Effect: rule.Effect, Pattern: child}, inside); err != nil {
 			return err
 		}
 	}

@@ -110,7 +110,7 @@ func (r *reader) permissions(d *document, file claudeFile) error {
 			if isRelative {
 				relative = append(relative, len(r.Rules))
 			}
-			err = r.add(Rule{e.Place, effect, pattern, nil})
+			err = r.add(Rule{Place: e.Place, Effect: effect, Pattern: pattern, AnyCase: true})
 		}
 		if err != nil {
 			return err

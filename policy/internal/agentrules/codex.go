@@ -74,7 +74,7 @@ func (r *reader) requirements(d *document) error {
 	for _, e := range entries {
 		pattern, err := r.locate(e, codexPattern(e.text), path.Dir(d.file))
 		if err == nil {
-			err = r.add(Rule{e.Place, Hide, pattern, nil})
+			err = r.add(Rule{Place: e.Place, Effect: Hide, Pattern: pattern})
 		}
 		if err != nil {
 			return err
@@ -212,14 +212,14 @@ func (r *reader) profile(c codexConfig, chain []entry) error {
 		inWritable := func(dir string) bool { return glob.Covers(dir, glob.Base(pattern)) }
 		switch {
 		case e.text == codexDeny:
-			err = r.addAround(Rule{e.Place, Hide, pattern, nil}, readable)
+			err = r.addAround(Rule{Place: e.Place, Effect: Hide, Pattern: pattern}, readable)
 		case e.text == codexWrite:
 		case pattern == glob.Literal(r.Workspace)+"/.git":
 			// Codex commits by asking to step outside its sandbox, which a unit cannot do.
 			r.Omissions = append(r.Omissions, Omission{e.Place, ".git", "git could not work without it", true})
 		case inWritable(glob.Literal(r.Workspace)) || slices.ContainsFunc(writable, inWritable):
 			// Anywhere else, "read" gives a right and takes none.
-			err = r.addAround(Rule{e.Place, Protect, pattern, nil}, writable)
+			err = r.addAround(Rule{Place: e.Place, Effect: Protect, Pattern: pattern}, writable)
 		}
 		if err != nil {
 			return err

@@ -45,7 +45,7 @@ func (r *reader) confineWrites(s sandbox) error {
 		return nil
 	}
 	at := append(allowed, Rule{Place: Place{s.file, 1}})[0].Place
-	return r.addAround(Rule{at, Protect, glob.Literal(r.Workspace), nil}, patternsOf(allowed))
+	return r.addAround(Rule{Place: at, Effect: Protect, Pattern: glob.Literal(r.Workspace)}, patternsOf(allowed))
 }
 
 // paths returns a list as rules that have no effect yet.
