@@ -78,6 +78,7 @@ const (
 	FromProxy   Source = "proxy"
 	FromStream  Source = "stream"
 	FromWatch   Source = "watch"
+	FromHook    Source = "hook"
 	FromLogText Source = "log-text"
 )
 

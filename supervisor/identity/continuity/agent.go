@@ -32,6 +32,8 @@ type Agent struct {
 	source    *receipt.Source
 	addresses map[string]outbox.Address
 	courier   *outbox.Courier
+	// unitMade says, during a run, whether a unit has made a path of the workspace.
+	unitMade func(name string) bool
 }
 
 // Open finds the agent of a policy, outside a run. It writes nothing.
@@ -62,7 +64,7 @@ func (a *Agent) addRoots(matches func(pattern string) []string) {
 		roots := a.source.Roots[facet]
 		for _, pattern := range patterns {
 			for _, root := range matches(pattern) {
-				if !strings.HasPrefix(pattern, "**/") || !inOtherWorktree(a.policy.Workspace, root) {
+				if !strings.HasPrefix(pattern, "**/") || !a.isForeign(root) {
 					roots = append(roots, root)
 				}
 			}
@@ -72,12 +74,14 @@ func (a *Agent) addRoots(matches func(pattern string) []string) {
 	}
 }
 
-// inOtherWorktree says whether name lies in a linked worktree below the
-// workspace. That is another checkout of the agent, which may come and go.
-func inOtherWorktree(workspace, name string) bool {
+// isForeign says whether name lies in a checkout below the workspace that is no
+// part of the agent. A linked worktree is another checkout of the agent, and may
+// come and go. A repository that a unit clones counts only from the next run on.
+func (a *Agent) isForeign(name string) bool {
 	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
-		tree := filepath.Join(workspace, dir)
-		if repo, err := gitdir.Find(tree); err == nil && repo.Dir != repo.Common && repo.Owns(tree) {
+		tree := filepath.Join(a.policy.Workspace, dir)
+		repo, err := gitdir.Find(tree)
+		if err == nil && (repo.Dir != repo.Common && repo.Owns(tree) || a.unitMade != nil && a.unitMade(name)) {
 			return true
 		}
 	}

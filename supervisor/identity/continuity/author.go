@@ -55,6 +55,14 @@ func (g *Guard) blame(now sight) author {
 	return cmp.Or(by, byUnknown)
 }
 
+func (g *Guard) unitMade(name string) bool {
+	if g.actor == nil {
+		return false
+	}
+	actor, _ := g.actor(filepath.Join(g.agent.policy.Workspace, name), g.began)
+	return actor == audit.ByUnit
+}
+
 // excuses says that the change is the user's own business. With no identity
 // declared, the instruction files belong to the person at the keyboard.
 func (g *Guard) excuses(by author) bool {

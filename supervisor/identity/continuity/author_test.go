@@ -2,6 +2,7 @@ package continuity
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -127,4 +128,29 @@ func TestAWriterThatOpenedEarlyIsStillBlamed(t *testing.T) {
 	wantOutcome(t, o, "ALTERING NOTICE epoch 2")
 	f.write("AGENTS.md", "Be brief.\n")
 	want(t, "by", f.finish(g).Events[0].By, "other")
+}
+
+func TestARepositoryThatAUnitClonesCountsFromTheNextRun(t *testing.T) {
+	for name, c := range map[string]struct {
+		repository bool
+		by         author
+		want, next string
+	}{
+		"by the unit":       {true, author{actor: audit.ByUnit}, "PROCEED epoch 1", "ALTERING NOTICE epoch 2"},
+		"by the host":       {true, byHost, "ALTERING NOTICE epoch 2", "PROCEED epoch 2"},
+		"a plain directory": {false, author{actor: audit.ByUnit}, "ALTERING NOTICE epoch 2 failed", "PROCEED epoch 2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := undeclared(t)
+			f.blames(map[string]author{"AGENTS.md": c.by})
+			g := f.start()
+			if f.write("lib/AGENTS.md", "Hurry.\n"); c.repository {
+				git := exec.Command("git", "init", "-q", f.path("lib"))
+				git.Env = rig.Environment(t.TempDir(), "")
+				rig.Must(t, git.Run())
+			}
+			wantOutcome(t, f.finish(g), c.want)
+			wantOutcome(t, f.run(), c.next)
+		})
+	}
 }

@@ -89,6 +89,7 @@ func Begin(p *policy.Policy, dir state.Dir, o Options) (*Guard, error) {
 	if err := checkDigest(g.expect); o.Expect != "" && err != nil {
 		return nil, fmt.Errorf("--expect-identity %w; %s prints one", err, a.command("status"))
 	}
+	a.unitMade = g.unitMade
 	switch err = g.begin(); {
 	case errors.Is(err, ErrHalt):
 		g.start.Notes = append(g.start.Notes, a.Close()...)
