@@ -39,63 +39,40 @@ type Access struct {
 }
 
 func (p *Plan) access(path string) Access {
-	w, rel := p.view.at(path)
-	if w == nil {
-		return Access{Path: path, State: Unmounted}
-	}
-	a := Access{Path: path, State: Writable, Origin: w.bind.Origin}
-	host := tree.Join(w.source, rel)
+	at := p.At(path)
+	host, bind := at.Host()
+	a := Access{Path: path, State: Writable, Origin: bind.Origin}
 	if host != path {
 		a.Source = host
 	}
-	because := func(state State, why reason) Access {
-		a.State, a.Rule, a.Origin, a.Via = state, why.rule, why.rule.Origin, why.via
-		return a
-	}
-	if g, ok := p.guardOver(path); ok {
-		return because(map[Kind]State{Protect: Protected, Hide: Hidden, Cover: Canary}[g.Kind], g.target.reason)
-	}
+	r, refused := at.Refusal()
 	switch {
-	case !w.bind.Writable && w.bind.role == ownBind:
+	case host == "":
+		a.State = Unmounted
+	case refused:
+		a.State, a.Rule, a.Origin, a.Via = p.stateOf(r), r.Rule, r.Rule.Origin, r.Via
+	case !bind.Writable:
 		a.State = ReadOnly
-		return a
-	case !w.bind.Writable && w.bind.role == gitBind:
-		return because(ReadOnly, reason{rule: gitWorktree})
-	case !w.bind.Writable:
-		return because(ReadOnly, reason{rule: policy.Rule{Pattern: w.bind.Target, Origin: w.bind.Origin}})
-	case w.bind.Overlay != nil:
+	case bind.Staged:
 		a.State = Staged
-	}
-	if t := p.vacancy(host); t != nil {
-		return because(Watched, t.reason)
-	}
-	if rel, ok := tree.Rel(p.policy.Workspace, host); ok {
-		if i, ok := p.cursor.Covers(rel); ok && i < len(p.policy.Protect) {
-			return because(Watched, reason{rule: p.rules[i]})
-		}
-	}
-	if g, ok := p.guards[path]; ok {
-		return because(Pinned, reason{rule: g.target.rule})
 	}
 	return a
 }
 
-// vacancy returns the absent protected target at or above a host path, if any.
-func (p *Plan) vacancy(path string) *target {
-	for ; path != "/"; path = filepath.Dir(path) {
-		if t := p.targets[path]; t != nil && t.kind == Protect && !t.present() {
-			return t
-		}
+func (p *Plan) stateOf(r Refusal) State {
+	switch {
+	case r.ReadOnly:
+		return ReadOnly
+	case r.Kind == Protect && !p.Mounts(r.Top):
+		return Watched
 	}
-	return nil
+	return [...]State{Pin: Pinned, Protect: Protected, Hide: Hidden, Cover: Canary}[r.Kind]
 }
 
-// Explain describes a path of the unit, and then what it leads to, if that differs.
+// Explain describes a path of the unit and then, if it is a link on the host, what it leads to.
 func (p *Plan) Explain(path string) []Access {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
 	if a := p.access(path); a.Source != "" {
-		return []Access{a} // not a path of the host, whose links we could follow
+		return []Access{a} // It is no path of the host, whose links we could follow.
 	}
 	path = tree.Join(resolve(filepath.Dir(path)).path, strings.Trim(filepath.Base(path), "/"))
 	found := []Access{p.access(path)}
@@ -105,21 +82,21 @@ func (p *Plan) Explain(path string) []Access {
 	return found
 }
 
-// Layout describes every bind and guard, each followed by those below it.
-func (p *Plan) Layout() []Access {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	var layout []Access
-	for _, b := range p.binds {
-		if p.guards[b.Target].Kind == Pin {
-			layout = append(layout, p.access(b.Target))
-		}
+// Tree describes every bind and guard, each followed by those below it.
+func (p *Plan) Tree() []Access {
+	paths := map[string]bool{}
+	for _, w := range p.facts.Windows {
+		paths[w.Bind.Target] = true
 	}
-	for path := range p.guards {
-		layout = append(layout, p.access(path))
+	for _, g := range p.facts.Guards {
+		paths[g.Path] = true
 	}
-	slices.SortFunc(layout, func(a, b Access) int {
+	var all []Access
+	for path := range paths {
+		all = append(all, p.access(path))
+	}
+	slices.SortFunc(all, func(a, b Access) int {
 		return slices.Compare(strings.Split(a.Path, "/"), strings.Split(b.Path, "/"))
 	})
-	return layout
+	return all
 }

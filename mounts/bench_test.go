@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"agent-supervisor/policy"
+	"agent-supervisor/test/rig"
 )
 
 // sourceTree has ten files to a directory, three levels deep, and a repository.
@@ -26,12 +27,10 @@ func sourceTree(b *testing.B, files int) *policy.Policy {
 	return p
 }
 
-func cpuTime(b *testing.B, who int, f func()) time.Duration {
-	var before, after syscall.Rusage
-	must(b, syscall.Getrusage(who, &before))
+func cpuTime(who int, f func()) time.Duration {
+	before := rig.CPUTime(who)
 	f()
-	must(b, syscall.Getrusage(who, &after))
-	return time.Duration(after.Utime.Nano() + after.Stime.Nano() - before.Utime.Nano() - before.Stime.Nano())
+	return rig.CPUTime(who) - before
 }
 
 // BenchmarkPlan compares the CPU time of planning 100,000 files with that of
@@ -40,9 +39,9 @@ func BenchmarkPlan(b *testing.B) {
 	small, large := sourceTree(b, 10_000), sourceTree(b, 100_000)
 	var tenth, plan, find time.Duration
 	for b.Loop() {
-		tenth += cpuTime(b, syscall.RUSAGE_SELF, func() { walked(b, small) })
-		plan += cpuTime(b, syscall.RUSAGE_SELF, func() { walked(b, large) })
-		find += cpuTime(b, syscall.RUSAGE_CHILDREN, func() { must(b, exec.Command("find", large.Workspace).Run()) })
+		tenth += cpuTime(syscall.RUSAGE_SELF, func() { walked(b, small) })
+		plan += cpuTime(syscall.RUSAGE_SELF, func() { walked(b, large) })
+		find += cpuTime(syscall.RUSAGE_CHILDREN, func() { must(b, exec.Command("find", large.Workspace).Run()) })
 	}
 	b.ReportMetric(float64(plan)/float64(find), "plan/find")
 	b.ReportMetric(float64(plan)/float64(tenth), "plan/tenth")

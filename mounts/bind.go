@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/gitdir"
 	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
 )
@@ -19,11 +18,15 @@ import (
 type Bind struct {
 	Source, Target string
 	Writable       bool
-	// Overlay, if set, holds the options of an overlay whose lower layer is Source.
-	Overlay []string
-	Origin  policy.Origin
+	// Staged says that the unit's changes go to an overlay, and not to Source.
+	Staged bool
+	Origin policy.Origin
+}
 
-	role  role
+// bind is a Bind with what planning needs to know of it.
+type bind struct {
+	Bind
+	Role  role
 	named string // the source before its links were resolved
 	info  tree.Info
 }
@@ -37,94 +40,72 @@ const (
 	userBind
 )
 
-var (
-	builtIn = policy.Origin{Source: "built in"}
-	fromGit = policy.Origin{Source: policy.DefaultSource}
-)
+var builtIn = policy.Origin{Source: "built in"}
 
-func (p *Plan) planBinds(o Options) error {
-	workspace := p.policy.Workspace
+func (l *Layout) planBinds(o Options) error {
+	workspace := l.policy.Workspace
 	if o.Home != "" && tree.Within(workspace, resolve(o.Home).path) {
 		return fmt.Errorf("the workspace %s holds your home directory; run from a project's directory, or pass --workspace", workspace)
 	}
-	if len(p.policy.Mounts) > MaxBinds {
-		return fmt.Errorf("%d mounts are more than the limit of %d; mount a common parent instead", len(p.policy.Mounts), MaxBinds)
+	if len(l.policy.Mounts) > maxBinds {
+		return fmt.Errorf("%d mounts are more than the limit of %d; mount a common parent instead", len(l.policy.Mounts), maxBinds)
 	}
-	binds := slices.Concat(o.Own, p.repoBinds(o), []Bind{{
-		Source: workspace, Target: workspace, Writable: true, Overlay: o.Overlay,
-		Origin: policy.Origin{Source: "workspace"}, role: workspaceBind,
-	}})
-	for _, m := range p.policy.Mounts {
-		binds = append(binds, Bind{Source: m.Source, Target: m.Target, Writable: m.Writable, Origin: m.Origin, role: userBind})
+	var binds []bind
+	for _, m := range o.Own {
+		binds = append(binds, bindOf(m, ownBind))
+	}
+	binds = slices.Concat(binds, l.repoBinds(), []bind{{Role: workspaceBind, Bind: Bind{
+		Source: workspace, Target: workspace, Writable: true, Staged: l.staged(), Origin: policy.Origin{Source: "workspace"},
+	}}})
+	for _, m := range l.policy.Mounts {
+		binds = append(binds, bindOf(m, userBind))
 	}
 	for _, b := range binds {
 		r := resolve(b.Source)
-		if r.err != nil {
-			return fmt.Errorf("cannot mount %s (%s): %w; correct the path, or create it", b.Source, b.Origin, cause(r.err))
+		// The supervisor makes the sources of its own binds after it has planned them.
+		if r.err != nil && (b.Role != ownBind || !os.IsNotExist(r.err)) {
+			return fmt.Errorf("cannot mount %s (%s): %w; correct the path, or create it", b.Source, b.Origin, tree.Cause(r.err))
 		}
 		b.named, b.Source, b.Target, b.info = b.Source, r.path, filepath.Clean(b.Target), r.info
 		// Of two binds at one target the later wins, so that a flag overrides the file.
-		i := slices.IndexFunc(p.binds, func(other Bind) bool { return other.Target == b.Target })
+		i := slices.IndexFunc(l.binds, func(other bind) bool { return other.Target == b.Target })
 		switch {
 		case i < 0:
-			p.binds = append(p.binds, b)
-		case p.binds[i].role != workspaceBind:
-			p.binds[i] = b
+			l.binds = append(l.binds, b)
+		case l.binds[i].Role != workspaceBind:
+			l.binds[i] = b
 		case b.Source != workspace || !b.Writable:
 			return fmt.Errorf("the mount at %s (%s) would replace the workspace; choose another target, or use --protect", b.Target, b.Origin)
 		}
 	}
-	slices.SortStableFunc(p.binds, func(a, b Bind) int { return cmp.Compare(a.Target, b.Target) })
+	slices.SortStableFunc(l.binds, func(a, b bind) int { return cmp.Compare(a.Target, b.Target) })
 	return nil
 }
 
-// repoBinds shows the git directory of a linked worktree or a submodule, which
-// lies outside it. A staged unit gets it on an overlay, or else read-only.
-func (p *Plan) repoBinds(o Options) []Bind {
-	workspace := p.policy.Workspace
-	repo, err := gitdir.Find(workspace)
-	if err != nil {
-		return nil
-	}
-	if p.repo = repo; tree.Within(workspace, repo.Dir) {
-		return nil
-	}
-	if !repo.Owns(workspace) {
-		if !slices.ContainsFunc(p.policy.Mounts, func(m policy.Mount) bool { return tree.Within(m.Source, repo.Dir) }) {
-			p.warn("git will not work: .git leads to %s, which does not name this work tree as its own; if it is, pass --mount %s:rw", repo.Dir, repo.Common)
-		}
-		return nil
-	}
-	bind := func(path string, writable bool) Bind {
-		return Bind{Source: path, Target: path, Writable: writable, Overlay: o.GitOverlay, Origin: policy.Origin{Source: "git directory"}, role: gitBind}
-	}
-	if staged := o.Overlay != nil; staged || repo.Dir == repo.Common {
-		return []Bind{bind(repo.Common, !staged || o.GitOverlay != nil)}
-	}
-	// One mount covers all other worktrees, whichever the host adds or removes.
-	return []Bind{bind(repo.Common, true), bind(repo.Common+"/worktrees", false), bind(repo.Dir, true)}
+func bindOf(m policy.Mount, r role) bind {
+	return bind{Bind: Bind{Source: m.Source, Target: m.Target, Writable: m.Writable, Origin: m.Origin}, Role: r}
 }
 
-func (p *Plan) checkSources() error {
-	for i := range p.binds {
-		b := &p.binds[i]
-		if b.role == ownBind {
+func (l *Layout) checkSources() error {
+	for i := range l.binds {
+		b := &l.binds[i]
+		if b.Role == ownBind {
 			continue
 		}
-		if b.role == workspaceBind && b.info.Type != dirType {
+		if b.Role == workspaceBind && b.info.Type != dirType {
 			return fmt.Errorf("the workspace %s is not a directory", b.Source)
 		}
-		for _, denied := range p.deny {
-			if p.view.host.within(denied, b.Source) {
+		for _, denied := range l.deny {
+			if l.view.within(denied, b.Source) {
 				return fmt.Errorf("cannot mount %s (%s): %s would give a unit control of its supervisor or of the host; mount something else",
 					b.named, b.Origin, denied)
 			}
 		}
-		if p.view.host.at(b.Source).FSType == "proc" {
+		if l.view.host.At(b.Source).FSType == "proc" {
 			return fmt.Errorf("cannot mount %s (%s): the host's processes lead to all of its files; copy what the unit needs", b.named, b.Origin)
 		}
-		if b.role == userBind {
-			if err := cmp.Or(p.checkLinks(b), p.checkTarget(i)); err != nil {
+		if b.Role == userBind {
+			if err := cmp.Or(l.checkLinks(b), l.checkTarget(i)); err != nil {
 				return err
 			}
 		}
@@ -133,9 +114,9 @@ func (p *Plan) checkSources() error {
 }
 
 // checkLinks refuses a source that an earlier unit may have pointed elsewhere.
-func (p *Plan) checkLinks(b *Bind) error {
+func (l *Layout) checkLinks(b *bind) error {
 	for _, link := range resolve(b.named).links {
-		if tree.Within(p.policy.Workspace, link.path) && !tree.Within(p.policy.Workspace, b.Source) {
+		if tree.Within(l.policy.Workspace, link.path) && !tree.Within(l.policy.Workspace, b.Source) {
 			return fmt.Errorf("cannot mount %s (%s): the link %s leads out of the workspace; if you mean %s, name that",
 				b.named, b.Origin, link.path, b.Source)
 		}
@@ -144,16 +125,16 @@ func (p *Plan) checkLinks(b *Bind) error {
 }
 
 // checkTarget keeps the runtime from creating a mount point among the user's files.
-func (p *Plan) checkTarget(i int) error {
-	b := p.binds[i]
-	for _, parent := range slices.Backward(p.binds[:i]) {
+func (l *Layout) checkTarget(i int) error {
+	b := l.binds[i]
+	for _, parent := range slices.Backward(l.binds[:i]) {
 		rel, ok := tree.Rel(parent.Target, b.Target)
 		if !ok {
 			continue
 		}
 		host := tree.Join(parent.Source, rel)
 		info, err := tree.Stat(unix.AT_FDCWD, host)
-		if parent.role == ownBind && parent.Writable && os.IsNotExist(err) {
+		if parent.Role == ownBind && parent.Writable && os.IsNotExist(err) {
 			return nil
 		}
 		if err != nil || info.Type == linkType || (info.Type == dirType) != (b.info.Type == dirType) {
@@ -167,15 +148,15 @@ func (p *Plan) checkTarget(i int) error {
 
 // guardSources pins the way to each source and mount point, so that a unit
 // cannot choose what the next one is given.
-func (p *Plan) guardSources(*scan) error {
+func (p *planner) guardSources(*scan) error {
 	for i, b := range p.binds {
-		if b.role == ownBind {
+		if b.Role == ownBind {
 			continue
 		}
-		why := reason{kind: Pin, rule: policy.Rule{Pattern: b.Target, Origin: b.Origin}}
+		why := reason{Kind: Pin, Rule: policy.Rule{Pattern: b.Target, Origin: b.Origin}}
 		paths := []string{b.named}
 		for _, parent := range p.binds[:i] {
-			if rel, ok := tree.Rel(parent.Target, filepath.Dir(b.Target)); ok && parent.role != ownBind {
+			if rel, ok := tree.Rel(parent.Target, filepath.Dir(b.Target)); ok && parent.Role != ownBind {
 				paths = append(paths, tree.Join(parent.Source, rel))
 			}
 		}

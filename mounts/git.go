@@ -9,16 +9,8 @@ import (
 
 	"agent-supervisor/internal/gitdir"
 	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts/internal/gitrule"
 	"agent-supervisor/policy"
-)
-
-// The rules for git directories.
-var (
-	gitHooks    = policy.Rule{Pattern: "git hooks", Origin: fromGit}
-	gitConfig   = policy.Rule{Pattern: "git config", Origin: fromGit}
-	gitInclude  = policy.Rule{Pattern: "git config include", Origin: fromGit}
-	gitPointer  = policy.Rule{Pattern: "git pointer file", Origin: fromGit}
-	gitWorktree = policy.Rule{Pattern: "another git worktree", Origin: fromGit}
 )
 
 // maxIncludes is git's own limit on nested includes.
@@ -30,7 +22,7 @@ type repository struct {
 	workTree string
 }
 
-func (p *Plan) guardRepos(s *scan) error {
+func (p *planner) guardRepos(s *scan) error {
 	if !p.policy.Git {
 		p.workTrees = s.workTrees
 		return nil
@@ -45,27 +37,27 @@ func (p *Plan) guardRepos(s *scan) error {
 	return errors.Join(errs...)
 }
 
-func (p *Plan) protect(path string, rule policy.Rule) error {
-	return p.guard(path, reason{kind: Protect, rule: rule})
+func (p *planner) protect(path string, rule policy.Rule) error {
+	return p.guard(path, reason{Kind: Protect, Rule: rule})
 }
 
 // pin keeps a directory, and the way to it, in place.
-func (p *Plan) pin(path string, rule policy.Rule) resolution {
-	r, why := resolve(path), reason{kind: Pin, rule: rule}
+func (p *planner) pin(path string, rule policy.Rule) resolution {
+	r, why := resolve(path), reason{Kind: Pin, Rule: rule}
 	if p.holdWay(r, why); r.info.Type == dirType {
 		p.set(r.path, r.info, why)
 	}
 	return r
 }
 
-func (p *Plan) guardWorkTree(workTree string) error {
-	if slices.Contains(p.workTrees, workTree) {
+func (p *planner) guardWorkTree(workTree string) error {
+	if slices.Contains(p.workTrees, workTree) || p.unitMade(workTree+"/.git") {
 		return nil
 	}
 	p.workTrees = append(p.workTrees, workTree)
 	dir := workTree + "/.git"
 	if resolve(dir).info.Type != dirType {
-		if err := p.protect(dir, gitPointer); err != nil {
+		if err := p.protect(dir, gitrule.Pointer); err != nil {
 			return err
 		}
 		// A pointer that git cannot read leads nowhere, and is now fixed.
@@ -78,7 +70,7 @@ func (p *Plan) guardWorkTree(workTree string) error {
 
 // guardListed covers the submodules that keep their git directories in their
 // own work trees, where the walk may not go.
-func (p *Plan) guardListed(workTree string) error {
+func (p *planner) guardListed(workTree string) error {
 	var errs []error
 	settings, _ := gitdir.ReadConfig(workTree + "/.gitmodules") // most repositories have none
 	for _, s := range settings {
@@ -93,33 +85,36 @@ func (p *Plan) guardListed(workTree string) error {
 	return errors.Join(errs...)
 }
 
-func (p *Plan) guardRepo(dir, workTree string) error {
-	r := p.pin(dir, gitPointer)
+func (p *planner) guardRepo(dir, workTree string) error {
+	if p.unitMade(dir) {
+		return nil
+	}
+	r := p.pin(dir, gitrule.Pointer)
 	if r.info.Type != dirType {
-		return p.protect(dir, gitPointer)
+		return p.protect(dir, gitrule.Pointer)
 	}
 	dir = r.path
 	if known, ok := p.repos[dir]; ok && (workTree == "" || known.workTree == workTree) {
 		return nil
 	}
 	repo := repository{gitdir.Repo{Dir: dir, Common: dir}, workTree}
-	errs := []error{p.protect(dir+"/commondir", gitPointer), p.protect(dir+"/config.worktree", gitConfig)}
+	errs := []error{p.protect(dir+"/commondir", gitrule.Pointer), p.protect(dir+"/config.worktree", gitrule.Config)}
 	common, err := gitdir.Pointer(dir + "/commondir")
 	if err == nil {
 		repo.Common = resolve(common).path
 	}
 	p.repos[dir] = repo
 	if repo.Common != dir {
-		errs = append(errs, p.protect(dir+"/gitdir", gitPointer), p.guardRepo(common, ""))
+		errs = append(errs, p.protect(dir+"/gitdir", gitrule.Pointer), p.guardRepo(common, ""))
 	} else {
-		errs = append(errs, p.protect(dir+"/config", gitConfig), p.protect(dir+"/hooks", gitHooks), p.guardWorktrees(dir))
+		errs = append(errs, p.protect(dir+"/config", gitrule.Config), p.protect(dir+"/hooks", gitrule.Hooks), p.guardWorktrees(dir))
 	}
 	return errors.Join(append(errs, p.guardConfigured(repo), p.guardModules(dir))...)
 }
 
 // guardModules covers the submodules, whose work trees may lie where the walk
 // does not go, as under vendor.
-func (p *Plan) guardModules(dir string) error {
+func (p *planner) guardModules(dir string) error {
 	if !p.view.writable(dir) {
 		return nil
 	}
@@ -161,7 +156,7 @@ func worktrees(dir string) []string {
 }
 
 // workTreeOf returns the work tree of a git directory, if the unit can write there.
-func (p *Plan) workTreeOf(dir string) string {
+func (p *planner) workTreeOf(dir string) string {
 	repo, err := gitdir.At(dir)
 	if err != nil {
 		return ""
@@ -174,7 +169,7 @@ func (p *Plan) workTreeOf(dir string) string {
 
 // guardWorktrees leaves the unit only the worktrees that it can see. To its git
 // the others look abandoned, and ready to be pruned.
-func (p *Plan) guardWorktrees(dir string) error {
+func (p *planner) guardWorktrees(dir string) error {
 	if !p.view.writable(dir) {
 		return nil
 	}
@@ -184,11 +179,12 @@ func (p *Plan) guardWorktrees(dir string) error {
 	for _, linked := range all {
 		if workTree := p.workTreeOf(linked); workTree != "" {
 			errs = append(errs, p.guardRepo(linked, workTree), p.guardWorkTree(workTree))
-		} else if p.view.writable(linked) {
+		} else if p.view.writable(linked) && !p.unitMade(linked) {
 			foreign = append(foreign, linked)
 		}
 	}
-	if len(all) > 0 && len(foreign) == len(all) {
+	// Without a broker, only a mount on their directory covers those that the host adds.
+	if len(all) > 0 && len(foreign) == len(all) && !p.brokered(dir) {
 		foreign = []string{dir + "/worktrees"}
 	}
 	if dir == p.repo.Common && dir != p.repo.Dir && !p.view.writable(filepath.Dir(dir)) {
@@ -196,14 +192,14 @@ func (p *Plan) guardWorktrees(dir string) error {
 		foreign = append(foreign, dir+"/HEAD", dir+"/index", dir+"/modules")
 	}
 	for _, path := range foreign {
-		errs = append(errs, p.guard(path, reason{kind: Protect, rule: gitWorktree, volatile: true}))
+		errs = append(errs, p.guard(path, reason{Kind: Protect, Rule: gitrule.Worktree, Volatile: true}))
 	}
 	return errors.Join(errs...)
 }
 
 // guardConfigured protects the files that a repository's configuration brings
 // in. The conditions of includes are taken to hold, since a unit can change branch.
-func (p *Plan) guardConfigured(repo repository) error {
+func (p *planner) guardConfigured(repo repository) error {
 	var errs []error
 	seen := map[string]bool{}
 	var read func(file string, depth int)
@@ -218,12 +214,12 @@ func (p *Plan) guardConfigured(repo repository) error {
 			case s.Value == "":
 			case name == "path" && (section == "include" || section == "includeif"):
 				included := p.expand(file[:strings.LastIndexByte(file, '/')], s.Value)
-				errs = append(errs, p.protect(included, gitInclude))
+				errs = append(errs, p.protect(included, gitrule.Include))
 				read(resolve(filepath.Dir(included)).path+"/"+filepath.Base(included), depth+1)
 			case s.Key == "core.hookspath":
 				errs = append(errs, p.guardHooksPath(repo, s.Value))
 			case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/") && repo.workTree != "":
-				errs = append(errs, p.protect(p.expand(repo.workTree, s.Value), gitHooks))
+				errs = append(errs, p.protect(p.expand(repo.workTree, s.Value), gitrule.Hooks))
 			}
 		}
 	}
@@ -231,7 +227,7 @@ func (p *Plan) guardConfigured(repo repository) error {
 	for _, file := range user {
 		// Dotfile repositories link these into a work tree.
 		if r := resolve(file); len(r.links) > 0 && r.err == nil {
-			errs = append(errs, p.protect(file, gitConfig))
+			errs = append(errs, p.protect(file, gitrule.Config))
 		}
 	}
 	for _, file := range slices.Concat([]string{"/etc/gitconfig"}, user, []string{repo.Common + "/config", repo.Dir + "/config.worktree"}) {
@@ -240,14 +236,14 @@ func (p *Plan) guardConfigured(repo repository) error {
 	return errors.Join(errs...)
 }
 
-func (p *Plan) expand(dir, path string) string {
+func (p *planner) expand(dir, path string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		return p.home + "/" + rest
 	}
 	return gitdir.From(dir, path)
 }
 
-func (p *Plan) guardHooksPath(repo repository, value string) error {
+func (p *planner) guardHooksPath(repo repository, value string) error {
 	// Hooks run in the work tree, or in the git directory of a bare repository.
 	base := repo.workTree
 	if base == "" {
@@ -258,7 +254,7 @@ func (p *Plan) guardHooksPath(repo repository, value string) error {
 		p.warn("core.hooksPath names %s, which does not exist, and a unit may not create hooks; first run %q on the host",
 			r.path, installCommand(repo.workTree, r.path))
 	}
-	return p.guard(path, reason{kind: Protect, rule: gitHooks, via: "core.hooksPath"})
+	return p.guard(path, reason{Kind: Protect, Rule: gitrule.Hooks, Via: "core.hooksPath"})
 }
 
 func installCommand(workTree, hooks string) string {

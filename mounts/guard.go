@@ -1,13 +1,13 @@
 package mounts
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
 
 	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
 )
 
 // Kind says what a guard does. Each kind also does what those before it do.
@@ -23,86 +23,112 @@ const (
 
 func (k Kind) String() string { return [...]string{"pinned", "protected", "hidden", "canary"}[k] }
 
-// Guard is one mount in the unit's namespace. Its exported fields are all that Arm needs.
+// Guard is one mount in the unit's namespace.
 type Guard struct {
-	Kind    Kind
-	Path    string // as the unit sees it, with no link but perhaps the last name
-	Content []byte // of a Cover
-
-	target *target
-	place  place
+	Kind Kind
+	// Path is as the unit sees it, and Host as the host does. Only the last name may be a link.
+	Path, Host string
+	Rule       policy.Rule
+	// Canary is the file, as the policy names it, whose content a Cover shows.
+	Canary string
+	// File tells the guarded file from any that replaces it.
+	File FileID
+	// Staged says that it lies on an overlay.
+	Staged bool
+	// Volatile says that the host replaces it all the time, and to no harm.
+	Volatile bool
+	// Shown lists the mounts below a hidden directory that stay visible.
+	Shown []string
 }
 
-// settle works out the guards from the targets.
-func (p *Plan) settle() error {
+// FileID tells a file from every other.
+type FileID struct {
+	Device, Inode uint64
+	// Born is in nanoseconds, or zero where the file system keeps no such time.
+	Born int64
+}
+
+// settle works out every name that the targets have in the unit, and the mounts that guard them.
+func (p *planner) settle() (names map[string]reason, guards []Guard, err error) {
 	if err := p.guardHardLinks(); err != nil {
-		return err
+		return nil, nil, err
 	}
-	guards := map[string]Guard{}
+	names = map[string]reason{}
+	byPath := map[string]Guard{}
 	for path, t := range p.targets {
-		if !t.present() {
+		if !t.present() && !t.vacant() {
 			continue
 		}
-		if t.kind != Pin {
-			p.guarded[t.info.ID] = true
-		}
-		for _, at := range p.view.places(path, t.kind != Pin && t.info.Type == dirType) {
-			g := Guard{t.kind, at.unit(), t.content, t, at}
-			if t.info.Type == linkType {
-				g.Kind = Protect // what it leads to is a target of its own
+		for _, at := range p.view.places(path, t.Why.Kind != Pin && t.Info.Type == dirType) {
+			why := t.Why
+			if t.Info.Type == linkType {
+				why.Kind = Protect // What it leads to is a target of its own.
 			}
-			if old, ok := guards[g.Path]; p.needs(g) && (!ok || old.Kind < g.Kind) {
-				guards[g.Path] = g
+			if old, ok := names[at.unit()]; !p.needs(path, why, at) || ok && old.Kind >= why.Kind {
+				continue
+			}
+			if names[at.unit()] = why; t.present() {
+				byPath[at.unit()] = p.guardAt(at, path, why, t.Info)
 			}
 		}
 	}
-	p.guards = maps.Clone(guards)
-	maps.DeleteFunc(p.guards, func(path string, g Guard) bool {
-		for path != "/" {
-			if path = filepath.Dir(path); guards[path].Kind >= Hide || guards[path].Kind == Protect && g.Kind <= Protect {
-				return true
-			}
+	for _, path := range slices.Sorted(maps.Keys(byPath)) {
+		if !covered(byPath, byPath[path]) {
+			guards = append(guards, byPath[path])
 		}
-		return false
-	})
-	if len(p.guards) > MaxGuards {
-		return p.tooMany()
 	}
-	return nil
+	if len(guards) > maxGuards {
+		return nil, nil, tooMany(guards)
+	}
+	return names, guards, nil
 }
 
-func (p *Plan) needs(g Guard) bool {
-	switch g.Kind {
-	case Pin:
-		return g.place.bind.Writable && g.place.rel != ""
-	case Protect:
-		return g.place.bind.Writable
-	default:
-		return !g.target.sealed || !p.private(g.place.bind)
+func (p *planner) needs(path string, why reason, at place) bool {
+	switch {
+	case why.Kind == Pin:
+		return at.bind.Writable && at.rel != ""
+	case why.Kind == Protect:
+		return at.bind.Writable
+	case why.Sealed:
+		return !p.private(at.bind)
 	}
+	// Whoever mounts a part of a hidden directory by name wants to see that part.
+	return at.bind.Role != userBind || at.bind.Source == path || !tree.Within(path, at.bind.Source)
 }
 
-func (p *Plan) tooMany() error {
+func (p *planner) guardAt(at place, path string, why reason, info tree.Info) Guard {
+	g := Guard{Kind: why.Kind, Path: at.unit(), Host: at.host(), Rule: why.Rule, Canary: why.Canary, Staged: at.bind.Staged, Volatile: why.Volatile}
+	if at.rel != "" {
+		g.File = FileID(info.ID)
+	}
+	for _, b := range p.binds {
+		inner := b.Role == userBind && b.Target != g.Path && b.Source != path && tree.Within(g.Path, b.Target)
+		if why.Kind == Hide && !why.Sealed && inner && !slices.ContainsFunc(g.Shown, func(s string) bool { return tree.Within(s, b.Target) }) {
+			g.Shown = append(g.Shown, b.Target)
+		}
+	}
+	return g
+}
+
+// covered says whether a guard further up does this one's work already.
+func covered(guards map[string]Guard, g Guard) bool {
+	for path := g.Path; path != "/"; {
+		path = filepath.Dir(path)
+		above := guards[path]
+		if above.Kind == Protect && g.Kind <= Protect ||
+			above.Kind >= Hide && !slices.ContainsFunc(above.Shown, func(shown string) bool { return tree.Within(shown, g.Path) }) {
+			return true
+		}
+	}
+	return false
+}
+
+func tooMany(guards []Guard) error {
 	counts := map[string]int{}
-	for _, g := range p.guards {
-		counts[fmt.Sprintf("%q (%s)", g.target.rule.Pattern, g.target.rule.Origin)]++
+	for _, g := range guards {
+		counts[fmt.Sprintf("%q (%s)", g.Rule.Pattern, g.Rule.Origin)]++
 	}
 	worst := slices.MaxFunc(slices.Collect(maps.Keys(counts)), func(a, b string) int { return counts[a] - counts[b] })
 	return fmt.Errorf("the rules need %d mounts, and the limit is %d; %s needs %d: name a directory instead of the files in it",
-		len(p.guards), MaxGuards, worst, counts[worst])
-}
-
-// sortedGuards puts parents first.
-func (p *Plan) sortedGuards() []Guard {
-	return slices.SortedFunc(maps.Values(p.guards), func(a, b Guard) int { return cmp.Compare(a.Path, b.Path) })
-}
-
-// guardOver returns the nearest guard, other than a pin, at or above a path of the unit.
-func (p *Plan) guardOver(path string) (Guard, bool) {
-	for ; tree.Within("/", path) && path != "/"; path = filepath.Dir(path) {
-		if g := p.guards[path]; g.Kind != Pin {
-			return g, true
-		}
-	}
-	return Guard{}, false
+		len(guards), maxGuards, worst, counts[worst])
 }

@@ -14,23 +14,23 @@ type hardLink struct {
 	names map[string]bool
 }
 
-func (p *Plan) noteFile(path string, info tree.Info, why reason) {
+func (p *planner) noteFile(path string, info tree.Info, why reason) {
 	if info.Type != fileType {
 		return
 	}
-	if why.kind == Hide {
+	if why.Kind == Hide {
 		p.hidden[path] = true
 	}
-	if info.Links < 2 || why.volatile {
+	if info.Links < 2 || why.Volatile {
 		return
 	}
 	link := p.shared[info.ID]
-	if link == nil || link.kind < why.kind {
-		why.via = path
+	if link == nil || link.Kind < why.Kind {
+		why.Via = path
 		link = &hardLink{why, int(info.Links), map[string]bool{}}
 		p.shared[info.ID] = link
 	}
-	if why.kind == link.kind {
+	if why.Kind == link.Kind {
 		link.names[path] = true
 	}
 }
@@ -38,13 +38,13 @@ func (p *Plan) noteFile(path string, info tree.Info, why reason) {
 // guardHardLinks searches the binds for the other names of guarded files. It
 // goes everywhere, so it runs only when a name is unaccounted for. A name that
 // no bind shows, as in a package store, is harmless.
-func (p *Plan) guardHardLinks() error {
+func (p *planner) guardHardLinks() error {
 	wanted := p.shared
 	p.shared = map[tree.ID]*hardLink{}
 	maps.DeleteFunc(wanted, func(_ tree.ID, link *hardLink) bool { return len(link.names) >= link.count })
 	inodes, secret := map[uint64]bool{}, false
 	for id, link := range wanted {
-		inodes[id.Ino], secret = true, secret || link.kind != Protect
+		inodes[id.Inode], secret = true, secret || link.Kind != Protect
 	}
 	found := map[string]reason{}
 	note := func(path string, info tree.Info) {
@@ -53,7 +53,7 @@ func (p *Plan) guardHardLinks() error {
 		}
 	}
 	for _, b := range p.binds {
-		if len(wanted) == 0 || !b.Writable && (!secret || b.role == ownBind) {
+		if len(wanted) == 0 || !b.Writable && (!secret || b.Role == ownBind) {
 			continue
 		}
 		note(b.Source, b.info)

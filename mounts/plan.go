@@ -1,243 +1,168 @@
-// Package mounts turns a policy and a file tree into what a unit's mount
-// namespace must hold, puts that in place, and keeps it there.
-//
-// The runtime makes only the plain binds. Every guard is mounted from here, on
-// descriptors, between the creation of the task and its start. The adversary is
-// the unit, and whoever wrote the workspace before it; the host's user is not.
 package mounts
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/gob"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
-	"strings"
-	"sync"
 
 	"agent-supervisor/internal/gitdir"
-	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
 )
 
-// The limits on a plan. The kernel's own is 100,000 mounts to a namespace.
-const (
-	MaxBinds  = 256
-	MaxGuards = 10000
-)
-
-// Options is what a plan needs beyond the policy.
-type Options struct {
-	// Own are the supervisor's binds. Their sources may lie in a denied path.
-	Own []Bind
-	// Deny lists host paths that no other bind may show.
-	Deny []string
-	// Overlay is passed on to the workspace's bind.
-	Overlay []string
-	// GitOverlay does the same for a repository that lies outside the workspace.
-	GitOverlay []string
-	// Home is the caller's home directory.
-	Home string
-}
-
-// Plan is the mounts of one unit.
+// Plan is all that must be guarded in one unit, as the host was at one moment.
+// It is immutable, and can be sent to another process with MarshalBinary.
 type Plan struct {
-	policy *policy.Policy
-	home   string
-	deny   []string
-	binds  []Bind
-	view   view
-	rules  []policy.Rule  // Protect, then Hide
-	cursor pattern.Cursor // of rules, at the workspace
-	expect pattern.Cursor
-	began  int64       // by the clock that stamps files
-	repo   gitdir.Repo // the workspace's, if the unit can see it
-
-	// What the walk found.
-	matches   map[string][]string
-	dirs      []string
-	workTrees []string
-	repos     map[string]repository // by git directory
-
-	mu       sync.RWMutex       // for the rest, which follows the host's changes
-	targets  map[string]*target // by host path
-	links    map[string]string  // the text of the links that were there before the unit
-	shared   map[tree.ID]*hardLink
-	hidden   map[string]bool
-	guarded  map[tree.ID]bool // every file that has been a target
-	removed  map[string]bool  // the targets that the host has removed or replaced
-	guards   map[string]Guard // by the unit's path
-	warnings []string
+	facts facts
+	index index
 }
 
-// New checks the sources of the binds. It walks nothing.
-func New(pol *policy.Policy, o Options) (*Plan, error) {
-	p := &Plan{
-		policy: pol, home: o.Home, rules: slices.Concat(pol.Protect, pol.Hide),
-		matches: map[string][]string{}, repos: map[string]repository{}, targets: map[string]*target{},
-		links: map[string]string{}, shared: map[tree.ID]*hardLink{}, hidden: map[string]bool{}, guarded: map[tree.ID]bool{},
-		removed: map[string]bool{}, began: fileClock(),
-	}
-	var err error
-	if p.cursor, err = compile(p.rules); err != nil {
+const planVersion = 1
+
+// facts are the whole of a plan. Their fields are exported for encoding only.
+type facts struct {
+	Version   int
+	Began     int64 // by the clock that stamps files
+	Workspace string
+	Rules     []policy.Rule // those that protect, then those that hide
+	Protect   int           // how many protect
+	Expect    []policy.Rule
+	Git       bool
+	Folds     bool        // the workspace ignores case
+	Repo      gitdir.Repo // the workspace's
+
+	// These are by the unit's paths.
+	Windows    map[string]shown
+	Anchors    map[string][]anchor
+	Names      map[string]reason
+	Exceptions []string
+	GitDirs    []string
+	Guards     []Guard
+
+	// These are by the host's.
+	Targets   map[string]target
+	Repos     []string
+	WorkTrees []string
+	Followed  []string
+	Hidden    []string
+	Matches   map[string][]string
+	Warnings  []string
+}
+
+// shown is a mount of the unit: a bind, or a mount of the host that came with one.
+type shown struct {
+	Bind   Bind
+	Role   role
+	Source string
+}
+
+// anchor says that the patterns see a path of the unit as this path of the host.
+type anchor struct {
+	Host              string
+	Shallow, Supplied bool
+}
+
+// finish completes f with what the planner has found.
+func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
+	if f.Names, f.Guards, err = p.settle(); err != nil {
 		return nil, err
 	}
-	if p.expect, err = compile(pol.Expect); err != nil {
+	f.Version, f.Workspace, f.Git, f.Repo = planVersion, p.policy.Workspace, p.policy.Git, p.repo
+	f.Rules, f.Protect, f.Expect = p.patterns.rules, len(p.policy.Protect), p.policy.Expect
+	f.Targets, f.Repos, f.WorkTrees = p.targets, slices.Sorted(maps.Keys(p.repos)), p.workTrees
+	f.Hidden, f.Warnings = slices.Sorted(maps.Keys(p.hidden)), p.warnings
+	f.Windows, f.Anchors = map[string]shown{}, map[string][]anchor{}
+	for _, w := range p.view.windows {
+		if !w.blind {
+			f.Windows[w.target] = shown{w.bind.Bind, w.bind.Role, w.source}
+		}
+		if !w.blind && !p.private(w.bind) && !tree.Within(f.Workspace, w.source) {
+			f.Anchors[w.target] = []anchor{{Host: w.source, Supplied: w.bind.Role == ownBind || w.bind.Role == gitBind}}
+		}
+	}
+	for _, d := range s.followed {
+		f.Followed = append(f.Followed, d.path)
+	}
+	f.Followed = slices.Compact(slices.Sorted(slices.Values(f.Followed)))
+	for _, path := range append([]string{f.Workspace}, f.Followed...) {
+		p.anchor(f.Anchors, path)
+	}
+	f.Exceptions, f.GitDirs = p.view.inUnit(p.exceptions()), p.view.inUnit(f.Repos)
+	plan := &Plan{facts: f}
+	return plan, plan.build()
+}
+
+// anchor notes each place where the unit sees a directory, or a part of it, that patterns run through.
+func (p *planner) anchor(anchors map[string][]anchor, path string) {
+	dir := resolve(path).path
+	for _, at := range p.view.places(dir, true) {
+		rel, ok := p.view.locate(dir).rel(at.root)
+		if !ok || at.rel != "" {
+			rel = ""
+		}
+		if below, ok := tree.Rel(dir, at.source); ok {
+			rel = below
+		}
+		a := anchor{Host: tree.Join(path, rel), Shallow: !tree.Within(p.policy.Workspace, dir)}
+		if !slices.Contains(anchors[at.unit()], a) {
+			anchors[at.unit()] = append(anchors[at.unit()], a)
+		}
+	}
+}
+
+// MarshalBinary encodes the plan, whose names need not be UTF-8.
+func (p *Plan) MarshalBinary() ([]byte, error) {
+	var encoded bytes.Buffer
+	err := gob.NewEncoder(&encoded).Encode(p.facts)
+	return encoded.Bytes(), err
+}
+
+// Decode reads what Plan.MarshalBinary wrote.
+func Decode(encoded []byte) (*Plan, error) {
+	p := &Plan{}
+	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(&p.facts); err != nil {
+		return nil, fmt.Errorf("decode a mount plan: %w", err)
+	}
+	if err := state.CheckVersion("the mount plan", p.facts.Version, planVersion); err != nil {
 		return nil, err
 	}
-	for _, path := range slices.Concat(o.Deny, daemonSockets(o.Home)) {
-		p.deny = append(p.deny, resolve(path).path)
-	}
-	if err := p.planBinds(o); err != nil {
-		return nil, err
-	}
-	if p.view, err = newView(p.binds); err != nil {
-		return nil, err
-	}
-	return p, p.checkSources()
+	return p, p.build()
 }
 
-func compile(rules []policy.Rule) (pattern.Cursor, error) {
-	patterns := make([]string, len(rules))
-	for i, rule := range rules {
-		patterns[i] = rule.Pattern
+// Guards lists the mounts that guard files, parents first.
+func (p *Plan) Guards() []Guard {
+	guards := slices.Clone(p.facts.Guards)
+	for i := range guards {
+		guards[i].Shown = slices.Clone(guards[i].Shown)
 	}
-	return pattern.Compile(patterns)
+	return guards
 }
 
-// Binds lists what the runtime must mount, parents first.
-func (p *Plan) Binds() []Bind { return slices.Clone(p.binds) }
-
-// Walk finds what must be guarded.
-func (p *Plan) Walk() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	s := p.newScan()
-	s.enter = func(d directory) bool {
-		p.dirs = append(p.dirs, d.path)
-		return true
-	}
-	s.run(p.roots()...)
-	if s.err != nil {
-		return s.err
-	}
-	p.matches = s.byPattern(p.policy.Workspace, func(i int) (string, bool) { return p.rules[i].Pattern, i < len(p.policy.Protect) })
-	maps.Copy(p.links, s.links)
-	for _, step := range []func(*scan) error{p.guardDenied, p.guardMatches, p.guardRepos, p.guardSockets, p.guardSources} {
-		if err := step(s); err != nil {
-			return err
-		}
-	}
-	return p.settle()
-}
-
-// roots are the workspace and, for their repositories only, the tops of the
-// user's writable mounts. Those are often caches, far too large to walk.
-func (p *Plan) roots() []directory {
-	roots := []directory{{path: p.policy.Workspace, cursor: p.cursor, reach: everywhere}}
-	for _, b := range p.binds {
-		if b.role == userBind && b.Writable && b.info.Type == dirType {
-			roots = append(roots, directory{path: b.Source, reach: 2})
-		}
-	}
-	return roots
-}
-
-var unreadable = policy.Rule{Pattern: "unreadable directory", Origin: builtIn}
-
-func (p *Plan) guardMatches(s *scan) error {
-	matched := make([]bool, len(p.rules))
-	for _, m := range s.matches {
-		matched[m.rule] = true
-		kind := Protect
-		if m.rule >= len(p.policy.Protect) {
-			kind = Hide
-		}
-		if err := p.guard(m.path, reason{kind: kind, rule: p.rules[m.rule]}); err != nil {
-			return err
-		}
-	}
-	for i, rule := range p.rules {
-		switch {
-		case matched[i] || rule.Origin.Source == policy.DefaultSource || strings.HasPrefix(rule.Origin.Source, "preset "):
-		case i >= len(p.policy.Protect):
-			p.warn("%q (%s) matches nothing, so it hides nothing", rule.Pattern, rule.Origin)
-		default:
-			p.warn("%q (%s) matches nothing; whatever appears there will be kept out of the workspace", rule.Pattern, rule.Origin)
-		}
-	}
-	for _, d := range s.closed {
-		if err := p.guardClosed(d.path); err != nil {
-			return err
-		}
-	}
-	if file := p.policy.File; file != "" && !tree.Within(p.policy.Workspace, file) {
-		return p.guard(file, reason{kind: Protect, rule: policy.Rule{Pattern: "workload file", Origin: builtIn}})
-	}
-	return nil
-}
-
-// guardClosed protects the directories that we cannot look into, but a unit
-// could enter, if need be after a chmod.
-func (p *Plan) guardClosed(dirs ...string) error {
-	for _, dir := range dirs {
-		if canOpenUp(dir) {
-			p.warn("%s cannot be listed, so all of it is read-only; \"chmod u+rx\" lifts that", dir)
-			if err := p.guard(dir, reason{kind: Protect, rule: unreadable}); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (p *Plan) warn(format string, args ...any) {
-	if warning := fmt.Sprintf(format, args...); !slices.Contains(p.warnings, warning) {
-		p.warnings = append(p.warnings, warning)
-	}
-}
-
-// Cover shows content in place of the file at path, as the unit sees it. It
-// returns false if the path lies in no bind.
-func (p *Plan) Cover(path string, content []byte) (bool, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	w, rel := p.view.at(path)
-	if w == nil {
-		return false, nil
-	}
-	r := resolve(tree.Join(w.source, rel))
-	if r.info.Type != fileType || len(p.view.places(r.path, false)) == 0 {
-		return false, fmt.Errorf("canary file %s: inside a mount a canary can only cover a file that exists; create it, or choose a path under ~", path)
-	}
-	rule := policy.Rule{Pattern: "canary file", Origin: builtIn}
-	if err := p.guard(tree.Join(w.source, rel), reason{kind: Cover, rule: rule, content: content}); err != nil {
-		return false, err
-	}
-	return true, p.settle()
+// Mounts says whether a guard is mounted at a path of the unit.
+func (p *Plan) Mounts(path string) bool {
+	_, found := slices.BinarySearchFunc(p.facts.Guards, path, func(g Guard, path string) int { return cmp.Compare(g.Path, path) })
+	return found
 }
 
 // Warnings lists what the user should know before the unit starts.
-func (p *Plan) Warnings() []string {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	return slices.Clone(p.warnings)
-}
+func (p *Plan) Warnings() []string { return slices.Clone(p.facts.Warnings) }
 
 // Hidden lists the host paths of the regular files that the policy hides.
-func (p *Plan) Hidden() []string {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	return slices.Sorted(maps.Keys(p.hidden))
-}
+func (p *Plan) Hidden() []string { return slices.Clone(p.facts.Hidden) }
 
 // Matches lists the topmost matches of a protect pattern, from the workspace.
-func (p *Plan) Matches(pattern string) []string { return slices.Clone(p.matches[pattern]) }
+func (p *Plan) Matches(pattern string) []string { return slices.Clone(p.facts.Matches[pattern]) }
 
 // WorkTrees lists the work trees nested in the workspace, from its root.
 func (p *Plan) WorkTrees() []string {
 	var nested []string
-	for _, workTree := range p.workTrees {
-		if rel, ok := tree.Rel(p.policy.Workspace, workTree); ok && rel != "" {
+	for _, workTree := range p.facts.WorkTrees {
+		if rel, ok := tree.Rel(p.facts.Workspace, workTree); ok && rel != "" {
 			nested = append(nested, rel)
 		}
 	}
@@ -245,13 +170,9 @@ func (p *Plan) WorkTrees() []string {
 	return nested
 }
 
-// Glob is Matches for any patterns, without a plan.
-func Glob(workspace string, patterns []string) (map[string][]string, error) {
-	cursor, err := pattern.Compile(patterns)
-	if err != nil {
-		return nil, err
-	}
-	s := &scan{workspace: workspace, links: map[string]string{}}
-	s.run(directory{path: workspace, cursor: cursor})
-	return s.byPattern(workspace, func(i int) (string, bool) { return patterns[i], true }), s.err
+// Protects says whether a path from the workspace root is protected or hidden:
+// by a pattern, or as another way to something that is.
+func (p *Plan) Protects(rel string) bool {
+	r, ok := p.At(filepath.Join(p.facts.Workspace, rel)).Refusal()
+	return ok && r.Kind != Pin && !r.ReadOnly
 }

@@ -1,18 +1,17 @@
 package mounts
 
 import (
-	"bytes"
-	"encoding/gob"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
 	"os"
 	"os/exec"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
-	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 )
 
@@ -44,18 +43,24 @@ func rules(patterns string) []policy.Rule {
 	return rules
 }
 
+func planned(t testing.TB, pol *policy.Policy, o Options) (*Plan, error) {
+	t.Helper()
+	l, err := Lay(pol, o)
+	must(t, err)
+	return l.Plan(t.Context())
+}
+
 func walked(t testing.TB, pol *policy.Policy) *Plan {
 	t.Helper()
-	p, err := New(pol, Options{})
+	p, err := planned(t, pol, Options{})
 	must(t, err)
-	must(t, p.Walk())
 	return p
 }
 
 func summary(p *Plan) string {
 	var words []string
-	for _, g := range p.sortedGuards() {
-		words = append(words, strings.TrimPrefix(g.Path, p.policy.Workspace+"/")+":"+g.Kind.String())
+	for _, g := range p.Guards() {
+		words = append(words, strings.TrimPrefix(g.Path, p.facts.Workspace+"/")+":"+g.Kind.String())
 	}
 	return strings.Join(words, " ")
 }
@@ -96,22 +101,83 @@ func TestGuards(t *testing.T) {
 	}
 }
 
-func TestGuardsSurviveGob(t *testing.T) {
-	p := walked(t, &policy.Policy{Workspace: workspace(t, "touch key")})
-	_, err := p.Cover(p.policy.Workspace+"/key", []byte("made up"))
+func TestAPlanSurvivesEncoding(t *testing.T) {
+	dir := workspace(t, `git init -q; mkdir a; touch key a/"$(printf 'caf\351').md"`)
+	p := walked(t, &policy.Policy{Workspace: dir, Git: true, Protect: rules("**/*.md absent"), Canaries: []policy.Canary{{File: dir + "/key"}}})
+	encoded, err := p.MarshalBinary()
 	must(t, err)
-	var wire bytes.Buffer
-	var got []Guard
-	must(t, gob.NewEncoder(&wire).Encode(p.sortedGuards()))
-	must(t, gob.NewDecoder(&wire).Decode(&got))
-	if len(got) != 1 || got[0].Kind != Cover || string(got[0].Content) != "made up" {
-		t.Errorf("got %+v", got)
+	// The copy must need nothing of the host.
+	must(t, os.RemoveAll(dir))
+	copied, err := Decode(encoded)
+	must(t, err)
+	const want = ".git:pinned .git/config:protected .git/hooks:protected a:pinned a/caf\xe9.md:protected key:canary"
+	if got := summary(copied); got != want || !reflect.DeepEqual(copied.Tree(), p.Tree()) {
+		t.Errorf("got %s", got)
 	}
-	if _, err := p.Cover(p.policy.Workspace+"/absent", nil); err == nil {
+	if !copied.Protects("absent/x") || !copied.Protects("b/new.md") || copied.Protects("b/new.txt") {
+		t.Error("the copy judges names differently")
+	}
+	if _, err := Decode(encoded[:len(encoded)/2]); err == nil {
+		t.Error("half a plan was read")
+	}
+}
+
+func TestCanariesCoverOnlyWhatExists(t *testing.T) {
+	dir := workspace(t, "true")
+	if _, err := planned(t, &policy.Policy{Workspace: dir, Canaries: []policy.Canary{{File: dir + "/absent"}}}, Options{}); err == nil {
 		t.Error("a canary would leave a file in the workspace")
 	}
-	if covered, err := p.Cover("/home/unit/key", nil); covered || err != nil {
-		t.Errorf("outside all binds: %v, %v", covered, err)
+	if got := summary(walked(t, &policy.Policy{Workspace: dir, Canaries: []policy.Canary{{File: "/home/unit/key"}}})); got != "" {
+		t.Errorf("outside all binds: %s", got)
+	}
+}
+
+func TestRevisingLeavesThePlanAsItWas(t *testing.T) {
+	dir := workspace(t, "touch old target")
+	l, err := Lay(&policy.Policy{Workspace: dir, Protect: rules("old new")}, Options{})
+	must(t, err)
+	first, err := l.Plan(t.Context())
+	must(t, err)
+	must(t, errors.Join(os.Remove(dir+"/old"), os.Symlink("target", dir+"/new")))
+	second, err := l.Revise(t.Context(), first, News{UnitMade: func(string) bool { return false }})
+	must(t, err)
+	if summary(first) != "old:protected" || summary(second) != "new:protected target:protected" || !second.Protects("old") {
+		t.Errorf("first %s, second %s", summary(first), summary(second))
+	}
+}
+
+func TestAnExceptionNeedsABroker(t *testing.T) {
+	pol := &policy.Policy{
+		Workspace: workspace(t, "mkdir -p .a/trees/x/.a; touch .a/settings .a/trees/x/free"),
+		Protect:   []policy.Rule{{Pattern: "**/.a", Origin: policy.Origin{Source: policy.DefaultSource}}}, Except: rules(".a/trees"),
+	}
+	if got := summary(walked(t, pol)); got != ".a:protected" {
+		t.Errorf("without a broker: %s", got)
+	}
+	p, err := planned(t, pol, Options{Broker: true})
+	must(t, err)
+	if got := summary(p); got != ".a:pinned .a/settings:protected .a/trees:pinned .a/trees/x:pinned .a/trees/x/.a:protected" {
+		t.Errorf("with one: %s", got)
+	}
+	for rel, want := range map[string]bool{".a/new": true, ".a/settings": true, ".a/trees/y/f": false, ".a/trees/y/.a/f": true} {
+		if p.Protects(rel) != want {
+			t.Errorf("%s: protected %v", rel, !want)
+		}
+	}
+}
+
+func TestNamesOnAFileSystemThatIgnoresCase(t *testing.T) {
+	exact := walked(t, &policy.Policy{Workspace: workspace(t, "touch file"), Protect: rules("**/AGENTS.md .github/workflows")})
+	folding := &Plan{facts: exact.facts}
+	folding.facts.Folds = true
+	must(t, folding.build())
+	for _, rel := range []string{"a/agents.MD", "AGENT\u017f.md", ".GitHub/work\ufb02ows/ci.yml"} {
+		if exact.Protects(rel) || !folding.Protects(rel) {
+			t.Errorf("%s: exact %v, folding %v", rel, exact.Protects(rel), folding.Protects(rel))
+		}
+	}
+	if ignoresCase(exact.facts.Workspace) {
+		t.Error("the scratch directory is taken to ignore case")
 	}
 }
 
@@ -126,21 +192,19 @@ func TestRefusedSources(t *testing.T) {
 		"replace the workspace":      {Source: dir + "/../other", Target: dir},
 		"the host's processes":       {Source: "/proc", Target: "/x"},
 	} {
-		_, err := New(&policy.Policy{Workspace: dir, Mounts: []policy.Mount{m}}, Options{Deny: []string{dir + "/../state"}})
+		_, err := Lay(&policy.Policy{Workspace: dir, Mounts: []policy.Mount{m}}, Options{Deny: []string{dir + "/../state"}})
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v: got %v, want %q", m, err, want)
 		}
 	}
-	if _, err := New(&policy.Policy{Workspace: dir}, Options{Home: dir + "/home"}); err == nil {
+	if _, err := Lay(&policy.Policy{Workspace: dir}, Options{Home: dir + "/home"}); err == nil {
 		t.Error("a workspace may hold the home directory")
 	}
 }
 
 func TestLimitOnGuardsNamesTheRule(t *testing.T) {
-	dir := workspace(t, fmt.Sprintf("seq -f %%g.snap 0 %d | xargs touch", MaxGuards))
-	p, err := New(&policy.Policy{Workspace: dir, Protect: rules("*.snap")}, Options{})
-	must(t, err)
-	if err := p.Walk(); err == nil || !strings.Contains(err.Error(), `"*.snap" (--protect) needs 10001`) {
+	dir := workspace(t, fmt.Sprintf("seq -f %%g.snap 0 %d | xargs touch", maxGuards))
+	if _, err := planned(t, &policy.Policy{Workspace: dir, Protect: rules("*.snap")}, Options{}); err == nil || !strings.Contains(err.Error(), `"*.snap" (--protect) needs 10001`) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -168,13 +232,13 @@ func TestRuleAndProtects(t *testing.T) {
 	for rel, want := range map[string]string{
 		"a/b/c": "a/b expected", "a/b/absent": "a/b", "alias": "a/b", "a": "a/b pin", "nowhere": "dangling", "x/new": "**/new", "free": "", "a/free": "",
 	} {
-		r, refused := p.Rule(dir + "/" + rel)
-		got := r.Rule.Pattern + map[bool]string{true: " expected"}[r.Expected] + map[bool]string{true: " pin"}[r.Pin]
-		if got != want || refused != (want != "") || p.Protects(rel) != (refused && !r.Pin) {
+		r, refused := p.At(dir + "/" + rel).Refusal()
+		got := r.Rule.Pattern + map[bool]string{true: " expected"}[r.Expected] + map[bool]string{true: " pin"}[refused && r.Kind == Pin]
+		if got != want || refused != (want != "") || p.Protects(rel) != (refused && r.Kind != Pin) {
 			t.Errorf("%s: got %q, refused %v, protects %v; want %q", rel, got, refused, p.Protects(rel), want)
 		}
 	}
-	if r, _ := p.Rule("/ro/x"); r.Rule.Pattern != "/ro" {
+	if r, _ := p.At("/ro/x").Refusal(); r.Rule.Pattern != "/ro" {
 		t.Errorf("a read-only mount: %+v", r)
 	}
 }
@@ -196,14 +260,13 @@ func TestMatchesAndGlobAgree(t *testing.T) {
 }
 
 func TestReadsFirstBaselineFormat(t *testing.T) {
-	unit := state.Unit{Dir: "testdata/v1", Workspace: workspace(t, "touch AGENTS.md other")}
-	suspects, err := Suspects(unit)
-	if err != nil || len(suspects) != 1 || suspects[0].Path != unit.Workspace+"/AGENTS.md" {
+	dir := workspace(t, "touch AGENTS.md other")
+	suspects, err := Suspects(t.Context(), dir, "testdata/v1/unswept.json")
+	if err != nil || len(suspects) != 1 || suspects[0].Path != dir+"/AGENTS.md" {
 		t.Errorf("got %+v, %v", suspects, err)
 	}
-	unit.Dir = t.TempDir()
-	must(t, os.WriteFile(unit.Path(baselineName), []byte(`{"v":2}`), 0o600))
-	if _, err := Suspects(unit); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	must(t, os.WriteFile(dir+"/later", []byte(`{"v":2}`), 0o600))
+	if _, err := Suspects(t.Context(), dir, dir+"/later"); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a later version: %v", err)
 	}
 }

@@ -1,8 +1,6 @@
 package mounts
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -72,14 +70,6 @@ func resolve(path string) resolution {
 		}
 	}
 	return r
-}
-
-// cause drops the path from an error, for a message that names it already.
-func cause(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathErr.Err
-	}
-	return err
 }
 
 // canOpenUp says whether a unit could get into a directory that we cannot list.

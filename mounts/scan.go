@@ -2,6 +2,7 @@ package mounts
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,8 +31,11 @@ type match struct {
 
 // scan is one walk. It only reads, and goes on past errors.
 type scan struct {
+	ctx       context.Context
 	workspace string
-	enter     func(directory) bool // if set, asked before a directory is read
+	// At each of the exceptions, the patterns in afresh begin again.
+	exceptions []string
+	afresh     pattern.Cursor
 
 	matches   []match
 	workTrees []string    // directories with a .git
@@ -39,12 +43,8 @@ type scan struct {
 	skipped   []string    // directories that were not searched for those
 	sockets   []string    // and FIFOs
 	closed    []directory // that may not be listed
-	links     map[string]string
+	followed  []directory // the links that patterns led through
 	err       error
-}
-
-func (p *Plan) newScan() *scan {
-	return &scan{workspace: p.policy.Workspace, links: map[string]string{}}
 }
 
 func (s *scan) run(roots ...directory) {
@@ -61,14 +61,18 @@ func (s *scan) note(d directory) {
 }
 
 func (s *scan) directory(parent int, name string, d directory) {
-	if d.reach <= 0 && !d.cursor.Live() || s.enter != nil && !s.enter(d) {
+	if d.reach <= 0 && !d.cursor.Live() {
+		return
+	}
+	if err := s.ctx.Err(); err != nil {
+		s.err = err
 		return
 	}
 	entries, fd, err := open(parent, name, d.path)
 	if errors.Is(err, fs.ErrPermission) {
 		s.closed = append(s.closed, d)
 	} else if err != nil && !tree.Gone(err) {
-		s.err = cmp.Or(s.err, fmt.Errorf("cannot read %.200s: %w; move it out of the workspace", d.path, cause(err)))
+		s.err = cmp.Or(s.err, fmt.Errorf("cannot read %.200s: %w; move it out of the workspace", d.path, tree.Cause(err)))
 	}
 	if err != nil {
 		return
@@ -89,7 +93,10 @@ func (s *scan) directory(parent int, name string, d directory) {
 		} else if d.reach > 1 && entry.Name != ".git" {
 			s.skipped = append(s.skipped, next.path)
 		}
-		s.note(next)
+		if s.note(next); slices.Contains(s.exceptions, next.path) {
+			// The patterns that matched above it apply afresh below it.
+			next.cursor = next.cursor.Join(s.afresh)
+		}
 		if entry.Type == dirType {
 			s.directory(fd, entry.Name, next)
 		} else if entry.Type == linkType && next.cursor.Live() {
@@ -119,12 +126,10 @@ func open(parent int, name, path string) ([]tree.Entry, int, error) {
 // uses up a segment of the pattern.
 func (s *scan) follow(d directory) {
 	r := resolve(d.path)
-	for _, link := range r.links {
-		s.links[link.path] = link.text
-	}
 	if !tree.Within(s.workspace, r.path) {
 		d.cursor = d.cursor.Shallow()
 	}
+	s.followed = append(s.followed, d)
 	if r.info.Type == dirType {
 		s.directory(unix.AT_FDCWD, r.path, d)
 	}
@@ -158,7 +163,7 @@ func (s *scan) survey(dir string, entries []tree.Entry) {
 func (s *scan) byPattern(workspace string, name func(rule int) (string, bool)) map[string][]string {
 	found := map[string][]string{}
 	for _, m := range s.matches {
-		if pattern, ok := name(m.rule); ok {
+		if pattern, ok := name(m.rule); ok && tree.Within(workspace, m.path) {
 			rel, _ := tree.Rel(workspace, m.path)
 			found[pattern] = append(found[pattern], cmp.Or(rel, "."))
 		}
@@ -168,4 +173,15 @@ func (s *scan) byPattern(workspace string, name func(rule int) (string, bool)) m
 		found[pattern] = slices.Compact(paths)
 	}
 	return found
+}
+
+// Glob lists, for each pattern, its topmost matches in a workspace, as Plan.Matches does.
+func Glob(workspace string, patterns []string) (map[string][]string, error) {
+	cursor, err := pattern.Compile(patterns)
+	if err != nil {
+		return nil, err
+	}
+	s := &scan{ctx: context.Background(), workspace: workspace}
+	s.run(directory{path: workspace, cursor: cursor})
+	return s.byPattern(workspace, func(i int) (string, bool) { return patterns[i], true }), s.err
 }

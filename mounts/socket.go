@@ -12,11 +12,11 @@ import (
 )
 
 func sealed(what string) reason {
-	return reason{kind: Hide, rule: policy.Rule{Pattern: what, Origin: builtIn}, sealed: true}
+	return reason{Kind: Hide, Rule: policy.Rule{Pattern: what, Origin: builtIn}, Sealed: true}
 }
 
 // guardDenied hides what would give a unit control of its supervisor or the host.
-func (p *Plan) guardDenied(*scan) error {
+func (p *planner) guardDenied(*scan) error {
 	for _, path := range p.deny {
 		if len(p.view.places(path, true)) > 0 {
 			if err := p.guard(path, sealed("supervisor or daemon state")); err != nil {
@@ -36,8 +36,8 @@ func (p *Plan) guardDenied(*scan) error {
 
 // guardSockets hides sockets and FIFOs, which work on a read-only mount too.
 // One that is mounted by its own name is meant to be used.
-func (p *Plan) guardSockets(s *scan) error {
-	for _, path := range slices.Concat(s.sockets, boundSockets()) {
+func (p *planner) guardSockets(s *scan) error {
+	for _, path := range s.sockets {
 		places := p.view.places(path, false)
 		if len(places) == 0 || slices.ContainsFunc(places, func(at place) bool { return at.rel == "" || p.private(at.bind) }) {
 			continue
@@ -45,7 +45,7 @@ func (p *Plan) guardSockets(s *scan) error {
 		if info, err := tree.Stat(unix.AT_FDCWD, path); err != nil || info.Type != unix.DT_SOCK && info.Type != unix.DT_FIFO {
 			continue
 		}
-		if places[0].bind.role == userBind {
+		if places[0].bind.Role == userBind {
 			p.warn("the socket %s is hidden; to let the unit use it, mount it by its own name", path)
 		}
 		if err := p.guard(path, sealed("host socket or FIFO")); err != nil {
@@ -56,8 +56,8 @@ func (p *Plan) guardSockets(s *scan) error {
 }
 
 // private says whether the supervisor made a bind out of its own state.
-func (p *Plan) private(b *Bind) bool {
-	return b.role == ownBind && slices.ContainsFunc(p.deny, func(denied string) bool { return tree.Within(denied, b.Source) })
+func (l *Layout) private(b *bind) bool {
+	return b.Role == ownBind && slices.ContainsFunc(l.deny, func(denied string) bool { return tree.Within(denied, b.Source) })
 }
 
 // boundSockets asks the kernel for the sockets in use, to find those that lie

@@ -1,145 +1,243 @@
 package mounts
 
 import (
-	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
-	"sync"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/audit"
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/quarantine"
+	"agent-supervisor/mounts/internal/gitrule"
+	"agent-supervisor/policy"
 )
 
-// maxQuarantined is how many paths may be taken from a unit before it is stopped.
-const maxQuarantined = 500
+const baselineVersion = 1
 
-// sweeper moves what appears at protected paths into quarantine. One goroutine
-// uses it at a time.
-type sweeper struct {
-	finder
-	box    *quarantine.Box
-	record func(audit.Event)
-	taken  int
-	paths  []string // those that were not expected
+// baseline is what was protected before a unit ran. Paths are bytes, as names need not be UTF-8.
+type baseline struct {
+	V       int      `json:"v"`
+	Protect [][]byte `json:"protect"`
+	Git     bool     `json:"git"`
+	Present [][]byte `json:"present"`
+	Absent  [][]byte `json:"absent"`
 }
 
-func newSweeper(p *Plan, box *quarantine.Box, record func(audit.Event)) *sweeper {
-	dirs := sync.OnceValue(func() []string { return slices.Sorted(slices.Values(p.dirs)) })
-	old := func(dir string) bool {
-		_, found := slices.BinarySearch(dirs(), dir)
-		return found
+// Baseline encodes what Suspects needs to know of the plan.
+func (p *Plan) Baseline() ([]byte, error) {
+	b := baseline{V: baselineVersion, Git: p.facts.Git}
+	for _, rule := range p.facts.Rules[:p.facts.Protect] {
+		b.Protect = append(b.Protect, []byte(rule.Pattern))
 	}
-	return &sweeper{finder: finder{Plan: p, old: old}, box: box, record: record}
-}
-
-// exposedRoots are the roots in which a unit's changes reach the host.
-func (p *Plan) exposedRoots() []directory {
-	return slices.DeleteFunc(p.roots(), func(d directory) bool { return !p.view.exposed(d.path) })
-}
-
-// holds says whether a directory is guarded as a whole, so that nothing can appear in it.
-func (p *Plan) holds(dir string) bool {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	t := p.targets[dir]
-	return t != nil && t.kind != Pin && t.present()
-}
-
-// sweep acts on a scan, and on the git directories repos. It says whether there
-// are new guards to arm.
-func (s *sweeper) sweep(seen *scan, repos []string) (bool, error) {
-	s.mu.Lock()
-	errs := []error{seen.err, s.refresh(), s.find(seen, repos)}
-	for path, why := range s.adopted {
-		delete(s.targets, path)
-		errs = append(errs, s.guard(path, why))
-		if t := s.targets[path]; t != nil {
-			t.late = true
+	for path, t := range p.facts.Targets {
+		if t.vacant() {
+			b.Absent = append(b.Absent, []byte(path))
+		} else if t.Why.Kind != Pin {
+			b.Present = append(b.Present, []byte(path))
 		}
 	}
-	s.mu.Unlock()
-	for _, path := range slices.Sorted(maps.Keys(s.found)) {
-		err := s.take(path, s.found[path])
-		// What a living unit has locked away is left to the last sweep.
-		if locked := s.unlock == nil && errors.Is(err, fs.ErrPermission); err != nil && !tree.Gone(err) && !locked {
-			errs = append(errs, fmt.Errorf("%s appeared at a protected path and cannot be quarantined: %w; review and remove it", path, cause(err)))
-		}
-	}
-	return len(s.adopted) > 0, errors.Join(errs...)
+	return json.Marshal(b)
 }
 
-func (s *sweeper) take(path string, why finding) error {
-	item, err := s.box.Take(path, why.rule)
-	if item.ID == "" {
-		return err
+// Suspects is Sweep for a unit whose supervisor died first, and left a baseline in a file.
+func Suspects(ctx context.Context, workspace, file string) ([]Access, error) {
+	encoded, err := os.ReadFile(file)
+	if os.IsNotExist(err) || resolve(workspace).info.Type != dirType {
+		return nil, nil
 	}
-	if why.harmless != nil {
-		err = cmp.Or(err, writeNew(path, why.harmless))
-	}
-	if places := s.view.places(path, false); len(places) > 0 && !tree.Within(s.policy.Workspace, path) {
-		path = places[0].unit()
-	}
-	expected := s.expected(path)
-	if s.taken++; !expected && !slices.Contains(s.paths, path) {
-		s.paths = append(s.paths, path)
-	}
-	detail := "supervisor quarantine restore " + item.ID
-	if why.detail != "" {
-		detail = why.detail + "; " + detail
-	}
-	s.record(audit.Event{
-		Kind: audit.PathQuarantined, Source: audit.FromWatch, Path: path,
-		Rule: why.rule.Pattern, Origin: why.rule.Origin.String(), Expected: expected, Detail: detail,
-	})
-	return err
-}
-
-func writeNew(path string, content []byte) error {
-	how := unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL | unix.O_CLOEXEC, Mode: 0o666, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
-	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EACCES) {
-		return nil // the unit has written another, or locked its repository
+	var b baseline
+	if err == nil {
+		err = json.Unmarshal(encoded, &b)
 	}
 	if err != nil {
-		return err
+		return nil, fmt.Errorf("%s is damaged: %w", file, err)
 	}
-	file := os.NewFile(uintptr(fd), path)
-	_, err = file.Write(content)
-	return cmp.Or(err, file.Close())
+	if err := state.CheckVersion(file, b.V, baselineVersion); err != nil {
+		return nil, err
+	}
+	written, err := os.Stat(file)
+	if err != nil {
+		return nil, err
+	}
+	p := &policy.Policy{Workspace: workspace, Git: b.Git}
+	for _, pattern := range b.Protect {
+		p.Protect = append(p.Protect, policy.Rule{Pattern: string(pattern)})
+	}
+	before := facts{Began: written.ModTime().UnixNano(), Targets: map[string]target{}}
+	for _, path := range b.Present {
+		before.Targets[string(path)] = target{reason{Kind: Protect}, tree.Info{Type: fileType}}
+	}
+	for _, path := range b.Absent {
+		before.Targets[string(path)] = target{Why: reason{Kind: Protect, Rule: policy.Rule{Pattern: "absent protected path"}}}
+	}
+	l, err := Lay(p, Options{})
+	if err != nil {
+		return nil, err
+	}
+	return l.Sweep(ctx, &Plan{facts: before})
 }
 
-// last is the sweep after the unit's death. It trusts no earlier one, and looks
-// behind the permissions that the unit may have taken away.
-func (s *sweeper) last() error {
-	var relock []func()
-	defer func() {
-		for _, undo := range slices.Backward(relock) {
-			undo()
+// Sweep walks the layout again, and lists by their host paths the protected
+// things that have appeared since a plan was made. Of a new repository it lists
+// only what could run on the host. It moves nothing: the files may be the user's.
+func (l *Layout) Sweep(ctx context.Context, since *Plan) ([]Access, error) {
+	if err := l.unmoved(); err != nil {
+		return nil, err
+	}
+	s := sweep{Layout: l, before: since.facts, found: map[string]policy.Rule{}, judged: map[string]bool{}}
+	seen := l.walk(ctx)
+	for _, m := range seen.matches {
+		if m.rule < len(l.policy.Protect) && !s.inNewRepo(m) {
+			s.suspect(m.path, l.patterns.rules[m.rule])
 		}
-	}()
-	unlocked := map[string]bool{}
-	s.watch, s.unlock = nil, func(dir string) bool {
-		if unlocked[dir] || !s.view.exposed(dir) {
+	}
+	for _, d := range seen.closed {
+		if canOpenUp(d.path) {
+			s.suspect(d.path, unreadable)
+		}
+	}
+	for path, t := range s.before.Targets {
+		if t.vacant() && t.Why.Kind == Protect {
+			s.suspect(path, t.Why.Rule)
+		}
+	}
+	err := seen.err
+	if l.policy.Git && err == nil {
+		err = s.judgeRepos(seen)
+	}
+	var appeared []Access
+	for _, path := range slices.Sorted(maps.Keys(s.found)) {
+		appeared = append(appeared, Access{Path: path, State: Protected, Rule: s.found[path], Origin: s.found[path].Origin})
+	}
+	return appeared, err
+}
+
+type sweep struct {
+	*Layout
+	before facts
+	found  map[string]policy.Rule
+	judged map[string]bool // git directories
+}
+
+// open says whether a unit may have put something at a host path.
+func (s sweep) open(path string) bool {
+	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
+		if t := s.before.Targets[dir]; t.Why.Kind != Pin && t.present() {
 			return false
 		}
-		unlocked[dir] = true
-		relock = append(relock, tree.Unlock(unix.AT_FDCWD, dir))
-		return true
 	}
-	seen := s.newScan()
-	seen.enter = func(d directory) bool { return !s.holds(d.path) }
-	for next := s.exposedRoots(); len(next) > 0; {
-		seen.closed = nil
-		seen.run(next...)
-		next = slices.DeleteFunc(seen.closed, func(d directory) bool { return !s.unlock(resolve(d.path).path) })
+	return s.view.exposed(path)
+}
+
+// suspect notes what makes path exist, if that is new. On a way through a new
+// link it is the link, since what that leads to may be anybody's.
+func (s sweep) suspect(path string, rule policy.Rule) {
+	dir := resolve(filepath.Dir(path) + "/.")
+	path = tree.Join(dir.path, filepath.Base(path))
+	if _, err := os.Lstat(path); dir.err != nil || err != nil {
+		return
 	}
-	_, err := s.sweep(seen, slices.Collect(maps.Keys(s.repos)))
-	return errors.Join(err, s.box.Close())
+	if i := slices.IndexFunc(dir.links, func(link hop) bool { return s.changed(link.path) && s.open(link.path) }); i >= 0 {
+		path = dir.links[i].path
+	}
+	if s.open(path) {
+		s.found[path] = rule
+	}
+}
+
+// inNewRepo spares the files of a repository that was cloned into a new
+// directory, unless a pattern spells out the way there.
+func (s sweep) inNewRepo(m match) bool {
+	if !strings.HasPrefix(s.patterns.rules[m.rule].Pattern, "**/") {
+		return false
+	}
+	for dir := filepath.Dir(m.path); dir != s.policy.Workspace && resolve(dir).info.Born >= s.before.Began; dir = filepath.Dir(dir) {
+		if exists(dir + "/.git") {
+			return true
+		}
+	}
+	return false
+}
+
+func (s sweep) judgeRepos(seen *scan) error {
+	for _, workTree := range seen.workTrees {
+		s.judgeWorkTree(workTree)
+	}
+	for _, dir := range slices.Concat(seen.bare, s.before.Repos) {
+		s.judgeRepo(dir)
+	}
+	// The host's "git status" runs git in each repository that an index lists, also where walks do not go.
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(s.judged)), func(dir string) bool { return s.changed(dir + "/index") }) {
+		return nil
+	}
+	for _, dir := range seen.skipped {
+		_, err := tree.Walk(dir, func(_ int, dir string, entry tree.Entry) bool {
+			if entry.Name == ".git" {
+				s.judgeWorkTree(dir)
+			}
+			return entry.Name != ".git"
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s sweep) judgeWorkTree(workTree string) {
+	if repo, err := gitdir.Find(workTree); err == nil {
+		s.judgeRepo(repo.Dir)
+	} else if errors.Is(err, fs.ErrPermission) {
+		s.suspect(workTree+"/.git", gitrule.Pointer)
+	}
+}
+
+func (s sweep) judgeRepo(dir string) {
+	if s.judged[dir] {
+		return
+	}
+	s.judged[dir] = true
+	for _, path := range []string{dir + "/config", dir + "/config.worktree"} {
+		config, err := gitdir.ReadFile(path)
+		if s.changed(path) && (err != nil || len(resolve(path).links) > 0 || gitdir.CheckConfig(nil, config, true) != nil) {
+			s.suspect(path, gitrule.Config)
+		}
+	}
+	hooks, err := tree.List(dir + "/hooks")
+	if err != nil && s.changed(dir+"/hooks") {
+		s.suspect(dir+"/hooks", gitrule.Hooks)
+	}
+	for _, hook := range hooks {
+		if path := dir + "/hooks/" + hook.Name; !strings.HasSuffix(path, ".sample") && (s.changed(path) || s.changed(dir+"/hooks")) {
+			s.suspect(path, gitrule.Hooks)
+		}
+	}
+	inner := slices.Concat(modules(dir), worktrees(dir))
+	if repo, err := gitdir.At(dir); err == nil {
+		inner = append(inner, repo.Common)
+	}
+	for _, dir := range inner {
+		s.judgeRepo(dir)
+	}
+}
+
+func (s sweep) changed(path string) bool {
+	var st unix.Stat_t
+	return unix.Lstat(path, &st) == nil && st.Ctim.Nano() >= s.before.Began
+}
+
+// fileClock lags the precise clock, as the times on files do.
+func fileClock() int64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // At zero, everything counts as changed.
+	return now.Nano()
 }

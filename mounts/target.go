@@ -6,65 +6,61 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts/internal/gitrule"
 	"agent-supervisor/policy"
 )
 
 // reason is why, and how, a path is guarded.
 type reason struct {
-	kind    Kind
-	rule    policy.Rule
-	content []byte // of a Cover
-	via     string // the path that led here, as a link or another name
-	// volatile marks what the host's git rewrites all the time: it is guarded
-	// again without a word, and never quarantined.
-	volatile bool
-	// sealed marks what is hidden for the host's sake, not by the policy.
-	sealed bool
+	Kind Kind
+	Rule policy.Rule
+	Via  string // the path that led here, as a link or another name
+	// Canary is the file, as the policy names it, whose content a Cover shows.
+	Canary string
+	// Volatile marks what the host's git rewrites all the time, and is guarded again without a word.
+	Volatile bool
+	// Sealed marks what is hidden for the host's sake, not by the policy.
+	Sealed bool
 }
 
 // target is a host path that must be guarded wherever the unit sees it.
 type target struct {
-	reason
-	info tree.Info // zero while nothing is there
-	// vacant says that whatever appears here is to be quarantined.
-	vacant bool
-	lost   time.Time // when the host removed it
-	// late says that it came while the unit ran, and was open to it for a moment.
-	late bool
+	Why  reason
+	Info tree.Info // zero while nothing is there
 }
 
-func (t *target) present() bool { return t.info.Type != 0 }
+func (t target) present() bool { return t.Info.Type != 0 }
+
+// vacant says that nothing is there, and that the unit may put nothing there.
+func (t target) vacant() bool { return !t.present() && !t.Why.Volatile && !t.Why.Sealed }
 
 // guard makes a target of path, and of all that could change what path means or
 // holds: the directories and links on the way, and the links and names of its contents.
-func (p *Plan) guard(path string, why reason) error {
+func (p *planner) guard(path string, why reason) error {
 	r := resolve(path)
 	if r.err != nil && !tree.Gone(r.err) && !errors.Is(r.err, fs.ErrPermission) {
-		return fmt.Errorf("cannot protect %s: %w", path, cause(r.err))
+		return fmt.Errorf("cannot protect %s: %w", path, tree.Cause(r.err))
 	}
-	if r.path != path && why.via == "" {
-		why.via = path
+	if r.path != path && why.Via == "" {
+		why.Via = path
 	}
 	p.holdWay(r, why)
-	if len(r.links) > 0 && why.kind > Protect {
+	if len(r.links) > 0 && why.Kind > Protect {
 		// Should the host put a file in place of the link, that too must be hidden.
 		own := tree.Join(resolve(filepath.Dir(path)).path, filepath.Base(path))
-		if t := p.targets[own]; t != nil && t.info.Type == linkType {
-			t.reason = why
+		if t := p.targets[own]; t.Info.Type == linkType {
+			p.targets[own] = target{why, t.Info}
 		}
 	}
-	if why.via != "" && !why.sealed && tree.Within(r.path, p.policy.Workspace) {
-		p.warn("%s leads to %s, which holds the whole workspace and is left as it is", why.via, r.path)
+	if why.Via != "" && !why.Sealed && tree.Within(r.path, p.policy.Workspace) {
+		p.warn("%s leads to %s, which holds the whole workspace and is left as it is", why.Via, r.path)
 		return nil
 	}
 	fresh := p.set(r.path, r.info, why)
-	if !fresh || r.info.Type == 0 || why.sealed {
+	if !fresh || r.info.Type == 0 || why.Sealed {
 		return nil
 	}
 	return p.examine(r.path, r.info, why)
@@ -72,14 +68,13 @@ func (p *Plan) guard(path string, why reason) error {
 
 // holdWay fixes the steps of a lookup. The way to an absent path is left free:
 // it holds nothing, and what appears at its end is found however it came.
-func (p *Plan) holdWay(r resolution, why reason) {
-	why.content, why.sealed = nil, false
+func (p *planner) holdWay(r resolution, why reason) {
+	why.Sealed = false
 	for _, link := range r.links {
-		why.kind = Protect
-		p.links[link.path] = link.text
+		why.Kind = Protect
 		p.set(link.path, link.info, why)
 	}
-	why.kind = Pin
+	why.Kind = Pin
 	for _, dir := range r.dirs {
 		if r.err == nil || len(r.links) > 0 {
 			p.set(dir.path, dir.info, why)
@@ -88,29 +83,30 @@ func (p *Plan) holdWay(r resolution, why reason) {
 }
 
 // set records a target, unless as much is already asked of that path.
-func (p *Plan) set(path string, info tree.Info, why reason) bool {
-	if old := p.targets[path]; old != nil && (old.vacant || old.kind >= why.kind) {
+func (p *planner) set(path string, info tree.Info, why reason) bool {
+	if old, ok := p.targets[path]; ok && old.Why.Kind >= why.Kind {
 		return false
 	}
-	if why.kind == Pin && !p.view.writable(path) {
+	if why.Kind == Pin && !p.view.writable(path) {
 		return false
 	}
-	t := &target{reason: why, info: info}
-	t.vacant = !t.present() && !why.volatile && !why.sealed
-	p.targets[path] = t
+	p.targets[path] = target{why, info}
 	return true
 }
 
 // examine looks for other ways to the contents of a target.
-func (p *Plan) examine(path string, info tree.Info, why reason) error {
+func (p *planner) examine(path string, info tree.Info, why reason) error {
 	p.noteFile(path, info, why)
-	if info.Type != dirType || why.volatile {
+	if info.Type != dirType || why.Volatile {
 		return nil
 	}
 	// What a unit cannot reach may be huge, and only its top is worth a look.
-	deep := len(p.view.places(path, false)) > 0 && (why.kind != Protect || p.view.writable(path))
+	deep := len(p.view.places(path, false)) > 0 && (why.Kind != Protect || p.view.writable(path))
 	var links []string
 	_, err := tree.Walk(path, func(fd int, dir string, entry tree.Entry) bool {
+		if why.Kind == Hide && p.shown(tree.Join(dir, entry.Name)) {
+			return false
+		}
 		switch entry.Type {
 		case linkType:
 			links = append(links, tree.Join(dir, entry.Name))
@@ -121,13 +117,13 @@ func (p *Plan) examine(path string, info tree.Info, why reason) error {
 		}
 		// Agents keep whole checkouts in their directories, with packages that are
 		// linked to the workspace's own.
-		return deep && (why.rule.Origin != fromGit || !pattern.Skipped(entry.Name))
+		return deep && (why.Rule.Origin != gitrule.Origin || !pattern.Skipped(entry.Name))
 	})
-	if err != nil || why.kind != Protect {
+	if err != nil || why.Kind != Protect {
 		return err
 	}
 	for _, link := range links {
-		why.via = link
+		why.Via = link
 		r := resolve(link)
 		leaves := func(h hop) bool { return !tree.Within(path, h.path) && (deep || p.view.writable(h.path)) }
 		if slices.ContainsFunc(r.links, leaves) || leaves(hop{path: r.path}) {
@@ -137,53 +133,4 @@ func (p *Plan) examine(path string, info tree.Info, why reason) error {
 		}
 	}
 	return nil
-}
-
-// grace is how long a path that the host removed counts as being replaced.
-// After it, what appears there is as likely to be the unit's.
-const grace = time.Second
-
-// refresh brings the targets up to date with the host.
-func (p *Plan) refresh() error {
-	var replaced []string
-	for path, t := range p.targets {
-		if t.vacant {
-			continue
-		}
-		info, err := tree.Stat(unix.AT_FDCWD, path)
-		switch {
-		case info.ID == t.info.ID || err != nil && !tree.Gone(err) || t.kind == Pin && !t.present() && info.Type != dirType:
-		case info.Type == 0 || t.kind == Pin && info.Type != dirType:
-			p.removed[path] = true
-			t.info, t.lost = tree.Info{}, time.Now()
-		case !t.present() && t.kind == Protect && !t.volatile && time.Since(t.lost) > grace:
-			t.vacant = true
-		default:
-			p.removed[path] = true
-			t.info, t.late = info, true
-			replaced = append(replaced, path)
-		}
-	}
-	for _, path := range replaced {
-		if err := p.reexamine(path, p.targets[path]); err != nil {
-			return err
-		}
-	}
-	return p.settle()
-}
-
-func (p *Plan) reexamine(path string, t *target) error {
-	switch {
-	case t.kind == Pin || t.sealed:
-		return nil
-	case t.info.Type == linkType:
-		return p.guard(path, t.reason)
-	case t.rule == gitConfig || t.rule == gitInclude:
-		for _, repo := range p.repos {
-			if err := p.guardConfigured(repo); err != nil {
-				return err
-			}
-		}
-	}
-	return p.examine(path, t.info, t.reason)
 }

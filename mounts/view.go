@@ -7,59 +7,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts/internal/mounttable"
 )
-
-// table is a mount table.
-type table struct {
-	byID     map[int]*mountinfo.Info
-	children map[int][]*mountinfo.Info // under noParent, those whose parent is out of sight
-}
-
-const noParent = -1
-
-func newTable(mounts []*mountinfo.Info) table {
-	t := table{make(map[int]*mountinfo.Info, len(mounts)), map[int][]*mountinfo.Info{}}
-	for _, m := range mounts {
-		t.byID[m.ID] = m
-	}
-	for _, m := range mounts {
-		parent := m.Parent
-		if parent == m.ID || t.byID[parent] == nil {
-			parent = noParent
-		}
-		t.children[parent] = append(t.children[parent], m)
-	}
-	return t
-}
-
-// at returns the mount that a lookup of path ends in.
-func (t table) at(path string) *mountinfo.Info {
-	// In a chroot, the table lacks the mount that holds the root.
-	current := &mountinfo.Info{ID: noParent, Root: "/", Mountpoint: "/"}
-	for {
-		var first *mountinfo.Info
-		for _, m := range t.children[current.ID] {
-			if tree.Within(m.Mountpoint, path) && (first == nil || len(m.Mountpoint) <= len(first.Mountpoint)) {
-				first = m
-			}
-		}
-		if first == nil {
-			return current
-		}
-		current = first
-	}
-}
-
-// below lists the mounts that can be seen strictly below path.
-func (t table) below(path string) []*mountinfo.Info {
-	var found []*mountinfo.Info
-	for _, m := range t.byID {
-		if m.Mountpoint != path && tree.Within(path, m.Mountpoint) && t.at(m.Mountpoint) == m {
-			found = append(found, m)
-		}
-	}
-	return found
-}
 
 // location names a file by its file system, which is the same through every mount.
 type location struct {
@@ -67,8 +16,8 @@ type location struct {
 	path         string
 }
 
-func (t table) locate(path string) location {
-	m := t.at(path)
+func (v view) locate(path string) location {
+	m := v.host.At(path)
 	rel, _ := tree.Rel(m.Mountpoint, path)
 	return location{m.Major, m.Minor, tree.Join(m.Root, rel)}
 }
@@ -81,14 +30,14 @@ func (l location) rel(inner location) (string, bool) {
 }
 
 // within is tree.Within, seeing through second mounts.
-func (t table) within(dir, path string) bool {
-	_, ok := t.locate(dir).rel(t.locate(path))
+func (v view) within(dir, path string) bool {
+	_, ok := v.locate(dir).rel(v.locate(path))
 	return ok || tree.Within(dir, path)
 }
 
 // window is one mount of the unit: a bind, or a host mount that came with one.
 type window struct {
-	bind           *Bind
+	bind           *bind
 	source, target string
 	root           location
 	fsType         string
@@ -99,28 +48,28 @@ type window struct {
 // view maps between the host's paths and the unit's. One file of the host can
 // show in several places: through two binds, or through the host's own.
 type view struct {
-	host    table
+	host    mounttable.Table
 	windows []*window // by bind, parents first
 }
 
-func newView(binds []Bind) (view, error) {
+func newView(binds []bind) (view, error) {
 	mounts, err := mountinfo.GetMounts(nil)
 	if err != nil {
 		return view{}, fmt.Errorf("read the host's mount table: %w", err)
 	}
-	v := view{host: newTable(mounts)}
+	v := view{host: mounttable.New(mounts)}
 	for i := range binds {
 		b := &binds[i]
 		sources := []string{b.Source}
-		for _, m := range v.host.below(b.Source) {
+		for _, m := range v.host.Below(b.Source) {
 			sources = append(sources, m.Mountpoint)
 		}
 		slices.Sort(sources)
 		for _, source := range sources {
 			rel, _ := tree.Rel(b.Source, source)
 			v.windows = append(v.windows, &window{
-				bind: b, source: source, target: tree.Join(b.Target, rel), root: v.host.locate(source),
-				fsType: v.host.at(source).FSType, blind: b.Overlay != nil && rel != "",
+				bind: b, source: source, target: tree.Join(b.Target, rel), root: v.locate(source),
+				fsType: v.host.At(source).FSType, blind: b.Staged && rel != "",
 			})
 		}
 	}
@@ -149,10 +98,10 @@ func (p place) host() string { return tree.Join(p.source, p.rel) }
 // places lists where the unit sees a host path and, with contents, any part of
 // what lies below it.
 func (v view) places(path string, contents bool) []place {
-	locations := []location{v.host.locate(path)}
+	locations := []location{v.locate(path)}
 	if contents {
-		for _, m := range v.host.below(path) {
-			locations = append(locations, v.host.locate(m.Mountpoint))
+		for _, m := range v.host.Below(path) {
+			locations = append(locations, v.locate(m.Mountpoint))
 		}
 	}
 	var places []place
@@ -181,5 +130,16 @@ func (v view) writable(path string) bool {
 
 // exposed is writable, for changes that reach the host at once.
 func (v view) exposed(path string) bool {
-	return slices.ContainsFunc(v.places(path, false), func(p place) bool { return p.bind.Writable && p.bind.Overlay == nil })
+	return slices.ContainsFunc(v.places(path, false), func(p place) bool { return p.bind.Writable && !p.bind.Staged })
+}
+
+// inUnit lists all the places where the unit sees some host paths.
+func (v view) inUnit(paths []string) []string {
+	var seen []string
+	for _, path := range paths {
+		for _, at := range v.places(path, false) {
+			seen = append(seen, at.unit())
+		}
+	}
+	return seen
 }

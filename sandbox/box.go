@@ -1,167 +1,167 @@
-// Package sandbox runs one unit as a containerd task: its root and spec, its
-// init and filter, and the commands in it.
 package sandbox
 
 import (
 	"cmp"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/wire"
+	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
+	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
-	"agent-supervisor/sandbox/keeper"
-	"agent-supervisor/sandbox/seccomp"
-	"agent-supervisor/sandbox/unitinit"
+	"agent-supervisor/sandbox/internal/keeper"
+	"agent-supervisor/sandbox/internal/unitinit"
 )
 
-// startPatience bounds the wait for an init that never reports.
-const startPatience = time.Minute
-
-// Config is what it takes to create a unit.
-type Config struct {
-	Unit  state.Unit
-	User  caller.User
-	State state.Dir
-	// Keeper is the directory from keeper.Locate.
-	Keeper, Address, Runtime string
-	// Rootfs is an unpacked image. If it is empty, Host is the image.
-	Rootfs  string
-	Host    images.Host
-	Binds   []mounts.Bind
-	Network policy.NetworkMode
-	Limits  policy.Limits
-	Seccomp seccomp.Table
-}
-
-// Box is one unit's task. It goes through Create, Start and Finish, and is
+// Box is one unit's task. It is created, guarded, started and killed, and is
 // closed whether those worked or not.
 type Box struct {
-	Config
-	// PID is the init's, on the host.
-	PID int
+	config Config
+	task   Task
+	init   *os.File // a pidfd
+	filter filter
 
-	groups   []int
-	lease    *keeper.Lease
-	listener *os.File
-	init     *os.File // a pidfd
-	channel  *channel
+	// Set by Start.
+	channel *channel
+	// netfilter is a socket that only the init can make, and only before the filter is loaded.
+	netfilter    *os.File
+	netfilterErr error
 	observers
+	watching sync.WaitGroup
 }
 
-// Create makes the task, with its plain mounts. Nothing runs in it yet. That
-// is mostly waiting for runc, so the caller's other work is done meanwhile.
-func (b *Box) Create(meanwhile func() error) error {
-	container, err := b.describe()
+// File is something that the init writes before any command runs.
+type File struct {
+	Path    string
+	Content []byte
+	// Optional gives way to a file that is there already.
+	Optional bool
+}
+
+// Create makes a box with its plain binds. Nothing runs in it yet.
+func Create(ctx context.Context, launcher Launcher, config Config) (*Box, error) {
+	b := &Box{config: config}
+	// Launching is mostly waiting for the runtime.
+	var compiling errgroup.Group
+	compiling.Go(func() error { return b.filter.prepare(config) })
+	task, err := launcher.Launch(ctx, config)
 	if err != nil {
+		_ = compiling.Wait()
+		b.filter.close()
+		return nil, err
+	}
+	b.task = task
+	fd, err := unix.PidfdOpen(task.PID(), unix.PIDFD_NONBLOCK)
+	if err != nil {
+		err = fmt.Errorf("the unit's task ended before it started: %w", err)
+	} else {
+		b.init = os.NewFile(uintptr(fd), "init")
+	}
+	if err = cmp.Or(compiling.Wait(), err); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+// Task is what to guard before the start.
+func (b *Box) Task() enforce.Task { return b.task }
+
+// Start starts the init, and has it write files, confine itself and load the filter.
+func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Observer) error {
+	setup := unitinit.Setup{Filter: b.filter.program, Files: b.links(e.Plan()), Confine: b.config.Broker}
+	for _, f := range files {
+		setup.Files = append(setup.Files, unitinit.File{Path: f.Path, Content: f.Content, Optional: f.Optional})
+	}
+	var err error
+	if setup.Free, err = b.free(); err != nil {
 		return err
 	}
-	var group errgroup.Group
-	group.Go(func() error { return errors.Join(meanwhile(), b.prepareObservers()) })
-	b.PID, err = b.lease.Create(container)
-	if err == nil {
-		err = b.holdInit()
+	if err := b.observe(e, setup.Free, o); err != nil {
+		return err
 	}
-	return cmp.Or(group.Wait(), err)
-}
-
-// describe leases a directory, and puts there what the container refers to.
-func (b *Box) describe() (c keeper.Container, err error) {
-	program, err := os.Executable()
-	if err != nil {
-		return c, err
-	}
-	if b.groups, err = os.Getgroups(); err != nil {
-		return c, err
-	}
-	if b.lease, err = keeper.Acquire(b.Keeper, b.Address, b.Unit.ID); err != nil {
-		return c, err
-	}
-	root, rootfs, err := b.makeRoot()
-	if err != nil {
-		return c, err
-	}
-	channel := filepath.Join(b.lease.Dir, "channel")
-	err = caller.Privileged(func() (err error) {
-		if b.listener, err = wire.Listen(channel); err != nil {
-			return err
-		}
-		return os.Chmod(channel, 0o666) // Its directory is private.
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	b.watching.Go(func() {
+		_ = b.awaitDeath() // Close also ends the wait.
+		giveUp(errors.New("the unit's init ended at once; with --image, the supervisor must be a static binary"))
 	})
+	socket, err := b.task.Start(ctx)
 	if err != nil {
-		return c, err
-	}
-	spec, err := json.Marshal(b.spec(root, program, channel))
-	return keeper.Container{Runtime: cmp.Or(b.Runtime, keeper.DefaultRuntime), Spec: spec, Rootfs: rootfs}, err
-}
-
-func (b *Box) holdInit() error {
-	fd, err := unix.PidfdOpen(b.PID, unix.PIDFD_NONBLOCK)
-	if err != nil {
-		return fmt.Errorf("the unit's task ended before it started: %w", err)
-	}
-	b.init = os.NewFile(uintptr(fd), "init")
-	return nil
-}
-
-// Arm mounts guards in the unit.
-func (b *Box) Arm(guards []mounts.Guard) error { return b.lease.Arm(guards) }
-
-// Start starts the init, and has it write files and load the filter.
-func (b *Box) Start(files []unitinit.File, o Observer) error {
-	if err := b.startWitness(o); err != nil {
 		return err
-	}
-	// The init is at work before containerd's answer is back.
-	failed := make(chan error, 1)
-	go func() {
-		err := b.lease.Start()
-		if err == nil {
-			err = errors.Join(b.awaitDeath(), errors.New("the unit's init ended at once; with --image, the supervisor must be a static binary"))
-		}
-		failed <- err
-		b.listener.Close()
-	}()
-	if err := b.listener.SetDeadline(time.Now().Add(startPatience)); err != nil {
-		return <-failed
-	}
-	socket, peer, err := wire.Accept(b.listener)
-	if b.listener.Close() != nil && err != nil {
-		return <-failed
-	} else if err != nil {
-		return fmt.Errorf("the unit's init did not report: %w", err)
 	}
 	b.channel = newChannel(socket)
-	if peer != b.PID {
-		return errors.New("the runtime runs the unit apart from the mounts that were verified; use the default runtime")
-	}
-	go func() {
+	b.watching.Go(func() {
 		// Without the keeper, a mount that vanishes could not be put back.
 		select {
-		case <-b.lease.Lost:
+		case <-b.task.Lost():
 			o.Failed(keeper.ErrGone)
 		case <-b.channel.closed:
 		}
-	}()
-	answer, err := b.channel.call(unitinit.Request{Setup: &unitinit.Setup{Filter: b.filter, Files: files}})
-	if err != nil {
-		return err
+	})
+	if b.config.Policy.Network.Mode == policy.ProxyNetwork {
+		b.netfilter, b.netfilterErr = b.socket(ctx, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER)
 	}
-	b.serveFilter(answer.file, o)
+	answer, err := b.channel.call(ctx, unitinit.Request{Setup: &setup})
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	b.listen(answer.file)
 	return nil
 }
 
-// Kill ends every process of the unit. It needs no help from containerd.
+// links are those of the configuration that lie in a scratch directory, which covers the root's own.
+func (b *Box) links(plan *mounts.Plan) []unitinit.File {
+	var files []unitinit.File
+	for path, target := range b.config.Links {
+		if host, _ := plan.At(path).Host(); host == "" {
+			files = append(files, unitinit.File{Path: path, Link: target, Optional: true})
+		}
+	}
+	return files
+}
+
+// free lists the places in which Landlock leaves the unit alone. Its rules
+// extend to all that is mounted below a place, so those with a writable bind are left out.
+func (b *Box) free() ([]string, error) {
+	if !b.config.Broker {
+		return nil, nil
+	}
+	isFree := func(path string) bool {
+		return !slices.ContainsFunc(b.config.Binds, func(bind mounts.Bind) bool {
+			return bind.Writable && tree.Within(path, bind.Target) || tree.Within(bind.Target, path)
+		})
+	}
+	places := slices.Clone(scratch)
+	if !isFree("/dev") {
+		var devices []os.DirEntry
+		err := caller.Privileged(func() (err error) {
+			devices, err = os.ReadDir(fmt.Sprintf("/proc/%d/root/dev", b.task.PID()))
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("list the unit's devices: %w", err)
+		}
+		for _, device := range devices {
+			places = append(places, "/dev/"+device.Name())
+		}
+	}
+	return slices.DeleteFunc(places, func(path string) bool { return !isFree(path) }), nil
+}
+
+// OutOfMemory says whether the kernel has killed a process of the unit for memory.
+func (b *Box) OutOfMemory() bool { return b.task.OutOfMemory() }
+
+// Kill ends every process of the unit. It needs no help from the launcher, and does not wait.
 func (b *Box) Kill() {
 	if raw, err := b.init.SyscallConn(); err == nil {
 		// It fails only if the init is dead already.
@@ -186,24 +186,24 @@ func (b *Box) awaitDeath() error {
 }
 
 // Finish kills what is left of the unit, and returns when it is dead and all
-// its refused calls are recorded.
-func (b *Box) Finish() error {
-	if b.init == nil {
-		return nil
-	}
+// its refused calls are recorded. It may be called again.
+func (b *Box) Finish(ctx context.Context) error {
 	b.Kill()
-	return errors.Join(b.awaitDeath(), b.drainObservers())
+	defer context.AfterFunc(ctx, func() { _ = b.init.SetReadDeadline(time.Now()) })()
+	if err := b.awaitDeath(); err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	return b.drain()
 }
 
-// Close leaves the task for the keeper to delete.
+// Close leaves the task for the launcher to delete.
 func (b *Box) Close() {
-	b.closeObservers()
-	b.listener.Close()
+	b.filter.close()
+	b.netfilter.Close()
 	b.init.Close()
 	if b.channel != nil {
-		b.channel.conn.Close()
+		b.channel.close()
 	}
-	if b.lease != nil {
-		b.lease.Close()
-	}
+	b.watching.Wait()
+	b.task.Close()
 }

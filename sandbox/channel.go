@@ -1,12 +1,14 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"os"
 	"sync"
+	"syscall"
 
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/sandbox/unitinit"
+	"agent-supervisor/sandbox/internal/unitinit"
 )
 
 // ErrInitGone says that the unit ended with no word from its init: it was killed.
@@ -57,7 +59,7 @@ func (c *channel) receive() {
 }
 
 // call returns the first reply. After a Spawn that worked, next returns the second.
-func (c *channel) call(request unitinit.Request, files ...*os.File) (answer, error) {
+func (c *channel) call(ctx context.Context, request unitinit.Request, files ...*os.File) (answer, error) {
 	c.mu.Lock()
 	c.lastID++
 	request.ID = c.lastID
@@ -66,15 +68,17 @@ func (c *channel) call(request unitinit.Request, files ...*os.File) (answer, err
 	if c.conn.Send(request, files...) != nil {
 		return answer{}, ErrInitGone
 	}
-	return c.next(request.ID, request.Spawn == nil)
+	return c.next(ctx, request.ID, request.Spawn == nil)
 }
 
-func (c *channel) next(id uint64, last bool) (a answer, err error) {
+func (c *channel) next(ctx context.Context, id uint64, last bool) (a answer, err error) {
 	c.mu.Lock()
 	answers := c.waiting[id]
 	c.mu.Unlock()
 	select {
 	case a = <-answers:
+	case <-ctx.Done():
+		return a, ctx.Err()
 	case <-c.closed:
 		if len(answers) == 0 {
 			return a, ErrInitGone
@@ -82,7 +86,7 @@ func (c *channel) next(id uint64, last bool) (a answer, err error) {
 		a = <-answers
 	}
 	if a.Error != "" {
-		err = errors.New(a.Error)
+		err = initError{a.Error, a.Errno}
 		a.file.Close()
 	}
 	if last || err != nil {
@@ -91,4 +95,24 @@ func (c *channel) next(id uint64, last bool) (a answer, err error) {
 		c.mu.Unlock()
 	}
 	return a, err
+}
+
+// initError is a failure in the init, with the errno behind it if there was one.
+type initError struct {
+	text  string
+	errno syscall.Errno
+}
+
+func (e initError) Error() string { return e.text }
+
+func (e initError) Unwrap() error {
+	if e.errno == 0 {
+		return nil
+	}
+	return e.errno
+}
+
+func (c *channel) close() {
+	c.conn.Close()
+	<-c.closed
 }

@@ -8,13 +8,13 @@ import (
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/policy"
-	"agent-supervisor/sandbox/keeper"
+	"agent-supervisor/sandbox/internal/keeper"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// CheckLimits refuses limits that could not be enforced for this user.
-func CheckLimits(limits policy.Limits, user caller.User) error {
+// checkLimits refuses limits that could not be enforced for this user.
+func checkLimits(limits policy.Limits, user caller.User) error {
 	if !user.Root && (limits.Memory > 0 || limits.CPUs > 0 || limits.Pids > 0) {
 		return errors.New("limits on memory, cpus and pids take a cgroup, which a rootless unit does not have; run with sudo, or remove them")
 	}
@@ -27,10 +27,10 @@ func unifiedCgroups() bool {
 }
 
 // OutOfMemory says whether the kernel has killed a process of the unit for memory.
-func (b *Box) OutOfMemory() bool {
-	path := filepath.Join(cgroupRoot, "memory", keeper.Cgroup(b.Unit.ID), "memory.oom_control")
+func (b *task) OutOfMemory() bool {
+	path := filepath.Join(cgroupRoot, "memory", keeper.Cgroup(b.ID), "memory.oom_control")
 	if unifiedCgroups() {
-		path = filepath.Join(cgroupRoot, keeper.Cgroup(b.Unit.ID), "memory.events")
+		path = filepath.Join(cgroupRoot, keeper.Cgroup(b.ID), "memory.events")
 	}
 	events, _ := os.ReadFile(path) // A rootless unit has no cgroup.
 	_, kills, found := strings.Cut(string(events), "oom_kill ")

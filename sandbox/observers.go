@@ -1,111 +1,126 @@
 package sandbox
 
 import (
+	"context"
+	"errors"
 	"os"
-	"sync"
+	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/mounts"
-	"agent-supervisor/sandbox/seccomp"
-	"agent-supervisor/sandbox/witness"
+	"agent-supervisor/internal/wire"
+	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/sandbox/internal/broker"
+	"agent-supervisor/sandbox/internal/seccomp"
+	"agent-supervisor/sandbox/internal/unitinit"
+	"agent-supervisor/sandbox/internal/witness"
 )
 
-// Observer is told what the kernel refused a unit.
-type Observer struct {
-	Rule   func(path string) (mounts.Refusal, bool)
-	Record func(audit.Event)
-	// Failed is called if the unit can no longer be watched.
-	Failed func(error)
+// Observer is told what a unit was refused. Its methods must be safe for concurrent use.
+type Observer interface {
+	Record(audit.Event)
+	// Failed says that the unit can no longer be watched, and must be killed.
+	Failed(error)
 }
 
-// observers are the write witness and the filter's listener.
+// observers answer the calls that the filter hands over.
 type observers struct {
-	// NoEBPF is why a privileged run does without eBPF, if it does.
-	NoEBPF error
-
-	filter  []byte
-	probe   *witness.Probe
-	probing bool
-	witness witness.Witness
-	// answering is held while a call is looked at.
-	answering sync.Mutex
-	drained   bool
+	observer Observer
+	broker   *broker.Broker
+	witness  *witness.Witness
+	// undo holds what drain must do, last first.
+	undo []func() error
 }
 
-// Witness says where the unit's write.blocked events come from.
-func (b *Box) Witness() audit.Source {
-	if b.probe != nil {
-		return audit.FromEBPF
-	}
-	return audit.FromSeccomp
-}
-
-func (b *Box) prepareObservers() (err error) {
-	if b.User.Root {
-		b.probe, b.NoEBPF = witness.Load(b.State)
-	}
-	var watches []seccomp.Watch
-	if b.probe == nil {
-		watches = witness.Watches()
-	}
-	// Compiling takes longer than all else that the supervisor does for a start.
-	b.filter, err = b.State.Cached("filter-"+string(b.Witness()), b.Seccomp.Fingerprint(watches), func() ([]byte, error) {
-		return b.Seccomp.Compile(watches)
-	})
-	return err
-}
-
-func (b *Box) startWitness(o Observer) error {
-	b.witness = witness.Witness{Rule: o.Rule, Record: o.Record, Workspace: b.Unit.Workspace}
-	if err := b.witness.Enter(b.PID); err != nil || b.probe == nil {
+func (b *Box) observe(e *enforce.Enforcer, free []string, o Observer) (err error) {
+	b.observer = o
+	if b.broker, err = broker.New(b.filter.scope, e, insider{b}, b.task.PID(), free); err != nil {
 		return err
 	}
-	b.probing = true
-	return b.probe.Start(&b.witness, o.Failed)
+	b.undo = append(b.undo, func() error { b.broker.Close(); return nil })
+	if b.config.Broker {
+		return nil
+	}
+	b.witness = &witness.Witness{Plan: e.Plan, Record: o.Record, Workspace: b.config.Policy.Workspace}
+	b.undo = append(b.undo, func() error { b.witness.Close(); return nil })
+	if err := b.witness.Enter(b.task.PID()); err != nil || b.filter.probe == nil {
+		return err
+	}
+	b.undo = append(b.undo, b.filter.probe.Drain)
+	return b.filter.probe.Start(b.witness, o.Failed)
 }
 
-func (b *Box) serveFilter(listener *os.File, o Observer) {
-	look := func(at func()) {
-		b.answering.Lock()
-		defer b.answering.Unlock()
-		if !b.drained {
-			at()
-		}
-	}
-	go func() {
-		err := b.Seccomp.Serve(listener, seccomp.Observer{
-			Watched: func(call seccomp.Call) { look(func() { b.witness.Infer(call) }) },
-			Refused: func(call seccomp.Call, event audit.Event) {
-				look(func() {
-					// The audit reads a mount after a refused write differently from one before it.
-					if b.probing && event.Severity == audit.Critical {
-						b.probe.CatchUp()
-					}
-					event.Process = witness.Process(call.Thread)
-					o.Record(event)
-				})
-			},
-		})
-		if err != nil {
-			o.Failed(err)
-		}
-	}()
+func (b *Box) listen(notifications *os.File) {
+	listener := b.filter.table.Listen(notifications, handler{b})
+	b.undo = append(b.undo, func() error { listener.Close(); return nil })
 }
 
-// drainObservers does not wait for the listener, which ends only when the shim has reaped the init.
-func (b *Box) drainObservers() (err error) {
-	b.answering.Lock()
-	defer b.answering.Unlock()
-	b.drained = true
-	if b.probing {
-		err = b.probe.Drain()
+func (b *Box) drain() (err error) {
+	for _, undo := range slices.Backward(b.undo) {
+		err = errors.Join(err, undo())
 	}
-	b.witness.Close()
+	b.undo = nil
 	return err
 }
 
-func (b *Box) closeObservers() {
-	if b.probe != nil {
-		b.probe.Close()
+// CatchUp returns once the refusals so far are recorded. The broker records each before it answers.
+func (b *Box) CatchUp() {
+	if b.filter.probe != nil {
+		b.filter.probe.CatchUp()
 	}
+}
+
+// handler is the box as the filter's listener sees it.
+type handler struct{ *Box }
+
+func (h handler) Work(serve func(seccomp.Worker)) error {
+	return h.broker.Work(func(w *broker.Worker) { serve(worker{w, h.witness}) })
+}
+
+func (h handler) Failed(err error) { h.observer.Failed(err) }
+
+func (h handler) Refused(call *seccomp.Call, event audit.Event) {
+	// The audit reads a mount after a refused write differently from one before it.
+	if event.Severity == audit.Critical {
+		h.CatchUp()
+	}
+	event.Process = witness.Process(call.Thread)
+	h.observer.Record(event)
+}
+
+// worker leaves to the witness the calls that the broker does not take.
+type worker struct {
+	*broker.Worker
+	witness *witness.Witness
+}
+
+func (w worker) Answer(call *seccomp.Call) seccomp.Answer {
+	if w.Takes(call) {
+		return w.Worker.Answer(call)
+	}
+	w.witness.Infer(*call)
+	return seccomp.Answer{Continue: true}
+}
+
+// insider is the init as the broker sees it. Its waits end with the unit.
+type insider struct{ *Box }
+
+func (i insider) Bind(socket, dir int, address string, umask uint32) error {
+	var files []*os.File
+	defer func() { _ = wire.CloseAll(files) }()
+	for _, fd := range []int{socket, dir} {
+		copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		files = append(files, os.NewFile(uintptr(copied), address))
+	}
+	_, err := i.channel.call(context.Background(), unitinit.Request{Bind: &unitinit.Bind{Address: address, Umask: int(umask)}}, files...)
+	return err
+}
+
+func (i insider) Open(path string) (*os.File, error) {
+	a, err := i.channel.call(context.Background(), unitinit.Request{Open: path})
+	return a.file, err
 }

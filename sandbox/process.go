@@ -1,16 +1,18 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/sandbox/unitinit"
+	"agent-supervisor/sandbox/internal/unitinit"
 )
 
 // Process is a command in a unit. It only ever gets pipes and a terminal of
@@ -31,8 +33,24 @@ type NotStarted struct {
 	Status int
 }
 
+// Command is something to run in a unit.
+type Command struct {
+	Argv, Env []string
+	Dir       string
+	// Terminal marks those of stdin, stdout and stderr that are on a terminal of this Size.
+	Terminal [3]bool
+	Size     Size
+	// Main marks the command whose end is the unit's end. A unit runs it first.
+	Main bool
+	// Lifetime, if set, ends the whole unit after that long, even if this process has been stopped.
+	Lifetime time.Duration
+}
+
+// Size is a terminal's size in characters, and in pixels.
+type Size struct{ Rows, Columns, Width, Height uint16 }
+
 // Spawn starts a command.
-func (b *Box) Spawn(command unitinit.Spawn) (_ *Process, err error) {
+func (b *Box) Spawn(ctx context.Context, command Command) (_ *Process, err error) {
 	p := &Process{channel: b.channel}
 	var ours, theirs []*os.File
 	defer func() {
@@ -57,7 +75,10 @@ func (b *Box) Spawn(command unitinit.Spawn) (_ *Process, err error) {
 		}
 		ours, theirs = append(ours, mine), append(theirs, other)
 	}
-	a, err := b.channel.call(unitinit.Request{Spawn: &command}, theirs...)
+	a, err := b.channel.call(ctx, unitinit.Request{Spawn: &unitinit.Spawn{
+		Argv: command.Argv, Env: command.Env, Dir: command.Dir, Terminal: command.Terminal, Size: unitinit.Size(command.Size),
+		Main: command.Main, Lifetime: command.Lifetime,
+	}}, theirs...)
 	if err != nil && a.Status != 0 {
 		return nil, NotStarted{err, a.Status}
 	} else if err != nil {
@@ -84,12 +105,12 @@ type keyboard struct{ io.Writer }
 func (keyboard) Close() error { return nil }
 
 // Signal signals the command's process group, if it is still there.
-func (p *Process) Signal(number syscall.Signal) {
-	_, _ = p.channel.call(unitinit.Request{Signal: &unitinit.Signal{Spawn: p.id, Number: number}})
+func (p *Process) Signal(ctx context.Context, number syscall.Signal) {
+	_, _ = p.channel.call(ctx, unitinit.Request{Signal: &unitinit.Signal{Spawn: p.id, Number: number}})
 }
 
 // Resize resizes the command's terminal, if it has one still.
-func (p *Process) Resize(size unitinit.Size) {
+func (p *Process) Resize(size Size) {
 	if raw, err := p.terminal.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
 			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns, Xpixel: size.Width, Ypixel: size.Height})
@@ -99,8 +120,8 @@ func (p *Process) Resize(size unitinit.Size) {
 
 // Wait returns the command's status. From then on its outputs end where they
 // run dry, whatever else may still hold them open.
-func (p *Process) Wait() (int, error) {
-	a, err := p.channel.next(p.id, true)
+func (p *Process) Wait(ctx context.Context) (int, error) {
+	a, err := p.channel.next(ctx, p.id, true)
 	p.Stdin.Close()
 	for _, output := range p.Outputs {
 		output.finish()

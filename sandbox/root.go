@@ -14,26 +14,24 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/mounts"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
 )
 
-// LayerDir takes what a unit writes to an image, in the unit's directory.
-const LayerDir = "layer"
-
 // makeRoot builds the unit's root in the lease's directory: for the host image
 // a few files around its binds, for any other a throw-away layer over it.
-func (b *Box) makeRoot() (*specs.Root, []mount.Mount, error) {
+func (b *task) makeRoot() (*specs.Root, []mount.Mount, error) {
 	if b.Rootfs == "" {
 		root := &specs.Root{Path: filepath.Join(b.lease.Dir, "root"), Readonly: true}
 		return root, nil, caller.Privileged(func() error { return b.seed(root.Path) })
 	}
-	upper, work := b.Unit.Path(LayerDir, "upper"), b.Unit.Path(LayerDir, "work")
+	upper, work := filepath.Join(b.Dir, state.LayerDir, "upper"), filepath.Join(b.Dir, state.LayerDir, "work")
 	if err := errors.Join(os.MkdirAll(work, 0o700), b.seed(upper)); err != nil {
 		return nil, nil, err
 	}
 	overlay := mount.Mount{Type: "overlay", Source: "overlay", Options: []string{"nosuid", "nodev"}}
-	if !b.User.Root {
+	if !b.user.Root {
 		overlay.Options = append(overlay.Options, "userxattr")
 	}
 	err := caller.Privileged(func() (err error) {
@@ -49,7 +47,7 @@ func (b *Box) makeRoot() (*specs.Root, []mount.Mount, error) {
 
 // seed writes the files that every unit needs. Modes are set apart from
 // creation, because the caller's umask has no say in them.
-func (b *Box) seed(dir string) error {
+func (b *task) seed(dir string) error {
 	var err error
 	made := map[string]bool{}
 	var mkdir func(name string)
@@ -62,20 +60,23 @@ func (b *Box) seed(dir string) error {
 		}
 		err = errors.Join(err, os.Mkdir(dir+name, 0o755), os.Chmod(dir+name, 0o755))
 	}
-	mkdir(mounts.Backstage)
+	mkdir(enforce.Backstage)
 	files := b.settings()
-	maps.Copy(files, b.Host.Files)
+	maps.Copy(files, b.host.Files)
 	for name, content := range files {
 		mkdir(path.Dir(name))
 		err = errors.Join(err, os.WriteFile(dir+name, content, 0o644), os.Chmod(dir+name, 0o644))
 	}
-	for name, target := range b.Host.Links {
+	links := map[string]string{}
+	maps.Copy(links, b.Links)
+	maps.Copy(links, b.host.Links)
+	for name, target := range links {
 		mkdir(path.Dir(name))
 		err = errors.Join(err, os.Symlink(target, dir+name))
 	}
 	for _, name := range b.parentsInHome() {
 		mkdir(name)
-		err = errors.Join(err, os.Chown(dir+name, b.User.UID, b.User.GID))
+		err = errors.Join(err, os.Chown(dir+name, b.user.UID, b.user.GID))
 	}
 	if err != nil {
 		return fmt.Errorf("make the unit's root: %w", err)
@@ -85,7 +86,7 @@ func (b *Box) seed(dir string) error {
 
 // parentsInHome lists the directories between the home and the binds in it,
 // which runc would otherwise make for root.
-func (b *Box) parentsInHome() []string {
+func (b *task) parentsInHome() []string {
 	var parents []string
 	for _, bind := range b.Binds {
 		for dir := path.Dir(bind.Target); strings.HasPrefix(dir, policy.UnitHome+"/"); dir = path.Dir(dir) {
@@ -95,8 +96,8 @@ func (b *Box) parentsInHome() []string {
 	return parents
 }
 
-func (b *Box) settings() map[string][]byte {
-	u := b.User
+func (b *task) settings() map[string][]byte {
+	u := b.user
 	files := map[string][]byte{
 		"/etc/passwd":        b.accounts("etc/passwd", u.UID, fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", u.Name, u.UID, u.GID, policy.UnitHome)),
 		"/etc/group":         b.accounts("etc/group", u.GID, fmt.Sprintf("%s:x:%d:\n", u.Name, u.GID)),
@@ -104,7 +105,7 @@ func (b *Box) settings() map[string][]byte {
 		"/etc/hosts":         []byte("127.0.0.1 localhost " + hostname + "\n::1 localhost\n"),
 		"/etc/nsswitch.conf": []byte("hosts: files dns\n"),
 	}
-	if b.Network == policy.HostNetwork {
+	if b.Policy.Network.Mode == policy.HostNetwork {
 		// A host without these resolves as little as the unit then will.
 		hosts, _ := os.ReadFile("/etc/hosts")
 		files["/etc/hosts"] = append(files["/etc/hosts"], hosts...)
@@ -115,7 +116,7 @@ func (b *Box) settings() map[string][]byte {
 
 // accounts puts the caller's line before the image's others. The host's own
 // list of users is none of a unit's business.
-func (b *Box) accounts(name string, id int, own string) []byte {
+func (b *task) accounts(name string, id int, own string) []byte {
 	others := map[string]string{
 		"etc/passwd": "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
 		"etc/group":  "root:x:0:\nnogroup:x:65534:\n",
@@ -128,7 +129,7 @@ func (b *Box) accounts(name string, id int, own string) []byte {
 	}
 	lines := []byte(own)
 	for line := range strings.Lines(others) {
-		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] != strconv.Itoa(id) && fields[0] != b.User.Name {
+		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] != strconv.Itoa(id) && fields[0] != b.user.Name {
 			lines = append(lines, line...)
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
-	"agent-supervisor/sandbox/keeper"
-	"agent-supervisor/sandbox/unitinit"
+	"agent-supervisor/sandbox/internal/keeper"
+	"agent-supervisor/sandbox/internal/unitinit"
 )
 
 // specVersion is the lowest that has all we use; some runtimes refuse newer ones.
@@ -30,13 +30,16 @@ var (
 	readOnlyPaths = []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
 )
 
+// scratch lists the places that a unit may write to, and that go with it.
+var scratch = []string{"/proc", "/dev", "/dev/pts", "/dev/shm", "/tmp", "/var/tmp", policy.UnitHome}
+
 // OwnMounts are the mounts that the sandbox makes apart from the plan's.
-func OwnMounts() []string {
+func (b *task) OwnMounts() []string {
 	return []string{"/", "/proc", "/dev", "/sys", "/tmp", "/var/tmp", policy.UnitHome, unitinit.Path, unitinit.ChannelPath}
 }
 
 // spec holds nothing of the command or its environment: containerd stores it.
-func (b *Box) spec(root *specs.Root, program, channel string) *specs.Spec {
+func (b *task) spec(root *specs.Root, program, channel string) *specs.Spec {
 	s := &specs.Spec{
 		Version: specVersion, Hostname: hostname, Root: root,
 		Process: &specs.Process{
@@ -52,34 +55,34 @@ func (b *Box) spec(root *specs.Root, program, channel string) *specs.Spec {
 			},
 		},
 	}
-	if b.Network != policy.HostNetwork {
+	if b.Policy.Network.Mode != policy.HostNetwork {
 		s.Linux.Namespaces = append(s.Linux.Namespaces, specs.LinuxNamespace{Type: specs.NetworkNamespace})
 		// The network is the unit's own, so it may as well listen on any port.
 		s.Linux.Sysctl = map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}
 	}
-	if b.User.Root {
-		s.Linux.CgroupsPath, s.Linux.Resources = keeper.Cgroup(b.Unit.ID), resources(b.Limits)
+	if b.user.Root {
+		s.Linux.CgroupsPath, s.Linux.Resources = keeper.Cgroup(b.ID), resources(b.Policy.Limits)
 	} else {
 		// The init needs this one capability to become the caller, and then drops it.
 		mapRoot := []string{"CAP_SETFCAP"}
 		s.Process.Capabilities = &specs.LinuxCapabilities{Bounding: mapRoot, Effective: mapRoot, Permitted: mapRoot}
-		s.Process.Env = append(s.Process.Env, fmt.Sprintf("%s=%d %d", unitinit.IDsVariable, b.User.UID, b.User.GID))
+		s.Process.Env = append(s.Process.Env, fmt.Sprintf("%s=%d %d", unitinit.IDsVariable, b.user.UID, b.user.GID))
 	}
 	s.Mounts = b.scratchMounts()
 	own := []mounts.Bind{{Source: program, Target: unitinit.Path}, {Source: channel, Target: unitinit.ChannelPath}}
 	for _, bind := range slices.Concat(b.Binds, own) {
-		s.Mounts = append(s.Mounts, bindMount(bind))
+		s.Mounts = append(s.Mounts, b.bindMount(bind))
 	}
 	return s
 }
 
 // owner is the caller, as the daemon's user namespace numbers users.
-func (b *Box) owner() specs.User {
-	if !b.User.Root {
+func (b *task) owner() specs.User {
+	if !b.user.Root {
 		return specs.User{}
 	}
-	user := specs.User{UID: uint32(b.User.UID), GID: uint32(b.User.GID)}
-	if b.User.Sudo {
+	user := specs.User{UID: uint32(b.user.UID), GID: uint32(b.user.GID)}
+	if b.user.Sudo {
 		for _, group := range b.groups {
 			user.AdditionalGids = append(user.AdditionalGids, uint32(group))
 		}
@@ -87,7 +90,7 @@ func (b *Box) owner() specs.User {
 	return user
 }
 
-func (b *Box) scratchMounts() []specs.Mount {
+func (b *task) scratchMounts() []specs.Mount {
 	mount := func(kind, target string, options ...string) specs.Mount {
 		return specs.Mount{Type: kind, Source: kind, Destination: target, Options: append(options, "nosuid")}
 	}
@@ -97,9 +100,9 @@ func (b *Box) scratchMounts() []specs.Mount {
 		home.Options = append(home.Options, "tmpcopyup")
 	}
 	sys := mount("sysfs", "/sys", "nodev", "noexec", "ro")
-	if !b.User.Root && b.Network == policy.HostNetwork {
+	if !b.user.Root && b.Policy.Network.Mode == policy.HostNetwork {
 		// Only the owner of a network namespace may mount its sysfs.
-		sys = bindMount(mounts.Bind{Source: "/sys", Target: "/sys"})
+		sys = b.bindMount(mounts.Bind{Source: "/sys", Target: "/sys"})
 	}
 	return []specs.Mount{
 		mount("proc", "/proc", "nodev", "noexec"),
@@ -113,16 +116,17 @@ func (b *Box) scratchMounts() []specs.Mount {
 	}
 }
 
-func bindMount(b mounts.Bind) specs.Mount {
-	if b.Overlay != nil {
-		return specs.Mount{Type: "overlay", Source: "overlay", Destination: b.Target, Options: append([]string{"nosuid", "nodev"}, b.Overlay...)}
+func (b *task) bindMount(bind mounts.Bind) specs.Mount {
+	if bind.Staged {
+		options := append([]string{"nosuid", "nodev"}, b.Overlays[bind.Source]...)
+		return specs.Mount{Type: "overlay", Source: "overlay", Destination: bind.Target, Options: options}
 	}
 	// The recursive options, unlike a remount, leave alone the flags that a user namespace locks.
 	options := []string{"rbind", "rprivate", "rnosuid", "rnodev"}
-	if !b.Writable {
+	if !bind.Writable {
 		options = append(options, "rro")
 	}
-	return specs.Mount{Type: "bind", Source: b.Source, Destination: b.Target, Options: options}
+	return specs.Mount{Type: "bind", Source: bind.Source, Destination: bind.Target, Options: options}
 }
 
 func resources(limits policy.Limits) *specs.LinuxResources {

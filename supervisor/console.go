@@ -20,6 +20,7 @@ const maxNotices = 10
 // queued, so that a reader who stalls never holds up the watching of a unit.
 type console struct {
 	stdout, stderr io.Writer
+	terminal       terminal.Terminal
 	json, quiet    bool
 	unit           string
 	redact         func(string) string
@@ -39,9 +40,13 @@ type console struct {
 	held                 []string
 }
 
-func newConsole(o Options, t terminal.Terminal) *console {
+func newConsole(o Options) *console {
+	var t terminal.Terminal
+	if !o.JSON {
+		t = terminal.Find(o.Stdin, o.Stdout, o.Stderr)
+	}
 	c := &console{
-		stdout: cmp.Or(o.Stdout, io.Discard), stderr: cmp.Or(o.Stderr, io.Discard), json: o.JSON, quiet: o.Quiet,
+		terminal: t, stdout: cmp.Or(o.Stdout, io.Discard), stderr: cmp.Or(o.Stderr, io.Discard), json: o.JSON, quiet: o.Quiet,
 		redact: func(s string) string { return s }, shown: map[string]bool{}, interactive: t.Streams[0] && t.Streams[2],
 	}
 	c.idle = sync.NewCond(&c.mu)
@@ -52,6 +57,12 @@ func (c *console) setIdentity(agent string, epoch int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.agent, c.epoch = agent, epoch
+}
+
+func (c *console) identity() (agent string, epoch int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.agent, c.epoch
 }
 
 // enqueue runs writes in order, on a goroutine that lasts while there are any. It needs mu.

@@ -1,10 +1,13 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
+	"syscall"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/sandbox"
 	"agent-supervisor/supervisor/identity/continuity"
 )
@@ -32,7 +35,7 @@ var (
 	failOn          = cause{"fail-on", statusCheckFailed}
 	canaryLeak      = cause{"canary-leak", statusCheckFailed}
 	identityChanged = cause{"identity-changed", statusCheckFailed}
-	quarantined     = cause{"path-quarantined", statusCheckFailed}
+	appeared        = cause{"path-appeared", statusCheckFailed}
 	committed       = cause{"path-committed", statusCheckFailed}
 	protectionLost  = cause{"protection-lost", statusCheckFailed}
 	identityHalt    = cause{"identity-halt", statusRefused}
@@ -94,16 +97,32 @@ func (e *ending) errors() []error {
 	return slices.Clone(e.failures)
 }
 
-// refuse notes the error, if any, that kept the command from running.
-func (r *run) refuse(err error) {
+// interrupted is the error of a start that a signal cut short.
+type interrupted syscall.Signal
+
+func (i interrupted) Error() string { return syscall.Signal(i).String() }
+
+// refuse notes the error that kept the command from running, and returns the command's status.
+func (e *ending) refuse(err error) (unitExit int) {
 	if absent, ok := errors.AsType[sandbox.NotStarted](err); ok {
-		r.ending.note(notStarted, err)
-		r.unitExit = absent.Status
-	} else if signal, ok := errors.AsType[interrupted](err); ok {
-		r.ending.note(cause{stopped.reason, 128 + int(signal)}, nil)
-	} else if errors.Is(err, continuity.ErrHalt) {
-		r.ending.note(identityHalt, err)
-	} else if err != nil {
-		r.ending.note(refused, err)
+		e.note(notStarted, err)
+		return absent.Status
 	}
+	if signal, ok := errors.AsType[interrupted](err); ok {
+		e.note(cause{stopped.reason, 128 + int(signal)}, nil)
+	} else if errors.Is(err, continuity.ErrHalt) {
+		e.note(identityHalt, err)
+	} else {
+		e.note(refused, err)
+	}
+	return neverRan
+}
+
+// neverRan stands for the status of a command that did not start.
+const neverRan = -1
+
+// decide puts the cause that takes precedence into the verdict.
+func (e *ending) decide(exit *audit.Exit) {
+	c := e.cause()
+	exit.Reason, exit.Status = c.reason, cmp.Or(c.status, exit.UnitExit)
 }

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/sandbox/keeper"
+	"agent-supervisor/sandbox"
 )
 
 // TestMain gives the tests a home and a state directory, and nothing of the caller's.
@@ -25,9 +24,11 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	m.Run()
-	user, userErr := caller.Current()
 	dir, err := state.Open()
-	if err := errors.Join(userErr, err, keeper.Stop(dir, user, true)); err != nil {
+	if err == nil {
+		err = sandbox.StopDaemons(context.Background(), string(dir), true)
+	}
+	if err != nil {
 		panic(err)
 	}
 }
@@ -55,7 +56,7 @@ func TestPrecedenceOfCauses(t *testing.T) {
 	}{
 		{nil, exited},
 		{[]cause{stopped, timedOut}, timedOut},
-		{[]cause{timedOut, quarantined, failOn}, quarantined},
+		{[]cause{timedOut, appeared, failOn}, appeared},
 		{[]cause{identityChanged, failed, timedOut}, failed},
 	} {
 		e := ending{decisive: exited}

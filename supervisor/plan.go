@@ -2,8 +2,9 @@ package supervisor
 
 import (
 	"cmp"
-	"errors"
-	"os"
+	"context"
+	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -15,132 +16,156 @@ import (
 	"agent-supervisor/mounts/stage"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
-	"agent-supervisor/sandbox/keeper"
-	"agent-supervisor/sandbox/seccomp"
 	"agent-supervisor/supervisor/internal/agents"
+	"agent-supervisor/supervisor/internal/caches"
+	"agent-supervisor/supervisor/internal/kit"
+	"agent-supervisor/supervisor/internal/toolchains"
 )
 
 // proposalsDir is where a unit may leave changes that it asks for.
 const proposalsDir = "/run/supervisor/proposals"
 
-// plan works out all that is needed to create the task. It starts nothing.
-func (r *run) plan() (err error) {
-	if err := r.loadPolicy(); err != nil {
-		return err
-	}
-	config := sandbox.Config{
-		User: r.user, State: r.state, Address: r.Address, Runtime: r.Runtime,
-		Network: r.policy.Network.Mode, Limits: r.policy.Limits,
-	}
-	if err := sandbox.CheckLimits(config.Limits, r.user); err != nil {
-		return err
-	}
-	if config.Seccomp, err = seccomp.NewTable(r.policy.Seccomp); err != nil {
-		return err
-	}
-	if err := r.chooseImage(&config); err != nil {
-		return err
-	}
-	if err := r.createUnit(); err != nil {
-		return err
-	}
-	if config.Address != "" {
-		if config.Address, err = filepath.Abs(config.Address); err != nil {
-			return err
-		}
-	}
-	if config.Keeper, err = keeper.Locate(r.state, r.user, config.Address); err != nil {
-		return err
-	}
-	if err := r.planMounts(config); err != nil {
-		return err
-	}
-	config.Unit, config.Binds = r.unit, r.mounts.Binds()
-	r.box = &sandbox.Box{Config: config}
-	return nil
+// plan is what a run will do. Making one changes nothing, so Explain shares it.
+type plan struct {
+	kit.Site
+	launcher sandbox.Launcher
+	// image is nil for the host's programs.
+	image *images.Image
+	argv  []string
+
+	kit     kit.Kit // all kits, merged
+	creates []func(context.Context) (func() error, error)
+	layout  *mounts.Layout
+	// broker says that a broker judges the unit's changes.
+	broker   bool
+	warnings []string
 }
 
-func (r *run) loadPolicy() (err error) {
-	if r.user, err = caller.Current(); err != nil {
-		return err
+// planKits lists what a unit is given beyond its workload. Earlier kits come first on its PATH.
+var planKits = []func(kit.Site) (kit.Kit, error){agents.Plan, toolchains.Plan, caches.Plan, planGit, planNetwork}
+
+// loadPolicy resolves the workload for the caller, and refuses one that cannot be enforced.
+func loadPolicy(o Options) (_ *plan, err error) {
+	p := &plan{}
+	if p.Caller, err = policy.LocalCaller(); err != nil {
+		return nil, err
 	}
-	if r.state, err = state.Open(); err != nil {
-		return err
+	if p.User, err = caller.Current(); err != nil {
+		return nil, err
 	}
-	if r.caller, err = policy.CurrentCaller(r.state); err != nil {
-		return err
+	if p.Policy, err = policy.Load(o.Workload, p.Caller); err != nil {
+		return nil, err
 	}
-	r.policy, err = policy.Load(r.Workload, r.caller)
+	p.State, p.argv, p.warnings = state.Dir(p.Caller.StateDir), p.Policy.Command, slices.Clone(p.Policy.Warnings)
+	p.chooseGuard()
+	p.launcher, err = sandbox.Containerd(p.Caller.StateDir, o.Address, o.Runtime)
+	return p, err
+}
+
+func (p *plan) chooseGuard() {
+	// A stage keeps the workspace from the unit without one.
+	reachesHost := p.Policy.Mode == policy.Direct || slices.ContainsFunc(p.Policy.Mounts, func(m policy.Mount) bool { return m.Writable })
+	if !reachesHost || p.Policy.Guard == policy.MountsGuard {
+		return
+	}
+	err := sandbox.CheckBroker()
+	if p.broker = err == nil; !p.broker {
+		p.warnings = append(p.warnings, fmt.Sprintf("%v, so only mounts guard the unit: it can create a protected path, "+
+			"or change one at the moment when you save it; --staged prevents both", err))
+	}
+}
+
+func (p *plan) guard() policy.Guard {
+	if p.broker {
+		return policy.BrokerGuard
+	}
+	return policy.MountsGuard
+}
+
+// unitName is the name that was asked for, or else the workload's or the command's.
+func (p *plan) unitName(asked string) (string, error) {
+	if asked != "" {
+		return asked, state.CheckName(asked)
+	}
+	if name := cmp.Or(p.Policy.Name, filepath.Base(p.argv[0])); state.CheckName(name) == nil {
+		return name, nil
+	}
+	return "unit", nil
+}
+
+// lay plans the kits, and which of the host's paths the unit is shown.
+func (p *plan) lay() (err error) {
+	o := mounts.Options{Home: p.User.Home, Deny: p.launcher.Private(), Broker: p.broker}
+	if p.Policy.Image == policy.HostImage {
+		o.Own = sandbox.HostMounts()
+	}
+	o.Own = append(o.Own, policy.Mount{Source: p.Unit.Path(prune.ProposalsDir), Target: proposalsDir, Writable: true})
+	p.kit = kit.Kit{Env: map[string]string{}, Files: map[string][]byte{}}
+	for _, planKit := range planKits {
+		k, err := planKit(p.Site)
+		if err != nil {
+			return err
+		}
+		p.add(k)
+	}
+	o.Own = append(o.Own, p.kit.Mounts...)
+	p.layout, err = mounts.Lay(p.Policy, o)
 	return err
 }
 
-// chooseImage also settles the command, in which an image has a say.
-func (r *run) chooseImage(config *sandbox.Config) (err error) {
-	r.argv = r.policy.Command
-	if r.policy.Image == policy.HostImage {
-		config.Host = images.ReadHost()
-	} else {
-		if r.image, err = images.Open(r.state, r.policy.Image); err != nil {
-			return err
-		}
-		if config.Rootfs = r.image.Rootfs; len(r.argv) == 0 {
-			r.argv = r.image.Cmd
-		}
-		r.argv = slices.Concat(r.image.Entrypoint, r.argv)
+func (p *plan) add(k kit.Kit) {
+	p.kit.Mounts, p.kit.Path, p.kit.Notes = append(p.kit.Mounts, k.Mounts...), append(p.kit.Path, k.Path...), append(p.kit.Notes, k.Notes...)
+	maps.Copy(p.kit.Env, k.Env)
+	maps.Copy(p.kit.Files, k.Files)
+	if k.Create != nil {
+		p.creates = append(p.creates, k.Create)
 	}
-	if len(r.argv) == 0 {
-		return errors.New("nothing to run; name a workload, or give a command after --")
+	if k.Command != nil {
+		if p.argv = k.Command; p.image != nil {
+			p.argv = slices.Concat(p.image.Entrypoint, p.argv)
+		}
 	}
-	return nil
 }
 
-func (r *run) createUnit() error {
-	name := r.Name
-	if name == "" {
-		name = cmp.Or(r.policy.Name, filepath.Base(r.argv[0]))
-		if state.CheckName(name) != nil {
-			name = "unit"
-		}
+func (p *plan) boxConfig() (c sandbox.Config, err error) {
+	c = sandbox.Config{
+		ID: p.Unit.ID, Dir: p.Unit.Dir, StateDir: string(p.State), Policy: p.Policy,
+		Binds: p.layout.Binds(), Broker: p.broker, Reads: p.layout.Hides(),
 	}
-	if err := state.CheckName(name); err != nil {
-		return err
+	if p.image != nil {
+		c.Rootfs = p.image.Rootfs
 	}
-	unit, running, err := r.state.Reserve(state.Unit{
-		Name: name, Labels: r.Labels, Workspace: r.policy.Workspace, Staged: r.policy.Mode == policy.Staged,
-	})
+	if link := p.Policy.WorkspaceLink; link != "" {
+		c.Links = map[string]string{link: p.Policy.Workspace}
+	}
+	if p.Unit.Staged {
+		c.Overlays, err = stage.Overlays(p.Unit, p.Policy)
+	}
+	return c, err
+}
+
+// Explanation is what a run of a workload would be given.
+type Explanation struct {
+	Policy *policy.Policy
+	Plan   *mounts.Plan
+	// Guard is the one that the run would get on this host.
+	Guard    policy.Guard
+	Warnings []string
+}
+
+// Explain plans a workload exactly as Start does, and starts nothing.
+func Explain(ctx context.Context, w Workload) (Explanation, error) {
+	p, err := loadPolicy(Options{Workload: w})
 	if err != nil {
-		return err
+		return Explanation{}, err
 	}
-	r.unit, r.running = unit, running
-	r.console.unit = unit.ID
-	return os.Mkdir(unit.Path(prune.ProposalsDir), 0o700)
-}
-
-func (r *run) planMounts(config sandbox.Config) (err error) {
-	o := mounts.Options{Home: r.user.Home, Deny: keeper.Places(r.state, config.Keeper, config.Address)}
-	for _, dir := range config.Host.Dirs {
-		o.Own = append(o.Own, mounts.Bind{Source: dir, Target: dir})
+	p.Unit = p.State.Name(state.Unit{Workspace: p.Policy.Workspace, Staged: p.Policy.Mode == policy.Staged})
+	if err := p.lay(); err != nil {
+		return Explanation{}, err
 	}
-	o.Own = append(o.Own, mounts.Bind{Source: r.unit.Path(prune.ProposalsDir), Target: proposalsDir, Writable: true})
-	if r.agent, err = agents.Prepare(r.policy, r.state, r.unit, r.caller); err != nil {
-		return err
+	guards, err := p.layout.Plan(ctx)
+	if err != nil {
+		return Explanation{}, err
 	}
-	if r.agent.Command != nil {
-		r.argv = r.agent.Command
-		if r.image != nil {
-			r.argv = slices.Concat(r.image.Entrypoint, r.argv)
-		}
-	}
-	for _, m := range r.agent.Mounts {
-		o.Own = append(o.Own, mounts.Bind{Source: m.Source, Target: m.Target, Writable: m.Writable, Origin: m.Origin})
-	}
-	if r.unit.Staged {
-		if r.stage, err = stage.Create(r.unit, r.policy); err != nil {
-			return err
-		}
-		o.Overlay = r.stage.Overlay()
-		_, o.GitOverlay = r.stage.GitOverlay()
-	}
-	r.mounts, err = mounts.New(r.policy, o)
-	return err
+	return Explanation{p.Policy, guards, p.guard(), slices.Concat(p.warnings, guards.Warnings())}, nil
 }

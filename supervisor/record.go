@@ -1,78 +1,141 @@
 package supervisor
 
 import (
-	"fmt"
-	"io"
+	"context"
+	"errors"
+	"iter"
+	"os"
+	"sync"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/supervisor/identity/continuity"
+	"agent-supervisor/supervisor/internal/kit"
 	"agent-supervisor/supervisor/redact"
 )
 
-// openLog writes unit.start, and the identity check that came before it. It
-// also serves a refused run, for which less is known.
-func (r *run) openLog() (err error) {
-	start := audit.Start{
-		Name: r.unit.Name, Workload: r.policy.Name, Labels: r.Labels, Workspace: r.policy.Workspace,
-		Image: r.policy.Image, Mode: string(r.policy.Mode), Network: string(r.policy.Network.Mode),
+// record is a unit's audit log, and those who follow it.
+type record struct {
+	ending  *ending
+	console *console
+
+	site kit.Site
+	// running is the lock that says that the unit's supervisor is alive.
+	running *os.File
+	// start and opening are what the log begins with. The steps add to them as they learn more.
+	start   audit.Start
+	opening []func()
+	// open writes the beginning, once. A run that is refused gets a log too.
+	open func() error
+	log  *audit.Log
+	// seers get each event as it comes: not redacted, and before repeats are folded. They are set before the box starts.
+	seers []func(audit.Event)
+
+	mu        sync.Mutex
+	events    []audit.Event
+	grown     chan struct{}
+	listeners []func(audit.Event)
+}
+
+func (r *record) init(e *ending, c *console) {
+	r.ending, r.console, r.grown = e, c, make(chan struct{})
+	r.open = func() error { return errNoLog }
+}
+
+var errNoLog = errors.New("the run was refused before it had a log")
+
+func (r *record) begin(p *plan, running *os.File) {
+	r.site, r.running, r.open = p.Site, running, sync.OnceValue(r.create)
+	r.start = audit.Start{
+		Name: p.Unit.Name, Workload: p.Policy.Name, Labels: p.Unit.Labels, Workspace: p.Policy.Workspace, Image: p.Policy.Image,
+		Mode: string(p.Policy.Mode), Network: string(p.Policy.Network.Mode), Guard: string(p.guard()),
+		// Until the secrets are known, the arguments cannot be cleared of them.
+		Command: p.argv[:1],
 	}
-	// Until the secrets are known, the arguments cannot be cleared of them.
-	start.Command = r.argv[:1]
-	if r.secrets != nil {
-		start.Command, r.console.redact = r.argv, r.secrets.Set.String
-	}
-	if r.box != nil {
-		start.Witness = r.box.Witness()
-	}
-	r.log, err = audit.Create(r.state, r.unit, audit.Options{Redact: r.console.redact, OnRecord: r.console.event, OnFailure: r.ending.fail})
+}
+
+func (r *record) redactWith(secrets *redact.Set, argv []string) {
+	r.start.Command, r.console.redact = argv, secrets.String
+}
+
+func (r *record) create() (err error) {
+	r.log, err = audit.Create(r.site.State, r.site.Unit, audit.Options{Redact: r.console.redact, OnRecord: r.written, OnFailure: r.ending.fail})
 	if err != nil {
 		return err
 	}
-	var before continuity.Outcome
-	if r.identity != nil {
-		before = r.identity.Start()
+	r.log.SetIdentity(r.console.identity())
+	r.log.Append(audit.Event{Kind: audit.UnitStart, Start: &r.start})
+	for _, write := range r.opening {
+		write()
 	}
-	r.name(before)
-	r.log.Append(audit.Event{Kind: audit.UnitStart, Start: &start})
-	r.recordIdentity(before)
-	return r.unit.Publish()
+	return r.site.Unit.Publish()
 }
 
-// name charges what follows to an agent and its epoch.
-func (r *run) name(o continuity.Outcome) {
-	r.log.SetIdentity(o.Agent, o.Epoch)
-	r.console.setIdentity(o.Agent, o.Epoch)
-}
-
-func (r *run) recordIdentity(o continuity.Outcome) {
-	r.name(o)
-	for _, event := range o.Events {
-		r.log.Append(event)
-	}
-	for _, note := range o.Notes {
-		r.console.say(note)
+// Record, Failed and Lost are for the box and the enforcer.
+func (r *record) Record(e audit.Event) {
+	r.log.Append(e)
+	for _, see := range r.seers {
+		see(e)
 	}
 }
 
-// judgeIdentity acts on a check made during or after the run.
-func (r *run) judgeIdentity(o continuity.Outcome) {
-	if o.Halt {
-		r.gate.shut.Store(true)
-		r.ending.stop(identityChanged, nil)
-	}
-	if o.Failed && !r.gate.marked.Swap(true) {
-		r.ending.note(identityChanged, nil)
-		const mark = "identity-untouched FAILED: the agent's identity changed while it ran"
-		_, _ = io.WriteString(r.log.Output("stderr"), fmt.Sprintf("\nsupervisor: %s\n", mark)) // The log reports its own failure.
-		r.console.alert(mark)
-	}
-	r.recordIdentity(o)
+func (r *record) Failed(err error) { r.ending.fail(err) }
+
+func (r *record) Lost(err error) { r.ending.stop(protectionLost, err) }
+
+// listen has f called with each later record, redacted and in order. It must not block, nor append to the log.
+func (r *record) listen(f func(audit.Event)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.listeners = append(r.listeners, f)
 }
 
-// leaked records a secret or canary that was taken out of a stream.
-func (r *run) leaked(match redact.Match, stream string) {
-	if match.Canary && r.policy.StopOnLeak {
-		r.ending.stop(canaryLeak, nil)
+func (r *record) written(e audit.Event) {
+	r.console.event(e)
+	r.mu.Lock()
+	r.events = append(r.events, e)
+	close(r.grown)
+	r.grown = make(chan struct{})
+	listeners := r.listeners
+	r.mu.Unlock()
+	for _, listener := range listeners {
+		listener(e)
 	}
-	r.log.Append(r.secrets.Event(match, stream))
+}
+
+func (r *record) follow(ctx context.Context, done <-chan struct{}) iter.Seq[audit.Event] {
+	return func(yield func(audit.Event) bool) {
+		for next, last := 0, false; ; {
+			r.mu.Lock()
+			events, grown := r.events[next:], r.grown
+			r.mu.Unlock()
+			for _, e := range events {
+				if next++; !yield(e) {
+					return
+				}
+			}
+			if last {
+				return
+			}
+			select {
+			case <-grown:
+			case <-done:
+				last = true
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// seal ends the log with the verdict, and returns its totals.
+func (r *record) seal(exit *audit.Exit) (totals audit.Totals) {
+	defer r.running.Close()
+	if err := r.open(); !errors.Is(err, errNoLog) {
+		r.ending.fail(err)
+	}
+	if r.ending.decide(exit); r.log != nil {
+		totals = r.log.Totals()
+		r.ending.fail(r.log.Close(*exit))
+		r.ending.decide(exit)
+	}
+	return totals
 }

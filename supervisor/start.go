@@ -1,125 +1,233 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"os"
 	"slices"
 	"syscall"
+	"time"
 
-	"agent-supervisor/audit"
+	"golang.org/x/sync/errgroup"
+
+	"agent-supervisor/images"
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/secrets"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/commits"
+	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/mounts/stage"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
-	"agent-supervisor/sandbox/egress"
-	"agent-supervisor/sandbox/unitinit"
-	"agent-supervisor/supervisor/identity/continuity"
 )
 
-// interrupted is the error of a start that a signal cut short.
-type interrupted syscall.Signal
-
-func (i interrupted) Error() string { return syscall.Signal(i).String() }
-
-// start creates the task, guards and verifies it, and starts the command.
-func (r *run) start(ctx context.Context) error {
-	if err := r.box.Create(r.survey); err != nil {
-		return err
-	}
-	if err := r.openLog(); err != nil {
-		return err
-	}
-	files, err := r.guard()
+// start takes a unit from its options to a running command. Each step leaves
+// its own undoing with onUndo, so a start can fail anywhere.
+func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
+	p, err := u.plan()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := r.box.Start(files, sandbox.Observer{Rule: r.mounts.Rule, Record: r.log.Append, Failed: r.ending.fail}); err != nil {
-		return err
-	}
-	network, err := r.gateway.Start(egress.Namespace{Listen: r.box.Listen, Dial: r.box.Dial})
+	staged, err := u.prepare(ctx, p)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	r.env = r.environment(network)
-	if r.control, err = control.Listen(r.unit); err != nil {
-		return err
+	s := &session{unit: u, workspace: p.Policy.Workspace}
+	// Creating the box is mostly waiting for runc, so the workspace is read meanwhile.
+	var creating errgroup.Group
+	creating.Go(func() error { return s.createBox(ctx, p) })
+	found, err := u.survey(ctx, p, s, staged)
+	if created := creating.Wait(); created != nil {
+		return nil, cmp.Or(err, created)
 	}
-	if err := r.interruption(ctx); err != nil {
-		return err
+	u.onUndo(func() error { s.box.Close(); return nil })
+	u.record.start.Witness, _ = s.box.Witness()
+	if err != nil {
+		return nil, err
 	}
-	r.announce()
-	r.console.yield()
-	if r.restore, err = r.terminal.Raw(); err != nil {
-		return err
+	if err := u.record.open(); err != nil {
+		return nil, err
 	}
-	r.command, err = r.box.Spawn(unitinit.Spawn{
-		Argv: r.argv, Env: r.env, Dir: r.policy.Workspace, Terminal: r.terminal.Streams, Size: r.terminal.Size(), Main: true,
-	})
-	return err
+	if err := u.guard(ctx, p, s, found); err != nil {
+		return nil, err
+	}
+	if err := u.startBox(ctx, p, s, found); err != nil {
+		return nil, err
+	}
+	if err := u.interruption(ctx); err != nil {
+		return nil, err
+	}
+	u.announce(p, s, found)
+	return u.startCommand(ctx, p, s)
 }
 
-// survey reads what the run depends on from the workspace and the caller.
-func (r *run) survey() (err error) {
-	if err := r.mounts.Walk(); err != nil {
+// plan works out what to run and what it is shown, and gives the unit its ID.
+func (u *Unit) plan() (*plan, error) {
+	p, err := loadPolicy(u.options)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.launcher.Check(p.Policy); err != nil {
+		return nil, err
+	}
+	if err := u.openImage(p); err != nil {
+		return nil, err
+	}
+	if len(p.argv) == 0 {
+		return nil, errors.New("nothing to run; name a workload, or give a command after --")
+	}
+	// From here on, a refusal is recorded in the unit's log.
+	if err := u.reserve(p); err != nil {
+		return nil, err
+	}
+	return p, p.lay()
+}
+
+// openImage also settles the command, in which an image has a say.
+func (u *Unit) openImage(p *plan) (err error) {
+	if p.Policy.Image == policy.HostImage {
+		return nil
+	}
+	if p.image, err = images.Store(p.State).Open(p.Policy.Image); err != nil {
 		return err
 	}
-	if r.secrets, err = secrets.Gather(r.policy, r.mounts.Hidden(), r.caller.LookupEnv); err != nil {
+	u.onUndo(p.image.Close)
+	if len(p.argv) == 0 {
+		p.argv = p.image.Cmd
+	}
+	p.argv = slices.Concat(p.image.Entrypoint, p.argv)
+	return nil
+}
+
+func (u *Unit) reserve(p *plan) error {
+	name, err := p.unitName(u.options.Name)
+	if err != nil {
 		return err
 	}
-	r.gateway, err = egress.New(r.policy.Network, egress.Options{
-		LookupEnv: r.caller.LookupEnv, Redactor: r.secrets.Set, OnMatch: r.leaked,
-		Record: func(event audit.Event) { r.log.Append(event) },
+	unit, running, err := p.State.Reserve(state.Unit{
+		Name: name, Labels: u.options.Labels, Workspace: p.Policy.Workspace, Staged: p.Policy.Mode == policy.Staged,
 	})
 	if err != nil {
 		return err
 	}
-	if r.stage == nil {
-		if r.refs, err = commits.Snapshot(r.policy.Workspace, r.mounts.WorkTrees()...); err != nil {
-			return err
+	p.Unit = unit
+	u.site, u.console.unit = p.Site, unit.ID
+	u.record.begin(p, running)
+	u.onUndo(func() error { return prune.Scratch(unit) })
+	return nil
+}
+
+// prepare makes the sources of the supervisor's own mounts. It returns the stage, if the unit has one.
+func (u *Unit) prepare(ctx context.Context, p *plan) (*stage.Stage, error) {
+	if err := os.Mkdir(p.Unit.Path(prune.ProposalsDir), 0o700); err != nil {
+		return nil, err
+	}
+	for _, create := range p.creates {
+		undo, err := create(ctx)
+		if undo != nil {
+			u.onUndo(undo)
 		}
-		r.refs.Under(r.policy)
-	}
-	r.gitConfig = gitConfig(r.policy.Workspace)
-	r.identity, err = continuity.Begin(r.policy, r.state, continuity.Options{
-		Expect: r.ExpectIdentity, Matches: r.mounts.Matches, LookupEnv: r.caller.LookupEnv,
-	})
-	return err
-}
-
-// guard protects the workspace from here on, and returns the files that the init is to write.
-func (r *run) guard() (files []unitinit.File, err error) {
-	files = []unitinit.File{{Path: policy.UnitHome + "/.gitconfig", Content: r.gitConfig, Optional: true}}
-	for _, canary := range r.secrets.Files {
-		covered, err := r.mounts.Cover(canary.Path, canary.Content)
 		if err != nil {
 			return nil, err
 		}
-		if !covered {
-			files = append(files, unitinit.File{Path: canary.Path, Content: canary.Content})
-		}
 	}
-	task := mounts.Task{PID: r.box.PID, Arm: r.box.Arm, Others: sandbox.OwnMounts()}
-	if err := r.mounts.Enforce(task); err != nil {
-		return nil, err
+	if !p.Unit.Staged {
+		return nil, nil
 	}
-	r.guards, err = r.mounts.Watch(task, r.unit, mounts.Hooks{
-		Record: r.log.Append, Stop: func(err error) { r.ending.stop(protectionLost, err) },
+	return stage.Create(p.Unit, p.Policy)
+}
+
+func (s *session) createBox(ctx context.Context, p *plan) error {
+	config, err := p.boxConfig()
+	if err == nil {
+		s.box, err = sandbox.Create(ctx, p.launcher, config)
+	}
+	return err
+}
+
+// findings are what a run depends on in the workspace and the caller's environment.
+type findings struct {
+	guards  *mounts.Plan
+	network *network
+	git     *repositories
+}
+
+// survey reads the workspace before the unit can change it.
+func (u *Unit) survey(ctx context.Context, p *plan, s *session, staged *stage.Stage) (found findings, err error) {
+	if found.guards, err = p.layout.Plan(ctx); err != nil {
+		return found, err
+	}
+	if s.secrets, err = secrets.Gather(p.Policy, found.guards.Hidden(), p.Caller.LookupEnv); err != nil {
+		return found, err
+	}
+	u.record.redactWith(s.secrets.Set, p.argv)
+	if found.network, err = u.checkNetwork(p, s); err != nil {
+		return found, err
+	}
+	if found.git, err = u.readRepositories(ctx, p, found.guards, staged); err != nil {
+		return found, err
+	}
+	return found, u.checkIdentity(p, s, found.guards)
+}
+
+// guard protects the workspace from here on, and sets the checks that follow the unit's death.
+func (u *Unit) guard(ctx context.Context, p *plan, s *session, found findings) (err error) {
+	canaries := map[string][]byte{}
+	for _, file := range s.secrets.Files {
+		canaries[file.Path] = file.Content
+	}
+	s.enforcer, err = enforce.Begin(ctx, s.box.Task(), p.layout, found.guards, enforce.Options{
+		Unit: p.Unit.ID, Dir: p.Unit.Dir, StateDir: string(p.State), Brokered: p.broker, Canaries: canaries, Observer: &u.record,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return files, r.identity.Watch(r.judgeIdentity)
+	u.onUndo(s.enforcer.Close)
+	u.checks = []func(context.Context, *verdict){s.checkPaths}
+	u.onUndo(func() error { u.judge(context.WithoutCancel(ctx)); return nil })
+	if err := u.watchRepositories(ctx, s, found.git); err != nil {
+		return err
+	}
+	return u.watchIdentity(s)
+}
+
+// startBox starts the unit's init, and all that serves the unit from outside.
+func (u *Unit) startBox(ctx context.Context, p *plan, s *session, found findings) error {
+	var files []sandbox.File
+	for _, path := range slices.Sorted(maps.Keys(p.kit.Files)) {
+		files = append(files, sandbox.File{Path: path, Content: p.kit.Files[path], Optional: true})
+	}
+	for _, canary := range s.secrets.Files {
+		// Inside a bind, a guard shows it.
+		if host, _ := found.guards.At(canary.Path).Host(); host == "" {
+			files = append(files, sandbox.File{Path: canary.Path, Content: canary.Content})
+		}
+	}
+	if err := u.serveAgent(ctx, p, s); err != nil {
+		return err
+	}
+	u.onUndo(s.finish)
+	if err := s.box.Start(ctx, s.enforcer, files, &u.record); err != nil {
+		return err
+	}
+	variables, err := u.startNetwork(ctx, s, found.network)
+	if err != nil {
+		return err
+	}
+	s.env = p.environment(variables, s.secrets.Env)
+	return nil
 }
 
 // interruption keeps a command from starting for a caller who has given up.
-func (r *run) interruption(ctx context.Context) error {
-	for {
+func (u *Unit) interruption(ctx context.Context) error {
+	for ctx.Err() == nil {
 		select {
-		case <-ctx.Done():
-			return interrupted(syscall.SIGTERM)
-		case signal := <-r.Signals:
+		case signal := <-u.options.Signals:
 			if ends(signal) {
 				return interrupted(signal.(syscall.Signal))
 			}
@@ -127,18 +235,68 @@ func (r *run) interruption(ctx context.Context) error {
 			return nil
 		}
 	}
+	return ctx.Err()
 }
 
 // announce says what the operator should know before the unit speaks.
-func (r *run) announce() {
-	warnings := slices.Concat(r.policy.Warnings, r.mounts.Warnings(), r.secrets.Warnings)
-	if r.box.NoEBPF != nil {
-		warnings = append(warnings, fmt.Sprintf("refused writes are inferred, since eBPF is not available: %v", r.box.NoEBPF))
+func (u *Unit) announce(p *plan, s *session, found findings) {
+	warnings := slices.Concat(p.warnings, found.guards.Warnings(), s.secrets.Warnings)
+	if _, err := s.box.Witness(); err != nil {
+		warnings = append(warnings, fmt.Sprintf("refused writes are inferred, since eBPF is not available: %v", err))
 	}
 	for _, warning := range warnings {
-		r.console.say("warning: " + warning)
+		u.console.say("warning: " + warning)
 	}
-	for _, note := range slices.Concat(r.agent.Notes, r.gateway.Notes()) {
-		r.console.say(note)
+	for _, note := range slices.Concat(p.kit.Notes, found.network.notes()) {
+		u.console.say(note)
 	}
+}
+
+// startCommand lends the terminal to the command, starts it, and connects its streams.
+func (u *Unit) startCommand(ctx context.Context, p *plan, s *session) (*sandbox.Process, error) {
+	server, err := control.Listen(p.Unit)
+	if err != nil {
+		return nil, err
+	}
+	u.onUndo(func() error { server.Close(); return nil })
+	u.console.yield()
+	u.onUndo(func() error { u.console.resume(); return nil })
+	t := u.console.terminal
+	restore, err := t.Raw()
+	if err != nil {
+		return nil, err
+	}
+	u.onUndo(func() error { restore(); return nil })
+	command := sandbox.Command{Argv: p.argv, Env: s.env, Dir: s.workspace, Terminal: t.Streams, Size: t.Size(), Main: true}
+	if timeout := p.Policy.Limits.Timeout; timeout > 0 {
+		command.Lifetime = timeout + grace + time.Second
+	}
+	// A command that has started must be seen to its end, whatever becomes of ctx.
+	process, err := s.box.Spawn(context.WithoutCancel(ctx), command)
+	if err != nil {
+		return nil, err
+	}
+	u.session = s
+	copying := s.attach(process, u.options.Stdin, u.destination)
+	server.Serve(s)
+	u.onUndo(func() error {
+		// Output ends only when all that could write it is dead.
+		err := s.finish()
+		u.awaitReader(func() {
+			copying()
+			s.end()
+			server.Wait()
+		})
+		return err
+	})
+	return process, nil
+}
+
+// destination is where one of the command's streams goes, once it is redacted.
+func (u *Unit) destination(stream string) io.Writer {
+	writers := []io.Writer{u.record.log.Output(stream)}
+	for _, tap := range u.taps {
+		writers = append(writers, tap(stream))
+	}
+	return io.MultiWriter(append(writers, u.console.output(stream))...)
 }

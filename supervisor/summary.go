@@ -10,21 +10,18 @@ import (
 )
 
 // summarise gives the verdict on a unit that ran.
-func (r *run) summarise(exit audit.Exit, lines []string) {
-	if r.command == nil {
-		return
-	}
+func (u *Unit) summarise(exit audit.Exit, totals audit.Totals, lines []string) {
 	for _, line := range lines {
-		r.console.sayBlock(line)
+		u.console.sayBlock(line)
 	}
-	if r.console.triedSandbox.Load() {
-		r.console.say("something in the unit tried to start a sandbox of its own, which a unit cannot do; turn that sandbox off, as this one is around it")
+	if u.console.triedSandbox.Load() {
+		u.console.say("something in the unit tried to start a sandbox of its own, which a unit cannot do; turn that sandbox off, as this one is around it")
 	}
 	facts := []string{
-		fact(r.blocked(), "attempt", "blocked"),
-		fact(r.totals[audit.CanaryLeak], "canary leak", "redacted"),
-		fact(r.totals[audit.SecretRedacted], "secret", "redacted"),
-		fact(r.totals[audit.Gap], "refusal", "not recorded"),
+		fact(blocked(totals), "attempt", "blocked"),
+		fact(totals[audit.CanaryLeak], "canary leak", "redacted"),
+		fact(totals[audit.SecretRedacted], "secret", "redacted"),
+		fact(totals[audit.Gap], "refusal", "not recorded"),
 	}
 	for _, check := range exit.Checks {
 		if !check.Passed {
@@ -32,20 +29,20 @@ func (r *run) summarise(exit audit.Exit, lines []string) {
 		}
 	}
 	facts = slices.DeleteFunc(facts, func(f string) bool { return f == "" })
-	pointer := "; see \"supervisor audit " + r.unit.ID + "\""
+	pointer := "; see \"supervisor audit " + u.site.Unit.ID + "\""
 	if len(facts) == 0 {
 		facts, pointer = []string{"nothing blocked"}, ""
 	}
 	if slices.Contains(exit.Checks, audit.Check{Name: "identity-untouched", Passed: true}) {
 		facts = append(facts, "identity untouched")
 	}
-	r.console.say(fmt.Sprintf("%s %s: %s%s", r.unit.Name, r.fate(exit), strings.Join(facts, ", "), pointer))
+	u.console.say(fmt.Sprintf("%s %s: %s%s", u.site.Unit.Name, u.fate(exit), strings.Join(facts, ", "), pointer))
 }
 
-func (r *run) fate(exit audit.Exit) string {
+func (u *Unit) fate(exit audit.Exit) string {
 	switch exit.Reason {
 	case timedOut.reason:
-		return "timed out after " + r.policy.Limits.Timeout.String()
+		return "timed out after " + u.site.Policy.Limits.Timeout.String()
 	case outOfMemory.reason:
 		return "ran out of memory"
 	case stopped.reason:
@@ -62,4 +59,8 @@ func fact(n uint64, noun, fate string) string {
 		return ""
 	}
 	return text.Count(n, noun) + " " + fate
+}
+
+func blocked(totals audit.Totals) uint64 {
+	return totals[audit.WriteBlocked] + totals[audit.SyscallBlocked] + totals[audit.NetBlocked]
 }

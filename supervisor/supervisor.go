@@ -2,25 +2,33 @@
 // protected paths are read-only, with its refused attempts recorded, its
 // identity checked and its output redacted.
 //
+// Run runs a unit to its end, and Start returns a handle to one that is running.
+//
 // A program that imports this package also serves as the unit's init and as
 // the process that looks after containerd; it needs no other binary of ours.
-// Under sudo, Run takes the whole process down to the user who called sudo.
+// It should call Init first thing in main.
 package supervisor
 
 import (
 	"context"
-	"errors"
 	"io"
 	"os"
 
-	"agent-supervisor/audit"
+	"agent-supervisor/internal/caller"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox"
 )
 
-// Workload selects a workload and overrides parts of it. Its fields are File,
-// Workload, Command, Workspace, Image, Staged, Protect, Hide, Mounts, Env,
-// Secrets, CanaryEnv, CanaryFiles, AllowHosts, Publish and Timeout, which mean
-// what the flags of "supervisor run" do.
+// Init never returns in a process that was started to look after containerd.
+// In any other, under sudo, it takes the whole process down to the user who
+// called sudo. If a program does not call it, the first happens before main,
+// and the second in Start.
+func Init() error {
+	sandbox.Init()
+	return caller.Become()
+}
+
+// Workload selects a workload and overrides parts of it, as the flags of "supervisor run" do.
 type Workload = policy.Request
 
 // Options describe one run.
@@ -38,6 +46,7 @@ type Options struct {
 	Runtime string
 
 	// A nil stream is empty, or discarded. If Stdout is a terminal, the unit gets one too.
+	// A Read or Write of yours that never returns is left behind with its goroutine; nothing else outlives a run.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	// JSON writes output, events and the exit to Stdout, one JSON object a line.
@@ -68,18 +77,6 @@ type Result struct {
 // the supervisor refused or failed, or why the command did not start; the
 // Result is valid either way.
 func Run(ctx context.Context, o Options) (Result, error) {
-	r := newRun(o)
-	err := r.plan()
-	if err == nil {
-		err = r.start(ctx)
-	}
-	if err == nil {
-		r.watch(ctx)
-	}
-	r.refuse(err)
-	exit := r.closeOut()
-	return Result{
-		Unit: r.unit.ID, Status: exit.Status, Reason: exit.Reason, UnitExit: exit.UnitExit,
-		Blocked: r.blocked(), Leaks: r.totals[audit.CanaryLeak],
-	}, errors.Join(r.ending.errors()...)
+	unit, _ := Start(ctx, o) // Wait has the error too.
+	return unit.Wait()
 }

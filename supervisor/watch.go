@@ -3,85 +3,111 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
-	"agent-supervisor/internal/control"
 	"agent-supervisor/sandbox"
 )
 
-// grace is how long a command that was asked to end has before it is killed.
-const grace = 5 * time.Second
+const (
+	// grace is how long a command that was asked to end has before it is killed.
+	grace = 5 * time.Second
+	// stalledReader is how long output waits for its reader once the caller wants an end.
+	stalledReader = time.Second
+)
 
-// watch attends to the command until it ends.
-func (r *run) watch(ctx context.Context) {
-	r.attach(r.command, r.Stdin, func(stream string) io.Writer {
-		return io.MultiWriter(r.log.Output(stream), r.console.output(stream))
-	}, &r.copying)
-	stops := make(chan time.Duration, 1)
-	go r.control.Serve(control.Handler{Exec: r.exec, Stop: func(grace time.Duration) {
-		select {
-		case stops <- grace:
-		default:
-		}
-	}})
-	if r.OnStart != nil {
-		r.OnStart(r.unit.ID)
-	}
-	ended := make(chan error)
-	go func() {
+// watch attends to the command until it ends, and returns its status.
+func (u *Unit) watch(ctx context.Context, command *sandbox.Process) (status int) {
+	box, began := u.session.box, time.Now()
+	// The unit can stall its init, so nothing here waits for an answer from it.
+	var background sync.WaitGroup
+	defer background.Wait()
+	live, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	send := func(signal syscall.Signal) { background.Go(func() { command.Signal(live, signal) }) }
+	ended := make(chan error, 1)
+	background.Go(func() {
 		var err error
-		r.unitExit, err = r.command.Wait()
+		status, err = command.Wait(live)
 		ended <- err
-	}()
+	})
 	var timeout, deadline <-chan time.Time
-	if limit := r.policy.Limits.Timeout; limit > 0 {
+	if limit := u.site.Policy.Limits.Timeout; limit > 0 {
 		timeout = time.After(limit)
 	}
 	terminate := func(c cause, grace time.Duration) {
-		r.ending.note(c, nil)
-		// The unit can stall its init, so nothing here waits for an answer from it.
-		go r.command.Signal(syscall.SIGTERM)
+		u.ending.note(c, nil)
+		send(syscall.SIGTERM)
 		deadline = time.After(grace)
 	}
-	for kill, cancelled := r.ending.kill, ctx.Done(); ; {
+	for kill, cancelled := u.ending.kill, ctx.Done(); ; {
 		select {
 		case err := <-ended:
-			r.explainDeath(err)
-			return
-		case signal := <-r.Signals:
+			u.explainDeath(status, err, time.Since(began))
+			box.Kill()
+			return status
+		case signal := <-u.options.Signals:
 			if signal == syscall.SIGWINCH {
-				r.command.Resize(r.terminal.Size())
+				command.Resize(u.console.terminal.Size())
 			} else if number, ok := signal.(syscall.Signal); ok {
-				go r.command.Signal(number)
+				send(number)
 			}
 		case <-timeout:
 			terminate(timedOut, grace)
 		case <-cancelled:
 			cancelled = nil
 			terminate(stopped, grace)
-		case grace := <-stops:
+		case grace := <-u.stops:
 			terminate(stopped, grace)
 		case <-deadline:
-			r.box.Kill()
+			box.Kill()
 		case <-kill:
 			kill = nil
-			r.box.Kill()
+			box.Kill()
 		}
 	}
 }
 
 // explainDeath names what killed a unit, where the supervisor did not.
-func (r *run) explainDeath(err error) {
-	switch {
-	case r.ending.cause() != exited || r.unitExit == 0:
-	case r.box.OutOfMemory():
-		r.ending.note(outOfMemory, nil)
-	case errors.Is(err, sandbox.ErrInitGone):
-		r.ending.fail(errors.New("the unit's init was killed, and the unit with it"))
+func (u *Unit) explainDeath(status int, err error, age time.Duration) {
+	limit := u.site.Policy.Limits.Timeout
+	switch gone := errors.Is(err, sandbox.ErrInitGone); {
+	case u.ending.cause() != exited || status == 0:
+	case gone && limit > 0 && age > limit:
+		u.ending.note(timedOut, nil) // The init kept the time while we were stopped.
+	case u.session.box.OutOfMemory():
+		u.ending.note(outOfMemory, nil)
+	case gone:
+		u.ending.fail(errors.New("the unit's init was killed, and the unit with it"))
+	}
+}
+
+// awaitReader waits for work that a stalled reader can hold up, for as long as the caller does.
+func (u *Unit) awaitReader(work func()) {
+	done := make(chan struct{})
+	go func() {
+		work()
+		close(done)
+	}()
+	var giveUp <-chan time.Time
+	if c := u.ending.cause(); c != exited && c.status != statusCheckFailed || u.gate.shut.Load() {
+		giveUp = time.After(grace)
+	}
+	for {
+		select {
+		case <-done:
+			return
+		case signal := <-u.options.Signals:
+			if ends(signal) {
+				giveUp = time.After(stalledReader)
+			}
+		case <-giveUp:
+			u.gate.shut.Store(true)
+			return
+		}
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
-	"agent-supervisor/sandbox/seccomp"
+	"agent-supervisor/sandbox"
 )
 
 type checkedFile struct {
@@ -98,7 +98,7 @@ func checkFile(r policy.Request, workloads []string) (checked checkedFile, err e
 		if err != nil {
 			return checked, err
 		}
-		if err := seccomp.Check(p.Seccomp); err != nil {
+		if err := sandbox.CheckFilter(p.Seccomp); err != nil {
 			return checked, fmt.Errorf("%s: workloads.%s: %w", p.File, p.Name, err)
 		}
 		w := checkedWorkload{Name: p.Name, Command: p.Command, Warnings: p.Warnings}

@@ -1,34 +1,33 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/sandbox/keeper"
+	"agent-supervisor/sandbox"
 )
 
 func newDaemonCommand() *cobra.Command {
 	var asJSON, force bool
-	withState := func(do func(state.Dir, caller.User) error) func(*cobra.Command, []string) error {
-		return func(*cobra.Command, []string) error {
-			user, userErr := caller.Current()
+	withState := func(do func(ctx context.Context, stateDir string) error) func(*cobra.Command, []string) error {
+		return func(cmd *cobra.Command, _ []string) error {
 			dir, err := state.Open()
-			if err := errors.Join(userErr, err); err != nil {
+			if err != nil {
 				return err
 			}
-			return do(dir, user)
+			return do(cmd.Context(), string(dir))
 		}
 	}
 	status := &cobra.Command{
 		Use: "status", Short: "Say whether the daemon runs, and for which units", Args: cobra.NoArgs,
-		RunE: withState(func(dir state.Dir, user caller.User) error {
-			statuses, err := keeper.Statuses(dir, user)
+		RunE: withState(func(ctx context.Context, stateDir string) error {
+			statuses, err := sandbox.Daemons(ctx, stateDir)
 			if len(statuses) == 0 && !asJSON {
 				fmt.Println("not running; the next run starts it")
 			}
@@ -45,10 +44,13 @@ func newDaemonCommand() *cobra.Command {
 	status.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	stop := &cobra.Command{
 		Use: "stop", Short: "Stop the daemon now, rather than when it is idle", Args: cobra.NoArgs,
-		RunE: withState(func(dir state.Dir, user caller.User) error { return keeper.Stop(dir, user, force) }),
+		RunE: withState(func(ctx context.Context, stateDir string) error { return sandbox.StopDaemons(ctx, stateDir, force) }),
 	}
 	stop.Flags().BoolVar(&force, "force", false, "stop it even if that kills units")
-	cmd := &cobra.Command{Use: "daemon", Short: "Look at or stop the daemon that runs start on demand"}
+	cmd := &cobra.Command{
+		Use: "daemon", Short: "Look at or stop the daemon that runs start on demand",
+		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 	cmd.AddCommand(status, stop)
 	return cmd
 }

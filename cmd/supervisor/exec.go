@@ -22,7 +22,7 @@ func newExecCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			status, err := control.Exec(unit, args[1:], catchSignals())
+			status, err := control.Exec(cmd.Context(), unit, args[1:], catchSignals())
 			if err != nil {
 				status = cmp.Or(status, refused)
 			}

@@ -1,21 +1,21 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"path/filepath"
-	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
+	"agent-supervisor/supervisor"
 )
 
 // explanation is the whole plan, or what it says of one path.
@@ -23,6 +23,7 @@ type explanation struct {
 	Workspace string          `json:"workspace"`
 	Image     string          `json:"image"`
 	Mode      policy.Mode     `json:"mode"`
+	Guard     policy.Guard    `json:"guard"`
 	Paths     []explainedPath `json:"paths"`
 	Watched   []string        `json:"watched,omitempty"`
 	Redacted  []string        `json:"redacted,omitempty"`
@@ -49,7 +50,7 @@ and which line or flag says so. It takes the flags of "run", and runs nothing.`,
 		Example: "  supervisor explain\n  supervisor explain .git/hooks/pre-commit\n  supervisor explain -w coder --hide .env .env",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			e, err := explain(request, args)
+			e, err := explain(cmd.Context(), request, args)
 			if err != nil {
 				return err
 			}
@@ -72,15 +73,16 @@ and which line or flag says so. It takes the flags of "run", and runs nothing.`,
 	return cmd
 }
 
-func explain(request policy.Request, paths []string) (explanation, error) {
-	p, plan, err := planOnly(request)
+func explain(ctx context.Context, request policy.Request, paths []string) (explanation, error) {
+	planned, err := supervisor.Explain(ctx, request)
 	if err != nil {
 		return explanation{}, err
 	}
-	e := explanation{Workspace: p.Workspace, Image: p.Image, Mode: p.Mode, Warnings: slices.Concat(p.Warnings, plan.Warnings())}
+	p, plan := planned.Policy, planned.Plan
+	e := explanation{Workspace: p.Workspace, Image: p.Image, Mode: p.Mode, Guard: planned.Guard, Warnings: planned.Warnings}
 	var accesses []mounts.Access
 	if len(paths) == 0 {
-		accesses = plan.Layout()
+		accesses = plan.Tree()
 		for _, rule := range p.Protect {
 			e.Watched = append(e.Watched, rule.Pattern)
 		}
@@ -98,31 +100,6 @@ func explain(request policy.Request, paths []string) (explanation, error) {
 		e.Paths = append(e.Paths, explainedPath{a.Path, a.State, a.Source, a.Rule.Pattern, a.Origin.String(), a.Via})
 	}
 	return e, nil
-}
-
-func planOnly(request policy.Request) (*policy.Policy, *mounts.Plan, error) {
-	p, dir, err := loadPolicy(request)
-	if err != nil {
-		return nil, nil, err
-	}
-	user, err := caller.Current()
-	if err != nil {
-		return nil, nil, err
-	}
-	options := mounts.Options{Deny: []string{dir.Path()}, Home: user.Home}
-	if p.Mode == policy.Staged {
-		options.Overlay, options.GitOverlay = []string{}, []string{}
-	}
-	plan, err := mounts.New(p, options)
-	if err == nil {
-		err = plan.Walk()
-	}
-	for _, canary := range p.Canaries {
-		if err == nil && canary.File != "" {
-			_, err = plan.Cover(canary.File, nil)
-		}
-	}
-	return p, plan, err
 }
 
 func (p explainedPath) because() string {
@@ -148,7 +125,7 @@ var abilities = map[mounts.State]string{
 	mounts.Protected: "the unit may read it, but not change, rename, remove or link it",
 	mounts.Hidden:    "the unit finds it empty, and may not change it",
 	mounts.Canary:    "the unit finds a made-up credential in it, and may not change it",
-	mounts.Watched:   "it does not exist; if the unit creates it, it is quarantined, or in staged mode never applied",
+	mounts.Watched:   "it does not exist, and the unit may not create it; in staged mode it is never applied, and with --guard mounts it fails the run",
 }
 
 func (e explanation) printPaths(w io.Writer) {
@@ -171,9 +148,11 @@ func (e explanation) printTree(w io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(w, "\nPrivate and empty: %s, /tmp\n", policy.UnitHome)
-	fate := "Quarantined if created"
+	fate := "May not be created"
 	if e.Mode == policy.Staged {
 		fate = "Never applied"
+	} else if e.Guard == policy.MountsGuard {
+		fate = "Fails the run if created"
 	}
 	fmt.Fprintf(w, "%s: %s\n", fate, text.Line(strings.Join(e.Watched, " ")))
 	if len(e.Redacted) > 0 {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/supervisor"
 )
 
 // exitStatus ends the program with a status, and no further message.
@@ -24,7 +24,7 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 const refused = 125
 
 func main() {
-	_, err := caller.Current()
+	err := supervisor.Init()
 	if err == nil {
 		err = newRoot().Execute()
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +13,6 @@ import (
 
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/mounts"
 	"agent-supervisor/mounts/quarantine"
 )
 
@@ -43,7 +43,7 @@ sweep, also list the suspects: files at protected paths that were not there when
 it started. Those are still in the workspace.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			items, err := listQuarantine(args)
+			items, err := listQuarantine(cmd.Context(), args)
 			if !asJSON && (err == nil || len(items) > 0) {
 				return errors.Join(err, printQuarantine(cmd.OutOrStdout(), items))
 			}
@@ -58,7 +58,7 @@ it started. Those are still in the workspace.`,
 }
 
 // listQuarantine returns all that it could read, along with any error.
-func listQuarantine(args []string) ([]listedItem, error) {
+func listQuarantine(ctx context.Context, args []string) ([]listedItem, error) {
 	dir, err := state.Open()
 	if err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ func listQuarantine(args []string) ([]listedItem, error) {
 		for _, item := range items {
 			listed = append(listed, listedItem{Item: item})
 		}
-		suspects, suspectErr := mounts.Suspects(unit)
+		suspects, suspectErr := quarantine.Suspects(ctx, unit)
 		for _, item := range suspects {
 			listed = append(listed, listedItem{item, true})
 		}

@@ -16,7 +16,7 @@ func newStopCommand() *cobra.Command {
 		Short:             "Stop units, and wait for their verdicts",
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: completeUnit,
-		RunE: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			var stopping errgroup.Group
 			for _, ref := range args {
 				stopping.Go(func() error {
@@ -24,7 +24,7 @@ func newStopCommand() *cobra.Command {
 					if err != nil {
 						return err
 					}
-					return control.Stop(unit, grace)
+					return control.Stop(cmd.Context(), unit, grace)
 				})
 			}
 			return stopping.Wait()

@@ -60,7 +60,7 @@ func repositoryOf(workspace, home string) string {
 // key tells the repository from another that is later cloned to the same path.
 func (c Cache) key() (string, error) {
 	info, err := tree.Stat(unix.AT_FDCWD, c.Repository)
-	name := fmt.Appendln(nil, c.Repository, info.Ino, info.Born.Sec, info.Born.Nsec, c.Staged)
+	name := fmt.Appendln(nil, c.Repository, info.Inode, info.Born/1e9, info.Born%1e9, c.Staged)
 	return fmt.Sprintf("%.12x", sha256.Sum256(name)), err
 }
 

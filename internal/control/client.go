@@ -1,9 +1,9 @@
 package control
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"syscall"
 	"time"
@@ -17,9 +17,15 @@ import (
 var ErrNotRunning = errors.New("is not running")
 
 // dial waits for a unit that is still starting.
-func dial(unit state.Unit) (*wire.Conn[Message, outcome], error) {
+func dial(ctx context.Context, unit state.Unit) (*wire.Conn[Message, outcome], error) {
 	for ; unit.Running(); time.Sleep(5 * time.Millisecond) {
-		if socket, err := wire.Dial(unit.Path(SocketName)); err == nil {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if socket, err := wire.Dial(unit.Path(SocketName)); err == nil {
+			// A supervisor that has been suspended would never answer.
+			if pid, _ := wire.Peer(socket); pid > 0 && unit.Running() {
+				_ = syscall.Kill(pid, syscall.SIGCONT)
+			}
 			return wire.New[Message, outcome](socket), nil
 		} else if !errors.Is(err, syscall.ENOENT) && !errors.Is(err, syscall.ECONNREFUSED) {
 			return nil, err
@@ -29,8 +35,8 @@ func dial(unit state.Unit) (*wire.Conn[Message, outcome], error) {
 }
 
 // Stop asks a unit to end, has it killed after the grace, and waits for its verdict.
-func Stop(unit state.Unit, grace time.Duration) error {
-	conn, err := dial(unit)
+func Stop(ctx context.Context, unit state.Unit, grace time.Duration) error {
+	conn, err := dial(ctx, unit)
 	if errors.Is(err, ErrNotRunning) {
 		return nil
 	} else if err != nil {
@@ -42,8 +48,8 @@ func Stop(unit state.Unit, grace time.Duration) error {
 }
 
 // Exec runs a command in a unit, with this process's streams, and returns its status.
-func Exec(unit state.Unit, argv []string, signals <-chan os.Signal) (int, error) {
-	conn, err := dial(unit)
+func Exec(ctx context.Context, unit state.Unit, argv []string, signals <-chan os.Signal) (int, error) {
+	conn, err := dial(ctx, unit)
 	if err != nil {
 		return 0, err
 	}
@@ -60,13 +66,10 @@ func Exec(unit state.Unit, argv []string, signals <-chan os.Signal) (int, error)
 	}
 	defer restore()
 	err = conn.Send(Message{Argv: argv, Terminal: t.Streams, Size: t.Size()}, input, os.Stdout, os.Stderr)
-	if errors.Join(err, input.Close()) != nil {
+	if input.Close(); err != nil {
 		return 0, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
 	}
-	go func() {
-		defer typed.Close()
-		_, _ = io.Copy(struct{ io.Writer }{typed}, struct{ io.Reader }{os.Stdin})
-	}()
+	defer terminal.Feed(typed, os.Stdin)()
 	go func() {
 		for signal := range signals {
 			_ = conn.Send(Message{Signal: signal.(syscall.Signal), Size: t.Size()})

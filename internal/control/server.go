@@ -3,6 +3,7 @@
 package control
 
 import (
+	"context"
 	"io"
 	"os"
 	"sync"
@@ -11,7 +12,7 @@ import (
 
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/sandbox/unitinit"
+	"agent-supervisor/sandbox"
 )
 
 // SocketName is the socket's name in the unit's directory.
@@ -24,7 +25,7 @@ type Message struct {
 	Grace    time.Duration
 	Argv     []string
 	Terminal [3]bool
-	Size     unitinit.Size
+	Size     sandbox.Size
 	Signal   syscall.Signal
 }
 
@@ -38,21 +39,23 @@ type Command struct {
 	Message
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
-	// Messages is closed when the connection is.
+	// Messages brings the signals for the command.
 	Messages <-chan Message
 }
 
-// Handler does what is asked.
-type Handler struct {
-	Stop func(grace time.Duration)
-	Exec func(Command) (status int, err error)
+// Handler does what is asked. Exec's context is done once the caller has gone.
+type Handler interface {
+	Stop(grace time.Duration)
+	Exec(context.Context, Command) (status int, err error)
 }
 
 // Server is a supervisor's socket.
 type Server struct {
 	listener *os.File
-	// serving is shared by the connections, and taken for good by Close.
-	serving sync.RWMutex
+	serving  sync.WaitGroup
+	// closing ends the connections that have not yet said what they want.
+	closing context.Context
+	close   context.CancelFunc
 }
 
 // Listen creates the socket.
@@ -61,57 +64,66 @@ func Listen(unit state.Unit) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Server{listener: listener}, nil
+	s := &Server{listener: listener}
+	s.closing, s.close = context.WithCancel(context.Background())
+	return s, nil
 }
 
-// Serve returns when the server is closed.
+// Serve answers in the background until the server is closed.
 func (s *Server) Serve(h Handler) {
-	for {
-		socket, _, err := wire.Accept(s.listener)
-		if err != nil {
-			return
+	s.serving.Go(func() {
+		for {
+			socket, _, err := wire.Accept(s.listener)
+			if err != nil {
+				return
+			}
+			s.serving.Go(func() { s.attend(wire.New[outcome, Message](socket), h) })
 		}
-		go s.attend(wire.New[outcome, Message](socket), h)
-	}
+	})
 }
 
 func (s *Server) attend(conn *wire.Conn[outcome, Message], h Handler) {
 	defer conn.Close()
+	heard := context.AfterFunc(s.closing, func() { conn.Close() })
 	first, files, err := conn.Receive()
 	defer wire.CloseAll(files) //nolint:errcheck // the caller has its own copies
-	if err != nil || !s.serving.TryRLock() {
+	if !heard() || err != nil {
 		return
 	}
-	defer s.serving.RUnlock()
 	if first.Stop {
 		h.Stop(first.Grace)
 	}
 	if len(first.Argv) == 0 || len(files) != 3 {
 		return
 	}
-	messages := make(chan Message, 1)
-	go func() {
-		defer close(messages)
-		for {
-			message, _, err := conn.Receive()
-			if err != nil {
-				return
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	messages := make(chan Message)
+	s.serving.Go(func() {
+		defer cancel()
+		for message, _, err := conn.Receive(); err == nil; message, _, err = conn.Receive() {
+			select {
+			case messages <- message:
+			case <-ctx.Done():
 			}
-			messages <- message
 		}
-	}()
+	})
 	var o outcome
-	if o.Status, err = h.Exec(Command{Message: first, Stdin: files[0], Stdout: files[1], Stderr: files[2], Messages: messages}); err != nil {
+	if o.Status, err = h.Exec(ctx, Command{Message: first, Stdin: files[0], Stdout: files[1], Stderr: files[2], Messages: messages}); err != nil {
 		o.Error = err.Error()
 	}
 	_ = conn.Send(o) // The caller may have gone.
 }
 
-// Close removes the socket, if there is one, and waits for the commands that came through it.
+// Close removes the socket. It may be called again.
 func (s *Server) Close() {
-	if s != nil {
-		s.listener.Close()
-		os.Remove(s.listener.Name())
-		s.serving.Lock()
-	}
+	s.close()
+	s.listener.Close()
+	os.Remove(s.listener.Name())
+}
+
+// Wait closes the server, and waits for the commands that came through it.
+func (s *Server) Wait() {
+	s.Close()
+	s.serving.Wait()
 }

@@ -15,7 +15,6 @@ import (
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
-	"agent-supervisor/sandbox/witness"
 )
 
 // Level is how a check came out.
@@ -38,7 +37,7 @@ type Finding struct {
 
 // Examine makes every check. The last is a real unit, run by this program.
 func Examine(ctx context.Context, dir state.Dir, user caller.User) []Finding {
-	findings := []Finding{kernel(), program(ctx, containerd), program(ctx, runc), writeWitness(dir, user), limits(user)}
+	findings := []Finding{kernel(), program(ctx, containerd), program(ctx, runc), broker(), writeWitness(dir, user), limits(dir)}
 	return append(findings, trial(ctx, user))
 }
 
@@ -57,21 +56,29 @@ func kernel() Finding {
 	return Finding{Check: "kernel", Level: OK, Detail: "Linux " + release}
 }
 
+func broker() Finding {
+	if err := sandbox.CheckBroker(); err != nil {
+		return Finding{"broker", Warning, err.Error() + ": only mounts guard a unit, so it can create a protected path, or change one as you save it",
+			"use Linux 5.19 or later with landlock in its lsm= list, or run with --staged"}
+	}
+	return Finding{Check: "broker", Level: OK, Detail: "Landlock and seccomp let protected names be guarded at every instant"}
+}
+
+// writeWitness matters only to units that have no broker.
 func writeWitness(dir state.Dir, user caller.User) Finding {
-	const check, inferred = "write witness", "refused writes are still refused, but their records are inferred, and changing files is slower"
+	const check, inferred = "write witness", "in staged mode and with --guard mounts, the records of refused writes are inferred, and changing files is slower"
 	if !user.Root {
 		return Finding{check, Warning, "rootless: " + inferred, "run with sudo for the eBPF witness"}
 	}
-	probe, err := witness.Load(dir)
-	if err != nil {
+	if err := sandbox.CheckWitness(string(dir)); err != nil {
 		return Finding{check, Warning, fmt.Sprintf("no eBPF (%v): %s", err, inferred), "use a kernel with BTF, outside any container"}
 	}
-	probe.Close()
 	return Finding{Check: check, Level: OK, Detail: "eBPF sees the result of each refused call"}
 }
 
-func limits(user caller.User) Finding {
-	if sandbox.CheckLimits(policy.Limits{Memory: 1}, user) != nil {
+func limits(dir state.Dir) Finding {
+	launcher, err := sandbox.Containerd(string(dir), "", "")
+	if err != nil || launcher.Check(&policy.Policy{Limits: policy.Limits{Memory: 1}}) != nil {
 		return Finding{"limits", Warning, "rootless: only the time limit is enforced; a workload with other limits is refused", "run with sudo"}
 	}
 	return Finding{Check: "limits", Level: OK, Detail: "memory, cpus, pids and time are enforced"}

@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/sandbox/keeper"
+	"agent-supervisor/sandbox"
 )
 
 // version is a major and a minor number.
@@ -38,7 +38,7 @@ var (
 
 func program(ctx context.Context, r requirement) Finding {
 	install := "sudo apt-get install " + r.name
-	for _, dir := range filepath.SplitList(keeper.SearchPath()) {
+	for _, dir := range filepath.SplitList(sandbox.SearchPath()) {
 		if !filepath.IsAbs(dir) {
 			continue
 		}

@@ -16,7 +16,7 @@ const maxAlternatives = 1024
 // Skipped says whether "**" stays out of a directory of this name. The list is
 // fixed because a unit can edit .gitignore.
 func Skipped(name string) bool {
-	return name == ".git" || name == "node_modules" || name == "vendor" || name == ".venv"
+	return name == ".git" || name == "node_modules" || name == "vendor" || name == ".venv" || name == "site-packages"
 }
 
 type kind uint8
@@ -26,6 +26,7 @@ const (
 	glob
 	anyDepth
 	end
+	spare // the end of an exception
 )
 
 type segment struct {
@@ -49,31 +50,42 @@ type Cursor struct {
 func Compile(patterns []string) (Cursor, error) {
 	var c Cursor
 	for i, pattern := range patterns {
-		if !doublestar.ValidatePattern(pattern) {
-			return c, fmt.Errorf("pattern %q is malformed; check its brackets and braces", pattern)
-		}
-		alternatives, ok := expand(nil, pattern)
-		if !ok {
-			return c, fmt.Errorf("pattern %q has more than %d alternatives; use a wildcard", pattern, maxAlternatives)
-		}
-		for _, alternative := range alternatives {
-			start := len(c.segments)
-			for text := range strings.SplitSeq(alternative, "/") {
-				switch {
-				case text == "" || text == ".":
-				case text == "**":
-					c.segments = append(c.segments, segment{anyDepth, text, i})
-				case strings.ContainsAny(text, `*?[\`):
-					c.segments = append(c.segments, segment{glob, text, i})
-				default:
-					c.segments = append(c.segments, segment{literal, text, i})
-				}
-			}
-			c.segments = append(c.segments, segment{end, "", i})
-			c.add(start)
+		if err := c.compile(pattern, i, end); err != nil {
+			return c, err
 		}
 	}
 	return c, nil
+}
+
+// Unless adds an exception to a cursor that is still at the root: a path that
+// it matches is no match of the pattern with this index.
+func (c *Cursor) Unless(i int, exception string) error { return c.compile(exception, i, spare) }
+
+func (c *Cursor) compile(pattern string, i int, last kind) error {
+	if !doublestar.ValidatePattern(pattern) {
+		return fmt.Errorf("pattern %q is malformed; check its brackets and braces", pattern)
+	}
+	alternatives, ok := expand(nil, pattern)
+	if !ok {
+		return fmt.Errorf("pattern %q has more than %d alternatives; use a wildcard", pattern, maxAlternatives)
+	}
+	for _, alternative := range alternatives {
+		start := len(c.segments)
+		for text := range strings.SplitSeq(alternative, "/") {
+			switch {
+			case text == "" || text == ".":
+			case text == "**":
+				c.segments = append(c.segments, segment{anyDepth, text, i})
+			case strings.ContainsAny(text, `*?[\`):
+				c.segments = append(c.segments, segment{glob, text, i})
+			default:
+				c.segments = append(c.segments, segment{literal, text, i})
+			}
+		}
+		c.segments = append(c.segments, segment{last, "", i})
+		c.add(start)
+	}
+	return nil
 }
 
 // expand appends the pattern's brace-free forms. Braces may hold slashes, so
@@ -137,7 +149,20 @@ func (c Cursor) step(name string, descend bool) Cursor {
 			next.add(i + 1)
 		}
 	}
+	next.dropSpared()
 	return next
+}
+
+func (c *Cursor) dropSpared() {
+	var spared []int
+	for _, i := range c.at {
+		if c.segments[i].kind == spare {
+			spared = append(spared, c.segments[i].pattern)
+		}
+	}
+	if spared != nil {
+		c.at = slices.DeleteFunc(c.at, func(i int) bool { return c.segments[i].kind >= end && slices.Contains(spared, c.segments[i].pattern) })
+	}
 }
 
 // Names says, without allocating, whether a pattern names this entry by more than "**".
@@ -183,5 +208,25 @@ func (c Cursor) Covers(rel string) (int, bool) {
 // Shallow is the cursor with every "**" reduced to no directories at all.
 func (c Cursor) Shallow() Cursor {
 	c.shallow = true
+	return c
+}
+
+// Enter is Step for a caller that starts below a match: what has matched stays matched.
+// On the way to the root of a walk no directory is skipped, whatever its name.
+func (c Cursor) Enter(name string, toRoot bool) Cursor {
+	matched := c
+	matched.at = slices.DeleteFunc(slices.Clone(c.at), func(i int) bool { return c.segments[i].kind != end })
+	return c.step(name, toRoot || !c.shallow && !Skipped(name)).Join(matched)
+}
+
+// Only is the cursor with just the patterns that keep accepts.
+func (c Cursor) Only(keep func(pattern int) bool) Cursor {
+	c.at = slices.DeleteFunc(slices.Clone(c.at), func(i int) bool { return !keep(c.segments[i].pattern) })
+	return c
+}
+
+// Join is the cursor that has come as far as either of two, which were compiled together.
+func (c Cursor) Join(other Cursor) Cursor {
+	c.at = slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.at, other.at))))
 	return c
 }

@@ -8,7 +8,6 @@ import (
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts/quarantine"
 	"agent-supervisor/mounts/stage"
-	"agent-supervisor/sandbox"
 )
 
 // ProposalsDir holds what a unit proposes, in its directory, until that is collected.
@@ -17,7 +16,7 @@ const ProposalsDir = "proposals"
 // Scratch removes what a unit needs only while it runs.
 func Scratch(unit state.Unit) error {
 	_ = os.Remove(unit.Path(ProposalsDir)) // It stays unless it is empty.
-	return state.Remove(unit.Path(sandbox.LayerDir), unit.Path(state.ScratchDir), unit.Path(control.SocketName))
+	return state.Remove(unit.Path(state.LayerDir), unit.Path(state.ScratchDir), unit.Path(control.SocketName))
 }
 
 // holds names what would be lost with a unit's directory, apart from its log.

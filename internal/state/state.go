@@ -16,6 +16,10 @@ type Dir string
 
 // Open returns the caller's state directory, creating it if need be.
 func Open() (Dir, error) {
+	// Under sudo, what is created here must be the user's.
+	if err := caller.Become(); err != nil {
+		return "", err
+	}
 	user, err := caller.Current()
 	if err != nil {
 		return "", err

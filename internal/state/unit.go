@@ -19,7 +19,10 @@ import (
 
 const unitVersion = 1
 
-// ScratchDir, in a unit's directory, holds what was made for that unit alone. It goes when the unit ends.
+// LayerDir is in a unit's directory, and takes what the unit writes to its image.
+const LayerDir = "layer"
+
+// ScratchDir is in a unit's directory, and holds what was made for that unit alone. It goes when the unit ends.
 const ScratchDir = "agent"
 
 // Unit is the record of one run, kept in unit.json beside its log.
@@ -53,12 +56,18 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Reserve gives u an ID and a directory, which readers pass over until Publish.
-// The unit counts as running until the returned file is closed or this process ends.
-func (d Dir) Reserve(u Unit) (Unit, *os.File, error) {
+// Name gives u an ID, and the path of its directory. It creates nothing.
+func (d Dir) Name(u Unit) Unit {
 	u.V, u.Started = unitVersion, time.Now().UTC()
 	u.ID = u.Started.Format("060102-150405-") + strings.ToLower(rand.Text()[:6])
 	u.Dir = d.Path("units", u.ID)
+	return u
+}
+
+// Reserve gives u an ID and a directory, which readers pass over until Publish.
+// The unit counts as running until the returned file is closed or this process ends.
+func (d Dir) Reserve(u Unit) (Unit, *os.File, error) {
+	u = d.Name(u)
 	if err := os.Mkdir(u.Dir, 0o700); err != nil {
 		return u, nil, err
 	}

@@ -5,10 +5,10 @@ import (
 	"io"
 	"os"
 
+	"agent-supervisor/sandbox"
+
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
-
-	"agent-supervisor/sandbox/unitinit"
 )
 
 // Terminal says which of the caller's streams are one.
@@ -44,12 +44,12 @@ func Find(stdin io.Reader, stdout, stderr io.Writer) Terminal {
 }
 
 // Size is the terminal's size, or zero.
-func (t Terminal) Size() unitinit.Size {
+func (t Terminal) Size() sandbox.Size {
 	size, err := unix.IoctlGetWinsize(t.out, unix.TIOCGWINSZ)
 	if !t.Streams[1] || err != nil {
-		return unitinit.Size{}
+		return sandbox.Size{}
 	}
-	return unitinit.Size{Rows: size.Row, Columns: size.Col, Width: size.Xpixel, Height: size.Ypixel}
+	return sandbox.Size{Rows: size.Row, Columns: size.Col, Width: size.Xpixel, Height: size.Ypixel}
 }
 
 // Raw passes every key on untouched, until restore is called.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -137,8 +138,8 @@ func Walk(root string, visit Visit) (closed []string, err error) {
 
 // ID tells a file from every other, even from a later one with its inode number.
 type ID struct {
-	Dev, Ino uint64
-	Born     unix.StatxTimestamp
+	Device, Inode uint64
+	Born          int64 // in nanoseconds, or zero
 }
 
 // Info is what Stat finds.
@@ -148,6 +149,8 @@ type Info struct {
 	Links   uint32
 	UID     uint32
 	MountID int
+	// MountRoot says that the path is a mount point.
+	MountRoot bool
 }
 
 // Stat describes path below the directory dir.
@@ -167,8 +170,8 @@ func StatEntry(fd int, name string) (Info, error) {
 	if err := unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, mask, &st); err != nil {
 		return Info{}, &fs.PathError{Op: "stat", Path: name, Err: err}
 	}
-	id := ID{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino, st.Btime}
-	return Info{id, uint8(st.Mode >> 12), st.Nlink, st.Uid, int(st.Mnt_id)}, nil
+	id := ID{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino, st.Btime.Sec*1e9 + int64(st.Btime.Nsec)}
+	return Info{id, uint8(st.Mode >> 12), st.Nlink, st.Uid, int(st.Mnt_id), st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0}, nil
 }
 
 // Join is filepath.Join for a clean path and a clean, possibly empty, remainder.
@@ -192,4 +195,32 @@ func Rel(dir, path string) (string, bool) {
 func Within(dir, path string) bool {
 	_, ok := Rel(dir, path)
 	return ok
+}
+
+// Cause drops the path from an error, for a message that names it already.
+func Cause(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
+
+// descriptors is /proc/self/fd, held open to spare each use a lookup.
+var descriptors = sync.OnceValues(func() (int, error) {
+	return unix.Open("/proc/self/fd", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+})
+
+// Handle names an open file for the calls that take a directory and a path.
+// The path is a link that leads to the very file, wherever it is by now.
+func Handle(fd int) (dir int, path string) {
+	dir, _ = descriptors() // Without /proc, the call that gets -1 fails.
+	return dir, strconv.Itoa(fd)
+}
+
+// PathOf returns the path of an open file, from the root of its mount namespace.
+func PathOf(fd int) (string, error) {
+	var buffer [unix.PathMax]byte
+	dir, name := Handle(fd)
+	n, err := unix.Readlinkat(dir, name, buffer[:])
+	return string(buffer[:max(n, 0)]), err
 }

@@ -57,11 +57,12 @@ func Accept(listener *os.File) (*os.File, int, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	credentials, err := syscall.GetsockoptUcred(peer, syscall.SOL_SOCKET, syscall.SO_PEERCRED)
+	socket := os.NewFile(uintptr(peer), listener.Name())
+	pid, err := Peer(socket)
 	if err != nil {
-		return nil, 0, errors.Join(err, syscall.Close(peer))
+		return nil, 0, errors.Join(err, socket.Close())
 	}
-	return os.NewFile(uintptr(peer), listener.Name()), int(credentials.Pid), nil
+	return socket, pid, nil
 }
 
 // retry makes a non-blocking call until the socket is ready for it.
@@ -78,4 +79,16 @@ func retry(socket *os.File, wait func(syscall.RawConn, func(uintptr) bool) error
 		return waitErr
 	}
 	return err
+}
+
+// Peer returns the id of the process at the other end of a connection.
+func Peer(socket *os.File) (pid int, err error) {
+	err = retry(socket, syscall.RawConn.Write, func(fd int) error {
+		credentials, err := syscall.GetsockoptUcred(fd, syscall.SOL_SOCKET, syscall.SO_PEERCRED)
+		if err == nil {
+			pid = int(credentials.Pid)
+		}
+		return err
+	})
+	return pid, err
 }

@@ -4,6 +4,7 @@ package quarantine
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ import (
 
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts"
+	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
 )
 
@@ -202,4 +205,18 @@ func makeDir(path string) (int, error) {
 		return -1, cmp.Or(made, err)
 	}
 	return fd, nil
+}
+
+// Suspects lists what has appeared at the protected paths of a unit that ran
+// without a broker, and whose supervisor died before it could look. They are still in place.
+func Suspects(ctx context.Context, unit state.Unit) ([]Item, error) {
+	if unit.Staged || unit.Running() {
+		return nil, nil
+	}
+	appeared, err := mounts.Suspects(ctx, unit.Workspace, unit.Path(enforce.BaselineFile))
+	var items []Item
+	for _, access := range appeared {
+		items = append(items, NewItem(unit, access.Path, access.Rule))
+	}
+	return items, err
 }

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -61,11 +62,15 @@ func (s *Stage) replan() (func(rel string) bool, error) {
 		}
 		return rules
 	}
-	plan, err := mounts.New(&policy.Policy{
+	layout, err := mounts.Lay(&policy.Policy{
 		Workspace: s.workspace(), Mode: policy.Staged, Protect: rules(s.record.Protect), Hide: rules(s.record.Hide), Git: s.record.Git,
 	}, mounts.Options{Deny: []string{s.stateDir()}})
 	if err != nil {
 		return nil, err
 	}
-	return plan.Protects, plan.Walk()
+	plan, err := layout.Plan(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	return plan.Protects, nil
 }

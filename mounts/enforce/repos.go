@@ -1,0 +1,199 @@
+package enforce
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts"
+)
+
+// repos are the repositories that the unit itself has made, by its paths.
+type repos struct {
+	// adopting is held from the making of a repository until it is known as the unit's.
+	adopting sync.Mutex
+
+	mu sync.RWMutex
+	// made holds git directories and .git files; clones, the work trees that were new when they got one.
+	made, clones map[string]tree.ID
+	// locks holds the unit's config.lock files. They are kept open, so that no file of the host gets their number.
+	locks map[string]int
+}
+
+func (r *repos) clone(path string) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	_, ok := r.clones[path]
+	return ok
+}
+
+func (r *repos) release() {
+	for _, fd := range r.locks {
+		unix.Close(fd)
+	}
+}
+
+// stillThere says whether the host has left alone what the unit made at a path.
+func (e *Enforcer) stillThere(known map[string]tree.ID, path string) bool {
+	id, ok := known[path]
+	if !ok {
+		return false
+	}
+	info, err := e.ns.stat(path)
+	return err == nil && info.ID == id
+}
+
+// hostsRepos says whether the repositories in a directory are the user's own
+// work. Those among packages and in caches come and go with them.
+func (e *Enforcer) hostsRepos(dir string) bool {
+	rel, inside := tree.Rel(e.layout.Workspace(), dir)
+	for name := range strings.SplitSeq(rel, "/") {
+		if same(name, ".git") {
+			break
+		} else if pattern.Skipped(name) {
+			return false
+		}
+	}
+	return inside && e.guardsGit()
+}
+
+// owns says whether the unit may do more with a git directory than with the user's: set it up, and remove it.
+func (e *Enforcer) owns(dir string) bool {
+	if e.Plan().HasRepo(dir) {
+		return false
+	} else if !e.hostsRepos(dir) && !e.inKnownRepo(dir) {
+		return true
+	}
+	e.judge.repos.mu.RLock()
+	defer e.judge.repos.mu.RUnlock()
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if e.stillThere(e.judge.made, dir) {
+			return true
+		}
+	}
+	return false
+}
+
+func (e *Enforcer) inKnownRepo(dir string) bool {
+	return dir != "/" && (e.Plan().HasRepo(dir) || e.inKnownRepo(filepath.Dir(dir)))
+}
+
+// unitMade is for planning, which must not mount anything in the unit's own repositories.
+func (e *Enforcer) unitMade(host string) bool {
+	r := &e.judge.repos
+	r.adopting.Lock()
+	defer r.adopting.Unlock()
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, known := range []map[string]tree.ID{r.made, r.clones} {
+		for path := range known {
+			if made, _ := e.Plan().At(path).Host(); tree.Within(made, host) && e.stillThere(known, path) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// placeInRepo is Plan.At, less the patterns that do not apply in the unit's clones.
+func (e *Enforcer) placeInRepo(path string) mounts.Place {
+	r := &e.judge.repos
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	at, walked := e.Plan().At("/"), ""
+	for name := range strings.SplitSeq(strings.TrimPrefix(path, "/"), "/") {
+		if e.stillThere(r.clones, walked) {
+			at = at.Spare()
+		}
+		at, walked = at.Step(name), walked+"/"+name
+	}
+	return at
+}
+
+// spare judges a guarded name again, as it may lie in a clone of the unit's.
+func (e *Enforcer) spare(entry *Entry, r mounts.Refusal) (mounts.Refusal, bool) {
+	if !strings.HasPrefix(r.Rule.Pattern, "**/") {
+		return r, true
+	}
+	r, guarded := e.placeInRepo(entry.Path).Refusal()
+	if !guarded {
+		e.Note(entry.Host, audit.ByUnit)
+	}
+	return r, guarded
+}
+
+// adopt marks a git directory or a .git file as the unit's.
+func (e *Enforcer) adopt(path string) {
+	info, err := e.ns.stat(path)
+	if err != nil {
+		return
+	}
+	workTree := filepath.Dir(path)
+	top, err := e.ns.stat(workTree)
+	isClone := err == nil && same(filepath.Base(path), ".git") && e.isUnused(workTree, top)
+	r := &e.judge.repos
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.made == nil {
+		r.made, r.clones = map[string]tree.ID{}, map[string]tree.ID{}
+	}
+	if r.made[path] = info.ID; isClone {
+		r.clones[workTree] = top.ID
+	}
+}
+
+// isUnused says whether a directory is empty or new, and holds nothing that is guarded.
+func (e *Enforcer) isUnused(dir string, info tree.Info) bool {
+	fd, err := tree.Open(e.ns.root, "."+dir, unix.O_DIRECTORY)
+	if err != nil || dir == e.layout.Workspace() {
+		return false
+	}
+	defer unix.Close(fd)
+	entries, err := tree.Read(fd)
+	if err != nil || len(entries) == 1 {
+		return err == nil
+	}
+	at := e.placeInRepo(dir)
+	return info.Born >= e.watch.began.UnixNano() && !slices.ContainsFunc(entries, func(entry tree.Entry) bool {
+		next := load{dir, dir, at, at, 2}.step(entry.Name)
+		_, guarded := next.from.Refusal()
+		return guarded || entry.Type == unix.DT_DIR && !same(entry.Name, ".git") && e.carry(fd, entry.Name, next) != nil
+	})
+}
+
+// noteRepos follows a change that has been made.
+func (e *Enforcer) noteRepos(c *Change) {
+	if c.Op != Remove && c.Op != Rename {
+		return
+	}
+	gone := &c.Entry
+	if c.Op == Rename {
+		gone = c.From
+	}
+	r := &e.judge.repos
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if fd, ok := r.locks[gone.Path]; ok {
+		unix.Close(fd)
+		delete(r.locks, gone.Path)
+	}
+	for _, known := range []map[string]tree.ID{r.made, r.clones} {
+		if c.Op == Remove {
+			delete(known, gone.Path)
+		} else if gone.Type == unix.DT_DIR {
+			for _, path := range slices.Collect(maps.Keys(known)) {
+				if rel, ok := tree.Rel(gone.Path, path); ok {
+					known[tree.Join(c.Path, rel)] = known[path]
+					delete(known, path)
+				}
+			}
+		}
+	}
+}

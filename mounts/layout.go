@@ -1,0 +1,109 @@
+// Package mounts works out what a unit's file system must look like. It only
+// reads: package enforce, below it, puts a plan in place and keeps it there.
+//
+// Planning has two steps, so that a task can be created during the slower one.
+// Lay decides which host paths a unit is shown, and Layout.Plan walks them to
+// find what must be guarded. The adversary is the unit, and whoever wrote the
+// workspace before it. The host's user is not.
+package mounts
+
+import (
+	"fmt"
+	"slices"
+
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/policy"
+)
+
+// The limits on a plan. The kernel's own is 100,000 mounts to a namespace.
+const (
+	maxBinds  = 256
+	maxGuards = 10000
+)
+
+// Options are what a layout needs beyond the policy.
+type Options struct {
+	// Own are the supervisor's mounts. Their sources may lie in a denied path, and need not exist yet.
+	Own []policy.Mount
+	// Deny lists host paths that no other mount may show.
+	Deny []string
+	// Home is the caller's home directory.
+	Home string
+	// Broker says that a broker will judge the unit's changes by name, so that
+	// a directory can be protected in part.
+	Broker bool
+}
+
+// Layout is the set of host paths that a unit is shown. It is immutable.
+type Layout struct {
+	policy   *policy.Policy
+	home     string
+	broker   bool
+	deny     []string
+	binds    []bind
+	view     view
+	patterns patterns
+	repo     gitdir.Repo // the workspace's, if the unit can see it
+	warnings []string
+}
+
+// Lay checks the sources of the policy's mounts. It walks nothing.
+func Lay(p *policy.Policy, o Options) (*Layout, error) {
+	l := &Layout{policy: p, home: o.Home, broker: o.Broker}
+	var err error
+	if l.patterns, err = compile(p.Workspace, slices.Concat(p.Protect, p.Hide), asItIs); err != nil {
+		return nil, err
+	}
+	for _, path := range slices.Concat(o.Deny, daemonSockets(o.Home)) {
+		l.deny = append(l.deny, resolve(path).path)
+	}
+	if err := l.planBinds(o); err != nil {
+		return nil, err
+	}
+	if l.view, err = newView(l.binds); err != nil {
+		return nil, err
+	}
+	if err := l.checkSources(); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// Binds lists what the runtime must mount, parents first.
+func (l *Layout) Binds() []Bind {
+	var binds []Bind
+	for _, b := range l.binds {
+		binds = append(binds, b.Bind)
+	}
+	return binds
+}
+
+// Workspace is the workspace's path, which is the same on the host and in the unit.
+func (l *Layout) Workspace() string { return l.policy.Workspace }
+
+// GuardsGit says whether the hooks and settings of repositories are protected.
+func (l *Layout) GuardsGit() bool { return l.policy.Git }
+
+// Hides says whether the policy keeps any file of the host from being read.
+func (l *Layout) Hides() bool {
+	return len(l.policy.Hide) > 0 || slices.ContainsFunc(l.policy.Canaries, func(c policy.Canary) bool {
+		w, _ := l.view.at(c.File)
+		return w != nil
+	})
+}
+
+func (l *Layout) staged() bool { return l.policy.Mode == policy.Staged }
+
+// brokered says whether a broker judges the changes to a host path.
+func (l *Layout) brokered(path string) bool { return l.broker && l.view.exposed(path) }
+
+// shown says whether the user has mounted a host path by its own name.
+func (l *Layout) shown(path string) bool {
+	return slices.ContainsFunc(l.binds, func(b bind) bool { return b.Role == userBind && b.Source == path })
+}
+
+func (l *Layout) warn(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(l.warnings, warning) {
+		l.warnings = append(slices.Clip(l.warnings), warning)
+	}
+}

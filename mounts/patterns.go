@@ -1,0 +1,98 @@
+package mounts
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/text/cases"
+
+	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
+)
+
+// patterns are rules, compiled to match paths of the host.
+type patterns struct {
+	workspace string
+	rules     []policy.Rule
+	root      pattern.Cursor
+	spell     spelling
+}
+
+// spelling gives the one form of a name that a file system takes in several.
+type spelling func(name string) string
+
+func asItIs(name string) string { return name }
+
+func foldCase(name string) string { return cases.Fold().String(name) }
+
+func compile(workspace string, rules []policy.Rule, spell spelling) (patterns, error) {
+	whole := func(glob string) string {
+		if !filepath.IsAbs(glob) {
+			glob = policy.Literal(workspace) + "/" + glob
+		}
+		return spell(glob)
+	}
+	globs := make([]string, len(rules))
+	for i, rule := range rules {
+		globs[i] = whole(rule.Pattern)
+	}
+	root, err := pattern.Compile(globs)
+	for i, rule := range rules {
+		if err == nil && rule.Unless != "" {
+			err = root.Unless(i, whole(rule.Unless))
+		}
+	}
+	return patterns{workspace, rules, root, spell}, err
+}
+
+// at returns the cursor at a host path. Outside the workspace only patterns
+// that are absolute count, so that no directory is walked twice.
+func (p patterns) at(path string) pattern.Cursor {
+	cursor, top, rel := p.root, p.workspace, ""
+	var inside bool
+	if rel, inside = tree.Rel(p.workspace, path); !inside {
+		top, rel, cursor = path, "", cursor.Only(func(i int) bool { return filepath.IsAbs(p.rules[i].Pattern) })
+	}
+	for name := range strings.FieldsFuncSeq(top, isSlash) {
+		cursor = cursor.Enter(p.spell(name), true)
+	}
+	for name := range strings.FieldsFuncSeq(rel, isSlash) {
+		cursor = cursor.Enter(p.spell(name), false)
+	}
+	return cursor
+}
+
+// anywhere is the cursor of the patterns that match at any depth of the workspace.
+func (p patterns) anywhere() pattern.Cursor {
+	return p.at(p.workspace).Only(func(i int) bool { return strings.HasPrefix(p.rules[i].Pattern, "**/") })
+}
+
+func isSlash(r rune) bool { return r == '/' }
+
+// ignoresCase says whether a directory finds its entries under any case.
+func ignoresCase(dir string) bool {
+	fd, err := tree.Open(unix.AT_FDCWD, dir, unix.O_DIRECTORY)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	const casefold = 0x40000000 // FS_CASEFOLD_FL
+	if flags, err := unix.IoctlGetUint32(fd, unix.FS_IOC_GETFLAGS); err == nil && flags&casefold != 0 {
+		return true
+	}
+	entries, _ := tree.Read(fd) // The walk reports a directory that cannot be read.
+	for _, entry := range entries {
+		other := strings.ToUpper(entry.Name)
+		if other == entry.Name {
+			other = strings.ToLower(other)
+		}
+		if !slices.ContainsFunc(entries, func(e tree.Entry) bool { return e.Name == other }) {
+			_, err := tree.StatEntry(fd, other)
+			return err == nil
+		}
+	}
+	return false
+}

@@ -1,0 +1,284 @@
+package mounts
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts/internal/gitrule"
+	"agent-supervisor/policy"
+)
+
+// Refusal says why a unit may not change a path.
+type Refusal struct {
+	Kind Kind
+	Rule policy.Rule
+	// Top is the path, at or above the one asked about, that the rule names.
+	Top string
+	// Via is the protected path of which this is a link's target or another name.
+	Via string
+	// ReadOnly says that no rule applies, and the mount that shows the path is read-only.
+	ReadOnly bool
+	// Way says that the path leads to an exception, so that it may be made as a directory.
+	Way bool
+	// Expected says that the workload's "expect" list foresaw the refusal.
+	Expected bool
+}
+
+// index is the facts, arranged for looking up paths. Its keys are spelt by spell.
+type index struct {
+	spell            spelling
+	patterns, expect patterns
+	nodes            map[string]*node
+	exceptions       []string
+}
+
+// node is a path of the unit where the plan has something to say, or one on the way there.
+type node struct {
+	window  *shown
+	cursors []pattern.Cursor
+	name    *reason
+	// below says that there are more nodes further down.
+	below bool
+	// holds is the strongest guard among its own entries; Pin stands for none.
+	holds Kind
+	repo  bool
+}
+
+func (p *Plan) build() (err error) {
+	f, x := &p.facts, &p.index
+	x.spell, x.nodes = asItIs, map[string]*node{}
+	if f.Folds {
+		x.spell = foldCase
+	}
+	if x.patterns, err = compile(f.Workspace, f.Rules, x.spell); err != nil {
+		return err
+	}
+	if x.expect, err = compile(f.Workspace, f.Expect, x.spell); err != nil {
+		return err
+	}
+	for path, w := range f.Windows {
+		x.node(path).window = &w
+	}
+	for path, anchors := range f.Anchors {
+		for _, a := range anchors {
+			cursor := x.patterns.at(a.Host)
+			if a.Supplied {
+				cursor = supplied(cursor)
+			} else if a.Shallow {
+				cursor = cursor.Shallow()
+			}
+			x.node(path).cursors = append(x.node(path).cursors, cursor)
+		}
+	}
+	for path, why := range f.Names {
+		if x.node(path).name = &why; why.Kind != Pin && !why.Sealed {
+			parent := x.node(filepath.Dir(path))
+			parent.holds = max(parent.holds, why.Kind)
+		}
+	}
+	for _, path := range f.GitDirs {
+		x.node(path).repo = true
+	}
+	for _, path := range f.Exceptions {
+		x.exceptions = append(x.exceptions, x.spell(path))
+		x.node(path).cursors = append(x.node(path).cursors, x.patterns.anywhere())
+	}
+	return nil
+}
+
+func (x *index) node(path string) *node {
+	key := x.spell(path)
+	if x.nodes[key] == nil {
+		if x.nodes[key] = new(node); path != "/" {
+			x.node(filepath.Dir(path)).below = true
+		}
+	}
+	return x.nodes[key]
+}
+
+// Place is what a plan says of one path of the unit. The answers depend on the
+// name alone, and hold whether or not anything is there.
+type Place struct {
+	plan      *Plan
+	path, key string
+	node      *node // nil unless the plan names this path or one below it
+	window    *shown
+	cursors   []pattern.Cursor
+	// above is the strongest guard at or above the path, other than a pin.
+	above *Refusal
+}
+
+// At looks up a clean, absolute path of the unit, in which no directory is a link.
+func (p *Plan) At(path string) Place {
+	at := Place{plan: p, path: "/", key: "/", node: p.index.nodes["/"]}
+	for name := range strings.FieldsFuncSeq(path, isSlash) {
+		at = at.Step(name)
+	}
+	return at
+}
+
+// Step moves to an entry of the directory.
+func (at Place) Step(name string) Place {
+	x := &at.plan.index
+	next := Place{plan: at.plan, path: tree.Join(at.path, name), window: at.window, above: at.above}
+	if next.key = next.path; at.plan.facts.Folds {
+		name = x.spell(name)
+		next.key = tree.Join(at.key, name)
+	}
+	if at.node != nil && at.node.below {
+		next.node = x.nodes[next.key]
+	}
+	n := next.node
+	if n != nil && n.window != nil {
+		next.window = n.window
+	} else {
+		for _, cursor := range at.cursors {
+			if cursor = cursor.Step(name); cursor.Live() || len(cursor.Matched()) > 0 {
+				next.cursors = append(next.cursors, cursor)
+			}
+		}
+	}
+	if n != nil {
+		next.cursors = append(next.cursors, n.cursors...)
+	}
+	next.judge()
+	return next
+}
+
+// judge applies the rules that name this very path.
+func (at *Place) judge() {
+	f := &at.plan.facts
+	if at.above != nil && at.above.Way {
+		above := *at.above
+		if above.Way = at.leadsToException(); slices.Contains(at.plan.index.exceptions, at.key) {
+			at.above = nil
+		} else {
+			at.above = &above
+		}
+	}
+	// A part of a hidden directory that the user has mounted by name stays visible.
+	shown := at.node != nil && at.node.window != nil && at.node.window.Role == userBind && at.node.name == nil
+	if shown && at.above != nil && at.above.Kind == Hide {
+		at.above = nil
+	}
+	if at.node != nil && at.node.name != nil && at.node.name.Kind != Pin {
+		at.apply(Refusal{Kind: at.node.name.Kind, Rule: at.node.name.Rule, Via: at.node.name.Via})
+	}
+	for _, cursor := range at.cursors {
+		for _, i := range cursor.Matched() {
+			if rule := f.Rules[i]; i < f.Protect {
+				at.apply(Refusal{Kind: Protect, Rule: rule, Way: rule.Origin.Source == policy.DefaultSource && at.leadsToException()})
+			} else if !shown {
+				at.apply(Refusal{Kind: Hide, Rule: rule})
+			}
+		}
+	}
+}
+
+func (at *Place) apply(r Refusal) {
+	if r.Top = at.path; at.above == nil || r.Kind > at.above.Kind || at.above.Way && !r.Way {
+		at.above = &r
+	}
+}
+
+func (at *Place) leadsToException() bool {
+	return slices.ContainsFunc(at.plan.index.exceptions, func(path string) bool { return tree.Within(at.key, path) })
+}
+
+// Refusal says why the unit may not change the path, if it may not.
+func (at Place) Refusal() (r Refusal, ok bool) {
+	switch w := at.window; {
+	case at.above != nil && (at.above.Kind > Protect || w == nil || w.Bind.Writable):
+		r = *at.above
+	case w == nil || !w.Bind.Writable && w.Role == ownBind:
+		return r, false
+	case !w.Bind.Writable && w.Role == gitBind:
+		r = Refusal{Kind: Protect, Rule: gitrule.Worktree, Top: w.Bind.Target, ReadOnly: true}
+	case !w.Bind.Writable:
+		r = Refusal{Kind: Protect, Rule: policy.Rule{Pattern: w.Bind.Target, Origin: w.Bind.Origin}, Top: w.Bind.Target, ReadOnly: true}
+	case at.node != nil && at.node.name != nil:
+		r = Refusal{Kind: Pin, Rule: at.node.name.Rule, Top: at.path}
+	default:
+		return r, false
+	}
+	r.Expected = at.plan.Expects(at.path)
+	return r, true
+}
+
+// Expects says whether the workload's "expect" list foresees a refusal at a path of the unit.
+func (p *Plan) Expects(path string) bool {
+	f := &p.facts
+	if rel, ok := tree.Rel(f.Repo.Common, path); ok && f.Repo.Common != "" && !tree.Within(f.Workspace, path) {
+		// So that ".git/config" means the same in a linked worktree.
+		path = tree.Join(f.Workspace+"/.git", rel)
+	}
+	return len(f.Expect) > 0 && len(p.index.expect.at(path).Matched()) > 0
+}
+
+// Host returns the path on the host, and the bind that shows it. Both are zero if none does.
+func (at Place) Host() (string, Bind) {
+	if at.window == nil {
+		return "", Bind{}
+	}
+	rel, _ := tree.Rel(at.window.Bind.Target, at.path)
+	return tree.Join(at.window.Bind.Source, rel), at.window.Bind
+}
+
+// Mounted says whether a planned mount begins at this very path.
+func (at Place) Mounted() bool { return at.node != nil && at.node.window != nil }
+
+// Live says whether anything below the path can be guarded.
+func (at Place) Live() bool {
+	return at.above != nil || at.node != nil && at.node.below || slices.ContainsFunc(at.cursors, pattern.Cursor.Live)
+}
+
+// Holds returns the strongest guard among the directory's own entries, if one is guarded.
+func (at Place) Holds() (Kind, bool) {
+	if at.node == nil {
+		return Pin, false
+	}
+	return at.node.holds, at.node.holds != Pin
+}
+
+// HasRepo says whether a path of the unit is a git directory that the plan guards.
+func (p *Plan) HasRepo(path string) bool {
+	n := p.index.nodes[p.index.spell(path)]
+	return n != nil && n.repo
+}
+
+// Leads says whether a symbolic link by this name would lie on the way to a
+// protected path, and so could put anything there.
+func (at Place) Leads(name string) bool {
+	next := at.Step(name)
+	return next.node != nil && next.node.below ||
+		slices.ContainsFunc(at.cursors, func(c pattern.Cursor) bool { return c.Follow(at.plan.index.spell(name)).Live() })
+}
+
+// Spare lifts, from here down, the patterns that begin with "**". They are
+// meant for the user's files, and not for a repository that the unit has cloned.
+func (at Place) Spare() Place {
+	at.cursors = slices.Clone(at.cursors)
+	for i, cursor := range at.cursors {
+		at.cursors[i] = cursor.Only(func(rule int) bool { return !strings.HasPrefix(at.plan.facts.Rules[rule].Pattern, "**/") })
+	}
+	return at
+}
+
+// Hint is a way round, for when it is git that a mount has refused.
+func (r Refusal) Hint() string {
+	switch r.Rule {
+	case gitrule.Config:
+		return `git cannot save settings here without the broker: leave out -u ("git push origin HEAD"), pass --no-track, or use "git -c KEY=VALUE"`
+	case gitrule.Worktree:
+		return `other worktrees are read-only in a unit: add, remove and prune them on the host`
+	case gitrule.Hooks, gitrule.Pointer:
+		return ""
+	}
+	if r.Kind == Protect && !r.ReadOnly {
+		return `git left the old content in place; "git update-index --skip-worktree PATH" keeps it out of your commits`
+	}
+	return ""
+}

@@ -1,0 +1,216 @@
+package mounts
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"agent-supervisor/internal/imports"
+	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
+)
+
+// planner is the scratch work behind one plan.
+type planner struct {
+	Layout
+	// unitMade says whether the running unit made the git directory or pointer at a host path.
+	unitMade func(path string) bool
+
+	targets   map[string]target // by host path
+	workTrees []string
+	repos     map[string]repository // by git directory
+	shared    map[tree.ID]*hardLink
+	hidden    map[string]bool
+}
+
+func (l *Layout) newPlanner() *planner {
+	return &planner{
+		Layout: *l, unitMade: func(string) bool { return false }, targets: map[string]target{},
+		repos: map[string]repository{}, shared: map[tree.ID]*hardLink{}, hidden: map[string]bool{},
+	}
+}
+
+// Plan walks the layout to find what must be guarded.
+func (l *Layout) Plan(ctx context.Context) (*Plan, error) {
+	began := fileClock()
+	p, s := l.newPlanner(), l.walk(ctx)
+	s.sockets = append(s.sockets, boundSockets()...)
+	if err := p.guardAll(s); err != nil {
+		return nil, err
+	}
+	p.warnUnmatched(s)
+	f := facts{
+		Began: began, Folds: l.broker && ignoresCase(l.policy.Workspace),
+		Matches: s.byPattern(l.policy.Workspace, func(i int) (string, bool) { return l.patterns.rules[i].Pattern, i < len(l.policy.Protect) }),
+	}
+	return p.finish(f, s)
+}
+
+func (l *Layout) walk(ctx context.Context) *scan {
+	s := &scan{ctx: ctx, workspace: l.policy.Workspace, exceptions: l.exceptions(), afresh: l.patterns.anywhere()}
+	s.run(l.roots()...)
+	return s
+}
+
+// roots are the places where a walk begins. Of the user's writable mounts only
+// the tops are searched for repositories: they are often caches, far too large to walk.
+func (l *Layout) roots() []directory {
+	roots := []directory{{path: l.policy.Workspace, cursor: l.patterns.at(l.policy.Workspace), reach: everywhere}}
+	for _, b := range l.binds {
+		root := directory{path: b.Source}
+		if !tree.Within(l.policy.Workspace, b.Source) && !l.private(&b) {
+			root.cursor = l.patterns.at(b.Source)
+		}
+		if b.Role == ownBind || b.Role == gitBind {
+			root.cursor = supplied(root.cursor)
+		} else if b.Role == userBind && b.Writable && b.info.Type == dirType {
+			root.reach = 2
+		}
+		roots = append(roots, root)
+	}
+	return roots
+}
+
+// supplied is the cursor at a bind that the user did not ask for, such as a
+// toolchain. A rule for all of the home does not take it away, and it is too large to walk.
+func supplied(c pattern.Cursor) pattern.Cursor {
+	matched := c.Matched()
+	return c.Only(func(i int) bool { return !slices.Contains(matched, i) }).Shallow()
+}
+
+func (p *planner) guardAll(s *scan) error {
+	if s.err != nil {
+		return s.err
+	}
+	for _, step := range []func(*scan) error{p.guardDenied, p.guardMatches, p.guardRepos, p.guardSockets, p.guardSources, p.guardCanaries} {
+		if err := step(s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *planner) guardMatches(s *scan) error {
+	for _, m := range s.matches {
+		why := reason{Kind: Protect, Rule: p.patterns.rules[m.rule]}
+		if m.rule >= len(p.policy.Protect) {
+			why.Kind = Hide
+		}
+		if err := p.guardAround(m.path, why); err != nil {
+			return err
+		}
+		if err := p.guardImports(m.path, why.Rule); err != nil {
+			return err
+		}
+	}
+	for _, d := range s.closed {
+		if err := p.guardClosed(d.path); err != nil {
+			return err
+		}
+	}
+	if file := p.policy.File; file != "" && !tree.Within(p.policy.Workspace, file) {
+		return p.guard(file, reason{Kind: Protect, Rule: policy.Rule{Pattern: "workload file", Origin: builtIn}})
+	}
+	return nil
+}
+
+// guardImports protects what a nested instruction file pulls in. The policy has rules for those at the root.
+func (p *planner) guardImports(file string, rule policy.Rule) error {
+	agent := imports.Agent(file)
+	if agent == "" || filepath.Dir(file) == p.policy.Workspace || rule.Origin.Source != policy.DefaultSource {
+		return nil
+	}
+	imported, err := imports.Of(file, p.home)
+	for _, i := range imported {
+		if rel, inside := tree.Rel(p.policy.Workspace, i.Path); inside && rel != "" && err == nil {
+			origin := policy.Origin{Source: i.From, Line: i.Line, Agent: agent}
+			err = p.guard(i.Path, reason{Kind: Protect, Rule: policy.Rule{Pattern: policy.Literal(rel), Origin: origin}})
+		}
+	}
+	return err
+}
+
+// exceptions lists the host paths that are carved out of a default protection.
+// It takes a broker to protect the rest of their directories.
+func (l *Layout) exceptions() []string {
+	var paths []string
+	for _, rule := range l.policy.Except {
+		if path := filepath.Join(l.policy.Workspace, rule.Pattern); l.brokered(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// guardAround guards a match but for the exceptions below it.
+func (p *planner) guardAround(path string, why reason) error {
+	exceptions := p.exceptions()
+	if why.Rule.Origin.Source != policy.DefaultSource || !slices.ContainsFunc(exceptions, func(e string) bool { return tree.Within(path, e) }) {
+		return p.guard(path, why)
+	}
+	entries, err := tree.List(path)
+	if err != nil {
+		return p.guard(path, why) // It is a link, or something else that has no entries.
+	}
+	if slices.Contains(exceptions, path) {
+		return nil
+	}
+	p.pin(path, why.Rule)
+	for _, entry := range entries {
+		if err := p.guardAround(tree.Join(path, entry.Name), why); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *planner) warnUnmatched(s *scan) {
+	for i, rule := range p.patterns.rules {
+		switch {
+		case rule.Origin.Implicit() || filepath.IsAbs(rule.Pattern) || slices.ContainsFunc(s.matches, func(m match) bool { return m.rule == i }):
+		case i >= len(p.policy.Protect):
+			p.warn("%q (%s) matches nothing, so it hides nothing yet", rule.Pattern, rule.Origin)
+		default:
+			p.warn("%q (%s) matches nothing yet; the unit may not create it", rule.Pattern, rule.Origin)
+		}
+	}
+}
+
+var unreadable = policy.Rule{Pattern: "unreadable directory", Origin: builtIn}
+
+// guardClosed protects the directories that we cannot look into, but a unit
+// could enter, if need be after a chmod.
+func (p *planner) guardClosed(dirs ...string) error {
+	for _, dir := range dirs {
+		if canOpenUp(dir) {
+			p.warn("%s cannot be listed, so all of it is read-only; \"chmod u+rx\" lifts that", dir)
+			if err := p.guard(dir, reason{Kind: Protect, Rule: unreadable}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+var canaryFile = policy.Rule{Pattern: "canary file", Origin: builtIn}
+
+// guardCanaries covers the files that canaries stand in for. A canary outside
+// every bind needs no guard: the unit's init writes it.
+func (p *planner) guardCanaries(*scan) error {
+	for _, canary := range p.policy.Canaries {
+		w, rel := p.view.at(canary.File)
+		if w == nil {
+			continue
+		}
+		host := tree.Join(w.source, rel)
+		if r := resolve(host); r.info.Type != fileType || len(p.view.places(r.path, false)) == 0 {
+			return fmt.Errorf("canary file %s: inside a mount a canary can only cover a file that exists; create it, or choose a path under ~", canary.File)
+		}
+		if err := p.guard(host, reason{Kind: Cover, Rule: canaryFile, Canary: canary.File}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

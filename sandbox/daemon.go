@@ -1,0 +1,57 @@
+package sandbox
+
+import (
+	"context"
+
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/sandbox/internal/keeper"
+	"agent-supervisor/sandbox/internal/witness"
+)
+
+// Daemon describes a running keeper, and the containerd that it uses.
+type Daemon struct {
+	PID           int      `json:"pid"`
+	ContainerdPID int      `json:"containerd_pid,omitempty"`
+	Address       string   `json:"address"`
+	Private       bool     `json:"private"`
+	Version       string   `json:"version"`
+	Dir           string   `json:"dir"`
+	Units         []string `json:"units"`
+}
+
+// Daemons describes the keepers that serve a state directory.
+func Daemons(ctx context.Context, stateDir string) ([]Daemon, error) {
+	user, err := caller.Current()
+	if err != nil {
+		return nil, err
+	}
+	statuses, err := keeper.Statuses(ctx, state.Dir(stateDir), user)
+	var daemons []Daemon
+	for _, status := range statuses {
+		daemons = append(daemons, Daemon(status))
+	}
+	return daemons, err
+}
+
+// StopDaemons ends the keepers that serve a state directory, and waits for that.
+// Without force, one that has running units refuses.
+func StopDaemons(ctx context.Context, stateDir string, force bool) error {
+	user, err := caller.Current()
+	if err != nil {
+		return err
+	}
+	return keeper.Stop(ctx, state.Dir(stateDir), user, force)
+}
+
+// SearchPath is where a private containerd and its helpers are looked for.
+func SearchPath() string { return keeper.SearchPath() }
+
+// CheckWitness says why a box without a broker cannot have the eBPF witness, if it cannot.
+func CheckWitness(stateDir string) error {
+	probe, err := witness.Load(state.Dir(stateDir))
+	if err == nil {
+		probe.Close()
+	}
+	return err
+}

@@ -1,0 +1,179 @@
+package broker
+
+import (
+	"encoding/binary"
+	"strconv"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts/enforce"
+)
+
+// Landlock does not cover a file's mode, owner, times or attributes, so these
+// calls are always made here, wherever the file is.
+
+// subject is the file that a call acts on: by a path, or by a descriptor if it has none.
+type subject struct {
+	location
+	flags int
+	open  bool
+}
+
+func byPath(at location, flags int) subject { return subject{location: at, flags: flags} }
+
+func byDescriptor(fd int) subject { return subject{location: location{dir: fd}, open: true} }
+
+func byEither(at location, flags int) subject {
+	return subject{at, flags, at.address == 0 && at.dir != cwd}
+}
+
+func (w *Worker) findFile(s subject) (f file, err error) {
+	switch {
+	case s.flags&^(noFollow|unix.AT_EMPTY_PATH) != 0 || s.open && s.flags != 0:
+		return f, unix.EINVAL
+	case s.open && s.dir < 0:
+		return f, unix.EBADF
+	case s.open:
+		f.dir = -1
+		f.handle, err = w.descriptor(s.dir)
+		return f, err
+	}
+	l, dir, path, err := w.begin(s.location, 0, s.flags&unix.AT_EMPTY_PATH != 0)
+	if err != nil {
+		return f, err
+	} else if path == "" {
+		f.dir, f.handle = -1, dir
+		f.info, err = tree.StatEntry(dir, "")
+		return f, err
+	}
+	n, err := l.parent(dir, path)
+	if err != nil {
+		return f, err
+	}
+	if f, err = l.follow(n, s.flags&noFollow == 0); err == nil && f.handle < 0 {
+		err = unix.ENOENT
+	}
+	return f, err
+}
+
+// alter calls byFD for a subject that is a descriptor, so that the kernel checks it as it would the caller's.
+func (w *Worker) alter(s subject, mode uint32, byFD func(fd int) error, byPath func(path string) error) error {
+	f, err := w.findFile(s)
+	if err != nil {
+		return err
+	}
+	if mode&setID != 0 {
+		// On a directory these bits only choose the group of new files.
+		if info, err := tree.StatEntry(f.handle, ""); err != nil || info.Type != unix.DT_DIR {
+			return errSetID
+		}
+	}
+	return w.change(enforce.Change{Op: enforce.Alter, Entry: f.entry(), Mode: mode}, func(*enforce.Change) error {
+		if s.open {
+			return byFD(f.handle)
+		}
+		return byPath("/proc/self/fd/" + strconv.Itoa(f.handle))
+	})
+}
+
+func (w *Worker) chmod(s subject, mode uint32) error {
+	mode &= 0o7777
+	return w.alter(s, mode, func(fd int) error { return unix.Fchmod(fd, mode) }, func(path string) error { return unix.Chmod(path, mode) })
+}
+
+func (w *Worker) chown(s subject, uid, gid int) error {
+	return w.alter(s, 0, func(fd int) error { return unix.Fchown(fd, uid, gid) }, func(path string) error { return unix.Chown(path, uid, gid) })
+}
+
+// setTimes reads two times whose fractions are in the given unit. With seconds there are no fractions.
+func (w *Worker) setTimes(s subject, address uint64, unit time.Duration) error {
+	var times *[2]unix.Timespec
+	if address != 0 {
+		size := map[bool]int{true: 8, false: 16}[unit == time.Second]
+		raw, err := w.readBytes(address, 2*size)
+		if err != nil {
+			return err
+		}
+		times = new([2]unix.Timespec)
+		for i := range times {
+			if times[i].Sec = int64(binary.NativeEndian.Uint64(raw[i*size:])); unit == time.Second {
+				continue
+			}
+			fraction := int64(binary.NativeEndian.Uint64(raw[i*size+8:]))
+			if unit == time.Microsecond && (fraction < 0 || fraction >= 1e6) {
+				return unix.EINVAL
+			}
+			times[i].Nsec = fraction * int64(unit)
+		}
+		if times[0].Nsec == unix.UTIME_OMIT && times[1].Nsec == unix.UTIME_OMIT {
+			return nil
+		}
+	}
+	return w.alter(s, 0, func(fd int) error {
+		_, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(times)), 0, 0, 0)
+		return errorOf(errno)
+	}, func(path string) error {
+		if times == nil {
+			return unix.UtimesNanoAt(cwd, path, nil, 0)
+		}
+		return unix.UtimesNanoAt(cwd, path, times[:], 0)
+	})
+}
+
+func errorOf(errno unix.Errno) error {
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// The kernel's limits on an extended attribute.
+const (
+	maxXattrName  = 255
+	maxXattrValue = 64 << 10
+)
+
+// setXattr takes the arguments that follow the file.
+func (w *Worker) setXattr(s subject, a arguments) error {
+	name, err := w.readString(a[0], maxXattrName+1, unix.ERANGE)
+	if err != nil {
+		return err
+	} else if a[2] > maxXattrValue {
+		return unix.E2BIG
+	}
+	value, err := w.readBytes(a[1], int(a[2]))
+	if err != nil {
+		return err
+	}
+	return w.alter(s, 0, func(fd int) error { return unix.Fsetxattr(fd, name, value, a.int(3)) },
+		func(path string) error { return unix.Setxattr(path, name, value, a.int(3)) })
+}
+
+func (w *Worker) removeXattr(s subject, address uint64) error {
+	name, err := w.readString(address, maxXattrName+1, unix.ERANGE)
+	if err != nil {
+		return err
+	}
+	return w.alter(s, 0, func(fd int) error { return unix.Fremovexattr(fd, name) }, func(path string) error { return unix.Removexattr(path, name) })
+}
+
+// setFlags is chattr.
+func (w *Worker) setFlags(fd int, request uint32, address uint64) error {
+	size, ours := map[uint32]int{unix.FS_IOC_SETFLAGS: 4, setAttributes: 28}[request]
+	if !ours {
+		return errContinue
+	}
+	value, err := w.readBytes(address, size)
+	if err != nil {
+		return err
+	}
+	// A driver may read as much as the request's number says, which is a long.
+	value = append(value, 0, 0, 0, 0)
+	return w.alter(byDescriptor(fd), 0, func(fd int) error {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), uintptr(request), uintptr(unsafe.Pointer(&value[0])))
+		return errorOf(errno)
+	}, nil)
+}

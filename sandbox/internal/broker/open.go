@@ -1,0 +1,327 @@
+package broker
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/sandbox/internal/seccomp"
+)
+
+const (
+	temporary = unix.O_TMPFILE &^ unix.O_DIRECTORY
+	// knownFlags are those that the kernel takes. Plain open ignores the others.
+	knownFlags = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_NOCTTY | unix.O_TRUNC | unix.O_APPEND | unix.O_NONBLOCK | unix.O_SYNC |
+		unix.O_ASYNC | unix.O_DIRECT | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_NOATIME | unix.O_CLOEXEC | unix.O_PATH | unix.O_TMPFILE
+	resolveCached = 0x20
+)
+
+func openHow(flags, mode uint64) unix.OpenHow {
+	return unix.OpenHow{Flags: flags & knownFlags, Mode: mode & 0o7777}
+}
+
+// openat2 keeps its flags in memory, so the filter hands over every one.
+func (w *Worker) openat2(at location, address, size uint64) error {
+	if size < unix.SizeofOpenHow {
+		return unix.EINVAL
+	} else if size > uint64(os.Getpagesize()) {
+		return unix.E2BIG
+	}
+	raw, err := w.readBytes(address, int(size))
+	if err != nil {
+		return err
+	}
+	if len(bytes.Trim(raw[unix.SizeofOpenHow:], "\x00")) > 0 {
+		return unix.E2BIG
+	}
+	var how unix.OpenHow
+	if _, err := binary.Decode(raw, binary.NativeEndian, &how); err != nil {
+		return err
+	}
+	// The kernel checks the flags before the path, and this path leads nowhere.
+	if _, err := unix.Openat2(-1, "", &how); !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EBADF) {
+		return err
+	}
+	switch {
+	case how.Mode&setID != 0:
+		return errSetID
+	case how.Flags&writeFlags == 0 && w.bounded():
+		return errContinue
+	case how.Resolve&resolveCached != 0:
+		return unix.EAGAIN
+	}
+	return w.open(at, how)
+}
+
+// bounded says whether Landlock bounds an open of any path with any flags.
+func (w *Worker) bounded() bool { return w.Changes && !w.Reads && w.truncation }
+
+// mayContinue says whether Landlock bounds this open, whatever path the kernel finds in memory.
+func (w *Worker) mayContinue(flags int) bool {
+	if w.call.Name == "openat2" {
+		return w.bounded()
+	}
+	return w.Changes && (flags&unix.O_ACCMODE == unix.O_WRONLY || flags&unix.O_ACCMODE == unix.O_RDWR || !w.Reads && w.truncation)
+}
+
+func (w *Worker) open(at location, how unix.OpenHow) error {
+	flags := int(how.Flags)
+	if flags&unix.O_PATH != 0 && w.call.Name != "openat2" {
+		return errContinue // Such a descriptor can neither read nor write.
+	}
+	if flags&(unix.O_CREAT|unix.O_DIRECTORY) == unix.O_CREAT|unix.O_DIRECTORY {
+		return unix.EINVAL
+	}
+	l, dir, path, err := w.begin(at, how.Resolve, false)
+	if err != nil {
+		return err
+	}
+	n, err := l.parent(dir, path)
+	if err != nil {
+		return err
+	}
+	exclusive := flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL
+	f := file{name: n, handle: -1}
+	switch {
+	case flags&unix.O_CREAT != 0 && n.slash && !n.isDots():
+		return unix.EISDIR
+	case !exclusive || n.isDots():
+		f, err = l.follow(n, flags&unix.O_NOFOLLOW == 0)
+	}
+	var fd int
+	switch {
+	case err != nil:
+		return err
+	case f.handle >= 0 && exclusive:
+		return unix.EEXIST
+	case f.handle >= 0:
+		fd, err = w.openExisting(f, flags, uint32(how.Mode))
+	case flags&unix.O_CREAT == 0:
+		return unix.ENOENT
+	default:
+		fd, err = w.create(f.name, flags, uint32(how.Mode))
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	number, err := w.give(fd, flags&unix.O_CLOEXEC != 0)
+	w.result = int64(number)
+	return err
+}
+
+func (w *Worker) give(fd int, closeOnExec bool) (int, error) { return w.call.Give(fd, closeOnExec) }
+
+func (w *Worker) create(n name, flags int, mode uint32) (int, error) {
+	if n.slash {
+		return -1, unix.EISDIR
+	} else if w.mayContinue(flags) && w.isFree(n.dir) {
+		return -1, errContinue
+	} else if err := w.useUmask(); err != nil {
+		return -1, err
+	}
+	fd, err := w.perform(&enforce.Change{Op: enforce.Open, Entry: n.entry(), Flags: flags, Mode: mode}, func(*enforce.Change) (int, error) {
+		// What was judged is the making of a file, and not the opening of one that has come since.
+		return unix.Openat(n.dir, n.name, flags|unix.O_EXCL|unix.O_CLOEXEC, mode)
+	})
+	if errors.Is(err, unix.EEXIST) && flags&unix.O_EXCL == 0 {
+		err = enforce.ErrAgain
+	}
+	return fd, err
+}
+
+// errBlocks is the outcome of an open that was allowed, but must wait for someone.
+var errBlocks = errors.New("the open would block")
+
+func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
+	c := enforce.Change{Op: enforce.Open, Entry: f.entry(), Flags: flags, Mode: mode}
+	if flags&(unix.O_ACCMODE|unix.O_TRUNC) == 0 {
+		c.Op = enforce.Read
+	}
+	switch kind := f.info.Type; {
+	case w.mayContinue(flags) && (w.free[f.info.MountID] || kind == unix.DT_CHR || kind == unix.DT_FIFO && isPipe(f.handle)):
+		return -1, errContinue
+	case flags&unix.O_DIRECTORY != 0 && kind != unix.DT_DIR:
+		return -1, unix.ENOTDIR
+	case flags&unix.O_PATH != 0 && kind != unix.DT_DIR && kind != unix.DT_REG:
+		// A descriptor with O_PATH cannot be passed on. One for reading serves where there can be one.
+		return -1, unix.ENOSYS
+	case kind == unix.DT_LNK:
+		return -1, unix.ELOOP
+	case flags&temporary != 0:
+		return w.openTemporary(f, flags, mode)
+	case kind == unix.DT_DIR && (c.Op == enforce.Open || flags&unix.O_CREAT != 0):
+		return -1, unix.EISDIR
+	}
+	flags = flags&^(unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW|unix.O_PATH) | unix.O_NOCTTY | unix.O_CLOEXEC
+	if fd, special, err := w.openSpecial(f, flags); special {
+		return fd, err
+	}
+	fd, err := w.perform(&c, func(*enforce.Change) (int, error) {
+		if f.info.Type == unix.DT_FIFO && flags&unix.O_NONBLOCK == 0 {
+			return -1, errBlocks
+		}
+		// A lease on the file would hold up the open, and with it every rename.
+		fd, err := reopen(f.handle, flags|unix.O_NONBLOCK)
+		if err == nil && flags&unix.O_NONBLOCK == 0 {
+			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags) // It only takes O_NONBLOCK away.
+		} else if errors.Is(err, unix.EWOULDBLOCK) && flags&unix.O_NONBLOCK == 0 {
+			err = errBlocks
+		}
+		return fd, err
+	})
+	if errors.Is(err, errBlocks) {
+		return w.openBlocking(f.handle, flags)
+	}
+	return fd, err
+}
+
+// openTemporary makes a file with no name, which is judged if it is ever given one.
+func (w *Worker) openTemporary(f file, flags int, mode uint32) (int, error) {
+	if err := w.useUmask(); err != nil {
+		return -1, err
+	}
+	return unix.Openat(f.handle, ".", flags|unix.O_CLOEXEC, mode)
+}
+
+func reopen(handle, flags int) (int, error) {
+	dir, name := tree.Handle(handle)
+	return unix.Openat(dir, name, flags, 0)
+}
+
+func isPipe(handle int) bool { return isOn(handle, unix.PIPEFS_MAGIC) }
+
+func isOn(handle int, fileSystem int64) bool {
+	var fs unix.Statfs_t
+	return unix.Fstatfs(handle, &fs) == nil && fs.Type == fileSystem
+}
+
+// openSpecial opens the files that would mean something else if we opened them as ourselves.
+func (w *Worker) openSpecial(f file, flags int) (fd int, special bool, err error) {
+	if f.info.Type == unix.DT_CHR {
+		var st unix.Stat_t
+		if err := unix.Fstat(f.handle, &st); err != nil || st.Rdev != unix.Mkdev(5, 0) {
+			return -1, err != nil, err
+		}
+		fd, err = w.openTerminal(flags)
+		return fd, true, err
+	}
+	if f.info.Device != w.procDevice {
+		return -1, false, nil
+	}
+	if err := w.checkProc(f.handle); err != nil {
+		return -1, true, err
+	}
+	// These show the network and the IPC namespace of whoever opens them.
+	path, _ := tree.PathOf(f.handle)
+	if !tree.Within("/proc/sys", path) && !tree.Within("/proc/sysvipc", path) || flags&unix.O_ACCMODE != 0 {
+		return -1, false, nil
+	}
+	opened, err := w.init.Open(path)
+	if err != nil {
+		return -1, true, err
+	}
+	defer opened.Close()
+	fd, err = unix.FcntlInt(opened.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	return fd, true, err
+}
+
+// openTerminal opens what /dev/tty means to the caller.
+func (w *Worker) openTerminal(flags int) (int, error) {
+	stat, err := w.thread.read("stat")
+	if err != nil {
+		return -1, err
+	}
+	const terminalField, firstMajor = 4, 136 // after the name; and of /dev/pts
+	device, _ := strconv.ParseUint(strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])[terminalField], 10, 32)
+	if unix.Major(device) != firstMajor {
+		return -1, unix.ENXIO
+	}
+	return tree.Open(w.root, fmt.Sprint("dev/pts/", unix.Minor(device)), uint64(flags))
+}
+
+// errRestart is ERESTARTSYS, with which the kernel delivers a signal and then
+// repeats the call or fails it, as the signal's handler wishes.
+const errRestart = unix.Errno(512)
+
+// openBlocking waits, as for the other end of a FIFO, until the caller has gone or has a signal to take.
+func (w *Worker) openBlocking(handle, flags int) (int, error) {
+	// Some workers must stay free, if only to open the other end.
+	defer w.blocked.Add(-1)
+	if w.blocked.Add(1) > seccomp.MaxWorkers*3/4 {
+		return -1, unix.ENFILE
+	}
+	var watching sync.WaitGroup
+	opened, thread := make(chan struct{}), unix.Gettid()
+	watching.Go(func() {
+		for giveUp, signalled := false, false; ; {
+			select {
+			case <-opened:
+				return
+			case <-time.After(20 * time.Millisecond):
+			}
+			// A signal that another thread will take does not stay for two looks.
+			again := w.thread.hasSignal()
+			if giveUp, signalled = giveUp || !w.call.Waiting() || again && signalled, again; giveUp {
+				seccomp.Interrupt(thread, handle)
+			}
+		}
+	})
+	wanted, _ := tree.StatEntry(handle, "")
+	fd, err := reopen(handle, flags)
+	close(opened)
+	watching.Wait()
+	if got, _ := tree.StatEntry(fd, ""); err == nil && got.ID != wanted.ID {
+		unix.Close(fd)
+		return -1, errRestart
+	}
+	return fd, err
+}
+
+// hasSignal says whether a signal waits that this thread is to take.
+func (t *thread) hasSignal() bool {
+	status, _ := t.read("status") // Then it is gone.
+	set := func(key string) uint64 {
+		signals, _ := strconv.ParseUint(field(status, key), 16, 64)
+		return signals
+	}
+	pending := set("SigPnd")
+	if t.id == t.process {
+		pending |= set("ShdPnd")
+	}
+	return pending&^set("SigBlk") != 0
+}
+
+func (w *Worker) truncate(at location, length int64) error {
+	if length < 0 {
+		return unix.EINVAL
+	}
+	f, err := w.findFile(byPath(at, 0))
+	switch {
+	case err != nil:
+		return err
+	case w.truncation && w.free[f.info.MountID]:
+		return errContinue
+	case f.info.Type == unix.DT_DIR:
+		return unix.EISDIR
+	case f.info.Type != unix.DT_REG:
+		return unix.EINVAL
+	}
+	fd, err := w.hold(w.perform(&enforce.Change{Op: enforce.Open, Entry: f.entry(), Flags: unix.O_WRONLY}, func(*enforce.Change) (int, error) {
+		return reopen(f.handle, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC)
+	}))
+	if err != nil {
+		return err
+	}
+	return unix.Ftruncate(fd, length)
+}

@@ -1,0 +1,191 @@
+package broker
+
+import (
+	"errors"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/sandbox/internal/witness"
+)
+
+// maxThreads is how many of the unit's threads a worker remembers.
+const maxThreads = 8
+
+// thread is what a worker knows of one thread of the unit.
+type thread struct {
+	id, process int // on the host
+	// inner and innerProcess are the same, as the unit numbers them.
+	inner, innerProcess string
+	// dir is its directory in /proc, which dies with it; pidfd gives its descriptors.
+	dir, pidfd int
+	umask      uint32
+	umaskAsOf  uint64
+
+	described   *audit.Process
+	describedAt time.Time
+	refusals    int
+}
+
+func (t *thread) close() {
+	unix.Close(t.dir)
+	unix.Close(t.pidfd)
+}
+
+// findThread sets w.thread to the caller.
+func (w *Worker) findThread() error {
+	if i := slices.IndexFunc(w.threads, func(t *thread) bool { return t.id == w.call.Thread }); i >= 0 {
+		// Its id may have passed to another thread since.
+		if w.thread = w.threads[i]; unix.Faccessat(w.thread.dir, "stat", unix.F_OK, 0) == nil {
+			return nil
+		}
+		w.thread.close()
+		w.threads = slices.Delete(w.threads, i, i+1)
+	}
+	t, err := openThread(w.call.Thread)
+	if err != nil {
+		return err
+	}
+	if len(w.threads) == maxThreads {
+		w.threads[0].close()
+		w.threads = slices.Delete(w.threads, 0, 1)
+	}
+	w.thread, w.threads = t, append(w.threads, t)
+	return nil
+}
+
+func openThread(id int) (*thread, error) {
+	dir, err := unix.Open("/proc/"+strconv.Itoa(id), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	t := &thread{id: id, dir: dir, pidfd: -1}
+	status, err := t.read("status")
+	if err == nil {
+		t.process, err = strconv.Atoi(field(status, "Tgid"))
+		t.inner, t.innerProcess = field(status, "NSpid"), field(status, "NStgid")
+	}
+	if err == nil {
+		const pidfdThread = unix.O_EXCL // from Linux 6.9
+		if t.pidfd, err = unix.PidfdOpen(id, pidfdThread); errors.Is(err, unix.EINVAL) {
+			t.pidfd, err = unix.PidfdOpen(t.process, 0)
+		}
+	}
+	if err != nil {
+		t.close()
+		return nil, err
+	}
+	return t, nil
+}
+
+// read returns one of the thread's files in /proc.
+func (t *thread) read(name string) (string, error) {
+	fd, err := unix.Openat(t.dir, name, unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	defer file.Close()
+	var content strings.Builder
+	_, err = io.CopyBuffer(&content, struct{ io.Reader }{file}, make([]byte, 2048))
+	return content.String(), err
+}
+
+// field returns the last value on a line of a status file. The kernel escapes the thread's name there.
+func field(status, key string) string {
+	_, line, _ := strings.Cut(status, "\n"+key+":")
+	line, _, _ = strings.Cut(line, "\n")
+	return line[strings.LastIndexByte(line, '\t')+1:]
+}
+
+// descriptor returns a copy of one of the caller's descriptors, or a handle of its current directory.
+func (w *Worker) descriptor(fd int) (int, error) {
+	if fd == cwd {
+		return w.hold(unix.Openat(w.thread.dir, "cwd", unix.O_PATH|unix.O_CLOEXEC, 0))
+	}
+	return w.hold(unix.PidfdGetfd(w.thread.pidfd, fd, 0))
+}
+
+// umasks spares each new file a look at its maker's status, by telling when any umask may have changed.
+type umasks struct {
+	changes atomic.Uint64
+	mu      sync.Mutex
+	// asked holds the last umask that a process asked for, which it may not have yet.
+	asked map[int]uint32
+}
+
+const unsetUmask = math.MaxUint32
+
+func (w *Worker) noteUmask(mask uint32) error {
+	u := &w.umasks
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.asked == nil || len(u.asked) > 4096 {
+		u.asked = map[int]uint32{}
+	}
+	u.asked[w.thread.process] = mask
+	u.changes.Add(1)
+	return errContinue
+}
+
+func (w *Worker) callersUmask() (uint32, error) {
+	t, u := w.thread, &w.umasks
+	now := u.changes.Load() + 1
+	if t.umaskAsOf == now {
+		return t.umask, nil
+	}
+	status, err := t.read("status")
+	if err != nil {
+		return 0, err
+	}
+	mask, err := strconv.ParseUint(field(status, "Umask"), 8, 32)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	// Outside the broker's full scope, changes of the umask are not seen.
+	if asked, ok := u.asked[t.process]; err == nil && w.Changes && (!ok || asked == uint32(mask)) {
+		t.umask, t.umaskAsOf = uint32(mask), now
+	}
+	return uint32(mask), err
+}
+
+// useUmask gives this thread the caller's umask. The kernel applies it, unless a default ACL has the say.
+func (w *Worker) useUmask() error {
+	mask, err := w.callersUmask()
+	if err == nil && mask != w.umask {
+		w.umask = mask
+		unix.Umask(int(mask))
+	}
+	return err
+}
+
+// callingThread is the enforce.Caller of the call in hand.
+type callingThread struct{ *Worker }
+
+func (c callingThread) PID() int { return c.call.Thread }
+
+func (c callingThread) Umask() uint32 {
+	mask, _ := c.callersUmask() // If the thread is gone, so is the need for it.
+	return mask
+}
+
+// Process describes the caller, which is slow. A thread that is refused without a pause is described once a second.
+func (c callingThread) Process() *audit.Process {
+	const flood = 100
+	t := c.thread
+	if t.refusals++; t.refusals < flood || time.Since(t.describedAt) > time.Second {
+		t.described, t.describedAt = witness.Process(t.id), time.Now()
+	}
+	if t.described == nil {
+		return nil
+	}
+	return new(*t.described)
+}

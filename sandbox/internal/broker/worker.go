@@ -1,0 +1,152 @@
+package broker
+
+import (
+	"bytes"
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/sandbox/internal/seccomp"
+)
+
+// The outcomes of a call that are no errno.
+var (
+	// errContinue leaves the call to the kernel.
+	errContinue = errors.New("continue")
+	// errSetID refuses a call that would make a setuid or setgid file.
+	errSetID = errors.New("setuid")
+)
+
+// maxTries bounds the race with whoever changes a name between our look and our call.
+const maxTries = 16
+
+// Worker answers one call at a time.
+type Worker struct {
+	*Broker
+	umask   uint32 // of this thread
+	threads []*thread
+
+	// These are for the call in hand.
+	call   *seccomp.Call
+	thread *thread
+	held   []int // descriptors to close
+	result int64
+	buffer [unix.PathMax]byte
+}
+
+// Answer makes a call, or says what else is to become of it.
+func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
+	w.call, w.result = call, 0
+	err := w.findThread()
+	if err == nil && w.thread.process == w.initPID {
+		err = errContinue // The init is ours, and Landlock does not bind it.
+	}
+	if err == nil {
+		err = w.handle()
+	}
+	switch {
+	case err == nil:
+		return seccomp.Answer{Value: w.result}
+	case errors.Is(err, errContinue):
+		return seccomp.Answer{Continue: true}
+	case errors.Is(err, errSetID):
+		return seccomp.Answer{Refuse: true}
+	}
+	errno, ok := errors.AsType[unix.Errno](err)
+	if !ok {
+		errno = unix.EIO
+	}
+	return seccomp.Answer{Errno: errno}
+}
+
+func (w *Worker) handle() error {
+	for range maxTries {
+		err := handlers[w.call.Name](w, w.call.Arguments)
+		for _, fd := range w.held {
+			unix.Close(fd)
+		}
+		if w.held = w.held[:0]; !errors.Is(err, enforce.ErrAgain) && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+	return unix.EBUSY
+}
+
+// hold has a descriptor closed when the call has been answered.
+func (w *Worker) hold(fd int, err error) (int, error) {
+	if err == nil {
+		w.held = append(w.held, fd)
+	}
+	return fd, err
+}
+
+// perform has a change judged and made.
+func (w *Worker) perform(c *enforce.Change, do enforce.Do) (int, error) {
+	// Only now is it certain that what was read came from the caller, and not from a later process with its id.
+	if !w.call.Waiting() {
+		return -1, unix.ESRCH
+	}
+	c.Syscall, c.Caller = w.call.Name, callingThread{w}
+	return w.judge.Perform(c, do)
+}
+
+// change is perform for the calls that return nothing.
+func (w *Worker) change(c enforce.Change, do func(*enforce.Change) error) error {
+	_, err := w.perform(&c, func(c *enforce.Change) (int, error) { return -1, do(c) })
+	return err
+}
+
+// isFree says whether a call on a directory or file can be left to the kernel.
+func (w *Worker) isFree(fd int) bool {
+	info, err := tree.StatEntry(fd, "")
+	return err == nil && w.free[info.MountID]
+}
+
+// readString reads a string of at most limit bytes, its NUL included, from the caller's memory.
+func (w *Worker) readString(address uint64, limit int, tooLong unix.Errno) (string, error) {
+	// Most paths are short, and a read stops at the first page that is not mapped.
+	for _, size := range []int{min(256, limit), limit} {
+		n, err := w.read(address, w.buffer[:size])
+		if err != nil {
+			return "", err
+		}
+		if end := bytes.IndexByte(w.buffer[:n], 0); end >= 0 {
+			return string(w.buffer[:end]), nil
+		} else if n < size {
+			return "", unix.EFAULT
+		}
+	}
+	return "", tooLong
+}
+
+func (w *Worker) readPath(address uint64) (string, error) {
+	return w.readString(address, unix.PathMax, unix.ENAMETOOLONG)
+}
+
+func (w *Worker) read(address uint64, into []byte) (int, error) {
+	local := unix.Iovec{Base: &into[0]}
+	local.SetLen(len(into))
+	return unix.ProcessVMReadv(w.call.Thread, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(into)}}, 0)
+}
+
+// readBytes reads exactly size bytes from the caller's memory.
+func (w *Worker) readBytes(address uint64, size int) ([]byte, error) {
+	data := make([]byte, size)
+	if size == 0 {
+		return data, nil
+	}
+	n, err := w.read(address, data)
+	if err == nil && n < size {
+		err = unix.EFAULT
+	}
+	return data, err
+}
+
+// Close releases what the worker knows of the unit's threads.
+func (w *Worker) Close() {
+	for _, t := range w.threads {
+		t.close()
+	}
+}

@@ -1,0 +1,203 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"agent-supervisor/internal/wire"
+)
+
+// idle is how long a keeper outlives its last unit.
+const idle = 30 * time.Second
+
+// callsMain says that this program calls Main, as will a keeper that it starts.
+var callsMain atomic.Bool
+
+// A program that never calls Main still serves as the keeper, before its own main runs.
+func init() {
+	if os.Getenv(awaitMain) == "" {
+		takeOver()
+	}
+}
+
+// Main is the keeper's whole life, if this process was started to be one. Otherwise it returns.
+func Main() {
+	callsMain.Store(true)
+	takeOver()
+}
+
+func takeOver() {
+	if len(os.Args) != 4 || os.Args[0] != keeperName {
+		return
+	}
+	syscall.CloseOnExec(lockFD)
+	syscall.CloseOnExec(reportFD)
+	report := os.NewFile(reportFD, "report")
+	if err := keep(os.Args[1], os.Args[2], os.Args[3] == rootless, report); err != nil {
+		log.Print(err)
+		fmt.Fprint(report, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+type connection = wire.Conn[reply, request]
+
+type keeper struct {
+	dir        string
+	containerd *containerd
+	listener   *os.File
+	deleting   sync.WaitGroup
+
+	mu      sync.Mutex
+	leases  map[string]*connection
+	idling  *time.Timer
+	closing bool
+}
+
+func keep(dir, address string, rootless bool, report *os.File) error {
+	syscall.Umask(0o022)
+	if rootless {
+		if err := ownRunDirectory(dir); err != nil {
+			return err
+		}
+	}
+	k := &keeper{dir: dir, containerd: &containerd{dir: dir, address: address}, leases: map[string]*connection{}}
+	orphans, _ := os.ReadDir(filepath.Join(dir, unitsDir))
+	err := k.serve(orphans, report)
+	k.deleting.Wait()
+	k.containerd.close()
+	// What could not be deleted stays, for the next keeper to try.
+	if left, _ := os.ReadDir(filepath.Join(dir, unitsDir)); len(left) > 0 {
+		return errors.Join(err, fmt.Errorf("%d units are not deleted yet; see %s", len(left), filepath.Join(dir, logFile)))
+	}
+	return errors.Join(err, os.RemoveAll(dir))
+}
+
+// serve returns when the keeper is idle, or told to stop.
+func (k *keeper) serve(orphans []os.DirEntry, report *os.File) (err error) {
+	if _, err := k.containerd.client(); err != nil {
+		return err
+	}
+	// A unit does not outlast its keeper, so these are dead, but not deleted.
+	for _, orphan := range orphans {
+		k.deleting.Go(func() { k.newTask(orphan.Name()).delete() })
+	}
+	socket := filepath.Join(k.dir, keeperSocket)
+	_ = os.Remove(socket)
+	if k.listener, err = wire.Listen(socket); err != nil {
+		return err
+	}
+	k.mu.Lock()
+	k.idling = time.AfterFunc(idle, func() { _ = k.stop(false) })
+	k.mu.Unlock()
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	go func() {
+		<-signals
+		_ = k.stop(true)
+	}()
+	fmt.Fprint(report, ready)
+	report.Close()
+	for {
+		socket, _, err := wire.Accept(k.listener)
+		if err != nil {
+			return k.stop(true)
+		}
+		go k.attend(wire.New[reply, request](socket))
+	}
+}
+
+func (k *keeper) stop(force bool) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(k.leases) > 0 && !force {
+		return fmt.Errorf("%d units are running; stop them first, or use --force", len(k.leases))
+	}
+	k.closing = true
+	k.listener.Close()
+	for _, conn := range k.leases {
+		conn.Close()
+	}
+	return nil
+}
+
+// attend serves one connection, and then deletes its unit.
+func (k *keeper) attend(conn *connection) {
+	defer conn.Close()
+	var t *task
+	for {
+		r, _, err := conn.Receive()
+		if err != nil {
+			return
+		}
+		var answer reply
+		switch {
+		case r.Status:
+			answer.Status, err = k.status()
+		case r.Stop != nil:
+			err = k.stop(r.Stop.Force)
+		case t == nil:
+			if !k.admit(r.Lease, conn) {
+				return
+			}
+			t = k.newTask(r.Lease)
+			defer k.release(t)
+			err = os.MkdirAll(t.dir, 0o700)
+		case r.Create != nil:
+			answer.PID, err = t.create(r.Create)
+		case r.Start:
+			err = t.start()
+		default:
+			err = t.arm(r.Arm)
+		}
+		if err != nil {
+			answer.Error = err.Error()
+		}
+		if conn.Send(answer) != nil {
+			return
+		}
+	}
+}
+
+func (k *keeper) newTask(id string) *task {
+	return &task{id: id, dir: filepath.Join(k.dir, unitsDir, id), containerd: k.containerd}
+}
+
+func (k *keeper) admit(unit string, conn *connection) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !k.closing {
+		k.leases[unit] = conn
+		k.deleting.Add(1)
+	}
+	return !k.closing
+}
+
+func (k *keeper) release(t *task) {
+	defer k.deleting.Done()
+	k.mu.Lock()
+	delete(k.leases, t.id)
+	k.idling.Reset(idle)
+	k.mu.Unlock()
+	t.delete()
+}
+
+func (k *keeper) status() (Status, error) {
+	s, err := k.containerd.status()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	s.PID, s.Dir = os.Getpid(), k.dir
+	s.Units = append([]string{}, slices.Sorted(maps.Keys(k.leases))...)
+	return s, err
+}

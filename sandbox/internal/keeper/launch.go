@@ -1,0 +1,148 @@
+package keeper
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/caller"
+)
+
+// keeperName is the first argument of a process that is to be the keeper.
+const keeperName = "agent-supervisor-keeper"
+
+// awaitMain, in a keeper's environment, says that its program calls Main.
+const awaitMain = "SUPERVISOR_CALLS_INIT"
+
+// The files that a keeper inherits.
+const (
+	lockFD   = 3
+	reportFD = 4
+)
+
+// ready is all that a keeper reports if it started well.
+const ready = "ready"
+
+// SearchPath is where containerd and its helpers are looked for. An ordinary
+// user's PATH lacks the directories that hold runc on Debian.
+func SearchPath() string { return os.Getenv("PATH") + ":/usr/local/sbin:/usr/sbin:/sbin" }
+
+// launch starts a keeper, unless another is starting or ending. Whoever locks
+// the directory is its one keeper.
+func launch(ctx context.Context, path, address string) error {
+	user, err := caller.Current()
+	if err != nil {
+		return err
+	}
+	if address != "" && !user.Root {
+		return fmt.Errorf("using the containerd at %s takes root; run with sudo, or drop --address and CONTAINERD_ADDRESS to run rootless", address)
+	}
+	return caller.Privileged(func() error {
+		if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			return fmt.Errorf("create the daemon's directory: %w", err)
+		}
+		lock, err := openOwn(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer lock.Close()
+		if !lockedInPlace(lock) {
+			return nil
+		}
+		if err := spawn(ctx, lock, address, user); err != nil {
+			// This removes the directory only if no keeper ever used it.
+			_ = os.Remove(filepath.Join(path, logFile))
+			_ = os.Remove(path)
+			return err
+		}
+		return nil
+	})
+}
+
+// lockedInPlace is false also if an ending keeper has just removed the directory.
+func lockedInPlace(dir *os.File) bool {
+	if unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+		return false
+	}
+	held, heldErr := dir.Stat()
+	named, namedErr := os.Stat(dir.Name())
+	return heldErr == nil && namedErr == nil && os.SameFile(held, named)
+}
+
+func spawn(ctx context.Context, lock *os.File, address string, user caller.User) error {
+	log, err := os.OpenFile(filepath.Join(lock.Name(), logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	reports, report, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer reports.Close()
+	keeper := &exec.Cmd{
+		Path: self, Args: []string{keeperName, lock.Name(), address, mode(user)}, Env: []string{"PATH=" + SearchPath()}, Dir: "/",
+		Stdout: log, Stderr: log, ExtraFiles: []*os.File{lock, report}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if !user.Root {
+		keeper.SysProcAttr = InUserNamespace(user)
+	}
+	if callsMain.Load() {
+		keeper.Env = append(keeper.Env, awaitMain+"=1")
+	}
+	err = keeper.Start()
+	if report.Close(); err != nil {
+		if !user.Root {
+			return NoUserNamespace(err)
+		}
+		return fmt.Errorf("start the daemon: %w", err)
+	}
+	adopt(keeper.Process)
+	defer context.AfterFunc(ctx, func() { reports.Close() })()
+	message, err := io.ReadAll(reports)
+	switch {
+	case err != nil || string(message) == ready:
+		return cmp.Or(ctx.Err(), err)
+	case len(message) == 0:
+		return ErrGone
+	}
+	return errors.New(string(message))
+}
+
+func mode(user caller.User) string {
+	if user.Root {
+		return "root"
+	}
+	return rootless
+}
+
+// children are the keepers that this process has started and not yet reaped.
+var children struct {
+	sync.Mutex
+	pids []int
+}
+
+// adopt reaps earlier keepers that have ended. A goroutine that waited for one would outlive its run.
+func adopt(keeper *os.Process) {
+	children.Lock()
+	defer children.Unlock()
+	children.pids = slices.DeleteFunc(children.pids, func(pid int) bool {
+		reaped, _ := unix.Wait4(pid, nil, unix.WNOHANG, nil) // An error gives -1: someone else has reaped it.
+		return reaped != 0
+	})
+	children.pids = append(children.pids, keeper.Pid)
+	_ = keeper.Release()
+}

@@ -1,0 +1,61 @@
+package unitinit
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"unsafe"
+)
+
+// These are not in package syscall; see the comment on init for why that matters.
+const (
+	setModeFilter    = 1
+	flagAllThreads   = 1<<0 | 1<<4 // TSYNC and TSYNC_ESRCH
+	flagAllowSpec    = 1 << 2
+	flagNewListener  = 1 << 3
+	flagWaitKillable = 1 << 5
+	instructionSize  = 8
+)
+
+var seccompCall = map[string]uintptr{"amd64": 317, "arm64": 277}[runtime.GOARCH]
+
+func (s *Setup) apply() (*os.File, error) {
+	for _, file := range s.Files {
+		if err := file.plant(); err != nil {
+			return nil, fmt.Errorf("plant a file in the unit: %w", err)
+		}
+	}
+	program := syscall.SockFprog{
+		Len:    uint16(len(s.Filter) / instructionSize),
+		Filter: (*syscall.SockFilter)(unsafe.Pointer(unsafe.SliceData(s.Filter))),
+	}
+	load := func(flags uintptr) (uintptr, syscall.Errno) {
+		fd, _, errno := syscall.Syscall(seccompCall, setModeFilter, flagAllThreads|flagAllowSpec|flagNewListener|flags,
+			uintptr(unsafe.Pointer(&program)))
+		return fd, errno
+	}
+	// Linux 5.19 can keep signals from interrupting a call that is being looked at.
+	fd, errno := load(flagWaitKillable)
+	if errno == syscall.EINVAL {
+		fd, errno = load(0)
+	}
+	if errno != 0 {
+		return nil, fmt.Errorf("load the seccomp filter: %w", errno)
+	}
+	return os.NewFile(fd, "seccomp"), nil
+}
+
+func (f File) plant() error {
+	if _, err := os.Lstat(f.Path); err == nil && f.Optional {
+		return nil
+	}
+	err := os.MkdirAll(filepath.Dir(f.Path), 0o700)
+	if err == nil && f.Link != "" {
+		err = os.Symlink(f.Link, f.Path)
+	} else if err == nil {
+		err = os.WriteFile(f.Path, f.Content, 0o600)
+	}
+	return err
+}

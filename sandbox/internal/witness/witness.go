@@ -1,0 +1,150 @@
+// Package witness records the changes that a unit's mounts refused. It only
+// reports: nothing is protected by what it reads.
+package witness
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/mounts"
+)
+
+// Witness turns refused calls into events.
+type Witness struct {
+	// Plan returns the plan in force.
+	Plan      func() *mounts.Plan
+	Record    func(audit.Event)
+	Workspace string
+
+	// root is the unit's. With the namespaces held open, its paths can still be
+	// followed after its death, and no other unit gets its namespace's number.
+	root, mountNamespace, pidNamespace *os.File
+}
+
+// Enter points the witness at the unit whose init has this process id.
+func (w *Witness) Enter(pid int) error {
+	return caller.Privileged(func() (err error) {
+		for name, file := range map[string]**os.File{"root": &w.root, "ns/mnt": &w.mountNamespace, "ns/pid": &w.pidNamespace} {
+			if *file, err = os.Open(fmt.Sprintf("/proc/%d/%s", pid, name)); err != nil {
+				return fmt.Errorf("look into the unit: %w", err)
+			}
+		}
+		return nil
+	})
+}
+
+// Close lets go of the unit's mounts.
+func (w *Witness) Close() {
+	for _, file := range []*os.File{w.root, w.mountNamespace, w.pidNamespace} {
+		_ = file.Close() // Read-only, and nil if Enter failed.
+	}
+}
+
+// target is where an operand leads.
+type target struct {
+	effect
+	path     string
+	exists   bool
+	readOnly bool
+	// special is a device, pipe or socket, which a read-only mount leaves writable.
+	special bool
+}
+
+// resolve follows an absolute path in the unit as the call did.
+func (w *Witness) resolve(name string, e effect) target {
+	flags := unix.O_NOFOLLOW
+	if e == alters {
+		flags = 0
+	}
+	t := w.locate(name, flags)
+	if !t.exists {
+		dir, base := path.Split(strings.TrimRight(name, "/"))
+		t.path = path.Clean(name)
+		if parent := w.locate(dir, 0); parent.exists {
+			t.path, t.readOnly = path.Join(parent.path, base), parent.readOnly
+		}
+	}
+	t.effect = e
+	return t
+}
+
+func (w *Witness) locate(name string, flags int) target {
+	file, err := w.open(name, unix.O_PATH|flags)
+	if err != nil {
+		return target{}
+	}
+	defer file.Close()
+	var fs unix.Statfs_t
+	resolved, linkErr := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
+	info, err := file.Stat()
+	if errors.Join(err, linkErr, unix.Fstatfs(int(file.Fd()), &fs)) != nil {
+		return target{}
+	}
+	special := info.Mode()&(os.ModeDevice|os.ModeNamedPipe|os.ModeSocket) != 0
+	return target{path: resolved, exists: true, readOnly: fs.Flags&unix.ST_RDONLY != 0, special: special}
+}
+
+func (w *Witness) open(name string, flags int) (*os.File, error) {
+	for {
+		fd, err := unix.Openat2(int(w.root.Fd()), name, &unix.OpenHow{
+			Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
+		})
+		if err == nil {
+			return os.NewFile(uintptr(fd), name), nil
+		}
+		// EAGAIN: a rename anywhere on the host crossed a ".." in the path.
+		if !errors.Is(err, unix.EAGAIN) {
+			return nil, err
+		}
+	}
+}
+
+// judge makes the event for a call that failed with errno, unless the failure
+// had nothing to do with protection.
+func (w *Witness) judge(c call, errno unix.Errno, targets []target, process *audit.Process) (audit.Event, bool) {
+	event := audit.Event{Kind: audit.WriteBlocked, Process: process, Syscall: c.name, Errno: unix.ErrnoName(errno)}
+	for _, t := range targets {
+		if refusal, ok := w.Plan().At(t.path).Refusal(); ok && w.explains(refusal, errno, t) {
+			event.Path, event.Rule, event.Origin = t.path, refusal.Rule.Pattern, refusal.Rule.Origin.String()
+			if event.Expected = refusal.Expected; process != nil && process.Comm == "git" {
+				event.Detail = refusal.Hint()
+			}
+			return event, true
+		}
+	}
+	if errno == unix.EXDEV {
+		return event, false
+	}
+	for _, t := range targets {
+		if t.readOnly && t.effect != aliases {
+			event.Path, event.Rule = t.path, audit.RuleSystem
+			// Python tries to cache whatever it imports, wherever that is installed.
+			return event, !strings.Contains(t.path, "/__pycache__")
+		}
+	}
+	// A link that the call went through is gone by now.
+	event.Path, event.Rule = targets[len(targets)-1].path, audit.RuleUnresolved
+	return event, errno == unix.EROFS || errno == unix.EBUSY && targets[0].effect == removes
+}
+
+func (w *Witness) explains(refusal mounts.Refusal, errno unix.Errno, t target) bool {
+	switch {
+	case strings.Contains(t.path, "/__pycache__") && t.effect != removes:
+		return false
+	case errno == unix.EBUSY:
+		return t.effect == removes
+	case refusal.Kind == mounts.Pin:
+		return false
+	case errno == unix.EXDEV:
+		// Package managers try to link from a read-only store before they copy.
+		return t.readOnly && (t.effect != aliases || strings.HasPrefix(t.path, w.Workspace+"/"))
+	}
+	return t.readOnly && t.effect != aliases
+}

@@ -1,0 +1,148 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/secrets"
+	"agent-supervisor/internal/terminal"
+	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/sandbox"
+	"agent-supervisor/supervisor/identity/continuity"
+	"agent-supervisor/supervisor/redact"
+)
+
+var errEnded = errors.New("the unit has ended")
+
+// session is a unit's box, and all that it takes to run commands in it.
+type session struct {
+	unit      *Unit
+	box       *sandbox.Box
+	enforcer  *enforce.Enforcer
+	secrets   *secrets.Bundle
+	identity  *continuity.Guard
+	env       []string
+	workspace string
+	// executing is shared by the commands that exec runs, and is taken for good by end.
+	executing sync.RWMutex
+}
+
+// dying bounds the wait for a killed unit, whose processes may be stuck in a file system.
+const dying = time.Minute
+
+// finish kills what is left of the unit, and waits until all that it was refused is recorded.
+func (s *session) finish() error {
+	ctx, cancel := context.WithTimeout(context.Background(), dying)
+	defer cancel()
+	if err := s.box.Finish(ctx); err != nil {
+		return fmt.Errorf("end the unit: %w", err)
+	}
+	return nil
+}
+
+// end waits for the commands that exec runs, and lets no more begin.
+func (s *session) end() { s.executing.Lock() }
+
+// gate lets output through until the agent's identity halts it.
+type gate struct {
+	shut atomic.Bool
+	// marked says that the stream has been told of a failed check.
+	marked atomic.Bool
+}
+
+type gated struct {
+	*session
+	to io.Writer
+}
+
+func (g gated) Write(p []byte) (int, error) {
+	// A change that came before this output is judged before it.
+	g.identity.Settle()
+	if g.unit.gate.shut.Load() {
+		return len(p), nil
+	}
+	return g.to.Write(p)
+}
+
+// attach connects a command's streams: its output goes through the redactor and
+// the gate. Call the function that it returns once the command has ended.
+func (s *session) attach(p *sandbox.Process, stdin io.Reader, destination func(stream string) io.Writer) (wait func()) {
+	stopFeeding := terminal.Feed(p.Stdin, stdin)
+	var copying sync.WaitGroup
+	for _, output := range p.Outputs {
+		redactor := s.secrets.Set.Writer(gated{s, destination(output.Stream)}, redact.Options{
+			Terminal: output.Terminal, OnMatch: func(match redact.Match) { s.leaked(match, output.Stream) },
+		})
+		copying.Go(func() {
+			err := output.CopyTo(redactor)
+			// A reader that has seen enough, or hung up, is no failure.
+			if err = errors.Join(err, redactor.Close()); !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.EIO) {
+				s.unit.ending.fail(err)
+			}
+		})
+	}
+	return func() {
+		copying.Wait()
+		stopFeeding()
+	}
+}
+
+// leaked records a secret or canary that was taken out of a stream.
+func (s *session) leaked(match redact.Match, stream string) {
+	if match.Canary && s.unit.site.Policy.StopOnLeak {
+		s.unit.ending.stop(canaryLeak, nil)
+	}
+	s.unit.record.Record(s.secrets.Event(match, stream))
+}
+
+// Stop and Exec serve the control socket.
+func (s *session) Stop(grace time.Duration) { s.unit.Stop(grace) }
+
+func (s *session) Exec(ctx context.Context, c control.Command) (int, error) {
+	if len(c.Argv) == 0 {
+		return statusRefused, errors.New("there is no command to run")
+	} else if !s.executing.TryRLock() {
+		return statusRefused, errEnded
+	}
+	defer s.executing.RUnlock()
+	live, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	p, err := s.box.Spawn(live, sandbox.Command{Argv: c.Argv, Env: s.env, Dir: s.workspace, Terminal: c.Terminal, Size: c.Size})
+	if absent, ok := errors.AsType[sandbox.NotStarted](err); ok {
+		return absent.Status, err
+	} else if err != nil {
+		return statusRefused, err
+	}
+	defer s.attach(p, c.Stdin, func(stream string) io.Writer {
+		return map[string]io.Writer{"stdout": c.Stdout, "stderr": c.Stderr}[stream]
+	})()
+	var relaying sync.WaitGroup
+	relaying.Go(func() {
+		for {
+			select {
+			case message := <-c.Messages:
+				if message.Signal == syscall.SIGWINCH {
+					p.Resize(message.Size)
+				} else {
+					p.Signal(live, message.Signal)
+				}
+			case <-ctx.Done():
+				p.Signal(live, syscall.SIGKILL)
+				return
+			case <-live.Done():
+				return
+			}
+		}
+	})
+	status, err := p.Wait(live)
+	cancel()
+	relaying.Wait()
+	return status, err
+}
