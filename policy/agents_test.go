@@ -75,6 +75,8 @@ func TestImportsAreProtected(t *testing.T) {
 	same(t, p.Identity.Policies, instructionFiles)
 	same(t, len(d.fromAgents(d.load(d.workloads("a: {unprotect: [docs/next.md]}")).Protect)), 3)
 	same(t, d.fromAgents(d.load(d.workloads("a: {unprotect: [CLAUDE.md]}")).Protect), nil)
+	d.write("pkg/CLAUDE.md", "@notes/a.md")
+	same(t, d.load(d.workloads("a: {unprotect: [pkg/notes/a.md]}")).Lifted, []string{"pkg/notes/a.md"})
 }
 
 // These patterns are part of every stored identity that declares no facets.

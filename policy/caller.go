@@ -43,11 +43,6 @@ func LocalCaller() (Caller, error) {
 	if err != nil {
 		return Caller{}, err
 	}
-	return CurrentCaller(dir)
-}
-
-// CurrentCaller is LocalCaller for a state directory that is already open.
-func CurrentCaller(dir state.Dir) (Caller, error) {
 	user, err := caller.Current()
 	if err != nil {
 		return Caller{}, err

@@ -110,20 +110,28 @@ func (b builder) isDefault(name string) bool {
 }
 
 // protectImports covers what the instruction files in and above the workspace
-// root import. Those further down are known only to the walk.
+// root import. Those further down are left to the walk, except on the way to a
+// name in "unprotect", which may be one of their imports.
 func (b builder) protectImports() error {
 	names := []string{"CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "GEMINI.md", ".gemini/GEMINI.md"}
-	for dir := b.Workspace; dir != "/"; dir = filepath.Dir(dir) {
+	var dirs []string
+	for _, name := range append(values(b.spec.Unprotect), ".") {
+		for dir := filepath.Join(b.Workspace, string(name)); dir != "/"; dir = filepath.Dir(dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	for _, dir := range unique(dirs) {
+		inside := tree.Within(b.Workspace, dir)
 		for _, name := range names {
 			file := filepath.Join(dir, name)
-			if dir != b.Workspace && isAnothers(file) {
+			if !inside && isAnothers(file) {
 				continue
 			}
 			found, err := imports.Of(file, b.home)
 			if err != nil {
 				return err
 			}
-			if len(found) > 0 && dir == b.Workspace && !b.isDefault(file) {
+			if len(found) > 0 && inside && !b.isDefault(file) {
 				continue
 			}
 			for _, i := range found {
@@ -150,6 +158,7 @@ func (b builder) liftAgentRules() error {
 		if !slices.ContainsFunc(known, func(pattern string) bool { return lifts(name, pattern) }) {
 			return lift.at.errorf("%q is not a default protection or an agent's rule that can be lifted, and each is lifted whole; %s", name, suggest(name, known))
 		}
+		b.Lifted = append(b.Lifted, name)
 		lifted := func(r Rule) bool {
 			return r.Origin.Agent != "" && (lifts(name, r.Pattern) || r.Pattern == inWorktrees(name))
 		}

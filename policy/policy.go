@@ -30,6 +30,8 @@ type Policy struct {
 	// Except holds directories that are carved out of a default protection
 	// above them. Every other rule still applies inside them.
 	Except []Rule
+	// Lifted holds the patterns of the agents' rules and imports that "unprotect" took away.
+	Lifted []string
 	// Git protects the hooks, config and pointer files of every git directory.
 	Git     bool
 	Follow  Follow

@@ -54,17 +54,65 @@ func TestDefaultsCoverWhatSteersAnAgent(t *testing.T) {
 		files := []string{
 			"CLAUDE.local.md", "AGENTS.override.md", "docs/style.md", "pkg/.claude/skills/a.md", ".cursorrules", ".clinerules",
 			".github/copilot-instructions.md", "opencode.json", ".opencode/a", ".aider.conf.yml", ".pre-commit-config.yaml",
-			"lefthook.yml", ".github/actions/a/action.yml",
+			"lefthook.yml", ".github/actions/a/action.yml", "pkg/notes.md",
 		}
-		lifted := "CLAUDE.local.md, AGENTS.override.md, docs/style.md, .claude, .cursorrules, .clinerules, .github, " +
+		lifted := "pkg/notes.md, docs/style.md, CLAUDE.local.md, AGENTS.override.md, .claude, .cursorrules, .clinerules, .github, " +
 			"opencode.json, .opencode, .aider.conf.yml, .pre-commit-config.yaml, lefthook.yml"
 		for _, name := range files {
 			r.Write(name, "content\n")
 		}
 		r.Write("CLAUDE.md", "Follow @docs/style.md.\n")
+		r.Write("pkg/CLAUDE.md", "@notes.md\n")
 		r.Write("lifted.yaml", "version: 1\nworkloads: {a: {unprotect: ["+lifted+"]}}")
 		become()
 		r.Shell(canDo(files...)).Want(0).Prints(strings.Join(files, ":r\n") + ":r\n")
 		r.Shell(canDo(files...), "-f", filepath.Join(r.Workspace, "lifted.yaml")).Want(0).Prints(strings.Join(files, ":rw\n") + ":rw\n")
+	})
+}
+
+func TestAgentsExceptionsAndRulesOutsideTheWorkspace(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
+		for _, name := range []string{".ENV", ".env.example", "data/private", "data/public/a"} {
+			r.Write(name, "content\n")
+		}
+		for _, name := range []string{"shared/token", "shared/fixed/a", "shared/free"} {
+			writeInHome(r, name, "content\n")
+		}
+		writeInHome(r, ".claude/settings.json", `{"content": 1,
+			"permissions": {"deny": ["Read(.env*)", "Read(!.env.example)", "Read(~/shared/token)", "Edit(~/**/fixed)"]},
+			"sandbox": {"filesystem": {"denyRead": ["`+r.Workspace+`/data"], "allowRead": ["`+r.Workspace+`/data/public"]}}}`)
+		become()
+		files := []string{".ENV", ".env.example", "data/private", "data/public/a", "/m/token", "/m/fixed/a", "/m/free", "/c/settings.json"}
+		flags := []string{"--mount", r.Home + "/shared:/m:rw", "--mount", r.Home + "/.claude:/c:rw"}
+		r.Shell(canDo(files...), append(flags, "--rules-from", "claude-code")...).Want(0).
+			Prints(".ENV:\n.env.example:rw\ndata/private:\ndata/public/a:rw\n/m/token:\n/m/fixed/a:r\n/m/free:rw\n/c/settings.json:r\n")
+		r.Shell(canDo(files...), flags...).Want(0).Prints(strings.Join(files, ":rw\n") + ":rw\n")
+	})
+}
+
+func TestAgentStartsThoughItsRulesHideTheHome(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
+		writeInHome(r, ".local/bin/claude", "#!/bin/sh\necho started; touch ~/.claude/state\n")
+		writeInHome(r, ".claude/settings.json", `{"permissions": {"deny": ["Read(~/**)"]}}`)
+		putFirstOnPath(r, r.Home+"/.local/bin")
+		become()
+		r.Run("run", "claude-code").Want(0).Prints("started\n")
+	})
+}
+
+func TestWorkspaceIsVisibleByTheLinkThatLedThere(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
+		r.Write("AGENTS.md", "content\n")
+		r.Write("free", "content\n")
+		link := r.Home + "/project"
+		r.Host("ln -s " + r.Workspace + " " + link)
+		become()
+		script := canDo(link+"/AGENTS.md", link+"/free")
+		r.Shell(script).Want(0).Prints(link + "/AGENTS.md:\n" + link + "/free:\n")
+		r.Env = append(r.Env, "PWD="+link)
+		r.Shell(script).Want(0).Prints(link + "/AGENTS.md:r\n" + link + "/free:rw\n")
 	})
 }
