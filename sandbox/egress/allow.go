@@ -32,11 +32,16 @@ func targetOf(u *url.URL) (target, error) {
 	if address, err := netip.ParseAddr(u.Hostname()); err == nil && address.Zone() == "" {
 		return target{address.Unmap().String(), uint16(number)}, nil
 	}
-	name := strings.TrimSuffix(u.Hostname(), ".")
-	if len(name) > 253 || slices.ContainsFunc(strings.Split(name, "."), badLabel) {
+	name, ok := canonicalName(u.Hostname())
+	if !ok {
 		return target{}, errBadTarget
 	}
-	return target{strings.ToLower(name), uint16(number)}, nil
+	return target{name, uint16(number)}, nil
+}
+
+func canonicalName(spelled string) (name string, ok bool) {
+	name = strings.TrimSuffix(spelled, ".")
+	return strings.ToLower(name), len(name) <= 253 && !slices.ContainsFunc(strings.Split(name, "."), badLabel)
 }
 
 func defaultPort(scheme string) string {
@@ -79,6 +84,24 @@ func (l allowList) find(t target) (policy.Host, bool) {
 		}
 	}
 	return policy.Host{}, false
+}
+
+// hasName says whether the name is allowed on any port.
+func (l allowList) hasName(name string) bool {
+	return slices.ContainsFunc(l, func(entry policy.Host) bool { return covers(entry.Name, name) })
+}
+
+// addresses returns the listed addresses that are not also the unit's own.
+func (l allowList) addresses() (found []netip.Addr) {
+	for _, entry := range l {
+		address, err := netip.ParseAddr(entry.Name)
+		own := slices.Contains(bothLoopbacks(), address) || address.IsUnspecified()
+		// A unit could not name the interface of a link-local IPv6 address.
+		if err == nil && !own && !address.IsMulticast() && !(address.Is6() && address.IsLinkLocalUnicast()) && !slices.Contains(found, address) {
+			found = append(found, address)
+		}
+	}
+	return found
 }
 
 func covers(pattern, name string) bool {

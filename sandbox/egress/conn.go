@@ -24,38 +24,45 @@ const (
 func quiet() *log.Logger { return log.New(io.Discard, "", 0) }
 
 // boundedListener hands out connections that each hold one of the slots, and
-// that end with ctx.
+// that end with the gateway.
 type boundedListener struct {
 	net.Listener
-	ctx   context.Context
+	work  *work
 	slots chan struct{}
 }
 
 func (g *Gateway) bound(listener net.Listener, slots chan struct{}) net.Listener {
-	context.AfterFunc(g.ctx, func() { _ = listener.Close() })
-	return boundedListener{listener, g.ctx, slots}
+	g.work.own(listener)
+	return boundedListener{listener, g.work, slots}
 }
 
 func (l boundedListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	// Anything else, such as a want of descriptors, passes.
 	for err != nil && !errors.Is(err, net.ErrClosed) {
-		time.Sleep(50 * time.Millisecond)
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-l.work.ctx.Done():
+			return nil, net.ErrClosed
+		}
 		conn, err = l.Listener.Accept()
 	}
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(l.ctx, func() { _ = conn.Close() })
+	release := l.work.own(conn)
 	select {
 	case l.slots <- struct{}{}:
-		return &stream{Conn: conn, release: sync.OnceFunc(func() { stop(); <-l.slots })}, nil
-	case <-l.ctx.Done():
+		return &stream{Conn: conn, release: sync.OnceFunc(func() { release(); <-l.slots })}, nil
+	case <-l.work.ctx.Done():
 		return nil, net.ErrClosed
 	}
 }
 
-// stream is a connection that holds a slot, or has bytes that were read early.
+// owned returns conn, to be closed with the gateway at the latest.
+func (w *work) owned(conn net.Conn) net.Conn { return &stream{Conn: conn, release: w.own(conn)} }
+
+// stream is a connection that the gateway keeps count of, or that has bytes that were read early.
 type stream struct {
 	net.Conn
 	early   bytes.Reader
@@ -89,6 +96,16 @@ func closeWrite(conn net.Conn) error {
 	return conn.Close()
 }
 
+// reset makes the closing of conn a failure for its client, not an empty reply.
+func reset(conn net.Conn) {
+	switch conn := conn.(type) {
+	case *stream:
+		reset(conn.Conn)
+	case interface{ SetLinger(int) error }:
+		_ = conn.SetLinger(0)
+	}
+}
+
 // drain copies src to dst. One is always a stream, which keeps io.Copy from
 // splicing: a large pipe for each idle tunnel would use up the user's quota, and
 // shrink the pipes of all their other programs.
@@ -100,10 +117,9 @@ func drain(dst, src net.Conn) error {
 }
 
 // join copies each way until both have ended, and closes the connections.
-func (g *Gateway) join(a, b net.Conn) {
-	hangUp := func() { _, _ = a.Close(), b.Close() }
-	defer hangUp()
-	defer context.AfterFunc(g.ctx, hangUp)()
+func join(a, b net.Conn) {
+	defer a.Close()
+	defer b.Close()
 	var ways sync.WaitGroup
 	for _, pair := range [][2]net.Conn{{a, b}, {b, a}} {
 		ways.Go(func() {
@@ -120,39 +136,47 @@ func (g *Gateway) join(a, b net.Conn) {
 // lastWords is how long one direction may outlive a failure of the other.
 const lastWords = 5 * time.Second
 
-// relay joins each connection of the listener to one that open makes.
-func (g *Gateway) relay(listener net.Listener, open func() (net.Conn, error)) {
-	g.spawn(func() {
+// serve handles each connection of a bounded listener, and then closes it.
+func (g *Gateway) serve(listener net.Listener, handle func(net.Conn)) {
+	g.work.spawn(func() {
 		for {
-			near, err := listener.Accept()
+			conn, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			g.spawn(func() {
-				defer near.Close()
-				if far, err := open(); err == nil {
-					g.join(near, far)
-				}
+			g.work.spawn(func() {
+				defer conn.Close()
+				handle(conn)
 			})
 		}
 	})
 }
 
+// serveHTTP serves a listener whose connections end with the gateway.
 func (g *Gateway) serveHTTP(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if !g.enter() {
+			// A handler that takes over its connection outlasts the count below.
+			if !g.work.enter() {
 				panic(http.ErrAbortHandler)
 			}
-			defer g.busy.Done()
+			defer g.work.leave()
 			handler.ServeHTTP(w, r)
 		}),
-		BaseContext:       func(net.Listener) context.Context { return g.ctx },
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				// This runs within Serve, which is counted itself.
+				g.work.busy.Add(1)
+			case http.StateHijacked, http.StateClosed:
+				g.work.leave()
+			}
+		},
+		BaseContext:       func(net.Listener) context.Context { return g.work.ctx },
 		ReadHeaderTimeout: idleTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          quiet(),
 	}
-	listener = g.bound(listener, g.outbound)
-	g.spawn(func() { _ = server.Serve(listener) })
+	g.work.spawn(func() { _ = server.Serve(listener) })
 }

@@ -1,43 +1,55 @@
-// Package egress is a unit's only way through its network namespace: a proxy
-// for the hosts on its allow list, routes to model APIs, and forwarded ports.
+// Package egress is a unit's only way through its network namespace. It serves
+// a resolver and a proxy for the hosts on the allow list, routes to model APIs,
+// and forwarded ports, and records what it lets through and what it refuses.
 package egress
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
-	"sync"
 
 	"golang.org/x/sync/semaphore"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/loopback"
 	"agent-supervisor/supervisor/redact"
 )
 
-// Options connect a gateway to the rest of a run. OnMatch and Record are
-// called from many goroutines, and never after Close has returned.
+// Options connect a gateway to the rest of a run. All are required.
 type Options struct {
 	// LookupEnv reads the caller's proxy settings and model keys.
 	LookupEnv func(string) (string, bool)
-	Redactor  *redact.Set
-	OnMatch   func(m redact.Match, stream string)
-	Record    func(audit.Event)
-	// Resolve and Dial stand in for the host's resolver and network, if not nil.
-	Resolve func(ctx context.Context, name string) ([]netip.Addr, error)
-	Dial    func(ctx context.Context, address string) (net.Conn, error)
+	// Redactor knows what must not reach a model, or leave in a host's name.
+	Redactor *redact.Set
+	Observer Observer
 }
 
-// Namespace reaches the loopback interface inside a unit.
-type Namespace struct {
-	// Listen binds 127.0.0.1. Port 0 picks a free one.
-	Listen func(port uint16) (net.Listener, error)
-	Dial   func(port uint16) (net.Conn, error)
+// Observer hears what a gateway does. It is called from many goroutines, and
+// never after Close has returned.
+type Observer interface {
+	// Record gets each net.allowed and net.blocked event.
+	Record(audit.Event)
+	// Leaked gets each secret or canary that was kept from the named stream.
+	Leaked(m redact.Match, stream string)
+}
+
+// Namespace is a unit's network.
+type Namespace interface {
+	// Socket makes a socket in it, as socket(2) would there.
+	Socket(ctx context.Context, family, kind, protocol int) (*os.File, error)
+}
+
+// inside is what a gateway does with a unit's sockets.
+type inside interface {
+	Listen(context.Context, netip.AddrPort) (net.Listener, error)
+	Dial(context.Context, netip.AddrPort) (net.Conn, error)
+	Divert(context.Context, []netip.Addr) (loopback.Diversion, error)
 }
 
 // Gateway serves one unit.
@@ -45,45 +57,43 @@ type Gateway struct {
 	network   policy.Network
 	options   Options
 	allow     allowList
+	inside    inside
 	outside   outside
+	names     *addressBook
 	routes    []*route
 	published map[uint16]net.Listener
 	// bodies is the memory left for requests to models.
 	bodies *semaphore.Weighted
 	// Each direction has its own connections, so that neither starves the other.
 	outbound, inbound chan struct{}
-
-	// ctx ends with Close, and takes every listener and connection with it.
-	ctx    context.Context
-	cancel context.CancelFunc
-	mu     sync.Mutex
-	busy   sync.WaitGroup
+	// noResolver is why the kernel would not divert the unit's connections.
+	noResolver error
+	hints      hints
+	work       *work
 }
 
 // New checks the network's settings, and binds its published ports on the
-// host's loopback.
-func New(n policy.Network, o Options) (*Gateway, error) {
-	if o.Resolve == nil {
-		o.Resolve = resolve
-	}
-	if o.Dial == nil {
-		o.Dial = dial
-	}
+// host's loopback. The caller must close the gateway.
+func New(n policy.Network, o Options) (*Gateway, error) { return newGateway(n, o, hostNetwork{}) }
+
+func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
 	g := &Gateway{
 		network: n, options: o, allow: n.Allow, published: map[uint16]net.Listener{},
 		bodies:   semaphore.NewWeighted(bodyBudget),
 		outbound: make(chan struct{}, maxConnections), inbound: make(chan struct{}, maxConnections),
+		work: newWork(),
 	}
-	g.ctx, g.cancel = context.WithCancel(context.Background())
-	if err := g.prepare(); err != nil {
-		return nil, errors.Join(err, g.Close())
+	g.names = newAddressBook(g.allow.addresses())
+	if err := g.prepare(host); err != nil {
+		g.Close()
+		return nil, err
 	}
 	return g, nil
 }
 
-func (g *Gateway) prepare() (err error) {
+func (g *Gateway) prepare(host hostSide) (err error) {
 	if g.network.Mode == policy.ProxyNetwork || len(g.network.Routes) > 0 {
-		if g.outside, err = newOutside(g.options); err != nil {
+		if g.outside, err = newOutside(g.work, host, g.options.LookupEnv); err != nil {
 			return err
 		}
 	}
@@ -102,86 +112,64 @@ func (g *Gateway) prepare() (err error) {
 }
 
 // Start begins to serve, and returns the variables that lead the unit's
-// programs to the gateway.
-func (g *Gateway) Start(ns Namespace) (map[string]string, error) {
+// programs to the proxy and the routes. Serving ends with Close, not with ctx.
+func (g *Gateway) Start(ctx context.Context, ns Namespace) (map[string]string, error) {
+	return g.start(ctx, loopback.Socket(ns.Socket))
+}
+
+func (g *Gateway) start(ctx context.Context, unit inside) (map[string]string, error) {
+	g.inside = unit
 	env := map[string]string{}
 	if g.network.Mode == policy.ProxyNetwork {
 		// The fixed ports go first, so that no chosen one can take their place.
-		if err := g.forward(ns); err != nil {
+		if err := g.forward(ctx); err != nil {
 			return nil, err
 		}
-		listener, err := g.listenAnywhere(ns)
+		listener, err := g.listenAnywhere(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("open the proxy's port in the unit: %w", err)
 		}
-		g.serveHTTP(listener, g.newProxy())
+		g.serveHTTP(g.bound(listener, g.outbound), g.newProxy())
 		env = proxyVariables("http://" + listener.Addr().String())
 	}
 	for _, r := range g.routes {
-		listener, err := g.listenAnywhere(ns)
+		listener, err := g.listenAnywhere(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("open the port of model route %s in the unit: %w", r.Name, err)
 		}
-		g.serveHTTP(listener, r)
+		g.serveHTTP(g.bound(listener, g.outbound), r)
 		maps.Copy(env, r.variables(listener.Addr().String()))
 	}
-	g.publish(ns)
-	return env, nil
+	if g.network.Mode != policy.HostNetwork {
+		// Without it the unit reaches less, never more.
+		g.noResolver = g.divert(ctx)
+	}
+	g.publish()
+	return env, ctx.Err()
 }
 
 // listenAnywhere leaves the published ports free for the unit's own servers.
-func (g *Gateway) listenAnywhere(ns Namespace) (net.Listener, error) {
-	listener, err := ns.Listen(0)
+func (g *Gateway) listenAnywhere(ctx context.Context) (net.Listener, error) {
+	listener, err := g.inside.Listen(ctx, netip.AddrPortFrom(loopback.Localhost(), 0))
 	if err != nil {
 		return nil, err
 	}
-	address, err := netip.ParseAddrPort(listener.Addr().String())
-	if err == nil && slices.Contains(g.network.Publish, address.Port()) {
+	if slices.Contains(g.network.Publish, listener.Addr().(*net.TCPAddr).AddrPort().Port()) {
 		defer listener.Close()
-		return g.listenAnywhere(ns)
+		return g.listenAnywhere(ctx)
 	}
 	return listener, nil
 }
 
-// Close ends every connection, and frees the published ports.
-func (g *Gateway) Close() error {
-	g.mu.Lock()
-	g.cancel()
-	g.mu.Unlock()
-	for _, listener := range g.published {
-		_ = listener.Close()
-	}
-	g.busy.Wait()
-	if g.outside.transport != nil {
-		g.outside.transport.CloseIdleConnections()
-	}
-	return nil
-}
-
-// enter admits work that Close must wait for. The caller ends it with busy.Done.
-func (g *Gateway) enter() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.ctx.Err() != nil {
-		return false
-	}
-	g.busy.Add(1)
-	return true
-}
-
-// spawn runs f in the background, unless the gateway is closed.
-func (g *Gateway) spawn(f func()) {
-	if g.enter() {
-		go func() {
-			defer g.busy.Done()
-			f()
-		}()
-	}
+// Close ends every connection, frees the published ports, and waits for the
+// gateway's goroutines.
+func (g *Gateway) Close() {
+	g.work.end()
 }
 
 func (g *Gateway) record(kind audit.Kind, event audit.Event) {
 	event.Kind, event.Source = kind, audit.FromProxy
-	g.options.Record(event)
+	g.options.Observer.Record(event)
 }
 
 func (g *Gateway) recordAllowed(t target, entry policy.Host) {

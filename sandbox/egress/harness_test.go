@@ -3,6 +3,7 @@ package egress
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,6 +17,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/loopback"
 	"agent-supervisor/supervisor/redact"
 	"agent-supervisor/test/rig"
 )
@@ -23,6 +25,8 @@ import (
 const (
 	canary = "Cq7ZkT2mWx9LbV4nRs8PdY3hJf6G"
 	secret = "s3cr3t+Valu3/With&Signs=9"
+	// tenant is a secret that can be part of a host's name.
+	tenant = "Tn4Vb9Hq2Lw5Zr7K"
 )
 
 // world is all that a gateway under test can see. Its resolver and dialer know
@@ -52,56 +56,77 @@ func note[T any](w *world, list *[]T, item T) {
 	*list = append(*list, item)
 }
 
-func (w *world) options() Options {
-	set, err := redact.New(redact.Secret{Name: "BAIT", Value: canary, Canary: true}, redact.Secret{Name: "TOKEN", Value: secret})
-	rig.Must(w, err)
-	return Options{
-		LookupEnv: func(name string) (string, bool) { value, ok := w.env[name]; return value, ok },
-		Redactor:  set,
-		OnMatch:   func(m redact.Match, stream string) { note(w, &w.leaks, m.Name+" "+stream) },
-		Record:    func(e audit.Event) { note(w, &w.events, e) },
-		Resolve: func(_ context.Context, name string) (found []netip.Addr, err error) {
-			note(w, &w.resolved, name)
-			for _, address := range w.names[name] {
-				found = append(found, netip.MustParseAddr(address))
-			}
-			if found == nil {
-				err = &net.DNSError{Err: "no such host", Name: name}
-			}
-			return found, err
-		},
-		Dial: func(ctx context.Context, address string) (net.Conn, error) {
-			note(w, &w.dialled, address)
-			switch server := w.servers[address]; server {
-			case "":
-				return nil, fmt.Errorf("nothing at %s", address)
-			case "silent":
-				<-ctx.Done()
-				return nil, ctx.Err()
-			default:
-				return net.Dial("tcp", server)
-			}
-		},
+func (w *world) Record(e audit.Event) { note(w, &w.events, e) }
+
+func (w *world) Leaked(m redact.Match, stream string) { note(w, &w.leaks, m.Name+" "+stream) }
+
+func (w *world) resolve(_ context.Context, name string) (found []netip.Addr, err error) {
+	note(w, &w.resolved, name)
+	for _, address := range w.names[name] {
+		found = append(found, netip.MustParseAddr(address))
+	}
+	if found == nil {
+		err = &net.DNSError{Err: "no such host", Name: name}
+	}
+	return found, err
+}
+
+func (w *world) dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+	note(w, &w.dialled, to.String())
+	switch server := w.servers[to.String()]; server {
+	case "":
+		return nil, fmt.Errorf("nothing at %s", to)
+	case "silent":
+		<-ctx.Done()
+		return nil, ctx.Err()
+	default:
+		return net.Dial("tcp", server)
 	}
 }
 
+func (w *world) newGateway(n policy.Network) (*Gateway, error) {
+	set, err := redact.New(redact.Secret{Name: "BAIT", Value: canary, Canary: true},
+		redact.Secret{Name: "TOKEN", Value: secret}, redact.Secret{Name: "TENANT", Value: tenant})
+	rig.Must(w, err)
+	lookupEnv := func(name string) (string, bool) { value, ok := w.env[name]; return value, ok }
+	g, err := newGateway(n, Options{LookupEnv: lookupEnv, Redactor: set, Observer: w}, w)
+	if err == nil {
+		w.Cleanup(g.Close)
+	}
+	return g, err
+}
+
+// start serves a unit whose ports are free ones of the test's own network.
 func (w *world) start(n policy.Network) {
 	w.Helper()
+	w.startIn(borrowedPorts(w.inside), n)
+}
+
+func (w *world) startIn(unit inside, n policy.Network) {
+	w.Helper()
 	var err error
-	w.gateway, err = New(n, w.options())
+	w.gateway, err = w.newGateway(n)
 	rig.Must(w, err)
-	w.Cleanup(func() { rig.Must(w, w.gateway.Close()) })
-	w.unitEnv, err = w.gateway.Start(Namespace{
-		Listen: func(port uint16) (net.Listener, error) {
-			listener, err := net.Listen("tcp", "127.0.0.1:0")
-			if err == nil {
-				w.inside[port] = listener.Addr().String()
-			}
-			return listener, err
-		},
-		Dial: func(port uint16) (net.Conn, error) { return net.Dial("tcp", w.inside[port]) },
-	})
+	w.unitEnv, err = w.gateway.start(w.Context(), unit)
 	rig.Must(w, err)
+}
+
+type borrowedPorts map[uint16]string
+
+func (b borrowedPorts) Listen(_ context.Context, at netip.AddrPort) (net.Listener, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err == nil {
+		b[at.Port()] = listener.Addr().String()
+	}
+	return listener, err
+}
+
+func (b borrowedPorts) Dial(_ context.Context, to netip.AddrPort) (net.Conn, error) {
+	return net.Dial("tcp", b[to.Port()])
+}
+
+func (borrowedPorts) Divert(context.Context, []netip.Addr) (loopback.Diversion, error) {
+	return loopback.Diversion{}, errors.ErrUnsupported
 }
 
 // allowing takes entries as NAME, or NAME PORT.
@@ -211,7 +236,11 @@ func (w *world) wantEvents(want ...string) {
 	var got []string
 	w.mu.Lock()
 	for _, e := range w.events {
-		got = append(got, fmt.Sprintf("%s %s: %s", e.Kind, e.Host, e.Rule))
+		line := fmt.Sprintf("%s %s: %s", e.Kind, e.Host, e.Rule)
+		if e.Noise() {
+			line += " (noise)"
+		}
+		got = append(got, line)
 	}
 	w.mu.Unlock()
 	w.wantList(&got, want...)

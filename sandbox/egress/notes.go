@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"agent-supervisor/policy"
 )
@@ -14,11 +15,21 @@ var modelHosts = []string{
 	"generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", "aiplatform.googleapis.com",
 }
 
-// Notes says what the user should know of the network before the unit starts.
+// Notes says what the user should know of the network before the unit's
+// command runs. Start may add to them.
 func (g *Gateway) Notes() []string {
 	if g.network.Mode == policy.HostNetwork {
 		return []string{"the unit shares the host's network: its connections are neither limited, recorded nor redacted"}
 	}
+	notes := g.modelNotes()
+	if g.noResolver != nil && len(g.allow) > 0 {
+		notes = append(notes, fmt.Sprintf("only programs that use HTTPS_PROXY can reach the listed hosts; "+
+			"the others need the kernel's nftables, with NAT (%v)", g.noResolver))
+	}
+	return notes
+}
+
+func (g *Gateway) modelNotes() []string {
 	var models []target
 	for _, r := range g.routes {
 		models = append(models, r.target)
@@ -40,4 +51,27 @@ func (g *Gateway) Notes() []string {
 		how = "that skips the route goes"
 	}
 	return []string{fmt.Sprintf("model traffic to %s %s through a tunnel, unredacted", strings.Join(open, ", "), how)}
+}
+
+// Hints may explain why the unit's command failed. They name the first hosts
+// that it missed without a finding.
+func (g *Gateway) Hints() []string {
+	g.hints.mu.Lock()
+	defer g.hints.mu.Unlock()
+	return slices.Clone(g.hints.lines)
+}
+
+const maxHints = 3
+
+type hints struct {
+	mu           sync.Mutex
+	hosts, lines []string
+}
+
+func (h *hints) add(host, line string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.hosts) < maxHints && !slices.Contains(h.hosts, host) {
+		h.hosts, h.lines = append(h.hosts, host), append(h.lines, line)
+	}
 }

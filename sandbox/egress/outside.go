@@ -19,10 +19,26 @@ const (
 	proxiedLookupTimeout = 2 * time.Second
 )
 
+// hostSide is the host's resolver and network.
+type hostSide interface {
+	resolve(ctx context.Context, name string) ([]netip.Addr, error)
+	dial(ctx context.Context, to netip.AddrPort) (net.Conn, error)
+}
+
+type hostNetwork struct{}
+
+func (hostNetwork) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
+	return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
+}
+
+func (hostNetwork) dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", to.String())
+}
+
 // outside makes connections from the host's network.
 type outside struct {
-	resolve   func(context.Context, string) ([]netip.Addr, error)
-	dial      func(context.Context, string) (net.Conn, error)
+	hostSide
+	work      *work
 	proxyFor  func(*url.URL) (*url.URL, error)
 	transport *http.Transport
 }
@@ -44,20 +60,25 @@ func (w way) onto(r *http.Request) *http.Request {
 	return r.WithContext(context.WithValue(r.Context(), wayKey{}, w))
 }
 
-func resolve(ctx context.Context, name string) ([]netip.Addr, error) {
-	return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
+func newOutside(w *work, host hostSide, lookupEnv func(string) (string, bool)) (outside, error) {
+	proxyFor, err := hostProxy(lookupEnv)
+	o := outside{hostSide: host, work: w, proxyFor: proxyFor}
+	o.transport = newTransport(w, o.firstHop)
+	return o, err
 }
 
-func dial(ctx context.Context, address string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "tcp", address)
-}
-
-func newOutside(options Options) (outside, error) {
-	proxyFor, err := hostProxy(options.LookupEnv)
-	o := outside{resolve: options.Resolve, dial: options.Dial, proxyFor: proxyFor}
-	o.transport = &http.Transport{
-		Proxy:               func(r *http.Request) (*url.URL, error) { return wayOf(r.Context()).proxy, nil },
-		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return o.firstHop(ctx, wayOf(ctx)) },
+// newTransport sends each request along the way in its context.
+func newTransport(w *work, dial func(context.Context, way) (net.Conn, error)) *http.Transport {
+	return &http.Transport{
+		Proxy: func(r *http.Request) (*url.URL, error) { return wayOf(r.Context()).proxy, nil },
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			// A transport goes on dialling when its request has ended.
+			if !w.enter() {
+				return nil, net.ErrClosed
+			}
+			defer w.leave()
+			return dial(w.ctx, wayOf(ctx))
+		},
 		ForceAttemptHTTP2:   true,
 		DisableCompression:  true,
 		TLSHandshakeTimeout: dialTimeout,
@@ -65,7 +86,6 @@ func newOutside(options Options) (outside, error) {
 		MaxIdleConns:        64,
 		MaxIdleConnsPerHost: 16,
 	}
-	return o, err
 }
 
 // find plans the way to t, for a request with this scheme.
@@ -89,8 +109,8 @@ func (o outside) lookup(ctx context.Context, name string) ([]netip.Addr, error) 
 		return []netip.Addr{address}, nil
 	}
 	// RFC 6761 keeps these names from the resolver.
-	if name == "localhost" || strings.HasSuffix(name, ".localhost") {
-		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, nil
+	if isLocalhost(name) {
+		return bothLoopbacks(), nil
 	}
 	if strings.HasSuffix(name, ".invalid") {
 		return nil, &net.DNSError{Err: "no such host", Name: name, IsNotFound: true}
@@ -135,7 +155,7 @@ func (o outside) firstHop(ctx context.Context, w way) (net.Conn, error) {
 func (o outside) race(ctx context.Context, addresses []netip.Addr, port uint16) (net.Conn, error) {
 	won, lost := make(chan net.Conn), make(chan error, len(addresses))
 	try := func(address netip.Addr) {
-		conn, err := o.dial(ctx, netip.AddrPortFrom(address, port).String())
+		conn, err := o.dial(ctx, netip.AddrPortFrom(address, port))
 		if err != nil {
 			lost <- err
 			return
@@ -151,13 +171,15 @@ func (o outside) race(ctx context.Context, addresses []netip.Addr, port uint16) 
 	for started, failed := 0, 0; failed < len(addresses); {
 		var next <-chan time.Time
 		if started < len(addresses) {
-			go try(addresses[started])
+			if address := addresses[started]; !o.work.spawn(func() { try(address) }) {
+				return nil, net.ErrClosed
+			}
 			started++
 			next = time.After(headStart)
 		}
 		select {
 		case conn := <-won:
-			return conn, nil
+			return o.work.owned(conn), nil
 		case err = <-lost:
 			failed++
 		case <-next:

@@ -1,12 +1,15 @@
 package egress
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"syscall"
 
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/loopback"
 )
 
 // forwarded returns the host's loopback ports on the allow list. The unit gets
@@ -26,20 +29,18 @@ func (g *Gateway) forwarded() map[uint16]policy.Host {
 	return ports
 }
 
-func (g *Gateway) forward(ns Namespace) error {
+func (g *Gateway) forward(ctx context.Context) error {
 	for port, entry := range g.forwarded() {
 		t := target{entry.Name, port}
-		listener, err := ns.Listen(port)
+		listener, err := g.inside.Listen(ctx, netip.AddrPortFrom(loopback.Localhost(), port))
 		if err != nil {
 			return fmt.Errorf("forward %s into the unit: %w", t.address(), err)
 		}
-		g.relay(g.bound(listener, g.outbound), func() (net.Conn, error) {
+		g.serve(g.bound(listener, g.outbound), func(near net.Conn) {
 			g.recordAllowed(t, entry)
-			w, err := g.outside.find(g.ctx, "https", t)
-			if err != nil {
-				return nil, err
+			if w, err := g.outside.find(g.work.ctx, "https", t); err == nil {
+				g.carry(near, w, t)
 			}
-			return g.outside.connect(g.ctx, w)
 		})
 	}
 	return nil
@@ -63,13 +64,17 @@ func (g *Gateway) bindPublished() error {
 		case err != nil:
 			return fmt.Errorf("cannot publish port %d: %w", port, err)
 		}
-		g.published[port] = listener
+		g.published[port] = g.bound(listener, g.inbound)
 	}
 	return nil
 }
 
-func (g *Gateway) publish(ns Namespace) {
+func (g *Gateway) publish() {
 	for port, listener := range g.published {
-		g.relay(g.bound(listener, g.inbound), func() (net.Conn, error) { return ns.Dial(port) })
+		g.serve(listener, func(near net.Conn) {
+			if far, err := g.dialOwn(g.work.ctx, way{target: target{"localhost", port}}); err == nil {
+				join(near, far)
+			}
+		})
 	}
 }

@@ -40,17 +40,17 @@ func TestAPublishedPortIsBoundEarlyAndFreedByClose(t *testing.T) {
 	if address := w.gateway.published[port].Addr().String(); !strings.HasPrefix(address, "127.0.0.1:") {
 		t.Errorf("published on %s", address)
 	}
-	if _, err := New(n, w.options()); err == nil || !strings.Contains(err.Error(), "in use on the host") {
+	if _, err := w.newGateway(n); err == nil || !strings.Contains(err.Error(), "in use on the host") {
 		t.Errorf("a second unit got %v", err)
 	}
-	rig.Must(t, w.gateway.Close())
+	w.gateway.Close()
 	newWorld(t).start(n)
 }
 
 func TestAPortCannotLeadBothWays(t *testing.T) {
 	n := allowing("localhost 3000")
 	n.Publish = []uint16{3000}
-	if _, err := New(n, newWorld(t).options()); err == nil || !strings.Contains(err.Error(), "drop one of the two") {
+	if _, err := newWorld(t).newGateway(n); err == nil || !strings.Contains(err.Error(), "drop one of the two") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -83,7 +83,7 @@ func TestConnectionsPastTheLimitWaitAndCloseEndsAll(t *testing.T) {
 	}
 	rig.Must(t, errors.Join(conns[0].Close(), extra.SetDeadline(time.Time{}), roundTrip(extra)))
 
-	rig.Must(t, w.gateway.Close())
+	w.gateway.Close()
 	if roundTrip(conns[1]) == nil {
 		t.Error("a connection outlived the gateway")
 	}

@@ -177,7 +177,7 @@ func TestAnUnusableProxySettingIsRefusedUnquoted(t *testing.T) {
 	for _, value := range []string{"ftp://me:hunter2@corp.test:21", "http://me:hunter2@", "http://me:hunter2%@corp.test"} {
 		w := newWorld(t)
 		w.env["https_proxy"] = value
-		if _, err := New(allowing("far.test"), w.options()); err == nil || !strings.HasPrefix(err.Error(), "https_proxy ") || strings.Contains(err.Error(), "hunter2") {
+		if _, err := w.newGateway(allowing("far.test")); err == nil || !strings.HasPrefix(err.Error(), "https_proxy ") || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v", value, err)
 		}
 		// A unit with no network has no use for the setting.
@@ -196,7 +196,7 @@ func TestNotesNameModelTrafficThatIsNotRedacted(t *testing.T) {
 		"model traffic to api.anthropic.com goes through a tunnel, unredacted":                            allowing("*.anthropic.com"),
 		"model traffic to model.test, chatgpt.com that skips the route goes through a tunnel, unredacted": routed,
 	} {
-		g, err := New(n, newWorld(t).options())
+		g, err := newWorld(t).newGateway(n)
 		rig.Must(t, err)
 		if got := strings.Join(g.Notes(), "\n"); got != want {
 			t.Errorf("got %q, want %q", got, want)

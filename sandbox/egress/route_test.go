@@ -179,7 +179,7 @@ func TestBodiesUnderWayShareABudget(t *testing.T) {
 	rig.Must(t, w.gateway.bodies.Acquire(t.Context(), bodyBudget-10))
 	w.wantText(w.summary(w.post("/x", []byte("more than ten bytes"))), "503 ")
 	w.wantText(w.summary(w.post("/x", []byte("fits"))), "200 ")
-	rig.Must(t, w.gateway.Close())
+	w.gateway.Close()
 	if !w.gateway.bodies.TryAcquire(10) {
 		t.Error("the budget was not given back")
 	}
@@ -197,7 +197,7 @@ func FuzzARequestStaysBelowTheUpstream(f *testing.F) {
 	for _, seed := range []string{"/v1/a%2Fb?c=d", "/v1/../x", "http://other.test/v1", "/v1?#@other.test", "x:/v1"} {
 		f.Add(seed)
 	}
-	g, err := New(policy.Network{Routes: []policy.Route{{Upstream: "https://model.test/v1"}}}, newWorld(f).options())
+	g, err := newWorld(f).newGateway(policy.Network{Routes: []policy.Route{{Upstream: "https://model.test/v1"}}})
 	rig.Must(f, err)
 	f.Fuzz(func(t *testing.T, uri string) {
 		in, err := http.ReadRequest(bufio.NewReader(strings.NewReader("GET " + uri + " HTTP/1.1\r\n\r\n")))

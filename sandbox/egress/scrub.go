@@ -26,7 +26,7 @@ func (g *Gateway) inspect(text string) (clean string, matches []redact.Match) {
 func (g *Gateway) scrub(text, stream string) string {
 	clean, matches := g.inspect(text)
 	for _, m := range matches {
-		g.options.OnMatch(m, stream)
+		g.options.Observer.Leaked(m, stream)
 	}
 	return clean
 }
@@ -96,7 +96,7 @@ func (g *Gateway) leaks(text, stream string) (found bool) {
 	_, matches := g.inspect(text)
 	for _, m := range matches {
 		if m.Canary {
-			g.options.OnMatch(m, stream)
+			g.options.Observer.Leaked(m, stream)
 			found = true
 		}
 	}

@@ -18,7 +18,7 @@ func quote(text string) string {
 }
 
 func idleGateway(t testing.TB) *Gateway {
-	g, err := New(policy.Network{}, newWorld(t).options())
+	g, err := newWorld(t).newGateway(policy.Network{})
 	rig.Must(t, err)
 	return g
 }

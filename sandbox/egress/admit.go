@@ -1,0 +1,86 @@
+package egress
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+
+	"agent-supervisor/audit"
+)
+
+// The rules of net.blocked events.
+const (
+	ruleUnlisted = audit.RuleUnlisted
+	rulePrivate  = "private address"
+	ruleBadHost  = "malformed host"
+	ruleCanary   = "canary in the host name"
+	ruleTooMany  = "too many names"
+)
+
+// denial is the error of a connection that the allow list does not permit.
+type denial struct{ host, rule, detail string }
+
+func (d denial) Error() string { return fmt.Sprintf("refused %s: %s; %s", d.host, d.rule, d.detail) }
+
+func (g *Gateway) deny(host, rule, detail string) error {
+	g.record(audit.NetBlocked, audit.Event{Host: host, Rule: rule, Detail: detail})
+	return denial{host, rule, detail}
+}
+
+func (g *Gateway) denyUnlisted(shown target) error {
+	return g.deny(shown.String(), ruleUnlisted, "to allow it, run with --allow-host "+shown.String())
+}
+
+func (g *Gateway) denyMalformed(shown string) error {
+	return g.deny(shown[:min(len(shown), 300)], ruleBadHost, "give an ASCII name or an address, and a port")
+}
+
+// screen refuses a host's name that holds a canary, and returns it with any
+// secret redacted. It must see the name as the unit spelled it, because no
+// redactor would know a value that was put in lower case.
+func (g *Gateway) screen(spelled string) (shown string, err error) {
+	shown = g.options.Redactor.String(spelled)
+	if g.leaks(spelled, "network") {
+		return shown, g.deny(shown, ruleCanary, "it was not looked up")
+	}
+	return shown, nil
+}
+
+// identify returns the target in u, and the form of it that may be shown.
+func (g *Gateway) identify(u *url.URL) (t, shown target, err error) {
+	redacted, err := g.screen(u.Host)
+	if err != nil {
+		return t, shown, err
+	}
+	if t, err = targetOf(u); err != nil {
+		return t, shown, g.denyMalformed(redacted)
+	}
+	if redacted != u.Host {
+		return t, target{name: redacted}, nil
+	}
+	return t, t, nil
+}
+
+// admit decides on a connection to t, and records that. Every way out but a
+// model route and a forwarded port passes here. An error is a denial, or else
+// says why a listed host cannot be reached.
+func (g *Gateway) admit(ctx context.Context, scheme string, t, shown target) (way, error) {
+	entry, listed := g.allow.find(t)
+	if !listed {
+		return way{}, g.denyUnlisted(shown)
+	}
+	found, err := g.outside.find(ctx, scheme, t)
+	reachable := g.allow.reachable(t, found.addresses)
+	// The host's proxy picks an address for itself, so then all must be good.
+	if len(reachable) < len(found.addresses) && (len(reachable) == 0 || found.proxy != nil) {
+		for _, address := range found.addresses {
+			if !slices.Contains(reachable, address) {
+				return way{}, g.deny(shown.String(), rulePrivate, "to allow it, add --allow-host "+target{address.String(), t.port}.address())
+			}
+		}
+	}
+	g.recordAllowed(shown, entry)
+	found.addresses = reachable
+	return found, err
+}
