@@ -61,27 +61,19 @@ func TestCommonClientsUseTheProxy(t *testing.T) {
 	r.Write("site/page", "hello\n")
 	r.Host("git init -q site/repo && cd site/repo && git commit -q --allow-empty -m hello && git update-server-info")
 	site := http.FileServer(http.Dir(r.Workspace + "/site"))
-	node, err := exec.LookPath("node")
-	rig.Must(t, err)
 	clients := []string{
 		`curl -fsSk $url/page`,
 		`python3 -c 'import ssl,sys,urllib.request as u; print(u.urlopen(sys.argv[1], context=ssl._create_unverified_context()).read().decode(), end="")' $url/page`,
 		`printf 'GET /page HTTP/1.0\r\n\r\n' | socat -t 60 - PROXY:127.0.0.1:$PLAIN,proxyport=${HTTPS_PROXY##*:} | tail -1`,
 		`(cd $(mktemp -d) && git -c http.sslVerify=false clone -q $url/repo/.git . && git log --format=%s)`,
+		nodeFetch + `$url/page`,
 	}
-	// Before 22.21 and 24, Node has no setting that gives fetch a proxy.
-	fetch := node + ` -e 'fetch(process.argv[1]).then(r => r.text()).then(t => process.stdout.write(t))' $url/page`
-	if r.Host(node+` -p 'process.allowedNodeEnvironmentFlags.has("--use-env-proxy")'`) != "true\n" {
-		fetch = `test "$NODE_USE_ENV_PROXY" = 1 && ! ` + fetch + ` && echo hello`
-	}
-	script := "for url in $URLS; do\n" + strings.Join(append(clients, fetch), "\n") + "\ndone"
+	script := "for url in $URLS; do\n" + strings.Join(clients, "\n") + "\ndone"
 	plain, secure := webServer(t, false, site), webServer(t, true, site)
 	hosts := []string{plain.Listener.Addr().String(), secure.Listener.Addr().String()}
 	slices.Sort(hosts)
 	flags := []string{"--env", "URLS=" + plain.URL + " " + secure.URL, "--env", "PLAIN=" + plain.Listener.Addr().String(), "--env", "NODE_TLS_REJECT_UNAUTHORIZED=0"}
-	if !strings.HasPrefix(node, "/usr/") && !strings.HasPrefix(node, "/bin/") {
-		flags = append(flags, "--mount", filepath.Dir(filepath.Dir(node)))
-	}
+	flags = append(flags, nodeFlags(t)...)
 	r.Shell(script, append(flags, "--allow-host", hosts[0], "--allow-host", hosts[1])...).Want(0).Prints(strings.Repeat("hello\n", 10))
 	if allowed, blocked := eventHosts(r, audit.NetAllowed), eventHosts(r, audit.NetBlocked); !slices.Equal(allowed, hosts) || len(blocked) > 0 {
 		t.Errorf("allowed %q and blocked %q", allowed, blocked)
@@ -120,7 +112,7 @@ func TestGoReachesANameThroughBothProxies(t *testing.T) {
 	}
 }
 
-func TestTheProxyIsTheOnlyWayOut(t *testing.T) {
+func TestTheAllowListIsTheOnlyWayOut(t *testing.T) {
 	t.Parallel()
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
 		become()
@@ -128,11 +120,11 @@ func TestTheProxyIsTheOnlyWayOut(t *testing.T) {
 		listed, unlisted := webServer(t, false, hello), webServer(t, false, hello)
 		r.Host("curl -fsS " + unlisted.URL)
 		script := fmt.Sprintf(`for i in $(seq 30); do curl -fs %[1]s; done | uniq
-		curl -fs --noproxy '*' %[1]s || echo no direct way
+		curl -fs --noproxy '*' %[2]s || echo no direct way
 		curl -s %[2]s | grep -o 'run with --allow-host'
-		grep -v ^Iface /proc/net/route || echo no route; test -s /etc/resolv.conf || echo no resolver`, listed.URL, unlisted.URL)
+		grep -v ^Iface /proc/net/route || echo no route`, listed.URL, unlisted.URL)
 		r.Shell(script, "--allow-host", listed.Listener.Addr().String(), "--fail-on", "blocked").
-			Want(123).Prints("hello\nno direct way\nrun with --allow-host\nno route\nno resolver\n")
+			Want(123).Prints("hello\nno direct way\nrun with --allow-host\nno route\n")
 		if blocked := eventHosts(r, audit.NetBlocked); !slices.Equal(blocked, []string{unlisted.Listener.Addr().String()}) {
 			t.Errorf("blocked %q", blocked)
 		}

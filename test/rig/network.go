@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"os"
 	"runtime"
 	"testing"
@@ -60,8 +61,13 @@ func enterNewNetwork() error {
 // Do runs f in the network. The sockets and processes that f makes stay there;
 // the goroutines that it starts do not.
 func (n Network) Do(f func() error) error {
-	done := make(chan error)
-	n.work <- func() { done <- f() }
+	done := make(chan error, 1)
+	n.work <- func() {
+		// A failing test ends the goroutine without a return.
+		err := errors.New("the network's thread has ended")
+		defer func() { done <- err }()
+		err = f()
+	}
 	return <-done
 }
 
