@@ -95,9 +95,10 @@ func (l allowList) hasName(name string) bool {
 func (l allowList) addresses() (found []netip.Addr) {
 	for _, entry := range l {
 		address, err := netip.ParseAddr(entry.Name)
-		own := slices.Contains(bothLoopbacks(), address) || address.IsUnspecified()
+		own := slices.Contains(bothLoopbacks(), address)
 		// A unit could not name the interface of a link-local IPv6 address.
-		if err == nil && !own && !address.IsMulticast() && !(address.Is6() && address.IsLinkLocalUnicast()) && !slices.Contains(found, address) {
+		routable := address.IsGlobalUnicast() || address.IsLoopback() || address.Is4() && address.IsLinkLocalUnicast()
+		if err == nil && routable && !own && !slices.Contains(found, address) {
 			found = append(found, address)
 		}
 	}

@@ -187,7 +187,7 @@ func TestTheUnitKeepsThePortsOfListedHosts(t *testing.T) {
 
 func TestTheProxyLeadsToTheUnitsOwnServers(t *testing.T) {
 	w := newUnitWorld(t)
-	w.start(allowing("exact.test"))
+	w.start(allowing("127.0.0.2 5432"))
 	w.ownServer("0.0.0.0:8000")
 	w.ownServer("[::1]:8001")
 	request := func(host string) string {
@@ -207,7 +207,8 @@ func TestTheProxyLeadsToTheUnitsOwnServers(t *testing.T) {
 	w.wantText(request("0.0.0.0:9000"), "502 ", "refused")
 	w.wantEvents()
 	w.wantText(request("localhost:9000"), "403 ", "--allow-host localhost:9000")
-	w.wantEvents("net.blocked localhost:9000: not on the allow list")
+	w.wantText(request("127.0.0.2:9000"), "403 ", "--allow-host 127.0.0.2:9000")
+	w.wantEvents("net.blocked localhost:9000: not on the allow list", "net.blocked 127.0.0.2:9000: not on the allow list")
 	w.wantList(&w.dialled)
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -27,6 +28,14 @@ func meansTheUnit(name string) bool {
 func mayBeTheUnit(name string) bool {
 	address, _ := netip.ParseAddr(name)
 	return meansTheUnit(name) || isLocalhost(name) || address.IsLoopback()
+}
+
+// staysInside says whether a request to the proxy is for a server of the unit.
+// Not every client heeds NO_PROXY.
+func (g *Gateway) staysInside(t target) bool {
+	address, _ := netip.ParseAddr(t.name)
+	_, listed := g.allow.find(t)
+	return mayBeTheUnit(t.name) && !listed && !slices.Contains(g.allow.addresses(), address)
 }
 
 // dialOwn connects to a server of the unit, which may take only IPv6.

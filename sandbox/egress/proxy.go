@@ -60,8 +60,7 @@ func (p webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // pass carries a request to t. If it fails, it has not answered.
 func (p webProxy) pass(w http.ResponseWriter, r *http.Request, scheme string, t, shown target) (err error) {
 	to, connect, transport := way{target: t}, p.dialOwn, p.own
-	// Not every client heeds NO_PROXY.
-	if _, listed := p.allow.find(t); listed || !mayBeTheUnit(t.name) {
+	if !p.staysInside(t) {
 		if to, err = p.admit(r.Context(), scheme, t, shown); err != nil {
 			return err
 		}
