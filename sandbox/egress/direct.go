@@ -22,13 +22,14 @@ func (g *Gateway) divert(ctx context.Context) error {
 	}
 	g.serveQueries(diversion.Queries)
 	plain := handover{g.work.ctx, make(chan net.Conn)}
-	if g.network.Mode == policy.ProxyNetwork {
-		g.serveHTTP(plain, g.asProxyRequests())
-	}
 	for _, listener := range diversion.Streams {
 		g.serve(g.bound(listener, g.outbound), func(near net.Conn) { g.direct(near, plain) })
 	}
-	return nil
+	if g.network.Mode != policy.ProxyNetwork {
+		return nil
+	}
+	g.serveHTTP(plain, g.asProxyRequests())
+	return g.inside.AppearOnline(ctx)
 }
 
 func (g *Gateway) direct(near net.Conn, plain handover) {

@@ -50,6 +50,7 @@ type inside interface {
 	Listen(context.Context, netip.AddrPort) (net.Listener, error)
 	Dial(context.Context, netip.AddrPort) (net.Conn, error)
 	Divert(context.Context, []netip.Addr) (loopback.Diversion, error)
+	AppearOnline(context.Context) error
 }
 
 // Gateway serves one unit.

@@ -129,6 +129,8 @@ func (borrowedPorts) Divert(context.Context, []netip.Addr) (loopback.Diversion, 
 	return loopback.Diversion{}, errors.ErrUnsupported
 }
 
+func (borrowedPorts) AppearOnline(context.Context) error { return errors.ErrUnsupported }
+
 // allowing takes entries as NAME, or NAME PORT.
 func allowing(entries ...string) policy.Network {
 	n := policy.Network{Mode: policy.ProxyNetwork}

@@ -179,9 +179,10 @@ func TestAnyClientReachesListedNamesAndNoOthers(t *testing.T) {
 			ssh -v git.test 2>&1 | grep -o 'software version island'
 			RES_OPTIONS=use-vc curl -sS http://tcp.site.test
 			curl -sS http://pypi.org http://`+islandServer+`
-			python3 -c 'import socket; print(socket.getfqdn(), socket.getfqdn(socket.gethostbyname("git.test")))'`, flags...).
+			python3 -c 'import socket; socket.getfqdn(); socket.getfqdn(socket.gethostbyname("git.test"))'
+			getent ahostsv4 git.test | grep -c STREAM; getent ahosts ::1 | grep -c STREAM`, flags...).
 			Want(0, "nothing blocked").Prints("hello node.site.test\n200 OK\nhello java.site.test\nhello go.site.test\nSSH-2.0-island\n" +
-			"software version island\nhello tcp.site.test\nhello pypi.org\nhello " + islandServer + "\nlocalhost 127.53.0.6\n")
+			"software version island\nhello tcp.site.test\nhello pypi.org\nhello " + islandServer + "\n1\n1\n")
 		reached := []string{"ares.site.test", "git.test", "go.site.test", "java.site.test", "node.site.test", "pypi.org", "tcp.site.test"}
 		i.wantAsked(reached...)
 		wantEventHosts(r, audit.NetBlocked)

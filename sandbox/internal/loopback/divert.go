@@ -71,6 +71,15 @@ func (s Socket) Divert(ctx context.Context, addresses []netip.Addr) (_ Diversion
 	return d, nil
 }
 
+// AppearOnline gives the unit an address of each kind beside 127.0.0.1 and ::1.
+// With AI_ADDRCONFIG, glibc looks up no IPv4 address for a host that has none,
+// and hides ::1 from a host that has only such a one.
+func (s Socket) AppearOnline(ctx context.Context) error {
+	// A kernel without IPv6 has no ::1 to hide.
+	_ = s.send(ctx, unix.NETLINK_ROUTE, localAddress(netip.MustParseAddr("fe80::1")))
+	return s.send(ctx, unix.NETLINK_ROUTE, localAddress(netip.MustParseAddr(Resolver)))
+}
+
 // Close stops the listening.
 func (d Diversion) Close() {
 	if d.Queries != nil {

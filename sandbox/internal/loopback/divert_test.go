@@ -2,8 +2,10 @@ package loopback
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -49,5 +51,31 @@ func BenchmarkDivert(b *testing.B) {
 		d, err := s.Divert(b.Context(), nil)
 		rig.Must(b, err)
 		d.Close()
+	}
+}
+
+// Once they are redirected, such connections would look alike.
+func TestConnectionsFromOnePortAreKeptApart(t *testing.T) {
+	network := rig.NewNetwork(t)
+	d, err := Socket(network.Socket).Divert(t.Context(), nil)
+	rig.Must(t, err)
+	defer d.Close()
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: 4000}, Control: func(_, _ string, socket syscall.RawConn) error {
+		return control(socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
+	}}
+	for i := range 200 {
+		to := fmt.Sprintf("127.53.1.%d:443", i)
+		var client net.Conn
+		rig.Must(t, network.Do(func() (err error) { client, err = dialer.Dial("tcp", to); return err }))
+		defer client.Close()
+		server, err := d.Streams[0].Accept()
+		rig.Must(t, err)
+		defer server.Close()
+		if server.LocalAddr().String() != to {
+			t.Fatalf("a connection to %s arrived as %s", to, server.LocalAddr())
+		}
+		if i%2 == 0 {
+			rig.Must(t, errors.Join(server.Close(), client.Close()))
+		}
 	}
 }

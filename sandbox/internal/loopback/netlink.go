@@ -12,6 +12,8 @@ import (
 	"agent-supervisor/internal/caller"
 )
 
+const loopbackIndex uint32 = 1
+
 // send has the kernel carry out netlink messages in the unit's network.
 //
 // The socket's maker has no capability, but for a message with an explicit
@@ -49,7 +51,7 @@ func attribute(kind uint16, value []byte) []byte {
 	return slices.Concat(encode(header), value, make([]byte, -len(value)&(unix.NLA_ALIGNTO-1)))
 }
 
-func encode[T unix.NlMsghdr | unix.NlAttr | unix.RtMsg | uint32](value T) []byte {
+func encode[T unix.NlMsghdr | unix.NlAttr | unix.RtMsg | unix.IfAddrmsg | uint32](value T) []byte {
 	encoded, _ := binary.Append(nil, binary.NativeEndian, value) // These types have a fixed size.
 	return encoded
 }
@@ -57,11 +59,18 @@ func encode[T unix.NlMsghdr | unix.NlAttr | unix.RtMsg | uint32](value T) []byte
 // localRoute is "ip route add local ADDRESS dev lo". Without a route, a
 // connection fails before any rule sees it.
 func localRoute(address netip.Addr) []byte {
-	const loopbackIndex uint32 = 1
 	route := unix.RtMsg{
 		Family: uint8(familyOf(address)), Dst_len: uint8(address.BitLen()),
 		Table: unix.RT_TABLE_LOCAL, Protocol: unix.RTPROT_STATIC, Scope: unix.RT_SCOPE_HOST, Type: unix.RTN_LOCAL,
 	}
 	return message(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE,
 		encode(route), attribute(unix.RTA_DST, address.AsSlice()), attribute(unix.RTA_OIF, encode(loopbackIndex)))
+}
+
+// localAddress is "ip address add ADDRESS dev lo".
+func localAddress(address netip.Addr) []byte {
+	header := unix.IfAddrmsg{
+		Family: uint8(familyOf(address)), Prefixlen: uint8(address.BitLen()), Flags: unix.IFA_F_NODAD, Scope: unix.RT_SCOPE_HOST, Index: loopbackIndex,
+	}
+	return message(unix.RTM_NEWADDR, unix.NLM_F_CREATE, encode(header), attribute(unix.IFA_LOCAL, address.AsSlice()))
 }
