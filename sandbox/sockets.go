@@ -1,10 +1,9 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -12,55 +11,20 @@ import (
 	"agent-supervisor/sandbox/internal/unitinit"
 )
 
-// dialPatience, in seconds, bounds a connection to a server whose backlog is full.
-const dialPatience = 10
-
-var loopback = [4]byte{127, 0, 0, 1}
-
-// Listen listens on the unit's loopback. A socket stays in the network in which
-// the init made it, whoever holds it.
-func (b *Box) Listen(ctx context.Context, port uint16) (net.Listener, error) {
-	file, err := b.socket(ctx, unix.AF_INET, unix.SOCK_STREAM, 0)
+// Socket makes a socket in the unit's network, as socket(2) would there. It
+// stays in that network, whoever holds it. The box must have been started.
+func (b *Box) Socket(ctx context.Context, family, kind, protocol int) (*os.File, error) {
+	if family != unix.AF_NETLINK || protocol != unix.NETLINK_NETFILTER {
+		return b.socket(ctx, family, kind, protocol)
+	}
+	if b.netfilter == nil {
+		return nil, cmp.Or(b.netfilterErr, errors.ErrUnsupported)
+	}
+	fd, err := unix.FcntlInt(b.netfilter.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	fd := int(file.Fd())
-	if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: loopback, Port: int(port)}); err != nil {
-		return nil, fmt.Errorf("listen on port %d in the unit: %w", port, err)
-	}
-	if err := unix.Listen(fd, unix.SOMAXCONN); err != nil {
-		return nil, err
-	}
-	return net.FileListener(file)
-}
-
-// Dial connects to the unit's loopback, where some servers take only IPv6.
-func (b *Box) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	conn, err := b.dial(ctx, unix.AF_INET, &unix.SockaddrInet4{Addr: loopback, Port: int(port)})
-	if errors.Is(err, unix.ECONNREFUSED) {
-		return b.dial(ctx, unix.AF_INET6, &unix.SockaddrInet6{Addr: [16]byte(net.IPv6loopback), Port: int(port)})
-	}
-	return conn, err
-}
-
-func (b *Box) dial(ctx context.Context, family int, address unix.Sockaddr) (net.Conn, error) {
-	file, err := b.socket(ctx, family, unix.SOCK_STREAM, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	fd := int(file.Fd())
-	if err := unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &unix.Timeval{Sec: dialPatience}); err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Connect(fd, address)
-	}
-	if err != nil && !errors.Is(err, unix.EISCONN) {
-		return nil, err
-	}
-	return net.FileConn(file)
+	return os.NewFile(uintptr(fd), "netfilter"), nil
 }
 
 func (b *Box) socket(ctx context.Context, family, kind, protocol int) (*os.File, error) {

@@ -2,32 +2,48 @@ package supervisor
 
 import (
 	"context"
-	"net"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/sandbox/egress"
+	"agent-supervisor/supervisor/internal/certificates"
 	"agent-supervisor/supervisor/internal/kit"
+	"agent-supervisor/supervisor/redact"
 )
 
 // network is a unit's way out.
-type network struct{ gateway *egress.Gateway }
+type network struct {
+	gateway *egress.Gateway
+	session *session
+}
 
-func planNetwork(kit.Site) (kit.Kit, error) { return kit.Kit{}, nil }
+func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site), nil }
 
-// checkNetwork reads the caller's proxy settings and model keys.
-func (u *Unit) checkNetwork(p *plan, s *session) (*network, error) {
-	gateway, err := egress.New(p.Policy.Network, egress.Options{
-		LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, OnMatch: s.leaked, Record: u.record.Record,
-	})
-	return &network{gateway}, err
+// checkNetwork reads the caller's proxy settings and model keys, and takes the published ports.
+func (u *Unit) checkNetwork(p *plan, s *session) (n *network, err error) {
+	n = &network{session: s}
+	n.gateway, err = egress.New(p.Policy.Network, egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n})
+	if err != nil {
+		return nil, err
+	}
+	u.onUndo(n.close)
+	return n, nil
 }
 
 // startNetwork opens the gateway, and returns the variables that lead the unit to it.
 func (u *Unit) startNetwork(ctx context.Context, s *session, n *network) (map[string]string, error) {
-	u.onUndo(n.gateway.Close)
-	return n.gateway.Start(egress.Namespace{
-		Listen: func(port uint16) (net.Listener, error) { return s.box.Listen(ctx, port) },
-		Dial:   func(port uint16) (net.Conn, error) { return s.box.Dial(context.WithoutCancel(ctx), port) },
-	})
+	// From here on it records, so it has to end before the verdict.
+	u.onUndo(n.close)
+	u.hints = append(u.hints, n.gateway.Hints)
+	return n.gateway.Start(ctx, s.box)
+}
+
+func (n *network) close() error {
+	n.gateway.Close()
+	return nil
 }
 
 func (n *network) notes() []string { return n.gateway.Notes() }
+
+func (n *network) Record(event audit.Event) { n.session.unit.record.Record(event) }
+
+func (n *network) Leaked(match redact.Match, stream string) { n.session.leaked(match, stream) }
