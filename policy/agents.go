@@ -150,8 +150,8 @@ func (b builder) addHostRule(rule agentrules.Rule, at Origin) {
 	_, patterns := glob.Descend(rule.Pattern, b.Workspace)
 	for _, pattern := range patterns {
 		*rules = append(*rules, Rule{Pattern: pattern, Unless: glob.Any(unless), AnyCase: rule.AnyCase, Origin: at})
-		// In a worktree of its own, Claude Code's rules start from that worktree.
-		if rule.File != "" && at.Agent == "claude-code" && !strings.HasPrefix(pattern, "**/") {
+		// In a worktree of its own, Claude Code's rules and imports start from that worktree.
+		if at.Line > 0 && at.Agent == "claude-code" && !strings.HasPrefix(pattern, "**/") {
 			*rules = append(*rules, Rule{Pattern: inWorktrees(pattern), Unless: glob.Any(unlessInWorktrees), AnyCase: rule.AnyCase, Origin: at})
 		}
 	}

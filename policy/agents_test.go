@@ -70,10 +70,13 @@ func TestImportsAreProtected(t *testing.T) {
 	d.write("docs/my_style.md", "\uFEFF@../CLAUDE.md\r\n@next.md\r\n")
 	d.write("../home/mine", "password @made-up")
 	p := d.load(Request{})
-	same(t, d.fromAgents(p.Protect), []string{"docs/my_style.md", "docs/a b.md", d.Home + "/mine", "docs/next.md"})
+	same(t, d.fromAgents(p.Protect), []string{
+		"docs/my_style.md", inWorktrees("docs/my_style.md"), "docs/a b.md", inWorktrees("docs/a b.md"),
+		d.Home + "/mine", "docs/next.md", inWorktrees("docs/next.md"),
+	})
 	same(t, p.Protect[len(p.Protect)-1].Origin.String(), d.Dir+"/docs/my_style.md:2")
 	same(t, p.Identity.Policies, instructionFiles)
-	same(t, len(d.fromAgents(d.load(d.workloads("a: {unprotect: [docs/next.md]}")).Protect)), 3)
+	same(t, len(d.fromAgents(d.load(d.workloads("a: {unprotect: [docs/next.md]}")).Protect)), 5)
 	same(t, d.fromAgents(d.load(d.workloads("a: {unprotect: [CLAUDE.md]}")).Protect), nil)
 	d.write("pkg/CLAUDE.md", "@notes/a.md")
 	same(t, d.load(d.workloads("a: {unprotect: [pkg/notes/a.md]}")).Lifted, []string{"pkg/notes/a.md"})
