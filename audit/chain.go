@@ -7,6 +7,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+
+	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 )
 
 // chain is the proven start of a log.
@@ -19,7 +23,7 @@ type chain struct {
 }
 
 func (in *inquiry) checkChain() *Verdict {
-	path := in.unit.Path(logFile)
+	path := in.unit.path(logfile.RecordsName)
 	log, err := openLog(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return in.tampered(Removed, "the log was removed")
@@ -40,17 +44,17 @@ func (in *inquiry) checkChain() *Verdict {
 // linked proves a whole log with one signature: the last line's vouches for
 // the hash that it holds of the line before, and so on back to the first.
 func (in *inquiry) linked(log *reader) bool {
-	hash := noRecord
+	hash := logfile.NoRecord
 	var last []byte
 	line, err := log.nextLine()
 	for ; err == nil; line, err = log.nextLine() {
 		if _, prev, _ := bytes.Cut(line, []byte(`"prev":"`)); !bytes.HasPrefix(prev, []byte(hash)) {
 			return false
 		}
-		hash, last = hashLine(line), append(last[:0], line...)
+		hash, last = logfile.HashLine(line), append(last[:0], line...)
 	}
 	record, parseErr := parse(last)
-	if !errors.Is(err, io.EOF) || parseErr != nil || !in.Key.signed(forRecord, last) || !in.owns(record) {
+	if !errors.Is(err, io.EOF) || parseErr != nil || !in.Key.signed(last) || !in.owns(record) {
 		return false
 	}
 	in.chain = chain{count: log.line, hash: hash, exit: record.Exit, torn: log.torn() != nil}
@@ -66,7 +70,7 @@ func (in *inquiry) owns(record Record) bool {
 
 // firstFault checks each record's own signature, to say where a log went wrong.
 func (in *inquiry) firstFault(log *reader) *Verdict {
-	in.chain = chain{hash: noRecord}
+	in.chain = chain{hash: logfile.NoRecord}
 	for {
 		line, err := log.nextLine()
 		if errors.Is(err, io.EOF) {
@@ -80,20 +84,20 @@ func (in *inquiry) firstFault(log *reader) *Verdict {
 		if verdict := in.judge(log, record, err); verdict != nil {
 			return verdict
 		}
-		in.chain = chain{count: record.Seq, hash: hashLine(line), exit: record.Exit}
+		in.chain = chain{count: record.Seq, hash: logfile.HashLine(line), exit: record.Exit}
 	}
 }
 
 func (in *inquiry) judge(log *reader, record Record, parseErr error) *Verdict {
 	want := in.count + 1
-	signed := in.Key.signed(forRecord, record.Raw)
+	signed := in.Key.signed(record.Raw)
 	// A good seal shows that the key and the version are the right ones.
 	if unknown := want == 1 && in.seal == nil; unknown || signed {
-		if _, ok := errors.AsType[versionError](parseErr); ok {
-			return unverified(log.file.Name(), fmt.Errorf("line %d has %w", want, parseErr))
+		if errors.Is(parseErr, state.ErrVersion) {
+			return unverified(log.file.Name(), fmt.Errorf("line %d: %w", want, parseErr))
 		}
 		if own := in.Key.Fingerprint(); !signed && record.Key != "" && record.Key != own {
-			return unverified(log.file.Name(), fmt.Errorf("it claims key %q, not %q; if that key is yours, name it with --key", Cut(record.Key, 16), own))
+			return unverified(log.file.Name(), fmt.Errorf("it claims key %q, not %q; if that key is yours, name it with --key", text.Cut(record.Key, 16), own))
 		}
 	}
 	genuine := signed && parseErr == nil && in.owns(record)
@@ -124,7 +128,7 @@ func (in *inquiry) judge(log *reader, record Record, parseErr error) *Verdict {
 // find returns the line of a record in the rest of the log, or 0.
 func (in *inquiry) find(log *reader, seq uint64) uint64 {
 	for line, err := log.nextLine(); err == nil; line, err = log.nextLine() {
-		if record, _ := parse(line); record.Seq == seq && record.Unit == in.unit.ID && in.Key.signed(forRecord, line) {
+		if record, _ := parse(line); record.Seq == seq && record.Unit == in.unit.ID && in.Key.signed(line) {
 			return log.line
 		}
 	}

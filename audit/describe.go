@@ -96,17 +96,17 @@ func (p *Process) Chain() string {
 	return text.Line(strings.Join(append(names, fmt.Sprintf("%s[%d]", p.Comm, p.PID)), " > "))
 }
 
-// Operation names what a system call does to a file, the same for all of the
+// Operation names what the event's system call does to a file, the same for all of the
 // call's variants.
-func Operation(syscall string) string {
+func (e *Event) Operation() string {
 	for _, op := range [...][2]string{
 		{"open", "open"}, {"creat", "open"}, {"truncate", "truncate"}, {"unlink", "delete"}, {"rmdir", "delete"},
 		{"rename", "rename"}, {"mkdir", "create"}, {"mknod", "create"}, {"link", "link"},
 		{"chmod", "permissions"}, {"chown", "permissions"}, {"utime", "attributes"}, {"xattr", "attributes"},
 	} {
-		if strings.Contains(syscall, op[0]) {
+		if strings.Contains(e.Syscall, op[0]) {
 			return op[1]
 		}
 	}
-	return syscall
+	return e.Syscall
 }

@@ -1,13 +1,9 @@
-// Package audit writes, verifies and reads the record of what units did.
 package audit
 
 import (
 	"slices"
 	"time"
 )
-
-// Version is the format of records, seals and stored output.
-const Version = 1
 
 // Kind says what an event records.
 type Kind string
@@ -43,16 +39,6 @@ func Kinds() []Kind {
 
 // Blocked says whether the kind is that of a refusal.
 func (k Kind) Blocked() bool { return k == WriteBlocked || k == SyscallBlocked || k == NetBlocked }
-
-func (k Kind) severity() Severity {
-	switch k {
-	case CanaryLeak, PathCommitted:
-		return Critical
-	case WriteBlocked, SyscallBlocked, NetBlocked, PathQuarantined, RefRewritten, IdentityChange, Gap:
-		return Warning
-	}
-	return Info
-}
 
 // Severity says how much attention an event needs.
 type Severity string
@@ -218,6 +204,12 @@ type Exit struct {
 	StderrDigest string `json:"stderr_digest,omitempty"`
 	OutputBytes  int64  `json:"output_bytes,omitempty"`
 	Stored       Stored `json:"stored,omitzero"`
+}
+
+// Stored pins the start of a unit's stored output.
+type Stored struct {
+	Bytes  int64  `json:"bytes"`
+	Digest string `json:"digest"`
 }
 
 // Check is the outcome of one check on a unit.

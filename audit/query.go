@@ -6,9 +6,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
+	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/state"
 )
 
@@ -25,21 +27,21 @@ type Query struct {
 	OnDamage func(error)
 }
 
-// Matches says whether the query selects an event of a unit that has its labels.
+// Covers says whether a unit has the query's labels.
+func (q Query) Covers(unit Unit) bool { return state.Unit{Labels: unit.Labels}.Has(q.Labels) }
+
+// Matches says whether the query selects an event of a unit that it covers.
 func (q Query) Matches(e *Event) bool {
 	return (len(q.Kinds) == 0 || slices.Contains(q.Kinds, e.Kind)) && (len(q.Actors) == 0 || slices.Contains(q.Actors, e.Actor)) &&
 		!e.Time.Before(q.Since) && e.Severity.Rank() >= q.Severity.Rank()
 }
 
-// AllRecords is the query for every record of the same units.
-func (q Query) AllRecords() Query { return Query{Labels: q.Labels, OnDamage: q.OnDamage} }
-
 // Visit receives records. An error ends the reading.
-type Visit func(state.Unit, *Record) error
+type Visit func(Unit, *Record) error
 
 // Read visits the selected records of these units, one unit after another, in
 // constant memory.
-func (q Query) Read(units []state.Unit, visit Visit) error {
+func (q Query) Read(units []Unit, visit Visit) error {
 	for _, unit := range units {
 		c := &cursor{unit: unit}
 		_, err := q.advance(c, visit)
@@ -52,9 +54,9 @@ func (q Query) Read(units []state.Unit, visit Visit) error {
 }
 
 // Follow is Read, going on as records are written until these units have
-// ended. If dir is not empty it takes in new units too, until ctx ends.
-// It calls idle whenever it has caught up.
-func (q Query) Follow(ctx context.Context, dir state.Dir, units []state.Unit, visit Visit, idle func() error) error {
+// ended. If store is not empty it takes in that store's new units too, until
+// ctx ends. It calls idle, unless that is nil, whenever it has caught up.
+func (q Query) Follow(ctx context.Context, store Store, units []Unit, visit Visit, idle func() error) error {
 	var open []*cursor
 	defer func() {
 		for _, c := range open {
@@ -74,31 +76,34 @@ func (q Query) Follow(ctx context.Context, dir state.Dir, units []state.Unit, vi
 			}
 			return done
 		})
-		if err := errors.Join(err, idle()); err != nil || dir == "" && len(open) == 0 {
+		if err == nil && idle != nil {
+			err = idle()
+		}
+		if err != nil || store == "" && len(open) == 0 {
 			return err
 		}
 		if err := pause(ctx); err != nil {
 			return err
 		}
-		units = newUnits(dir, known)
+		units = store.newUnits(known)
 	}
 }
 
 // newUnits leaves a unit that is not published yet for the next call.
-func newUnits(dir state.Dir, known map[string]bool) (units []state.Unit) {
-	if dir == "" {
+func (s Store) newUnits(known map[string]bool) (units []Unit) {
+	if s == "" {
 		return nil
 	}
-	entries, _ := os.ReadDir(dir.Path("units"))
+	entries, _ := os.ReadDir(s.unitsDir())
 	for _, entry := range entries {
 		if known[entry.Name()] {
 			continue
 		}
-		if _, err := os.Stat(dir.Path("units", entry.Name(), unitFile)); err != nil {
+		if _, err := os.Stat(filepath.Join(s.unitsDir(), entry.Name(), unitFile)); err != nil {
 			continue
 		}
 		known[entry.Name()] = true
-		if unit, err := dir.Find(entry.Name()); err == nil && unit.ID == entry.Name() {
+		if unit, err := s.Find(entry.Name()); err == nil && unit.ID == entry.Name() {
 			units = append(units, unit)
 		}
 	}
@@ -107,7 +112,7 @@ func newUnits(dir state.Dir, known map[string]bool) (units []state.Unit) {
 
 // cursor is a place in one unit's log.
 type cursor struct {
-	unit state.Unit
+	unit Unit
 	log  *reader
 }
 
@@ -120,19 +125,19 @@ func (c *cursor) close() {
 
 // advance visits what has been written, and says whether that is all.
 func (q Query) advance(c *cursor, visit Visit) (done bool, err error) {
-	if !c.unit.Has(q.Labels) {
+	if !q.Covers(c.unit) {
 		return true, nil
 	}
 	// Asked first: all that an ended unit wrote is then there to read.
 	running := c.unit.Running()
 	if c.log == nil {
-		c.log, err = openLog(c.unit.Path(logFile))
+		c.log, err = openLog(c.unit.path(logfile.RecordsName))
 	}
 	var record Record
 	for err == nil {
 		record, err = c.log.next()
-		if damage, ok := errors.AsType[*Damage](err); ok {
-			q.report(damage)
+		if _, ok := errors.AsType[*damage](err); ok {
+			q.report(err)
 			err = nil
 		} else if err == nil && q.Matches(&record.Event) {
 			if err := visit(c.unit, &record); err != nil {
@@ -152,8 +157,8 @@ func (q Query) advance(c *cursor, visit Visit) (done bool, err error) {
 	return true, nil
 }
 
-func (q Query) report(damage error) {
+func (q Query) report(err error) {
 	if q.OnDamage != nil {
-		q.OnDamage(damage)
+		q.OnDamage(err)
 	}
 }

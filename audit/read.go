@@ -10,11 +10,9 @@ import (
 	"io/fs"
 	"os"
 
+	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/state"
 )
-
-// maxLine bounds a record, and so the memory of a reader.
-const maxLine = 1 << 20
 
 // Record is an event as read from a log.
 type Record struct {
@@ -23,14 +21,14 @@ type Record struct {
 	Raw []byte
 }
 
-// Damage is a line that is no record. Reading goes on after it.
-type Damage struct {
-	File   string
-	Line   uint64
-	Reason string
+// damage is a line that is no record. Reading goes on after it.
+type damage struct {
+	file   string
+	line   uint64
+	reason string
 }
 
-func (d *Damage) Error() string { return fmt.Sprintf("%s:%d: %s", d.File, d.Line, d.Reason) }
+func (d *damage) Error() string { return fmt.Sprintf("%s:%d: %s", d.file, d.line, d.reason) }
 
 // reader reads a log, which may still be growing.
 type reader struct {
@@ -62,7 +60,7 @@ func (r *reader) nextLine() ([]byte, error) {
 	for {
 		piece, err := r.buffer.ReadSlice('\n')
 		if err != nil || len(r.partial) > 0 {
-			r.partial = append(r.partial, piece[:min(len(piece), maxLine+1-len(r.partial))]...)
+			r.partial = append(r.partial, piece[:min(len(piece), logfile.MaxLine+1-len(r.partial))]...)
 			piece = r.partial
 		}
 		if err == nil {
@@ -84,45 +82,38 @@ func (r *reader) next() (Record, error) {
 	}
 	record, err := parse(line)
 	if err != nil {
-		return record, &Damage{r.file.Name(), r.line, err.Error()}
+		return record, &damage{r.file.Name(), r.line, err.Error()}
 	}
 	return record, nil
 }
 
 // torn describes what follows the last whole line, if anything does.
-func (r *reader) torn() *Damage {
+func (r *reader) torn() *damage {
 	if len(r.partial) == 0 {
 		return nil
 	}
-	return &Damage{r.file.Name(), r.line + 1, "the last line is cut off"}
-}
-
-// versionError is a record of a format that this release does not know.
-type versionError int
-
-func (v versionError) Error() string {
-	return fmt.Sprintf("format version %d, and this supervisor reads %d; upgrade it", int(v), Version)
+	return &damage{r.file.Name(), r.line + 1, "the last line is cut off"}
 }
 
 func parse(line []byte) (Record, error) {
 	record := Record{Raw: line}
-	if len(line) > maxLine {
-		return record, fmt.Errorf("the line is longer than %d MiB", maxLine>>20)
+	if len(line) > logfile.MaxLine {
+		return record, fmt.Errorf("the line is longer than %d MiB", logfile.MaxLine>>20)
 	}
 	// A field of the wrong type does not keep the version from being read.
 	err := json.Unmarshal(line, &record.Event)
 	switch {
-	case record.V > Version:
-		return record, versionError(record.V)
-	case err != nil || record.V != Version || record.Kind == "":
+	case record.V > logfile.Version:
+		return record, state.CheckVersion("it", record.V, logfile.Version)
+	case err != nil || record.V != logfile.Version || record.Kind == "":
 		return record, errors.New("not an audit record")
 	}
 	return record, nil
 }
 
-// LastExit returns how a unit ended, or nil if its log does not say.
-func LastExit(unit state.Unit) (*Exit, error) {
-	file, err := os.Open(unit.Path(logFile))
+// Exit returns how the unit ended, or nil if its log does not say. It verifies nothing.
+func (u Unit) Exit() (*Exit, error) {
+	file, err := os.Open(u.path(logfile.RecordsName))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -156,7 +147,7 @@ func lastLine(file *os.File) ([]byte, error) {
 		if !whole {
 			return nil, nil
 		}
-		if start := bytes.LastIndexByte(tail, '\n'); start >= 0 || reach >= min(size, maxLine) {
+		if start := bytes.LastIndexByte(tail, '\n'); start >= 0 || reach >= min(size, logfile.MaxLine) {
 			return tail[start+1:], nil
 		}
 	}

@@ -1,17 +1,17 @@
 package audit
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
+	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
-	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/logfile"
 )
 
 // Status says how far a unit's log can be trusted.
@@ -67,7 +67,10 @@ type Verifier struct {
 }
 
 // Verify checks the files in unit.Dir. The unit's ID may be empty, for a copy.
-func (v Verifier) Verify(unit state.Unit) Verdict {
+func (v Verifier) Verify(unit Unit) Verdict {
+	if len(v.Key) != ed25519.PublicKeySize {
+		return Verdict{Unit: cmp.Or(unit.ID, unit.Dir), Status: Unverified, Detail: "the verifier has no Ed25519 key"}
+	}
 	running := unit.Running()
 	verdict := v.verify(unit, running)
 	// A running unit's files may not be there yet, or its seal half written.
@@ -83,16 +86,16 @@ func (v Verifier) Verify(unit state.Unit) Verdict {
 // can then only be ahead of it.
 type inquiry struct {
 	Verifier
-	unit state.Unit
+	unit Unit
 	// seal is nil if sealErr says why.
-	seal    *seal
+	seal    *logfile.Seal
 	sealErr error
 	chain
 }
 
-func (v Verifier) verify(unit state.Unit, running bool) Verdict {
+func (v Verifier) verify(unit Unit, running bool) Verdict {
 	in := inquiry{Verifier: v, unit: unit}
-	if in.seal, in.sealErr = readSeal(unit.Path(sealFile), v.Key); in.seal != nil {
+	if in.seal, in.sealErr = logfile.ReadSeal(unit.path(logfile.SealName), ed25519.PublicKey(v.Key)); in.seal != nil {
 		in.unit.ID = cmp.Or(unit.ID, in.seal.Unit)
 	}
 	verdict := in.checkChain()
@@ -107,21 +110,6 @@ func (v Verifier) verify(unit state.Unit, running bool) Verdict {
 	}
 	verdict.Unit, verdict.Records = cmp.Or(in.unit.ID, unit.Dir), in.count
 	return *verdict
-}
-
-func readSeal(path string, key PublicKey) (*seal, error) {
-	content, err := readSmall(path)
-	if err != nil {
-		return nil, err
-	}
-	var s seal
-	if line := bytes.TrimSpace(content); !key.signed(forSeal, line) || json.Unmarshal(line, &s) != nil {
-		return nil, errors.New("its signature does not match")
-	}
-	if s.V != Version {
-		return nil, versionError(s.V)
-	}
-	return &s, nil
 }
 
 // checkEnd says whether the log reaches as far as it once did.
@@ -146,35 +134,35 @@ func (in *inquiry) checkOutput() *Verdict {
 	if in.exit != nil {
 		want = in.exit.Stored
 	} else {
-		want = in.seal.Stored
+		want = Stored(in.seal.Stored)
 	}
-	frames, sums := &frameReader{path: in.unit.Path(outputFile)}, newDigests()
-	defer frames.close()
+	frames, sums := &logfile.FrameReader{Path: in.unit.path(logfile.OutputName)}, logfile.NewDigests()
+	defer frames.Close()
 	fault := func(p Problem, detail string) *Verdict {
-		return in.unlessRebooted(&Verdict{Status: Tampered, Problem: p, File: frames.path, Detail: "the stored output " + detail})
+		return in.unlessRebooted(&Verdict{Status: Tampered, Problem: p, File: frames.Path, Detail: "the stored output " + detail})
 	}
-	info, err := os.Stat(frames.path)
+	info, err := os.Stat(frames.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fault(Removed, "was removed")
 	case err != nil:
-		return unverified(frames.path, err)
+		return unverified(frames.Path, err)
 	case info.Size() < want.Bytes:
 		return fault(CutOff, fmt.Sprintf("is cut off at byte %d of %d", info.Size(), want.Bytes))
 	case info.Size() > want.Bytes && in.exit != nil:
 		return fault(Inserted, fmt.Sprintf("has grown from %d bytes to %d", want.Bytes, info.Size()))
 	}
-	for frames.offset < want.Bytes {
-		frame, err := frames.next()
+	for frames.Offset < want.Bytes {
+		frame, err := frames.Next()
 		if _, ok := errors.AsType[*fs.PathError](err); ok {
-			return unverified(frames.path, err)
+			return unverified(frames.Path, err)
 		}
 		if frame == nil {
 			break
 		}
-		sums.add(frame)
+		sums.Add(frame)
 	}
-	if sums.stored() != want.Digest {
+	if sums.Stored() != want.Digest {
 		return fault(Edited, "was edited")
 	}
 	return nil
@@ -182,7 +170,7 @@ func (in *inquiry) checkOutput() *Verdict {
 
 // unlessRebooted allows that a power failure loses what was never synced.
 func (in *inquiry) unlessRebooted(v *Verdict) *Verdict {
-	if in.exit == nil && in.seal.Boot != "" && in.seal.Boot != bootID() {
+	if in.exit == nil && in.seal.Boot != "" && in.seal.Boot != logfile.BootID() {
 		v.Status = Crashed
 		v.Detail += "; the log was never closed and is from another boot, so a power failure can explain that"
 	}
@@ -205,25 +193,25 @@ func (in *inquiry) accept(running bool) *Verdict {
 
 // tampered is a verdict on the first record that is not proven.
 func (in *inquiry) tampered(p Problem, format string, args ...any) *Verdict {
-	return &Verdict{Status: Tampered, Problem: p, File: in.unit.Path(logFile), Record: in.count + 1, Detail: fmt.Sprintf(format, args...)}
+	return &Verdict{Status: Tampered, Problem: p, File: in.unit.path(logfile.RecordsName), Record: in.count + 1, Detail: fmt.Sprintf(format, args...)}
 }
 
 func unverified(file string, err error) *Verdict {
 	return &Verdict{Status: Unverified, File: file, Detail: err.Error()}
 }
 
-// Unlisted returns a verdict for each log that listings pass over because its
+// Unlisted returns a verdict for each log that Units passes over because its
 // unit.json is gone.
-func Unlisted(dir state.Dir) (verdicts []Verdict) {
-	entries, _ := os.ReadDir(dir.Path("units"))
+func (s Store) Unlisted() (verdicts []Verdict) {
+	entries, _ := os.ReadDir(s.unitsDir())
 	for _, entry := range entries {
-		unit := state.Unit{Dir: dir.Path("units", entry.Name())}
+		unit := Unit{Dir: filepath.Join(s.unitsDir(), entry.Name())}
 		// A run starts its log before it publishes the unit, and may crash in between.
-		if _, err := os.Stat(unit.Path(unitFile)); !errors.Is(err, fs.ErrNotExist) || unit.Running() || !pastStart(unit) {
+		if _, err := os.Stat(unit.path(unitFile)); !errors.Is(err, fs.ErrNotExist) || unit.Running() || !pastStart(unit) {
 			continue
 		}
-		if _, err := os.Stat(unit.Path(unitFile)); err != nil { // not published meanwhile
-			verdicts = append(verdicts, Verdict{Unit: entry.Name(), Status: Tampered, Problem: Removed, File: unit.Path(unitFile),
+		if _, err := os.Stat(unit.path(unitFile)); err != nil { // not published meanwhile
+			verdicts = append(verdicts, Verdict{Unit: entry.Name(), Status: Tampered, Problem: Removed, File: unit.path(unitFile),
 				Detail: "unit.json was removed, which hides the unit from listings"})
 		}
 	}
@@ -231,8 +219,8 @@ func Unlisted(dir state.Dir) (verdicts []Verdict) {
 }
 
 // pastStart says whether a unit's log holds more than a run writes before it publishes the unit.
-func pastStart(unit state.Unit) bool {
-	log, err := openLog(unit.Path(logFile))
+func pastStart(unit Unit) bool {
+	log, err := openLog(unit.path(logfile.RecordsName))
 	if err != nil {
 		return false
 	}

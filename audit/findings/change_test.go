@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
 )
 
 func started(guard, mode string) audit.Event {
@@ -77,7 +76,7 @@ func TestAFilterHidesNothingFromTheVerdict(t *testing.T) {
 	for _, hidden := range []audit.Event{
 		change(audit.MountRearmed, audit.ByUnknown, ""), change(audit.PathCommitted, audit.ByUnit, ""), {Kind: audit.Gap},
 	} {
-		unit := newTracker(state.Unit{}, audit.Query{Kinds: []audit.Kind{audit.WriteBlocked}})
+		unit := newTracker(audit.Unit{}, audit.Query{Kinds: []audit.Kind{audit.WriteBlocked}})
 		for _, e := range []audit.Event{started("broker", "direct"), write(2, "openat", "docs/b", "sh"), hidden} {
 			unit.add(&e)
 		}

@@ -2,13 +2,15 @@ package findings
 
 import (
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/text"
 )
 
 const (
@@ -20,13 +22,13 @@ const (
 // styling matches the colours and cursor moves of a program on a terminal.
 var styling = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`) })
 
-func quoteOutput(unit state.Unit, findings []*Finding) {
+func quoteOutput(unit audit.Unit, findings []*Finding) {
 	offsets := make([]int64, len(findings))
 	for i, f := range findings {
 		offsets[i] = f.outputAt
 	}
 	// Verification reports output that cannot be read; a finding stands without it.
-	before, after, _ := audit.OutputAround(unit, offsets, reach)
+	before, after, _ := logfile.OutputAround(filepath.Join(unit.Dir, logfile.OutputName), offsets, reach)
 	for i, f := range findings {
 		f.Output = excerpt(string(before[i]), string(after[i]), path.Base(f.Target))
 	}
@@ -46,7 +48,7 @@ func excerpt(before, after, target string) []string {
 	}
 	all = slices.Clone(all[max(at-1, 0):min(at+2, len(all))])
 	for i, line := range all {
-		all[i] = strings.Clone(audit.Cut(line, excerptLine))
+		all[i] = strings.Clone(text.Cut(line, excerptLine))
 	}
 	return all
 }

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
 )
 
 func write(pid int, syscall, path, command string) audit.Event {
@@ -32,7 +31,7 @@ func exit(failed string) audit.Event {
 }
 
 func track(events ...audit.Event) *tracker {
-	t := newTracker(state.Unit{Workspace: "/w"}, audit.Query{})
+	t := newTracker(audit.Unit{Workspace: "/w"}, audit.Query{})
 	for i, e := range events {
 		e.Seq = uint64(i + 1)
 		t.add(&e)

@@ -87,7 +87,7 @@ func program(p *audit.Process) string {
 func operation(e *audit.Event) string {
 	switch e.Kind {
 	case audit.WriteBlocked:
-		return audit.Operation(e.Syscall)
+		return e.Operation()
 	case audit.CanaryLeak:
 		return e.Encoding
 	}

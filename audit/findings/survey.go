@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
 
@@ -18,14 +17,14 @@ type Survey []*Unit
 
 // Examine reads and verifies the units that the query covers. It passes each
 // event that the query matches to also, unless that is nil.
-func Examine(units []state.Unit, query audit.Query, key audit.PublicKey, also func(state.Unit, *audit.Event)) (Survey, error) {
+func Examine(units []audit.Unit, query audit.Query, key audit.PublicKey, also func(audit.Unit, *audit.Event)) (Survey, error) {
 	var survey Survey
 	for _, unit := range units {
-		if !unit.Has(query.Labels) {
+		if !query.Covers(unit) {
 			continue
 		}
 		t, recent := newTracker(unit, query), query.Since.IsZero() || unit.Running()
-		err := query.AllRecords().Read([]state.Unit{unit}, func(_ state.Unit, r *audit.Record) error {
+		err := allRecords(query).Read([]audit.Unit{unit}, func(_ audit.Unit, r *audit.Record) error {
 			recent = recent || !r.Time.Before(query.Since)
 			if t.add(&r.Event); also != nil && query.Matches(&r.Event) {
 				also(unit, &r.Event)
@@ -47,6 +46,11 @@ func Examine(units []state.Unit, query audit.Query, key audit.PublicKey, also fu
 	return survey, nil
 }
 
+// allRecords is the query for every record of the same units.
+func allRecords(q audit.Query) audit.Query {
+	return audit.Query{Labels: q.Labels, OnDamage: q.OnDamage}
+}
+
 func compareUnits(a, b *Unit) int {
 	if a.Level == b.Level && a.Level != Clean {
 		return compare(a.Findings[0], b.Findings[0])
@@ -57,7 +61,7 @@ func compareUnits(a, b *Unit) int {
 
 // Follow passes on each finding when it appears, and again when its level
 // rises. It reads as audit.Query.Follow does, and verifies nothing.
-func Follow(ctx context.Context, dir state.Dir, units []state.Unit, query audit.Query, found func([]*Finding) error) error {
+func Follow(ctx context.Context, store audit.Store, units []audit.Unit, query audit.Query, found func([]*Finding) error) error {
 	trackers, touched := map[string]*tracker{}, map[string]*tracker{}
 	caughtUp := func() error {
 		var changed []*Finding
@@ -69,7 +73,7 @@ func Follow(ctx context.Context, dir state.Dir, units []state.Unit, query audit.
 		}
 		return found(changed)
 	}
-	return query.AllRecords().Follow(ctx, dir, units, func(unit state.Unit, r *audit.Record) error {
+	return allRecords(query).Follow(ctx, store, units, func(unit audit.Unit, r *audit.Record) error {
 		if trackers[unit.ID] == nil {
 			trackers[unit.ID] = newTracker(unit, query)
 		}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
 )
 
 // maxGroups bounds a unit's findings of each kind; the rest share one.
@@ -34,7 +33,7 @@ type Unit struct {
 
 // tracker turns one unit's events into findings, in bounded memory.
 type tracker struct {
-	source state.Unit
+	source audit.Unit
 	query  audit.Query
 	unit   Unit
 	groups map[groupKey]*group
@@ -58,7 +57,7 @@ type groupKey struct {
 }
 
 // newTracker starts on a unit. Only events that the query matches make findings.
-func newTracker(unit state.Unit, query audit.Query) *tracker {
+func newTracker(unit audit.Unit, query audit.Query) *tracker {
 	return &tracker{source: unit, query: query, unit: Unit{ID: unit.ID, Name: unit.Name, Started: unit.Started},
 		groups: map[groupKey]*group{}, sizes: map[audit.Kind]int{}, joined: map[uint64]*group{},
 		briefing: briefing{told: map[string]time.Time{}}, windows: map[string]bool{}}

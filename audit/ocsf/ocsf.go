@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 )
 
 // Version is that of the schema.
@@ -44,7 +44,7 @@ func meaningOf(e *audit.Event) meaning {
 		return meaning{class: processActivity, activity: terminate}
 	case audit.WriteBlocked:
 		activities := map[string]int{"create": 1, "link": 1, "open": 3, "truncate": 3, "delete": 4, "rename": 5, "attributes": 6, "permissions": 7}
-		return meaning{fileActivity, cmp.Or(activities[audit.Operation(e.Syscall)], other), denied, blocked}
+		return meaning{fileActivity, cmp.Or(activities[e.Operation()], other), denied, blocked}
 	case audit.SyscallBlocked:
 		return meaning{processActivity, other, denied, blocked}
 	case audit.NetBlocked:
@@ -67,10 +67,15 @@ func meaningOf(e *audit.Event) meaning {
 	return meaning{class: baseEvent, activity: other}
 }
 
-// Convert returns the OCSF event for a record of a unit that ran on this host.
-func Convert(hostname string, unit state.Unit, e *audit.Event) Event {
+// Marshal returns the OCSF event for a record of a unit that ran on the named
+// host, as one line of JSON without its newline.
+func Marshal(hostname string, unit audit.Unit, e *audit.Event) ([]byte, error) {
+	return text.JSON(convert(hostname, unit, e))
+}
+
+func convert(hostname string, unit audit.Unit, e *audit.Event) event {
 	m := meaningOf(e)
-	out := Event{
+	out := event{
 		ClassUID: m.class, CategoryUID: m.class / 1000, ActivityID: m.activity, TypeUID: m.class*100 + m.activity,
 		ActionID: m.action, DispositionID: m.disposition, StatusCode: e.Errno,
 		SeverityID: []int{0, informational, medium, high}[e.Severity.Rank()+1],
@@ -93,7 +98,7 @@ func Convert(hostname string, unit state.Unit, e *audit.Event) Event {
 }
 
 // actorOf names the unit's agent, unless someone else made the change.
-func actorOf(unit state.Unit, e *audit.Event) *actor {
+func actorOf(unit audit.Unit, e *audit.Event) *actor {
 	if e.Actor != "" && !e.ByThisUnit() {
 		return &actor{AppName: cmp.Or(e.By, string(e.Actor)), Process: processOf(e.Process)}
 	}
@@ -101,7 +106,7 @@ func actorOf(unit state.Unit, e *audit.Event) *actor {
 }
 
 // describe adds what the event's class is about.
-func (out *Event) describe(e *audit.Event) {
+func (out *event) describe(e *audit.Event) {
 	switch out.ClassUID {
 	case fileActivity:
 		out.File = &file{Name: path.Base(e.Path), Path: e.Path}
@@ -123,7 +128,7 @@ func (out *Event) describe(e *audit.Event) {
 	}
 }
 
-func metadataOf(unit state.Unit, e *audit.Event) metadata {
+func metadataOf(unit audit.Unit, e *audit.Event) metadata {
 	m := metadata{
 		Version: Version, Product: named{Name: "agent-supervisor"}, Profiles: []string{"container", "host", "security_control"},
 		UID: fmt.Sprint(e.Unit, "/", e.Seq), CorrelationUID: e.Unit, Sequence: e.Seq, EventCode: string(e.Kind),

@@ -14,7 +14,7 @@ import (
 	"github.com/ocsf/ocsf-toolkit/jsonio"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 )
 
 func must[T any](value T, err error) T {
@@ -25,20 +25,20 @@ func must[T any](value T, err error) T {
 }
 
 // validator returns OCSF's own, which lists errors and warnings.
-func validator(t *testing.T) func(Event) []eventschema.ProcessingIssue {
+func validator(t *testing.T) func(event) []eventschema.ProcessingIssue {
 	schema := must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(must(os.ReadFile("testdata/schema-" + Version + ".json.gz")))))))
 	path := filepath.Join(t.TempDir(), "schema.json")
 	if err := os.WriteFile(path, schema, 0o600); err != nil {
 		t.Fatal(err)
 	}
 	pipeline := must(must(eventschema.New(path)).NewEventProcessorPipeline(eventschema.NewValidation()))
-	return func(e Event) []eventschema.ProcessingIssue {
-		result := must(pipeline.ProcessEvent(must(jsonio.DecodeObject(bytes.NewReader(must(audit.Encode(e)))))))
+	return func(e event) []eventschema.ProcessingIssue {
+		result := must(pipeline.ProcessEvent(must(jsonio.DecodeObject(bytes.NewReader(must(text.JSON(e)))))))
 		return append(result.Validation.Errors, result.Validation.Warnings...)
 	}
 }
 
-var unit = state.Unit{ID: "260102-030405-abcdef", Name: "coder", Labels: map[string]string{"team": "a"}}
+var unit = audit.Unit{ID: "260102-030405-abcdef", Name: "coder", Labels: map[string]string{"team": "a"}}
 
 func TestEveryKindFitsTheSchema(t *testing.T) {
 	validate := validator(t)
@@ -57,22 +57,22 @@ func TestEveryKindFitsTheSchema(t *testing.T) {
 	}
 	for _, e := range events {
 		e.Unit, e.Seq, e.Time = unit.ID, 1, time.Now()
-		if issues := validate(Convert("build-1", unit, &e)); len(issues) > 0 {
+		if issues := validate(convert("build-1", unit, &e)); len(issues) > 0 {
 			t.Errorf("%s: %+v", e.Kind, issues)
 		}
 	}
-	broken := Convert("build-1", unit, &audit.Event{Kind: audit.WriteBlocked, Time: time.Now()})
+	broken := convert("build-1", unit, &audit.Event{Kind: audit.WriteBlocked, Time: time.Now()})
 	if broken.File = nil; len(validate(broken)) == 0 {
 		t.Error("the validator takes a file event with no file")
 	}
 }
 
 func TestARefusedDeletionKeepsItsMeaning(t *testing.T) {
-	e := Convert("build-1", unit, &audit.Event{Kind: audit.WriteBlocked, Severity: audit.Warning, Path: "/w/goals.md", Syscall: "unlinkat", Count: 4,
+	e := convert("build-1", unit, &audit.Event{Kind: audit.WriteBlocked, Severity: audit.Warning, Path: "/w/goals.md", Syscall: "unlinkat", Count: 4,
 		Process: &audit.Process{PID: 9, Comm: "rm", Parents: []audit.Process{{PID: 2, Comm: "sh"}}}})
 	if e.TypeUID != 100104 || e.DispositionID != 2 || e.Count != 4 || e.File.Name != "goals.md" ||
 		e.Actor.Process.Name != "rm" || e.Actor.Process.Parent.Name != "sh" || e.Metadata.Labels[0] != "team=a" {
-		t.Errorf("%s", must(audit.Encode(e)))
+		t.Errorf("%s", must(text.JSON(e)))
 	}
 }
 
@@ -81,7 +81,7 @@ func TestAChangeIsChargedToItsActor(t *testing.T) {
 		"coder": {Actor: audit.ByUnit}, "host": {Actor: audit.ByHost}, "other": {Actor: audit.ByUnit, By: "other"}, "unknown": {Actor: audit.ByUnknown},
 	} {
 		e.Kind = audit.PathAppeared
-		if got := Convert("build-1", unit, &e); got.Actor.AppName != want || got.TypeUID != 100101 {
+		if got := convert("build-1", unit, &e); got.Actor.AppName != want || got.TypeUID != 100101 {
 			t.Errorf("got %+v, want %s", got, want)
 		}
 	}

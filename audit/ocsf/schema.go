@@ -2,8 +2,8 @@ package ocsf
 
 import "agent-supervisor/audit"
 
-// Event is an OCSF event, with the attributes that the export uses.
-type Event struct {
+// event is an OCSF event, with the attributes that the export uses.
+type event struct {
 	ActivityID    int    `json:"activity_id"`
 	ActivityName  string `json:"activity_name,omitempty"`
 	CategoryUID   int    `json:"category_uid"`

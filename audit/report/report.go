@@ -12,7 +12,6 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
 
@@ -41,7 +40,7 @@ type page struct {
 }
 
 // Write examines the units that the query covers, and writes their report.
-func Write(w io.Writer, units []state.Unit, query audit.Query, key audit.PublicKey) error {
+func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicKey) error {
 	p := page{
 		Timelines: map[string]*timeline{}, Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
 		Filtered: len(query.Kinds)+len(query.Actors)+len(query.Labels) > 0 || query.Severity != "" || !query.Since.IsZero(),
@@ -52,7 +51,7 @@ func Write(w io.Writer, units []state.Unit, query audit.Query, key audit.PublicK
 		p.Timelines[unit.ID] = newTimeline()
 	}
 	var err error
-	if p.Survey, err = findings.Examine(units, query, key, func(unit state.Unit, e *audit.Event) { p.Timelines[unit.ID].add(e) }); err != nil {
+	if p.Survey, err = findings.Examine(units, query, key, func(unit audit.Unit, e *audit.Event) { p.Timelines[unit.ID].add(e) }); err != nil {
 		return err
 	}
 	t, err := template.New("report").Funcs(template.FuncMap{

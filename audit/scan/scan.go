@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/logfile"
 )
 
 const (
@@ -55,7 +56,7 @@ func (s Scanner) Scan(name string, r io.Reader) error {
 		p.finish(&p.parts[i])
 	}
 	if err != nil {
-		return &audit.Damage{File: name, Line: p.line, Reason: "cannot read on: " + err.Error()}
+		return fmt.Errorf("%s:%d: cannot read on: %w", name, p.line, err)
 	}
 	return p.err
 }
@@ -179,7 +180,7 @@ func (p *pass) examine(e *entry) {
 	if event == nil {
 		return
 	}
-	event.V, event.Source, event.Inferred = audit.Version, audit.FromLogText, true
+	event.V, event.Source, event.Inferred = logfile.Version, audit.FromLogText, true
 	event.File, event.Line, event.Time = p.name, e.line, e.time()
 	if !e.bare {
 		event.Stream = streams[e.stream]
@@ -192,5 +193,5 @@ func (p *pass) tooLong(line uint64) {
 }
 
 func (p *pass) damage(line uint64, reason string) {
-	p.OnDamage(&audit.Damage{File: p.name, Line: line, Reason: reason})
+	p.OnDamage(fmt.Errorf("%s:%d: %s", p.name, line, reason))
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/test/rig"
 )
 
@@ -200,7 +201,7 @@ func FuzzScan(f *testing.F) {
 	f.Fuzz(func(t *testing.T, log string) {
 		events, _ := scanAll(strings.NewReader(log))
 		for _, e := range events {
-			if _, err := audit.Encode(e); err != nil || e.Source != audit.FromLogText || e.Line == 0 {
+			if _, err := text.JSON(e); err != nil || e.Source != audit.FromLogText || e.Line == 0 {
 				t.Errorf("%+v: %v", e, err)
 			}
 		}

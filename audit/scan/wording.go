@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/text"
 )
 
 const (
@@ -72,7 +73,7 @@ func refusal(line string) *audit.Event {
 	if marked == "" {
 		return nil
 	}
-	e := &audit.Event{Kind: audit.SyscallBlocked, Severity: audit.Warning, Errno: errno, Detail: audit.Cut(line, maxDetail)}
+	e := &audit.Event{Kind: audit.SyscallBlocked, Severity: audit.Warning, Errno: errno, Detail: text.Cut(line, maxDetail)}
 	if errno == killed {
 		if e.Errno = ""; compiled().signal.MatchString(marked) {
 			return e
@@ -93,7 +94,7 @@ func refusal(line string) *audit.Event {
 	case errno == denied, errno != readOnly && (file == "" || escape != "" || strings.HasPrefix(file, "/dev/")):
 		return nil
 	}
-	e.Kind, e.Path, e.Syscall = audit.WriteBlocked, audit.Cut(file, maxPath), call
+	e.Kind, e.Path, e.Syscall = audit.WriteBlocked, text.Cut(file, maxPath), call
 	if !utf8.ValidString(e.Path) {
 		e.PathB64 = base64.StdEncoding.EncodeToString([]byte(e.Path))
 	}

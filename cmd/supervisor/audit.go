@@ -10,7 +10,6 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
-	"agent-supervisor/internal/state"
 )
 
 // auditView says what "audit" prints.
@@ -60,9 +59,9 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 	onlyRecords := len(s.query.Kinds) > 0 && !slices.ContainsFunc(s.query.Kinds, findings.MadeFrom) || len(s.query.Actors) > 0
 	switch {
 	case v.json && !v.findings:
-		return s.read(ctx, v.follow, out.Flush, func(_ state.Unit, r *audit.Record) error { return printAuditLine(out, r.Raw) })
+		return s.read(ctx, v.follow, out.Flush, func(_ audit.Unit, r *audit.Record) error { return printAuditLine(out, r.Raw) })
 	case v.events || onlyRecords && !v.findings:
-		return s.read(ctx, v.follow, out.Flush, func(unit state.Unit, r *audit.Record) error { return printAuditEvent(out, unit, &r.Event) })
+		return s.read(ctx, v.follow, out.Flush, func(unit audit.Unit, r *audit.Record) error { return printAuditEvent(out, unit, &r.Event) })
 	case v.follow:
 		return findings.Follow(ctx, s.newcomers(), s.units, s.query, func(found []*findings.Finding) error {
 			if err := v.printFindings(out, found); err != nil {
@@ -71,7 +70,7 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 			return out.Flush()
 		})
 	}
-	key, err := audit.OwnKey(s.dir)
+	key, err := s.store.Key()
 	if err != nil {
 		return err
 	}

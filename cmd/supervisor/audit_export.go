@@ -13,7 +13,6 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/ocsf"
 	"agent-supervisor/audit/report"
-	"agent-supervisor/internal/state"
 )
 
 func newAuditReportCommand() *cobra.Command {
@@ -32,7 +31,7 @@ func newAuditReportCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			key, err := audit.OwnKey(s.dir)
+			key, err := s.store.Key()
 			if err != nil {
 				return err
 			}
@@ -82,8 +81,12 @@ func newAuditExportCommand() *cobra.Command {
 				return err
 			}
 			return printBuffered(cmd, func(out *bufio.Writer) error {
-				return s.read(cmd.Context(), follow, out.Flush, func(unit state.Unit, r *audit.Record) error {
-					return printAuditJSON(out, ocsf.Convert(hostname, unit, &r.Event))
+				return s.read(cmd.Context(), follow, out.Flush, func(unit audit.Unit, r *audit.Record) error {
+					line, err := ocsf.Marshal(hostname, unit, &r.Event)
+					if err != nil {
+						return err
+					}
+					return printAuditLine(out, line)
 				})
 			})
 		},

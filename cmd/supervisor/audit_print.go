@@ -10,7 +10,6 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
 
@@ -76,7 +75,7 @@ func printDoubts(out io.Writer, survey findings.Survey, all bool) {
 func printFinding(out io.Writer, f *findings.Finding, all bool) {
 	field := func(name, value string) {
 		if value = text.Line(value); !all && name != "allow" && name != "detail" {
-			value = audit.Cut(value, auditScreenWidth)
+			value = text.Cut(value, auditScreenWidth)
 		}
 		fmt.Fprintf(out, "  %-8s  %s\n", name, value)
 	}
@@ -111,7 +110,7 @@ func printFinding(out io.Writer, f *findings.Finding, all bool) {
 	}
 }
 
-func printAuditEvent(out io.Writer, unit state.Unit, e *audit.Event) error {
+func printAuditEvent(out io.Writer, unit audit.Unit, e *audit.Event) error {
 	line := fmt.Sprintf("%s  %s  %-8s  %-16s  %s%s", e.Time.Local().Format(time.DateTime), unit.Name, e.Severity, e.Kind, e.Summary(), auditTimes(e.Count))
 	if e.RepeatOf != 0 {
 		line += " (again)"

@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
 
@@ -35,8 +33,8 @@ func (f *auditFilters) register(cmd *cobra.Command) {
 
 // auditSelection is what a command's filters and UNIT select.
 type auditSelection struct {
-	dir   state.Dir
-	units []state.Unit
+	store audit.Store
+	units []audit.Unit
 	query audit.Query
 	// named says that one unit was asked for.
 	named bool
@@ -51,11 +49,11 @@ func (s auditSelection) read(ctx context.Context, follow bool, idle func() error
 }
 
 // newcomers is where following finds more units, unless one was asked for.
-func (s auditSelection) newcomers() state.Dir {
+func (s auditSelection) newcomers() audit.Store {
 	if s.named {
 		return ""
 	}
-	return s.dir
+	return s.store
 }
 
 func (f *auditFilters) resolve(cmd *cobra.Command, args []string) (s auditSelection, err error) {
@@ -63,18 +61,18 @@ func (f *auditFilters) resolve(cmd *cobra.Command, args []string) (s auditSelect
 		return s, err
 	}
 	s.query.OnDamage = damageWarner(cmd.ErrOrStderr())
-	if s.dir, err = state.Open(); err != nil {
+	if s.store, err = audit.DefaultStore(); err != nil {
 		return s, err
 	}
 	if len(args) > 0 {
-		unit, err := s.dir.Find(args[0])
-		s.units, s.named = []state.Unit{unit}, true
+		unit, err := s.store.Find(args[0])
+		s.units, s.named = []audit.Unit{unit}, true
 		return s, err
 	}
-	if s.units, err = s.dir.Units(); err != nil {
+	if s.units, err = s.store.Units(); err != nil {
 		s.query.OnDamage(err)
 	}
-	for _, v := range audit.Unlisted(s.dir) {
+	for _, v := range s.store.Unlisted() {
 		s.query.OnDamage(fmt.Errorf("unit %s: %s", v.Unit, v.Detail))
 	}
 	return s, nil
@@ -148,7 +146,7 @@ func printBuffered(cmd *cobra.Command, write func(*bufio.Writer) error) error {
 
 // printAuditJSON is printJSON for values that hold a unit's text.
 func printAuditJSON[T any](out io.Writer, value T) error {
-	line, err := audit.Encode(value)
+	line, err := text.JSON(value)
 	if err == nil {
 		_, err = out.Write(append(line, '\n'))
 	}
@@ -156,6 +154,8 @@ func printAuditJSON[T any](out io.Writer, value T) error {
 }
 
 func printAuditLine(out *bufio.Writer, line []byte) error {
-	_, err := out.Write(line)
-	return errors.Join(err, out.WriteByte('\n'))
+	if _, err := out.Write(line); err != nil {
+		return err
+	}
+	return out.WriteByte('\n')
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
 
@@ -70,35 +69,35 @@ func verifyingKey(file string) (audit.PublicKey, error) {
 	if file != "" {
 		return audit.ReadPublicKey(file)
 	}
-	dir, err := state.Open()
+	store, err := audit.DefaultStore()
 	if err != nil {
 		return nil, err
 	}
-	return audit.OwnKey(dir)
+	return store.Key()
 }
 
 // unitsToVerify also returns verdicts on the units that cannot even be listed.
-func unitsToVerify(args []string) ([]state.Unit, []audit.Verdict, error) {
+func unitsToVerify(args []string) ([]audit.Unit, []audit.Verdict, error) {
 	if len(args) > 0 && (strings.Contains(args[0], "/") || args[0] == ".") {
-		unit := state.Unit{Dir: args[0]}
+		unit := audit.Unit{Dir: args[0]}
 		info, err := os.Stat(unit.Dir)
 		if err == nil && !info.IsDir() {
 			if unit.Dir = filepath.Dir(unit.Dir); info.Name() != "audit.jsonl" {
 				err = fmt.Errorf("%s is not a unit's directory; give the one that holds audit.jsonl, audit.seal and output", args[0])
 			}
 		}
-		return []state.Unit{unit}, nil, err
+		return []audit.Unit{unit}, nil, err
 	}
-	dir, err := state.Open()
+	store, err := audit.DefaultStore()
 	if err != nil {
 		return nil, nil, err
 	}
 	if len(args) > 0 {
-		unit, err := dir.Find(args[0])
-		return []state.Unit{unit}, nil, err
+		unit, err := store.Find(args[0])
+		return []audit.Unit{unit}, nil, err
 	}
-	units, err := dir.Units()
-	verdicts := audit.Unlisted(dir)
+	units, err := store.Units()
+	verdicts := store.Unlisted()
 	if err != nil {
 		verdicts = append(verdicts, audit.Verdict{Status: audit.Unverified, Detail: err.Error()})
 	}

@@ -20,7 +20,7 @@ func newLogsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return audit.ReadOutput(cmd.Context(), unit, follow, func(stream string, data []byte) error {
+			return audit.Unit{Dir: unit.Dir}.ReadOutput(cmd.Context(), follow, func(stream string, data []byte) error {
 				to := os.Stdout
 				if stream == "stderr" {
 					to = os.Stderr

@@ -70,7 +70,7 @@ func listUnit(unit state.Unit) (unitListing, error) {
 	if unit.Running() {
 		return unitListing{Unit: unit, State: "running"}, nil
 	}
-	exit, err := audit.LastExit(unit)
+	exit, err := audit.Unit{Dir: unit.Dir}.Exit()
 	if exit == nil {
 		return unitListing{Unit: unit, State: "crashed"}, err
 	}

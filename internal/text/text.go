@@ -50,3 +50,17 @@ func Count[N int | uint64](n N, noun string) string {
 	}
 	return fmt.Sprint(n, " ", noun)
 }
+
+// CutMark stands for text that was left out.
+const CutMark = "…"
+
+// Cut shortens text to about limit bytes, and marks the place.
+func Cut(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	for back := 1; back < utf8.UTFMax && limit > 0 && !utf8.RuneStart(text[limit]); back++ {
+		limit--
+	}
+	return text[:limit] + CutMark
+}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/recorder"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/test/rig"
 )
@@ -23,7 +24,7 @@ func recordUnit(r *rig.Rig, name, output string, events ...audit.Event) state.Un
 	rig.Must(r.T, err)
 	rig.Must(r.T, unit.Publish())
 	defer lock.Close()
-	log, err := audit.Create(dir, unit, audit.Options{})
+	log, err := recorder.Create(dir, unit, recorder.Options{})
 	rig.Must(r.T, err)
 	log.SetIdentity("coder", 4)
 	log.Append(audit.Event{Kind: audit.UnitStart, Start: &audit.Start{Name: name, Command: []string{output}, Workspace: output}})

@@ -108,4 +108,4 @@ func (j judgement) unsigned() []string {
 }
 
 // patch is the unified diff of the text files that differ.
-func (j judgement) patch() string { return j.Comparison.Patch(j.prior.Snapshot, j.now.Snapshot) }
+func (j judgement) patch() string { return j.Patch(j.prior.Snapshot, j.now.Snapshot) }

@@ -1,10 +1,13 @@
-package audit
+package recorder
 
 import (
 	"encoding/base64"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/text"
 )
 
 // scrubber copies events for the log. It redacts before it truncates, since
@@ -23,10 +26,9 @@ const (
 	maxCommand = 16 << 10
 	// maxComm is where the kernel cuts a program's name.
 	maxComm = 15
-	cutMark = "…"
 )
 
-func (s scrubber) event(e Event) Event {
+func (s scrubber) event(e audit.Event) audit.Event {
 	pathLimit, textLimit := maxPath, maxText
 	if s.lean {
 		pathLimit, textLimit = maxWord, maxWord
@@ -53,7 +55,7 @@ func (s scrubber) event(e Event) Event {
 	return e
 }
 
-func (s scrubber) chain(p Process, limit int) Process {
+func (s scrubber) chain(p audit.Process, limit int) audit.Process {
 	clean := s.process(p, limit)
 	if !s.lean {
 		for _, parent := range p.Parents[:min(len(p.Parents), maxParents)] {
@@ -63,14 +65,14 @@ func (s scrubber) chain(p Process, limit int) Process {
 	return clean
 }
 
-func (s scrubber) process(p Process, limit int) Process {
+func (s scrubber) process(p audit.Process, limit int) audit.Process {
 	// A name that the kernel has cut can be the start of a secret.
 	if len(p.Comm) == maxComm && slices.ContainsFunc(p.Argv, func(arg string) bool {
 		return strings.Contains(arg, p.Comm) && !strings.Contains(s.redact(arg), p.Comm)
 	}) {
-		p.Comm = cutMark
+		p.Comm = text.CutMark
 	}
-	return Process{PID: p.PID, Comm: s.text(p.Comm, maxWord), Argv: s.argv(p.Argv, limit)}
+	return audit.Process{PID: p.PID, Comm: s.text(p.Comm, maxWord), Argv: s.argv(p.Argv, limit)}
 }
 
 // argv also finds a secret that a shell split into words.
@@ -86,7 +88,7 @@ func (s scrubber) argv(words []string, limit int) []string {
 	return cutList(clean, limit)
 }
 
-func (s scrubber) start(start Start) Start {
+func (s scrubber) start(start audit.Start) audit.Start {
 	start.Command = s.argv(start.Command, maxCommand)
 	start.Workspace = s.text(start.Workspace, maxPath)
 	labels := make(map[string]string, len(start.Labels))
@@ -97,37 +99,26 @@ func (s scrubber) start(start Start) Start {
 	return start
 }
 
-func (s scrubber) exit(exit Exit) Exit {
+func (s scrubber) exit(exit audit.Exit) audit.Exit {
 	exit.Refs = s.argv(exit.Refs, maxCommand)
-	exit.Checks = append([]Check{}, exit.Checks...)
+	exit.Checks = append([]audit.Check{}, exit.Checks...)
 	for i, check := range exit.Checks {
 		exit.Checks[i].Detail = s.text(check.Detail, maxText)
 	}
 	return exit
 }
 
-func (s scrubber) text(text string, limit int) string {
-	if text == "" {
+func (s scrubber) text(words string, limit int) string {
+	if words == "" {
 		return ""
 	}
-	return Cut(s.redact(text), limit)
-}
-
-// Cut shortens text to about limit bytes, and marks the place.
-func Cut(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	for back := 1; back < utf8.UTFMax && limit > 0 && !utf8.RuneStart(text[limit]); back++ {
-		limit--
-	}
-	return text[:limit] + cutMark
+	return text.Cut(s.redact(words), limit)
 }
 
 func cutList(words []string, limit int) []string {
 	for i, word := range words {
 		if len(word) >= limit {
-			return append(words[:i:i], Cut(word+" ", max(limit, 0)))
+			return append(words[:i:i], text.Cut(word+" ", max(limit, 0)))
 		}
 		limit -= len(word) + len(`"",`)
 	}

@@ -1,4 +1,4 @@
-package audit
+package text
 
 import (
 	"bytes"
@@ -8,9 +8,9 @@ import (
 	"unicode/utf16"
 )
 
-// Encode returns a value as one line of JSON, with no newline, that is safe to
+// JSON returns a value as one line of JSON, with no newline, that is safe to
 // print: encoding/json alone lets C1 controls and direction marks through.
-func Encode[T any](value T) ([]byte, error) {
+func JSON[T any](value T) ([]byte, error) {
 	var plain bytes.Buffer
 	encoder := json.NewEncoder(&plain)
 	encoder.SetEscapeHTML(false)

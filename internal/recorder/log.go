@@ -1,4 +1,5 @@
-package audit
+// Package recorder writes the signed log of a unit, and stores its output.
+package recorder
 
 import (
 	"cmp"
@@ -12,7 +13,10 @@ import (
 	"sync"
 	"time"
 
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 )
 
 // fullLog is the size past which only new classes of event get a record.
@@ -24,13 +28,13 @@ type Options struct {
 	// Redact removes secrets from a string.
 	Redact func(string) string
 	// OnRecord gets each record as written, in order.
-	OnRecord func(Event)
+	OnRecord func(audit.Event)
 	// OnFailure is called once, when the log or the output cannot be written.
 	OnFailure func(error)
 }
 
 // Totals counts occurrences by kind, leaving out noise.
-type Totals map[Kind]uint64
+type Totals map[audit.Kind]uint64
 
 // Log is the record of one unit, open for writing. It is safe for concurrent use.
 type Log struct {
@@ -39,24 +43,24 @@ type Log struct {
 	output   *output
 	failOnce sync.Once
 
-	mu       sync.Mutex
-	file     *os.File
-	sealFile *os.File
-	seal     seal
-	size     int64
-	agent    string
-	epoch    int
-	folder   *folder
-	totals   Totals
-	timer    *time.Timer
-	closed   bool
+	mu      sync.Mutex
+	file    *os.File
+	sealOut *os.File
+	seal    logfile.Seal
+	size    int64
+	agent   string
+	epoch   int
+	folder  *folder
+	totals  Totals
+	timer   *time.Timer
+	closed  bool
 	// err stops all writing: a record after a torn one would be lost in it.
 	err error
 }
 
 // Create starts the log of a new unit.
 func Create(dir state.Dir, unit state.Unit, o Options) (*Log, error) {
-	key, err := signingKey(dir)
+	key, err := logfile.SigningKey(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +68,7 @@ func Create(dir state.Dir, unit state.Unit, o Options) (*Log, error) {
 		o.Redact = func(s string) string { return s }
 	}
 	l := &Log{options: o, key: key, folder: newFolder(), totals: Totals{},
-		seal: seal{V: Version, Unit: unit.ID, Hash: noRecord, Boot: bootID()}}
+		seal: logfile.Seal{V: logfile.Version, Unit: unit.ID, Hash: logfile.NoRecord, Boot: logfile.BootID()}}
 	if err := l.open(unit); err != nil {
 		return nil, fmt.Errorf("cannot start the audit log: %w", err)
 	}
@@ -83,16 +87,16 @@ func (l *Log) open(unit state.Unit) (err error) {
 			}
 		}
 	}()
-	for _, name := range []string{sealFile, outputFile, logFile} {
+	for _, name := range []string{logfile.SealName, logfile.OutputName, logfile.RecordsName} {
 		file, err := os.OpenFile(unit.Path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return err
 		}
 		files = append(files, file)
 	}
-	l.sealFile, l.output, l.file = files[0], newOutput(files[1]), files[2]
+	l.sealOut, l.output, l.file = files[0], newOutput(files[1]), files[2]
 	l.seal.Stored = l.output.stored()
-	return l.seal.write(l.sealFile, l.key)
+	return l.seal.Write(l.sealOut, l.key)
 }
 
 // SetIdentity names the agent and epoch in all later records.
@@ -104,7 +108,7 @@ func (l *Log) SetIdentity(agent string, epoch int) {
 
 // Append records an event. The first of each is written at once; its repeats
 // follow as a count. A Count above 1 stands for that many.
-func (l *Log) Append(e Event) {
+func (l *Log) Append(e audit.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
@@ -113,7 +117,7 @@ func (l *Log) Append(e Event) {
 	if e.Time.IsZero() {
 		e.Time = time.Now()
 	}
-	e.Severity = cmp.Or(e.Severity, e.Kind.severity())
+	e.Severity = cmp.Or(e.Severity, severityOf(e.Kind))
 	if !e.Noise() {
 		l.totals[e.Kind] += e.Times()
 	}
@@ -133,10 +137,10 @@ func (l *Log) Append(e Event) {
 // Output returns the writer for "stdout" or "stderr", whose input must be
 // redacted already. It is stored up to a cap, and digested whole.
 func (l *Log) Output(stream string) io.Writer {
-	if stream == streamNames[stderr] {
-		return streamWriter{l, stderr}
+	if stream == logfile.StreamNames[logfile.Stderr] {
+		return streamWriter{l, logfile.Stderr}
 	}
-	return streamWriter{l, stdout}
+	return streamWriter{l, logfile.Stdout}
 }
 
 type streamWriter struct {
@@ -159,7 +163,7 @@ func (l *Log) Totals() Totals {
 }
 
 // Close writes the remaining repeats and unit.exit, and puts all on disk.
-func (l *Log) Close(exit Exit) error {
+func (l *Log) Close(exit audit.Exit) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
@@ -173,9 +177,9 @@ func (l *Log) Close(exit Exit) error {
 		}
 	}
 	outputErr := l.output.close(&exit)
-	last := Event{Kind: UnitExit, Severity: Info, Time: time.Now(), Exit: &exit}
-	if slices.ContainsFunc(exit.Checks, func(c Check) bool { return !c.Passed }) {
-		last.Severity = Critical
+	last := audit.Event{Kind: audit.UnitExit, Severity: audit.Info, Time: time.Now(), Exit: &exit}
+	if slices.ContainsFunc(exit.Checks, func(c audit.Check) bool { return !c.Passed }) {
+		last.Severity = audit.Critical
 	}
 	l.write(scrubber{redact: l.options.Redact}.event(last))
 	if l.err == nil && l.check(l.file.Sync()) {
@@ -183,7 +187,7 @@ func (l *Log) Close(exit Exit) error {
 		l.seal.Boot = ""
 		l.reseal()
 	}
-	l.check(errors.Join(outputErr, l.file.Close(), l.sealFile.Close()))
+	l.check(errors.Join(outputErr, l.file.Close(), l.sealOut.Close()))
 	return l.err
 }
 
@@ -206,28 +210,28 @@ func (l *Log) tick() {
 	l.timer.Reset(firstRepeat)
 }
 
-func (l *Log) write(e Event) Event {
+func (l *Log) write(e audit.Event) audit.Event {
 	if l.err != nil {
 		return e
 	}
-	e.V, e.Seq, e.Unit, e.Prev = Version, l.seal.Seq+1, l.seal.Unit, l.seal.Hash
+	e.V, e.Seq, e.Unit, e.Prev = logfile.Version, l.seal.Seq+1, l.seal.Unit, l.seal.Hash
 	e.Time, e.Agent, e.Epoch, e.Key = e.Time.UTC(), l.agent, l.epoch, ""
 	e.OutputAt = l.output.stored().Bytes
 	if e.Seq == 1 {
-		e.Key = publicHalf(l.key).Fingerprint()
+		e.Key = logfile.Fingerprint(logfile.PublicHalf(l.key))
 	}
-	line, err := Encode(e)
-	if err == nil && len(line)+sigLength >= maxLine {
-		err = fmt.Errorf("a %s record would be longer than %d bytes", e.Kind, maxLine)
+	line, err := text.JSON(e)
+	if err == nil && len(line)+logfile.SigLength >= logfile.MaxLine {
+		err = fmt.Errorf("a %s record would be longer than %d bytes", e.Kind, logfile.MaxLine)
 	}
 	if !l.check(err) {
 		return e
 	}
-	line = sign(l.key, forRecord, line)
+	line = logfile.Sign(l.key, logfile.ForRecord, line)
 	if _, err := l.file.Write(append(line, '\n')); !l.check(err) {
 		return e
 	}
-	l.seal.Seq, l.seal.Hash = e.Seq, hashLine(line)
+	l.seal.Seq, l.seal.Hash = e.Seq, logfile.HashLine(line)
 	l.size += int64(len(line) + 1)
 	l.reseal()
 	if l.options.OnRecord != nil {
@@ -238,7 +242,7 @@ func (l *Log) write(e Event) Event {
 
 func (l *Log) reseal() {
 	l.seal.Stored = l.output.stored()
-	l.check(l.seal.write(l.sealFile, l.key))
+	l.check(l.seal.Write(l.sealOut, l.key))
 }
 
 // check says whether err is nil, and fails the log if it is not.
@@ -257,4 +261,15 @@ func (l *Log) fail(cause error) error {
 		}
 	})
 	return err
+}
+
+// severityOf is the severity of an event that names none.
+func severityOf(k audit.Kind) audit.Severity {
+	switch k {
+	case audit.CanaryLeak, audit.PathCommitted:
+		return audit.Critical
+	case audit.WriteBlocked, audit.SyscallBlocked, audit.NetBlocked, audit.PathQuarantined, audit.RefRewritten, audit.IdentityChange, audit.Gap:
+		return audit.Warning
+	}
+	return audit.Info
 }

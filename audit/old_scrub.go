@@ -1,0 +1,125 @@
+package audit
+
+import (
+	"encoding/base64"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"agent-supervisor/internal/text"
+)
+
+// scrubber copies events for the log. It redacts before it truncates, since
+// half a secret would no longer match.
+type scrubber struct {
+	redact func(string) string
+	// lean leaves out what is only context, once a flood has made the log large.
+	lean bool
+}
+
+const (
+	maxPath    = 4096
+	maxText    = 2048
+	maxWord    = 256
+	maxParents = 12
+	maxCommand = 16 << 10
+	// maxComm is where the kernel cuts a program's name.
+	maxComm = 15
+)
+
+func (s scrubber) event(e Event) Event {
+	pathLimit, textLimit := maxPath, maxText
+	if s.lean {
+		pathLimit, textLimit = maxWord, maxWord
+	}
+	e.Path, e.PathB64 = s.text(e.Path, pathLimit), ""
+	if !utf8.ValidString(e.Path) {
+		e.PathB64 = base64.StdEncoding.EncodeToString([]byte(e.Path))
+	}
+	for _, field := range []*string{&e.Rule, &e.Origin, &e.Planted, &e.Detail, &e.Host, &e.Ref, &e.Commit, &e.By} {
+		*field = s.text(*field, textLimit)
+	}
+	if e.Process != nil {
+		e.Process = new(s.chain(*e.Process, textLimit))
+	}
+	if e.Start != nil {
+		e.Start = new(s.start(*e.Start))
+	}
+	if e.Exit != nil {
+		e.Exit = new(s.exit(*e.Exit))
+	}
+	if e.Identity != nil {
+		e.Identity = new(*e.Identity)
+	}
+	return e
+}
+
+func (s scrubber) chain(p Process, limit int) Process {
+	clean := s.process(p, limit)
+	if !s.lean {
+		for _, parent := range p.Parents[:min(len(p.Parents), maxParents)] {
+			clean.Parents = append(clean.Parents, s.process(parent, limit/4))
+		}
+	}
+	return clean
+}
+
+func (s scrubber) process(p Process, limit int) Process {
+	// A name that the kernel has cut can be the start of a secret.
+	if len(p.Comm) == maxComm && slices.ContainsFunc(p.Argv, func(arg string) bool {
+		return strings.Contains(arg, p.Comm) && !strings.Contains(s.redact(arg), p.Comm)
+	}) {
+		p.Comm = text.CutMark
+	}
+	return Process{PID: p.PID, Comm: s.text(p.Comm, maxWord), Argv: s.argv(p.Argv, limit)}
+}
+
+// argv also finds a secret that a shell split into words.
+func (s scrubber) argv(words []string, limit int) []string {
+	clean := make([]string, len(words))
+	for i, word := range words {
+		clean[i] = s.redact(word)
+	}
+	line := strings.Join(clean, " ")
+	if whole := s.redact(line); whole != line {
+		clean = strings.Split(whole, " ")
+	}
+	return cutList(clean, limit)
+}
+
+func (s scrubber) start(start Start) Start {
+	start.Command = s.argv(start.Command, maxCommand)
+	start.Workspace = s.text(start.Workspace, maxPath)
+	labels := make(map[string]string, len(start.Labels))
+	for name, value := range start.Labels {
+		labels[s.text(name, maxWord)] = s.text(value, maxText)
+	}
+	start.Labels = labels
+	return start
+}
+
+func (s scrubber) exit(exit Exit) Exit {
+	exit.Refs = s.argv(exit.Refs, maxCommand)
+	exit.Checks = append([]Check{}, exit.Checks...)
+	for i, check := range exit.Checks {
+		exit.Checks[i].Detail = s.text(check.Detail, maxText)
+	}
+	return exit
+}
+
+func (s scrubber) text(words string, limit int) string {
+	if words == "" {
+		return ""
+	}
+	return text.Cut(s.redact(words), limit)
+}
+
+func cutList(words []string, limit int) []string {
+	for i, word := range words {
+		if len(word) >= limit {
+			return append(words[:i:i], text.Cut(word+" ", max(limit, 0)))
+		}
+		limit -= len(word) + len(`"",`)
+	}
+	return words
+}
