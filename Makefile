@@ -18,6 +18,8 @@ CONTAINERD2 := build/containerd2/containerd
 RUNC := $(if $(shell command -v micromamba),build/conda/bin/runc)
 LINTER := build/golangci-lint
 APIDIFF := build/apidiff
+BPF2GO := build/bpf2go
+WITNESS := sandbox/internal/witness
 SRT := build/srt/node_modules/.bin/srt
 BENCH ?= .
 SEED ?= $(shell date +%s)
@@ -26,7 +28,7 @@ SEED ?= $(shell date +%s)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env -u SUDO_UID "PATH=$$PATH" "GOMODCACHE=$$(go env GOMODCACHE)"
 GO_TEST := go test $(GO_FLAGS) -count=1 -timeout 60m
 
-.PHONY: build demo test test-tools under-test lint api api-check bench stress generate clean
+.PHONY: build demo test test-tools under-test lint api api-check bench stress generate generate-check clean
 
 build:
 	@$(NEED) $(BUILD_PACKAGES)
@@ -72,11 +74,20 @@ api-check: $(APIDIFF)
 api: $(APIDIFF) api-check
 	$(GO_ENV) tools/api save $(APIDIFF)
 
-# The compiled witness is committed, so that building needs no clang.
-generate:
-	@$(NEED) clang=clang llvm=llvm-strip libbpf-dev=/usr/include/bpf/bpf_helpers.h
-	cd sandbox/witness && clang -O2 -g -Wall -Werror -target bpfel -mcpu=v3 -fdebug-prefix-map=$$PWD=. \
-		-I/usr/include/$$(gcc -dumpmachine) -c witness.c -o witness.bpf && llvm-strip -g witness.bpf
+# The compiled witness is committed, so that building needs no clang. The
+# compiler's version is fixed because another one gives other bytes.
+generate: WITNESS_OUT ?= $(CURDIR)/$(WITNESS)
+generate: $(BPF2GO)
+	@$(NEED) $(BUILD_PACKAGES) clang-14=clang-14 llvm-14=llvm-strip-14 libbpf-dev=/usr/include/bpf/bpf_helpers.h
+	cd $(WITNESS) && "$(CURDIR)/$(BPF2GO)" -go-package witness -output-dir "$(WITNESS_OUT)" -target bpfel -type header \
+		-cc clang-14 -strip llvm-strip-14 bpf witness.c -- -Wall -Werror -mcpu=v3 -I/usr/include/$$(gcc -dumpmachine)
+
+generate-check:
+	@rm -rf build/witness && mkdir -p build/witness
+	@$(MAKE) --no-print-directory generate WITNESS_OUT="$(CURDIR)/build/witness"
+	@for file in build/witness/*; do \
+		cmp $$file $(WITNESS)/$${file##*/} || { echo 'witness.c has changed; run "make generate"' >&2; exit 1; }; \
+	done
 
 clean:
 	rm -rf bin build dist
@@ -98,5 +109,8 @@ $(LINTER): tools/go.mod
 
 $(APIDIFF): tools/go.mod
 	go build -C tools -trimpath -o ../$@ golang.org/x/exp/cmd/apidiff
+
+$(BPF2GO): tools/go.mod
+	go build -C tools -trimpath -o ../$@ github.com/cilium/ebpf/cmd/bpf2go
 
 include packaging/packaging.mk $(wildcard test/*.mk)

@@ -84,16 +84,8 @@ func Watches() []seccomp.Watch {
 	return watches
 }
 
-// kernelCall is struct call of witness.c.
-type kernelCall struct {
-	Operands    uint8
-	Dir, Path   [2]uint8
-	Skip, Flags uint8
-	OnlyEROFS   bool
-}
-
-func (c call) forKernel() kernelCall {
-	k := kernelCall{Operands: uint8(len(c.operands)), Skip: c.skip, Flags: none, OnlyEROFS: c.general}
+func (c call) forKernel() bpfCall {
+	k := bpfCall{Operands: uint8(len(c.operands)), Skip: c.skip, Flags: none, OnlyErofs: c.general}
 	if c.flags != 0 {
 		k.Flags = c.flags
 	}

@@ -12,14 +12,6 @@ import (
 	"agent-supervisor/internal/state"
 )
 
-// offsets is struct offsets of witness.c.
-type offsets struct {
-	TaskParent, TaskLeader, TaskPID, TaskComm, TaskMM, TaskFS, TaskFiles                        uint32
-	PIDLevel, PIDNumbers, UPIDSize, MMArgStart, MMArgEnd, FSPwd, FilesTable, TableFDs, FilePath uint32
-	DentryParent, DentryName, MountVFSMount, MountParent, MountPoint                            uint32
-	Registers                                                                                   registers
-}
-
 // registers locates a call's number and arguments in struct pt_regs, which is part of the ABI.
 type registers struct {
 	Number    uint32
@@ -32,12 +24,12 @@ var architectures = map[string]registers{
 }
 
 // kernelOffsets reads the running kernel's layout, through a cache that holds for one boot.
-func kernelOffsets(dir state.Dir) (o offsets, err error) {
+func kernelOffsets(dir state.Dir) (o bpfOffsets, err error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return o, err
 	}
-	layout, err := dir.Cached("kernel-layout", append(boot, program...), func() ([]byte, error) {
+	layout, err := dir.Cached("kernel-layout", append(boot, _BpfBytes...), func() ([]byte, error) {
 		o, err := readOffsets()
 		if err != nil {
 			return nil, err
@@ -50,10 +42,10 @@ func kernelOffsets(dir state.Dir) (o offsets, err error) {
 	return o, err
 }
 
-func readOffsets() (offsets, error) {
+func readOffsets() (bpfOffsets, error) {
 	spec, err := btf.LoadKernelSpec()
 	if err != nil {
-		return offsets{}, err
+		return bpfOffsets{}, err
 	}
 	find := func(name string) *btf.Struct {
 		found := &btf.Struct{}
@@ -68,15 +60,15 @@ func readOffsets() (offsets, error) {
 		return offset
 	}
 	task, pid, mm, dentry, mount := find("task_struct"), find("pid"), find("mm_struct"), find("dentry"), find("mount")
-	o := offsets{
-		TaskParent: at(task, "real_parent"), TaskLeader: at(task, "group_leader"), TaskPID: at(task, "thread_pid"),
-		TaskComm: at(task, "comm"), TaskMM: at(task, "mm"), TaskFS: at(task, "fs"), TaskFiles: at(task, "files"),
-		PIDLevel: at(pid, "level"), PIDNumbers: at(pid, "numbers"), UPIDSize: find("upid").Size,
-		MMArgStart: at(mm, "arg_start"), MMArgEnd: at(mm, "arg_end"), FSPwd: at(find("fs_struct"), "pwd"),
-		FilesTable: at(find("files_struct"), "fdt"), TableFDs: at(find("fdtable"), "fd"), FilePath: at(find("file"), "f_path"),
+	o := bpfOffsets{
+		TaskParent: at(task, "real_parent"), TaskLeader: at(task, "group_leader"), TaskPid: at(task, "thread_pid"),
+		TaskComm: at(task, "comm"), TaskMm: at(task, "mm"), TaskFs: at(task, "fs"), TaskFiles: at(task, "files"),
+		PidLevel: at(pid, "level"), PidNumbers: at(pid, "numbers"), UpidSize: find("upid").Size,
+		MmArgStart: at(mm, "arg_start"), MmArgEnd: at(mm, "arg_end"), FsPwd: at(find("fs_struct"), "pwd"),
+		FilesTable: at(find("files_struct"), "fdt"), TableFds: at(find("fdtable"), "fd"), FilePath: at(find("file"), "f_path"),
 		DentryParent: at(dentry, "d_parent"), DentryName: at(dentry, "d_name") + at(find("qstr"), "name"),
-		MountVFSMount: at(mount, "mnt"), MountParent: at(mount, "mnt_parent"), MountPoint: at(mount, "mnt_mountpoint"),
-		Registers: architectures[runtime.GOARCH],
+		MountVfsmount: at(mount, "mnt"), MountParent: at(mount, "mnt_parent"), MountPoint: at(mount, "mnt_mountpoint"),
+		Number: architectures[runtime.GOARCH].Number, Arguments: architectures[runtime.GOARCH].Arguments,
 	}
 	return o, err
 }

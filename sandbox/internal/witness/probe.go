@@ -1,8 +1,6 @@
 package witness
 
 import (
-	"bytes"
-	_ "embed"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -11,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
@@ -22,16 +19,11 @@ import (
 	"agent-supervisor/sandbox/internal/seccomp"
 )
 
-// program is witness.c, compiled by "make generate".
-//
-//go:embed witness.bpf
-var program []byte
-
 const tallyInterval = time.Second
 
 // Probe is the eBPF program that watches one unit.
 type Probe struct {
-	objects  *ebpf.Collection
+	objects  *bpfObjects
 	link     link.Link
 	ring     *ringbuf.Reader
 	calls    map[uint32]call
@@ -46,7 +38,7 @@ type Probe struct {
 
 // Load puts the program in the kernel, where it reports nothing before Start.
 func Load(dir state.Dir) (*Probe, error) {
-	spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(program))
+	spec, err := loadBpf()
 	if err != nil {
 		return nil, err
 	}
@@ -55,25 +47,31 @@ func Load(dir state.Dir) (*Probe, error) {
 		return nil, err
 	}
 	p := &Probe{calls: map[uint32]call{}, folded: map[uint64]audit.Event{}, caughtUp: make(chan struct{}, 1)}
-	var table [512]kernelCall
+	var table [512]bpfCall
 	for _, c := range calls() {
 		if number, ok := seccomp.Number(c.name); ok {
 			p.calls[uint32(number)], table[number] = c, c.forKernel()
 		}
 	}
-	err = errors.Join(spec.Variables["offsets"].Set(layout), spec.Variables["calls"].Set(table),
-		spec.Variables["write_flags"].Set(uint32(writeFlags)), spec.Variables["seed"].Set(rand.Uint64()))
+	var constants bpfVariableSpecs
+	if err := spec.Assign(&constants); err != nil {
+		return nil, err
+	}
+	err = errors.Join(constants.Offsets.Set(layout), constants.Calls.Set(table),
+		constants.WriteFlags.Set(uint32(writeFlags)), constants.Seed.Set(rand.Uint64()))
 	if err != nil {
 		return nil, err
 	}
 	err = caller.Privileged(func() (err error) {
-		if p.objects, err = ebpf.NewCollection(spec); err != nil {
+		var objects bpfObjects
+		if err := spec.LoadAndAssign(&objects, nil); err != nil {
 			return err
 		}
-		if p.ring, err = ringbuf.NewReader(p.objects.Maps["records"]); err != nil {
+		p.objects = &objects
+		if p.ring, err = ringbuf.NewReader(p.objects.Records); err != nil {
 			return err
 		}
-		p.link, err = link.AttachRawTracepoint(link.RawTracepointOptions{Name: "sys_exit", Program: p.objects.Programs["witness"]})
+		p.link, err = link.AttachRawTracepoint(link.RawTracepointOptions{Name: "sys_exit", Program: p.objects.Witness})
 		return err
 	})
 	if err != nil {
@@ -91,7 +89,7 @@ func (p *Probe) Start(w *Witness, failed func(error)) error {
 	}
 	const minorBits = 20 // The kernel packs a device number its own way.
 	device := uint64(unix.Major(namespace.Dev))<<minorBits | uint64(unix.Minor(namespace.Dev))
-	err := errors.Join(p.objects.Variables["namespace_device"].Set(device), p.objects.Variables["namespace_inode"].Set(namespace.Ino))
+	err := errors.Join(p.objects.NamespaceDevice.Set(device), p.objects.NamespaceInode.Set(namespace.Ino))
 	if err != nil {
 		return fmt.Errorf("scope the write witness: %w", err)
 	}
@@ -135,7 +133,7 @@ func (p *Probe) read(w *Witness) error {
 // tally records what the kernel only counted.
 func (p *Probe) tally(w *Witness) error {
 	var dropped uint64
-	if err := p.objects.Variables["dropped"].Get(&dropped); err != nil {
+	if err := p.objects.Dropped.Get(&dropped); err != nil {
 		return err
 	}
 	if dropped > p.dropped {
@@ -149,7 +147,7 @@ func (p *Probe) tally(w *Witness) error {
 	return caller.Privileged(func() error {
 		for key, event := range p.folded {
 			var count uint64
-			if err := p.objects.Maps["repeats"].Lookup(key, &count); err != nil {
+			if err := p.objects.Repeats.Lookup(key, &count); err != nil {
 				return err
 			}
 			if seen := event.Count; count > seen {
@@ -194,6 +192,6 @@ func (p *Probe) Close() {
 		_ = p.ring.Close()
 	}
 	if p.objects != nil {
-		p.objects.Close()
+		_ = p.objects.Close()
 	}
 }

@@ -12,20 +12,8 @@ import (
 	"agent-supervisor/audit"
 )
 
-// header is struct header of witness.c.
-type header struct {
-	Fold                            uint64
-	Number, Error, Flags, Processes uint32
-	Process                         [1 + maxParents]struct {
-		PID  uint32
-		Comm [16]byte
-	}
-	PathEnd, DirEnd [2]uint32
-	End             uint32
-}
-
 func (p *Probe) report(w *Witness, sample []byte) error {
-	var h header
+	var h bpfHeader
 	n, err := binary.Decode(sample, binary.NativeEndian, &h)
 	if err != nil {
 		return err
@@ -44,7 +32,7 @@ func (p *Probe) report(w *Witness, sample []byte) error {
 	}
 	chain := make([]audit.Process, max(h.Processes, 1))
 	for i, kernel := range h.Process[:len(chain)] {
-		chain[i] = audit.Process{PID: int(kernel.PID), Comm: unix.ByteSliceToString(kernel.Comm[:])}
+		chain[i] = audit.Process{PID: int(kernel.Pid), Comm: unix.ByteSliceToString(kernel.Comm[:])}
 	}
 	chain[0].Argv, chain[0].Parents = arguments([]byte(text[start:])), chain[1:]
 	event, ok := w.judge(c, unix.Errno(h.Error), targets, &chain[0])

@@ -19,7 +19,7 @@
 #define AT_FDCWD -100
 #define NONE 0xff
 
-// These four are mirrored in offsets.go, calls.go and record.go.
+// "make generate" makes Go types of these four.
 struct offsets {
 	__u32 task_parent, task_leader, task_pid, task_comm, task_mm, task_fs, task_files;
 	__u32 pid_level, pid_numbers, upid_size, mm_arg_start, mm_arg_end, fs_pwd, files_table, table_fds, file_path;
@@ -32,12 +32,12 @@ struct call {
 	__u8 dir[2], path[2]; // which arguments, or NONE
 	__u8 skip;	      // bytes before the path
 	__u8 flags;	      // the argument with open's flags, or NONE
-	__u8 only_erofs;
+	_Bool only_erofs;
 };
 
 struct process {
 	__u32 pid;
-	char comm[16];
+	__u8 comm[16];
 };
 
 struct header {
@@ -71,8 +71,8 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
-	__uint(key_size, sizeof(__u32));
-	__uint(value_size, sizeof(struct scratch));
+	__type(key, __u32);
+	__type(value, struct scratch);
 } scratches SEC(".maps");
 
 // Under a flood: how often a record was repeated, and which directories have one.

@@ -13,6 +13,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
 )
 
@@ -92,18 +93,11 @@ func (w *Witness) locate(name string, flags int) target {
 }
 
 func (w *Witness) open(name string, flags int) (*os.File, error) {
-	for {
-		fd, err := unix.Openat2(int(w.root.Fd()), name, &unix.OpenHow{
-			Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
-		})
-		if err == nil {
-			return os.NewFile(uintptr(fd), name), nil
-		}
-		// EAGAIN: a rename anywhere on the host crossed a ".." in the path.
-		if !errors.Is(err, unix.EAGAIN) {
-			return nil, err
-		}
+	fd, err := tree.Resolve(int(w.root.Fd()), name, unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS})
+	if err != nil {
+		return nil, err
 	}
+	return os.NewFile(uintptr(fd), name), nil
 }
 
 // judge makes the event for a call that failed with errno, unless the failure
