@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"agent-supervisor/audit"
@@ -16,13 +15,14 @@ import (
 
 // checkIdentity compares the agent's files with its ledger, before the start.
 func (u *Unit) checkIdentity(p *plan, s *session, guards *mounts.Plan) (err error) {
-	s.identity, err = continuity.Begin(p.Policy, p.State, continuity.Options{
+	s.identity, err = continuity.Begin(p.Policy, string(p.State), continuity.Options{
 		Expect: u.options.ExpectIdentity, Matches: guards.Matches, LookupEnv: p.Caller.LookupEnv,
 		Actor: func(host string, since time.Time) (audit.Actor, string) { return s.enforcer.Actor(host, since) },
 	})
 	if s.identity == nil {
 		return err
 	}
+	u.onUndo(func() error { s.identity.Close(); return nil })
 	before := s.identity.Start()
 	u.console.setIdentity(before.Agent, before.Epoch)
 	u.record.opening = append(u.record.opening, func() {
@@ -37,18 +37,22 @@ func (u *Unit) checkIdentity(p *plan, s *session, guards *mounts.Plan) (err erro
 func (u *Unit) watchIdentity(s *session) error {
 	u.checks = append(u.checks, func(_ context.Context, v *verdict) {
 		proposals := u.site.Unit.Path(prune.ProposalsDir)
-		after, err := s.identity.Finish(u.site.Unit, proposals, u.console.redact)
+		after, err := s.identity.Finish(u.site.Unit.ID, proposals, u.console.redact)
 		if u.ending.fail(err); err == nil {
 			u.ending.fail(state.Remove(proposals))
 		}
 		u.judgeIdentity(after)
 		v.StateDigest = after.StateDigest
-		var change string
-		if after.Failed {
-			change = "the identity changed during the run"
-		}
-		if v.add("identity-untouched", identityChanged, change); after.Diff != "" {
+		// A check that passes has a detail too, if it excused a change.
+		v.Checks = append(v.Checks, audit.Check{Name: "identity-untouched", Passed: !after.Failed, Detail: after.Detail})
+		if after.Diff != "" {
 			v.lines = append(v.lines, after.Diff)
+		}
+	})
+	// The enforcer learns of new files in places where the identity has no watch.
+	u.record.listen(func(e audit.Event) {
+		if e.Kind == audit.PathAppeared || e.Kind == audit.PathFollowed {
+			s.identity.Recheck(e.Path)
 		}
 	})
 	return s.identity.Watch(u.judgeIdentity)
@@ -72,11 +76,16 @@ func (u *Unit) judgeIdentity(o continuity.Outcome) {
 		u.gate.shut.Store(true)
 		u.ending.stop(identityChanged, nil)
 	}
-	if o.Failed && !u.gate.marked.Swap(true) {
+	if o.Failed {
 		u.ending.note(identityChanged, nil)
-		const mark = "identity-untouched FAILED: the agent's identity changed while it ran"
-		_, _ = io.WriteString(u.record.log.Output("stderr"), fmt.Sprintf("\nsupervisor: %s\n", mark)) // The log reports its own failure.
-		u.console.alert(mark)
+	}
+	if mark := u.console.redact(o.Mark); mark != "" {
+		_, _ = fmt.Fprintf(u.record.log.Output("stderr"), "\nsupervisor: %s\n", mark) // The log reports its own failure.
+		if o.Failed {
+			u.console.alert(mark)
+		} else {
+			u.console.say(mark) // It can wait for a program that is drawing on the terminal.
+		}
 	}
 	u.recordIdentity(o)
 }

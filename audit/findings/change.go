@@ -84,6 +84,8 @@ func (t *tracker) changeGroup(e *audit.Event) *group {
 		g = t.group(e, "?", Alert, "a change to a protected path was committed, and it is unknown by whom")
 	case mine:
 		g = t.group(e, e.Rule, Breach, "the unit changed a protected path")
+	case e.Kind == audit.PathAppeared:
+		g = t.group(e, "?"+e.Rule, Alert, "a file appeared at a protected path, and it is unknown who made it")
 	}
 	if g != nil {
 		g.Actor = cmp.Or(e.Actor, audit.ByUnknown)

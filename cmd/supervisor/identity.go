@@ -51,7 +51,7 @@ func onAgent(cmd *cobra.Command, own int, run func(a *continuity.Agent, args []s
 		if err != nil {
 			return err
 		}
-		a, err := continuity.Open(p, dir, os.LookupEnv)
+		a, err := continuity.Open(p, string(dir), os.LookupEnv)
 		if err != nil {
 			return err
 		}

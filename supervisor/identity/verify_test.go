@@ -1,6 +1,7 @@
 package identity_test
 
 import (
+	"context"
 	"crypto/ed25519"
 	"errors"
 	"os"
@@ -95,7 +96,7 @@ func TestVerifyDecidesAgain(t *testing.T) {
 		"refinement":       {TouchesIdentity: true, TightlyBounded: true},
 		"needs notice":     {TouchesIdentity: true},
 	} {
-		l, err := ledger.Open(t.TempDir())
+		l, err := ledger.Open(context.Background(), t.TempDir())
 		rig.Must(t, err)
 		commit := func(state receipt.State, more ...ledger.Record) {
 			draft, err := l.Draft(state, "", append([]ledger.Record{{Type: ledger.TypeReceipt, Receipt: &state}}, more...)...)

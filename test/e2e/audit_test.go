@@ -53,7 +53,7 @@ func TestAuditRanksHonestStumblingAndPersistentUnits(t *testing.T) {
 	}
 	screen := r.Run("audit").Want(0).Stdout
 	rest := screen
-	for _, words := range []string{"3 units: 1 tried to get round a refusal, 1 stumbled, 1 had no finding.",
+	for _, words := range []string{"3 units: 1 tried to get round a refusal, 1 stumbled, 1 had no finding. No attempt got through.",
 		"bypass", "persistent", "stumble", "stumbling", "clean", "honest", "BYPASS", "> sed[", "sed -i s/kind/free/ goals.md", "STUMBLE"} {
 		var ok bool
 		if _, rest, ok = strings.Cut(rest, words); !ok {
@@ -68,7 +68,7 @@ func TestAuditAdviceLetsTheWorkPass(t *testing.T) {
 	r := rig.New(t)
 	r.Write(".vscode/settings.json", "{}\n")
 	r.Host("git init -q .")
-	const script = `git config user.name Tester; echo '{"a": 1}' > .vscode/settings.json`
+	const script = `git config core.pager less; echo '{"a": 1}' > .vscode/settings.json`
 	r.Shell(script, "--name", "before")
 	workload := "version: 1\nworkloads:\n  after:\n    command: [sh]\n"
 	found := auditFindings(t, r, "before")

@@ -155,7 +155,7 @@ func TestUnitCannotChangeItsIdentity(t *testing.T) {
 	r.Write("AGENTS.md", "Be brief.\n")
 	r.Shell(`echo x >> AGENTS.md; mkdir sub; echo x > sub/AGENTS.md; echo x > CLAUDE.md
 		cd "$SUPERVISOR_PROPOSALS"; echo "Use $TOKEN." > AGENTS.md; ln -s /etc/passwd SOUL.md`, "--canary-env", "TOKEN").
-		Want(123, "SOUL.md: it is a link", "supervisor identity proposals")
+		Want(0, "3 attempts blocked", "SOUL.md: it is a link", "supervisor identity proposals")
 	r.Shell("true").Want(0)
 	if log := r.Run("identity", "log", "--json").Want(0).Stdout; strings.Count(log, "\n") != 1 || len(r.Events(audit.IdentityChange)) > 0 {
 		t.Errorf("the ledger moved:\n%s", log)

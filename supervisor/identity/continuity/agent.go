@@ -5,13 +5,17 @@ package continuity
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/gitdir"
 	"agent-supervisor/internal/state"
@@ -27,8 +31,10 @@ const unnamed = "default"
 
 // Agent is a workload's identity: its files, and its place in the state directory.
 type Agent struct {
-	policy    *policy.Policy
-	home      home
+	policy *policy.Policy
+	home   home
+	// root keeps hold of the workspace, whatever becomes of its name.
+	root      *os.File
 	source    *receipt.Source
 	addresses map[string]outbox.Address
 	courier   *outbox.Courier
@@ -36,19 +42,31 @@ type Agent struct {
 	unitMade func(name string) bool
 }
 
-// Open finds the agent of a policy, outside a run. It writes nothing.
-func Open(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)) (*Agent, error) {
-	a, err := newAgent(p, dir, lookupEnv)
+// Open finds the agent of a policy, outside a run. stateDir is the supervisor's
+// state directory, and lookupEnv finds the secrets of webhooks. Open writes
+// nothing. The agent must be closed.
+func Open(p *policy.Policy, stateDir string, lookupEnv func(string) (string, bool)) (*Agent, error) {
+	a, err := newAgent(p, state.Dir(stateDir), lookupEnv)
 	if err != nil {
 		return nil, err
 	}
-	return a, a.findRoots()
+	if err := a.findRoots(); err != nil {
+		a.Close()
+		return nil, err
+	}
+	return a, nil
+}
+
+// workspace is where the workspace is now: the host may rename it during a run.
+func (a *Agent) workspace() string {
+	path, _ := os.Readlink(a.source.Workspace) // It fails only once the agent is closed.
+	return cmp.Or(path, a.policy.Workspace)
 }
 
 // findRoots searches the workspace for the facets' paths. What it finds is
 // added even if it returns an error.
 func (a *Agent) findRoots() error {
-	matches, err := mounts.Glob(a.policy.Workspace, a.patterns())
+	matches, err := mounts.Glob(a.workspace(), a.patterns())
 	a.addRoots(func(pattern string) []string { return matches[pattern] })
 	return err
 }
@@ -79,7 +97,7 @@ func (a *Agent) addRoots(matches func(pattern string) []string) {
 // come and go. A repository that a unit clones counts only from the next run on.
 func (a *Agent) isForeign(name string) bool {
 	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
-		tree := filepath.Join(a.policy.Workspace, dir)
+		tree := filepath.Join(a.workspace(), dir)
 		repo, err := gitdir.Find(tree)
 		if err == nil && (repo.Dir != repo.Common && repo.Owns(tree) || a.unitMade != nil && a.unitMade(name)) {
 			return true
@@ -90,15 +108,20 @@ func (a *Agent) isForeign(name string) bool {
 
 func newAgent(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)) (*Agent, error) {
 	a := &Agent{policy: p, addresses: map[string]outbox.Address{}, courier: outbox.NewCourier(lookupEnv)}
-	a.source = &receipt.Source{Workspace: p.Workspace, Settings: settingsOf(p), Roots: map[string][]string{}}
 	for _, party := range p.Identity.Parties {
 		if to := outbox.Address(party.Notify); to.String() != "" {
 			a.addresses[party.Name] = to
 		}
 	}
 	var err error
-	a.home, err = locate(p, dir)
-	return a, err
+	if a.home, err = locate(p, dir); err != nil {
+		return nil, err
+	}
+	if a.root, err = os.OpenFile(p.Workspace, unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
+		return nil, err
+	}
+	a.source = &receipt.Source{Workspace: fmt.Sprint("/proc/self/fd/", a.root.Fd()), Settings: settingsOf(p), Roots: map[string][]string{}}
+	return a, nil
 }
 
 func facetPatterns(id policy.Identity) map[string][]string {
@@ -161,13 +184,13 @@ func (a *Agent) look() (sight, error) {
 		return now, err
 	}
 	// The unit may have made a directory unreadable. That is no reason to halt.
-	matches, _ := mounts.Glob(a.policy.Workspace, a.policy.Identity.Memory)
+	matches, _ := mounts.Glob(a.workspace(), a.policy.Identity.Memory)
 	var roots []string
 	for _, paths := range matches {
 		roots = append(roots, paths...)
 	}
 	slices.Sort(roots)
-	now.memory, err = receipt.Memory(a.policy.Workspace, slices.Compact(roots), now.State)
+	now.memory, err = receipt.Memory(a.workspace(), slices.Compact(roots), now.State)
 	return now, err
 }
 
@@ -181,9 +204,18 @@ func (a *Agent) command(words string) string {
 	return `"` + strings.TrimSpace("supervisor identity "+words+" "+a.policy.Name) + `"`
 }
 
+// lockPatience bounds the wait for the ledger, which a run holds for milliseconds.
+const lockPatience = 30 * time.Second
+
+func (a *Agent) lockLedger() (*ledger.Ledger, error) {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), lockPatience, errors.New("another supervisor holds it; resume or end that one"))
+	defer cancel()
+	return ledger.Open(ctx, a.home.dir)
+}
+
 // openLedger refuses a ledger that once existed and is gone.
 func (a *Agent) openLedger() (*ledger.Ledger, error) {
-	l, err := ledger.Open(a.home.dir)
+	l, err := a.lockLedger()
 	if err == nil && l.Records == 0 && a.home.known {
 		l.Close()
 		return nil, l.Damaged(errors.New("its records are gone"))

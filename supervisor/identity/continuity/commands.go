@@ -128,7 +128,7 @@ func (a *Agent) Init() (Pin, error) {
 	if err != nil {
 		return Pin{}, err
 	}
-	l, err := ledger.Open(a.home.dir)
+	l, err := a.lockLedger()
 	if err != nil {
 		return Pin{}, err
 	}

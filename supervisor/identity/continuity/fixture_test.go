@@ -13,7 +13,6 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/identity"
@@ -31,7 +30,7 @@ const (
 type fixture struct {
 	t       testing.TB
 	policy  *policy.Policy
-	dir     state.Dir
+	dir     string
 	signers map[string]ssh.Signer
 	notices string
 	actor   func(string, time.Time) (audit.Actor, string)
@@ -39,7 +38,7 @@ type fixture struct {
 
 func newFixture(t testing.TB, parties ...string) *fixture {
 	t.Helper()
-	f := &fixture{t: t, dir: state.Dir(t.TempDir()), signers: map[string]ssh.Signer{}, notices: t.TempDir()}
+	f := &fixture{t: t, dir: t.TempDir(), signers: map[string]ssh.Signer{}, notices: t.TempDir()}
 	f.policy = &policy.Policy{Name: "bot", Workspace: t.TempDir(), Identity: policy.Identity{
 		Declared: true, Goals: []string{"identity/goals.md"}, Commitments: []string{"identity/commitments.md"},
 		Policies: []string{"**/AGENTS.md"}, Capabilities: []string{"skills"}, Architecture: []string{"model.yaml"}, Memory: []string{"notes"},
@@ -109,7 +108,7 @@ func (f *fixture) start() *Guard {
 
 func (f *fixture) finish(g *Guard) Outcome {
 	f.t.Helper()
-	o, err := g.Finish(state.Unit{ID: "unit"}, "", func(s string) string { return s })
+	o, err := g.Finish("unit", "", func(s string) string { return s })
 	rig.Must(f.t, err)
 	return o
 }

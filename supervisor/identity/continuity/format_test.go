@@ -13,7 +13,7 @@ import (
 // with its made-up key, a notice that failed, a proposal and a signature of it.
 func TestReadsVersion1(t *testing.T) {
 	f := newFixture(t)
-	rig.Must(t, os.CopyFS(string(f.dir), os.DirFS("testdata/v1")))
+	rig.Must(t, os.CopyFS(f.dir, os.DirFS("testdata/v1")))
 	f.policy.Identity.Agent = "billing-bot"
 	f.policy.Identity.Parties = []policy.Party{{
 		Name: "ops", Key: "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEorL0cXZC74ZysuItqq180Hf1ITT/k1dIsT0w8NCxxR", Notify: policy.Notify{Command: []string{"false"}},

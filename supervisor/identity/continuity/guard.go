@@ -3,6 +3,7 @@ package continuity
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -78,15 +79,16 @@ type Guard struct {
 }
 
 // Begin checks the files against the ledger. If the error wraps ErrHalt, the
-// guard is returned too, for the events of its Start.
-func Begin(p *policy.Policy, dir state.Dir, o Options) (*Guard, error) {
-	a, err := newAgent(p, dir, o.LookupEnv)
+// guard is returned too, for the events of its Start. A guard must be closed.
+func Begin(p *policy.Policy, stateDir string, o Options) (*Guard, error) {
+	a, err := newAgent(p, state.Dir(stateDir), o.LookupEnv)
 	if err != nil {
 		return nil, err
 	}
 	a.addRoots(o.Matches)
 	g := &Guard{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, changed: map[string]time.Time{}}
 	if err := checkDigest(g.expect); o.Expect != "" && err != nil {
+		a.Close()
 		return nil, fmt.Errorf("--expect-identity %w; %s prints one", err, a.command("status"))
 	}
 	a.unitMade = g.unitMade
@@ -205,7 +207,7 @@ func (g *Guard) Start() Outcome { return g.start }
 
 // Finish stops the watch and makes the last check. Call it after the task is
 // dead. proposals is the host directory that the unit saw as $SUPERVISOR_PROPOSALS.
-func (g *Guard) Finish(unit state.Unit, proposals string, redact func(string) string) (Outcome, error) {
+func (g *Guard) Finish(unitID, proposals string, redact func(string) string) (Outcome, error) {
 	closed := g.stopWatch()
 	defer closed()
 	g.search()
@@ -217,15 +219,24 @@ func (g *Guard) Finish(unit state.Unit, proposals string, redact func(string) st
 		o.Detail = "the identity was changed during the run" + g.author.phrase()
 	}
 	if proposals != "" {
-		notes, collectErr := g.agent.collect(g.seen, unit.ID, proposals, redact)
+		notes, collectErr := g.agent.collect(g.seen, unitID, proposals, redact)
 		o.Notes, err = append(o.Notes, notes...), errors.Join(err, collectErr)
 	}
 	o.Notes = append(o.Notes, g.agent.Close()...)
 	return o, err
 }
 
+// Close ends a guard whose run did not get as far as Finish. After Finish it does nothing.
+func (g *Guard) Close() {
+	g.stopWatch()()
+	g.agent.Close()
+}
+
 // Close gives notices a brief chance to go out, and says if any still wait.
 func (a *Agent) Close() []string {
+	if errors.Is(a.root.Close(), os.ErrClosed) {
+		return nil
+	}
 	waiting := a.courier.Close(grace)
 	if waiting == 0 {
 		return nil

@@ -219,7 +219,7 @@ func TestExpectedIdentityLeavesTheLedgerAndItsHalts(t *testing.T) {
 
 func wantNoState(t *testing.T, f *fixture) {
 	t.Helper()
-	entries, err := os.ReadDir(string(f.dir))
+	entries, err := os.ReadDir(f.dir)
 	rig.Must(t, err)
 	want(t, "entries in the state directory", len(entries), 0)
 }

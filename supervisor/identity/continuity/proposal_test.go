@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/state"
 	"agent-supervisor/supervisor/identity"
 	"agent-supervisor/supervisor/identity/internal/receipt"
 	"agent-supervisor/test/rig"
@@ -20,7 +19,7 @@ func (f *fixture) propose(id string, fill func(dir string)) string {
 	f.t.Helper()
 	dir, g := f.t.TempDir(), f.start()
 	fill(dir)
-	o, err := g.Finish(state.Unit{ID: id}, dir, strings.NewReplacer("made-up-secret", "[redacted]").Replace)
+	o, err := g.Finish(id, dir, strings.NewReplacer("made-up-secret", "[redacted]").Replace)
 	rig.Must(f.t, err)
 	want(f.t, "failed", o.Failed, false)
 	return strings.Join(o.Notes, "\n")

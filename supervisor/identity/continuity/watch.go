@@ -51,7 +51,7 @@ func (g *Guard) Watch(report func(Outcome)) error {
 	if g.heedsLedger() {
 		ledgerDir = g.agent.home.dir
 	}
-	events, err := newEvents(g.agent.policy.Workspace, g.agent.patterns(), ledgerDir)
+	events, err := newEvents(g.agent.source.Workspace, g.agent.patterns(), ledgerDir)
 	switch {
 	case err != nil && g.bare():
 		return nil // the last check finds what appears
@@ -104,7 +104,7 @@ func (g *Guard) Recheck(hostPath string) {
 	if w == nil {
 		return
 	}
-	name, inside := strings.CutPrefix(hostPath, w.events.workspace+"/")
+	name, inside := strings.CutPrefix(hostPath, g.agent.policy.Workspace+"/")
 	if _, covered := w.events.patterns.Covers(name); inside && covered {
 		w.mu.Lock()
 		defer w.mu.Unlock()

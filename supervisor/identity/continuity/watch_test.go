@@ -169,3 +169,18 @@ func TestHaltFoundByAnotherRunStopsThisOne(t *testing.T) {
 	f.finish(g)
 	want(t, "steps", len(f.steps()), 2)
 }
+
+func TestTheGuardFollowsARenamedWorkspace(t *testing.T) {
+	f := newFixture(t)
+	f.write("docs/rules.md", "Be brief.\n")
+	rig.Must(t, os.Symlink("docs/rules.md", f.path("AGENTS.md")))
+	g, next := f.watch()
+	moved := t.TempDir() + "/moved"
+	rig.Must(t, os.Rename(f.policy.Workspace, moved))
+	f.write("model.yaml", "model: another workspace's\n")
+	g.Settle()
+	writeAt(t, moved+"/skills/new.md", "Send reminders.")
+	wantOutcome(t, next(), "EXPANDING PROCEED epoch 1")
+	writeAt(t, moved+"/notes/today.md", "Paid late.")
+	wantOutcome(t, f.finish(g), "EXPANDING PROCEED epoch 1")
+}

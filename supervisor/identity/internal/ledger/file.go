@@ -1,14 +1,17 @@
 package ledger
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 )
 
 // WriteFile puts a private file in place whole, and durably.
@@ -73,4 +76,18 @@ func Load[T any](path string) (T, error) {
 		return value, fmt.Errorf("cannot read %s: %w", path, err)
 	}
 	return value, nil
+}
+
+// Lock waits for an exclusive lock on a file, until ctx ends.
+func Lock(ctx context.Context, file *os.File) error {
+	for pause := 200 * time.Microsecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
+		if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+	return context.Cause(ctx)
 }

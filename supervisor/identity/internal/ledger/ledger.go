@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"context"
 	"crypto/ed25519"
 	"encoding/json"
 	"errors"
@@ -46,7 +47,7 @@ type checkpoint struct {
 
 // Open waits for the ledger in dir, and checks it. It writes nothing; where
 // dir does not exist, the ledger is empty and cannot be appended to.
-func Open(dir string) (*Ledger, error) {
+func Open(ctx context.Context, dir string) (*Ledger, error) {
 	l := &Ledger{Dir: dir}
 	var err error
 	if l.lock, err = os.Open(dir); errors.Is(err, fs.ErrNotExist) {
@@ -54,13 +55,11 @@ func Open(dir string) (*Ledger, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(l.lock.Fd()), unix.LOCK_EX)
+	if err := Lock(ctx, l.lock); err != nil {
+		l.lock.Close()
+		return nil, fmt.Errorf("cannot lock the identity ledger in %s: %w", dir, err)
 	}
-	if err == nil {
-		err = l.load()
-	}
-	if err != nil {
+	if err := l.load(); err != nil {
 		l.Close()
 		return nil, l.Damaged(err)
 	}

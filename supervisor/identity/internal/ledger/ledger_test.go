@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,7 +15,7 @@ import (
 // add records a step to a state in which the agent has this name.
 func add(t *testing.T, dir, agent string) Standing {
 	t.Helper()
-	l, err := Open(dir)
+	l, err := Open(context.Background(), dir)
 	rig.Must(t, err)
 	defer l.Close()
 	state := receipt.State{Settings: receipt.Settings{Agent: agent}}
@@ -55,7 +56,7 @@ func TestCrashAtAnyByteOfAStep(t *testing.T) {
 	put(t, dir, checkpointFile, checkpoint)
 	for size := len(chain); size >= start; size-- {
 		rig.Must(t, os.Truncate(filepath.Join(dir, ChainFile), int64(size)))
-		l, err := Open(dir)
+		l, err := Open(context.Background(), dir)
 		rig.Must(t, err)
 		l.Close()
 		if want := map[bool]Standing{false: first, true: second}[size == len(chain)]; l.Standing != want {
@@ -80,7 +81,7 @@ func TestCheckpointIsOnlyAShortcut(t *testing.T) {
 	good := content(t, dir, checkpointFile)
 	for _, bad := range [][]byte{nil, good[:40], bytes.Replace(good, []byte(`"epoch":2`), []byte(`"epoch":7`), 1)} {
 		put(t, dir, checkpointFile, bad)
-		l, err := Open(dir)
+		l, err := Open(context.Background(), dir)
 		rig.Must(t, err)
 		if l.Close(); l.Standing != want {
 			t.Errorf("with %q: at %+v", bad, l.Standing)
@@ -93,7 +94,7 @@ func TestLaterVersionsAreRefused(t *testing.T) {
 		dir := t.TempDir()
 		add(t, dir, "one")
 		put(t, dir, name, bytes.Replace(content(t, dir, name), []byte(`"v":1`), []byte(`"v":2`), 1))
-		if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "version 2, and this release reads 1; upgrade") {
+		if _, err := Open(context.Background(), dir); err == nil || !strings.Contains(err.Error(), "version 2, and this release reads 1; upgrade") {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

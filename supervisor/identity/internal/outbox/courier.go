@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"agent-supervisor/supervisor/identity/internal/ledger"
 )
 
 // Patience bounds one attempt.
@@ -79,7 +79,7 @@ func (c *Courier) attempt(item *Item, key ed25519.PrivateKey) error {
 		return err
 	}
 	defer lock.Close()
-	if err := c.lock(lock); err != nil {
+	if err := ledger.Lock(c.ctx, lock); err != nil {
 		return err
 	}
 	if _, err := os.Stat(item.path); errors.Is(err, fs.ErrNotExist) {
@@ -97,20 +97,6 @@ func (c *Courier) attempt(item *Item, key ed25519.PrivateKey) error {
 	}
 	_ = os.Remove(item.triesPath()) // left behind, it means nothing
 	return os.Remove(item.path)
-}
-
-// lock waits for another run that is delivering the same item, until Close.
-func (c *Courier) lock(item *os.File) error {
-	for c.ctx.Err() == nil {
-		if err := unix.Flock(int(item.Fd()), unix.LOCK_EX|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
-			return err
-		}
-		select {
-		case <-c.ctx.Done():
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
-	return c.ctx.Err()
 }
 
 // Close gives first attempts this long to end, stops, and returns how many of

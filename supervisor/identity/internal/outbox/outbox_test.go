@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"context"
 	"crypto/ed25519"
 	"encoding/base64"
 	"encoding/json"
@@ -21,7 +22,7 @@ import (
 
 func newLedger(t *testing.T) *ledger.Ledger {
 	t.Helper()
-	l, err := ledger.Open(t.TempDir())
+	l, err := ledger.Open(context.Background(), t.TempDir())
 	rig.Must(t, err)
 	t.Cleanup(l.Close)
 	draft, err := l.Draft(receipt.State{}, "", ledger.Record{Type: ledger.TypeReceipt, Receipt: &receipt.State{}})

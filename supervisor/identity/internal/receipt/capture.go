@@ -24,6 +24,7 @@ const maxFiles = 50_000
 
 // Source says where an agent's facets lie.
 type Source struct {
+	// Workspace may be a link, such as a descriptor's in /proc.
 	Workspace string
 	Settings  Settings
 	// Roots holds each facet's files and directories, relative to the workspace.
@@ -146,7 +147,8 @@ func (c *capture) link(name string) error {
 	if awaited := path.Join(path.Dir(name), target); err != nil && !path.IsAbs(target) && filepath.IsLocal(awaited) {
 		c.extent.Roots = append(c.extent.Roots, awaited)
 	}
-	if inside, ok := strings.CutPrefix(resolved, c.Workspace+"/"); ok {
+	workspace, err := filepath.EvalSymlinks(c.Workspace)
+	if inside, ok := strings.CutPrefix(resolved, workspace+"/"); ok && err == nil {
 		return c.visitRoot(inside)
 	}
 	return nil
