@@ -36,9 +36,6 @@ func (dir Store) path(names ...string) string {
 	return filepath.Join(string(dir), "images", filepath.Join(names...))
 }
 
-// Open is Store.Open.
-func Open(dir state.Dir, ref string) (*Image, error) { return Store(dir).Open(ref) }
-
 // Record describes an image in the store.
 type Record struct {
 	Ref    string `json:"ref"`

@@ -11,8 +11,10 @@ import (
 	"sync"
 	"time"
 
-	"agent-supervisor/images"
+	"golang.org/x/sync/errgroup"
+
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
 	"agent-supervisor/mounts/enforce"
@@ -57,7 +59,7 @@ type task struct {
 	Config
 	user     caller.User
 	groups   []int
-	host     images.Host
+	etc      *hostimage.Settings // nil in an image
 	lease    *keeper.Lease
 	listener *os.File
 	pid      int
@@ -66,13 +68,18 @@ type task struct {
 
 func (c containerd) Launch(ctx context.Context, config Config) (_ Task, err error) {
 	b := &task{Config: config, user: c.user}
+	var copying errgroup.Group
 	if config.Rootfs == "" {
-		b.host = images.ReadHost()
+		copying.Go(func() (err error) {
+			b.etc, err = hostimage.OpenSettings(ctx, c.state)
+			return err
+		})
 	}
-	if b.lease, err = keeper.Acquire(ctx, c.keeper, c.address, config.ID); err != nil {
-		return nil, err
+	b.lease, err = keeper.Acquire(ctx, c.keeper, c.address, config.ID)
+	var container keeper.Container
+	if err = cmp.Or(err, copying.Wait()); err == nil {
+		container, err = b.describe()
 	}
-	container, err := b.describe()
 	if container.Runtime = c.runtime; err == nil {
 		b.pid, err = b.lease.Create(ctx, container)
 	}
@@ -106,8 +113,13 @@ func (b *task) describe() (c keeper.Container, err error) {
 	if err != nil {
 		return c, err
 	}
-	spec, err := json.Marshal(b.spec(root, program, channel))
-	return keeper.Container{Spec: spec, Rootfs: rootfs}, err
+	spec, err := b.spec(root, program, channel)
+	if err != nil {
+		return c, err
+	}
+	c.Rootfs = rootfs
+	c.Spec, err = json.Marshal(spec)
+	return c, err
 }
 
 func (b *task) PID() int { return b.pid }
@@ -143,6 +155,11 @@ func (b *task) Start(ctx context.Context) (*os.File, error) {
 
 func (b *task) Close() {
 	b.listener.Close()
-	b.lease.Close()
+	if b.lease != nil {
+		b.lease.Close()
+	}
 	b.starting.Wait()
+	if b.etc != nil {
+		b.etc.Close()
+	}
 }

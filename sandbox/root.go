@@ -3,10 +3,10 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,20 +14,33 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts"
 	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/loopback"
 )
 
 // makeRoot builds the unit's root in the lease's directory: for the host image
 // a few files around its binds, for any other a throw-away layer over it.
 func (b *task) makeRoot() (*specs.Root, []mount.Mount, error) {
-	if b.Rootfs == "" {
+	if b.etc != nil {
 		root := &specs.Root{Path: filepath.Join(b.lease.Dir, "root"), Readonly: true}
-		return root, nil, caller.Privileged(func() error { return b.seed(root.Path) })
+		files := b.hostSeed()
+		return root, nil, caller.Privileged(func() error {
+			if err := os.Symlink(b.etc.Dir, filepath.Join(b.lease.Dir, "etc")); err != nil {
+				return err
+			}
+			return files.write(root.Path, b.user)
+		})
 	}
 	upper, work := filepath.Join(b.Dir, state.LayerDir, "upper"), filepath.Join(b.Dir, state.LayerDir, "work")
-	if err := errors.Join(os.MkdirAll(work, 0o700), b.seed(upper)); err != nil {
+	if err := os.MkdirAll(work, 0o700); err != nil {
+		return nil, nil, err
+	}
+	if err := b.seed(nil).write(upper, b.user); err != nil {
 		return nil, nil, err
 	}
 	overlay := mount.Mount{Type: "overlay", Source: "overlay", Options: []string{"nosuid", "nodev"}}
@@ -45,43 +58,53 @@ func (b *task) makeRoot() (*specs.Root, []mount.Mount, error) {
 	return &specs.Root{Path: "rootfs"}, []mount.Mount{overlay}, err
 }
 
-// seed writes the files that every unit needs. Modes are set apart from
-// creation, because the caller's umask has no say in them.
-func (b *task) seed(dir string) error {
-	var err error
-	made := map[string]bool{}
-	var mkdir func(name string)
-	mkdir = func(name string) {
-		if made[name] {
-			return
+// etcMount lays the unit's own files in /etc over the copy of the host's.
+func (b *task) etcMount(root string) specs.Mount {
+	options := []string{"ro", "nosuid", "nodev", "lowerdir=" + root + "/etc:" + filepath.Join(b.lease.Dir, "etc")}
+	if !b.user.Root {
+		options = append(options, "userxattr")
+	}
+	return specs.Mount{Type: "overlay", Source: "overlay", Destination: "/etc", Options: options}
+}
+
+// seed lists what every unit's root needs. Of two links at one place, that in first wins.
+func (b *task) seed(first map[string]string) seed {
+	s := seed{dirs: []string{enforce.Backstage}, owned: b.parentsInHome(), files: b.settings(), links: map[string]string{}}
+	for _, links := range []map[string]string{first, b.Links} {
+		for name, target := range links {
+			s.link(name, target)
 		}
-		if made[name] = true; name != "/" {
-			mkdir(path.Dir(name))
+	}
+	return s
+}
+
+// hostSeed is the seed of the host image.
+func (b *task) hostSeed() seed {
+	_, links := hostimage.Layout()
+	links["/etc/mtab"], links["/var/run"] = "../proc/self/mounts", "../run"
+	// Links cost less than a mount each, and sockets and locks seldom share a name.
+	for _, dir := range append([]string{"/run/lock"}, b.etc.ServiceDirs...) {
+		if !slices.ContainsFunc(b.Binds, func(bind mounts.Bind) bool { return tree.Within(dir, strings.TrimPrefix(bind.Target, "/var")) }) {
+			links[dir] = "/var/tmp"
 		}
-		err = errors.Join(err, os.Mkdir(dir+name, 0o755), os.Chmod(dir+name, 0o755))
 	}
-	mkdir(enforce.Backstage)
-	files := b.settings()
-	maps.Copy(files, b.host.Files)
-	for name, content := range files {
-		mkdir(path.Dir(name))
-		err = errors.Join(err, os.WriteFile(dir+name, content, 0o644), os.Chmod(dir+name, 0o644))
+	if slices.ContainsFunc(b.Binds, func(bind mounts.Bind) bool { return tree.Within("/var/run", bind.Target) }) {
+		// A writable mount must lie at its very target, with no link on the way.
+		delete(links, "/var/run")
 	}
-	links := map[string]string{}
-	maps.Copy(links, b.Links)
-	maps.Copy(links, b.host.Links)
-	for name, target := range links {
-		mkdir(path.Dir(name))
-		err = errors.Join(err, os.Symlink(target, dir+name))
+	s := b.seed(links)
+	// The runtime cannot make a mount point in /etc, which is read-only.
+	for _, bind := range b.Binds {
+		if !tree.Within("/etc", bind.Target) {
+			continue
+		}
+		if info, err := os.Stat(bind.Source); err == nil && info.IsDir() {
+			s.dirs = append(s.dirs, bind.Target)
+		} else {
+			s.files[bind.Target] = nil
+		}
 	}
-	for _, name := range b.parentsInHome() {
-		mkdir(name)
-		err = errors.Join(err, os.Chown(dir+name, b.user.UID, b.user.GID))
-	}
-	if err != nil {
-		return fmt.Errorf("make the unit's root: %w", err)
-	}
-	return nil
+	return s
 }
 
 // parentsInHome lists the directories between the home and the binds in it,
@@ -101,9 +124,10 @@ func (b *task) settings() map[string][]byte {
 	files := map[string][]byte{
 		"/etc/passwd":        b.accounts("etc/passwd", u.UID, fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", u.Name, u.UID, u.GID, policy.UnitHome)),
 		"/etc/group":         b.accounts("etc/group", u.GID, fmt.Sprintf("%s:x:%d:\n", u.Name, u.GID)),
-		"/etc/hostname":      []byte(hostname + "\n"),
-		"/etc/hosts":         []byte("127.0.0.1 localhost " + hostname + "\n::1 localhost\n"),
+		"/etc/hostname":      []byte(loopback.Hostname + "\n"),
+		"/etc/hosts":         []byte("127.0.0.1 localhost " + loopback.Hostname + "\n::1 localhost\n"),
 		"/etc/nsswitch.conf": []byte("hosts: files dns\n"),
+		"/etc/resolv.conf":   []byte("nameserver " + loopback.Resolver + "\n"),
 	}
 	if b.Policy.Network.Mode == policy.HostNetwork {
 		// A host without these resolves as little as the unit then will.

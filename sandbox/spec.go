@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -10,16 +9,12 @@ import (
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/keeper"
+	"agent-supervisor/sandbox/internal/loopback"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
 
 // specVersion is the lowest that has all we use; some runtimes refuse newer ones.
 const specVersion = "1.0.2"
-
-const (
-	hostname  = "unit"
-	cpuPeriod = 100_000 // microseconds
-)
 
 // What a root without capabilities could still read or change of the host.
 var (
@@ -35,13 +30,14 @@ var scratch = []string{"/proc", "/dev", "/dev/pts", "/dev/shm", "/tmp", "/var/tm
 
 // OwnMounts are the mounts that the sandbox makes apart from the plan's.
 func (b *task) OwnMounts() []string {
-	return []string{"/", "/proc", "/dev", "/sys", "/tmp", "/var/tmp", policy.UnitHome, unitinit.Path, unitinit.ChannelPath}
+	own := []string{"/", "/etc", "/proc", "/dev", "/sys", "/tmp", "/var/tmp", policy.UnitHome, unitinit.Path, unitinit.ChannelPath}
+	return append(own, b.Policy.Devices...)
 }
 
 // spec holds nothing of the command or its environment: containerd stores it.
-func (b *task) spec(root *specs.Root, program, channel string) *specs.Spec {
+func (b *task) spec(root *specs.Root, program, channel string) (*specs.Spec, error) {
 	s := &specs.Spec{
-		Version: specVersion, Hostname: hostname, Root: root,
+		Version: specVersion, Hostname: loopback.Hostname, Root: root,
 		Process: &specs.Process{
 			Args: []string{unitinit.Path}, Cwd: "/", NoNewPrivileges: true, Capabilities: &specs.LinuxCapabilities{},
 			// Fewer threads count against the unit's limit on processes.
@@ -69,11 +65,15 @@ func (b *task) spec(root *specs.Root, program, channel string) *specs.Spec {
 		s.Process.Env = append(s.Process.Env, fmt.Sprintf("%s=%d %d", unitinit.IDsVariable, b.user.UID, b.user.GID))
 	}
 	s.Mounts = b.scratchMounts()
+	if b.etc != nil {
+		s.Mounts = append(s.Mounts, b.etcMount(root.Path))
+	}
+	showLimits(s, b.Policy.Limits)
 	own := []mounts.Bind{{Source: program, Target: unitinit.Path}, {Source: channel, Target: unitinit.ChannelPath}}
 	for _, bind := range slices.Concat(b.Binds, own) {
 		s.Mounts = append(s.Mounts, b.bindMount(bind))
 	}
-	return s
+	return s, addDevices(s, b.Policy.Devices)
 }
 
 // owner is the caller, as the daemon's user namespace numbers users.
@@ -127,21 +127,4 @@ func (b *task) bindMount(bind mounts.Bind) specs.Mount {
 		options = append(options, "rro")
 	}
 	return specs.Mount{Type: "bind", Source: bind.Source, Destination: bind.Target, Options: options}
-}
-
-func resources(limits policy.Limits) *specs.LinuxResources {
-	r := &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}}
-	if limits.Memory > 0 {
-		r.Memory = &specs.LinuxMemory{Limit: &limits.Memory}
-		if _, err := os.Stat("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes"); err == nil || unifiedCgroups() {
-			r.Memory.Swap = &limits.Memory
-		}
-	}
-	if limits.CPUs > 0 {
-		r.CPU = &specs.LinuxCPU{Quota: new(int64(limits.CPUs * cpuPeriod)), Period: new(uint64(cpuPeriod))}
-	}
-	if limits.Pids > 0 {
-		r.Pids = &specs.LinuxPids{Limit: new(limits.Pids + unitinit.Threads)}
-	}
-	return r
 }

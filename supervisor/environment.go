@@ -34,7 +34,7 @@ func (p *plan) environment(network, secrets map[string]string) []string {
 		}
 	}
 	maps.Copy(env, map[string]string{
-		"PATH": strings.Join(slices.Concat(p.kit.Path, p.visiblePath(), []string{cmp.Or(env["PATH"], standardPath)}), ":"),
+		"PATH": p.searchPath(cmp.Or(env["PATH"], standardPath)),
 		"HOME": policy.UnitHome, "USER": p.User.Name, "LOGNAME": p.User.Name, "PWD": p.Policy.Workspace,
 		"SUPERVISOR_UNIT": p.Unit.ID, "SUPERVISOR_PROPOSALS": proposalsDir,
 	})
@@ -46,6 +46,17 @@ func (p *plan) environment(network, secrets map[string]string) []string {
 		list = append(list, name+"="+env[name])
 	}
 	return list
+}
+
+// searchPath puts the kits' directories before the image's own, and names each once.
+func (p *plan) searchPath(image string) string {
+	var dirs []string
+	for _, dir := range slices.Concat(p.kit.Path, p.visiblePath(), filepath.SplitList(image)) {
+		if !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return strings.Join(dirs, ":")
 }
 
 // visiblePath is the part of the caller's PATH that the unit has at the same

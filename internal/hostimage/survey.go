@@ -41,6 +41,10 @@ func (s *survey) run() {
 			s.addLink(name)
 		}
 	}
+	// Chromium refuses to start if it cannot make a sandbox of its own, and no unit can.
+	if _, installed := s.entries["chromium.d"]; installed {
+		s.add("chromium.d/supervisor", entry{mode: 0o644, content: []byte(`CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"` + "\n")})
+	}
 }
 
 func (s *survey) visitDir(dir string, isLocal bool) {

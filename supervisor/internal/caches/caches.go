@@ -56,15 +56,14 @@ type planner struct {
 	site    kit.Site
 	scratch string
 	cache   buildcache.Cache
-	dirs    []string          // to be made
-	files   map[string]string // to be written
-	alone   []string          // tools whose source is a link in scratch
+	dirs    []string // to be made
+	alone   []string // tools whose source is a link in scratch
 }
 
 // Plan returns the repository's caches if the workload asks for them, and
 // with or without them what lets package managers work on the host's files.
 func Plan(site kit.Site) (kit.Kit, error) {
-	p := &planner{site: site, scratch: site.Unit.Path(state.ScratchDir, "caches"), files: map[string]string{}}
+	p := &planner{site: site, scratch: site.Unit.Path(state.ScratchDir, "caches")}
 	// No hard link leads from one mount to another, and uv would warn of that each time.
 	p.Env = map[string]string{"UV_LINK_MODE": "copy"}
 	if !site.Policy.Cache {
@@ -163,11 +162,6 @@ func (p *planner) linkAlone(use *buildcache.Use) error {
 func (p *planner) makeSources() error {
 	for _, dir := range p.dirs {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
-		}
-	}
-	for path, content := range p.files {
-		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			return err
 		}
 	}

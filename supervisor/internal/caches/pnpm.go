@@ -32,11 +32,8 @@ func (p *planner) addPnpm(source string) {
 	}
 	// Version 11 reads the variable, and those before it the file.
 	p.Env["pnpm_config_store_dir"] = store
-	if settings := filepath.Join(policy.UnitHome, ".config/pnpm"); !p.taken(settings) {
-		dir := filepath.Join(p.scratch, "pnpm-settings")
-		p.dirs = append(p.dirs, dir)
-		p.files[filepath.Join(dir, "rc")] = "store-dir=" + strconv.Quote(store) + "\n"
-		p.mount(dir, settings)
+	if settings := filepath.Join(policy.UnitHome, ".config/pnpm/rc"); !p.taken(settings) {
+		p.Files = map[string][]byte{settings: []byte("store-dir=" + strconv.Quote(store) + "\n")}
 	}
 }
 

@@ -84,10 +84,11 @@ func (d *devcontainer) addPorts(list ports) {
 	// "db:5432" is a port of another container.
 	own := regexp.MustCompile(`^(?:localhost:|[0-9.:]+:)?([1-9][0-9]*)$`)
 	for _, p := range list {
-		if match := own.FindStringSubmatch(string(p)); match != nil && !slices.Contains(d.ports, match[1]) {
-			if _, err := strconv.ParseUint(match[1], 10, 16); err == nil {
-				d.ports = append(d.ports, match[1])
-			}
+		number := own.ReplaceAllString(string(p), "$1")
+		if _, err := strconv.ParseUint(number, 10, 16); err != nil || number[0] == '0' {
+			d.notes = append(d.notes, fmt.Sprintf("the dev container's port %q was left out, as it is not a port of the unit", p))
+		} else if !slices.Contains(d.ports, number) {
+			d.ports = append(d.ports, number)
 		}
 	}
 }

@@ -1,0 +1,62 @@
+package supervisor
+
+import (
+	"io"
+	"path/filepath"
+	"slices"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts"
+	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/missing"
+)
+
+// explainFailure has the summary of a failed command name what the host has and the unit lacked.
+func (u *Unit) explainFailure(p *plan, s *session) {
+	var stdout, stderr missing.Tail
+	u.taps = append(u.taps, func(stream string) io.Writer {
+		if stream == "stderr" {
+			return &stderr
+		}
+		return &stdout
+	})
+	u.hints = append(u.hints, func() []string {
+		guards := s.enforcer.Plan()
+		unit := missing.Unit{Site: p.Site}
+		for _, b := range p.layout.Binds() {
+			unit.Mounts = append(unit.Mounts, policy.Mount{Source: b.Source, Target: b.Target})
+		}
+		private := p.launcher.Private()
+		unit.Hidden = func(host string) bool { return keptOut(p.Policy, private, host) || hides(guards, unit.Mounts, host) }
+		output := stdout.String() + "\n" + stderr.String()
+		if u.verdict.UnitExit == statusNotFound {
+			output += "\n" + p.argv[0] + ": not found"
+		}
+		return unit.Explain(output)
+	})
+}
+
+// statusNotFound is the status of a command that could not be started.
+const statusNotFound = 127
+
+// keptOut covers the host paths that are private whether or not a mount shows them.
+func keptOut(p *policy.Policy, private []string, host string) bool {
+	return slices.ContainsFunc(private, func(dir string) bool { return tree.Within(dir, host) }) ||
+		slices.ContainsFunc(p.Secrets, func(s policy.Secret) bool { return s.File == host }) ||
+		slices.ContainsFunc(p.Hide, func(r policy.Rule) bool {
+			return filepath.IsAbs(r.Pattern) && doublestar.MatchUnvalidated(r.Pattern, host)
+		})
+}
+
+func hides(guards *mounts.Plan, shown []policy.Mount, host string) bool {
+	return slices.ContainsFunc(shown, func(m policy.Mount) bool {
+		rest, ok := tree.Rel(m.Source, host)
+		if !ok {
+			return false
+		}
+		refusal, refused := guards.At(tree.Join(m.Target, rest)).Refusal()
+		return refused && refusal.Kind >= mounts.Hide
+	})
+}
