@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"errors"
 	"io"
 	"path/filepath"
 	"slices"
@@ -22,24 +23,28 @@ func (u *Unit) explainFailure(p *plan, s *session) {
 		}
 		return &stdout
 	})
-	u.hints = append(u.hints, func() []string {
-		guards := s.enforcer.Plan()
-		unit := missing.Unit{Site: p.Site}
-		for _, b := range p.layout.Binds() {
-			unit.Mounts = append(unit.Mounts, policy.Mount{Source: b.Source, Target: b.Target})
-		}
-		private := p.launcher.Private()
-		unit.Hidden = func(host string) bool { return keptOut(p.Policy, private, host) || hides(guards, unit.Mounts, host) }
-		output := stdout.String() + "\n" + stderr.String()
-		if u.verdict.UnitExit == statusNotFound {
-			output += "\n" + p.argv[0] + ": not found"
-		}
-		return unit.Explain(output)
-	})
+	u.hints = append(u.hints, func() []string { return p.lacked(s, stdout.String()+"\n"+stderr.String()) })
 }
 
-// statusNotFound is the status of a command that could not be started.
-const statusNotFound = 127
+// explainRefusal does the same for the error of a command that could not be started.
+func (p *plan) explainRefusal(s *session, err error) error {
+	if err == nil {
+		return nil
+	}
+	for _, line := range p.lacked(s, p.argv[0]+": not found") {
+		err = errors.Join(err, errors.New(line))
+	}
+	return err
+}
+
+func (p *plan) lacked(s *session, output string) []string {
+	unit, guards, private := missing.Unit{Site: p.Site}, s.enforcer.Plan(), p.launcher.Private()
+	for _, b := range p.layout.Binds() {
+		unit.Mounts = append(unit.Mounts, policy.Mount{Source: b.Source, Target: b.Target})
+	}
+	unit.Hidden = func(host string) bool { return keptOut(p.Policy, private, host) || hides(guards, unit.Mounts, host) }
+	return unit.Explain(output)
+}
 
 // keptOut covers the host paths that are private whether or not a mount shows them.
 func keptOut(p *policy.Policy, private []string, host string) bool {
