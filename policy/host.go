@@ -35,6 +35,22 @@ func (h *hostPort) UnmarshalText(text []byte) error {
 	return err
 }
 
+// ParseHosts reads entries of an allow list as --allow-host takes them. The
+// warnings are those that a workload with these entries would get.
+func ParseHosts(origin Origin, entries ...string) (hosts []Host, warnings []string, err error) {
+	for _, entry := range entries {
+		named, err := hostPort(entry).expand()
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, host := range named {
+			host.Origin = origin
+			hosts, warnings = append(hosts, host), append(warnings, host.warnings()...)
+		}
+	}
+	return hosts, warnings, nil
+}
+
 // expand returns the one host that h names, or those of its group.
 func (h hostPort) expand() ([]Host, error) {
 	group := strings.ToLower(string(h))
@@ -78,6 +94,13 @@ func (h hostPort) parse() (Host, error) {
 		return Host{}, fmt.Errorf("%q is not a host; write example.com, *.example.com or an IP address, in ASCII, with an optional :PORT", h)
 	}
 	return Host{Name: s, Port: uint16(number)}, nil
+}
+
+func (h Host) warnings() []string {
+	if !h.openToAnyone() {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s: anyone can get a name under %s, so the unit can send data to anyone; list the hosts that it needs", h.Origin, h.Name)}
 }
 
 // openToAnyone says whether the entry is a wildcard, such as *.com or

@@ -35,8 +35,8 @@ func (b builder) setNetwork() error {
 		}
 	}
 	for _, host := range n.Allow {
-		if host.openToAnyone() {
-			b.warnf("%s: anyone can get a name under %s, so the unit can send data to anyone; list the hosts that it needs", host.Origin, host.Name)
+		for _, warning := range host.warnings() {
+			b.warnf("%s", warning)
 		}
 	}
 	if n.Mode == NoNetwork || s.Mode.value == NoNetwork {

@@ -2,8 +2,10 @@ package supervisor
 
 import (
 	"context"
+	"slices"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/egress"
 	"agent-supervisor/supervisor/internal/certificates"
 	"agent-supervisor/supervisor/internal/kit"
@@ -36,6 +38,34 @@ func (u *Unit) startNetwork(ctx context.Context, s *session, n *network) (map[st
 	u.hints = append(u.hints, n.gateway.Hints)
 	return n.gateway.Start(ctx, s.box)
 }
+
+// liveOrigin is the origin of the entries that are added while a unit runs.
+const liveOrigin = "supervisor allow"
+
+// allow adds entries to the allow list of a running unit. It returns what the
+// operator would have been told of them at the start.
+func (n *network) allow(ctx context.Context, entries ...string) (notes []string, err error) {
+	hosts, warnings, err := policy.ParseHosts(policy.Origin{Source: liveOrigin}, entries...)
+	if err != nil {
+		return nil, err
+	}
+	told := n.notes()
+	if err := n.gateway.Allow(ctx, hosts...); err != nil {
+		return nil, err
+	}
+	return append(warnings, slices.DeleteFunc(n.notes(), func(note string) bool { return slices.Contains(told, note) })...), nil
+}
+
+// revoke takes entries off the allow list, and cuts their connections.
+func (n *network) revoke(entries ...string) error {
+	hosts, _, err := policy.ParseHosts(policy.Origin{Source: liveOrigin}, entries...)
+	if err != nil {
+		return err
+	}
+	return n.gateway.Revoke(hosts...)
+}
+
+func (n *network) publish(port uint16) error { return n.gateway.Publish(port) }
 
 func (n *network) close() error {
 	n.gateway.Close()

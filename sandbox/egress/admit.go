@@ -66,12 +66,17 @@ func (g *Gateway) identify(u *url.URL) (t, shown target, err error) {
 // model route and a forwarded port passes here. An error is a denial, or else
 // says why a listed host cannot be reached.
 func (g *Gateway) admit(ctx context.Context, scheme string, t, shown target) (way, error) {
-	entry, listed := g.allow.find(t)
+	// A name with a secret in it cannot be put before the operator.
+	if g.options.Asker != nil && t == shown {
+		g.ask(ctx, t)
+	}
+	list := g.permits.list()
+	entry, listed := list.find(t)
 	if !listed {
 		return way{}, g.denyUnlisted(shown)
 	}
 	found, err := g.outside.find(ctx, scheme, t)
-	reachable := g.allow.reachable(t, found.addresses)
+	reachable := list.reachable(t, found.addresses)
 	// The host's proxy picks an address for itself, so then all must be good.
 	if len(reachable) < len(found.addresses) && (len(reachable) == 0 || found.proxy != nil) {
 		for _, address := range found.addresses {
@@ -83,4 +88,17 @@ func (g *Gateway) admit(ctx context.Context, scheme string, t, shown target) (wa
 	g.recordAllowed(shown, entry)
 	found.addresses = reachable
 	return found, err
+}
+
+// maxWaiting leaves most of a unit's connections for the hosts that it may reach.
+const maxWaiting = 64
+
+// ask returns when t is listed, or is not going to be.
+func (g *Gateway) ask(ctx context.Context, t target) {
+	ctx, done := g.permits.while(ctx, func(l allowList) bool { return !l.has(t) })
+	defer done()
+	if ctx.Err() == nil && g.waiting.TryAcquire(1) {
+		defer g.waiting.Release(1)
+		g.options.Asker.Ask(ctx, t.String())
+	}
 }

@@ -86,6 +86,11 @@ func (l allowList) find(t target) (policy.Host, bool) {
 	return policy.Host{}, false
 }
 
+func (l allowList) has(t target) bool {
+	_, listed := l.find(t)
+	return listed
+}
+
 // hasName says whether the name is allowed on any port.
 func (l allowList) hasName(name string) bool {
 	return slices.ContainsFunc(l, func(entry policy.Host) bool { return covers(entry.Name, name) })
@@ -119,8 +124,7 @@ func covers(pattern, name string) bool {
 // reachable keeps those addresses of t that are public, or listed themselves.
 func (l allowList) reachable(t target, addresses []netip.Addr) []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(addresses), func(address netip.Addr) bool {
-		_, listed := l.find(target{address.String(), t.port})
-		return !listed && !public(address) && t.name != "localhost"
+		return !l.has(target{address.String(), t.port}) && !public(address) && t.name != "localhost"
 	})
 }
 

@@ -101,6 +101,8 @@ func reset(conn net.Conn) {
 	switch conn := conn.(type) {
 	case *stream:
 		reset(conn.Conn)
+	case sender:
+		reset(conn.Conn)
 	case interface{ SetLinger(int) error }:
 		_ = conn.SetLinger(0)
 	}
@@ -116,10 +118,24 @@ func drain(dst, src net.Conn) error {
 	return closeWrite(dst)
 }
 
-// join copies each way until both have ended, and closes the connections.
-func join(a, b net.Conn) {
+// join copies each way until both have ended, or ctx has, and closes the connections.
+func join(ctx context.Context, a, b net.Conn) {
 	defer a.Close()
 	defer b.Close()
+	cut := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(cut)
+		if errors.Is(context.Cause(ctx), errListChanged) {
+			reset(a)
+			reset(b)
+		}
+		_, _ = a.Close(), b.Close()
+	})
+	defer func() {
+		if !stop() {
+			<-cut
+		}
+	}()
 	var ways sync.WaitGroup
 	for _, pair := range [][2]net.Conn{{a, b}, {b, a}} {
 		ways.Go(func() {

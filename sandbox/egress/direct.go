@@ -15,21 +15,37 @@ import (
 
 // divert serves the programs that know nothing of a proxy: it answers their
 // lookups, and takes their connections to listed names and addresses.
-func (g *Gateway) divert(ctx context.Context) error {
-	diversion, err := g.inside.Divert(ctx, g.allow.addresses())
+func (g *Gateway) divert(ctx context.Context) (err error) {
+	plain := handover{g.work.ctx, make(chan net.Conn)}
+	g.diversion, err = g.inside.Divert(ctx, func(listener net.Listener) {
+		g.serve(g.bound(listener, g.outbound), g.toTheEnd(func(near net.Conn) { g.direct(near, plain) }))
+	})
 	if err != nil {
 		return err
 	}
-	g.serveQueries(diversion.Queries)
-	plain := handover{g.work.ctx, make(chan net.Conn)}
-	for _, listener := range diversion.Streams {
-		g.serve(g.bound(listener, g.outbound), func(near net.Conn) { g.direct(near, plain) })
-	}
+	g.serveQueries(g.diversion.Queries)
+	g.serveHTTP(plain, g.asProxyRequests())
 	if g.network.Mode != policy.ProxyNetwork {
 		return nil
 	}
-	g.serveHTTP(plain, g.asProxyRequests())
-	return g.inside.AppearOnline(ctx)
+	return g.goOnline(ctx, g.network.Allow)
+}
+
+// goOnline prepares the unit's network for direct connections to what is listed.
+func (g *Gateway) goOnline(ctx context.Context, list allowList) error {
+	if err := g.diversion.AppearOnline(ctx); err != nil {
+		return err
+	}
+	for _, address := range list.addresses() {
+		if g.names.isListed(address) {
+			continue
+		}
+		if err := g.diversion.Add(ctx, address); err != nil {
+			return err
+		}
+		g.names.addListed(address)
+	}
+	return nil
 }
 
 func (g *Gateway) direct(near net.Conn, plain handover) {
@@ -66,12 +82,14 @@ func asked(local net.Addr) netip.AddrPort { return local.(*net.TCPAddr).AddrPort
 
 // carry joins a connection of the unit to the target that it was admitted for.
 func (g *Gateway) carry(near net.Conn, to way, shown target) {
-	far, err := g.outside.connect(g.work.ctx, to)
+	ctx, done := g.permits.hold(g.work.ctx, to)
+	defer done()
+	far, err := g.outside.connect(ctx, to)
 	if err != nil {
 		g.fail(near, to.target, shown, err)
 		return
 	}
-	join(near, far)
+	join(ctx, near, far)
 }
 
 // fail ends a connection that has no protocol in which to say why.
@@ -86,7 +104,8 @@ func (g *Gateway) fail(near net.Conn, t, shown target, err error) {
 // takesOnlyRequests says whether the way to t, on port 80, leads through an
 // HTTP proxy of the host. Those commonly refuse a tunnel to that port.
 func (g *Gateway) takesOnlyRequests(t target) bool {
-	if _, listed := g.allow.find(t); !listed {
+	// A connection that is refused must not look open until its first request.
+	if g.options.Asker == nil && !g.permits.list().has(t) || g.badProxy != nil {
 		return false
 	}
 	proxy, _ := g.outside.proxyFor(&url.URL{Scheme: "http", Host: t.address()}) // Admitting reports the error.

@@ -243,6 +243,32 @@ func TestWithoutNftablesTheProxyStillWorksAndANoteSaysSo(t *testing.T) {
 	w.wantText(fmt.Sprint(w.gateway.Notes()), "only programs that use HTTPS_PROXY")
 }
 
+func TestWhatAUnitSentBeforeItEndedStillLeaves(t *testing.T) {
+	w := newUnitWorld(t)
+	heard, dialling := make(chan string, 1), make(chan struct{})
+	w.servers[publicAddress+":514"] = w.listen(func(conn net.Conn) {
+		words, _ := io.ReadAll(conn)
+		heard <- string(words)
+	})
+	// The host is reached only once Close has begun.
+	w.dialling = func(ctx context.Context) {
+		close(dialling)
+		for ctx.Err() == nil && w.gateway.sending.TryAcquire(1) {
+			w.gateway.sending.Release(1)
+			runtime.Gosched()
+		}
+	}
+	w.start(allowing(publicAddress + " 514"))
+	conn, err := w.reach(publicAddress + ":514")
+	rig.Must(t, err)
+	fmt.Fprint(conn, "last words")
+	rig.Must(t, conn.Close())
+	<-dialling
+	w.gateway.Close()
+	eventually(t, "the server hears", func() bool { return len(heard) > 0 })
+	w.wantText(<-heard, "last words")
+}
+
 func TestNoGoroutineOutlivesClose(t *testing.T) {
 	w := newUnitWorld(t)
 	w.servers[publicAddress+":7"], w.servers[publicAddress+":80"] = w.listen(echo), "silent"

@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sync/semaphore"
 
@@ -21,13 +22,15 @@ import (
 	"agent-supervisor/supervisor/redact"
 )
 
-// Options connect a gateway to the rest of a run. All are required.
+// Options connect a gateway to the rest of a run.
 type Options struct {
 	// LookupEnv reads the caller's proxy settings and model keys.
 	LookupEnv func(string) (string, bool)
 	// Redactor knows what must not reach a model, or leave in a host's name.
 	Redactor *redact.Set
 	Observer Observer
+	// Asker may be nil, and then no connection ever waits.
+	Asker Asker
 }
 
 // Observer hears what a gateway does. It is called from many goroutines, and
@@ -37,6 +40,14 @@ type Observer interface {
 	Record(audit.Event)
 	// Leaked gets each secret or canary that was kept from the named stream.
 	Leaked(m redact.Match, stream string)
+}
+
+// Asker puts a connection to a host that is not listed before the operator.
+type Asker interface {
+	// Ask returns when the operator has refused, or has not answered in time. ctx
+	// ends once Allow has listed the host, which is how to say yes. The host is
+	// spelled as an entry of the allow list.
+	Ask(ctx context.Context, host string)
 }
 
 // Namespace is a unit's network.
@@ -49,28 +60,41 @@ type Namespace interface {
 type inside interface {
 	Listen(context.Context, netip.AddrPort) (net.Listener, error)
 	Dial(context.Context, netip.AddrPort) (net.Conn, error)
-	Divert(context.Context, []netip.Addr) (loopback.Diversion, error)
-	AppearOnline(context.Context) error
+	Divert(context.Context, func(net.Listener)) (*loopback.Diversion, error)
 }
 
-// Gateway serves one unit.
+// Gateway serves one unit. Once it has started, it is safe for concurrent use.
 type Gateway struct {
-	network   policy.Network
-	options   Options
-	allow     allowList
-	inside    inside
-	outside   outside
-	names     *addressBook
-	routes    []*route
-	published map[uint16]net.Listener
+	// network holds the settings of the start; permits has today's allow list.
+	network policy.Network
+	permits permits
+	options Options
+	inside  inside
+	outside outside
+	names   *addressBook
+	routes  []*route
 	// bodies is the memory left for requests to models.
 	bodies *semaphore.Weighted
+	// waiting counts the connections that wait for the operator.
+	waiting *semaphore.Weighted
+	// sending counts the connections whose client has more to say.
+	sending *semaphore.Weighted
 	// Each direction has its own connections, so that neither starves the other.
 	outbound, inbound chan struct{}
-	// noResolver is why the kernel would not divert the unit's connections.
+	hints             hints
+	work              *work
+
+	// diversion is nil if the kernel would not set it up, and noResolver says why.
+	diversion  *loopback.Diversion
 	noResolver error
-	hints      hints
-	work       *work
+	// badProxy is what is wrong with the caller's proxy settings.
+	badProxy error
+	// ownPorts are those of the proxy and the routes.
+	ownPorts []uint16
+
+	// changing is held by Allow, Revoke and Publish, and guards what follows.
+	changing             sync.Mutex
+	published, forwarded map[uint16]net.Listener
 }
 
 // New checks the network's settings, and binds its published ports on the
@@ -79,12 +103,13 @@ func New(n policy.Network, o Options) (*Gateway, error) { return newGateway(n, o
 
 func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
 	g := &Gateway{
-		network: n, options: o, allow: n.Allow, published: map[uint16]net.Listener{},
-		bodies:   semaphore.NewWeighted(bodyBudget),
+		network: n, options: o, names: newAddressBook(),
+		published: map[uint16]net.Listener{}, forwarded: map[uint16]net.Listener{},
+		bodies: semaphore.NewWeighted(bodyBudget), waiting: semaphore.NewWeighted(maxWaiting),
 		outbound: make(chan struct{}, maxConnections), inbound: make(chan struct{}, maxConnections),
-		work: newWork(),
+		sending: semaphore.NewWeighted(maxConnections), work: newWork(),
 	}
-	g.names = newAddressBook(g.allow.addresses())
+	g.permits.set(n.Allow)
 	if err := g.prepare(host); err != nil {
 		g.Close()
 		return nil, err
@@ -92,11 +117,10 @@ func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
 	return g, nil
 }
 
-func (g *Gateway) prepare(host hostSide) (err error) {
-	if g.network.Mode == policy.ProxyNetwork || len(g.network.Routes) > 0 {
-		if g.outside, err = newOutside(g.work, host, g.options.LookupEnv); err != nil {
-			return err
-		}
+func (g *Gateway) prepare(host hostSide) error {
+	g.outside, g.badProxy = newOutside(g.work, host, g.options.LookupEnv)
+	if g.badProxy != nil && (g.network.Mode == policy.ProxyNetwork || len(g.network.Routes) > 0) {
+		return g.badProxy
 	}
 	for _, settings := range g.network.Routes {
 		r, err := g.newRoute(settings)
@@ -109,7 +133,12 @@ func (g *Gateway) prepare(host hostSide) (err error) {
 		// The unit's ports are the host's already.
 		return nil
 	}
-	return g.bindPublished()
+	for _, port := range g.network.Publish {
+		if err := g.bindPublished(port); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Start begins to serve, and returns the variables that lead the unit's
@@ -123,7 +152,7 @@ func (g *Gateway) start(ctx context.Context, unit inside) (map[string]string, er
 	env := map[string]string{}
 	if g.network.Mode == policy.ProxyNetwork {
 		// The fixed ports go first, so that no chosen one can take their place.
-		if err := g.forward(ctx); err != nil {
+		if err := g.forward(ctx, g.network.Allow); err != nil {
 			return nil, err
 		}
 		listener, err := g.listenAnywhere(ctx)
@@ -145,7 +174,9 @@ func (g *Gateway) start(ctx context.Context, unit inside) (map[string]string, er
 		// Without it the unit reaches less, never more.
 		g.noResolver = g.divert(ctx)
 	}
-	g.publish()
+	for port := range g.published {
+		g.servePublished(port)
+	}
 	return env, ctx.Err()
 }
 
@@ -155,16 +186,19 @@ func (g *Gateway) listenAnywhere(ctx context.Context) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if slices.Contains(g.network.Publish, listener.Addr().(*net.TCPAddr).AddrPort().Port()) {
+	port := listener.Addr().(*net.TCPAddr).AddrPort().Port()
+	if slices.Contains(g.network.Publish, port) {
 		defer listener.Close()
 		return g.listenAnywhere(ctx)
 	}
+	g.ownPorts = append(g.ownPorts, port)
 	return listener, nil
 }
 
 // Close ends every connection, frees the published ports, and waits for the
-// gateway's goroutines.
+// gateway's goroutines. What the unit has sent gets up to two seconds to leave.
 func (g *Gateway) Close() {
+	g.flush()
 	g.work.end()
 }
 

@@ -38,8 +38,10 @@ type world struct {
 	servers map[string]string // the address asked for, and the test's server that answers
 	inside  map[uint16]string // the unit's loopback ports, likewise
 
-	gateway *Gateway
-	unitEnv map[string]string
+	asker    Asker
+	dialling func(context.Context)
+	gateway  *Gateway
+	unitEnv  map[string]string
 
 	mu                       sync.Mutex
 	events                   []audit.Event
@@ -73,6 +75,9 @@ func (w *world) resolve(_ context.Context, name string) (found []netip.Addr, err
 
 func (w *world) dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 	note(w, &w.dialled, to.String())
+	if w.dialling != nil {
+		w.dialling(ctx)
+	}
 	switch server := w.servers[to.String()]; server {
 	case "":
 		return nil, fmt.Errorf("nothing at %s", to)
@@ -80,7 +85,7 @@ func (w *world) dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	default:
-		return net.Dial("tcp", server)
+		return new(net.Dialer).DialContext(ctx, "tcp", server)
 	}
 }
 
@@ -89,7 +94,7 @@ func (w *world) newGateway(n policy.Network) (*Gateway, error) {
 		redact.Secret{Name: "TOKEN", Value: secret}, redact.Secret{Name: "TENANT", Value: tenant})
 	rig.Must(w, err)
 	lookupEnv := func(name string) (string, bool) { value, ok := w.env[name]; return value, ok }
-	g, err := newGateway(n, Options{LookupEnv: lookupEnv, Redactor: set, Observer: w}, w)
+	g, err := newGateway(n, Options{LookupEnv: lookupEnv, Redactor: set, Observer: w, Asker: w.asker}, w)
 	if err == nil {
 		w.Cleanup(g.Close)
 	}
@@ -125,11 +130,9 @@ func (b borrowedPorts) Dial(_ context.Context, to netip.AddrPort) (net.Conn, err
 	return net.Dial("tcp", b[to.Port()])
 }
 
-func (borrowedPorts) Divert(context.Context, []netip.Addr) (loopback.Diversion, error) {
-	return loopback.Diversion{}, errors.ErrUnsupported
+func (borrowedPorts) Divert(context.Context, func(net.Listener)) (*loopback.Diversion, error) {
+	return nil, errors.ErrUnsupported
 }
-
-func (borrowedPorts) AppearOnline(context.Context) error { return errors.ErrUnsupported }
 
 // allowing takes entries as NAME, or NAME PORT.
 func allowing(entries ...string) policy.Network {

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"net/url"
@@ -21,16 +22,25 @@ type addressBook struct {
 	hosts map[netip.Addr]string
 }
 
-// newAddressBook starts with the listed addresses, which stand for themselves.
-func newAddressBook(listed []netip.Addr) *addressBook {
-	b := &addressBook{
+func newAddressBook() *addressBook {
+	return &addressBook{
 		pool: netip.MustParsePrefix(loopback.Pool), last: netip.MustParseAddr(loopback.Resolver),
 		byName: map[string]netip.Addr{}, hosts: map[netip.Addr]string{},
 	}
-	for _, address := range listed {
-		b.hosts[address] = address.String()
-	}
-	return b
+}
+
+// addListed has an address stand for itself, unless a name has it already.
+func (b *addressBook) addListed(address netip.Addr) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.hosts[address] = cmp.Or(b.hosts[address], address.String())
+}
+
+// isListed says whether the address is listed, or has been.
+func (b *addressBook) isListed(address netip.Addr) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.hosts[address] == address.String()
 }
 
 // addressOf fails once the pool is used up.

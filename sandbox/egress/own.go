@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -34,8 +33,7 @@ func mayBeTheUnit(name string) bool {
 // Not every client heeds NO_PROXY.
 func (g *Gateway) staysInside(t target) bool {
 	address, _ := netip.ParseAddr(t.name)
-	_, listed := g.allow.find(t)
-	return mayBeTheUnit(t.name) && !listed && !slices.Contains(g.allow.addresses(), address)
+	return mayBeTheUnit(t.name) && !g.permits.list().has(t) && !g.names.isListed(address)
 }
 
 // dialOwn connects to a server of the unit, which may take only IPv6.

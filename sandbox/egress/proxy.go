@@ -65,6 +65,9 @@ func (p webProxy) pass(w http.ResponseWriter, r *http.Request, scheme string, t,
 			return err
 		}
 		connect, transport = p.outside.connect, p.outside.transport
+		ctx, done := p.permits.hold(r.Context(), to)
+		defer done()
+		r = r.WithContext(ctx)
 	}
 	if r.Method == http.MethodConnect {
 		return tunnel(r.Context(), w, to, connect)
@@ -95,7 +98,7 @@ func tunnel(ctx context.Context, w http.ResponseWriter, to way, connect func(con
 	}
 	defer near.Close()
 	if _, failed := io.WriteString(near, "HTTP/1.1 200 Connection established\r\n\r\n"); failed == nil {
-		join(withBuffered(near, buffered.Reader), far)
+		join(ctx, withBuffered(near, buffered.Reader), far)
 	}
 	return nil
 }

@@ -110,7 +110,7 @@ func (r *resolver) resolve(q dnsmessage.Question) (netip.Addr, dnsmessage.RCode)
 	spelled := strings.TrimSuffix(q.Name.String(), ".")
 	shown, err := r.screen(spelled)
 	name, wellFormed := canonicalName(spelled)
-	listed := wellFormed && name != "localhost" && r.allow.hasName(name)
+	listed := wellFormed && name != "localhost" && (r.permits.list().hasName(name) || r.worthAsking(name, q.Type))
 	switch {
 	case err != nil || spelled == "":
 	case !wellFormed:
@@ -141,7 +141,7 @@ func (r *resolver) resolve(q dnsmessage.Question) (netip.Addr, dnsmessage.RCode)
 // refuse records the lookup of a name that is not listed, unless programs make
 // such lookups unasked.
 func (r *resolver) refuse(name, shown string) {
-	if _, err := netip.ParseAddr(name); err == nil || strings.HasSuffix(name, ".arpa") || r.allow.hasName(name) || mayBeTheUnit(name) {
+	if _, err := netip.ParseAddr(name); err == nil || strings.HasSuffix(name, ".arpa") || r.permits.list().hasName(name) || mayBeTheUnit(name) {
 		// A reverse lookup, or one for a service of a host that the unit may reach.
 		return
 	}
@@ -151,12 +151,22 @@ func (r *resolver) refuse(name, shown string) {
 	}
 	// Tools that work offline look for updates, and for neighbours on the local
 	// network. That matters only if the command then fails.
-	neighbour := !strings.Contains(name, ".") || strings.HasSuffix(name, ".local") || strings.HasSuffix(name, ".localdomain")
-	if neighbour || r.network.Mode == policy.NoNetwork {
+	if isNeighbour(name) || r.network.Mode == policy.NoNetwork && len(r.permits.list()) == 0 {
 		event.Severity = audit.Info
 		r.hints.add(name, "the unit looked up "+shown+", which it may not reach; "+event.Detail)
 	}
 	r.record(audit.NetBlocked, event)
+}
+
+// worthAsking says whether a name that is not listed gets an address all the
+// same. A lookup cannot wait for the operator, as clients give up within
+// seconds. The connection can, and has a port to ask for.
+func (r *resolver) worthAsking(name string, kind dnsmessage.Type) bool {
+	return r.options.Asker != nil && (kind == dnsmessage.TypeA || kind == dnsmessage.TypeAAAA) && !isNeighbour(name) && !isLocalhost(name)
+}
+
+func isNeighbour(name string) bool {
+	return !strings.Contains(name, ".") || strings.HasSuffix(name, ".local") || strings.HasSuffix(name, ".localdomain")
 }
 
 // withoutService turns _http._tcp.example.com into example.com.

@@ -102,7 +102,8 @@ func TestWithNoNetworkALookupIsOnlyAHint(t *testing.T) {
 
 func TestNoAddressIsGivenTwice(t *testing.T) {
 	w := newWorld(t)
-	r := w.newResolver(allowing("*.wild.test", "127.53.0.2"))
+	r := w.newResolver(allowing("*.wild.test"))
+	r.names.addListed(netip.MustParseAddr("127.53.0.2"))
 	w.wantText(outcome(t, r, "first.wild.test", dnsmessage.TypeA), "127.53.0.3")
 	for i := range 1 << 16 {
 		r.names.addressOf(fmt.Sprint(i, ".wild.test"))
@@ -123,7 +124,7 @@ func FuzzTheResolverAnswersOnlyListedNames(f *testing.F) {
 	w := newWorld(f)
 	r := w.newResolver(allowing("exact.test", "*.wild.test"))
 	f.Fuzz(func(t *testing.T, query []byte) {
-		w.events, w.leaks, r.names = nil, nil, newAddressBook(nil)
+		w.events, w.leaks, r.names = nil, nil, newAddressBook()
 		packed := r.answer(query)
 		if len(w.resolved)+len(w.dialled) > 0 {
 			t.Fatalf("the host looked up %q and dialled %q", w.resolved, w.dialled)

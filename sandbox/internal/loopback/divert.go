@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,6 +14,7 @@ import (
 const DNSPort = 53
 
 // Diversion receives what a unit sends to the pool and to chosen addresses.
+// The unit has no right to change it.
 //
 // Listening on those addresses would be simpler, but Linux then refuses the
 // same port to a server of the unit that binds 0.0.0.0. So the kernel redirects
@@ -22,72 +22,68 @@ const DNSPort = 53
 type Diversion struct {
 	// Queries gets the datagrams for the resolver.
 	Queries net.PacketConn
-	// Streams get the TCP connections, to any port. The local address of each
-	// is the one that the unit asked for.
-	Streams []net.Listener
+
+	socket Socket
+	serve  func(net.Listener)
+	// ports are those of the listeners, on 127.0.0.1 and ::1.
+	ports map[netip.Addr]uint16
 }
 
-// Divert sets up the unit's one diversion. The unit has no right to change it.
-func (s Socket) Divert(ctx context.Context, addresses []netip.Addr) (_ Diversion, err error) {
-	var d Diversion
-	defer func() {
-		if err != nil {
-			d.Close()
-		}
-	}()
-	if d.Queries, err = s.listenUDP(ctx, netip.AddrPortFrom(Localhost(), 0)); err != nil {
-		return Diversion{}, err
+// Divert sets up the unit's one diversion, for the pool. serve is given each
+// listener that it needs, now or later, and must close it. The local address of
+// a connection there is the one that the unit asked for, with any port.
+func (s Socket) Divert(ctx context.Context, serve func(net.Listener)) (*Diversion, error) {
+	queries, err := s.listenUDP(ctx, netip.AddrPortFrom(Localhost(), 0))
+	if err != nil {
+		return nil, err
 	}
-	rules := []redirect{{
-		protocol: unix.IPPROTO_UDP, from: single(netip.MustParseAddr(Resolver)), fromPort: DNSPort, to: portOf(d.Queries.LocalAddr()),
-	}}
-	prefixes := []netip.Prefix{netip.MustParsePrefix(Pool)}
-	for _, address := range addresses {
-		prefixes = append(prefixes, single(address))
-	}
-	ports := map[netip.Addr]uint16{}
-	for _, prefix := range prefixes {
-		local := Localhost()
-		if prefix.Addr().Is6() {
-			local = netip.IPv6Loopback()
-		}
-		if ports[local] == 0 {
-			listener, err := s.Listen(ctx, netip.AddrPortFrom(local, 0))
-			if err != nil {
-				return Diversion{}, err
-			}
-			d.Streams, ports[local] = append(d.Streams, divertedListener{listener.(*net.TCPListener)}), portOf(listener.Addr())
-		}
-		rules = append(rules, redirect{protocol: unix.IPPROTO_TCP, from: prefix, to: ports[local]})
-	}
-	if err := s.send(ctx, unix.NETLINK_NETFILTER, ruleset(rules)); err != nil {
-		return Diversion{}, fmt.Errorf("add nftables rules: %w", err)
-	}
-	for _, address := range slices.DeleteFunc(slices.Clone(addresses), netip.Addr.IsLoopback) {
-		if err := s.send(ctx, unix.NETLINK_ROUTE, localRoute(address)); err != nil {
-			return Diversion{}, fmt.Errorf("add a route to %s: %w", address, err)
-		}
+	d := &Diversion{Queries: queries, socket: s, serve: serve, ports: map[netip.Addr]uint16{}}
+	lookups := redirect{protocol: unix.IPPROTO_UDP, from: single(netip.MustParseAddr(Resolver)), fromPort: DNSPort, to: portOf(queries.LocalAddr())}
+	if err := d.redirect(ctx, netip.MustParsePrefix(Pool), lookups); err != nil {
+		_ = queries.Close()
+		return nil, err
 	}
 	return d, nil
+}
+
+// Add diverts the connections to one more address, for good.
+func (d *Diversion) Add(ctx context.Context, address netip.Addr) error {
+	if err := d.redirect(ctx, single(address)); err != nil || address.IsLoopback() {
+		return err
+	}
+	if err := d.socket.send(ctx, unix.NETLINK_ROUTE, localRoute(address)); err != nil {
+		return fmt.Errorf("add a route to %s: %w", address, err)
+	}
+	return nil
+}
+
+func (d *Diversion) redirect(ctx context.Context, prefix netip.Prefix, rules ...redirect) error {
+	local := Localhost()
+	if prefix.Addr().Is6() {
+		local = netip.IPv6Loopback()
+	}
+	if d.ports[local] == 0 {
+		listener, err := d.socket.Listen(ctx, netip.AddrPortFrom(local, 0))
+		if err != nil {
+			return err
+		}
+		d.ports[local] = portOf(listener.Addr())
+		d.serve(divertedListener{listener.(*net.TCPListener)})
+	}
+	rules = append(rules, redirect{protocol: unix.IPPROTO_TCP, from: prefix, to: d.ports[local]})
+	if err := d.socket.send(ctx, unix.NETLINK_NETFILTER, ruleset(rules)); err != nil {
+		return fmt.Errorf("add nftables rules: %w", err)
+	}
+	return nil
 }
 
 // AppearOnline gives the unit an address of each kind beside 127.0.0.1 and ::1.
 // With AI_ADDRCONFIG, glibc looks up no IPv4 address for a host that has none,
 // and hides ::1 from a host that has only such a one.
-func (s Socket) AppearOnline(ctx context.Context) error {
+func (d *Diversion) AppearOnline(ctx context.Context) error {
 	// A kernel without IPv6 has no ::1 to hide.
-	_ = s.send(ctx, unix.NETLINK_ROUTE, localAddress(netip.MustParseAddr("fe80::1")))
-	return s.send(ctx, unix.NETLINK_ROUTE, localAddress(netip.MustParseAddr(Resolver)))
-}
-
-// Close stops the listening.
-func (d Diversion) Close() {
-	if d.Queries != nil {
-		_ = d.Queries.Close()
-	}
-	for _, listener := range d.Streams {
-		_ = listener.Close()
-	}
+	_ = d.socket.send(ctx, unix.NETLINK_ROUTE, localAddress(netip.MustParseAddr("fe80::1")))
+	return d.socket.send(ctx, unix.NETLINK_ROUTE, localAddress(netip.MustParseAddr(Resolver)))
 }
 
 func single(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }

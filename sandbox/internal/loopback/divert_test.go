@@ -13,16 +13,27 @@ import (
 	"agent-supervisor/test/rig"
 )
 
+func divert(t testing.TB, s Socket, addresses ...string) (streams []net.Listener) {
+	d, err := s.Divert(t.Context(), func(listener net.Listener) {
+		streams = append(streams, listener)
+		t.Cleanup(func() { _ = listener.Close() })
+	})
+	rig.Must(t, err)
+	t.Cleanup(func() { _ = d.Queries.Close() })
+	for _, address := range addresses {
+		rig.Must(t, d.Add(t.Context(), netip.MustParseAddr(address)))
+	}
+	return streams
+}
+
 func TestConnectionsArriveWithTheAddressThatWasAskedFor(t *testing.T) {
 	s := Socket(rig.NewNetwork(t).Socket)
 	dial := func(to string) (net.Conn, error) { return s.Dial(t.Context(), netip.MustParseAddrPort(to)) }
-	d, err := s.Divert(t.Context(), []netip.Addr{netip.MustParseAddr("10.1.2.3"), netip.MustParseAddr("127.0.0.2"), netip.MustParseAddr("fd00::5")})
-	rig.Must(t, err)
-	defer d.Close()
+	streams := divert(t, s, "10.1.2.3", "127.0.0.2", "fd00::5")
 	for to, stream := range map[string]int{"127.53.0.1:53": 0, "127.53.200.9:443": 0, "10.1.2.3:5432": 0, "127.0.0.2:1": 0, "[fd00::5]:8080": 1} {
 		client, err := dial(to)
 		rig.Must(t, err)
-		server, err := d.Streams[stream].Accept()
+		server, err := streams[stream].Accept()
 		rig.Must(t, err)
 		if server.LocalAddr().String() != to || client.RemoteAddr().String() != to {
 			t.Errorf("a connection to %s went to %s, and arrived as %s", to, client.RemoteAddr(), server.LocalAddr())
@@ -48,18 +59,14 @@ func BenchmarkDivert(b *testing.B) {
 		b.StopTimer()
 		s := Socket(rig.NewNetwork(b).Socket)
 		b.StartTimer()
-		d, err := s.Divert(b.Context(), nil)
-		rig.Must(b, err)
-		d.Close()
+		divert(b, s)
 	}
 }
 
 // Once they are redirected, such connections would look alike.
 func TestConnectionsFromOnePortAreKeptApart(t *testing.T) {
 	network := rig.NewNetwork(t)
-	d, err := Socket(network.Socket).Divert(t.Context(), nil)
-	rig.Must(t, err)
-	defer d.Close()
+	streams := divert(t, network.Socket)
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: 4000}, Control: func(_, _ string, socket syscall.RawConn) error {
 		return control(socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
 	}}
@@ -68,7 +75,7 @@ func TestConnectionsFromOnePortAreKeptApart(t *testing.T) {
 		var client net.Conn
 		rig.Must(t, network.Do(func() (err error) { client, err = dialer.Dial("tcp", to); return err }))
 		defer client.Close()
-		server, err := d.Streams[0].Accept()
+		server, err := streams[0].Accept()
 		rig.Must(t, err)
 		defer server.Close()
 		if server.LocalAddr().String() != to {

@@ -72,5 +72,5 @@ func localAddress(address netip.Addr) []byte {
 	header := unix.IfAddrmsg{
 		Family: uint8(familyOf(address)), Prefixlen: uint8(address.BitLen()), Flags: unix.IFA_F_NODAD, Scope: unix.RT_SCOPE_HOST, Index: loopbackIndex,
 	}
-	return message(unix.RTM_NEWADDR, unix.NLM_F_CREATE, encode(header), attribute(unix.IFA_LOCAL, address.AsSlice()))
+	return message(unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, encode(header), attribute(unix.IFA_LOCAL, address.AsSlice()))
 }

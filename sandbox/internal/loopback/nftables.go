@@ -24,7 +24,7 @@ type redirect struct {
 	fromPort, to uint16
 }
 
-// ruleset is one transaction that makes a table with these rules.
+// ruleset is one transaction that adds the rules, and their table if need be.
 func ruleset(rules []redirect) []byte {
 	batch := func(kind uint16) []byte {
 		return message(kind, 0, []byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, unix.NFNL_SUBSYS_NFTABLES})

@@ -1,0 +1,116 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"agent-supervisor/policy"
+)
+
+// change runs f on a started gateway, alone, and keeps Close waiting for it.
+func (g *Gateway) change(f func() error) error {
+	if !g.work.enter() {
+		return errors.New("the unit has ended")
+	}
+	defer g.work.leave()
+	switch {
+	case g.network.Mode == policy.HostNetwork:
+		return errors.New("the unit shares the host's network, so it has no allow list, and its ports are the host's")
+	case g.inside == nil:
+		return errors.New("the unit has not started")
+	}
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	return f()
+}
+
+// Allow adds hosts to the allow list: all of them, or none. A unit that began
+// with no network has no proxy variables, and connects to them directly.
+func (g *Gateway) Allow(ctx context.Context, hosts ...policy.Host) error {
+	return g.change(func() error {
+		if g.badProxy != nil {
+			return g.badProxy
+		}
+		if g.diversion == nil && g.network.Mode != policy.ProxyNetwork {
+			return fmt.Errorf("a unit that began with no network needs the kernel's nftables, with NAT, to get one (%w); start it again with --allow-host", g.noResolver)
+		}
+		before := g.permits.list()
+		after := slices.Clone(before)
+		for _, host := range hosts {
+			if !slices.ContainsFunc(after, func(entry policy.Host) bool { return entry.Name == host.Name && entry.Port == host.Port }) {
+				after = append(after, host)
+			}
+		}
+		err := g.forward(ctx, after)
+		if err == nil && g.diversion != nil {
+			err = g.goOnline(ctx, after)
+		}
+		if err != nil {
+			// Going back only closes ports, which cannot fail.
+			_ = g.forward(ctx, before)
+			return err
+		}
+		g.permits.set(after)
+		return nil
+	})
+}
+
+// Revoke takes entries off the allow list, and cuts the connections that needed
+// them. A host with no port stands for all of that host's entries. Nothing
+// changes if no host is an entry, or if another entry would still allow one.
+func (g *Gateway) Revoke(hosts ...policy.Host) error {
+	return g.change(func() error {
+		before := g.permits.list()
+		after := slices.DeleteFunc(slices.Clone(before), func(entry policy.Host) bool {
+			return slices.ContainsFunc(hosts, func(gone policy.Host) bool { return takesOff(gone, entry) })
+		})
+		for _, gone := range hosts {
+			if entry, still := after.overlap(gone); still {
+				return fmt.Errorf("%s is allowed by the entry %s, and revoking cannot cut a hole in one; revoke that entry", spell(gone), spell(entry))
+			}
+		}
+		if len(hosts) > 0 && len(after) == len(before) {
+			return fmt.Errorf("%s is not on the unit's allow list", spell(hosts[0]))
+		}
+		g.permits.set(after)
+		return g.forward(g.work.ctx, after)
+	})
+}
+
+func takesOff(gone, entry policy.Host) bool {
+	return entry.Name == gone.Name && (gone.Port == 0 || gone.Port == entry.Port)
+}
+
+// overlap returns an entry that allows the host, on any port if it has none.
+func (l allowList) overlap(host policy.Host) (policy.Host, bool) {
+	for _, entry := range l {
+		if covers(entry.Name, host.Name) && (host.Port == 0 || slices.Contains(portsOf(entry), host.Port)) {
+			return entry, true
+		}
+	}
+	return policy.Host{}, false
+}
+
+// spell returns an entry as it is written.
+func spell(entry policy.Host) string {
+	if entry.Port == 0 {
+		return entry.Name
+	}
+	return target{entry.Name, entry.Port}.address()
+}
+
+// Publish joins a port of the host's loopback to the same port of the unit.
+func (g *Gateway) Publish(port uint16) error {
+	return g.change(func() error {
+		if g.published[port] != nil {
+			return nil
+		}
+		if err := g.bindPublished(port); err != nil {
+			return err
+		}
+		g.servePublished(port)
+		return nil
+	})
+}
