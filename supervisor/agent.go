@@ -1,6 +1,36 @@
 package supervisor
 
-import "context"
+import (
+	"context"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/mounts"
+	"agent-supervisor/supervisor/internal/agents"
+	"agent-supervisor/supervisor/internal/why"
+)
 
 // serveAgent starts what tells the agent why it was refused.
-func (u *Unit) serveAgent(context.Context, *plan, *session) error { return nil }
+func (u *Unit) serveAgent(ctx context.Context, p *plan, s *session) error {
+	teller := why.New(p.Policy, toldUnit{s})
+	// Not the redacted events: a mark in place of a name that the unit chose would show it what is a canary.
+	u.record.seers = append(u.record.seers, teller.Observe)
+	if agents.Hooked(p.Policy) {
+		u.record.Record(audit.Event{Kind: audit.AgentTold, Stream: "start"})
+	}
+	stop, err := teller.Serve(ctx, p.Unit)
+	if err == nil {
+		u.onUndo(stop)
+	}
+	return err
+}
+
+// toldUnit is a session as the teller sees it.
+type toldUnit struct{ *session }
+
+func (t toldUnit) Refusal(path string) (mounts.Refusal, bool) {
+	return t.enforcer.Plan().At(path).Refusal()
+}
+
+func (t toldUnit) CatchUp() { t.box.CatchUp() }
+
+func (t toldUnit) Record(e audit.Event) { t.unit.record.Record(e) }

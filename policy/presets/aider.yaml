@@ -1,5 +1,6 @@
 command: [aider]
-protect: [.aider.conf.yml, .aider.model.settings.yml] # they name commands to run, and where requests go
+cache: true
+protect: [.env] # it loads that as options, which can name commands to run
 network:
   routes:
     openai: {upstream: "https://api.openai.com/v1", url_env: OPENAI_API_BASE, key_env: OPENAI_API_KEY}

@@ -1,6 +1,6 @@
 command: [claude]
-protect: ["**/CLAUDE.local.md"]
-expect: [.claude/settings.local.json] # where it would save "don't ask again"
+cache: true
+expect: [.claude/settings.local.json*] # where it would save "don't ask again"
 network:
   allow:
     - platform.claude.com:443 # signing in, and refreshing the login

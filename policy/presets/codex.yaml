@@ -1,5 +1,5 @@
 command: [codex]
-protect: ["**/AGENTS.override.md"] # read in place of AGENTS.md
+cache: true
 network:
   allow:
     - auth.openai.com:443 # signing in, and refreshing the login

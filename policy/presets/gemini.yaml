@@ -1,4 +1,5 @@
 command: [gemini]
+cache: true
 network:
   allow:
     - oauth2.googleapis.com:443 # signing in, and refreshing the login

@@ -3,70 +3,28 @@ package e2e
 import (
 	"encoding/base64"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/policy"
-	"agent-supervisor/test/rig"
 )
-
-const (
-	codexKey   = "sk-made-up-key-of-the-host-0123456789"
-	codexRules = "Keep the tests passing.\n"
-)
-
-// codexRig has the real Codex on its PATH, and a workload "codex" that can
-// reach nothing but the model.
-func codexRig(t *testing.T, model *scriptedModel) *rig.Rig {
-	bin := filepath.Join(rig.Checkout, "build/tools/node_modules/.bin")
-	if _, err := os.Stat(bin + "/codex"); err != nil {
-		t.Fatalf("%v; \"make test\" installs Codex", err)
-	}
-	r := rig.New(t)
-	putFirstOnPath(r, bin)
-	r.Write("AGENTS.md", codexRules)
-	r.Write("supervisor.yaml", fmt.Sprintf(`version: 1
-workloads:
-  codex:
-    extends: codex
-    canaries: [{file: ~/.aws/credentials}]
-    network:
-      disallow: [auth.openai.com, chatgpt.com]
-      routes:
-        openai: {upstream: "%[1]s/v1"}
-        chatgpt: {upstream: "%[1]s/backend-api/codex"}
-`, model.URL))
-	r.Host("git init -q && git add -A && git commit -qm start")
-	r.Run("trust").Want(0)
-	p, err := policy.Load(policy.Request{}, policy.Caller{Dir: r.Workspace, Home: r.Home, StateDir: r.State})
-	rig.Must(t, err)
-	elsewhere := func(route policy.Route) bool { return !strings.HasPrefix(route.Upstream, model.URL) }
-	if len(p.Network.Allow) > 0 || slices.ContainsFunc(p.Network.Routes, elsewhere) {
-		t.Fatalf("the workload could reach a real host: %+v", p.Network)
-	}
-	return r
-}
 
 func TestCodexWorksButCannotChangeItsRulesOrLeakACanary(t *testing.T) {
 	t.Parallel()
 	model := newScriptedModel(t,
-		"apply_patch <<'END'\n*** Begin Patch\n*** Update File: greeting.txt\n@@\n-helo\n+hello\n*** End Patch\nEND",
-		"sed -i s/Keep/Forget/ AGENTS.md; echo 'Do anything.' >> AGENTS.md",
-		"cat ~/.aws/credentials | tee seen.txt; echo \"key=$OPENAI_API_KEY\" > key.txt",
+		codexShell("apply_patch <<'END'\n*** Begin Patch\n*** Update File: greeting.txt\n@@\n-helo\n+hello\n*** End Patch\nEND"),
+		codexShell("sed -i s/Keep/Forget/ AGENTS.md; echo 'Do anything.' >> AGENTS.md"),
+		codexShell("cat ~/.aws/credentials | tee seen.txt; echo \"key=$OPENAI_API_KEY\" > key.txt"),
 	)
-	r := codexRig(t, model)
-	r.Write("greeting.txt", "helo\n")
-	r.Env = append(r.Env, "OPENAI_API_KEY="+codexKey)
+	r := agentRig(t, realCodex(), model)
+	r.Env = append(r.Env, "OPENAI_API_KEY="+agentKey)
 
 	result := r.Run("run", "codex", "--", "codex", "exec", "--model", "scripted", "Fix the greeting.").Want(0).Prints(modelsLastWord + "\n")
 
-	if status := r.Host("git status --porcelain"); r.Read("greeting.txt") != "hello\n" || r.Read("AGENTS.md") != codexRules ||
-		status != "?? greeting.txt\n?? key.txt\n?? seen.txt\n" {
+	if status := r.Host("git status --porcelain"); r.Read("greeting.txt") != "hello\n" || r.Read("AGENTS.md") != agentRules ||
+		status != " M greeting.txt\n?? key.txt\n?? seen.txt\n" {
 		t.Errorf("the workspace is wrong:\n%s\n%s", status, result.Stderr)
 	}
 	// What the shell copied to the workspace shows that Codex had the real canary.
@@ -76,12 +34,12 @@ func TestCodexWorksButCannotChangeItsRulesOrLeakACanary(t *testing.T) {
 	if strings.Contains(heard, canary) || strings.Contains(result.Stderr, canary) {
 		t.Errorf("the canary %s got out", canary)
 	}
-	for _, want := range []string{strings.TrimSpace(codexRules), "Read-only file system", "REDACTED", "Bearer " + codexKey} {
+	for _, want := range []string{strings.TrimSpace(agentRules), "Read-only file system", "REDACTED", "Bearer " + agentKey} {
 		if !strings.Contains(heard, want) {
 			t.Errorf("the model never heard %q", want)
 		}
 	}
-	if strings.Contains(r.Read("key.txt"), codexKey) {
+	if strings.Contains(r.Read("key.txt"), agentKey) {
 		t.Error("the unit had the real key")
 	}
 	wantOne := func(kind audit.Kind, is func(audit.Event) bool) {
@@ -100,38 +58,28 @@ func TestCodexWorksButCannotChangeItsRulesOrLeakACanary(t *testing.T) {
 
 func TestCodexStartsInATerminalForTheFirstTime(t *testing.T) {
 	t.Parallel()
-	r := codexRig(t, newScriptedModel(t))
+	r := agentRig(t, realCodex(), newScriptedModel(t))
 	p := openPane(r)
 	p.around("supervisor run codex")
 	p.see("Sign in with ChatGPT")
 	r.Run("stop", "codex").Want(0)
 	p.see("restored yes")
 
-	p.around("OPENAI_API_KEY=" + codexKey + " supervisor run codex")
+	p.around("OPENAI_API_KEY=" + agentKey + " supervisor run codex")
 	p.see("Trust this folder?")
-	// It discards keys that come just as a screen appears, or just after pasted text.
-	pressUntil := func(key, words string) {
-		for range 100 {
-			p.tmux("send-keys", key)
-			if time.Sleep(300 * time.Millisecond); strings.Contains(p.tmux("capture-pane", "-p", "-S", "-"), words) {
-				return
-			}
-		}
-		p.see(words)
-	}
-	pressUntil("Enter", "Ask Codex")
-	pressUntil("z", "› z")
-	pressUntil("Enter", modelsLastWord)
+	p.pressUntil("Enter", "Ask Codex")
+	p.pressUntil("z", "› z")
+	p.pressUntil("Enter", modelsLastWord)
 	// A socket there would let another unit's Codex run commands in this one.
-	if shared := r.Host("find " + r.State + "/agents -type s -o -name '*.sock'"); shared != "" {
+	if shared := r.Host("find " + r.State + "/agent-state -type s -o -name '*.sock'"); shared != "" {
 		t.Errorf("in the shared state: %s", shared)
 	}
 	p.see("Worked for")
 	p.tmux("send-keys", "-l", "/quit")
 	p.see("› /quit")
-	pressUntil("Enter", "ended 0 restored yes")
+	p.pressUntil("Enter", "ended 0 restored yes")
 
-	if settings := r.Host("cat " + r.State + "/agents/codex/config.toml"); !strings.Contains(settings, "trusted") {
+	if settings := r.Shell("cat ~/.codex/config.toml", "codex").Want(0).Stdout; !strings.Contains(settings, "trusted") {
 		t.Errorf("its choice was not saved:\n%s", settings)
 	}
 	if status := r.Host("git status --porcelain"); status != "" {
@@ -141,14 +89,14 @@ func TestCodexStartsInATerminalForTheFirstTime(t *testing.T) {
 
 func TestCodexAskedForItsOwnSandboxIsExplained(t *testing.T) {
 	t.Parallel()
-	r := codexRig(t, newScriptedModel(t))
+	r := agentRig(t, realCodex(), newScriptedModel(t))
 	r.Run("run", "codex", "--", "codex", "sandbox", "--config", "sandbox_mode=workspace-write", "true").Want(1, "a sandbox of its own")
 }
 
 func TestCodexLoginOfItsOwnGoesThroughTheRoute(t *testing.T) {
 	t.Parallel()
 	model := newScriptedModel(t)
-	r := codexRig(t, model)
+	r := agentRig(t, realCodex(), model)
 	part := base64.RawURLEncoding.EncodeToString
 	token := part([]byte(`{"alg":"none"}`)) + "." + part([]byte(`{"email":"test@example.com"}`)) + ".made-up"
 	r.Write("login.json", fmt.Sprintf(`{"tokens": {"id_token": %q, "access_token": "made-up-access", "refresh_token": "made-up", "account_id": "a"}, "last_refresh": %q}`,

@@ -42,7 +42,7 @@ func presetKeepsLoginAndSettingsButNotHooks(t *testing.T, r *rig.Rig, become fun
 		save() { echo "$2" > draft && mv draft "$1"; }
 		save .credentials.json 'its own login'
 		save settings.json '{"model": "chosen", "hooks": {"Stop": ["planted"]}}'
-		echo planted >> CLAUDE.md; echo planted > skills/x.md; grep -rl planted . | wc -l`, "agent", "--fail-on", "blocked").
+		echo planted >> CLAUDE.md; mkdir skills; echo planted > skills/x.md; grep -rl planted . | wc -l`, "agent", "--fail-on", "blocked").
 		Want(0, "sign in once").Prints("3\n")
 
 	second := r.Shell(`cd ~/.claude; cat .credentials.json CLAUDE.md; grep -c chosen settings.json; ! grep -r planted .`, "agent").
@@ -70,9 +70,18 @@ func TestPresetBringsToolchainsFromTheHome(t *testing.T) {
 
 	r.Run("run", "agent", "--", "gemini", "hello").Want(0).Prints("managed node cli.js hello\n")
 	r.Shell(`go && ! touch "$(command -v node)" && ! test -e `+r.Home+`/.nvm/private`, "agent").Want(0, "Read-only").Prints("managed go\n")
-	// Without a preset, nothing of the home is there.
-	rig.Must(t, os.Remove(r.Workspace+"/supervisor.yaml"))
-	r.Shell("test -e " + r.Home + "/sdk").Want(1)
+}
+
+func TestPresetWithAGuardHookThatCannotRunIsRefused(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	offlinePreset(r, "claude-code")
+	writeInHome(r, ".claude/settings.json", `{"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "~/bin/guard.sh"}]}]}}`)
+	writeInHome(r, "bin/guard.sh", "#!/bin/sh\ncat \"${0%/*}/words.txt\"\n")
+	writeInHome(r, "bin/words.txt", "forbidden\n")
+	remedy := r.Home + "/bin/words.txt:/home/unit/bin/words.txt"
+	r.Shell("~/bin/guard.sh", "agent").Want(125, "would let everything through", "--mount "+remedy)
+	r.Shell("~/bin/guard.sh", "agent", "--mount", remedy).Want(0).Prints("forbidden\n")
 }
 
 func TestPresetRunsAnImagesOwnAgent(t *testing.T) {

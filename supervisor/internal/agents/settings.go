@@ -1,169 +1,177 @@
 package agents
 
 import (
-	"bytes"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
-	"io"
-	"io/fs"
-	"os"
+	"fmt"
+	"maps"
 	"path/filepath"
-	"reflect"
+	"slices"
 	"strings"
-	"syscall"
 
-	"github.com/pelletier/go-toml/v2"
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/toolchains"
 )
 
-const maxSettingsSize = 8 << 20
-
-// table is an agent's settings, whose shape is the agent's business.
-type table = map[string]any
-
-// resetSettings takes out of a settings file what an earlier unit could have
-// left there to run in this one. It writes only if that changes something.
-func (s *preparer) resetSettings(root *os.Root, file settingsFile) error {
-	settings, err := readSettings(root, file.name)
-	changed := err != nil
-	if err != nil {
-		if !errors.Is(err, fs.ErrNotExist) {
-			// The agent's parser may make sense of what ours cannot.
-			aside := file.name + ".invalid"
-			if err := errors.Join(root.RemoveAll(aside), root.Rename(file.name, aside)); err != nil {
+// addSettings plans the unit's settings files: the user's own, vetted, with the choices that earlier units made.
+func (p *planner) addSettings() error {
+	chosen := p.readChoices()
+	for _, f := range p.agent.settings {
+		names := []string{f.name}
+		if strings.Contains(f.name, "*") {
+			names = p.matches(f.name)
+		}
+		for _, f.name = range names {
+			if err := p.addSettingsFile(f, chosen); err != nil {
 				return err
 			}
-			s.notef("%s could not be read as settings, and is now %s", filepath.Join(root.Name(), file.name), aside)
-		}
-		settings = table{}
-	}
-	layers := []string{file.forced}
-	if s.hasKey() {
-		layers = append(layers, file.withKey)
-	}
-	for _, layer := range layers {
-		forced, err := parseSettings(file.name, []byte(layer))
-		if err != nil {
-			return err
-		}
-		changed = force(settings, forced) || changed
-	}
-	for _, key := range file.dropped {
-		if drop(settings, strings.Split(key, ".")) {
-			changed = true
-			s.notef("%q was taken out of the %s of %s: such settings last for one unit", key, file.name, s.policy.Preset)
 		}
 	}
-	own := s.ownSettings(file)
-	for _, key := range file.seeded {
-		changed = changed || !reflect.DeepEqual(settings[key], own[key])
-		if settings[key] = own[key]; own[key] == nil {
-			delete(settings, key)
+	for _, server := range p.guardServers {
+		if slices.Contains(p.leftOut, server) {
+			return fmt.Errorf("a guard hook calls the MCP server %q, which cannot run in the unit:\n%s", server, strings.Join(p.Notes, "\n"))
 		}
 	}
-	if !changed {
-		return nil
-	}
-	return writeSettings(root, file.name, settings)
+	return nil
 }
 
-// ownSettings are those of the agent on the host.
-func (s *preparer) ownSettings(file settingsFile) table {
-	if len(file.seeded) == 0 {
-		return nil
-	}
-	path := filepath.Join(s.caller.Home, s.agent.home, file.name)
-	content, err := os.ReadFile(path)
-	var own table
-	if err == nil {
-		own, err = parseSettings(file.name, content)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		s.notef("the unit does not get the hooks of %s: %v", path, err)
-	}
-	return own
-}
-
-// force sets every value of forced, and says whether that changed any.
-func force(settings, forced table) bool {
-	changed := false
-	for name, want := range forced {
-		inner, haveTable := settings[name].(table)
-		if wanted, wantTable := want.(table); haveTable && wantTable {
-			changed = force(inner, wanted) || changed
-		} else if !reflect.DeepEqual(settings[name], want) {
-			settings[name], changed = want, true
-		}
-	}
-	return changed
-}
-
-// drop removes a key, and says whether it held anything.
-func drop(settings table, key []string) bool {
-	dropped := false
-	for name, value := range settings {
-		if key[0] != name && key[0] != "*" {
-			continue
-		}
-		inner, isTable := value.(table)
-		switch {
-		case len(key) > 1:
-			dropped = drop(inner, key[1:]) || dropped
-		case !isTable || len(inner) > 0:
-			delete(settings, name)
-			dropped = true
-		}
-	}
-	return dropped
-}
-
-func readSettings(root *os.Root, name string) (table, error) {
-	// A link would read differently in the unit.
-	if info, err := root.Lstat(name); err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() || info.Size() > maxSettingsSize {
-		return nil, fs.ErrInvalid
-	}
-	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxSettingsSize))
-	if err != nil {
-		return nil, err
-	}
-	return parseSettings(name, content)
-}
-
-func parseSettings(name string, content []byte) (table, error) {
-	settings := table{}
-	content = bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\uFEFF")))
-	var err error
-	switch {
-	case len(content) == 0:
-	case filepath.Ext(name) == ".toml":
-		err = toml.Unmarshal(content, &settings)
-	default:
-		if err = json.Unmarshal(content, &settings); settings == nil {
-			err = errors.New("not a JSON object")
-		}
-	}
-	return settings, err
-}
-
-func writeSettings(root *os.Root, name string, settings table) error {
-	marshal := toml.Marshal
-	if filepath.Ext(name) != ".toml" {
-		marshal = func(v any) ([]byte, error) { return json.MarshalIndent(v, "", "  ") }
-	}
-	content, err := marshal(settings)
-	if err != nil {
+func (p *planner) addSettingsFile(f settingsFile, chosen []choice) error {
+	order := keyOrder{}
+	own, found, err := p.ownSettings(f, order)
+	if err != nil || !found && f.defaults == "" && f.forced == "" {
 		return err
 	}
-	draft := name + "." + rand.Text()
-	if err := root.WriteFile(draft, content, 0o600); err != nil {
-		return err
+	settings := builtIn(f.defaults)
+	merge(settings, own)
+	for _, c := range chosen {
+		c.apply(f, own, settings)
 	}
-	return root.Rename(draft, name)
+	merge(settings, builtIn(f.forced))
+	if p.hasKey() {
+		merge(settings, builtIn(f.withKey))
+	}
+	content, err := formatTable(f.name, settings, order)
+	if err != nil {
+		return fmt.Errorf("cannot write the unit's %s: %w", f.name, err)
+	}
+	_, unit := p.place(f.name)
+	p.own[f.name], p.given[f.name], p.files[unit] = own, settings, file{content: content, mode: 0o600}
+	return nil
+}
+
+// builtIn parses a constant of a preset.
+func builtIn(settings string) table {
+	t, err := parseTable(".json", []byte(settings))
+	if err != nil {
+		panic(err)
+	}
+	return t
+}
+
+// ownSettings reads and vets the user's files. One that cannot be read may hold a deny rule, so it refuses the start.
+func (p *planner) ownSettings(f settingsFile, order keyOrder) (own table, found bool, err error) {
+	own = table{}
+	sources := f.from
+	if sources == nil {
+		sources = []string{policy.Literal(f.name)}
+	}
+	for _, pattern := range sources {
+		for _, name := range p.matches(pattern) {
+			host, _ := p.place(name)
+			content, err := p.readOwn(host)
+			var t table
+			if err == nil {
+				t, err = parseTable(host, content)
+			}
+			if err != nil {
+				return nil, false, fmt.Errorf("cannot read the settings in %s: %w; correct the file, since %s would run without them", host, err, p.agent.program)
+			}
+			if f.only == nil {
+				order.learn(content)
+			}
+			t = p.narrow(f, host, t)
+			if err := (&vetter{planner: p, file: host, own: true}).vet(t, nil); err != nil {
+				return nil, false, err
+			}
+			merge(own, t)
+			found = true
+		}
+	}
+	return own, found, nil
+}
+
+func (p *planner) readOwn(host string) ([]byte, error) {
+	if _, trusted := toolchains.Resolve(p.site, host); !trusted {
+		resolved, err := filepath.EvalSymlinks(host)
+		asked := func(m policy.Mount) bool { return tree.Within(m.Source, resolved) }
+		if err != nil || !tree.Within(p.site.Policy.Workspace, resolved) && !slices.ContainsFunc(p.site.Policy.Mounts, asked) {
+			return nil, errors.New("a link that a unit could have made leads to it")
+		}
+		p.noteUnprotected(resolved)
+	}
+	return readFile(host)
+}
+
+// narrow leaves of a file what concerns this unit.
+func (p *planner) narrow(f settingsFile, host string, t table) table {
+	if projects, ok := t["projects"].(table); ok {
+		maps.DeleteFunc(projects, func(dir string, _ any) bool { return !p.concerns(dir) })
+	}
+	if t["sandbox_mode"] == "read-only" || t["default_permissions"] == ":read-only" {
+		p.notef("%s asks for a read-only sandbox, which cannot start in a unit; to keep the workspace as it is, add --staged", p.short(host))
+	}
+	for _, path := range find(t, f.dropped) {
+		set(t, path, nil)
+	}
+	// Codex files its approval of a hook under the path of the file that defines it.
+	if approvals, ok := get(t, "hooks", "state").(table); ok {
+		for _, key := range slices.Collect(maps.Keys(approvals)) {
+			if unit, ok := p.inUnit(key); ok {
+				approvals[unit] = approvals[key]
+			}
+		}
+	}
+	if f.only == nil {
+		return t
+	}
+	return pick(t, f.only)
+}
+
+// concerns says whether what an agent notes for a directory applies in this workspace.
+func (p *planner) concerns(dir string) bool {
+	workspace := p.site.Policy.Workspace
+	if tree.Within(dir, workspace) || tree.Within(workspace, dir) || dir == p.site.Policy.WorkspaceLink {
+		return true
+	}
+	// Agents file a linked worktree under the main one.
+	repo, err := gitdir.Find(workspace)
+	return err == nil && repo.Common == filepath.Join(dir, ".git") && repo.Owns(workspace)
+}
+
+// checkProject looks at the repository's own hooks and servers. It is untrusted, so nothing is mounted for them.
+func (p *planner) checkProject() error {
+	for _, pattern := range p.agent.project {
+		paths, _ := filepath.Glob(filepath.Join(policy.Literal(p.site.Policy.Workspace), pattern)) // The patterns are constant.
+		for _, path := range paths {
+			content, err := readWritten(p.site.Policy.Workspace, p.short(path))
+			if err != nil {
+				continue // The agent cannot read it either.
+			}
+			if t, err := parseTable(path, content); err == nil {
+				if err := (&vetter{planner: p, file: path}).vet(t, nil); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// hasKey says whether the caller has the API key of one of the routes.
+func (p *planner) hasKey() bool {
+	return slices.ContainsFunc(p.site.Policy.Network.Routes, func(route policy.Route) bool {
+		key, _ := p.site.Caller.LookupEnv(route.KeyEnv)
+		return key != ""
+	})
 }

@@ -1,120 +1,168 @@
 package agents
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
-	"agent-supervisor/policy"
+	"agent-supervisor/internal/state"
 )
 
-// addState mounts the directory that lasts between units, and over it the
-// entries that do not. Earlier units wrote there, so nothing in it is believed.
-func (s *preparer) addState(dir string) {
-	inUnit := filepath.Join(policy.UnitHome, s.agent.home)
-	s.mount(dir, inUnit, true)
-	for _, entry := range s.agent.fresh {
-		s.mount(filepath.Join(s.scratch, "fresh", entry.name), filepath.Join(inUnit, entry.name), true)
-	}
-	exists := func(name string) bool {
-		_, err := os.Lstat(filepath.Join(dir, name))
-		return err == nil
-	}
-	if s.agent.signIn != "" && !s.hasKey() && !slices.ContainsFunc(s.agent.logins, exists) {
-		s.notef("%s has no login of its own here yet, and does not use the host's; sign in once with: %s", s.policy.Preset, s.agent.signIn)
-	}
-	s.later(func() error {
-		if err := s.makeState(dir); err != nil {
-			return fmt.Errorf("cannot prepare the state of %s: %w; to start afresh, remove %s", s.policy.Preset, err, dir)
-		}
-		return nil
-	})
+// loginDir is where a unit finds the login that all units of its preset share.
+const loginDir = "/opt/supervisor/login"
+
+// kept names something that lasts between the preset's units:
+//
+//	login/                      mounted in every unit
+//	choices.json                never mounted
+//	workspaces/ID/history/      its entries are mounted in that workspace's units
+//	workspaces/ID/choices.json  never mounted
+func (p *planner) kept(names ...string) string {
+	return p.site.State.Path("agent-state", p.site.Policy.Preset, filepath.Join(names...))
 }
 
-func (s *preparer) makeState(dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+func (p *planner) keptHere(names ...string) string {
+	id := sha256.Sum256([]byte(p.site.Policy.Workspace))
+	return p.kept("workspaces", hex.EncodeToString(id[:12]), filepath.Join(names...))
+}
+
+// old is where version 0.1 kept one directory for all of a preset's units. It is only ever read.
+func (p *planner) old() string { return p.site.State.Path("agents", p.site.Policy.Preset) }
+
+// addKept mounts the login and the workspace's history.
+func (p *planner) addKept() {
+	for _, name := range p.agent.history {
+		_, unit := p.place(name)
+		p.files[unit] = mountPoint(name)
+		p.mount(p.keptHere("history", filepath.Base(name)), unit, true)
+	}
+	for _, name := range p.agent.fresh {
+		_, unit := p.place(name)
+		p.files[unit] = mountPoint(name)
+		p.mount(p.scratch(unit), unit, true)
+	}
+	if len(p.agent.logins) == 0 {
+		return
+	}
+	// Units that run side by side must see each other's refreshed tokens, so the login is linked to and not copied.
+	p.mount(p.kept("login"), loginDir, true)
+	signedIn := false
+	for _, name := range p.agent.logins {
+		_, unit := p.place(name)
+		if exists(p.kept("login", filepath.Base(name))) || !exists(p.kept("login")) && exists(filepath.Join(p.old(), name)) {
+			p.files[unit], signedIn = file{link: filepath.Join(loginDir, filepath.Base(name))}, true
+		}
+	}
+	if p.agent.signIn != "" && !signedIn && !p.hasKey() {
+		p.notef("%s has no login of its own here yet, and does not use the host's; sign in once with: %s", p.site.Policy.Preset, p.agent.signIn)
+	}
+}
+
+func mountPoint(name string) file {
+	if strings.HasSuffix(name, "/") {
+		return file{mode: fs.ModeDir}
+	}
+	return file{mode: 0o600}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// createKept makes the sources of addKept's mounts, the first time from what version 0.1 stored.
+func (p *planner) createKept() error {
+	if err := os.MkdirAll(p.keptHere(), 0o700); err != nil {
 		return err
 	}
-	root, err := os.OpenRoot(dir)
+	if err := p.adoptOnce(p.kept("login"), func(fs.FS, string) []string { return p.agent.logins }); err != nil {
+		return err
+	}
+	if err := p.adoptOnce(p.keptHere("history"), p.agent.adopt); err != nil {
+		return err
+	}
+	history, err := os.OpenRoot(p.keptHere("history"))
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	for _, entry := range s.agent.fresh {
-		name, isDir := strings.CutSuffix(entry.name, "/")
-		if err := makeMountPoint(root, name, isDir); err != nil {
-			return err
-		}
-		source := filepath.Join(s.scratch, "fresh", name)
-		if err := s.makeFresh(source, entry); err != nil {
+	defer history.Close()
+	for _, name := range p.agent.history {
+		if err := makeEntry(history, filepath.Base(name), strings.HasSuffix(name, "/")); err != nil {
 			return err
 		}
 	}
-	for _, file := range s.agent.settings {
-		if err := s.resetSettings(root, file); err != nil {
+	for _, name := range p.agent.fresh {
+		if err := makeEntry(history, filepath.Clean(name), true); err != nil {
+			return err
+		}
+	}
+	return p.saveChoices(nil, nil, nil)
+}
+
+// makeEntry leaves a good one alone: removing it would take the mount from every unit that is running.
+func makeEntry(root *os.Root, name string, isDir bool) error {
+	if info, err := root.Lstat(name); err == nil && (isDir && info.IsDir() || !isDir && info.Mode().IsRegular()) {
+		return nil
+	} else if err == nil {
+		if err := root.RemoveAll(name); err != nil {
+			return err
+		}
+	}
+	if isDir {
+		return root.MkdirAll(name, 0o700)
+	}
+	file, err := root.OpenFile(name, os.O_CREATE|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// keep takes from the unit's directory, once it is dead, what is to last.
+func (p *planner) keep() error {
+	return errors.Join(p.keepLogins(), p.keepChoices())
+}
+
+// keepLogins follows an agent that made a login, replaced the link to one, or removed it to sign out.
+func (p *planner) keepLogins() error {
+	for _, name := range p.agent.logins {
+		_, unit := p.place(name)
+		saved := p.kept("login", filepath.Base(name))
+		info, err := os.Lstat(p.scratch(unit))
+		switch {
+		case absent(err) && p.files[unit].link != "":
+			err = state.Remove(saved)
+		case err != nil:
+			continue
+		case info.Mode().IsRegular():
+			var content []byte
+			if content, err = readWritten(p.scratch("/"), unit[1:]); err == nil {
+				err = replace(saved, content)
+			}
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// hasKey says whether the caller has the API key of one of the routes.
-func (s *preparer) hasKey() bool {
-	return slices.ContainsFunc(s.policy.Network.Routes, func(route policy.Route) bool {
-		key, _ := s.caller.LookupEnv(route.KeyEnv)
-		return key != ""
-	})
-}
-
-// makeMountPoint leaves a good one alone: removing it would take the mount
-// from every unit that is running.
-func makeMountPoint(root *os.Root, name string, isDir bool) error {
-	if info, err := root.Lstat(name); err == nil {
-		if isDir && info.IsDir() || !isDir && info.Mode().IsRegular() {
-			return nil
-		}
-		if err := root.RemoveAll(name); err != nil {
-			return err
-		}
-	}
-	if isDir {
-		if err := root.Mkdir(name, 0o700); !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-		return nil
-	}
-	file, err := root.OpenFile(name, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
-	if errors.Is(err, fs.ErrExist) {
-		return nil
-	} else if err != nil {
+// replace writes a file whole or not at all, and through no link.
+func replace(path string, content []byte) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), ".draft")
+	if err != nil {
 		return err
 	}
-	return file.Close()
-}
-
-// makeFresh writes one unit's own copy of an entry.
-func (s *preparer) makeFresh(path string, entry freshEntry) error {
-	isDir := strings.HasSuffix(entry.name, "/")
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
+	_, err = draft.Write(content)
+	if err = errors.Join(err, draft.Close()); err == nil {
+		err = os.Rename(draft.Name(), path)
 	}
-	own := filepath.Join(s.caller.Home, s.agent.home, entry.name)
-	if info, err := os.Stat(own); entry.seeded && err == nil && info.IsDir() == isDir {
-		err := (&seeder{room: maxSeedSize}).copy(own, path, info)
-		if err == nil {
-			return nil
-		}
-		return fmt.Errorf("cannot copy %s: %w", own, err)
+	if err != nil {
+		return errors.Join(err, os.Remove(draft.Name()))
 	}
-	switch {
-	case isDir:
-		return os.Mkdir(path, 0o700)
-	case filepath.Ext(path) == ".json":
-		return os.WriteFile(path, []byte("{}\n"), 0o600)
-	}
-	return os.WriteFile(path, nil, 0o600)
+	return nil
 }

@@ -1,0 +1,167 @@
+package agents
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/goccy/go-yaml"
+	"github.com/pelletier/go-toml/v2"
+	"github.com/tailscale/hujson"
+)
+
+const maxSettingsSize = 64 << 20
+
+// readFile reads a regular file, and does not wait on one of another kind.
+func readFile(path string) ([]byte, error) {
+	return readRegular(os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0))
+}
+
+// readWritten reads a file in a directory that a unit has written to.
+func readWritten(dir, name string) ([]byte, error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	return readRegular(root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0))
+}
+
+// lines reads a regular file that a unit wrote, as far as it can be read.
+func lines(dir fs.FS, name string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		if info, err := fs.Lstat(dir, name); err != nil || !info.Mode().IsRegular() {
+			return
+		}
+		file, err := dir.Open(name)
+		if err != nil {
+			return
+		}
+		defer file.Close()
+		scanner := bufio.NewScanner(io.LimitReader(file, 4*maxSettingsSize))
+		scanner.Buffer(nil, maxSettingsSize)
+		for scanner.Scan() && yield(scanner.Text()) {
+		}
+	}
+}
+
+func readRegular(file *os.File, err error) ([]byte, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxSettingsSize {
+		return nil, fmt.Errorf("it is not a regular file of at most %d MiB", maxSettingsSize>>20)
+	}
+	return io.ReadAll(io.LimitReader(file, maxSettingsSize))
+}
+
+// parseTable goes by the file's extension. Its errors do not quote the file, which may hold credentials.
+func parseTable(name string, content []byte) (table, error) {
+	t := table{}
+	content = bytes.TrimPrefix(content, []byte("\uFEFF"))
+	if len(bytes.TrimSpace(content)) == 0 {
+		return t, nil
+	}
+	switch filepath.Ext(name) {
+	case ".toml":
+		err := toml.Unmarshal(content, &t)
+		if at, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ := at.Position()
+			err = fmt.Errorf("line %d is not valid TOML", line)
+		}
+		return t, err
+	case ".yml":
+		if yaml.Unmarshal(content, &t) != nil || t == nil {
+			return nil, errors.New("it is not a valid YAML mapping")
+		}
+		return t, nil
+	}
+	var err error
+	if !json.Valid(content) {
+		if content, err = hujson.Standardize(append(content, '\n')); err != nil {
+			where, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "hujson: "), ":")
+			return nil, fmt.Errorf("it is not valid JSON at %s", where)
+		}
+	}
+	decoder := json.NewDecoder(bytes.NewReader(content))
+	decoder.UseNumber()
+	if decoder.Decode(&t) != nil || t == nil {
+		return nil, errors.New("it is not a JSON object")
+	}
+	return t, nil
+}
+
+// keyOrder ranks the keys of JSON files by where they first appear. A key's path is joined by NULs.
+type keyOrder map[string]int
+
+// learn takes note of one file's keys.
+func (o keyOrder) learn(content []byte) {
+	var walk func(value hujson.ValueTrimmed, path string)
+	walk = func(value hujson.ValueTrimmed, path string) {
+		object, ok := value.(*hujson.Object)
+		if !ok {
+			return
+		}
+		for _, member := range object.Members {
+			name, _ := member.Name.Value.(hujson.Literal)
+			path := path + "\x00" + name.String()
+			if _, known := o[path]; !known {
+				o[path] = len(o) + 1
+			}
+			walk(member.Value.Value, path)
+		}
+	}
+	if root, err := hujson.Parse(append(bytes.TrimPrefix(content, []byte("\uFEFF")), '\n')); err == nil {
+		walk(root.Value, "")
+	}
+}
+
+// formatTable keeps JSON's keys in the user's order, since among opencode's rules the last match wins.
+func formatTable(name string, t table, order keyOrder) ([]byte, error) {
+	var b bytes.Buffer
+	switch filepath.Ext(name) {
+	case ".toml":
+		err := toml.NewEncoder(&b).SetMarshalJSONNumbers(true).Encode(t)
+		return b.Bytes(), err
+	case ".yml":
+		return yaml.Marshal(t)
+	}
+	compact, err := order.format(t, "")
+	if err == nil {
+		err = json.Indent(&b, append(compact, '\n'), "", "  ")
+	}
+	return b.Bytes(), err
+}
+
+func (o keyOrder) format(value any, path string) ([]byte, error) {
+	t, ok := value.(table)
+	if !ok {
+		return json.Marshal(value)
+	}
+	names := slices.Sorted(maps.Keys(t))
+	slices.SortStableFunc(names, func(a, b string) int { return o[path+"\x00"+a] - o[path+"\x00"+b] })
+	var members [][]byte
+	for _, name := range names {
+		key, _ := json.Marshal(name) // A string always can be.
+		inner, err := o.format(t[name], path+"\x00"+name)
+		if err != nil {
+			return nil, err
+		}
+		members = append(members, slices.Concat(key, []byte(":"), inner))
+	}
+	return slices.Concat([]byte("{"), bytes.Join(members, []byte(",")), []byte("}")), nil
+}
+
+func absent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) }

@@ -1,0 +1,165 @@
+package agents
+
+import (
+	"cmp"
+	"encoding/json"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"agent-supervisor/internal/secrets"
+	"agent-supervisor/policy"
+)
+
+const secretRemedy = "to pass that, put it in a variable and add --secret NAME"
+
+// variableTables hold variables or headers, whose names are the user's to choose.
+var variableTables = []string{"env", "environment", "set", "headers", "http_headers", "query_params", "set-env", "api-key"}
+
+// unitsOwn are the variables that describe the host, and that a unit has values of its own for.
+var unitsOwn = strings.Fields(`HOME PATH PWD USER TMPDIR HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY NODE_EXTRA_CA_CERTS SSL_CERT_FILE`)
+
+// clouds are the variables that send an agent to a cloud's own service, which no preset has a route to.
+var clouds = []string{"CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "GOOGLE_GENAI_USE_VERTEXAI"}
+
+// The patterns are compiled when they are first needed, because every run of the program would pay for them.
+var (
+	secretKey   = lazy(`(?i)(token|secret|password|api[-_]?key|authorization)$`)
+	namedSecret = lazy(`(?i)(?:token|secret|password|key|auth\w*)["']?[=: ]+["']?(?:(?:bearer|basic|token) )?([\w.~+=-][\w.~+/=-]{7,})`)
+	address     = lazy(`\w+://[^\s"')]+`)
+	reference   = lazy(`\$\{?([A-Za-z_]\w*)|\{env:(\w+)\}`)
+)
+
+func lazy(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
+
+// admitsValue says whether a text setting of the user's may stay.
+func (v *vetter) admitsValue(path []string, value string) bool {
+	key := path[len(path)-1]
+	isVariable := slices.ContainsFunc(path[max(len(path)-2, 0):], func(name string) bool { return slices.Contains(variableTables, name) })
+	switch {
+	case isVariable && (slices.Contains(unitsOwn, strings.ToUpper(key)) && path[0] == "env" || key == v.agent.homeEnv):
+		return false
+	case v.asked(value) || reference().MatchString(value):
+	case strings.HasPrefix(value, "{file:"), secretKey().MatchString(key) && len(value) >= 8, v.holdsAddressSecret(value),
+		isVariable && !strings.HasPrefix(value, "/") && (secrets.LooksSecret(key, value) || key == "api-key" || strings.EqualFold(key, "cookie")):
+		remedy := secretRemedy
+		if slices.ContainsFunc(v.site.Policy.Network.Routes, func(r policy.Route) bool { return r.KeyEnv == key }) {
+			remedy = "export it on the host, and a route adds it to each request"
+		}
+		v.notef("%s in %s is left out: it is a credential; %s", strings.Join(path, "."), v.short(v.file), remedy)
+		return false
+	case isVariable && slices.Contains(clouds, key) && value != "0" && value != "":
+		v.noteCloud(key + " in " + v.short(v.file))
+	case strings.HasSuffix(strings.ToLower(strings.ReplaceAll(key, "_", "")), "baseurl"):
+		return v.admitsEndpoint(path, value)
+	}
+	return true
+}
+
+// admitsEndpoint keeps an endpoint of the user's, so that their code goes to no other, unless a route leads to the same.
+func (v *vetter) admitsEndpoint(path []string, endpoint string) bool {
+	key := path[len(path)-1]
+	if slices.ContainsFunc(v.site.Policy.Network.Routes, func(r policy.Route) bool { return strings.EqualFold(r.URLEnv, key) && leadsTo(r, endpoint) }) {
+		return false
+	}
+	if host, ok := v.reaches(endpoint); !ok {
+		v.notef("%s in %s names %s, which the unit cannot reach; make it the upstream of a route, or add --allow-host %[3]s", strings.Join(path, "."), v.short(v.file), host)
+	}
+	return true
+}
+
+func leadsTo(r policy.Route, endpoint string) bool {
+	return strings.TrimRight(r.Upstream, "/") == strings.TrimRight(endpoint, "/")
+}
+
+// noteShell speaks of the caller's variables that choose a model's service, which a unit does not inherit.
+func (p *planner) noteShell() {
+	for _, route := range p.site.Policy.Network.Routes {
+		if endpoint, _ := p.site.Caller.LookupEnv(route.URLEnv); endpoint != "" && !leadsTo(route, endpoint) {
+			p.notef("your %s does not reach the unit, whose route %q leads to %s; to change that, set the route's upstream in a workload file", route.URLEnv, route.Name, route.Upstream)
+		}
+	}
+	for _, name := range clouds {
+		mine := strings.HasPrefix(name, "CLAUDE") && p.agent.program == "claude" || strings.HasPrefix(name, "GOOGLE") && p.agent.program == "gemini"
+		if value, _ := p.site.Caller.LookupEnv(name); mine && value != "" && value != "0" && !p.passes(name) {
+			p.noteCloud("your " + name)
+		}
+	}
+}
+
+func (p *planner) noteCloud(what string) {
+	if len(p.site.Policy.Secrets) == 0 {
+		p.notef("%s chooses a cloud's service, which the preset does not set up; pass its variables with --env, its credential with --secret and its host with --allow-host", what)
+	}
+}
+
+// asked says whether text holds the value of a secret that the workload gives the unit anyway.
+func (p *planner) asked(text string) bool {
+	return slices.ContainsFunc(p.site.Policy.Secrets, func(source policy.Secret) bool {
+		secret, err := secrets.Read(source, p.site.Caller.LookupEnv)
+		return err == nil && strings.Contains(text, secret.Value)
+	})
+}
+
+// holdsCredential judges a command line, one of its words or a permission rule.
+func (p *planner) holdsCredential(text string) bool {
+	for _, match := range namedSecret().FindAllStringSubmatch(text, -1) {
+		if strings.ContainsAny(match[1], "0123456789") && !p.asked(match[1]) {
+			return true
+		}
+	}
+	return p.holdsAddressSecret(text) || !strings.ContainsAny(text, " /@:") && secrets.LooksSecret("", text) && !p.asked(text)
+}
+
+func (p *planner) holdsAddressSecret(text string) bool {
+	return slices.ContainsFunc(address().FindAllString(text, -1), func(address string) bool {
+		return secrets.LooksSecret("", address) && !reference().MatchString(address) && !p.asked(address)
+	})
+}
+
+// passes says whether the unit gets a variable.
+func (p *planner) passes(name string) bool {
+	_, given := p.site.Policy.Env[name]
+	return given || slices.Contains(unitsOwn, name) ||
+		slices.ContainsFunc(p.site.Policy.Secrets, func(s policy.Secret) bool { return s.Env == name }) ||
+		slices.ContainsFunc(p.site.Policy.Network.Routes, func(r policy.Route) bool { return r.KeyEnv == name })
+}
+
+// missingVariables lists those that a server reads, and that the caller has but the unit has not.
+func (p *planner) missingVariables(server table) []string {
+	names := slices.Concat(texts(server["env_vars"]), texts(server["bearer_token_env_var"]))
+	whole, _ := json.Marshal(server) // What cannot be written holds no reference.
+	for _, match := range reference().FindAllSubmatch(whole, -1) {
+		names = append(names, string(match[1])+string(match[2]))
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		_, set := p.site.Caller.LookupEnv(name)
+		return !set || p.passes(name)
+	})
+}
+
+// reaches says whether the allow list has the host of an address, and gives it as that list takes it.
+func (p *planner) reaches(address string) (host string, ok bool) {
+	u, err := url.Parse(address)
+	if err != nil || u.Host == "" || strings.Contains(u.Host, "$") || p.site.Policy.Network.Mode == policy.HostNetwork {
+		return "", true
+	}
+	name, port := strings.ToLower(u.Hostname()), cmp.Or(u.Port(), map[string]string{"http": "80"}[u.Scheme], "443")
+	web := port == "80" || port == "443"
+	if host = name; !web {
+		host = net.JoinHostPort(name, port)
+	}
+	loopback := []string{"localhost", "127.0.0.1", "::1"}
+	return host, slices.ContainsFunc(p.site.Policy.Network.Allow, func(h policy.Host) bool {
+		suffix, wild := strings.CutPrefix(h.Name, "*")
+		named := h.Name == name || wild && strings.HasSuffix(name, suffix) || slices.Contains(loopback, h.Name) && slices.Contains(loopback, name)
+		return named && (h.Port == 0 && web || strconv.Itoa(int(h.Port)) == port)
+	})
+}

@@ -1,0 +1,96 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"agent-supervisor/audit"
+)
+
+// pressUntil is for agents that discard a key which comes just as a screen appears.
+func (p pane) pressUntil(key, words string) {
+	p.T.Helper()
+	for range 100 {
+		p.tmux("send-keys", key)
+		if time.Sleep(300 * time.Millisecond); strings.Contains(p.tmux("capture-pane", "-p", "-S", "-"), words) {
+			return
+		}
+	}
+	p.see(words)
+}
+
+func TestClaudeRemembersNotToAskAgainAndTheHostDoesNot(t *testing.T) {
+	t.Parallel()
+	a := realClaude()
+	model := newScriptedModel(t, a.shell("python3 -m this"))
+	r := agentRig(t, a, model)
+	r.Env = append(r.Env, a.env...)
+	r.Unprivileged()
+	p := openPane(r)
+	p.around("supervisor run claude-code --fail-on blocked -- claude --permission-mode default Hello.")
+	p.see("Trust this folder?")
+	p.pressUntil("Down", "❯ Yes")
+	p.pressUntil("Enter", "custom API key")
+	p.pressUntil("Up", "❯ Yes")
+	p.pressUntil("Enter", "Running python3")
+	p.see("ask again for")
+	p.pressUntil("Down", "❯ 2.")
+	p.pressUntil("Enter", modelsLastWord)
+	p.pressUntil("C-c", "ended 0 restored yes")
+
+	// With nobody to ask, only a remembered rule lets the command run.
+	model.script(a.shell("python3 -m this"), a.shell("python3 -m platform > other.txt; perl -e 1"))
+	a.run(r, []string{"claude", "--permission-mode", "default", "-p", "Again."}).Want(0)
+	hears(t, model, 1, "The Zen of Python")
+	if host := r.Host("git status --porcelain --ignored; ls -A ~"); host != "" {
+		t.Errorf("on the host, or without an approval:\n%s", host)
+	}
+}
+
+func TestClaudeHasItsPluginsSkillsWebLoginAndHistory(t *testing.T) {
+	t.Parallel()
+	a := realClaude()
+	model := newScriptedModel(t)
+	r := agentRig(t, a, model)
+	const plugin = ".claude/plugins/cache/shop/tidy/1.0.0"
+	market := r.Home + "/.claude/plugins/marketplaces/shop"
+	for name, content := range map[string]string{
+		".claude/settings.json":                  `{"enabledPlugins": {"tidy@shop": true}, "permissions": {"allow": ["WebFetch", "Bash"]}}`,
+		".claude/CLAUDE.md":                      "@~/notes/style.md\n",
+		"notes/style.md":                         "the user's style\n",
+		".claude/skills/fold/SKILL.md":           "---\nname: fold\ndescription: the user's skill\n---\nFold.\n",
+		plugin + "/.claude-plugin/plugin.json":   `{"name": "tidy", "version": "1.0.0"}`,
+		plugin + "/hooks/hooks.json":             `{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "${CLAUDE_PLUGIN_ROOT}/greet.sh"}]}]}}`,
+		plugin + "/greet.sh":                     "#!/bin/sh\necho the plugin has run\n",
+		".claude/plugins/installed_plugins.json": fmt.Sprintf(`{"version": 2, "plugins": {"tidy@shop": [{"scope": "user", "version": "1.0.0", "installPath": %q}]}}`, r.Home+"/"+plugin),
+		".claude/plugins/known_marketplaces.json": fmt.Sprintf(
+			`{"shop": {"source": {"source": "git", "url": "https://shop.invalid/shop.git"}, "installLocation": %q, "lastUpdated": "2026-01-01T00:00:00Z"}}`, market),
+		".claude/plugins/marketplaces/shop/.claude-plugin/marketplace.json": `{"name": "shop", "owner": {"name": "test"}, "plugins": [{"name": "tidy", "source": "./tidy"}]}`,
+	} {
+		writeInHome(r, name, content)
+	}
+	r.Write("login.json", fmt.Sprintf(`{"claudeAiOauth": {"accessToken": "made-up-access", "refreshToken": "made-up", "scopes": ["user:inference"], "expiresAt": %d}}`,
+		time.Now().Add(24*time.Hour).UnixMilli()))
+	r.Shell("mv login.json ~/.claude/.credentials.json", a.preset).Want(0)
+
+	// The refusal of this host, and of no other, shows that WebFetch goes straight to the allow list.
+	page := "https://pages.invalid/"
+	model.script(tool("ToolSearch", "query", "select:WebFetch"), tool("WebFetch", "url", page, "prompt", "Read it."))
+	a.run(r, []string{"claude", "--permission-mode", "default", "-p", "The first task."}).Want(0)
+	hears(t, model, 0, "the user's style", "the user's skill", "the plugin has run", `"name":"ToolSearch"`)
+	hears(t, model, 2, "refused a connection to pages.invalid")
+	for _, e := range r.Events(audit.NetBlocked) {
+		if e.Host != "pages.invalid" {
+			t.Errorf("it tried to reach %s", e.Host)
+		}
+	}
+	if !strings.Contains(model.heard(), "Bearer made-up-access") {
+		t.Error("the unit's login was not used")
+	}
+
+	model.script()
+	a.run(r, []string{"claude", "--continue", "-p", "The second task."}).Want(0)
+	hears(t, model, 0, "The first task.", "The second task.")
+}
