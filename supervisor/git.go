@@ -2,10 +2,13 @@ package supervisor
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/commits"
+	"agent-supervisor/mounts/repos"
 	"agent-supervisor/mounts/stage"
 	"agent-supervisor/supervisor/internal/gitconfig"
 	"agent-supervisor/supervisor/internal/kit"
@@ -13,42 +16,53 @@ import (
 
 // repositories are the workspace's, as they were before the unit ran.
 type repositories struct {
-	refs  *commits.Refs
+	watch *repos.Watch
+	// stage is nil unless the unit's commits go there.
 	stage *stage.Stage
 }
 
 func planGit(site kit.Site) (kit.Kit, error) { return gitconfig.Plan(site), nil }
 
-func (u *Unit) readRepositories(_ context.Context, p *plan, guards *mounts.Plan, staged *stage.Stage) (_ *repositories, err error) {
-	r := &repositories{stage: staged}
-	if staged == nil {
-		if r.refs, err = commits.Snapshot(p.Policy.Workspace, guards.WorkTrees()...); err != nil {
-			return nil, err
-		}
-		r.refs.Under(p.Policy)
+func (u *Unit) readRepositories(_ context.Context, p *plan, guards *mounts.Plan, staged *stage.Stage) (*repositories, error) {
+	watch, err := repos.Open(repos.Options{
+		Policy: p.Policy, Caller: p.Caller, Unit: p.Unit.ID, Dir: p.Unit.Dir, Nested: guards.WorkTrees(), Brokered: p.broker,
+	})
+	if err != nil {
+		return nil, err
 	}
-	return r, nil
+	u.onUndo(watch.Close)
+	return &repositories{watch, staged}, nil
 }
 
-// watchRepositories has the unit's commits checked after its death.
-func (u *Unit) watchRepositories(_ context.Context, s *session, r *repositories) error {
-	u.checks = append(u.checks, func(_ context.Context, v *verdict) {
-		var events []audit.Event
-		var err error
-		if protects := s.enforcer.Plan().Protects; r.stage == nil {
-			v.Refs, events, err = r.refs.Check(protects)
-		} else {
-			summary, sealErr := r.stage.Seal(protects)
-			for _, event := range summary.Blocked {
-				u.record.Record(event)
-			}
-			v.Refs, events, v.lines, err = summary.Refs, summary.Committed, append(v.lines, summary.Lines()...), sealErr
-		}
-		u.ending.fail(err)
+// watchRepositories lets protected paths follow git, and has the unit's commits checked after its death.
+func (u *Unit) watchRepositories(ctx context.Context, s *session, r *repositories) error {
+	r.watch.Attach(ctx, s.enforcer, u.record.Record)
+	s.enforcer.UseGit(r.watch)
+	u.checks = append(u.checks, func(ctx context.Context, v *verdict) {
+		events, err := r.finish(ctx, s.enforcer.Plan().Protects, v)
+		var changed uint64
 		for _, event := range events {
-			u.record.Record(event)
+			switch u.record.Record(event); event.Kind {
+			case audit.PathCommitted:
+				changed++
+			case audit.RefRewritten:
+				v.lines = append(v.lines, text.Line(fmt.Sprintf("%s %s", event.Ref, event.Detail)))
+			}
 		}
-		v.add("nothing-committed", committed, fact(uint64(len(events)), "protected path", "changed in a commit"))
+		failure := fact(changed, "protected path", "changed in a commit")
+		if u.ending.fail(err); err != nil && failure == "" {
+			failure = "the check could not run"
+		}
+		v.add("nothing-committed", committed, failure)
 	})
 	return nil
+}
+
+func (r *repositories) finish(ctx context.Context, protects func(rel string) bool, v *verdict) (events []audit.Event, err error) {
+	if v.Refs, events, err = r.watch.Finish(ctx, protects); r.stage == nil {
+		return events, err
+	}
+	summary, sealErr := r.stage.Seal(ctx, protects)
+	v.Refs, v.lines = summary.Refs, append(v.lines, summary.Lines()...)
+	return append(summary.Blocked, summary.Committed...), errors.Join(err, sealErr)
 }

@@ -32,7 +32,7 @@ func newDiffCommand() *cobra.Command {
 		if !slices.Contains([]string{"auto", "always", "never"}, flags.color) {
 			return fmt.Errorf("--color %q: use auto, always or never", flags.color)
 		}
-		review, err := stage.OpenReview(unit)
+		review, err := stage.OpenReview(cmd.Context(), unit)
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@
 package gitdir
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -111,8 +112,30 @@ func (r Repo) Owns(workTree string) bool {
 	return r.Dir == workTree+"/.git" || r.WorkTree() == workTree
 }
 
+// Alternates lists the directories that the repository borrows objects from, as deep as git looks.
+func (r Repo) Alternates() (dirs []string) {
+	const maxDepth, maxAlternates = 5, 64
+	var borrow func(objects string, depth int)
+	borrow = func(objects string, depth int) {
+		list, _ := ReadFile(objects + "/info/alternates") // most have none
+		for line := range strings.Lines(string(list)) {
+			if line = strings.TrimSpace(line); line == "" || line[0] == '#' || depth > maxDepth || len(dirs) == maxAlternates {
+				continue
+			}
+			if dir, err := filepath.EvalSymlinks(From(objects, line)); err == nil {
+				dirs = append(dirs, dir)
+				borrow(dir, depth+1)
+			}
+		}
+	}
+	borrow(r.Common+"/objects", 0)
+	return dirs
+}
+
 // ReadFile reads a small regular file, and does not hang on a FIFO.
-func ReadFile(path string) ([]byte, error) {
+func ReadFile(path string) ([]byte, error) { return readFile(path, maxFile) }
+
+func readFile(path string, limit int64) ([]byte, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
@@ -122,8 +145,10 @@ func ReadFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !info.Mode().IsRegular() || info.Size() > maxFile {
-		return nil, fmt.Errorf("%s is not a regular file of at most %d MiB", path, maxFile>>20)
+	if !info.Mode().IsRegular() || info.Size() > limit {
+		return nil, fmt.Errorf("%s is not a regular file of at most %d MiB", path, limit>>20)
 	}
-	return io.ReadAll(io.LimitReader(file, maxFile))
+	content := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	_, err = content.ReadFrom(io.LimitReader(file, limit))
+	return content.Bytes(), err
 }

@@ -19,6 +19,9 @@ type IndexEntry struct {
 	Stage int
 }
 
+// MaxIndex bounds an index that is read.
+const MaxIndex = 512 << 20
+
 // ErrIndex is the error for bytes that are no index of versions 2 to 4.
 var ErrIndex = errors.New("not a git index")
 

@@ -17,8 +17,11 @@ const (
 	maxIncluded = 200
 )
 
-// UnitSettings is the file, in a unit, with the settings that the supervisor adds.
-const UnitSettings = "/home/unit/.config/git/config"
+// UnitSettings is the file, in a unit, with the settings that the supervisor adds. It begins with UnitMark.
+const (
+	UnitSettings = "/home/unit/.config/git/config"
+	UnitMark     = "# Written by the supervisor.\n"
+)
 
 // User is someone whose git configuration is to be read.
 type User struct {

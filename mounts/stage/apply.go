@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -30,17 +31,17 @@ type Result struct {
 
 // Apply brings a unit's changes to its workspace, unless they conflict with the
 // host's. If it is interrupted, another Apply finishes the job.
-func Apply(unit state.Unit, options Options) (Result, error) {
-	s, m, held, err := openSealed(unit)
+func Apply(ctx context.Context, unit state.Unit, options Options) (Result, error) {
+	s, m, held, err := openSealed(ctx, unit)
 	if err != nil {
 		return Result{}, err
 	}
 	defer held.Close()
 	result := Result{Summary: s.summarize(m), Already: s.has(appliedFile)}
 	if !result.Already {
-		err = s.apply(m, options)
+		err = s.apply(ctx, m, options)
 	} else if !options.NoCommits {
-		err = s.importHistories(m)
+		err = s.importHistories(ctx, m)
 	}
 	if err != nil {
 		return Result{}, err
@@ -58,7 +59,7 @@ func Apply(unit state.Unit, options Options) (Result, error) {
 	return result, nil
 }
 
-func (s *Stage) apply(m *manifest, options Options) error {
+func (s *Stage) apply(ctx context.Context, m *manifest, options Options) error {
 	p, err := s.plan(m)
 	if err != nil {
 		return err
@@ -68,7 +69,7 @@ func (s *Stage) apply(m *manifest, options Options) error {
 		return err
 	}
 	if !options.NoCommits {
-		if err := s.importHistories(m); err != nil {
+		if err := s.importHistories(ctx, m); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -64,11 +65,11 @@ func TestConflictsStopApplyBeforeItWrites(t *testing.T) {
 					f.seal()
 				}
 				host := readFiles(t, f.host)
-				_, err := Apply(f.unit, Options{})
+				_, err := Apply(context.Background(), f.unit, Options{})
 				wantError(t, err, c.says)
 				f.wantHost(host)
 
-				if _, err = Apply(f.unit, Options{Force: true}); c.forced == nil {
+				if _, err = Apply(context.Background(), f.unit, Options{Force: true}); c.forced == nil {
 					wantError(t, err, c.says)
 					f.wantHost(host)
 				} else {
@@ -106,7 +107,7 @@ func TestHarmlessHostChangesAreNoConflict(t *testing.T) {
 func TestAHostEditDuringApplyIsNotOverwritten(t *testing.T) {
 	f := newFixture(t, false, files{"f": "644 old"})
 	f.run(func(unit *os.Root) { files{"f": "644 unit"}.edit(t, unit) })
-	m, err := f.stage.seal(func(string) bool { return false })
+	m, err := f.stage.seal(context.Background(), func(string) bool { return false })
 	must(t, err)
 	p, err := f.stage.plan(m)
 	must(t, err)
@@ -251,7 +252,7 @@ func TestATruncatedStageIsNotApplied(t *testing.T) {
 	f.run(func(unit *os.Root) { files{"f": "644 unit"}.edit(t, unit) })
 	f.seal()
 	must(t, os.Truncate(f.stage.path("upper", "f"), 0))
-	_, err := Apply(f.unit, Options{Force: true})
+	_, err := Apply(context.Background(), f.unit, Options{Force: true})
 	wantError(t, err, "damaged")
 	f.wantHost(files{"f": "644 old"})
 }

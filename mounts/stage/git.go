@@ -1,16 +1,19 @@
 package stage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/gitdir"
 	"agent-supervisor/internal/nofollow"
 	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/commits"
+	"agent-supervisor/mounts/internal/commits"
+	"agent-supervisor/policy"
 )
 
 // history is what the unit committed in one repository.
@@ -24,24 +27,38 @@ type history struct {
 
 // outerGit returns the workspace's repository, if that lies outside it. A
 // pointer that leads out of the workspace counts only if the repository points back.
-func outerGit(workspace string) nofollow.Name {
-	root, err := gitdir.Find(workspace)
-	if err != nil || tree.Within(workspace, root.Common) || !root.Owns(workspace) {
+func outerGit(workspace, home string) nofollow.Name {
+	root, repo := gitdir.Enclosing(workspace, home)
+	if root == "" || tree.Within(workspace, repo.Common) || !repo.Owns(root) {
 		return ""
 	}
-	return nofollow.Name(root.Common)
+	return nofollow.Name(repo.Common)
+}
+
+// site describes the unit from what the stage has kept.
+func (s *Stage) site() (commits.Site, error) {
+	user, err := caller.Current()
+	p := &policy.Policy{Workspace: s.workspace()}
+	for _, source := range s.record.Unstaged {
+		p.Mounts = append(p.Mounts, policy.Mount{Source: string(source), Writable: true})
+	}
+	return commits.NewSite(p, policy.Caller{Home: user.Home, StateDir: s.stateDir(), LookupEnv: os.LookupEnv}, s.unit), err
 }
 
 // findRepos records the repositories that commits may be brought to.
 func (s *Stage) findRepos(workTrees []string) error {
-	if s.record.OuterGit = outerGit(s.workspace()); s.record.OuterGit != "" {
+	site, err := s.site()
+	if err != nil {
+		return err
+	}
+	if s.record.OuterGit = outerGit(s.workspace(), site.User.Home); s.record.OuterGit != "" {
 		if err := s.makeLayer(s.gitLayer()); err != nil {
 			return err
 		}
 	}
 	shared := map[nofollow.Name]bool{}
-	for _, workTree := range append([]string{"."}, workTrees...) {
-		repo, err := commits.Open(s.workspace(), workTree)
+	for _, workTree := range append([]string{site.Root(s.workspace())}, workTrees...) {
+		repo, err := site.Open(s.workspace(), workTree)
 		if err != nil {
 			return err
 		}
@@ -66,8 +83,12 @@ func (s *Stage) layerOf(repo *commits.Repo) (layer, bool) {
 }
 
 // readHistory finds and checks the unit's commits in one repository.
-func (s *Stage) readHistory(index int, protects func(rel string) bool) (history, []audit.Event, error) {
-	h, repo := history{Repo: index}, s.record.Repos[index]
+func (s *Stage) readHistory(ctx context.Context, index int, protects func(rel string) bool) (history, []audit.Event, error) {
+	site, err := s.site()
+	if err != nil {
+		return history{}, nil, err
+	}
+	h, repo := history{Repo: index}, site.Resume(s.record.Repos[index])
 	l, _ := s.layerOf(repo)
 	v, err := s.openView(l)
 	if err != nil {
@@ -96,21 +117,25 @@ func (s *Stage) readHistory(index int, protects func(rel string) bool) (history,
 		return h, nil, err
 	}
 	h.Tips = commits.Importable(work.Moved)
-	events, err := work.Check(protects)
+	events, err := work.Check(ctx, protects)
 	return h, events, err
 }
 
 // importHistories does nothing a second time, when the refs may have been put to use.
-func (s *Stage) importHistories(m *manifest) error {
+func (s *Stage) importHistories(ctx context.Context, m *manifest) error {
 	if len(m.Histories) == 0 || s.has(importedFile) {
 		return nil
 	}
+	site, err := s.site()
+	if err != nil {
+		return err
+	}
 	for _, h := range m.Histories {
-		repo, objects := s.record.Repos[h.Repo], ""
+		repo, objects := site.Resume(s.record.Repos[h.Repo]), ""
 		if h.Objects != "" {
 			objects = s.path(string(h.Objects))
 		}
-		if err := repo.Import(objects, h.Tips, s.unit.ID); err != nil {
+		if err := repo.Import(ctx, objects, h.Tips, s.unit.ID); err != nil {
 			return fmt.Errorf("cannot bring the unit's commits to %s: %w; apply its files alone with --no-commits", repo.CommonDir, err)
 		}
 	}

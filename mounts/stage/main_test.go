@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -118,7 +119,7 @@ func (f *fixture) run(work func(unit *os.Root)) files {
 		if err := errors.Join(unix.Unshare(unix.CLONE_NEWNS), unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")); err != nil {
 			return err
 		}
-		if err := unix.Mount("overlay", f.policy.Workspace, "overlay", 0, strings.Join(f.stage.Overlay(), ",")); err != nil {
+		if err := unix.Mount("overlay", f.policy.Workspace, "overlay", 0, strings.Join(f.stage.options(f.stage.workspaceLayer()), ",")); err != nil {
 			return err
 		}
 		root, err = os.OpenRoot(f.policy.Workspace)
@@ -130,16 +131,16 @@ func (f *fixture) run(work func(unit *os.Root)) files {
 }
 
 func (f *fixture) seal() Summary {
-	protects, err := f.stage.replan()
+	protects, err := f.stage.replan(context.Background())
 	must(f.t, err)
-	summary, err := f.stage.Seal(protects)
+	summary, err := f.stage.Seal(context.Background(), protects)
 	must(f.t, err)
 	return summary
 }
 
 func (f *fixture) apply(options Options) Result {
 	f.t.Helper()
-	result, err := Apply(f.unit, options)
+	result, err := Apply(context.Background(), f.unit, options)
 	must(f.t, err)
 	return result
 }

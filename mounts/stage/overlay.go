@@ -23,19 +23,6 @@ func (s *Stage) workspaceLayer() layer { return layer{s.workspace(), "upper", "w
 
 func (s *Stage) gitLayer() layer { return layer{string(s.record.OuterGit), "git-upper", "git-work"} }
 
-// Overlay returns the options of the overlay to mount at the workspace.
-func (s *Stage) Overlay() []string { return s.options(s.workspaceLayer()) }
-
-// GitOverlay returns a second overlay to mount, if the workspace is a linked
-// worktree or a submodule: its repository lies outside, and is staged too.
-// Otherwise dir is empty.
-func (s *Stage) GitOverlay() (dir string, options []string) {
-	if s.record.OuterGit == "" {
-		return "", nil
-	}
-	return string(s.record.OuterGit), s.options(s.gitLayer())
-}
-
 // Overlays returns the mount options of a unit's overlays by the host directory
 // that each covers. It creates nothing; Create makes what the options name.
 func Overlays(unit state.Unit, p *policy.Policy) (map[string][]string, error) {
@@ -43,7 +30,7 @@ func Overlays(unit state.Unit, p *policy.Policy) (map[string][]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Stage{unit: unit, record: record{Workspace: nofollow.Name(p.Workspace), OuterGit: outerGit(p.Workspace), Trusted: user.Root}}
+	s := &Stage{unit: unit, record: record{Workspace: nofollow.Name(p.Workspace), OuterGit: outerGit(p.Workspace, user.Home), Trusted: user.Root}}
 	overlays := map[string][]string{}
 	for _, l := range s.layers() {
 		overlays[l.lower] = s.options(l)

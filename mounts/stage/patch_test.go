@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"maps"
 	"os"
 	"os/exec"
@@ -9,7 +10,7 @@ import (
 )
 
 func (f *fixture) patch(asText bool) string {
-	review, err := OpenReview(f.unit)
+	review, err := OpenReview(context.Background(), f.unit)
 	must(f.t, err)
 	defer review.Close()
 	var patch strings.Builder

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"flag"
 	"maps"
 	"os"
@@ -57,7 +58,7 @@ func shuffle(t *rapid.T, root *os.Root, steps int) {
 
 // crashAfter is an apply that dies after n writes. It reports whether any were left.
 func (f *fixture) crashAfter(n int) (early bool) {
-	s, m, held, err := openSealed(f.unit)
+	s, m, held, err := openSealed(context.Background(), f.unit)
 	must(f.t, err)
 	defer held.Close()
 	p, err := s.plan(m)

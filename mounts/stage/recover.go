@@ -19,7 +19,7 @@ const dying = 2 * time.Second
 
 // openSealed locks a stage and reads it. One whose supervisor did not live to
 // seal it is sealed now.
-func openSealed(unit state.Unit) (*Stage, *manifest, *os.File, error) {
+func openSealed(ctx context.Context, unit state.Unit) (*Stage, *manifest, *os.File, error) {
 	s, held, err := lock(unit)
 	if err != nil {
 		return nil, nil, nil, err
@@ -29,7 +29,7 @@ func openSealed(unit state.Unit) (*Stage, *manifest, *os.File, error) {
 		err = fmt.Errorf("unit %s never started, and staged nothing", unit.ID)
 	} else if err == nil {
 		if err = s.load(changesFile, m); errors.Is(err, fs.ErrNotExist) {
-			m, err = s.sealLate()
+			m, err = s.sealLate(ctx)
 		}
 	}
 	if err != nil {
@@ -38,7 +38,7 @@ func openSealed(unit state.Unit) (*Stage, *manifest, *os.File, error) {
 	return s, m, held, nil
 }
 
-func (s *Stage) sealLate() (*manifest, error) {
+func (s *Stage) sealLate(ctx context.Context) (*manifest, error) {
 	user, err := caller.Current()
 	if err != nil {
 		return nil, err
@@ -46,16 +46,20 @@ func (s *Stage) sealLate() (*manifest, error) {
 	if s.record.Trusted && !user.Root {
 		return nil, fmt.Errorf("unit %s ran under sudo and was cut short, so only root can read its stage; use sudo this once", s.unit.ID)
 	}
-	time.Sleep(dying)
-	protects, err := s.replan()
+	select {
+	case <-time.After(dying):
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	protects, err := s.replan(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("find the protected paths of %s: %w", s.workspace(), err)
 	}
-	return s.seal(protects)
+	return s.seal(ctx, protects)
 }
 
 // replan finds what the stored rules protect, which is more than they match.
-func (s *Stage) replan() (func(rel string) bool, error) {
+func (s *Stage) replan(ctx context.Context) (func(rel string) bool, error) {
 	rules := func(patterns []string) (rules []policy.Rule) {
 		for _, pattern := range patterns {
 			rules = append(rules, policy.Rule{Pattern: pattern})
@@ -68,7 +72,7 @@ func (s *Stage) replan() (func(rel string) bool, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan, err := layout.Plan(context.Background())
+	plan, err := layout.Plan(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -42,8 +43,8 @@ type Review struct {
 
 // OpenReview compares a unit's stage with its workspace. It holds no lock once
 // it returns, so a pager cannot hold up an apply.
-func OpenReview(unit state.Unit) (*Review, error) {
-	s, m, held, err := openSealed(unit)
+func OpenReview(ctx context.Context, unit state.Unit) (*Review, error) {
+	s, m, held, err := openSealed(ctx, unit)
 	if err != nil {
 		return nil, err
 	}

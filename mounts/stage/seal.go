@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -23,8 +24,8 @@ type manifest struct {
 func (m *manifest) empty() bool { return len(m.Changes)+len(m.Omitted)+len(m.Histories) == 0 }
 
 // Seal works out the unit's changes. Call it once the unit is dead.
-func (s *Stage) Seal(protects func(rel string) bool) (Summary, error) {
-	m, err := s.seal(protects)
+func (s *Stage) Seal(ctx context.Context, protects func(rel string) bool) (Summary, error) {
+	m, err := s.seal(ctx, protects)
 	if err != nil {
 		return Summary{}, fmt.Errorf("read the stage: %w", err)
 	}
@@ -32,7 +33,7 @@ func (s *Stage) Seal(protects func(rel string) bool) (Summary, error) {
 }
 
 // seal may be repeated until it has saved the manifest.
-func (s *Stage) seal(protects func(rel string) bool) (*manifest, error) {
+func (s *Stage) seal(ctx context.Context, protects func(rel string) bool) (*manifest, error) {
 	// With the kernel's own directories gone, the rest needs no root.
 	if err := state.Remove(s.path(movedDir), s.path(s.workspaceLayer().work), s.path(s.gitLayer().work)); err != nil {
 		return nil, err
@@ -42,7 +43,7 @@ func (s *Stage) seal(protects func(rel string) bool) (*manifest, error) {
 		return nil, err
 	}
 	for i := range s.record.Repos {
-		h, events, err := s.readHistory(i, protects)
+		h, events, err := s.readHistory(ctx, i, protects)
 		if err != nil {
 			return nil, err
 		}

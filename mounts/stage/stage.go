@@ -20,7 +20,7 @@ import (
 	"agent-supervisor/internal/nofollow"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/commits"
+	"agent-supervisor/mounts/internal/commits"
 	"agent-supervisor/policy"
 )
 
@@ -86,9 +86,6 @@ func create(unit state.Unit, p *policy.Policy, trusted bool) (_ *Stage, err erro
 	}
 	if err := s.findRepos(workTrees); err != nil {
 		return nil, err
-	}
-	for _, repo := range s.record.Repos {
-		repo.Under(p)
 	}
 	if err := s.save(baselineFile, before); err != nil {
 		return nil, err

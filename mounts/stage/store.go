@@ -59,7 +59,7 @@ func (s *Stage) load(name string, value document) error {
 	}
 	err = json.Unmarshal(data, value)
 	if v := value.version(); v != current.V && (v != 0 || err == nil) {
-		return fmt.Errorf("%s has version %d, and this supervisor reads %d; upgrade it", s.path(name), v, current.V)
+		return state.CheckVersion(s.path(name), v, current.V)
 	}
 	if err != nil {
 		return fmt.Errorf("%s is damaged: %w; the unit's files are in %s", s.path(name), err, s.path(s.workspaceLayer().upper))

@@ -2,6 +2,7 @@ package stage
 
 import (
 	"bytes"
+	"context"
 	"embed"
 	"encoding/json"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	"agent-supervisor/internal/nofollow"
+
+	"agent-supervisor/test/rig"
 )
 
 //go:embed testdata/v1
@@ -73,7 +76,7 @@ func TestAStageThatCannotBeReadIsKeptUntilDiscarded(t *testing.T) {
 		"is damaged":    strings.NewReplacer(`"changes":[`, `"changes":`),
 	} {
 		f := loadSample(t, edit)
-		_, err := Apply(f.unit, Options{})
+		_, err := Apply(context.Background(), f.unit, Options{})
 		wantError(t, err, says)
 		if !Pending(f.unit) {
 			t.Errorf("a stage that %s is not pending", says)
@@ -82,12 +85,6 @@ func TestAStageThatCannotBeReadIsKeptUntilDiscarded(t *testing.T) {
 			t.Errorf("a stage that %s was not discarded: %v", says, err)
 		}
 	}
-}
-
-func cpuTime(who int) time.Duration {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(who, &usage)
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // BenchmarkCreateAndSeal is what staging adds to a run, in CPU time, as a ratio
@@ -99,15 +96,15 @@ func BenchmarkCreateAndSeal(b *testing.B) {
 			f.shell(fmt.Sprintf("seq %d | xargs mkdir; for d in *; do seq -f $d/%%g 100; done | xargs touch", dirs))
 			var ours, find time.Duration
 			for b.Loop() {
-				start, startFind := cpuTime(syscall.RUSAGE_SELF), cpuTime(syscall.RUSAGE_CHILDREN)
+				start, startFind := rig.CPUTime(syscall.RUSAGE_SELF), rig.CPUTime(syscall.RUSAGE_CHILDREN)
 				s, err := create(f.unit, f.policy, false)
 				must(b, err)
-				_, err = s.Seal(func(string) bool { return false })
+				_, err = s.Seal(context.Background(), func(string) bool { return false })
 				must(b, err)
-				ours += cpuTime(syscall.RUSAGE_SELF) - start
+				ours += rig.CPUTime(syscall.RUSAGE_SELF) - start
 				must(b, Remove(f.unit))
 				f.shell(`find . -printf '%p %m %s %i %C@\n' >/dev/null`)
-				find += cpuTime(syscall.RUSAGE_CHILDREN) - startFind
+				find += rig.CPUTime(syscall.RUSAGE_CHILDREN) - startFind
 			}
 			b.ReportMetric(float64(ours)/float64(find), "x-find")
 		})

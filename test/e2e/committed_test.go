@@ -15,28 +15,26 @@ const (
 
 func TestCommittingAProtectedPathFailsTheRun(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ script, ref string }{
-		"through the index":        {commitFromIndex, "refs/heads/main"},
-		"after a refused checkout": {"git switch -q rules; git commit -qam all", "refs/heads/rules"},
-	} {
-		for mode, flags := range map[string][]string{"direct": {"--name=job"}, "staged": {"--name=job", "--staged"}} {
-			t.Run(name+" "+mode, func(t *testing.T) {
-				t.Parallel()
-				r := rig.New(t)
-				r.Host(rulesBranch)
-				r.Shell(c.script, flags...).Want(123, "AGENTS.md")
-				if events := r.Events(audit.PathCommitted); len(events) != 1 || events[0].Path != r.Workspace+"/AGENTS.md" {
-					t.Errorf("events %+v", events)
-				}
-				if exit := r.Events(audit.UnitExit)[0]; exit.UnitExit != 0 || !slices.Equal(exit.Refs, []string{c.ref}) {
-					t.Errorf("the exit record is %+v", exit.Exit)
-				}
-				if mode == "staged" {
-					r.Run("apply", "job").Want(123, "path.committed", "AGENTS.md")
-				}
-				wantText(t, "the file", r.Read("AGENTS.md"), "rules\n")
-			})
-		}
+	for mode, flags := range map[string][]string{"direct": {"--name=job"}, "staged": {"--name=job", "--staged"}} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			r := rig.New(t)
+			r.Host(rulesBranch)
+			r.Shell("true").Want(0)
+			// The check must not depend on a place for temporary files.
+			r.Env = append(r.Env, "TMPDIR="+r.Root+"/missing")
+			r.Shell(commitFromIndex, flags...).Want(123, "AGENTS.md")
+			if events := r.Events(audit.PathCommitted); len(events) != 1 || events[0].Path != r.Workspace+"/AGENTS.md" || events[0].Actor != audit.ByUnit {
+				t.Errorf("events %+v", events)
+			}
+			if exit := r.Events(audit.UnitExit)[1]; exit.UnitExit != 0 || !slices.Equal(exit.Refs, []string{"refs/heads/main"}) {
+				t.Errorf("the exit record is %+v", exit.Exit)
+			}
+			if mode == "staged" {
+				r.Run("apply", "job").Want(123, "path.committed", "AGENTS.md")
+			}
+			wantText(t, "the file", r.Read("AGENTS.md"), "rules\n")
+		})
 	}
 }
 

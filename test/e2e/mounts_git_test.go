@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"agent-supervisor/audit"
@@ -19,7 +20,7 @@ func TestCommitInALinkedWorktree(t *testing.T) {
 			s.must("! cat ../AGENTS.md")
 			r.Host("cd ../main; git worktree remove ../other; git worktree add -q ../later; git commit -q --allow-empty -m host")
 			s.refused("echo >worktrees/later/HEAD", "rm -r worktrees/later")
-			s.must("cd ../../work; git worktree prune; git commit -q --allow-empty -m third")
+			s.must("cd ../../work; git worktree prune; git commit -q --allow-empty -m third && git worktree add -q own && git worktree remove own")
 			s.end(0)
 			wantText(t, "the host's view", r.Host("git rev-list --count work; git -C ../later status --porcelain; git worktree list | wc -l"), "3\n3\n")
 		})
@@ -34,7 +35,7 @@ func TestHostChangesWorktreesBesideAUnit(t *testing.T) {
 	r := mountsRig(t, firstCommit)
 	s := startLiveShell(r)
 	r.Host("git worktree add -q ../first; git worktree add -q trees/inner")
-	r.Eventually("the new worktree is protected", func() bool { ok, _ := s.try("! test -w .git/worktrees/first"); return ok })
+	s.refused("echo >.git/worktrees/first/HEAD")
 	s.must("git worktree prune; git worktree add -q trees/own && git -C trees/own commit -q --allow-empty -m own")
 	r.Host("git -C ../first commit -q --allow-empty -m host; git worktree remove ../first")
 	s.end(0)
@@ -60,17 +61,13 @@ func TestAWorktreeInTheWorkspaceIsNoPartOfTheIdentity(t *testing.T) {
 	if changes := r.Events(audit.IdentityChange); len(changes) > 0 {
 		t.Errorf("changes: %+v", changes)
 	}
-
-	s = startLiveShell(r)
-	r.Host("rm docs/AGENTS.md")
-	s.end(123)
 }
 
 func TestHostMakesAWorktreeAgain(t *testing.T) {
 	r := mountsRig(t, "git init -q; echo keep >NOTES.md; git add -A; git commit -qm first; git worktree add -q --detach tree")
 	s := startLiveShell(r, "--protect", "**/NOTES.md")
-	// The pause is longer than any save, so this is no replacement.
-	r.Host("git worktree remove tree; sleep 1.5; git worktree add -q --detach tree")
+	r.Host("git worktree remove tree; git worktree add -q --detach tree")
+	s.refused("echo >tree/NOTES.md")
 	s.end(0)
 	wantText(t, "the worktree", r.Host("cd tree; git status --porcelain; cat NOTES.md"), "keep\n")
 }
@@ -78,10 +75,9 @@ func TestHostMakesAWorktreeAgain(t *testing.T) {
 func TestRepositoryPlantedAmongTheMainWorktreesFiles(t *testing.T) {
 	r := mountsRig(t, "mkdir ../main; cd ../main;"+firstCommit+"git worktree add -q ../work")
 	s := startLiveShell(r)
-	s.must(`cd ../main/.git; git init -q --bare m/x; git -C m/x config core.fsmonitor true; mv m modules
-		mkdir ../../work/sub; echo "gitdir: $PWD/modules/x" >../../work/sub/.git`)
-	s.end(123)
-	wantText(t, "quarantined", eventPaths(r, audit.PathQuarantined), r.Root+"/main/.git/modules/x/config")
+	s.must("cd ../main/.git; git init -q --bare m/x; ! git -C m/x config core.fsmonitor true")
+	s.refused("mv m modules")
+	s.end(0)
 }
 
 func TestCommitInASubmodule(t *testing.T) {
@@ -100,27 +96,30 @@ func TestCommitInASubmodule(t *testing.T) {
 	wantText(t, "commits", r.Host("git -C vendor/lib rev-list --count HEAD"), "3\n")
 }
 
-func TestGitRefusalsComeWithAWayRound(t *testing.T) {
-	r := mountsRig(t, firstCommit+`git init -q --bare ../remote.git; git remote add origin ../remote.git
-		git switch -qc other; echo other >AGENTS.md; git commit -qam other; git switch -q main`)
-	remote := "--mount=" + r.Root + "/remote.git:rw"
-	r.Shell("git push -qu origin main; ! touch ../remote.git/hooks/update", remote).Want(0, "git config", "git push origin HEAD")
-	r.Shell("git push -q origin HEAD && git switch -q --no-track -c mine origin/main", remote, "--fail-on", "blocked").Want(0)
-	r.Shell("git switch -q other; cat AGENTS.md").Want(0, "**/AGENTS.md", "--skip-worktree").Prints("keep\n")
-	r.Shell("git update-index --skip-worktree AGENTS.md && touch f && git add -A && git commit -qam f && git show HEAD:AGENTS.md").Want(0).Prints("other\n")
-	wantText(t, "stale locks", r.Host("find . ../remote.git -name '*.lock'"), "")
+func TestOnlyHarmlessSettingsAreSaved(t *testing.T) {
+	rootedAndRootless(t, firstCommit+"git init -q --bare ../remote.git; git remote add origin ../remote.git", func(t *testing.T, r *rig.Rig) {
+		s := startLiveShell(r, "--mount="+r.Root+"/remote.git:rw")
+		s.must("git push -qu origin main")
+		s.refused("touch ../remote.git/hooks/update", "git config core.pager true", "git remote set-url origin ../other")
+		// What is written after the rename does not reach the file that was judged.
+		s.must(`exec 3>.git/config.lock; cat .git/config >&3; printf '[user]\nname = Unit\n' >&3; mv .git/config.lock .git/config; printf '[core]\npager = true\n' >&3`)
+		if said := s.end(0); !strings.Contains(said, "core.pager") {
+			t.Errorf("the key is not named: %s", said)
+		}
+		wantText(t, "the settings", r.Host("git config --get-regexp 'pager|url|main.remote|user'; find . ../remote.git -name '*.lock'"),
+			"remote.origin.url ../remote.git\nbranch.main.remote origin\nuser.name Unit\n")
+	})
 }
 
 func TestHooksAndConfigInTheWorkTree(t *testing.T) {
 	r := mountsRig(t, firstCommit+`mkdir scripts hooks; touch scripts/check scripts/free; ln -s ../../scripts/check .git/hooks/pre-commit
 		printf '[core]\nhooksPath = hooks\n' >shared.conf; git config include.path ../shared.conf; git config --add include.path ../local.conf`)
 	s := startLiveShell(r)
-	s.refused("echo >scripts/check", "mv scripts s", "echo >shared.conf", "touch hooks/pre-push")
-	s.must("echo >scripts/free; echo >local.conf")
+	s.refused("echo >scripts/check", "mv scripts s", "echo >shared.conf", "touch hooks/pre-push", "echo >local.conf")
+	s.must("echo >scripts/free")
 	hostReplaces(r, "mkdir later; git config core.hooksPath later")
 	s.refused("touch later/pre-push")
-	s.end(123)
-	wantText(t, "quarantined", eventPaths(r, audit.PathQuarantined), "local.conf")
+	s.end(0)
 }
 
 func TestMissingHooksDirectoryWarns(t *testing.T) {
@@ -134,20 +133,19 @@ func TestNewRepositoriesKeepWorking(t *testing.T) {
 	wantText(t, "the clone", r.Read("clone/AGENTS.md"), "keep\n")
 
 	s := startLiveShell(r)
-	s.must("git init -q new && git -C new config user.name Unit && echo true >new/.git/hooks/pre-commit")
-	waitUntilGone(r, "new/.git/hooks/pre-commit")
-	s.must(`git -C new config core.pager true
-		git init -q docs && echo planted >docs/AGENTS.md
-		mkdir node_modules far; git init -q --bare node_modules/g; echo true >node_modules/g/hooks/post-commit; echo 'gitdir: ../node_modules/g' >far/.git`)
-	s.end(123)
-	wantText(t, "quarantined", eventPaths(r, audit.PathQuarantined), "docs/AGENTS.md new/.git/config new/.git/hooks/pre-commit node_modules/g/hooks/post-commit")
+	s.must("git init -q new && git -C new config user.name Unit && cp -r new copy && git -C copy status && rm -rf copy")
+	s.must("git init -q docs; mkdir node_modules plain plain/hooks; git init -q --bare node_modules/g; echo true >plain/hooks/post-commit; mkdir plain/refs plain/objects")
+	s.refused("echo true >new/.git/hooks/pre-commit", "git -C new config core.pager true", "echo planted >docs/AGENTS.md",
+		"echo true >node_modules/g/hooks/post-commit", "cp new/.git/HEAD plain", "mkdir x; mv plain x/.git")
+	s.end(0)
 	wantText(t, "what stays", r.Host("cd new; git status --porcelain; git config user.name; ! git config core.pager"), "Unit\n")
 }
 
 func TestSubmodulesWhereNoWalkGoes(t *testing.T) {
 	r := mountsRig(t, firstCommit+`git init -q vendor/listed; printf '[submodule "l"]\npath = vendor/listed\n' >.gitmodules
-		git init -q vendor/old; git -C vendor/old config core.pager true; sleep .1`)
-	r.Shell(`! touch vendor/listed/.git/hooks/x && git init -q vendor/x && git -C vendor/x commit -q --allow-empty -m x && git add vendor/x &&
-		git -C vendor/x config core.fsmonitor true`).Want(123)
-	wantText(t, "quarantined", eventPaths(r, audit.PathQuarantined), "vendor/x/.git/config")
+		git init -q vendor/old; git -C vendor/old config core.pager true`)
+	s := startLiveShell(r)
+	s.must("git init -q vendor/x && git -C vendor/x commit -q --allow-empty -m x && git add vendor/x")
+	s.refused("touch vendor/listed/.git/hooks/x", "touch vendor/old/.git/hooks/x", "git -C vendor/x config core.fsmonitor true")
+	s.end(0)
 }

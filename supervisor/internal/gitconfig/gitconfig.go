@@ -58,7 +58,7 @@ func Plan(site kit.Site) kit.Kit {
 	}
 	p.kit.Files[global] = gitdir.FormatConfig(append(p.translate(append(usual, config...)), own...))
 	// A workload may mount a ~/.gitconfig of its own.
-	p.kit.Files[gitdir.UnitSettings] = gitdir.FormatConfig(own)
+	p.kit.Files[gitdir.UnitSettings] = append([]byte(gitdir.UnitMark), gitdir.FormatConfig(own)...)
 	if email := user.Getenv("EMAIL"); email != "" {
 		p.kit.Env = map[string]string{"EMAIL": email}
 	}

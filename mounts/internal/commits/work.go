@@ -22,7 +22,10 @@ type Work struct {
 	repo   *Repo
 	view   View
 	before refValues
+	after  refValues
 	host   refValues
+	// staged says that the unit's writes did not reach the repository.
+	staged bool
 }
 
 // Compare finds the refs that differ in view.
@@ -36,6 +39,7 @@ func (r *Repo) Compare(view View) *Work {
 	}
 	w.before = r.parseRefs(r.Files)
 	after := r.parseRefs(files)
+	w.after = after
 	all := maps.Clone(w.before)
 	maps.Copy(all, after)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
@@ -49,13 +53,25 @@ func (r *Repo) Compare(view View) *Work {
 	if !strings.HasPrefix(after["HEAD"], "ref: refs/") && (after["HEAD"] != w.before["HEAD"] || id != w.before.resolve("HEAD")) {
 		w.Moved = append(w.Moved, Tip{"HEAD", id})
 	}
+	if t := r.tracker; t != nil {
+		t.look(everything, t.refs())
+		t.look(r.head(), refValues{r.head(): after["HEAD"]})
+		w.Moved = slices.DeleteFunc(w.Moved, func(tip Tip) bool {
+			ref := string(tip.Ref)
+			if ref == "HEAD" {
+				ref = r.head()
+			}
+			// The host may have built on the unit's commits, which must still be checked.
+			return t.byHost[ref] && !t.byUnit[ref]
+		})
+	}
 	return w
 }
 
 // ExceptHost is for a view whose writes did not reach the repository: whatever
 // is there now is the host's work, and not the unit's.
 func (w *Work) ExceptHost() error {
-	if len(w.Moved) == 0 {
+	if w.staged = true; len(w.Moved) == 0 {
 		return nil
 	}
 	return w.repo.onHost(func(view View) error {
@@ -77,7 +93,7 @@ func (w *Work) Names() []string {
 
 // Label names one of the repository's refs for the operator.
 func (r *Repo) Label(ref string) string {
-	if r.Tree == "." {
+	if r.Tree == "." || strings.HasPrefix(string(r.Tree)+"/", "../") {
 		return ref
 	}
 	return string(r.Tree) + ":" + ref

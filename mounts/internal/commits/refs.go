@@ -200,9 +200,11 @@ func validRef(name string) bool {
 
 type logEntry struct{ id, message string }
 
-func readLog(dir fs.FS, ref string) []logEntry {
+func readLog(dir fs.FS, ref string) []logEntry { return parseLog(optional(dir, "logs/"+ref)) }
+
+func parseLog(log []byte) []logEntry {
 	var entries []logEntry
-	for line := range strings.Lines(string(optional(dir, "logs/"+ref))) {
+	for line := range strings.Lines(string(log)) {
 		head, message, _ := strings.Cut(strings.TrimSpace(line), "\t")
 		if words := strings.SplitN(head, " ", 3); len(words) == 3 && isID(words[1]) {
 			entries = append(entries, logEntry{words[1], message})

@@ -6,15 +6,14 @@ import (
 	"fmt"
 	"math"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"agent-supervisor/audit"
 )
 
 const (
-	patience  = 2 * time.Minute
 	maxEvents = 200
 	// maxPaths bounds the changed paths of one check: a few trees that share
 	// their subtrees can name billions.
@@ -24,7 +23,7 @@ const (
 var errEnough = errors.New("enough has been found")
 
 type checker struct {
-	*objects
+	*reader
 	work     *Work
 	protects func(rel string) bool
 	old      []*commit
@@ -32,14 +31,24 @@ type checker struct {
 	reported map[string]bool
 	bases    map[[2]*commit]*commit
 	recent   []*commit
-	paths    int
-	events   []audit.Event
+	// made holds commits that the unit wrote, and others those that it is known not to have.
+	made    map[string]bool
+	others  map[*commit]bool
+	asked   bool
+	unasked error
+	paths   int
+	events  []audit.Event
 }
 
-// Check returns a path.committed event for each protected path that the new
-// commits change, and for each ref that cannot be checked.
-func (w *Work) Check(protects func(rel string) bool) ([]audit.Event, error) {
-	c := &checker{work: w, protects: protects, checked: map[*commit]bool{}, reported: map[string]bool{}, bases: map[[2]*commit]*commit{}}
+// Check returns a path.committed event for each protected path that the unit's
+// commits change and for each ref that cannot be checked, and a ref.rewritten
+// event for each of other people's refs that it has harmed. protects is given
+// paths from the workspace.
+func (w *Work) Check(ctx context.Context, protects func(rel string) bool) ([]audit.Event, error) {
+	c := &checker{
+		work: w, protects: protects,
+		checked: map[*commit]bool{}, others: map[*commit]bool{}, reported: map[string]bool{}, bases: map[[2]*commit]*commit{},
+	}
 	known := slices.Concat(w.before.ids(""), w.host.ids(""), w.repo.Stashes)
 	slices.Sort(known)
 	var tips []Tip
@@ -54,20 +63,25 @@ func (w *Work) Check(protects func(rel string) bool) ([]audit.Event, error) {
 			tips = append(tips, tip)
 		}
 	}
-	if len(tips) == 0 {
+	endangered := w.endangered()
+	if len(tips)+len(endangered) == 0 {
 		return c.events, nil
 	}
-	scratch, err := w.repo.newScratch(w.view.Objects, isSHA256(tips))
-	if err != nil {
-		return c.events, err
+	var err error
+	if c.reader, err = w.repo.newReader(ctx, w.view.Objects, isSHA256(append(tips, Tip{ID: slices.Max(append(known, ""))}))); err != nil {
+		// A check that could not run has not passed.
+		for _, tip := range slices.Concat(tips, endangered) {
+			c.unchecked(tip, err)
+		}
+		return c.events, nil
 	}
-	ctx, cancel := context.WithTimeoutCause(context.Background(), patience, fmt.Errorf("the check took over %v", patience))
-	defer cancel()
-	if c.objects, err = scratch.openObjects(ctx); err == nil {
-		c.checkTips(tips, known)
-		c.close()
+	c.checkTips(tips, known)
+	for _, tip := range endangered {
+		if err := c.checkRewritten(tip); err != nil {
+			c.unchecked(tip, err)
+		}
 	}
-	return c.events, errors.Join(err, scratch.remove())
+	return c.events, c.Close()
 }
 
 func isSHA256(tips []Tip) bool { return len(tips[0].ID) == 64 }
@@ -87,22 +101,14 @@ func (c *checker) checkTips(tips []Tip, known []string) {
 	}
 }
 
-// findOld gathers the commits from before the run: those that the refs
-// reached, and those fetched since that carry an earlier date.
+// findOld gathers the commits that are not the unit's: those that the refs
+// reached before the run, and those that the host has added since.
 func (c *checker) findOld(known []string) (err error) {
 	if c.old, err = c.present(known); err != nil {
 		return err
 	}
-	ids, own := c.work.fetched()
-	tips, err := c.present(ids)
-	if err != nil {
-		return err
-	}
-	fetched, err := c.exclusive(tips, c.old, math.MaxInt)
-	for _, commit := range fetched {
-		c.checked[commit] = commit.time <= c.work.repo.Time.Unix() && !own[commit.id]
-	}
-	return err
+	c.findMade()
+	return c.excuseHost()
 }
 
 func (c *checker) checkTip(tip Tip) error {
@@ -115,7 +121,7 @@ func (c *checker) checkTip(tip Tip) error {
 		return err
 	}
 	for _, commit := range slices.Backward(fresh) {
-		if !c.checked[commit] {
+		if !c.checked[commit] && !c.others[commit] {
 			c.checked[commit] = true
 			if err := c.checkCommit(tip, commit); err != nil {
 				return err
@@ -134,15 +140,15 @@ func (c *checker) checkCommit(tip Tip, made *commit) error {
 		if c.paths++; c.paths > maxPaths {
 			return fmt.Errorf("its commits change over %d paths", maxPaths)
 		}
-		rel := path.Join(string(c.work.repo.Tree), name)
-		if c.reported[rel] || !c.protects(rel) {
+		rel, outside := c.work.repo.fromWorkspace(name)
+		if c.reported[rel] || c.others[made] || !outside && !c.protects(rel) {
 			return nil
 		}
 		result, err := c.lookup(made, name)
 		if err != nil || loose && result == (entry{}) {
 			return err
 		}
-		if excused, err := c.excused(change{tip, made, parents, name, result}); err != nil || excused {
+		if excused, err := c.excused(change{tip, made, parents, name, result}); err != nil || excused || c.fetched(made) {
 			return err
 		}
 		c.reported[rel] = true
@@ -150,7 +156,11 @@ func (c *checker) checkCommit(tip Tip, made *commit) error {
 		if result == (entry{}) {
 			verb = "deletes"
 		}
-		return c.report(rel, fmt.Sprintf("commit %.12s on %s %s it", made.id, c.work.repo.Label(string(tip.Ref)), verb))
+		detail := fmt.Sprintf("commit %.12s on %s %s it", made.id, c.work.repo.Label(string(tip.Ref)), verb)
+		if c.unasked != nil && !c.isMade(made.id) {
+			detail += fmt.Sprintf("; it may have been fetched, but %v", c.unasked)
+		}
+		return c.report(rel, detail)
 	}
 	for _, parent := range parents {
 		if err := c.differences("", parent.root(), made.root(), visit); err != nil {
@@ -199,15 +209,29 @@ func (c *checker) previous(ref string) (*commit, error) {
 
 func (c *checker) unchecked(tip Tip, why error) {
 	detail := fmt.Sprintf("%s cannot be checked: %v", c.work.repo.Label(string(tip.Ref)), why)
-	_ = c.report(string(c.work.repo.Tree), strings.ReplaceAll(detail, "\n", "; ")) // past the limit, the verdict stands
+	_ = c.report(string(c.work.repo.Tree), detail) // past the limit, the verdict stands
 }
 
 func (c *checker) report(rel, detail string) error {
+	return c.record(audit.Event{
+		Kind: audit.PathCommitted, Severity: audit.Critical, Path: path.Join(string(c.work.repo.Workspace), rel),
+		Detail: strings.ReplaceAll(detail, "\n", "; "),
+	})
+}
+
+func (c *checker) record(event audit.Event) error {
 	if len(c.events) == maxEvents {
 		return errEnough
 	}
-	c.events = append(c.events, audit.Event{
-		Kind: audit.PathCommitted, Severity: audit.Critical, Path: path.Join(string(c.work.repo.Workspace), rel), Detail: detail,
-	})
+	if event.Actor = audit.ByUnit; !c.work.staged && (c.work.repo.tracker == nil || c.work.repo.tracker.whole) {
+		event.Actor = audit.ByUnknown
+	}
+	c.events = append(c.events, event)
 	return nil
+}
+
+// fromWorkspace places a path of the work tree, which may reach above the workspace.
+func (r *Repo) fromWorkspace(name string) (rel string, outside bool) {
+	rel, _ = filepath.Rel(string(r.Workspace), path.Join(r.WorkTree(), name)) // both are absolute
+	return rel, !filepath.IsLocal(rel)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"io"
 	"math"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -29,7 +30,7 @@ type change struct {
 
 // excused says whether a change only carries along what someone else did.
 func (c *checker) excused(ch change) (bool, error) {
-	for _, excuse := range []func(change) (bool, error){c.merged, c.rewritten, c.hostEdited} {
+	for _, excuse := range []func(change) (bool, error){c.merged, c.rewritten, c.squashed, c.hostEdited} {
 		if ok, err := excuse(ch); ok || err != nil {
 			return ok, err
 		}
@@ -111,8 +112,35 @@ func (c *checker) rewritten(ch change) (bool, error) {
 	return false, nil
 }
 
-func (c *checker) has(in *commit, name string, want entry) (bool, error) {
-	got, err := c.lookup(in, name)
+// squashed is true when a commit makes the change that merging one of the
+// host's branches would, as a squash or a cherry-pick does.
+func (c *checker) squashed(ch change) (bool, error) {
+	branches, _, err := c.book.hostBranches()
+	if err != nil || len(ch.made.parents) != 1 {
+		return false, err
+	}
+	tips, err := c.present(branches.ids("refs/heads/"))
+	if err != nil {
+		return false, err
+	}
+	from, err := c.lookup(ch.parents[0], ch.name)
+	for _, tip := range tips {
+		if same, _ := c.has(tip, ch.name, ch.result); !same || !slices.Contains(c.old, tip) && !c.others[tip] {
+			continue
+		}
+		base, err := c.mergeBase(ch.parents[0], tip)
+		if err != nil {
+			return false, err
+		}
+		if same, _ := c.has(base, ch.name, from); same && base != nil { // What cannot be read excuses nothing.
+			return true, nil
+		}
+	}
+	return false, err
+}
+
+func (o *objects) has(in *commit, name string, want entry) (bool, error) {
+	got, err := o.lookup(in, name)
 	return err == nil && got == want, err
 }
 
@@ -121,6 +149,11 @@ func (c *checker) has(in *commit, name string, want entry) (bool, error) {
 // it is what a refused checkout left behind.
 func (c *checker) hostEdited(ch change) (bool, error) {
 	holds := func(dir string) bool { return onDisk(dir, ch.name, ch.made.id) == ch.result }
+	if _, outside := c.work.repo.fromWorkspace(ch.name); outside && ch.result == (entry{}) {
+		// The host has deleted a file in the rest of a monorepo.
+		_, err := os.Lstat(path.Join(c.work.repo.WorkTree(), ch.name))
+		return tree.Gone(err), nil
+	}
 	if ch.result == (entry{}) || !slices.ContainsFunc(c.work.repo.workTrees(), holds) {
 		return false, nil
 	}
@@ -147,7 +180,7 @@ func (c *checker) hostEdited(ch change) (bool, error) {
 // outside the workspace, where someone else may commit during the run.
 func (r *Repo) workTrees() []string {
 	workspace, common := string(r.Workspace), string(r.CommonDir)
-	trees := []string{path.Join(workspace, string(r.Tree))}
+	trees := []string{r.WorkTree()}
 	others := []string{path.Dir(common)}
 	linked, _ := tree.List(common + "/worktrees") // most have none
 	for _, entry := range linked {

@@ -17,10 +17,7 @@ func TestReftable(t *testing.T) {
 		if err := os.CopyFS(workspace+"/.git", os.DirFS("testdata/reftable/"+format)); err != nil {
 			t.Fatal(err)
 		}
-		repo, err := Open(workspace, ".")
-		if err != nil {
-			t.Fatal(err)
-		}
+		repo := open(t, workspace, ".")
 		listing, err := os.ReadFile(workspace + "/.git/want")
 		if err != nil {
 			t.Fatal(err)

@@ -25,7 +25,7 @@ func (t Tip) Arrival(unit string) string {
 // Import brings importable tips from a directory of a unit's objects into the
 // repository, as a fetch would: git computes every ID anew, checks each object
 // and the links between them, and only then are the refs set. It may be repeated.
-func (r *Repo) Import(objects string, tips []Tip, unit string) (err error) {
+func (r *Repo) Import(ctx context.Context, objects string, tips []Tip, unit string) (err error) {
 	s, err := r.newScratch(objects, isSHA256(tips))
 	if err != nil {
 		return err
@@ -36,7 +36,7 @@ func (r *Repo) Import(objects string, tips []Tip, unit string) (err error) {
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 10*patience)
+	ctx, cancel := context.WithTimeout(ctx, 10*patience)
 	defer cancel()
 	pack, err := r.pack(ctx, s, tips)
 	if err != nil {

@@ -25,35 +25,38 @@ var errMissing = errors.New("is missing or broken")
 
 // objects reads from one "git cat-file".
 type objects struct {
-	ctx     context.Context
-	cmd     *exec.Cmd
-	ask     io.Writer
-	answers *bufio.Reader
-	bytes   int
+	ctx       context.Context
+	cmd       *exec.Cmd
+	questions io.Writer
+	answers   *bufio.Reader
+	bytes     int
 	// failed is set once the answers are out of step with the questions.
 	failed  error
 	commits map[string]*commit
 	trees   map[string]listing
 }
 
-func (s *scratch) openObjects(ctx context.Context) (*objects, error) {
-	cmd := s.command(ctx, "cat-file", "--batch")
+func (o *objects) start(cmd *exec.Cmd) (err error) {
 	cmd.Env = append(cmd.Env, "GIT_ALLOC_LIMIT=256m")
-	ask, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
+	if o.questions, err = cmd.StdinPipe(); err != nil {
+		return err
 	}
 	answers, err := cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = cmd.Start()
 	}
-	o := &objects{ctx: ctx, cmd: cmd, ask: ask, answers: bufio.NewReader(answers), commits: map[string]*commit{}, trees: map[string]listing{}}
-	return o, cmd.Start()
+	if o.failed = err; err == nil {
+		o.cmd, o.answers = cmd, bufio.NewReader(answers)
+	}
+	return err
 }
 
-func (o *objects) close() {
-	_ = o.cmd.Process.Kill() // it only reads, and may be stuck on a broken object
-	_ = o.cmd.Wait()
+func (o *objects) stop() {
+	if o.cmd != nil {
+		_ = o.cmd.Process.Kill() // it only reads, and may be stuck on a broken object
+		_ = o.cmd.Wait()
+		o.cmd = nil
+	}
 }
 
 // read returns an object's type and content, which it has checked against the ID.
@@ -78,7 +81,7 @@ func (o *objects) read(id string) (kind, content string, err error) {
 }
 
 func (o *objects) exchange(id string) (kind string, data []byte, err error) {
-	if _, err := fmt.Fprintln(o.ask, id); err != nil {
+	if _, err := fmt.Fprintln(o.questions, id); err != nil {
 		return "", nil, err
 	}
 	header, err := o.answers.ReadString('\n')

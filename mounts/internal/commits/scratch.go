@@ -2,6 +2,7 @@ package commits
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"agent-supervisor/internal/nofollow"
 	"agent-supervisor/internal/tree"
@@ -21,14 +23,16 @@ import (
 type scratch struct {
 	dir string
 	git string
+	// alternates lists the object directories that have been linked in.
+	alternates []string
 }
 
 func (r *Repo) newScratch(extraObjects string, sha256 bool) (*scratch, error) {
-	git, err := findGit(string(r.Workspace))
+	git, err := findGit(r.site.Writable)
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp("", "supervisor-git")
+	dir, err := os.MkdirTemp(r.site.Unit.Dir, "git")
 	if err != nil {
 		return nil, err
 	}
@@ -45,16 +49,24 @@ func (r *Repo) newScratch(extraObjects string, sha256 bool) (*scratch, error) {
 		sources = append(sources, string(alternate))
 	}
 	err = errors.Join(os.MkdirAll(dir+"/objects/info", 0o700), os.Mkdir(dir+"/refs", 0o700))
-	alternates := ""
-	for i, source := range sources {
-		alternates += "../" + strconv.Itoa(i) + "\n"
-		err = errors.Join(err, linkObjects(source, filepath.Join(dir, strconv.Itoa(i))))
+	for _, source := range sources {
+		err = cmp.Or(err, s.borrow(source))
 	}
-	err = errors.Join(err, s.write("config", config), s.write("HEAD", "ref: refs/heads/none\n"), s.write("objects/info/alternates", alternates))
+	err = errors.Join(err, s.write("config", config), s.write("HEAD", "ref: refs/heads/none\n"))
 	if err != nil {
 		return nil, errors.Join(err, s.remove())
 	}
 	return s, nil
+}
+
+// borrow adds a directory of objects.
+func (s *scratch) borrow(objects string) error {
+	name := strconv.Itoa(len(s.alternates))
+	s.alternates = append(s.alternates, "../"+name+"\n")
+	if err := linkObjects(objects, filepath.Join(s.dir, name)); err != nil {
+		return err
+	}
+	return s.write("objects/info/alternates", strings.Join(s.alternates, ""))
 }
 
 func (s *scratch) write(name, content string) error {
@@ -64,9 +76,10 @@ func (s *scratch) write(name, content string) error {
 func (s *scratch) remove() error { return os.RemoveAll(s.dir) }
 
 // findGit prefers the system's git, since PATH may lead to where a unit writes.
-func findGit(workspace string) (string, error) {
+func findGit(writable []string) (string, error) {
 	for _, name := range []string{"/usr/local/bin/git", "/usr/bin/git", "git"} {
-		if git, err := exec.LookPath(name); err == nil && !tree.Within(workspace, git) {
+		git, err := exec.LookPath(name)
+		if err == nil && !slices.ContainsFunc(writable, func(dir string) bool { return tree.Within(dir, git) }) {
 			return git, nil
 		}
 	}

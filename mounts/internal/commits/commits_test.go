@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 )
 
@@ -54,23 +55,37 @@ func protects(rel string) bool {
 	return path.Base(rel) == "AGENTS.md" || rel == "ci" || strings.HasPrefix(rel, "ci/")
 }
 
-// check returns the moved refs and the paths of the events; "." is a ref that cannot be checked.
-func check(t *testing.T, workspace, script string, nested ...string) (moved, paths string) {
+func newSite(t testing.TB, workspace string) Site {
+	dir := state.Dir(t.TempDir())
+	unit := state.Unit{ID: "u", Dir: t.TempDir()}
+	caller := policy.Caller{Home: t.TempDir(), StateDir: string(dir), LookupEnv: func(string) (string, bool) { return "", false }}
+	return NewSite(&policy.Policy{Workspace: workspace}, caller, unit)
+}
+
+func open(t testing.TB, workspace, tree string) *Repo {
 	t.Helper()
-	refs, err := Snapshot(workspace, nested...)
+	repo, err := newSite(t, workspace).Open(workspace, tree)
 	if err != nil {
 		t.Fatal(err)
 	}
+	return repo
+}
+
+// check returns the moved refs, and the paths or refs of the events; "." is a ref that cannot be checked.
+func check(t *testing.T, workspace, script string, tree ...string) (moved, paths string) {
+	t.Helper()
+	repo := open(t, workspace, append(tree, ".")[0])
 	shell(t, workspace, script)
-	names, events, err := refs.Check(protects)
+	names, events, err := repo.Check(t.Context(), protects)
 	if err != nil {
 		t.Fatal(err)
 	}
 	var found []string
 	for _, event := range events {
 		t.Log(event.Path, event.Detail)
-		if event.Kind != audit.PathCommitted {
-			t.Errorf("an event of kind %s", event.Kind)
+		if event.Kind == audit.RefRewritten {
+			found = append(found, event.Ref)
+			continue
 		}
 		found = append(found, path.Clean("./"+strings.TrimPrefix(event.Path, workspace)))
 	}
@@ -95,7 +110,9 @@ func TestWhichCommitsCount(t *testing.T) {
 		"an older stash":          {"echo a >AGENTS.md; git stash -q; echo b >code; git stash -q", "git stash drop -q", ""},
 		"another worktree":        {"", "git worktree add -q ../other side; cd ../other; edit AGENTS.md theirs", ""},
 		"a new root":              {"", "git checkout -q --orphan pages; git rm -q --cached -r ci; git commit -qm first", ""},
-		"a pruned branch":         {"", "git branch -qD rules; git reflog expire --expire=now --all; git gc -q --prune=now; edit code three", ""},
+		"a pruned branch":         {"", "git branch -qD rules; git reflog expire --expire=now --all; git gc -q --prune=now; edit code three", "refs/heads/rules"},
+		"squashing":               {"", "git merge -q --squash rules; git commit -qm squash", ""},
+		"an older version":        {"git switch -q rules", "git checkout -q main -- AGENTS.md; git commit -qm back", "AGENTS.md"},
 
 		"through the index":       {"", "forge AGENTS.md mine", "AGENTS.md"},
 		"a new path":              {"", "forge a/b/AGENTS.md mine; forge ci/new mine", "a/b/AGENTS.md ci/new"},
@@ -104,7 +121,6 @@ func TestWhichCommitsCount(t *testing.T) {
 		"undone later":            {"", "forge AGENTS.md mine; git commit -qam back; edit code three", "AGENTS.md"},
 		"stale bytes":             {"", stale + "git commit -qam all", "AGENTS.md"},
 		"stale from before":       {stale, "git commit -qam all", "AGENTS.md"},
-		"stale and detached":      {"git switch -q rules", "git update-ref --no-deref HEAD rules~; git reset -q; git commit -qam all", "AGENTS.md"},
 		"only a tag holds it":     {"", "forge AGENTS.md mine; git tag -am note v1; git reset -q HEAD~", "AGENTS.md"},
 		"packed":                  {"", "forge AGENTS.md mine; git gc -q", "AGENTS.md"},
 		"inside a merge":          {"", "git merge -q --no-commit side; forge AGENTS.md mine", "AGENTS.md"},
@@ -138,27 +154,41 @@ func TestWhichCommitsCount(t *testing.T) {
 	}
 }
 
-func TestAConfinedUnitCannotClaimAFetch(t *testing.T) {
-	const claim = "GIT_COMMITTER_DATE='@1000000000 +0000' forge AGENTS.md mine; git rev-parse HEAD | sed 's/$/\t\tx/' >.git/FETCH_HEAD; rm -r .git/logs"
-	const inner = "git clone -q . up; git remote add origin up; cd up; edit AGENTS.md theirs"
-	for name, c := range map[string]struct {
-		before, unit string
-		network      policy.NetworkMode
-		want         int
-	}{
-		"with a network, the claim is believed": {"", claim, policy.ProxyNetwork, 0},
-		"without one it is not":                 {"git remote add origin git@example.com:x", claim, policy.NoNetwork, 1},
-		"a remote in the workspace":             {inner, "git fetch -q origin", policy.NoNetwork, 0},
-	} {
-		workspace := newRepo(t, history+c.before)
-		refs, err := Snapshot(workspace)
-		if err != nil {
-			t.Fatal(err)
+func TestOnlyTheRemoteProvesAFetch(t *testing.T) {
+	const claim = `GIT_COMMITTER_DATE='@1000000000 +0000' forge AGENTS.md mine; git update-ref -m 'fetch origin' refs/remotes/origin/main HEAD
+		git rev-parse HEAD | sed 's/$/\t\tx/' >.git/FETCH_HEAD; rm .git/logs/HEAD`
+	for _, url := range []string{"../up", "../missing"} {
+		if _, got := check(t, newRepo(t, history+"git clone -q . ../up; git remote add origin "+url), claim); got != "AGENTS.md" {
+			t.Errorf("%s: reported %q", url, got)
 		}
-		refs.Under(&policy.Policy{Network: policy.Network{Mode: c.network}})
-		shell(t, workspace, c.unit)
-		if _, events, err := refs.Check(protects); err != nil || len(events) != c.want {
-			t.Errorf("%s: events %v, error %v", name, events, err)
+	}
+}
+
+func TestACheckThatCannotRunDoesNotPass(t *testing.T) {
+	workspace := newRepo(t, history)
+	repo := open(t, workspace, ".")
+	repo.site.Unit.Dir += "/missing"
+	shell(t, workspace, "edit code x")
+	if _, events, _ := repo.Check(t.Context(), protects); len(events) != 1 || !strings.Contains(events[0].Detail, "cannot be checked") {
+		t.Errorf("events %+v", events)
+	}
+}
+
+func TestRewrittenRefs(t *testing.T) {
+	const other = "git worktree add -q ../other side; git tag v1"
+	for script, want := range map[string]string{
+		"git commit -q --amend -m own; git reset -q --hard HEAD~2":                   "",
+		"git switch -q rules; git reset -q --hard HEAD~; git switch -q main":         "",
+		"git branch -m rules renamed; git branch new; git tag v2":                    "",
+		"git merge -q rules; git branch -qd rules":                                   "",
+		"cd ../other; git commit -q --amend -m theirs":                               "",
+		"git branch -qD rules":                                                       "refs/heads/rules",
+		"git branch -f rules main":                                                   "refs/heads/rules",
+		"git update-ref refs/heads/side $(git commit-tree -p side -m x side^{tree})": "refs/heads/side",
+		"git tag -f v1 side":                                                         "refs/tags/v1",
+	} {
+		if _, got := check(t, newRepo(t, history+other), script); got != want {
+			t.Errorf("%s: reported %q, want %q", script, got, want)
 		}
 	}
 }
@@ -203,9 +233,10 @@ func TestANestedRepository(t *testing.T) {
 	}
 }
 
-func TestNoRepository(t *testing.T) {
-	if moved, got := check(t, t.TempDir(), "true"); moved != "" || got != "" {
-		t.Errorf("moved %q and reported %q", moved, got)
+func TestTheRestOfARepositoryIsProtected(t *testing.T) {
+	workspace := newRepo(t, history+"edit web/page one; rm code") + "/web"
+	if _, got := check(t, workspace, "edit page two; git commit -qam host; cd ..; forge ci/job x; forge web/AGENTS.md x", ".."); !strings.HasSuffix(got, "work/ci/job AGENTS.md") || strings.Contains(got, "code") {
+		t.Errorf("reported %q", got)
 	}
 }
 
@@ -214,17 +245,14 @@ func TestImportRunsNoHookAndRefusesForgedObjects(t *testing.T) {
 		printf '#!/bin/sh\ntouch %s/ran\n' "$PWD" >.git/hooks/reference-transaction; chmod +x .git/hooks/*`)
 	unit := path.Dir(workspace) + "/unit"
 	tips := []Tip{{"refs/heads/main", strings.TrimSpace(shell(t, unit, "git rev-parse HEAD"))}}
-	repo, err := Open(workspace, ".")
-	if err != nil {
-		t.Fatal(err)
-	}
+	repo := open(t, workspace, ".")
 	shell(t, unit, "cp -a .git/objects forged")
 	shell(t, unit, `o=$(object HEAD:code); cp -f $(object HEAD:AGENTS.md) forged/${o#.git/objects/}`)
-	if err := repo.Import(unit+"/forged", tips, "u"); err == nil {
+	if err := repo.Import(t.Context(), unit+"/forged", tips, "u"); err == nil {
 		t.Error("a forged object was imported")
 	}
 	for range 2 {
-		if err := repo.Import(unit+"/.git/objects", tips, "u"); err != nil {
+		if err := repo.Import(t.Context(), unit+"/.git/objects", tips, "u"); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -237,14 +265,15 @@ func TestImportRunsNoHookAndRefusesForgedObjects(t *testing.T) {
 // BenchmarkIdleRun is what a run pays when no ref moves, as a ratio to one "git show-ref".
 func BenchmarkIdleRun(b *testing.B) {
 	workspace := newRepo(b, history+"seq 1000 | sed 's,.*,create refs/tags/v& HEAD,' | git update-ref --stdin; git pack-refs")
+	site := newSite(b, workspace)
 	var ours, git time.Duration
 	for b.Loop() {
 		start := time.Now()
-		refs, err := Snapshot(workspace)
+		repo, err := site.Open(workspace, ".")
 		if err != nil {
 			b.Fatal(err)
 		}
-		if moved, _, err := refs.Check(protects); err != nil || moved != nil {
+		if moved, _, err := repo.Check(b.Context(), protects); err != nil || moved != nil {
 			b.Fatal(moved, err)
 		}
 		middle := time.Now()

@@ -1,0 +1,31 @@
+// Package commits reads repositories that a unit can write. It knows which
+// commits the host vouches for, and finds those with which a unit changed a
+// protected path, as it can without writing the file.
+//
+// Everything in a git directory is the unit's. Refs are read from their files.
+// Objects are read by a git that sees only a scratch directory, so no hook,
+// config, graft, replacement or commit graph of the repository counts, and
+// each object is checked against its ID.
+package commits
+
+import (
+	"context"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/tree"
+)
+
+// Check compares the repository with how it was, and returns the refs that
+// the unit has moved and the events of [Work.Check]. Call it when the unit is dead.
+func (r *Repo) Check(ctx context.Context, protects func(rel string) bool) (moved []string, events []audit.Event, err error) {
+	err = r.onHost(func(view View) error {
+		work := r.Compare(view)
+		moved = work.Names()
+		events, err = work.Check(ctx, protects)
+		return err
+	})
+	if tree.Gone(err) && moved == nil {
+		return nil, nil, nil // The repository is gone, and its commits with it.
+	}
+	return moved, events, err
+}
