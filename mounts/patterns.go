@@ -44,6 +44,9 @@ func compile(workspace string, rules []policy.Rule, spell spelling) (patterns, e
 		if err == nil && rule.Unless != "" {
 			err = root.Unless(i, whole(rule.Unless))
 		}
+		if rule.AnyCase {
+			root.IgnoreCase(i)
+		}
 	}
 	return patterns{workspace, rules, root, spell}, err
 }

@@ -66,20 +66,16 @@ func (rootFS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir("/
 
 func (b builder) agentHost() agentrules.Host {
 	h := agentrules.Host{FS: rootFS{}, Workspace: b.Workspace, Home: b.home, LookupEnv: b.caller.lookupEnv}
-	var above []string
-	for dir := b.Workspace; dir != "/" && dir != b.home; dir = filepath.Dir(dir) {
-		if dir != b.Workspace {
-			if isAnothers(filepath.Join(dir, ".git")) {
-				break
-			}
-			above = slices.Insert(above, 0, dir)
-		}
-		if repo, err := gitdir.Find(dir); err == nil {
-			if h.Above = above; repo.Dir != repo.Common && repo.Owns(dir) {
-				h.Checkout = filepath.Dir(repo.Common)
-			}
-			break
-		}
+	root, repo := gitdir.Enclosing(b.Workspace, b.home)
+	if root == "" {
+		return h
+	}
+	for dir := b.Workspace; dir != root; {
+		dir = filepath.Dir(dir)
+		h.Above = slices.Insert(h.Above, 0, dir)
+	}
+	if repo.Dir != repo.Common && repo.Owns(root) {
+		h.Checkout = filepath.Dir(repo.Common)
 	}
 	return h
 }

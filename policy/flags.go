@@ -6,7 +6,10 @@ import (
 	"strings"
 )
 
-const allowFlag = "--allow-host"
+const (
+	allowFlag = "--allow-host"
+	askFlag   = "--ask"
+)
 
 // parsable is a pointer to a value that checks itself.
 type parsable[T any] interface {
@@ -72,6 +75,9 @@ func (r Request) spec() (workloadSpec, error) {
 	}
 	if r.Guard != "" {
 		s.Guard = readFlag[Guard](&flags, "--guard", r.Guard)
+	}
+	if r.Ask {
+		s.Network.Ask = setting[bool]{true, Origin{Source: askFlag}}
 	}
 	if r.Cache {
 		s.Cache = setting[bool]{true, Origin{Source: "--cache"}}

@@ -30,13 +30,19 @@ func Load(r Request, c Caller) (*Policy, error) {
 // that still needs trust. It ignores r.File. The policy's command may be empty.
 func (f *File) Resolve(r Request, c Caller) (*Policy, error) {
 	name, err := f.choose(r.Workload)
-	if err == nil && f.has(name) {
-		err = f.checkTrust(c)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return build(f, name, r, c)
+	if !f.has(name) {
+		return build(f, name, r, c, nil)
+	}
+	trusted, worktrees, err := f.trusted(c)
+	if err != nil {
+		return nil, err
+	} else if !trusted {
+		return nil, f.untrusted()
+	}
+	return build(f, name, r, c, worktrees)
 }
 
 // Check is Resolve for showing what a workload would do, and not for running
@@ -46,7 +52,7 @@ func (f *File) Check(r Request, c Caller) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := build(f, name, r, c)
+	p, err := build(f, name, r, c, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -82,9 +88,12 @@ type builder struct {
 	file   *File  // nil if there is none
 	// chosen says that the workload is one of the file's.
 	chosen bool
+	// fences are more directories in which a unit may have planted links: the
+	// worktrees of a file whose trust was given in another of them.
+	fences []string
 }
 
-func build(file *File, name string, r Request, c Caller) (*Policy, error) {
+func build(file *File, name string, r Request, c Caller, fences []string) (*Policy, error) {
 	declared, preset, err := file.flatten(name)
 	if err != nil {
 		return nil, err
@@ -94,7 +103,7 @@ func build(file *File, name string, r Request, c Caller) (*Policy, error) {
 		return nil, err
 	}
 	s := merge(declared, flags)
-	b := builder{spec: s, caller: c, home: c.resolvedHome(), file: file, chosen: file.has(name), Policy: &Policy{
+	b := builder{spec: s, caller: c, home: c.resolvedHome(), file: file, fences: fences, chosen: file.has(name), Policy: &Policy{
 		Name: name, Preset: preset,
 		Command:    s.Command.value.strings(),
 		Image:      cmp.Or(s.Image.value, HostImage),

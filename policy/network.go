@@ -34,6 +34,15 @@ func (b builder) setNetwork() error {
 			b.warnf("%s: %s is not reachable, since the network's mode is none (%s)", host.Origin, host.Name, s.Mode.at)
 		}
 	}
+	switch {
+	case !s.Ask.value:
+	case cmp.Or(s.Mode.value, ProxyNetwork) == ProxyNetwork || s.Ask.at.Source == askFlag || n.Mode == ProxyNetwork:
+		n.Mode, n.Ask = ProxyNetwork, true
+	case n.Mode == HostNetwork:
+		return s.Ask.at.errorf("there is nothing to ask with \"mode: host\" (%s); remove one of them", s.Mode.at)
+	default:
+		b.warnf("%s: nothing is asked, since the network's mode is none (%s)", s.Ask.at, s.Mode.at)
+	}
 	for _, host := range n.Allow {
 		for _, warning := range host.warnings() {
 			b.warnf("%s", warning)

@@ -45,7 +45,7 @@ func (b builder) hostPath(s setting[string]) (named, resolved string, err error)
 		}
 		named = filepath.Join(b.caller.Home, rest)
 	}
-	fences := []string{b.Workspace}
+	fences := append([]string{b.Workspace}, b.fences...)
 	if _, home := fromHome(s.value); s.at.Source == b.File && !home && !filepath.IsAbs(s.value) {
 		fences = append(fences, filepath.Dir(b.File))
 	}

@@ -164,6 +164,7 @@ const (
 type Network struct {
 	Mode    NetworkMode
 	Allow   []Host
+	Ask     bool // a connection to any other host waits for an answer; only with ProxyNetwork
 	Publish []uint16
 	Routes  []Route
 }

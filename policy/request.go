@@ -22,6 +22,7 @@ type Request struct {
 	Publish     []uint16
 	Timeout     time.Duration
 	Guard       string // "broker" or "mounts"
+	Ask         bool
 	Cache       bool
 	Devices     []string
 	RulesFrom   []string // "claude-code", "codex" or "srt"

@@ -2,7 +2,11 @@ package policy
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy/internal/trust"
 )
 
@@ -14,25 +18,72 @@ type Grant struct {
 }
 
 // NeedsTrust says whether the file was found, sets more than such a file may,
-// and has not been trusted as it now is.
+// and has not been trusted as it now is: either here, or at the same place in
+// another worktree of its repository.
 func (f *File) NeedsTrust(c Caller) (bool, error) {
-	if f == nil || !f.Found || len(f.Grants) == 0 {
-		return false, nil
-	}
-	trusted, err := trust.In(c.StateDir).Has(f.Path, f.Content)
+	trusted, _, err := f.trusted(c)
 	return !trusted, err
+}
+
+// trusted also returns the repository's worktrees, if the trust comes from another of them.
+func (f *File) trusted(c Caller) (ok bool, worktrees []string, err error) {
+	if f == nil || !f.Found || len(f.Grants) == 0 {
+		return true, nil, nil
+	}
+	store := trust.In(c.StateDir)
+	if ok, err = store.Has(f.Path, f.Content); ok || err != nil {
+		return ok, nil, err
+	}
+	worktrees, rel := worktreesAround(f.Path, c.resolvedHome())
+	for _, dir := range worktrees {
+		if ok, err = store.Has(filepath.Join(dir, rel), f.Content); ok || err != nil {
+			return ok, worktrees, err
+		}
+	}
+	return false, nil, nil
+}
+
+// worktreesAround returns all worktrees of the repository that holds a file,
+// and the file's path in each. Anyone can point at a repository or a worktree,
+// so only those count that are pointed back at.
+func worktreesAround(file, home string) (worktrees []string, rel string) {
+	root, repo := gitdir.Enclosing(filepath.Dir(file), home)
+	if root == "" || !repo.Owns(root) {
+		return nil, ""
+	}
+	candidates := []string{filepath.Dir(repo.Common)}
+	entries, _ := os.ReadDir(filepath.Join(repo.Common, "worktrees")) // most repositories have none
+	for _, entry := range entries {
+		if linked, err := gitdir.At(filepath.Join(repo.Common, "worktrees", entry.Name())); err == nil {
+			candidates = append(candidates, linked.WorkTree())
+		}
+	}
+	for _, dir := range candidates {
+		if other, err := gitdir.Find(dir); dir != "" && err == nil && other.Common == repo.Common && other.Owns(dir) {
+			worktrees = append(worktrees, dir)
+		}
+	}
+	rel, _ = tree.Rel(root, file)
+	return worktrees, rel
 }
 
 // Trust records that the caller accepts the file's grants, for this path and this exact content.
 func (f *File) Trust(c Caller) error { return trust.In(c.StateDir).Add(f.Path, f.Content) }
 
-// Distrust forgets every content that the caller has trusted at the file's path.
-func (f *File) Distrust(c Caller) error { return trust.In(c.StateDir).Revoke(f.Path) }
-
-func (f *File) checkTrust(c Caller) error {
-	if needs, err := f.NeedsTrust(c); err != nil || !needs {
-		return err
+// Distrust forgets every content that the caller has trusted at the file's
+// path, in this and the other worktrees of its repository.
+func (f *File) Distrust(c Caller) error {
+	store := trust.In(c.StateDir)
+	worktrees, rel := worktreesAround(f.Path, c.resolvedHome())
+	for _, dir := range worktrees {
+		if err := store.Revoke(filepath.Join(dir, rel)); err != nil {
+			return err
+		}
 	}
+	return store.Revoke(f.Path)
+}
+
+func (f *File) untrusted() error {
 	first, more := f.Grants[0], ""
 	if len(f.Grants) > 1 {
 		more = fmt.Sprintf(" (and %d more)", len(f.Grants)-1)

@@ -62,6 +62,7 @@ func addWorkloadFlags(cmd *cobra.Command, r *policy.Request) {
 	flags.StringArrayVar(&r.CanaryEnv, "canary-env", nil, "plant a made-up credential in the variable `NAME`")
 	flags.StringArrayVar(&r.CanaryFiles, "canary-file", nil, "plant a made-up credential in the file `PATH`")
 	flags.StringArrayVar(&r.AllowHosts, "allow-host", nil, "let the unit reach `HOST[:PORT]`, or a group such as @npm")
+	flags.BoolVar(&r.Ask, "ask", false, "let a connection to a host that is not listed wait for your answer; see \"supervisor requests\"")
 	flags.Var((*portsFlag)(&r.Publish), "publish", "open the unit's `PORT` on the host's loopback")
 	flags.DurationVar(&r.Timeout, "timeout", 0, "stop the unit after `TIME`, such as 30m")
 }

@@ -24,6 +24,7 @@ type kind uint8
 const (
 	literal kind = iota
 	glob
+	caseless // a glob in lower case, for a name in any
 	anyDepth
 	end
 	spare // the end of an exception
@@ -36,6 +37,9 @@ type segment struct {
 }
 
 func (s *segment) accepts(name string) bool {
+	if s.kind == caseless {
+		return doublestar.MatchUnvalidated(s.text, strings.ToLower(name))
+	}
 	return s.kind == literal && s.text == name || s.kind == glob && doublestar.MatchUnvalidated(s.text, name)
 }
 
@@ -55,6 +59,16 @@ func Compile(patterns []string) (Cursor, error) {
 		}
 	}
 	return c, nil
+}
+
+// IgnoreCase makes the pattern with this index, and its exceptions so far, match
+// names in any case. It is for a cursor that is still at the root.
+func (c *Cursor) IgnoreCase(pattern int) {
+	for i, s := range c.segments {
+		if s.pattern == pattern && s.kind <= glob {
+			c.segments[i] = segment{caseless, strings.ToLower(s.text), pattern}
+		}
+	}
 }
 
 // Unless adds an exception to a cursor that is still at the root: a path that
