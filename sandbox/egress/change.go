@@ -57,6 +57,12 @@ func (g *Gateway) Allow(ctx context.Context, hosts ...policy.Host) error {
 	})
 }
 
+// Allows says whether the allow list now covers all that the entry names.
+func (g *Gateway) Allows(host policy.Host) bool {
+	list := g.permits.list()
+	return !slices.ContainsFunc(portsOf(host), func(port uint16) bool { return !list.has(target{host.Name, port}) })
+}
+
 // Revoke takes entries off the allow list, and cuts the connections that needed
 // them. A host with no port stands for all of that host's entries. Nothing
 // changes if no host is an entry, or if another entry would still allow one.

@@ -198,3 +198,15 @@ func TestOnlySoManyConnectionsWait(t *testing.T) {
 	w.wantText(w.hear("new.test:443"), "reset")
 	w.gateway.Close()
 }
+
+func TestAnEntryIsAllowedOnlyIfAllOfItIs(t *testing.T) {
+	w := newWorld(t)
+	w.start(allowing("*.wild.test", "tls.test 443"))
+	for entry, want := range map[string]bool{
+		"a.wild.test": true, "*.a.wild.test 80": true, "tls.test 443": true, "tls.test": false, "a.wild.test 22": false, "*.test": false,
+	} {
+		if got := w.gateway.Allows(allowing(entry).Allow[0]); got != want {
+			t.Errorf("%s: got %v", entry, got)
+		}
+	}
+}
