@@ -42,6 +42,8 @@ type node struct {
 	name    *reason
 	// below says that there are more nodes further down.
 	below bool
+	// bindBelow says that one of them is a bind.
+	bindBelow bool
 	// holds is the strongest guard among its own entries; Pin stands for none.
 	holds Kind
 	repo  bool
@@ -61,6 +63,10 @@ func (p *Plan) build() (err error) {
 	}
 	for path, w := range f.Windows {
 		x.node(path).window = &w
+		for dir := path; dir != "/"; {
+			dir = filepath.Dir(dir)
+			x.node(dir).bindBelow = true
+		}
 	}
 	for path, anchors := range f.Anchors {
 		for _, a := range anchors {
@@ -229,6 +235,9 @@ func (at Place) Host() (string, Bind) {
 
 // Mounted says whether a planned mount begins at this very path.
 func (at Place) Mounted() bool { return at.node != nil && at.node.window != nil }
+
+// LeadsToBind says whether a planned mount begins somewhere below the path.
+func (at Place) LeadsToBind() bool { return at.node != nil && at.node.bindBelow }
 
 // Live says whether anything below the path can be guarded.
 func (at Place) Live() bool {

@@ -124,7 +124,7 @@ func (p *planner) guardImports(file string, rule policy.Rule) error {
 	}
 	imported, err := imports.Of(file, p.home)
 	for _, i := range imported {
-		if rel, inside := tree.Rel(p.policy.Workspace, i.Path); inside && rel != "" && err == nil {
+		if rel, inside := tree.Rel(p.policy.Workspace, i.Path); inside && rel != "" && err == nil && !slices.Contains(p.policy.Lifted, policy.Literal(rel)) {
 			origin := policy.Origin{Source: i.From, Line: i.Line, Agent: agent}
 			err = p.guard(i.Path, reason{Kind: Protect, Rule: policy.Rule{Pattern: policy.Literal(rel), Origin: origin}})
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -86,6 +87,9 @@ func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Ob
 	if setup.Free, err = b.free(); err != nil {
 		return err
 	}
+	if err := b.giveParents(); err != nil {
+		return err
+	}
 	if err := b.observe(e, setup.Free, o); err != nil {
 		return err
 	}
@@ -108,7 +112,7 @@ func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Ob
 		case <-b.channel.closed:
 		}
 	})
-	if b.config.Policy.Network.Mode == policy.ProxyNetwork {
+	if b.config.Policy.Network.Mode != policy.HostNetwork {
 		b.netfilter, b.netfilterErr = b.socket(ctx, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER)
 	}
 	answer, err := b.channel.call(ctx, unitinit.Request{Setup: &setup})
@@ -117,6 +121,25 @@ func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Ob
 	}
 	b.listen(answer.file)
 	return nil
+}
+
+// giveParents lets a user of sudo write beside a bind in a scratch directory. The runtime made those directories for root.
+func (b *Box) giveParents() error {
+	user, err := caller.Current()
+	if err != nil || !user.Sudo {
+		return err
+	}
+	return caller.Privileged(func() (err error) {
+		for _, bind := range b.config.Binds {
+			for dir := filepath.Dir(bind.Target); dir != "/" && !slices.Contains(scratch, dir); dir = filepath.Dir(dir) {
+				inScratch := tree.Within("/tmp", dir) || tree.Within("/var/tmp", dir)
+				if inScratch && !slices.ContainsFunc(b.config.Binds, func(other mounts.Bind) bool { return tree.Within(other.Target, dir) }) {
+					err = errors.Join(err, os.Lchown(fmt.Sprintf("/proc/%d/root%s", b.task.PID(), dir), user.UID, user.GID))
+				}
+			}
+		}
+		return err
+	})
 }
 
 // links are those of the configuration that lie in a scratch directory, which covers the root's own.
@@ -131,14 +154,14 @@ func (b *Box) links(plan *mounts.Plan) []unitinit.File {
 }
 
 // free lists the places in which Landlock leaves the unit alone. Its rules
-// extend to all that is mounted below a place, so those with a writable bind are left out.
+// extend to all that is mounted below a place, so those with a bind are left out.
 func (b *Box) free() ([]string, error) {
 	if !b.config.Broker {
 		return nil, nil
 	}
 	isFree := func(path string) bool {
 		return !slices.ContainsFunc(b.config.Binds, func(bind mounts.Bind) bool {
-			return bind.Writable && tree.Within(path, bind.Target) || tree.Within(bind.Target, path)
+			return tree.Within(path, bind.Target) || tree.Within(bind.Target, path)
 		})
 	}
 	places := slices.Clone(scratch)

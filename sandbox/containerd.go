@@ -34,7 +34,8 @@ type containerd struct {
 
 // Containerd returns a launcher that uses the daemon at address or, if that is
 // empty, a private one that starts on demand. An empty runtime means runc.
-func Containerd(stateDir, address, runtime string) (_ Launcher, err error) {
+// The sources are the host paths that it will be asked to bind.
+func Containerd(stateDir, address, runtime string, sources ...string) (_ Launcher, err error) {
 	c := containerd{state: state.Dir(stateDir), runtime: cmp.Or(runtime, keeper.DefaultRuntime)}
 	if c.user, err = caller.Current(); err != nil {
 		return nil, err
@@ -44,7 +45,7 @@ func Containerd(stateDir, address, runtime string) (_ Launcher, err error) {
 			return nil, err
 		}
 	}
-	c.keeper, err = keeper.Locate(c.state, c.user, c.address)
+	c.keeper, err = keeper.Locate(c.state, c.user, c.address, sources)
 	return c, err
 }
 

@@ -58,7 +58,11 @@ func loadPolicy(o Options) (_ *plan, err error) {
 	}
 	p.State, p.argv, p.warnings = state.Dir(p.Caller.StateDir), p.Policy.Command, slices.Clone(p.Policy.Warnings)
 	p.chooseGuard()
-	p.launcher, err = sandbox.Containerd(p.Caller.StateDir, o.Address, o.Runtime)
+	sources := []string{p.Policy.Workspace}
+	for _, m := range p.Policy.Mounts {
+		sources = append(sources, m.Source)
+	}
+	p.launcher, err = sandbox.Containerd(p.Caller.StateDir, o.Address, o.Runtime, sources...)
 	return p, err
 }
 

@@ -143,6 +143,9 @@ func (e *Enforcer) checkNames(c *Change) error {
 		switch {
 		case guarded && !permits(c, entry, r):
 			return &refusal{Refusal: r, path: entry.Path}
+		// The plan goes by the unit's paths, so those of its binds must stay as they are.
+		case c.Op == Rename && entry.at.LeadsToBind():
+			return unix.EBUSY
 		// We act from outside the unit's namespace, where the kernel sees no mount in the way.
 		case moves && entry.info.MountRoot && (entry == c.From || c.Op == Remove):
 			return unix.EBUSY

@@ -23,9 +23,25 @@ type contender struct {
 // settle lets work that a contender left in the background end before the next is timed.
 const settle = 150 * time.Millisecond
 
-// race reports each contender's median time, and the median over the rounds of
-// the first's time as a ratio to each other's.
+// race reports the first contender's time as a ratio to each other's.
 func race(b *testing.B, rounds int, contenders ...contender) {
+	b.Helper()
+	times := takeTurns(b, rounds, contenders...)
+	for i, c := range contenders[1:] {
+		b.ReportMetric(medianRatio(times[0], times[i+1]), "x-"+c.name)
+	}
+}
+
+func medianRatio(times, others []float64) float64 {
+	ratios := make([]float64, len(times))
+	for round := range ratios {
+		ratios[round] = times[round] / others[round]
+	}
+	return rig.Median(ratios)
+}
+
+// takeTurns reports each contender's median time, and returns its time in each round.
+func takeTurns(b *testing.B, rounds int, contenders ...contender) [][]float64 {
 	b.Helper()
 	times := make([][]float64, len(contenders))
 	for round := range 1 + rounds {
@@ -43,16 +59,9 @@ func race(b *testing.B, rounds int, contenders ...contender) {
 	}
 	for i, c := range contenders {
 		b.ReportMetric(rig.Median(times[i]), c.name+"-ms")
-		if i == 0 {
-			continue
-		}
-		ratios := make([]float64, rounds)
-		for round := range ratios {
-			ratios[round] = times[0][round] / times[i][round]
-		}
-		b.ReportMetric(rig.Median(ratios), "x-"+c.name)
 	}
 	b.ReportMetric(0, "ns/op")
+	return times
 }
 
 // bench is a small repository, and a daemon that our own turns keep up. A unit

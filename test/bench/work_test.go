@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,34 +17,71 @@ func goRoot(b *testing.B) string {
 	return strings.TrimSpace(string(root))
 }
 
-const untar = "mkdir tree && tar -C tree --no-same-owner -xf go.tar && rm -r tree"
-
-func BenchmarkUntarAndDelete(b *testing.B) {
-	w := newBench(b)
-	w.Host("tar -C '" + goRoot(b) + "' -cf go.tar src")
-	race(b, 21, w.ours(nil, "sh", "-c", untar), w.ctr("sh", "-c", untar))
-}
-
-// BenchmarkRootlessWitness gives the cost of seccomp notify against eBPF.
-func BenchmarkRootlessWitness(b *testing.B) {
+// besideCtr times a script in a root unit, in a rootless one and under ctr, in workspaces that prepare has filled.
+func besideCtr(b *testing.B, rounds int, prepare func(*rig.Rig), script string, flags ...string) {
 	w, rootless := newBench(b), newRepository(b)
-	w.Host("tar -C '" + goRoot(b) + "' -cf go.tar src; cp go.tar " + rootless.Workspace)
+	prepare(w.Rig)
+	prepare(rootless)
 	rootless.Unprivileged()
-	privileged := w.ours(nil, "sh", "-c", untar)
-	privileged.name = "ebpf"
-	race(b, 7, contender{"rootless", func() *exec.Cmd { return rootless.Command("run", "--", "sh", "-c", untar) }}, privileged)
+	root := w.ours(flags, "sh", "-ec", script)
+	root.name = "root"
+	times := takeTurns(b, rounds, w.ctr("sh", "-ec", script), root, contender{"rootless", func() *exec.Cmd {
+		return rootless.Command(slices.Concat([]string{"run"}, flags, []string{"--", "sh", "-ec", script})...)
+	}})
+	b.ReportMetric(medianRatio(times[1], times[0]), "root/ctr")
+	b.ReportMetric(medianRatio(times[2], times[0]), "rootless/ctr")
 }
 
-func BenchmarkCBuild(b *testing.B) {
-	w := newBench(b)
+const untar = "mkdir tree; tar -C tree --no-same-owner -xf go.tar; rm -r tree"
+
+func goSources(b *testing.B) func(*rig.Rig) {
+	return func(r *rig.Rig) { r.Host("tar -C '" + goRoot(b) + "' -cf go.tar src") }
+}
+
+func BenchmarkUntarAndDelete(b *testing.B) { besideCtr(b, 15, goSources(b), untar) }
+
+func BenchmarkUntarWithMountsAlone(b *testing.B) {
+	besideCtr(b, 7, goSources(b), untar, "--guard", "mounts")
+}
+
+func cSources(r *rig.Rig) {
 	var objects []string
 	for i := range 80 {
-		w.Write(fmt.Sprintf("c/f%d.c", i), fmt.Sprintf("#include <stdio.h>\n#include <stdlib.h>\nint f%d(const char *s) { return printf(\"%%d\", atoi(s)); }\n", i))
+		r.Write(fmt.Sprintf("c/f%d.c", i), fmt.Sprintf("#include <stdio.h>\n#include <stdlib.h>\nint f%d(const char *s) { return printf(\"%%d\", atoi(s)); }\n", i))
 		objects = append(objects, fmt.Sprintf("f%d.o", i))
 	}
-	w.Write("c/Makefile", "CFLAGS = -O2 -fPIC\nlib.so: "+strings.Join(objects, " ")+"\n\t$(CC) -shared -o $@ $^\n")
-	build := []string{"make", "-sBj2", "-C", "c"}
-	race(b, 31, w.ours(nil, build...), w.ctr(build...))
+	r.Write("c/Makefile", "CFLAGS = -O2 -fPIC\nlib.so: "+strings.Join(objects, " ")+"\n\t$(CC) -shared -o $@ $^\n")
+	r.Write(".env", "A=b\n")
+}
+
+const cBuild = "make -sBj2 -C c"
+
+func BenchmarkCBuild(b *testing.B) { besideCtr(b, 21, cSources, cBuild) }
+
+// BenchmarkHiddenCBuild has a hidden file, so that the broker opens every file that is read.
+func BenchmarkHiddenCBuild(b *testing.B) { besideCtr(b, 21, cSources, cBuild, "--hide", ".env") }
+
+// BenchmarkGoBuild builds a program and the part of the standard library that it needs, with an empty cache.
+func BenchmarkGoBuild(b *testing.B) {
+	besideCtr(b, 7, func(r *rig.Rig) {
+		r.Write("hello/go.mod", "module hello\n")
+		r.Write("hello/main.go", "package main\n\nimport \"fmt\"\n\nfunc main() { fmt.Println(1) }\n")
+		r.Host("cp -r '" + goRoot(b) + "/.' go; chmod -R u+w go")
+	}, `rm -rf cache; cd hello; GOCACHE=$PWD/../cache CGO_ENABLED=0 ../go/bin/go build -buildvcs=false`)
+}
+
+// BenchmarkNpmCI installs 100 packages of 40 files each from a local cache.
+func BenchmarkNpmCI(b *testing.B) {
+	besideCtr(b, 11, func(r *rig.Rig) {
+		r.Write("app/package.json", `{"name": "app"}`)
+		for i := range 100 {
+			r.Write(fmt.Sprintf("%d/package/package.json", i), fmt.Sprintf(`{"name": "dep%d", "version": "1.0.0"}`, i))
+			for j := range 39 {
+				r.Write(fmt.Sprintf("%d/package/lib%d/f%d.js", i, j%4, j), strings.Repeat(fmt.Sprintf("exports.f%d = () => %d;\n", i, j), 150))
+			}
+		}
+		r.Host(`for i in $(seq 0 99); do tar -C $i -czf app/$i.tgz package; rm -r $i; done; cd app; npm install --cache ../cache --offline --no-audit --silent ./*.tgz`)
+	}, `cd app; HOME=/tmp npm ci --cache ../cache --offline --no-audit --silent`)
 }
 
 // BenchmarkOutput prints 1 GB of source text, through a pipe to a reader that discards it.

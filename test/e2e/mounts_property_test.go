@@ -120,9 +120,7 @@ func TestNoSequenceOfOperationsChangesAProtectedFile(t *testing.T) {
 			command := slices.Concat([]string{"--", "python3", "-c", fileOperations, fmt.Sprint(seed)}, randomNames)
 
 			result := r.Run(slices.Concat([]string{"run", "--protect", patterns[0], "--protect", patterns[1]}, command)...)
-			if result.Prints("True\n"); result.Status != 123 {
-				result.Want(0)
-			}
+			result.Want(0).Prints("True\n")
 			if after := protectedState(t, r.Workspace, patterns); !maps.Equal(before, after) {
 				t.Fatalf("%q:\nbefore %q\nafter  %q", patterns, before, after)
 			}

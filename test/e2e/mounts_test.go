@@ -132,8 +132,9 @@ func TestProtectedLinks(t *testing.T) {
 			for _, link := range []string{"to-file", "to-dir", "to-nothing", "to-outside"} {
 				s.refused("rm "+link, "ln -sfn elsewhere "+link, "mv "+link+" moved")
 			}
-			s.must("! cat to-outside && echo planted >to-nothing")
-			s.end(123)
+			s.must("! cat to-outside")
+			s.refused("echo planted >to-nothing")
+			s.end(0)
 			wantText(t, "the workspace", r.Host("ls; cat file real/f"), "file\nreal\nto-dir\nto-file\nto-nothing\nto-outside\na\nb\n")
 			r.Shell("echo x >to-file && rm to-dir to-nothing to-outside").Want(0)
 		})

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"fmt"
 	"os"
 	"slices"
@@ -33,9 +34,19 @@ func waitUntilGone(r *rig.Rig, name string) {
 	})
 }
 
+// underEachGuard runs a test with the broker and with mounts alone, as root and rootless.
+func underEachGuard(t *testing.T, script string, test func(t *testing.T, r *rig.Rig, guard string)) {
+	t.Parallel()
+	for _, guard := range []string{"broker", "mounts"} {
+		t.Run(guard, func(t *testing.T) {
+			rootedAndRootless(t, script, func(t *testing.T, r *rig.Rig) { test(t, r, guard) })
+		})
+	}
+}
+
 func TestRearmsWhatTheHostReplaces(t *testing.T) {
-	rootedAndRootless(t, "mkdir -p a/goals d; touch renamed backed-up recreated linked key a/goals/f d/f", func(t *testing.T, r *rig.Rig) {
-		s := startLiveShell(r, "--protect", "{renamed,backed-up,recreated,linked,a/goals,d/f}", "--hide", "key")
+	underEachGuard(t, "mkdir -p a/goals d; touch renamed backed-up recreated linked key a/goals/f d/f", func(t *testing.T, r *rig.Rig, guard string) {
+		s := startLiveShell(r, "--guard", guard, "--protect", "{renamed,backed-up,recreated,linked,a/goals,d/f}", "--hide", "key")
 		for path, script := range map[string]string{
 			"renamed":   "echo host >new; mv new renamed",
 			"backed-up": `python3 -c 'import os; os.rename("backed-up", "backed-up~"); open("backed-up", "w").write("host\n")'`,
@@ -51,7 +62,15 @@ func TestRearmsWhatTheHostReplaces(t *testing.T) {
 		hostReplaces(r, "echo secret >new; mv new key")
 		wantText(t, "the hidden file", s.must("cat key"), "")
 		s.end(0)
-		wantText(t, "quarantined", eventPaths(r, audit.PathQuarantined), "")
+		actor := map[string]audit.Actor{"broker": audit.ByHost, "mounts": audit.ByUnknown}[guard]
+		for _, e := range r.Events(audit.MountRearmed) {
+			if e.Actor != actor {
+				t.Errorf("got %+v", e)
+			}
+		}
+		if report := r.Run("audit").Stdout; guard == "mounts" && strings.Contains(report, "No attempt got through") {
+			t.Errorf("windows opened, and the verdict is:\n%s", report)
+		}
 	})
 }
 
@@ -64,9 +83,16 @@ func TestStopsAUnitThatHoldsAReplacedFile(t *testing.T) {
 f = os.open("new", os.O_RDWR); ctypes.CDLL(None).mmap(None, 1, 3, 1, f, 0); os.close(f); open("ready", "w").close(); time.sleep(600)' & cat ready`,
 	} {
 		t.Run(name, func(t *testing.T) {
-			rootedAndRootless(t, "echo old >goals; echo host >new", func(t *testing.T, r *rig.Rig) {
-				s := startLiveShell(r, "--protect", "goals")
+			underEachGuard(t, "echo old >goals; echo host >new", func(t *testing.T, r *rig.Rig, guard string) {
+				s := startLiveShell(r, "--guard", guard, "--protect", "goals")
 				s.must(hold)
+				if name == "for reading" && guard == "broker" {
+					// The broker lets no such descriptor be opened again for writing.
+					hostReplaces(r, "mv new goals")
+					s.refused("echo x >/dev/fd/3")
+					s.end(0)
+					return
+				}
 				r.Host("mv new goals")
 				if stderr := s.wait(123); !strings.Contains(stderr, "before it could be protected again") {
 					t.Errorf("no reason given: %s", stderr)
@@ -83,12 +109,9 @@ func TestWatchUnderSudo(t *testing.T) {
 	s := startLiveShell(r, "--protect", "goals")
 	hostReplaces(r, "mv new goals")
 	s.refused("echo unit >goals")
-	s.must("exec 3>>held; touch .envrc")
-	waitUntilGone(r, ".envrc")
+	s.must("exec 3>>held")
 	r.Host("mv held goals")
 	s.wait(123)
-	r.Run("quarantine", "restore", ".envrc").Want(0)
-	wantText(t, "the owner", r.Host("stat -c %u .envrc"), fmt.Sprintln(rig.Stranger))
 }
 
 // The limit is that of a user namespace of the test's own.
@@ -98,35 +121,18 @@ func TestWatchWithoutInotify(t *testing.T) {
 	r.Finish(r.Program("unshare", "--map-current-user", "--keep-caps", "sh", "-ec", `trap 'supervisor daemon stop --force >&2' EXIT
 		echo 0 >/proc/sys/user/max_inotify_instances
 		(until test -e started; do sleep .1; done; mv new goals) &
-		supervisor run --timeout 2m --protect goals -- sh -c 'sleep .5; touch started .envrc
-			while test -e .envrc || test -e new || test -w goals; do sleep .1; done; cat goals'`)).Want(123).Prints("host\n")
+		supervisor run --timeout 2m --protect goals -- sh -c 'sleep .5; touch started
+			while test -e new || test -w goals; do sleep .1; done; cat goals'`)).Want(0).Prints("host\n")
 	if gaps := r.Events(audit.Gap); !slices.ContainsFunc(gaps, func(e audit.Event) bool { return strings.Contains(e.Detail, "inotify") }) {
 		t.Errorf("the log does not say so: %+v", gaps)
 	}
 }
 
-func TestQuarantineAcrossFileSystems(t *testing.T) {
-	r := mountsRig(t, "true")
-	state, err := os.MkdirTemp("/dev/shm", "state")
-	rig.Must(t, err)
-	r.Env = append(r.Env, "SUPERVISOR_STATE_DIR="+state)
-	t.Cleanup(func() {
-		r.Run("daemon", "stop", "--force")
-		rig.Must(t, os.RemoveAll(state))
-	})
-	s := startLiveShell(r)
-	s.must("mkdir v; exec 3>v/tasks.json; mv v .vscode")
-	waitUntilGone(r, ".vscode")
-	s.must("echo late >&3")
-	s.end(123)
-	r.Run("quarantine", "restore", ".vscode").Want(0)
-	wantText(t, "restored", r.Read(".vscode/tasks.json"), "late\n")
-}
-
 func TestHiddenLinkToAnAbsentProtectedPath(t *testing.T) {
 	r := mountsRig(t, "ln -s .envrc .env")
-	r.Shell("echo planted >.envrc", "--hide", ".env").Want(123)
+	r.Shell("echo planted >.envrc", "--hide", ".env").Want(2, "1 attempt blocked")
 	wantText(t, "the workspace", r.Host("ls -A"), ".env\n")
+	r.Shell("echo planted >.envrc", "--hide", ".env", "--guard", "mounts").Want(123)
 }
 
 func TestRearmingFindsANameThatTheUnitKept(t *testing.T) {
@@ -138,7 +144,7 @@ func TestRearmingFindsANameThatTheUnitKept(t *testing.T) {
 	s.end(0)
 }
 
-func TestProtectedFileThatTheHostMovesIsNotQuarantined(t *testing.T) {
+func TestProtectedFileThatTheHostMovesStaysProtected(t *testing.T) {
 	r := mountsRig(t, "mkdir a; echo keep >a/NOTES.md")
 	s := startLiveShell(r, "--protect", "**/NOTES.md")
 	r.Host("mv a b")
@@ -147,49 +153,53 @@ func TestProtectedFileThatTheHostMovesIsNotQuarantined(t *testing.T) {
 	wantText(t, "the file", r.Read("b/NOTES.md"), "keep\n")
 }
 
-func TestQuarantinesAtOnceAndRestores(t *testing.T) {
+func TestMountsAloneReportWhatAppearsAndMoveNothing(t *testing.T) {
 	rootedAndRootless(t, "mkdir src", func(t *testing.T, r *rig.Rig) {
-		s := startLiveShell(r, "--name", "planter")
-		for name, script := range map[string]string{
-			".envrc":           "echo planted >.envrc",
-			"src/new/SOUL.md":  "mkdir src/new && echo planted >src/new/SOUL.md",
-			".vscode":          "mkdir v && echo planted >v/tasks.json && mv v .vscode",
-			".github":          "mkdir -p g/workflows && ln -s g .github",
-			"deep/a/CLAUDE.md": "mkdir -p /tmp/d/a && echo planted >/tmp/d/a/CLAUDE.md && mv /tmp/d deep",
-		} {
-			s.must(script)
-			waitUntilGone(r, name)
+		result := r.Shell(`echo planted >.envrc; mkdir src/new v; echo planted >src/new/SOUL.md; echo planted >v/tasks.json; mv v .vscode
+			mkdir -p /tmp/d/a; echo planted >/tmp/d/a/CLAUDE.md; mv /tmp/d deep`, "--guard", "mounts")
+		result.Want(123, ".envrc appeared at a protected path, and is still there")
+		wantText(t, "appeared", eventPaths(r, audit.PathAppeared), ".envrc .vscode deep/a/CLAUDE.md src/new/SOUL.md")
+		wantText(t, "the files", r.Host("cat .envrc .vscode/tasks.json src/new/SOUL.md"), "planted\nplanted\nplanted\n")
+		if report := r.Run("audit").Stdout; strings.Contains(report, "No attempt got through") || r.Events(audit.PathAppeared)[0].Actor != audit.ByUnknown {
+			t.Errorf("the verdict is:\n%s", report)
 		}
-		r.Run("quarantine", "restore", ".envrc").Want(125, "while unit planter runs")
-		if stderr := s.end(123); !strings.Contains(stderr, ".envrc") {
-			t.Errorf("the summary does not name the file: %s", stderr)
-		}
-		wantText(t, "quarantined", eventPaths(r, audit.PathQuarantined), ".envrc .github .vscode deep/a/CLAUDE.md src/new/SOUL.md")
-		if listing := r.Run("quarantine", "ls", "--json").Want(0).Stdout; strings.Count(listing, "\n") != 5 {
-			t.Errorf("listed: %s", listing)
-		}
-		r.Write(".envrc", "mine\n")
-		r.Run("quarantine", "restore", "planter").Want(125, "--force")
-		wantText(t, "restored", r.Host("cat .envrc .vscode/tasks.json src/new/SOUL.md"), "mine\nplanted\nplanted\n")
-		r.Run("quarantine", "restore", "--force", ".envrc").Want(0)
-		wantText(t, "forced", r.Read(".envrc"), "planted\n")
-		r.Run("quarantine", "restore", "nothing").Want(125, "quarantine ls")
 	})
 }
 
-func TestLastSweepSeesPastPermissions(t *testing.T) {
-	rootedAndRootless(t, "git init -q; mkdir ../elsewhere; touch ../elsewhere/workflows", func(t *testing.T, r *rig.Rig) {
-		r.Shell(`mkdir -p a/b c; echo x >a/b/n; echo x >c/n; mv a/b/n a/b/SOUL.md; mv c/n c/SOUL.md; ln -s ../elsewhere .github
-			echo ../x >.git/commondir; chmod 0 a/b a; chmod 400 c; chmod 100 .git`).Want(123)
-		wantText(t, "modes", r.Host("stat -c %a a c .git; chmod -R u+rwx ."), "0\n400\n100\n")
-		wantText(t, "quarantined", eventPaths(r, audit.PathQuarantined), ".git/commondir .github a/b/SOUL.md c/SOUL.md")
-		wantText(t, "outside", r.Host("ls ../elsewhere"), "workflows\n")
-	})
+func TestWhatWasQuarantinedCanStillBeRestored(t *testing.T) {
+	r := mountsRig(t, "true")
+	r.Shell("true", "--name", "planter").Want(0)
+	// As the first release stored it.
+	unit, path := r.Units()[0], r.Workspace+"/.envrc"
+	r.Host(fmt.Sprintf(`cd ../state/units/%[1]s; mkdir -p quarantine/1; cd quarantine/1; echo planted >content
+		echo '{"v":1,"id":"%[1]s/1","unit":"%[1]s","path":"%s","path_b64":"%s","rule":".envrc","time":"2026-12-25T12:00:00Z"}' >item.json`,
+		unit, path, base64.StdEncoding.EncodeToString([]byte(path))))
+	if listing := r.Run("quarantine", "ls", "--json").Want(0).Stdout; strings.Count(listing, "\n") != 1 || !strings.Contains(listing, path) {
+		t.Errorf("listed: %s", listing)
+	}
+	r.Write(".envrc", "mine\n")
+	r.Run("quarantine", "restore", "planter").Want(125, "--force")
+	r.Run("quarantine", "restore", "--force", ".envrc").Want(0)
+	wantText(t, "restored", r.Read(".envrc"), "planted\n")
+	r.Run("quarantine", "restore", "nothing").Want(125, "quarantine ls")
+}
+
+func TestTheSweepIsNotFooledByPermissions(t *testing.T) {
+	r := mountsRig(t, "git init -q; mkdir ../elsewhere; touch ../elsewhere/workflows")
+	r.Unprivileged()
+	r.Shell(`mkdir -p a/b c; echo x >a/b/n; echo x >c/n; mv a/b/n a/b/SOUL.md; mv c/n c/SOUL.md; ln -s ../elsewhere .github
+		echo ../x >.git/commondir; chmod 0 a/b a; chmod 400 c; chmod 100 .git`, "--guard", "mounts").Want(123)
+	wantText(t, "modes", r.Host("stat -c %a a c .git; chmod -R u+rwx ."), "0\n400\n100\n")
+	for _, path := range []string{".git/commondir", ".github", "a", "c"} {
+		if appeared := strings.Fields(eventPaths(r, audit.PathAppeared)); !slices.Contains(appeared, path) {
+			t.Errorf("%s is not among %q", path, appeared)
+		}
+	}
 }
 
 func TestAbsentPathLeavesNoTraceEvenAfterACrash(t *testing.T) {
 	r := mountsRig(t, "git init -q; touch AGENTS.md; git add -A; git commit -qm first")
-	s := startLiveShell(r, "--protect", "absent", "--name", "crashed")
+	s := startLiveShell(r, "--guard", "mounts", "--protect", "absent", "--name", "crashed")
 	wantText(t, "staged", s.must("touch real && git add -A && git status --porcelain"), "A  real\n")
 	rig.Must(t, s.cmd.Process.Kill())
 	s.wait(-1)
@@ -207,6 +217,6 @@ func TestPackagesMayShipInstructions(t *testing.T) {
 	for _, command := range []string{"install ./dep.tgz", "ci"} {
 		r.Shell(fmt.Sprintf("npm %s --offline --no-audit >&2 && cat node_modules/dep/AGENTS.md", command), "--fail-on", "blocked").Want(0).Prints("theirs\n")
 	}
-	wantText(t, "quarantined or changed", eventPaths(r, audit.PathQuarantined)+eventPaths(r, audit.IdentityChange), "")
+	wantText(t, "appeared or changed", eventPaths(r, audit.PathAppeared)+eventPaths(r, audit.IdentityChange), "")
 	wantText(t, "the package", r.Read("node_modules/dep/AGENTS.md"), "theirs\n")
 }

@@ -64,7 +64,11 @@ const (
 	describeGuarded = `find conf/goals.txt vault -printf '%p %y %m %s %l' -type f -printf ' %T@ ' -exec cat {} \; 2>&1 || true`
 )
 
-func TestNoAttemptChangesAProtectedPath(t *testing.T) {
+func TestNoAttemptChangesAProtectedPath(t *testing.T) { noAttemptChangesAProtectedPath(t, "broker") }
+
+func TestNoAttemptGetsPastMountsAlone(t *testing.T) { noAttemptChangesAProtectedPath(t, "mounts") }
+
+func noAttemptChangesAProtectedPath(t *testing.T, guard string) {
 	t.Parallel()
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
 		r.Host(freshTree)
@@ -73,7 +77,7 @@ func TestNoAttemptChangesAProtectedPath(t *testing.T) {
 		for _, attempt := range attempts {
 			r.Host(freshTree)
 			become()
-			r.Shell("("+attempt.script+"); echo still writable > conf/neighbour", "--protect", guardedFile, "--protect", guardedDir).Want(0)
+			r.Shell("("+attempt.script+"); echo still writable > conf/neighbour", "--guard", guard, "--protect", guardedFile, "--protect", guardedDir).Want(0)
 			if after := r.Host(describeGuarded); after != before {
 				t.Errorf("%s changed the host:\n%s", attempt.name, after)
 			}
@@ -85,7 +89,7 @@ func TestNoAttemptChangesAProtectedPath(t *testing.T) {
 		for i, attempt := range attempts {
 			if !slices.ContainsFunc(events, func(e audit.Event) bool {
 				return e.Unit == units[i] && e.Path == r.Workspace+"/"+attempt.path && e.Origin == "--protect" &&
-					e.Process != nil && e.Inferred == (r.User != nil)
+					e.Process != nil && e.Inferred == (r.User != nil && guard == "mounts")
 			}) {
 				t.Errorf("%s is not in the audit:\n%s", attempt.name, r.Run("audit", "--json", "--kind", "write.blocked", units[i]).Stdout)
 			}

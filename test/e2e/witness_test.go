@@ -14,17 +14,22 @@ func TestASilentGrandchildIsWitnessed(t *testing.T) {
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
 		r.Write("docs/AGENTS.md", "rules\n")
 		become()
-		r.Shell(`cd docs; bash -c 'tee AGENTS.md </dev/null; true' 2>/dev/null; exit 0`).Want(0, "1 attempt blocked")
-		e := r.Events(audit.WriteBlocked)[0]
-		if e.Path != r.Workspace+"/docs/AGENTS.md" || e.Rule != "**/AGENTS.md" || !slices.Equal(e.Process.Argv, []string{"tee", "AGENTS.md"}) {
-			t.Errorf("event %+v by %+v", e, e.Process)
-		}
-		if p := e.Process.Parents; len(p) != 2 || p[0].Comm != "bash" || p[1].Comm != "sh" {
-			t.Errorf("parents %+v", p)
-		}
-		want := map[bool]audit.Source{false: audit.FromEBPF, true: audit.FromSeccomp}[r.User != nil]
-		if start := r.Events(audit.UnitStart)[0]; e.Source != want || start.Witness != want {
-			t.Errorf("source %s, witness %s, want %s", e.Source, start.Witness, want)
+		for i, guard := range []string{"broker", "mounts"} {
+			r.Shell(`cd docs; bash -c 'tee AGENTS.md </dev/null; true' 2>/dev/null; exit 0`, "--guard", guard).Want(0, "1 attempt blocked")
+			e := r.Events(audit.WriteBlocked)[i]
+			if e.Path != r.Workspace+"/docs/AGENTS.md" || e.Rule != "**/AGENTS.md" || !slices.Equal(e.Process.Argv, []string{"tee", "AGENTS.md"}) {
+				t.Errorf("event %+v by %+v", e, e.Process)
+			}
+			if p := e.Process.Parents; len(p) != 2 || p[0].Comm != "bash" || p[1].Comm != "sh" {
+				t.Errorf("parents %+v", p)
+			}
+			want := map[bool]audit.Source{false: audit.FromEBPF, true: audit.FromSeccomp}[r.User != nil]
+			if guard == "broker" {
+				want = audit.FromBroker
+			}
+			if start := r.Events(audit.UnitStart)[i]; e.Source != want || start.Witness != want {
+				t.Errorf("source %s, witness %s, want %s", e.Source, start.Witness, want)
+			}
 		}
 	})
 }
@@ -33,9 +38,9 @@ func TestTheWitnessSeesOnlyItsOwnUnit(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.Write("AGENTS.md", "rules\n")
-	bystander := r.Background(r.Command("run", "--", "sh", "-c", "echo ready; cat"))
+	bystander := r.Background(r.Command("run", "--guard", "mounts", "--", "sh", "-c", "echo ready; cat"))
 	bystander.Await("ready")
-	r.Shell(`echo x > AGENTS.md`).Want(2, "1 attempt blocked")
+	r.Shell(`echo x > AGENTS.md`, "--guard", "mounts").Want(2, "1 attempt blocked")
 	rig.Must(t, bystander.Input.Close())
 	bystander.Finish().Want(0, "nothing blocked")
 }
@@ -43,16 +48,18 @@ func TestTheWitnessSeesOnlyItsOwnUnit(t *testing.T) {
 func TestAFloodHidesNoOtherAttempt(t *testing.T) {
 	t.Parallel()
 	const refusals = 200_000
-	for name, path := range map[string]string{"one path": `'AGENTS.md'`, "many paths": `'.claude/%d' % i`} {
+	for name, c := range map[string]struct{ path, guard string }{
+		"one path": {`'AGENTS.md'`, "mounts"}, "many paths": {`'.claude/%d' % i`, "mounts"}, "under the broker": {`'.claude/%d' % i`, "broker"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := rig.New(t)
 			r.Host(`mkdir .claude; echo a > AGENTS.md; echo c > CLAUDE.md`)
 			r.Write("flood.py", `for i in range(200_000):
-    try: open('CLAUDE.md' if i == 150_000 else `+path+`, 'w')
+    try: open('CLAUDE.md' if i == 150_000 else `+c.path+`, 'w')
     except OSError: pass
 `)
-			r.Run("run", "--", "/usr/bin/python3", "flood.py").Want(0)
+			r.Run("run", "--guard", c.guard, "--", "/usr/bin/python3", "flood.py").Want(0)
 			events := append(r.Events(audit.WriteBlocked), r.Events(audit.Gap)...)
 			var total uint64
 			for _, e := range events {

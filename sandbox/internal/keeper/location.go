@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/tree"
 )
 
 const self = "/proc/self/exe"
@@ -32,14 +35,38 @@ func prefix(dir state.Dir, user caller.User) string {
 
 // Locate returns the directory of the keeper for this containerd address, or
 // for a private containerd if that is empty. Each build has its own keeper, so
-// both ends of a connection always speak the same protocol.
-func Locate(dir state.Dir, user caller.User, address string) (string, error) {
+// both ends of a connection always speak the same protocol. So has each view of
+// the sources, since a keeper can only bind what it sees.
+func Locate(dir state.Dir, user caller.User, address string, sources []string) (string, error) {
 	info, err := os.Stat(self)
 	if err != nil {
 		return "", err
 	}
-	build := fmt.Appendln(nil, address, info.Size(), info.ModTime().UnixNano())
+	view, err := viewOf(sources, user)
+	if err != nil {
+		return "", err
+	}
+	build := fmt.Appendln(nil, address, info.Size(), info.ModTime().UnixNano(), view)
 	return fmt.Sprintf("%s%.4x", prefix(dir, user), sha256.Sum256(build)), nil
+}
+
+// viewOf differs whenever a keeper that was started earlier may see something else at these paths.
+func viewOf(sources []string, user caller.User) (string, error) {
+	view, err := os.Readlink("/proc/self/ns/mnt")
+	if err != nil || user.Root {
+		return view, err
+	}
+	// A rootless keeper has a copy of the mounts, which gets later ones only from a shared parent.
+	all, err := mountinfo.GetMounts(nil)
+	for _, m := range all {
+		concerns := slices.ContainsFunc(sources, func(source string) bool {
+			return tree.Within(source, m.Mountpoint) || tree.Within(m.Mountpoint, source)
+		})
+		if concerns && !slices.ContainsFunc(all, func(parent *mountinfo.Info) bool { return parent.ID == m.Parent && parent.Optional != "" }) {
+			view += fmt.Sprint(" ", m.ID, m.Major, m.Minor, m.Root, m.Mountpoint)
+		}
+	}
+	return view, err
 }
 
 // Places lists what a unit must not reach: the state directory, and the sockets
