@@ -164,7 +164,7 @@ func (b *Box) free() ([]string, error) {
 			return tree.Within(path, bind.Target) || tree.Within(bind.Target, path)
 		})
 	}
-	places := slices.Clone(scratch)
+	places := slices.Concat(scratch, b.config.Policy.Devices)
 	if !isFree("/dev") {
 		var devices []os.DirEntry
 		err := caller.Privileged(func() (err error) {

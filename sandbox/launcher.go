@@ -13,7 +13,7 @@ import (
 	"errors"
 	"os"
 
-	"agent-supervisor/images"
+	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/mounts"
 	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
@@ -71,7 +71,8 @@ type Task interface {
 // HostMounts lists the mounts that show the host's programs to a box with no image.
 func HostMounts() []policy.Mount {
 	var all []policy.Mount
-	for _, dir := range images.ReadHost().Dirs {
+	dirs, _ := hostimage.Layout()
+	for _, dir := range dirs {
 		all = append(all, policy.Mount{Source: dir, Target: dir})
 	}
 	return all

@@ -62,8 +62,10 @@ func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
 	if err := u.interruption(ctx); err != nil {
 		return nil, err
 	}
+	u.explainFailure(p, s)
 	u.announce(p, s, found)
-	return u.startCommand(ctx, p, s)
+	process, err := u.startCommand(ctx, p, s)
+	return process, p.explainRefusal(s, err)
 }
 
 // plan works out what to run and what it is shown, and gives the unit its ID.

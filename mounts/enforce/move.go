@@ -64,7 +64,11 @@ func (e *Enforcer) carry(parent int, name string, l load) error {
 	if !l.from.Live() && !l.to.Live() && !e.hostsRepos(l.fromPath) && l.depth >= commonDepth {
 		return nil
 	}
-	fd, err := tree.Open(parent, name, unix.O_DIRECTORY)
+	fd, err := tree.Open(parent, name+"/.", unix.O_DIRECTORY)
+	if errors.Is(err, fs.ErrPermission) {
+		defer tree.Unlock(parent, name)()
+		fd, err = tree.Open(parent, name+"/.", unix.O_DIRECTORY)
+	}
 	if errors.Is(err, fs.ErrPermission) {
 		return unix.EXDEV // We cannot see what it holds. This has mv copy what it can.
 	} else if err != nil {

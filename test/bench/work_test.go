@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -100,4 +101,33 @@ func BenchmarkOutput(b *testing.B) {
 	}
 	const script = "for i in $(seq 20); do cat text; done"
 	race(b, 7, piped(w.ours(flags, "sh", "-c", script)), piped(w.ctr("sh", "-c", script)))
+}
+
+// BenchmarkInterruptions gives the share of calls that fail with EINTR under a 1 ms timer that does not ask for a restart.
+func BenchmarkInterruptions(b *testing.B) {
+	for name, become := range map[string]func(*rig.Rig){"root": func(*rig.Rig) {}, "rootless": (*rig.Rig).Unprivileged} {
+		r := newRepository(b)
+		r.Write("timer.c", `#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <unistd.h>
+static void tick(int signal) {}
+int main(void) {
+	int interrupted = 0, calls = 100000;
+	sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick}, 0);
+	setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, 0);
+	for (int i = 0; i < calls; i++)
+		interrupted += (i % 2 ? rmdir("d") : mkdir("d", 0700)) && errno == EINTR;
+	printf("%f", 100.0 * interrupted / calls);
+}
+`)
+		r.Host("gcc -o timer timer.c")
+		become(r)
+		percent, err := strconv.ParseFloat(r.Shell("./timer").Want(0).Stdout, 64)
+		rig.Must(b, err)
+		b.ReportMetric(percent, name+"-%")
+	}
+	b.ReportMetric(0, "ns/op")
 }
