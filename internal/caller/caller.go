@@ -27,13 +27,8 @@ type User struct {
 	Sudo bool
 }
 
-// Current returns the caller.
-func Current() (User, error) {
-	if err := Become(); err != nil {
-		return User{}, err
-	}
-	return current()
-}
+// Current returns the caller. It changes nothing.
+func Current() (User, error) { return current() }
 
 // The answer is kept, because Become changes the ids that it is made from.
 var current = sync.OnceValues(func() (User, error) {
