@@ -66,7 +66,13 @@ func (rootFS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir("/
 
 func (b builder) agentHost() agentrules.Host {
 	h := agentrules.Host{FS: rootFS{}, Workspace: b.Workspace, Home: b.home, LookupEnv: b.caller.lookupEnv}
-	root, repo := gitdir.Enclosing(b.Workspace, b.home)
+	isLinked := func(root string, repo gitdir.Repo) bool { return repo.Dir != repo.Common && repo.Owns(root) }
+	root := b.Workspace
+	repo, err := gitdir.Find(root)
+	// Any other repository here may be a unit's, made to shed the rules of the one above.
+	if err != nil || !isLinked(root, repo) {
+		root, repo = gitdir.Above(b.Workspace, b.home)
+	}
 	if root == "" {
 		return h
 	}
@@ -74,7 +80,7 @@ func (b builder) agentHost() agentrules.Host {
 		dir = filepath.Dir(dir)
 		h.Above = slices.Insert(h.Above, 0, dir)
 	}
-	if repo.Dir != repo.Common && repo.Owns(root) {
+	if isLinked(root, repo) {
 		h.Checkout = filepath.Dir(repo.Common)
 	}
 	return h
@@ -153,7 +159,8 @@ func (b builder) addHostRule(rule agentrules.Rule, at Origin) {
 	}
 }
 
-func inWorktrees(pattern string) string { return claudeWorktrees + "/*/" + pattern }
+// inWorktrees starts with "**", since only such a rule lets a unit check out a new worktree.
+func inWorktrees(pattern string) string { return "**/" + claudeWorktrees + "/*/" + pattern }
 
 func outcome(effect agentrules.Effect) string {
 	if effect == agentrules.Hide {

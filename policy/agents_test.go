@@ -26,7 +26,7 @@ func TestAgentsRulesBecomeOurs(t *testing.T) {
 	for _, r := range []Request{{Workload: "claude-code"}, {RulesFrom: []string{"claude-code"}}, {Workload: "claude-code", RulesFrom: []string{"claude-code"}}} {
 		p := d.load(r)
 		same(t, p.Hide[len(p.Hide)-2:], []Rule{{"**/.env*", "**/.env.example", true, at(2)}, {d.Home + "/cache", "", true, at(3)}})
-		same(t, d.fromAgents(p.Protect), []string{"db/schema", ".claude/worktrees/*/db/schema"})
+		same(t, d.fromAgents(p.Protect), []string{"db/schema", "**/.claude/worktrees/*/db/schema"})
 		same(t, p.Unenforced[len(p.Unenforced)-1], Unenforced{"Bash(curl:*)", "it is a rule for a tool, not for a path", at(4)})
 		same(t, p.Identity.Policies, instructionFiles)
 		same(t, p.Warnings, nil)
@@ -57,6 +57,7 @@ func TestAgentsRulesReachTheWorkspaceFromAnywhere(t *testing.T) {
 	must(t, os.Symlink(root, d.Home+"/link"))
 	mine := d.write("app [1]\xe9/dotfiles/srt.json", `{"filesystem": {"denyRead": ["~/link/*/key"], "allowWrite": ["."]}}`)
 	must(t, os.Symlink(mine, d.Home+"/.srt-settings.json"))
+	d.write("app [1]\xe9/.git/HEAD", "ref: refs/heads/main\n")
 	d.Dir += "/app [1]\xe9"
 	p := d.load(Request{RulesFrom: []string{"claude-code", "srt"}})
 	same(t, d.fromAgents(p.Hide), []string{root + "/**/.env", "**/.env", d.Home + "/link/*/key", root + "/*/key", "key"})

@@ -19,11 +19,12 @@ const DefaultSource = "default"
 var instructionFiles = []string{"**/AGENTS.md", "**/CLAUDE.md", "**/GEMINI.md", "**/SOUL.md", "**/IDENTITY.md"}
 
 // agentFiles steer an agent, or name programs for it to run. Each "**" slows
-// the walk, so it is only for what an agent also loads from subdirectories.
+// the walk, so it is only for what an agent also loads from subdirectories, or from
+// its worktrees.
 var agentFiles = []string{
-	"**/CLAUDE.local.md", "**/.claude", ".mcp.json", claudeWorktrees + "/*/.mcp.json", // Claude Code
+	"**/CLAUDE.local.md", "**/.claude", "**/.mcp.json", // Claude Code
 	"**/AGENTS.override.md", ".codex", ".agents", // Codex
-	".gemini", geminiWorktrees + "/*/.gemini", // Gemini CLI
+	"**/.gemini",                 // Gemini CLI
 	"**/.cursor", ".cursorrules", // Cursor
 	".github/copilot-instructions.md", ".github/instructions", ".github/prompts", // Copilot's instructions
 	".github/agents", ".github/skills", ".github/hooks", ".github/copilot", // and what it runs

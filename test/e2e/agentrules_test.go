@@ -116,3 +116,21 @@ func TestWorkspaceIsVisibleByTheLinkThatLedThere(t *testing.T) {
 		r.Shell(script).Want(0).Prints(link + "/AGENTS.md:r\n" + link + "/free:rw\n")
 	})
 }
+
+func TestAgentsRulesHoldInItsOwnWorktree(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
+		files := []string{"migrations/1", "db/1", "docs/style.md", "CLAUDE.md", "src/a"}
+		for _, name := range files {
+			r.Write(name, "content @docs/style.md\n")
+		}
+		r.Write(".claude/settings.json", `{"permissions": {"deny": ["Edit(./migrations/**)", "Edit(/db/**)"]}}`)
+		r.Write(".mcp.json", "{}")
+		r.Host("git init -q && git add -A && git -c user.name=t -c user.email=t@example.com commit -qm first")
+		become()
+		r.Shell("git worktree add -q .claude/worktrees/x", "--rules-from", "claude-code", "--fail-on", "blocked").Want(0)
+		script := "cd .claude/worktrees/x && " + canDo(files...)
+		r.Shell(script, "--rules-from", "claude-code").Want(0).Prints("migrations/1:r\ndb/1:r\ndocs/style.md:r\nCLAUDE.md:r\nsrc/a:rw\n")
+		r.Shell(script).Want(0).Prints("migrations/1:rw\ndb/1:rw\ndocs/style.md:r\nCLAUDE.md:r\nsrc/a:rw\n")
+	})
+}
