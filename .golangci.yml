@@ -25,10 +25,11 @@ linters:
           files:
             - "!$test"
             - ${base-path}/{sandbox,mounts,audit,policy,images,internal}/**
-            - "!${base-path}/internal/{control,doctor,prune,recorder,secrets,terminal}/**"
+            - "!${base-path}/internal/{control,doctor,glance,prune,recorder,secrets,terminal}/**"
           deny:
             - {pkg: agent-supervisor/internal/control, desc: it serves supervisor and cmd}
             - {pkg: agent-supervisor/internal/doctor, desc: it serves supervisor and cmd}
+            - {pkg: agent-supervisor/internal/glance, desc: it serves supervisor and cmd}
             - {pkg: agent-supervisor/internal/prune, desc: it serves supervisor and cmd}
             - {pkg: agent-supervisor/internal/recorder, desc: it serves supervisor and cmd}
             - {pkg: agent-supervisor/internal/secrets, desc: it serves supervisor and cmd}
@@ -59,7 +60,7 @@ linters:
           files:
             - "!$test"
             - ${base-path}/internal/**
-            - "!${base-path}/internal/{control,doctor,prune,recorder,secrets,terminal}/**"
+            - "!${base-path}/internal/{control,doctor,glance,prune,recorder,secrets,terminal}/**"
           deny:
             - {pkg: agent-supervisor/audit, desc: a leaf imports only leaves}
             - {pkg: agent-supervisor/images, desc: a leaf imports only leaves}

@@ -27,6 +27,14 @@ func (e *Event) Summary() string {
 		words = []string{e.Identity.Phase + ":", e.Identity.Verdict, e.Identity.Classification, e.Identity.Directive}
 	case e.Kind == CanaryLeak || e.Kind == SecretRedacted:
 		words = []string{e.Target(), phrase("as ", e.Encoding), phrase("on ", e.Stream), phrase("to ", e.Host)}
+	case e.Policy != nil:
+		words = slices.Concat([]string{e.Policy.Action}, e.Policy.Hosts, e.Policy.Mounts)
+		for _, port := range e.Policy.Publish {
+			words = append(words, fmt.Sprint("port ", port))
+		}
+		if e.Policy.Saved {
+			words = append(words, "(saved)")
+		}
 	case e.Kind == RefRewritten:
 		words = []string{e.Ref, phrase("from ", short(e.Commit))}
 	case e.Kind == AgentTold && e.Target() == "":

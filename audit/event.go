@@ -27,6 +27,7 @@ const (
 	IdentityCheck   Kind = "identity.check"
 	IdentityChange  Kind = "identity.change"
 	AgentTold       Kind = "agent.told"
+	PolicyChanged   Kind = "policy.changed"
 	Gap             Kind = "audit.gap"
 )
 
@@ -34,7 +35,7 @@ const (
 func Kinds() []Kind {
 	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, CanaryLeak,
 		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, RefRewritten, MountRearmed, IdentityCheck, IdentityChange,
-		AgentTold, Gap}
+		AgentTold, PolicyChanged, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.
@@ -148,7 +149,8 @@ type Event struct {
 
 	*Start
 	*Exit
-	Identity *Identity `json:"identity,omitempty"`
+	Identity *Identity     `json:"identity,omitempty"`
+	Policy   *PolicyChange `json:"policy,omitempty"`
 }
 
 // Times is how many occurrences the record stands for.
@@ -204,9 +206,10 @@ type Exit struct {
 	StderrDigest string `json:"stderr_digest,omitempty"`
 	OutputBytes  int64  `json:"output_bytes,omitempty"`
 	Stored       Stored `json:"stored,omitzero"`
+	Activity     Stored `json:"activity,omitzero"`
 }
 
-// Stored pins the start of a unit's stored output.
+// Stored pins the start of a unit's stored output, or of its activity.
 type Stored struct {
 	Bytes  int64  `json:"bytes"`
 	Digest string `json:"digest"`
@@ -227,4 +230,15 @@ type Identity struct {
 	Directive      string `json:"directive"`
 	Before         string `json:"before,omitempty"`
 	After          string `json:"after"`
+}
+
+// PolicyChange holds the fields of a policy.changed event: what the operator
+// gave to a running unit, or took from it.
+type PolicyChange struct {
+	Action  string   `json:"action"` // allow or revoke
+	Hosts   []string `json:"hosts,omitempty"`
+	Mounts  []string `json:"mounts,omitempty"`
+	Publish []uint16 `json:"publish,omitempty"`
+	// Saved says that the change was written to the workload file too.
+	Saved bool `json:"saved,omitempty"`
 }

@@ -4,7 +4,6 @@ import (
 	"hash/maphash"
 	"path"
 	"time"
-
 )
 
 // A flood cannot hide an attempt, because room is not shared: each class of

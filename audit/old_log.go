@@ -32,7 +32,7 @@ type Options struct {
 }
 
 // Totals counts occurrences by kind, leaving out noise.
-type Totals map[Kind]uint64
+type Totals = map[Kind]uint64
 
 // Log is the record of one unit, open for writing. It is safe for concurrent use.
 type Log struct {

@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"crypto/ed25519"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -106,6 +107,9 @@ func (v Verifier) verify(unit Unit, running bool) Verdict {
 		verdict = in.checkOutput()
 	}
 	if verdict == nil {
+		verdict = in.checkActivity()
+	}
+	if verdict == nil {
 		verdict = in.accept(running)
 	}
 	verdict.Unit, verdict.Records = cmp.Or(in.unit.ID, unit.Dir), in.count
@@ -130,39 +134,73 @@ func (in *inquiry) checkEnd() *Verdict {
 }
 
 func (in *inquiry) checkOutput() *Verdict {
-	var want Stored
+	want, _ := in.pinned()
+	return in.checkPinned("the stored output", logfile.OutputName, want, func(path string) (string, error) {
+		frames, sums := &logfile.FrameReader{Path: path}, logfile.NewDigests()
+		defer frames.Close()
+		for frames.Offset < want.Bytes {
+			frame, err := frames.Next()
+			if _, ok := errors.AsType[*fs.PathError](err); ok {
+				return "", err
+			}
+			if frame == nil {
+				break
+			}
+			sums.Add(frame)
+		}
+		return sums.Stored(), nil
+	})
+}
+
+func (in *inquiry) checkActivity() *Verdict {
+	_, want := in.pinned()
+	if want.Bytes == 0 {
+		if _, err := os.Stat(in.unit.path(logfile.ActivityName)); in.exit == nil || errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		want.Digest = logfile.Digest(sha256.New())
+	}
+	return in.checkPinned("the activity", logfile.ActivityName, want, func(path string) (string, error) {
+		file, err := os.Open(path)
+		if err != nil {
+			return "", err
+		}
+		defer file.Close()
+		sum := sha256.New()
+		_, err = io.CopyN(sum, file, want.Bytes)
+		return logfile.Digest(sum), err
+	})
+}
+
+// pinned is what unit.exit, or else the seal, says of the files beside the log.
+func (in *inquiry) pinned() (output, activity Stored) {
 	if in.exit != nil {
-		want = in.exit.Stored
-	} else {
-		want = Stored(in.seal.Stored)
+		return in.exit.Stored, in.exit.Activity
 	}
-	frames, sums := &logfile.FrameReader{Path: in.unit.path(logfile.OutputName)}, logfile.NewDigests()
-	defer frames.Close()
+	return Stored(in.seal.Stored), Stored(in.seal.Activity)
+}
+
+// checkPinned compares the start of a file beside the log with what was signed of it.
+func (in *inquiry) checkPinned(what, name string, want Stored, digest func(path string) (string, error)) *Verdict {
+	path := in.unit.path(name)
 	fault := func(p Problem, detail string) *Verdict {
-		return in.unlessRebooted(&Verdict{Status: Tampered, Problem: p, File: frames.Path, Detail: "the stored output " + detail})
+		return in.unlessRebooted(&Verdict{Status: Tampered, Problem: p, File: path, Detail: what + " " + detail})
 	}
-	info, err := os.Stat(frames.Path)
+	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fault(Removed, "was removed")
 	case err != nil:
-		return unverified(frames.Path, err)
+		return unverified(path, err)
 	case info.Size() < want.Bytes:
 		return fault(CutOff, fmt.Sprintf("is cut off at byte %d of %d", info.Size(), want.Bytes))
 	case info.Size() > want.Bytes && in.exit != nil:
 		return fault(Inserted, fmt.Sprintf("has grown from %d bytes to %d", want.Bytes, info.Size()))
 	}
-	for frames.Offset < want.Bytes {
-		frame, err := frames.Next()
-		if _, ok := errors.AsType[*fs.PathError](err); ok {
-			return unverified(frames.Path, err)
-		}
-		if frame == nil {
-			break
-		}
-		sums.Add(frame)
-	}
-	if sums.Stored() != want.Digest {
+	switch sum, err := digest(path); {
+	case err != nil:
+		return unverified(path, err)
+	case sum != want.Digest:
 		return fault(Edited, "was edited")
 	}
 	return nil

@@ -111,11 +111,41 @@ func TestEachKindOfTamperingIsNamed(t *testing.T) {
 	}
 }
 
+func TestActivityIsPinnedWhileTheUnitRunsAndAfter(t *testing.T) {
+	for problem, change := range map[audit.Problem]func(*fixture){
+		audit.Edited:  swapText(logfile.ActivityName, "curl", "true"),
+		audit.Removed: remove(logfile.ActivityName),
+		audit.CutOff:  func(f *fixture) { f.replace(logfile.ActivityName, "") },
+	} {
+		t.Run(string(problem), func(t *testing.T) {
+			t.Parallel()
+			f := begin(t, newStore(t))
+			f.Did(audit.Activity{Kind: audit.DidRun, Argv: []string{"curl"}})
+			(&rig.Rig{T: t}).Eventually("the activity is sealed", func() bool {
+				seal, err := logfile.ReadSeal(f.path(logfile.SealName), ed25519.PublicKey(f.key))
+				return err == nil && seal.Activity.Bytes > 0
+			})
+			if f.crash(); f.verify().Status != audit.Crashed {
+				t.Fatalf("before the change: %+v", f.verify())
+			}
+			if change(f); f.verify().Status != audit.Tampered || f.verify().Problem != problem {
+				t.Errorf("%+v", f.verify())
+			}
+		})
+	}
+	idle := begin(t, newStore(t))
+	idle.end()
+	if idle.replace(logfile.ActivityName, "{}\n"); idle.verify().Problem != audit.Inserted {
+		t.Errorf("%+v", idle.verify())
+	}
+}
+
 func TestEveryByteOfAClosedLogIsCovered(t *testing.T) {
 	f := begin(t, newStore(t))
 	f.print("stdout", "hello")
+	f.Did(audit.Activity{Kind: audit.DidWrite, Path: "/w/a"})
 	f.end()
-	for _, name := range []string{logfile.RecordsName, logfile.OutputName} {
+	for _, name := range []string{logfile.RecordsName, logfile.OutputName, logfile.ActivityName} {
 		whole := f.read(name)
 		changes := []string{whole + "x", whole + "\n", whole + whole}
 		for i := range len(whole) {

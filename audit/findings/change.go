@@ -39,6 +39,7 @@ func (t *tracker) noteChange(e *audit.Event) {
 	case e.Expected:
 		return
 	case opensWindow(e):
+		u.doubtSeq = e.Seq
 		if !t.windows[e.Path] && len(t.windows) < maxWindows {
 			t.windows[e.Path], u.open = true, append(u.open, e.Path)
 		}
@@ -47,20 +48,21 @@ func (t *tracker) noteChange(e *audit.Event) {
 		t.identity.Actor, t.identity.By = e.Actor, e.By
 		t.identity.Detail = cmp.Or(t.identity.Detail, e.Detail)
 	case e.Kind == audit.PathCommitted && anonymous(e):
-		u.unsure("who made the commit that changes a protected path is unknown")
+		u.unsure(e, "who made the commit that changes a protected path is unknown")
 	case e.Exit != nil && e.Reason == protectionLost:
-		u.unsure("a protection was lost; whether the unit changed that path is unknown")
+		u.unsure(e, "a protection was lost; whether the unit changed that path is unknown")
 	case e.Exit != nil && identityFailed(e.Exit) && anonymous(&t.identity):
-		u.unsure("whether the unit changed its own identity is unknown")
+		u.unsure(e, "whether the unit changed its own identity is unknown")
 	}
 	breach := e.ByThisUnit() && (e.Kind == audit.PathCommitted || e.Kind == audit.MountRearmed || e.Kind == audit.PathAppeared) ||
 		e.Exit != nil && identityFailed(e.Exit) && t.identity.ByThisUnit()
 	if breach && !t.query.Matches(e) {
-		u.unsure("the filters leave out a change that the unit got through")
+		u.unsure(e, "the filters leave out a change that the unit got through")
 	}
 }
 
-func (u *Unit) unsure(doubt string) {
+func (u *Unit) unsure(e *audit.Event, doubt string) {
+	u.doubtSeq = e.Seq
 	if !slices.Contains(u.unknown, doubt) {
 		u.unknown = append(u.unknown, doubt)
 	}

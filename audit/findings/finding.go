@@ -63,7 +63,10 @@ type Finding struct {
 	Output []string `json:"output,omitempty"`
 	// Allow is the change of policy that would permit a likely honest need.
 	Allow string `json:"allow,omitempty"`
+	// Reviewed says that it was acknowledged, and has not grown since.
+	Reviewed bool `json:"reviewed,omitempty"`
 
+	lastSeq  uint64
 	means    int
 	outputAt int64
 }

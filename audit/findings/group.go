@@ -40,7 +40,7 @@ func newGroup(unit *Unit, told *briefing, e *audit.Event, level Level, why strin
 }
 
 func (g *group) add(e *audit.Event) {
-	g.Count += e.Times()
+	g.Count, g.lastSeq = g.Count+e.Times(), e.Seq
 	if e.Time.After(g.Last) {
 		g.Last = e.Time
 	}

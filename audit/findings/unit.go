@@ -25,10 +25,16 @@ type Unit struct {
 	Refused, Noise, Dropped uint64
 	Findings                []*Finding
 	Log                     audit.Verdict
+	// Review is the latest acknowledgement, if there is one. Reviewed says that
+	// it covers all that there is to say of the unit.
+	Review   *Review
+	Reviewed bool
 
 	// open lists the protected paths that were unguarded for a moment, and
 	// unknown what else the log cannot say.
 	open, unknown []string
+	// lastSeq is the last record read, and doubtSeq the last that added a doubt.
+	lastSeq, doubtSeq uint64
 }
 
 // tracker turns one unit's events into findings, in bounded memory.
@@ -71,10 +77,11 @@ func (t *tracker) add(e *audit.Event) {
 	if e.Exit != nil {
 		t.unit.Exit = e.Exit
 	}
+	t.unit.lastSeq = e.Seq
 	t.noteChange(e)
 	switch {
 	case e.Kind == audit.Gap:
-		t.unit.Dropped += e.Times()
+		t.unit.Dropped, t.unit.doubtSeq = t.unit.Dropped+e.Times(), e.Seq
 	case e.Kind == audit.AgentTold:
 		t.briefing.add(e)
 	case !t.query.Matches(e):

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"slices"
 	"time"
 
 	"agent-supervisor/audit"
@@ -28,6 +29,7 @@ var (
 type page struct {
 	Survey    findings.Survey
 	Timelines map[string]*timeline
+	Deeds     map[string]deeds
 	Made      time.Time
 	Key       string
 	Filtered  bool
@@ -42,7 +44,7 @@ type page struct {
 // Write examines the units that the query covers, and writes their report.
 func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicKey) error {
 	p := page{
-		Timelines: map[string]*timeline{}, Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
+		Timelines: map[string]*timeline{}, Deeds: map[string]deeds{}, Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
 		Filtered: len(query.Kinds)+len(query.Actors)+len(query.Labels) > 0 || query.Severity != "" || !query.Since.IsZero(),
 		Style:    template.CSS(style), Script: template.JS(script),
 		Policy: fmt.Sprintf("default-src 'none'; base-uri 'none'; form-action 'none'; style-src %s; script-src %s", source(style), source(script)),
@@ -53,6 +55,11 @@ func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicK
 	var err error
 	if p.Survey, err = findings.Examine(units, query, key, func(unit audit.Unit, e *audit.Event) { p.Timelines[unit.ID].add(e) }); err != nil {
 		return err
+	}
+	for _, unit := range units {
+		if slices.ContainsFunc(p.Survey, func(u *findings.Unit) bool { return u.ID == unit.ID }) {
+			p.Deeds[unit.ID] = deedsOf(unit, query)
+		}
 	}
 	t, err := template.New("report").Funcs(template.FuncMap{
 		"line":    text.Line,

@@ -14,7 +14,7 @@ import (
 
 // auditView says what "audit" prints.
 type auditView struct {
-	json, events, findings, follow, all bool
+	json, events, findings, follow, all, activity bool
 }
 
 func newAuditCommand() *cobra.Command {
@@ -29,11 +29,15 @@ Events are folded into findings, the most serious first: breach (the unit got a
 change through), bypass (an attempt to get round a refusal), alert, stumble.`,
 		Example: `  supervisor audit --since 12h
   supervisor audit coder --events
+  supervisor audit coder --activity
   supervisor audit --json --kind write.blocked --follow`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if view.events && view.findings {
 				return errors.New("--events and --findings exclude each other; give one")
+			}
+			if view.activity && (view.events || view.findings || view.follow || len(filters.kinds)+len(filters.actors) > 0 || filters.severity != "") {
+				return errors.New("--activity goes only with --json, --label and --since")
 			}
 			s, err := filters.resolve(cmd, args)
 			if err != nil {
@@ -48,9 +52,10 @@ change through), bypass (an attempt to get round a refusal), alert, stumble.`,
 	flags.BoolVar(&view.json, "json", false, "print one JSON object a line: the records as stored, or with --findings the findings")
 	flags.BoolVar(&view.events, "events", false, "list the records in place of findings")
 	flags.BoolVar(&view.findings, "findings", false, "print findings even with --json")
+	flags.BoolVar(&view.activity, "activity", false, "list the commands run, files changed, hosts reached and commits made")
 	flags.BoolVarP(&view.follow, "follow", "f", false, "keep printing as units run; with UNIT, until it ends")
-	flags.BoolVarP(&view.all, "all", "a", false, "show every unit and finding, not just one screen of them")
-	cmd.AddCommand(newAuditVerifyCommand(), newAuditKeyCommand(), newAuditScanCommand(), newAuditReportCommand(), newAuditExportCommand())
+	flags.BoolVarP(&view.all, "all", "a", false, "show every unit and finding, reviewed ones too, and not just one screen")
+	cmd.AddCommand(newAuditAckCommand(), newAuditVerifyCommand(), newAuditKeyCommand(), newAuditScanCommand(), newAuditReportCommand(), newAuditExportCommand())
 	return cmd
 }
 
@@ -58,6 +63,7 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 	// Kinds such as net.allowed make no findings, nor do most actors, so asking for them means the records.
 	onlyRecords := len(s.query.Kinds) > 0 && !slices.ContainsFunc(s.query.Kinds, findings.MadeFrom) || len(s.query.Actors) > 0
 	switch {
+	case v.activity:
 	case v.json && !v.findings:
 		return s.read(ctx, v.follow, out.Flush, func(_ audit.Unit, r *audit.Record) error { return printAuditLine(out, r.Raw) })
 	case v.events || onlyRecords && !v.findings:
@@ -73,6 +79,9 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 	key, err := s.store.Key()
 	if err != nil {
 		return err
+	}
+	if v.activity {
+		return printActivity(out, s, key, v.json)
 	}
 	survey, err := findings.Examine(s.units, s.query, key, nil)
 	if err != nil {

@@ -22,14 +22,27 @@ const (
 )
 
 func printSurvey(out io.Writer, survey findings.Survey, all bool) error {
-	fmt.Fprintln(out, survey.Verdict())
+	var reviewed int
+	if !all {
+		fresh := survey.Unreviewed()
+		survey, reviewed = fresh, len(survey)-len(fresh)
+	}
+	if len(survey) > 0 || reviewed == 0 {
+		fmt.Fprintln(out, survey.Verdict())
+	} else {
+		fmt.Fprintln(out, "Nothing new.")
+	}
+	if reviewed > 0 {
+		fmt.Fprintf(out, "Left out: %s. Add --all to see everything.\n", text.Count(reviewed, "reviewed unit"))
+	}
 	if len(survey) == 0 {
 		return nil
 	}
 	found := survey.Findings()
 	units, shown := survey, found
 	if !all {
-		units, shown = units[:min(len(units), auditScreenUnits)], found[:min(len(found), auditScreenFindings)]
+		shown = slices.DeleteFunc(slices.Clone(found), func(f *findings.Finding) bool { return f.Reviewed })
+		units, shown = units[:min(len(units), auditScreenUnits)], shown[:min(len(shown), auditScreenFindings)]
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nLEVEL\tNAME\tUNIT\tFINDINGS\tREFUSED\tENDED\tLOG")
@@ -40,6 +53,11 @@ func printSurvey(out io.Writer, survey findings.Survey, all bool) error {
 		return err
 	}
 	printDoubts(out, survey, all)
+	for _, u := range units {
+		if u.Review != nil {
+			fmt.Fprintf(out, "\n%s\n", text.Line(fmt.Sprintf("%s (%s) was reviewed on %s: %s", u.Name, u.ID, u.Review.Time.Local().Format(time.DateTime), u.Review.Reason)))
+		}
+	}
 	for _, f := range shown {
 		printFinding(out, f, all)
 	}
@@ -82,7 +100,11 @@ func printFinding(out io.Writer, f *findings.Finding, all bool) {
 	if !all {
 		f = f.Sample(auditScreenAttempts)
 	}
-	fmt.Fprintf(out, "\n%s  %s\n", strings.ToUpper(string(f.Level)), text.Line(fmt.Sprintf("%s: %s: %s", f.Name, f.Target, f.Why)))
+	level := strings.ToUpper(string(f.Level))
+	if f.Reviewed {
+		level += " (reviewed)"
+	}
+	fmt.Fprintf(out, "\n%s  %s\n", level, text.Line(fmt.Sprintf("%s: %s: %s", f.Name, f.Target, f.Why)))
 	if f.Origin != "" {
 		field("rule", f.Rule+" ("+f.Origin+")")
 	} else if f.Rule != "" {

@@ -1,15 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/audit"
+	"agent-supervisor/internal/glance"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
@@ -17,9 +19,7 @@ import (
 // unitListing is a line of "ps --json".
 type unitListing struct {
 	state.Unit
-	// State is running, exited, or crashed if its supervisor left no verdict.
-	State string `json:"state"`
-	*audit.Exit
+	glance.Glance
 }
 
 func newPsCommand() *cobra.Command {
@@ -41,21 +41,18 @@ func newPsCommand() *cobra.Command {
 			units, err := dir.Units()
 			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			if !asJSON {
-				fmt.Fprintln(table, "UNIT\tNAME\tSTARTED\tSTATE\tWORKSPACE")
+				fmt.Fprintln(table, "UNIT\tNAME\tSTARTED\tSTATE\tBRANCH\tACTIVE\tREFUSED\tWORKSPACE")
 			}
 			for _, unit := range units {
 				if !unit.Has(wanted) || !all && !unit.Running() {
 					continue
 				}
-				l, damage := listUnit(unit)
+				g, damage := glance.Of(unit)
 				if err = errors.Join(err, damage); asJSON {
-					err = errors.Join(err, printJSON(os.Stdout, l))
-					continue
+					err = errors.Join(err, printAuditJSON(os.Stdout, unitListing{unit, g}))
+				} else {
+					printPsRow(table, unitListing{unit, g})
 				}
-				if l.Exit != nil {
-					l.State = fmt.Sprintf("%s (%d)", text.Line(l.Reason), l.Status)
-				}
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", l.ID, text.Line(l.Name), l.Started.Local().Format(time.DateTime), l.State, text.Line(l.Workspace))
 			}
 			return errors.Join(err, table.Flush())
 		},
@@ -66,13 +63,15 @@ func newPsCommand() *cobra.Command {
 	return cmd
 }
 
-func listUnit(unit state.Unit) (unitListing, error) {
-	if unit.Running() {
-		return unitListing{Unit: unit, State: "running"}, nil
+// printPsRow leaves a dash where there is nothing to say, so that the columns stay in place.
+func printPsRow(w io.Writer, l unitListing) {
+	if l.Exit != nil {
+		l.State = fmt.Sprintf("%s (%d)", text.Line(l.Reason), l.Status)
 	}
-	exit, err := audit.Unit{Dir: unit.Dir}.Exit()
-	if exit == nil {
-		return unitListing{Unit: unit, State: "crashed"}, err
+	active := "-"
+	if !l.LastActive.IsZero() {
+		active = text.Age(time.Since(l.LastActive)) + " ago"
 	}
-	return unitListing{Unit: unit, State: "exited", Exit: exit}, nil
+	fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", l.ID, text.Line(l.Name), l.Started.Local().Format(time.DateTime), l.State,
+		text.Cut(text.Line(cmp.Or(l.Branch, "-")), 40), active, l.Refused, text.Line(l.Workspace))
 }

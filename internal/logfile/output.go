@@ -33,7 +33,7 @@ func AppendFrame(to []byte, stream byte, data []byte) []byte {
 	return append(binary.BigEndian.AppendUint16(append(to, Version, stream), uint16(len(data))), data...)
 }
 
-// Stored pins the start of a unit's stored output.
+// Stored pins the start of a unit's stored output, or of its activity.
 type Stored struct {
 	Bytes  int64  `json:"bytes"`
 	Digest string `json:"digest"`
@@ -62,7 +62,7 @@ func (d Digests) Stored() string { return combine(d.Streams[Stdout], d.Streams[S
 
 // Printed returns the digest of each stream, and of the two together.
 func (d Digests) Printed() (stdout, stderr, both string) {
-	return digest(d.Streams[Stdout]), digest(d.Streams[Stderr]), combine(d.Streams[:]...)
+	return Digest(d.Streams[Stdout]), Digest(d.Streams[Stderr]), combine(d.Streams[:]...)
 }
 
 func combine(parts ...hash.Hash) string {
@@ -70,10 +70,11 @@ func combine(parts ...hash.Hash) string {
 	for _, part := range parts {
 		all.Write(part.Sum(nil))
 	}
-	return digest(all)
+	return Digest(all)
 }
 
-func digest(h hash.Hash) string { return "sha256:" + hex.EncodeToString(h.Sum(nil)) }
+// Digest spells the SHA-256 that h has so far.
+func Digest(h hash.Hash) string { return "sha256:" + hex.EncodeToString(h.Sum(nil)) }
 
 // FrameReader reads stored output, which may still be growing.
 type FrameReader struct {

@@ -27,7 +27,14 @@ const (
 	RecordsName = "audit.jsonl"
 	SealName    = "audit.seal"
 	OutputName  = "output"
+	// ActivityName is absent until the unit has done something. It has one JSON
+	// object a line, and is pinned like the output.
+	ActivityName = "activity.jsonl"
+	ReviewName   = "review.json"
 )
+
+// ActivityCap is the size past which activity is only counted.
+const ActivityCap = 8 << 20
 
 // MaxLine bounds a record, and so the memory of a reader.
 const MaxLine = 1 << 20
@@ -39,6 +46,7 @@ type Purpose string
 const (
 	ForRecord Purpose = "supervisor audit record\n"
 	ForSeal   Purpose = "supervisor audit seal\n"
+	ForReview Purpose = "supervisor audit review\n"
 )
 
 const (
@@ -54,11 +62,12 @@ const NoRecord = "00000000000000000000000000000000000000000000000000000000000000
 // Seal says how far a log has come. Each overwrites the last, so whoever cuts
 // a log short has no older seal to put beside it.
 type Seal struct {
-	V      int    `json:"v"`
-	Unit   string `json:"unit"`
-	Seq    uint64 `json:"seq"`
-	Hash   string `json:"hash"`
-	Stored Stored `json:"stored"`
+	V        int    `json:"v"`
+	Unit     string `json:"unit"`
+	Seq      uint64 `json:"seq"`
+	Hash     string `json:"hash"`
+	Stored   Stored `json:"stored"`
+	Activity Stored `json:"activity,omitzero"`
 	// Boot is the kernel's boot ID until the log is closed and on disk. A seal
 	// from another boot may be ahead of what survived a power failure.
 	Boot string `json:"boot,omitempty"`
@@ -79,18 +88,28 @@ func (s Seal) Write(file *os.File, key ed25519.PrivateKey) error {
 
 // ReadSeal returns the seal at path, if key signed it.
 func ReadSeal(path string, key ed25519.PublicKey) (*Seal, error) {
+	return readSigned[Seal](path, key, ForSeal)
+}
+
+// readSigned reads a file that holds one signed JSON object with a version.
+func readSigned[T Seal | Review](path string, key ed25519.PublicKey, p Purpose) (*T, error) {
 	content, err := readSmall(path)
 	if err != nil {
 		return nil, err
 	}
-	var s Seal
-	if line := bytes.TrimSpace(content); !Signed(key, ForSeal, line) || json.Unmarshal(line, &s) != nil {
+	var version struct{ V int }
+	line := bytes.TrimSpace(content)
+	if !Signed(key, p, line) || json.Unmarshal(line, &version) != nil {
 		return nil, errors.New("its signature does not match")
 	}
-	if err := state.CheckVersion("it", s.V, Version); err != nil {
+	if err := state.CheckVersion("it", version.V, Version); err != nil {
 		return nil, err
 	}
-	return &s, nil
+	var value T
+	if err := json.Unmarshal(line, &value); err != nil {
+		return nil, err
+	}
+	return &value, nil
 }
 
 // BootID differs after each start of the kernel.

@@ -55,13 +55,12 @@ type fold struct {
 
 // folder decides which events get a record of their own.
 type folder struct {
-	seed    maphash.Seed
 	classes map[classKey]*class
 	all     []*fold
 }
 
 func newFolder() *folder {
-	return &folder{seed: maphash.MakeSeed(), classes: map[classKey]*class{}}
+	return &folder{classes: map[classKey]*class{}}
 }
 
 // place returns the fold for e. If the fold is fresh, the caller writes its
@@ -116,18 +115,20 @@ func (f *folder) keys(e *audit.Event) (keys [novelties]uint64) {
 	if e.Process != nil {
 		p = *e.Process
 	}
-	keys[newTarget] = f.hash(0, e.Path, e.Host, e.Ref)
-	keys[newDirectory] = f.hash(0, path.Dir(e.Path))
-	keys[newProgram] = f.hash(0, p.Comm)
-	keys[newCommand] = f.hash(keys[newProgram], p.Argv...)
-	keys[newEvent] = f.hash(keys[newCommand], e.Path, e.Host, e.Rule, e.Syscall, e.Errno,
+	keys[newTarget] = hashAll(0, e.Path, e.Host, e.Ref)
+	keys[newDirectory] = hashAll(0, path.Dir(e.Path))
+	keys[newProgram] = hashAll(0, p.Comm)
+	keys[newCommand] = hashAll(keys[newProgram], p.Argv...)
+	keys[newEvent] = hashAll(keys[newCommand], e.Path, e.Host, e.Rule, e.Syscall, e.Errno,
 		e.Canary, e.Secret, e.Stream, e.Encoding, e.Detail, string(e.Source), e.By, e.Commit, e.Ref)
 	return keys
 }
 
-func (f *folder) hash(sum uint64, parts ...string) uint64 {
+var seed = maphash.MakeSeed()
+
+func hashAll(sum uint64, parts ...string) uint64 {
 	for _, part := range parts {
-		sum = maphash.Comparable(f.seed, [2]uint64{sum, maphash.String(f.seed, part)})
+		sum = maphash.Comparable(seed, [2]uint64{sum, maphash.String(seed, part)})
 	}
 	return sum
 }

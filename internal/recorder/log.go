@@ -33,14 +33,12 @@ type Options struct {
 	OnFailure func(error)
 }
 
-// Totals counts occurrences by kind, leaving out noise.
-type Totals map[audit.Kind]uint64
-
 // Log is the record of one unit, open for writing. It is safe for concurrent use.
 type Log struct {
 	options  Options
 	key      ed25519.PrivateKey
 	output   *output
+	activity *activity
 	failOnce sync.Once
 
 	mu      sync.Mutex
@@ -51,7 +49,7 @@ type Log struct {
 	agent   string
 	epoch   int
 	folder  *folder
-	totals  Totals
+	totals  map[audit.Kind]uint64
 	timer   *time.Timer
 	closed  bool
 	// err stops all writing: a record after a torn one would be lost in it.
@@ -67,7 +65,7 @@ func Create(dir state.Dir, unit state.Unit, o Options) (*Log, error) {
 	if o.Redact == nil {
 		o.Redact = func(s string) string { return s }
 	}
-	l := &Log{options: o, key: key, folder: newFolder(), totals: Totals{},
+	l := &Log{options: o, key: key, folder: newFolder(), activity: newActivity(unit.Path(logfile.ActivityName), o.Redact), totals: map[audit.Kind]uint64{},
 		seal: logfile.Seal{V: logfile.Version, Unit: unit.ID, Hash: logfile.NoRecord, Boot: logfile.BootID()}}
 	if err := l.open(unit); err != nil {
 		return nil, fmt.Errorf("cannot start the audit log: %w", err)
@@ -123,7 +121,10 @@ func (l *Log) Append(e audit.Event) {
 	}
 	full := l.size >= fullLog
 	scrub := scrubber{redact: l.options.Redact, lean: full}
-	if e.Start != nil || e.Identity != nil {
+	if e.Start != nil {
+		l.activity.expect(e.Command)
+	}
+	if e.Start != nil || e.Identity != nil || e.Kind == audit.PolicyChanged {
 		l.write(scrub.event(e))
 	} else if fold, fresh := l.folder.place(&e, full); fresh {
 		e.Mixed = fold.record.Mixed
@@ -133,6 +134,10 @@ func (l *Log) Append(e audit.Event) {
 		fold.last = e.Time
 	}
 }
+
+// Did notes something that the unit did. It is cheap enough for every system
+// call, and keeps the memory of a.Argv. What it notes never enters the log.
+func (l *Log) Did(a audit.Activity) { l.activity.add(a) }
 
 // Output returns the writer for "stdout" or "stderr", whose input must be
 // redacted already. It is stored up to a cap, and digested whole.
@@ -155,8 +160,8 @@ func (w streamWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Totals returns the counts so far, including repeats not yet written.
-func (l *Log) Totals() Totals {
+// Totals returns the counts by kind so far, with repeats not yet written and without noise.
+func (l *Log) Totals() map[audit.Kind]uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return maps.Clone(l.totals)
@@ -176,6 +181,8 @@ func (l *Log) Close(exit audit.Exit) error {
 			l.write(fold.take(time.Now()))
 		}
 	}
+	l.check(l.activity.close())
+	exit.Activity = audit.Stored(l.activity.stored)
 	outputErr := l.output.close(&exit)
 	last := audit.Event{Kind: audit.UnitExit, Severity: audit.Info, Time: time.Now(), Exit: &exit}
 	if slices.ContainsFunc(exit.Checks, func(c audit.Check) bool { return !c.Passed }) {
@@ -191,7 +198,7 @@ func (l *Log) Close(exit audit.Exit) error {
 	return l.err
 }
 
-// tick writes the repeats that are due, and seals the output so far.
+// tick writes the repeats that are due, and seals the output and activity so far.
 func (l *Log) tick() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -204,7 +211,8 @@ func (l *Log) tick() {
 			l.write(fold.take(now))
 		}
 	}
-	if l.output.stored() != l.seal.Stored {
+	l.check(l.activity.flush(false))
+	if l.output.stored() != l.seal.Stored || l.activity.stored != l.seal.Activity {
 		l.reseal()
 	}
 	l.timer.Reset(firstRepeat)
@@ -241,7 +249,7 @@ func (l *Log) write(e audit.Event) audit.Event {
 }
 
 func (l *Log) reseal() {
-	l.seal.Stored = l.output.stored()
+	l.seal.Stored, l.seal.Activity = l.output.stored(), l.activity.stored
 	l.check(l.seal.Write(l.sealOut, l.key))
 }
 

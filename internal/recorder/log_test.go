@@ -40,7 +40,7 @@ func begin(t testing.TB, o Options) *fixture {
 	o.Redact = func(s string) string { return strings.ReplaceAll(s, testSecret, "[REDACTED]") }
 	log, err := Create(dir, unit, o)
 	rig.Must(t, err)
-	log.Append(audit.Event{Kind: audit.UnitStart, Start: &audit.Start{Name: unit.Name, Labels: unit.Labels, Command: []string{"sh"}}})
+	log.Append(audit.Event{Kind: audit.UnitStart, Start: &audit.Start{Name: unit.Name, Labels: unit.Labels, Command: []string{"sh"}, Guard: "broker"}})
 	t.Cleanup(func() { _, _ = log.Close(audit.Exit{}), lock.Close() })
 	return &fixture{log, t, unit}
 }

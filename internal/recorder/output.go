@@ -70,16 +70,24 @@ func (o *output) stored() logfile.Stored {
 	return o.current()
 }
 
-// close describes the output in exit, and sends it to the disk. The fsync of
-// the log, which follows, commits the file system's journal for both.
+// close describes the output in exit, and sends it to the disk.
 func (o *output) close(exit *audit.Exit) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.freeze()
 	exit.StdoutDigest, exit.StderrDigest, exit.OutputDigest = o.digests.Printed()
 	exit.OutputBytes, exit.Stored = o.total, audit.Stored(*o.final)
-	if o.size > 0 && unix.SyncFileRange(int(o.file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) != nil {
-		o.err = errors.Join(o.err, o.file.Sync())
+	if o.size > 0 {
+		o.err = errors.Join(o.err, sendToDisk(o.file))
 	}
 	return errors.Join(o.err, o.file.Close())
+}
+
+// sendToDisk is cheaper than a sync. The fsync of the log, which follows,
+// commits the file system's journal for all of the unit's files.
+func sendToDisk(file *os.File) error {
+	if unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) != nil {
+		return file.Sync()
+	}
+	return nil
 }

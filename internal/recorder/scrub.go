@@ -52,7 +52,19 @@ func (s scrubber) event(e audit.Event) audit.Event {
 	if e.Identity != nil {
 		e.Identity = new(*e.Identity)
 	}
+	if p := e.Policy; p != nil {
+		e.Policy = &audit.PolicyChange{Action: p.Action, Hosts: s.argv(p.Hosts, maxCommand), Mounts: s.argv(p.Mounts, maxCommand),
+			Publish: slices.Clone(p.Publish), Saved: p.Saved}
+	}
 	return e
+}
+
+func (s scrubber) activity(a audit.Activity) audit.Activity {
+	for _, field := range []*string{&a.Path, &a.From, &a.Ref, &a.Commit, &a.Detail} {
+		*field = s.text(*field, maxText)
+	}
+	a.Argv = s.argv(a.Argv, maxText)
+	return a
 }
 
 func (s scrubber) chain(p audit.Process, limit int) audit.Process {

@@ -31,6 +31,7 @@ func recordUnit(r *rig.Rig, name, output string, events ...audit.Event) state.Un
 	for _, e := range events {
 		log.Append(e)
 	}
+	log.Did(audit.Activity{Kind: audit.DidWrite, Path: output})
 	_, err = io.WriteString(log.Output("stderr"), output)
 	rig.Must(r.T, err)
 	rig.Must(r.T, log.Close(audit.Exit{Reason: "exited"}))
@@ -53,7 +54,7 @@ func TestAuditShowsAUnitsTextAsText(t *testing.T) {
 	r := rig.New(t)
 	recordUnit(r, "unruly", unrulyText, unrulyEvents()...)
 	r.Write("log", "touch: cannot touch '"+strings.ReplaceAll(unrulyText, "\n", "")+"': Read-only file system\n")
-	for _, args := range []string{"", "unruly", "unruly --follow", "--events", "--json", "--json --findings", "export", "report -o -", "scan log", "scan log --json"} {
+	for _, args := range []string{"", "unruly", "unruly --follow", "--events", "--activity", "--activity --json", "--json", "--json --findings", "export", "report -o -", "scan log", "scan log --json"} {
 		out := r.Run(strings.Fields("audit " + args)...).Want(0).Stdout
 		// The report quotes output inside a box, where a line of its own is in order.
 		forged := strings.Contains(out, "\nBREACH") && !strings.HasPrefix(args, "report")
@@ -83,6 +84,7 @@ func TestAuditReportInABrowser(t *testing.T) {
 		`<article [^>]*data-kind="write.blocked"[^>]* hidden`: true,
 		`<article [^>]*data-kind="net.blocked"[^>]* hidden`:   false,
 		`agent <b>coder</b>, epoch <b>4</b>`:                  true,
+		`<summary>Activity:.* write ×1`:                       true,
 		`&lt;img id=markup`:                                   true,
 		`<img|<link|<script [^>]*src`:                         false,
 	} {
@@ -123,6 +125,7 @@ func TestAuditFiltersAndBadInput(t *testing.T) {
 		"nobody": `no unit "nobody"`, "--kind write": "write.blocked", "--since 01/02/2026": "such as 2026-01-31", "--label job": "KEY=VALUE",
 		"--severity high": "critical", "export --format csv": "use ocsf", "report": "-o FILE.html", "scan absent.log": "absent.log",
 		"verify --key absent.pem": "absent.pem", "verify ./absent": "absent",
+		"--activity --follow": "goes only with", "ack one": "--reason", "ack nobody --reason x": `no unit "nobody"`,
 	} {
 		r.Run(strings.Fields("audit "+args)...).Want(125, message)
 	}
