@@ -29,7 +29,7 @@ import (
 // start takes a unit from its options to a running command. Each step leaves
 // its own undoing with onUndo, so a start can fail anywhere.
 func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
-	p, err := u.plan()
+	p, err := u.plan(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -69,8 +69,8 @@ func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
 }
 
 // plan works out what to run and what it is shown, and gives the unit its ID.
-func (u *Unit) plan() (*plan, error) {
-	p, err := loadPolicy(u.options)
+func (u *Unit) plan(ctx context.Context) (*plan, error) {
+	p, err := u.load(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (u *Unit) plan() (*plan, error) {
 
 // openImage also settles the command, in which an image has a say.
 func (u *Unit) openImage(p *plan) (err error) {
-	if p.Policy.Image == policy.HostImage {
+	if p.Policy.Image == policy.HostImage || p.image != nil {
 		return nil
 	}
 	if p.image, err = images.Store(p.State).Open(p.Policy.Image); err != nil {
