@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
 )
 
@@ -37,6 +38,7 @@ type Options struct {
 // Layout is the set of host paths that a unit is shown. It is immutable.
 type Layout struct {
 	policy   *policy.Policy
+	options  Options
 	home     string
 	broker   bool
 	deny     []string
@@ -49,7 +51,7 @@ type Layout struct {
 
 // Lay checks the sources of the policy's mounts. It walks nothing.
 func Lay(p *policy.Policy, o Options) (*Layout, error) {
-	l := &Layout{policy: p, home: o.Home, broker: o.Broker}
+	l := &Layout{policy: p, options: o, home: o.Home, broker: o.Broker}
 	var err error
 	if l.patterns, err = compile(p.Workspace, slices.Concat(p.Protect, p.Hide), asItIs); err != nil {
 		return nil, err
@@ -67,6 +69,21 @@ func Lay(p *policy.Policy, o Options) (*Layout, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+// With returns the layout with one more mount, which may not cover any of the others.
+func (l *Layout) With(m policy.Mount) (*Layout, error) {
+	if err := l.unmoved(); err != nil {
+		return nil, err
+	}
+	for _, b := range l.binds {
+		if tree.Within(m.Target, b.Target) {
+			return nil, fmt.Errorf("a mount at %s would cover the one at %s; choose another target", m.Target, b.Target)
+		}
+	}
+	wider := *l.policy
+	wider.Mounts = append(slices.Clip(wider.Mounts), m)
+	return Lay(&wider, l.options)
 }
 
 // Binds lists what the runtime must mount, parents first.

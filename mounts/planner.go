@@ -58,19 +58,23 @@ func (l *Layout) walk(ctx context.Context) *scan {
 // the tops are searched for repositories: they are often caches, far too large to walk.
 func (l *Layout) roots() []directory {
 	roots := []directory{{path: l.policy.Workspace, cursor: l.patterns.at(l.policy.Workspace), reach: everywhere}}
-	for _, b := range l.binds {
-		root := directory{path: b.Source}
-		if !tree.Within(l.policy.Workspace, b.Source) && !l.private(&b) {
-			root.cursor = l.patterns.at(b.Source)
-		}
-		if b.Role == ownBind || b.Role == gitBind {
-			root.cursor = supplied(root.cursor)
-		} else if b.Role == userBind && b.Writable && b.info.Type == dirType {
-			root.reach = 2
-		}
-		roots = append(roots, root)
+	for i := range l.binds {
+		roots = append(roots, l.root(&l.binds[i]))
 	}
 	return roots
+}
+
+func (l *Layout) root(b *bind) directory {
+	root := directory{path: b.Source}
+	if !tree.Within(l.policy.Workspace, b.Source) && !l.private(b) {
+		root.cursor = l.patterns.at(b.Source)
+	}
+	if b.Role == ownBind || b.Role == gitBind {
+		root.cursor = supplied(root.cursor)
+	} else if b.Role == userBind && b.Writable && b.info.Type == dirType {
+		root.reach = 2
+	}
+	return root
 }
 
 // supplied is the cursor at a bind that the user did not ask for, such as a

@@ -19,6 +19,8 @@ var ErrMoved = errors.New("the host has moved the workspace or a mount")
 type News struct {
 	// Dirs are directories of the host in which protected names may have appeared.
 	Dirs []string
+	// Added is the target of a bind that the earlier plan did not have.
+	Added string
 	// UnitMade says whether the unit made the repository or the file at a host path.
 	UnitMade func(path string) bool
 }
@@ -41,10 +43,15 @@ func (l *Layout) Revise(ctx context.Context, earlier *Plan, news News) (*Plan, e
 	}
 	s.workTrees = slices.DeleteFunc(slices.Clone(old.WorkTrees), func(dir string) bool { return !exists(dir + "/.git") })
 	s.bare = slices.DeleteFunc(slices.Clone(old.Repos), func(dir string) bool { return !exists(dir) })
+	steps := []func(*scan) error{p.guardMatches, p.guardRepos, p.guardSources}
+	if i := slices.IndexFunc(l.binds, func(b bind) bool { return b.Target == news.Added }); i >= 0 {
+		s.run(l.root(&l.binds[i]))
+		s.sockets, steps = append(s.sockets, boundSockets()...), append(steps, p.guardDenied, p.guardSockets)
+	}
 	if s.err != nil {
 		return nil, s.err
 	}
-	for _, step := range []func(*scan) error{p.guardMatches, p.guardRepos, p.guardSources} {
+	for _, step := range steps {
 		if err := step(s); err != nil {
 			return nil, err
 		}

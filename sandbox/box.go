@@ -33,6 +33,8 @@ type Box struct {
 
 	// Set by Start.
 	channel *channel
+	// unconfined lists the places that Landlock leaves to the unit.
+	unconfined []string
 	// netfilter is a socket that only the init can make, and only before the filter is loaded.
 	netfilter    *os.File
 	netfilterErr error
@@ -87,6 +89,7 @@ func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Ob
 	if setup.Free, err = b.free(); err != nil {
 		return err
 	}
+	b.unconfined = setup.Free
 	if err := b.giveParents(); err != nil {
 		return err
 	}

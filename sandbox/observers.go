@@ -20,6 +20,8 @@ import (
 // Observer is told what a unit was refused. Its methods must be safe for concurrent use.
 type Observer interface {
 	Record(audit.Event)
+	// Did is told of each command that runs under a broker.
+	Did(audit.Activity)
 	// Failed says that the unit can no longer be watched, and must be killed.
 	Failed(error)
 }
@@ -35,7 +37,7 @@ type observers struct {
 
 func (b *Box) observe(e *enforce.Enforcer, free []string, o Observer) (err error) {
 	b.observer = o
-	if b.broker, err = broker.New(b.filter.scope, e, insider{b}, b.task.PID(), free); err != nil {
+	if b.broker, err = broker.New(b.filter.scope, e, o, insider{b}, b.task.PID(), free); err != nil {
 		return err
 	}
 	b.undo = append(b.undo, func() error { b.broker.Close(); return nil })

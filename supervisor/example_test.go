@@ -6,7 +6,9 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"time"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/supervisor"
 )
 
@@ -40,4 +42,35 @@ func ExampleRun() {
 	// Be useful.
 	// [REDACTED:DEPLOY_TOKEN]
 	// 123 fail-on 1 1
+}
+
+func ExampleStart() {
+	workspace, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(workspace)
+
+	ctx := context.Background()
+	unit, err := supervisor.Start(ctx, supervisor.Options{
+		Workload: supervisor.Workload{Workspace: workspace, Command: []string{"sleep", "600"}},
+	})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	status, err := unit.Exec(ctx, supervisor.Command{Argv: []string{"touch", "AGENTS.md"}})
+	fmt.Println(status, err)
+	for event := range unit.Events(ctx) {
+		if event.Kind == audit.WriteBlocked {
+			fmt.Println(filepath.Base(event.Path), event.Errno)
+			unit.Stop(time.Second)
+		}
+	}
+	result, err := unit.Wait()
+	fmt.Println(result.Reason, err)
+	// Output:
+	// 1 <nil>
+	// AGENTS.md EROFS
+	// stopped <nil>
 }

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"agent-supervisor/internal/state"
 	"agent-supervisor/sandbox"
@@ -67,4 +69,47 @@ func TestPrecedenceOfCauses(t *testing.T) {
 			t.Errorf("%v gives %v, want %v", c.noted, e.cause(), c.want)
 		}
 	}
+}
+
+func TestNoGoroutineOutlivesARun(t *testing.T) {
+	silent, typing, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer typing.Close()
+	defer silent.Close()
+	for _, w := range []Workload{
+		// The pause lets the watches begin.
+		{Command: []string{"sh", "-c", "echo >.envrc; mkfifo p; echo >p & sleep 0.2"}, Hide: []string{"key"}},
+		{Command: []string{"sleep", "0.2"}, Guard: "mounts", AllowHosts: []string{"localhost:1"}},
+		{Command: []string{"true"}, Staged: true},
+		{Command: []string{"no-such-program"}},
+		{Command: []string{"true"}, CanaryFiles: []string{"/usr/absent"}},
+	} {
+		w.Workspace = t.TempDir()
+		result, _ := Run(context.Background(), Options{Workload: w, Stdin: silent})
+		if result.Unit == "" {
+			t.Fatalf("%q did not get far", w.Command)
+		}
+		// One that has said that it is done may still have to return.
+		var left string
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); runtime.Gosched() {
+			if left = ourGoroutines(); left == "" {
+				break
+			}
+		}
+		if left != "" {
+			t.Fatalf("after %q:\n%s", w.Command, left)
+		}
+	}
+}
+
+func ourGoroutines() (stacks string) {
+	all := make([]byte, 1<<20)
+	for stack := range strings.SplitSeq(string(all[:runtime.Stack(all, true)]), "\n\n") {
+		if strings.Contains(stack, "agent-supervisor/") && !strings.Contains(stack, "_test.go") {
+			stacks += stack + "\n\n"
+		}
+	}
+	return stacks
 }

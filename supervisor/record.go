@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/recorder"
 	"agent-supervisor/supervisor/internal/kit"
 	"agent-supervisor/supervisor/redact"
 )
@@ -25,7 +26,7 @@ type record struct {
 	opening []func()
 	// open writes the beginning, once. A run that is refused gets a log too.
 	open func() error
-	log  *audit.Log
+	log  *recorder.Log
 	// seers get each event as it comes: not redacted, and before repeats are folded. They are set before the box starts.
 	seers []func(audit.Event)
 
@@ -57,7 +58,7 @@ func (r *record) redactWith(secrets *redact.Set, argv []string) {
 }
 
 func (r *record) create() (err error) {
-	r.log, err = audit.Create(r.site.State, r.site.Unit, audit.Options{Redact: r.console.redact, OnRecord: r.written, OnFailure: r.ending.fail})
+	r.log, err = recorder.Create(r.site.State, r.site.Unit, recorder.Options{Redact: r.console.redact, OnRecord: r.written, OnFailure: r.ending.fail})
 	if err != nil {
 		return err
 	}
@@ -69,13 +70,15 @@ func (r *record) create() (err error) {
 	return r.site.Unit.Publish()
 }
 
-// Record, Failed and Lost are for the box and the enforcer.
+// Record, Did, Failed and Lost are for the box and the enforcer.
 func (r *record) Record(e audit.Event) {
 	r.log.Append(e)
 	for _, see := range r.seers {
 		see(e)
 	}
 }
+
+func (r *record) Did(a audit.Activity) { r.log.Did(a) }
 
 func (r *record) Failed(err error) { r.ending.fail(err) }
 
@@ -127,7 +130,7 @@ func (r *record) follow(ctx context.Context, done <-chan struct{}) iter.Seq[audi
 }
 
 // seal ends the log with the verdict, and returns its totals.
-func (r *record) seal(exit *audit.Exit) (totals audit.Totals) {
+func (r *record) seal(exit *audit.Exit) (totals map[audit.Kind]uint64) {
 	defer r.running.Close()
 	if err := r.open(); !errors.Is(err, errNoLog) {
 		r.ending.fail(err)

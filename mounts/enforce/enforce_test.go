@@ -45,6 +45,7 @@ type task struct {
 func (k *task) PID() int             { return k.pid }
 func (k *task) OwnMounts() []string  { return []string{"/"} }
 func (k *task) Record(e audit.Event) { k.events <- e }
+func (k *task) Did(audit.Activity)   {}
 func (k *task) Lost(err error)       { k.lost <- err }
 
 func (k *task) Arm(_ context.Context, guards []Mount) (err error) {

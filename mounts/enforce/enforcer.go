@@ -35,6 +35,8 @@ type Task interface {
 // Observer is told what happens. Its methods must be safe for concurrent use.
 type Observer interface {
 	Record(audit.Event)
+	// Did is told of each change that the broker has made to a file of the host.
+	Did(audit.Activity)
 	// Lost says that protection is lost, and that the unit must be killed.
 	Lost(error)
 }
@@ -54,7 +56,7 @@ type Options struct {
 type Enforcer struct {
 	o       Options
 	task    Task
-	layout  *mounts.Layout
+	layout  atomic.Pointer[mounts.Layout]
 	first   *mounts.Plan
 	plan    atomic.Pointer[mounts.Plan]
 	ns      *namespace
@@ -73,7 +75,8 @@ const BaselineFile = "unswept.json"
 // Begin arms the guards of a created task, and checks the kernel's account of
 // its mounts against the plan. After an error the task must not start.
 func Begin(ctx context.Context, task Task, layout *mounts.Layout, plan *mounts.Plan, o Options) (_ *Enforcer, err error) {
-	e := &Enforcer{o: o, task: task, layout: layout, first: plan}
+	e := &Enforcer{o: o, task: task, first: plan}
+	e.layout.Store(layout)
 	e.plan.Store(plan)
 	if e.ns, err = openNamespace(task.PID()); err != nil {
 		return nil, err
@@ -101,7 +104,7 @@ func Begin(ctx context.Context, task Task, layout *mounts.Layout, plan *mounts.P
 }
 
 func (e *Enforcer) arm(ctx context.Context) error {
-	if err := e.ns.verifyBinds(e.layout, e.first, e.task.OwnMounts()); err != nil {
+	if err := e.ns.verifyBinds(e.Layout(), e.first, e.task.OwnMounts()); err != nil {
 		return err
 	}
 	if err := e.task.Arm(ctx, e.mounts(e.first.Guards())); err != nil {
@@ -126,7 +129,7 @@ func (e *Enforcer) mounts(guards []mounts.Guard) []Mount {
 // exposed lists the user's directories and files in which the unit's changes reach the host at once.
 func (e *Enforcer) exposed() []string {
 	var sources []string
-	for _, b := range e.layout.Binds() {
+	for _, b := range e.Layout().Binds() {
 		if b.Writable && !b.Staged && !tree.Within(e.o.StateDir, b.Source) {
 			sources = append(sources, b.Source)
 		}
@@ -145,6 +148,9 @@ func (e *Enforcer) saveBaseline() error {
 	return os.WriteFile(filepath.Join(e.o.Dir, BaselineFile), append(baseline, '\n'), 0o600)
 }
 
+// Layout is the layout in force, which Add extends.
+func (e *Enforcer) Layout() *mounts.Layout { return e.layout.Load() }
+
 // Plan is the plan in force, which follows what the host does.
 func (e *Enforcer) Plan() *mounts.Plan { return e.plan.Load() }
 
@@ -159,10 +165,10 @@ func (e *Enforcer) Finish(ctx context.Context) (appeared []string, err error) {
 		return nil, nil
 	}
 	// A guard that went in the unit's last moment is a window too.
-	if last, err := e.layout.Revise(ctx, e.Plan(), mounts.News{UnitMade: e.unitMade}); err == nil {
+	if last, err := e.Layout().Revise(ctx, e.Plan(), mounts.News{UnitMade: e.unitMade}); err == nil {
 		e.report(e.plan.Swap(last), last)
 	}
-	found, err := e.layout.Sweep(ctx, e.first)
+	found, err := e.Layout().Sweep(ctx, e.first)
 	if err != nil {
 		return nil, fmt.Errorf("cannot look for new files at protected paths: %w", err)
 	}

@@ -43,7 +43,7 @@ func isSensitive(name string) bool {
 
 func isGitName(name string) bool { return same(name, ".git") || isSign(name) || isSensitive(name) }
 
-func (e *Enforcer) guardsGit() bool { return e.layout.GuardsGit() }
+func (e *Enforcer) guardsGit() bool { return e.Layout().GuardsGit() }
 
 // isGitDir says whether git could take dir for a git directory, if it also had
 // an entry named extra. A directory that cannot be looked into counts as one.

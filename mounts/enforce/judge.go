@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
 	"agent-supervisor/mounts/internal/gitrule"
 	"agent-supervisor/mounts/internal/journal"
@@ -205,8 +206,22 @@ func (e *Enforcer) carryOut(c *Change, do Do) (fd int, err error) {
 	if err == nil {
 		e.judge.fresh.note(c)
 		e.noteRepos(c)
+		e.noteActivity(c)
 	}
 	return fd, err
+}
+
+func (e *Enforcer) noteActivity(c *Change) {
+	did := audit.Activity{Kind: audit.DidWrite, Path: c.Path}
+	switch {
+	case c.Host == "" || tree.Within(e.o.StateDir, c.Host):
+		return
+	case c.Op == Remove:
+		did.Kind = audit.DidRemove
+	case c.Op == Rename:
+		did.Kind, did.From = audit.DidRename, c.From.Path
+	}
+	e.o.Observer.Did(did)
 }
 
 func journalKind(c *Change) journal.Kind {

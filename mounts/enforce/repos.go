@@ -53,7 +53,7 @@ func (e *Enforcer) stillThere(known map[string]tree.ID, path string) bool {
 // hostsRepos says whether the repositories in a directory are the user's own
 // work. Those among packages and in caches come and go with them.
 func (e *Enforcer) hostsRepos(dir string) bool {
-	rel, inside := tree.Rel(e.layout.Workspace(), dir)
+	rel, inside := tree.Rel(e.Layout().Workspace(), dir)
 	for name := range strings.SplitSeq(rel, "/") {
 		if same(name, ".git") {
 			break
@@ -152,7 +152,7 @@ func (e *Enforcer) adopt(path string) {
 // isUnused says whether a directory is empty or new, and holds nothing that is guarded.
 func (e *Enforcer) isUnused(dir string, info tree.Info) bool {
 	fd, err := tree.Open(e.ns.root, "."+dir, unix.O_DIRECTORY)
-	if err != nil || dir == e.layout.Workspace() {
+	if err != nil || dir == e.Layout().Workspace() {
 		return false
 	}
 	defer unix.Close(fd)

@@ -67,6 +67,9 @@ func (e *Enforcer) stopWatch() {
 	w.stop()
 	w.poke()
 	w.running.Wait()
+	// An Add or a Rearm may still be at work.
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	unix.Close(w.wake)
 	if w.notify != nil {
 		e.closing.Go(func() { unix.Close(w.notify.fd) })
@@ -216,7 +219,7 @@ func (e *Enforcer) secure(ctx context.Context, dirs []string) (restored []mounts
 // as it is: it is in the unit's paths, and those have not changed.
 func (e *Enforcer) revise(ctx context.Context, dirs []string) (moved bool, err error) {
 	began := time.Now()
-	next, err := e.layout.Revise(ctx, e.Plan(), mounts.News{Dirs: dirs, UnitMade: e.unitMade})
+	next, err := e.Layout().Revise(ctx, e.Plan(), mounts.News{Dirs: dirs, UnitMade: e.unitMade})
 	if errors.Is(err, mounts.ErrMoved) {
 		return true, nil
 	} else if err != nil {

@@ -32,14 +32,15 @@ const (
 	Opened       // for writing, which may go on for long after
 	Moved        // a directory, with all that is in it
 	full         // the journal has reached its limit, and says no more
+	root         // a directory that the unit was given while it ran
 )
 
 const (
 	version    = 1
 	dirName    = "journals"
-	recordSize = 16 // the time, with the kind in its two lowest bits, and a hash of the path
+	recordSize = 16 // the time, with the kind in its three lowest bits, and a hash of the path
 	maxRecords = 4 << 20
-	kindBits   = 3
+	kindBits   = 7
 )
 
 // header is the first line of a journal.
@@ -58,6 +59,7 @@ type Journal struct {
 	file    *os.File
 	fd      int
 	records atomic.Int64
+	wide    atomic.Bool // it has roots beyond the header's
 }
 
 // Open starts the journal of a unit that can change the host's files in roots.
@@ -99,7 +101,7 @@ func hash(path string) uint64 {
 
 // Add notes a change to a path of the host that is about to be made.
 func (j *Journal) Add(path string, kind Kind) {
-	if !j.covers(path) || unnoted(path) {
+	if !j.covers(path) && !j.wide.Load() || unnoted(path) && kind != root {
 		return
 	}
 	count := j.records.Add(1)
@@ -116,6 +118,12 @@ func (j *Journal) Add(path string, kind Kind) {
 		j.records.Store(maxRecords)
 		_ = j.file.Chmod(0o200)
 	}
+}
+
+// Widen adds a directory in which the unit can change files.
+func (j *Journal) Widen(dir string) {
+	j.wide.Store(true)
+	j.Add(dir, root)
 }
 
 // other is the journal of another unit.
@@ -178,14 +186,14 @@ func (j *Journal) Blame(path string, since time.Time) (unit string, certain bool
 	born := time.Unix(st.Btime.Sec, int64(st.Btime.Nsec))
 	certain = true
 	for _, o := range j.others(true) {
-		if !o.covers(path) || !o.ended.IsZero() && o.ended.Before(since) {
+		if !o.ended.IsZero() && o.ended.Before(since) {
 			continue
 		}
 		did, may := o.changed(path, since, born)
 		if did {
 			return o.unit, true
 		}
-		certain = certain && !may && o.Complete && !unnoted(path)
+		certain = certain && !may
 	}
 	return "", certain
 }
@@ -196,6 +204,7 @@ func (o other) changed(path string, since, born time.Time) (did, may bool) {
 	for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
 		above[hash(dir)] = true
 	}
+	reaches, noted := o.covers(path), o.Complete && !unnoted(path)
 	// A record comes a moment before its change.
 	const lead = 100 * time.Millisecond
 	for record := range slices.Chunk(o.records[:len(o.records)/recordSize*recordSize], recordSize) {
@@ -204,13 +213,17 @@ func (o other) changed(path string, since, born time.Time) (did, may bool) {
 		// A file that was made later than the record is not the one that it speaks of.
 		concerns := (name == self || kind == Moved && above[name]) && !born.After(at.Add(lead))
 		switch {
+		case kind == root:
+			reaches = reaches || name == self || above[name]
+		case kind == full:
+			noted = false
 		case concerns && !at.Before(since):
 			did = true
-		case concerns && kind == Opened, kind == full:
+		case concerns && kind == Opened:
 			may = true
 		}
 	}
-	return did, may
+	return did, may || reaches && !noted
 }
 
 // Close ends the journal, and removes those that no running unit can still ask about.

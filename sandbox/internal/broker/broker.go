@@ -46,11 +46,12 @@ type Scope struct {
 // Broker serves one unit.
 type Broker struct {
 	Scope
-	judge   Judge
-	init    Init
-	initPID int
-	user    caller.User
-	root    int
+	judge    Judge
+	recorder Recorder
+	init     Init
+	initPID  int
+	user     caller.User
+	root     int
 	// proc is the id of the unit's /proc mount, and procDevice that of its file system.
 	proc       int
 	procDevice uint64
@@ -63,8 +64,8 @@ type Broker struct {
 
 // New prepares to serve the unit whose init has this process id. Free lists the
 // paths that Landlock leaves to the unit.
-func New(scope Scope, judge Judge, init Init, initPID int, free []string) (*Broker, error) {
-	b := &Broker{Scope: scope, judge: judge, init: init, initPID: initPID, free: map[int]bool{}, truncation: unitinit.Landlock() >= 3}
+func New(scope Scope, judge Judge, recorder Recorder, init Init, initPID int, free []string) (*Broker, error) {
+	b := &Broker{Scope: scope, judge: judge, recorder: recorder, init: init, initPID: initPID, free: map[int]bool{}, truncation: unitinit.Landlock() >= 3}
 	var err error
 	if b.user, err = caller.Current(); err != nil {
 		return nil, err

@@ -38,7 +38,8 @@ type location struct {
 
 type handler func(w *Worker, a arguments) error
 
-// handlers holds every call that can change a file, in terms of the few general ones.
+// handlers holds every call that can change a file, in terms of the few general ones,
+// and last those that are only looked at.
 var handlers = map[string]handler{
 	"open":   func(w *Worker, a arguments) error { return w.open(a.path(0), openHow(a[1], a[2])) },
 	"openat": func(w *Worker, a arguments) error { return w.open(a.at(0, 1), openHow(a[2], a[3])) },
@@ -87,7 +88,9 @@ var handlers = map[string]handler{
 	"fremovexattr": func(w *Worker, a arguments) error { return w.removeXattr(byDescriptor(a.int(0)), a[1]) },
 	"ioctl":        func(w *Worker, a arguments) error { return w.setFlags(a.int(0), uint32(a[1]), a[2]) },
 
-	"umask": func(w *Worker, a arguments) error { return w.noteUmask(uint32(a[0]) & 0o777) },
+	"execve":   func(w *Worker, a arguments) error { return w.noteCommand(byPath(a.path(0), 0), a[1]) },
+	"execveat": func(w *Worker, a arguments) error { return w.noteCommand(byPath(a.at(0, 1), a.int(4)), a[2]) },
+	"umask":    func(w *Worker, a arguments) error { return w.noteUmask(uint32(a[0]) & 0o777) },
 }
 
 // Watches are the calls that the filter must hand over.

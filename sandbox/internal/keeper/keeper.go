@@ -14,7 +14,9 @@ import (
 	"syscall"
 	"time"
 
+	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/wire"
+	"agent-supervisor/mounts/enforce"
 )
 
 // idle is how long a keeper outlives its last unit.
@@ -156,6 +158,8 @@ func (k *keeper) attend(conn *connection) {
 			err = os.MkdirAll(t.dir, 0o700)
 		case r.Create != nil:
 			answer.PID, err = t.create(r.Create)
+		case r.Attach != nil:
+			err = caller.Privileged(func() error { return enforce.Attach(int(t.namespace.Fd()), *r.Attach) })
 		case r.Start:
 			err = t.start()
 		default:

@@ -147,6 +147,12 @@ func (l *Lease) Arm(ctx context.Context, guards []enforce.Mount) error {
 	return err
 }
 
+// Attach adds a bind to the running task.
+func (l *Lease) Attach(ctx context.Context, a enforce.Addition) error {
+	_, err := l.call(ctx, request{Attach: &a})
+	return err
+}
+
 // Start starts the task.
 func (l *Lease) Start(ctx context.Context) error {
 	_, err := l.call(ctx, request{Start: true})

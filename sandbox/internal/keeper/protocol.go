@@ -16,6 +16,7 @@ type request struct {
 	Lease  string // the unit's ID
 	Create *Container
 	Arm    []enforce.Mount
+	Attach *enforce.Addition
 	Start  bool
 	Status bool
 	Stop   *stop

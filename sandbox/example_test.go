@@ -1,0 +1,84 @@
+package sandbox_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/mounts"
+	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/policy"
+	"agent-supervisor/sandbox"
+)
+
+// printer is told what the unit does.
+type printer struct{}
+
+func (printer) Record(e audit.Event) { fmt.Println(e.Kind, filepath.Base(e.Path)) }
+func (printer) Did(audit.Activity)   {}
+func (printer) Failed(err error)     { log.Print(err) }
+func (printer) Lost(err error)       { log.Print(err) }
+
+// This is the core of what package supervisor does, without its log, redactor and checks.
+func Example() {
+	scratch, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(scratch)
+	if err := run(context.Background(), scratch+"/state", scratch+"/work"); err != nil {
+		log.Print(err)
+	}
+	// Output:
+	// write.blocked goals.md
+	// status 1
+}
+
+func run(ctx context.Context, state, workspace string) error {
+	if err := errors.Join(os.Mkdir(state, 0o700), os.Mkdir(workspace, 0o700)); err != nil {
+		return err
+	}
+	launcher, err := sandbox.Containerd(state, "", "")
+	if err != nil {
+		return err
+	}
+	defer sandbox.StopDaemons(ctx, state, true) //nolint:errcheck // it also stops when idle
+	p := &policy.Policy{Workspace: workspace, Protect: []policy.Rule{{Pattern: "goals.md"}}}
+	layout, err := mounts.Lay(p, mounts.Options{Own: sandbox.HostMounts(), Deny: launcher.Private(), Broker: true})
+	if err != nil {
+		return err
+	}
+	plan, err := layout.Plan(ctx)
+	if err != nil {
+		return err
+	}
+
+	id := fmt.Sprint("example-", os.Getpid())
+	box, err := sandbox.Create(ctx, launcher, sandbox.Config{ID: id, Dir: state, StateDir: state, Policy: p, Binds: layout.Binds(), Broker: true})
+	if err != nil {
+		return err
+	}
+	defer box.Close()
+	guards, err := enforce.Begin(ctx, box.Task(), layout, plan, enforce.Options{Unit: id, Dir: state, StateDir: state, Brokered: true, Observer: printer{}})
+	if err != nil {
+		return err
+	}
+	defer guards.Close()
+	defer guards.Finish(ctx) //nolint:errcheck // under a broker there is nothing for it to find
+	defer box.Finish(ctx)    //nolint:errcheck // the command has ended
+	if err := box.Start(ctx, guards, nil, printer{}); err != nil {
+		return err
+	}
+
+	command, err := box.Spawn(ctx, sandbox.Command{Argv: []string{"/usr/bin/touch", "goals.md"}, Dir: workspace, Main: true})
+	if err != nil {
+		return err
+	}
+	status, err := command.Wait(ctx)
+	fmt.Println("status", status)
+	return err
+}
