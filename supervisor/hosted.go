@@ -18,7 +18,7 @@ func (u *Unit) load(ctx context.Context) (_ *plan, err error) {
 	}
 	p := &plan{launcher: h.Launcher, argv: h.Policy.Command, warnings: slices.Clone(h.Policy.Warnings)}
 	p.Policy, p.Caller, p.State = h.Policy, h.Caller, state.Dir(h.Caller.StateDir)
-	p.image = &images.Image{Record: images.Record{Env: h.Env}, Rootfs: h.Rootfs}
+	p.image = &images.Image{Env: h.Env, Rootfs: h.Rootfs}
 	p.chooseGuard()
 	p.User, err = caller.Current()
 	return p, err

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"net"
 	"os/exec"
 	"strings"
 	"testing"
@@ -11,9 +12,14 @@ import (
 
 func TestAMountThatIsAddedComesWithItsGuards(t *testing.T) {
 	data := t.TempDir()
-	if output, err := exec.Command("sh", "-ec", `cd "$0"; git init -q; echo shown >f; mkfifo pipe`, data).CombinedOutput(); err != nil {
+	if output, err := exec.Command("sh", "-ec", `cd "$0"; git init -q; echo shown >f`, data).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
+	listener, err := net.Listen("unix", data+"/s")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
 	unit, err := Start(t.Context(), Options{Workload: Workload{Workspace: t.TempDir(), Command: []string{"sleep", "1000"}}})
 	if err != nil {
 		t.Fatal(err)
@@ -25,7 +31,7 @@ func TestAMountThatIsAddedComesWithItsGuards(t *testing.T) {
 		}
 		return output.String()
 	}
-	const look = `cd $0 && cat f; touch new && echo wrote; touch .git/hooks/x && echo hooked; test -p pipe && echo piped`
+	const look = `cd $0 && cat f; touch new && echo wrote; touch .git/hooks/x && echo hooked; test -S s && echo socket`
 	for _, c := range []struct {
 		policy.Mount
 		refusal, sees string

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"agent-supervisor/audit"
+
 	"golang.org/x/sys/unix"
 )
 
