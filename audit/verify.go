@@ -72,6 +72,7 @@ func (v Verifier) Verify(unit Unit) Verdict {
 	if len(v.Key) != ed25519.PublicKeySize {
 		return Verdict{Unit: cmp.Or(unit.ID, unit.Dir), Status: Unverified, Detail: "the verifier has no Ed25519 key"}
 	}
+	v.Key = PublicKey(logfile.KeyFor(unit.Dir, unit.ID, ed25519.PublicKey(v.Key)))
 	running := unit.Running()
 	verdict := v.verify(unit, running)
 	// A running unit's files may not be there yet, or its seal half written.

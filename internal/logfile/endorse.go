@@ -1,0 +1,43 @@
+package logfile
+
+import (
+	"crypto/ed25519"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// EndorsementName is in the directory of a unit that ran on another machine.
+const EndorsementName = "audit.endorsed"
+
+const forEndorsement Purpose = "supervisor audit endorsement\n"
+
+// endorsement names the key with which a unit's log was signed elsewhere.
+type endorsement struct {
+	V    int               `json:"v"`
+	Unit string            `json:"unit"`
+	Key  ed25519.PublicKey `json:"key"`
+}
+
+// Endorse has our key vouch for theirs, for the one unit whose log is in dir.
+func Endorse(dir, unit string, theirs ed25519.PublicKey, ours ed25519.PrivateKey) error {
+	object, err := json.Marshal(endorsement{Version, unit, theirs})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, EndorsementName), Sign(ours, forEndorsement, object), 0o600)
+}
+
+// KeyFor returns the key that verifies the log in dir: the one that ours has
+// endorsed for this unit, or else ours. The unit is empty for a copy.
+func KeyFor(dir, unit string, ours ed25519.PublicKey) ed25519.PublicKey {
+	content, _ := readSmall(filepath.Join(dir, EndorsementName)) // Most units have none.
+	line := []byte(strings.TrimSpace(string(content)))
+	var e endorsement
+	if !Signed(ours, forEndorsement, line) || json.Unmarshal(line, &e) != nil ||
+		e.V != Version || len(e.Key) != ed25519.PublicKeySize || unit != "" && unit != e.Unit {
+		return ours
+	}
+	return e.Key
+}
