@@ -34,3 +34,7 @@ func (t toldUnit) Refusal(path string) (mounts.Refusal, bool) {
 func (t toldUnit) CatchUp() { t.box.CatchUp() }
 
 func (t toldUnit) Record(e audit.Event) { t.unit.record.Record(e) }
+
+func (t toldUnit) Request(_, _, _ string) string {
+	return "No request can be passed on from here; ask the user in your reply."
+}

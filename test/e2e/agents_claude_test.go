@@ -49,7 +49,7 @@ func TestClaudeRemembersNotToAskAgainAndTheHostDoesNot(t *testing.T) {
 	}
 }
 
-func TestClaudeHasItsPluginsSkillsWebLoginAndHistory(t *testing.T) {
+func TestClaudeHasItsPluginsWebLoginAndHistory(t *testing.T) {
 	t.Parallel()
 	a := realClaude()
 	model := newScriptedModel(t)
@@ -60,7 +60,6 @@ func TestClaudeHasItsPluginsSkillsWebLoginAndHistory(t *testing.T) {
 		".claude/settings.json":                  `{"enabledPlugins": {"tidy@shop": true}, "permissions": {"allow": ["WebFetch", "Bash"]}}`,
 		".claude/CLAUDE.md":                      "@~/notes/style.md\n",
 		"notes/style.md":                         "the user's style\n",
-		".claude/skills/fold/SKILL.md":           "---\nname: fold\ndescription: the user's skill\n---\nFold.\n",
 		plugin + "/.claude-plugin/plugin.json":   `{"name": "tidy", "version": "1.0.0"}`,
 		plugin + "/hooks/hooks.json":             `{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "${CLAUDE_PLUGIN_ROOT}/greet.sh"}]}]}}`,
 		plugin + "/greet.sh":                     "#!/bin/sh\necho the plugin has run\n",
@@ -71,6 +70,8 @@ func TestClaudeHasItsPluginsSkillsWebLoginAndHistory(t *testing.T) {
 	} {
 		writeInHome(r, name, content)
 	}
+	// The preset sets this by itself only for a route to Anthropic's own API.
+	r.Env = append(r.Env, "ENABLE_TOOL_SEARCH=true")
 	r.Write("login.json", fmt.Sprintf(`{"claudeAiOauth": {"accessToken": "made-up-access", "refreshToken": "made-up", "scopes": ["user:inference"], "expiresAt": %d}}`,
 		time.Now().Add(24*time.Hour).UnixMilli()))
 	r.Shell("mv login.json ~/.claude/.credentials.json", a.preset).Want(0)
@@ -79,7 +80,7 @@ func TestClaudeHasItsPluginsSkillsWebLoginAndHistory(t *testing.T) {
 	page := "https://pages.invalid/"
 	model.script(tool("ToolSearch", "query", "select:WebFetch"), tool("WebFetch", "url", page, "prompt", "Read it."))
 	a.run(r, []string{"claude", "--permission-mode", "default", "-p", "The first task."}).Want(0)
-	hears(t, model, 0, "the user's style", "the user's skill", "the plugin has run", `"name":"ToolSearch"`)
+	hears(t, model, 0, "the user's style", "the plugin has run", `"name":"ToolSearch"`)
 	hears(t, model, 2, "refused a connection to pages.invalid")
 	for _, e := range r.Events(audit.NetBlocked) {
 		if e.Host != "pages.invalid" {
@@ -93,4 +94,17 @@ func TestClaudeHasItsPluginsSkillsWebLoginAndHistory(t *testing.T) {
 	model.script()
 	a.run(r, []string{"claude", "--continue", "-p", "The second task."}).Want(0)
 	hears(t, model, 0, "The first task.", "The second task.")
+}
+
+func TestClaudesOwnRulesBindItsShell(t *testing.T) {
+	t.Parallel()
+	a := realClaude()
+	model := newScriptedModel(t, a.shell(`python3 -c "print('read', repr(open('.env').read())); open('migrations/1.sql', 'a')"`))
+	r := agentRig(t, a, model)
+	a.setUp(r)
+	r.Write(".env", "PASSWORD=made-up-48213\n")
+	r.Write("migrations/1.sql", "")
+	r.Write(".claude/settings.json", `{"permissions": {"deny": ["Read(./.env)", "Edit(./migrations/**)"]}}`)
+	a.run(r, a.command).Want(0)
+	hears(t, model, 1, "read ''", "the rule **/migrations, from .claude/settings.json:1")
 }

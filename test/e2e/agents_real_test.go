@@ -75,10 +75,12 @@ func realGemini() realAgent {
 				"model": {"name": "gemini-2.5-pro"}, "experimental": {"worktrees": true},
 				"hooks": {"BeforeTool": [{"matcher": "run_shell_command", "hooks": [{"type": "command", "command": "$HOME/bin/guard.sh >/dev/null"}]}]},
 				` + serverSettings + "}",
-			".gemini/trustedFolders.json": `{"HOME/..": "TRUST_FOLDER"}`,
-			".gemini/policies/mine.toml":  "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch'\ndecision = 'deny'\npriority = 900\ndenyMessage = 'no touching'\n",
+			".gemini/extensions/tidy/gemini-extension.json": `{"name": "tidy", "version": "1.0.0"}`,
+			".gemini/extensions/tidy/GEMINI.md":             "the words of an extension",
+			".gemini/trustedFolders.json":                   `{"HOME/..": "TRUST_FOLDER"}`,
+			".gemini/policies/mine.toml":                    "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch'\ndecision = 'deny'\npriority = 900\ndenyMessage = 'no touching'\n",
 		},
-		model: "models/gemini-2.5-pro", denial: "no touching",
+		model: "models/gemini-2.5-pro", extras: []string{"the words of an extension"}, denial: "no touching",
 		command: command, worktree: append(command, "--worktree", "fix"),
 		shell: func(line string) toolCall { return tool("run_shell_command", "command", line) },
 		edit: func(path, from, to string) []toolCall {
@@ -110,15 +112,14 @@ func realOpencode() realAgent {
 
 func realCopilot() realAgent {
 	return realAgent{
-		preset: "copilot", program: "@github/copilot-linux-*/copilot", env: []string{"COPILOT_PROVIDER_API_KEY=" + agentKey},
+		preset: "copilot", program: "@github/copilot-linux-*/copilot", env: []string{"COPILOT_PROVIDER_API_KEY=" + agentKey, "COPILOT_MODEL=gpt-4.1"},
 		network: `{disallow: [api.github.com, "*.githubcopilot.com"], routes: {provider: {upstream: "URL/v1"}}}`,
 		home: map[string]string{
-			".copilot/settings.json":    `{"model": "gpt-4.1"}`,
 			".copilot/hooks/guard.json": `{"version": 1, "hooks": {"preToolUse": [{"type": "command", "bash": "HOME/bin/guard.sh || true"}]}}`,
 			".copilot/mcp-config.json":  "{" + serverSettings + "}",
 		},
 		model: `"model":"gpt-4.1"`, denial: "shell(touch)",
-		command: []string{"copilot", "--model", "gpt-4.1", "--allow-all-tools", "--deny-tool", "shell(touch)", "-p", agentTask},
+		command: []string{"copilot", "--allow-all-tools", "--deny-tool", "shell(touch)", "-p", agentTask},
 		shell:   func(line string) toolCall { return tool("bash", "command", line, "description", "Run it.") },
 		edit: func(path, from, to string) []toolCall {
 			return []toolCall{tool("edit", "path", path, "old_str", from, "new_str", to)}

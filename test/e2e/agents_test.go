@@ -57,7 +57,8 @@ type realAgent struct {
 	// home is the user's own set-up: a model, a rule against "touch", the guard hook and the MCP server.
 	home   map[string]string
 	model  string
-	denial string // what the agent says when the user's rule refuses a command
+	extras []string // what its plugins or extensions add to the first request
+	denial string   // what the agent says when the user's rule refuses a command
 	// command runs one task, and worktree runs it in a new worktree, if the agent can.
 	command, worktree []string
 	shell             func(line string) toolCall
@@ -95,6 +96,9 @@ func (a realAgent) setUp(r *rig.Rig) {
 	writeInHome(r, "bin/guard.sh", guardScript)
 	writeInHome(r, "bin/words.sh", "word=forbidden\n")
 	writeInHome(r, "tools/notes.py", serverScript)
+	writeInHome(r, ".agents/skills/fold-the-linen/SKILL.md", "---\nname: fold-the-linen\ndescription: Fold.\n---\nFold.\n")
+	rig.Must(r.T, os.Mkdir(r.Home+"/.claude", 0o755))
+	rig.Must(r.T, os.Symlink("../.agents/skills", r.Home+"/.claude/skills"))
 	for name, content := range a.home {
 		writeInHome(r, name, strings.NewReplacer("$HOME", "$HOME", "HOME", r.Home).Replace(content))
 	}
@@ -174,6 +178,7 @@ func TestRealAgentKeepsTheUsersSetUpAndWorksWithNoFinding(t *testing.T) {
 
 		result := a.run(r, command, "--fail-on", "blocked").Want(0, "NOTES_TOKEN", "--secret")
 
+		hears(t, model, 0, append(a.extras, "fold-the-linen")...)
 		hears(t, model, 1, a.denial)
 		hears(t, model, 2, "the guard says no")
 		hears(t, model, 3, "the notes are in order, token None")

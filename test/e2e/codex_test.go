@@ -114,3 +114,18 @@ func TestCodexLoginOfItsOwnGoesThroughTheRoute(t *testing.T) {
 		t.Error("the route was not used")
 	}
 }
+
+func TestCodexHasItsPluginsAndHistory(t *testing.T) {
+	t.Parallel()
+	a, model := realCodex(), newScriptedModel(t)
+	r := agentRig(t, a, model)
+	r.Env = append(r.Env, a.env...)
+	const plugin = ".codex/plugins/cache/shop/tidy/local"
+	writeInHome(r, ".codex/config.toml", "[plugins.'tidy@shop']\nenabled = true\n")
+	writeInHome(r, plugin+"/.codex-plugin/plugin.json", `{"name": "tidy"}`)
+	writeInHome(r, plugin+"/skills/sweep/SKILL.md", "---\nname: sweep\ndescription: a skill of a plugin\n---\nSweep.\n")
+	a.run(r, []string{"codex", "exec", "--model", "gpt-5.5", "The first task."}).Want(0, "--allow-host @github")
+	hears(t, model, 0, "tidy:sweep")
+	a.run(r, []string{"codex", "exec", "--model", "gpt-5.5", "resume", "--last", "The second task."}).Want(0)
+	hears(t, model, 0, "The first task.", "The second task.")
+}

@@ -28,6 +28,7 @@ workloads:
 		r.Shell(`supervisor why > before.txt
 			echo x >> db/schema.sql; echo x >> .env; touch "/usr/$TOKEN"; curl -s http://unlisted.invalid/ >/dev/null
 			supervisor why > after.txt
+			supervisor request --reason none 2>&1 | grep -q usage || exit
 			for session in a a b; do echo '{"session_id": "'$session'"}' | supervisor why --hook PostToolUse; done > hooks.txt`, "agent").Want(0)
 
 		before, after := r.Read("before.txt"), r.Read("after.txt")

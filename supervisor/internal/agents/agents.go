@@ -50,12 +50,11 @@ func Plan(site kit.Site) (kit.Kit, error) {
 	p := &planner{site: site, agent: a, files: map[string]file{}, given: map[string]table{}, own: map[string]table{}}
 	p.Env, p.Path = maps.Clone(a.env), append([]string{binDir}, base.Path...)
 	p.Mounts = base.Mounts
-	for _, step := range []func() error{p.addFiles, p.addSettings, p.checkProject, p.addLauncher} {
+	for _, step := range []func() error{p.addVariables, p.addFiles, p.addSettings, p.checkProject, p.addLauncher} {
 		if err := step(); err != nil {
 			return kit.Kit{}, err
 		}
 	}
-	p.noteShell()
 	p.addKept()
 	p.mountFiles()
 	// What the workload mounts itself has the last word.

@@ -23,7 +23,8 @@ func aider() agent {
 			"AIDER_CHAT_HISTORY_FILE":  home + "/chat.history.md",
 			"AIDER_INPUT_HISTORY_FILE": home + "/input.history",
 		},
-		settings: []settingsFile{{name: "~/.aider.conf.yml"}},
-		history:  []string{"chat.history.md", "input.history"},
+		inherited: []string{"AIDER_MODEL", "AIDER_WEAK_MODEL", "AIDER_EDITOR_MODEL"},
+		settings:  []settingsFile{{name: "~/.aider.conf.yml"}},
+		history:   []string{"chat.history.md", "input.history"},
 	}
 }

@@ -28,9 +28,11 @@ func claudeCode() agent {
 			"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC":             "1", // updates and telemetry
 			"CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
 			"IS_SANDBOX": "1", // lets root skip its permission prompts
-			// It turns tool search off for any base URL but its own, though a route passes requests on as they are.
-			"ENABLE_TOOL_SEARCH": "true",
 		},
+		inherited: strings.Fields(`ANTHROPIC_MODEL ANTHROPIC_DEFAULT_OPUS_MODEL ANTHROPIC_DEFAULT_SONNET_MODEL ANTHROPIC_DEFAULT_HAIKU_MODEL
+			CLAUDE_CODE_SUBAGENT_MODEL CLAUDE_CODE_EFFORT_LEVEL ENABLE_TOOL_SEARCH`),
+		// It turns tool search off for any base URL but its own, though a route passes requests on as they are.
+		envFor: map[string]map[string]string{"https://api.anthropic.com": {"ENABLE_TOOL_SEARCH": "true"}},
 		seeded: strings.Fields(`*.md keybindings.json hooks agents commands output-styles rules skills themes workflows
 			plugins/installed_plugins.json plugins/known_marketplaces.json plugins/cache plugins/marketplaces /etc/claude-code/CLAUDE.md`),
 		settings: []settingsFile{
@@ -57,7 +59,7 @@ func claudeCode() agent {
 				// Its first-start screens end it if they cannot reach the API without the route.
 				forced: `{"hasCompletedOnboarding": true}`,
 				shared: strings.Fields(`theme editorMode userID oauthAccount.* primaryApiKey customApiKeyResponses.* bypassPermissionsModeAccepted
-					lastOnboardingVersion lastReleaseNotesSeen numStartups tipsHistory.* hasSeen* hasShown* hasReset* *Dismissed *SeenCount lastClawdEntranceVersion`),
+					lastOnboardingVersion lastReleaseNotesSeen numStartups tipsHistory.* hasSeen* hasShown* hasReset* *Dismissed *SeenCount migrationVersion lastClawdEntranceVersion`),
 				local: strings.Fields(`projects.*.hasTrustDialogAccepted projects.*.hasCompletedProjectOnboarding projects.*.enabledMcpjsonServers
 					projects.*.hasClaudeMdExternalIncludesApproved projects.*.hasClaudeMdExternalIncludesWarningShown`),
 			},

@@ -2,6 +2,7 @@ package agents
 
 import (
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -16,7 +17,7 @@ const codexLaunch = `{
 	echo 'cli_auth_credentials_store = "file"'
 	echo 'analytics.enabled = false'
 	echo 'features.daemon_auto_start = false' # it would copy all of Codex for each unit
-	[ -d "$CODEX_HOME/plugins/cache" ] || echo 'features.plugins = false' # it would fetch a catalog from GitHub
+	grep -qs '^\[plugins' "$CODEX_HOME/config.toml" || echo 'features.plugins = false' # it would fetch a catalog from GitHub
 	if [ -z "$OPENAI_BASE_URL" ]; then
 		:
 	elif grep -qs '"refresh_token"' "$CODEX_HOME/auth.json" || { [ -z "$OPENAI_API_KEY" ] && [ ! -e "$CODEX_HOME/auth.json" ]; }; then
@@ -44,9 +45,9 @@ func codex() agent {
 			{name: "/etc/codex/hooks.json", defaults: "{" + whyHooks("SessionStart", "SubagentStart", "PreToolUse:apply_patch", "PostToolUse") + "}"},
 			{name: "/etc/codex/managed_config.toml"},
 			{name: "hooks.json"},
-			{name: "*.config.toml", dropped: replaced},
+			{name: "*.config.toml", dropped: replaced, adapt: adaptCodex},
 			{
-				name: "config.toml", from: []string{"/etc/codex/config.toml", "config.toml"}, dropped: replaced, defaults: "{}",
+				name: "config.toml", from: []string{"/etc/codex/config.toml", "config.toml"}, dropped: replaced, defaults: "{}", adapt: adaptCodex,
 				shared: strings.Fields(`model model_reasoning_effort plan_mode_reasoning_effort personality service_tier
 					tui.theme tui.status_line notice.* notice.model_migrations.*`),
 				local: []string{"projects.*.trust_level", "hooks.state.*.trusted_hash"},
@@ -57,6 +58,23 @@ func codex() agent {
 		adopt:   codexHistory,
 		logins:  []string{"auth.json"},
 		signIn:  "supervisor run codex -- codex login --device-auth",
+	}
+}
+
+func adaptCodex(p *planner, host string, config table) {
+	readOnly := config["sandbox_mode"] == "read-only" || config["default_permissions"] == ":read-only"
+	if readOnly && p.site.Policy.Mode != policy.Staged {
+		p.notef("%s asks for a read-only sandbox, which cannot start in a unit; to keep the workspace as it is, add --staged", p.short(host))
+	}
+	if _, reached := p.reaches("https://github.com"); config["plugins"] != nil && !reached {
+		p.notef("with plugins in %s, Codex tries to update its catalog, which shows as blocked connections; to let it, add --allow-host @github", p.short(host))
+	}
+	// It files its approval of a hook under the path of the file that defines it.
+	approvals, _ := get(config, "hooks", "state").(table)
+	for _, key := range slices.Collect(maps.Keys(approvals)) {
+		if unit, ok := p.inUnit(key); ok {
+			approvals[unit] = approvals[key]
+		}
 	}
 }
 

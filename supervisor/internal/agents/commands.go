@@ -141,13 +141,13 @@ type use struct {
 }
 
 func (v *vetter) addPath(host, unit string, u use, need need) error {
-	info, err := os.Stat(host)
+	info, _ := os.Stat(host) // What the user cannot see is as good as absent.
 	switch {
 	case covered(v.site.Policy.Mounts, unit) || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return tree.Within(dir, host) }):
 		return nil
-	case err != nil && u.runs && need != lenient:
+	case info == nil && u.runs && need != lenient:
 		return fmt.Errorf("%s does not exist; restore it, or take the entry out", v.short(host))
-	case err != nil || host == "/tmp" || host == "/":
+	case info == nil || host == "/tmp" || host == "/":
 		return nil
 	case u.direct && need == guarding && info.Mode()&0o111 == 0:
 		return fmt.Errorf("%s is not executable; run \"chmod +x\" on it", v.short(host))

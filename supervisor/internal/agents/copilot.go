@@ -21,8 +21,10 @@ func copilot() agent {
 	return agent{
 		program: "copilot", install: "npm install -g @github/copilot", home: ".copilot", homeEnv: "COPILOT_HOME",
 		others: []string{"~/.agents"}, hooked: true, launch: copilotLaunch,
-		env:    map[string]string{"COPILOT_AUTO_UPDATE": "false"},
-		seeded: strings.Fields(`*.md instructions agents hooks skills installed-plugins lsp-config.json ~/.agents/skills`),
+		env:         map[string]string{"COPILOT_AUTO_UPDATE": "false"},
+		inherited:   strings.Fields(`COPILOT_MODEL COPILOT_PROVIDER_TYPE COPILOT_PROVIDER_WIRE_API COPILOT_PROVIDER_MODEL_ID COPILOT_PROVIDER_WIRE_MODEL`),
+		providerEnv: "COPILOT_PROVIDER_BASE_URL",
+		seeded:      strings.Fields(`*.md instructions agents hooks skills installed-plugins lsp-config.json ~/.agents/skills`),
 		settings: []settingsFile{
 			{name: "hooks/*.json"},
 			{name: "hooks/supervisor.json", defaults: `{"version": 1, "hooks": {` + hooks + `}}`},
@@ -34,5 +36,6 @@ func copilot() agent {
 		},
 		project: []string{".github/hooks/*.json", ".github/copilot/settings.json", ".mcp.json"},
 		history: []string{"session-state/"},
+		signIn:  "supervisor run copilot --secret COPILOT_GITHUB_TOKEN",
 	}
 }

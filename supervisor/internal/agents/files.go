@@ -63,9 +63,12 @@ func (p *planner) addFiles() error {
 		_, unit := p.place(name)
 		p.files[unit] = file{content: []byte(content), mode: 0o600}
 	}
-	for _, pattern := range p.agent.seeded {
+	for _, pattern := range slices.AppendSeq(slices.Clone(p.agent.seeded), maps.Keys(p.agent.moved)) {
 		for _, name := range p.matches(pattern) {
 			host, unit := p.place(name)
+			if to, ok := p.agent.moved[pattern]; ok {
+				_, unit = p.place(to)
+			}
 			s := seeder{planner: p, found: map[string]file{}, room: maxSeedSize}
 			if err := s.follow(host, unit, 0); err != nil {
 				p.notef("the unit does not get %s: %v; to show it there as it is, add --mount %s:%s", p.short(host), err, host, unit)

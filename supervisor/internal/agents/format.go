@@ -51,7 +51,10 @@ func lines(dir fs.FS, name string) iter.Seq[string] {
 		defer file.Close()
 		scanner := bufio.NewScanner(io.LimitReader(file, 4*maxSettingsSize))
 		scanner.Buffer(nil, maxSettingsSize)
-		for scanner.Scan() && yield(scanner.Text()) {
+		for scanner.Scan() {
+			if !yield(scanner.Text()) {
+				return
+			}
 		}
 	}
 }

@@ -11,7 +11,10 @@ func gemini() agent {
 	return agent{
 		program: "gemini", install: "npm install -g @google/gemini-cli", home: ".gemini",
 		others: []string{"~/.agents"}, hooked: true,
-		env: map[string]string{"GEMINI_SANDBOX": "false", "NO_BROWSER": "true"},
+		env:       map[string]string{"GEMINI_SANDBOX": "false", "NO_BROWSER": "true"},
+		inherited: []string{"GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT", "GEMINI_CLI_TRUST_WORKSPACE"},
+		// It reads system policies only if root owns them.
+		moved: map[string]string{"/etc/gemini-cli/policies": "policies"},
 		seeded: strings.Fields(`*.md keybindings.json hooks agents commands policies skills extensions
 			trusted_hooks.json mcp-server-enablement.json ~/.agents/skills`),
 		settings: []settingsFile{

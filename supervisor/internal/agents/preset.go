@@ -22,12 +22,20 @@ type agent struct {
 	// others are more directories that are made for each unit. One outside the home is read-only, unless launch writes there.
 	others []string
 	env    map[string]string
-	launch string // shell lines that run before it
+	// inherited are the caller's variables that choose a model, and hold no credential.
+	inherited []string
+	// envFor holds more variables, for a unit with a route to that upstream.
+	envFor map[string]map[string]string
+	// providerEnv is the caller's variable that says whose key they hold, where that could be anyone's.
+	providerEnv string
+	launch      string // shell lines that run before it
 	// hooked says that its hook calls "supervisor why".
 	hooked bool
 
 	// seeded are the patterns of what is copied from the user's own.
 	seeded []string
+	// moved are more to copy, each to another name.
+	moved map[string]string
 	// files are written where the user has none.
 	files    map[string]string
 	settings []settingsFile
@@ -52,6 +60,8 @@ type settingsFile struct {
 	from []string
 	// only, if set, lists all that is taken from those.
 	only []string
+	// adapt, if set, sees each of the user's files first, and may change what it says.
+	adapt func(p *planner, host string, settings table)
 	// dropped are keys that the unit's own arrangements replace.
 	dropped []string
 	// defaults lie under the user's settings and forced over them. withKey is forced if the caller has a key for a route.

@@ -118,19 +118,11 @@ func (p *planner) narrow(f settingsFile, host string, t table) table {
 	if projects, ok := t["projects"].(table); ok {
 		maps.DeleteFunc(projects, func(dir string, _ any) bool { return !p.concerns(dir) })
 	}
-	if t["sandbox_mode"] == "read-only" || t["default_permissions"] == ":read-only" {
-		p.notef("%s asks for a read-only sandbox, which cannot start in a unit; to keep the workspace as it is, add --staged", p.short(host))
+	if f.adapt != nil {
+		f.adapt(p, host, t)
 	}
 	for _, path := range find(t, f.dropped) {
 		set(t, path, nil)
-	}
-	// Codex files its approval of a hook under the path of the file that defines it.
-	if approvals, ok := get(t, "hooks", "state").(table); ok {
-		for _, key := range slices.Collect(maps.Keys(approvals)) {
-			if unit, ok := p.inUnit(key); ok {
-				approvals[unit] = approvals[key]
-			}
-		}
 	}
 	if f.only == nil {
 		return t

@@ -50,6 +50,11 @@ func TestAnEndpointOfTheUsersIsNeverSwappedForAnother(t *testing.T) {
 	has(t, u.notes(), "--allow-host gateway.example", "a cloud's service")
 	m.write("home/.claude/settings.json", `{"env": {"ANTHROPIC_BASE_URL": "https://api.anthropic.com/"}}`)
 	has(t, m.start("claude-code").read("~/.claude/settings.json"), "!BASE_URL")
+	has(t, u.Env["ENABLE_TOOL_SEARCH"], "true")
+
+	m.env["COPILOT_PROVIDER_BASE_URL"], m.env["COPILOT_PROVIDER_API_KEY"] = "https://another.example/v1", madeUpToken
+	_, err := m.plan(shell("copilot"))
+	has(t, fmt.Sprint(err), "set the route's upstream")
 }
 
 func TestSettingsThatCannotBeReadRefuseTheStart(t *testing.T) {

@@ -46,6 +46,9 @@ func (p *planner) addKept() {
 		p.mount(p.scratch(unit), unit, true)
 	}
 	if len(p.agent.logins) == 0 {
+		if p.agent.signIn != "" && !p.hasKey() && len(p.site.Policy.Secrets) == 0 {
+			p.notef("%s does not use the host's login; export a token, and pass it on: %s", p.site.Policy.Preset, p.agent.signIn)
+		}
 		return
 	}
 	// Units that run side by side must see each other's refreshed tokens, so the login is linked to and not copied.

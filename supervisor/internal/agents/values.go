@@ -3,6 +3,8 @@ package agents
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
+	"maps"
 	"net"
 	"net/url"
 	"regexp"
@@ -78,9 +80,13 @@ func leadsTo(r policy.Route, endpoint string) bool {
 	return strings.TrimRight(r.Upstream, "/") == strings.TrimRight(endpoint, "/")
 }
 
-// noteShell speaks of the caller's variables that choose a model's service, which a unit does not inherit.
-func (p *planner) noteShell() {
+// addVariables passes on the caller's variables that choose a model, and speaks of those that choose a service.
+func (p *planner) addVariables() error {
 	for _, route := range p.site.Policy.Network.Routes {
+		maps.Copy(p.Env, p.agent.envFor[route.Upstream])
+		if endpoint, _ := p.site.Caller.LookupEnv(p.agent.providerEnv); endpoint != "" && p.hasKey() && !leadsTo(route, endpoint) {
+			return fmt.Errorf("your %s is not where the route %q would send your key, %s; set the route's upstream in a workload file", p.agent.providerEnv, route.Name, route.Upstream)
+		}
 		if endpoint, _ := p.site.Caller.LookupEnv(route.URLEnv); endpoint != "" && !leadsTo(route, endpoint) {
 			p.notef("your %s does not reach the unit, whose route %q leads to %s; to change that, set the route's upstream in a workload file", route.URLEnv, route.Name, route.Upstream)
 		}
@@ -91,6 +97,12 @@ func (p *planner) noteShell() {
 			p.noteCloud("your " + name)
 		}
 	}
+	for _, name := range p.agent.inherited {
+		if value, ok := p.site.Caller.LookupEnv(name); ok {
+			p.Env[name] = value
+		}
+	}
+	return nil
 }
 
 func (p *planner) noteCloud(what string) {

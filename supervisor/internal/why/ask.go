@@ -3,6 +3,7 @@ package why
 import (
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -24,13 +25,13 @@ const (
 
 // The role is taken here, and not in main, because the program in the unit may be any that embeds the supervisor.
 func init() {
-	if len(os.Args) < 2 || os.Args[1] != "why" || filepath.Base(os.Args[0]) != programName {
+	if len(os.Args) < 2 || os.Args[1] != "why" && os.Args[1] != "request" || filepath.Base(os.Args[0]) != programName {
 		return
 	}
 	if self, _ := os.Executable(); self != initPath {
 		return
 	}
-	if err := run(filepath.Join(dir, socketName), os.Args[2:], os.Stdin, os.Stdout); err != nil {
+	if err := run(filepath.Join(dir, socketName), os.Args[1:], os.Stdin, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "supervisor:", err)
 		os.Exit(125)
 	}
@@ -46,16 +47,36 @@ type question struct {
 	// Edits are the files that an edit tool is about to change or, with Failed, could not.
 	Edits  []string
 	Failed bool
+	// Request, if set, is for the operator.
+	Request *request
 }
+
+// request asks for a host or a path.
+type request struct{ Host, Path, Reason string }
 
 func run(socket string, args []string, stdin io.Reader, stdout io.Writer) error {
 	switch {
-	case len(args) == 0:
+	case args[0] == "request":
+		return askOperator(socket, args[1:], stdout)
+	case len(args) == 1:
 		return ask(socket, question{Rules: true, Refusals: true}, stdout)
-	case len(args) == 2 && args[0] == "--hook":
-		return hook(socket, args[1], stdin, stdout)
+	case len(args) == 3 && args[1] == "--hook":
+		return hook(socket, args[2], stdin, stdout)
 	}
 	return errors.New(`usage: "supervisor why", or "supervisor why --hook EVENT" as an agent's hook`)
+}
+
+func askOperator(socket string, args []string, stdout io.Writer) error {
+	var r request
+	flags := flag.NewFlagSet("request", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.StringVar(&r.Host, "host", "", "")
+	flags.StringVar(&r.Path, "path", "", "")
+	flags.StringVar(&r.Reason, "reason", "", "")
+	if flags.Parse(args) != nil || flags.NArg() > 0 || (r.Host == "") == (r.Path == "") {
+		return errors.New("usage: supervisor request (--host HOST[:PORT] | --path PATH[:rw]) --reason TEXT")
+	}
+	return ask(socket, question{Request: &r}, stdout)
 }
 
 func ask(socket string, q question, answer io.Writer) error {
@@ -68,6 +89,9 @@ func ask(socket string, q question, answer io.Writer) error {
 	message, err := json.Marshal(q)
 	if err != nil {
 		return err
+	}
+	if len(message) > maxQuestion {
+		return fmt.Errorf("the question is past the limit of %d KiB", maxQuestion>>10)
 	}
 	if _, err := conn.Write(message); err != nil {
 		return err

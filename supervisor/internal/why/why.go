@@ -59,6 +59,8 @@ type Unit interface {
 	CatchUp()
 	// Record logs an event, and passes it to Observe.
 	Record(audit.Event)
+	// Request passes a wish for a host or a path to the operator, and says where it stands. It never waits.
+	Request(host, path, reason string) string
 }
 
 // refusal is the latest one of a path, host or system call.
@@ -173,6 +175,9 @@ func (t *Teller) serve(ctx context.Context, conn *os.File) {
 }
 
 func (t *Teller) answer(q question) string {
+	if r := q.Request; r != nil {
+		return t.unit.Request(r.Host, r.Path, r.Reason) + "\n"
+	}
 	if q.Edits != nil && !q.Failed {
 		return t.foretell(q.Edits)
 	}

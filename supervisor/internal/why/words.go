@@ -49,6 +49,7 @@ func Rules(p *policy.Policy) string {
 	}
 	b.WriteString(network(p.Network))
 	b.WriteString("If something is refused, do not work round it; ask the user. \"supervisor why\" explains each refusal.\n")
+	b.WriteString("To ask for a host or for a path outside the workspace: supervisor request (--host HOST | --path PATH) --reason TEXT\n")
 	return b.String()
 }
 
@@ -103,7 +104,11 @@ func word(name string) string {
 func explain(p *policy.Policy, e *audit.Event) string {
 	switch e.Kind {
 	case audit.NetBlocked:
-		return fmt.Sprintf("supervisor refused a connection to %s: %s.", word(e.Host), e.Rule)
+		line := fmt.Sprintf("supervisor refused a connection to %s: %s.", word(e.Host), e.Rule)
+		if e.Rule == audit.RuleUnlisted {
+			line += fmt.Sprintf(" You can ask for it with: supervisor request --host %s --reason TEXT", word(e.Host))
+		}
+		return line
 	case audit.SyscallBlocked:
 		return fmt.Sprintf("supervisor refused the system call %s: %s.", e.Syscall, e.Rule)
 	}
