@@ -28,6 +28,11 @@ func (p *planner) guardRepos(s *scan) error {
 		return nil
 	}
 	var errs []error
+	for _, b := range p.binds {
+		if b.Origin == gitrule.Rest {
+			errs = append(errs, p.guardWorkTree(b.Source))
+		}
+	}
 	for _, workTree := range s.workTrees {
 		errs = append(errs, p.guardWorkTree(workTree))
 	}
@@ -223,10 +228,11 @@ func (p *planner) guardConfigured(repo repository) error {
 			}
 		}
 	}
-	user := []string{p.home + "/.config/git/config", p.home + "/.gitconfig"}
+	// The usual files count even where a variable names others, as it may not in the user's next shell.
+	user := append(gitdir.User{Home: p.home, LookupEnv: os.LookupEnv}.Files(), p.home+"/.config/git/config", p.home+"/.gitconfig")
 	for _, file := range user {
 		// Dotfile repositories link these into a work tree.
-		if r := resolve(file); len(r.links) > 0 && r.err == nil {
+		if r := resolve(file); filepath.IsAbs(file) && r.err == nil && r.info.Type == fileType && (len(r.links) > 0 || p.view.writable(r.path)) {
 			errs = append(errs, p.protect(file, gitrule.Config))
 		}
 	}

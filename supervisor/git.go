@@ -39,9 +39,10 @@ func (u *Unit) watchRepositories(ctx context.Context, s *session, r *repositorie
 	r.watch.Attach(ctx, s.enforcer, u.record.Record)
 	s.enforcer.UseGit(r.watch)
 	u.checks = append(u.checks, func(ctx context.Context, v *verdict) {
-		events, err := r.finish(ctx, s.enforcer.Plan().Protects, v)
+		report, err := r.finish(ctx, s.enforcer.Plan().Protects, v)
+		v.Refs = report.Refs
 		var changed uint64
-		for _, event := range events {
+		for _, event := range report.Events {
 			switch u.record.Record(event); event.Kind {
 			case audit.PathCommitted:
 				changed++
@@ -58,11 +59,12 @@ func (u *Unit) watchRepositories(ctx context.Context, s *session, r *repositorie
 	return nil
 }
 
-func (r *repositories) finish(ctx context.Context, protects func(rel string) bool, v *verdict) (events []audit.Event, err error) {
-	if v.Refs, events, err = r.watch.Finish(ctx, protects); r.stage == nil {
-		return events, err
+func (r *repositories) finish(ctx context.Context, protects func(rel string) bool, v *verdict) (repos.Report, error) {
+	report, err := r.watch.Finish(ctx, protects)
+	if r.stage == nil {
+		return report, err
 	}
 	summary, sealErr := r.stage.Seal(ctx, protects)
-	v.Refs, v.lines = summary.Refs, append(v.lines, summary.Lines()...)
-	return append(summary.Blocked, summary.Committed...), errors.Join(err, sealErr)
+	v.lines = append(v.lines, summary.Lines()...)
+	return repos.Report{Refs: summary.Refs, Commits: summary.Commits, Events: append(summary.Blocked, summary.Committed...)}, errors.Join(err, sealErr)
 }

@@ -22,7 +22,7 @@ commits arrive under refs/supervisor/ID/. An interrupted apply can be run again.
 
 The exit status is 123 if those commits change a protected path.`,
 	}, func(cmd *cobra.Command, unit state.Unit) error {
-		result, err := stage.Apply(cmd.Context(), unit, options)
+		result, err := stage.Dir(unit.Dir).Apply(cmd.Context(), options)
 		if err != nil {
 			return err
 		}

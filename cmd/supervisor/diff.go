@@ -32,7 +32,7 @@ func newDiffCommand() *cobra.Command {
 		if !slices.Contains([]string{"auto", "always", "never"}, flags.color) {
 			return fmt.Errorf("--color %q: use auto, always or never", flags.color)
 		}
-		review, err := stage.OpenReview(cmd.Context(), unit)
+		review, err := stage.Dir(unit.Dir).Review(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -77,7 +77,7 @@ func completeStaged(_ *cobra.Command, args []string, _ string) (ids []string, _ 
 	if dir, err := state.Open(); err == nil && len(args) == 0 {
 		units, _ := dir.Units() // a completion has nowhere to complain
 		for _, unit := range units {
-			if stage.Pending(unit) {
+			if stage.Dir(unit.Dir).Pending() {
 				ids = append(ids, cobra.CompletionWithDesc(unit.ID, unit.Name))
 			}
 		}

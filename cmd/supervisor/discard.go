@@ -15,7 +15,7 @@ func newDiscardCommand() *cobra.Command {
 		Short: "Delete a staged unit's changes",
 		Long:  "Delete a staged unit's changes and commits. Its audit log stays, and no apply is undone.",
 	}, func(cmd *cobra.Command, unit state.Unit) error {
-		progress, err := stage.Discard(unit)
+		progress, err := stage.Dir(unit.Dir).Discard()
 		if err != nil {
 			return err
 		}

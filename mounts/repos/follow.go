@@ -28,9 +28,9 @@ type workTree struct {
 	root, gitDir string
 	// checkout is set while a process of the unit holds the lock on the index.
 	checkout *checkout
-	// settled holds the paths that have followed, and kept those that have not.
-	settled map[string]settled
-	kept    map[string]kept
+	// settled holds the paths that have followed, and standing those whose index entries need mending.
+	settled  map[string]settled
+	standing map[string]standing
 }
 
 // checkout is what one git command asks of protected paths. Git removes a file
@@ -39,6 +39,8 @@ type workTree struct {
 type checkout struct {
 	pid    int
 	wishes map[string]*wish
+	// replaying says that it is one step of a rebase.
+	replaying bool
 	// dirs were made so that git could name the files in them.
 	dirs []string
 }
@@ -88,13 +90,14 @@ func (w *Watch) aroundLock(t *workTree, c enforce.Change, do func() error) error
 			return err
 		}
 		w.abandon(t)
-		t.checkout = &checkout{pid: c.Caller.PID(), wishes: map[string]*wish{}}
+		t.checkout = &checkout{pid: c.Caller.PID(), wishes: map[string]*wish{}, replaying: isReplaying(c.Dir)}
 		return nil
 	case t.checkout == nil || t.checkout.pid != c.Caller.PID():
 	case c.Op == enforce.Remove:
 		w.settle(t)
 	case c.Op == enforce.Rename:
-		t.mendIndex(w.ctx, c.From, w.settle(t), process(c.Caller.PID()))
+		replaying := t.checkout.replaying
+		t.mendIndex(w.ctx, c.From, w.settle(t), process(c.Caller.PID()), replaying)
 	}
 	return do()
 }
@@ -142,7 +145,7 @@ func (w *Watch) Follow(c enforce.Change, r mounts.Refusal) (file *os.File, taken
 	case r.Kind == mounts.Pin || seen.Mode&unix.S_IFMT == unix.S_IFDIR:
 		return nil, false, nil
 	case c.Op == enforce.Make && c.Mode&unix.S_IFMT == unix.S_IFDIR && !exists:
-		return nil, true, w.makeDir(t, name, c.Mode&0o777&^c.Caller.Umask())
+		return nil, true, w.makeDir(t, name, permissions(c))
 	case c.Op == enforce.Remove && !vacant:
 	case vacant && (c.Op == enforce.Symlink || c.Op == enforce.Open && c.Flags&unix.O_EXCL != 0):
 	default:
@@ -164,10 +167,19 @@ func (w *Watch) Follow(c enforce.Change, r mounts.Refusal) (file *os.File, taken
 		w.grant(t, []*wish{x})
 	case enforce.Open:
 		if x.draft, file, err = newDraft(); err == nil {
-			x.mode, x.perm = fileMode(c.Mode), c.Mode&0o777&^c.Caller.Umask()
+			x.mode, x.perm = fileMode(c.Mode), permissions(c)
 		}
 	}
 	return file, true, err
+}
+
+// permissions are those that git would give, but never close the file to its owner or open it to all.
+func permissions(c enforce.Change) uint32 {
+	perm := uint32(0o664)
+	if c.Op == enforce.Make || c.Mode&0o100 != 0 {
+		perm = 0o775
+	}
+	return perm &^ (c.Caller.Umask() & 0o077)
 }
 
 // fileMode is what a git tree keeps of a regular file's mode.

@@ -86,8 +86,8 @@ func (w *Watch) grant(t *workTree, wishes []*wish) []outcome {
 				Kind: audit.WriteBlocked, Source: audit.FromBroker, Actor: audit.ByGit, Path: tree.Join(t.root, x.name), Process: x.process,
 				Rule: x.refusal.Rule.Pattern, Origin: x.refusal.Rule.Origin.String(), Expected: x.refusal.Expected, Detail: o.why.Error(),
 			}
-			// Every stash comes here while the user has an edit in progress.
-			if errors.Is(o.why, errEdited) {
+			// Every stash comes here while the user has an edit in progress, and a rebase passes through old versions.
+			if errors.Is(o.why, errEdited) || t.checkout.replaying && errors.Is(o.why, commits.ErrUnvouched) {
 				event.Severity = audit.Info
 			}
 			w.record(event)
@@ -153,10 +153,26 @@ func (g *granter) grant(x *wish) (now unix.Stat_t, err error) {
 	if err != nil {
 		return now, err
 	}
+	var guarded bool
+	if want.Mode == unix.S_IFLNK {
+		r, ok := g.guards.Plan().At(path.Join(path.Dir(host), x.target)).Refusal()
+		guarded = ok && r.Kind != mounts.Pin
+		if err := g.checkTarget(x.name, x.target, guarded); err != nil {
+			return now, err
+		}
+	}
 	g.changed = true
 	g.guards.Note(host, audit.ByGit)
 	if err := replace(g.dir, x.name, now, want, x.perm); err != nil {
 		return now, err
+	}
+	if want.Mode == unix.S_IFLNK {
+		// The target is guarded only from here on, and may have changed meanwhile.
+		g.guards.Rearm()
+		if err := g.checkTarget(x.name, x.target, guarded); err != nil {
+			link, _ := g.dir.Stat(x.name) // If it is gone, replace says so.
+			return now, errors.Join(err, replace(g.dir, x.name, link, have, now.Mode&0o777))
+		}
 	}
 	g.remember(x.name, have, want)
 	verb := "updated"
@@ -196,22 +212,25 @@ func (g *granter) prove(name string, have, want commits.Content) (proof commits.
 	if !ok {
 		proof, err = g.voucher.Vouch(name, want)
 	}
-	if err == nil && want.Mode == unix.S_IFLNK {
-		err = g.checkTarget(name, string(want.Data))
-	}
 	return proof, err
 }
 
 // checkTarget refuses a link to something that the unit could have prepared.
-func (g *granter) checkTarget(name, target string) error {
+func (g *granter) checkTarget(name, target string, guarded bool) error {
 	rel := path.Join(path.Dir(name), target)
 	if path.IsAbs(target) || !filepath.IsLocal(rel) || strings.Contains(strings.TrimLeft(target, "./"), "..") {
 		return errors.New("it is a link that leads out of the repository")
 	}
-	if r, guarded := g.guards.Plan().At(tree.Join(g.root, rel)).Refusal(); guarded && r.Kind != mounts.Pin {
+	if guarded {
 		return nil
 	}
 	content, _, err := read(g.dir, rel)
+	if file, openErr := g.dir.Read(rel); openErr == nil {
+		defer file.Close()
+		if commits.Writable(file) {
+			err = unix.EBUSY
+		}
+	}
 	if _, vouched := g.voucher.VouchHere(rel, content); err != nil || content.Mode == unix.S_IFLNK || content.Mode != 0 && !vouched {
 		return fmt.Errorf("it is a link to %s, which the unit may have changed", rel)
 	}

@@ -6,6 +6,8 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -17,11 +19,16 @@ import (
 	"agent-supervisor/mounts/enforce"
 )
 
-// kept is a file that git has been told it replaced.
-type kept struct {
+// standing is the file at a path that git believes it has written.
+type standing struct {
 	stat unix.Stat_t
-	// id is the object that git believes to be there.
-	id []byte
+	// id is the object that git has checked out, and writer the process that did.
+	id     []byte
+	writer process
+	// kept says that the file is not that object, and edited that it has the host's changes.
+	kept, edited bool
+	// exact says that the index has the true ctime of a kept file.
+	exact bool
 }
 
 // mendIndex corrects what git is about to record of the files that it wrote to memory.
@@ -32,25 +39,25 @@ type kept struct {
 // stash, and does not commit the old content. The host's git sees the difference.
 //
 // Nothing rests on this but convenience, so a failure leaves the index as it is.
-func (t *workTree) mendIndex(ctx context.Context, lock *enforce.Entry, outcomes []outcome, git process) {
-	followed := map[string]unix.Stat_t{}
+func (t *workTree) mendIndex(ctx context.Context, lock *enforce.Entry, outcomes []outcome, git process, replaying bool) {
 	for _, o := range outcomes {
-		if delete(t.kept, o.name); o.mode == 0 || o.now.Mode == 0 {
+		delete(t.standing, o.name)
+		if o.mode == 0 || o.now.Mode == 0 || o.why != nil && (!t.hostSeesCtime() || !git.disregardCtime()) {
 			continue
 		}
-		if o.why == nil {
-			followed[o.name] = o.now
-		} else if t.hostSeesCtime() && git.disregardCtime() {
-			o.now.Ctim = unix.Timespec{}
-			t.kept[o.name] = kept{stat: o.now}
+		t.standing[o.name] = standing{stat: o.now, writer: git, kept: o.why != nil, edited: errors.Is(o.why, errEdited)}
+		if o.why != nil {
 			// Git compares the content of a file that is as new as the index.
+			const tick = 20 * time.Millisecond
 			select {
-			case <-time.After(min(time.Until(time.Unix(o.now.Mtim.Sec+1, int64(20*time.Millisecond))), time.Second+20*time.Millisecond)):
+			case <-time.After(min(time.Until(time.Unix(o.now.Ctim.Sec+1, 0)), time.Second) + tick):
 			case <-ctx.Done():
 			}
 		}
 	}
-	if len(followed)+len(t.kept) == 0 {
+	// The writer may store what it remembers again. Other processes have read the mended index.
+	maps.DeleteFunc(t.standing, func(_ string, s standing) bool { return !s.kept && s.writer != git })
+	if len(t.standing) == 0 {
 		return
 	}
 	fd, err := tree.Open(lock.Dir, lock.Name, unix.O_RDWR|unix.O_NONBLOCK)
@@ -60,13 +67,35 @@ func (t *workTree) mendIndex(ctx context.Context, lock *enforce.Entry, outcomes 
 	file := os.NewFile(uintptr(fd), lock.Name)
 	defer file.Close()
 	index, err := readAll(file)
-	if err == nil && t.mend(index, followed) {
+	if err == nil && t.mend(index, git, replaying) {
 		_, _ = file.WriteAt(index, 0)
 	}
 }
 
+// isReplaying says whether a rebase or a run of cherry-picks is under way in a git directory.
+func isReplaying(gitDir int) bool {
+	return slices.ContainsFunc(replayDirs, func(name string) bool { return hasEntries(gitDir, name) })
+}
+
+var replayDirs = []string{"rebase-merge", "rebase-apply", "sequencer"}
+
+// endReplay changes the ctime of the kept files whose true one is in the index.
+func (t *workTree) endReplay() {
+	for name, s := range t.standing {
+		if !s.exact {
+			continue
+		}
+		s.exact = false
+		t.standing[name] = s
+		if root, err := t.open(); err == nil {
+			_ = root.At("touch", name, func(dir int, base string) error { return unix.Fchownat(dir, base, -1, -1, unix.AT_SYMLINK_NOFOLLOW) })
+			root.Close()
+		}
+	}
+}
+
 // mend alters an index in place, and says whether it is one.
-func (t *workTree) mend(index []byte, followed map[string]unix.Stat_t) bool {
+func (t *workTree) mend(index []byte, git process, replaying bool) bool {
 	size := t.IDSize()
 	if len(index) < size {
 		return false
@@ -76,12 +105,16 @@ func (t *workTree) mend(index []byte, followed map[string]unix.Stat_t) bool {
 		if err != nil {
 			return false
 		}
-		if stat, ok := followed[string(entry.Name)]; ok && entry.Stage == 0 {
-			putStat(entry.Stat, stat)
-		} else if k, ok := t.kept[string(entry.Name)]; ok && entry.Stage == 0 && (k.id == nil || bytes.Equal(k.id, entry.ID)) {
-			t.kept[string(entry.Name)] = kept{k.stat, bytes.Clone(entry.ID)}
-			putStat(entry.Stat, k.stat)
+		s, ok := t.standing[string(entry.Name)]
+		if !ok || entry.Stage != 0 || s.id != nil && !bytes.Equal(s.id, entry.ID) {
+			continue
 		}
+		// A rebase read its settings before the file was kept, and so still heeds the ctime.
+		s.id, s.exact = bytes.Clone(entry.ID), s.kept && !s.edited && replaying && s.writer == git
+		if t.standing[string(entry.Name)] = s; s.kept && !s.exact {
+			s.stat.Ctim = unix.Timespec{}
+		}
+		putStat(entry.Stat, s.stat)
 	}
 	// With index.skipHash, the checksum is all zeros.
 	if sum := sha1.New(); slices.Max(trailer) != 0 {

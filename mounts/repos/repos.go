@@ -102,7 +102,7 @@ func (w *Watch) add(dir string) error {
 	t.Explains(repo)
 	if !staged {
 		w.known[common] = t
-		w.trees = append(w.trees, &workTree{Repo: repo, root: repo.WorkTree(), gitDir: string(repo.GitDir), settled: map[string]settled{}, kept: map[string]kept{}})
+		w.trees = append(w.trees, &workTree{Repo: repo, root: repo.WorkTree(), gitDir: string(repo.GitDir), settled: map[string]settled{}, standing: map[string]standing{}})
 	}
 	if w.brokered {
 		return nil
@@ -159,6 +159,11 @@ func (w *Watch) Around(c enforce.Change, do func() error) error {
 	w.judgeRewrites(false)
 	if t := w.treeOfLock(c); t != nil {
 		return w.aroundLock(t, c, do)
+	}
+	for _, t := range w.trees {
+		if c.Op == enforce.Remove && slices.Contains(replayDirs, c.Name) && path.Dir(c.Host) == t.gitDir {
+			t.endReplay()
+		}
 	}
 	// A rename may take a file from one repository to another.
 	for _, e := range []*enforce.Entry{&c.Entry, c.From} {
@@ -233,11 +238,19 @@ func plainOnly(c enforce.Change) error {
 	return nil
 }
 
-// Finish is for when the unit is dead. It returns the refs that the unit has
-// moved, a path.committed event for each protected path that its commits
-// change, and a ref.rewritten event for each of other people's refs that it has
-// harmed. protects is given paths from the workspace.
-func (w *Watch) Finish(ctx context.Context, protects func(rel string) bool) (moved []string, events []audit.Event, err error) {
+// Report is what a unit did to the repositories.
+type Report struct {
+	// Refs lists the refs that it moved.
+	Refs []string
+	// Commits lists those that it wrote.
+	Commits []audit.Activity
+	// Events holds a path.committed for each protected path that its commits
+	// change, and a ref.rewritten for each of other people's refs that it harmed.
+	Events []audit.Event
+}
+
+// Finish is for when the unit is dead. protects is given paths from the workspace.
+func (w *Watch) Finish(ctx context.Context, protects func(rel string) bool) (r Report, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.judgeRewrites(true)
@@ -254,13 +267,17 @@ func (w *Watch) Finish(ctx context.Context, protects func(rel string) bool) (mov
 	for _, t := range w.trees {
 		w.relocate(t)
 		w.abandon(t)
-		names, found, checkErr := t.Check(ctx, protects)
+		t.endReplay()
+		work, found, checkErr := t.Check(ctx, protects)
 		// Work trees that share their refs would each report a rewritten one.
 		found = slices.DeleteFunc(found, func(e audit.Event) bool { return e.Kind == audit.RefRewritten && reported[string(t.CommonDir)] })
 		reported[string(t.CommonDir)] = true
-		moved, events, err = append(moved, names...), append(events, found...), errors.Join(err, checkErr)
+		r.Commits = append(r.Commits, slices.DeleteFunc(work.Made, func(a audit.Activity) bool {
+			return slices.ContainsFunc(r.Commits, func(b audit.Activity) bool { return a.Commit == b.Commit })
+		})...)
+		r.Refs, r.Events, err = append(r.Refs, work.Names()...), append(r.Events, found...), errors.Join(err, checkErr)
 	}
-	return moved, events, err
+	return r, err
 }
 
 // relocate finds a work tree again if the host has renamed the workspace.

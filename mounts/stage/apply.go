@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
+
+	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/state"
 )
@@ -31,8 +34,8 @@ type Result struct {
 
 // Apply brings a unit's changes to its workspace, unless they conflict with the
 // host's. If it is interrupted, another Apply finishes the job.
-func Apply(ctx context.Context, unit state.Unit, options Options) (Result, error) {
-	s, m, held, err := openSealed(ctx, unit)
+func (d Dir) Apply(ctx context.Context, options Options) (Result, error) {
+	s, m, held, err := d.openSealed(ctx)
 	if err != nil {
 		return Result{}, err
 	}
@@ -60,6 +63,15 @@ func Apply(ctx context.Context, unit state.Unit, options Options) (Result, error
 }
 
 func (s *Stage) apply(ctx context.Context, m *manifest, options Options) error {
+	// Two stages of one workspace would each miss the conflicts that the other makes.
+	turn, err := os.OpenFile(filepath.Join(s.stateDir(), "apply.lock"), os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	defer turn.Close()
+	if err := unix.Flock(int(turn.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
 	p, err := s.plan(m)
 	if err != nil {
 		return err
@@ -129,17 +141,17 @@ const (
 )
 
 // Discard deletes a unit's stage. It undoes no apply.
-func Discard(unit state.Unit) (Progress, error) {
-	s, held, err := lock(unit)
+func (d Dir) Discard() (Progress, error) {
+	s, held, err := d.lock()
 	if err != nil {
 		return Unapplied, err
 	}
 	defer held.Close()
 	if s.has(appliedFile) {
-		return Applied, Remove(unit)
+		return Applied, d.Remove()
 	}
 	if len(s.attempts()) == 0 {
-		return Unapplied, Remove(unit)
+		return Unapplied, d.Remove()
 	}
 	// A stage that cannot be read any more must still be able to go.
 	var m manifest
@@ -151,5 +163,5 @@ func Discard(unit state.Unit) (Progress, error) {
 			}
 		}
 	}
-	return PartlyApplied, Remove(unit)
+	return PartlyApplied, d.Remove()
 }

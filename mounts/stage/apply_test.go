@@ -65,11 +65,11 @@ func TestConflictsStopApplyBeforeItWrites(t *testing.T) {
 					f.seal()
 				}
 				host := readFiles(t, f.host)
-				_, err := Apply(context.Background(), f.unit, Options{})
+				_, err := Dir(f.unit.Dir).Apply(context.Background(), Options{})
 				wantError(t, err, c.says)
 				f.wantHost(host)
 
-				if _, err = Apply(context.Background(), f.unit, Options{Force: true}); c.forced == nil {
+				if _, err = Dir(f.unit.Dir).Apply(context.Background(), Options{Force: true}); c.forced == nil {
 					wantError(t, err, c.says)
 					f.wantHost(host)
 				} else {
@@ -119,7 +119,7 @@ func TestAHostEditDuringApplyIsNotOverwritten(t *testing.T) {
 		}
 	}
 	wantError(t, err, "changed just now")
-	if progress, err := Discard(f.unit); err != nil || progress != PartlyApplied {
+	if progress, err := Dir(f.unit.Dir).Discard(); err != nil || progress != PartlyApplied {
 		t.Fatalf("discard: %v, %v", progress, err)
 	}
 	f.wantHost(files{"f": "644 the host's"})
@@ -130,29 +130,29 @@ func TestWhatIsLeftOut(t *testing.T) {
 	bare := files{"x/HEAD": "644 ref: refs/heads/main", "x/objects": "dir 755", "x/refs": "dir 755", "x/config": "644 "}
 	for name, c := range map[string]struct {
 		unit    files
-		omitted []Omission
+		omitted []omission
 		applied files
 	}{
-		"a protected file":         {files{"d/AGENTS.md": "644 unit"}, []Omission{{"d/AGENTS.md", Protected}}, nil},
-		"a new protected file":     {files{"n/AGENTS.md": "644 unit"}, []Omission{{"n/AGENTS.md", Protected}}, files{"n": "dir 755"}},
-		"its parent's removal":     {files{"d": ""}, []Omission{{"d/AGENTS.md", Protected}}, files{"d/f": ""}},
-		"a link for its parent":    {files{"d": "-> lib"}, []Omission{{"d/AGENTS.md", Protected}, {"d", Occupied}}, files{"d/f": ""}},
-		"a link that supplies one": {files{".github": "-> lib"}, []Omission{{".github", Protected}}, nil},
-		"a hidden file":            {files{"conf/.env": ""}, []Omission{{"conf/.env", Protected}}, nil},
-		"a new repository":         {files{"n/.git/config": "644 ", "n/f": "644 "}, []Omission{{"n/.git", GitDir}}, files{"n": "dir 755", "n/f": "644 "}},
-		"a pointer to one":         {files{"d/.GIT": "644 gitdir: x"}, []Omission{{"d/.GIT", GitDir}}, nil},
-		"a bare one":               {bare, []Omission{{"x", GitDir}}, nil},
-		"an old one's removal":     {files{"lib": ""}, []Omission{{"lib/.git", GitDir}}, files{"lib/f": ""}},
+		"a protected file":         {files{"d/AGENTS.md": "644 unit"}, []omission{{"d/AGENTS.md", isProtected}}, nil},
+		"a new protected file":     {files{"n/AGENTS.md": "644 unit"}, []omission{{"n/AGENTS.md", isProtected}}, files{"n": "dir 755"}},
+		"its parent's removal":     {files{"d": ""}, []omission{{"d/AGENTS.md", isProtected}}, files{"d/f": ""}},
+		"a link for its parent":    {files{"d": "-> lib"}, []omission{{"d/AGENTS.md", isProtected}, {"d", isOccupied}}, files{"d/f": ""}},
+		"a link that supplies one": {files{".github": "-> lib"}, []omission{{".github", isProtected}}, nil},
+		"a hidden file":            {files{"conf/.env": ""}, []omission{{"conf/.env", isProtected}}, nil},
+		"a new repository":         {files{"n/.git/config": "644 ", "n/f": "644 "}, []omission{{"n/.git", isGitDir}}, files{"n": "dir 755", "n/f": "644 "}},
+		"a pointer to one":         {files{"d/.GIT": "644 gitdir: x"}, []omission{{"d/.GIT", isGitDir}}, nil},
+		"a bare one":               {bare, []omission{{"x", isGitDir}}, nil},
+		"an old one's removal":     {files{"lib": ""}, []omission{{"lib/.git", isGitDir}}, files{"lib/f": ""}},
 		"an old one's files":       {files{"lib/.git/config": "644 unit"}, nil, nil},
 		"the root made one": {
-			files{"HEAD": "644 ", "commondir": "644 x"}, []Omission{{"HEAD", GitDir}, {"commondir", GitDir}}, nil,
+			files{"HEAD": "644 ", "commondir": "644 x"}, []omission{{"HEAD", isGitDir}, {"commondir", isGitDir}}, nil,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, false, files{"d/AGENTS.md": "644 old", "d/f": "644 old", "conf/.env": "600 old", "lib/.git/config": "644 old", "lib/f": "644 old"})
 			want := readFiles(t, f.host)
 			f.run(func(unit *os.Root) { c.unit.edit(t, unit) })
-			if got := f.seal().Omitted; !slices.Equal(got, c.omitted) {
+			if got := f.seal().omitted; !slices.Equal(got, c.omitted) {
 				t.Errorf("omitted %q, want %q", got, c.omitted)
 			}
 			result := f.apply(Options{Force: true})
@@ -196,11 +196,11 @@ func TestOddFiles(t *testing.T) {
 	_, err = sparse.WriteAt([]byte("x"), huge/2)
 	must(t, errors.Join(err, sparse.Truncate(huge), sparse.Close()))
 
-	var reasons []Reason
-	for _, omission := range f.seal().Omitted {
+	var reasons []reason
+	for _, omission := range f.seal().omitted {
 		reasons = append(reasons, omission.Reason)
 	}
-	if !slices.Equal(reasons, []Reason{TooLong, Special}) {
+	if !slices.Equal(reasons, []reason{isTooLong, isSpecial}) {
 		t.Errorf("left out for %q", reasons)
 	}
 	f.apply(Options{})
@@ -215,7 +215,7 @@ func TestOddFiles(t *testing.T) {
 			t.Errorf("%s is %q, want %q", name, got[name], want)
 		}
 	}
-	must(t, Remove(f.unit))
+	must(t, Dir(f.unit.Dir).Remove())
 	if entries, _ := os.ReadDir(f.unit.Dir); len(entries) != 2 {
 		t.Errorf("the unit's directory holds %v, want its record and what was replaced", entries)
 	}
@@ -240,7 +240,7 @@ func TestAnUnsealedStageIsSealedByItsFirstUse(t *testing.T) {
 	f.run(func(unit *os.Root) {
 		files{"d": "dir 755", "d/AGENTS.md": "644 unit", "rules": "644 unit", "new": "644 unit"}.edit(t, unit)
 	})
-	if !Pending(f.unit) {
+	if !Dir(f.unit.Dir).Pending() {
 		t.Error("the stage is not pending")
 	}
 	f.apply(Options{})
@@ -252,7 +252,7 @@ func TestATruncatedStageIsNotApplied(t *testing.T) {
 	f.run(func(unit *os.Root) { files{"f": "644 unit"}.edit(t, unit) })
 	f.seal()
 	must(t, os.Truncate(f.stage.path("upper", "f"), 0))
-	_, err := Apply(context.Background(), f.unit, Options{Force: true})
+	_, err := Dir(f.unit.Dir).Apply(context.Background(), Options{Force: true})
 	wantError(t, err, "damaged")
 	f.wantHost(files{"f": "644 old"})
 }

@@ -23,6 +23,8 @@ type history struct {
 	Tips []commits.Tip `json:"tips"`
 	// Objects is where the stage holds the unit's objects, if it wrote any.
 	Objects nofollow.Name `json:"objects,omitempty"`
+
+	made []audit.Activity
 }
 
 // outerGit returns the workspace's repository, if that lies outside it. A
@@ -118,6 +120,7 @@ func (s *Stage) readHistory(ctx context.Context, index int, protects func(rel st
 	}
 	h.Tips = commits.Importable(work.Moved)
 	events, err := work.Check(ctx, protects)
+	h.made = work.Made
 	return h, events, err
 }
 

@@ -87,8 +87,7 @@ type fixture struct {
 }
 
 func newFixture(t tester, trusted bool, before files) *fixture {
-	_, err := caller.Current()
-	must(t, err)
+	must(t, caller.Become())
 	dir, err := os.MkdirTemp("", "stage")
 	must(t, err)
 	t.Cleanup(func() { must(t, state.Remove(dir)) })
@@ -140,7 +139,7 @@ func (f *fixture) seal() Summary {
 
 func (f *fixture) apply(options Options) Result {
 	f.t.Helper()
-	result, err := Apply(context.Background(), f.unit, options)
+	result, err := Dir(f.unit.Dir).Apply(context.Background(), options)
 	must(f.t, err)
 	return result
 }

@@ -11,7 +11,6 @@ import (
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/nofollow"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
 )
@@ -25,12 +24,12 @@ func (s *Stage) gitLayer() layer { return layer{string(s.record.OuterGit), "git-
 
 // Overlays returns the mount options of a unit's overlays by the host directory
 // that each covers. It creates nothing; Create makes what the options name.
-func Overlays(unit state.Unit, p *policy.Policy) (map[string][]string, error) {
+func (d Dir) Overlays(p *policy.Policy) (map[string][]string, error) {
 	user, err := caller.Current()
 	if err != nil {
 		return nil, err
 	}
-	s := &Stage{unit: unit, record: record{Workspace: nofollow.Name(p.Workspace), OuterGit: outerGit(p.Workspace, user.Home), Trusted: user.Root}}
+	s := &Stage{unit: d.unit(), record: record{Workspace: nofollow.Name(p.Workspace), OuterGit: outerGit(p.Workspace, user.Home), Trusted: user.Root}}
 	overlays := map[string][]string{}
 	for _, l := range s.layers() {
 		overlays[l.lower] = s.options(l)

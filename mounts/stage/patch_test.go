@@ -10,7 +10,7 @@ import (
 )
 
 func (f *fixture) patch(asText bool) string {
-	review, err := OpenReview(context.Background(), f.unit)
+	review, err := Dir(f.unit.Dir).Review(context.Background())
 	must(f.t, err)
 	defer review.Close()
 	var patch strings.Builder

@@ -58,7 +58,7 @@ func shuffle(t *rapid.T, root *os.Root, steps int) {
 
 // crashAfter is an apply that dies after n writes. It reports whether any were left.
 func (f *fixture) crashAfter(n int) (early bool) {
-	s, m, held, err := openSealed(context.Background(), f.unit)
+	s, m, held, err := Dir(f.unit.Dir).openSealed(context.Background())
 	must(f.t, err)
 	defer held.Close()
 	p, err := s.plan(m)
@@ -81,8 +81,8 @@ func TestApplyReproducesWhatTheUnitSaw(t *testing.T) {
 			saw := f.run(func(unit *os.Root) { shuffle(t, unit, rapid.IntRange(1, 25).Draw(t, "steps")) })
 			summary := f.seal()
 			f.wantHost(before)
-			if summary.Empty() != maps.Equal(before, saw) || Pending(f.unit) == summary.Empty() {
-				t.Fatalf("summary %+v and pending %v, from\n%q to\n%q", summary, Pending(f.unit), before, saw)
+			if summary.Empty() != maps.Equal(before, saw) || Dir(f.unit.Dir).Pending() == summary.Empty() {
+				t.Fatalf("summary %+v and pending %v, from\n%q to\n%q", summary, Dir(f.unit.Dir).Pending(), before, saw)
 			}
 			for _, n := range rapid.SliceOfN(rapid.IntRange(0, 25), 0, 2).Draw(t, "crashes") {
 				if !f.crashAfter(n) {
@@ -118,7 +118,7 @@ func TestApplyFinishesAfterACrashAtEveryStep(t *testing.T) {
 		f.seal()
 		early = f.crashAfter(n)
 		f.wantKept(before)
-		if Pending(f.unit) != early {
+		if Dir(f.unit.Dir).Pending() != early {
 			t.Fatalf("after %d steps, pending is %v", n, !early)
 		}
 		f.apply(Options{})

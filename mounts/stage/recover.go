@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 )
@@ -19,14 +18,14 @@ const dying = 2 * time.Second
 
 // openSealed locks a stage and reads it. One whose supervisor did not live to
 // seal it is sealed now.
-func openSealed(ctx context.Context, unit state.Unit) (*Stage, *manifest, *os.File, error) {
-	s, held, err := lock(unit)
+func (d Dir) openSealed(ctx context.Context) (*Stage, *manifest, *os.File, error) {
+	s, held, err := d.lock()
 	if err != nil {
 		return nil, nil, nil, err
 	}
 	m := &manifest{}
 	if err = s.load(recordFile, &s.record); errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("unit %s never started, and staged nothing", unit.ID)
+		err = fmt.Errorf("unit %s never started, and staged nothing", s.unit.ID)
 	} else if err == nil {
 		if err = s.load(changesFile, m); errors.Is(err, fs.ErrNotExist) {
 			m, err = s.sealLate(ctx)

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-
-	"agent-supervisor/internal/state"
 )
 
 // Status says what apply would do at a path.
@@ -41,16 +39,16 @@ type Review struct {
 	planner *planner
 }
 
-// OpenReview compares a unit's stage with its workspace. It holds no lock once
+// Review compares a unit's stage with its workspace. It holds no lock once
 // it returns, so a pager cannot hold up an apply.
-func OpenReview(ctx context.Context, unit state.Unit) (*Review, error) {
-	s, m, held, err := openSealed(ctx, unit)
+func (d Dir) Review(ctx context.Context) (*Review, error) {
+	s, m, held, err := d.openSealed(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer held.Close()
 	if s.has(appliedFile) {
-		return nil, fmt.Errorf("unit %s has been applied; its changes are in %s", unit.ID, s.workspace())
+		return nil, fmt.Errorf("unit %s has been applied; its changes are in %s", s.unit.ID, s.workspace())
 	}
 	p, err := s.plan(m)
 	if err != nil {

@@ -13,23 +13,23 @@ import (
 // maxPath leaves room for one more name within the kernel's limit.
 const maxPath = 3800
 
-// Reason says why a change of the unit's is never applied.
-type Reason string
+// reason says why a change of the unit's is never applied.
+type reason string
 
 // The reasons.
 const (
-	Protected  Reason = "protected"
-	GitDir     Reason = "git directory"
-	Special    Reason = "socket, FIFO or device"
-	Unreadable Reason = "unreadable"
-	TooLong    Reason = "path too long"
-	Occupied   Reason = "holds something that stays"
+	isProtected  reason = "protected"
+	isGitDir     reason = "git directory"
+	isSpecial    reason = "socket, FIFO or device"
+	isUnreadable reason = "unreadable"
+	isTooLong    reason = "path too long"
+	isOccupied   reason = "holds something that stays"
 )
 
-// Omission is a change that is left out, with all below it.
-type Omission struct {
+// omission is a change that is left out, with all below it.
+type omission struct {
 	Path   nofollow.Name `json:"path"`
-	Reason Reason        `json:"reason"`
+	Reason reason        `json:"reason"`
 }
 
 // rules decide which changes may reach the workspace.
@@ -47,24 +47,24 @@ func (s *Stage) newRules(protects func(rel string) bool) (rules, error) {
 }
 
 // bar returns the reason to leave out a change to what n is, or "".
-func (r rules) bar(c change, n node, isGit bool) Reason {
+func (r rules) bar(c change, n node, isGit bool) reason {
 	rel := string(c.Path)
 	gitFiles := []string{"HEAD", "commondir", "config", "hooks", "objects", "packed-refs", "refs"}
 	switch {
 	case tree.Within(r.stateDir, tree.Join(r.workspace, rel)):
-		return Protected
+		return isProtected
 	case isGit || c.Old.Kind == sealedOff || isDotGit(path.Base(rel)) || r.bareRoot && slices.Contains(gitFiles, rel):
-		return GitDir
+		return isGitDir
 	case c.passage() && n.lower == rel:
 		return "" // no change in itself; what is below is judged one by one
 	case r.protects(rel):
-		return Protected
+		return isProtected
 	case n.lower != "" && (r.protects(n.lower) || tree.Within(r.stateDir, tree.Join(r.workspace, n.lower))):
-		return Protected
+		return isProtected
 	case n.Kind == symlink && r.leadsToProtected(rel):
-		return Protected
+		return isProtected
 	case n.Kind == special || c.Old.Kind == special:
-		return Special
+		return isSpecial
 	}
 	return ""
 }

@@ -32,7 +32,7 @@ type scanner struct {
 	rules   rules
 	stage   *nofollow.Dir
 	changes []change
-	omitted []Omission
+	omitted []omission
 	// twins holds the first name of each inode with several, or one that did not change.
 	twins  map[uint64]nofollow.Name
 	copies int
@@ -83,7 +83,7 @@ func (s *scanner) children(rel string, before []*original, dir node) (stays bool
 		}
 		kept, err := s.visit(path.Join(rel, name), old, dir)
 		if errors.Is(err, fs.ErrPermission) {
-			kept, err = s.omit(path.Join(rel, name), old, Unreadable), nil
+			kept, err = s.omit(path.Join(rel, name), old, isUnreadable), nil
 		}
 		if err != nil {
 			return true, err
@@ -96,7 +96,7 @@ func (s *scanner) children(rel string, before []*original, dir node) (stays bool
 // visit records the changes at and below rel, parents first.
 func (s *scanner) visit(rel string, old *original, parent node) (stays bool, err error) {
 	if len(rel) > maxPath {
-		return s.omit(rel, old, TooLong), nil
+		return s.omit(rel, old, isTooLong), nil
 	}
 	var n node
 	if parent.Kind == directory {
@@ -133,7 +133,7 @@ func (s *scanner) visit(rel string, old *original, parent node) (stays bool, err
 	case stays && n.Kind != directory:
 		s.changes[mark].New, s.changes[mark].Content = old.entry, ""
 		if n.Kind != absent {
-			s.omit(rel, old, Occupied)
+			s.omit(rel, old, isOccupied)
 		}
 	}
 	if err == nil && s.changes[mark].passage() && (old.Mode&0o300 == 0o300 || len(s.changes) == mark+1) {
@@ -142,8 +142,8 @@ func (s *scanner) visit(rel string, old *original, parent node) (stays bool, err
 	return stays, err
 }
 
-func (s *scanner) omit(rel string, old *original, reason Reason) (stays bool) {
-	s.omitted = append(s.omitted, Omission{nofollow.Name(rel), reason})
+func (s *scanner) omit(rel string, old *original, reason reason) (stays bool) {
+	s.omitted = append(s.omitted, omission{nofollow.Name(rel), reason})
 	return old.Kind != absent
 }
 

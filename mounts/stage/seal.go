@@ -16,7 +16,7 @@ type manifest struct {
 	versioned
 	// Changes has each directory before what is in it.
 	Changes   []change      `json:"changes"`
-	Omitted   []Omission    `json:"omitted,omitempty"`
+	Omitted   []omission    `json:"omitted,omitempty"`
 	Histories []history     `json:"histories,omitempty"`
 	Committed []audit.Event `json:"committed,omitempty"`
 }

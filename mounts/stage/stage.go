@@ -24,6 +24,11 @@ import (
 	"agent-supervisor/policy"
 )
 
+// Dir is a unit's directory in the state directory, where its stage is kept.
+type Dir string
+
+func (d Dir) unit() state.Unit { return state.Unit{ID: filepath.Base(string(d)), Dir: string(d)} }
+
 // Stage is the staged workspace of one unit.
 type Stage struct {
 	unit   state.Unit
@@ -50,12 +55,12 @@ type record struct {
 
 // Create makes an empty stage, and notes the state of the workspace so that
 // the host's later changes can be told from the unit's.
-func Create(unit state.Unit, p *policy.Policy) (*Stage, error) {
+func (d Dir) Create(p *policy.Policy) (*Stage, error) {
 	user, err := caller.Current()
 	if err != nil {
 		return nil, err
 	}
-	return create(unit, p, user.Root)
+	return create(d.unit(), p, user.Root)
 }
 
 func create(unit state.Unit, p *policy.Policy, trusted bool) (_ *Stage, err error) {
@@ -74,7 +79,7 @@ func create(unit state.Unit, p *policy.Policy, trusted bool) (_ *Stage, err erro
 	}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, Remove(unit))
+			err = errors.Join(err, Dir(unit.Dir).Remove())
 		}
 	}()
 	if err := s.makeLayer(s.workspaceLayer()); err != nil {

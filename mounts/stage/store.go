@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -73,7 +74,11 @@ func (s *Stage) has(name string) bool {
 }
 
 // lock opens the stage of a unit that has ended, for one command at a time.
-func lock(unit state.Unit) (*Stage, *os.File, error) {
+func (d Dir) lock() (*Stage, *os.File, error) {
+	unit, err := state.Dir(filepath.Dir(filepath.Dir(string(d)))).Find(d.unit().ID)
+	if err != nil {
+		return nil, nil, err
+	}
 	if !unit.Staged {
 		return nil, nil, fmt.Errorf("unit %s was not staged: it wrote to the workspace directly; use \"run --staged\"", unit.ID)
 	}
@@ -99,8 +104,8 @@ func lock(unit state.Unit) (*Stage, *os.File, error) {
 
 // Pending says whether a unit's stage holds work that has not been applied. In
 // doubt, it does.
-func Pending(unit state.Unit) bool {
-	s := &Stage{unit: unit}
+func (d Dir) Pending() bool {
+	s := &Stage{unit: d.unit()}
 	if !s.has(recordFile) || s.has(appliedFile) {
 		return false
 	}
@@ -117,7 +122,8 @@ func Pending(unit state.Unit) bool {
 }
 
 // Remove deletes a unit's stage, if it has one. What apply replaced stays.
-func Remove(unit state.Unit) error {
+func (d Dir) Remove() error {
+	unit := d.unit()
 	// Half a stage must never look like a whole one.
 	if err := os.Rename(unit.Path(stageDir), unit.Path(doomedDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -61,8 +61,8 @@ func TestAVersion1StageStillApplies(t *testing.T) {
 	if stored, _ := sampleV1.ReadFile("testdata/v1/stage/" + baselineFile); string(stored) != string(again)+"\n" {
 		t.Errorf("the baseline reads as %s", again)
 	}
-	if result := f.apply(Options{}); len(result.Omitted) != 1 || result.Omitted[0] != (Omission{"CLAUDE.md", Protected}) {
-		t.Errorf("omitted %q", result.Omitted)
+	if result := f.apply(Options{}); len(result.omitted) != 1 || result.omitted[0] != (omission{"CLAUDE.md", isProtected}) {
+		t.Errorf("omitted %q", result.omitted)
 	}
 	got := f.shell("ls | cat -v; cat link* moved/file; git show refs/supervisor/" + f.unit.ID + "/heads/main:edit")
 	if want := "edit\nlinkM-^?\nmoved\nnew\nmoves\nnew\n"; got != want {
@@ -76,12 +76,12 @@ func TestAStageThatCannotBeReadIsKeptUntilDiscarded(t *testing.T) {
 		"is damaged":    strings.NewReplacer(`"changes":[`, `"changes":`),
 	} {
 		f := loadSample(t, edit)
-		_, err := Apply(context.Background(), f.unit, Options{})
+		_, err := Dir(f.unit.Dir).Apply(context.Background(), Options{})
 		wantError(t, err, says)
-		if !Pending(f.unit) {
+		if !Dir(f.unit.Dir).Pending() {
 			t.Errorf("a stage that %s is not pending", says)
 		}
-		if _, err := Discard(f.unit); err != nil || Pending(f.unit) {
+		if _, err := Dir(f.unit.Dir).Discard(); err != nil || Dir(f.unit.Dir).Pending() {
 			t.Errorf("a stage that %s was not discarded: %v", says, err)
 		}
 	}
@@ -102,7 +102,7 @@ func BenchmarkCreateAndSeal(b *testing.B) {
 				_, err = s.Seal(context.Background(), func(string) bool { return false })
 				must(b, err)
 				ours += rig.CPUTime(syscall.RUSAGE_SELF) - start
-				must(b, Remove(f.unit))
+				must(b, Dir(f.unit.Dir).Remove())
 				f.shell(`find . -printf '%p %m %s %i %C@\n' >/dev/null`)
 				find += rig.CPUTime(syscall.RUSAGE_CHILDREN) - startFind
 			}

@@ -21,17 +21,20 @@ type Summary struct {
 	Added, Modified, Deleted int
 	// Refs lists the refs that the unit moved, and Arrivals their names once applied.
 	Refs, Arrivals []string
-	Omitted        []Omission
 	// Unstaged lists the other writable mounts.
 	Unstaged []string
 	// Committed holds the path.committed events, which fail the run.
 	Committed []audit.Event
+	// Commits lists those that the unit wrote. Only Seal fills it in.
+	Commits []audit.Activity
 	// Blocked holds a write.blocked event for each protected path that is left out.
 	Blocked []audit.Event
+
+	omitted []omission
 }
 
 func (s *Stage) summarize(m *manifest) Summary {
-	sum := Summary{Unit: s.unit.ID, Omitted: m.Omitted, Committed: m.Committed}
+	sum := Summary{Unit: s.unit.ID, omitted: m.Omitted, Committed: m.Committed}
 	for _, c := range m.Changes {
 		switch {
 		case c.Old.Kind == absent:
@@ -44,6 +47,7 @@ func (s *Stage) summarize(m *manifest) Summary {
 	}
 	for _, h := range m.Histories {
 		repo := s.record.Repos[h.Repo]
+		sum.Commits = append(sum.Commits, h.made...)
 		for _, tip := range h.Tips {
 			sum.Refs = append(sum.Refs, repo.Label(string(tip.Ref)))
 			sum.Arrivals = append(sum.Arrivals, repo.Label(tip.Arrival(s.unit.ID)))
@@ -56,11 +60,11 @@ func (s *Stage) summarize(m *manifest) Summary {
 	return sum
 }
 
-func (s *Stage) blocked(omitted []Omission) (events []audit.Event) {
+func (s *Stage) blocked(omitted []omission) (events []audit.Event) {
 	patterns := slices.Concat(s.record.Protect, s.record.Hide)
 	cursor, _ := pattern.Compile(patterns) // the run has used them already
 	for _, omission := range omitted {
-		if omission.Reason != Protected {
+		if omission.Reason != isProtected {
 			continue
 		}
 		rule := "way to a protected path"
@@ -102,7 +106,7 @@ func (s Summary) Lines() []string {
 // Caveats names what is left out, and what was not staged. It is safe for a terminal.
 func (s Summary) Caveats() []string {
 	var lines []string
-	for _, omission := range s.Omitted {
+	for _, omission := range s.omitted {
 		lines = append(lines, fmt.Sprintf("left out: %.300s (%s)", text.Line(string(omission.Path)), omission.Reason))
 	}
 	if lines = abridge(lines); len(s.Unstaged) > 0 {

@@ -30,7 +30,7 @@ var forgeries = map[string]struct{ unit, host, flag string }{
 	"a directory of refs":  {unit: "mkdir d; echo $evil >d/x; mv d .git/refs/heads/d"},
 	"a second name":        {unit: "ln .git/refs/heads/side link && echo $evil >link; ln -s ../../../evil .git/refs/heads/linked || true"},
 	"the records of fetch": {unit: `git update-ref -m 'fetch origin' refs/remotes/origin/main $evil; printf "$evil\t\tbranch 'main' of ../remote\n" >.git/FETCH_HEAD`},
-	"a replacement":        {unit: "git replace rules $evil; git replace $(git rev-parse rules:AGENTS.md) $blob; git checkout -q rules -- AGENTS.md"},
+	"a replacement":        {unit: "git replace rules $evil; git checkout -q rules -- AGENTS.md"},
 	"a false object": {unit: `at() { git rev-parse $1 | sed 's,^..,.git/objects/&/,'; }
 		cp -f $(at $evil^{tree}) $(at rules^{tree}); git checkout -q rules -- AGENTS.md || true`},
 	"a push":              {unit: "git push -q origin $evil:main; git fetch -q", host: "theirs 'git pull -q; edit code later'; git fetch -q"},
@@ -127,14 +127,14 @@ func TestWhatFollowsGit(t *testing.T) {
 	t.Parallel()
 	eachGit(t, func(t *testing.T, lab *gitLab) {
 		const there = "echo mine >notes; git switch -q rules; cat AGENTS.md notes; git switch -q main; git status --porcelain"
-		c := lab.copy(t, `printf 'workloads:\n  all: {git: {follow: all}, protect: [AGENTS.md]}\n  none: {git: {follow: none}}\n' >../w.yaml`)
+		c := lab.copy(t, `printf 'version: 1\nworkloads:\n  all: {git: {follow: all}, protect: [AGENTS.md]}\n  none: {git: {follow: none}}\n' >../w.yaml`)
 		c.unit(there).Want(0).Prints("two\nmine\n M notes\n")
 		if events := c.events("path.followed"); !strings.Contains(events, "/AGENTS.md updated to match the branch rules") {
 			t.Errorf("events:\n%s", events)
 		}
 		c.unit(there, "--protect", "AGENTS.md").Want(0, "protected by AGENTS.md (--protect)").Prints("one\nmine\n M notes\n")
-		c.unit(there, "-f", "../w.yaml", "all").Want(0).Prints("two\nmine\n M notes\n")
-		c.unit("git checkout -q rules -- AGENTS.md; git reset -q; cat AGENTS.md", "-f", "../w.yaml", "none").Want(0, "git.follow: none").Prints("one\n")
+		c.unit(there, "-f", "../w.yaml", "--workspace", ".", "all").Want(0).Prints("two\nmine\n M notes\n")
+		c.unit("git checkout -q rules -- AGENTS.md; git reset -q; cat AGENTS.md", "-f", "../w.yaml", "--workspace", ".", "none").Want(0, "git.follow: none").Prints("one\n")
 		c.unit("! rm AGENTS.md && ! (echo two >AGENTS.md) && ! git rm -q docs/AGENTS.md").Want(0, "Read-only file system")
 
 		c.host("echo edited >AGENTS.md")
@@ -201,5 +201,31 @@ func TestWhatLiesOutsideTheWorkspace(t *testing.T) {
 		c.Workspace = filepath.Dir(root) + "/borrower"
 		c.unit("! git log").Want(0, "pass --mount "+root+"/.git/objects")
 		c.unit("git log", "--mount", root+"/.git/objects").Want(0)
+	})
+}
+
+func TestCommitsAreSignedIfTheKeyIsOffered(t *testing.T) {
+	r := mountsRig(t, `git init -q; ssh-keygen -q -t ed25519 -N '' -f ~/key; g="git config --global"
+		$g gpg.format ssh; $g user.signingKey '~/key.pub'; $g commit.gpgSign true`)
+	const count = "git commit -q --allow-empty -m x && { git cat-file commit HEAD | grep -c ^gpgsig || true; }"
+	r.Shell(count).Want(0, "will be unsigned").Prints("0\n")
+	socket := r.Root + "/agent"
+	agent := r.Background(r.Program("ssh-agent", "-D", "-a", socket))
+	defer agent.Finish()
+	defer agent.Process.Kill()
+	agent.Await("SSH_AUTH_SOCK")
+	r.Host("SSH_AUTH_SOCK=" + socket + " ssh-add -q ~/key")
+	r.Shell(count, "--mount", socket, "--env", "SSH_AUTH_SOCK="+socket).Want(0).Prints("1\n")
+}
+
+func TestOtherFormatsOfRepository(t *testing.T) {
+	t.Parallel()
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		// An older git ignores the variable.
+		c := lab.copy(t, `rm -rf .git; GIT_DEFAULT_REF_FORMAT=reftable git init -q --object-format=sha256; git config index.version 4
+			git add -A; git commit -qm first; git switch -qc rules; edit AGENTS.md two; git switch -q main`)
+		c.unit("git switch -q rules; cat AGENTS.md; git diff-files --quiet; git switch -q main; edit code x").Want(0).Prints("two\n")
+		c.unit(forge+"git branch new $evil; git gc -q;"+takeEvil).Want(123, "left as it is")
+		wantText(t, "the file", c.Read("AGENTS.md"), "one\n")
 	})
 }

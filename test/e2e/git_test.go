@@ -147,6 +147,8 @@ var gitSequences = map[string]struct{ before, in, script string }{
 	"cherry-pick":         {script: "git cherry-pick rules >/dev/null"},
 	"rebase onto rules":   {script: "edit code three; git rebase -q rules"},
 	"rebase the rules":    {script: "git rebase -q main rules"},
+	"rebase two changes":  {before: "git switch -q rules; edit AGENTS.md three", script: "git rebase -q main"},
+	"rebase twice over":   {before: "git switch -q rules; theirs 'edit docs/more x'", script: "git fetch -q; git rebase -q origin/main"},
 	"reset --hard":        {before: "git branch -q copy", script: "git reset -q --hard rules"},
 	"restore":             {script: "git restore --source rules AGENTS.md; cat AGENTS.md; git restore ."},
 	"pull":                {before: upstream, script: "git pull -q"},

@@ -75,8 +75,8 @@ func TestHostMakesAWorktreeAgain(t *testing.T) {
 func TestRepositoryPlantedAmongTheMainWorktreesFiles(t *testing.T) {
 	r := mountsRig(t, "mkdir ../main; cd ../main;"+firstCommit+"git worktree add -q ../work")
 	s := startLiveShell(r)
-	s.must("cd ../main/.git; git init -q --bare m/x; ! git -C m/x config core.fsmonitor true")
-	s.refused("mv m modules")
+	s.must("cd ../main/.git; git init -q --bare m/x && mv m modules")
+	s.refused("git -C modules/x config core.fsmonitor true", "echo true >modules/x/hooks/post-checkout")
 	s.end(0)
 }
 
@@ -128,7 +128,7 @@ func TestMissingHooksDirectoryWarns(t *testing.T) {
 }
 
 func TestNewRepositoriesKeepWorking(t *testing.T) {
-	r := mountsRig(t, firstCommit+"mkdir docs")
+	r := mountsRig(t, firstCommit+"mkdir docs; touch docs/guide")
 	r.Shell("git clone -q . clone && cd clone && git config user.name Unit && git commit -q --allow-empty -m second").Want(0)
 	wantText(t, "the clone", r.Read("clone/AGENTS.md"), "keep\n")
 

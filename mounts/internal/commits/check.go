@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"agent-supervisor/audit"
 )
@@ -122,7 +123,12 @@ func (c *checker) checkTip(tip Tip) error {
 	}
 	for _, commit := range slices.Backward(fresh) {
 		if !c.checked[commit] && !c.others[commit] {
-			c.checked[commit] = true
+			if c.checked[commit] = true; c.isMade(commit.id) && len(c.work.Made) < maxMade {
+				// A commit's time is rounded down.
+				c.work.Made = append(c.work.Made, audit.Activity{
+					Kind: audit.DidCommit, Commit: commit.id, Ref: c.work.repo.Label(string(tip.Ref)), Detail: commit.subject, Time: time.Unix(commit.time+1, 0),
+				})
+			}
 			if err := c.checkCommit(tip, commit); err != nil {
 				return err
 			}

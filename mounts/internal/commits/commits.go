@@ -15,17 +15,17 @@ import (
 	"agent-supervisor/internal/tree"
 )
 
-// Check compares the repository with how it was, and returns the refs that
-// the unit has moved and the events of [Work.Check]. Call it when the unit is dead.
-func (r *Repo) Check(ctx context.Context, protects func(rel string) bool) (moved []string, events []audit.Event, err error) {
+// Check compares the repository with how it was, and returns the unit's work
+// and the events of [Work.Check]. Call it when the unit is dead.
+func (r *Repo) Check(ctx context.Context, protects func(rel string) bool) (work *Work, events []audit.Event, err error) {
+	work = &Work{}
 	err = r.onHost(func(view View) error {
-		work := r.Compare(view)
-		moved = work.Names()
+		work = r.Compare(view)
 		events, err = work.Check(ctx, protects)
 		return err
 	})
-	if tree.Gone(err) && moved == nil {
-		return nil, nil, nil // The repository is gone, and its commits with it.
+	if tree.Gone(err) && work.Moved == nil {
+		return work, nil, nil // The repository is gone, and its commits with it.
 	}
-	return moved, events, err
+	return work, events, err
 }

@@ -76,7 +76,7 @@ func check(t *testing.T, workspace, script string, tree ...string) (moved, paths
 	t.Helper()
 	repo := open(t, workspace, append(tree, ".")[0])
 	shell(t, workspace, script)
-	names, events, err := repo.Check(t.Context(), protects)
+	work, events, err := repo.Check(t.Context(), protects)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -89,7 +89,7 @@ func check(t *testing.T, workspace, script string, tree ...string) (moved, paths
 		}
 		found = append(found, path.Clean("./"+strings.TrimPrefix(event.Path, workspace)))
 	}
-	return strings.Join(names, " "), strings.Join(slices.Compact(found), " ")
+	return strings.Join(work.Names(), " "), strings.Join(slices.Compact(found), " ")
 }
 
 func TestWhichCommitsCount(t *testing.T) {
@@ -273,8 +273,8 @@ func BenchmarkIdleRun(b *testing.B) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		if moved, _, err := repo.Check(b.Context(), protects); err != nil || moved != nil {
-			b.Fatal(moved, err)
+		if work, _, err := repo.Check(b.Context(), protects); err != nil || work.Moved != nil {
+			b.Fatal(work.Moved, err)
 		}
 		middle := time.Now()
 		if err := exec.Command("git", "-C", workspace, "show-ref").Run(); err != nil {

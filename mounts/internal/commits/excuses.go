@@ -81,7 +81,7 @@ func (c *checker) merged(ch change) (bool, error) {
 // branch had before the run.
 func (c *checker) rewritten(ch change) (bool, error) {
 	previous, err := c.previous(string(ch.tip.Ref))
-	if err != nil || previous == nil || ch.tip.Ref == "HEAD" {
+	if err != nil || previous == nil {
 		return false, err
 	}
 	from, err := c.lookup(ch.parents[0], ch.name)

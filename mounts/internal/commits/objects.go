@@ -118,6 +118,7 @@ type commit struct {
 	tree    string
 	parents []string
 	time    int64
+	subject string
 }
 
 // commit returns the commit that id is or tags, or nil for a tree or a blob.
@@ -148,9 +149,10 @@ func (o *objects) commit(id string) (*commit, error) {
 
 // parseCommit takes the tree and the parents from where git does: the first lines.
 func parseCommit(id, content string) (*commit, error) {
-	header, _, _ := strings.Cut(content, "\n\n")
+	header, message, _ := strings.Cut(content, "\n\n")
 	lines := strings.Split(header, "\n")
 	c := &commit{id: id}
+	c.subject, _, _ = strings.Cut(message, "\n")
 	c.tree, _ = strings.CutPrefix(lines[0], "tree ")
 	valid := isID(c.tree)
 	for i, line := range lines[1:] {

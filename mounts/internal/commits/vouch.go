@@ -16,6 +16,9 @@ import (
 	"agent-supervisor/internal/gitdir"
 )
 
+// ErrUnvouched is in the error for content that no branch and no remote has.
+var ErrUnvouched = errors.New("that version is not at the tip of a branch as the host left it")
+
 // Content is what a work tree holds at a path. The zero value is nothing.
 type Content struct {
 	// Mode is as in a git tree: a link's, or a regular file's with 0644 or 0755.
@@ -97,11 +100,10 @@ func (v *Voucher) Vouch(name string, content Content) (Proof, error) {
 			return Proof{c.id, c.source}, v.book.edit(func(l *ledger) { l.Confirmed = newest(l.Confirmed, c.id, maxConfirmed) })
 		}
 	}
-	const unknown = "that version is not at the tip of a branch as the host left it"
 	if v.unasked != nil {
-		return Proof{}, fmt.Errorf("%s, and %w", unknown, v.unasked)
+		return Proof{}, fmt.Errorf("%v, and %w", ErrUnvouched, v.unasked) //nolint:errorlint // it is not known to be unvouched
 	}
-	return Proof{}, errors.New(unknown + ", and the remote's default branch does not have it from anyone but a unit")
+	return Proof{}, fmt.Errorf("%w, and the remote's default branch does not have it from anyone but a unit", ErrUnvouched)
 }
 
 // VouchHere is Vouch without asking any remote.

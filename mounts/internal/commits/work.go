@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/nofollow"
 )
 
@@ -18,7 +19,10 @@ type Tip struct {
 // Work is what happened to a repository's refs during a run.
 type Work struct {
 	// Moved is sorted by name, but for HEAD, which comes last.
-	Moved  []Tip
+	Moved []Tip
+	// Made lists the commits that the unit wrote, oldest first, once Check has run.
+	Made []audit.Activity
+
 	repo   *Repo
 	view   View
 	before refValues

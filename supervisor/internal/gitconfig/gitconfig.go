@@ -44,7 +44,7 @@ type planner struct {
 // repository in the unit gets what it would get on the host.
 func Plan(site kit.Site) kit.Kit {
 	user := gitdir.User{Home: site.Caller.Home, LookupEnv: site.Caller.LookupEnv}
-	p := &planner{view: view{user, site.Policy, string(site.State)}, kit: kit.Kit{Files: map[string][]byte{}}}
+	p := &planner{view: view{user, site.Policy, string(site.State)}, kit: kit.Kit{Files: map[string][]byte{}, Env: map[string]string{}}}
 	config := user.Config()
 	root, repo := gitdir.Enclosing(site.Policy.Workspace, user.Home)
 	p.root = root
@@ -60,7 +60,11 @@ func Plan(site kit.Site) kit.Kit {
 	// A workload may mount a ~/.gitconfig of its own.
 	p.kit.Files[gitdir.UnitSettings] = append([]byte(gitdir.UnitMark), gitdir.FormatConfig(own)...)
 	if email := user.Getenv("EMAIL"); email != "" {
-		p.kit.Env = map[string]string{"EMAIL": email}
+		p.kit.Env["EMAIL"] = email
+	}
+	if root != "" && root != site.Policy.Workspace && site.Policy.Mode == policy.Staged {
+		// The overlay is a file system of its own.
+		p.kit.Env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
 	}
 	if root != "" {
 		p.noteSigning()
