@@ -208,9 +208,12 @@ func (g *Guard) Start() Outcome { return g.start }
 // Finish stops the watch and makes the last check. Call it after the task is
 // dead. proposals is the host directory that the unit saw as $SUPERVISOR_PROPOSALS.
 func (g *Guard) Finish(unitID, proposals string, redact func(string) string) (Outcome, error) {
+	w := g.watch.Load()
 	closed := g.stopWatch()
 	defer closed()
-	g.search()
+	if w == nil || !w.brief() {
+		g.search()
+	}
 	o, err := g.check(after)
 	o.Diff = g.diff
 	if g.failed {

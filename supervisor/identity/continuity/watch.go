@@ -29,6 +29,7 @@ type watch struct {
 	stop, stopped chan struct{}
 	running       sync.WaitGroup
 	timer         *time.Timer
+	began         time.Time
 
 	mu     sync.Mutex
 	events *events
@@ -58,7 +59,7 @@ func (g *Guard) Watch(report func(Outcome)) error {
 	case err != nil:
 		return watchError(err)
 	}
-	w := &watch{events: events, stop: make(chan struct{}), stopped: make(chan struct{}), unarmed: !g.bare(), search: g.bare()}
+	w := &watch{events: events, began: time.Now(), stop: make(chan struct{}), stopped: make(chan struct{}), unarmed: !g.bare(), search: g.bare()}
 	if w.timer = time.NewTimer(armAfter); g.bare() {
 		w.timer.Reset(armBareAfter)
 	}
@@ -110,6 +111,14 @@ func (g *Guard) Recheck(hostPath string) {
 		defer w.mu.Unlock()
 		w.schedule()
 	}
+}
+
+// brief says that the run was over at once, in silence, and with no sign of a
+// change. Searching the whole workspace again would be much of what it costs.
+func (w *watch) brief() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.noticed == 0 && time.Since(w.began) < armAfter
 }
 
 // stopWatch returns once no check runs. closed waits for the watches to be
