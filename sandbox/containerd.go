@@ -50,7 +50,7 @@ func Containerd(stateDir, address, runtime string, sources ...string) (_ Launche
 }
 
 func (c containerd) Check(p *policy.Policy) error {
-	return cmp.Or(checkLimits(p.Limits, c.user), CheckFilter(p.Seccomp))
+	return cmp.Or(checkHost(c.user), checkLimits(p.Limits, c.user), CheckFilter(p.Seccomp))
 }
 
 func (c containerd) Private() []string { return keeper.Places(c.state, c.keeper, c.address) }
@@ -150,6 +150,10 @@ func (b *task) Start(ctx context.Context) (*os.File, error) {
 	if peer != b.pid {
 		socket.Close()
 		return nil, errors.New("the runtime runs the unit apart from the mounts that were verified; use the default runtime")
+	}
+	if err := b.limitProcesses(); err != nil {
+		socket.Close()
+		return nil, err
 	}
 	return socket, nil
 }

@@ -21,8 +21,8 @@ func addDevices(s *specs.Spec, paths []string) error {
 			return fmt.Errorf("%s is no longer a device", path)
 		}
 		s.Mounts = append(s.Mounts, specs.Mount{Type: "bind", Source: path, Destination: path, Options: []string{"rbind", "rprivate", "rro"}})
-		// A rootless unit has no cgroup of its own to refuse it.
-		if r := s.Linux.Resources; r != nil {
+		// A rootless unit has no rules about devices.
+		if r := s.Linux.Resources; r != nil && r.Devices != nil {
 			r.Devices = append(r.Devices, specs.LinuxDeviceCgroup{
 				Allow: true, Type: kind, Major: new(int64(unix.Major(info.Rdev))), Minor: new(int64(unix.Minor(info.Rdev))), Access: "rw",
 			})

@@ -8,7 +8,6 @@ import (
 
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
-	"agent-supervisor/sandbox/internal/keeper"
 	"agent-supervisor/sandbox/internal/loopback"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
@@ -56,9 +55,7 @@ func (b *task) spec(root *specs.Root, program, channel string) (*specs.Spec, err
 		// The network is the unit's own, so it may as well listen on any port.
 		s.Linux.Sysctl = map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}
 	}
-	if b.user.Root {
-		s.Linux.CgroupsPath, s.Linux.Resources = keeper.Cgroup(b.ID), resources(b.Policy.Limits)
-	} else {
+	if !b.user.Root {
 		// The init needs this one capability to become the caller, and then drops it.
 		mapRoot := []string{"CAP_SETFCAP"}
 		s.Process.Capabilities = &specs.LinuxCapabilities{Bounding: mapRoot, Effective: mapRoot, Permitted: mapRoot}
@@ -68,7 +65,7 @@ func (b *task) spec(root *specs.Root, program, channel string) (*specs.Spec, err
 	if b.etc != nil {
 		s.Mounts = append(s.Mounts, b.etcMount(root.Path))
 	}
-	showLimits(s, b.Policy.Limits)
+	b.addLimits(s)
 	own := []mounts.Bind{{Source: program, Target: unitinit.Path}, {Source: channel, Target: unitinit.ChannelPath}}
 	for _, bind := range slices.Concat(b.Binds, own) {
 		s.Mounts = append(s.Mounts, b.bindMount(bind))
@@ -94,8 +91,12 @@ func (b *task) scratchMounts() []specs.Mount {
 	mount := func(kind, target string, options ...string) specs.Mount {
 		return specs.Mount{Type: kind, Source: kind, Destination: target, Options: append(options, "nosuid")}
 	}
+	// Together these may take half of the host's memory.
+	tmpfs := func(target string, sixteenths int64, options ...string) specs.Mount {
+		return mount("tmpfs", target, slices.Concat(options, scratchBounds(sixteenths), []string{"nodev"})...)
+	}
 	owner := b.owner()
-	home := mount("tmpfs", policy.UnitHome, "nodev", "mode=700", fmt.Sprint("uid=", owner.UID), fmt.Sprint("gid=", owner.GID))
+	home := tmpfs(policy.UnitHome, 2, "mode=700", fmt.Sprint("uid=", owner.UID), fmt.Sprint("gid=", owner.GID))
 	if len(b.parentsInHome()) > 0 {
 		home.Options = append(home.Options, "tmpcopyup")
 	}
@@ -106,12 +107,12 @@ func (b *task) scratchMounts() []specs.Mount {
 	}
 	return []specs.Mount{
 		mount("proc", "/proc", "nodev", "noexec"),
-		mount("tmpfs", "/dev", "mode=755", "size=64k"),
+		mount("tmpfs", "/dev", "mode=755", "size=64k", "nr_inodes=1k"),
 		mount("devpts", "/dev/pts", "noexec", "newinstance", "ptmxmode=0666", "mode=0620"),
-		mount("tmpfs", "/dev/shm", "nodev", "mode=1777"),
+		tmpfs("/dev/shm", 1, "mode=1777"),
 		sys,
-		mount("tmpfs", "/tmp", "nodev", "mode=1777"),
-		mount("tmpfs", "/var/tmp", "nodev", "mode=1777"),
+		tmpfs("/tmp", 4, "mode=1777"),
+		tmpfs("/var/tmp", 1, "mode=1777"),
 		home,
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -78,8 +79,12 @@ func writeWitness(dir state.Dir, user caller.User) Finding {
 
 func limits(dir state.Dir) Finding {
 	launcher, err := sandbox.Containerd(string(dir), "", "")
-	if err != nil || launcher.Check(&policy.Policy{Limits: policy.Limits{Memory: 1}}) != nil {
-		return Finding{"limits", Warning, "rootless: only the time limit is enforced; a workload with other limits is refused", "run with sudo"}
+	if err == nil {
+		err = launcher.Check(&policy.Policy{Limits: policy.Limits{Memory: 1, CPUs: 1}})
+	}
+	if err != nil {
+		cause, remedy, _ := strings.Cut(err.Error(), "; ")
+		return Finding{"limits", Warning, cause, remedy}
 	}
 	return Finding{Check: "limits", Level: OK, Detail: "memory, cpus, pids and time are enforced"}
 }

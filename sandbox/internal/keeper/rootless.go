@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -30,6 +31,9 @@ func NoUserNamespace(cause error) error {
 	if restricted, _ := os.ReadFile("/proc/sys/kernel/apparmor_restrict_unprivileged_userns"); strings.HasPrefix(string(restricted), "1") {
 		program, _ := os.Executable()
 		remedy = fmt.Sprintf("AppArmor restricts them here, so run with sudo, or install the profile once:\n  sudo %q doctor --install-apparmor", program)
+	}
+	if mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode == unix.SECCOMP_MODE_FILTER && errors.Is(cause, unix.EPERM) {
+		remedy = "a seccomp filter is in force, as in a container, a pod or a unit, so give that an unconfined profile, or run the supervisor outside it"
 	}
 	return fmt.Errorf("running without root takes a user namespace, and this host refuses one (%w); %s", cause, remedy)
 }

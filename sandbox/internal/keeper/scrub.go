@@ -13,9 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Cgroup is the path of a unit's cgroup, in each hierarchy.
-func Cgroup(unit string) string { return "/agent-supervisor-" + unit }
-
 // killStrays ends what containerd has lost track of. If it or the shim dies in
 // the middle of a create, a shim or a half-made container can be left running.
 func (t *task) killStrays() error {
@@ -53,9 +50,8 @@ func (t *task) scrub() error {
 	rootfs := filepath.Join(own("state"), "rootfs")
 	_ = unix.Unmount(rootfs, unix.MNT_DETACH) // Nearly always, nothing is mounted there.
 	socket := fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(t.containerd.socket(), Namespace, t.id))))
-	cgroups, _ := filepath.Glob("/sys/fs/cgroup/*" + Cgroup(t.id))
 	// Removing the mount point by itself keeps RemoveAll out of whatever might be on it.
-	for _, path := range append(cgroups, "/sys/fs/cgroup"+Cgroup(t.id), socket, rootfs) {
+	for _, path := range append(CgroupDirs(t.id), socket, rootfs) {
 		if _, err := os.Lstat(path); err != nil {
 			continue
 		}
