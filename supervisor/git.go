@@ -41,6 +41,9 @@ func (u *Unit) watchRepositories(ctx context.Context, s *session, r *repositorie
 	u.checks = append(u.checks, func(ctx context.Context, v *verdict) {
 		report, err := r.finish(ctx, s.enforcer.Plan().Protects, v)
 		v.Refs = report.Refs
+		for _, commit := range report.Commits {
+			u.record.log.Did(commit)
+		}
 		var changed uint64
 		for _, event := range report.Events {
 			switch u.record.Record(event); event.Kind {

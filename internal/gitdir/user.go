@@ -216,6 +216,6 @@ func exists(path string) bool {
 
 // resolved is the path without links, or the path itself if it leads nowhere.
 func resolved(path string) string {
-	real, _ := filepath.EvalSymlinks(path)
-	return cmp.Or(real, path)
+	target, _ := filepath.EvalSymlinks(path)
+	return cmp.Or(target, path)
 }

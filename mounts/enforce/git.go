@@ -95,6 +95,9 @@ func (e *Enforcer) findGit(entry *Entry) (part gitPart) {
 // checkGit refuses what git's rules forbid, and otherwise returns how to make the change.
 func (e *Enforcer) checkGit(c *Change, do Do) (Do, error) {
 	for _, entry := range c.entries() {
+		if err := e.checkSpared(c, entry); err != nil {
+			return nil, err
+		}
 		part := e.findGit(entry)
 		if part.dir != "" {
 			c.GitDir, _ = e.Plan().At(part.dir).Host()

@@ -13,6 +13,7 @@ import (
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
+	"agent-supervisor/policy"
 )
 
 // repos are the repositories that the unit itself has made, by its paths.
@@ -127,6 +128,40 @@ func (e *Enforcer) spare(entry *Entry, r mounts.Refusal) (mounts.Refusal, bool) 
 		e.Note(entry.Host, audit.ByUnit)
 	}
 	return r, guarded
+}
+
+// checkSpared takes back most of what spare gave, where the files are the
+// user's after all: in a worktree or a submodule, and under a rule that is no
+// default. There they may only be removed, or checked out by git.
+//
+// A unit can pose as git. That gains it a file in a directory of its own
+// making, and the commit check finds the change if it reaches a branch.
+func (e *Enforcer) checkSpared(c *Change, entry *Entry) error {
+	r, guarded := entry.at.Refusal()
+	if !guarded || r.Kind == mounts.Pin || entry.bind.Staged || c.Op == Remove {
+		return nil
+	}
+	if _, still := e.placeInRepo(entry.Path).Refusal(); still || r.Rule.Origin.Source == policy.DefaultSource && e.inWholeClone(entry.Path) {
+		return nil
+	}
+	if c.makesDir() || c.Op == Symlink || c.Op == Open && c.Flags&unix.O_EXCL != 0 {
+		if p := c.Caller.Process(); p != nil && p.Comm == "git" && !slices.Contains(p.Argv, "apply") {
+			return nil
+		}
+	}
+	return &refusal{Refusal: r, path: entry.Path}
+}
+
+// inWholeClone says whether a path lies in a clone that has a git directory of its own.
+func (e *Enforcer) inWholeClone(path string) bool {
+	for ; path != "/"; path = filepath.Dir(path) {
+		if e.judge.clone(path) {
+			if info, _ := e.ns.stat(path + "/.git"); info.Type == unix.DT_DIR {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // adopt marks a git directory or a .git file as the unit's.

@@ -47,6 +47,7 @@ func TestOrdinaryCommitsPass(t *testing.T) {
 	if refs := r.Events(audit.UnitExit)[0].Refs; !slices.Equal(refs, []string{"refs/heads/copy", "refs/heads/main", "refs/remotes/origin/main"}) {
 		t.Errorf("moved refs %q", refs)
 	}
+	wantText(t, "the unit's commits", r.Host(`supervisor audit --activity --json | jq -r 'select(.commit) | "\(.ref) \(.detail)"'`), "refs/heads/main all\n")
 }
 
 func TestCommittingAProtectedPathInASubmodule(t *testing.T) {

@@ -149,3 +149,19 @@ func TestSubmodulesWhereNoWalkGoes(t *testing.T) {
 	s.refused("touch vendor/listed/.git/hooks/x", "touch vendor/old/.git/hooks/x", "git -C vendor/x config core.fsmonitor true")
 	s.end(0)
 }
+
+func TestRulesBindInTheUnitsOwnWorktree(t *testing.T) {
+	rootedAndRootless(t, "mkdir migrations; echo keep >migrations/1.sql;"+firstCommit, func(t *testing.T, r *rig.Rig) {
+		s := startLiveShell(r, "--protect", "**/migrations")
+		s.must("git worktree add -q w && git clone -q . c && echo mine >c/AGENTS.md && git worktree add -q gone && git worktree remove gone")
+		s.refused("echo >>w/migrations/1.sql", "touch w/migrations/2.sql", "echo >>w/AGENTS.md", "echo >x; mv x w/AGENTS.md", "echo >>c/migrations/1.sql")
+		s.must("cd w; rm migrations/1.sql; git commit -qam gone")
+		s.end(123)
+		if paths := eventPaths(r, audit.PathCommitted); paths != "migrations/1.sql" {
+			t.Errorf("committed: %s", paths)
+		}
+		if paths := eventPaths(r, audit.WriteBlocked); strings.Contains(paths, ".git") {
+			t.Errorf("blocked: %s", paths)
+		}
+	})
+}

@@ -300,7 +300,7 @@ func (t *Tracker) Wrote(dir int, name, id string) error {
 	}
 	fd, err := tree.Open(dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
-		return nil //nolint:nilerr // git cannot read it either
+		return nil // git cannot read it either
 	}
 	file := os.NewFile(uintptr(fd), name)
 	defer file.Close()

@@ -91,8 +91,8 @@ func (v view) hasProgram(command string) bool {
 		}
 	}
 	return slices.ContainsFunc(candidates, func(path string) bool {
-		real, err := filepath.EvalSymlinks(path)
-		_, shown := v.shown(real)
+		target, err := filepath.EvalSymlinks(path)
+		_, shown := v.shown(target)
 		return err == nil && shown
 	})
 }
