@@ -31,7 +31,7 @@ const (
 	maxListeners = 1024
 	maxQuestion  = 64 << 10
 	// patience bounds one question, since they are answered in turn.
-	patience = 2 * time.Second
+	patience = 10 * time.Second
 )
 
 // Kit puts "supervisor why" on a unit's PATH.
