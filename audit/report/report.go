@@ -64,6 +64,7 @@ func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicK
 	t, err := template.New("report").Funcs(template.FuncMap{
 		"line":    text.Line,
 		"command": text.Command,
+		"cut":     text.Cut,
 		"clock":   func(t time.Time) string { return t.UTC().Format("15:04:05.000") },
 		"date":    func(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" },
 	}).Parse(layout)

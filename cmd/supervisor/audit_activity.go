@@ -11,6 +11,9 @@ import (
 	"agent-supervisor/internal/text"
 )
 
+// deedWidth keeps a linker's arguments from filling the screen. JSON has them all.
+const deedWidth = 200
+
 // printActivity goes unit by unit. Activity that does not verify is shown, with a warning.
 func printActivity(out io.Writer, s auditSelection, key audit.PublicKey, asJSON bool) error {
 	var gap string
@@ -43,5 +46,5 @@ func printActivity(out io.Writer, s auditSelection, key audit.PublicKey, asJSON 
 
 func printDeed(out io.Writer, a audit.Activity, workspace string) {
 	a.Path, a.From = strings.TrimPrefix(a.Path, workspace+"/"), strings.TrimPrefix(a.From, workspace+"/")
-	fmt.Fprintf(out, "  %s  %s\n", a.Time.Local().Format(time.TimeOnly), text.Line(fmt.Sprintf("%-7s  %s%s", a.Kind, a.Summary(), auditTimes(a.Count))))
+	fmt.Fprintf(out, "  %s  %s\n", a.Time.Local().Format(time.TimeOnly), text.Line(fmt.Sprintf("%-7s  %s%s", a.Kind, text.Cut(a.Summary(), deedWidth), auditTimes(a.Count))))
 }

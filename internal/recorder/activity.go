@@ -32,8 +32,8 @@ type activity struct {
 	stored logfile.Stored
 }
 
-func newActivity(path string, redact func(string) string) *activity {
-	return &activity{path: path, scrub: scrubber{redact: redact}, began: time.Now(), batch: newBatch(0), sum: sha256.New()}
+func newActivity(path, workspace string, redact func(string) string) *activity {
+	return &activity{path: path, scrub: scrubber{redact: redact}, began: time.Now(), batch: newBatch(workspace, 0), sum: sha256.New()}
 }
 
 func (a *activity) expect(command []string) {
@@ -59,7 +59,7 @@ func (a *activity) flush(last bool) (err error) {
 	}
 	a.mu.Lock()
 	full := a.batch
-	a.batch = newBatch(a.stored.Bytes)
+	a.batch = newBatch(full.workspace, a.stored.Bytes)
 	a.mu.Unlock()
 
 	var lines []byte

@@ -57,6 +57,15 @@ func TestAUnitThatOnlyRanItsCommandStoresNoActivity(t *testing.T) {
 	}
 }
 
+func TestAWorkspaceInsideVendorHasItsFilesListed(t *testing.T) {
+	b := newBatch("/src/vendor/lib", 0)
+	b.add(wrote("/src/vendor/lib/main.c"))
+	b.add(wrote("/src/vendor/lib/vendor/other.c"))
+	if b.lines[0].Mixed || !b.lines[1].Mixed {
+		t.Errorf("%+v and %+v", b.lines[0], b.lines[1])
+	}
+}
+
 func TestAFloodOfWorkHidesNoOtherKindOfIt(t *testing.T) {
 	f := begin(t, Options{})
 	const size = 20_000
@@ -99,7 +108,7 @@ func TestActivityIsBoundedAndStillCounted(t *testing.T) {
 func TestNoPartOfASecretIsInTheActivity(t *testing.T) {
 	const secret = "made-up/with/slashes"
 	dir := newDir(t)
-	a := newActivity(dir.Path("activity"), strings.NewReplacer(secret, "[REDACTED]").Replace)
+	a := newActivity(dir.Path("activity"), "/w", strings.NewReplacer(secret, "[REDACTED]").Replace)
 	for i := range 1000 {
 		a.add(wrote(fmt.Sprint("/w/", secret, i)))
 		a.add(ran(secret, fmt.Sprint(i)))

@@ -7,6 +7,7 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/tree"
 )
 
 // allowance is how much of one kind of deed a batch lists. Deeds come in
@@ -50,13 +51,14 @@ type tally struct {
 
 // batch folds the deeds of about a second.
 type batch struct {
-	allowed allowance
-	lines   []*line
-	kinds   map[audit.Deed]*tally
+	workspace string
+	allowed   allowance
+	lines     []*line
+	kinds     map[audit.Deed]*tally
 }
 
-func newBatch(stored int64) *batch {
-	b := &batch{kinds: map[audit.Deed]*tally{}}
+func newBatch(workspace string, stored int64) *batch {
+	b := &batch{workspace: workspace, kinds: map[audit.Deed]*tally{}}
 	b.limit(stored)
 	return b
 }
@@ -82,7 +84,7 @@ func (b *batch) add(deed audit.Activity) {
 		l.Count++
 		return
 	}
-	name, bulk := familyOf(&deed)
+	name, bulk := b.familyOf(&deed)
 	f := t.families[name]
 	single := !bulk && len(t.same) < b.allowed.lines && (f == nil || f.listed < b.allowed.siblings)
 	if f == nil && (single || t.counted < b.allowed.families) {
@@ -119,7 +121,7 @@ func (b *batch) open(deed audit.Activity) *line {
 
 // familyOf names a deed's family. bulk says that nobody wants its members
 // listed, as with the files in .git or node_modules.
-func familyOf(deed *audit.Activity) (name string, bulk bool) {
+func (b *batch) familyOf(deed *audit.Activity) (name string, bulk bool) {
 	if len(deed.Argv) > 0 {
 		return deed.Argv[0], false
 	}
@@ -128,7 +130,7 @@ func familyOf(deed *audit.Activity) (name string, bulk bool) {
 	}
 	dir, end := deed.Path[:max(strings.LastIndexByte(deed.Path, '/'), 0)], -1
 	for part := range strings.SplitSeq(dir, "/") {
-		if end += len(part) + 1; pattern.Skipped(part) || part == "__pycache__" {
+		if end += len(part) + 1; (pattern.Skipped(part) || part == "__pycache__") && !tree.Within(dir[:end], b.workspace) {
 			return dir[:end], true
 		}
 	}

@@ -65,7 +65,7 @@ func Create(dir state.Dir, unit state.Unit, o Options) (*Log, error) {
 	if o.Redact == nil {
 		o.Redact = func(s string) string { return s }
 	}
-	l := &Log{options: o, key: key, folder: newFolder(), activity: newActivity(unit.Path(logfile.ActivityName), o.Redact), totals: map[audit.Kind]uint64{},
+	l := &Log{options: o, key: key, folder: newFolder(), activity: newActivity(unit.Path(logfile.ActivityName), unit.Workspace, o.Redact), totals: map[audit.Kind]uint64{},
 		seal: logfile.Seal{V: logfile.Version, Unit: unit.ID, Hash: logfile.NoRecord, Boot: logfile.BootID()}}
 	if err := l.open(unit); err != nil {
 		return nil, fmt.Errorf("cannot start the audit log: %w", err)
