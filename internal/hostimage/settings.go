@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -73,7 +74,7 @@ func openSettings(ctx context.Context, dir state.Dir, root string) (*Settings, e
 		return nil, err
 	}
 	s.run()
-	made := index{Copy: s.digest(), ServiceDirs: s.serviceDirs()}
+	made := index{Copy: boot() + s.digest(), ServiceDirs: s.serviceDirs()}
 	made.Watched, made.Stamp = s.watch.paths, s.watch.stamp()
 	if err := store(home, made, &s); err != nil {
 		return nil, err
@@ -107,6 +108,12 @@ func HasSetting(dir state.Dir, path string) bool {
 	return ok
 }
 
+// boot starts the name of a copy. Copies are not synced to disk, so none is trusted after a restart.
+func boot() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return fmt.Sprintf("%.8s-", id)
+}
+
 func homeIn(dir state.Dir) string { return dir.Path("cache", "etc") }
 
 // readIndex returns an empty index for one that is absent or damaged.
@@ -124,7 +131,7 @@ func current(home string) *Settings {
 	for _, path := range stored.Watched {
 		now.add(path)
 	}
-	if now.stamp() != stored.Stamp {
+	if now.stamp() != stored.Stamp || !strings.HasPrefix(stored.Copy, boot()) {
 		return nil
 	}
 	settings, _ := stored.open(home)

@@ -12,7 +12,7 @@ import (
 // maxLinks is the kernel's own limit on the links in one path.
 const maxLinks = 40
 
-// Follow, unlike the rest of this package, resolves the links of an absolute
+// Follow resolves, unlike the rest of this package, the links of an absolute
 // path. It asks may about each name on the way before it looks at that, and
 // fails if the answer is no or the name is absent.
 func Follow(path string, may func(step string) bool) (resolved string, ok bool) {
