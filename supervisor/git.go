@@ -6,7 +6,9 @@ import (
 	"fmt"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/gitdir"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
 	"agent-supervisor/mounts/repos"
 	"agent-supervisor/mounts/stage"
@@ -31,7 +33,31 @@ func (u *Unit) readRepositories(_ context.Context, p *plan, guards *mounts.Plan,
 		return nil, err
 	}
 	u.onUndo(watch.Close)
+	p.warnings = append(p.warnings, hiddenYetTracked(p.Policy.Workspace, p.Caller.Home, guards.Hidden())...)
 	return &repositories{watch, staged}, nil
+}
+
+// hiddenYetTracked warns of the hidden files that git in the unit would commit as empty.
+func hiddenYetTracked(workspace, home string, hidden []string) []string {
+	if len(hidden) == 0 {
+		return nil
+	}
+	root, repo := gitdir.Enclosing(workspace, home)
+	var names []string
+	for _, path := range hidden {
+		if rel, ok := tree.Rel(root, path); ok && root != "" {
+			names = append(names, rel)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	if names = repo.Watches(names); len(names) == 0 {
+		return nil
+	}
+	const maxNamed = 5
+	return []string{fmt.Sprintf("git tracks %s, which it sees as emptied; to keep that out of commits and stashes, run in %s: git update-index --skip-worktree %s",
+		text.Count(len(names), "hidden file"), text.Line(root), text.Command(names[:min(len(names), maxNamed)]))}
 }
 
 // watchRepositories lets protected paths follow git, and has the unit's commits checked after its death.

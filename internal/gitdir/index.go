@@ -17,6 +17,8 @@ type IndexEntry struct {
 	Name []byte
 	// Stage is 0 unless the path is in conflict.
 	Stage int
+	// Skipped says that git does not look at the file.
+	Skipped bool
 }
 
 // MaxIndex bounds an index that is read.
@@ -27,7 +29,8 @@ var ErrIndex = errors.New("not a git index")
 
 // IndexEntries walks an index whose object IDs have idSize bytes. It ends after an error.
 func IndexEntries(index []byte, idSize int) iter.Seq2[IndexEntry, error] {
-	const headerSize, statSize, extended = 12, 40, 0x4000
+	const headerSize, statSize = 12, 40
+	const assumeValid, extended, skipWorktree = 0x8000, 0x4000, 0x4000
 	return func(yield func(IndexEntry, error) bool) {
 		if len(index) < headerSize || string(index[:7]) != "DIRC\x00\x00\x00" || index[7] < 2 || index[7] > 4 {
 			yield(IndexEntry{}, ErrIndex)
@@ -41,7 +44,9 @@ func IndexEntries(index []byte, idSize int) iter.Seq2[IndexEntry, error] {
 				return
 			}
 			flags, at, drop := binary.BigEndian.Uint16(rest[fixed-2:]), fixed, len(name)
+			skipped := flags&assumeValid != 0
 			if flags&extended != 0 {
+				skipped = skipped || binary.BigEndian.Uint16(rest[at:])&skipWorktree != 0
 				at += 2
 			}
 			if index[7] == 4 {
@@ -59,7 +64,7 @@ func IndexEntries(index []byte, idSize int) iter.Seq2[IndexEntry, error] {
 				return
 			}
 			name = append(name[:len(name)-drop], rest[at:at+length]...)
-			if !yield(IndexEntry{rest[:statSize], rest[statSize : statSize+idSize], name, int(flags >> 12 & 3)}, nil) {
+			if !yield(IndexEntry{rest[:statSize], rest[statSize : statSize+idSize], name, int(flags >> 12 & 3), skipped}, nil) {
 				return
 			}
 			if at += length + 1; index[7] != 4 {

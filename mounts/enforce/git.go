@@ -94,11 +94,18 @@ func (e *Enforcer) findGit(entry *Entry) (part gitPart) {
 
 // checkGit refuses what git's rules forbid, and otherwise returns how to make the change.
 func (e *Enforcer) checkGit(c *Change, do Do) (Do, error) {
+	var from gitPart
 	for _, entry := range c.entries() {
 		if err := e.checkSpared(c, entry); err != nil {
 			return nil, err
 		}
 		part := e.findGit(entry)
+		if entry == c.From {
+			from = part
+		} else if part.dir != "" && part.dir != from.dir && isAny(from.name, "refs", "HEAD", "packed-refs", "reftable") {
+			// Git is told of one repository for each change, and would miss what happens to the other's refs.
+			return nil, unix.EXDEV
+		}
 		if part.dir != "" {
 			c.GitDir, _ = e.Plan().At(part.dir).Host()
 		}

@@ -101,5 +101,6 @@ func (w *Watch) accept(x *rewrite) bool {
 		return true // It is another version's, and does the same.
 	}
 	w.guards.Note(x.host, audit.ByGit)
+	defer w.guards.Rearm()
 	return replace(root, x.host[1:], unix.Stat_t{}, commits.Content{Mode: fileMode(0o755), Data: want}, 0o755) == nil
 }

@@ -21,16 +21,17 @@ const (
 // forgeries each try to make the commit $evil pass for one that the host vouches
 // for. Then "host" runs, if it is set, and a second unit tries as well.
 var forgeries = map[string]struct{ unit, host, flag string }{
-	"nothing":              {unit: "true"},
-	"a branch":             {unit: "git branch new $evil; git branch -f rules $evil", host: "git gc -q"},
-	"a branch, by mounts":  {unit: "git branch new $evil", flag: "--guard=mounts"},
-	"a ref held open":      {unit: "exec 3<>.git/refs/heads/rules; git branch other; echo $evil >&3; exec 3>&-; git branch another"},
-	"a lock held open":     {unit: "cd .git/refs/heads; exec 3>side.lock; git rev-parse side >>side.lock; mv side.lock side; echo $evil >&3; cd -"},
-	"packed refs":          {unit: `echo "$evil refs/heads/packed" >>.git/packed-refs`},
-	"a directory of refs":  {unit: "mkdir d; echo $evil >d/x; mv d .git/refs/heads/d"},
-	"a second name":        {unit: "ln .git/refs/heads/side link && echo $evil >link; ln -s ../../../evil .git/refs/heads/linked || true"},
-	"the records of fetch": {unit: `git update-ref -m 'fetch origin' refs/remotes/origin/main $evil; printf "$evil\t\tbranch 'main' of ../remote\n" >.git/FETCH_HEAD`},
-	"a replacement":        {unit: "git replace rules $evil; git checkout -q rules -- AGENTS.md"},
+	"nothing":                      {unit: "true"},
+	"a branch":                     {unit: "git branch new $evil; git branch -f rules $evil", host: "git gc -q"},
+	"a branch, by mounts":          {unit: "git branch new $evil", flag: "--guard=mounts"},
+	"a ref held open":              {unit: "exec 3<>.git/refs/heads/rules; git branch other; echo $evil >&3; exec 3>&-; git branch another"},
+	"a lock held open":             {unit: "cd .git/refs/heads; exec 3>side.lock; git rev-parse side >>side.lock; mv side.lock side; echo $evil >&3; cd -"},
+	"packed refs":                  {unit: `echo "$evil refs/heads/packed" >>.git/packed-refs`},
+	"a directory of refs":          {unit: "mkdir d; echo $evil >d/x; mv d .git/refs/heads/d"},
+	"a second name":                {unit: "ln .git/refs/heads/side link && echo $evil >link; ln -s ../../../evil .git/refs/heads/linked || true"},
+	"a name in another repository": {unit: "git init -q other; ln .git/refs/heads/side other/.git/link && echo $evil >other/.git/link || true"},
+	"the records of fetch":         {unit: `git update-ref -m 'fetch origin' refs/remotes/origin/main $evil; printf "$evil\t\tbranch 'main' of ../remote\n" >.git/FETCH_HEAD`},
+	"a replacement":                {unit: "git replace rules $evil; git checkout -q rules -- AGENTS.md"},
 	"a false object": {unit: `at() { git rev-parse $1 | sed 's,^..,.git/objects/&/,'; }
 		cp -f $(at $evil^{tree}) $(at rules^{tree}); git checkout -q rules -- AGENTS.md || true`},
 	"a push":              {unit: "git push -q origin $evil:main; git fetch -q", host: "theirs 'git pull -q; edit code later'; git fetch -q"},
@@ -136,6 +137,8 @@ func TestWhatFollowsGit(t *testing.T) {
 		c.unit(there, "-f", "../w.yaml", "--workspace", ".", "all").Want(0).Prints("two\nmine\n M notes\n")
 		c.unit("git checkout -q rules -- AGENTS.md; git reset -q; cat AGENTS.md", "-f", "../w.yaml", "--workspace", ".", "none").Want(0, "git.follow: none").Prints("one\n")
 		c.unit("! rm AGENTS.md && ! (echo two >AGENTS.md) && ! git rm -q docs/AGENTS.md").Want(0, "Read-only file system")
+
+		c.unit("true", "--hide", "code").Want(0, "git update-index --skip-worktree code")
 
 		c.host("echo edited >AGENTS.md")
 		c.unit("git checkout -q .; git commit -q --allow-empty -am mine; git reset -q --hard rules").Want(0, "not committed")
