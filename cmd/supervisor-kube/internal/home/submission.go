@@ -1,0 +1,101 @@
+package home
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/renameio/v2"
+	core "k8s.io/api/core/v1"
+
+	"agent-supervisor/internal/nofollow"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/mounts/stage"
+	"agent-supervisor/policy"
+)
+
+const (
+	submittedDir   = "submitted"
+	submissionName = "submission.json"
+	version        = 1
+	// kept is how long a submission waits to be fetched.
+	kept = 30 * 24 * time.Hour
+)
+
+// Submission remembers a job that was sent a workspace. Its empty stage holds
+// the state of the workspace at that moment, so that apply can tell conflicts.
+type Submission struct {
+	V         int           `json:"v"`
+	Workspace nofollow.Name `json:"workspace"`
+	// Pod and Nodes let results be fetched after the pods have been deleted.
+	Pod   core.PodSpec `json:"pod"`
+	Nodes []string     `json:"nodes,omitempty"`
+
+	mu   sync.Mutex
+	unit state.Unit
+}
+
+func place(dir state.Dir, namespace, job string) state.Unit {
+	return state.Unit{Dir: dir.Path(submittedDir, namespace+"."+job)}
+}
+
+// Submit notes the state of the workspace, before it is packed.
+func Submit(dir state.Dir, namespace, job string, p *policy.Policy, spec core.PodSpec) (*Submission, error) {
+	entries, _ := os.ReadDir(dir.Path(submittedDir))
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > kept {
+			_ = state.Remove(dir.Path(submittedDir, entry.Name())) // The next submission tries again.
+		}
+	}
+	spec.Volumes = nil
+	s := &Submission{V: version, Workspace: nofollow.Name(p.Workspace), Pod: spec, unit: place(dir, namespace, job)}
+	if err := os.MkdirAll(s.unit.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	_, err := stage.Create(s.unit, p)
+	if err = cmp.Or(err, s.save()); err != nil {
+		return nil, errors.Join(err, s.Withdraw())
+	}
+	return s, nil
+}
+
+// Withdraw forgets a job that never came to be.
+func (s *Submission) Withdraw() error { return state.Remove(s.unit.Dir) }
+
+// Ran notes a node on which one of the job's pods ran.
+func (s *Submission) Ran(node string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.Contains(s.Nodes, node) {
+		return nil
+	}
+	s.Nodes = append(s.Nodes, node)
+	return s.save()
+}
+
+func (s *Submission) save() error {
+	content, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(s.unit.Path(submissionName), content, 0o600)
+}
+
+// Find returns nil for a job that was sent no workspace from here.
+func Find(dir state.Dir, namespace, job string) (*Submission, error) {
+	s := &Submission{unit: place(dir, namespace, job)}
+	content, err := os.ReadFile(s.unit.Path(submissionName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err := cmp.Or(err, json.Unmarshal(content, s)); err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", s.unit.Path(submissionName), err)
+	}
+	return s, state.CheckVersion(s.unit.Path(submissionName), s.V, version)
+}

@@ -1,0 +1,104 @@
+package pod
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"agent-supervisor/policy"
+)
+
+// Version is that of orders and verdicts.
+const Version = 1
+
+// Order is what "supervisor run" would take as flags. It lies in the pod's
+// spec beside the workload file, so it holds no secret and is not trusted.
+type Order struct {
+	V           int               `json:"v"`
+	Workload    string            `json:"workload,omitempty"`
+	Command     []string          `json:"command,omitempty"`
+	Image       string            `json:"image,omitempty"`
+	Protect     []string          `json:"protect,omitempty"`
+	Hide        []string          `json:"hide,omitempty"`
+	Env         []string          `json:"env,omitempty"`
+	Secrets     []string          `json:"secrets,omitempty"`
+	CanaryEnv   []string          `json:"canary_env,omitempty"`
+	CanaryFiles []string          `json:"canary_files,omitempty"`
+	AllowHosts  []string          `json:"allow_hosts,omitempty"`
+	RulesFrom   []string          `json:"rules_from,omitempty"`
+	Timeout     time.Duration     `json:"timeout_ns,omitempty"`
+	Name        string            `json:"name,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	FailOn      []string          `json:"fail_on,omitempty"`
+	Quiet       bool              `json:"quiet,omitempty"`
+	// Identity is the only state digest that may run.
+	Identity string `json:"identity,omitempty"`
+	// Rules come from files that the pod may lack, such as an agent's settings in the submitter's home.
+	Rules []Rule `json:"rules,omitempty"`
+	// NoticeFiles are the submitter's paths, by party. They are part of the digest, and are never opened.
+	NoticeFiles map[string]string `json:"notice_files,omitempty"`
+}
+
+// Rule is a policy.Rule, with its paths as the pod has them.
+type Rule struct {
+	Hide    bool   `json:"hide,omitempty"`
+	Pattern string `json:"pattern"`
+	Unless  string `json:"unless,omitempty"`
+	AnyCase bool   `json:"any_case,omitempty"`
+	Agent   string `json:"agent,omitempty"`
+}
+
+// ParseOrder refuses what it does not know, since that may be a restriction.
+func ParseOrder(text string) (o Order, err error) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(&o); err == nil && o.V != Version {
+		err = fmt.Errorf("it has version %d", o.V)
+	}
+	if err != nil {
+		return o, fmt.Errorf("cannot read the pod's order: %w; write the pod with \"supervisor kube manifest\", or upgrade the node agent", err)
+	}
+	return o, nil
+}
+
+// Resolve returns the policy that the order and the workload file, which may be empty, give in the pod.
+func (o Order) Resolve(content string, c policy.Caller) (p *policy.Policy, err error) {
+	var file *policy.File
+	if content != "" {
+		if file, err = policy.Parse(filepath.Join(c.Dir, policy.FileName), []byte(content)); err != nil {
+			return nil, err
+		}
+	}
+	p, err = file.Resolve(policy.Request{
+		Workspace: c.Dir, Workload: o.Workload, Command: o.Command, Image: o.Image, Protect: o.Protect, Hide: o.Hide, Env: o.Env, Secrets: o.Secrets,
+		CanaryEnv: o.CanaryEnv, CanaryFiles: o.CanaryFiles, AllowHosts: o.AllowHosts, RulesFrom: o.RulesFrom, Timeout: o.Timeout,
+	}, c)
+	if err != nil {
+		return nil, err
+	}
+	// Only a pinned run keeps no ledger, and so sends no notice.
+	if len(p.Identity.Parties) > 0 && o.Identity == "" {
+		return nil, errors.New("an agent with parties runs on a cluster only with its identity pinned; pass --expect-identity")
+	}
+	for i, party := range p.Identity.Parties {
+		p.Identity.Parties[i].Notify.File = cmp.Or(o.NoticeFiles[party.Name], party.Notify.File)
+	}
+	for i := range p.Secrets {
+		p.Secrets[i].File = "" // The submitter has read it.
+	}
+	for _, r := range o.Rules {
+		rules := &p.Protect
+		if r.Hide {
+			rules = &p.Hide
+		}
+		*rules = append(*rules, policy.Rule{
+			Pattern: r.Pattern, Unless: r.Unless, AnyCase: r.AnyCase, Origin: policy.Origin{Source: "the submitter's settings", Agent: r.Agent},
+		})
+	}
+	p.Guard, p.Cache = policy.BrokerGuard, false
+	return p, Check(p)
+}

@@ -1,0 +1,109 @@
+// Package pod is what the client, the node agent and the processes in a
+// supervised pod agree on: its paths, its order and its messages.
+package pod
+
+import (
+	"fmt"
+	"slices"
+
+	"agent-supervisor/internal/logfile"
+	"agent-supervisor/policy"
+)
+
+// Driver is the name of the node agent as a CSI driver.
+const Driver = "agent-supervisor.csi"
+
+// Paths in the pod's container.
+const (
+	// Volume is where the agent's volume is mounted.
+	Volume = "/run/supervisor"
+	// Program is the container's command.
+	Program = Volume + "/" + ProgramName
+	// Workspace is where the workspace's volume is mounted, and also the unit's path for it.
+	Workspace = "/workspace"
+	// Tree is the workspace, unless that is a claim. An empty volume's own top is root's, which git distrusts.
+	Tree = Workspace + "/tree"
+)
+
+// The names in the agent's volume.
+const (
+	ProgramName = "pod"
+	SocketName  = "agent"
+	SourceName  = "source"
+	ResultsName = "results"
+)
+
+// The attributes of the agent's volume.
+const (
+	SourceKey = "source"
+	JobKey    = "job"
+	OrderKey  = "order"
+	FileKey   = "workloadFile"
+)
+
+// JobLabel is on a supervised Job and its pods, and holds the name by which they are fetched.
+const JobLabel = "agent-supervisor/job"
+
+// Source says where a pod's workspace comes from.
+type Source string
+
+// The sources.
+const (
+	Sent  Source = "sent"
+	Claim Source = "claim"
+	Empty Source = "empty"
+	// Results marks a pod that runs no unit, and only hands over what earlier ones left on its node.
+	Results Source = "results"
+)
+
+// The names that a run has among its results, beside the files of its log.
+const (
+	UnitName    = "unit.json"
+	KeyName     = "audit.pub"
+	ChangesName = "changes.tar"
+)
+
+// LogNames are the files of a unit's log.
+var LogNames = []string{logfile.RecordsName, logfile.SealName, logfile.OutputName, logfile.ActivityName}
+
+// Refused is the exit status when the supervisor refuses or fails.
+const Refused = 125
+
+// Word is what the container's first process tells the warden. The first has
+// its environment, and carries its stdout and stderr. Any later one asks for a stop.
+type Word struct{ Env []string }
+
+// Verdict is the answer, and becomes the container's termination message. It holds nothing that the unit chose but its status.
+type Verdict struct {
+	V      int    `json:"v"`
+	Unit   string `json:"unit,omitempty"`
+	Status int    `json:"status"`
+	Reason string `json:"reason"`
+	// Refusal is the node agent's, when it starts no warden.
+	Refusal string `json:"-"`
+}
+
+// Check refuses a policy that cannot run in a pod. The client calls it to save
+// a round trip, and the warden because the client may be anything.
+func Check(p *policy.Policy) error {
+	for _, c := range []struct {
+		applies       bool
+		what, instead string
+	}{
+		{p.Image == policy.HostImage, "the host's programs", "name an image that the cluster can pull, with --image or \"image\""},
+		{len(p.Mounts) > 0, "a mount of a host path", "put those files in the image or the workspace"},
+		{len(p.Devices) > 0, "a device of the host", "remove \"devices\""},
+		{p.Network.Mode == policy.HostNetwork, "the host's network", "list what it needs with --allow-host"},
+		{len(p.Network.Publish) > 0, "a published port", "remove \"publish\""},
+		{p.Network.Ask, "someone to ask for a host", "remove \"ask\", and list its hosts with --allow-host"},
+		{len(p.Seccomp.Allow) > 0, "more system calls than the default", "remove \"seccomp.allow\""},
+		{p.Limits.Pids > 0, "its own limit on pids", "remove it; the kubelet's podPidsLimit applies"},
+		{slices.ContainsFunc(p.Secrets, func(s policy.Secret) bool { return s.Env == "" }), "a secret that is only a file", "give it an \"env\" too"},
+		{len(p.Command) == 0, "the image's own command", "give one after --, or with \"command\""},
+	} {
+		if c.applies {
+			return fmt.Errorf("a unit on a cluster cannot have %s; %s", c.what, c.instead)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,223 @@
+// Package warden supervises one pod's unit, with the code of "supervisor run".
+//
+// The node agent starts it inside the pod's cgroup, network and namespace of
+// processes, where it outlives the agent and is charged to the pod. It works as
+// the pod's user, as under sudo. Its root holds the pod's image, its workspace,
+// its own state and our git, and nothing else, so that whatever a tenant's policy
+// or links name, they name nothing of the node or of another pod.
+package warden
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
+	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/hosted"
+	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+	"agent-supervisor/internal/wire"
+	"agent-supervisor/policy"
+	"agent-supervisor/sandbox"
+	"agent-supervisor/supervisor"
+)
+
+// Paths in the warden's root.
+const (
+	Program = "/supervisor-warden"
+	Image   = "/image"
+	State   = "/state"
+	Home    = "/home/warden"
+)
+
+// The descriptors that a warden inherits.
+const (
+	connectionFD = 3
+	lockFD       = 4
+)
+
+// Charge is what the node agent writes to a warden's standard input.
+type Charge struct {
+	Source      pod.Source
+	Order, File string
+	Secrets     map[string]string
+	// MaxBytes bounds what the run keeps on the node.
+	MaxBytes int64
+}
+
+// Main supervises the unit, and gives the container's first process the verdict.
+func Main() error {
+	syscall.CloseOnExec(connectionFD)
+	syscall.CloseOnExec(lockFD)
+	signal.Ignore(syscall.SIGPIPE)
+	var charge Charge
+	if err := cmp.Or(supervisor.Init(), json.NewDecoder(os.Stdin).Decode(&charge), syscall.SetNonblock(connectionFD, true)); err != nil {
+		return err
+	}
+	conn := wire.New[pod.Verdict, pod.Word](os.NewFile(connectionFD, "pod"))
+	word, streams, err := conn.Receive()
+	if err != nil || len(streams) != 2 {
+		return cmp.Or(err, errors.New("the container's first process lent no streams"))
+	}
+	ctx, stop := context.WithCancelCause(context.Background())
+	defer stop(nil)
+	go func() {
+		_, _, _ = conn.Receive() // A word and the end of the connection mean the same.
+		stop(nil)
+	}()
+	var watching sync.WaitGroup
+	watching.Go(func() { stop(watchSize(ctx, charge.MaxBytes)) })
+	result, err := charge.run(ctx, word.Env, streams[0], streams[1])
+	stop(nil)
+	watching.Wait()
+	if cause := context.Cause(ctx); !errors.Is(cause, context.Canceled) {
+		err = errors.Join(err, cause)
+		result.Status, result.Reason = pod.Refused, "failed"
+	}
+	if err != nil {
+		fmt.Fprintln(streams[1], "supervisor:", text.Block(err.Error()))
+	}
+	return conn.Send(pod.Verdict{V: pod.Version, Unit: result.Unit, Status: result.Status, Reason: result.Reason})
+}
+
+func (c Charge) run(ctx context.Context, env []string, stdout, stderr io.Writer) (supervisor.Result, error) {
+	refused := supervisor.Result{Status: pod.Refused, Reason: "refused"}
+	order, err := pod.ParseOrder(c.Order)
+	if err != nil {
+		return refused, err
+	}
+	unit, err := c.resolve(order, env)
+	if err != nil {
+		return refused, err
+	}
+	workspace, err := os.OpenRoot(pod.Workspace)
+	if err != nil {
+		return refused, err
+	}
+	defer workspace.Close()
+	var before parcel.Snapshot
+	if c.Source == pod.Sent {
+		if before, err = parcel.Take(workspace); err != nil {
+			return refused, err
+		}
+	}
+	result, err := supervisor.Run(hosted.With(ctx, unit), supervisor.Options{
+		Name: order.Name, Labels: order.Labels, ExpectIdentity: order.Identity, Quiet: order.Quiet, Stdout: stdout, Stderr: stderr,
+		FailOnBlocked: slices.Contains(order.FailOn, "blocked"), FailOnCanary: slices.Contains(order.FailOn, "canary"),
+	})
+	if c.Source != pod.Sent || result.UnitExit < 0 {
+		return result, err
+	}
+	if saveErr := c.saveChanges(before, workspace); saveErr != nil {
+		result.Status, result.Reason = pod.Refused, "failed"
+		// The cause may hold a name that the unit chose, which no redactor has seen.
+		if pathErr, ok := errors.AsType[*fs.PathError](saveErr); ok {
+			saveErr = pathErr.Err
+		} else if errors.Is(saveErr, errTooLarge) {
+			saveErr = errTooLarge
+		}
+		err = errors.Join(err, fmt.Errorf("the unit's changes are lost: %w", saveErr))
+	}
+	return result, err
+}
+
+func (c Charge) resolve(order pod.Order, env []string) (*hosted.Unit, error) {
+	dir, err := state.Open()
+	if err != nil {
+		return nil, err
+	}
+	key, err := logfile.SigningKey(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(dir.Path(pod.KeyName), logfile.PublicHalf(key), 0o600); err != nil {
+		return nil, err
+	}
+	// The Secret stands where the caller's environment would. It never becomes this process's own.
+	tenant := policy.Caller{Dir: pod.Workspace, Home: Home, StateDir: string(dir), LookupEnv: func(name string) (string, bool) {
+		value, ok := c.Secrets[name]
+		return value, ok
+	}}
+	p, err := order.Resolve(c.File, tenant)
+	if err != nil {
+		return nil, err
+	}
+	if p.Mode == policy.Staged && c.Source == pod.Claim {
+		return nil, errors.New("a volume claim cannot be staged")
+	}
+	p.Mode = policy.Direct
+	return &hosted.Unit{Policy: p, Caller: tenant, Launcher: sandbox.Nested(), Rootfs: Image, Env: env}, nil
+}
+
+var errTooLarge = errors.New("it has more to keep than the node allows one run; use a volume claim, or raise the chart's maxRunBytes")
+
+// saveChanges makes the parcel appear whole, or not at all.
+func (c Charge) saveChanges(before parcel.Snapshot, workspace *os.Root) error {
+	draft, err := os.CreateTemp(State, "draft")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	if err := cmp.Or(before.PackChanges(&bounded{draft, c.MaxBytes}, workspace), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), filepath.Join(State, pod.ChangesName))
+}
+
+type bounded struct {
+	io.Writer
+	left int64
+}
+
+func (b *bounded) Write(data []byte) (int, error) {
+	if b.left -= int64(len(data)); b.left < 0 {
+		return 0, errTooLarge
+	}
+	return b.Writer.Write(data)
+}
+
+// watchSize stops a unit that fills the node through its proposals or its
+// agent's state, which the kubelet does not count.
+func watchSize(ctx context.Context, limit int64) error {
+	for tick := time.Tick(2 * time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick:
+		}
+		var size int64
+		// The unit may have closed its directories.
+		err := caller.Privileged(func() error { size = Size(State); return nil })
+		if err == nil && size > limit {
+			err = fmt.Errorf("the unit was stopped: %w", errTooLarge)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Size is the disk space that a tree takes, counting at least a block for each name.
+func Size(dir string) (size int64) {
+	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil {
+			size += max(info.Sys().(*syscall.Stat_t).Blocks*512, 4096)
+		}
+		return nil // What has gone meanwhile takes no space.
+	})
+	return size
+}

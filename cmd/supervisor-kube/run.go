@@ -1,0 +1,219 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	"agent-supervisor/cmd/supervisor-kube/internal/cluster"
+	"agent-supervisor/cmd/supervisor-kube/internal/job"
+	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/policy"
+)
+
+// jobFlags are those that run and manifest share.
+type jobFlags struct {
+	request policy.Request
+	order   pod.Order
+	at      job.Placement
+	labels  []string
+	publish []uint
+	empty   bool
+}
+
+func (f *jobFlags) add(cmd *cobra.Command) {
+	flags, r := cmd.Flags(), &f.request
+	flags.StringVarP(&r.File, "file", "f", "", "read workloads from `FILE` (default: "+policy.FileName+", if it is here)")
+	flags.StringVar(&r.Workspace, "workspace", "", "take the workspace from `DIR`")
+	flags.StringVar(&r.Image, "image", "", "run in the image `REF`, which the cluster pulls")
+	flags.DurationVar(&r.Timeout, "timeout", 0, "stop each unit after `TIME`, such as 30m")
+	for name, list := range map[string]struct {
+		to    *[]string
+		usage string
+	}{
+		"protect":     {&r.Protect, "make the paths that match `PATTERN` read-only"},
+		"hide":        {&r.Hide, "keep the paths that match `PATTERN` from the unit"},
+		"rules-from":  {&r.RulesFrom, "also enforce the path rules of `AGENT`"},
+		"env":         {&r.Env, "set a variable, as `NAME[=VALUE]`; a value that you write here goes in the pod's spec"},
+		"secret":      {&r.Secrets, "pass the variable `NAME` through a Secret, and redact its value"},
+		"canary-env":  {&r.CanaryEnv, "plant a made-up credential in the variable `NAME`"},
+		"canary-file": {&r.CanaryFiles, "plant a made-up credential in the file `PATH`"},
+		"allow-host":  {&r.AllowHosts, "let the unit reach `HOST[:PORT]` from the pod's network"},
+		"label":       {&f.labels, "label the unit, as `KEY=VALUE`"},
+	} {
+		flags.StringArrayVar(list.to, name, nil, list.usage)
+	}
+	flags.StringVar(&f.order.Name, "name", "", "call the unit and its job `NAME`")
+	flags.StringSliceVar(&f.order.FailOn, "fail-on", nil, "exit with 123 after any of these `EVENTS`: blocked, canary")
+	flags.StringVar(&f.order.Identity, "expect-identity", "", "pin the agent's state to this `DIGEST` (default: that of the files here)")
+	flags.BoolVarP(&f.order.Quiet, "quiet", "q", false, "print no notices and no summary")
+	flags.StringVar(&f.at.Claim, "claim", "", "work in the volume claim `NAME`")
+	flags.BoolVar(&f.empty, "empty", false, "start with an empty workspace, which is not kept")
+	flags.StringVar(&f.at.Secret, "secret-from", "", "take secrets from the Secret `NAME`, and not from your environment")
+	flags.Int32Var(&f.at.Count, "count", 1, "run `N` units, each with its number in JOB_COMPLETION_INDEX")
+	flags.Int64Var(&f.at.User, "user", 1000, "run as the user and group `ID`")
+	flags.StringToStringVar(&f.at.NodeSelector, "node-selector", nil, "run only on nodes with these labels, as `KEY=VALUE`")
+	// These flags of "supervisor run" are refused with a remedy, or make no difference in a pod.
+	flags.StringArrayVar(&r.Mounts, "mount", nil, "")
+	flags.StringArrayVar(&r.Devices, "device", nil, "")
+	flags.UintSliceVar(&f.publish, "publish", nil, "")
+	flags.BoolVar(&r.Staged, "staged", false, "")
+	flags.BoolVar(&r.Cache, "cache", false, "")
+	flags.BoolVar(&r.Ask, "ask", false, "")
+	flags.StringVar(&r.Guard, "guard", "", "")
+	for _, name := range []string{"mount", "device", "publish", "staged", "cache", "ask", "guard"} {
+		flags.Lookup(name).Hidden = true
+	}
+}
+
+func (f *jobFlags) parse(args []string, dash int) error {
+	if dash >= 0 {
+		args, f.request.Command = args[:dash], args[dash:]
+	}
+	f.request.Workload, f.order.Labels = strings.Join(args, ""), map[string]string{}
+	for _, label := range f.labels {
+		key, value, ok := strings.Cut(label, "=")
+		if f.order.Labels[key] = value; !ok || key == "" {
+			return fmt.Errorf("--label %q: write it as KEY=VALUE", label)
+		}
+	}
+	for _, event := range f.order.FailOn {
+		if event != "blocked" && event != "canary" {
+			return fmt.Errorf("--fail-on %q: use blocked, canary or both", event)
+		}
+	}
+	for _, port := range f.publish {
+		f.request.Publish = append(f.request.Publish, uint16(port))
+	}
+	switch f.at.Source = pod.Sent; {
+	case len(args) > 1:
+		return fmt.Errorf("a command goes after --, as in: supervisor kube run -- %s", strings.Join(args, " "))
+	case f.at.Count < 1 || f.at.User < 1:
+		return errors.New("--count and --user take a number from 1 up")
+	case f.empty && f.at.Claim != "":
+		return errors.New("choose one of --claim and --empty")
+	case f.empty:
+		f.at.Source = pod.Empty
+	case f.at.Claim != "":
+		f.at.Source = pod.Claim
+	}
+	return nil
+}
+
+func (f *jobFlags) load(cmd *cobra.Command) (*job.Workload, error) {
+	w, err := job.Load(cmd.Context(), f.request, f.order)
+	if err != nil {
+		return nil, err
+	}
+	if w.Policy.Mode == policy.Staged && f.at.Source == pod.Claim {
+		return nil, errors.New("a volume claim cannot be staged; remove \"mode: staged\", or leave out --claim to send the workspace")
+	}
+	f.at.Name = job.Name(w.Name())
+	// A digest that was given for a claim is that of the claim's files.
+	if f.at.Source == pod.Empty || f.at.Source == pod.Claim && f.order.Identity != "" {
+		return w, nil
+	}
+	return w, w.Pin(f.note)
+}
+
+func (f *jobFlags) note(message string) {
+	if !f.order.Quiet {
+		say(message)
+	}
+}
+
+func newRunCommand(t *cluster.Target) *cobra.Command {
+	var f jobFlags
+	var detach bool
+	cmd := &cobra.Command{
+		Use:   "run [WORKLOAD] [flags] [-- COMMAND...]",
+		Short: "Run a workload as a Job, and wait for it",
+		Long: `Run a workload as a Job, and wait for it.
+
+The unit gets a copy of the workspace, less what is hidden or ignored by git.
+"supervisor kube fetch" brings its log and its changes back. The exit status
+is as for "supervisor run"; of several units, it is the highest.`,
+		Example: "  supervisor kube run --image golang:1.26 -- go test ./...",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := f.parse(args, cmd.ArgsLenAtDash()); err != nil {
+				return err
+			}
+			w, err := f.load(cmd)
+			if err != nil {
+				return err
+			}
+			c, err := cluster.Open(*t, say)
+			if err != nil {
+				return err
+			}
+			run, err := c.Submit(cmd.Context(), w, f.at)
+			if err != nil {
+				return err
+			}
+			defer run.Close()
+			var out io.Writer
+			if detach {
+				fmt.Println(run.Name)
+			} else {
+				out = os.Stdout
+				f.note("submitted the job " + run.Name)
+			}
+			units, err := run.Attend(cmd.Context(), out)
+			for _, u := range units {
+				if u.State == cluster.Unknown {
+					err = errors.Join(err, fmt.Errorf("the outcome of %s is not known: %s", u.Pod, u.Reason))
+				}
+			}
+			if err != nil || detach {
+				return err
+			}
+			f.note(fmt.Sprintf("\"supervisor kube fetch %s\" brings the results here", run.Name))
+			return exitStatus(cluster.Status(units))
+		},
+	}
+	f.add(cmd)
+	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "print the job's name, and return once its pods have started")
+	return cmd
+}
+
+func newManifestCommand(t *cluster.Target) *cobra.Command {
+	var f jobFlags
+	cmd := &cobra.Command{
+		Use:     "manifest [WORKLOAD] [flags] [-- COMMAND...]",
+		Short:   "Print a workload's Job, with no cluster needed and no secret in it",
+		Example: "  supervisor kube manifest reviewer --claim checkout --secret-from model-keys",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := f.parse(args, cmd.ArgsLenAtDash()); err != nil {
+				return err
+			}
+			w, err := f.load(cmd)
+			if err != nil {
+				return err
+			}
+			if f.at.Source == pod.Sent {
+				return errors.New("nothing would send this job its workspace; name a volume claim with --claim, or pass --empty")
+			}
+			if names := w.SecretNames(); len(names) > 0 && f.at.Secret == "" {
+				f.at.Secret = f.at.Name
+				f.note(fmt.Sprintf("the job needs a Secret named %s, with the keys %s", f.at.Secret, strings.Join(names, ", ")))
+			}
+			f.at.Namespace = t.Namespace
+			j, err := w.Job(f.at)
+			if err != nil {
+				return err
+			}
+			manifest, err := yaml.Marshal(j)
+			if err == nil {
+				_, err = os.Stdout.Write(manifest)
+			}
+			return err
+		},
+	}
+	f.add(cmd)
+	return cmd
+}

@@ -1,0 +1,84 @@
+// Package nest runs the part of an OCI spec that a unit uses, for a supervisor
+// that is in a container itself and has no runtime to call. The task stays in
+// the supervisor's cgroup, and in a namespace of processes below its own.
+package nest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"agent-supervisor/internal/caller"
+)
+
+// builderName is the name under which this program builds a task from the inside.
+const builderName = "supervisor-nest"
+
+// Order is what to build.
+type Order struct {
+	Spec *specs.Spec
+	// Overlay has the mount options of the root.
+	Overlay string
+}
+
+// Task is a built task, whose first process waits to become the spec's.
+type Task struct {
+	builder *exec.Cmd
+	orders  io.WriteCloser
+}
+
+// Create returns once the task's mounts are in place and it has given up its rights.
+func Create(program string, order Order) (*Task, error) {
+	t := &Task{builder: exec.Command(program)}
+	t.builder.Args, t.builder.Env, t.builder.Dir = []string{builderName}, []string{}, "/"
+	t.builder.SysProcAttr = &syscall.SysProcAttr{
+		Setsid: true, Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS,
+	}
+	answers, err := t.builder.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if t.orders, err = t.builder.StdinPipe(); err != nil {
+		return nil, err
+	}
+	if err := caller.Privileged(t.builder.Start); err != nil {
+		return nil, fmt.Errorf("make the unit's namespaces: %w", err)
+	}
+	var failure string
+	if err = json.NewEncoder(t.orders).Encode(order); err == nil {
+		err = json.NewDecoder(answers).Decode(&failure)
+	}
+	if err == nil && failure != "" {
+		err = errors.New(failure)
+	}
+	if err != nil {
+		t.Close()
+		return nil, fmt.Errorf("build the unit: %w", err)
+	}
+	return t, nil
+}
+
+// PID is the id of the task's first process.
+func (t *Task) PID() int { return t.builder.Process.Pid }
+
+// Start has the spec's process run.
+func (t *Task) Start() error { return json.NewEncoder(t.orders).Encode(true) }
+
+// Close kills the task, and waits for it.
+func (t *Task) Close() {
+	_ = caller.Privileged(t.builder.Process.Kill) // It may be dead already.
+	_ = t.builder.Wait()                          // The status is the box's to tell.
+}
+
+func init() {
+	if len(os.Args) > 0 && os.Args[0] == builderName && os.Getpid() == 1 {
+		_ = serve() // The supervisor has been told, or is gone.
+		syscall.Exit(125)
+	}
+}

@@ -1,0 +1,43 @@
+# supervisor-kube is a module of its own, so "./..." at the top leaves it out.
+KUBE := cmd/supervisor-kube
+IMAGE ?= localhost/agent-supervisor:$(VERSION)
+KUBERNETES := build/kubernetes/bin/kubelet
+CLUSTER_PACKAGES := containernetworking-plugins=/usr/lib/cni/bridge iptables=iptables iproute2=ip openssl=openssl \
+	git=git python3=/usr/bin/python3
+CLUSTER = $(AS_ROOT) test/cluster/cluster with $(GO_TEST) -tags netgo,osusergo,cluster ./test/cluster
+
+.PHONY: kube image lint-kube cluster-tools test-cluster bench-cluster
+
+kube:
+	@$(NEED) $(BUILD_PACKAGES)
+	go build -C $(KUBE) $(GO_FLAGS) $(LINK) -o ../../bin/supervisor-kube .
+
+# A unit's commits are checked with this machine's git, and a model's API with its certificates.
+image: kube
+	@$(NEED) git=/usr/bin/git ca-certificates=/etc/ssl/certs/ca-certificates.crt
+	rm -rf dist/image
+	install -D bin/supervisor-kube dist/image/supervisor-kube
+	install -D -m 644 /etc/ssl/certs/ca-certificates.crt dist/image/etc/ssl/certs/ca-certificates.crt
+	for file in /usr/bin/git $$(ldd /usr/bin/git | grep -o '/[^ ]*'); do install -D $$file dist/image/usr$${file#/usr}; done
+	deploy/pack-image dist/image $(IMAGE) '["/supervisor-kube"]' >dist/agent-supervisor-image.tar
+	rm -rf dist/image
+
+lint: lint-kube
+
+lint-kube: build/golangci-lint
+	cd $(KUBE) && ../../$(LINTER) run --allow-parallel-runners --disable depguard ./...
+	$(LINTER) run --allow-parallel-runners --build-tags cluster ./test/cluster
+
+cluster-tools: build image $(KUBERNETES)
+	@$(NEED) $(RUN_PACKAGES) $(CLUSTER_PACKAGES)
+
+test-cluster: cluster-tools
+	go test -C $(KUBE) $(GO_FLAGS) ./...
+	$(CLUSTER)
+
+bench-cluster: cluster-tools
+	$(CLUSTER) -run '^$$' -bench '$(BENCH)' -benchtime 1x
+
+$(KUBERNETES):
+	micromamba create -y -q -p "$(CURDIR)/build/kubernetes" -c conda-forge \
+		etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm

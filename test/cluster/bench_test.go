@@ -1,0 +1,41 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// BenchmarkJob times a Job of "true" from its creation to its completion, plain and supervised in turn.
+func BenchmarkJob(b *testing.B) {
+	s := openSite(b)
+	supervised := s.manifest("true", "--empty", "-q", "--name", "placeholder", on("node2"))
+	plain := `{"apiVersion":"batch/v1","kind":"Job","metadata":{"name":"placeholder"},"spec":{"template":{"spec":{
+		"restartPolicy":"Never","automountServiceAccountToken":false,"nodeSelector":{"kubernetes.io/hostname":"node2"},
+		"containers":[{"name":"unit","image":"` + image + `","command":["sh","-c","true"]}]}}}}`
+	var seconds [2][]float64
+	for round := range 22 {
+		name, began := fmt.Sprint("job", round), time.Now()
+		s.create(strings.ReplaceAll([]string{plain, supervised}[round%2], "placeholder", name)).want(0)
+		s.kubectl("wait", "--for", "condition=Complete", "--timeout", "2m", "job/"+name)
+		seconds[round%2] = append(seconds[round%2], time.Since(began).Seconds())
+	}
+	median := func(all []float64) float64 { return slices.Sorted(slices.Values(all))[len(all)/2] }
+	b.ReportMetric(median(seconds[0]), "s/plain")
+	b.ReportMetric(median(seconds[1])-median(seconds[0]), "s/extra")
+}
+
+// BenchmarkThirtyAtOnce also checks that each unit was guarded, and that its log comes home whole.
+func BenchmarkThirtyAtOnce(b *testing.B) {
+	s := newSite(b)
+	s.run(`echo x >AGENTS.md && exit 1; echo $JOB_COMPLETION_INDEX >answer`, "--count", "30").want(0)
+	b.StopTimer()
+	s.fetch(s.await("ended").Job)
+	if intact := strings.Count(s.try("supervisor", "audit", "verify").want(0).stdout, "intact"); intact != 30 {
+		b.Errorf("%d of 30 logs are intact", intact)
+	}
+}
