@@ -108,7 +108,7 @@ func (e *Entry) look() (err error) {
 	case e.File >= 0:
 		e.info, err = tree.StatEntry(e.File, "")
 	default:
-		if e.info, err = tree.StatEntry(e.Dir, e.Name); errors.Is(err, unix.ENOENT) {
+		if e.info, err = tree.StatEntry(e.Dir, e.Name); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENAMETOOLONG) {
 			err = nil
 		}
 	}

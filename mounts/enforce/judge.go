@@ -257,6 +257,11 @@ func (e *Enforcer) refuse(c *Change, r *refusal) (int, error) {
 		return -1, unix.ENOENT
 	case c.look() == nil && c.Type != 0 && c.creates() && (c.Op != Rename || c.Flags&unix.RENAME_NOREPLACE != 0):
 		return -1, unix.EEXIST
+	case c.Op == Remove && r.Kind == mounts.Pin:
+		// Git and others remove a directory just to see whether it is empty.
+		if entries, _ := listEntry(c.Dir, c.Name); len(entries) > 0 && c.Flags&unix.AT_REMOVEDIR != 0 {
+			return -1, unix.ENOTEMPTY
+		}
 	}
 	e.record(c, r)
 	return -1, unix.EROFS

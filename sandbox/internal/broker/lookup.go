@@ -50,6 +50,12 @@ func (n name) spelt() string {
 // isDots says whether the name is no entry of the directory. Calls that make or remove names always fail on it.
 func (n name) isDots() bool { return n.name == "." || n.name == ".." }
 
+// closed is the error for a directory that cannot be searched. The kernel reports it before any other.
+func (n name) closed() error {
+	_, err := tree.Stat(n.dir, ".")
+	return err
+}
+
 // file is where a lookup has ended. Its handle is -1 if nothing is there, and its dir is -1 if no name leads to it.
 type file struct {
 	name

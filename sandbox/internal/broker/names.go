@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"path/filepath"
@@ -68,12 +69,6 @@ func (w *Worker) link(from, to location, flags int) error {
 	if err != nil {
 		return err
 	}
-	if !w.free[f.info.MountID] {
-		// Landlock would not say EXDEV, and an attempt on a protected file must be recorded.
-		if n, err := w.findName(to); err == nil && w.isFree(n.dir) {
-			return unix.EXDEV
-		}
-	}
 	return w.atName(to, enforce.Change{Op: enforce.Link, From: new(f.entry())}, func(dir int, name string) error {
 		handles, handle := tree.Handle(f.handle)
 		return unix.Linkat(handles, handle, dir, name, unix.AT_SYMLINK_FOLLOW)
@@ -97,7 +92,7 @@ func (w *Worker) rename(from, to location, flags int) error {
 	}
 	target, err := w.findName(to)
 	if err != nil {
-		return err
+		return cmp.Or(source.closed(), err)
 	}
 	rename := func(flags int) error {
 		return unix.Renameat2(source.dir, source.spelt(), target.dir, target.spelt(), uint(flags))
@@ -168,7 +163,7 @@ func (w *Worker) bind(fd int, address uint64, size int) error {
 		}
 		now, err := tree.Stat(from, way)
 		if judged, _ := tree.StatEntry(n.dir, ""); err != nil || now.ID != judged.ID {
-			return enforce.ErrAgain
+			return cmp.Or(n.closed(), enforce.ErrAgain)
 		}
 		return w.init.Bind(socket, start, path, umask)
 	})

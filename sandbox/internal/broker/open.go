@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -79,7 +80,7 @@ func (w *Worker) open(at location, how unix.OpenHow) error {
 	if flags&unix.O_PATH != 0 && w.call.Name != "openat2" {
 		return errContinue // Such a descriptor can neither read nor write.
 	}
-	if flags&(unix.O_CREAT|unix.O_DIRECTORY) == unix.O_CREAT|unix.O_DIRECTORY {
+	if flags&(unix.O_CREAT|unix.O_DIRECTORY) == unix.O_CREAT|unix.O_DIRECTORY || flags&temporary != 0 && (flags&unix.O_ACCMODE == 0 || flags&unix.O_DIRECTORY == 0) {
 		return unix.EINVAL
 	}
 	l, dir, path, err := w.begin(at, how.Resolve, false)
@@ -94,7 +95,7 @@ func (w *Worker) open(at location, how unix.OpenHow) error {
 	f := file{name: n, handle: -1}
 	switch {
 	case flags&unix.O_CREAT != 0 && n.slash && !n.isDots():
-		return unix.EISDIR
+		return cmp.Or(n.closed(), error(unix.EISDIR))
 	case !exclusive || n.isDots():
 		f, err = l.follow(n, flags&unix.O_NOFOLLOW == 0)
 	}
