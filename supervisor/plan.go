@@ -143,7 +143,7 @@ func (p *plan) boxConfig() (c sandbox.Config, err error) {
 		c.Links = map[string]string{link: p.Policy.Workspace}
 	}
 	if p.Unit.Staged {
-		c.Overlays, err = stage.Overlays(p.Unit, p.Policy)
+		c.Overlays, err = stage.Dir(p.Unit.Dir).Overlays(p.Policy)
 	}
 	return c, err
 }

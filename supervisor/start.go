@@ -141,7 +141,7 @@ func (u *Unit) prepare(ctx context.Context, p *plan) (*stage.Stage, error) {
 	if !p.Unit.Staged {
 		return nil, nil
 	}
-	return stage.Create(p.Unit, p.Policy)
+	return stage.Dir(p.Unit.Dir).Create(p.Policy)
 }
 
 func (s *session) createBox(ctx context.Context, p *plan) error {

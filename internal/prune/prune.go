@@ -26,7 +26,7 @@ func holds(unit state.Unit) (string, error) {
 	switch {
 	case len(items) > 0:
 		return "quarantined files", err
-	case stage.Pending(unit):
+	case stage.Dir(unit.Dir).Pending():
 		return "staged changes", err
 	case len(proposals) > 0:
 		return "proposals that were never collected", err

@@ -262,7 +262,7 @@ func TestAMountInTheWorkspaceIsRefused(t *testing.T) {
 	err := caller.Privileged(func() error {
 		must(t, errors.Join(unix.Unshare(unix.CLONE_NEWNS), unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")))
 		must(t, unix.Mount("tmpfs", f.policy.Workspace+"/mnt", "tmpfs", 0, ""))
-		_, err := Create(f.unit, f.policy)
+		_, err := Dir(f.unit.Dir).Create(f.policy)
 		return errors.Join(err, unix.Unmount(f.policy.Workspace+"/mnt", 0))
 	})
 	wantError(t, err, "a file system is mounted at")

@@ -94,7 +94,14 @@ func (r *Rig) Leftovers() []string {
 	}
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
 	Must(r.T, err)
-	places := []string{"/sys/fs/cgroup/agent-supervisor-*", "/sys/fs/cgroup/*/agent-supervisor-*"}
+	own, err := os.ReadFile("/proc/self/cgroup")
+	Must(r.T, err)
+	var places []string
+	for line := range strings.Lines(string(own)) {
+		// A unit's cgroup lies below the caller's or, under cgroup v2, beside it.
+		dir := strings.SplitN(strings.TrimSpace(line), ":", 3)[2]
+		places = append(places, "/sys/fs/cgroup/*"+dir+"/agent-supervisor-*", "/sys/fs/cgroup"+filepath.Dir(dir)+"/agent-supervisor-*")
+	}
 	for _, keeper := range r.Keepers() {
 		places = append(places, keeper.Dir+"/units/*", keeper.Dir+"/state/*/agent-supervisor/*")
 		for _, unit := range units {

@@ -13,14 +13,14 @@ import (
 func TestAFullStateDiskStopsTheUnit(t *testing.T) {
 	r := newRig(t)
 	rig.Must(t, os.Mkdir(r.State, 0o700))
-	rig.Must(t, syscall.Mount("tmpfs", r.State, "tmpfs", 0, "size=1m"))
+	rig.Must(t, syscall.Mount("tmpfs", r.State, "tmpfs", 0, "size=16m"))
 	t.Cleanup(func() {
 		r.Run("daemon", "stop", "--force")
 		rig.Must(t, syscall.Unmount(r.State, syscall.MNT_DETACH))
 	})
 	unit := r.Background(r.Command(restlessUnit()...))
 	unit.Await("REDACTED")
-	if os.WriteFile(r.State+"/filler", make([]byte, 2<<20), 0o600) == nil {
+	if os.WriteFile(r.State+"/filler", make([]byte, 32<<20), 0o600) == nil {
 		t.Fatal("the disk is not full")
 	}
 	output := unit.Finish().Want(125, "no space left").Stdout

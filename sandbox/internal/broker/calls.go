@@ -117,6 +117,14 @@ func (s Scope) Watches() []seccomp.Watch {
 // Takes says whether a call is the broker's to answer. Whatever its scope, those
 // are the calls that could make a setuid file in a way that the filter cannot see.
 func (s Scope) Takes(call *seccomp.Call) bool {
-	mode, isChmod := map[string]int{"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2}[call.Name]
-	return s.Changes || call.Name == "openat2" || isChmod && call.Arguments[mode]&setID != 0
+	if s.Changes {
+		return true
+	}
+	switch call.Name {
+	case "chmod", "fchmod":
+		return call.Arguments[1]&setID != 0
+	case "fchmodat", "fchmodat2":
+		return call.Arguments[2]&setID != 0
+	}
+	return call.Name == "openat2"
 }

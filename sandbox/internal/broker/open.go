@@ -116,12 +116,10 @@ func (w *Worker) open(at location, how unix.OpenHow) error {
 		return err
 	}
 	defer unix.Close(fd)
-	number, err := w.give(fd, flags&unix.O_CLOEXEC != 0)
+	number, err := w.call.Give(fd, flags&unix.O_CLOEXEC != 0)
 	w.result = int64(number)
 	return err
 }
-
-func (w *Worker) give(fd int, closeOnExec bool) (int, error) { return w.call.Give(fd, closeOnExec) }
 
 func (w *Worker) create(n name, flags int, mode uint32) (int, error) {
 	if n.slash {
@@ -189,7 +187,9 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 
 // openTemporary makes a file with no name, which is judged if it is ever given one.
 func (w *Worker) openTemporary(f file, flags int, mode uint32) (int, error) {
-	if err := w.useUmask(); err != nil {
+	if err := w.confirm(); err != nil {
+		return -1, err
+	} else if err := w.useUmask(); err != nil {
 		return -1, err
 	}
 	return unix.Openat(f.handle, ".", flags|unix.O_CLOEXEC, mode)

@@ -28,8 +28,10 @@ type thread struct {
 	inner, innerProcess string
 	// dir is its directory in /proc, which dies with it; pidfd gives its descriptors.
 	dir, pidfd int
-	umask      uint32
-	umaskAsOf  uint64
+	// ownPidfd says that pidfd is the thread's, and not just that of its process.
+	ownPidfd  bool
+	umask     uint32
+	umaskAsOf uint64
 
 	described   *audit.Process
 	describedAt time.Time
@@ -41,19 +43,19 @@ func (t *thread) close() {
 	unix.Close(t.pidfd)
 }
 
-// findThread sets w.thread to the caller.
+// findThread sets w.thread to the caller, or to an earlier thread that had its id: see confirm.
 func (w *Worker) findThread() error {
 	if i := slices.IndexFunc(w.threads, func(t *thread) bool { return t.id == w.call.Thread }); i >= 0 {
-		// Its id may have passed to another thread since.
-		if w.thread = w.threads[i]; unix.Faccessat(w.thread.dir, "stat", unix.F_OK, 0) == nil {
-			return nil
-		}
-		w.thread.close()
-		w.threads = slices.Delete(w.threads, i, i+1)
+		w.thread = w.threads[i]
+		return nil
 	}
 	t, err := openThread(w.call.Thread)
 	if err != nil {
 		return err
+	}
+	if !w.call.Waiting() {
+		t.close()
+		return unix.ESRCH
 	}
 	if len(w.threads) == maxThreads {
 		w.threads[0].close()
@@ -62,6 +64,19 @@ func (w *Worker) findThread() error {
 	w.thread, w.threads = t, append(w.threads, t)
 	return nil
 }
+
+// confirm checks that w.thread still lives. If it does, it is the caller, and
+// all that has been read so far came from it and from no later holder of its id.
+func (w *Worker) confirm() error {
+	if w.confirmed = w.confirmed || unix.Faccessat(w.thread.dir, "stat", unix.F_OK, 0) == nil; w.confirmed {
+		return nil
+	}
+	w.thread.close()
+	w.threads = slices.DeleteFunc(w.threads, func(t *thread) bool { return t == w.thread })
+	return errStale
+}
+
+var errStale = errors.New("the thread has ended")
 
 func openThread(id int) (*thread, error) {
 	dir, err := unix.Open("/proc/"+strconv.Itoa(id), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
@@ -76,7 +91,8 @@ func openThread(id int) (*thread, error) {
 	}
 	if err == nil {
 		const pidfdThread = unix.O_EXCL // from Linux 6.9
-		if t.pidfd, err = unix.PidfdOpen(id, pidfdThread); errors.Is(err, unix.EINVAL) {
+		t.pidfd, err = unix.PidfdOpen(id, pidfdThread)
+		if t.ownPidfd = err == nil || id == t.process; errors.Is(err, unix.EINVAL) {
 			t.pidfd, err = unix.PidfdOpen(t.process, 0)
 		}
 	}
@@ -108,11 +124,15 @@ func field(status, key string) string {
 }
 
 // descriptor returns a copy of one of the caller's descriptors, or a handle of its current directory.
-func (w *Worker) descriptor(fd int) (int, error) {
+func (w *Worker) descriptor(fd int) (copied int, err error) {
 	if fd == cwd {
-		return w.hold(unix.Openat(w.thread.dir, "cwd", unix.O_PATH|unix.O_CLOEXEC, 0))
+		copied, err = w.hold(unix.Openat(w.thread.dir, "cwd", unix.O_PATH|unix.O_CLOEXEC, 0))
+	} else {
+		copied, err = w.hold(unix.PidfdGetfd(w.thread.pidfd, fd, 0))
 	}
-	return w.hold(unix.PidfdGetfd(w.thread.pidfd, fd, 0))
+	// That it worked shows that the thread lives, which saves asking.
+	w.confirmed = err == nil && (fd == cwd || w.thread.ownPidfd)
+	return copied, err
 }
 
 // umasks spares each new file a look at its maker's status, by telling when any umask may have changed.
@@ -126,6 +146,9 @@ type umasks struct {
 const unsetUmask = math.MaxUint32
 
 func (w *Worker) noteUmask(mask uint32) error {
+	if err := w.confirm(); err != nil {
+		return err
+	}
 	u := &w.umasks
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -31,21 +32,17 @@ type Worker struct {
 	// These are for the call in hand.
 	call   *seccomp.Call
 	thread *thread
-	held   []int // descriptors to close
-	result int64
-	buffer [unix.PathMax]byte
+	// confirmed says that thread was alive after the last read of its memory.
+	confirmed bool
+	held      []int // descriptors to close
+	result    int64
+	buffer    [unix.PathMax]byte
 }
 
 // Answer makes a call, or says what else is to become of it.
 func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 	w.call, w.result = call, 0
-	err := w.findThread()
-	if err == nil && w.thread.process == w.initPID {
-		err = errContinue // The init is ours, and Landlock does not bind it.
-	}
-	if err == nil {
-		err = w.handle()
-	}
+	err := w.handle()
 	switch {
 	case err == nil:
 		return seccomp.Answer{Value: w.result}
@@ -63,15 +60,31 @@ func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 
 func (w *Worker) handle() error {
 	for range maxTries {
-		err := handlers[w.call.Name](w, w.call.Arguments)
+		err := w.try()
 		for _, fd := range w.held {
 			unix.Close(fd)
 		}
-		if w.held = w.held[:0]; !errors.Is(err, enforce.ErrAgain) && !errors.Is(err, unix.EINTR) {
+		if w.held = w.held[:0]; !errors.Is(err, enforce.ErrAgain) && !errors.Is(err, errStale) && !errors.Is(err, unix.EINTR) {
 			return err
 		}
 	}
 	return unix.EBUSY
+}
+
+func (w *Worker) try() error {
+	if err := w.findThread(); err != nil {
+		return err
+	}
+	// The init is ours, and Landlock does not bind it.
+	err := errContinue
+	if w.confirmed = false; w.thread.process != w.initPID {
+		err = handlers[w.call.Name](w, w.call.Arguments)
+	}
+	if err == nil || errors.Is(err, errStale) {
+		return err
+	}
+	// What went wrong, or was let pass, may rest on the wrong thread.
+	return cmp.Or(w.confirm(), err)
 }
 
 // hold has a descriptor closed when the call has been answered.
@@ -84,9 +97,8 @@ func (w *Worker) hold(fd int, err error) (int, error) {
 
 // perform has a change judged and made.
 func (w *Worker) perform(c *enforce.Change, do enforce.Do) (int, error) {
-	// Only now is it certain that what was read came from the caller, and not from a later process with its id.
-	if !w.call.Waiting() {
-		return -1, unix.ESRCH
+	if err := w.confirm(); err != nil {
+		return -1, err
 	}
 	c.Syscall, c.Caller = w.call.Name, callingThread{w}
 	return w.judge.Perform(c, do)
@@ -126,6 +138,7 @@ func (w *Worker) readPath(address uint64) (string, error) {
 }
 
 func (w *Worker) read(address uint64, into []byte) (int, error) {
+	w.confirmed = false
 	local := unix.Iovec{Base: &into[0]}
 	local.SetLen(len(into))
 	return unix.ProcessVMReadv(w.call.Thread, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(into)}}, 0)

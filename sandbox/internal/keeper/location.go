@@ -46,7 +46,7 @@ func Locate(dir state.Dir, user caller.User, address string, sources []string) (
 	if err != nil {
 		return "", err
 	}
-	build := fmt.Appendln(nil, address, info.Size(), info.ModTime().UnixNano(), view)
+	build := fmt.Appendln(nil, address, info.Size(), info.ModTime().UnixNano(), view, OwnCgroups())
 	return fmt.Sprintf("%s%.4x", prefix(dir, user), sha256.Sum256(build)), nil
 }
 
