@@ -35,6 +35,4 @@ func (t toldUnit) CatchUp() { t.box.CatchUp() }
 
 func (t toldUnit) Record(e audit.Event) { t.unit.record.Record(e) }
 
-func (t toldUnit) Request(_, _, _ string) string {
-	return "No request can be passed on from here; ask the user in your reply."
-}
+func (t toldUnit) Request(host, path, reason string) string { return t.request(host, path, reason) }

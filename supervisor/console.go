@@ -7,10 +7,13 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/terminal"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/supervisor/internal/display"
 )
 
 // maxNotices bounds the events that are shown as they happen; the log has them all.
@@ -25,6 +28,9 @@ type console struct {
 	unit           string
 	redact         func(string) string
 	triedSandbox   atomic.Bool
+	lastOutput     atomic.Pointer[time.Time]
+	// display is nil unless the unit has a terminal that can be attached to.
+	display *display.Display
 
 	// writing keeps writes whole, and serves callers who pass one writer for both streams.
 	writing sync.Mutex
@@ -50,6 +56,10 @@ func newConsole(o Options) *console {
 		redact: func(s string) string { return s }, shown: map[string]bool{}, interactive: t.Streams[0] && t.Streams[2],
 	}
 	c.idle = sync.NewCond(&c.mu)
+	if first, _ := o.Stdin.(*control.Viewer); o.TTY {
+		c.display = display.New(first, t.Size(), c.stderr)
+		c.stderr, c.interactive = c.display.Words(), true
+	}
 	return c
 }
 
@@ -136,6 +146,9 @@ func (c *console) yield() {
 }
 
 func (c *console) resume() {
+	if c.display != nil {
+		c.display.End()
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, line := range c.held {

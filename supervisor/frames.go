@@ -2,8 +2,10 @@ package supervisor
 
 import (
 	"io"
+	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/text"
 )
 
 const frameVersion = 1
@@ -29,7 +31,7 @@ func (c *console) frame(kind string) frame {
 }
 
 func (c *console) send(f frame) error {
-	line, err := audit.Encode(f)
+	line, err := text.JSON(f)
 	if err == nil {
 		_, err = c.write(c.stdout, append(line, '\n'))
 	}
@@ -45,6 +47,7 @@ type stream struct {
 func (c *console) output(name string) io.Writer { return stream{c, name} }
 
 func (s stream) Write(p []byte) (int, error) {
+	s.lastOutput.Store(new(time.Now()))
 	// What the supervisor said before this output stays before it.
 	s.flush()
 	switch {
@@ -61,6 +64,9 @@ func (s stream) Write(p []byte) (int, error) {
 // close ends the output with the verdict.
 func (c *console) close(exit audit.Exit, failure error) {
 	c.flush()
+	if c.display != nil {
+		c.display.Close()
+	}
 	if c.json {
 		f := c.frame("exit")
 		if f.Exit = &exit; failure != nil {

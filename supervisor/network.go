@@ -2,10 +2,8 @@ package supervisor
 
 import (
 	"context"
-	"slices"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/egress"
 	"agent-supervisor/supervisor/internal/certificates"
 	"agent-supervisor/supervisor/internal/kit"
@@ -23,8 +21,11 @@ func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site
 // checkNetwork reads the caller's proxy settings and model keys, and takes the published ports.
 func (u *Unit) checkNetwork(p *plan, s *session) (n *network, err error) {
 	n = &network{session: s}
-	n.gateway, err = egress.New(p.Policy.Network, egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n})
-	if err != nil {
+	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n}
+	if s.network = n; p.Policy.Network.Ask {
+		o.Asker = s
+	}
+	if n.gateway, err = egress.New(p.Policy.Network, o); err != nil {
 		return nil, err
 	}
 	u.onUndo(n.close)
@@ -38,34 +39,6 @@ func (u *Unit) startNetwork(ctx context.Context, s *session, n *network) (map[st
 	u.hints = append(u.hints, n.gateway.Hints)
 	return n.gateway.Start(ctx, s.box)
 }
-
-// liveOrigin is the origin of the entries that are added while a unit runs.
-const liveOrigin = "supervisor allow"
-
-// allow adds entries to the allow list of a running unit. It returns what the
-// operator would have been told of them at the start.
-func (n *network) allow(ctx context.Context, entries ...string) (notes []string, err error) {
-	hosts, warnings, err := policy.ParseHosts(policy.Origin{Source: liveOrigin}, entries...)
-	if err != nil {
-		return nil, err
-	}
-	told := n.notes()
-	if err := n.gateway.Allow(ctx, hosts...); err != nil {
-		return nil, err
-	}
-	return append(warnings, slices.DeleteFunc(n.notes(), func(note string) bool { return slices.Contains(told, note) })...), nil
-}
-
-// revoke takes entries off the allow list, and cuts their connections.
-func (n *network) revoke(entries ...string) error {
-	hosts, _, err := policy.ParseHosts(policy.Origin{Source: liveOrigin}, entries...)
-	if err != nil {
-		return err
-	}
-	return n.gateway.Revoke(hosts...)
-}
-
-func (n *network) publish(port uint16) error { return n.gateway.Publish(port) }
 
 func (n *network) close() error {
 	n.gateway.Close()

@@ -14,6 +14,7 @@ import (
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/terminal"
 	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
 	"agent-supervisor/supervisor/identity/continuity"
 	"agent-supervisor/supervisor/redact"
@@ -30,8 +31,13 @@ type session struct {
 	identity  *continuity.Guard
 	env       []string
 	workspace string
-	// executing is shared by the commands that exec runs, and is taken for good by end.
+	network   *network
+	asking    asking
+	// added holds all the unit's mounts, once the operator has added one.
+	added atomic.Pointer[[]policy.Mount]
+	// executing is shared by the commands that exec runs and by changes, and is taken for good by end.
 	executing sync.RWMutex
+	changing  sync.Mutex
 }
 
 // dying bounds the wait for a killed unit, whose processes may be stuck in a file system.
@@ -53,8 +59,6 @@ func (s *session) end() { s.executing.Lock() }
 // gate lets output through until the agent's identity halts it.
 type gate struct {
 	shut atomic.Bool
-	// marked says that the stream has been told of a failed check.
-	marked atomic.Bool
 }
 
 type gated struct {

@@ -5,17 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"slices"
 	"syscall"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/images"
-	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/state"
@@ -252,53 +249,4 @@ func (u *Unit) announce(p *plan, s *session, found findings) {
 	for _, note := range slices.Concat(p.kit.Notes, found.network.notes()) {
 		u.console.say(note)
 	}
-}
-
-// startCommand lends the terminal to the command, starts it, and connects its streams.
-func (u *Unit) startCommand(ctx context.Context, p *plan, s *session) (*sandbox.Process, error) {
-	server, err := control.Listen(p.Unit)
-	if err != nil {
-		return nil, err
-	}
-	u.onUndo(func() error { server.Close(); return nil })
-	u.console.yield()
-	u.onUndo(func() error { u.console.resume(); return nil })
-	t := u.console.terminal
-	restore, err := t.Raw()
-	if err != nil {
-		return nil, err
-	}
-	u.onUndo(func() error { restore(); return nil })
-	command := sandbox.Command{Argv: p.argv, Env: s.env, Dir: s.workspace, Terminal: t.Streams, Size: t.Size(), Main: true}
-	if timeout := p.Policy.Limits.Timeout; timeout > 0 {
-		command.Lifetime = timeout + grace + time.Second
-	}
-	// A command that has started must be seen to its end, whatever becomes of ctx.
-	process, err := s.box.Spawn(context.WithoutCancel(ctx), command)
-	if err != nil {
-		return nil, err
-	}
-	u.session = s
-	copying := s.attach(process, u.options.Stdin, u.destination)
-	server.Serve(s)
-	u.onUndo(func() error {
-		// Output ends only when all that could write it is dead.
-		err := s.finish()
-		u.awaitReader(func() {
-			copying()
-			s.end()
-			server.Wait()
-		})
-		return err
-	})
-	return process, nil
-}
-
-// destination is where one of the command's streams goes, once it is redacted.
-func (u *Unit) destination(stream string) io.Writer {
-	writers := []io.Writer{u.record.log.Output(stream)}
-	for _, tap := range u.taps {
-		writers = append(writers, tap(stream))
-	}
-	return io.MultiWriter(append(writers, u.console.output(stream))...)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // summarise gives the verdict on a unit that ran.
-func (u *Unit) summarise(exit audit.Exit, totals audit.Totals, lines []string) {
+func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []string) {
 	for _, line := range lines {
 		u.console.sayBlock(line)
 	}
@@ -61,6 +61,6 @@ func fact(n uint64, noun, fate string) string {
 	return text.Count(n, noun) + " " + fate
 }
 
-func blocked(totals audit.Totals) uint64 {
+func blocked(totals map[audit.Kind]uint64) uint64 {
 	return totals[audit.WriteBlocked] + totals[audit.SyscallBlocked] + totals[audit.NetBlocked]
 }

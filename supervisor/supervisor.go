@@ -49,6 +49,8 @@ type Options struct {
 	// A Read or Write of yours that never returns is left behind with its goroutine; nothing else outlives a run.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+	// TTY gives the command a terminal whatever the streams are, which "supervisor attach" can show.
+	TTY bool
 	// JSON writes output, events and the exit to Stdout, one JSON object a line.
 	JSON bool
 	// Quiet keeps the supervisor's own notices and summary off Stderr.

@@ -50,7 +50,9 @@ func (u *Unit) watch(ctx context.Context, command *sandbox.Process) (status int)
 			box.Kill()
 			return status
 		case signal := <-u.options.Signals:
-			if signal == syscall.SIGWINCH {
+			if signal == syscall.SIGWINCH && u.console.display != nil {
+				u.console.display.Resize(u.console.terminal.Size())
+			} else if signal == syscall.SIGWINCH {
 				command.Resize(u.console.terminal.Size())
 			} else if number, ok := signal.(syscall.Signal); ok {
 				send(number)

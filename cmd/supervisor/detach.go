@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,21 +13,54 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/cmd/supervisor/internal/viewer"
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/terminal"
 )
 
-// detachedName is the first argument of a supervisor that is in the background.
-const detachedName = "supervisor-detached"
+// The first argument of a supervisor that is in the background, with nobody watching or with its parent as the viewer.
+const (
+	detachedName = "supervisor-detached"
+	viewedName   = "supervisor-viewed"
+)
 
-func isDetached() bool { return os.Args[0] == detachedName }
+// leftRunning is the status of a run that the user left, as a shell gives it
+// for a suspended job. It is not 0, so that "run ... && deploy" does not go on.
+const leftRunning = 128 + int(syscall.SIGTSTP)
 
-// detach runs the same command line in a session of its own, and relays what
-// that prints until its unit has started.
-func detach() error {
-	child := &exec.Cmd{
-		Path: "/proc/self/exe", Args: append([]string{detachedName}, os.Args[1:]...),
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+// again prepares the same command line, in a session of its own.
+func again(name string) *exec.Cmd {
+	return &exec.Cmd{Path: "/proc/self/exe", Args: append([]string{name}, os.Args[1:]...), SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+}
+
+// runViewed puts the supervisor in the background, and is the first viewer of
+// its unit. That is what lets the user leave, and the unit outlive the terminal.
+func runViewed(t terminal.Terminal) error {
+	view, theirs, err := control.NewView(t.Size())
+	if err != nil {
+		return err
 	}
+	var lastWords bytes.Buffer
+	child := again(viewedName)
+	child.Stdin, child.Stderr = theirs, &lastWords
+	err = caller.Privileged(child.Start)
+	if theirs.Close(); err != nil {
+		return err
+	}
+	outcome, err := viewer.Show(view, t, func(s os.Signal) { _ = child.Process.Signal(s) })
+	if err != nil || outcome != viewer.Ended {
+		reportLeaving(outcome, view.Unit())
+		return cmp.Or(err, error(exitStatus(leftRunning)))
+	}
+	err = statusOf(child)
+	_, _ = lastWords.WriteTo(os.Stderr)
+	return err
+}
+
+// detach puts the supervisor in the background, and relays what that prints until its unit has started.
+func detach() error {
+	child := again(detachedName)
 	stdout, outErr := child.StdoutPipe()
 	stderr, errErr := child.StderrPipe()
 	if err := errors.Join(outErr, errErr); err != nil {
@@ -41,6 +76,10 @@ func detach() error {
 	if started > 0 || err != nil {
 		return err
 	}
+	return statusOf(child)
+}
+
+func statusOf(child *exec.Cmd) error {
 	if err := child.Wait(); child.ProcessState.ExitCode() < 0 {
 		return fmt.Errorf("the unit's supervisor ended: %w", err)
 	}

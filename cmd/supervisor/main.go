@@ -39,6 +39,12 @@ func main() {
 
 func printError(err error) { fmt.Fprintln(os.Stderr, "supervisor:", text.Block(err.Error())) }
 
+func printNotes(notes []string) {
+	for _, note := range notes {
+		fmt.Fprintln(os.Stderr, "supervisor:", text.Line(note))
+	}
+}
+
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "supervisor",
@@ -57,9 +63,10 @@ func newRoot() *cobra.Command {
 		}
 	}
 	group("Units:", newRunCommand(), newPsCommand(), newLogsCommand(), newExecCommand(), newStopCommand(), newPruneCommand())
+	group("Running units:", newTopCommand(), newAttachCommand(), newRequestsCommand(), newAllowCommand(), newRefuseCommand(), newRevokeCommand())
 	group("Workloads:", newInitCommand(), newCheckCommand(), newExplainCommand(), newTrustCommand(), newImageCommand())
 	group("What units did:", newAuditCommand(), newIdentityCommand(), newQuarantineCommand(), newDiffCommand(), newApplyCommand(), newDiscardCommand())
-	root.AddCommand(newRedactCommand(), newDoctorCommand(), newDaemonCommand(), newVersionCommand(), newManCommand())
+	root.AddCommand(newWhyCommand(), newRedactCommand(), newDoctorCommand(), newDaemonCommand(), newVersionCommand(), newManCommand())
 	return root
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"os/signal"
@@ -10,13 +11,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/supervisor/internal/viewer"
+	"agent-supervisor/cmd/supervisor/internal/worktree"
+	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/terminal"
 	"agent-supervisor/supervisor"
 )
 
 type runFlags struct {
-	labels, failOn []string
-	output         string
-	detach         bool
+	labels, failOn   []string
+	output, worktree string
+	detach           bool
 }
 
 func newRunCommand() *cobra.Command {
@@ -30,8 +36,12 @@ func newRunCommand() *cobra.Command {
 The unit gets the workspace with its protected paths read-only, the host's
 programs, a private home and /tmp, a clean environment and no network.
 
+In a terminal, ` + viewer.DetachKeys + ` leaves the unit running, and so does closing the
+terminal. "supervisor attach" brings it back.
+
 The exit status is the unit's own, or: 123 a check failed, 124 it timed out,
-125 the supervisor refused or failed, 126 and 127 as in a shell.`,
+125 the supervisor refused or failed, 126 and 127 as in a shell, 148 you
+detached.`,
 		Example: `  supervisor run -- make test
   supervisor run --protect tests/golden --canary-env DEPLOY_TOKEN -- ./agent.sh
   supervisor run codex`,
@@ -40,12 +50,23 @@ The exit status is the unit's own, or: 123 a check failed, 124 it timed out,
 			if err := f.apply(&o, args, cmd.ArgsLenAtDash()); err != nil {
 				return err
 			}
+			if err := f.enterWorktree(cmd.Context(), &o); err != nil {
+				return err
+			}
 			o.Stdin, o.Stdout, o.Stderr = os.Stdin, os.Stdout, os.Stderr
-			if f.detach {
-				if !isDetached() {
-					return detach()
-				}
+			switch t := terminal.Find(os.Stdin, os.Stdout, os.Stderr); {
+			case os.Args[0] == detachedName:
 				o.Stdin, o.Stdout, o.OnStart = nil, nil, reportStart(o.JSON)
+			case os.Args[0] == viewedName:
+				first, err := control.InheritViewer()
+				if err != nil {
+					return err
+				}
+				o.Stdin, o.Stdout, o.TTY = first, nil, true
+			case f.detach:
+				return detach()
+			case t.Streams[0] && (t.Streams[2] || o.TTY) && !o.JSON:
+				return runViewed(t)
 			}
 			o.Signals = catchSignals()
 			result, err := supervisor.Run(cmd.Context(), o)
@@ -60,6 +81,9 @@ The exit status is the unit's own, or: 123 a check failed, 124 it timed out,
 	flags.StringVar(&o.ExpectIdentity, "expect-identity", "", "refuse to run unless the agent's state has this `DIGEST`")
 	flags.StringVar(&f.output, "output", "text", "write `FORMAT`: text, or json for one frame a line")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "run in the background, and print the unit's ID")
+	flags.BoolVarP(&o.TTY, "tty", "t", false, "give the unit a terminal for \"supervisor attach\", even with --detach")
+	flags.StringVar(&f.worktree, "worktree", "", "work in the git worktree and on the branch `NAME`, which are made if need be")
+	cmd.MarkFlagsMutuallyExclusive("worktree", "workspace")
 	flags.BoolVarP(&o.Quiet, "quiet", "q", false, "print no notices and no summary")
 	flags.StringVar(&o.Address, "address", "", "use the containerd at `SOCKET` (default: $CONTAINERD_ADDRESS, or a private one)")
 	flags.StringVar(&o.Runtime, "runtime", "", "have containerd use the runtime `NAME`")
@@ -91,6 +115,24 @@ func (f runFlags) apply(o *supervisor.Options, args []string, dash int) error {
 	o.Address = strings.TrimPrefix(cmp.Or(o.Address, os.Getenv("CONTAINERD_ADDRESS")), "unix://")
 	var err error
 	o.Labels, err = parseLabels(f.labels)
+	return err
+}
+
+// enterWorktree leaves the rest of the run to go on as if it had been started there.
+func (f runFlags) enterWorktree(ctx context.Context, o *supervisor.Options) error {
+	if f.worktree == "" {
+		return nil
+	}
+	if name := strings.ReplaceAll(f.worktree, "/", "-"); o.Name == "" && state.CheckName(name) == nil {
+		o.Name = name
+	}
+	if os.Args[0] == detachedName || os.Args[0] == viewedName {
+		return nil // The parent has entered it.
+	}
+	notes, err := worktree.Enter(ctx, f.worktree, o.Workload)
+	if !o.Quiet {
+		printNotes(notes)
+	}
 	return err
 }
 

@@ -34,6 +34,56 @@ func dial(ctx context.Context, unit state.Unit) (*wire.Conn[Message, outcome], e
 	return nil, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
 }
 
+// ErrOlder is the error for a unit whose supervisor speaks version 0.
+var ErrOlder = errors.New("was started by an older supervisor, so only stop and exec can reach it")
+
+// ask sends a first message, and returns its answer. The connection is open unless there is an error.
+func ask(ctx context.Context, unit state.Unit, m Message) (*wire.Conn[Message, outcome], outcome, error) {
+	conn, err := dial(ctx, unit)
+	if err != nil {
+		return nil, outcome{}, err
+	}
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	m.Version = version
+	var o outcome
+	if err = conn.Send(m); err == nil {
+		o, _, err = conn.Receive()
+	}
+	if err == nil && o.Error == "" {
+		return conn, o, nil
+	}
+	conn.Close()
+	if err == nil {
+		return nil, o, errors.New(o.Error)
+	} else if ctx.Err() != nil {
+		return nil, o, fmt.Errorf("unit %s does not answer: %w", unit.ID, ctx.Err())
+	}
+	// A supervisor that hangs up is either ending, and then takes no more calls, or did not understand.
+	if conn, err = dial(ctx, unit); err != nil {
+		return nil, o, err
+	}
+	conn.Close()
+	return nil, o, fmt.Errorf("unit %s %w", unit.ID, ErrOlder)
+}
+
+// Inspect asks a running unit how it is.
+func Inspect(ctx context.Context, unit state.Unit) (Inspection, error) {
+	conn, o, err := ask(ctx, unit, Message{Inspect: true})
+	if err == nil {
+		conn.Close()
+	}
+	return o.Inspection, err
+}
+
+// Apply changes a running unit. There may be notes for the operator even with an error.
+func Apply(ctx context.Context, unit state.Unit, change Change) (notes []string, err error) {
+	conn, o, err := ask(ctx, unit, Message{Change: &change})
+	if err == nil {
+		conn.Close()
+	}
+	return o.Notes, err
+}
+
 // Stop asks a unit to end, has it killed after the grace, and waits for its verdict.
 func Stop(ctx context.Context, unit state.Unit, grace time.Duration) error {
 	conn, err := dial(ctx, unit)
@@ -43,7 +93,7 @@ func Stop(ctx context.Context, unit state.Unit, grace time.Duration) error {
 		return err
 	}
 	defer conn.Close()
-	_ = conn.Send(Message{Stop: true, Grace: grace}) // It fails only if the unit is ending anyway.
+	_ = conn.Send(Message{Version: version, Stop: true, Grace: grace}) // It fails only if the unit is ending anyway.
 	return unit.Wait()
 }
 
@@ -65,7 +115,7 @@ func Exec(ctx context.Context, unit state.Unit, argv []string, signals <-chan os
 		return 0, err
 	}
 	defer restore()
-	err = conn.Send(Message{Argv: argv, Terminal: t.Streams, Size: t.Size()}, input, os.Stdout, os.Stderr)
+	err = conn.Send(Message{Version: version, Argv: argv, Terminal: t.Streams, Size: t.Size()}, input, os.Stdout, os.Stderr)
 	if input.Close(); err != nil {
 		return 0, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
 	}

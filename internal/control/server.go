@@ -1,38 +1,16 @@
-// Package control lets other commands reach a running unit's supervisor, through
-// a socket in the unit's directory, where no unit can see it.
 package control
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/sandbox"
 )
-
-// SocketName is the socket's name in the unit's directory.
-const SocketName = "control.sock"
-
-// Message goes to the supervisor. The first has Stop or Argv, with three files
-// for the command's streams; any more have Signal.
-type Message struct {
-	Stop     bool
-	Grace    time.Duration
-	Argv     []string
-	Terminal [3]bool
-	Size     sandbox.Size
-	Signal   syscall.Signal
-}
-
-type outcome struct {
-	Status int
-	Error  string
-}
 
 // Command is a command that someone wants to run in the unit.
 type Command struct {
@@ -47,6 +25,11 @@ type Command struct {
 type Handler interface {
 	Stop(grace time.Duration)
 	Exec(context.Context, Command) (status int, err error)
+	Inspect() Inspection
+	// Change returns what the operator should be told.
+	Change(context.Context, Change) (notes []string, err error)
+	// Attach returns a function that takes over a viewer, or says why there is nothing to view.
+	Attach() (func(*Viewer), error)
 }
 
 // Server is a supervisor's socket.
@@ -83,19 +66,37 @@ func (s *Server) Serve(h Handler) {
 }
 
 func (s *Server) attend(conn *wire.Conn[outcome, Message], h Handler) {
-	defer conn.Close()
 	heard := context.AfterFunc(s.closing, func() { conn.Close() })
 	first, files, err := conn.Receive()
 	defer wire.CloseAll(files) //nolint:errcheck // the caller has its own copies
-	if !heard() || err != nil {
-		return
-	}
-	if first.Stop {
+	var o outcome
+	switch {
+	case !heard() || err != nil:
+	case first.Stop:
 		h.Stop(first.Grace)
+	case first.Version > version:
+		err = fmt.Errorf("the unit was started by an older supervisor, which speaks version %d of the control protocol and not %d; it can only be stopped", version, first.Version)
+	case first.Inspect:
+		o.Inspection = h.Inspect()
+	case first.Change != nil:
+		o.Notes, err = h.Change(s.closing, *first.Change)
+	case first.Attach:
+		var take func(*Viewer)
+		if take, err = h.Attach(); err == nil && conn.Send(o) == nil {
+			take(&Viewer{conn, first.Size})
+			return
+		}
+	case len(first.Argv) > 0 && len(files) == 3:
+		o.Status, err = s.exec(conn, h, first, files)
 	}
-	if len(first.Argv) == 0 || len(files) != 3 {
-		return
+	if err != nil {
+		o.Error = err.Error()
 	}
+	_ = conn.Send(o) // The caller may have gone.
+	conn.Close()
+}
+
+func (s *Server) exec(conn *wire.Conn[outcome, Message], h Handler, first Message, files []*os.File) (int, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	messages := make(chan Message)
@@ -108,18 +109,14 @@ func (s *Server) attend(conn *wire.Conn[outcome, Message], h Handler) {
 			}
 		}
 	})
-	var o outcome
-	if o.Status, err = h.Exec(ctx, Command{Message: first, Stdin: files[0], Stdout: files[1], Stderr: files[2], Messages: messages}); err != nil {
-		o.Error = err.Error()
-	}
-	_ = conn.Send(o) // The caller may have gone.
+	return h.Exec(ctx, Command{Message: first, Stdin: files[0], Stdout: files[1], Stderr: files[2], Messages: messages})
 }
 
 // Close removes the socket. It may be called again.
 func (s *Server) Close() {
-	s.close()
-	s.listener.Close()
 	os.Remove(s.listener.Name())
+	s.listener.Close()
+	s.close()
 }
 
 // Wait closes the server, and waits for the commands that came through it.

@@ -1,0 +1,111 @@
+package top
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/audit/findings"
+	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/glance"
+	"agent-supervisor/internal/state"
+)
+
+const (
+	// remembered is how long an ended unit is listed for findings that nobody has reviewed.
+	remembered = 72 * time.Hour
+	// A log is read again after rereading if it has grown, and after rechecking in any case, for a review or a new branch.
+	rereading  = 2 * time.Second
+	rechecking = 15 * time.Second
+	// answering bounds the wait for a unit's supervisor.
+	answering = 2 * time.Second
+)
+
+// row is all that is known of one unit.
+type row struct {
+	state.Unit
+	glance.Glance
+	control.Inspection
+	usage
+	running bool
+	// findings are those that nobody has reviewed, the most serious first.
+	findings []*findings.Finding
+	// trouble says why something above is missing.
+	trouble error
+}
+
+// surveyor reads the units' logs no more often than it must.
+type surveyor struct {
+	dir   state.Dir
+	key   audit.PublicKey
+	began time.Time
+	known map[string]*reading
+	meter meter
+}
+
+type reading struct {
+	row
+	at time.Time
+}
+
+// survey lists the running units, oldest first, and then the ended ones that are of interest, latest first.
+func (s *surveyor) survey(ctx context.Context) ([]row, error) {
+	units, err := s.dir.Units()
+	var running, ended []row
+	for _, unit := range units {
+		live, last := unit.Running(), glance.LastActive(unit)
+		if !live && time.Since(last) > remembered {
+			continue
+		}
+		switch r := s.read(unit, live, last); {
+		case live:
+			running = append(running, r)
+		case len(r.findings) > 0 || r.trouble != nil || last.After(s.began):
+			ended = append(ended, r)
+		}
+	}
+	var asking errgroup.Group
+	for i := range running {
+		asking.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, answering)
+			defer cancel()
+			r := &running[i]
+			var err error
+			if r.Inspection, err = control.Inspect(ctx, r.Unit); !errors.Is(err, control.ErrNotRunning) {
+				r.trouble = errors.Join(r.trouble, err)
+			}
+			return nil
+		})
+	}
+	_ = asking.Wait() // Each row has its own error.
+	s.meter.measure(running)
+	slices.Reverse(ended)
+	return append(running, ended...), err
+}
+
+func (s *surveyor) read(unit state.Unit, running bool, last time.Time) row {
+	if before := s.known[unit.ID]; before != nil && before.running == running {
+		age, settled := time.Since(before.at), !running && len(before.findings) == 0
+		if age < rereading || last.Equal(before.LastActive) && (age < rechecking || settled) {
+			return before.row
+		}
+	}
+	r := row{Unit: unit, running: running}
+	var glancing error
+	r.Glance, glancing = glance.Of(unit)
+	r.LastActive = last
+	survey, err := findings.Examine([]audit.Unit{{ID: unit.ID, Name: unit.Name, Dir: unit.Dir}}, audit.Query{}, s.key, nil)
+	r.findings = slices.DeleteFunc(survey.Findings(), func(f *findings.Finding) bool { return f.Reviewed })
+	r.trouble = errors.Join(glancing, err)
+	for _, examined := range survey {
+		if examined.Log.Status == audit.Tampered {
+			r.trouble = errors.Join(r.trouble, errors.New("its log was tampered with; see \"supervisor audit verify\""))
+		}
+	}
+	s.known[unit.ID] = &reading{r, time.Now()}
+	return r
+}

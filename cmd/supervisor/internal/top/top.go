@@ -1,0 +1,223 @@
+// Package top is a live view of all units, from which the operator can attach to them, answer them and stop them.
+package top
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	tea "charm.land/bubbletea/v2"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/cmd/supervisor/internal/viewer"
+	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/terminal"
+)
+
+const (
+	interval  = time.Second
+	stopGrace = 5 * time.Second
+	// deafness follows an attach, since a unit can make a terminal send late replies that look like keys.
+	deafness = 500 * time.Millisecond
+)
+
+// Run shows the view until the user quits.
+func Run(ctx context.Context, dir state.Dir) error {
+	if !terminal.Find(os.Stdin, os.Stdout, os.Stderr).Streams[0] {
+		return errors.New("stdin and stdout must be a terminal; \"supervisor ps\" and \"supervisor requests\" print the same anywhere")
+	}
+	key, err := audit.Store(dir).Key()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	m := &model{ctx: ctx, surveyor: &surveyor{dir: dir, key: key, began: time.Now(), known: map[string]*reading{}}}
+	_, err = tea.NewProgram(m, tea.WithFPS(20)).Run()
+	return err
+}
+
+type model struct {
+	ctx           context.Context //nolint:containedctx // Bubble Tea passes none to its commands
+	surveyor      *surveyor
+	width, height int
+
+	rows     []row
+	surveyed bool
+	// unit and wants name the selection, so that it stays put when rows come and go.
+	unit, wants string
+	// first is the first row in view.
+	first     int
+	question  *question
+	message   string
+	deafUntil time.Time
+}
+
+// question holds a copy of what it asks about, so the answer is to exactly what was shown.
+type question struct {
+	unit state.Unit
+	// request is nil if the question is whether to stop the unit.
+	request *control.Request
+}
+
+type (
+	surveyed struct {
+		rows []row
+		err  error
+	}
+	// told is the outcome of a key, in words.
+	told     string
+	returned struct{ err error }
+)
+
+func (m *model) Init() tea.Cmd { return func() tea.Msg { return m.survey(time.Now()) } }
+
+func (m *model) survey(time.Time) tea.Msg {
+	rows, err := m.surveyor.survey(m.ctx)
+	return surveyed{rows, err}
+}
+
+func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
+	switch msg := msg.(type) {
+	case tea.WindowSizeMsg:
+		m.width, m.height = msg.Width, msg.Height
+	case surveyed:
+		at := m.selected()
+		if m.rows, m.surveyed = msg.rows, true; m.selected() < 0 {
+			m.choose(at)
+		}
+		if msg.err != nil {
+			m.message = msg.err.Error()
+		}
+		return m, tea.Tick(interval, m.survey)
+	case told:
+		m.message = string(msg)
+	case returned:
+		if m.deafUntil = time.Now().Add(deafness); msg.err != nil {
+			m.message = msg.err.Error()
+		}
+	case tea.KeyPressMsg:
+		if time.Now().Before(m.deafUntil) {
+			break
+		}
+		if m.message = ""; m.question != nil {
+			return m, m.answer(msg.String())
+		}
+		return m, m.press(msg.String())
+	}
+	return m, nil
+}
+
+// selected is the index of the selected row, or -1.
+func (m *model) selected() int {
+	return slices.IndexFunc(m.rows, func(r row) bool { return r.ID == m.unit })
+}
+
+// request is the index of a row's selected request. It is 0 if none was chosen.
+func (m *model) request(r row) int {
+	return max(slices.IndexFunc(r.Requests, func(q control.Request) bool { return q.Wants() == m.wants }), 0)
+}
+
+func (m *model) choose(i int) {
+	if len(m.rows) > 0 {
+		m.unit, m.wants = m.rows[min(max(i, 0), len(m.rows)-1)].ID, ""
+	}
+}
+
+func (m *model) press(key string) tea.Cmd {
+	at := m.selected()
+	if key == "q" || key == "ctrl+c" {
+		return tea.Quit
+	} else if at < 0 {
+		return nil
+	}
+	switch r := m.rows[at]; key {
+	case "up", "k":
+		m.choose(at - 1)
+	case "down", "j":
+		m.choose(at + 1)
+	case "pgup":
+		m.choose(at - m.tableHeight())
+	case "pgdown":
+		m.choose(at + m.tableHeight())
+	case "home", "g":
+		m.choose(0)
+	case "end", "G":
+		m.choose(len(m.rows))
+	case "tab":
+		m.nextRequest(at)
+	case "enter":
+		m.deafUntil = time.Now().Add(deafness)
+		return tea.Exec(attaching(func() error {
+			_, err := viewer.Attach(m.ctx, r.Unit)
+			return err
+		}), func(err error) tea.Msg { return returned{err} })
+	case "s":
+		m.question = &question{unit: r.Unit}
+	case "a", "r":
+		if len(r.Requests) == 0 {
+			m.message = r.Name + " has asked for nothing"
+		} else if request := r.Requests[m.request(r)]; key == "a" {
+			m.question = &question{r.Unit, &request}
+		} else {
+			return m.apply(r.Unit, request.Answer(control.Refuse), "refused "+request.Wants())
+		}
+	}
+	return nil
+}
+
+func (m *model) nextRequest(at int) {
+	if r := m.rows[at]; m.request(r)+1 < len(r.Requests) {
+		m.wants = r.Requests[m.request(r)+1].Wants()
+		return
+	}
+	for step := range m.rows {
+		if i := (at + 1 + step) % len(m.rows); len(m.rows[i].Requests) > 0 {
+			m.choose(i)
+			return
+		}
+	}
+	m.message = "no unit is asking for anything"
+}
+
+// answer takes any key but those that it offers for a no.
+func (m *model) answer(key string) tea.Cmd {
+	q := m.question
+	switch m.question = nil; {
+	case q.request != nil && (key == "y" || key == "w"):
+		change := q.request.Answer(control.Allow)
+		change.Save = key == "w"
+		return m.apply(q.unit, change, "allowed "+q.request.Wants())
+	case key == "y":
+		m.message = "stopping " + q.unit.Name
+		return func() tea.Msg { return outcome(control.Stop(m.ctx, q.unit, stopGrace), "stopped "+q.unit.Name) }
+	}
+	return nil
+}
+
+func (m *model) apply(unit state.Unit, change control.Change, done string) tea.Cmd {
+	return func() tea.Msg {
+		notes, err := control.Apply(m.ctx, unit, change)
+		return outcome(err, strings.Join(append([]string{done}, notes...), "; "))
+	}
+}
+
+func outcome(err error, done string) told {
+	if err != nil {
+		return told(err.Error())
+	}
+	return told(done)
+}
+
+// attaching is a command for Bubble Tea that uses the process's own streams.
+type attaching func() error
+
+func (a attaching) Run() error        { return a() }
+func (attaching) SetStdin(io.Reader)  {}
+func (attaching) SetStdout(io.Writer) {}
+func (attaching) SetStderr(io.Writer) {}

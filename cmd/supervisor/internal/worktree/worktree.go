@@ -1,0 +1,143 @@
+// Package worktree gives a unit a git worktree and a branch of its own.
+package worktree
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
+)
+
+// Enter makes or reuses the worktree of this name, and moves the process to the
+// place in it that matches the current directory. The worktrees of a repository
+// lie beside it, in REPOSITORY.worktrees, where none is in another's workspace.
+// The notes are for the user.
+func Enter(ctx context.Context, name string, workload policy.Request) (notes []string, err error) {
+	if !regexp.MustCompile(`^\w[\w.-]*(/\w[\w.-]*)*$`).MatchString(name) {
+		return nil, fmt.Errorf("--worktree %q: use a branch's name, of letters, digits, dots, dashes and slashes", name)
+	}
+	c, err := policy.LocalCaller()
+	if err != nil {
+		return nil, err
+	}
+	from, err := filepath.EvalSymlinks(c.Dir)
+	if err != nil {
+		return nil, err
+	}
+	root, repo := gitdir.Enclosing(from, c.Home)
+	if root == "" {
+		return nil, fmt.Errorf("--worktree needs a git repository, and %s is in none", from)
+	}
+	path := filepath.Join(filepath.Clean(strings.TrimSuffix(repo.Common, ".git"))+".worktrees", name)
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := add(ctx, root, path, name); err != nil {
+			return nil, fmt.Errorf("--worktree %s: %w", name, err)
+		}
+		notes = append(notes, fmt.Sprintf("made the worktree %s, on the branch %s", path, name))
+	}
+	if found, err := gitdir.Find(path); err != nil || found.Common != repo.Common || !found.Owns(path) {
+		return notes, fmt.Errorf("--worktree %s: %s is there already, and is no worktree of this repository", name, path)
+	}
+	note, err := move(from, root, path, workload.File == "")
+	if note != "" {
+		notes = append(notes, note)
+	}
+	if err != nil {
+		return notes, fmt.Errorf("--worktree %s: %w", name, err)
+	}
+	return notes, checkWorkspace(path, workload)
+}
+
+func add(ctx context.Context, root, path, branch string) error {
+	// With no -b, git also finds a branch that only a remote has.
+	known, err := git(ctx, root, "for-each-ref", "--format=%(refname)", "refs/heads/"+branch, "refs/remotes/*/"+branch)
+	if err != nil {
+		return err
+	}
+	args := []string{"-b", branch, path}
+	if slices.ContainsFunc(strings.Fields(known), func(ref string) bool { return strings.HasSuffix(ref, "/"+branch) }) {
+		args = []string{path, branch}
+	}
+	_, err = git(ctx, root, append([]string{"worktree", "add", "--quiet"}, args...)...)
+	return err
+}
+
+// git runs no hook: one that is kept in the work tree could be a unit's work.
+func git(ctx context.Context, dir string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, "git", append([]string{"-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"}, args...)...)
+	cmd.Dir = dir
+	out, err := cmd.Output()
+	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("git: %s", bytes.TrimSpace(failed.Stderr))
+	}
+	return string(out), err
+}
+
+// move goes from a directory of one work tree to the same of another. An earlier
+// unit may have left links there, so nothing is followed out of it.
+func move(from, root, path string, withFile bool) (note string, err error) {
+	rel, err := filepath.Rel(root, from)
+	if err != nil {
+		return "", err
+	}
+	top, err := os.OpenRoot(path)
+	if err != nil {
+		return "", err
+	}
+	defer top.Close()
+	dir, err := top.Open(rel)
+	if err != nil {
+		return "", fmt.Errorf("the branch lacks the current directory: %w", err)
+	}
+	defer dir.Close()
+	if withFile {
+		if note, err = bringFile(from, top, filepath.Join(rel, policy.FileName)); err != nil {
+			return "", err
+		}
+	}
+	if err := dir.Chdir(); err != nil {
+		return note, err
+	}
+	return note, os.Setenv("PWD", filepath.Join(path, rel))
+}
+
+// bringFile keeps a workload file that was never committed from being left behind, with its protections.
+func bringFile(from string, top *os.Root, name string) (note string, err error) {
+	here, err := policy.Open("", from)
+	if here == nil {
+		return "", err
+	}
+	path := filepath.Join(top.Name(), name)
+	there, err := gitdir.ReadFile(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "copied " + policy.FileName + " there, since the branch has none", top.WriteFile(name, here.Content, 0o644)
+	case err == nil && !bytes.Equal(there, here.Content):
+		return fmt.Sprintf("warning: %s applies, and it differs from the one here", path), nil
+	}
+	return "", err
+}
+
+// checkWorkspace refuses a workload that would leave the worktree unused.
+func checkWorkspace(path string, workload policy.Request) error {
+	c, err := policy.LocalCaller()
+	if err != nil {
+		return err
+	}
+	p, err := policy.Load(workload, c)
+	if err == nil && !tree.Within(path, p.Workspace) {
+		err = fmt.Errorf("--worktree: the workload's workspace is %s, outside the worktree; name its file and its workspace by relative paths", p.Workspace)
+	}
+	return err
+}

@@ -1,0 +1,138 @@
+// Package control lets other commands reach a running unit's supervisor, through
+// a socket in the unit's directory, where no unit can see it.
+//
+// A unit can outlive the binary that started it. Messages are gobs, whose
+// readers skip the fields that they do not know, so a field may be added here,
+// but never renamed or given another type.
+package control
+
+import (
+	"syscall"
+	"time"
+
+	"agent-supervisor/internal/text"
+	"agent-supervisor/sandbox"
+)
+
+// SocketName is the socket's name in the unit's directory.
+const SocketName = "control.sock"
+
+// version rises when a message gains a meaning that an older supervisor must
+// not pass over. Version 0 has only Stop and Argv, and hangs up on all else.
+// Stop is obeyed whatever its version.
+const version = 1
+
+// Message goes to the supervisor. The first one of a connection says what is wanted.
+type Message struct {
+	Version int
+
+	Stop  bool
+	Grace time.Duration
+	// Argv comes with three files for the command's streams. Later messages have Signal.
+	Argv     []string
+	Terminal [3]bool
+	Size     sandbox.Size
+	Signal   syscall.Signal
+	// Attach asks for the unit's terminal. Later messages have Input, or a new Size.
+	Attach bool
+	Input  []byte
+
+	Inspect bool
+	Change  *Change
+}
+
+// Action is what the operator does about hosts, mounts and ports.
+type Action string
+
+// The actions.
+const (
+	Allow  Action = "allow"
+	Revoke Action = "revoke"
+	Refuse Action = "refuse"
+)
+
+// Change is a change to a running unit's policy, or an answer to its requests.
+type Change struct {
+	Action        Action
+	Hosts, Mounts []string
+	Publish       []uint16
+	Save          bool
+	// Dir is where the relative paths of Mounts start.
+	Dir string
+}
+
+// Inspection is what only a unit's supervisor knows of it.
+type Inspection struct {
+	// PID is the host's id of the unit's init.
+	PID        int
+	Terminal   bool
+	LastOutput time.Time
+	Requests   []Request
+}
+
+// Request is a host or a mount that a unit wants. Its text is the unit's own,
+// and is redacted, but not yet safe to show.
+type Request struct {
+	Host   string    `json:"host,omitempty"`
+	Mount  string    `json:"mount,omitempty"`
+	Reason string    `json:"reason,omitempty"`
+	First  time.Time `json:"first"`
+	// Count is how often it was asked for, and Waiting how many connections wait for the answer now.
+	Count   int `json:"count"`
+	Waiting int `json:"waiting"`
+	// Until is when the last of those connections fails.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Wants words the request as a flag of "supervisor allow", safe to show.
+func (r Request) Wants() string {
+	if r.Host != "" {
+		return text.Command([]string{"--host", r.Host})
+	}
+	return text.Command([]string{"--mount", r.Mount})
+}
+
+// Waits says for how much longer a connection waits for the answer, or "-" if none does.
+func (r Request) Waits(now time.Time) string {
+	if r.Waiting == 0 {
+		return "-"
+	}
+	return max(r.Until.Sub(now), 0).Round(time.Second).String()
+}
+
+// Answer is the change that allows or refuses exactly this request.
+func (r Request) Answer(action Action) Change {
+	if r.Host != "" {
+		return Change{Action: action, Hosts: []string{r.Host}}
+	}
+	return Change{Action: action, Mounts: []string{r.Mount}, Dir: "/"}
+}
+
+// Frame is the next thing for the viewer of a unit's terminal to do. It has one of Start, Output, Words and End.
+type Frame struct {
+	// Start is the ID of the unit, whose keyboard it is from here on.
+	Start  string
+	Output []byte
+	// Undo takes a terminal that has shown Output out of the modes that the unit has set.
+	Undo string
+	// Words are the supervisor's own, for stderr.
+	Words []byte
+	End   End
+}
+
+// End says why a viewer no longer has the terminal.
+type End int
+
+// The ends. After CommandEnded, only Words follow.
+const (
+	CommandEnded End = iota + 1
+	TakenOver
+)
+
+type outcome struct {
+	Status     int
+	Error      string
+	Notes      []string
+	Inspection Inspection
+	Frame      Frame
+}

@@ -1,0 +1,82 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"agent-supervisor/internal/control"
+	"agent-supervisor/sandbox"
+)
+
+// startCommand lends the terminal to the command, starts it, and connects its streams.
+func (u *Unit) startCommand(ctx context.Context, p *plan, s *session) (*sandbox.Process, error) {
+	server, err := control.Listen(p.Unit)
+	if err != nil {
+		return nil, err
+	}
+	u.onUndo(func() error { server.Close(); return nil })
+	u.console.yield()
+	u.onUndo(func() error { u.console.resume(); return nil })
+	t := u.console.terminal
+	restore, err := t.Raw()
+	if err != nil {
+		return nil, err
+	}
+	u.onUndo(func() error { restore(); return nil })
+	command := sandbox.Command{Argv: p.argv, Env: s.env, Dir: s.workspace, Terminal: t.Streams, Size: t.Size(), Main: true}
+	display := u.console.display
+	if display != nil {
+		command.Terminal, command.Size = [3]bool{true, true, true}, display.Size()
+	}
+	if timeout := p.Policy.Limits.Timeout; timeout > 0 {
+		command.Lifetime = timeout + grace + time.Second
+	}
+	// A command that has started must be seen to its end, whatever becomes of ctx.
+	process, err := s.box.Spawn(context.WithoutCancel(ctx), command)
+	if err != nil {
+		return nil, err
+	}
+	if u.session = s; display != nil {
+		display.Start(u.ID(), commandTerminal{process}, s.secrets.Set.String)
+	}
+	copying := s.attach(process, u.options.Stdin, u.destination)
+	server.Serve(s)
+	u.onUndo(func() error {
+		// Output ends only when all that could write it is dead.
+		err := s.finish()
+		u.awaitReader(func() {
+			copying()
+			s.end()
+			server.Wait()
+		})
+		return err
+	})
+	return process, nil
+}
+
+// destination is where one of the command's streams goes, once it is redacted.
+func (u *Unit) destination(stream string) io.Writer {
+	writers := []io.Writer{u.record.log.Output(stream)}
+	for _, tap := range u.taps {
+		writers = append(writers, tap(stream))
+	}
+	if u.console.display != nil {
+		writers = append(writers, u.console.display)
+	}
+	return io.MultiWriter(append(writers, u.console.output(stream))...)
+}
+
+// commandTerminal is the command as its display sees it.
+type commandTerminal struct{ *sandbox.Process }
+
+func (t commandTerminal) Write(p []byte) (int, error) { return t.Stdin.Write(p) }
+
+// Attach serves the control socket.
+func (s *session) Attach() (func(*control.Viewer), error) {
+	if s.unit.console.display == nil {
+		return nil, errors.New("the unit has no terminal to attach to, since it was not started with --tty; \"supervisor logs -f\" follows its output")
+	}
+	return s.unit.console.display.Attach, nil
+}

@@ -1,0 +1,132 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/text"
+	"agent-supervisor/internal/tree"
+	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/requests"
+)
+
+const (
+	maxReason    = 300
+	maxRequested = 1024
+)
+
+// asking is what a unit has asked its operator for.
+type asking struct {
+	requests.Board
+	announced atomic.Int32
+}
+
+// Ask holds a connection to a host that is not listed, for the gateway.
+func (s *session) Ask(ctx context.Context, host string) {
+	want := requests.Want{Host: host}
+	s.asking.Wait(ctx, want, func() {
+		s.announce(want, fmt.Sprintf("a connection to %s waits up to %v minutes for your answer", host, requests.Patience.Minutes()))
+	})
+	// The host may have been allowed just before the request was listed.
+	s.asking.Settle(s.has)
+}
+
+func (s *session) announce(want requests.Want, words string) {
+	if s.asking.announced.Add(1) > maxNotices {
+		return
+	}
+	s.unit.console.say(fmt.Sprintf("%s; to agree: supervisor allow %s %s", words, s.unit.ID(), control.Request{Host: want.Host, Mount: want.Mount}.Wants()))
+}
+
+// request lists what the unit asks for in its own words, and returns the answer
+// that it gets at once. That tells it nothing about the host's files, or about secrets.
+func (s *session) request(host, path, reason string) string {
+	want, err := parseWant(host, path)
+	if err != nil {
+		return "That cannot be asked for: " + err.Error() + "."
+	} else if s.has(want) {
+		return "The unit has that already. What is protected or hidden in it stays so."
+	}
+	switch s.asking.Post(want, text.Cut(s.secrets.Set.String(reason), maxReason)) {
+	case requests.Refused:
+		return "The operator has refused that. Go on without it, and say so in your reply."
+	case requests.Crowded:
+		return "Too many requests are waiting already."
+	case requests.Listed:
+		s.announce(want, "the unit asks for "+want.Host+want.Mount)
+	case requests.Repeated:
+	}
+	return "The operator has been asked, and has not answered yet. Run the same command later to hear the answer."
+}
+
+func parseWant(host, path string) (requests.Want, error) {
+	if (host == "") == (path == "") {
+		return requests.Want{}, errors.New("name one host, or one path")
+	} else if len(host)+len(path) > maxRequested {
+		return requests.Want{}, fmt.Errorf("it is longer than %d bytes", maxRequested)
+	}
+	if host != "" {
+		hosts, _, err := policy.ParseHosts(policy.Origin{Source: "--host"}, host)
+		if err != nil {
+			return requests.Want{}, err
+		} else if strings.ContainsAny(host, "@*") {
+			return requests.Want{}, errors.New("name one host, and no group or wildcard")
+		}
+		return requests.Want{Host: spellHost(hosts[0])}, nil
+	}
+	source, writable := strings.CutSuffix(path, ":rw")
+	if !filepath.IsAbs(source) || strings.Contains(source, ":") || text.Line(source) != source {
+		return requests.Want{}, errors.New("a path must be absolute and printable, with no colon but for a last :rw")
+	}
+	return requests.Want{Mount: spellMount(filepath.Clean(source), writable)}, nil
+}
+
+func spellHost(h policy.Host) string {
+	if h.Port == 0 {
+		return strings.TrimSuffix(net.JoinHostPort(h.Name, ""), ":")
+	}
+	return net.JoinHostPort(h.Name, strconv.Itoa(int(h.Port)))
+}
+
+func spellMount(path string, writable bool) string {
+	if writable {
+		return path + ":rw"
+	}
+	return path
+}
+
+// has says whether the unit has been given something. A path in a place that the
+// unit can write to counts as given: it could lead a link there anywhere.
+func (s *session) has(want requests.Want) bool {
+	if want.Host != "" {
+		hosts, _, err := policy.ParseHosts(policy.Origin{}, want.Host)
+		return err == nil && s.network.gateway.Allows(hosts[0])
+	}
+	path, writable := strings.CutSuffix(want.Mount, ":rw")
+	for _, m := range s.mounts() {
+		if m.Writable && tree.Within(m.Source, path) || (m.Writable || !writable) && tree.Within(m.Target, path) {
+			return true
+		}
+	}
+	return false
+}
+
+// Inspect serves the control socket.
+func (s *session) Inspect() control.Inspection {
+	i := control.Inspection{PID: s.box.Task().PID(), Terminal: s.unit.console.display != nil, Requests: s.asking.List()}
+	if at := s.unit.console.lastOutput.Load(); at != nil {
+		i.LastOutput = *at
+	}
+	for n := range i.Requests {
+		r := &i.Requests[n]
+		r.Host, r.Mount = s.secrets.Set.String(r.Host), s.secrets.Set.String(r.Mount)
+	}
+	return i
+}
