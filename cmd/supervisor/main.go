@@ -62,7 +62,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Units:", newRunCommand(), newPsCommand(), newLogsCommand(), newExecCommand(), newStopCommand(), newPruneCommand())
+	group("Units:", newRunCommand(), newPsCommand(), newLogsCommand(), newExecCommand(), newStopCommand(), newPruneCommand(), newKubeCommand())
 	group("Running units:", newTopCommand(), newAttachCommand(), newRequestsCommand(), newAllowCommand(), newRefuseCommand(), newRevokeCommand())
 	group("Workloads:", newInitCommand(), newCheckCommand(), newExplainCommand(), newTrustCommand(), newImageCommand())
 	group("What units did:", newAuditCommand(), newIdentityCommand(), newQuarantineCommand(), newDiffCommand(), newApplyCommand(), newDiscardCommand())
