@@ -18,6 +18,7 @@ import (
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 	"agent-supervisor/cmd/supervisor-kube/internal/standin"
 	"agent-supervisor/cmd/supervisor-kube/internal/warden"
+	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/text"
 )
 
@@ -41,7 +42,9 @@ func main() {
 		err = withStatus(standin.Run(ctx))
 	default:
 		context.AfterFunc(ctx, restore)
-		err = newRoot().ExecuteContext(ctx)
+		if err = caller.Become(); err == nil {
+			err = newRoot().ExecuteContext(ctx)
+		}
 	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))

@@ -46,7 +46,7 @@ func TestWorkComesHomeAsAStage(t *testing.T) {
 		echo ignored >mixed/kept.log; echo hidden >private`)
 	s.run(`set -e; test ! -e mixed/kept.log; test ! -s private
 		echo two >edited; git commit -qam second; echo two >shared; rm -r removed old mixed; mkdir new; echo new >new/file; ln -s edited link
-		echo mine >AGENTS.md || exit 3`, "--hide", "private").want(3, "AGENTS.md").without("warning")
+		echo mine >AGENTS.md || { supervisor why AGENTS.md; exit 3; }`, "--hide", "private").want(3, "AGENTS.md").without("warning", "supervisor kube --help", "not found", "unknown command")
 	u := s.await("ended")
 	id := s.fetch(u.Job)
 	if id != u.ID || s.fetch(u.Pod) != id || u.Status != 3 {
@@ -128,7 +128,10 @@ func TestAClaimRunsOnlyAsThePinnedIdentity(t *testing.T) {
 func TestTheOnlyWayOutIsTheGatewayInThePodsNetwork(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "from ", r.RemoteAddr) }))
+	const key = "made-up-0c4e8a2f6b1d3579"
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, "from ", r.RemoteAddr, " keyed ", r.Header.Get("Authorization") == "Bearer "+key)
+	}))
 	var err error
 	if server.Listener, err = net.Listen("tcp", "10.200.0.1:0"); err != nil {
 		t.Fatal(err)
@@ -140,6 +143,13 @@ func TestTheOnlyWayOutIsTheGatewayInThePodsNetwork(t *testing.T) {
 	address := s.kubectl("get", "pod", s.await("ended").Pod, "-o", "jsonpath={.status.podIP}").line()
 	allowed.want(0, "from "+address+":").without("eth0")
 	s.run(get, "--empty", "-q").want(1, "unreachable").without("from 10.")
+
+	// A model's key goes from a Secret to the gateway, and the unit never has it.
+	s.kubectl("create", "secret", "generic", "keys", "--from-literal", "MODEL_KEY="+key)
+	s.sh(`echo '{version: 1, workloads: {w: {network: {routes: {m: {upstream: "` + server.URL + `", url_env: URL, key_env: MODEL_KEY}}}}}}' >w.yaml`)
+	s.run(`env; python3 -c 'import os, urllib.request as r
+print(r.urlopen(r.Request(os.environ["URL"], headers={"Authorization": "Bearer " + os.environ["MODEL_KEY"]})).read())'`,
+		"-f", "w.yaml", "--empty", "--secret-from", "keys").want(0, "keyed true").without(key, "REDACTED")
 }
 
 func TestAnIndexedJobRunsOnBothNodes(t *testing.T) {

@@ -41,6 +41,8 @@ type volume struct {
 	Secrets map[string]string `json:"secrets"`
 
 	listener *os.File
+	// admitted is the process that last got a warden.
+	admitted int
 }
 
 func save[T any](path string, value T) error {
@@ -163,6 +165,9 @@ func (a *Agent) serve(v *volume) {
 }
 
 func (a *Agent) admit(v *volume, connection *os.File, pid int) error {
+	if pid == v.admitted {
+		return errors.New("it has had its unit")
+	}
 	began := time.Now()
 	p, err := identify(pid, v.Owner.UID)
 	if err != nil {
@@ -178,6 +183,7 @@ func (a *Agent) admit(v *volume, connection *os.File, pid int) error {
 	if err != nil {
 		return err
 	}
+	v.admitted = pid
 	a.metrics.launch.Observe(time.Since(began).Seconds())
 	// The container cannot end before its warden is reaped. If the agent goes first, the warden's next parent does it.
 	go cmd.Wait() //nolint:errcheck // the log has the verdict
