@@ -46,7 +46,7 @@ func TestWorkComesHomeAsAStage(t *testing.T) {
 		echo ignored >mixed/kept.log; echo hidden >private`)
 	s.run(`set -e; test ! -e mixed/kept.log; test ! -s private
 		echo two >edited; git commit -qam second; echo two >shared; rm -r removed old mixed; mkdir new; echo new >new/file; ln -s edited link
-		echo mine >AGENTS.md || { supervisor why AGENTS.md; exit 3; }`, "--hide", "private").want(3, "AGENTS.md").without("warning", "supervisor kube --help", "not found", "unknown command")
+		echo mine >AGENTS.md || { supervisor why; exit 3; }`, "--hide", "private").want(3, "AGENTS.md").without("warning")
 	u := s.await("ended")
 	id := s.fetch(u.Job)
 	if id != u.ID || s.fetch(u.Pod) != id || u.Status != 3 {

@@ -58,7 +58,7 @@ func Submit(dir state.Dir, namespace, job string, p *policy.Policy, spec core.Po
 	if err := os.MkdirAll(s.unit.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	_, err := stage.Create(s.unit, p)
+	_, err := stage.Dir(s.unit.Dir).Create(p)
 	if err = cmp.Or(err, s.save()); err != nil {
 		return nil, errors.Join(err, s.Withdraw())
 	}
