@@ -191,7 +191,7 @@ func (e *Enforcer) draft(c *Change, do Do) (int, error) {
 	e.judge.count.Add(1)
 	e.judge.drafting.Go(func() {
 		defer d.memory.Close()
-		for errors.Is(unix.Flock(int(d.memory.Fd()), unix.LOCK_EX), unix.EINTR) { //nolint:revive // the call is the work
+		for errors.Is(unix.Flock(int(d.memory.Fd()), unix.LOCK_EX), unix.EINTR) { // The call is the work.
 		}
 		e.installDrafts()
 	})

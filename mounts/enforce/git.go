@@ -1,6 +1,7 @@
 package enforce
 
 import (
+	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -224,6 +225,12 @@ func (e *Enforcer) checkShape(c *Change, entry *Entry, part gitPart, do Do) (Do,
 		return nil, entry.look()
 	case same(entry.Name, "commondir") && !e.isLinked(dir) && (arrives || c.Op == Open):
 		return nil, e.refuseGit(entry.Path, gitrule.Pointer)
+	case linked && e.setsAside(c):
+		// Elsewhere, its "../.." could name a directory that nobody has vetted.
+		if err := unix.Unlinkat(c.From.Dir, c.From.Name+"/commondir", 0); err != nil && !errors.Is(err, unix.ENOENT) {
+			return nil, err
+		}
+		return do, nil
 	case linked && (c.Op == Rename || c.Op == Symlink || c.Op == Link):
 		return nil, e.refuseGit(entry.Path, gitrule.Worktree)
 	case linked && part.rest != "" && c.makesDir():
@@ -247,6 +254,13 @@ func (e *Enforcer) checkShape(c *Change, entry *Entry, part gitPart, do Do) (Do,
 		return e.adopting(dir, do), e.vet(dir)
 	}
 	return do, nil
+}
+
+// setsAside says whether a change renames the git directory of one of the
+// unit's own worktrees to a free name, as some tools do before they delete it.
+func (e *Enforcer) setsAside(c *Change) bool {
+	return c.Op == Rename && c.Flags&unix.RENAME_EXCHANGE == 0 && c.From.look() == nil && c.From.Type == unix.DT_DIR &&
+		c.look() == nil && c.Type == 0 && !same(c.Name, ".git") && e.isLinked(c.From.Path) && e.owns(c.From.Path)
 }
 
 // adopting makes a change, after which path is a repository of the unit's own.

@@ -72,8 +72,8 @@ func (e *Enforcer) owns(dir string) bool {
 	} else if !e.hostsRepos(dir) && !e.inKnownRepo(dir) {
 		return true
 	}
-	e.judge.repos.mu.RLock()
-	defer e.judge.repos.mu.RUnlock()
+	e.judge.mu.RLock()
+	defer e.judge.mu.RUnlock()
 	for ; dir != "/"; dir = filepath.Dir(dir) {
 		if e.stillThere(e.judge.made, dir) {
 			return true
