@@ -1,6 +1,7 @@
 package secrets
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -70,7 +71,8 @@ func credential(a assignment) string {
 	if u, err := url.Parse(a.value); err == nil && u.Host != "" {
 		return urlCredential(u, a.value)
 	}
-	if slices.ContainsFunc(words, secretWord) && !isSetting(words, a.value) || hasToken(a.value) {
+	named := slices.ContainsFunc(words, secretWord)
+	if named && !isSetting(words, a.value) && !isLookupKey(words, a.value) || hasToken(a.value) && (named || !isDigest(words, a.value)) {
 		return a.value
 	}
 	return ""
@@ -104,6 +106,22 @@ func isSetting(words []string, value string) bool {
 	about := []string{"FILE", "PATH", "DIR", "NAME", "USER", "USERNAME", "HOST", "DOMAIN", "MODE", "TYPE",
 		"METHOD", "PROVIDER", "HEADER", "PREFIX", "ALGORITHM", "TTL", "EXPIRY", "TIMEOUT", "ENABLED"}
 	return slices.Contains(about, words[len(words)-1]) || isWord(value)
+}
+
+// isLookupKey reports whether a variable is the key of a table or a cache, as SORT_KEY is.
+func isLookupKey(words []string, value string) bool {
+	kinds := []string{"SORT", "ORDER", "GROUP", "PARTITION", "RANGE", "INDEX", "FOREIGN", "CACHE", "ROUTING", "SHARD", "LOOKUP", "PRIMARY"}
+	last := len(words) - 1
+	return last > 0 && strings.TrimSuffix(words[last], "S") == "KEY" && slices.Contains(kinds, words[last-1]) &&
+		!slices.ContainsFunc(words[:last], secretWord) && strings.Trim(value, "abcdefghijklmnopqrstuvwxyz_-.,:") == ""
+}
+
+// isDigest reports whether a variable names a commit or a checksum, as GIT_SHA does.
+func isDigest(words []string, value string) bool {
+	_, digits, _ := strings.Cut(value, ":") // as in sha256:...
+	return strings.Trim(strings.ToLower(cmp.Or(digits, value)), "0123456789abcdef") == "" && slices.ContainsFunc(words, func(word string) bool {
+		return slices.Contains([]string{"SHA", "COMMIT", "REV", "REVISION", "DIGEST", "CHECKSUM"}, word)
+	})
 }
 
 func isWord(value string) bool {

@@ -51,7 +51,7 @@ func (b *block) load(text []byte, offset int64, last bool) {
 	}
 }
 
-var startsEscape = [256]bool{'%': true, '\\': true, esc: true}
+var startsEscape = [256]bool{'%': true, '\\': true, esc: true, boxLead: true}
 
 // nextEscape returns where an escape could next start, or the length of text.
 func nextEscape(text []byte, i int) int {

@@ -6,13 +6,14 @@ import (
 )
 
 const (
-	esc          = 0x1b
-	escapeStarts = "%\\\x1b"
+	esc = 0x1b
+	// boxLead is the first byte of the characters that draw boxes.
+	boxLead = 0xe2
 	// maxParameters bounds a terminal's control sequence; two 24-bit colours fit.
 	maxParameters = 48
 )
 
-// escapeReader reads one percent escape, backslash escape or control sequence.
+// escapeReader reads one percent escape, backslash escape, control sequence or side of a box.
 // A line may be wrapped anywhere in it.
 type escapeReader struct {
 	text  []byte
@@ -28,9 +29,11 @@ func (r *escapeReader) read(dst []byte) (_ []byte, ok bool) {
 		return r.hexByte(dst)
 	case esc:
 		return dst, r.control()
+	case boxLead:
+		return dst, r.boxSide()
 	}
 	switch c := r.next(); c {
-	case '"', '\\', '/', '\'':
+	case '"', '\\', '/', '\'', ' ': // a space follows where YAML continues a line
 		return append(dst, c), true
 	case 'b', 'f', 'n', 'r', 't':
 		return dst, true // blanks
@@ -114,6 +117,18 @@ func (r *escapeReader) control() bool {
 			if c := r.next(); c < '0' || c > '?' {
 				return letter(c)
 			}
+		}
+	}
+	return false
+}
+
+// boxSide reads the rest of │, ┃ or ║, which stand between the lines of text in a box.
+func (r *escapeReader) boxSide() bool {
+	for _, side := range [...]string{"│", "┃", "║"} {
+		n := min(len(side), len(r.text))
+		if string(r.text[:n]) == side[:n] {
+			r.n, r.short = n, n < len(side)
+			return !r.short
 		}
 	}
 	return false

@@ -15,6 +15,12 @@ import (
 // fragment is the shortest piece of a canary that is a leak.
 const fragment = 16
 
+// A secret of minCuttable bytes or more is found without its last maxCut too.
+const (
+	minCuttable = 16
+	maxCut      = 2
+)
+
 type encoding uint8
 
 const (
@@ -53,14 +59,20 @@ func (p *patterns) addSecret(index int32, secret Secret) {
 	value := bytes.TrimFunc([]byte(secret.Value), func(r rune) bool { return r <= ' ' })
 	p.addEndings(value)
 	p.addForms(value)
+	p.addQuoted(value, true)
 	if secret.Canary {
 		for i := 0; i+fragment <= len(value); i++ {
 			p.addForms(value[i : i+fragment])
 		}
 		return
 	}
+	// The rest is quickly guessed.
+	for cut := 1; cut <= maxCut && visible(value) >= minCuttable; cut++ {
+		p.add(asPlain, value[:len(value)-cut])
+	}
 	for _, part := range parts(string(value)) {
 		p.addForms([]byte(part))
+		p.addQuoted([]byte(part), false)
 	}
 }
 
@@ -89,9 +101,7 @@ func (p *patterns) addForms(value []byte) {
 	p.add(asHex, digits)
 	p.add(asHex, bytes.ToUpper(digits))
 	p.add(asHex, cArray(value))
-	for lead := range 3 {
-		p.addBase64(core(value, lead, 6, base64.RawStdEncoding.AppendEncode))
-	}
+	p.addBase64Cores(value)
 	for lead := range 5 {
 		p.add(asBase32, core(value, lead, 5, base32.StdEncoding.AppendEncode))
 	}
@@ -107,7 +117,7 @@ func (p *patterns) addText(value []byte) {
 	if bytes.ContainsAny(value, "\"\\\r\n\t") { // for JSON within JSON
 		p.add(asJSON, []byte(strings.NewReplacer(`"`, `\"`, `\`, `\\`, "\r", `\r`, "\n", `\n`, "\t", `\t`).Replace(string(value))))
 	}
-	if bytes.ContainsAny(value, escapeStarts) {
+	if nextEscape(value, 0) < len(value) {
 		p.add(asPlain, unescapeAll(value))
 		p.add(asJSON, unescapeAll(bytes.ReplaceAll(value, []byte(`\`), []byte(`\\`))))
 	}
@@ -124,6 +134,12 @@ func (p *patterns) addUnicode(runes []rune) {
 	p.add(asUTF16, big)
 	slices.Reverse(runes)
 	p.add(asReversed, []byte(string(runes)))
+}
+
+func (p *patterns) addBase64Cores(value []byte) {
+	for lead := range 3 {
+		p.addBase64(core(value, lead, 6, base64.RawStdEncoding.AppendEncode))
+	}
 }
 
 func (p *patterns) addBase64(form []byte) {

@@ -158,7 +158,11 @@ func TestReplacements(t *testing.T) {
 	for _, c := range []struct{ name, secret, text, want string }{
 		{"twice in a row", token, token + token, "##"},
 		{"after a false start", token, token[:20] + token, token[:20] + "#"},
-		{"cut short", token, token[:39], token[:39]},
+		{"without its last byte", token, token[:39] + "!", "#!"},
+		{"cut short", token, token[:37], token[:37]},
+		{"in a box", token, "│ " + every(15, " │\n│ ", token) + " │", "│ # │"},
+		{"continued in YAML", token, `"` + every(15, "\\\n  ", token) + `"`, `"#"`},
+		{"continued in YAML at a space", "correct horse battery", "correct horse\\\n  \\ battery", "#"},
 		{"in another case", token, strings.ToUpper(token), strings.ToUpper(token)},
 		{"overlapping itself", "abcabcabc", "<abcabcabcabc>", "<#>"},
 		{"base64 with its padding", token, toBase64(token) + " " + toBase64(token+"\n"), "# #"},

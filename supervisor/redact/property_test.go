@@ -43,7 +43,7 @@ func (d dice) secrets() []Secret {
 
 func (d dice) clutter() string {
 	return d.pick("\n", "\n", "\r\n", " ", "\x00", "\x1b[1;31m", "\x1b(B", "\x1b[", "%", "%4", `\`, `\n`, `\u00`, `\ud83d`,
-		`\u001b[0m`, "\n 61", "\n0000000 ", "\xff", d.text(alphanumeric, d.IntN(60)))
+		`\u001b[0m`, "\n 61", "\n0000000 ", "\xff", "│", "\xe2\x94", "’", "\\\n ", d.text(alphanumeric, d.IntN(60)))
 }
 
 // stream mixes clutter with whole, cut and broken forms of the secrets.

@@ -24,10 +24,10 @@ var referenceEscape = func() *regexp.Regexp {
 	digits := func(n int) string { return fmt.Sprintf(`(?:%s[[:xdigit:]]){%d}`, wrap, n) }
 	control := wrap + `(?:\(` + wrap + `B|\[(?:` + wrap + `[0-?]){0,47}` + wrap + `[a-zA-Z])`
 	u := `\\` + wrap + `u`
-	return regexp.MustCompile(`%` + digits(2) + `|\x1b` + control +
+	return regexp.MustCompile(`[│┃║]|%` + digits(2) + `|\x1b` + control +
 		`|` + u + wrap + `0` + wrap + `0` + wrap + `1` + wrap + `[bB]` + control +
 		`|` + u + wrap + `[dD]` + wrap + `[89abAB]` + digits(2) + wrap + u + wrap + `[dD]` + wrap + `[c-fC-F]` + digits(2) +
-		`|` + u + digits(4) + `|\\` + wrap + `(?:x` + digits(2) + `|["\\/'bfnrt])`)
+		`|` + u + digits(4) + `|\\` + wrap + `(?:x` + digits(2) + `|["\\/' bfnrt])`)
 }()
 
 func referenceMeaning(escape []byte) []byte {
@@ -38,7 +38,7 @@ func referenceMeaning(escape []byte) []byte {
 	}
 	unit := func(digits []byte) rune { return rune(number(digits)[0])<<8 | rune(number(digits)[1]) }
 	switch {
-	case e[0] == esc || bytes.ContainsAny(e, "[(") || bytes.ContainsAny(e[1:2], "bfnrt") && e[0] != '%':
+	case e[0] == esc || e[0] == boxLead || bytes.ContainsAny(e, "[(") || bytes.ContainsAny(e[1:2], "bfnrt") && e[0] != '%':
 		return nil
 	case e[0] == '%' || e[1] == 'x':
 		return number(e[len(e)-2:])
