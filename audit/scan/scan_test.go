@@ -46,10 +46,17 @@ func TestWordings(t *testing.T) {
 	write := func(path string) string { return "write.blocked " + path }
 	call := func(name string) string { return "syscall.blocked " + name }
 	for line, want := range map[string]string{
-		"sh: 1: cannot create /w/my goals.md: " + ro:                                                  write("/w/my goals.md"),
-		"sh: can't create /w/a: " + ro:                                                                write("/w/a"),
-		"bash: line 1: /w/my goals.md: " + ro:                                                         write("/w/my goals.md"),
-		"./run.sh: line 3: goals.md: " + ro:                                                           write("goals.md"),
+		"sh: 1: cannot create /w/my goals.md: " + ro:                      write("/w/my goals.md"),
+		"sh: can't create /w/a: " + ro:                                    write("/w/a"),
+		"bash: line 1: /w/my goals.md: " + ro:                             write("/w/my goals.md"),
+		"./run.sh: line 3: goals.md: " + ro:                               write("goals.md"),
+		`nginx: [emerg] mkdir() "/var/a" failed (30: ` + ro + ")":         write("/var/a"),
+		`[crit] 7#7: rename() "/t/1" to "/var/a" failed (30: ` + ro + ")": write("/var/a"),
+		ro + " : '/a'":                          write("/a"),
+		"error: " + ro + ": /a":                 write("/a"),
+		"touch: cannot touch `/w/a b': " + ro:   write("/w/a b"),
+		"error: failed to create `/w/a`: " + ro: write("/w/a"),
+		"mv: inter-device move failed: '/tmp/a' to '/w/a'; unable to remove target: " + ro:            write("/w/a"),
 		"zsh:1: read-only file system: /w/a":                                                          write("/w/a"),
 		"touch: cannot touch '/w/a b': " + ro:                                                         write("/w/a b"),
 		`touch: cannot touch "/w/it's": ` + ro:                                                        write("/w/it's"),
@@ -84,6 +91,7 @@ func TestWordings(t *testing.T) {
 		"touch: cannot touch '/w/made-up-secret': " + ro:                                              write("/w/[REDACTED]"),
 
 		"mount: /w: permission denied.":                               call("mount"),
+		"bwrap: setting up uid map: Permission denied":                call("unshare"),
 		"mount: permission denied (are you root?)":                    call("mount"),
 		"/usr/bin/umount: /w: must be superuser to unmount.":          call("umount2"),
 		"unshare: unshare failed: " + eperm:                           call("unshare"),
@@ -98,6 +106,8 @@ func TestWordings(t *testing.T) {
 
 		"The root is mounted as a read-only file system by default": "",
 		"test passed: handles a bad system call gracefully":         "",
+		"ls: /a: " + eperm:                                          "",
+		"du: cannot access '/a': " + eperm:                          "",
 		"cat: /etc/shadow: Permission denied":                       "",
 		"ls: cannot open directory '/mnt/mount': Permission denied": "",
 		"git@example.com: Permission denied (publickey).":           "",

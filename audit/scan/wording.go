@@ -28,6 +28,10 @@ var shapes = []shape{
 	{"Python", `\[Errno \d+\] \x00(?:: (?:.* -> )?(?:\w+\()?b?(?:'(?P<path>[^']*)'|"(?P<path>[^"]*)"))?`},
 	{"Ruby", `\x00 @ \w+ - (?P<path>.*) \(Errno::`},
 	{"strace", `(?P<call>\w+)\((?:.*"(?P<path>[^"]*)")?[^"]*\) += -1 E[A-Z]+ \(\x00\)`},
+	{"nginx", `(?P<call>\w+)\(\) (?:"[^"]*" to )?"(?P<path>[^"]+)" failed \(\d+: \x00\)`},
+	{"mv across devices", ` to (?:'(?P<path>[^']+)'|‘(?P<path>[^’]+)’); unable to remove target: \x00`},
+	{"any, with the path last", "\\x00 ?: ?(?:'(?P<path>[^']+)'|`(?P<path>[^`']+)[`']|\"(?P<path>[^\"]+)\"|(?P<path>\\.*/\\S+)$)"},
+	{"any, in backticks", "`(?P<path>[^`']+)[`'](?: for \\w+)?(?:: |, | \\()\\x00"},
 	{"Java", `Exception: (?P<path>.+) \(\x00\)`},
 	{"zsh", `zsh(?::\d+)?: \x00: (?P<path>.+)`},
 	{"Go, with two paths", `\b(?P<call>rename|link|symlink) [^\s'"‘]\S* (?P<path>[^\s'"‘]\S*): \x00`},
@@ -52,6 +56,7 @@ var escapeCalls = map[string]string{
 type patterns struct {
 	shapes                 []*regexp.Regexp
 	styling, signal, words *regexp.Regexp
+	reading, idMap         *regexp.Regexp
 }
 
 var compiled = sync.OnceValue(func() (p patterns) {
@@ -60,6 +65,9 @@ var compiled = sync.OnceValue(func() (p patterns) {
 	}
 	p.styling = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]|\x00`)
 	p.signal = regexp.MustCompile(`(?:^|: |\d +)\x00(?:$| +\(core dumped\)|  )`)
+	p.reading = regexp.MustCompile(`^(?:\S*/)?(?:ls|cat|find|stat|du|grep|rg|head|tail|wc|less|file|readlink|tree): |` +
+		`(?:cannot|can't|unable to) (?:access|stat|statx|read|open directory) | for reading: `)
+	p.idMap = regexp.MustCompile(`\b[ug]id[ _]map`)
 	// Quoted text and paths are matched too, so that no word is taken from them.
 	p.words = regexp.MustCompile(`\B'[^']*'|‘[^’]*’|"[^"\s]*"|[\w./-]+`)
 	return p
@@ -88,6 +96,8 @@ func refusal(line string) *audit.Event {
 	case escape != "" && (errno == forbidden || errno == denied):
 		e.Syscall = escape
 		return e
+	case errno == forbidden && file != "" && compiled().reading.MatchString(marked):
+		return nil
 	case errno == forbidden && file == "":
 		e.Syscall = call
 		return e
@@ -145,6 +155,10 @@ func escapeCall(marked string) string {
 		if call := escapeCalls[word]; call != "" {
 			return call
 		}
+	}
+	// Mapping ids is the second step of making a user namespace.
+	if compiled().idMap.MatchString(before) {
+		return "unshare"
 	}
 	return ""
 }
