@@ -9,6 +9,7 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/state"
 )
 
@@ -23,18 +24,33 @@ var architectures = map[string]registers{
 	"arm64": {280, [6]uint32{272, 8, 16, 24, 32, 40}},
 }
 
+// rootsCache takes the place of the state directory under sudo. The offsets say
+// what kernel memory the program reads, so the user must not be able to write them.
+const rootsCache state.Dir = "/run/agent-supervisor-witness"
+
 // kernelOffsets reads the running kernel's layout, through a cache that holds for one boot.
 func kernelOffsets(dir state.Dir) (o bpfOffsets, err error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return o, err
 	}
-	layout, err := dir.Cached("kernel-layout", append(boot, _BpfBytes...), func() ([]byte, error) {
-		o, err := readOffsets()
-		if err != nil {
-			return nil, err
-		}
-		return binary.Append(nil, binary.NativeEndian, o)
+	user, err := caller.Current()
+	if err != nil {
+		return o, err
+	}
+	if user.Sudo {
+		dir = rootsCache
+	}
+	var layout []byte
+	err = caller.Privileged(func() (err error) {
+		layout, err = dir.Cached("kernel-layout", append(boot, _BpfBytes...), func() ([]byte, error) {
+			o, err := readOffsets()
+			if err != nil {
+				return nil, err
+			}
+			return binary.Append(nil, binary.NativeEndian, o)
+		})
+		return err
 	})
 	if err == nil {
 		_, err = binary.Decode(layout, binary.NativeEndian, &o)

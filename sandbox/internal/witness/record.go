@@ -2,6 +2,7 @@ package witness
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -12,29 +13,54 @@ import (
 	"agent-supervisor/audit"
 )
 
-func (p *Probe) report(w *Witness, sample []byte) error {
-	var h bpfHeader
-	n, err := binary.Decode(sample, binary.NativeEndian, &h)
+// sample is one record of the kernel program.
+type sample struct {
+	bpfHeader
+	// paths are the call's two operands. One that it lacks is "/".
+	paths [2]string
+	// chain runs from the process that made the call up to the unit's command.
+	chain []audit.Process
+}
+
+var errSample = errors.New("a record from the kernel is malformed")
+
+func decodeSample(raw []byte) (s sample, err error) {
+	n, err := binary.Decode(raw, binary.NativeEndian, &s.bpfHeader)
+	if err != nil {
+		return s, err
+	}
+	text := string(raw[n:])
+	if !slices.IsSorted([]uint32{s.PathEnd[0], s.DirEnd[0], s.PathEnd[1], s.DirEnd[1], uint32(len(text))}) || s.Processes > uint32(len(s.Process)) {
+		return s, errSample
+	}
+	var start uint32
+	for i := range s.paths {
+		names := words(text[s.PathEnd[i]:s.DirEnd[i]])
+		slices.Reverse(names)
+		s.paths[i] = "/" + strings.Join(names, "/")
+		if rest := strings.TrimSuffix(text[start:s.PathEnd[i]], "\x00"); rest != "" {
+			s.paths[i] += "/" + rest
+		}
+		start = s.DirEnd[i]
+	}
+	s.chain = make([]audit.Process, max(s.Processes, 1))
+	for i, kernel := range s.Process[:len(s.chain)] {
+		s.chain[i] = audit.Process{PID: int(kernel.Pid), Comm: unix.ByteSliceToString(kernel.Comm[:])}
+	}
+	s.chain[0].Argv, s.chain[0].Parents = arguments([]byte(text[start:])), s.chain[1:]
+	return s, nil
+}
+
+func (p *Probe) report(w *Witness, raw []byte) error {
+	h, err := decodeSample(raw)
 	if err != nil {
 		return err
 	}
-	text, c := string(sample[n:]), p.calls[h.Number]
+	c, chain := p.calls[h.Number], h.chain
 	var targets []target
-	var start uint32
 	for i, o := range c.operands {
-		names := words(text[h.PathEnd[i]:h.DirEnd[i]])
-		slices.Reverse(names)
-		name := "/" + strings.Join(names, "/")
-		if rest := strings.TrimSuffix(text[start:h.PathEnd[i]], "\x00"); rest != "" {
-			name += "/" + rest
-		}
-		targets, start = append(targets, w.resolve(name, o.effect)), h.DirEnd[i]
+		targets = append(targets, w.resolve(h.paths[i], o.effect))
 	}
-	chain := make([]audit.Process, max(h.Processes, 1))
-	for i, kernel := range h.Process[:len(chain)] {
-		chain[i] = audit.Process{PID: int(kernel.Pid), Comm: unix.ByteSliceToString(kernel.Comm[:])}
-	}
-	chain[0].Argv, chain[0].Parents = arguments([]byte(text[start:])), chain[1:]
 	event, ok := w.judge(c, unix.Errno(h.Error), targets, &chain[0])
 	if !ok {
 		return nil
