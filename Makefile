@@ -22,13 +22,15 @@ BPF2GO := build/bpf2go
 WITNESS := sandbox/internal/witness
 SRT := build/srt/node_modules/.bin/srt
 BENCH ?= .
+FUZZ ?= .
+FUZZTIME ?= 20s
 SEED ?= $(shell date +%s)
 
 # The tests need root, to be root, a user of sudo and an ordinary user in turn.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env -u SUDO_UID "PATH=$$PATH" "GOMODCACHE=$$(go env GOMODCACHE)"
 GO_TEST := go test $(GO_FLAGS) -count=1 -timeout 60m
 
-.PHONY: build demo test test-tools under-test lint api api-check bench stress generate generate-check clean
+.PHONY: build demo test test-tools under-test lint api api-check bench fuzz stress generate generate-check clean
 
 build:
 	@$(NEED) $(BUILD_PACKAGES)
@@ -48,8 +50,12 @@ bench: test-tools $(SRT)
 	@$(NEED) bubblewrap=bwrap
 	$(AS_ROOT) $(GO_TEST) -p 1 -run '^$$' -bench '$(BENCH)' ./...
 
+fuzz: test-tools
+	$(GO_ENV) tools/fuzz '$(FUZZTIME)' '$(FUZZ)'
+
 stress: test-tools
-	$(AS_ROOT) $(GO_TEST) -v ./test/stress -kills 200 -runs 1000 -seed $(SEED)
+	$(AS_ROOT) $(GO_TEST) -v ./test/stress -kills 200 -runs 1000 -races 10000 -seed $(SEED)
+	$(AS_ROOT) $(GO_TEST) ./test/e2e -run RandomFileCalls -call-seeds 1000
 
 test-tools:
 	@$(NEED) $(BUILD_PACKAGES) $(RUN_PACKAGES) $(TEST_PACKAGES)
