@@ -15,7 +15,7 @@ import (
 func (e *Enforcer) read(c *Change, do Do) (int, error) {
 	r, guarded := c.at.Refusal()
 	if !guarded || r.Kind < mounts.Hide {
-		if e.hidesIn(c.parent) {
+		if !guarded && e.hidesIn(c.parent) {
 			if err := e.judge.fresh.check(c); err != nil {
 				return -1, err
 			}

@@ -68,3 +68,15 @@ func TestDoctorTriesAUnit(t *testing.T) {
 		}
 	})
 }
+
+func TestADaemonInAnotherProcessNamespaceIsRefused(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	socket := r.Root + "/other.sock"
+	other := r.Background(r.Program("unshare", "--pid", "--kill-child", "python3", "-c",
+		"import socket, sys; s = socket.socket(socket.AF_UNIX); s.bind(sys.argv[1]); s.listen(); print('ready', flush=True); sys.stdin.read()", socket))
+	other.Await("ready")
+	r.Shell("true", "--address", socket).Want(125, "another process namespace")
+	rig.Must(t, other.Input.Close())
+	other.Finish().Want(0)
+}

@@ -3,8 +3,10 @@
 package stress
 
 import (
+	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -83,7 +85,8 @@ func wantRecovered(r *rig.Rig) {
 	r.T.Helper()
 	r.Shell("echo x >> AGENTS.md; echo next").Want(0, "1 attempt blocked").Prints("next\n")
 	r.WantClean()
-	for id, err := ebpf.ProgramGetNextID(0); err == nil; id, err = ebpf.ProgramGetNextID(id) {
+	for id, err := ebpf.ProgramGetNextID(0); !errors.Is(err, fs.ErrNotExist); id, err = ebpf.ProgramGetNextID(id) {
+		rig.Must(r.T, err)
 		// Other tests may have live units.
 		r.Eventually("no witness is loaded that no process holds", func() bool { return !isWitness(id) || held(id) })
 	}

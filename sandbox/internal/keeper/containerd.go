@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"agent-supervisor/internal/wire"
+
 	"github.com/containerd/containerd/v2/client"
 )
 
@@ -80,7 +82,30 @@ func (c *containerd) answers() error {
 	if err != nil {
 		return errors.Unwrap(err)
 	}
-	return probe.Close()
+	defer probe.Close()
+	if c.address == "" {
+		return nil
+	}
+	return samePIDs(probe.(*net.UnixConn))
+}
+
+// samePIDs refuses a daemon whose process ids mean something else here: we
+// would guard, and in the end kill, whatever has the number that it reports.
+func samePIDs(daemon *net.UnixConn) error {
+	socket, err := daemon.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	pid, err := wire.Peer(socket)
+	if err != nil {
+		return err
+	}
+	ours, _ := os.Readlink("/proc/self/ns/pid")
+	if theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", pid)); theirs != ours {
+		return errors.New("it runs in another process namespace, so its tasks cannot be verified")
+	}
+	return nil
 }
 
 // missing names a program that a private containerd needs and this host lacks.

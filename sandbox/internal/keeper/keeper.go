@@ -113,11 +113,22 @@ func (k *keeper) serve(orphans []os.DirEntry, report *os.File) (err error) {
 	report.Close()
 	for {
 		socket, _, err := wire.Accept(k.listener)
-		if err != nil {
-			return k.stop(true)
+		if err != nil && k.isClosing() {
+			return nil
+		} else if err != nil {
+			// Running out of descriptors, say, is no reason to end the units that are running.
+			log.Printf("accept: %v", err)
+			time.Sleep(100 * time.Millisecond)
+			continue
 		}
 		go k.attend(wire.New[reply, request](socket))
 	}
+}
+
+func (k *keeper) isClosing() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.closing
 }
 
 func (k *keeper) stop(force bool) error {
