@@ -238,12 +238,13 @@ func journalKind(c *Change) journal.Kind {
 func (e *Enforcer) refuse(c *Change, r *refusal) (int, error) {
 	if e.judge.git != nil && c.Host != "" && !c.bind.Staged {
 		file, taken, err := e.judge.git.Follow(*c, r.Refusal)
-		if taken && file != nil {
+		switch {
+		case taken && file != nil:
 			defer file.Close()
 			return unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-		} else if taken {
+		case taken:
 			return -1, err
-		} else if err != nil {
+		case err != nil:
 			r.detail = err.Error()
 		}
 	}

@@ -69,7 +69,7 @@ func (u *racing) race(n int, host func()) (won []string, raced int) {
 		raced++
 	}
 	_ = u.cmd.Process.Signal(syscall.SIGTERM) // Under mounts alone, the supervisor may have stopped it.
-	for range u.rounds {                      //nolint:revive // it only waits for the end
+	for range u.rounds {
 	}
 	_ = u.cmd.Wait()
 	return u.won, raced
