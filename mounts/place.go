@@ -127,7 +127,12 @@ func (p *Plan) At(path string) Place {
 }
 
 // Step moves to an entry of the directory.
-func (at Place) Step(name string) Place {
+func (at Place) Step(name string) Place { return at.step(name, true) }
+
+// Entry is a quicker Step, for a caller who will not go further down.
+func (at Place) Entry(name string) Place { return at.step(name, false) }
+
+func (at Place) step(name string, further bool) Place {
 	x := &at.plan.index
 	next := Place{plan: at.plan, path: tree.Join(at.path, name), window: at.window, above: at.above}
 	if next.key = next.path; at.plan.facts.Folds {
@@ -142,6 +147,9 @@ func (at Place) Step(name string) Place {
 		next.window = n.window
 	} else {
 		for _, cursor := range at.cursors {
+			if !further && !cursor.Names(name) {
+				continue
+			}
 			if cursor = cursor.Step(name); cursor.Live() || len(cursor.Matched()) > 0 {
 				next.cursors = append(next.cursors, cursor)
 			}
@@ -228,6 +236,9 @@ func (p *Plan) Expects(path string) bool {
 func (at Place) Host() (string, Bind) {
 	if at.window == nil {
 		return "", Bind{}
+	}
+	if at.window.Bind.Source == at.window.Bind.Target {
+		return at.path, at.window.Bind
 	}
 	rel, _ := tree.Rel(at.window.Bind.Target, at.path)
 	return tree.Join(at.window.Bind.Source, rel), at.window.Bind

@@ -44,6 +44,8 @@ type Entry struct {
 	info       tree.Info
 	parent, at mounts.Place
 	bind       mounts.Bind
+	// plain says that no rule names the entry, and that it means nothing to git.
+	plain bool
 }
 
 // Change is a call that waits to be made for the unit.

@@ -2,6 +2,7 @@ package enforce
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,6 +36,8 @@ type lookedUp struct {
 	plan *mounts.Plan
 	dir  string
 	at   mounts.Place
+	// plain says that nothing on the way to it means anything to git.
+	plain bool
 }
 
 // refusal is a change that the plan forbids.
@@ -56,6 +59,9 @@ func (e *Enforcer) UseGit(g Git) { e.judge.git = g }
 func (e *Enforcer) Perform(c *Change, do Do) (int, error) {
 	e.installDrafts()
 	fd, err := e.performLocked(c, do)
+	if err == nil {
+		return fd, nil
+	}
 	if wait, ok := errors.AsType[tooFresh](err); ok {
 		time.Sleep(time.Duration(wait))
 		return -1, ErrAgain
@@ -94,9 +100,11 @@ func (e *Enforcer) performLocked(c *Change, do Do) (int, error) {
 	if c.bind.Staged || c.Host == "" && (c.From == nil || c.From.Host == "") {
 		return do(c)
 	}
-	do, err := e.checkGit(c, do)
-	if err != nil {
-		return -1, err
+	if !c.plain || c.From != nil {
+		var err error
+		if do, err = e.checkGit(c, do); err != nil {
+			return -1, err
+		}
 	}
 	if err := e.checkMove(c); err != nil {
 		return -1, err
@@ -117,10 +125,11 @@ func (e *Enforcer) place(entry *Entry) error {
 	}
 	last := e.judge.last.Load()
 	if plan := e.Plan(); last == nil || last.plan != plan || last.dir != dir {
-		last = &lookedUp{plan, dir, plan.At(dir)}
+		last = &lookedUp{plan, dir, plan.At(dir), !e.inKnownRepo(dir) && !slices.ContainsFunc(strings.Split(dir, "/"), isGitName)}
 		e.judge.last.Store(last)
 	}
-	entry.parent, entry.at = last.at, last.at.Step(entry.Name)
+	entry.parent, entry.at = last.at, last.at.Entry(entry.Name)
+	entry.plain = last.plain && !isGitName(entry.Name) && entry.Name != "packed-refs"
 	entry.Host, entry.bind = entry.at.Host()
 	return nil
 }
@@ -129,7 +138,7 @@ func (e *Enforcer) place(entry *Entry) error {
 func (e *Enforcer) checkNames(c *Change) error {
 	for _, entry := range c.entries() {
 		r, guarded := entry.at.Refusal()
-		if entry.bind.Staged {
+		if entry.plain = entry.plain && !guarded; entry.bind.Staged {
 			// Whatever else the unit puts on an overlay is judged when it is applied.
 			guarded = guarded && e.Plan().Mounts(r.Top)
 		} else if guarded && r.Kind != mounts.Pin {
@@ -189,15 +198,10 @@ func (e *Enforcer) carryOut(c *Change, do Do) (fd int, err error) {
 			e.journal.Add(entry.Host, journalKind(c))
 		}
 	}
-	fd = -1
-	act := func() (err error) {
-		fd, err = do(c)
-		return err
-	}
 	if c.GitDir != "" && e.judge.git != nil {
-		err = e.judge.git.Around(*c, act)
+		fd, err = e.aroundGit(c, do)
 	} else {
-		err = act()
+		fd, err = do(c)
 	}
 	if err != nil && fd >= 0 {
 		unix.Close(fd)
@@ -208,6 +212,15 @@ func (e *Enforcer) carryOut(c *Change, do Do) (fd int, err error) {
 		e.noteRepos(c)
 		e.noteActivity(c)
 	}
+	return fd, err
+}
+
+func (e *Enforcer) aroundGit(c *Change, do Do) (int, error) {
+	fd := -1
+	err := e.judge.git.Around(*c, func() (err error) {
+		fd, err = do(c)
+		return err
+	})
 	return fd, err
 }
 

@@ -30,7 +30,12 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
-func build(dir string) error {
+func build(dir string) (err error) {
+	// An emulated guest is too slow to build, and runs the tests from test/e2e.
+	if Binary = os.Getenv("PREBUILT"); Binary != "" {
+		Checkout, err = filepath.Abs("../..")
+		return err
+	}
 	module, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return err

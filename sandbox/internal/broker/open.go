@@ -129,7 +129,7 @@ func (w *Worker) create(n name, flags int, mode uint32) (int, error) {
 	} else if err := w.useUmask(); err != nil {
 		return -1, err
 	}
-	fd, err := w.perform(&enforce.Change{Op: enforce.Open, Entry: n.entry(), Flags: flags, Mode: mode}, func(*enforce.Change) (int, error) {
+	fd, err := w.perform(enforce.Change{Op: enforce.Open, Entry: n.entry(), Flags: flags, Mode: mode}, func(*enforce.Change) (int, error) {
 		// What was judged is the making of a file, and not the opening of one that has come since.
 		return unix.Openat(n.dir, n.name, flags|unix.O_EXCL|unix.O_CLOEXEC, mode)
 	})
@@ -166,7 +166,7 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 	if fd, special, err := w.openSpecial(f, flags); special {
 		return fd, err
 	}
-	fd, err := w.perform(&c, func(*enforce.Change) (int, error) {
+	fd, err := w.perform(c, func(*enforce.Change) (int, error) {
 		if f.info.Type == unix.DT_FIFO && flags&unix.O_NONBLOCK == 0 {
 			return -1, errBlocks
 		}
@@ -318,7 +318,7 @@ func (w *Worker) truncate(at location, length int64) error {
 	case f.info.Type != unix.DT_REG:
 		return unix.EINVAL
 	}
-	fd, err := w.hold(w.perform(&enforce.Change{Op: enforce.Open, Entry: f.entry(), Flags: unix.O_WRONLY}, func(*enforce.Change) (int, error) {
+	fd, err := w.hold(w.perform(enforce.Change{Op: enforce.Open, Entry: f.entry(), Flags: unix.O_WRONLY}, func(*enforce.Change) (int, error) {
 		return reopen(f.handle, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC)
 	}))
 	if err != nil {

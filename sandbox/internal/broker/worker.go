@@ -36,6 +36,7 @@ type Worker struct {
 	confirmed bool
 	held      []int // descriptors to close
 	result    int64
+	changing  enforce.Change
 	buffer    [unix.PathMax]byte
 }
 
@@ -96,17 +97,18 @@ func (w *Worker) hold(fd int, err error) (int, error) {
 }
 
 // perform has a change judged and made.
-func (w *Worker) perform(c *enforce.Change, do enforce.Do) (int, error) {
+func (w *Worker) perform(c enforce.Change, do enforce.Do) (int, error) {
 	if err := w.confirm(); err != nil {
 		return -1, err
 	}
 	c.Syscall, c.Caller = w.call.Name, callingThread{w}
-	return w.judge.Perform(c, do)
+	w.changing = c
+	return w.judge.Perform(&w.changing, do)
 }
 
 // change is perform for the calls that return nothing.
 func (w *Worker) change(c enforce.Change, do func(*enforce.Change) error) error {
-	_, err := w.perform(&c, func(c *enforce.Change) (int, error) { return -1, do(c) })
+	_, err := w.perform(c, func(c *enforce.Change) (int, error) { return -1, do(c) })
 	return err
 }
 
