@@ -62,10 +62,7 @@ func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 func (w *Worker) handle() error {
 	for range maxTries {
 		err := w.try()
-		for _, fd := range w.held {
-			unix.Close(fd)
-		}
-		if w.held = w.held[:0]; !errors.Is(err, enforce.ErrAgain) && !errors.Is(err, errStale) && !errors.Is(err, unix.EINTR) {
+		if w.release(); !errors.Is(err, enforce.ErrAgain) && !errors.Is(err, errStale) && !errors.Is(err, unix.EINTR) {
 			return err
 		}
 	}
@@ -94,6 +91,13 @@ func (w *Worker) hold(fd int, err error) (int, error) {
 		w.held = append(w.held, fd)
 	}
 	return fd, err
+}
+
+func (w *Worker) release() {
+	for _, fd := range w.held {
+		unix.Close(fd)
+	}
+	w.held = w.held[:0]
 }
 
 // perform has a change judged and made.

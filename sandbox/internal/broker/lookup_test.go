@@ -1,0 +1,67 @@
+package broker
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/tree"
+)
+
+// FuzzLookup compares the broker's way of following a path with the kernel's.
+func FuzzLookup(f *testing.F) {
+	dir := f.TempDir()
+	script := exec.Command("sh", "-ec", `mkdir -p a/b; touch f a/f; ln -s a l; ln -s ../f a/u; ln -s /a/b r; ln -s o o; ln -s none d; ln -s ../.. a/b/t; ln -s f/ s`)
+	if script.Dir = dir; script.Run() != nil {
+		f.Fatal("cannot make the tree")
+	}
+	top, err := tree.Open(unix.AT_FDCWD, dir, unix.O_PATH)
+	if err != nil {
+		f.Fatal(err)
+	}
+	for _, path := range []string{"f", "l/u", "r/t/l/", "/a/../../f", "o", "d", "s", "a/b/../..//./f/", "l/b/t/..", "/"} {
+		for rules := range uint8(8) {
+			f.Add(path, rules)
+		}
+	}
+	f.Fuzz(func(t *testing.T, path string, rules uint8) {
+		if path == "" || len(path) >= unix.PathMax || strings.ContainsRune(path, 0) {
+			return
+		}
+		// Both kinds of scope keep the lookups in the tree.
+		how, follows := unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_IN_ROOT}, rules&4 == 0
+		if rules&1 != 0 {
+			how.Resolve = unix.RESOLVE_BENEATH
+		}
+		if rules&2 != 0 {
+			how.Resolve |= unix.RESOLVE_NO_SYMLINKS
+		}
+		if !follows {
+			how.Flags |= unix.O_NOFOLLOW
+		}
+		w := &Worker{Broker: &Broker{proc: -1}}
+		w.user.UID = os.Getuid()
+		defer w.release()
+
+		var want tree.Info
+		fd, wantErr := w.hold(tree.Resolve(top, path, how))
+		if wantErr == nil {
+			want, _ = tree.StatEntry(fd, "")
+		}
+		l := &lookup{Worker: w, resolve: how.Resolve, top: top}
+		var got file
+		n, err := l.parent(top, path)
+		if err == nil {
+			if got, err = l.follow(n, follows); err == nil && got.handle < 0 {
+				err = unix.ENOENT
+			}
+		}
+		if !errors.Is(err, tree.Cause(wantErr)) || err == nil && got.info.ID != want.ID {
+			t.Errorf("got %+v, %v; want %+v, %v", got.info, err, want, wantErr)
+		}
+	})
+}
