@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -36,7 +37,7 @@ func again(name string) *exec.Cmd {
 
 // runViewed puts the supervisor in the background, and is the first viewer of
 // its unit. That is what lets the user leave, and the unit outlive the terminal.
-func runViewed(t terminal.Terminal) error {
+func runViewed(ctx context.Context, t terminal.Terminal) error {
 	view, theirs, err := control.NewView(t.Size())
 	if err != nil {
 		return err
@@ -48,7 +49,7 @@ func runViewed(t terminal.Terminal) error {
 	if theirs.Close(); err != nil {
 		return err
 	}
-	outcome, err := viewer.Show(view, t, func(s os.Signal) { _ = child.Process.Signal(s) })
+	outcome, err := viewer.Show(ctx, view, t, func(s os.Signal) { _ = child.Process.Signal(s) })
 	if err != nil || outcome != viewer.Ended {
 		reportLeaving(outcome, view.Unit())
 		return cmp.Or(err, error(exitStatus(leftRunning)))

@@ -66,7 +66,7 @@ detached.`,
 			case f.detach:
 				return detach()
 			case t.Streams[0] && (t.Streams[2] || o.TTY) && !o.JSON:
-				return runViewed(t)
+				return runViewed(cmd.Context(), t)
 			}
 			o.Signals = catchSignals()
 			result, err := supervisor.Run(cmd.Context(), o)

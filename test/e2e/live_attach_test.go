@@ -142,3 +142,38 @@ func TestAViewerLosesNothingUnlessItStallsAndThenHoldsUpNobody(t *testing.T) {
 	p.see("bye")
 	r.Run("stop", "loud").Want(0)
 }
+
+func TestARealAgentsScreenComesBackAsItWas(t *testing.T) {
+	t.Parallel()
+	r := agentRig(t, realCodex(), newScriptedModel(t))
+	r.Env = append(r.Env, "OPENAI_API_KEY="+agentKey, "TERM=xterm-256color")
+	r.Unprivileged()
+	r.Run("run", "codex", "--detach", "--tty").Want(0)
+	r.Eventually("it has drawn with nobody watching", func() bool { return strings.Contains(r.Run("logs", "codex").Stdout, "Trust") })
+	first, second := openPane(r), otherPane(r, "second")
+	first.around("supervisor attach codex")
+	first.see("Trust this folder?")
+	first.pressUntil("Enter", "Ask Codex")
+	first.pressUntil("z", "› z")
+	first.pressUntil("Enter", modelsLastWord)
+	first.see("Worked for")
+	first.tmux("send-keys", "-l", "half a thought")
+	first.see("› half a thought")
+
+	// The agent may still be drawing, so each try takes its own picture before it changes terminals.
+	picture := func(p pane) string {
+		return strings.Join(strings.Fields(p.tmux("capture-pane", "-p")+p.tmux("display", "-p", "#{cursor_x},#{cursor_y}")), " ")
+	}
+	r.Eventually("the other terminal shows the same", func() bool {
+		before := picture(first)
+		first.detach()
+		first.see("ended 0 restored yes")
+		second.around("supervisor attach codex")
+		second.see("› half a thought")
+		after := picture(second)
+		t.Logf("before: %s\nafter: %s", before, after)
+		first, second = second, first
+		return before == after
+	})
+	r.Run("stop", "codex").Want(0)
+}

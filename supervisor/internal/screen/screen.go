@@ -188,5 +188,13 @@ func render(line uv.Line) string {
 		}
 		line = line[:len(line)-1]
 	}
-	return line.Render()
+	// Most of what scrolls by has no style, and Render is slow to find that out.
+	plain := make([]byte, 0, len(line))
+	for i := range line {
+		if !line[i].Style.IsZero() {
+			return line.Render()
+		}
+		plain = append(plain, line[i].Content...)
+	}
+	return string(plain)
 }

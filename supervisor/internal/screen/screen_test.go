@@ -107,3 +107,13 @@ func FuzzAnyOutput(f *testing.F) {
 		s.Write([]byte(s.Paint() + s.Undo()))
 	})
 }
+
+func BenchmarkScrolling(b *testing.B) {
+	s := New(120, 40, io.Discard)
+	defer s.Close()
+	output := []byte(strings.Repeat(strings.Repeat("x", 70)+"\r\n", 56))
+	b.SetBytes(int64(len(output)))
+	for b.Loop() {
+		s.Write(output)
+	}
+}

@@ -38,12 +38,12 @@ func Attach(ctx context.Context, unit state.Unit) (Outcome, error) {
 	if err != nil {
 		return Detached, err
 	}
-	return Show(view, t, nil)
+	return Show(ctx, view, t, nil)
 }
 
 // Show closes the view when it is done. A hang-up detaches. So do the other
 // signals that end a program, unless there is a function to pass them to.
-func Show(view *control.View, t terminal.Terminal, pass func(os.Signal)) (Outcome, error) {
+func Show(ctx context.Context, view *control.View, t terminal.Terminal, pass func(os.Signal)) (Outcome, error) {
 	s := &showing{view: view, terminal: t, left: make(chan struct{}), release: func() {}}
 	s.leave = sync.OnceFunc(func() {
 		close(s.left)
@@ -57,6 +57,9 @@ func Show(view *control.View, t terminal.Terminal, pass func(os.Signal)) (Outcom
 	defer s.leave()
 	relaying.Go(func() { s.relay(signals, pass) })
 	outcome, err := s.frames()
+	if outcome == Ended && !s.ended && goesOn(ctx, view.Unit()) {
+		outcome = TakenOver // while this viewer had stalled, so that it could not be told
+	}
 	if s.release(); outcome != Ended {
 		// What the unit drew below its cursor would mix with the shell's prompt.
 		_, _ = io.WriteString(os.Stdout, "\r\n\x1b[J")
@@ -64,10 +67,23 @@ func Show(view *control.View, t terminal.Terminal, pass func(os.Signal)) (Outcom
 	return outcome, err
 }
 
+func goesOn(ctx context.Context, id string) bool {
+	dir, err := state.Open()
+	if err != nil {
+		return false
+	}
+	unit, err := dir.Find(id)
+	if err == nil {
+		_, err = control.Inspect(ctx, unit)
+	}
+	return err == nil
+}
+
 type showing struct {
 	view     *control.View
 	terminal terminal.Terminal
 	undo     string
+	ended    bool
 	left     chan struct{}
 	// leave ends the showing, and release gives the terminal back.
 	leave, release func()
@@ -118,6 +134,7 @@ func (s *showing) frames() (Outcome, error) {
 		case f.End == control.TakenOver:
 			return TakenOver, nil
 		case f.End == control.CommandEnded:
+			s.ended = true
 			s.release()
 		}
 	}
