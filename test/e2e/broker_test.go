@@ -315,3 +315,30 @@ func TestTheUnitCannotMoveItsWorkspaceFromUnderItsRules(t *testing.T) {
 		r.Host("test -e .envrc")
 	})
 }
+
+func TestIoctlsThatMakeNamesNeverReachTheFileSystem(t *testing.T) {
+	r := mountsRig(t, "true")
+	// BTRFS_IOC_SNAP_CREATE_V2, with nothing in it.
+	script := inPython(`fcntl.ioctl(os.open('.', 0), 0x50009417, bytearray(4096))`) + " 2>&1 | grep -c 'not supported'"
+	r.Shell(script).Prints("1\n")
+	r.Shell(script, "--guard", "mounts").Prints("0\n")
+}
+
+func TestAKernelWithoutLandlockGetsMountsAndAWarning(t *testing.T) {
+	r := mountsRig(t, "echo keep >AGENTS.md")
+	// This also starts the keeper, which strace would otherwise wait for.
+	if result := r.Shell("true").Want(0); strings.Contains(result.Stderr, "Landlock") {
+		t.Fatal(result.Stderr)
+	}
+	without := func(args ...string) rig.Result {
+		return r.Finish(r.Program("strace", append([]string{"-f", "-b", "execve", "-o", "/dev/null", "-e", "trace=landlock_create_ruleset",
+			"-e", "inject=landlock_create_ruleset:error=ENOSYS", rig.Binary}, args...)...))
+	}
+	without("run", "--", "sh", "-c", "! echo x >AGENTS.md").Want(0, "warning: this kernel has no Landlock", "1 attempt blocked")
+	if start := r.Events(audit.UnitStart)[1]; start.Guard != "mounts" {
+		t.Errorf("got %+v", start.Start)
+	}
+	if report := without("doctor").Stdout; !strings.Contains(report, "only mounts guard a unit") {
+		t.Errorf("got %s", report)
+	}
+}

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"encoding/binary"
+	"slices"
 	"strconv"
 	"time"
 	"unsafe"
@@ -175,7 +176,9 @@ func (w *Worker) removeXattr(s subject, address uint64) error {
 // setFlags is chattr.
 func (w *Worker) setFlags(fd int, request uint32, address uint64) error {
 	size, ours := map[uint32]int{unix.FS_IOC_SETFLAGS: 4, setAttributes: 28}[request]
-	if !ours {
+	if slices.Contains(unjudged, uint64(request)) {
+		return unix.EOPNOTSUPP
+	} else if !ours {
 		return errContinue
 	}
 	value, err := w.readBytes(address, size)

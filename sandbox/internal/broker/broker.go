@@ -19,6 +19,7 @@ import (
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/tree"
+	"agent-supervisor/mounts"
 	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
@@ -26,6 +27,7 @@ import (
 // Judge decides on changes, as an enforce.Enforcer does.
 type Judge interface {
 	Perform(*enforce.Change, enforce.Do) (fd int, err error)
+	Plan() *mounts.Plan
 }
 
 // Init is the unit's init, which can do what only works from inside the unit.
@@ -51,6 +53,8 @@ type Broker struct {
 	init     Init
 	initPID  int
 	user     caller.User
+	// programs is the unit's /usr if that is read-only and hides nothing, and else -1.
+	programs int
 	root     int
 	// proc is the id of the unit's /proc mount, and procDevice that of its file system.
 	proc       int
@@ -77,6 +81,7 @@ func New(scope Scope, judge Judge, recorder Recorder, init Init, initPID int, fr
 	if err != nil {
 		return nil, fmt.Errorf("look into the unit: %w", err)
 	}
+	b.programs = b.openPrograms()
 	proc, err := tree.Stat(b.root, "proc")
 	if err != nil {
 		b.Close()
@@ -92,7 +97,23 @@ func New(scope Scope, judge Judge, recorder Recorder, init Init, initPID int, fr
 }
 
 // Close lets go of the unit's mounts.
-func (b *Broker) Close() { unix.Close(b.root) }
+func (b *Broker) Close() {
+	unix.Close(b.root)
+	unix.Close(b.programs)
+}
+
+func (b *Broker) openPrograms() int {
+	if !b.Reads || b.judge.Plan().At("/usr").Live() {
+		return -1
+	}
+	fd, _ := tree.Open(b.root, "usr", unix.O_PATH|unix.O_DIRECTORY) // An image need have none.
+	var fs unix.Statfs_t
+	if unix.Fstatfs(fd, &fs) != nil || fs.Flags&unix.ST_RDONLY == 0 {
+		unix.Close(fd)
+		return -1
+	}
+	return fd
+}
 
 // Work calls serve with a worker, on a thread that has the unit's rights.
 func (b *Broker) Work(serve func(*Worker)) error {

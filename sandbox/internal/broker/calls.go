@@ -19,6 +19,14 @@ const (
 	setAttributes = 0x401c5820
 )
 
+// unjudged are ioctls that change names or files, and that Landlock does not see.
+// A snapshot, for one, would put a whole tree of the unit's at any name.
+var unjudged = []uint64{
+	0x50009401, 0x5000940e, 0x5000940f, 0x50009417, 0x50009418, 0x5000943f, // btrfs: make and remove subvolumes and snapshots
+	0x4020bc10, 0x4020bc11, // bcachefs: the same
+	unix.FS_IOC_ENABLE_VERITY,
+}
+
 // arguments are a call's registers.
 type arguments []uint64
 
@@ -107,7 +115,7 @@ func (s Scope) Watches() []seccomp.Watch {
 		case opens:
 			watch.Argument, watch.Any = flags, writeFlags
 		case name == "ioctl":
-			watch.Argument, watch.Requests = 1, []uint64{unix.FS_IOC_SETFLAGS, setAttributes}
+			watch.Argument, watch.Requests = 1, append([]uint64{unix.FS_IOC_SETFLAGS, setAttributes}, unjudged...)
 		}
 		watches = append(watches, watch)
 	}

@@ -5,18 +5,13 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"os"
-	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts/enforce"
-	"agent-supervisor/sandbox/internal/seccomp"
 )
 
 const (
@@ -87,30 +82,9 @@ func (w *Worker) open(at location, how unix.OpenHow) error {
 	if err != nil {
 		return err
 	}
-	n, err := l.parent(dir, path)
-	if err != nil {
-		return err
-	}
-	exclusive := flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL
-	f := file{name: n, handle: -1}
-	switch {
-	case flags&unix.O_CREAT != 0 && n.slash && !n.isDots():
-		return cmp.Or(n.closed(), error(unix.EISDIR))
-	case !exclusive || n.isDots():
-		f, err = l.follow(n, flags&unix.O_NOFOLLOW == 0)
-	}
-	var fd int
-	switch {
-	case err != nil:
-		return err
-	case f.handle >= 0 && exclusive:
-		return unix.EEXIST
-	case f.handle >= 0:
-		fd, err = w.openExisting(f, flags, uint32(how.Mode))
-	case flags&unix.O_CREAT == 0:
-		return unix.ENOENT
-	default:
-		fd, err = w.create(f.name, flags, uint32(how.Mode))
+	fd, err := l.openProgram(path, flags)
+	if errors.Is(err, unix.EXDEV) {
+		fd, err = l.open(dir, path, flags, uint32(how.Mode))
 	}
 	if err != nil {
 		return err
@@ -119,6 +93,44 @@ func (w *Worker) open(at location, how unix.OpenHow) error {
 	number, err := w.call.Give(fd, flags&unix.O_CLOEXEC != 0)
 	w.result = int64(number)
 	return err
+}
+
+// openProgram is a short cut for headers and libraries, which are most of what
+// a build reads. It gives EXDEV for any other path, and for one that leaves /usr.
+func (l *lookup) openProgram(path string, flags int) (int, error) {
+	rest, ok := strings.CutPrefix(path, "/usr/")
+	if !ok || rest == "" || l.programs < 0 || l.resolve != 0 || flags&(writeFlags|temporary|unix.O_PATH) != 0 {
+		return -1, unix.EXDEV
+	} else if err := l.confirm(); err != nil {
+		return -1, err
+	}
+	return tree.Resolve(l.programs, rest, unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV})
+}
+
+func (l *lookup) open(dir int, path string, flags int, mode uint32) (int, error) {
+	n, err := l.parent(dir, path)
+	if err != nil {
+		return -1, err
+	}
+	exclusive := flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL
+	f := file{name: n, handle: -1}
+	switch {
+	case flags&unix.O_CREAT != 0 && n.slash && !n.isDots():
+		return -1, cmp.Or(n.closed(), error(unix.EISDIR))
+	case !exclusive || n.isDots():
+		f, err = l.follow(n, flags&unix.O_NOFOLLOW == 0)
+	}
+	switch {
+	case err != nil:
+		return -1, err
+	case f.handle >= 0 && exclusive:
+		return -1, unix.EEXIST
+	case f.handle >= 0:
+		return l.openExisting(f, flags, mode)
+	case flags&unix.O_CREAT == 0:
+		return -1, unix.ENOENT
+	}
+	return l.create(f.name, flags, mode)
 }
 
 func (w *Worker) create(n name, flags int, mode uint32) (int, error) {
@@ -205,102 +217,6 @@ func isPipe(handle int) bool { return isOn(handle, unix.PIPEFS_MAGIC) }
 func isOn(handle int, fileSystem int64) bool {
 	var fs unix.Statfs_t
 	return unix.Fstatfs(handle, &fs) == nil && fs.Type == fileSystem
-}
-
-// openSpecial opens the files that would mean something else if we opened them as ourselves.
-func (w *Worker) openSpecial(f file, flags int) (fd int, special bool, err error) {
-	if f.info.Type == unix.DT_CHR {
-		var st unix.Stat_t
-		if err := unix.Fstat(f.handle, &st); err != nil || st.Rdev != unix.Mkdev(5, 0) {
-			return -1, err != nil, err
-		}
-		fd, err = w.openTerminal(flags)
-		return fd, true, err
-	}
-	if f.info.Device != w.procDevice {
-		return -1, false, nil
-	}
-	if err := w.checkProc(f.handle); err != nil {
-		return -1, true, err
-	}
-	// These show the network and the IPC namespace of whoever opens them.
-	path, _ := tree.PathOf(f.handle)
-	if !tree.Within("/proc/sys", path) && !tree.Within("/proc/sysvipc", path) || flags&unix.O_ACCMODE != 0 {
-		return -1, false, nil
-	}
-	opened, err := w.init.Open(path)
-	if err != nil {
-		return -1, true, err
-	}
-	defer opened.Close()
-	fd, err = unix.FcntlInt(opened.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	return fd, true, err
-}
-
-// openTerminal opens what /dev/tty means to the caller.
-func (w *Worker) openTerminal(flags int) (int, error) {
-	stat, err := w.thread.read("stat")
-	if err != nil {
-		return -1, err
-	}
-	const terminalField, firstMajor = 4, 136 // after the name; and of /dev/pts
-	device, _ := strconv.ParseUint(strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])[terminalField], 10, 32)
-	if unix.Major(device) != firstMajor {
-		return -1, unix.ENXIO
-	}
-	return tree.Open(w.root, fmt.Sprint("dev/pts/", unix.Minor(device)), uint64(flags))
-}
-
-// errRestart is ERESTARTSYS, with which the kernel delivers a signal and then
-// repeats the call or fails it, as the signal's handler wishes.
-const errRestart = unix.Errno(512)
-
-// openBlocking waits, as for the other end of a FIFO, until the caller has gone or has a signal to take.
-func (w *Worker) openBlocking(handle, flags int) (int, error) {
-	// Some workers must stay free, if only to open the other end.
-	defer w.blocked.Add(-1)
-	if w.blocked.Add(1) > seccomp.MaxWorkers*3/4 {
-		return -1, unix.ENFILE
-	}
-	var watching sync.WaitGroup
-	opened, thread := make(chan struct{}), unix.Gettid()
-	watching.Go(func() {
-		for giveUp, signalled := false, false; ; {
-			select {
-			case <-opened:
-				return
-			case <-time.After(20 * time.Millisecond):
-			}
-			// A signal that another thread will take does not stay for two looks.
-			again := w.thread.hasSignal()
-			if giveUp, signalled = giveUp || !w.call.Waiting() || again && signalled, again; giveUp {
-				seccomp.Interrupt(thread, handle)
-			}
-		}
-	})
-	wanted, _ := tree.StatEntry(handle, "")
-	fd, err := reopen(handle, flags)
-	close(opened)
-	watching.Wait()
-	if got, _ := tree.StatEntry(fd, ""); err == nil && got.ID != wanted.ID {
-		unix.Close(fd)
-		return -1, errRestart
-	}
-	return fd, err
-}
-
-// hasSignal says whether a signal waits that this thread is to take.
-func (t *thread) hasSignal() bool {
-	status, _ := t.read("status") // Then it is gone.
-	set := func(key string) uint64 {
-		signals, _ := strconv.ParseUint(field(status, key), 16, 64)
-		return signals
-	}
-	pending := set("SigPnd")
-	if t.id == t.process {
-		pending |= set("ShdPnd")
-	}
-	return pending&^set("SigBlk") != 0
 }
 
 func (w *Worker) truncate(at location, length int64) error {
