@@ -9,16 +9,18 @@ import (
 	"agent-supervisor/audit"
 )
 
-// pressUntil is for agents that discard a key which comes just as a screen appears.
+// pressUntil is for agents that discard a key which comes just as a screen appears. It gives
+// each press some time, because a second one that arrives would answer the next screen.
 func (p pane) pressUntil(key, words string) {
 	p.T.Helper()
-	for range 100 {
-		p.tmux("send-keys", key)
-		if time.Sleep(300 * time.Millisecond); strings.Contains(p.tmux("capture-pane", "-p", "-S", "-"), words) {
-			return
+	var pressed time.Time
+	p.Eventually("the screen shows "+words, func() bool {
+		if time.Since(pressed) > 5*time.Second {
+			p.tmux("send-keys", key)
+			pressed = time.Now()
 		}
-	}
-	p.see(words)
+		return strings.Contains(p.tmux("capture-pane", "-p", "-S", "-"), words)
+	})
 }
 
 func TestClaudeRemembersNotToAskAgainAndTheHostDoesNot(t *testing.T) {
@@ -28,17 +30,21 @@ func TestClaudeRemembersNotToAskAgainAndTheHostDoesNot(t *testing.T) {
 	r := agentRig(t, a, model)
 	r.Env = append(r.Env, a.env...)
 	r.Unprivileged()
+	// An earlier unit has answered the two questions of a first start.
+	r.Shell(`echo '{"customApiKeyResponses": {"approved": ["or-adds-the-real-key"]}, "projects": {"'$PWD'": {"hasTrustDialogAccepted": true}}}' > ~/.claude/.claude.json`, a.preset).Want(0)
 	p := openPane(r)
-	p.around("supervisor run claude-code --fail-on blocked -- claude --permission-mode default Hello.")
-	p.see("Trust this folder?")
-	p.pressUntil("Down", "❯ Yes")
-	p.pressUntil("Enter", "custom API key")
-	p.pressUntil("Up", "❯ Yes")
-	p.pressUntil("Enter", "Running python3")
+	p.around("supervisor run claude-code -- claude --permission-mode default Hello.")
 	p.see("ask again for")
 	p.pressUntil("Down", "❯ 2.")
 	p.pressUntil("Enter", modelsLastWord)
-	p.pressUntil("C-c", "ended 0 restored yes")
+	r.Eventually("it has logged the answer", func() bool {
+		return r.Run("exec", a.preset, "--", "grep", "-q", "Applying permission update: Adding 1", "/home/unit/.claude/approvals.txt").Status == 0
+	})
+	r.Run("stop", a.preset).Want(0)
+	p.see("restored yes")
+	if report := r.Run("audit", a.preset).Stdout; !strings.Contains(report, "clean") {
+		t.Errorf("the answer raised a finding:\n%s", report)
+	}
 
 	// With nobody to ask, only a remembered rule lets the command run.
 	model.script(a.shell("python3 -m this"), a.shell("python3 -m platform > other.txt; perl -e 1"))
@@ -107,4 +113,24 @@ func TestClaudesOwnRulesBindItsShell(t *testing.T) {
 	r.Write(".claude/settings.json", `{"permissions": {"deny": ["Read(./.env)", "Edit(./migrations/**)"]}}`)
 	a.run(r, a.command).Want(0)
 	hears(t, model, 1, "read ''", "the rule **/migrations, from .claude/settings.json:1")
+
+	r.Host("git add .claude migrations && git commit -qm rules")
+	model.script(a.shell(`python3 -c "open('migrations/1.sql', 'a').write('changed')"`))
+	a.run(r, a.worktree).Want(0)
+	hears(t, model, 1, ".claude/worktrees/fix/migrations/1.sql", "the rule **/migrations")
+}
+
+func TestClaudeRunsASubagentInAWorktree(t *testing.T) {
+	t.Parallel()
+	a := realClaude()
+	// The prompt holds the id of this call, so the subagent finds the script at its end.
+	model := newScriptedModel(t,
+		tool("Agent", "description", "Look", "prompt", "scripted0call", "subagent_type", "general-purpose", "isolation", "worktree", "run_in_background", false))
+	r := agentRig(t, a, model)
+	r.Env = append(r.Env, a.env...)
+	a.run(r, a.command, "--fail-on", "blocked").Want(0)
+	hears(t, model, 1, "agentId")
+	if left := r.Host("git worktree list | sed 1d"); !strings.Contains(model.heard(), ".claude/worktrees/agent-") || left != "" {
+		t.Errorf("the subagent had no worktree, or left it behind: %s", left)
+	}
 }
