@@ -65,7 +65,7 @@ func (u *Unit) watchRepositories(ctx context.Context, s *session, r *repositorie
 	r.watch.Attach(ctx, s.enforcer, u.record.Record)
 	s.enforcer.UseGit(r.watch)
 	u.checks = append(u.checks, func(ctx context.Context, v *verdict) {
-		report, err := r.finish(ctx, s.enforcer.Plan().Protects, v)
+		report, err := r.finish(ctx, s.enforcer.Plan().Protects, u.console.redact, v)
 		v.Refs = report.Refs
 		for _, commit := range report.Commits {
 			u.record.log.Did(commit)
@@ -88,12 +88,12 @@ func (u *Unit) watchRepositories(ctx context.Context, s *session, r *repositorie
 	return nil
 }
 
-func (r *repositories) finish(ctx context.Context, protects func(rel string) bool, v *verdict) (repos.Report, error) {
+func (r *repositories) finish(ctx context.Context, protects func(rel string) bool, redact func(string) string, v *verdict) (repos.Report, error) {
 	report, err := r.watch.Finish(ctx, protects)
 	if r.stage == nil {
 		return report, err
 	}
-	summary, sealErr := r.stage.Seal(ctx, protects)
+	summary, sealErr := r.stage.Seal(ctx, protects, redact)
 	v.lines = append(v.lines, summary.Lines()...)
 	return repos.Report{Refs: summary.Refs, Commits: summary.Commits, Events: append(summary.Blocked, summary.Committed...)}, errors.Join(err, sealErr)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -38,13 +39,24 @@ func newDiffCommand() *cobra.Command {
 		}
 		defer review.Close()
 		out := bufio.NewWriter(cmd.OutOrStdout())
-		if err := flags.print(out, review); err != nil {
+		// A patch or JSON in a pipe is for a program, which needs it exact.
+		secrets := stage.Dir(unit.Dir).Secrets()
+		shown := secrets
+		if exact := !flags.forEyes() && (flags.json || !flags.list); exact {
+			shown = stage.Secrets{}
+		}
+		if err := flags.print(out, review, shown); err != nil {
 			return err
 		}
 		if err := out.Flush(); err != nil {
 			return err
 		}
 		printReviewNotes(cmd.ErrOrStderr(), review)
+		if secrets.Unknown {
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning: the run was cut short, so its secrets are not redacted here")
+		} else if secrets.Found && !shown.Found {
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning: the stage holds a secret of the run, and this output is not redacted; on a terminal it is")
+		}
 		return nil
 	})
 	cmd.Flags().BoolVar(&flags.list, "list", false, "list the paths, without their content")
@@ -68,9 +80,28 @@ func onStage(cmd *cobra.Command, run func(*cobra.Command, state.Unit) error) *co
 		if err != nil {
 			return err
 		}
-		return run(cmd, unit)
+		secrets := stage.Dir(unit.Dir).Secrets()
+		if !secrets.Found {
+			return run(cmd, unit)
+		}
+		cmd.SetErr(redactedLines{cmd.ErrOrStderr(), secrets})
+		if err = run(cmd, unit); err != nil && secrets.Redact(err.Error()) != err.Error() {
+			return errors.New(secrets.Redact(err.Error()))
+		}
+		return err
 	}
 	return cmd
+}
+
+// redactedLines is for messages that are written a whole line at a time.
+type redactedLines struct {
+	out     io.Writer
+	secrets stage.Secrets
+}
+
+func (r redactedLines) Write(line []byte) (int, error) {
+	_, err := io.WriteString(r.out, r.secrets.Redact(string(line)))
+	return len(line), err
 }
 
 func completeStaged(_ *cobra.Command, args []string, _ string) (ids []string, _ cobra.ShellCompDirective) {
@@ -85,12 +116,12 @@ func completeStaged(_ *cobra.Command, args []string, _ string) (ids []string, _ 
 	return ids, cobra.ShellCompDirectiveNoFileComp
 }
 
-func (f diffFlags) print(out io.Writer, review *stage.Review) error {
+func (f diffFlags) print(out io.Writer, review *stage.Review, secrets stage.Secrets) error {
 	if !f.json && !f.list {
-		return review.Patch(f.text, f.patchPrinter(out))
+		return review.Patch(stage.PatchOptions{Text: f.text, Redact: secrets.Found}, f.patchPrinter(redactedLines{out, secrets}))
 	}
 	for _, item := range review.Items {
-		if !f.json {
+		if item.Path, item.From = secrets.Redact(item.Path), secrets.Redact(item.From); !f.json {
 			printStagedItem(out, item)
 		} else if err := printJSON(out, newStagedItemJSON(item)); err != nil {
 			return err
@@ -99,6 +130,8 @@ func (f diffFlags) print(out io.Writer, review *stage.Review) error {
 	return nil
 }
 
+func (f diffFlags) forEyes() bool { return f.color == "always" || term.IsTerminal(int(os.Stdout.Fd())) }
+
 // patchPrinter keeps a patch's bytes exact for a program, and spells out
 // control characters wherever it is meant for eyes.
 func (f diffFlags) patchPrinter(out io.Writer) func(stage.Role, string) {
@@ -106,7 +139,7 @@ func (f diffFlags) patchPrinter(out io.Writer) func(stage.Role, string) {
 	coloured := f.color == "always" || f.color == "auto" && terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 	colours := map[stage.Role]string{stage.Header: "1", stage.Hunk: "36", stage.Insertion: "32", stage.Deletion: "31"}
 	return func(role stage.Role, line string) {
-		if terminal || coloured {
+		if f.forEyes() {
 			line = text.Block(line)
 		}
 		if colour := colours[role]; coloured && colour != "" {

@@ -57,7 +57,7 @@ func (d Dir) Apply(ctx context.Context, options Options) (Result, error) {
 		result.Remains = s.path(s.workspaceLayer().upper)
 	} else {
 		// Only space is at stake, and discard tries again.
-		_ = state.Remove(s.path(s.workspaceLayer().upper), s.path(s.gitLayer().upper), s.path(movedDir), s.path(baselineFile))
+		_ = state.Remove(s.path(s.workspaceLayer().upper), s.path(s.gitLayer().upper), s.path(movedDir), s.path(redactedDir), s.path(baselineFile))
 	}
 	return result, nil
 }

@@ -107,7 +107,7 @@ func TestHarmlessHostChangesAreNoConflict(t *testing.T) {
 func TestAHostEditDuringApplyIsNotOverwritten(t *testing.T) {
 	f := newFixture(t, false, files{"f": "644 old"})
 	f.run(func(unit *os.Root) { files{"f": "644 unit"}.edit(t, unit) })
-	m, err := f.stage.seal(context.Background(), func(string) bool { return false })
+	m, err := f.stage.seal(context.Background(), func(string) bool { return false }, nil)
 	must(t, err)
 	p, err := f.stage.plan(m)
 	must(t, err)

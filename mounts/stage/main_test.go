@@ -132,7 +132,7 @@ func (f *fixture) run(work func(unit *os.Root)) files {
 func (f *fixture) seal() Summary {
 	protects, err := f.stage.replan(context.Background())
 	must(f.t, err)
-	summary, err := f.stage.Seal(context.Background(), protects)
+	summary, err := f.stage.Seal(context.Background(), protects, nil)
 	must(f.t, err)
 	return summary
 }

@@ -27,11 +27,21 @@ const (
 	Deletion
 )
 
+// PatchOptions adjust Patch.
+type PatchOptions struct {
+	// Text shows binary files, which are otherwise only named.
+	Text bool
+	// Redact replaces the run's secrets in the files. Such a patch does not apply.
+	Redact bool
+}
+
 // Patch calls line for each line of a unified diff in git's format, without its
-// newline. Content is as the unit wrote it, and not safe for a terminal. Binary
-// files are only named, unless asText is set.
-func (r *Review) Patch(asText bool, line func(Role, string)) error {
-	p := patch{r.planner, asText, line}
+// newline. Content is as the unit wrote it, and not safe for a terminal.
+func (r *Review) Patch(o PatchOptions, line func(Role, string)) error {
+	p := patch{planner: r.planner, asText: o.Text, line: line}
+	if o.Redact {
+		p.redact = r.stage.redactContent
+	}
 	// Git's format has no word for a directory, and skips what precedes the first file.
 	filled := map[string]bool{}
 	for _, item := range r.Items {
@@ -56,6 +66,7 @@ type patch struct {
 	*planner
 	asText bool
 	line   func(Role, string)
+	redact func(string) (string, error)
 }
 
 func (p patch) header(format string, args ...any) { p.line(Header, fmt.Sprintf(format, args...)) }
@@ -90,6 +101,14 @@ func (p patch) file(item Item, before, after entry) error {
 	staged, stagedShown, err := p.read(p.stage, item.content, after)
 	if err != nil {
 		return err
+	}
+	if p.redact != nil && oldShown && stagedShown {
+		if old, err = p.redact(old); err != nil {
+			return err
+		}
+		if staged, err = p.redact(staged); err != nil {
+			return err
+		}
 	}
 	from, to := quote("a/"+item.Path), quote("b/"+item.Path)
 	p.header("diff --git %s %s", from, to)

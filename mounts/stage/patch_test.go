@@ -14,7 +14,7 @@ func (f *fixture) patch(asText bool) string {
 	must(f.t, err)
 	defer review.Close()
 	var patch strings.Builder
-	must(f.t, review.Patch(asText, func(_ Role, line string) { patch.WriteString(line + "\n") }))
+	must(f.t, review.Patch(PatchOptions{Text: asText}, func(_ Role, line string) { patch.WriteString(line + "\n") }))
 	return patch.String()
 }
 

@@ -54,7 +54,7 @@ func (s *Stage) sealLate(ctx context.Context) (*manifest, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the protected paths of %s: %w", s.workspace(), err)
 	}
-	return s.seal(ctx, protects)
+	return s.seal(ctx, protects, nil)
 }
 
 // replan finds what the stored rules protect, which is more than they match.

@@ -37,6 +37,7 @@ type Review struct {
 	Summary
 	Items   []Item
 	planner *planner
+	stage   *Stage
 }
 
 // Review compares a unit's stage with its workspace. It holds no lock once
@@ -54,7 +55,7 @@ func (d Dir) Review(ctx context.Context) (*Review, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Review{Summary: s.summarize(m), planner: p}
+	r := &Review{Summary: s.summarize(m), planner: p, stage: s}
 	for i, st := range p.steps {
 		if st.done && st.conflict == "" || st.passage() && st.conflict == "" {
 			continue

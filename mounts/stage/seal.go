@@ -19,13 +19,16 @@ type manifest struct {
 	Omitted   []omission    `json:"omitted,omitempty"`
 	Histories []history     `json:"histories,omitempty"`
 	Committed []audit.Event `json:"committed,omitempty"`
+	// Screening is nil if nobody looked for secrets.
+	Screening *screening `json:"screening,omitempty"`
 }
 
 func (m *manifest) empty() bool { return len(m.Changes)+len(m.Omitted)+len(m.Histories) == 0 }
 
-// Seal works out the unit's changes. Call it once the unit is dead.
-func (s *Stage) Seal(ctx context.Context, protects func(rel string) bool) (Summary, error) {
-	m, err := s.seal(ctx, protects)
+// Seal works out the unit's changes. Call it once the unit is dead. redact
+// replaces the run's secrets in a text, and may be nil.
+func (s *Stage) Seal(ctx context.Context, protects func(rel string) bool, redact func(string) string) (Summary, error) {
+	m, err := s.seal(ctx, protects, redact)
 	if err != nil {
 		return Summary{}, fmt.Errorf("read the stage: %w", err)
 	}
@@ -33,7 +36,7 @@ func (s *Stage) Seal(ctx context.Context, protects func(rel string) bool) (Summa
 }
 
 // seal may be repeated until it has saved the manifest.
-func (s *Stage) seal(ctx context.Context, protects func(rel string) bool) (*manifest, error) {
+func (s *Stage) seal(ctx context.Context, protects func(rel string) bool, redact func(string) string) (*manifest, error) {
 	// With the kernel's own directories gone, the rest needs no root.
 	if err := state.Remove(s.path(movedDir), s.path(s.workspaceLayer().work), s.path(s.gitLayer().work)); err != nil {
 		return nil, err
@@ -50,6 +53,12 @@ func (s *Stage) seal(ctx context.Context, protects func(rel string) bool) (*mani
 		m.Committed = append(m.Committed, events...)
 		if len(h.Tips) > 0 {
 			m.Histories = append(m.Histories, h)
+		}
+	}
+	if redact != nil && s.record.Secrets {
+		var err error
+		if m.Screening, err = s.screen(m, redact); err != nil {
+			return nil, err
 		}
 	}
 	return m, s.save(changesFile, m)

@@ -44,6 +44,8 @@ type record struct {
 	Protect []string `json:"protect"`
 	Hide    []string `json:"hide,omitempty"`
 	Git     bool     `json:"git"`
+	// Secrets says that the run may have had some.
+	Secrets bool `json:"secrets,omitempty"`
 	// Unstaged lists the other writable mounts, but for the supervisor's own.
 	Unstaged []nofollow.Name `json:"unstaged,omitempty"`
 	Repos    []*commits.Repo `json:"repos,omitempty"`
@@ -66,6 +68,7 @@ func (d Dir) Create(p *policy.Policy) (*Stage, error) {
 func create(unit state.Unit, p *policy.Policy, trusted bool) (_ *Stage, err error) {
 	s := &Stage{unit: unit, record: record{
 		versioned: current, Workspace: nofollow.Name(p.Workspace), Trusted: trusted, Git: p.Git,
+		Secrets: len(p.Secrets)+len(p.Canaries)+len(p.Hide) > 0,
 		Protect: patterns(p.Protect), Hide: patterns(p.Hide), Temporary: ".supervisor-" + strings.ToLower(rand.Text()),
 	}}
 	for _, mount := range p.Mounts {

@@ -29,6 +29,7 @@ const (
 	appliedFile  = "applied"
 	importedFile = "imported"
 	movedDir     = "moved"
+	redactedDir  = "redacted"
 )
 
 type versioned struct {

@@ -99,7 +99,7 @@ func BenchmarkCreateAndSeal(b *testing.B) {
 				start, startFind := rig.CPUTime(syscall.RUSAGE_SELF), rig.CPUTime(syscall.RUSAGE_CHILDREN)
 				s, err := create(f.unit, f.policy, false)
 				must(b, err)
-				_, err = s.Seal(context.Background(), func(string) bool { return false })
+				_, err = s.Seal(context.Background(), func(string) bool { return false }, nil)
 				must(b, err)
 				ours += rig.CPUTime(syscall.RUSAGE_SELF) - start
 				must(b, Dir(f.unit.Dir).Remove())

@@ -197,3 +197,38 @@ func TestStagedCommitsAreToldFromTheHosts(t *testing.T) {
 	r.Run("apply", "job").Want(0, "already applied")
 	wantText(t, "the refs", r.Host("git fsck --no-dangling; git for-each-ref --format='%(refname:lstrip=-1) %(subject)'"), "main host\nold first\ntopic work\n")
 }
+
+func TestSecretsInAStageAreRedactedForEyes(t *testing.T) {
+	const secret = "madeup-4f9c2e7a1b8d"
+	r := mountsRig(t, stagedRepository)
+	r.Env = append(r.Env, "TOKEN="+secret)
+	r.Shell(`echo "key=$TOKEN" >>c; echo $TOKEN | base64 >"a $TOKEN"; git switch -qc $TOKEN; git commit -qam x`, "--staged", "--name=job", "--secret", "TOKEN").Want(0)
+	exact := r.Run("diff", "job").Want(0, "not redacted")
+	if !strings.Contains(exact.Stdout, "+key="+secret) {
+		t.Errorf("the patch is not exact:\n%s", exact.Stdout)
+	}
+	r.Write("a "+secret, "the host's\n")
+	shown := exact.Stderr
+	for _, result := range []rig.Result{
+		r.Run("diff", "job", "--color=always").Want(0), r.Run("diff", "job", "--list").Want(0),
+		r.Run("apply", "job").Want(125, "a [REDACTED:TOKEN]"), r.Run("apply", "job", "--force").Want(0, "heads/[REDACTED:TOKEN] arrived"),
+	} {
+		shown += result.Stdout + result.Stderr
+	}
+	if strings.Contains(shown, secret) || strings.Contains(shown, "bWFkZXVw") || !strings.Contains(shown, "+key=[REDACTED:TOKEN]") {
+		t.Errorf("shown:\n%s", shown)
+	}
+	wantText(t, "the file", r.Read("c"), "three\nkey="+secret+"\n")
+}
+
+func TestStagesAreAppliedOneAfterTheOther(t *testing.T) {
+	r := mountsRig(t, "true")
+	for _, name := range []string{"one", "two"} {
+		r.Shell("for i in $(seq 240); do echo "+name+" >f$i; done", "--staged", "--name", name).Want(0)
+	}
+	first, second := r.Background(r.Command("apply", "one")), r.Background(r.Command("apply", "two"))
+	if statuses := first.Finish().Status + second.Finish().Status; statuses != 125 {
+		t.Errorf("the statuses add up to %d; one should have met the other's files as conflicts", statuses)
+	}
+	wantText(t, "the kinds of file", r.Host("cat f* | sort | uniq -c | cut -c5-7"), "240\n")
+}
