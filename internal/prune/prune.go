@@ -21,10 +21,10 @@ func Scratch(unit state.Unit) error {
 
 // holds names what would be lost with a unit's directory, apart from its log.
 func holds(unit state.Unit) (string, error) {
-	items, err := quarantine.List(unit)
+	quarantined, err := quarantine.Holds(unit.Dir)
 	proposals, _ := os.ReadDir(unit.Path(ProposalsDir))
 	switch {
-	case len(items) > 0:
+	case quarantined:
 		return "quarantined files", err
 	case stage.Dir(unit.Dir).Pending():
 		return "staged changes", err

@@ -1,10 +1,9 @@
-// Package quarantine keeps files that appeared where a unit may not write, in
-// the unit's directory, until the user restores them. It deletes nothing.
+// Package quarantine lists and restores the files that the first release moved
+// out of a workspace, into a unit's directory. It deletes nothing.
 package quarantine
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,15 +18,13 @@ import (
 
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
 )
 
 const (
 	version = 1
-	// Dir lies in a unit's directory, and holds a numbered directory for each item.
-	Dir         = "quarantine"
+	// dirName lies in a unit's directory, and holds a numbered directory for each item.
+	dirName     = "quarantine"
 	recordName  = "item.json"
 	contentName = "content"
 )
@@ -44,25 +41,28 @@ type Item struct {
 	// Content is where it lies now.
 	Content string    `json:"content,omitempty"`
 	Time    time.Time `json:"time"`
+	// Suspect marks a file that is still in place, and has no ID. It appeared during
+	// a run with no broker, whose supervisor died before it could look.
+	Suspect bool `json:"suspect,omitempty"`
 }
 
-// NewItem describes what is at path, without moving it.
-func NewItem(unit state.Unit, path string, rule policy.Rule) Item {
+// newItem describes what is at path, without moving it.
+func newItem(unit state.Unit, path string, rule policy.Rule) Item {
 	return Item{V: version, Unit: unit.ID, Path: path, Exact: []byte(path), Rule: rule.Pattern, Origin: rule.Origin.String(), Time: time.Now().UTC()}
 }
 
-// Box takes items in for one unit.
-type Box struct {
+// store takes items in for one unit.
+type store struct {
 	unit state.Unit
 	last int
 	mover
 }
 
-// NewBox creates nothing until it has to.
-func NewBox(unit state.Unit) *Box { return &Box{unit: unit} }
+// newStore creates nothing until it has to.
+func newStore(unit state.Unit) *store { return &store{unit: unit} }
 
-// Take moves what is at path into quarantine. It follows no link.
-func (b *Box) Take(path string, rule policy.Rule) (Item, error) {
+// take moves what is at path into quarantine. It follows no link.
+func (b *store) take(path string, rule policy.Rule) (Item, error) {
 	from, err := tree.Open(unix.AT_FDCWD, filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return Item{}, err
@@ -72,7 +72,7 @@ func (b *Box) Take(path string, rule policy.Rule) (Item, error) {
 	if err != nil {
 		return Item{}, err
 	}
-	item := NewItem(b.unit, path, rule)
+	item := newItem(b.unit, path, rule)
 	item.ID = b.unit.ID + "/" + filepath.Base(dir)
 	// The record comes first, so that a crash leaves no content without one.
 	record, err := json.Marshal(item)
@@ -89,13 +89,13 @@ func (b *Box) Take(path string, rule policy.Rule) (Item, error) {
 	return item, err
 }
 
-func (b *Box) newDir() (string, error) {
-	if err := os.MkdirAll(b.unit.Path(Dir), 0o700); err != nil {
+func (b *store) newDir() (string, error) {
+	if err := os.MkdirAll(b.unit.Path(dirName), 0o700); err != nil {
 		return "", err
 	}
 	for {
 		b.last++
-		dir := b.unit.Path(Dir, strconv.Itoa(b.last))
+		dir := b.unit.Path(dirName, strconv.Itoa(b.last))
 		if err := os.Mkdir(dir, 0o700); !os.IsExist(err) {
 			return dir, err
 		}
@@ -114,17 +114,17 @@ func discard(dir string) error {
 	return nil
 }
 
-// List returns a unit's items, oldest first. A damaged one is an error, returned
+// stored returns a unit's items, oldest first. A damaged one is an error, returned
 // along with the rest.
-func List(unit state.Unit) ([]Item, error) {
-	entries, err := os.ReadDir(unit.Path(Dir))
+func stored(unit state.Unit) ([]Item, error) {
+	entries, err := os.ReadDir(unit.Path(dirName))
 	if os.IsNotExist(err) {
 		return nil, nil
 	}
 	var items []Item
 	errs := []error{err}
 	for _, e := range entries {
-		dir := unit.Path(Dir, e.Name())
+		dir := unit.Path(dirName, e.Name())
 		if _, err := os.Lstat(dir + "/" + contentName); err != nil {
 			continue
 		}
@@ -147,8 +147,8 @@ func read(dir string) (Item, error) {
 	if err := json.Unmarshal(record, &item); err != nil {
 		return item, fmt.Errorf("%s is damaged: %w", path, err)
 	}
-	if item.V != version {
-		return item, fmt.Errorf("%s has version %d, and this supervisor reads %d; upgrade it", path, item.V, version)
+	if err := state.CheckVersion(path, item.V, version); err != nil {
+		return item, err
 	}
 	item.Path, item.Content = string(item.Exact), dir+"/"+contentName
 	if !filepath.IsAbs(item.Path) {
@@ -159,17 +159,14 @@ func read(dir string) (Item, error) {
 
 // Restore puts an item back. It follows no link, and replaces nothing: with
 // force, what is in the way takes the item's place in quarantine.
-func Restore(dir state.Dir, item Item, force bool) error {
-	unit, err := dir.Find(item.Unit)
+func Restore(stateDir string, item Item, force bool) error {
+	unit, err := state.Dir(stateDir).Find(item.Unit)
 	if err != nil {
 		return err
 	}
-	if unit.Running() {
-		return fmt.Errorf("cannot restore %s while unit %s runs, as it would be taken again; wait, or stop the unit", item.Path, unit.Name)
-	}
 	if force {
-		box := NewBox(unit)
-		_, err := box.Take(item.Path, policy.Rule{Pattern: item.Rule, Origin: policy.Origin{Source: "restore --force"}})
+		box := newStore(unit)
+		_, err := box.take(item.Path, policy.Rule{Pattern: item.Rule, Origin: policy.Origin{Source: "restore --force"}})
 		if err = errors.Join(err, box.Close()); err != nil && !tree.Gone(err) {
 			return fmt.Errorf("cannot restore %s: %w", item.Path, err)
 		}
@@ -205,18 +202,4 @@ func makeDir(path string) (int, error) {
 		return -1, cmp.Or(made, err)
 	}
 	return fd, nil
-}
-
-// Suspects lists what has appeared at the protected paths of a unit that ran
-// without a broker, and whose supervisor died before it could look. They are still in place.
-func Suspects(ctx context.Context, unit state.Unit) ([]Item, error) {
-	if unit.Staged || unit.Running() {
-		return nil, nil
-	}
-	appeared, err := mounts.Suspects(ctx, unit.Workspace, unit.Path(enforce.BaselineFile))
-	var items []Item
-	for _, access := range appeared {
-		items = append(items, NewItem(unit, access.Path, access.Rule))
-	}
-	return items, err
 }

@@ -31,7 +31,7 @@ func shell(t *testing.T, dir, script string) string {
 }
 
 // onBothFileSystems runs a test with the state beside the workspace, and on a tmpfs.
-func onBothFileSystems(t *testing.T, test func(t *testing.T, dir state.Dir, box *Box, work string)) {
+func onBothFileSystems(t *testing.T, test func(t *testing.T, dir state.Dir, box *store, work string)) {
 	for name, parent := range map[string]string{"rename": "", "copy": "/dev/shm"} {
 		t.Run(name, func(t *testing.T) {
 			path, err := os.MkdirTemp(parent, "state")
@@ -42,33 +42,33 @@ func onBothFileSystems(t *testing.T, test func(t *testing.T, dir state.Dir, box 
 			must(t, err)
 			must(t, unit.Publish())
 			must(t, lock.Close())
-			test(t, state.Dir(path), NewBox(unit), t.TempDir())
+			test(t, state.Dir(path), newStore(unit), t.TempDir())
 		})
 	}
 }
 
 func TestTakeAndRestoreLoseNothing(t *testing.T) {
-	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *Box, work string) {
+	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *store, work string) {
 		const list = `find . -printf '%p %y %m %l\n' | sort; cat a/d/run`
 		before := shell(t, work, "mkdir -p a/d/e; echo hi >a/d/run; chmod 755 a/d/run; ln -s nowhere a/d/l; mkfifo a/d/e/p;"+list)
-		item, err := box.Take(work+"/a/d", policy.Rule{})
+		item, err := box.take(work+"/a/d", policy.Rule{})
 		must(t, err)
 		must(t, os.Remove(work+"/a"))
-		must(t, Restore(dir, item, false))
+		must(t, Restore(string(dir), item, false))
 		if after := shell(t, work, list); after != before {
 			t.Errorf("got\n%s\nwant\n%s", after, before)
 		}
-		if _, err := os.Stat(box.unit.Path(Dir)); !os.IsNotExist(err) {
+		if _, err := os.Stat(box.unit.Path(dirName)); !os.IsNotExist(err) {
 			t.Errorf("the empty quarantine stays: %v", err)
 		}
 	})
 }
 
 func TestKeepsWhatIsWrittenAfterTheMove(t *testing.T) {
-	onBothFileSystems(t, func(t *testing.T, _ state.Dir, box *Box, work string) {
+	onBothFileSystems(t, func(t *testing.T, _ state.Dir, box *store, work string) {
 		file, err := os.Create(work + "/f")
 		must(t, err)
-		item, err := box.Take(work+"/f", policy.Rule{})
+		item, err := box.take(work+"/f", policy.Rule{})
 		must(t, err)
 		_, err = file.WriteString("late")
 		must(t, errors.Join(err, file.Close(), box.Close()))
@@ -79,16 +79,16 @@ func TestKeepsWhatIsWrittenAfterTheMove(t *testing.T) {
 }
 
 func TestRestoreReplacesNothing(t *testing.T) {
-	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *Box, work string) {
+	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *store, work string) {
 		shell(t, work, "echo first >f")
-		item, err := box.Take(work+"/f", policy.Rule{})
+		item, err := box.take(work+"/f", policy.Rule{})
 		must(t, err)
 		shell(t, work, "echo second >f")
-		if err := Restore(dir, item, false); !errors.Is(err, fs.ErrExist) {
+		if err := Restore(string(dir), item, false); !errors.Is(err, fs.ErrExist) {
 			t.Fatalf("got %v", err)
 		}
-		must(t, Restore(dir, item, true))
-		items, err := List(box.unit)
+		must(t, Restore(string(dir), item, true))
+		items, err := stored(box.unit)
 		if err != nil || len(items) != 1 || shell(t, work, "cat f "+items[0].Content) != "first\nsecond\n" {
 			t.Errorf("got %+v, %v", items, err)
 		}
@@ -96,26 +96,26 @@ func TestRestoreReplacesNothing(t *testing.T) {
 }
 
 func TestFollowsNoLink(t *testing.T) {
-	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *Box, work string) {
+	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *store, work string) {
 		shell(t, work, "mkdir d other; touch d/f other/g")
-		item, err := box.Take(work+"/d/f", policy.Rule{})
+		item, err := box.take(work+"/d/f", policy.Rule{})
 		must(t, err)
 		shell(t, work, "rmdir d; ln -s other d")
-		_, takeErr := box.Take(work+"/d/g", policy.Rule{})
-		if err := Restore(dir, item, true); err == nil || takeErr == nil || shell(t, work, "ls other") != "g\n" {
+		_, takeErr := box.take(work+"/d/g", policy.Rule{})
+		if err := Restore(string(dir), item, true); err == nil || takeErr == nil || shell(t, work, "ls other") != "g\n" {
 			t.Errorf("restore: %v; take: %v", err, takeErr)
 		}
 	})
 }
 
 func TestReadsFirstFormat(t *testing.T) {
-	items, err := List(state.Unit{Dir: "testdata/v1"})
+	items, err := stored(state.Unit{Dir: "testdata/v1"})
 	if err != nil || len(items) != 1 || items[0].Path != "/srv/app/caf\xe9/AGENTS.md" || items[0].Rule != "**/AGENTS.md" {
 		t.Errorf("got %+v, %v", items, err)
 	}
 	later := state.Unit{Dir: t.TempDir()}
 	shell(t, later.Dir, `mkdir -p quarantine/1; cd quarantine/1; touch content; echo '{"v":2}' >item.json`)
-	if _, err := List(later); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	if _, err := stored(later); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a later version: %v", err)
 	}
 }
