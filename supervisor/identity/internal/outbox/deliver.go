@@ -21,6 +21,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/tree"
 )
 
 // String is the whole address, which may hold a token. It is empty if no target is set.
@@ -45,18 +47,18 @@ func (c *Courier) deliver(ctx context.Context, item *Item, key ed25519.PrivateKe
 // link, since a unit may have been able to plant one.
 func appendTo(path, id string, body []byte) error {
 	how := unix.OpenHow{
-		Flags: unix.O_RDWR | unix.O_APPEND | unix.O_CREAT | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC,
+		Flags: unix.O_RDWR | unix.O_APPEND | unix.O_CREAT | unix.O_NONBLOCK | unix.O_NOCTTY,
 		Mode:  0o666, Resolve: unix.RESOLVE_NO_SYMLINKS,
 	}
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
+	fd, err := tree.Resolve(unix.AT_FDCWD, path, how)
 	if errors.Is(err, unix.EISDIR) {
 		path = filepath.Join(path, id+".json")
-		fd, err = unix.Openat2(unix.AT_FDCWD, path, &how)
+		fd, err = tree.Resolve(unix.AT_FDCWD, path, how)
 	}
 	if errors.Is(err, unix.ELOOP) {
 		return fmt.Errorf("%s leads through a link; put the file or directory itself there", path)
 	} else if err != nil {
-		return fmt.Errorf("open %s: %w", path, err)
+		return err
 	}
 	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
