@@ -112,6 +112,11 @@ func TestAForegroundRunCanBeLeft(t *testing.T) {
 		p.see("ended 3 restored yes")
 	}
 
+	p.around("supervisor run --mount absent -- true")
+	p.see("ended 125 restored yes")
+	p.see("/absent")
+	r.Shell("test -t 0 && test -t 2 && stty size", "--tty").Want(0).Prints("24 80\r\n")
+
 	r.Shell("sleep 1000", "--detach", "--name", "plain").Want(0)
 	p.around("supervisor attach plain")
 	p.see("was not started with --tty")

@@ -227,7 +227,9 @@ func TestTopAttachesRefusesAndStops(t *testing.T) {
 	p.see("curl gave 22")
 	p.detach()
 	p.see("FINDINGS")
-	p.pressUntil("s", "Stop worker")
+	p.pressUntil("Tab", "no unit is asking") // Keys are ignored just after an attach.
+	p.tmux("send-keys", "s")
+	p.see("Stop worker")
 	p.tmux("send-keys", "y")
 	p.see("exit 143")
 	p.tmux("send-keys", "q")

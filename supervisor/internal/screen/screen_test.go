@@ -65,7 +65,8 @@ func TestHistoryIsKeptAndBounded(t *testing.T) {
 		fmt.Fprintf(&output, "<%d>\r\n", i)
 	}
 	picture := shown(t, output.String(), 4096).Paint()
-	if !strings.Contains(picture, output.String()[strings.Index(output.String(), fmt.Sprintf("<%d>", maxHistory)):]) || strings.Contains(picture, "<100>") {
+	_, latest, _ := strings.Cut(output.String(), fmt.Sprintf("<%d>", maxHistory))
+	if !strings.Contains(picture, latest) || strings.Contains(picture, "<100>") {
 		t.Errorf("the picture has %d lines", strings.Count(picture, "\n"))
 	}
 }

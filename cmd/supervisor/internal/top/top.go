@@ -6,8 +6,10 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	tea "charm.land/bubbletea/v2"
@@ -35,10 +37,11 @@ func Run(ctx context.Context, dir state.Dir) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	// A hang-up during an attach must end the view as well.
+	ctx, cancel := signal.NotifyContext(ctx, syscall.SIGHUP)
 	defer cancel()
 	m := &model{ctx: ctx, surveyor: &surveyor{dir: dir, key: key, began: time.Now(), known: map[string]*reading{}}}
-	_, err = tea.NewProgram(m, tea.WithFPS(20)).Run()
+	_, err = tea.NewProgram(m, tea.WithContext(ctx), tea.WithFPS(20)).Run()
 	return err
 }
 

@@ -46,7 +46,7 @@ func TestEveryViewFitsAndTextStaysText(t *testing.T) {
 				}
 			}
 		}
-		if content := m.View().Content; size[0] >= 80 && !(strings.Contains(content, "FINDINGS") && strings.Contains(content, "asks 1")) {
+		if content := m.View().Content; size[0] >= 80 && (!strings.Contains(content, "FINDINGS") || !strings.Contains(content, "asks 1")) {
 			t.Errorf("%v: a column or the selection is out of view:\n%s", size, content)
 		}
 	}
