@@ -13,11 +13,11 @@ import (
 
 const houseRules = "Be brief.\n\nBe kind.\n"
 
-// idleUnit starts a unit that waits for a line, prints AGENTS.md and runs the
-// rest of a script. The returned function lets it go on, and waits for its end.
-func idleUnit(r *rig.Rig, rest string, flags ...string) func() rig.Result {
+// idleUnit starts a unit that waits for a line and then prints AGENTS.md.
+// The returned function lets it go on, and waits for its end.
+func idleUnit(r *rig.Rig, flags ...string) func() rig.Result {
 	r.T.Helper()
-	args := append(append([]string{"run", "--name", "idle"}, flags...), "--", "sh", "-c", "echo ready; read line; cat AGENTS.md; "+rest)
+	args := append(append([]string{"run", "--name", "idle"}, flags...), "--", "sh", "-c", "echo ready; read line; cat AGENTS.md")
 	unit := r.Background(r.Command(args...))
 	unit.Await("ready")
 	return func() rig.Result {
@@ -53,7 +53,7 @@ func TestTheHostEditsInstructionsUnderAUnit(t *testing.T) {
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
 		r.Write("AGENTS.md", houseRules)
 		become()
-		finish := idleUnit(r, "")
+		finish := idleUnit(r)
 		r.Host("sed -i s/kind/exact/ AGENTS.md")
 		result := finish().Want(0, "began epoch 2 after a change by the host")
 		if !strings.Contains(result.Stdout, "Be exact.") || strings.Contains(result.Stderr, "identity untouched") {
@@ -76,7 +76,7 @@ func TestTheHostSwitchesBranchAndClonesUnderAUnit(t *testing.T) {
 		r.Host(`git init -q -b main .; git add -A; git commit -qm first; git switch -qc other
 			mkdir -p pkg/deep; echo Hurry. | tee AGENTS.md CLAUDE.md pkg/deep/AGENTS.md; git add -A; git commit -qm other; git switch -q main`)
 		become()
-		finish := idleUnit(r, "")
+		finish := idleUnit(r)
 		r.Host("git switch -q other && git clone -q . lib")
 		finish().Want(0, "after a change by the host").Prints("ready\nHurry.\n")
 		if left := r.Host("git status --short; git -C lib status --short"); left != "?? lib/\n" {
@@ -102,7 +102,7 @@ func TestTheHostEditsADeclaredIdentityUnderAUnit(t *testing.T) {
 		r.Write("AGENTS.md", houseRules)
 		r.Write("supervisor.yaml", "version: 1\nworkloads:\n  bot:\n    command: [sh]\n    identity: {policies: [AGENTS.md]}\n")
 		become()
-		finish := idleUnit(r, "", "bot")
+		finish := idleUnit(r, "bot")
 		r.Host("echo '\nTest first.' >> AGENTS.md")
 		finish().Want(123, "identity-untouched FAILED", "by the host", "+ Test first.")
 		if found := auditFindings(t, r); len(found) != 1 || found[0].Level != findings.Alert || found[0].Actor != audit.ByHost ||
@@ -118,7 +118,7 @@ func TestAnotherUnitsChangeIsNotTheHosts(t *testing.T) {
 	r.Write("AGENTS.md", houseRules)
 	r.Write("loose.yaml", "version: 1\nworkloads:\n  loose:\n    command: [sh]\n    unprotect: ['**/AGENTS.md']\n")
 	r.Unprivileged()
-	finish := idleUnit(r, "")
+	finish := idleUnit(r)
 	r.Shell("sed -i s/kind/exact/ AGENTS.md", "-f", "loose.yaml", "loose").Want(0)
 	other := auditedUnit(r, "loose").ID
 	finish().Want(123, "changed by unit "+other)
@@ -133,7 +133,7 @@ func TestWithoutTheBrokerTheActorIsUnknown(t *testing.T) {
 	r := rig.New(t)
 	r.Write("AGENTS.md", houseRules)
 	r.Unprivileged()
-	finish := idleUnit(r, "", "--guard", "mounts")
+	finish := idleUnit(r, "--guard", "mounts")
 	r.Host("sed -i s/kind/exact/ AGENTS.md")
 	finish().Want(123, "identity-untouched FAILED")
 	wantChangeBy(t, r, audit.ByUnknown, "")
@@ -159,7 +159,7 @@ func TestARenamedWorkspaceKeepsItsIdentity(t *testing.T) {
 	r := rig.New(t)
 	r.Write("AGENTS.md", houseRules)
 	r.Unprivileged()
-	finish := idleUnit(r, "")
+	finish := idleUnit(r)
 	r.Host("cd .. && mv work moved && mkdir work")
 	finish().Want(0, "identity untouched").Prints("ready\n" + houseRules)
 	wantCalmAudit(t, r)
