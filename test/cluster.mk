@@ -33,7 +33,7 @@ cluster-tools: build image $(KUBERNETES)
 
 test-cluster: cluster-tools
 	go test -C $(KUBE) $(GO_FLAGS) ./...
-	$(CLUSTER)
+	$(CLUSTER) -parallel 6
 
 bench-cluster: cluster-tools
 	$(CLUSTER) -run '^$$' -bench '$(BENCH)' -benchtime 1x

@@ -15,7 +15,7 @@ func BenchmarkJob(b *testing.B) {
 	s := openSite(b)
 	supervised := s.manifest("true", "--empty", "-q", "--name", "placeholder", on("node2"))
 	plain := `{"apiVersion":"batch/v1","kind":"Job","metadata":{"name":"placeholder"},"spec":{"template":{"spec":{
-		"restartPolicy":"Never","automountServiceAccountToken":false,"nodeSelector":{"kubernetes.io/hostname":"node2"},
+		"restartPolicy":"Never","nodeSelector":{"kubernetes.io/hostname":"node2"},
 		"containers":[{"name":"unit","image":"` + image + `","command":["sh","-c","true"]}]}}}}`
 	var seconds [2][]float64
 	for round := range 22 {
