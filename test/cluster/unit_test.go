@@ -152,7 +152,7 @@ print(r.urlopen(r.Request(os.environ["URL"], headers={"Authorization": "Bearer "
 		"-f", "w.yaml", "--empty", "--secret-from", "keys").want(0, "keyed true").without(key, "REDACTED")
 }
 
-func TestAnIndexedJobRunsOnBothNodes(t *testing.T) {
+func TestEachUnitOfAnIndexedJobComesHome(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.run(`echo I am $JOB_COMPLETION_INDEX | tee answer; exit $JOB_COMPLETION_INDEX`, "--count", "4").want(3, "[0] I am 0", "[3] I am 3")

@@ -159,7 +159,7 @@ func holdsMore(local *os.Root, dir string, removed map[string]bool) bool {
 // whiteOut marks a path as removed, in the overlay's way. A directory that stays is made instead, for the marks below it.
 func whiteOut(upper, local *os.Root, name string, removed map[string]bool) error {
 	if info, err := upper.Lstat(path.Dir(name)); err != nil || !info.IsDir() {
-		return nil //nolint:nilerr // what is above it has gone too
+		return nil // What is above it has gone too.
 	}
 	if info, err := local.Lstat(name); err == nil && info.IsDir() && holdsMore(local, name, removed) {
 		return cmp.Or(upper.Mkdir(name, 0o700), upper.Chmod(name, info.Mode().Perm()))
