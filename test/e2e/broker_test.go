@@ -209,7 +209,7 @@ func TestEachReplacementNamesItsActor(t *testing.T) {
 }
 
 func TestACallThatBlocksHoldsUpNoOther(t *testing.T) {
-	rootedAndRootless(t, "true", func(t *testing.T, r *rig.Rig) {
+	rootedAndRootless(t, "true", func(_ *testing.T, r *rig.Rig) {
 		r.Shell(`for i in $(seq 20); do mkfifo p$i; echo $i >p$i & done
 			mkdir d; touch d/f; mv d e; for i in $(seq 20); do cat p$i; done | wc -l; wait
 			timeout 0.2 sh -c 'echo >p1'; echo $?
@@ -238,7 +238,7 @@ func TestTheBrokerHasNoMoreRightsThanTheUnit(t *testing.T) {
 }
 
 func TestSetgidDirectoriesWorkUnderEveryGuard(t *testing.T) {
-	rootedAndRootless(t, "true", func(t *testing.T, r *rig.Rig) {
+	rootedAndRootless(t, "true", func(_ *testing.T, r *rig.Rig) {
 		for _, flag := range []string{"--guard=broker", "--guard=mounts", "--staged"} {
 			r.Shell(`git init -q --shared=group /tmp/repo && mkdir -p d/e && chmod -R g+s d && cp -a d copy && stat -c %A copy/e
 				touch f; ! chmod g+s f 2>/dev/null && rm -r d copy f`, flag).Want(0).Prints("drwxr-sr-x\n")
@@ -247,7 +247,7 @@ func TestSetgidDirectoriesWorkUnderEveryGuard(t *testing.T) {
 }
 
 func TestOpenat2WorksUnderEveryGuard(t *testing.T) {
-	rootedAndRootless(t, "echo keep >AGENTS.md; mkdir d", func(t *testing.T, r *rig.Rig) {
+	rootedAndRootless(t, "echo keep >AGENTS.md; mkdir d", func(_ *testing.T, r *rig.Rig) {
 		r.Write("open.py", `import ctypes, errno, os, struct
 c = ctypes.CDLL(None, use_errno=True)
 for path, flags, mode in [(b"d", os.O_PATH | os.O_DIRECTORY, 0), (b"AGENTS.md", 0, 0), (b"d/f", os.O_CREAT, 0o644), (b"../x", 0, 0),
@@ -261,7 +261,7 @@ for path, flags, mode in [(b"d", os.O_PATH | os.O_DIRECTORY, 0), (b"AGENTS.md", 
 }
 
 func TestSocketsKeepTheirAddresses(t *testing.T) {
-	rootedAndRootless(t, "mkdir d", func(t *testing.T, r *rig.Rig) {
+	rootedAndRootless(t, "mkdir d", func(_ *testing.T, r *rig.Rig) {
 		r.Shell(inPython(`[(s := socket.socket(socket.AF_UNIX), s.bind(p), s.listen(), socket.socket(socket.AF_UNIX).connect(p), print(s.getsockname() == p)) ` +
 			`for p in ['s', 'd/s', os.getcwd() + '/t', '/tmp/s', '/var/tmp/s']]`)).Want(0).Prints(strings.Repeat("True\n", 5))
 	})
@@ -306,7 +306,7 @@ func TestALandlockDomainOfTheUnitsOwnIsNotPretended(t *testing.T) {
 }
 
 func TestTheUnitCannotMoveItsWorkspaceFromUnderItsRules(t *testing.T) {
-	rootedAndRootless(t, "true", func(t *testing.T, r *rig.Rig) {
+	rootedAndRootless(t, "true", func(_ *testing.T, r *rig.Rig) {
 		// The rig lies in /tmp, where the directories above the workspace are the unit's own.
 		script := "mv " + r.Root + " /tmp/moved; echo x >.envrc"
 		r.Shell(script).Want(2, "busy", "Read-only")

@@ -215,7 +215,7 @@ func TestCommitsAreSignedIfTheKeyIsOffered(t *testing.T) {
 	socket := r.Root + "/agent"
 	agent := r.Background(r.Program("ssh-agent", "-D", "-a", socket))
 	defer agent.Finish()
-	defer agent.Process.Kill()
+	defer func() { _ = agent.Process.Kill() }()
 	agent.Await("SSH_AUTH_SOCK")
 	r.Host("SSH_AUTH_SOCK=" + socket + " ssh-add -q ~/key")
 	r.Shell(count, "--mount", socket, "--env", "SSH_AUTH_SOCK="+socket).Want(0).Prints("1\n")

@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/base64"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -24,14 +23,6 @@ func hostReplaces(r *rig.Rig, script string) {
 	before := count()
 	r.Host(script)
 	r.Eventually("a mount is re-armed after "+script, func() bool { return count() > before })
-}
-
-func waitUntilGone(r *rig.Rig, name string) {
-	r.T.Helper()
-	r.Eventually(name+" is quarantined", func() bool {
-		_, err := os.Lstat(r.Workspace + "/" + name)
-		return os.IsNotExist(err)
-	})
 }
 
 // underEachGuard runs a test with the broker and with mounts alone, as root and rootless.

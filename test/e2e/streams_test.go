@@ -73,7 +73,7 @@ int main(int restart, char **argv) {
 	const script = `for i in $(seq 100); do echo $i | cat | cat; done | wc -l; gcc -o timer timer.c; ./timer`
 	r.Shell(script, "--guard", "mounts").Want(0).Prints("100\n0\n")
 	// A signal can interrupt a call before the broker has it, but no call is ever made twice.
-	r.Shell(script+" restart").Want(0).Prints("100\n0\n")
+	r.Shell(script + " restart").Want(0).Prints("100\n0\n")
 }
 
 func TestSignalsReachTheCommand(t *testing.T) {
