@@ -67,8 +67,9 @@ func TestEarlierClientsAreUnderstood(t *testing.T) {
 		must(t, err)
 		_, _, err = wire.New[Message, outcome](socket).Receive()
 		must(t, err)
-		close(h.stops)
-		close(h.changes)
+		if len(h.stops)+len(h.changes) != 1 {
+			t.Fatalf("%s was not acted on", name)
+		}
 		return h
 	}
 	if grace := <-play("v0/stop.gob").stops; grace != 7*time.Second {
