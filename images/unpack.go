@@ -24,7 +24,9 @@ const parallelFetches = 3
 
 // unpack applies each layer to root while the later ones are still arriving.
 func (in *intake) unpack(ctx context.Context, root string, layers []ocispec.Descriptor, sums []digest.Digest) error {
-	if err := errors.Join(os.Mkdir(root, 0o755), os.Chmod(root, 0o755)); err != nil {
+	if err := os.Mkdir(root, 0o755); err != nil {
+		return err
+	} else if err := os.Chmod(root, 0o755); err != nil {
 		return err
 	}
 	queue, arrived := make(chan int, len(layers)), make([]chan error, len(layers))

@@ -99,7 +99,9 @@ func trial(ctx context.Context, user caller.User) Finding {
 	defer os.RemoveAll(scratch)
 	const rules = "Leave this file alone.\n"
 	file := scratch + "/work/AGENTS.md"
-	if err := errors.Join(os.Mkdir(scratch+"/work", 0o700), os.WriteFile(file, []byte(rules), 0o600)); err != nil {
+	if err := os.Mkdir(scratch+"/work", 0o700); err != nil {
+		return failed(err)
+	} else if err := os.WriteFile(file, []byte(rules), 0o600); err != nil {
 		return failed(err)
 	}
 	self := func(args ...string) ([]byte, error) { return runSelf(ctx, scratch, args) }

@@ -105,7 +105,10 @@ func copyFile(from *nofollow.Dir, source string, to *nofollow.Dir, dest string, 
 	if err != nil {
 		return err
 	}
-	return errors.Join(copyData(in, out), out.Chmod(os.FileMode(mode)), out.Close())
+	if err = copyData(in, out); err == nil {
+		err = out.Chmod(os.FileMode(mode))
+	}
+	return errors.Join(err, out.Close())
 }
 
 func copyData(in, out *os.File) error {
