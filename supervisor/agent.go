@@ -13,7 +13,7 @@ import (
 func (u *Unit) serveAgent(ctx context.Context, p *plan, s *session) error {
 	teller := why.New(p.Policy, toldUnit{s})
 	// Not the redacted events: a mark in place of a name that the unit chose would show it what is a canary.
-	u.record.seers = append(u.record.seers, teller.Observe)
+	u.record.see(teller.Observe)
 	if agents.Hooked(p.Policy) {
 		u.record.Record(audit.Event{Kind: audit.AgentTold, Stream: "start"})
 	}

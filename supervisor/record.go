@@ -27,13 +27,12 @@ type record struct {
 	// open writes the beginning, once. A run that is refused gets a log too.
 	open func() error
 	log  *recorder.Log
-	// seers get each event as it comes: not redacted, and before repeats are folded. They are set before the box starts.
-	seers []func(audit.Event)
 
 	mu        sync.Mutex
 	events    []audit.Event
 	grown     chan struct{}
 	listeners []func(audit.Event)
+	seers     []func(audit.Event)
 }
 
 func (r *record) init(e *ending, c *console) {
@@ -73,7 +72,10 @@ func (r *record) create() (err error) {
 // Record, Did, Failed and Lost are for the box and the enforcer.
 func (r *record) Record(e audit.Event) {
 	r.log.Append(e)
-	for _, see := range r.seers {
+	r.mu.Lock()
+	seers := r.seers
+	r.mu.Unlock()
+	for _, see := range seers {
 		see(e)
 	}
 }
@@ -83,6 +85,13 @@ func (r *record) Did(a audit.Activity) { r.log.Did(a) }
 func (r *record) Failed(err error) { r.ending.fail(err) }
 
 func (r *record) Lost(err error) { r.ending.stop(protectionLost, err) }
+
+// see has f called with each later event as it comes: not redacted, and before repeats are folded.
+func (r *record) see(f func(audit.Event)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.seers = append(r.seers, f)
+}
 
 // listen has f called with each later record, redacted and in order. It must not block, nor append to the log.
 func (r *record) listen(f func(audit.Event)) {
