@@ -21,6 +21,8 @@ APIDIFF := build/apidiff
 BPF2GO := build/bpf2go
 WITNESS := sandbox/internal/witness
 SRT := build/srt/node_modules/.bin/srt
+# These slow tests have nothing to do with containerd's version, so they run in the first round alone.
+ONCE := GitDoesWhat|ForgedEvidence|OwnFileTests|RandomFileCalls|NoSequenceOf|RealAgentKeeps|RealAgentIsRefusedAndTold|Flood
 BENCH ?= .
 FUZZ ?= .
 FUZZTIME ?= 20s
@@ -44,7 +46,7 @@ demo:
 test: test-tools $(CONTAINERD2) $(RUNC)
 	$(AS_ROOT) RACE=1 $(GO_TEST) -race ./...
 	$(GO_TEST) -tags purego ./supervisor/redact
-	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) ./test/e2e
+	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) -skip '$(ONCE)' ./test/e2e
 
 bench: test-tools $(SRT)
 	@$(NEED) bubblewrap=bwrap
