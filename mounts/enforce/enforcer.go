@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/tree"
@@ -166,7 +167,7 @@ func (e *Enforcer) Finish(ctx context.Context) (appeared []string, err error) {
 	}
 	// A guard that went in the unit's last moment is a window too.
 	if last, err := e.Layout().Revise(ctx, e.Plan(), mounts.News{UnitMade: e.unitMade}); err == nil {
-		e.report(e.plan.Swap(last), last)
+		e.report(e.plan.Swap(last), last, time.Now())
 	}
 	found, err := e.Layout().Sweep(ctx, e.first)
 	if err != nil {

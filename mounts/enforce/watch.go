@@ -41,7 +41,8 @@ type watch struct {
 
 	mu     sync.Mutex // held while guards are armed, and for the rest
 	notify *notifier  // nil during the unit's youth
-	looked time.Time  // when the plan was last revised
+	// changed holds when the plan last found each host path changed.
+	changed map[string]time.Time
 	// appeared holds the host paths that were reported as new.
 	appeared map[string]bool
 	failed   bool
@@ -55,7 +56,7 @@ func (e *Enforcer) startWatch(ctx context.Context) (err error) {
 	if w.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return err
 	}
-	w.began, w.looked, w.appeared = time.Now(), time.Now(), map[string]bool{}
+	w.began, w.changed, w.appeared = time.Now(), map[string]time.Time{}, map[string]bool{}
 	// A unit that is being stopped must stay guarded until it is dead.
 	w.ctx, w.stop = context.WithCancel(context.WithoutCancel(ctx))
 	w.running.Go(e.keepArmed)
@@ -226,14 +227,13 @@ func (e *Enforcer) revise(ctx context.Context, dirs []string) (moved bool, err e
 		return false, err
 	}
 	if previous := e.plan.Swap(next); !e.watch.began.IsZero() {
-		e.report(previous, next)
-		e.watch.looked = began
+		e.report(previous, next, began)
 	}
 	return false, nil
 }
 
-// report records how the guarded files of two plans differ.
-func (e *Enforcer) report(before, after *mounts.Plan) {
+// report records how the guarded files of two plans differ. The second was begun at looked.
+func (e *Enforcer) report(before, after *mounts.Plan, looked time.Time) {
 	files := func(plan *mounts.Plan) map[string]mounts.Guard {
 		byPath := map[string]mounts.Guard{}
 		for _, g := range plan.Guards() {
@@ -245,8 +245,8 @@ func (e *Enforcer) report(before, after *mounts.Plan) {
 	}
 	was, is := files(before), files(after)
 	record := func(kind audit.Kind, g mounts.Guard, detail string) {
-		// The change that took the guard away may have come just before the last look.
-		event := e.changeEvent(kind, g.Host, g.Rule, e.watch.looked.Add(-time.Second))
+		event := e.changeEvent(kind, g.Host, g.Rule, cmp.Or(e.watch.changed[g.Host], e.watch.began))
+		e.watch.changed[g.Host] = looked
 		event.Path, event.Detail, event.Expected = g.Path, detail, kind == audit.PathAppeared && after.Expects(g.Path)
 		if event.Actor != audit.ByGit {
 			e.o.Observer.Record(event)
