@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -22,6 +23,8 @@ import (
 type namespace struct {
 	root      int
 	mountinfo *os.File
+	// reading keeps two readers from sharing the position in mountinfo.
+	reading sync.Mutex
 }
 
 func openNamespace(pid int) (*namespace, error) {
@@ -52,6 +55,8 @@ func (ns *namespace) close() {
 }
 
 func (ns *namespace) table() (mounttable.Table, error) {
+	ns.reading.Lock()
+	defer ns.reading.Unlock()
 	if _, err := ns.mountinfo.Seek(0, io.SeekStart); err != nil {
 		return mounttable.Table{}, err
 	}
