@@ -229,7 +229,7 @@ func (p *planner) guardConfigured(repo repository) error {
 		}
 	}
 	// The usual files count even where a variable names others, as it may not in the user's next shell.
-	user := append(gitdir.User{Home: p.home, LookupEnv: os.LookupEnv}.Files(), p.home+"/.config/git/config", p.home+"/.gitconfig")
+	user := append(gitdir.User{Home: p.options.Home, LookupEnv: os.LookupEnv}.Files(), p.options.Home+"/.config/git/config", p.options.Home+"/.gitconfig")
 	for _, file := range user {
 		// Dotfile repositories link these into a work tree.
 		if r := resolve(file); filepath.IsAbs(file) && r.err == nil && r.info.Type == fileType && (len(r.links) > 0 || p.view.writable(r.path)) {
@@ -244,7 +244,7 @@ func (p *planner) guardConfigured(repo repository) error {
 
 func (p *planner) expand(dir, path string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		return p.home + "/" + rest
+		return p.options.Home + "/" + rest
 	}
 	return gitdir.From(dir, path)
 }

@@ -39,8 +39,6 @@ type Options struct {
 type Layout struct {
 	policy   *policy.Policy
 	options  Options
-	home     string
-	broker   bool
 	deny     []string
 	binds    []bind
 	view     view
@@ -51,7 +49,7 @@ type Layout struct {
 
 // Lay checks the sources of the policy's mounts. It walks nothing.
 func Lay(p *policy.Policy, o Options) (*Layout, error) {
-	l := &Layout{policy: p, options: o, home: o.Home, broker: o.Broker}
+	l := &Layout{policy: p, options: o}
 	var err error
 	if l.patterns, err = compile(p.Workspace, slices.Concat(p.Protect, p.Hide), asItIs); err != nil {
 		return nil, err
@@ -112,7 +110,7 @@ func (l *Layout) Hides() bool {
 func (l *Layout) staged() bool { return l.policy.Mode == policy.Staged }
 
 // brokered says whether a broker judges the changes to a host path.
-func (l *Layout) brokered(path string) bool { return l.broker && l.view.exposed(path) }
+func (l *Layout) brokered(path string) bool { return l.options.Broker && l.view.exposed(path) }
 
 // shown says whether the user has mounted a host path by its own name.
 func (l *Layout) shown(path string) bool {

@@ -42,7 +42,7 @@ func (l *Layout) Plan(ctx context.Context) (*Plan, error) {
 	}
 	p.warnUnmatched(s)
 	f := facts{
-		Began: began, Folds: l.broker && ignoresCase(l.policy.Workspace),
+		Began: began, Folds: l.options.Broker && ignoresCase(l.policy.Workspace),
 		Matches: s.byPattern(l.policy.Workspace, func(i int) (string, bool) { return l.patterns.rules[i].Pattern, i < len(l.policy.Protect) }),
 	}
 	return p.finish(f, s)
@@ -126,7 +126,7 @@ func (p *planner) guardImports(file string, rule policy.Rule) error {
 	if agent == "" || filepath.Dir(file) == p.policy.Workspace || rule.Origin.Source != policy.DefaultSource {
 		return nil
 	}
-	imported, err := imports.Of(file, p.home)
+	imported, err := imports.Of(file, p.options.Home)
 	for _, i := range imported {
 		if rel, inside := tree.Rel(p.policy.Workspace, i.Path); inside && rel != "" && err == nil && !slices.Contains(p.policy.Lifted, policy.Literal(rel)) {
 			origin := policy.Origin{Source: i.From, Line: i.Line, Agent: agent}

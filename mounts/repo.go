@@ -15,9 +15,9 @@ import (
 // workspace is a part of. A staged unit gets the git directory on an overlay.
 func (l *Layout) repoBinds() (binds []bind) {
 	workspace := l.policy.Workspace
-	root, repo := gitdir.Enclosing(workspace, l.home)
+	root, repo := gitdir.Enclosing(workspace, l.options.Home)
 	if root == "" {
-		if above, _ := gitdir.Above(workspace, l.home); above != "" && !l.mounted(above) {
+		if above, _ := gitdir.Above(workspace, l.options.Home); above != "" && !l.mounted(above) {
 			l.warn("git will not work: the repository at %s tracks nothing in the workspace, so the unit is not shown it; \"git add\" a file first", above)
 		}
 		return nil
@@ -40,7 +40,7 @@ func (l *Layout) repoBinds() (binds []bind) {
 	switch {
 	case tree.Within(workspace, repo.Dir):
 		return nil
-	case l.staged() || l.broker || repo.Dir == repo.Common:
+	case l.staged() || l.options.Broker || repo.Dir == repo.Common:
 		return append(binds, show(repo.Common, true))
 	}
 	// Without a broker, one mount covers all other worktrees, whichever the host adds or removes.

@@ -123,8 +123,11 @@ func (e *Enforcer) keepArmed() {
 		if w.ctx.Err() != nil {
 			return
 		}
+		if !changed {
+			continue
+		}
 		// The event may be that of our own first mounts.
-		if missing, stale, err := e.ns.missing(e.Plan().Guards()); changed && (stale || len(missing) > 0 || err != nil) {
+		if missing, stale, err := e.ns.missing(e.Plan().Guards()); stale || len(missing) > 0 || err != nil {
 			e.rearm()
 		}
 	}
