@@ -25,6 +25,7 @@ image: kube
 lint: lint-kube
 
 lint-kube: build/golangci-lint
+	@$(NEED) $(BUILD_PACKAGES)
 	cd $(KUBE) && ../../$(LINTER) run --allow-parallel-runners --disable depguard ./...
 	$(LINTER) run --allow-parallel-runners --build-tags cluster ./test/cluster
 
