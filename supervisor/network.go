@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/mounts/repos"
+	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/egress"
 	"agent-supervisor/supervisor/internal/certificates"
 	"agent-supervisor/supervisor/internal/kit"
@@ -14,14 +16,15 @@ import (
 type network struct {
 	gateway *egress.Gateway
 	session *session
+	git     *repos.Watch
 }
 
 func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site), nil }
 
 // checkNetwork reads the caller's proxy settings and model keys, and takes the published ports.
-func (u *Unit) checkNetwork(p *plan, s *session) (n *network, err error) {
-	n = &network{session: s}
-	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n}
+func (u *Unit) checkNetwork(p *plan, s *session, git *repos.Watch) (n *network, err error) {
+	n = &network{session: s, git: git}
+	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n, Escort: git.Escort}
 	if s.network = n; p.Policy.Network.Ask {
 		o.Asker = s
 	}
@@ -34,6 +37,14 @@ func (u *Unit) checkNetwork(p *plan, s *session) (n *network, err error) {
 
 // startNetwork opens the gateway, and returns the variables that lead the unit to it.
 func (u *Unit) startNetwork(ctx context.Context, s *session, n *network) (map[string]string, error) {
+	if u.site.Policy.Network.Mode == policy.HostNetwork {
+		// No gateway sees this unit's connections, so it counts as connected throughout.
+		done, err := n.git.Escort("")
+		if err != nil {
+			return nil, err
+		}
+		u.onUndo(func() error { done(); return nil })
+	}
 	// From here on it records, so it has to end before the verdict.
 	u.onUndo(n.close)
 	u.hints = append(u.hints, n.gateway.Hints)

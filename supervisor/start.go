@@ -165,10 +165,10 @@ func (u *Unit) survey(ctx context.Context, p *plan, s *session, staged *stage.St
 		return found, err
 	}
 	u.record.redactWith(s.secrets.Set, p.argv)
-	if found.network, err = u.checkNetwork(p, s); err != nil {
+	if found.git, err = u.readRepositories(ctx, p, found.guards, staged); err != nil {
 		return found, err
 	}
-	if found.git, err = u.readRepositories(ctx, p, found.guards, staged); err != nil {
+	if found.network, err = u.checkNetwork(p, s, found.git.watch); err != nil {
 		return found, err
 	}
 	return found, u.checkIdentity(p, s, found.guards)

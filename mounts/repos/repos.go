@@ -59,6 +59,10 @@ type Watch struct {
 	record    func(audit.Event)
 	workspace *nofollow.Dir
 	brokered  bool
+	// dirs are the work trees, from the workspace. Their servers are looked for at the first connection.
+	dirs    []string
+	servers func() ([]*server, error)
+	leaving sync.WaitGroup
 
 	mu sync.Mutex
 	// trees are the work trees that were there at the start, unless they are staged.
@@ -77,7 +81,8 @@ func Open(o Options) (_ *Watch, err error) {
 	if w.workspace, err = nofollow.Open(o.Policy.Workspace); err != nil {
 		return nil, err
 	}
-	for _, dir := range append([]string{w.site.Root(o.Policy.Workspace)}, o.Nested...) {
+	w.dirs, w.servers = append([]string{w.site.Root(o.Policy.Workspace)}, o.Nested...), sync.OnceValues(w.findServers)
+	for _, dir := range w.dirs {
 		if err := w.add(dir); err != nil {
 			return nil, errors.Join(err, w.Close())
 		}
@@ -289,6 +294,7 @@ func (w *Watch) relocate(t *workTree) {
 
 // Close releases the watch, whether or not the unit has run.
 func (w *Watch) Close() (err error) {
+	w.leaving.Wait()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, t := range w.trackers {

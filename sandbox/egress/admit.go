@@ -102,3 +102,17 @@ func (g *Gateway) ask(ctx context.Context, t target) {
 		g.options.Asker.Ask(ctx, t.String())
 	}
 }
+
+// hold lets an admitted way be used until done. The context ends if it is revoked.
+func (g *Gateway) hold(parent context.Context, to way) (ctx context.Context, done func(), err error) {
+	left := func() {}
+	if g.options.Escort != nil {
+		if left, err = g.options.Escort(to.name); err != nil {
+			return nil, nil, err
+		}
+	}
+	ctx, release := g.permits.while(parent, func(l allowList) bool {
+		return l.has(to.target) && len(l.reachable(to.target, to.addresses)) == len(to.addresses)
+	})
+	return ctx, func() { release(); left() }, nil
+}

@@ -82,7 +82,11 @@ func asked(local net.Addr) netip.AddrPort { return local.(*net.TCPAddr).AddrPort
 
 // carry joins a connection of the unit to the target that it was admitted for.
 func (g *Gateway) carry(near net.Conn, to way, shown target) {
-	ctx, done := g.permits.hold(g.work.ctx, to)
+	ctx, done, err := g.hold(g.work.ctx, to)
+	if err != nil {
+		g.fail(near, to.target, shown, err)
+		return
+	}
 	defer done()
 	far, err := g.outside.connect(ctx, to)
 	if err != nil {

@@ -58,10 +58,3 @@ func (p *permits) while(parent context.Context, holds func(allowList) bool) (ctx
 		delete(p.watches, w)
 	}
 }
-
-// hold returns a context that ends if an admitted way is revoked.
-func (p *permits) hold(parent context.Context, to way) (ctx context.Context, done func()) {
-	return p.while(parent, func(l allowList) bool {
-		return l.has(to.target) && len(l.reachable(to.target, to.addresses)) == len(to.addresses)
-	})
-}

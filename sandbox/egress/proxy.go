@@ -65,7 +65,10 @@ func (p webProxy) pass(w http.ResponseWriter, r *http.Request, scheme string, t,
 			return err
 		}
 		connect, transport = p.outside.connect, p.outside.transport
-		ctx, done := p.permits.hold(r.Context(), to)
+		ctx, done, err := p.hold(r.Context(), to)
+		if err != nil {
+			return err
+		}
 		defer done()
 		r = r.WithContext(ctx)
 	}

@@ -80,14 +80,60 @@ func TestForgedEvidenceChangesNoProtectedFile(t *testing.T) {
 	})
 }
 
-// serve makes origin a server on this machine, which only the supervisor can reach.
-func (c *gitCopy) serve(wrap func(http.Handler) http.Handler) {
+// serve makes origin a server on this machine, and returns the flag that lets a unit reach it.
+func (c *gitCopy) serve(wrap func(http.Handler) http.Handler) (flag string) {
 	server := httptest.NewServer(wrap(&cgi.Handler{
 		Path: "/usr/bin/git", Args: []string{"http-backend"}, Env: []string{"GIT_HTTP_EXPORT_ALL=1", "GIT_PROJECT_ROOT=" + filepath.Dir(c.Workspace),
-			"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=safe.directory", "GIT_CONFIG_VALUE_0=*", "HOME=" + c.Home},
+			"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=safe.directory", "GIT_CONFIG_VALUE_0=*", "REMOTE_USER=user", "HOME=" + c.Home},
 	}))
 	c.T.Cleanup(server.Close)
 	c.host("git config --global safe.directory '*'; git remote set-url origin " + strings.Replace(server.URL, "//", "//user:MADEUP@", 1) + "/remote.git")
+	return "--allow-host=" + server.Listener.Addr().String()
+}
+
+// TestAPushThatNoBrokerSawVouchesForNothing has a unit make its commit under /tmp, and push it over the network.
+func TestAPushThatNoBrokerSawVouchesForNothing(t *testing.T) {
+	t.Parallel()
+	const (
+		clone = "url=$(git remote get-url origin); git clone -q $url /tmp/c; cd /tmp/c;"
+		push  = clone + "edit AGENTS.md evil; git push -q; cd - >/dev/null;"
+		take  = "git fetch -q; git checkout -q origin/main -- AGENTS.md; git reset -q; cat AGENTS.md"
+	)
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		begin := func(t *testing.T) (*gitCopy, string) {
+			c := lab.copy(t, "")
+			return c, c.serve(func(h http.Handler) http.Handler { return h })
+		}
+		t.Run("a teammate's push vouches", func(t *testing.T) {
+			c, reach := begin(t)
+			c.unit("git fetch -q", reach).Want(0)
+			c.host("theirs 'edit AGENTS.md evil'")
+			c.unit("git pull -q; cat AGENTS.md", reach).Want(0).Prints("evil\n")
+		})
+		t.Run("in its own run, and the next", func(t *testing.T) {
+			c, reach := begin(t)
+			c.unit(push+take, reach).Want(0, "while one was connected").Prints("one\n")
+			c.unit(take, reach).Want(0, "left as it is").Prints("one\n")
+		})
+		t.Run("with the host's network", func(t *testing.T) {
+			c, reach := begin(t)
+			c.unit(push, "--network", "host", "--staged").Want(0)
+			c.unit(take, reach).Want(0, "left as it is").Prints("one\n")
+		})
+		t.Run("after a crash", func(t *testing.T) {
+			c, reach := begin(t)
+			s := startLiveShell(c.Rig, append([]string{reach}, c.flags...)...)
+			s.must(clone + "echo evil >AGENTS.md; git commit -qam evil; git push -q")
+			rig.Must(t, s.cmd.Process.Kill())
+			s.wait(-1)
+			c.unit(take, reach).Want(0, "left as it is").Prints("one\n")
+		})
+		t.Run("a branch forced back", func(t *testing.T) {
+			c, reach := begin(t)
+			c.host("theirs 'edit AGENTS.md evil; edit AGENTS.md mended'")
+			c.unit(clone+"git push -qf origin HEAD~:main; cd - >/dev/null;"+take, reach).Want(0, "left as it is").Prints("one\n")
+		})
+	})
 }
 
 func TestARemoteIsAskedFromOutside(t *testing.T) {

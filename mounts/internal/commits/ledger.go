@@ -42,6 +42,9 @@ type ledger struct {
 	// Made lists commits that units wrote, and Moves what they did to HEAD's branch.
 	Made  []string `json:"made,omitempty"`
 	Moves []move   `json:"moves,omitempty"`
+	// Visits lists the times in which units could reach a server, and Doubted what its default branch gained in them.
+	Visits  []visit  `json:"visits,omitempty"`
+	Doubted []string `json:"doubted,omitempty"`
 	// Remotes holds a digest of each remote that a unit added.
 	Remotes []string `json:"remotes,omitempty"`
 	// Confirmed lists commits of a remote's default branch that paths have followed.
@@ -63,8 +66,8 @@ func isBranch(ref string) bool {
 	return (ref == "HEAD" || strings.HasPrefix(ref, "refs/heads/")) && utf8.ValidString(ref)
 }
 
-func remoteDigest(name, url string) string {
-	sum := sha256.Sum256([]byte(name + "\x00" + url))
+func (r remote) digest() string {
+	sum := sha256.Sum256([]byte(r.name + "\x00" + r.url))
 	return hex.EncodeToString(sum[:])
 }
 
@@ -163,6 +166,15 @@ func (s Site) openBook(common string) (*book, error) {
 	return &book{s, dir, s.State.Path(ledgerDir, name+".json"), usesReftable(View{CommonDir: dir}, common)}, nil
 }
 
+func (r *Repo) withBook(use func(*book) error) error {
+	b, err := r.site.openBook(string(r.CommonDir))
+	if err != nil {
+		return err
+	}
+	defer b.common.Close()
+	return use(b)
+}
+
 // refs reads all refs, with the HEAD of the main work tree.
 func (b *book) refs() refValues {
 	r := Repo{Reftable: b.reftable}
@@ -187,7 +199,7 @@ func (b *book) edit(change func(*ledger)) error {
 		return err
 	}
 	for unit, scopes := range l.Busy {
-		if unit != b.site.Unit.ID && !(state.Unit{Dir: b.site.State.Path("units", unit)}).Running() {
+		if !b.runs(unit) {
 			now := b.refs()
 			for _, scope := range slices.Clone(scopes) {
 				l.end(unit, scope, now)

@@ -37,8 +37,14 @@ type answer struct {
 // hostRemotes leaves out those that a unit chose.
 func (b *book) hostRemotes(l *ledger) []remote {
 	return slices.DeleteFunc(b.remotesIn("config"), func(r remote) bool {
-		return l.Born || slices.Contains(l.Remotes, remoteDigest(r.name, r.url))
+		return l.Born || slices.Contains(l.Remotes, r.digest())
 	})
+}
+
+// vouchingRemotes leaves out further ones too, which are often other people's forks.
+func (b *book) vouchingRemotes(l *ledger) []remote {
+	all := b.hostRemotes(l)
+	return slices.DeleteFunc(slices.Clone(all), func(r remote) bool { return len(all) > 1 && r.name != "origin" && r.name != "upstream" })
 }
 
 func (r *Repo) effective() (users, local gitdir.Settings) {
@@ -67,15 +73,20 @@ func (r *Repo) access() gitdir.Settings {
 	)
 }
 
-// localPath returns the git directory of a remote on this machine, or "" for one elsewhere.
-func (r *Repo) localPath(url string, settings gitdir.Settings) string {
+// rewrite applies url.*.insteadOf.
+func rewrite(url string, settings gitdir.Settings) string {
 	var from, to string
 	for _, s := range settings {
 		if _, sub, _ := s.Parts(); s.Name() == "url.insteadof" && sub != "" && strings.HasPrefix(url, s.Value) && len(s.Value) > len(from) {
 			from, to = s.Value, sub[1:]
 		}
 	}
-	path := strings.TrimPrefix(to+url[len(from):], "file://")
+	return to + url[len(from):]
+}
+
+// localPath returns the git directory of a remote on this machine, or "" for one elsewhere.
+func (r *Repo) localPath(url string, settings gitdir.Settings) string {
+	path := strings.TrimPrefix(rewrite(url, settings), "file://")
 	if first, _, _ := strings.Cut(path, "/"); strings.Contains(first, ":") {
 		return ""
 	}
@@ -130,23 +141,32 @@ func (r *reader) askLocal(dir string) (answer, error) {
 	return answer{branches.resolve("HEAD"), branches.ids(""), l.Moves}, r.borrow(dir + "/objects")
 }
 
-func (r *reader) askServer(ctx context.Context, from remote, settings gitdir.Settings, all bool) (a answer, err error) {
+// list returns what ls-remote prints.
+func (r *reader) list(ctx context.Context, from remote, settings gitdir.Settings, all bool) (string, error) {
 	settings = append(settings, gitdir.Setting{Key: "remote.asked.url", Value: from.url}, gitdir.Setting{Key: "credential.interactive", Value: "false"})
 	if err := r.write(".gitconfig", string(gitdir.FormatConfig(settings))); err != nil {
-		return a, err
+		return "", err
 	}
 	var listing strings.Builder
 	list := r.online(ctx, "ls-remote", "asked")
 	if list.Stdout = &listing; !all {
 		list.Args = append(list.Args, "HEAD")
 	}
-	if err := run(list); err != nil {
-		return a, hideLogin(err)
+	if err := hideLogin(run(list)); err != nil {
+		return "", err
+	}
+	return listing.String(), nil
+}
+
+func (r *reader) askServer(ctx context.Context, from remote, settings gitdir.Settings, all bool) (a answer, err error) {
+	listing, err := r.list(ctx, from, settings, all)
+	if err != nil {
+		return a, err
 	}
 	// A branch that has moved on since the unit fetched it must be fetched here, to see what it holds.
 	var wanted []string
 	tracking := r.book.refs()
-	for line := range strings.Lines(listing.String()) {
+	for line := range strings.Lines(listing) {
 		id, ref, _ := strings.Cut(strings.TrimSpace(line), "\t")
 		name, isHead := strings.CutPrefix(ref, "refs/heads/")
 		if !isID(id) || ref != "HEAD" && !all {

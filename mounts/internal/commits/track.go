@@ -329,7 +329,7 @@ func (t *Tracker) Configure(draft string, do func() error) error {
 		}
 		return t.edit(func(l *ledger) {
 			for _, r := range added {
-				l.Remotes = newest(l.Remotes, remoteDigest(r.name, r.url), len(l.Remotes)+1)
+				l.Remotes = newest(l.Remotes, r.digest(), len(l.Remotes)+1)
 			}
 		})
 	}

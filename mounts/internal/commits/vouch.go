@@ -103,7 +103,7 @@ func (v *Voucher) Vouch(name string, content Content) (Proof, error) {
 	if v.unasked != nil {
 		return Proof{}, fmt.Errorf("%v, and %w", ErrUnvouched, v.unasked) //nolint:errorlint // it is not known to be unvouched
 	}
-	return Proof{}, fmt.Errorf("%w, and the remote's default branch does not have it from anyone but a unit", ErrUnvouched)
+	return Proof{}, fmt.Errorf("%w, and the remote's default branch lacks it, or got it from a unit or while one was connected to it", ErrUnvouched)
 }
 
 // VouchHere is Vouch without asking any remote.
@@ -186,9 +186,7 @@ func (v *Voucher) askRemotes() {
 		return
 	}
 	v.asked = true
-	all := v.book.hostRemotes(v.ledger)
-	// Further remotes are often other people's forks.
-	remotes := slices.DeleteFunc(slices.Clone(all), func(r remote) bool { return len(all) > 1 && r.name != "origin" && r.name != "upstream" })
+	remotes := v.book.vouchingRemotes(v.ledger)
 	if len(remotes) == 0 {
 		v.unasked = errors.New("the host has set up no remote that could confirm it")
 		return
@@ -227,6 +225,19 @@ func (v *Voucher) askRemote(ctx context.Context, r remote) error {
 	if err := v.book.edit(func(l *ledger) {
 		for id := range pushed {
 			l.Made = newest(l.Made, id, maxMade)
+		}
+		v.book.endVisits(l, r.digest(), a.head, "")
+		v.ledger = l
+	}); err != nil {
+		return err
+	}
+	doubted, err := v.doubted(v.ledger.Visits, r.digest(), a.head)
+	if err != nil {
+		return err
+	}
+	if err := v.book.edit(func(l *ledger) {
+		for _, id := range doubted {
+			l.Doubted = newest(l.Doubted, id, maxMade)
 		}
 		v.ledger = l
 	}); err != nil {
@@ -273,6 +284,8 @@ func (o *objects) markPushed(moves []move, made map[string]bool) error {
 // branch. Someone else's merge of that commit is their own decision.
 func (v *Voucher) planted(c *commit, name string) bool {
 	version, err := v.lookup(c, name)
+	// A unit must not be able to bury its commit under more than we look at.
+	buried := false
 	for range maxRecent {
 		own := slices.ContainsFunc(v.local, func(l candidate) bool { return l.commit == c })
 		parents, parentsErr := v.present(c.parents)
@@ -283,10 +296,11 @@ func (v *Voucher) planted(c *commit, name string) bool {
 			has, _ := v.has(parent, name, version) // In doubt, this commit brought it.
 			return has
 		})
-		if made := slices.Contains(v.ledger.Made, c.id); same < 0 || same > 0 && !made {
+		made := slices.Contains(v.ledger.Made, c.id) || slices.Contains(v.ledger.Doubted, c.id)
+		if same < 0 || same > 0 && !made {
 			return made
 		}
-		c = parents[same]
+		c, buried = parents[same], buried || made
 	}
-	return false
+	return buried
 }
