@@ -62,6 +62,9 @@ type Change struct {
 	Caller  Caller
 	// GitDir is the host's path of the git directory that holds the entry, if any does.
 	GitDir string
+
+	// adopts is the path that is a repository of the unit's own once the change is made.
+	adopts string
 }
 
 // Caller is the thread of the unit that asks. The unit can fake all of this but the PID.

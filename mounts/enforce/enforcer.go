@@ -166,7 +166,7 @@ func (e *Enforcer) Finish(ctx context.Context) (appeared []string, err error) {
 		return nil, nil
 	}
 	// A guard that went in the unit's last moment is a window too.
-	if last, err := e.Layout().Revise(ctx, e.Plan(), mounts.News{UnitMade: e.unitMade}); err == nil {
+	if last, err := e.revision(ctx, e.Layout(), mounts.News{}); err == nil {
 		e.report(e.plan.Swap(last), last, time.Now())
 	}
 	found, err := e.Layout().Sweep(ctx, e.first)

@@ -234,7 +234,7 @@ func (e *Enforcer) checkShape(c *Change, entry *Entry, part gitPart, do Do) (Do,
 	case linked && (c.Op == Rename || c.Op == Symlink || c.Op == Link):
 		return nil, e.refuseGit(entry.Path, gitrule.Worktree)
 	case linked && part.rest != "" && c.makesDir():
-		return e.adopting(entry.Path, do), nil
+		c.adopts = entry.Path
 	case same(entry.Name, ".git") && entry.Type != 0 && !e.owns(entry.Path) && (c.Op != Alter || entry.Type != unix.DT_DIR):
 		return nil, e.refuseGit(entry.Path, gitrule.Pointer)
 	case same(entry.Name, ".git") && exchange:
@@ -245,13 +245,14 @@ func (e *Enforcer) checkShape(c *Change, entry *Entry, part gitPart, do Do) (Do,
 				return nil, err
 			}
 		}
-		return e.adopting(entry.Path, do), nil
+		c.adopts = entry.Path
 	case isSign(entry.Name) && arrives && entry.Type == 0 && !e.isGitDir(dir, "") && e.isGitDir(dir, entry.Name):
 		if same(entry.Name, "worktrees") && !c.makesDir() {
 			return nil, e.refuseGit(entry.Path, gitrule.Worktree)
 		}
 		c.GitDir, _ = entry.parent.Host()
-		return e.adopting(dir, do), e.vet(dir)
+		c.adopts = dir
+		return do, e.vet(dir)
 	}
 	return do, nil
 }
@@ -261,18 +262,4 @@ func (e *Enforcer) checkShape(c *Change, entry *Entry, part gitPart, do Do) (Do,
 func (e *Enforcer) setsAside(c *Change) bool {
 	return c.Op == Rename && c.Flags&unix.RENAME_EXCHANGE == 0 && c.From.look() == nil && c.From.Type == unix.DT_DIR &&
 		c.look() == nil && c.Type == 0 && !same(c.Name, ".git") && e.isLinked(c.From.Path) && e.owns(c.From.Path)
-}
-
-// adopting makes a change, after which path is a repository of the unit's own.
-func (e *Enforcer) adopting(path string, do Do) Do {
-	return func(c *Change) (int, error) {
-		// Until it is marked, a revision of the plan would take it for the host's.
-		e.judge.adopting.Lock()
-		defer e.judge.adopting.Unlock()
-		fd, err := do(c)
-		if err == nil {
-			e.adopt(path)
-		}
-		return fd, err
-	}
 }

@@ -201,7 +201,7 @@ func (e *Enforcer) carryOut(c *Change, do Do) (fd int, err error) {
 	if c.GitDir != "" && e.judge.git != nil {
 		fd, err = e.aroundGit(c, do)
 	} else {
-		fd, err = do(c)
+		fd, err = e.doTracked(c, do)
 	}
 	if err != nil && fd >= 0 {
 		unix.Close(fd)
@@ -209,7 +209,6 @@ func (e *Enforcer) carryOut(c *Change, do Do) (fd int, err error) {
 	}
 	if err == nil {
 		e.judge.fresh.note(c)
-		e.noteRepos(c)
 		e.noteActivity(c)
 	}
 	return fd, err
@@ -218,7 +217,7 @@ func (e *Enforcer) carryOut(c *Change, do Do) (fd int, err error) {
 func (e *Enforcer) aroundGit(c *Change, do Do) (int, error) {
 	fd := -1
 	err := e.judge.git.Around(*c, func() (err error) {
-		fd, err = do(c)
+		fd, err = e.doTracked(c, do)
 		return err
 	})
 	return fd, err

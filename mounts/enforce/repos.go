@@ -1,6 +1,7 @@
 package enforce
 
 import (
+	"context"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -18,8 +19,9 @@ import (
 
 // repos are the repositories that the unit itself has made, by its paths.
 type repos struct {
-	// adopting is held from the making of a repository until it is known as the unit's.
-	adopting sync.Mutex
+	// settled is held from the making, moving or removal of a repository until the maps
+	// below say so. A revision holds it throughout, or it could take one for the host's.
+	settled sync.Mutex
 
 	mu sync.RWMutex
 	// made holds git directories and .git files; clones, the work trees that were new when they got one.
@@ -86,11 +88,16 @@ func (e *Enforcer) inKnownRepo(dir string) bool {
 	return dir != "/" && (e.Plan().HasRepo(dir) || e.inKnownRepo(filepath.Dir(dir)))
 }
 
-// unitMade is for planning, which must not mount anything in the unit's own repositories.
+// revision is the next plan, which mounts nothing in the unit's own repositories.
+func (e *Enforcer) revision(ctx context.Context, layout *mounts.Layout, news mounts.News) (*mounts.Plan, error) {
+	e.judge.settled.Lock()
+	defer e.judge.settled.Unlock()
+	news.UnitMade = e.unitMade
+	return layout.Revise(ctx, e.Plan(), news)
+}
+
 func (e *Enforcer) unitMade(host string) bool {
 	r := &e.judge.repos
-	r.adopting.Lock()
-	defer r.adopting.Unlock()
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	for _, known := range []map[string]tree.ID{r.made, r.clones} {
@@ -203,15 +210,30 @@ func (e *Enforcer) isUnused(dir string, info tree.Info) bool {
 	})
 }
 
-// noteRepos follows a change that has been made.
-func (e *Enforcer) noteRepos(c *Change) {
-	if c.Op != Remove && c.Op != Rename {
-		return
-	}
-	gone := &c.Entry
-	if c.Op == Rename {
+// doTracked makes a change, and follows what it does to the unit's repositories.
+func (e *Enforcer) doTracked(c *Change, do Do) (int, error) {
+	var gone *Entry
+	switch c.Op {
+	case Remove:
+		gone = &c.Entry
+	case Rename:
 		gone = c.From
 	}
+	if c.adopts != "" || gone != nil && (gone.Type == unix.DT_DIR || same(gone.Name, ".git")) {
+		e.judge.settled.Lock()
+		defer e.judge.settled.Unlock()
+	}
+	fd, err := do(c)
+	if err == nil && c.adopts != "" {
+		e.adopt(c.adopts)
+	}
+	if err == nil && gone != nil {
+		e.noteGone(c, gone)
+	}
+	return fd, err
+}
+
+func (e *Enforcer) noteGone(c *Change, gone *Entry) {
 	r := &e.judge.repos
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -223,7 +223,7 @@ func (e *Enforcer) secure(ctx context.Context, dirs []string) (restored []mounts
 // as it is: it is in the unit's paths, and those have not changed.
 func (e *Enforcer) revise(ctx context.Context, dirs []string) (moved bool, err error) {
 	began := time.Now()
-	next, err := e.Layout().Revise(ctx, e.Plan(), mounts.News{Dirs: dirs, UnitMade: e.unitMade})
+	next, err := e.revision(ctx, e.Layout(), mounts.News{Dirs: dirs})
 	if errors.Is(err, mounts.ErrMoved) {
 		return true, nil
 	} else if err != nil {

@@ -168,7 +168,7 @@ func TestRulesBindInTheUnitsOwnWorktree(t *testing.T) {
 
 func TestAUnitMaySetItsOwnWorktreeAside(t *testing.T) {
 	r := mountsRig(t, firstCommit+"git worktree add -q ../hosts")
-	r.Shell(`set -e; for to in .git/worktrees/old .git/old; do git worktree add -q --detach x; rm -rf x; mv .git/worktrees/x $to; rm -r $to; done`,
+	r.Shell(`set -e; for to in $(yes .git/worktrees/old .git/old | head -40); do git worktree add -q --detach x; rm -rf x; mv .git/worktrees/x $to; rm -r $to; done`,
 		"--fail-on", "blocked").Want(0)
 	s := startLiveShell(r)
 	s.must("mkdir planted")
