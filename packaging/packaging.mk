@@ -1,4 +1,5 @@
 PREFIX ?= /usr/local
+ARCHES ?= amd64 arm64
 
 .PHONY: install uninstall dist
 
@@ -9,5 +10,17 @@ install: $(if $(and $(SUDO_USER),$(wildcard bin/supervisor)),,build)
 uninstall:
 	packaging/install --remove "$(DESTDIR)$(PREFIX)"
 
-dist: build
-	packaging/dist "$(VERSION)"
+dist: build $(ARCHES:%=build-%)
+	set -e; for arch in $(ARCHES); do packaging/dist "$(VERSION)" $$arch build/$$arch/supervisor; done
+
+# The C compiler and libseccomp of another architecture come from Debian.
+triple = $(if $(filter arm64,$1),aarch64,x86_64)-linux-gnu
+foreign = $(filter-out $(shell go env GOHOSTARCH),$1)
+go-for = $(if $(call foreign,$1),CGO_ENABLED=1 GOARCH=$1 CC=$(call triple,$1)-gcc PKG_CONFIG_SYSROOT_DIR="$(CURDIR)/build/$1/libraries" \
+	PKG_CONFIG_LIBDIR="$(CURDIR)/build/$1/libraries/usr/lib/$(call triple,$1)/pkgconfig") go
+
+build-%:
+	@$(NEED) $(BUILD_PACKAGES) $(if $(call foreign,$*),gcc-$(subst _,-,$(call triple,$*))=$(call triple,$*)-gcc \
+		libc6-dev-$*-cross=/usr/$(call triple,$*)/include/stdio.h)
+	$(if $(call foreign,$*),test -d build/$*/libraries || tools/unpack-packages $* build/$*/libraries libseccomp-dev)
+	$(call go-for,$*) build $(GO_FLAGS) $(LINK) -o build/$*/supervisor ./cmd/supervisor

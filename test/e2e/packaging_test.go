@@ -28,7 +28,7 @@ func TestInstallationsWorkWithTheCheckoutGone(t *testing.T) {
 		record() { git --git-dir=origin --work-tree="$CHECKOUT" -c user.name=Test -c user.email=test@example.com -c commit.gpgSign=false "$@"; }
 		record add -A; record commit -q --no-verify -m snapshot
 		git clone -q "file://$PWD/origin" clone
-		make -C clone install dist PREFIX="$PWD/made" VERSION=v1.2.3-4-gabc
+		make -C clone install dist PREFIX="$PWD/made" VERSION=v1.2.3-4-gabc ARCHES=$(go env GOARCH)
 		make -C clone -o build install DESTDIR="$PWD/undone"
 		make -C clone uninstall DESTDIR="$PWD/undone"
 		test -z "$(find undone -type f)"
