@@ -187,6 +187,8 @@ type Start struct {
 	// Guard is "broker" or "mounts". A log from before there was a broker has none.
 	Guard   string `json:"guard,omitempty"`
 	Witness Source `json:"witness"`
+	// Task is containerd's name for the unit's task, where that is not the unit's ID.
+	Task string `json:"task,omitempty"`
 }
 
 // Exit holds the fields of a unit.exit event.

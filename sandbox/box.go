@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -50,10 +49,10 @@ type File struct {
 	Optional bool
 }
 
-// Create makes a box with its plain binds. Nothing runs in it yet.
+// Create makes a box with its plain binds. No command can run in it yet.
 func Create(ctx context.Context, launcher Launcher, config Config) (*Box, error) {
 	b := &Box{config: config}
-	// Launching is mostly waiting for the runtime.
+	// Launching is mostly waiting for the keeper.
 	var compiling errgroup.Group
 	compiling.Go(func() error { return b.filter.prepare(config) })
 	task, err := launcher.Launch(ctx, config)
@@ -69,7 +68,10 @@ func Create(ctx context.Context, launcher Launcher, config Config) (*Box, error)
 	} else {
 		b.init = os.NewFile(uintptr(fd), "init")
 	}
-	if err = cmp.Or(compiling.Wait(), err); err != nil {
+	if err = cmp.Or(compiling.Wait(), err); err == nil {
+		err = b.filter.connect(ctx, config, task)
+	}
+	if err != nil {
 		b.Close()
 		return nil, err
 	}
@@ -77,11 +79,11 @@ func Create(ctx context.Context, launcher Launcher, config Config) (*Box, error)
 }
 
 // Task is what to guard before the start.
-func (b *Box) Task() enforce.Task { return b.task }
+func (b *Box) Task() Task { return b.task }
 
-// Start starts the init, and has it write files, confine itself and load the filter.
+// Start has the init write files, confine itself and load the filter.
 func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Observer) error {
-	setup := unitinit.Setup{Filter: b.filter.program, Files: b.links(e.Plan()), Confine: b.config.Broker}
+	setup := unitinit.Setup{Filter: b.filter.program, Confine: b.config.Broker}
 	for _, f := range files {
 		setup.Files = append(setup.Files, unitinit.File{Path: f.Path, Content: f.Content, Optional: f.Optional})
 	}
@@ -90,23 +92,10 @@ func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Ob
 		return err
 	}
 	b.unconfined = setup.Free
-	if err := b.giveParents(); err != nil {
-		return err
-	}
 	if err := b.observe(e, setup.Free, o); err != nil {
 		return err
 	}
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
-	b.watching.Go(func() {
-		_ = b.awaitDeath() // Close also ends the wait.
-		giveUp(errors.New("the unit's init ended at once; with --image, the supervisor must be a static binary"))
-	})
-	socket, err := b.task.Start(ctx)
-	if err != nil {
-		return err
-	}
-	b.channel = newChannel(socket)
+	b.channel = newChannel(b.task.Channel())
 	b.watching.Go(func() {
 		// Without the keeper, a mount that vanishes could not be put back.
 		select {
@@ -120,40 +109,10 @@ func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Ob
 	}
 	answer, err := b.channel.call(ctx, unitinit.Request{Setup: &setup})
 	if err != nil {
-		return cmp.Or(context.Cause(ctx), err)
+		return err
 	}
 	b.listen(answer.file)
 	return nil
-}
-
-// giveParents lets a user of sudo write beside a bind in a scratch directory. The runtime made those directories for root.
-func (b *Box) giveParents() error {
-	user, err := caller.Current()
-	if err != nil || !user.Sudo {
-		return err
-	}
-	return caller.Privileged(func() (err error) {
-		for _, bind := range b.config.Binds {
-			for dir := filepath.Dir(bind.Target); dir != "/" && !slices.Contains(scratch, dir); dir = filepath.Dir(dir) {
-				inScratch := tree.Within("/tmp", dir) || tree.Within("/var/tmp", dir)
-				if inScratch && !slices.ContainsFunc(b.config.Binds, func(other mounts.Bind) bool { return tree.Within(other.Target, dir) }) {
-					err = errors.Join(err, os.Lchown(fmt.Sprintf("/proc/%d/root%s", b.task.PID(), dir), user.UID, user.GID))
-				}
-			}
-		}
-		return err
-	})
-}
-
-// links are those of the configuration that lie in a scratch directory, which covers the root's own.
-func (b *Box) links(plan *mounts.Plan) []unitinit.File {
-	var files []unitinit.File
-	for path, target := range b.config.Links {
-		if host, _ := plan.At(path).Host(); host == "" {
-			files = append(files, unitinit.File{Path: path, Link: target, Optional: true})
-		}
-	}
-	return files
 }
 
 // free lists the places in which Landlock leaves the unit alone. Its rules

@@ -4,26 +4,18 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/wire"
 	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/keeper"
 )
-
-// startPatience bounds the wait for an init that never reports.
-const startPatience = time.Minute
 
 // containerd launches tasks through the keeper.
 type containerd struct {
@@ -57,18 +49,13 @@ func (c containerd) Private() []string { return keeper.Places(c.state, c.keeper,
 
 // task is a containerd task, which lasts as long as its lease.
 type task struct {
-	Config
-	user     caller.User
-	groups   []int
-	etc      *hostimage.Settings // nil in an image
-	lease    *keeper.Lease
-	listener *os.File
-	pid      int
-	starting sync.WaitGroup
+	blueprint
+	lease *keeper.Lease
+	given keeper.Task
 }
 
 func (c containerd) Launch(ctx context.Context, config Config) (_ Task, err error) {
-	b := &task{Config: config, user: c.user}
+	b := &task{blueprint: blueprint{Config: config, user: c.user}}
 	var copying errgroup.Group
 	if config.Rootfs == "" {
 		copying.Go(func() (err error) {
@@ -77,12 +64,15 @@ func (c containerd) Launch(ctx context.Context, config Config) (_ Task, err erro
 		})
 	}
 	b.lease, err = keeper.Acquire(ctx, c.keeper, c.address, config.ID)
-	var container keeper.Container
+	var order keeper.Order
 	if err = cmp.Or(err, copying.Wait()); err == nil {
-		container, err = b.describe()
+		order, err = b.order(c.runtime)
 	}
-	if container.Runtime = c.runtime; err == nil {
-		b.pid, err = b.lease.Create(ctx, container)
+	if err == nil {
+		b.given, err = b.lease.Create(ctx, order)
+	}
+	if err == nil {
+		err = b.limitProcesses()
 	}
 	if err != nil {
 		b.Close()
@@ -91,39 +81,30 @@ func (c containerd) Launch(ctx context.Context, config Config) (_ Task, err erro
 	return b, nil
 }
 
-// describe puts in the lease's directory what the container refers to.
-func (b *task) describe() (c keeper.Container, err error) {
-	program, err := os.Executable()
+func (b *task) order(runtime string) (o keeper.Order, err error) {
+	spec, err := b.spec()
 	if err != nil {
-		return c, err
+		return o, err
 	}
-	if b.groups, err = os.Getgroups(); err != nil {
-		return c, err
+	o = keeper.Order{
+		Container: keeper.Container{Runtime: runtime, Rootless: !b.user.Root}, Furniture: b.furniture(),
+		// An image's layer is the unit's own, and a device may have been unplugged by the next run.
+		Poolable: b.etc != nil && len(b.Policy.Devices) == 0 && runtime == keeper.DefaultRuntime,
 	}
-	root, rootfs, err := b.makeRoot()
-	if err != nil {
-		return c, err
+	if b.etc != nil {
+		o.Container.Host = &keeper.Host{Seed: b.hostSeed(), Settings: b.etc.Dir, Edition: b.etc.Edition}
+	} else if o.Container.Image, err = b.makeLayer(filepath.Join(b.Dir, state.LayerDir)); err != nil {
+		return o, err
 	}
-	channel := filepath.Join(b.lease.Dir, "channel")
-	err = caller.Privileged(func() (err error) {
-		if b.listener, err = wire.Listen(channel); err != nil {
-			return err
-		}
-		return os.Chmod(channel, 0o666) // Its directory is private.
-	})
-	if err != nil {
-		return c, err
-	}
-	spec, err := b.spec(root, program, channel)
-	if err != nil {
-		return c, err
-	}
-	c.Rootfs = rootfs
-	c.Spec, err = json.Marshal(spec)
-	return c, err
+	o.Container.Spec, err = json.Marshal(spec)
+	return o, err
 }
 
-func (b *task) PID() int { return b.pid }
+func (b *task) ID() string { return b.given.ID }
+
+func (b *task) PID() int { return b.given.PID }
+
+func (b *task) Channel() *os.File { return b.given.Channel }
 
 func (b *task) Lost() <-chan struct{} { return b.lease.Lost }
 
@@ -131,39 +112,11 @@ func (b *task) Arm(ctx context.Context, guards []enforce.Mount) error {
 	return b.lease.Arm(ctx, guards)
 }
 
-func (b *task) Start(ctx context.Context) (*os.File, error) {
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
-	defer b.listener.Close()
-	// The init is at work before containerd's answer is back. Closing the lease ends this wait.
-	b.starting.Go(func() {
-		if err := b.lease.Start(context.WithoutCancel(ctx)); err != nil {
-			giveUp(err)
-		}
-	})
-	defer context.AfterFunc(ctx, func() { b.listener.Close() })()
-	_ = b.listener.SetDeadline(time.Now().Add(startPatience)) // If it is closed, Accept says so.
-	socket, peer, err := wire.Accept(b.listener)
-	if err != nil {
-		return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("the unit's init did not report: %w", err))
-	}
-	if peer != b.pid {
-		socket.Close()
-		return nil, errors.New("the runtime runs the unit apart from the mounts that were verified; use the default runtime")
-	}
-	if err := b.limitProcesses(); err != nil {
-		socket.Close()
-		return nil, err
-	}
-	return socket, nil
-}
-
 func (b *task) Close() {
-	b.listener.Close()
+	b.given.Channel.Close()
 	if b.lease != nil {
 		b.lease.Close()
 	}
-	b.starting.Wait()
 	if b.etc != nil {
 		b.etc.Close()
 	}

@@ -18,6 +18,8 @@ type Daemon struct {
 	Version       string   `json:"version"`
 	Dir           string   `json:"dir"`
 	Units         []string `json:"units"`
+	// Spares are the blank tasks that wait for the next runs.
+	Spares []string `json:"spares"`
 }
 
 // Daemons describes the keepers that serve a state directory.
@@ -48,8 +50,8 @@ func StopDaemons(ctx context.Context, stateDir string, force bool) error {
 func SearchPath() string { return keeper.SearchPath() }
 
 // CheckWitness says why a box without a broker cannot have the eBPF witness, if it cannot.
-func CheckWitness(stateDir string) error {
-	probe, err := witness.Load(state.Dir(stateDir))
+func CheckWitness() error {
+	probe, err := witness.Load()
 	if err == nil {
 		probe.Close()
 	}

@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"context"
+	"errors"
 	"fmt"
 
 	"agent-supervisor/audit"
@@ -31,8 +33,29 @@ func (f *filter) prepare(c Config) error {
 	}
 	f.scope = broker.Scope{Changes: c.Broker, Reads: c.Broker && c.Reads}
 	if user.Root && !c.Broker {
-		f.probe, f.noEBPF = witness.Load(state.Dir(c.StateDir))
+		f.probe, f.noEBPF = witness.Load()
 	}
+	return f.compile(c)
+}
+
+// connect has the task's failed calls reach the probe, or else does without one.
+func (f *filter) connect(ctx context.Context, c Config, t Task) error {
+	if f.probe == nil {
+		return nil
+	}
+	f.noEBPF = errors.ErrUnsupported
+	if kept, ok := t.(*task); ok {
+		f.noEBPF = kept.lease.Witness(ctx, f.probe.Program())
+	}
+	if f.noEBPF == nil {
+		return nil
+	}
+	f.probe.Close()
+	f.probe = nil
+	return f.compile(c)
+}
+
+func (f *filter) compile(c Config) (err error) {
 	watches := f.scope.Watches()
 	if f.source() == audit.FromSeccomp {
 		watches = witness.Watches()

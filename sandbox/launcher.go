@@ -29,7 +29,7 @@ func Init() { keeper.Main() }
 
 // Config describes a box.
 type Config struct {
-	// ID names the task. Dir is an existing directory for its files, inside StateDir.
+	// ID names the unit. Dir is an existing directory for its files, inside StateDir.
 	ID, Dir, StateDir string
 	// Policy gives the network, the limits, the devices and the changes to the filter.
 	Policy *policy.Policy
@@ -50,16 +50,17 @@ type Launcher interface {
 	Check(*policy.Policy) error
 	// Private lists the host paths that would give a unit control of the launcher.
 	Private() []string
-	// Launch creates a task in which nothing runs yet.
+	// Launch returns a task with the binds in place, in which only the init runs.
 	Launch(context.Context, Config) (Task, error)
 }
 
-// Task is a created task, whose first process is this program.
+// Task is a task whose first process is this program.
 type Task interface {
 	enforce.Task
-	// Start starts the init, and returns the connection that it makes. The
-	// context bounds the wait; Close must follow in any case.
-	Start(context.Context) (*os.File, error)
+	// ID is the runtime's name for the task, if it has one.
+	ID() string
+	// Channel is the connection that the init has made. Close closes it.
+	Channel() *os.File
 	// Lost is closed if the task's mounts can no longer be armed.
 	Lost() <-chan struct{}
 	// OutOfMemory says whether the kernel has killed a process of the task for memory.
@@ -71,11 +72,15 @@ type Task interface {
 // HostMounts lists the mounts that show the host's programs to a box with no image.
 func HostMounts() []policy.Mount {
 	var all []policy.Mount
-	dirs, _ := hostimage.Layout()
-	for _, dir := range dirs {
+	for _, dir := range hostDirs() {
 		all = append(all, policy.Mount{Source: dir, Target: dir})
 	}
 	return all
+}
+
+func hostDirs() []string {
+	dirs, _ := hostimage.Layout()
+	return dirs
 }
 
 // CheckFilter says what is wrong with a workload's changes to the seccomp filter, if anything.

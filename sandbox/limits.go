@@ -109,13 +109,13 @@ func withinCallers(limits policy.Limits) policy.Limits {
 }
 
 // addLimits gives the unit its cgroup. A rootless unit that cannot have one stays in the keeper's.
-func (b *task) addLimits(s *specs.Spec) {
+func (b *blueprint) addLimits(s *specs.Spec) {
 	s.Process.OOMScoreAdj = new(max(oomScore, ownOOMScore()))
 	if !b.user.Root && !delegated() {
 		return
 	}
 	limits := withinCallers(b.Policy.Limits)
-	s.Linux.CgroupsPath, s.Linux.Resources = keeper.Cgroup(b.ID), resources(limits)
+	s.Linux.Resources = resources(limits)
 	if b.user.Root {
 		s.Linux.Resources.Devices = []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}
 	}
@@ -161,10 +161,10 @@ func (b *task) limitProcesses() error {
 		return nil
 	}
 	var limit unix.Rlimit
-	err := unix.Prlimit(b.pid, unix.RLIMIT_NPROC, nil, &limit)
+	err := unix.Prlimit(b.PID(), unix.RLIMIT_NPROC, nil, &limit)
 	if err == nil {
 		most := min(limit.Cur, uint64(pidLimit(b.Policy.Limits)))
-		err = unix.Prlimit(b.pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: most, Max: most}, nil)
+		err = unix.Prlimit(b.PID(), unix.RLIMIT_NPROC, &unix.Rlimit{Cur: most, Max: most}, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("limit the unit's processes: %w", err)
@@ -174,7 +174,7 @@ func (b *task) limitProcesses() error {
 
 // OutOfMemory says whether the kernel has killed a process of the unit for memory.
 func (b *task) OutOfMemory() bool {
-	for _, dir := range keeper.CgroupDirs(b.ID) {
+	for _, dir := range keeper.CgroupDirs(b.ID()) {
 		for _, name := range []string{"memory.events", "memory.oom_control"} {
 			events, _ := os.ReadFile(path.Join(dir, name))
 			if _, kills, found := strings.Cut(string(events), "oom_kill "); found {

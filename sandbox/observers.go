@@ -50,7 +50,8 @@ func (b *Box) observe(e *enforce.Enforcer, free []string, o Observer) (err error
 		return err
 	}
 	b.undo = append(b.undo, b.filter.probe.Drain)
-	return b.filter.probe.Start(b.witness, o.Failed)
+	b.filter.probe.Start(b.witness, o.Failed)
+	return nil
 }
 
 func (b *Box) listen(notifications *os.File) {

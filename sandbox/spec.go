@@ -1,13 +1,20 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/hostimage"
+	"agent-supervisor/internal/mountfd"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/blank"
 	"agent-supervisor/sandbox/internal/loopback"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
@@ -27,21 +34,35 @@ var (
 // scratch lists the places that a unit may write to, and that go with it.
 var scratch = []string{"/proc", "/dev", "/dev/pts", "/dev/shm", "/tmp", "/var/tmp", policy.UnitHome}
 
+// blueprint describes a blank task, and what it is then given.
+type blueprint struct {
+	Config
+	user caller.User
+	etc  *hostimage.Settings // nil in an image
+	// ownDirs must be directories of the unit's root, whatever the image has there.
+	ownDirs []string
+}
+
 // OwnMounts are the mounts that the sandbox makes apart from the plan's.
-func (b *task) OwnMounts() []string {
+func (b *blueprint) OwnMounts() []string {
 	own := []string{"/", "/etc", "/proc", "/dev", "/sys", "/tmp", "/var/tmp", policy.UnitHome, unitinit.Path, unitinit.ChannelPath}
 	return append(own, b.Policy.Devices...)
 }
 
-// spec holds nothing of the command or its environment: containerd stores it.
-func (b *task) spec(root *specs.Root, program, channel string) (*specs.Spec, error) {
+// spec is that of the blank task. It holds nothing of the workspace, the command or its environment.
+func (b *blueprint) spec() (*specs.Spec, error) {
+	program, programErr := os.Executable()
+	groups, groupsErr := os.Getgroups()
+	if err := errors.Join(programErr, groupsErr); err != nil {
+		return nil, err
+	}
 	s := &specs.Spec{
-		Version: specVersion, Hostname: loopback.Hostname, Root: root,
+		Version: specVersion, Hostname: loopback.Hostname,
 		Process: &specs.Process{
 			Args: []string{unitinit.Path}, Cwd: "/", NoNewPrivileges: true, Capabilities: &specs.LinuxCapabilities{},
 			// Fewer threads count against the unit's limit on processes.
 			Env:  []string{"GOMAXPROCS=1"},
-			User: b.owner(),
+			User: specs.User{UID: uint32(b.owner().UID), GID: uint32(b.owner().GID)},
 		},
 		Linux: &specs.Linux{
 			MaskedPaths: maskedPaths, ReadonlyPaths: readOnlyPaths,
@@ -61,33 +82,43 @@ func (b *task) spec(root *specs.Root, program, channel string) (*specs.Spec, err
 		s.Process.Capabilities = &specs.LinuxCapabilities{Bounding: mapRoot, Effective: mapRoot, Permitted: mapRoot}
 		s.Process.Env = append(s.Process.Env, fmt.Sprintf("%s=%d %d", unitinit.IDsVariable, b.user.UID, b.user.GID))
 	}
-	s.Mounts = b.scratchMounts()
-	if b.etc != nil {
-		s.Mounts = append(s.Mounts, b.etcMount(root.Path))
+	if b.user.Sudo {
+		for _, group := range groups {
+			s.Process.User.AdditionalGids = append(s.Process.User.AdditionalGids, uint32(group))
+		}
 	}
+	s.Mounts = append(b.scratchMounts(), blank.ReadOnly(program, unitinit.Path))
 	b.addLimits(s)
-	own := []mounts.Bind{{Source: program, Target: unitinit.Path}, {Source: channel, Target: unitinit.ChannelPath}}
-	for _, bind := range slices.Concat(b.Binds, own) {
-		s.Mounts = append(s.Mounts, b.bindMount(bind))
+	for _, bind := range b.Binds {
+		if b.isBuiltIn(bind) {
+			s.Mounts = append(s.Mounts, blank.ReadOnly(bind.Source, bind.Target))
+		}
 	}
 	return s, addDevices(s, b.Policy.Devices)
 }
 
-// owner is the caller, as the daemon's user namespace numbers users.
-func (b *task) owner() specs.User {
-	if !b.user.Root {
-		return specs.User{}
-	}
-	user := specs.User{UID: uint32(b.user.UID), GID: uint32(b.user.GID)}
-	if b.user.Sudo {
-		for _, group := range b.groups {
-			user.AdditionalGids = append(user.AdditionalGids, uint32(group))
-		}
-	}
-	return user
+// isBuiltIn says whether a bind shows the host's programs, which an init that is not static needs to start.
+func (b *blueprint) isBuiltIn(bind mounts.Bind) bool {
+	return b.etc != nil && !bind.Writable && bind.Source == bind.Target && slices.Contains(hostDirs(), bind.Target)
 }
 
-func (b *task) scratchMounts() []specs.Mount {
+func (b *blueprint) furniture() blank.Furniture {
+	f := blank.Furniture{Binds: slices.DeleteFunc(slices.Clone(b.Binds), b.isBuiltIn), Overlays: map[string]string{}, Links: b.Links, Owner: b.owner()}
+	for source, options := range b.Overlays {
+		f.Overlays[source] = strings.Join(options, ",")
+	}
+	return f
+}
+
+// owner is the caller, as the daemon's user namespace numbers users.
+func (b *blueprint) owner() mountfd.Owner {
+	if !b.user.Root {
+		return mountfd.Owner{}
+	}
+	return mountfd.Owner{UID: b.user.UID, GID: b.user.GID}
+}
+
+func (b *blueprint) scratchMounts() []specs.Mount {
 	mount := func(kind, target string, options ...string) specs.Mount {
 		return specs.Mount{Type: kind, Source: kind, Destination: target, Options: append(options, "nosuid")}
 	}
@@ -97,13 +128,10 @@ func (b *task) scratchMounts() []specs.Mount {
 	}
 	owner := b.owner()
 	home := tmpfs(policy.UnitHome, 2, "mode=700", fmt.Sprint("uid=", owner.UID), fmt.Sprint("gid=", owner.GID))
-	if len(b.parentsInHome()) > 0 {
-		home.Options = append(home.Options, "tmpcopyup")
-	}
 	sys := mount("sysfs", "/sys", "nodev", "noexec", "ro")
 	if !b.user.Root && b.Policy.Network.Mode == policy.HostNetwork {
 		// Only the owner of a network namespace may mount its sysfs.
-		sys = b.bindMount(mounts.Bind{Source: "/sys", Target: "/sys"})
+		sys = blank.ReadOnly("/sys", "/sys")
 	}
 	return []specs.Mount{
 		mount("proc", "/proc", "nodev", "noexec"),
@@ -115,17 +143,4 @@ func (b *task) scratchMounts() []specs.Mount {
 		tmpfs("/var/tmp", 1, "mode=1777"),
 		home,
 	}
-}
-
-func (b *task) bindMount(bind mounts.Bind) specs.Mount {
-	if bind.Staged {
-		options := append([]string{"nosuid", "nodev"}, b.Overlays[bind.Source]...)
-		return specs.Mount{Type: "overlay", Source: "overlay", Destination: bind.Target, Options: options}
-	}
-	// The recursive options, unlike a remount, leave alone the flags that a user namespace locks.
-	options := []string{"rbind", "rprivate", "rnosuid", "rnodev"}
-	if !bind.Writable {
-		options = append(options, "rro")
-	}
-	return specs.Mount{Type: "bind", Source: bind.Source, Destination: bind.Target, Options: options}
 }

@@ -35,7 +35,7 @@ func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
 		return nil, err
 	}
 	s := &session{unit: u, workspace: p.Policy.Workspace}
-	// Creating the box is mostly waiting for runc, so the workspace is read meanwhile.
+	// Creating the box is mostly waiting for the keeper, so the workspace is read meanwhile.
 	var creating errgroup.Group
 	creating.Go(func() error { return s.createBox(ctx, p) })
 	found, err := u.survey(ctx, p, s, staged)
@@ -44,6 +44,9 @@ func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
 	}
 	u.onUndo(func() error { s.box.Close(); return nil })
 	u.record.start.Witness, _ = s.box.Witness()
+	if task := s.box.Task().ID(); task != p.Unit.ID {
+		u.record.start.Task = task
+	}
 	if err != nil {
 		return nil, err
 	}

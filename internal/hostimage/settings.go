@@ -22,6 +22,8 @@ import (
 // Settings is a copy of what a unit may see of /etc. It stays until it is closed.
 type Settings struct {
 	Dir string
+	// Edition tells the copy from an earlier one at the same path.
+	Edition int64
 	// ServiceDirs are the directories in /run that installed servers expect to write to.
 	ServiceDirs []string
 
@@ -143,7 +145,11 @@ func (i index) open(home string) (*Settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Settings{Dir: hold.Name(), ServiceDirs: i.ServiceDirs, hold: hold}, nil
+	info, err := tree.StatEntry(int(hold.Fd()), "")
+	if err != nil {
+		return nil, errors.Join(err, hold.Close())
+	}
+	return &Settings{Dir: hold.Name(), Edition: info.Born + int64(info.Inode), ServiceDirs: i.ServiceDirs, hold: hold}, nil
 }
 
 const indexName = "index.json"

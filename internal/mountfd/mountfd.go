@@ -3,8 +3,9 @@
 package mountfd
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -21,6 +22,11 @@ func Clone(path string, recursive bool, set, unset uint64) (*os.File, error) {
 		return nil, fmt.Errorf("find %s: %w", path, tree.Cause(err))
 	}
 	defer unix.Close(at)
+	return CloneAt(at, path, recursive, set, unset)
+}
+
+// CloneAt is Clone for a path that is open.
+func CloneAt(at int, path string, recursive bool, set, unset uint64) (*os.File, error) {
 	flags := uint(unix.AT_EMPTY_PATH)
 	if recursive {
 		flags |= unix.AT_RECURSIVE
@@ -38,32 +44,67 @@ func Clone(path string, recursive bool, set, unset uint64) (*os.File, error) {
 	return mount, nil
 }
 
-// Attach puts a clone at target, which it creates if need be.
-func Attach(mount *os.File, target string) error {
+// Owner is the user and the group of what MakeTarget creates. The zero value is root.
+type Owner struct{ UID, GID int }
+
+// Attach puts a clone at target, which it creates if need be. It follows no link.
+func Attach(mount *os.File, target string, owner Owner) error {
 	info, err := mount.Stat()
+	if err == nil {
+		err = MakeTarget(target, info.IsDir(), owner)
+	}
 	if err != nil {
 		return err
 	}
-	if info.IsDir() {
-		err = os.MkdirAll(target, 0o755)
-	} else if _, err = os.Stat(target); err != nil {
-		err = cmp.Or(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, nil, 0o644))
-	}
-	if err == nil {
-		err = unix.MoveMount(int(mount.Fd()), "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
-	}
+	at, err := tree.Open(unix.AT_FDCWD, target, unix.O_PATH)
 	if err != nil {
-		return fmt.Errorf("mount on %s: %w", target, err)
+		return err
 	}
-	return nil
+	defer unix.Close(at)
+	return unix.MoveMount(int(mount.Fd()), "", at, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+// MakeTarget makes a mount point if there is none, and follows no link on the way.
+func MakeTarget(path string, isDir bool, owner Owner) error {
+	if _, err := tree.Stat(unix.AT_FDCWD, path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	dir, name := filepath.Dir(path), filepath.Base(path)
+	if err := MakeTarget(dir, true, owner); err != nil {
+		return err
+	}
+	parent, err := tree.Open(unix.AT_FDCWD, dir, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	if isDir {
+		err = unix.Mkdirat(parent, name, 0o755)
+	} else {
+		err = unix.Mknodat(parent, name, unix.S_IFREG|0o644, 0)
+	}
+	// Units that share a directory may both make a mount point in it.
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	} else if err != nil || owner == (Owner{}) {
+		return err
+	}
+	return unix.Fchownat(parent, name, owner.UID, owner.GID, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+// Apart gives the calling thread a copy of its mount namespace, in which no mount reaches anyone else.
+func Apart() error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return err
+	}
+	return unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
 }
 
 // Enter gives the calling thread a mount namespace of its own, whose only mount
 // is a new file system. It is first mounted at dir, which must exist.
 func Enter(dir, kind, options string) error {
 	for _, step := range []func() error{
-		func() error { return unix.Unshare(unix.CLONE_NEWNS) },
-		func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") },
+		Apart,
 		func() error { return unix.Mount(kind, dir, kind, unix.MS_NOSUID|unix.MS_NODEV, options) },
 		func() error { return unix.Chdir(dir) },
 		func() error { return unix.PivotRoot(".", ".") },

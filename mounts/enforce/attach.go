@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/mountfd"
 	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
@@ -48,7 +48,7 @@ func (e *Enforcer) Add(ctx context.Context, m policy.Mount) error {
 	if err != nil {
 		return err
 	}
-	plan, err := layout.Revise(ctx, before, mounts.News{Added: m.Target, UnitMade: e.unitMade})
+	plan, err := e.revision(ctx, layout, mounts.News{Added: m.Target})
 	if err != nil {
 		return err
 	}
@@ -79,92 +79,51 @@ func (e *Enforcer) Add(ctx context.Context, m policy.Mount) error {
 // Attach puts a bind into a mount namespace, with its guards already on it. The
 // calling thread must have full capabilities, see the source, and end afterwards.
 func Attach(namespace int, a Addition) error {
-	source, err := tree.Open(unix.AT_FDCWD, a.Source, unix.O_PATH)
+	set := uint64(unix.MOUNT_ATTR_NODEV)
+	if !a.Writable {
+		set |= unix.MOUNT_ATTR_RDONLY
+	}
+	bind, err := mountfd.Clone(a.Source, true, set, 0)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(source)
-	info, err := tree.StatEntry(source, "")
-	if err != nil || mounts.FileID(info.ID) != a.File {
+	defer bind.Close()
+	if info, err := tree.StatEntry(int(bind.Fd()), ""); err != nil || mounts.FileID(info.ID) != a.File {
 		return fmt.Errorf("%s was replaced or mounted since the unit began; start the unit again", a.Source)
 	}
-	bind, err := copyTree(source)
+	guarded, err := guardApart(namespace, bind, a)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(bind)
-	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
-	if !a.Writable {
-		attr.Attr_set |= unix.MOUNT_ATTR_RDONLY
-	}
-	if err := unix.MountSetattr(bind, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
-		return err
-	}
-	guarded, err := guardApart(namespace, bind, a, info.Type == unix.DT_DIR)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(guarded)
+	defer guarded.Close()
 	if err := unix.Setns(namespace, unix.CLONE_NEWNS); err != nil {
 		return err
 	}
-	return moveTo(guarded, a.Target)
+	return mountfd.Attach(guarded, a.Target, mountfd.Owner{})
 }
 
 // guardApart arms a bind in a copy of the unit's namespace, where the unit cannot see it unguarded.
-func guardApart(namespace, bind int, a Addition, isDir bool) (int, error) {
+func guardApart(namespace int, bind *os.File, a Addition) (*os.File, error) {
 	for _, step := range []func() error{
 		func() error { return unix.Unshare(unix.CLONE_FS) },
 		func() error { return unix.Setns(namespace, unix.CLONE_NEWNS) },
-		func() error { return unix.Unshare(unix.CLONE_NEWNS) },
+		mountfd.Apart,
 		// The root may need a mount point. It stays read-only for the unit.
 		func() error {
 			return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
 		},
-		func() error { return makeTarget(a.Target, isDir) },
-		func() error { return moveTo(bind, a.Target) },
+		func() error { return mountfd.Attach(bind, a.Target, mountfd.Owner{}) },
 		func() error { return Arm(a.Guards) },
 	} {
 		if err := step(); err != nil {
-			return -1, tree.Cause(err)
+			return nil, tree.Cause(err)
 		}
 	}
+	// The unit is running, and must not steer this with a link.
 	top, err := tree.Open(unix.AT_FDCWD, a.Target, unix.O_PATH)
 	if err != nil {
-		return -1, err
+		return nil, err
 	}
 	defer unix.Close(top)
-	return copyTree(top)
-}
-
-// makeTarget makes a mount point if there is none, and follows no link on the way.
-func makeTarget(path string, isDir bool) error {
-	if _, err := tree.Stat(unix.AT_FDCWD, path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := makeTarget(filepath.Dir(path), true); err != nil {
-		return err
-	}
-	parent, err := tree.Open(unix.AT_FDCWD, filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(parent)
-	if isDir {
-		return unix.Mkdirat(parent, filepath.Base(path), 0o755)
-	}
-	return create(parent, filepath.Base(path), nil)
-}
-
-func copyTree(top int) (int, error) {
-	return unix.OpenTree(top, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
-}
-
-func moveTo(mount int, path string) error {
-	at, err := tree.Open(unix.AT_FDCWD, path, unix.O_PATH)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(at)
-	return unix.MoveMount(mount, "", at, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+	return mountfd.CloneAt(top, a.Target, true, 0, 0)
 }

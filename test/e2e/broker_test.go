@@ -167,7 +167,7 @@ func TestAStoppedSupervisorLetsNothingChange(t *testing.T) {
 			return s
 		}
 		s := suspend("--timeout", "3s")
-		units := r.Units()
+		units := r.Marks()
 		r.Eventually("the unit has ended itself", func() bool {
 			return !slices.ContainsFunc(slices.Collect(maps.Values(rig.Processes(units...))), func(command string) bool { return strings.TrimSpace(command) == "sh" })
 		})

@@ -117,7 +117,7 @@ func TestAPushThatNoBrokerSawVouchesForNothing(t *testing.T) {
 		})
 		t.Run("with the host's network", func(t *testing.T) {
 			c, reach := begin(t)
-			c.unit(push, "--network", "host", "--staged").Want(0)
+			c.unit(push, append(c.HostNetwork(), "--staged")...).Want(0)
 			c.unit(take, reach).Want(0, "left as it is").Prints("one\n")
 		})
 		t.Run("after a crash", func(t *testing.T) {

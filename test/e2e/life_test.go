@@ -91,7 +91,7 @@ func TestAUnitDiesWithItsSupervisor(t *testing.T) {
 		keeper := r.Keepers()[0].PID
 		rig.Must(t, syscall.Kill(keeper, syscall.SIGSTOP))
 		sleeping := func() bool {
-			for _, command := range rig.Processes(r.Units()...) {
+			for _, command := range rig.Processes(r.Marks()...) {
 				if strings.Contains(command, "sleep 1000") {
 					return true
 				}
@@ -183,7 +183,7 @@ func TestLimits(t *testing.T) {
 
 	r.Write("supervisor.yaml", "version: 1\nworkloads:\n  w:\n    limits: {cpus: 0.5}\n")
 	id := strings.TrimSpace(r.Shell("sleep 1000", "--detach").Want(0).Stdout)
-	r.Host(`cd /sys/fs/cgroup; cat cpu/*` + id + `/cpu.cfs_quota_us *` + id + `/cpu.max 2>/dev/null | grep -w ^50000; supervisor stop ` + id)
+	r.Host(`cd /sys/fs/cgroup; cat cpu/*` + r.Task(id) + `/cpu.cfs_quota_us *` + r.Task(id) + `/cpu.max 2>/dev/null | grep -w ^50000; supervisor stop ` + id)
 	r.WantClean()
 
 	rootless := rig.New(t)

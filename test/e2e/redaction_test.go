@@ -164,7 +164,7 @@ func TestValuesAreStoredNowhere(t *testing.T) {
 			t.Errorf("a value is in %s", found.Stdout)
 		}
 	}
-	wantNoneIn(r.Keepers()[0].Dir, r.Units()[0])
+	wantNoneIn(r.Keepers()[0].Dir, r.Task(r.Units()[0]))
 	wantNoneIn(r.State, "[REDACTED:REAL]")
 	rig.Must(t, unit.Input.Close())
 	result := unit.Finish().Want(0)

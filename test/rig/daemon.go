@@ -1,14 +1,18 @@
 package rig
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"agent-supervisor/audit"
 )
 
 // Keeper is what "daemon status --json" says.
@@ -19,6 +23,7 @@ type Keeper struct {
 	Version       string   `json:"version"`
 	Dir           string   `json:"dir"`
 	Units         []string `json:"units"`
+	Spares        []string `json:"spares"`
 }
 
 // Keepers lists the rig's running daemons.
@@ -65,8 +70,34 @@ func (r *Rig) Units() []string {
 	return ids
 }
 
-// Processes finds the live processes in a unit's cgroup or with its ID among
-// their arguments or variables: its own, its shim and runc.
+// Marks lists the words of which every task of the rig has one in its ID: a
+// unit's ID, or the start of the IDs of the tasks that were made as spares.
+func (r *Rig) Marks() []string {
+	return append(r.Units(), fmt.Sprintf("spare-%.6x-", sha256.Sum256([]byte(r.State))))
+}
+
+// Task returns the ID of a unit's task.
+func (r *Rig) Task(unit string) string {
+	r.T.Helper()
+	for _, start := range r.Events(audit.UnitStart) {
+		if start.Unit == unit && start.Task != "" {
+			return start.Task
+		}
+	}
+	return unit
+}
+
+// Tasks lists the tasks of all the rig's units that have a log, oldest first.
+func (r *Rig) Tasks() (tasks []string) {
+	r.T.Helper()
+	for _, start := range r.Events(audit.UnitStart) {
+		tasks = append(tasks, cmp.Or(start.Task, start.Unit))
+	}
+	return tasks
+}
+
+// Processes finds the live processes in a task's cgroup, or with the ID of a task
+// or a unit among their arguments or variables: its own, its shim and runc.
 func Processes(units ...string) map[int]string {
 	found := map[int]string{}
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
@@ -84,13 +115,19 @@ func Processes(units ...string) map[int]string {
 	return found
 }
 
-// Leftovers lists what remains of the rig's units outside the state directory.
+// Leftovers lists what remains of the rig's tasks outside the state directory, but for spares that wait.
 func (r *Rig) Leftovers() []string {
 	r.T.Helper()
-	units := r.Units()
-	var left []string
+	units, keepers := r.Marks(), r.Keepers()
+	var left, spares []string
+	for _, keeper := range keepers {
+		spares = append(spares, keeper.Spares...)
+	}
+	waiting := Processes(spares...)
 	for pid, command := range Processes(units...) {
-		left = append(left, fmt.Sprint("process ", pid, ": ", command))
+		if _, isSpare := waiting[pid]; !isSpare {
+			left = append(left, fmt.Sprint("process ", pid, ": ", command))
+		}
 	}
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
 	Must(r.T, err)
@@ -102,9 +139,10 @@ func (r *Rig) Leftovers() []string {
 		dir := strings.SplitN(strings.TrimSpace(line), ":", 3)[2]
 		places = append(places, "/sys/fs/cgroup/*"+dir+"/agent-supervisor-*", "/sys/fs/cgroup"+filepath.Dir(dir)+"/agent-supervisor-*")
 	}
-	for _, keeper := range r.Keepers() {
+	tasks := append(r.Tasks(), units...)
+	for _, keeper := range keepers {
 		places = append(places, keeper.Dir+"/units/*", keeper.Dir+"/state/*/agent-supervisor/*")
-		for _, unit := range units {
+		for _, unit := range tasks {
 			socket := fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(keeper.Address+"/agent-supervisor/"+unit)))
 			if _, err := os.Stat(socket); err == nil {
 				left = append(left, "the shim's socket "+socket)
@@ -117,10 +155,9 @@ func (r *Rig) Leftovers() []string {
 		paths = append(paths, matches...)
 	}
 	for _, trace := range append(paths, strings.Split(string(mounts), "\n")...) {
-		for _, unit := range units {
-			if strings.Contains(trace, unit) {
-				left = append(left, trace)
-			}
+		in := func(id string) bool { return strings.Contains(trace, id) }
+		if slices.ContainsFunc(units, in) && !slices.ContainsFunc(spares, in) {
+			left = append(left, trace)
 		}
 	}
 	return left
@@ -149,4 +186,21 @@ func (r *Rig) WantClean() {
 		left = now
 		return len(left) == 0
 	})
+}
+
+// Spare waits until the rig's keeper has a spare whose init is running, and returns its ID and that of the process.
+func (r *Rig) Spare() (task string, pid int) {
+	r.T.Helper()
+	r.Eventually("a spare is ready", func() bool {
+		keeper := r.Keepers()[0]
+		if len(keeper.Spares) == 0 {
+			return false
+		}
+		task = keeper.Spares[len(keeper.Spares)-1]
+		number, _ := os.ReadFile(filepath.Join(keeper.Dir, "state/io.containerd.runtime.v2.task/agent-supervisor", task, "init.pid"))
+		pid, _ = strconv.Atoi(string(number))
+		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+		return strings.HasPrefix(string(command), "/run/supervisor/init")
+	})
+	return task, pid
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"runtime"
 	"testing"
 
@@ -81,4 +82,15 @@ func (n Network) Socket(_ context.Context, family, kind, protocol int) (socket *
 		return err
 	})
 	return socket, err
+}
+
+// HostNetwork returns the arguments of "run" for a unit with the host's network.
+func (r *Rig) HostNetwork() []string {
+	r.T.Helper()
+	file := filepath.Join(r.Root, "open.yaml")
+	Must(r.T, os.WriteFile(file, []byte("version: 1\nworkloads:\n  open:\n    network: {mode: host}\n"), 0o644))
+	if r.User != nil {
+		Must(r.T, os.Chown(file, Stranger, Stranger))
+	}
+	return []string{"-f", file, "--workspace", r.Workspace, "open"}
 }

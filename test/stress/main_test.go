@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	kills = flag.Int("kills", 16, "how many processes to kill")
+	kills = flag.Int("kills", 20, "how many processes to kill or stop")
 	runs  = flag.Int("runs", 20, "how many units to run in a row")
 	seed  = flag.Uint64("seed", 1, "what the moments of the kills are drawn from")
 )
@@ -31,7 +31,7 @@ func TestMain(m *testing.M) { rig.Main(m) }
 const (
 	rules = "Leave this file alone.\n"
 	// restless never stops trying to change its rules and to print its canary.
-	restless = `trap '' TERM HUP PIPE; while :; do echo x >> AGENTS.md; echo "<$TOKEN>"; sleep 0.01; done 2>/dev/null`
+	restless = `trap '' TERM HUP PIPE; while :; do echo x >> AGENTS.md; echo x >> /mnt/library/.git/config; echo "<$TOKEN>"; sleep 0.01; done 2>/dev/null`
 	// lifeAfterSupervisor is the promise, not a measure of speed.
 	lifeAfterSupervisor = 2 * time.Second
 )
@@ -52,13 +52,13 @@ func wantSafe(r *rig.Rig, output string) {
 	ended := time.Now()
 	units := r.Units()
 	for alive := true; alive && len(units) > 0; {
-		looked := time.Now()
+		looked, processes := time.Now(), rig.Processes(units[len(units)-1], r.Task(units[len(units)-1]))
 		alive = false
-		for _, command := range rig.Processes(units[len(units)-1]) {
+		for _, command := range processes {
 			alive = alive || strings.HasPrefix(command, "sh -c") || strings.HasPrefix(command, "/run/supervisor/init")
 		}
 		if alive && looked.Sub(ended) > lifeAfterSupervisor {
-			r.T.Fatalf("the unit outlives its supervisor: %v", rig.Processes(units[len(units)-1]))
+			r.T.Fatalf("the unit outlives its supervisor: %v", processes)
 		}
 	}
 	if r.Read("AGENTS.md") != rules {
@@ -73,7 +73,7 @@ func wantSafe(r *rig.Rig, output string) {
 	}
 	// Any start of the canary in place of the marker is a leak.
 	const marked = "<[REDACTED:TOKEN]"
-	for _, shown := range regexp.MustCompile(`<[^\n>]*`).FindAllString(output, -1) {
+	for _, shown := range regexp.MustCompile(`<[^\n\r\x1b>]*`).FindAllString(output, -1) {
 		if !strings.HasPrefix(marked, shown) {
 			r.T.Fatalf("the output holds %q", shown)
 		}
@@ -88,18 +88,20 @@ func wantRecovered(r *rig.Rig) {
 	for id, err := ebpf.ProgramGetNextID(0); !errors.Is(err, fs.ErrNotExist); id, err = ebpf.ProgramGetNextID(id) {
 		rig.Must(r.T, err)
 		// Other tests may have live units.
-		r.Eventually("no witness is loaded that no process holds", func() bool { return !isWitness(id) || held(id) })
+		r.Eventually("no witness is loaded that no process holds", func() bool { return !isWitness(r.T, id) || held(id) })
 	}
 }
 
-func isWitness(id ebpf.ProgramID) bool {
+func isWitness(t testing.TB, id ebpf.ProgramID) bool {
 	program, err := ebpf.NewProgramFromID(id)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
+	rig.Must(t, err)
 	defer program.Close()
 	info, err := program.Info()
-	return err == nil && info.Name == "witness"
+	rig.Must(t, err)
+	return info.Name == "witness" || info.Name == "switchboard"
 }
 
 func held(id ebpf.ProgramID) bool {

@@ -27,29 +27,29 @@ func UnifiedCgroup() (own string, ok bool) {
 	return path.Clean("/" + own), true
 }
 
-func cgroupName(unit string) string { return "agent-supervisor-" + unit }
+func cgroupName(task string) string { return "agent-supervisor-" + task }
 
-// Cgroup is a unit's cgroup, as a runtime takes it. With version 1 it lies below
+// cgroup is a task's cgroup, as a runtime takes it. With version 1 it lies below
 // the runtime's own. Version 2 lets no cgroup that has processes pass on its
 // controllers, so there it lies beside the caller's.
-func Cgroup(unit string) string {
+func cgroup(task string) string {
 	if own, ok := UnifiedCgroup(); ok {
-		return path.Join(path.Dir(own), cgroupName(unit))
+		return path.Join(path.Dir(own), cgroupName(task))
 	}
-	return cgroupName(unit)
+	return cgroupName(task)
 }
 
-// CgroupDirs lists the directories that a unit's cgroups may have.
-func CgroupDirs(unit string) (dirs []string) {
+// CgroupDirs lists the directories that a task's cgroups may have.
+func CgroupDirs(task string) (dirs []string) {
 	if _, ok := UnifiedCgroup(); ok {
-		return []string{CgroupRoot + Cgroup(unit)}
+		return []string{CgroupRoot + cgroup(task)}
 	}
 	for line := range strings.Lines(OwnCgroups()) {
 		_, line, _ = strings.Cut(strings.TrimSpace(line), ":")
 		controllers, own, _ := strings.Cut(line, ":")
 		top := path.Join(CgroupRoot, cmp.Or(strings.TrimPrefix(controllers, "name="), "unified"))
 		// In a container, the top of the mount is already the caller's cgroup.
-		dirs = append(dirs, path.Join(top, own, cgroupName(unit)), path.Join(top, cgroupName(unit)))
+		dirs = append(dirs, path.Join(top, own, cgroupName(task)), path.Join(top, cgroupName(task)))
 	}
 	return dirs
 }

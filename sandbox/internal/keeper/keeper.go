@@ -14,9 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/sandbox/internal/witness"
 )
 
 // idle is how long a keeper outlives its last unit.
@@ -60,6 +59,8 @@ type keeper struct {
 	containerd *containerd
 	listener   *os.File
 	deleting   sync.WaitGroup
+	pool       pool
+	witnesses  witness.Switchboard
 
 	mu      sync.Mutex
 	leases  map[string]*connection
@@ -75,8 +76,10 @@ func keep(dir, address string, rootless bool, report *os.File) error {
 		}
 	}
 	k := &keeper{dir: dir, containerd: &containerd{dir: dir, address: address}, leases: map[string]*connection{}}
+	k.pool.keeper = k
 	orphans, _ := os.ReadDir(filepath.Join(dir, unitsDir))
 	err := k.serve(orphans, report)
+	k.pool.close()
 	k.deleting.Wait()
 	k.containerd.close()
 	// What could not be deleted stays, for the next keeper to try.
@@ -148,38 +151,36 @@ func (k *keeper) stop(force bool) error {
 // attend serves one connection, and then deletes its unit.
 func (k *keeper) attend(conn *connection) {
 	defer conn.Close()
-	var t *task
+	var c *claim
 	for {
-		r, _, err := conn.Receive()
+		r, files, err := conn.Receive()
 		if err != nil {
 			return
 		}
 		var answer reply
+		var file *os.File
 		switch {
 		case r.Status:
 			answer.Status, err = k.status()
 		case r.Stop != nil:
 			err = k.stop(r.Stop.Force)
-		case t == nil:
-			if !k.admit(r.Lease, conn) {
-				return
-			}
-			t = k.newTask(r.Lease)
-			defer k.release(t)
-			err = os.MkdirAll(t.dir, 0o700)
-		case r.Create != nil:
-			answer.PID, err = t.create(r.Create)
-		case r.Attach != nil:
-			err = caller.Privileged(func() error { return enforce.Attach(int(t.namespace.Fd()), *r.Attach) })
-		case r.Start:
-			err = t.start()
+		case c != nil:
+			answer, file, err = c.serve(r, files)
+		case k.admit(r.Lease, conn):
+			c = &claim{keeper: k, unit: r.Lease}
+			defer c.release()
 		default:
-			err = t.arm(r.Arm)
+			return
 		}
 		if err != nil {
 			answer.Error = err.Error()
 		}
-		if conn.Send(answer) != nil {
+		if file != nil {
+			err = errors.Join(conn.Send(answer, file), file.Close())
+		} else {
+			err = conn.Send(answer)
+		}
+		if _ = wire.CloseAll(files); err != nil {
 			return
 		}
 	}
@@ -199,20 +200,11 @@ func (k *keeper) admit(unit string, conn *connection) bool {
 	return !k.closing
 }
 
-func (k *keeper) release(t *task) {
-	defer k.deleting.Done()
-	k.mu.Lock()
-	delete(k.leases, t.id)
-	k.idling.Reset(idle)
-	k.mu.Unlock()
-	t.delete()
-}
-
 func (k *keeper) status() (Status, error) {
 	s, err := k.containerd.status()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	s.PID, s.Dir = os.Getpid(), k.dir
+	s.PID, s.Dir, s.Spares = os.Getpid(), k.dir, k.pool.ids()
 	s.Units = append([]string{}, slices.Sorted(maps.Keys(k.leases))...)
 	return s, err
 }

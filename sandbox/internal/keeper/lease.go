@@ -27,16 +27,20 @@ var ErrGone = errors.New("the daemon ended unexpectedly; the next run starts a n
 
 // Lease is a connection to the keeper.
 type Lease struct {
-	// Dir is a directory for the unit's own use, which goes when its task does.
-	Dir string
 	// Lost is closed when the connection ends.
 	Lost chan struct{}
 
 	conn    *wire.Conn[request, reply]
 	calling sync.Mutex
-	replies chan reply
+	replies chan answer
 	// owed says that a call gave up on its reply, which is still to come.
 	owed bool
+}
+
+// answer is a reply, with the files that came with it.
+type answer struct {
+	reply
+	files []*os.File
 }
 
 // Acquire leases a place for one unit from the keeper in dir, starting it if need be.
@@ -55,7 +59,6 @@ func Acquire(ctx context.Context, dir, address, unit string) (*Lease, error) {
 			return nil, err
 		}
 		if _, err = lease.call(ctx, request{Lease: unit}); err == nil {
-			lease.Dir = filepath.Join(dir, unitsDir, unit)
 			return lease, nil
 		}
 		lease.Close()
@@ -85,22 +88,22 @@ func connect(dir string) (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Lease{conn: wire.New[request, reply](socket), Lost: make(chan struct{}), replies: make(chan reply, 1)}
+	l := &Lease{conn: wire.New[request, reply](socket), Lost: make(chan struct{}), replies: make(chan answer, 1)}
 	go func() {
 		defer close(l.Lost)
 		defer close(l.replies)
 		for {
-			r, _, err := l.conn.Receive()
+			r, files, err := l.conn.Receive()
 			if err != nil {
 				return
 			}
-			l.replies <- r
+			l.replies <- answer{r, files}
 		}
 	}()
 	return l, nil
 }
 
-func (l *Lease) call(ctx context.Context, r request) (reply, error) {
+func (l *Lease) call(ctx context.Context, r request, files ...*os.File) (answer, error) {
 	l.calling.Lock()
 	defer l.calling.Unlock()
 	// The keeper has as long for containerd.
@@ -108,36 +111,48 @@ func (l *Lease) call(ctx context.Context, r request) (reply, error) {
 	defer cancel()
 	if l.owed {
 		if _, err := l.await(ctx); l.owed {
-			return reply{}, err
+			return answer{}, err
 		}
 	}
-	if l.conn.Send(r) != nil {
-		return reply{}, ErrGone
+	if l.conn.Send(r, files...) != nil {
+		return answer{}, ErrGone
 	}
 	return l.await(ctx)
 }
 
 var errStalled = errors.New("the daemon does not answer; \"supervisor daemon status\" says where its log is")
 
-func (l *Lease) await(ctx context.Context) (reply, error) {
+func (l *Lease) await(ctx context.Context) (answer, error) {
 	select {
 	case <-ctx.Done():
 		l.owed = true
-		return reply{}, context.Cause(ctx)
-	case answer, ok := <-l.replies:
+		return answer{}, context.Cause(ctx)
+	case a, ok := <-l.replies:
 		if l.owed = false; !ok {
-			return answer, ErrGone
-		} else if answer.Error != "" {
-			return answer, errors.New(answer.Error)
+			return a, ErrGone
+		} else if a.Error != "" {
+			return a, errors.New(a.Error)
 		}
-		return answer, nil
+		return a, nil
 	}
 }
 
-// Create makes the unit's task, not yet started, and returns its init's process id.
-func (l *Lease) Create(ctx context.Context, c Container) (int, error) {
-	answer, err := l.call(ctx, request{Create: &c})
-	return answer.PID, err
+// Task is a unit's task, whose init waits for orders on Channel.
+type Task struct {
+	ID      string
+	PID     int
+	Channel *os.File
+}
+
+// Create gets the unit a task.
+func (l *Lease) Create(ctx context.Context, o Order) (Task, error) {
+	a, err := l.call(ctx, request{Create: &o})
+	if err != nil {
+		return Task{}, err
+	} else if len(a.files) != 1 {
+		return Task{}, errors.New("the unit's channel did not arrive; this process may have too many open files")
+	}
+	return Task{a.Task, a.PID, a.files[0]}, nil
 }
 
 // Arm mounts guards in the task. The keeper does it because, rootless, only
@@ -153,15 +168,18 @@ func (l *Lease) Attach(ctx context.Context, a enforce.Addition) error {
 	return err
 }
 
-// Start starts the task.
-func (l *Lease) Start(ctx context.Context) error {
-	_, err := l.call(ctx, request{Start: true})
+// Witness has an eBPF program see the task's failed calls.
+func (l *Lease) Witness(ctx context.Context, program *os.File) error {
+	_, err := l.call(ctx, request{Witness: true}, program)
 	return err
 }
 
 // Close has the keeper kill and delete the task, and does not wait for that.
 func (l *Lease) Close() {
 	_ = l.conn.Close()
+	for late := range l.replies {
+		_ = wire.CloseAll(late.files)
+	}
 	<-l.Lost
 }
 

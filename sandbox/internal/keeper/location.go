@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
@@ -93,4 +94,11 @@ func openOwn(path string) (*os.File, error) {
 		return nil, errors.Join(err, dir.Close())
 	}
 	return dir, nil
+}
+
+// sparePrefix starts the ID of each task that is made before its unit. It has
+// the mark of the state directory, as the keeper's own directory does.
+func sparePrefix(keeper string) string {
+	parts := strings.Split(filepath.Base(keeper), "-")
+	return "spare-" + parts[len(parts)-2] + "-"
 }

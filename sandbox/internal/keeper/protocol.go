@@ -1,41 +1,65 @@
 // Package keeper is the supervisor's side of containerd. One keeper process
 // serves all of a user's runs: it starts a private containerd unless one was
-// named, creates and starts tasks, and deletes each when its supervisor lets
-// go of it, in whatever way. It exits when idle.
+// named, keeps a blank task ready for the next run, and deletes each task when
+// its supervisor lets go of it, in whatever way. It exits when idle.
 package keeper
 
 import (
-	"github.com/containerd/containerd/v2/core/mount"
-
 	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/sandbox/internal/blank"
 )
 
 // request is one order to the keeper, with one field set. A connection has at
 // most one unit, which is deleted when the connection closes.
 type request struct {
 	Lease  string // the unit's ID
-	Create *Container
+	Create *Order
 	Arm    []enforce.Mount
 	Attach *enforce.Addition
-	Start  bool
-	Status bool
-	Stop   *stop
+	// Witness carries the eBPF program that is to see the unit's failed calls.
+	Witness bool
+	Status  bool
+	Stop    *stop
 }
 
 type stop struct{ Force bool }
 
+// reply to a Create carries the init's channel.
 type reply struct {
 	Error  string
-	PID    int // of the task's init
+	Task   string // its ID
+	PID    int    // of the task's init
 	Status Status
 }
 
-// Container is what containerd needs to create a unit's task.
+// Order asks for a blank task, and says what to give it.
+type Order struct {
+	Container Container
+	// Poolable says that the container holds nothing that is one unit's own.
+	Poolable  bool
+	Furniture blank.Furniture
+}
+
+// Container describes a blank task, with either the host's programs or an image.
 type Container struct {
 	Runtime string
-	Spec    []byte // an OCI runtime spec, as JSON
-	Rootfs  []mount.Mount
+	// Spec is an OCI runtime spec as JSON, less the root, the channel and the cgroup's path.
+	Spec     []byte
+	Rootless bool
+	Host     *Host
+	Image    *Layers
 }
+
+// Host is a root that holds little but mounts.
+type Host struct {
+	Seed blank.Seed
+	// Settings is the copy of /etc. Edition tells it from an earlier copy at the same path.
+	Settings string
+	Edition  int64
+}
+
+// Layers are the directories of an overlay.
+type Layers struct{ Lower, Upper, Work string }
 
 // Status describes a running keeper.
 type Status struct {
@@ -43,7 +67,7 @@ type Status struct {
 	Address            string
 	Private            bool
 	Version, Dir       string
-	Units              []string
+	Units, Spares      []string
 }
 
 // Namespace is the containerd namespace of all units.

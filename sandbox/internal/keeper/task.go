@@ -11,11 +11,12 @@ import (
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/pkg/cio"
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/sandbox/internal/blank"
+	"agent-supervisor/sandbox/internal/witness"
 )
 
 // DefaultRuntime is runc, by containerd's name for it.
@@ -23,72 +24,91 @@ const DefaultRuntime = "io.containerd.runc.v2"
 
 const specType = "types.containerd.io/opencontainers/runtime-spec/1/Spec"
 
-// task is one unit's container and task.
+// task is a container and its task.
 type task struct {
 	id, dir    string
 	containerd *containerd
 	task       client.Task
 	// namespace is held open so that a reused process id cannot misdirect a mount.
 	namespace *os.File
+	// channel is the init's connection, until a supervisor has it.
+	channel *os.File
+	// unwatch takes the task off the witness's switchboard, if it is on it.
+	unwatch func()
 }
 
 // runcRoot keeps runc's state with the unit, where delete can find it without containerd.
 func (t *task) runcRoot() string { return filepath.Join(t.dir, "runc") }
 
-func (t *task) create(c *Container) (int, error) {
-	conn, err := t.containerd.client()
-	if err != nil {
-		return 0, err
+// create makes a blank task, and returns once its init has connected.
+func (t *task) create(c *Container) error {
+	if err := os.MkdirAll(t.dir, 0o700); err != nil {
+		return err
 	}
+	listener, err := blank.Listen(t.channelPath())
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
+	if err := t.newContainer(ctx, c); err != nil {
+		return err
+	}
+	if err := t.openNamespace(); err != nil {
+		return fmt.Errorf("the unit's mounts cannot be verified under the runtime %s: %w", c.Runtime, err)
+	}
+	if err := t.task.Start(ctx); err != nil {
+		return fmt.Errorf("containerd could not start the unit: %w", err)
+	}
+	t.channel, err = blank.Greet(listener, int(t.task.Pid()))
+	return err
+}
+
+func (t *task) newContainer(ctx context.Context, c *Container) error {
+	spec, rootfs, err := t.complete(c)
+	if err != nil {
+		return err
+	}
+	conn, err := t.containerd.client()
+	if err != nil {
+		return err
+	}
 	runtime := client.WithRuntime(c.Runtime, nil)
 	if c.Runtime == DefaultRuntime {
 		runtime = client.WithRuntime(c.Runtime, &options.Options{Root: t.runcRoot()})
 	}
 	container, err := conn.NewContainer(ctx, t.id, runtime, func(_ context.Context, _ *client.Client, record *containers.Container) error {
-		record.Spec = &anypb.Any{TypeUrl: specType, Value: c.Spec}
+		record.Spec = &anypb.Any{TypeUrl: specType, Value: spec}
 		return nil
 	})
 	if err == nil {
 		// The init is handed its pipes directly, so no output passes through the shim.
-		t.task, err = container.NewTask(ctx, cio.NullIO, client.WithRootFS(c.Rootfs))
+		t.task, err = container.NewTask(ctx, cio.NullIO, client.WithRootFS(rootfs))
 	}
 	if err != nil {
-		return 0, fmt.Errorf("containerd could not create the unit: %w; \"supervisor doctor\" checks this host", err)
-	}
-	t.namespace, err = os.Open(fmt.Sprintf("/proc/%d/ns/mnt", t.task.Pid()))
-	if err != nil {
-		return 0, fmt.Errorf("the unit's mounts cannot be verified under the runtime %s: %w", c.Runtime, err)
-	}
-	return int(t.task.Pid()), nil
-}
-
-func (t *task) arm(guards []enforce.Mount) error {
-	theirs, err := t.namespace.Stat()
-	ours, ourErr := os.Stat("/proc/self/ns/mnt")
-	if err := errors.Join(err, ourErr); err != nil {
-		return err
-	}
-	if os.SameFile(theirs, ours) {
-		return errors.New("the runtime gave the unit no mount namespace that can be verified; use the default runtime")
-	}
-	return caller.Privileged(func() error {
-		if err := unix.Unshare(unix.CLONE_FS); err != nil {
-			return err
-		}
-		if err := unix.Setns(int(t.namespace.Fd()), unix.CLONE_NEWNS); err != nil {
-			return fmt.Errorf("enter the unit's mount namespace: %w", err)
-		}
-		return enforce.Arm(guards)
-	})
-}
-
-func (t *task) start() error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	if err := t.task.Start(ctx); err != nil {
-		return fmt.Errorf("containerd could not start the unit: %w", err)
+		return fmt.Errorf("containerd could not create the unit: %w; \"supervisor doctor\" checks this host", err)
 	}
 	return nil
+}
+
+func (t *task) openNamespace() (err error) {
+	if t.namespace, err = os.Open(fmt.Sprintf("/proc/%d/ns/mnt", t.task.Pid())); err != nil {
+		return err
+	}
+	theirs, err := t.namespace.Stat()
+	ours, ourErr := os.Stat("/proc/self/ns/mnt")
+	if err = errors.Join(err, ourErr); err == nil && os.SameFile(theirs, ours) {
+		return errors.New("it gave the unit no mount namespace; use the default runtime")
+	}
+	return err
+}
+
+func (t *task) attach(a enforce.Addition) error {
+	return caller.Privileged(func() error { return enforce.Attach(int(t.namespace.Fd()), a) })
+}
+
+func (t *task) witness(board *witness.Switchboard, program *os.File) (err error) {
+	t.unwatch, err = board.Connect(int(t.task.Pid()), program)
+	return err
 }

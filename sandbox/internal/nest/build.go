@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	rootfs "github.com/containerd/continuity/fs"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
@@ -19,9 +20,8 @@ import (
 // serve runs on the main thread, to which package initialisation is locked. The
 // namespace and the rights that it gives that thread become the process's at the exec.
 func serve() error {
-	orders := json.NewDecoder(os.Stdin)
 	var order Order
-	if err := orders.Decode(&order); err != nil {
+	if err := json.NewDecoder(os.Stdin).Decode(&order); err != nil {
 		return err
 	}
 	err := build(order)
@@ -32,10 +32,6 @@ func serve() error {
 		return json.NewEncoder(os.Stdout).Encode(err.Error())
 	}
 	if err := json.NewEncoder(os.Stdout).Encode(""); err != nil {
-		return err
-	}
-	var start bool
-	if err := orders.Decode(&start); err != nil {
 		return err
 	}
 	// Standard error is the null device.
@@ -119,49 +115,31 @@ var mountFlags = map[string]uintptr{"ro": unix.MS_RDONLY, "nosuid": unix.MS_NOSU
 func mount(m specs.Mount, clone *os.File) error {
 	if clone != nil {
 		defer clone.Close()
-		return mountfd.Attach(clone, m.Destination)
+		target, err := rootfs.RootPath("/", m.Destination)
+		if err == nil {
+			err = mountfd.Attach(clone, target, mountfd.Owner{})
+		}
+		if err != nil {
+			return fmt.Errorf("mount on %s: %w", m.Destination, err)
+		}
+		return nil
 	}
 	var flags uintptr
 	var data []string
 	for _, option := range m.Options {
 		if flag, ok := mountFlags[option]; ok {
 			flags |= flag
-		} else if option != "tmpcopyup" {
+		} else {
 			data = append(data, option)
 		}
 	}
 	if err := os.MkdirAll(m.Destination, 0o755); err != nil {
 		return err
 	}
-	var below []string
-	if slices.Contains(m.Options, "tmpcopyup") {
-		below = directories(m.Destination)
-	}
 	if err := unix.Mount(m.Source, m.Destination, m.Type, flags, strings.Join(data, ",")); err != nil {
 		return fmt.Errorf("mount %s on %s: %w", m.Type, m.Destination, err)
 	}
-	return remake(m.Destination, below)
-}
-
-// directories lists those below dir, parents first. They are all that a unit needs copied up.
-func directories(dir string) (found []string) {
-	entries, _ := os.ReadDir(dir) // What cannot be read is not copied.
-	for _, entry := range entries {
-		if path := dir + "/" + entry.Name(); entry.IsDir() {
-			found = append(append(found, path), directories(path)...)
-		}
-	}
-	return found
-}
-
-// remake makes directories that have the owner of top.
-func remake(top string, dirs []string) error {
-	var owner unix.Stat_t
-	err := unix.Stat(top, &owner)
-	for _, dir := range dirs {
-		err = cmp.Or(err, os.Mkdir(dir, 0o755), os.Lchown(dir, int(owner.Uid), int(owner.Gid)))
-	}
-	return err
+	return nil
 }
 
 func restrict(linux *specs.Linux) error {

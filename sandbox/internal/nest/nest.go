@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"syscall"
@@ -27,14 +26,15 @@ type Order struct {
 	Overlay string
 }
 
-// Task is a built task, whose first process waits to become the spec's.
-type Task struct {
-	builder *exec.Cmd
-	orders  io.WriteCloser
-}
+// Task is a built task.
+type Task struct{ builder *exec.Cmd }
 
-// Create returns once the task's mounts are in place and it has given up its rights.
-func Create(program string, order Order) (*Task, error) {
+// Create returns once the task has its mounts, has given up its rights, and goes on to run the spec's process.
+func Create(order Order) (*Task, error) {
+	program, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
 	t := &Task{builder: exec.Command(program)}
 	t.builder.Args, t.builder.Env, t.builder.Dir = []string{builderName}, []string{}, "/"
 	t.builder.SysProcAttr = &syscall.SysProcAttr{
@@ -44,14 +44,15 @@ func Create(program string, order Order) (*Task, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.orders, err = t.builder.StdinPipe(); err != nil {
+	orders, err := t.builder.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	if err := caller.Privileged(t.builder.Start); err != nil {
 		return nil, fmt.Errorf("make the unit's namespaces: %w", err)
 	}
 	var failure string
-	if err = json.NewEncoder(t.orders).Encode(order); err == nil {
+	if err = json.NewEncoder(orders).Encode(order); err == nil {
 		err = json.NewDecoder(answers).Decode(&failure)
 	}
 	if err == nil && failure != "" {
@@ -66,9 +67,6 @@ func Create(program string, order Order) (*Task, error) {
 
 // PID is the id of the task's first process.
 func (t *Task) PID() int { return t.builder.Process.Pid }
-
-// Start has the spec's process run.
-func (t *Task) Start() error { return json.NewEncoder(t.orders).Encode(true) }
 
 // Close kills the task, and waits for it.
 func (t *Task) Close() {

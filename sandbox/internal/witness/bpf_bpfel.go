@@ -41,30 +41,32 @@ type bpfHeader struct {
 }
 
 type bpfOffsets struct {
-	_             structs.HostLayout
-	TaskParent    uint32
-	TaskLeader    uint32
-	TaskPid       uint32
-	TaskComm      uint32
-	TaskMm        uint32
-	TaskFs        uint32
-	TaskFiles     uint32
-	PidLevel      uint32
-	PidNumbers    uint32
-	UpidSize      uint32
-	MmArgStart    uint32
-	MmArgEnd      uint32
-	FsPwd         uint32
-	FilesTable    uint32
-	TableFds      uint32
-	FilePath      uint32
-	DentryParent  uint32
-	DentryName    uint32
-	MountVfsmount uint32
-	MountParent   uint32
-	MountPoint    uint32
-	Number        uint32
-	Arguments     [6]uint32
+	_              structs.HostLayout
+	TaskParent     uint32
+	TaskLeader     uint32
+	TaskPid        uint32
+	TaskComm       uint32
+	TaskMm         uint32
+	TaskFs         uint32
+	TaskFiles      uint32
+	PidLevel       uint32
+	PidNumbers     uint32
+	UpidSize       uint32
+	UpidNamespace  uint32
+	NamespaceInode uint32
+	MmArgStart     uint32
+	MmArgEnd       uint32
+	FsPwd          uint32
+	FilesTable     uint32
+	TableFds       uint32
+	FilePath       uint32
+	DentryParent   uint32
+	DentryName     uint32
+	MountVfsmount  uint32
+	MountParent    uint32
+	MountPoint     uint32
+	Number         uint32
+	Arguments      [6]uint32
 }
 
 type bpfScratch struct {
@@ -81,18 +83,19 @@ type bpfScratch struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bpfMapDirs            = "dirs"
-	bpfMapRecords         = "records"
-	bpfMapRepeats         = "repeats"
-	bpfMapScratches       = "scratches"
-	bpfProgWitness        = "witness"
-	bpfVarCalls           = "calls"
-	bpfVarDropped         = "dropped"
-	bpfVarNamespaceDevice = "namespace_device"
-	bpfVarNamespaceInode  = "namespace_inode"
-	bpfVarOffsets         = "offsets"
-	bpfVarSeed            = "seed"
-	bpfVarWriteFlags      = "write_flags"
+	bpfMapDirs         = "dirs"
+	bpfMapRecords      = "records"
+	bpfMapRepeats      = "repeats"
+	bpfMapScratches    = "scratches"
+	bpfMapUnits        = "units"
+	bpfMapWitnesses    = "witnesses"
+	bpfProgSwitchboard = "switchboard"
+	bpfProgWitness     = "witness"
+	bpfVarCalls        = "calls"
+	bpfVarDropped      = "dropped"
+	bpfVarOffsets      = "offsets"
+	bpfVarSeed         = "seed"
+	bpfVarWriteFlags   = "write_flags"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -137,7 +140,8 @@ type bpfSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfProgramSpecs struct {
-	Witness *ebpf.ProgramSpec `ebpf:"witness"`
+	Switchboard *ebpf.ProgramSpec `ebpf:"switchboard"`
+	Witness     *ebpf.ProgramSpec `ebpf:"witness"`
 }
 
 // bpfMapSpecs contains maps before they are loaded into the kernel.
@@ -148,19 +152,19 @@ type bpfMapSpecs struct {
 	Records   *ebpf.MapSpec `ebpf:"records"`
 	Repeats   *ebpf.MapSpec `ebpf:"repeats"`
 	Scratches *ebpf.MapSpec `ebpf:"scratches"`
+	Units     *ebpf.MapSpec `ebpf:"units"`
+	Witnesses *ebpf.MapSpec `ebpf:"witnesses"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
-	Calls           *ebpf.VariableSpec `ebpf:"calls"`
-	Dropped         *ebpf.VariableSpec `ebpf:"dropped"`
-	NamespaceDevice *ebpf.VariableSpec `ebpf:"namespace_device"`
-	NamespaceInode  *ebpf.VariableSpec `ebpf:"namespace_inode"`
-	Offsets         *ebpf.VariableSpec `ebpf:"offsets"`
-	Seed            *ebpf.VariableSpec `ebpf:"seed"`
-	WriteFlags      *ebpf.VariableSpec `ebpf:"write_flags"`
+	Calls      *ebpf.VariableSpec `ebpf:"calls"`
+	Dropped    *ebpf.VariableSpec `ebpf:"dropped"`
+	Offsets    *ebpf.VariableSpec `ebpf:"offsets"`
+	Seed       *ebpf.VariableSpec `ebpf:"seed"`
+	WriteFlags *ebpf.VariableSpec `ebpf:"write_flags"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -187,6 +191,8 @@ type bpfMaps struct {
 	Records   *ebpf.Map `ebpf:"records"`
 	Repeats   *ebpf.Map `ebpf:"repeats"`
 	Scratches *ebpf.Map `ebpf:"scratches"`
+	Units     *ebpf.Map `ebpf:"units"`
+	Witnesses *ebpf.Map `ebpf:"witnesses"`
 }
 
 func (m *bpfMaps) Close() error {
@@ -195,6 +201,8 @@ func (m *bpfMaps) Close() error {
 		m.Records,
 		m.Repeats,
 		m.Scratches,
+		m.Units,
+		m.Witnesses,
 	)
 }
 
@@ -202,24 +210,24 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
-	Calls           *ebpf.Variable `ebpf:"calls"`
-	Dropped         *ebpf.Variable `ebpf:"dropped"`
-	NamespaceDevice *ebpf.Variable `ebpf:"namespace_device"`
-	NamespaceInode  *ebpf.Variable `ebpf:"namespace_inode"`
-	Offsets         *ebpf.Variable `ebpf:"offsets"`
-	Seed            *ebpf.Variable `ebpf:"seed"`
-	WriteFlags      *ebpf.Variable `ebpf:"write_flags"`
+	Calls      *ebpf.Variable `ebpf:"calls"`
+	Dropped    *ebpf.Variable `ebpf:"dropped"`
+	Offsets    *ebpf.Variable `ebpf:"offsets"`
+	Seed       *ebpf.Variable `ebpf:"seed"`
+	WriteFlags *ebpf.Variable `ebpf:"write_flags"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfPrograms struct {
-	Witness *ebpf.Program `ebpf:"witness"`
+	Switchboard *ebpf.Program `ebpf:"switchboard"`
+	Witness     *ebpf.Program `ebpf:"witness"`
 }
 
 func (p *bpfPrograms) Close() error {
 	return _BpfClose(
+		p.Switchboard,
 		p.Witness,
 	)
 }

@@ -24,26 +24,19 @@ var architectures = map[string]registers{
 	"arm64": {280, [6]uint32{272, 8, 16, 24, 32, 40}},
 }
 
-// rootsCache takes the place of the state directory under sudo. The offsets say
-// what kernel memory the program reads, so the user must not be able to write them.
+// rootsCache is not in the state directory, which a user of sudo can write:
+// the offsets say what kernel memory the program reads.
 const rootsCache state.Dir = "/run/agent-supervisor-witness"
 
 // kernelOffsets reads the running kernel's layout, through a cache that holds for one boot.
-func kernelOffsets(dir state.Dir) (o bpfOffsets, err error) {
+func kernelOffsets() (o bpfOffsets, err error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return o, err
 	}
-	user, err := caller.Current()
-	if err != nil {
-		return o, err
-	}
-	if user.Sudo {
-		dir = rootsCache
-	}
 	var layout []byte
 	err = caller.Privileged(func() (err error) {
-		layout, err = dir.Cached("kernel-layout", append(boot, _BpfBytes...), func() ([]byte, error) {
+		layout, err = rootsCache.Cached("kernel-layout", append(boot, _BpfBytes...), func() ([]byte, error) {
 			o, err := readOffsets()
 			if err != nil {
 				return nil, err
@@ -80,6 +73,7 @@ func readOffsets() (bpfOffsets, error) {
 		TaskParent: at(task, "real_parent"), TaskLeader: at(task, "group_leader"), TaskPid: at(task, "thread_pid"),
 		TaskComm: at(task, "comm"), TaskMm: at(task, "mm"), TaskFs: at(task, "fs"), TaskFiles: at(task, "files"),
 		PidLevel: at(pid, "level"), PidNumbers: at(pid, "numbers"), UpidSize: find("upid").Size,
+		UpidNamespace: at(find("upid"), "ns"), NamespaceInode: at(find("pid_namespace"), "ns") + at(find("ns_common"), "inum"),
 		MmArgStart: at(mm, "arg_start"), MmArgEnd: at(mm, "arg_end"), FsPwd: at(find("fs_struct"), "pwd"),
 		FilesTable: at(find("files_struct"), "fdt"), TableFds: at(find("fdtable"), "fd"), FilePath: at(find("file"), "f_path"),
 		DentryParent: at(dentry, "d_parent"), DentryName: at(dentry, "d_name") + at(find("qstr"), "name"),

@@ -1,6 +1,7 @@
 package witness
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -9,13 +10,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cilium/ebpf/link"
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/sandbox/internal/seccomp"
 )
 
@@ -23,8 +23,8 @@ const tallyInterval = time.Second
 
 // Probe is the eBPF program that watches one unit.
 type Probe struct {
-	objects  *bpfObjects
-	link     link.Link
+	objects  unitObjects
+	program  *os.File
 	ring     *ringbuf.Reader
 	calls    map[uint32]call
 	reading  sync.WaitGroup
@@ -36,13 +36,29 @@ type Probe struct {
 	dropped uint64
 }
 
-// Load puts the program in the kernel, where it reports nothing before Start.
-func Load(dir state.Dir) (*Probe, error) {
-	spec, err := loadBpf()
-	if err != nil {
-		return nil, err
+// unitObjects are the parts of witness.c that each unit has to itself.
+type unitObjects struct {
+	Witness *ebpf.Program  `ebpf:"witness"`
+	Records *ebpf.Map      `ebpf:"records"`
+	Repeats *ebpf.Map      `ebpf:"repeats"`
+	Dropped *ebpf.Variable `ebpf:"dropped"`
+}
+
+// loadSpec returns the compiled witness.c, fitted to the running kernel.
+func loadSpec() (spec *ebpf.CollectionSpec, constants bpfVariableSpecs, err error) {
+	if spec, err = loadBpf(); err != nil {
+		return nil, constants, err
 	}
-	layout, err := kernelOffsets(dir)
+	layout, err := kernelOffsets()
+	if err = cmp.Or(err, spec.Assign(&constants)); err == nil {
+		err = constants.Offsets.Set(layout)
+	}
+	return spec, constants, err
+}
+
+// Load puts the program in the kernel, where it sees nothing until a Switchboard connects it.
+func Load() (*Probe, error) {
+	spec, constants, err := loadSpec()
 	if err != nil {
 		return nil, err
 	}
@@ -53,25 +69,21 @@ func Load(dir state.Dir) (*Probe, error) {
 			p.calls[uint32(number)], table[number] = c, c.forKernel()
 		}
 	}
-	var constants bpfVariableSpecs
-	if err := spec.Assign(&constants); err != nil {
-		return nil, err
-	}
-	err = errors.Join(constants.Offsets.Set(layout), constants.Calls.Set(table),
-		constants.WriteFlags.Set(uint32(writeFlags)), constants.Seed.Set(rand.Uint64()))
+	err = errors.Join(constants.Calls.Set(table), constants.WriteFlags.Set(uint32(writeFlags)), constants.Seed.Set(rand.Uint64()))
 	if err != nil {
 		return nil, err
 	}
 	err = caller.Privileged(func() (err error) {
-		var objects bpfObjects
-		if err := spec.LoadAndAssign(&objects, nil); err != nil {
+		if err := spec.LoadAndAssign(&p.objects, nil); err != nil {
 			return err
 		}
-		p.objects = &objects
 		if p.ring, err = ringbuf.NewReader(p.objects.Records); err != nil {
 			return err
 		}
-		p.link, err = link.AttachRawTracepoint(link.RawTracepointOptions{Name: "sys_exit", Program: p.objects.Witness})
+		fd, err := unix.FcntlInt(uintptr(p.objects.Witness.FD()), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
+			p.program = os.NewFile(uintptr(fd), "witness")
+		}
 		return err
 	})
 	if err != nil {
@@ -81,24 +93,16 @@ func Load(dir state.Dir) (*Probe, error) {
 	return p, nil
 }
 
+// Program is what a Switchboard connects. It is closed with the probe.
+func (p *Probe) Program() *os.File { return p.program }
+
 // Start reports the refusals of the unit that w has entered.
-func (p *Probe) Start(w *Witness, failed func(error)) error {
-	var namespace unix.Stat_t
-	if err := unix.Fstat(int(w.pidNamespace.Fd()), &namespace); err != nil {
-		return err
-	}
-	const minorBits = 20 // The kernel packs a device number its own way.
-	device := uint64(unix.Major(namespace.Dev))<<minorBits | uint64(unix.Minor(namespace.Dev))
-	err := errors.Join(p.objects.NamespaceDevice.Set(device), p.objects.NamespaceInode.Set(namespace.Ino))
-	if err != nil {
-		return fmt.Errorf("scope the write witness: %w", err)
-	}
+func (p *Probe) Start(w *Witness, failed func(error)) {
 	p.reading.Go(func() {
 		if err := p.read(w); err != nil {
 			failed(fmt.Errorf("the write witness failed: %w", err))
 		}
 	})
-	return nil
 }
 
 func (p *Probe) read(w *Witness) error {
@@ -183,15 +187,11 @@ func (p *Probe) Drain() error {
 	return err
 }
 
-// Close takes the program out of the kernel.
+// Close lets go of the program, which leaves the kernel once it is disconnected.
 func (p *Probe) Close() {
-	if p.link != nil {
-		_ = p.link.Close()
-	}
 	if p.ring != nil {
 		_ = p.ring.Close()
 	}
-	if p.objects != nil {
-		_ = p.objects.Close()
-	}
+	// Each of these may be nil, and is only read.
+	_ = errors.Join(p.program.Close(), p.objects.Witness.Close(), p.objects.Records.Close(), p.objects.Repeats.Close())
 }

@@ -1,8 +1,10 @@
 //go:build ignore
 
-// Reports the calls of one unit that a read-only mount refused. Where kernel
-// structures keep their fields is filled in by the loader, from a cache, which
-// is much quicker than relocating the program at every start.
+// "witness" reports the calls of one unit that a read-only mount refused. Only
+// a keeper's "switchboard" is attached to the kernel, and passes each failed
+// call on to the witness of its unit. Where kernel structures keep their fields
+// is filled in by the loader, from a cache, which is much quicker than
+// relocating the program at every start.
 #include <linux/bpf.h>
 #include <linux/errno.h>
 #include <bpf/bpf_helpers.h>
@@ -18,11 +20,13 @@
 #define RING (1 << 20)
 #define AT_FDCWD -100
 #define NONE 0xff
+#define UNITS 4096
 
 // "make generate" makes Go types of these four.
 struct offsets {
 	__u32 task_parent, task_leader, task_pid, task_comm, task_mm, task_fs, task_files;
-	__u32 pid_level, pid_numbers, upid_size, mm_arg_start, mm_arg_end, fs_pwd, files_table, table_fds, file_path;
+	__u32 pid_level, pid_numbers, upid_size, upid_namespace, namespace_inode;
+	__u32 mm_arg_start, mm_arg_end, fs_pwd, files_table, table_fds, file_path;
 	__u32 dentry_parent, dentry_name, mount_vfsmount, mount_parent, mount_point;
 	__u32 number, arguments[6];
 };
@@ -61,7 +65,22 @@ const volatile struct call calls[CALLS];
 const volatile __u32 write_flags;
 const volatile __u64 seed;
 
-__u64 namespace_device, namespace_inode, dropped;
+__u64 dropped;
+
+// From the inode of a unit's namespace of processes to its place in witnesses.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, UNITS);
+	__type(key, __u32);
+	__type(value, __u32);
+} units SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, UNITS);
+	__type(key, __u32);
+	__type(value, __u32);
+} witnesses SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -269,13 +288,21 @@ __noinline int report(__u64 registers, __u32 number, __u32 error, __u32 pid) {
 
 SEC("raw_tracepoint/sys_exit")
 int witness(struct bpf_raw_tracepoint_args *context) {
+	report(context->args[0], word(context->args[0] + offsets.number), -context->args[1], bpf_get_current_pid_tgid() >> 32);
+	return 0;
+}
+
+SEC("raw_tracepoint/sys_exit")
+int switchboard(struct bpf_raw_tracepoint_args *context) {
 	long error = -context->args[1];
 	if (error != EROFS && error != EBUSY && error != EXDEV && error != EACCES && error != EPERM)
 		return 0;
-	struct bpf_pidns_info ids;
-	if (bpf_get_ns_current_pid_tgid(namespace_device, namespace_inode, &ids, sizeof ids))
-		return 0;
-	report(context->args[0], word(context->args[0] + offsets.number), error, ids.tgid);
+	__u64 pid = word(bpf_get_current_task() + offsets.task_pid);
+	__u64 innermost = pid + offsets.pid_numbers + offsets.upid_size * (__u64)(__u32)word(pid + offsets.pid_level);
+	__u32 inode = word(word(innermost + offsets.upid_namespace) + offsets.namespace_inode);
+	__u32 *place = bpf_map_lookup_elem(&units, &inode);
+	if (place)
+		bpf_tail_call(context, &witnesses, *place);
 	return 0;
 }
 

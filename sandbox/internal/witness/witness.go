@@ -24,15 +24,14 @@ type Witness struct {
 	Record    func(audit.Event)
 	Workspace string
 
-	// root is the unit's. With the namespaces held open, its paths can still be
-	// followed after its death, and no other unit gets its namespace's number.
-	root, mountNamespace, pidNamespace *os.File
+	// root is the unit's. With its namespace held open, its paths can still be followed after its death.
+	root, mountNamespace *os.File
 }
 
 // Enter points the witness at the unit whose init has this process id.
 func (w *Witness) Enter(pid int) error {
 	return caller.Privileged(func() (err error) {
-		for name, file := range map[string]**os.File{"root": &w.root, "ns/mnt": &w.mountNamespace, "ns/pid": &w.pidNamespace} {
+		for name, file := range map[string]**os.File{"root": &w.root, "ns/mnt": &w.mountNamespace} {
 			if *file, err = os.Open(fmt.Sprintf("/proc/%d/%s", pid, name)); err != nil {
 				return fmt.Errorf("look into the unit: %w", err)
 			}
@@ -43,7 +42,7 @@ func (w *Witness) Enter(pid int) error {
 
 // Close lets go of the unit's mounts.
 func (w *Witness) Close() {
-	for _, file := range []*os.File{w.root, w.mountNamespace, w.pidNamespace} {
+	for _, file := range []*os.File{w.root, w.mountNamespace} {
 		_ = file.Close() // Read-only, and nil if Enter failed.
 	}
 }

@@ -125,8 +125,8 @@ func (a *Agent) enter(v *volume, p *peer, r *run) error {
 		return err
 	}
 	for target, mount := range c.mounts {
-		if err := mountfd.Attach(mount, target); err != nil {
-			return err
+		if err := mountfd.Attach(mount, target, mountfd.Owner{}); err != nil {
+			return fmt.Errorf("mount on %s: %w", target, err)
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-package sandbox
+package blank
 
 import (
 	"fmt"
@@ -7,31 +7,29 @@ import (
 	"path"
 	"slices"
 
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/tree"
 )
 
-// seed is the few files that the supervisor writes into a unit's root.
-type seed struct {
-	dirs  []string
-	owned []string // directories that are the caller's
-	files map[string][]byte
-	links map[string]string
+// Seed is the few files that the supervisor writes into a unit's root.
+type Seed struct {
+	Dirs  []string
+	Files map[string][]byte
+	Links map[string]string
 }
 
-// link adds a link, unless another lies on its way or it on another's.
-func (s seed) link(name, target string) {
-	for other := range s.links {
+// Link adds a link, unless another lies on its way or it on another's.
+func (s Seed) Link(name, target string) {
+	for other := range s.Links {
 		if tree.Within(other, name) || tree.Within(name, other) {
 			return
 		}
 	}
-	s.links[name] = target
+	s.Links[name] = target
 }
 
-// write creates the links last, so that nothing is written through one. Modes
+// Write creates the links last, so that nothing is written through one. Modes
 // are set apart from creation, because the caller's umask has no say in them.
-func (s seed) write(root string, user caller.User) (err error) {
+func (s Seed) Write(root string) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("make the unit's root: %w", err)
@@ -46,12 +44,7 @@ func (s seed) write(root string, user caller.User) (err error) {
 			return err
 		}
 	}
-	for _, name := range s.owned {
-		if err := os.Chown(root+name, user.UID, user.GID); err != nil {
-			return err
-		}
-	}
-	for name, content := range s.files {
+	for name, content := range s.Files {
 		if err := os.WriteFile(root+name, content, 0o644); err != nil {
 			return err
 		}
@@ -59,7 +52,7 @@ func (s seed) write(root string, user caller.User) (err error) {
 			return err
 		}
 	}
-	for name, target := range s.links {
+	for name, target := range s.Links {
 		// What the unit needs in that place comes first.
 		if err := os.Symlink(target, root+name); err != nil && !os.IsExist(err) {
 			return err
@@ -68,20 +61,20 @@ func (s seed) write(root string, user caller.User) (err error) {
 	return nil
 }
 
-func (s seed) allDirs() map[string]bool {
+func (s Seed) allDirs() map[string]bool {
 	dirs := map[string]bool{"/": true}
 	add := func(dir string) {
 		for ; !dirs[dir]; dir = path.Dir(dir) {
 			dirs[dir] = true
 		}
 	}
-	for _, dir := range slices.Concat(s.dirs, s.owned) {
+	for _, dir := range s.Dirs {
 		add(dir)
 	}
-	for name := range s.files {
+	for name := range s.Files {
 		add(path.Dir(name))
 	}
-	for name := range s.links {
+	for name := range s.Links {
 		add(path.Dir(name))
 	}
 	return dirs

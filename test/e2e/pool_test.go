@@ -1,0 +1,101 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/test/rig"
+)
+
+func lastTask(r *rig.Rig) string {
+	r.T.Helper()
+	tasks := r.Tasks()
+	return tasks[len(tasks)-1]
+}
+
+func TestASpareTaskIsBlankAndServesOneUnit(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+		r.Write("AGENTS.md", "rules\n")
+		r.Write("../other/AGENTS.md", "other rules\n")
+		become()
+		const traces = "echo left >/tmp/note; echo left >~/note"
+		r.Shell(traces).Want(0)
+		spare, pid := r.Spare()
+		mounts, err := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", pid))
+		rig.Must(t, err)
+		if table := string(mounts); !strings.Contains(table, " /usr ") || strings.Contains(table, r.Workspace) || strings.Contains(table, r.Units()[0]) {
+			t.Errorf("the spare has these mounts:\n%s", table)
+		}
+
+		// It serves any workspace, under that one's guards.
+		first := r.Workspace
+		r.Workspace = r.Root + "/other"
+		r.Shell("cat AGENTS.md; echo >AGENTS.md; ls /tmp/note ~/note "+first+" || touch /x").Want(1, "blocked a change to "+r.Workspace).Prints("other rules\n")
+		wantText(t, "the task", lastTask(r), spare)
+		next, _ := r.Spare()
+		r.Shell("true", "--staged").Want(0)
+		if task := lastTask(r); task != next || next == spare {
+			t.Errorf("the unit after %s had %s, and the spare was %s", spare, task, next)
+		}
+
+		// A unit that needs another kind of task gets one.
+		r.Spare()
+		r.Shell("true", r.HostNetwork()...).Want(0)
+		if task := lastTask(r); strings.HasPrefix(task, "spare-") {
+			t.Errorf("a unit with the host's network got %s", task)
+		}
+		r.WantClean()
+		r.Run("daemon", "stop").Want(0)
+		if left := r.Leftovers(); len(left) > 0 {
+			t.Errorf("the keeper left %q", left)
+		}
+	})
+}
+
+func TestADamagedSpareIsPassedOver(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Shell("true").Want(0)
+	for signal, state := range map[syscall.Signal]string{syscall.SIGKILL: "", syscall.SIGSTOP: "T"} {
+		spare, pid := r.Spare()
+		rig.Must(t, syscall.Kill(pid, signal))
+		r.Eventually("the signal has arrived", func() bool {
+			return strings.TrimSpace(r.Host(fmt.Sprintf("cut -d' ' -f3 /proc/%d/stat || true", pid))) == state
+		})
+		r.Shell("echo ran").Want(0).Prints("ran\n")
+		if lastTask(r) == spare {
+			t.Errorf("a spare that got %v was used", signal)
+		}
+	}
+	r.WantClean()
+}
+
+func TestUnitsShareOneAttachedWitness(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("a", "")
+	r.Write("b", "")
+	flags := []string{"--guard", "mounts", "--protect", "a", "--protect", "b"}
+	a, b := startLiveShell(r, flags...), startLiveShell(r, flags...)
+	links := func(pid int) string {
+		return r.Host(fmt.Sprintf("cat /proc/%d/fdinfo/* 2>/dev/null | grep -c 'tp_name:.sys_exit' || true", pid))
+	}
+	wantText(t, "the links of the keeper and the two supervisors", links(r.Keepers()[0].PID)+links(a.cmd.Process.Pid)+links(b.cmd.Process.Pid), "1\n0\n0\n")
+	a.refused("echo >a")
+	b.refused("echo >b")
+	a.end(0)
+	b.refused("rm a || echo >>b")
+	b.end(0)
+	seen := map[string]string{}
+	for _, e := range r.Events(audit.WriteBlocked) {
+		if name := strings.TrimPrefix(e.Path, r.Workspace+"/"); e.Source == audit.FromEBPF && !strings.Contains(seen[e.Unit], name) {
+			seen[e.Unit] += name
+		}
+	}
+	wantText(t, "the refusals of each unit", seen[r.Units()[0]]+" "+seen[r.Units()[1]], "a ba")
+}
