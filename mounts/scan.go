@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"slices"
+	"sync"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/pattern"
@@ -37,6 +40,10 @@ type scan struct {
 	exceptions []string
 	afresh     pattern.Cursor
 
+	// A large tree is walked on all processors. mu guards the rest meanwhile.
+	helpers errgroup.Group
+	mu      sync.Mutex
+
 	matches   []match
 	workTrees []string    // directories with a .git
 	bare      []string    // directories that are themselves git directories
@@ -48,15 +55,37 @@ type scan struct {
 }
 
 func (s *scan) run(roots ...directory) {
+	s.helpers.SetLimit(2 * runtime.GOMAXPROCS(0))
 	for _, d := range roots {
 		s.note(d)
 		s.directory(unix.AT_FDCWD, resolve(d.path).path, d)
 	}
+	_ = s.helpers.Wait() // Errors go to fail.
+	// The plan must not depend on who came first.
+	slices.SortStableFunc(s.matches, func(a, b match) int { return cmp.Or(cmp.Compare(a.path, b.path), a.rule-b.rule) })
+	for _, paths := range [][]string{s.workTrees, s.bare, s.skipped, s.sockets} {
+		slices.Sort(paths)
+	}
+	for _, dirs := range [][]directory{s.closed, s.followed} {
+		slices.SortStableFunc(dirs, func(a, b directory) int { return cmp.Compare(a.path, b.path) })
+	}
+}
+
+func found[T any](s *scan, list *[]T, item T) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	*list = append(*list, item)
+}
+
+func (s *scan) fail(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.err = cmp.Or(s.err, err)
 }
 
 func (s *scan) note(d directory) {
 	for _, rule := range d.cursor.Matched() {
-		s.matches = append(s.matches, match{d.path, rule})
+		found(s, &s.matches, match{d.path, rule})
 	}
 }
 
@@ -65,18 +94,27 @@ func (s *scan) directory(parent int, name string, d directory) {
 		return
 	}
 	if err := s.ctx.Err(); err != nil {
-		s.err = err
+		s.fail(err)
 		return
 	}
 	entries, fd, err := open(parent, name, d.path)
 	if errors.Is(err, fs.ErrPermission) {
-		s.closed = append(s.closed, d)
+		found(s, &s.closed, d)
 	} else if err != nil && !tree.Gone(err) {
-		s.err = cmp.Or(s.err, fmt.Errorf("cannot read %.200s: %w; move it out of the workspace", d.path, tree.Cause(err)))
+		s.fail(fmt.Errorf("cannot read %.200s: %w; move it out of the workspace", d.path, tree.Cause(err)))
 	}
 	if err != nil {
 		return
 	}
+	// Only a directory with others in it is worth a helper.
+	hasDirs := slices.ContainsFunc(entries, func(entry tree.Entry) bool { return entry.Type == dirType })
+	if !hasDirs || !s.helpers.TryGo(func() error { s.entries(fd, d, entries); return nil }) {
+		s.entries(fd, d, entries)
+	}
+}
+
+// entries goes through an open directory, and closes it.
+func (s *scan) entries(fd int, d directory, entries []tree.Entry) {
 	defer unix.Close(fd)
 	if d.reach > 0 {
 		s.survey(d.path, entries)
@@ -91,7 +129,7 @@ func (s *scan) directory(parent int, name string, d directory) {
 		} else if next.cursor = d.cursor.Step(entry.Name); !pattern.Skipped(entry.Name) {
 			next.reach = d.reach - 1
 		} else if d.reach > 1 && entry.Name != ".git" {
-			s.skipped = append(s.skipped, next.path)
+			found(s, &s.skipped, next.path)
 		}
 		if s.note(next); slices.Contains(s.exceptions, next.path) {
 			// The patterns that matched above it apply afresh below it.
@@ -129,7 +167,7 @@ func (s *scan) follow(d directory) {
 	if !tree.Within(s.workspace, r.path) {
 		d.cursor = d.cursor.Shallow()
 	}
-	s.followed = append(s.followed, d)
+	found(s, &s.followed, d)
 	if r.info.Type == dirType {
 		s.directory(unix.AT_FDCWD, r.path, d)
 	}
@@ -140,7 +178,7 @@ func (s *scan) survey(dir string, entries []tree.Entry) {
 	for _, entry := range entries {
 		switch entry.Name {
 		case ".git":
-			s.workTrees = append(s.workTrees, dir)
+			found(s, &s.workTrees, dir)
 		case "HEAD":
 			head = true
 		case "commondir":
@@ -151,28 +189,28 @@ func (s *scan) survey(dir string, entries []tree.Entry) {
 			refs = true
 		}
 		if entry.Type == unix.DT_SOCK || entry.Type == unix.DT_FIFO {
-			s.sockets = append(s.sockets, tree.Join(dir, entry.Name))
+			found(s, &s.sockets, tree.Join(dir, entry.Name))
 		}
 	}
 	if head && (common || objects && refs) {
-		s.bare = append(s.bare, dir)
+		found(s, &s.bare, dir)
 	}
 }
 
 // byPattern sorts the matches, from the workspace, under the names that name gives.
 func (s *scan) byPattern(workspace string, name func(rule int) (string, bool)) map[string][]string {
-	found := map[string][]string{}
+	all := map[string][]string{}
 	for _, m := range s.matches {
 		if pattern, ok := name(m.rule); ok && tree.Within(workspace, m.path) {
 			rel, _ := tree.Rel(workspace, m.path)
-			found[pattern] = append(found[pattern], cmp.Or(rel, "."))
+			all[pattern] = append(all[pattern], cmp.Or(rel, "."))
 		}
 	}
-	for pattern, paths := range found {
+	for pattern, paths := range all {
 		slices.Sort(paths)
-		found[pattern] = slices.Compact(paths)
+		all[pattern] = slices.Compact(paths)
 	}
-	return found
+	return all
 }
 
 // Glob lists, for each pattern, its topmost matches in a workspace, as Plan.Matches does.

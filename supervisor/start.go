@@ -3,11 +3,13 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -26,6 +28,10 @@ import (
 // start takes a unit from its options to a running command. Each step leaves
 // its own undoing with onUndo, so a start can fail anywhere.
 func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
+	// The first key of a process takes milliseconds, for a table that all later ones share.
+	var warming sync.WaitGroup
+	defer warming.Wait()
+	warming.Go(func() { ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)) })
 	p, err := u.plan(ctx)
 	if err != nil {
 		return nil, err

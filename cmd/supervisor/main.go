@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +25,17 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 // refused is the status of every error.
 const refused = 125
 
+// spareTheStart puts off the first collection of garbage, which would take a sixth of a unit's start.
+func spareTheStart() {
+	percent := debug.SetGCPercent(-1)
+	time.AfterFunc(100*time.Millisecond, func() {
+		debug.SetGCPercent(percent)
+		debug.FreeOSMemory()
+	})
+}
+
 func main() {
+	spareTheStart()
 	err := supervisor.Init()
 	if err == nil {
 		err = newRoot().Execute()
@@ -49,9 +61,11 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "supervisor",
 		Short:         "Run AI agents with protected files, and audit what they tried",
+		Version:       describeVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})

@@ -40,7 +40,7 @@ type Unit struct {
 
 var (
 	idPattern   = regexp.MustCompile(`^[0-9]{6}-[0-9]{6}-[a-z2-7]{6}$`)
-	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	// The subcommands of "audit", which takes a unit in the same place.
 	reserved = []string{"verify", "scan", "report", "export", "key", "help"}
 )
@@ -48,7 +48,7 @@ var (
 // CheckName says why name cannot name a unit, if it cannot.
 func CheckName(name string) error {
 	switch {
-	case !namePattern.MatchString(name):
+	case len(name) > 63 || !namePattern.MatchString(name):
 		return fmt.Errorf("unit name %q: use up to 63 letters, digits, dots, dashes and underscores", name)
 	case idPattern.MatchString(name) || slices.Contains(reserved, name):
 		return fmt.Errorf("unit name %q is reserved; choose another with --name", name)

@@ -112,7 +112,15 @@ type Watch struct {
 // Fingerprint differs whenever the result of Compile may.
 func (t Table) Fingerprint(watches []Watch) []byte {
 	major, minor, micro := libseccomp.GetLibraryVersion()
-	return fmt.Append(nil, runtime.GOARCH, major, minor, micro, t, watches)
+	all := fmt.Append(nil, runtime.GOARCH, major, minor, micro, watches)
+	for _, name := range slices.Sorted(maps.Keys(t)) {
+		all = append(append(all, name...), ' ')
+		// Most calls are simply allowed, and printing a rule is slow.
+		if r := t[name]; len(r.allow) != 1 || len(r.allow[0]) > 0 || r.absent != nil {
+			all = fmt.Append(all, r)
+		}
+	}
+	return all
 }
 
 // Compile returns the filter as classic BPF. Whatever the filter does not
