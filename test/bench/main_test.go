@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -21,7 +22,7 @@ type contender struct {
 }
 
 // settle lets work that a contender left in the background end before the next is timed.
-const settle = 150 * time.Millisecond
+const settle = 300 * time.Millisecond
 
 // race reports the first contender's time as a ratio to each other's.
 func race(b *testing.B, rounds int, contenders ...contender) {
@@ -118,4 +119,15 @@ func (b *bench) ctr(argv ...string) contender {
 
 func srt(r *rig.Rig) contender {
 	return contender{"srt", func() *exec.Cmd { return r.Program(rig.Checkout+"/build/srt/node_modules/.bin/srt", "true") }}
+}
+
+// codex runs the program itself, without the Node script that npm puts before it.
+func codex(r *rig.Rig) contender {
+	programs, _ := filepath.Glob(rig.Checkout + "/build/tools/node_modules/@openai/codex-linux-*/vendor/*/bin/codex")
+	if len(programs) == 0 {
+		r.T.Fatal(`codex is not installed; run "make bench"`)
+	}
+	return contender{"codex", func() *exec.Cmd {
+		return r.Program(programs[0], "sandbox", "--config", "sandbox_mode=workspace-write", "true")
+	}}
 }

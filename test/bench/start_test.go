@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,19 +13,57 @@ import (
 )
 
 func BenchmarkWarmStart(b *testing.B) {
-	w := newBench(b)
+	w, rootless := newBench(b), newRepository(b)
+	rootless.Unprivileged()
 	bubblewrap := contender{"bwrap", func() *exec.Cmd {
 		return w.Program("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--bind", w.Workspace, w.Workspace, "--proc", "/proc", "--dev", "/dev", "true")
 	}}
-	race(b, 31, w.ours(nil, "true"), w.ctr("true"), srt(w.Rig), bubblewrap)
+	peers := []contender{w.ctr("true"), codex(w.Rig), srt(w.Rig), bubblewrap}
+	times := takeTurns(b, 31, append(peers, start("root", w.Rig, rig.Binary), start("rootless", rootless, rig.Binary))...)
+	for i, peer := range peers {
+		b.ReportMetric(medianRatio(times[len(peers)], times[i]), "root/"+peer.name)
+		b.ReportMetric(medianRatio(times[len(peers)+1], times[i]), "rootless/"+peer.name)
+	}
+}
+
+func start(name string, r *rig.Rig, program string) contender {
+	return contender{name, func() *exec.Cmd { return r.Program(program, "run", "--", "true") }}
+}
+
+// besideRelease races this build and the last release, each with a keeper of its own.
+func besideRelease(b *testing.B, rounds int, enter func(name string, r *rig.Rig, program string) contender) {
+	release := rig.Checkout + "/build/release/bin/supervisor"
+	theirs := newRepository(b)
+	b.Cleanup(func() { theirs.Finish(theirs.Program(release, "daemon", "stop")).Want(0) })
+	race(b, rounds, enter("ours", newRepository(b), rig.Binary), enter("release", theirs, release))
 }
 
 func BenchmarkColdStart(b *testing.B) {
-	r := newRepository(b)
-	race(b, 21, contender{"ours", func() *exec.Cmd {
-		r.Run("daemon", "stop").Want(0)
-		return r.Command("run", "--", "true")
-	}}, srt(r))
+	besideRelease(b, 21, func(name string, r *rig.Rig, program string) contender {
+		return contender{name, func() *exec.Cmd {
+			r.Finish(r.Program(program, "daemon", "stop")).Want(0)
+			return start(name, r, program).command()
+		}}
+	})
+}
+
+// BenchmarkBackToBack leaves no time to make a spare between one run and the next.
+func BenchmarkBackToBack(b *testing.B) {
+	besideRelease(b, 3, func(name string, r *rig.Rig, program string) contender {
+		return contender{name, func() *exec.Cmd {
+			return r.Program("sh", "-ec", `for i in $(seq 100); do "$0" run -- true; done`, program)
+		}}
+	})
+}
+
+// BenchmarkLargeWorkspace has 300,000 files, ten to a directory.
+func BenchmarkLargeWorkspace(b *testing.B) {
+	besideRelease(b, 11, func(name string, r *rig.Rig, program string) contender {
+		for i := range 300_000 {
+			r.Write(fmt.Sprintf("%d/%d/%d/f%d.c", i/10_000, i/300%34, i/10%30, i%10), "")
+		}
+		return start(name, r, program)
+	})
 }
 
 func BenchmarkExec(b *testing.B) {
@@ -41,22 +80,64 @@ func BenchmarkExec(b *testing.B) {
 		contender{"ctr", func() *exec.Cmd { return w.ctrCommand("task", "exec", "--exec-id", "once", id, "true") }})
 }
 
-// BenchmarkFiftyUnits reports the memory of each supervisor and its init, with a share of the keeper's.
-func BenchmarkFiftyUnits(b *testing.B) {
-	const n = 50
-	r := newRepository(b)
-	began := time.Now()
-	units := make([]*rig.Background, n)
-	for i := range units {
-		units[i] = r.Background(r.Command("run", "--canary-env", "TOKEN", "--", "sh", "-c", `echo x >> AGENTS.md; echo $TOKEN; read _ || true`))
+// fiftyUnits returns once each has been refused a write.
+func fiftyUnits(r *rig.Rig, flags ...string) (units []*rig.Background, end func()) {
+	for range 50 {
+		units = append(units, r.Background(r.Command(slices.Concat([]string{"run", "--canary-env", "TOKEN"}, flags,
+			[]string{"--", "sh", "-c", `echo x >> AGENTS.md; echo $TOKEN; read _ || true`})...)))
 	}
-	pids := []int{}
 	for _, unit := range units {
 		unit.Await("REDACTED")
+	}
+	return units, func() {
+		for _, unit := range units {
+			unit.Input.Close()
+		}
+		for _, unit := range units {
+			unit.Finish().Want(0, "1 attempt blocked, 1 canary leak redacted").Prints("[REDACTED:TOKEN]\n")
+		}
+	}
+}
+
+// BenchmarkHostCalls times a program on the host that does nothing but read and write, with fifty units up and with none.
+func BenchmarkHostCalls(b *testing.B) {
+	for _, guard := range []string{"broker", "mounts"} {
+		r := newRepository(b)
+		fastest := func() float64 {
+			var times []float64
+			for range 9 {
+				began := time.Now()
+				r.Host("dd if=/dev/zero of=/dev/null bs=1 count=500000 status=none")
+				times = append(times, time.Since(began).Seconds())
+			}
+			return slices.Min(times)
+		}
+		var ratios []float64
+		for range 5 {
+			alone := fastest()
+			_, end := fiftyUnits(r, "--guard", guard)
+			r.Spare()
+			ratios = append(ratios, fastest()/alone)
+			end()
+			r.Run("daemon", "stop").Want(0)
+		}
+		b.ReportMetric(rig.Median(ratios), guard+"/none")
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkFiftyUnits reports the memory of each supervisor and its init, with a share of the keeper's.
+func BenchmarkFiftyUnits(b *testing.B) {
+	r := newRepository(b)
+	began := time.Now()
+	units, end := fiftyUnits(r)
+	defer end()
+	n, pids := len(units), []int{}
+	for _, unit := range units {
 		pids = append(pids, unit.Process.Pid)
 	}
 	b.ReportMetric(time.Since(began).Seconds(), "s-to-start")
-	for pid, command := range rig.Processes(r.Units()...) {
+	for pid, command := range rig.Processes(r.Tasks()...) {
 		if strings.HasPrefix(command, "/run/supervisor/init") {
 			pids = append(pids, pid)
 		}
@@ -68,13 +149,7 @@ func BenchmarkFiftyUnits(b *testing.B) {
 	for _, pid := range append(pids, r.Keepers()[0].PID) {
 		total += proportionalSize(b, pid)
 	}
-	for _, unit := range units {
-		unit.Input.Close()
-	}
-	for _, unit := range units {
-		unit.Finish().Want(0, "1 attempt blocked, 1 canary leak redacted").Prints("[REDACTED:TOKEN]\n")
-	}
-	b.ReportMetric(total/n, "MB-each")
+	b.ReportMetric(total/float64(n), "MB-each")
 	b.ReportMetric(0, "ns/op")
 }
 

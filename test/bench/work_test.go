@@ -41,6 +41,14 @@ func goSources(b *testing.B) func(*rig.Rig) {
 
 func BenchmarkUntarAndDelete(b *testing.B) { besideCtr(b, 15, goSources(b), untar) }
 
+// BenchmarkUntarFloor has no unit, and a listener that does nothing. No broker can be faster.
+func BenchmarkUntarFloor(b *testing.B) {
+	w := newBench(b)
+	goSources(b)(w.Rig)
+	w.Host("gcc -O2 -pthread -o floor " + rig.Checkout + "/test/bench/testdata/floor.c")
+	race(b, 15, contender{"floor", func() *exec.Cmd { return w.Program("./floor", "sh", "-ec", untar) }}, w.ctr("sh", "-ec", untar))
+}
+
 func BenchmarkUntarWithMountsAlone(b *testing.B) {
 	besideCtr(b, 7, goSources(b), untar, "--guard", "mounts")
 }
