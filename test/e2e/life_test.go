@@ -183,7 +183,7 @@ func TestLimits(t *testing.T) {
 
 	r.Write("supervisor.yaml", "version: 1\nworkloads:\n  w:\n    limits: {cpus: 0.5}\n")
 	id := strings.TrimSpace(r.Shell("sleep 1000", "--detach").Want(0).Stdout)
-	r.Host(`cd /sys/fs/cgroup; cat cpu/*` + r.Task(id) + `/cpu.cfs_quota_us *` + r.Task(id) + `/cpu.max 2>/dev/null | grep -w ^50000; supervisor stop ` + id)
+	r.Host(`cd $(find /sys/fs/cgroup -name "*` + r.Task(id) + `" -exec test -e {}/cpu.stat \; -print | grep -v unified); cat cpu.cfs_quota_us cpu.max 2>/dev/null | grep -w ^50000; supervisor stop ` + id)
 	r.WantClean()
 
 	rootless := rig.New(t)

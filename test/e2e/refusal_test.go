@@ -80,3 +80,13 @@ func TestADaemonInAnotherProcessNamespaceIsRefused(t *testing.T) {
 	rig.Must(t, other.Input.Close())
 	other.Finish().Want(0)
 }
+
+func TestAnOldKernelAndAnUnknownSubcommandAreNamed(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Finish(r.Program("strace", "-f", "-o", "/dev/null", "-e", "trace=mount_setattr", "-e", "inject=mount_setattr:error=ENOSYS",
+		rig.Binary, "run", "--", "true")).Want(125, "Linux 5.12 or later")
+	for _, group := range []string{"daemon", "image", "identity", "quarantine"} {
+		r.Run(group, "x").Want(125, `"x"`)
+	}
+}

@@ -97,3 +97,15 @@ func wantNothingBlocked(r *rig.Rig) {
 		r.T.Errorf("honest work raised %+v by %+v", e, e.Process)
 	}
 }
+
+func TestAUserOfSudoCannotWriteTheKernelsLayout(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.UnderSudo()
+	r.Shell("true", "--guard", "mounts").Want(0)
+	if witness := r.Events(audit.UnitStart)[0].Witness; witness != audit.FromEBPF {
+		t.Fatalf("the witness is %s", witness)
+	}
+	wantText(t, "the caches of the layout", r.Host("find /run/agent-supervisor-witness "+r.Root+" -name kernel-layout"), "/run/agent-supervisor-witness/cache/kernel-layout\n")
+	wantText(t, "what others can write", r.Host("find /run/agent-supervisor-witness ! -uid 0 -o -perm /022"), "")
+}

@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"agent-supervisor/test/rig"
 )
@@ -98,4 +101,25 @@ func TestRunsInARowLeakNothing(t *testing.T) {
 	wantRecovered(r)
 	r.Eventually("the daemons hold no more descriptors than before", func() bool { return descriptors() <= before })
 	r.Run("audit", "verify").Want(0)
+}
+
+func TestAKeeperOutOfDescriptorsEndsNoUnit(t *testing.T) {
+	r := newRig(t)
+	unit := r.Background(r.Command("run", "--", "sh", "-c", "echo ready; cat"))
+	unit.Await("ready")
+	r.Spare()
+	keeper := r.Keepers()[0]
+	var limit unix.Rlimit
+	rig.Must(t, unix.Prlimit(keeper.PID, unix.RLIMIT_NOFILE, nil, &limit))
+	rig.Must(t, unix.Prlimit(keeper.PID, unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}, nil))
+	next := r.Background(r.Command("run", "--", "echo", "next"))
+	r.Eventually("an accept has failed", func() bool {
+		log, _ := os.ReadFile(keeper.Dir + "/log")
+		return strings.Contains(string(log), "too many open files")
+	})
+	rig.Must(t, unix.Prlimit(keeper.PID, unix.RLIMIT_NOFILE, &limit, nil))
+	next.Finish().Want(0).Prints("next\n")
+	rig.Must(t, unit.Input.Close())
+	unit.Finish().Want(0)
+	wantRecovered(r)
 }
