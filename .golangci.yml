@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [netgo, osusergo]
+  build-tags: [netgo, osusergo, cluster, projects, systemd]
 linters:
   default: standard
   enable: [depguard, errorlint, funlen, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam]

@@ -21,8 +21,13 @@ APIDIFF := build/apidiff
 BPF2GO := build/bpf2go
 WITNESS := sandbox/internal/witness
 SRT := build/srt/node_modules/.bin/srt
-# These slow tests have nothing to do with containerd's version, so they run in the first round alone.
-ONCE := GitDoesWhat|ForgedEvidence|OwnFileTests|RandomFileCalls|NoSequenceOf|RealAgentKeeps|RealAgentIsRefusedAndTold|Flood
+# Each end-to-end test runs in one round at least. These are too slow for the first, which has the race detector.
+SLOW := GitDoesWhat|ForgedEvidence|OwnFileTests|RandomFileCalls|NoSequenceOf|RealAgentKeeps|RealAgentIsRefusedAndTold|AGoTestRaises|LastByte
+# The second has containerd 2, a current runc and a current Node, and repeats what depends on those.
+AGAIN = $(shell cd test/e2e && grep -ho '^func Test\w*' $(addsuffix _test.go,life pool isolation bounds image mounts live_change resolver staged) | \
+	cut -c6- | paste -sd'|')|NoAttemptChanges
+# The last release, which some benchmarks run beside this build.
+RELEASE := 4d5aac1
 BENCH ?= .
 FUZZ ?= .
 FUZZTIME ?= 20s
@@ -44,11 +49,12 @@ demo:
 	@examples/demo/run bin/supervisor
 
 test: test-tools $(CONTAINERD2) $(RUNC)
-	$(AS_ROOT) RACE=1 $(GO_TEST) -race ./...
+	$(AS_ROOT) RACE=1 $(GO_TEST) -race $$(go list ./... | grep -v /test/e2e)
+	$(AS_ROOT) RACE=1 $(GO_TEST) -race -skip '$(SLOW)' ./test/e2e
 	$(GO_TEST) -tags purego ./supervisor/redact
-	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) -skip '$(ONCE)' ./test/e2e
+	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) -run '$(SLOW)|$(AGAIN)' ./test/e2e
 
-bench: test-tools $(SRT)
+bench: test-tools $(SRT) build/release/bin/supervisor
 	@$(NEED) bubblewrap=bwrap
 	$(AS_ROOT) $(GO_TEST) -p 1 -run '^$$' -bench '$(BENCH)' ./...
 
@@ -105,6 +111,10 @@ $(AGENTS): tools/package.json tools/package-lock.json
 
 $(SRT):
 	npm install --prefix build/srt --ignore-scripts --no-audit --no-fund @anthropic-ai/sandbox-runtime@0.0.84
+
+build/release/bin/supervisor:
+	mkdir -p build/release && git archive $(RELEASE) | tar -x -C build/release
+	$(MAKE) -C build/release build
 
 $(CONTAINERD2): tools/containerd/go.mod
 	CGO_ENABLED=0 go build -C tools/containerd -trimpath -tags no_btrfs,no_devmapper,no_zfs -o ../../$(dir $@) tool

@@ -16,8 +16,10 @@ dist: build $(ARCHES:%=build-%)
 # The C compiler and libseccomp of another architecture come from Debian.
 triple = $(if $(filter arm64,$1),aarch64,x86_64)-linux-gnu
 foreign = $(filter-out $(shell go env GOHOSTARCH),$1)
-go-for = $(if $(call foreign,$1),CGO_ENABLED=1 GOARCH=$1 CC=$(call triple,$1)-gcc PKG_CONFIG_SYSROOT_DIR="$(CURDIR)/build/$1/libraries" \
-	PKG_CONFIG_LIBDIR="$(CURDIR)/build/$1/libraries/usr/lib/$(call triple,$1)/pkgconfig") go
+libraries = $(CURDIR)/build/$1/libraries/usr/lib/$(call triple,$1)
+# Go's cache does not notice a change in what pkg-config says, so CGO_LDFLAGS says it again.
+go-for = $(if $(call foreign,$1),CGO_ENABLED=1 GOARCH=$1 CC=$(call triple,$1)-gcc CGO_LDFLAGS="-L$(call libraries,$1)" \
+	PKG_CONFIG_SYSROOT_DIR="$(CURDIR)/build/$1/libraries" PKG_CONFIG_LIBDIR="$(call libraries,$1)/pkgconfig") go
 
 build-%:
 	@$(NEED) $(BUILD_PACKAGES) $(if $(call foreign,$*),gcc-$(subst _,-,$(call triple,$*))=$(call triple,$*)-gcc \

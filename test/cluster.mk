@@ -27,7 +27,6 @@ lint: lint-kube
 lint-kube: build/golangci-lint
 	@$(NEED) $(BUILD_PACKAGES)
 	cd $(KUBE) && ../../$(LINTER) run --allow-parallel-runners --disable depguard ./...
-	$(LINTER) run --allow-parallel-runners --build-tags cluster ./test/cluster
 
 cluster-tools: build image $(KUBERNETES)
 	@$(NEED) $(RUN_PACKAGES) $(CLUSTER_PACKAGES)

@@ -30,11 +30,10 @@ func Main(m *testing.M) {
 	m.Run()
 }
 
-func build(dir string) (err error) {
-	// An emulated guest is too slow to build, and runs the tests from test/e2e.
+func build(dir string) error {
+	// An emulated guest is too slow to build, and has no checkout.
 	if Binary = os.Getenv("PREBUILT"); Binary != "" {
-		Checkout, err = filepath.Abs("../..")
-		return err
+		return nil
 	}
 	module, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
