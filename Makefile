@@ -1,4 +1,5 @@
 VERSION ?= 0.1.0
+# Every step has the same flags, so that they share Go's cache.
 # The tags keep glibc's name services, which cannot be linked statically, out of the binary.
 GO_FLAGS := -trimpath -tags netgo,osusergo
 GO_ENV := GOFLAGS='-trimpath -tags=netgo,osusergo'
@@ -77,7 +78,7 @@ under-test:
 
 lint: $(LINTER)
 	@$(NEED) $(BUILD_PACKAGES)
-	$(LINTER) run ./...
+	$(GO_ENV) $(LINTER) run ./...
 	go vet $(GO_FLAGS) ./...
 
 api-check: $(APIDIFF)

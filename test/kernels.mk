@@ -1,7 +1,7 @@
 # "make test-kernels" runs some end-to-end tests on Debian's own kernels, under
 # QEMU's software emulation. Each guest takes several minutes, so "make test" leaves them out.
-SHORT_TESTS := TestAnAbsentProtectedNameNeverExists/rootless|TestUnitsShareOneAttachedWitness
-KERNEL_TESTS ?= TestAnAbsentProtectedNameNeverExists|TestUnitsShareOneAttachedWitness|TestAUnitStaysUnderItsCallersCgroup|$\
+SHORT_TESTS := TestTheBrokerHasNoMoreRightsThanTheUnit/rootless|TestMountsCannotBeUndone/rootless|TestUnitsShareOneAttachedWitness
+KERNEL_TESTS ?= TestAnAbsentProtectedNameNeverExists/rootless|TestUnitsShareOneAttachedWitness|TestAUnitStaysUnderItsCallersCgroup|$\
 	TestACallThatBlocksHoldsUpNoOther|TestOpenat2WorksUnderEveryGuard|$\
 	TestTheBrokerHasNoMoreRightsThanTheUnit|TestMountsCannotBeUndone|TestAUnitHasNoPrivilege|TestLimits|$\
 	TestAUnitIsBoundedByDefault|TestRootlessUnitsEachHaveTheirOwnLimitOnProcesses|TestASpareTaskIsBlankAndServesOneUnit
@@ -18,7 +18,7 @@ guest-6.1: tests-amd64 build/guests/amd64/linux-image-amd64
 	test/kernels/boot amd64 $(word 2,$^) bare '$(KERNEL_TESTS)'
 
 guest-6.12: tests-amd64 build/guests/amd64/linux-image-6.12-amd64
-	test/kernels/boot amd64 $(word 2,$^) systemd '$(KERNEL_TESTS)|TestUnderSystemd.*'
+	test/kernels/boot amd64 $(word 2,$^) systemd '$(KERNEL_TESTS)|TestUnderSystemd'
 
 guest-arm64: tests-arm64 build/guests/arm64/linux-image-arm64
 	test/kernels/boot arm64 $(word 2,$^) bare '$(KERNEL_TESTS)'

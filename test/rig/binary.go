@@ -33,6 +33,7 @@ func Main(m *testing.M) {
 func build(dir string) error {
 	// An emulated guest is too slow to build, and has no checkout.
 	if Binary = os.Getenv("PREBUILT"); Binary != "" {
+		patience *= 3
 		return nil
 	}
 	module, err := exec.Command("go", "env", "GOMOD").Output()

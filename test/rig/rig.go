@@ -19,7 +19,7 @@ import (
 )
 
 // patience only keeps a hang from stalling the suite; no test measures by it.
-const patience = 4 * time.Minute
+var patience = 4 * time.Minute
 
 // Rig is one user's machine: a home, a workspace and a state directory.
 type Rig struct {

@@ -67,7 +67,7 @@ func (t *task) waits() bool {
 	state := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
 	now, err := os.Stat(fmt.Sprintf("/proc/%d/ns/mnt", t.task.Pid()))
 	then, _ := t.namespace.Stat()
-	return len(state) > 0 && strings.Contains("RSD", state[0]) && err == nil && os.SameFile(now, then)
+	return len(state) > 0 && slices.Contains([]string{"R", "S", "D"}, state[0]) && err == nil && os.SameFile(now, then)
 }
 
 // refill starts to make a spare, unless there is one.
