@@ -22,11 +22,10 @@ APIDIFF := build/apidiff
 BPF2GO := build/bpf2go
 WITNESS := sandbox/internal/witness
 SRT := build/srt/node_modules/.bin/srt
-# Each end-to-end test runs in one round at least. These are too slow for the first, which has the race detector.
-SLOW := GitDoesWhat|ForgedEvidence|OwnFileTests|RandomFileCalls|NoSequenceOf|RealAgentKeeps|RealAgentIsRefusedAndTold|AGoTestRaises|LastByte
-# The second has containerd 2, a current runc and a current Node, and repeats what depends on those.
-AGAIN = $(shell cd test/e2e && grep -ho '^func Test\w*' $(addsuffix _test.go,life pool isolation bounds image mounts live_change resolver staged) | \
-	cut -c6- | paste -sd'|')|NoAttemptChanges
+# The second round of end-to-end tests has containerd 2, a current runc and Node, and the race
+# detector. It repeats the files that depend on the runtime, or that keep most goroutines busy.
+AGAIN_FILES := life pool isolation image resolver staged broker mounts_watch live_change
+AGAIN = $(shell cd test/e2e && grep -ho '^func Test\w*' $(AGAIN_FILES:%=%_test.go) | cut -c6- | paste -sd'|')
 # The last release, which some benchmarks run beside this build.
 RELEASE := 4d5aac1
 BENCH ?= .
@@ -51,9 +50,9 @@ demo:
 
 test: test-tools $(CONTAINERD2) $(RUNC)
 	$(AS_ROOT) RACE=1 $(GO_TEST) -race $$(go list ./... | grep -v /test/e2e)
-	$(AS_ROOT) RACE=1 $(GO_TEST) -race -skip '$(SLOW)' ./test/e2e
 	$(GO_TEST) -tags purego ./supervisor/redact
-	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) -run '$(SLOW)|$(AGAIN)' ./test/e2e
+	$(AS_ROOT) $(GO_TEST) ./test/e2e
+	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) RACE=1 PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) -race -run '$(AGAIN)' ./test/e2e
 
 bench: test-tools $(SRT) build/release/bin/supervisor
 	@$(NEED) bubblewrap=bwrap
