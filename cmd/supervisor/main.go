@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -25,17 +23,8 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 // refused is the status of every error.
 const refused = 125
 
-// spareTheStart puts off the first collection of garbage, which would take a sixth of a unit's start.
-func spareTheStart() {
-	percent := debug.SetGCPercent(-1)
-	time.AfterFunc(100*time.Millisecond, func() {
-		debug.SetGCPercent(percent)
-		debug.FreeOSMemory()
-	})
-}
-
 func main() {
-	spareTheStart()
+	tuneRuntime()
 	err := supervisor.Init()
 	if err == nil {
 		err = newRoot().Execute()
