@@ -46,7 +46,10 @@ func BenchmarkUntarFloor(b *testing.B) {
 	w := newBench(b)
 	goSources(b)(w.Rig)
 	w.Host("gcc -O2 -pthread -o floor " + rig.Checkout + "/test/bench/testdata/floor.c")
-	race(b, 15, contender{"floor", func() *exec.Cmd { return w.Program("./floor", "sh", "-ec", untar) }}, w.ctr("sh", "-ec", untar))
+	race(b, 15, contender{"floor", func() *exec.Cmd {
+		w.Shell("true").Want(0) // This keeps the daemon up.
+		return w.Program("./floor", "sh", "-ec", untar)
+	}}, w.ctr("sh", "-ec", untar))
 }
 
 func BenchmarkUntarWithMountsAlone(b *testing.B) {
