@@ -68,7 +68,7 @@ func cSources(r *rig.Rig) {
 
 const cBuild = "make -sBj2 -C c"
 
-func BenchmarkCBuild(b *testing.B) { besideCtr(b, 21, cSources, cBuild) }
+func BenchmarkCBuild(b *testing.B) { besideCtr(b, 41, cSources, cBuild) }
 
 // BenchmarkHiddenCBuild has a hidden file, so that the broker opens every file that is read.
 func BenchmarkHiddenCBuild(b *testing.B) { besideCtr(b, 21, cSources, cBuild, "--hide", ".env") }
