@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/test/rig"
@@ -218,8 +221,45 @@ import signal
 signal.signal(signal.SIGALRM, lambda *_: exit(print("interrupted")))
 signal.setitimer(signal.ITIMER_REAL, .2)
 open("p1", "w")'
-			echo >p2 &`).Want(0).Prints("20\n124\ninterrupted\n")
+			python3 -c '
+import os
+if os.fork() == 0:
+    while not os.path.exists("ran"): pass
+    exit(os.mkdir("beside") or print(open("p3").read()))
+for _ in range(1000): os.utime(".")
+os.mkdir("ran")
+with open("p3", "w") as pipe: pipe.write("after a run")
+os.wait()'
+			echo >p2 &`).Want(0).Prints("20\n124\ninterrupted\nafter a run\n")
 	})
+}
+
+// The kernel wakes every waiting worker for each call, so a crowd of them would slow the unit for good.
+func TestFewWorkersWaitAfterABurstOfCalls(t *testing.T) {
+	t.Parallel()
+	const burst = 24
+	r := rig.New(t)
+	r.Unprivileged()
+	unit := r.Background(r.Command("run", "--", "sh", "-c", fmt.Sprintf(`for i in $(seq %d); do mkfifo p$i; : >p$i & done
+		until [ -e go ]; do sleep 0.05; done; cat p*; wait; echo served; cat`, burst)))
+	threadsIn := func(call int, argument string) (n int) {
+		files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/syscall", unit.Process.Pid))
+		for _, file := range files {
+			if text, _ := os.ReadFile(file); strings.HasPrefix(string(text), fmt.Sprint(call, " ")) && strings.Contains(string(text), argument) {
+				n++
+			}
+		}
+		return n
+	}
+	r.Eventually("a worker holds each call", func() bool { return threadsIn(unix.SYS_OPENAT, "") >= burst })
+	r.Write("go", "")
+	unit.Await("served")
+	r.Eventually("one or two workers wait for a call", func() bool {
+		n := threadsIn(unix.SYS_IOCTL, fmt.Sprintf(" %#x ", unix.SECCOMP_IOCTL_NOTIF_RECV))
+		return threadsIn(unix.SYS_OPENAT, "") == 0 && (n == 1 || n == 2)
+	})
+	rig.Must(t, unit.Input.Close())
+	unit.Finish().Want(0)
 }
 
 func TestTheBrokerHasNoMoreRightsThanTheUnit(t *testing.T) {

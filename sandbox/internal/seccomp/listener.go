@@ -71,9 +71,6 @@ type Handler interface {
 	Failed(error)
 }
 
-// MaxWorkers bounds the calls that are looked at together.
-const MaxWorkers = 128
-
 // Listener answers a filter's notifications.
 type Listener struct {
 	table   Table
@@ -82,29 +79,24 @@ type Listener struct {
 	handler Handler
 	rules   [512]atomic.Pointer[namedRule]
 
-	idle, started atomic.Int32
-	closing       atomic.Bool
-	mu            sync.Mutex
-	threads       map[int]bool
-	working       sync.WaitGroup
+	crew    *crew
+	closing atomic.Bool
+	mu      sync.Mutex
+	threads map[int]bool
+	working sync.WaitGroup
 }
 
-// Listen answers notifications until Close. One worker always waits for the
-// next call: until a call has been received, any signal interrupts it.
+// Listen answers notifications until Close.
 func (t Table) Listen(file *os.File, h Handler) *Listener {
 	l := &Listener{table: t, file: file, fd: int(file.Fd()), handler: h, threads: map[int]bool{}}
 	// Linux 6.6 can hand a call over without a trip through the scheduler.
 	_ = unix.IoctlSetInt(l.fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	l.crew = newCrew(l.addWorker)
 	l.addWorker()
 	return l
 }
 
 func (l *Listener) addWorker() {
-	if l.started.Load() >= MaxWorkers {
-		return
-	}
-	l.started.Add(1)
-	l.idle.Add(1)
 	l.working.Go(func() {
 		if err := l.handler.Work(l.serve); err != nil {
 			l.handler.Failed(fmt.Errorf("answer the unit's system calls: %w", err))
@@ -144,12 +136,9 @@ func (l *Listener) serve(w Worker) {
 		*n = notification{}
 		_, err := ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(n))
 		if err == nil {
-			if l.idle.Add(-1) == 0 {
-				l.addWorker()
-			}
+			l.crew.took(int(n.thread))
 			r := l.answer(n, call, w)
-			l.idle.Add(1)
-			_, err = ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r))
+			l.crew.finish(func() { _, err = ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) })
 		}
 		switch {
 		case err == nil || errors.Is(err, unix.EINTR):
@@ -195,6 +184,7 @@ func (l *Listener) answer(n *notification, call *Call, w Worker) response {
 // Close is for when the unit is dead. It returns once every call has been dealt with.
 func (l *Listener) Close() {
 	l.closing.Store(true)
+	close(l.crew.dismiss)
 	defer l.file.Close()
 	done := make(chan struct{})
 	go func() {
