@@ -51,13 +51,13 @@ func (w *Worker) openBlocking(handle, flags int) (int, error) {
 
 // hasSignal says whether a signal waits that this thread is to take.
 func (t *thread) hasSignal() bool {
-	status, _ := t.read("status") // Then it is gone.
+	status, _ := t.status() // Then it is gone.
 	set := func(key string) uint64 {
 		signals, _ := strconv.ParseUint(field(status, key), 16, 64)
 		return signals
 	}
 	pending := set("SigPnd")
-	if t.id == t.process {
+	if t.id == t.numbers.process {
 		pending |= set("ShdPnd")
 	}
 	return pending&^set("SigBlk") != 0

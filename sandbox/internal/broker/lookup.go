@@ -204,9 +204,11 @@ func (l *lookup) readLink(f *file) (string, error) {
 	if f.info.MountID == l.proc {
 		switch f.name.name {
 		case "self":
-			return l.thread.innerProcess, nil
+			n, err := l.thread.identify()
+			return n.innerProcess, err
 		case "thread-self":
-			return l.thread.innerProcess + "/task/" + l.thread.inner, nil
+			n, err := l.thread.identify()
+			return n.innerProcess + "/task/" + n.inner, err
 		case "mounts", "net":
 		default:
 			return "", l.jump(f)

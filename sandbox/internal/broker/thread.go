@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"math"
@@ -23,10 +24,10 @@ const maxThreads = 8
 
 // thread is what a worker knows of one thread of the unit.
 type thread struct {
-	id, process int // on the host
-	// inner and innerProcess are the same, as the unit numbers them.
-	inner, innerProcess string
-	// dir is its directory in /proc, which dies with it; pidfd gives its descriptors.
+	id      int // on the host
+	ofInit  bool
+	numbers numbers
+	// dir is its directory in /proc, which dies with it; pidfd gives its descriptors, once one is asked for.
 	dir, pidfd int
 	// ownPidfd says that pidfd is the thread's, and not just that of its process.
 	ownPidfd  bool
@@ -36,6 +37,12 @@ type thread struct {
 	described   *audit.Process
 	describedAt time.Time
 	refusals    int
+}
+
+// numbers are the id of a thread's process on the host, and both ids as the unit has them.
+type numbers struct {
+	process             int
+	inner, innerProcess string
 }
 
 func (t *thread) close() {
@@ -49,10 +56,13 @@ func (w *Worker) findThread() error {
 		w.thread = w.threads[i]
 		return nil
 	}
-	t, err := openThread(w.call.Thread)
+	dir, err := unix.Open("/proc/"+strconv.Itoa(w.call.Thread), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
+	// The kernel refuses a signal only once it has found the thread in that process.
+	err = unix.Tgkill(w.initPID, w.call.Thread, 0)
+	t := &thread{id: w.call.Thread, dir: dir, pidfd: -1, ofInit: err == nil || errors.Is(err, os.ErrPermission)}
 	if !w.call.Waiting() {
 		t.close()
 		return unix.ESRCH
@@ -78,29 +88,42 @@ func (w *Worker) confirm() error {
 
 var errStale = errors.New("the thread has ended")
 
-func openThread(id int) (*thread, error) {
-	dir, err := unix.Open("/proc/"+strconv.Itoa(id), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	t := &thread{id: id, dir: dir, pidfd: -1}
+func (t *thread) status() (string, error) {
 	status, err := t.read("status")
 	if err == nil {
-		t.process, err = strconv.Atoi(field(status, "Tgid"))
-		t.inner, t.innerProcess = field(status, "NSpid"), field(status, "NStgid")
+		t.numbers = numbers{inner: field(status, "NSpid"), innerProcess: field(status, "NStgid")}
+		t.numbers.process, err = strconv.Atoi(field(status, "Tgid"))
 	}
-	if err == nil {
-		const pidfdThread = unix.O_EXCL // from Linux 6.9
-		t.pidfd, err = unix.PidfdOpen(id, pidfdThread)
-		if t.ownPidfd = err == nil || id == t.process; errors.Is(err, unix.EINVAL) {
-			t.pidfd, err = unix.PidfdOpen(t.process, 0)
+	return status, err
+}
+
+// identify is put off until it is needed, which for most of a build's processes is never.
+func (t *thread) identify() (_ numbers, err error) {
+	if t.numbers.process == 0 {
+		_, err = t.status()
+	}
+	return t.numbers, err
+}
+
+func (w *Worker) openPidfd() error {
+	t := w.thread
+	if t.pidfd >= 0 {
+		return nil
+	}
+	const pidfdThread = unix.O_EXCL // from Linux 6.9
+	pidfd, err := unix.PidfdOpen(t.id, pidfdThread)
+	if t.ownPidfd = err == nil; errors.Is(err, unix.EINVAL) {
+		if _, err = t.identify(); err == nil {
+			t.ownPidfd = t.id == t.numbers.process
+			pidfd, err = unix.PidfdOpen(t.numbers.process, 0)
 		}
 	}
 	if err != nil {
-		t.close()
-		return nil, err
+		return err
 	}
-	return t, nil
+	// It was opened by number, which meant this thread if that still lives.
+	t.pidfd, w.confirmed = pidfd, false
+	return w.confirm()
 }
 
 // read returns one of the thread's files in /proc.
@@ -127,7 +150,7 @@ func field(status, key string) string {
 func (w *Worker) descriptor(fd int) (copied int, err error) {
 	if fd == cwd {
 		copied, err = w.hold(unix.Openat(w.thread.dir, "cwd", unix.O_PATH|unix.O_CLOEXEC, 0))
-	} else {
+	} else if err = w.openPidfd(); err == nil {
 		copied, err = w.hold(unix.PidfdGetfd(w.thread.pidfd, fd, 0))
 	}
 	// That it worked shows that the thread lives, which saves asking.
@@ -146,7 +169,8 @@ type umasks struct {
 const unsetUmask = math.MaxUint32
 
 func (w *Worker) noteUmask(mask uint32) error {
-	if err := w.confirm(); err != nil {
+	numbers, err := w.thread.identify()
+	if err = cmp.Or(w.confirm(), err); err != nil {
 		return err
 	}
 	u := &w.umasks
@@ -155,7 +179,7 @@ func (w *Worker) noteUmask(mask uint32) error {
 	if u.asked == nil || len(u.asked) > 4096 {
 		u.asked = map[int]uint32{}
 	}
-	u.asked[w.thread.process] = mask
+	u.asked[numbers.process] = mask
 	u.changes.Add(1)
 	return errContinue
 }
@@ -166,7 +190,7 @@ func (w *Worker) callersUmask() (uint32, error) {
 	if t.umaskAsOf == now {
 		return t.umask, nil
 	}
-	status, err := t.read("status")
+	status, err := t.status()
 	if err != nil {
 		return 0, err
 	}
@@ -174,7 +198,7 @@ func (w *Worker) callersUmask() (uint32, error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	// Outside the broker's full scope, changes of the umask are not seen.
-	if asked, ok := u.asked[t.process]; err == nil && w.Changes && (!ok || asked == uint32(mask)) {
+	if asked, ok := u.asked[t.numbers.process]; err == nil && w.Changes && (!ok || asked == uint32(mask)) {
 		t.umask, t.umaskAsOf = uint32(mask), now
 	}
 	return uint32(mask), err

@@ -75,7 +75,7 @@ func (w *Worker) try() error {
 	}
 	// The init is ours, and Landlock does not bind it.
 	err := errContinue
-	if w.confirmed = false; w.thread.process != w.initPID {
+	if w.confirmed = false; !w.thread.ofInit {
 		err = handlers[w.call.Name](w, w.call.Arguments)
 	}
 	if err == nil || errors.Is(err, errStale) {
