@@ -99,33 +99,6 @@ func fiftyUnits(r *rig.Rig, flags ...string) (units []*rig.Background, end func(
 	}
 }
 
-// BenchmarkHostCalls times a program on the host that does nothing but read and write, with fifty units up and with none.
-func BenchmarkHostCalls(b *testing.B) {
-	for _, guard := range []string{"broker", "mounts"} {
-		r := newRepository(b)
-		fastest := func() float64 {
-			var times []float64
-			for range 9 {
-				began := time.Now()
-				r.Host("dd if=/dev/zero of=/dev/null bs=1 count=500000 status=none")
-				times = append(times, time.Since(began).Seconds())
-			}
-			return slices.Min(times)
-		}
-		var ratios []float64
-		for range 5 {
-			alone := fastest()
-			_, end := fiftyUnits(r, "--guard", guard)
-			r.Spare()
-			ratios = append(ratios, fastest()/alone)
-			end()
-			r.Run("daemon", "stop").Want(0)
-		}
-		b.ReportMetric(rig.Median(ratios), guard+"/none")
-	}
-	b.ReportMetric(0, "ns/op")
-}
-
 // BenchmarkFiftyUnits reports the memory of each supervisor and its init, with a share of the keeper's.
 func BenchmarkFiftyUnits(b *testing.B) {
 	r := newRepository(b)

@@ -1,0 +1,58 @@
+package bench
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
+
+	"agent-supervisor/test/rig"
+)
+
+// slowdown times a program on the host that does nothing but read and write, between begin and end and outside them.
+func slowdown(r *rig.Rig, begin func() (end func())) float64 {
+	fastest := func() float64 {
+		var times []float64
+		for range 9 {
+			began := time.Now()
+			r.Host("dd if=/dev/zero of=/dev/null bs=1 count=500000 status=none")
+			times = append(times, time.Since(began).Seconds())
+		}
+		return slices.Min(times)
+	}
+	var ratios []float64
+	for range 5 {
+		alone := fastest()
+		end := begin()
+		ratios = append(ratios, fastest()/alone)
+		end()
+	}
+	return rig.Median(ratios)
+}
+
+// BenchmarkHostCalls has fifty units up. Its floor is a program that returns at once, where the witness is attached.
+func BenchmarkHostCalls(b *testing.B) {
+	r := newRepository(b)
+	for _, guard := range []string{"broker", "mounts"} {
+		b.ReportMetric(slowdown(r, func() func() {
+			_, end := fiftyUnits(r, "--guard", guard)
+			r.Spare()
+			return func() {
+				end()
+				r.Run("daemon", "stop").Want(0)
+			}
+		}), guard+"/none")
+	}
+	empty, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.RawTracepoint, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}})
+	rig.Must(b, err)
+	defer empty.Close()
+	b.ReportMetric(slowdown(r, func() func() {
+		attached, err := link.AttachRawTracepoint(link.RawTracepointOptions{Name: "sys_exit", Program: empty})
+		rig.Must(b, err)
+		return func() { rig.Must(b, attached.Close()) }
+	}), "floor/none")
+	b.ReportMetric(0, "ns/op")
+}
