@@ -105,7 +105,8 @@ func TestDebuggersReachTheUnitButNotItsInit(t *testing.T) {
 		become()
 		r.Shell(`strace -f -e trace=exit_group sh -c 'exit 7'`).Want(7, "exit_group(7)")
 		r.Shell(`strace -p 1`).Want(1, "Operation not permitted")
-		r.Shell(`cat /proc/1/environ /proc/1/mem /proc/1/fd/3 2>&1 | grep -c denied; for s in $(seq 64); do kill -$s 1; done; sleep 0.2; echo alive`).
+		r.Shell(`cat /proc/1/environ /proc/1/mem /proc/1/fd/3 2>&1 | grep -c denied; for s in $(seq 64); do kill -$s 1; done
+			until grep -q '^ShdPnd:\s0*$' /proc/1/status; do :; done; echo alive`).
 			Want(0).Prints("3\nalive\n")
 	})
 }

@@ -111,9 +111,8 @@ func TestWatchWithoutInotify(t *testing.T) {
 	r.Unprivileged()
 	r.Finish(r.Program("unshare", "--map-current-user", "--keep-caps", "sh", "-ec", `trap 'supervisor daemon stop --force >&2' EXIT
 		echo 0 >/proc/sys/user/max_inotify_instances
-		(until test -e started; do sleep .1; done; mv new goals) &
-		supervisor run --timeout 2m --protect goals -- sh -c 'sleep .5; touch started
-			while test -e new || test -w goals; do sleep .1; done; cat goals'`)).Want(0).Prints("host\n")
+		(until supervisor audit --json --kind audit.gap | grep -q inotify; do sleep .1; done; mv new goals) &
+		supervisor run --timeout 2m --protect goals -- sh -c 'while test -e new || test -w goals; do sleep .1; done; cat goals'`)).Want(0).Prints("host\n")
 	if gaps := r.Events(audit.Gap); !slices.ContainsFunc(gaps, func(e audit.Event) bool { return strings.Contains(e.Detail, "inotify") }) {
 		t.Errorf("the log does not say so: %+v", gaps)
 	}

@@ -112,7 +112,12 @@ func TestCachesLastWithinOneRepository(t *testing.T) {
 		unit.Finish().Want(0).Prints("ready\nshared\n")
 
 		r.Env = append(r.Env, "SUPERVISOR_CACHE_GIB=0.001")
-		r.Shell(`head -c 2000000 /dev/urandom > ~/.npm/large; chmod 500 ~/.npm; sleep 0.5`, "--cache").Want(0)
+		r.Shell(`head -c 2000000 /dev/urandom > ~/.npm/large; chmod 500 ~/.npm`, "--cache").Want(0)
+		lasts := 0.01
+		r.Eventually("a unit lasts long enough to pay for measuring the cache", func() bool {
+			lasts *= 2
+			return r.Shell(fmt.Sprint(count, "; sleep ", lasts), "--cache").Want(0).Stdout != "9\n"
+		})
 		r.Shell(count, "--cache").Want(0).Prints("8\n")
 		wantNothingBlocked(r)
 	})
