@@ -118,7 +118,7 @@ type Event struct {
 	Rule string `json:"rule,omitempty"`
 	// Origin is the file and line, flag or default that set the rule.
 	Origin string `json:"origin,omitempty"`
-	// Expected marks a refusal that the workload's "expect" list foresaw.
+	// Expected marks a refusal that the workload's "expect" list, or its preset, foresaw.
 	Expected bool     `json:"expected,omitempty"`
 	Syscall  string   `json:"syscall,omitempty"`
 	Errno    string   `json:"errno,omitempty"`

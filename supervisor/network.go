@@ -7,6 +7,7 @@ import (
 	"agent-supervisor/mounts/repos"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/egress"
+	"agent-supervisor/supervisor/internal/agents"
 	"agent-supervisor/supervisor/internal/certificates"
 	"agent-supervisor/supervisor/internal/kit"
 	"agent-supervisor/supervisor/redact"
@@ -17,16 +18,17 @@ type network struct {
 	gateway *egress.Gateway
 	session *session
 	git     *repos.Watch
+	news    *agents.News
 }
 
 func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site), nil }
 
 // checkNetwork reads the caller's proxy settings and model keys, and takes the published ports.
 func (u *Unit) checkNetwork(p *plan, s *session, git *repos.Watch) (n *network, err error) {
-	n = &network{session: s, git: git}
+	n = &network{session: s, git: git, news: agents.NewsOf(p.Policy)}
 	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n, Escort: git.Escort}
 	if s.network = n; p.Policy.Network.Ask {
-		o.Asker = s
+		o.Asker = n
 	}
 	if n.gateway, err = egress.New(p.Policy.Network, o); err != nil {
 		return nil, err
@@ -58,6 +60,17 @@ func (n *network) close() error {
 
 func (n *network) notes() []string { return n.gateway.Notes() }
 
-func (n *network) Record(event audit.Event) { n.session.unit.record.Record(event) }
+func (n *network) Ask(ctx context.Context, host string) {
+	if !n.news.Due(host) {
+		n.session.Ask(ctx, host)
+	}
+}
+
+func (n *network) Record(event audit.Event) {
+	if n.news.Take(event.Host) {
+		event.Expected = event.Kind == audit.NetBlocked
+	}
+	n.session.unit.record.Record(event)
+}
 
 func (n *network) Leaked(match redact.Match, stream string) { n.session.leaked(match, stream) }

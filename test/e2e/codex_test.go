@@ -62,10 +62,14 @@ func TestCodexStartsInATerminalForTheFirstTime(t *testing.T) {
 	p := openPane(r)
 	p.around("supervisor run codex")
 	p.see("Sign in with ChatGPT")
+	r.Eventually("it has tried for news", func() bool { return len(r.Events(audit.NetBlocked)) > 0 })
 	r.Run("stop", "codex").Want(0)
 	p.see("restored yes")
+	if tries := r.Events(audit.NetBlocked); len(tries) != 1 || !tries[0].Expected {
+		t.Errorf("its try for news should be expected: %+v", tries)
+	}
 
-	p.around("OPENAI_API_KEY=" + agentKey + " supervisor run codex")
+	p.around("OPENAI_API_KEY=" + agentKey + " supervisor run codex --ask")
 	p.see("Trust this folder?")
 	p.pressUntil("Enter", "Ask Codex")
 	p.pressUntil("z", "› z")
@@ -78,9 +82,10 @@ func TestCodexStartsInATerminalForTheFirstTime(t *testing.T) {
 	p.tmux("send-keys", "-l", "/quit")
 	p.see("› /quit")
 	p.pressUntil("Enter", "ended 0 restored yes")
+	p.see("nothing blocked")
 
-	if settings := r.Shell("cat ~/.codex/config.toml", "codex").Want(0).Stdout; !strings.Contains(settings, "trusted") {
-		t.Errorf("its choice was not saved:\n%s", settings)
+	if next := r.Shell("cat ~/.codex/config.toml", "codex").Want(0); !strings.Contains(next.Stdout, "trusted") || strings.Contains(next.Stderr, "ended with it") {
+		t.Errorf("its choices were not all saved:\n%s%s", next.Stdout, next.Stderr)
 	}
 	if status := r.Host("git status --porcelain"); status != "" {
 		t.Errorf("stray files:\n%s", status)

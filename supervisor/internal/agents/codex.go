@@ -37,6 +37,7 @@ func codex() agent {
 	return agent{
 		program: "codex", install: "npm install -g @openai/codex", home: ".codex", homeEnv: "CODEX_HOME",
 		others: []string{"/etc/codex", "~/.agents"}, hooked: true, launch: codexLaunch,
+		news: "raw.githubusercontent.com", headless: strings.Fields("exec e review app-server exec-server remote-control sandbox"),
 		env: map[string]string{"CODEX_HOME": policy.UnitHome + "/.codex", "CODEX_SQLITE_HOME": policy.UnitHome + "/.codex/sqlite"},
 		seeded: strings.Fields(`*.md hooks agents prompts rules skills themes plugins/cache ~/.agents/skills
 			/etc/codex/requirements.toml /etc/codex/rules /etc/codex/skills`),
@@ -49,7 +50,7 @@ func codex() agent {
 			{
 				name: "config.toml", from: []string{"/etc/codex/config.toml", "config.toml"}, dropped: replaced, defaults: "{}", adapt: adaptCodex,
 				shared: strings.Fields(`model model_reasoning_effort plan_mode_reasoning_effort personality service_tier
-					tui.theme tui.status_line notice.* notice.model_migrations.*`),
+					tui.theme tui.status_line tui.screen_reader_detection_done tui.model_availability_nux.* notice.* notice.model_migrations.*`),
 				local: []string{"projects.*.trust_level", "hooks.state.*.trusted_hash"},
 			},
 		},

@@ -31,6 +31,9 @@ type agent struct {
 	launch      string // shell lines that run before it
 	// hooked says that its hook calls "supervisor why".
 	hooked bool
+	// news is a host that it tries once as it starts, whatever its settings say, unless an argument is among headless.
+	news     string
+	headless []string
 
 	// seeded are the patterns of what is copied from the user's own.
 	seeded []string
