@@ -41,15 +41,20 @@ func goSources(b *testing.B) func(*rig.Rig) {
 
 func BenchmarkUntarAndDelete(b *testing.B) { besideCtr(b, 15, goSources(b), untar) }
 
-// BenchmarkUntarFloor has no unit, and a listener that does nothing. No broker can be faster.
+// BenchmarkUntarFloor has no unit to start, and the two listeners of floor.c.
 func BenchmarkUntarFloor(b *testing.B) {
 	w := newBench(b)
 	goSources(b)(w.Rig)
 	w.Host("gcc -O2 -pthread -o floor " + rig.Checkout + "/test/bench/testdata/floor.c")
-	race(b, 15, contender{"floor", func() *exec.Cmd {
-		w.Shell("true").Want(0) // This keeps the daemon up.
-		return w.Program("./floor", "sh", "-ec", untar)
-	}}, w.ctr("sh", "-ec", untar))
+	floor := func(mode string) contender {
+		return contender{mode, func() *exec.Cmd {
+			w.Shell("true").Want(0) // This keeps the daemon up.
+			return w.Program("./floor", mode, "sh", "-ec", untar)
+		}}
+	}
+	times := takeTurns(b, 15, w.ctr("sh", "-ec", untar), floor("idle"), floor("blind"))
+	b.ReportMetric(medianRatio(times[1], times[0]), "idle/ctr")
+	b.ReportMetric(medianRatio(times[2], times[0]), "blind/ctr")
 }
 
 func BenchmarkUntarWithMountsAlone(b *testing.B) {
