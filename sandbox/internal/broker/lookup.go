@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -76,7 +77,7 @@ func (w *Worker) begin(at location, resolve uint64, mayBeEmpty bool) (l *lookup,
 		return nil, -1, "", unix.ENOENT
 	}
 	l, dir = &lookup{Worker: w, resolve: resolve, top: w.root}, w.root
-	if !strings.HasPrefix(path, "/") || resolve&scoped != 0 {
+	if !strings.HasPrefix(path, "/") || resolve&unix.RESOLVE_IN_ROOT != 0 {
 		dir, err = w.descriptor(at.dir)
 	}
 	if resolve&scoped != 0 {
@@ -172,7 +173,7 @@ func (l *lookup) step(n name) (f file, err error) {
 	f = file{name: n, handle: -1}
 	if n.name == ".." && l.resolve&scoped != 0 && l.depth == 0 {
 		if n.name = "."; l.resolve&unix.RESOLVE_BENEATH != 0 {
-			return f, unix.EXDEV
+			return f, cmp.Or(n.closed(), error(unix.EXDEV))
 		}
 	}
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW, Resolve: l.resolve & unix.RESOLVE_NO_XDEV}

@@ -19,12 +19,16 @@ func FuzzLookup(f *testing.F) {
 	if script.Dir = dir; script.Run() != nil {
 		f.Fatal("cannot make the tree")
 	}
-	top, err := tree.Open(unix.AT_FDCWD, dir, unix.O_PATH)
-	if err != nil {
-		f.Fatal(err)
+	// A caller may give any descriptor as the start, even that of a file.
+	var starts [2]int
+	for i, path := range []string{dir, dir + "/f"} {
+		var err error
+		if starts[i], err = unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+			f.Fatal(err)
+		}
 	}
-	for _, path := range []string{"f", "l/u", "r/t/l/", "/a/../../f", "o", "d", "s", "a/b/../..//./f/", "l/b/t/..", "/"} {
-		for rules := range uint8(8) {
+	for _, path := range []string{"f", "l/u", "r/t/l/", "/a/../../f", "o", "d", "s", "a/b/../..//./f/", "l/b/t/..", "/", "../."} {
+		for rules := range uint8(16) {
 			f.Add(path, rules)
 		}
 	}
@@ -43,6 +47,7 @@ func FuzzLookup(f *testing.F) {
 		if !follows {
 			how.Flags |= unix.O_NOFOLLOW
 		}
+		top := starts[rules>>3&1]
 		w := &Worker{Broker: &Broker{proc: -1}}
 		w.user.UID = os.Getuid()
 		defer w.release()
