@@ -29,16 +29,20 @@ func TestRandomFileCallsDoWhatTheyDoOnTheHost(t *testing.T) {
 		rig.Must(t, err)
 		r.Write("calls.py", string(program))
 		script := fmt.Sprint("/usr/bin/python3 calls.py 0 ", *callSeeds)
-		want := strings.Split(asTheUnit(r, script).Want(0).Stdout, "\n")
-		if worked := strings.Count(strings.Join(want, "\n"), " ok "); worked < *callSeeds*40 {
+		host := asTheUnit(r, script).Want(0).Stdout
+		if worked := strings.Count(host, " ok "); worked < *callSeeds*40 {
 			t.Fatalf("only %d calls work on the host", worked)
 		}
 		// With a hidden file, reading goes through the broker too.
 		for _, flags := range [][]string{nil, {"--hide", "key"}} {
-			got := strings.Split(r.Shell(script, flags...).Want(0, "nothing blocked").Stdout, "\n")
-			for i := range want {
-				if got[i] != want[i] {
-					t.Fatalf("with %q: got %q, want %q", flags, got[i], want[i])
+			unit := strings.Split(r.Shell(script, flags...).Want(0, "nothing blocked").Stdout, "\n\n")
+			for seed, calls := range strings.Split(host, "\n\n") {
+				got, want := strings.Split(unit[seed]+"\n", "\n"), strings.Split(calls+"\n", "\n")
+				for i := range want {
+					if got[i] != want[i] {
+						t.Errorf("with %q, seed %d: got %q, want %q", flags, seed, got[i], want[i])
+						break
+					}
 				}
 			}
 		}

@@ -54,7 +54,11 @@ func (w *Worker) findFile(s subject) (f file, err error) {
 	if err != nil {
 		return f, err
 	}
-	if f, err = l.follow(n, s.flags&noFollow == 0); err == nil && f.handle < 0 {
+	flags := 0
+	if s.flags&noFollow != 0 {
+		flags = unix.O_NOFOLLOW
+	}
+	if f, err = l.follow(n, flags); err == nil && f.handle < 0 {
 		err = unix.ENOENT
 	}
 	return f, err

@@ -57,6 +57,14 @@ func (n name) closed() error {
 	return err
 }
 
+// creatable is the error for making a file of a name that is spelt as a directory. The kernel does not even look it up.
+func (n name) creatable() error {
+	if !n.slash || n.isDots() {
+		return nil
+	}
+	return cmp.Or(n.closed(), error(unix.EISDIR))
+}
+
 // file is where a lookup has ended. Its handle is -1 if nothing is there, and its dir is -1 if no name leads to it.
 type file struct {
 	name
@@ -124,7 +132,7 @@ func (l *lookup) directory(dir int, path string) (int, error) {
 		}
 	}
 	for step := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' }) {
-		f, err := l.follow(name{dir, step, true}, true)
+		f, err := l.follow(name{dir, step, true}, 0)
 		if err != nil {
 			return -1, err
 		} else if f.handle < 0 {
@@ -141,13 +149,18 @@ func sameMount(a, b int) bool {
 	return first.MountID == second.MountID
 }
 
-// follow opens what a name stands for. If links is set, or a slash follows, it goes through a link there.
-func (l *lookup) follow(n name, links bool) (f file, err error) {
+// follow opens what a name stands for, under open's flags. A slash after the name overrules O_NOFOLLOW.
+func (l *lookup) follow(n name, flags int) (f file, err error) {
 	for {
+		if flags&unix.O_CREAT != 0 {
+			if err := n.creatable(); err != nil {
+				return f, err
+			}
+		}
 		if f, err = l.step(n); err != nil || f.handle < 0 {
 			return f, err
 		}
-		if f.info.Type != unix.DT_LNK || !links && !n.slash {
+		if f.info.Type != unix.DT_LNK || flags&unix.O_NOFOLLOW != 0 && !n.slash {
 			break
 		}
 		text, err := l.readLink(&f)

@@ -37,14 +37,14 @@ func FuzzLookup(f *testing.F) {
 			return
 		}
 		// Both kinds of scope keep the lookups in the tree.
-		how, follows := unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_IN_ROOT}, rules&4 == 0
+		how := unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_IN_ROOT}
 		if rules&1 != 0 {
 			how.Resolve = unix.RESOLVE_BENEATH
 		}
 		if rules&2 != 0 {
 			how.Resolve |= unix.RESOLVE_NO_SYMLINKS
 		}
-		if !follows {
+		if rules&4 != 0 {
 			how.Flags |= unix.O_NOFOLLOW
 		}
 		top := starts[rules>>3&1]
@@ -61,7 +61,7 @@ func FuzzLookup(f *testing.F) {
 		var got file
 		n, err := l.parent(top, path)
 		if err == nil {
-			if got, err = l.follow(n, follows); err == nil && got.handle < 0 {
+			if got, err = l.follow(n, int(how.Flags)); err == nil && got.handle < 0 {
 				err = unix.ENOENT
 			}
 		}
@@ -69,4 +69,25 @@ func FuzzLookup(f *testing.F) {
 			t.Errorf("got %+v, %v; want %+v, %v", got.info, err, want, wantErr)
 		}
 	})
+}
+
+func TestNothingIsCreatedThroughALinkThatEndsInASlash(t *testing.T) {
+	dir := t.TempDir()
+	top, err := tree.Open(unix.AT_FDCWD, dir, unix.O_PATH)
+	if err = errors.Join(err, os.WriteFile(dir+"/f", nil, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	defer unix.Close(top)
+	w := &Worker{Broker: &Broker{proc: -1}}
+	w.user.UID = os.Getuid()
+	defer w.release()
+	for link, text := range map[string]string{"file": "f/", "loop": "loop/", "absent": "none/"} {
+		if err := unix.Symlinkat(text, top, link); err != nil {
+			t.Fatal(err)
+		}
+		_, want := unix.Openat(top, link, unix.O_CREAT, 0o600)
+		if _, got := (&lookup{Worker: w, top: top}).follow(name{dir: top, name: link}, unix.O_CREAT); want == nil || !errors.Is(got, want) {
+			t.Errorf("%s: got %v, want %v", link, got, want)
+		}
+	}
 }

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"os"
@@ -114,11 +113,10 @@ func (l *lookup) open(dir int, path string, flags int, mode uint32) (int, error)
 	}
 	exclusive := flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL
 	f := file{name: n, handle: -1}
-	switch {
-	case flags&unix.O_CREAT != 0 && n.slash && !n.isDots():
-		return -1, cmp.Or(n.closed(), error(unix.EISDIR))
-	case !exclusive || n.isDots():
-		f, err = l.follow(n, flags&unix.O_NOFOLLOW == 0)
+	if exclusive && !n.isDots() {
+		err = n.creatable()
+	} else {
+		f, err = l.follow(n, flags)
 	}
 	switch {
 	case err != nil:
@@ -134,9 +132,7 @@ func (l *lookup) open(dir int, path string, flags int, mode uint32) (int, error)
 }
 
 func (w *Worker) create(n name, flags int, mode uint32) (int, error) {
-	if n.slash {
-		return -1, unix.EISDIR
-	} else if w.mayContinue(flags) && w.isFree(n.dir) {
+	if w.mayContinue(flags) && w.isFree(n.dir) {
 		return -1, errContinue
 	} else if err := w.useUmask(); err != nil {
 		return -1, err

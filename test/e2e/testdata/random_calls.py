@@ -1,4 +1,4 @@
-"""Makes a seeded sequence of file calls, and prints each result and the tree that is left."""
+"""Makes seeded sequences of file calls. For each it prints the results, the tree that is left, and an empty line."""
 import ctypes, errno, fcntl, os, random, socket, stat, struct, sys
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -6,6 +6,7 @@ pick = random.choice
 # Links with ".." must not lead out of the scratch tree.
 TOP = os.path.abspath("calls")
 HOME = TOP + "/n" * 24
+CLOSED = 99
 fds = []
 
 
@@ -16,7 +17,11 @@ def path():
 
 
 def at():
-    return pick([None, None, None, pick(fds)])
+    return random.choices([None, pick(fds), CLOSED], [30, 10, 1])[0]
+
+
+def raw_at():
+    return at() or -100
 
 
 def mode():
@@ -53,7 +58,7 @@ def openat2():
     creates = how & os.O_CREAT or how & os.O_TMPFILE == os.O_TMPFILE
     # Not RESOLVE_NO_XDEV: the workspace is a mount of its own in a unit.
     how = struct.pack("QQQ", how, mode() if creates else 0, pick([0, 2, 4, 8, 16]))
-    return keep(checked(libc.syscall(437, pick([-100, pick(fds)]), path().encode(), how, ctypes.c_size_t(len(how)))))
+    return keep(checked(libc.syscall(437, pick([raw_at(), pick(fds)]), path().encode(), how, ctypes.c_size_t(len(how)))))
 
 
 def bind():
@@ -64,15 +69,15 @@ def bind():
 
 
 def times():
-    target = pick([path(), pick(fds)])
-    os.utime(target, ns=(1, 2_000_000_003))
-    return os.stat(target).st_mtime_ns
+    target, how = pick([(path(), {"dir_fd": at(), "follow_symlinks": pick([True, False])}), (pick(fds), {})])
+    os.utime(target, ns=(1, 2_000_000_003), **how)
+    return os.stat(target, **how).st_mtime_ns
 
 
 def xattr():
-    target = pick([path(), pick(fds)])
-    pick([lambda: os.setxattr(target, "user.a", b"value", pick([0, 1, 2])), lambda: os.removexattr(target, "user.a")])()
-    return os.listxattr(target)
+    target, how = pick([(path(), {"follow_symlinks": pick([True, False])}), (pick(fds), {})])
+    pick([lambda: os.setxattr(target, "user.a", b"value", pick([0, 1, 2]), **how), lambda: os.removexattr(target, "user.a", **how)])()
+    return os.listxattr(target, **how)
 
 
 CALLS = {
@@ -83,11 +88,11 @@ CALLS = {
     "symlink": (4, lambda: os.symlink(path(), path(), dir_fd=at())),
     "link": (4, lambda: os.link(path(), path(), src_dir_fd=at(), dst_dir_fd=at(), follow_symlinks=pick([True, False]))),
     "unlink": (6, lambda: os.unlink(path(), dir_fd=at())),
-    "rmdir": (3, lambda: os.rmdir(pick(["a", "b", "c", "a/a", "b/a/", "a/.", "a/.."]))),
-    "rename": (8, lambda: checked(libc.renameat2(-100, path().encode(), -100, path().encode(), pick([0, 0, 0, 1, 2])))),
+    "rmdir": (3, lambda: os.rmdir(pick(["a", "b", "c", "a/a", "b/a/", "a/.", "a/..", path()]), dir_fd=at())),
+    "rename": (8, lambda: checked(libc.renameat2(raw_at(), path().encode(), raw_at(), path().encode(), pick([0, 0, 0, 1, 2])))),
     "truncate": (2, lambda: os.truncate(path(), pick([0, 2, 100, -1]))),
     "chmod": (3, lambda: os.chmod(pick(["a", "b", "c/", "a/b", pick(fds[1:])]), mode() | 0o700 * pick([0, 1, 1]))),
-    "chown": (1, lambda: os.chown(path(), -1, os.getgid(), follow_symlinks=pick([True, False]))),
+    "chown": (1, lambda: os.chown(path(), -1, os.getgid(), dir_fd=at(), follow_symlinks=pick([True, False]))),
     "umask": (1, lambda: os.umask(pick([0, 0o22, 0o27, 0o77]))),
     "times": (2, times),
     "xattr": (2, xattr),
@@ -126,3 +131,4 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
             result = errno.errorcode[error.errno]
         print(seed, i, name, result)
     clear(TOP)
+    print()
