@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -37,5 +38,39 @@ func BenchmarkThirtyAtOnce(b *testing.B) {
 	s.fetch(s.await("ended").Job)
 	if intact := strings.Count(s.try("supervisor", "audit", "verify").want(0).stdout, "intact"); intact != 30 {
 		b.Errorf("%d of 30 logs are intact", intact)
+	}
+}
+
+// BenchmarkMemory asks the kubelet what a waiting unit and its node's agent are charged.
+func BenchmarkMemory(b *testing.B) {
+	s := newSite(b)
+	u := s.await("running", s.run("echo ready; exec sleep 600", "--detach", on("node2")).want(0).line())
+	s.awaitOutput(u, "ready")
+	ready := time.Now() // The kubelet's samples can be older than that.
+	for unit, pod := range map[string]string{"MiB/pod": u.Pod, "MiB/agent": s.agent("node2")} {
+		s.until("the kubelet's figure for "+pod, func() bool {
+			var summary struct {
+				Pods []struct {
+					PodRef     struct{ Name string }
+					Containers []struct {
+						Memory struct {
+							Time     time.Time
+							RSSBytes float64
+						}
+					}
+				}
+			}
+			stats := s.try("kubectl", "get", "--raw", "/api/v1/nodes/node2/proxy/stats/summary").want(0).stdout
+			if err := json.Unmarshal([]byte(stats), &summary); err != nil {
+				b.Fatal(err)
+			}
+			for _, p := range summary.Pods {
+				if p.PodRef.Name == pod && len(p.Containers) == 1 && p.Containers[0].Memory.Time.After(ready) {
+					b.ReportMetric(p.Containers[0].Memory.RSSBytes/(1<<20), unit)
+					return true
+				}
+			}
+			return false
+		})
 	}
 }
