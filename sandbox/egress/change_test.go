@@ -3,6 +3,7 @@ package egress
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -208,5 +209,25 @@ func TestAnEntryIsAllowedOnlyIfAllOfItIs(t *testing.T) {
 		if got := w.gateway.Allows(allowing(entry).Allow[0]); got != want {
 			t.Errorf("%s: got %v", entry, got)
 		}
+	}
+}
+
+// The end that hangs up first keeps the port in TIME_WAIT for a minute.
+func TestARevokedPortIsFreeAtOnce(t *testing.T) {
+	const entry, address = "127.0.0.1 5432", "127.0.0.1:5432"
+	w := newUnitWorld(t)
+	w.servers[address] = w.listen(greet("welcome"))
+	w.start(allowing())
+	for range 2 {
+		rig.Must(t, w.allow(entry))
+		conn, err := w.reach(address)
+		rig.Must(t, err)
+		_, err = io.ReadAll(conn)
+		rig.Must(t, errors.Join(err, conn.Close(), w.revoke(entry)))
+	}
+	w.ownServer(address)
+	w.wantText(w.get(address, "GET / HTTP/1.0\r\n\r\n"), "own")
+	if err := w.allow(entry); err == nil {
+		t.Error("the port was taken from the unit's own server")
 	}
 }

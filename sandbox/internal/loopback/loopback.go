@@ -30,7 +30,14 @@ func Localhost() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
 
 // Listen listens for TCP connections. Port 0 picks a free one.
 func (s Socket) Listen(ctx context.Context, at netip.AddrPort) (net.Listener, error) {
-	config := net.ListenConfig{Control: s.replace(ctx, at.Addr(), unix.SOCK_STREAM)}
+	replace := s.replace(ctx, at.Addr(), unix.SOCK_STREAM)
+	config := net.ListenConfig{Control: func(network, address string, socket syscall.RawConn) error {
+		if err := replace(network, address, socket); err != nil {
+			return err
+		}
+		// Package net set this on the socket that is gone. Without it, ended connections keep the port for a minute.
+		return control(socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
+	}}
 	return config.Listen(ctx, "tcp", at.String())
 }
 
