@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -67,9 +66,7 @@ func BenchmarkDivert(b *testing.B) {
 func TestConnectionsFromOnePortAreKeptApart(t *testing.T) {
 	network := rig.NewNetwork(t)
 	streams := divert(t, network.Socket)
-	dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: 4000}, Control: func(_, _ string, socket syscall.RawConn) error {
-		return control(socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
-	}}
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: 4000}, Control: reuseAddress}
 	for i := range 200 {
 		to := fmt.Sprintf("127.53.1.%d:443", i)
 		var client net.Conn

@@ -36,7 +36,7 @@ func (s Socket) Listen(ctx context.Context, at netip.AddrPort) (net.Listener, er
 			return err
 		}
 		// Package net set this on the socket that is gone. Without it, ended connections keep the port for a minute.
-		return control(socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
+		return reuseAddress(network, address, socket)
 	}}
 	return config.Listen(ctx, "tcp", at.String())
 }
@@ -67,6 +67,10 @@ func (s Socket) replace(ctx context.Context, address netip.Addr, kind int) func(
 		}
 		return control(hosts, func(fd int) error { return unix.Dup3(units, fd, unix.O_CLOEXEC) })
 	}
+}
+
+func reuseAddress(_, _ string, socket syscall.RawConn) error {
+	return control(socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
 }
 
 func control(socket syscall.RawConn, f func(fd int) error) (err error) {
