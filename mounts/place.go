@@ -294,7 +294,7 @@ func (r Refusal) Hint() string {
 		return `git cannot save settings here without the broker: leave out -u ("git push origin HEAD"), pass --no-track, or use "git -c KEY=VALUE"`
 	case gitrule.Worktree:
 		return `other worktrees are read-only in a unit: add, remove and prune them on the host`
-	case gitrule.Hooks, gitrule.Pointer:
+	case gitrule.Hooks, gitrule.Pointer, gitrule.Link:
 		return ""
 	}
 	if r.Kind == Protect && !r.ReadOnly {

@@ -49,6 +49,7 @@ type facts struct {
 	Repos     []string
 	WorkTrees []string
 	Followed  []string
+	Links     []string // in git directories that no broker guards
 	Hidden    []string
 	Matches   map[string][]string
 	Warnings  []string
@@ -75,6 +76,7 @@ func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
 	f.Version, f.Workspace, f.Git, f.Repo = planVersion, p.policy.Workspace, p.policy.Git, p.repo
 	f.Rules, f.Protect, f.Expect = p.patterns.rules, len(p.policy.Protect), p.policy.Expect
 	f.Targets, f.Repos, f.WorkTrees = p.targets, slices.Sorted(maps.Keys(p.repos)), p.workTrees
+	f.Links = p.linksInRepos()
 	f.Hidden, f.Warnings = slices.Sorted(maps.Keys(p.hidden)), p.warnings
 	f.Windows, f.Anchors = map[string]shown{}, map[string][]anchor{}
 	for _, w := range p.view.windows {

@@ -30,6 +30,7 @@ type baseline struct {
 	Git     bool     `json:"git"`
 	Present [][]byte `json:"present"`
 	Absent  [][]byte `json:"absent"`
+	Links   [][]byte `json:"links,omitempty"`
 }
 
 // Baseline encodes what Suspects needs to know of the plan.
@@ -44,6 +45,9 @@ func (p *Plan) Baseline() ([]byte, error) {
 		} else if t.Why.Kind != Pin {
 			b.Present = append(b.Present, []byte(path))
 		}
+	}
+	for _, path := range p.facts.Links {
+		b.Links = append(b.Links, []byte(path))
 	}
 	return json.Marshal(b)
 }
@@ -78,6 +82,9 @@ func Suspects(ctx context.Context, workspace, file string) ([]Access, error) {
 	}
 	for _, path := range b.Absent {
 		before.Targets[string(path)] = target{Why: reason{Kind: Protect, Rule: policy.Rule{Pattern: "absent protected path"}}}
+	}
+	for _, path := range b.Links {
+		before.Links = append(before.Links, string(path))
 	}
 	l, err := Lay(p, Options{})
 	if err != nil {
@@ -219,6 +226,11 @@ func (s sweep) judgeRepo(dir string) {
 	for _, hook := range hooks {
 		if path := dir + "/hooks/" + hook.Name; !strings.HasSuffix(path, ".sample") && (s.changed(path) || s.changed(dir+"/hooks")) {
 			s.suspect(path, gitrule.Hooks)
+		}
+	}
+	for _, path := range links(dir) {
+		if s.changed(path) || !slices.Contains(s.before.Links, path) {
+			s.suspect(path, gitrule.Link)
 		}
 	}
 	inner := slices.Concat(modules(dir), worktrees(dir))

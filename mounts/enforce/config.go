@@ -98,6 +98,9 @@ func (e *Enforcer) vet(dir string) error {
 		return err
 	}
 	defer unix.Close(fd)
+	if err := e.checkPlain(fd, ".", dir, inGit{dir: dir}, true); err != nil {
+		return err
+	}
 	for _, name := range []string{"config", "config.worktree"} {
 		content, mode, err := readEntry(fd, name, maxConfig)
 		if errors.Is(err, fs.ErrNotExist) {

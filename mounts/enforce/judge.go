@@ -109,6 +109,9 @@ func (e *Enforcer) performLocked(c *Change, do Do) (int, error) {
 	if err := e.checkMove(c); err != nil {
 		return -1, err
 	}
+	if err := e.checkLinks(c); err != nil {
+		return -1, err
+	}
 	if err := e.judge.fresh.check(c); err != nil {
 		return -1, err
 	}

@@ -12,5 +12,6 @@ var (
 	Config   = policy.Rule{Pattern: "git config", Origin: Origin}
 	Include  = policy.Rule{Pattern: "git config include", Origin: Origin}
 	Pointer  = policy.Rule{Pattern: "git pointer file", Origin: Origin}
+	Link     = policy.Rule{Pattern: "link in a git directory", Origin: Origin}
 	Worktree = policy.Rule{Pattern: "another git worktree", Origin: Origin}
 )

@@ -1,0 +1,41 @@
+package mounts
+
+import (
+	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/tree"
+)
+
+// linksInRepos lists the links that a sweep must not take for the unit's.
+func (p *planner) linksInRepos() (found []string) {
+	for dir := range p.repos {
+		if p.view.exposed(dir) && !p.brokered(dir) {
+			found = append(found, links(dir)...)
+		}
+	}
+	return found
+}
+
+// links lists what a git directory holds besides directories and regular files with
+// one name. It leaves out the git directories and work trees inside.
+func links(dir string) (found []string) {
+	// What cannot be read here cannot be written by the host's git either.
+	_, _ = tree.Walk(dir, func(fd int, parent string, entry tree.Entry) bool {
+		path := tree.Join(parent, entry.Name)
+		rel, _ := tree.Rel(dir, path)
+		switch entry.Type {
+		case dirType:
+			isInner := (tree.Within("modules", rel) || tree.Within("worktrees", rel)) && exists(path+"/HEAD")
+			return !isInner && (!gitdir.MayBeWorkTree(dir, rel) || !exists(path+"/.git"))
+		case fileType:
+			if gitdir.IsStore(rel) {
+				return false
+			}
+			if info, _ := tree.StatEntry(fd, entry.Name); info.Links <= 1 {
+				return false
+			}
+		}
+		found = append(found, path)
+		return false
+	})
+	return found
+}
