@@ -9,8 +9,8 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/recorder"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/test/rig"
 )
 
 // fixture is a unit whose log is being written.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"agent-supervisor/internal/logfile"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func TestOutputIsReplayedAndFollowed(t *testing.T) {

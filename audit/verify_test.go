@@ -12,8 +12,8 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/test/rig"
 )
 
 // busy is a unit with five records so far, and some output.

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/images"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func special(kind byte, name, link string, mode int64) rig.Entry {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/distribution/reference"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func loginFrom(t *testing.T, config, registry string) (login, error) {

@@ -14,7 +14,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"agent-supervisor/images"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // pullVia pulls from a registry that works as the public ones do: it takes a

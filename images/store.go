@@ -16,7 +16,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/dirlock"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -97,7 +97,7 @@ func (dir Store) Remove(ref string) (removed Record, err error) {
 			return err
 		}
 		s.drop(removed.Ref)
-		if !s.needs(removed.Layers.Encoded()) && dirlock.Held(rootPath(dir, removed.Layers)) {
+		if !s.needs(removed.Layers.Encoded()) && safefs.Locked(rootPath(dir, removed.Layers)) {
 			return fmt.Errorf("image %s is in use; stop its units first (\"supervisor ps\" lists them)", removed.Ref)
 		}
 		return nil
@@ -232,7 +232,7 @@ func (s *index) sweep(parent string, trash work) error {
 	entries, err := os.ReadDir(parent)
 	for _, entry := range entries {
 		path := filepath.Join(parent, entry.Name())
-		if s.needs(entry.Name()) || dirlock.Held(path) {
+		if s.needs(entry.Name()) || safefs.Locked(path) {
 			continue
 		}
 		// Work that has just ended deletes itself.

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"agent-supervisor/images"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func oneFile(t testing.TB, name, content string) rig.Image {

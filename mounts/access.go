@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -74,7 +74,7 @@ func (p *Plan) Explain(path string) []Access {
 	if a := p.access(path); a.Source != "" {
 		return []Access{a} // It is no path of the host, whose links we could follow.
 	}
-	path = tree.Join(resolve(filepath.Dir(path)).path, strings.Trim(filepath.Base(path), "/"))
+	path = safefs.Join(resolve(filepath.Dir(path)).path, strings.Trim(filepath.Base(path), "/"))
 	found := []Access{p.access(path)}
 	if r := resolve(path); r.path != path && found[0].State != Unmounted {
 		found = append(found, p.access(r.path))

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/policy"
-	"agent-supervisor/test/rig"
 )
 
 // sourceTree has ten files to a directory, three levels deep, and a repository.

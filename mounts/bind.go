@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -28,7 +28,7 @@ type bind struct {
 	Bind
 	Role  role
 	named string // the source before its links were resolved
-	info  tree.Info
+	info  safefs.Info
 }
 
 type role uint8
@@ -44,7 +44,7 @@ var builtIn = policy.Origin{Source: "built in"}
 
 func (l *Layout) planBinds(o Options) error {
 	workspace := l.policy.Workspace
-	if o.Home != "" && tree.Within(workspace, resolve(o.Home).path) {
+	if o.Home != "" && safefs.Within(workspace, resolve(o.Home).path) {
 		return fmt.Errorf("the workspace %s holds your home directory; run from a project's directory, or pass --workspace", workspace)
 	}
 	if len(l.policy.Mounts) > maxBinds {
@@ -64,7 +64,7 @@ func (l *Layout) planBinds(o Options) error {
 		r := resolve(b.Source)
 		// The supervisor makes the sources of its own binds after it has planned them.
 		if r.err != nil && (b.Role != ownBind || !os.IsNotExist(r.err)) {
-			return fmt.Errorf("cannot mount %s (%s): %w; correct the path, or create it", b.Source, b.Origin, tree.Cause(r.err))
+			return fmt.Errorf("cannot mount %s (%s): %w; correct the path, or create it", b.Source, b.Origin, safefs.Cause(r.err))
 		}
 		b.named, b.Source, b.Target, b.info = b.Source, r.path, filepath.Clean(b.Target), r.info
 		// Of two binds at one target the later wins, so that a flag overrides the file.
@@ -116,7 +116,7 @@ func (l *Layout) checkSources() error {
 // checkLinks refuses a source that an earlier unit may have pointed elsewhere.
 func (l *Layout) checkLinks(b *bind) error {
 	for _, link := range resolve(b.named).links {
-		if tree.Within(l.policy.Workspace, link.path) && !tree.Within(l.policy.Workspace, b.Source) {
+		if safefs.Within(l.policy.Workspace, link.path) && !safefs.Within(l.policy.Workspace, b.Source) {
 			return fmt.Errorf("cannot mount %s (%s): the link %s leads out of the workspace; if you mean %s, name that",
 				b.named, b.Origin, link.path, b.Source)
 		}
@@ -128,12 +128,12 @@ func (l *Layout) checkLinks(b *bind) error {
 func (l *Layout) checkTarget(i int) error {
 	b := l.binds[i]
 	for _, parent := range slices.Backward(l.binds[:i]) {
-		rel, ok := tree.Rel(parent.Target, b.Target)
+		rel, ok := safefs.Rel(parent.Target, b.Target)
 		if !ok {
 			continue
 		}
-		host := tree.Join(parent.Source, rel)
-		info, err := tree.Stat(unix.AT_FDCWD, host)
+		host := safefs.Join(parent.Source, rel)
+		info, err := safefs.Stat(unix.AT_FDCWD, host)
 		if parent.Role == ownBind && parent.Writable && os.IsNotExist(err) {
 			return nil
 		}
@@ -156,8 +156,8 @@ func (p *planner) guardSources(*scan) error {
 		why := reason{Kind: Pin, Rule: policy.Rule{Pattern: b.Target, Origin: b.Origin}}
 		paths := []string{b.named}
 		for _, parent := range p.binds[:i] {
-			if rel, ok := tree.Rel(parent.Target, filepath.Dir(b.Target)); ok && parent.Role != ownBind {
-				paths = append(paths, tree.Join(parent.Source, rel))
+			if rel, ok := safefs.Rel(parent.Target, filepath.Dir(b.Target)); ok && parent.Role != ownBind {
+				paths = append(paths, safefs.Join(parent.Source, rel))
 			}
 		}
 		for _, path := range paths {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/internal/gitdir"
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/internal/gitrule"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -29,7 +29,7 @@ func (p *planner) guardRepos(s *scan) error {
 	}
 	var errs []error
 	for _, b := range p.binds {
-		if b.Origin == gitrule.Rest {
+		if b.Origin == rules.Rest {
 			errs = append(errs, p.guardWorkTree(b.Source))
 		}
 	}
@@ -62,7 +62,7 @@ func (p *planner) guardWorkTree(workTree string) error {
 	p.workTrees = append(p.workTrees, workTree)
 	dir := workTree + "/.git"
 	if resolve(dir).info.Type != dirType {
-		if err := p.protect(dir, gitrule.Pointer); err != nil {
+		if err := p.protect(dir, rules.Pointer); err != nil {
 			return err
 		}
 		// A pointer that git cannot read leads nowhere, and is now fixed.
@@ -83,7 +83,7 @@ func (p *planner) guardListed(workTree string) error {
 			continue
 		}
 		inner := resolve(workTree + "/" + s.Value).path
-		if inner != workTree && tree.Within(workTree, inner) && resolve(inner+"/.git").err == nil {
+		if inner != workTree && safefs.Within(workTree, inner) && resolve(inner+"/.git").err == nil {
 			errs = append(errs, p.guardWorkTree(inner))
 		}
 	}
@@ -94,25 +94,25 @@ func (p *planner) guardRepo(dir, workTree string) error {
 	if p.unitMade(dir) {
 		return nil
 	}
-	r := p.pin(dir, gitrule.Pointer)
+	r := p.pin(dir, rules.Pointer)
 	if r.info.Type != dirType {
-		return p.protect(dir, gitrule.Pointer)
+		return p.protect(dir, rules.Pointer)
 	}
 	dir = r.path
 	if known, ok := p.repos[dir]; ok && (workTree == "" || known.workTree == workTree) {
 		return nil
 	}
 	repo := repository{gitdir.Repo{Dir: dir, Common: dir}, workTree}
-	errs := []error{p.protect(dir+"/commondir", gitrule.Pointer), p.protect(dir+"/config.worktree", gitrule.Config)}
+	errs := []error{p.protect(dir+"/commondir", rules.Pointer), p.protect(dir+"/config.worktree", rules.Config)}
 	common, err := gitdir.Pointer(dir + "/commondir")
 	if err == nil {
 		repo.Common = resolve(common).path
 	}
 	p.repos[dir] = repo
 	if repo.Common != dir {
-		errs = append(errs, p.protect(dir+"/gitdir", gitrule.Pointer), p.guardRepo(common, ""))
+		errs = append(errs, p.protect(dir+"/gitdir", rules.Pointer), p.guardRepo(common, ""))
 	} else {
-		errs = append(errs, p.protect(dir+"/config", gitrule.Config), p.protect(dir+"/hooks", gitrule.Hooks), p.guardWorktrees(dir))
+		errs = append(errs, p.protect(dir+"/config", rules.Config), p.protect(dir+"/hooks", rules.Hooks), p.guardWorktrees(dir))
 	}
 	return errors.Join(append(errs, p.guardConfigured(repo), p.guardModules(dir))...)
 }
@@ -137,13 +137,13 @@ func (p *planner) guardModules(dir string) error {
 func modules(dir string) []string {
 	var found []string
 	// What cannot be read here cannot be read by the host's git either.
-	_, _ = tree.Walk(dir+"/modules", func(fd int, dir string, entry tree.Entry) bool {
+	_, _ = safefs.Walk(dir+"/modules", func(fd int, dir string, entry safefs.Entry) bool {
 		if entry.Type != dirType {
 			return false
 		}
-		_, err := tree.Stat(fd, entry.Name+"/HEAD")
+		_, err := safefs.Stat(fd, entry.Name+"/HEAD")
 		if err == nil {
-			found = append(found, tree.Join(dir, entry.Name))
+			found = append(found, safefs.Join(dir, entry.Name))
 		}
 		return err != nil
 	})
@@ -152,7 +152,7 @@ func modules(dir string) []string {
 
 // worktrees lists the git directories of linked worktrees.
 func worktrees(dir string) []string {
-	entries, _ := tree.List(dir + "/worktrees") // most repositories have none
+	entries, _ := safefs.List(dir + "/worktrees") // most repositories have none
 	var found []string
 	for _, entry := range entries {
 		found = append(found, dir+"/worktrees/"+entry.Name)
@@ -197,7 +197,7 @@ func (p *planner) guardWorktrees(dir string) error {
 		foreign = append(foreign, dir+"/HEAD", dir+"/index", dir+"/modules")
 	}
 	for _, path := range foreign {
-		errs = append(errs, p.guard(path, reason{Kind: Protect, Rule: gitrule.Worktree, Volatile: true}))
+		errs = append(errs, p.guard(path, reason{Kind: Protect, Rule: rules.Worktree, Volatile: true}))
 	}
 	return errors.Join(errs...)
 }
@@ -219,12 +219,12 @@ func (p *planner) guardConfigured(repo repository) error {
 			case s.Value == "":
 			case name == "path" && (section == "include" || section == "includeif"):
 				included := p.expand(file[:strings.LastIndexByte(file, '/')], s.Value)
-				errs = append(errs, p.protect(included, gitrule.Include))
+				errs = append(errs, p.protect(included, rules.Include))
 				read(resolve(filepath.Dir(included)).path+"/"+filepath.Base(included), depth+1)
 			case s.Key == "core.hookspath":
 				errs = append(errs, p.guardHooksPath(repo, s.Value))
 			case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/") && repo.workTree != "":
-				errs = append(errs, p.protect(p.expand(repo.workTree, s.Value), gitrule.Hooks))
+				errs = append(errs, p.protect(p.expand(repo.workTree, s.Value), rules.Hooks))
 			}
 		}
 	}
@@ -233,7 +233,7 @@ func (p *planner) guardConfigured(repo repository) error {
 	for _, file := range user {
 		// Dotfile repositories link these into a work tree.
 		if r := resolve(file); filepath.IsAbs(file) && r.err == nil && r.info.Type == fileType && (len(r.links) > 0 || p.view.writable(r.path)) {
-			errs = append(errs, p.protect(file, gitrule.Config))
+			errs = append(errs, p.protect(file, rules.Config))
 		}
 	}
 	for _, file := range slices.Concat([]string{"/etc/gitconfig"}, user, []string{repo.Common + "/config", repo.Dir + "/config.worktree"}) {
@@ -260,7 +260,7 @@ func (p *planner) guardHooksPath(repo repository, value string) error {
 		p.warn("core.hooksPath names %s, which does not exist, and a unit may not create hooks; first run %q on the host",
 			r.path, installCommand(repo.workTree, r.path))
 	}
-	return p.guard(path, reason{Kind: Protect, Rule: gitrule.Hooks, Via: "core.hooksPath"})
+	return p.guard(path, reason{Kind: Protect, Rule: rules.Hooks, Via: "core.hooksPath"})
 }
 
 func installCommand(workTree, hooks string) string {

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -93,17 +93,17 @@ func (p *planner) needs(path string, why reason, at place) bool {
 		return !p.private(at.bind)
 	}
 	// Whoever mounts a part of a hidden directory by name wants to see that part.
-	return at.bind.Role != userBind || at.bind.Source == path || !tree.Within(path, at.bind.Source)
+	return at.bind.Role != userBind || at.bind.Source == path || !safefs.Within(path, at.bind.Source)
 }
 
-func (p *planner) guardAt(at place, path string, why reason, info tree.Info) Guard {
+func (p *planner) guardAt(at place, path string, why reason, info safefs.Info) Guard {
 	g := Guard{Kind: why.Kind, Path: at.unit(), Host: at.host(), Rule: why.Rule, Canary: why.Canary, Staged: at.bind.Staged, Volatile: why.Volatile}
 	if at.rel != "" {
 		g.File = FileID(info.ID)
 	}
 	for _, b := range p.binds {
-		inner := b.Role == userBind && b.Target != g.Path && b.Source != path && tree.Within(g.Path, b.Target)
-		if why.Kind == Hide && !why.Sealed && inner && !slices.ContainsFunc(g.Shown, func(s string) bool { return tree.Within(s, b.Target) }) {
+		inner := b.Role == userBind && b.Target != g.Path && b.Source != path && safefs.Within(g.Path, b.Target)
+		if why.Kind == Hide && !why.Sealed && inner && !slices.ContainsFunc(g.Shown, func(s string) bool { return safefs.Within(s, b.Target) }) {
 			g.Shown = append(g.Shown, b.Target)
 		}
 	}
@@ -116,7 +116,7 @@ func covered(guards map[string]Guard, g Guard) bool {
 		path = filepath.Dir(path)
 		above := guards[path]
 		if above.Kind == Protect && g.Kind <= Protect ||
-			above.Kind >= Hide && !slices.ContainsFunc(above.Shown, func(shown string) bool { return tree.Within(shown, g.Path) }) {
+			above.Kind >= Hide && !slices.ContainsFunc(above.Shown, func(shown string) bool { return safefs.Within(shown, g.Path) }) {
 			return true
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 // hardLink is a guarded file with more than one name.
@@ -14,7 +14,7 @@ type hardLink struct {
 	names map[string]bool
 }
 
-func (p *planner) noteFile(path string, info tree.Info, why reason) {
+func (p *planner) noteFile(path string, info safefs.Info, why reason) {
 	if info.Type != fileType {
 		return
 	}
@@ -40,14 +40,14 @@ func (p *planner) noteFile(path string, info tree.Info, why reason) {
 // no bind shows, as in a package store, is harmless.
 func (p *planner) guardHardLinks() error {
 	wanted := p.shared
-	p.shared = map[tree.ID]*hardLink{}
-	maps.DeleteFunc(wanted, func(_ tree.ID, link *hardLink) bool { return len(link.names) >= link.count })
+	p.shared = map[safefs.ID]*hardLink{}
+	maps.DeleteFunc(wanted, func(_ safefs.ID, link *hardLink) bool { return len(link.names) >= link.count })
 	inodes, secret := map[uint64]bool{}, false
 	for id, link := range wanted {
 		inodes[id.Inode], secret = true, secret || link.Kind != Protect
 	}
 	found := map[string]reason{}
-	note := func(path string, info tree.Info) {
+	note := func(path string, info safefs.Info) {
 		if link := wanted[info.ID]; link != nil && !link.names[path] {
 			link.names[path], found[path] = true, link.reason
 		}
@@ -57,10 +57,10 @@ func (p *planner) guardHardLinks() error {
 			continue
 		}
 		note(b.Source, b.info)
-		closed, err := tree.Walk(b.Source, func(fd int, dir string, entry tree.Entry) bool {
+		closed, err := safefs.Walk(b.Source, func(fd int, dir string, entry safefs.Entry) bool {
 			if entry.Type == fileType && inodes[entry.Ino] {
-				info, _ := tree.StatEntry(fd, entry.Name) // gone, then, and no match
-				note(tree.Join(dir, entry.Name), info)
+				info, _ := safefs.StatEntry(fd, entry.Name) // gone, then, and no match
+				note(safefs.Join(dir, entry.Name), info)
 			}
 			return true
 		})

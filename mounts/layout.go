@@ -11,8 +11,8 @@ import (
 	"fmt"
 	"slices"
 
-	"agent-supervisor/internal/gitdir"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -75,7 +75,7 @@ func (l *Layout) With(m policy.Mount) (*Layout, error) {
 		return nil, err
 	}
 	for _, b := range l.binds {
-		if tree.Within(m.Target, b.Target) {
+		if safefs.Within(m.Target, b.Target) {
 			return nil, fmt.Errorf("a mount at %s would cover the one at %s; choose another target", m.Target, b.Target)
 		}
 	}

@@ -1,8 +1,8 @@
 package mounts
 
 import (
-	"agent-supervisor/internal/gitdir"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 )
 
 // linksInRepos lists the links that a sweep must not take for the unit's.
@@ -19,18 +19,18 @@ func (p *planner) linksInRepos() (found []string) {
 // one name. It leaves out the git directories and work trees inside.
 func links(dir string) (found []string) {
 	// What cannot be read here cannot be written by the host's git either.
-	_, _ = tree.Walk(dir, func(fd int, parent string, entry tree.Entry) bool {
-		path := tree.Join(parent, entry.Name)
-		rel, _ := tree.Rel(dir, path)
+	_, _ = safefs.Walk(dir, func(fd int, parent string, entry safefs.Entry) bool {
+		path := safefs.Join(parent, entry.Name)
+		rel, _ := safefs.Rel(dir, path)
 		switch entry.Type {
 		case dirType:
-			isInner := (tree.Within("modules", rel) || tree.Within("worktrees", rel)) && exists(path+"/HEAD")
+			isInner := (safefs.Within("modules", rel) || safefs.Within("worktrees", rel)) && exists(path+"/HEAD")
 			return !isInner && (!gitdir.MayBeWorkTree(dir, rel) || !exists(path+"/.git"))
 		case fileType:
 			if gitdir.IsStore(rel) {
 				return false
 			}
-			if info, _ := tree.StatEntry(fd, entry.Name); info.Links <= 1 {
+			if info, _ := safefs.StatEntry(fd, entry.Name); info.Links <= 1 {
 				return false
 			}
 		}

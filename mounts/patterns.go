@@ -9,7 +9,7 @@ import (
 	"golang.org/x/text/cases"
 
 	"agent-supervisor/internal/pattern"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -56,7 +56,7 @@ func compile(workspace string, rules []policy.Rule, spell spelling) (patterns, e
 func (p patterns) at(path string) pattern.Cursor {
 	cursor, top, rel := p.root, p.workspace, ""
 	var inside bool
-	if rel, inside = tree.Rel(p.workspace, path); !inside {
+	if rel, inside = safefs.Rel(p.workspace, path); !inside {
 		top, rel, cursor = path, "", cursor.Only(func(i int) bool { return filepath.IsAbs(p.rules[i].Pattern) })
 	}
 	for name := range strings.FieldsFuncSeq(top, isSlash) {
@@ -77,7 +77,7 @@ func isSlash(r rune) bool { return r == '/' }
 
 // ignoresCase says whether a directory finds its entries under any case.
 func ignoresCase(dir string) bool {
-	fd, err := tree.Open(unix.AT_FDCWD, dir, unix.O_DIRECTORY)
+	fd, err := safefs.Open(unix.AT_FDCWD, dir, unix.O_DIRECTORY)
 	if err != nil {
 		return false
 	}
@@ -86,14 +86,14 @@ func ignoresCase(dir string) bool {
 	if flags, err := unix.IoctlGetUint32(fd, unix.FS_IOC_GETFLAGS); err == nil && flags&casefold != 0 {
 		return true
 	}
-	entries, _ := tree.Read(fd) // The walk reports a directory that cannot be read.
+	entries, _ := safefs.ReadDir(fd) // The walk reports a directory that cannot be read.
 	for _, entry := range entries {
 		other := strings.ToUpper(entry.Name)
 		if other == entry.Name {
 			other = strings.ToLower(other)
 		}
-		if !slices.ContainsFunc(entries, func(e tree.Entry) bool { return e.Name == other }) {
-			_, err := tree.StatEntry(fd, other)
+		if !slices.ContainsFunc(entries, func(e safefs.Entry) bool { return e.Name == other }) {
+			_, err := safefs.StatEntry(fd, other)
 			return err == nil
 		}
 	}

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/pattern"
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/internal/gitrule"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -134,10 +134,10 @@ func (at Place) Entry(name string) Place { return at.step(name, false) }
 
 func (at Place) step(name string, further bool) Place {
 	x := &at.plan.index
-	next := Place{plan: at.plan, path: tree.Join(at.path, name), window: at.window, above: at.above}
+	next := Place{plan: at.plan, path: safefs.Join(at.path, name), window: at.window, above: at.above}
 	if next.key = next.path; at.plan.facts.Folds {
 		name = x.spell(name)
-		next.key = tree.Join(at.key, name)
+		next.key = safefs.Join(at.key, name)
 	}
 	if at.node != nil && at.node.below {
 		next.node = x.nodes[next.key]
@@ -199,7 +199,7 @@ func (at *Place) apply(r Refusal) {
 }
 
 func (at *Place) leadsToException() bool {
-	return slices.ContainsFunc(at.plan.index.exceptions, func(path string) bool { return tree.Within(at.key, path) })
+	return slices.ContainsFunc(at.plan.index.exceptions, func(path string) bool { return safefs.Within(at.key, path) })
 }
 
 // Refusal says why the unit may not change the path, if it may not.
@@ -210,7 +210,7 @@ func (at Place) Refusal() (r Refusal, ok bool) {
 	case w == nil || !w.Bind.Writable && w.Role == ownBind:
 		return r, false
 	case !w.Bind.Writable && w.Role == gitBind:
-		r = Refusal{Kind: Protect, Rule: gitrule.Worktree, Top: w.Bind.Target, ReadOnly: true}
+		r = Refusal{Kind: Protect, Rule: rules.Worktree, Top: w.Bind.Target, ReadOnly: true}
 	case !w.Bind.Writable:
 		r = Refusal{Kind: Protect, Rule: policy.Rule{Pattern: w.Bind.Target, Origin: w.Bind.Origin}, Top: w.Bind.Target, ReadOnly: true}
 	case at.node != nil && at.node.name != nil:
@@ -225,9 +225,9 @@ func (at Place) Refusal() (r Refusal, ok bool) {
 // Expects says whether the workload's "expect" list foresees a refusal at a path of the unit.
 func (p *Plan) Expects(path string) bool {
 	f := &p.facts
-	if rel, ok := tree.Rel(f.Repo.Common, path); ok && f.Repo.Common != "" && !tree.Within(f.Workspace, path) {
+	if rel, ok := safefs.Rel(f.Repo.Common, path); ok && f.Repo.Common != "" && !safefs.Within(f.Workspace, path) {
 		// So that ".git/config" means the same in a linked worktree.
-		path = tree.Join(f.Workspace+"/.git", rel)
+		path = safefs.Join(f.Workspace+"/.git", rel)
 	}
 	return len(f.Expect) > 0 && len(p.index.expect.at(path).Matched()) > 0
 }
@@ -240,8 +240,8 @@ func (at Place) Host() (string, Bind) {
 	if at.window.Bind.Source == at.window.Bind.Target {
 		return at.path, at.window.Bind
 	}
-	rel, _ := tree.Rel(at.window.Bind.Target, at.path)
-	return tree.Join(at.window.Bind.Source, rel), at.window.Bind
+	rel, _ := safefs.Rel(at.window.Bind.Target, at.path)
+	return safefs.Join(at.window.Bind.Source, rel), at.window.Bind
 }
 
 // Mounted says whether a planned mount begins at this very path.
@@ -290,11 +290,11 @@ func (at Place) Spare() Place {
 // Hint is a way round, for when it is git that a mount has refused.
 func (r Refusal) Hint() string {
 	switch r.Rule {
-	case gitrule.Config:
+	case rules.Config:
 		return `git cannot save settings here without the broker: leave out -u ("git push origin HEAD"), pass --no-track, or use "git -c KEY=VALUE"`
-	case gitrule.Worktree:
+	case rules.Worktree:
 		return `other worktrees are read-only in a unit: add, remove and prune them on the host`
-	case gitrule.Hooks, gitrule.Pointer, gitrule.Link:
+	case rules.Hooks, rules.Pointer, rules.Link:
 		return ""
 	}
 	if r.Kind == Protect && !r.ReadOnly {

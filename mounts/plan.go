@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
 )
 
@@ -83,7 +83,7 @@ func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
 		if !w.blind {
 			f.Windows[w.target] = shown{w.bind.Bind, w.bind.Role, w.source}
 		}
-		if !w.blind && !p.private(w.bind) && !tree.Within(f.Workspace, w.source) {
+		if !w.blind && !p.private(w.bind) && !safefs.Within(f.Workspace, w.source) {
 			f.Anchors[w.target] = []anchor{{Host: w.source, Supplied: w.bind.Role == ownBind || w.bind.Role == gitBind}}
 		}
 	}
@@ -107,10 +107,10 @@ func (p *planner) anchor(anchors map[string][]anchor, path string) {
 		if !ok || at.rel != "" {
 			rel = ""
 		}
-		if below, ok := tree.Rel(dir, at.source); ok {
+		if below, ok := safefs.Rel(dir, at.source); ok {
 			rel = below
 		}
-		a := anchor{Host: tree.Join(path, rel), Shallow: !tree.Within(p.policy.Workspace, dir)}
+		a := anchor{Host: safefs.Join(path, rel), Shallow: !safefs.Within(p.policy.Workspace, dir)}
 		if !slices.Contains(anchors[at.unit()], a) {
 			anchors[at.unit()] = append(anchors[at.unit()], a)
 		}
@@ -164,7 +164,7 @@ func (p *Plan) Matches(pattern string) []string { return slices.Clone(p.facts.Ma
 func (p *Plan) WorkTrees() []string {
 	var nested []string
 	for _, workTree := range p.facts.WorkTrees {
-		if rel, ok := tree.Rel(p.facts.Workspace, workTree); ok && rel != "" {
+		if rel, ok := safefs.Rel(p.facts.Workspace, workTree); ok && rel != "" {
 			nested = append(nested, rel)
 		}
 	}

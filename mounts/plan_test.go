@@ -35,7 +35,7 @@ func workspace(t testing.TB, script string) string {
 	return dir
 }
 
-func rules(patterns string) []policy.Rule {
+func patternsOf(patterns string) []policy.Rule {
 	var rules []policy.Rule
 	for pattern := range strings.FieldsSeq(patterns) {
 		rules = append(rules, policy.Rule{Pattern: pattern, Origin: policy.Origin{Source: "--protect"}})
@@ -93,7 +93,7 @@ func TestGuards(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := walked(t, &policy.Policy{Workspace: workspace(t, c.script), Protect: rules(c.protect), Hide: rules(c.hide), Git: true})
+			p := walked(t, &policy.Policy{Workspace: workspace(t, c.script), Protect: patternsOf(c.protect), Hide: patternsOf(c.hide), Git: true})
 			if got := summary(p); got != c.want {
 				t.Errorf("got  %s\nwant %s", got, c.want)
 			}
@@ -103,7 +103,7 @@ func TestGuards(t *testing.T) {
 
 func TestAPlanSurvivesEncoding(t *testing.T) {
 	dir := workspace(t, `git init -q; mkdir a; touch key a/"$(printf 'caf\351').md"`)
-	p := walked(t, &policy.Policy{Workspace: dir, Git: true, Protect: rules("**/*.md absent"), Canaries: []policy.Canary{{File: dir + "/key"}}})
+	p := walked(t, &policy.Policy{Workspace: dir, Git: true, Protect: patternsOf("**/*.md absent"), Canaries: []policy.Canary{{File: dir + "/key"}}})
 	encoded, err := p.MarshalBinary()
 	must(t, err)
 	// The copy must need nothing of the host.
@@ -134,7 +134,7 @@ func TestCanariesCoverOnlyWhatExists(t *testing.T) {
 
 func TestRevisingLeavesThePlanAsItWas(t *testing.T) {
 	dir := workspace(t, "touch old target")
-	l, err := Lay(&policy.Policy{Workspace: dir, Protect: rules("old new")}, Options{})
+	l, err := Lay(&policy.Policy{Workspace: dir, Protect: patternsOf("old new")}, Options{})
 	must(t, err)
 	first, err := l.Plan(t.Context())
 	must(t, err)
@@ -149,7 +149,7 @@ func TestRevisingLeavesThePlanAsItWas(t *testing.T) {
 func TestAnExceptionNeedsABroker(t *testing.T) {
 	pol := &policy.Policy{
 		Workspace: workspace(t, "mkdir -p .a/trees/x/.a; touch .a/settings .a/trees/x/free"),
-		Protect:   []policy.Rule{{Pattern: "**/.a", Origin: policy.Origin{Source: policy.DefaultSource}}}, Except: rules(".a/trees"),
+		Protect:   []policy.Rule{{Pattern: "**/.a", Origin: policy.Origin{Source: policy.DefaultSource}}}, Except: patternsOf(".a/trees"),
 	}
 	if got := summary(walked(t, pol)); got != ".a:protected" {
 		t.Errorf("without a broker: %s", got)
@@ -167,7 +167,7 @@ func TestAnExceptionNeedsABroker(t *testing.T) {
 }
 
 func TestNamesOnAFileSystemThatIgnoresCase(t *testing.T) {
-	exact := walked(t, &policy.Policy{Workspace: workspace(t, "touch file"), Protect: rules("**/AGENTS.md .github/workflows")})
+	exact := walked(t, &policy.Policy{Workspace: workspace(t, "touch file"), Protect: patternsOf("**/AGENTS.md .github/workflows")})
 	folding := &Plan{facts: exact.facts}
 	folding.facts.Folds = true
 	must(t, folding.build())
@@ -204,7 +204,7 @@ func TestRefusedSources(t *testing.T) {
 
 func TestLimitOnGuardsNamesTheRule(t *testing.T) {
 	dir := workspace(t, fmt.Sprintf("seq -f %%g.snap 0 %d | xargs touch", maxGuards))
-	if _, err := planned(t, &policy.Policy{Workspace: dir, Protect: rules("*.snap")}, Options{}); err == nil || !strings.Contains(err.Error(), `"*.snap" (--protect) needs 10001`) {
+	if _, err := planned(t, &policy.Policy{Workspace: dir, Protect: patternsOf("*.snap")}, Options{}); err == nil || !strings.Contains(err.Error(), `"*.snap" (--protect) needs 10001`) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -226,7 +226,7 @@ func TestSocketsAreHiddenWhereTheWalkDoesNotGo(t *testing.T) {
 func TestRuleAndProtects(t *testing.T) {
 	dir := workspace(t, "mkdir -p a/b ../ro; touch a/b/c free; ln a/b/c alias; ln -s nowhere dangling")
 	p := walked(t, &policy.Policy{
-		Workspace: dir, Protect: rules("a/b dangling **/new"), Expect: rules("a/b/c"),
+		Workspace: dir, Protect: patternsOf("a/b dangling **/new"), Expect: patternsOf("a/b/c"),
 		Mounts: []policy.Mount{{Source: dir + "/../ro", Target: "/ro"}},
 	})
 	for rel, want := range map[string]string{
@@ -251,7 +251,7 @@ func TestMatchesAndGlobAgree(t *testing.T) {
 	if err != nil || !maps.EqualFunc(got, want, slices.Equal) {
 		t.Errorf("got %q, %v", got, err)
 	}
-	p := walked(t, &policy.Policy{Workspace: dir, Protect: rules(strings.Join(patterns, " "))})
+	p := walked(t, &policy.Policy{Workspace: dir, Protect: patternsOf(strings.Join(patterns, " "))})
 	for pattern := range want {
 		if !slices.Equal(p.Matches(pattern), want[pattern]) {
 			t.Errorf("%s: got %q", pattern, p.Matches(pattern))

@@ -8,7 +8,7 @@ import (
 
 	"agent-supervisor/internal/imports"
 	"agent-supervisor/internal/pattern"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -21,14 +21,14 @@ type planner struct {
 	targets   map[string]target // by host path
 	workTrees []string
 	repos     map[string]repository // by git directory
-	shared    map[tree.ID]*hardLink
+	shared    map[safefs.ID]*hardLink
 	hidden    map[string]bool
 }
 
 func (l *Layout) newPlanner() *planner {
 	return &planner{
 		Layout: *l, unitMade: func(string) bool { return false }, targets: map[string]target{},
-		repos: map[string]repository{}, shared: map[tree.ID]*hardLink{}, hidden: map[string]bool{},
+		repos: map[string]repository{}, shared: map[safefs.ID]*hardLink{}, hidden: map[string]bool{},
 	}
 }
 
@@ -66,7 +66,7 @@ func (l *Layout) roots() []directory {
 
 func (l *Layout) root(b *bind) directory {
 	root := directory{path: b.Source}
-	if !tree.Within(l.policy.Workspace, b.Source) && !l.private(b) {
+	if !safefs.Within(l.policy.Workspace, b.Source) && !l.private(b) {
 		root.cursor = l.patterns.at(b.Source)
 	}
 	if b.Role == ownBind || b.Role == gitBind {
@@ -114,7 +114,7 @@ func (p *planner) guardMatches(s *scan) error {
 			return err
 		}
 	}
-	if file := p.policy.File; file != "" && !tree.Within(p.policy.Workspace, file) {
+	if file := p.policy.File; file != "" && !safefs.Within(p.policy.Workspace, file) {
 		return p.guard(file, reason{Kind: Protect, Rule: policy.Rule{Pattern: "workload file", Origin: builtIn}})
 	}
 	return nil
@@ -128,7 +128,7 @@ func (p *planner) guardImports(file string, rule policy.Rule) error {
 	}
 	imported, err := imports.Of(file, p.options.Home)
 	for _, i := range imported {
-		if rel, inside := tree.Rel(p.policy.Workspace, i.Path); inside && rel != "" && err == nil && !slices.Contains(p.policy.Lifted, policy.Literal(rel)) {
+		if rel, inside := safefs.Rel(p.policy.Workspace, i.Path); inside && rel != "" && err == nil && !slices.Contains(p.policy.Lifted, policy.Literal(rel)) {
 			origin := policy.Origin{Source: i.From, Line: i.Line, Agent: agent}
 			err = p.guard(i.Path, reason{Kind: Protect, Rule: policy.Rule{Pattern: policy.Literal(rel), Origin: origin}})
 		}
@@ -151,10 +151,10 @@ func (l *Layout) exceptions() []string {
 // guardAround guards a match but for the exceptions below it.
 func (p *planner) guardAround(path string, why reason) error {
 	exceptions := p.exceptions()
-	if why.Rule.Origin.Source != policy.DefaultSource || !slices.ContainsFunc(exceptions, func(e string) bool { return tree.Within(path, e) }) {
+	if why.Rule.Origin.Source != policy.DefaultSource || !slices.ContainsFunc(exceptions, func(e string) bool { return safefs.Within(path, e) }) {
 		return p.guard(path, why)
 	}
-	entries, err := tree.List(path)
+	entries, err := safefs.List(path)
 	if err != nil {
 		return p.guard(path, why) // It is a link, or something else that has no entries.
 	}
@@ -163,7 +163,7 @@ func (p *planner) guardAround(path string, why reason) error {
 	}
 	p.pin(path, why.Rule)
 	for _, entry := range entries {
-		if err := p.guardAround(tree.Join(path, entry.Name), why); err != nil {
+		if err := p.guardAround(safefs.Join(path, entry.Name), why); err != nil {
 			return err
 		}
 	}
@@ -208,7 +208,7 @@ func (p *planner) guardCanaries(*scan) error {
 		if w == nil {
 			continue
 		}
-		host := tree.Join(w.source, rel)
+		host := safefs.Join(w.source, rel)
 		if r := resolve(host); r.info.Type != fileType || len(p.view.places(r.path, false)) == 0 {
 			return fmt.Errorf("canary file %s: inside a mount a canary can only cover a file that exists; create it, or choose a path under ~", canary.File)
 		}

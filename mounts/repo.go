@@ -3,10 +3,10 @@ package mounts
 import (
 	"slices"
 
-	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/internal/gitrule"
 	"agent-supervisor/policy"
 )
 
@@ -22,7 +22,7 @@ func (l *Layout) repoBinds() (binds []bind) {
 		}
 		return nil
 	}
-	if l.repo = repo; !tree.Within(root, repo.Dir) && !repo.Owns(root) {
+	if l.repo = repo; !safefs.Within(root, repo.Dir) && !repo.Owns(root) {
 		if !l.mounted(repo.Dir) {
 			l.warn("git will not work: .git leads to %s, which does not name this work tree as its own; if it is, pass --mount %s:rw", repo.Dir, repo.Common)
 		}
@@ -31,14 +31,14 @@ func (l *Layout) repoBinds() (binds []bind) {
 	l.checkAlternates(root, repo)
 	if root != workspace {
 		// To git, files that it cannot see have been deleted.
-		binds = append(binds, bindOf(policy.Mount{Source: root, Target: root, Origin: gitrule.Rest}, userBind))
+		binds = append(binds, bindOf(policy.Mount{Source: root, Target: root, Origin: rules.Rest}, userBind))
 		l.warn("the workspace is part of the repository at %s; the unit can read all of that, and write only the workspace", root)
 	}
 	show := func(path string, writable bool) bind {
 		return bind{Role: gitBind, Bind: Bind{Source: path, Target: path, Writable: writable, Staged: l.staged(), Origin: policy.Origin{Source: "git directory"}}}
 	}
 	switch {
-	case tree.Within(workspace, repo.Dir):
+	case safefs.Within(workspace, repo.Dir):
 		return nil
 	case l.staged() || l.options.Broker || repo.Dir == repo.Common:
 		return append(binds, show(repo.Common, true))
@@ -49,14 +49,14 @@ func (l *Layout) repoBinds() (binds []bind) {
 
 // mounted says whether the workload shows a host path.
 func (l *Layout) mounted(path string) bool {
-	return slices.ContainsFunc(l.policy.Mounts, func(m policy.Mount) bool { return tree.Within(resolve(m.Source).path, path) })
+	return slices.ContainsFunc(l.policy.Mounts, func(m policy.Mount) bool { return safefs.Within(resolve(m.Source).path, path) })
 }
 
 // checkAlternates names the objects that the repository borrows from elsewhere.
 // They are never mounted unasked, because a unit can write the list of them.
 func (l *Layout) checkAlternates(root string, repo gitdir.Repo) {
 	for _, dir := range repo.Alternates() {
-		if !tree.Within(root, dir) && !tree.Within(repo.Common, dir) && !l.mounted(dir) {
+		if !safefs.Within(root, dir) && !safefs.Within(repo.Common, dir) && !l.mounted(dir) {
 			l.warn("git will miss objects: this clone borrows them from %s; if you set that up, pass %s", dir, text.Command([]string{"--mount", dir}))
 		}
 	}

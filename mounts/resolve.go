@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 const (
@@ -22,14 +22,14 @@ const (
 // hop is a directory or a link that a lookup passes.
 type hop struct {
 	path string
-	info tree.Info
+	info safefs.Info
 	text string // of a link
 }
 
 // resolution is a lookup with every step that it depends on.
 type resolution struct {
 	path  string // free of links; if err is set, where the file would have to appear
-	info  tree.Info
+	info  safefs.Info
 	dirs  []hop
 	links []hop
 	err   error
@@ -37,7 +37,7 @@ type resolution struct {
 
 // resolve looks up an absolute path as the host's programs would.
 func resolve(path string) resolution {
-	r := resolution{path: "/", info: tree.Info{Type: dirType}}
+	r := resolution{path: "/", info: safefs.Info{Type: dirType}}
 	for rest := strings.Split(path, "/"); len(rest) > 0; {
 		name := rest[0]
 		if rest = rest[1:]; name == "" || name == "." {
@@ -48,7 +48,7 @@ func resolve(path string) resolution {
 		}
 		dir := r
 		r.path = filepath.Join(r.path, name)
-		if r.info, r.err = tree.StatEntry(unix.AT_FDCWD, r.path); r.err == nil && r.info.Type == linkType {
+		if r.info, r.err = safefs.StatEntry(unix.AT_FDCWD, r.path); r.err == nil && r.info.Type == linkType {
 			link := hop{path: r.path, info: r.info}
 			if link.text, r.err = os.Readlink(r.path); r.err == nil && len(r.links) == maxLinks {
 				r.err = unix.ELOOP
@@ -61,7 +61,7 @@ func resolve(path string) resolution {
 			}
 		}
 		if r.err != nil {
-			r.info = tree.Info{}
+			r.info = safefs.Info{}
 			// What ".." means after a missing directory is up to whoever creates it.
 			if !slices.Contains(rest, "..") {
 				r.path = filepath.Join(r.path, filepath.Join(rest...))
@@ -74,6 +74,6 @@ func resolve(path string) resolution {
 
 // canOpenUp says whether a unit could get into a directory that we cannot list.
 func canOpenUp(dir string) bool {
-	info, err := tree.Stat(unix.AT_FDCWD, dir)
+	info, err := safefs.Stat(unix.AT_FDCWD, dir)
 	return err == nil && (int(info.UID) == os.Geteuid() || unix.Access(dir, unix.X_OK) == nil)
 }

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/internal/gitrule"
+	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/safefs"
 )
 
 // ErrMoved is the error of a layout whose sources are no longer where they were.
@@ -79,7 +79,7 @@ func (l *Layout) unmoved() error {
 // exists takes a path that cannot be looked at to be there.
 func exists(path string) bool {
 	_, err := os.Lstat(path)
-	return !tree.Gone(err)
+	return !safefs.Gone(err)
 }
 
 // Source identifies the file that a bind showed when it was laid out. The
@@ -99,7 +99,7 @@ func (p *Plan) Ways() []string {
 		if host, _ := p.At(filepath.Dir(path)).Host(); host != "" {
 			ways[filepath.Dir(path)] = true
 		}
-		if why.Rule == gitrule.Config {
+		if why.Rule == rules.Config {
 			ways[filepath.Dir(path)+"/worktrees"] = true
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/pattern"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 // everywhere is a reach that no path is deep enough to use up.
@@ -100,21 +100,21 @@ func (s *scan) directory(parent int, name string, d directory) {
 	entries, fd, err := open(parent, name, d.path)
 	if errors.Is(err, fs.ErrPermission) {
 		found(s, &s.closed, d)
-	} else if err != nil && !tree.Gone(err) {
-		s.fail(fmt.Errorf("cannot read %.200s: %w; move it out of the workspace", d.path, tree.Cause(err)))
+	} else if err != nil && !safefs.Gone(err) {
+		s.fail(fmt.Errorf("cannot read %.200s: %w; move it out of the workspace", d.path, safefs.Cause(err)))
 	}
 	if err != nil {
 		return
 	}
 	// Only a directory with others in it is worth a helper.
-	hasDirs := slices.ContainsFunc(entries, func(entry tree.Entry) bool { return entry.Type == dirType })
+	hasDirs := slices.ContainsFunc(entries, func(entry safefs.Entry) bool { return entry.Type == dirType })
 	if !hasDirs || !s.helpers.TryGo(func() error { s.entries(fd, d, entries); return nil }) {
 		s.entries(fd, d, entries)
 	}
 }
 
 // entries goes through an open directory, and closes it.
-func (s *scan) entries(fd int, d directory, entries []tree.Entry) {
+func (s *scan) entries(fd int, d directory, entries []safefs.Entry) {
 	defer unix.Close(fd)
 	if d.reach > 0 {
 		s.survey(d.path, entries)
@@ -123,7 +123,7 @@ func (s *scan) entries(fd int, d directory, entries []tree.Entry) {
 		if entry.Type != dirType && !d.cursor.Names(entry.Name) {
 			continue
 		}
-		next := directory{path: tree.Join(d.path, entry.Name)}
+		next := directory{path: safefs.Join(d.path, entry.Name)}
 		if entry.Type != dirType {
 			next.cursor = d.cursor.Follow(entry.Name)
 		} else if next.cursor = d.cursor.Step(entry.Name); !pattern.Skipped(entry.Name) {
@@ -145,15 +145,15 @@ func (s *scan) entries(fd int, d directory, entries []tree.Entry) {
 
 // open also lists the directory. One that can be listed but not searched is as
 // good as closed, since nothing in it can be examined.
-func open(parent int, name, path string) ([]tree.Entry, int, error) {
+func open(parent int, name, path string) ([]safefs.Entry, int, error) {
 	if len(path)+unix.NAME_MAX >= unix.PathMax {
 		return nil, -1, errors.New("it is nested too deeply")
 	}
-	fd, err := tree.Open(parent, name+"/.", unix.O_DIRECTORY)
+	fd, err := safefs.Open(parent, name+"/.", unix.O_DIRECTORY)
 	if err != nil {
 		return nil, -1, err
 	}
-	entries, err := tree.Read(fd)
+	entries, err := safefs.ReadDir(fd)
 	if err != nil {
 		unix.Close(fd)
 	}
@@ -164,7 +164,7 @@ func open(parent int, name, path string) ([]tree.Entry, int, error) {
 // uses up a segment of the pattern.
 func (s *scan) follow(d directory) {
 	r := resolve(d.path)
-	if !tree.Within(s.workspace, r.path) {
+	if !safefs.Within(s.workspace, r.path) {
 		d.cursor = d.cursor.Shallow()
 	}
 	found(s, &s.followed, d)
@@ -173,7 +173,7 @@ func (s *scan) follow(d directory) {
 	}
 }
 
-func (s *scan) survey(dir string, entries []tree.Entry) {
+func (s *scan) survey(dir string, entries []safefs.Entry) {
 	var head, common, objects, refs bool
 	for _, entry := range entries {
 		switch entry.Name {
@@ -189,7 +189,7 @@ func (s *scan) survey(dir string, entries []tree.Entry) {
 			refs = true
 		}
 		if entry.Type == unix.DT_SOCK || entry.Type == unix.DT_FIFO {
-			found(s, &s.sockets, tree.Join(dir, entry.Name))
+			found(s, &s.sockets, safefs.Join(dir, entry.Name))
 		}
 	}
 	if head && (common || objects && refs) {
@@ -201,8 +201,8 @@ func (s *scan) survey(dir string, entries []tree.Entry) {
 func (s *scan) byPattern(workspace string, name func(rule int) (string, bool)) map[string][]string {
 	all := map[string][]string{}
 	for _, m := range s.matches {
-		if pattern, ok := name(m.rule); ok && tree.Within(workspace, m.path) {
-			rel, _ := tree.Rel(workspace, m.path)
+		if pattern, ok := name(m.rule); ok && safefs.Within(workspace, m.path) {
+			rel, _ := safefs.Rel(workspace, m.path)
 			all[pattern] = append(all[pattern], cmp.Or(rel, "."))
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -42,7 +42,7 @@ func (p *planner) guardSockets(s *scan) error {
 		if len(places) == 0 || slices.ContainsFunc(places, func(at place) bool { return at.rel == "" || p.private(at.bind) }) {
 			continue
 		}
-		if info, err := tree.Stat(unix.AT_FDCWD, path); err != nil || info.Type != unix.DT_SOCK && info.Type != unix.DT_FIFO {
+		if info, err := safefs.Stat(unix.AT_FDCWD, path); err != nil || info.Type != unix.DT_SOCK && info.Type != unix.DT_FIFO {
 			continue
 		}
 		if places[0].bind.Role == userBind {
@@ -57,7 +57,7 @@ func (p *planner) guardSockets(s *scan) error {
 
 // private says whether the supervisor made a bind out of its own state.
 func (l *Layout) private(b *bind) bool {
-	return b.Role == ownBind && slices.ContainsFunc(l.deny, func(denied string) bool { return tree.Within(denied, b.Source) })
+	return b.Role == ownBind && slices.ContainsFunc(l.deny, func(denied string) bool { return safefs.Within(denied, b.Source) })
 }
 
 // boundSockets asks the kernel for the sockets in use, to find those that lie

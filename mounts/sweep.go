@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/internal/gitrule"
 	"agent-supervisor/policy"
 )
 
@@ -78,7 +78,7 @@ func Suspects(ctx context.Context, workspace, file string) ([]Access, error) {
 	}
 	before := facts{Began: written.ModTime().UnixNano(), Targets: map[string]target{}}
 	for _, path := range b.Present {
-		before.Targets[string(path)] = target{reason{Kind: Protect}, tree.Info{Type: fileType}}
+		before.Targets[string(path)] = target{reason{Kind: Protect}, safefs.Info{Type: fileType}}
 	}
 	for _, path := range b.Absent {
 		before.Targets[string(path)] = target{Why: reason{Kind: Protect, Rule: policy.Rule{Pattern: "absent protected path"}}}
@@ -149,7 +149,7 @@ func (s sweep) open(path string) bool {
 // link it is the link, since what that leads to may be anybody's.
 func (s sweep) suspect(path string, rule policy.Rule) {
 	dir := resolve(filepath.Dir(path) + "/.")
-	path = tree.Join(dir.path, filepath.Base(path))
+	path = safefs.Join(dir.path, filepath.Base(path))
 	if _, err := os.Lstat(path); dir.err != nil || err != nil {
 		return
 	}
@@ -187,7 +187,7 @@ func (s sweep) judgeRepos(seen *scan) error {
 		return nil
 	}
 	for _, dir := range seen.skipped {
-		_, err := tree.Walk(dir, func(_ int, dir string, entry tree.Entry) bool {
+		_, err := safefs.Walk(dir, func(_ int, dir string, entry safefs.Entry) bool {
 			if entry.Name == ".git" {
 				s.judgeWorkTree(dir)
 			}
@@ -204,7 +204,7 @@ func (s sweep) judgeWorkTree(workTree string) {
 	if repo, err := gitdir.Find(workTree); err == nil {
 		s.judgeRepo(repo.Dir)
 	} else if errors.Is(err, fs.ErrPermission) {
-		s.suspect(workTree+"/.git", gitrule.Pointer)
+		s.suspect(workTree+"/.git", rules.Pointer)
 	}
 }
 
@@ -216,21 +216,21 @@ func (s sweep) judgeRepo(dir string) {
 	for _, path := range []string{dir + "/config", dir + "/config.worktree"} {
 		config, err := gitdir.ReadFile(path)
 		if s.changed(path) && (err != nil || len(resolve(path).links) > 0 || gitdir.CheckConfig(nil, config, true) != nil) {
-			s.suspect(path, gitrule.Config)
+			s.suspect(path, rules.Config)
 		}
 	}
-	hooks, err := tree.List(dir + "/hooks")
+	hooks, err := safefs.List(dir + "/hooks")
 	if err != nil && s.changed(dir+"/hooks") {
-		s.suspect(dir+"/hooks", gitrule.Hooks)
+		s.suspect(dir+"/hooks", rules.Hooks)
 	}
 	for _, hook := range hooks {
 		if path := dir + "/hooks/" + hook.Name; !strings.HasSuffix(path, ".sample") && (s.changed(path) || s.changed(dir+"/hooks")) {
-			s.suspect(path, gitrule.Hooks)
+			s.suspect(path, rules.Hooks)
 		}
 	}
 	for _, path := range links(dir) {
 		if s.changed(path) || !slices.Contains(s.before.Links, path) {
-			s.suspect(path, gitrule.Link)
+			s.suspect(path, rules.Link)
 		}
 	}
 	inner := slices.Concat(modules(dir), worktrees(dir))

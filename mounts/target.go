@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/pattern"
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/internal/gitrule"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -29,7 +29,7 @@ type reason struct {
 // target is a host path that must be guarded wherever the unit sees it.
 type target struct {
 	Why  reason
-	Info tree.Info // zero while nothing is there
+	Info safefs.Info // zero while nothing is there
 }
 
 func (t target) present() bool { return t.Info.Type != 0 }
@@ -41,8 +41,8 @@ func (t target) vacant() bool { return !t.present() && !t.Why.Volatile && !t.Why
 // holds: the directories and links on the way, and the links and names of its contents.
 func (p *planner) guard(path string, why reason) error {
 	r := resolve(path)
-	if r.err != nil && !tree.Gone(r.err) && !errors.Is(r.err, fs.ErrPermission) {
-		return fmt.Errorf("cannot protect %s: %w", path, tree.Cause(r.err))
+	if r.err != nil && !safefs.Gone(r.err) && !errors.Is(r.err, fs.ErrPermission) {
+		return fmt.Errorf("cannot protect %s: %w", path, safefs.Cause(r.err))
 	}
 	if r.path != path && why.Via == "" {
 		why.Via = path
@@ -50,12 +50,12 @@ func (p *planner) guard(path string, why reason) error {
 	p.holdWay(r, why)
 	if len(r.links) > 0 && why.Kind > Protect {
 		// Should the host put a file in place of the link, that too must be hidden.
-		own := tree.Join(resolve(filepath.Dir(path)).path, filepath.Base(path))
+		own := safefs.Join(resolve(filepath.Dir(path)).path, filepath.Base(path))
 		if t := p.targets[own]; t.Info.Type == linkType {
 			p.targets[own] = target{why, t.Info}
 		}
 	}
-	if why.Via != "" && !why.Sealed && tree.Within(r.path, p.policy.Workspace) {
+	if why.Via != "" && !why.Sealed && safefs.Within(r.path, p.policy.Workspace) {
 		p.warn("%s leads to %s, which holds the whole workspace and is left as it is", why.Via, r.path)
 		return nil
 	}
@@ -83,7 +83,7 @@ func (p *planner) holdWay(r resolution, why reason) {
 }
 
 // set records a target, unless as much is already asked of that path.
-func (p *planner) set(path string, info tree.Info, why reason) bool {
+func (p *planner) set(path string, info safefs.Info, why reason) bool {
 	if old, ok := p.targets[path]; ok && old.Why.Kind >= why.Kind {
 		return false
 	}
@@ -95,7 +95,7 @@ func (p *planner) set(path string, info tree.Info, why reason) bool {
 }
 
 // examine looks for other ways to the contents of a target.
-func (p *planner) examine(path string, info tree.Info, why reason) error {
+func (p *planner) examine(path string, info safefs.Info, why reason) error {
 	p.noteFile(path, info, why)
 	if info.Type != dirType || why.Volatile {
 		return nil
@@ -103,21 +103,21 @@ func (p *planner) examine(path string, info tree.Info, why reason) error {
 	// What a unit cannot reach may be huge, and only its top is worth a look.
 	deep := len(p.view.places(path, false)) > 0 && (why.Kind != Protect || p.view.writable(path))
 	var links []string
-	_, err := tree.Walk(path, func(fd int, dir string, entry tree.Entry) bool {
-		if why.Kind == Hide && p.shown(tree.Join(dir, entry.Name)) {
+	_, err := safefs.Walk(path, func(fd int, dir string, entry safefs.Entry) bool {
+		if why.Kind == Hide && p.shown(safefs.Join(dir, entry.Name)) {
 			return false
 		}
 		switch entry.Type {
 		case linkType:
-			links = append(links, tree.Join(dir, entry.Name))
+			links = append(links, safefs.Join(dir, entry.Name))
 		case fileType:
-			if info, err := tree.StatEntry(fd, entry.Name); err == nil {
-				p.noteFile(tree.Join(dir, entry.Name), info, why)
+			if info, err := safefs.StatEntry(fd, entry.Name); err == nil {
+				p.noteFile(safefs.Join(dir, entry.Name), info, why)
 			}
 		}
 		// Agents keep whole checkouts in their directories, with packages that are
 		// linked to the workspace's own.
-		return deep && (why.Rule.Origin != gitrule.Origin || !pattern.Skipped(entry.Name))
+		return deep && (why.Rule.Origin != rules.Origin || !pattern.Skipped(entry.Name))
 	})
 	if err != nil || why.Kind != Protect {
 		return err
@@ -125,7 +125,7 @@ func (p *planner) examine(path string, info tree.Info, why reason) error {
 	for _, link := range links {
 		why.Via = link
 		r := resolve(link)
-		leaves := func(h hop) bool { return !tree.Within(path, h.path) && (deep || p.view.writable(h.path)) }
+		leaves := func(h hop) bool { return !safefs.Within(path, h.path) && (deep || p.view.writable(h.path)) }
 		if slices.ContainsFunc(r.links, leaves) || leaves(hop{path: r.path}) {
 			if err := p.guard(link, why); err != nil {
 				return err

@@ -6,8 +6,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/internal/mounttable"
+	"agent-supervisor/internal/mounttable"
+	"agent-supervisor/internal/safefs"
 )
 
 // location names a file by its file system, which is the same through every mount.
@@ -18,21 +18,21 @@ type location struct {
 
 func (v view) locate(path string) location {
 	m := v.host.At(path)
-	rel, _ := tree.Rel(m.Mountpoint, path)
-	return location{m.Major, m.Minor, tree.Join(m.Root, rel)}
+	rel, _ := safefs.Rel(m.Mountpoint, path)
+	return location{m.Major, m.Minor, safefs.Join(m.Root, rel)}
 }
 
 func (l location) rel(inner location) (string, bool) {
 	if l.major != inner.major || l.minor != inner.minor {
 		return "", false
 	}
-	return tree.Rel(l.path, inner.path)
+	return safefs.Rel(l.path, inner.path)
 }
 
-// within is tree.Within, seeing through second mounts.
+// within is safefs.Within, seeing through second mounts.
 func (v view) within(dir, path string) bool {
 	_, ok := v.locate(dir).rel(v.locate(path))
-	return ok || tree.Within(dir, path)
+	return ok || safefs.Within(dir, path)
 }
 
 // window is one mount of the unit: a bind, or a host mount that came with one.
@@ -66,9 +66,9 @@ func newView(binds []bind) (view, error) {
 		}
 		slices.Sort(sources)
 		for _, source := range sources {
-			rel, _ := tree.Rel(b.Source, source)
+			rel, _ := safefs.Rel(b.Source, source)
 			v.windows = append(v.windows, &window{
-				bind: b, source: source, target: tree.Join(b.Target, rel), root: v.locate(source),
+				bind: b, source: source, target: safefs.Join(b.Target, rel), root: v.locate(source),
 				fsType: v.host.At(source).FSType, blind: b.Staged && rel != "",
 			})
 		}
@@ -79,7 +79,7 @@ func newView(binds []bind) (view, error) {
 // at returns the window that shows a path of the unit, if any, and the rest of the path.
 func (v view) at(path string) (*window, string) {
 	for _, w := range slices.Backward(v.windows) {
-		if rel, ok := tree.Rel(w.target, path); ok {
+		if rel, ok := safefs.Rel(w.target, path); ok {
 			return w, rel
 		}
 	}
@@ -92,8 +92,8 @@ type place struct {
 	rel string
 }
 
-func (p place) unit() string { return tree.Join(p.target, p.rel) }
-func (p place) host() string { return tree.Join(p.source, p.rel) }
+func (p place) unit() string { return safefs.Join(p.target, p.rel) }
+func (p place) host() string { return safefs.Join(p.source, p.rel) }
 
 // places lists where the unit sees a host path and, with contents, any part of
 // what lies below it.
@@ -115,7 +115,7 @@ func (v view) places(path string, contents bool) []place {
 			if !ok || w.blind {
 				continue
 			}
-			if top, _ := v.at(tree.Join(w.target, rel)); top == w {
+			if top, _ := v.at(safefs.Join(w.target, rel)); top == w {
 				places = append(places, place{w, rel})
 			}
 		}

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/internal/gitdir"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy/internal/agentrules"
 	"agent-supervisor/policy/internal/glob"
 )
@@ -97,7 +97,7 @@ func (b builder) protectAgentFile(name string, at Origin) {
 func (b builder) addAgentRule(rule agentrules.Rule, at Origin) {
 	b.addHostRule(rule, at)
 	base := glob.Base(rule.Pattern)
-	if tree.Within(b.Workspace, base) {
+	if safefs.Within(b.Workspace, base) {
 		return
 	}
 	for dir := base; dir != "/"; dir = filepath.Dir(dir) {
@@ -107,7 +107,7 @@ func (b builder) addAgentRule(rule agentrules.Rule, at Origin) {
 		}
 		if resolved != dir {
 			move := func(pattern string) string {
-				if rest, ok := tree.Rel(Literal(dir), pattern); ok {
+				if rest, ok := safefs.Rel(Literal(dir), pattern); ok {
 					return path.Join(Literal(resolved), rest)
 				}
 				return pattern
@@ -129,7 +129,7 @@ func (b builder) addHostRule(rule agentrules.Rule, at Origin) {
 	if rule.Effect == agentrules.Hide {
 		rules = &b.Hide
 	}
-	if !tree.Within(b.Workspace, glob.Base(rule.Pattern)) {
+	if !safefs.Within(b.Workspace, glob.Base(rule.Pattern)) {
 		*rules = append(*rules, Rule{Pattern: rule.Pattern, Unless: glob.Any(rule.Unless), AnyCase: rule.AnyCase, Origin: at})
 		for _, m := range b.Mounts {
 			if (m.Writable || rule.Effect == agentrules.Hide) && glob.Covers(rule.Pattern, m.Source, rule.Unless...) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/imports"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy/internal/glob"
 )
 
@@ -94,7 +94,7 @@ func (b builder) filePatterns() []string {
 	target, _ := filepath.EvalSymlinks(b.File) // a pipe has none
 	var patterns []string
 	for _, name := range []string{b.File, target} {
-		if rel, ok := tree.Rel(b.Workspace, name); ok {
+		if rel, ok := safefs.Rel(b.Workspace, name); ok {
 			patterns = append(patterns, Literal(rel))
 		}
 	}
@@ -103,8 +103,8 @@ func (b builder) filePatterns() []string {
 
 // isDefault says whether a default that was not lifted covers a host path.
 func (b builder) isDefault(name string) bool {
-	rel, ok := tree.Rel(b.Workspace, name)
-	excepted := slices.ContainsFunc(b.Except, func(r Rule) bool { return tree.Within(r.Pattern, rel) })
+	rel, ok := safefs.Rel(b.Workspace, name)
+	excepted := slices.ContainsFunc(b.Except, func(r Rule) bool { return safefs.Within(r.Pattern, rel) })
 	return ok && !excepted && slices.ContainsFunc(b.Protect, func(r Rule) bool {
 		return r.Origin.Source == DefaultSource && glob.Covers(r.Pattern, rel)
 	})
@@ -122,7 +122,7 @@ func (b builder) protectImports() error {
 		}
 	}
 	for _, dir := range unique(dirs) {
-		inside := tree.Within(b.Workspace, dir)
+		inside := safefs.Within(b.Workspace, dir)
 		for _, name := range names {
 			file := filepath.Join(dir, name)
 			if !inside && isAnothers(file) {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 func (b builder) setDevices() error {
@@ -44,7 +44,7 @@ func deviceNodes(path string) ([]string, error) {
 		return nil, err
 	case info.Mode()&fs.ModeDevice != 0:
 		return []string{path}, nil
-	case !info.IsDir() || !tree.Within("/dev", path):
+	case !info.IsDir() || !safefs.Within("/dev", path):
 		return nil, nil
 	}
 	entries, err := os.ReadDir(path)

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 // maxMounts bounds the mounts that a workload and its flags ask for.
@@ -59,7 +59,7 @@ func (b builder) hostPath(s setting[string]) (named, resolved string, err error)
 			return "", "", s.at.errorf("cannot follow %s: %w; check the path", named, err)
 		}
 		for _, fence := range fences {
-			if fence != "" && tree.Within(fence, link) && !tree.Within(fence, next) {
+			if fence != "" && safefs.Within(fence, link) && !safefs.Within(fence, next) {
 				return "", "", s.at.errorf("%s is a link that leads out of %s; if you mean %s, name that", link, fence, next)
 			}
 		}
@@ -71,7 +71,7 @@ func (b builder) hostPath(s setting[string]) (named, resolved string, err error)
 // inHome returns what a path adds to the caller's home, if it lies there.
 func (b builder) inHome(name string) (string, bool) {
 	if home := filepath.Clean(b.caller.Home); home != "/" {
-		return tree.Rel(home, name)
+		return safefs.Rel(home, name)
 	}
 	return "", false
 }
@@ -94,7 +94,7 @@ func (b builder) setWorkspace() error {
 		return s.at.errorf("cannot use the workspace: %w", err)
 	case !info.IsDir():
 		return s.at.errorf("the workspace %s is not a directory; name one with --workspace", named)
-	case dir == "/" || tree.Within(dir, b.home):
+	case dir == "/" || safefs.Within(dir, b.home):
 		return fmt.Errorf("the workspace %s is or contains your home directory; change to a project's directory, or name one with --workspace", dir)
 	}
 	if err := unix.Access(dir, unix.R_OK|unix.X_OK); err != nil {
@@ -108,7 +108,7 @@ func (b builder) setWorkspace() error {
 // linkTo returns the leading part of name that reaches dir through a symbolic
 // link, if there is one.
 func linkTo(dir, name string) string {
-	for ; name != filepath.Dir(name) && !tree.Within(dir, name); name = filepath.Dir(name) {
+	for ; name != filepath.Dir(name) && !safefs.Within(dir, name); name = filepath.Dir(name) {
 		if resolved, err := filepath.EvalSymlinks(name); err == nil && resolved == dir {
 			return name
 		}
@@ -160,7 +160,7 @@ func (b builder) targets(target setting[string], named, source string) ([]string
 		}
 		return []string{filepath.Clean(target.value)}, nil
 	}
-	if rel, ok := b.inHome(named); ok && !tree.Within(source, b.Workspace) && !tree.Within(b.Workspace, source) {
+	if rel, ok := b.inHome(named); ok && !safefs.Within(source, b.Workspace) && !safefs.Within(b.Workspace, source) {
 		return []string{named, filepath.Join(UnitHome, rel)}, nil
 	}
 	return []string{named}, nil
@@ -185,6 +185,6 @@ func (b builder) unitPath(s setting[string]) string {
 // inWorkspace makes an absolute path relative, though it reach the workspace
 // through links.
 func (b builder) inWorkspace(name string) (string, bool) {
-	rel, ok := tree.Rel(cmp.Or(linkTo(b.Workspace, name), b.Workspace), name)
+	rel, ok := safefs.Rel(cmp.Or(linkTo(b.Workspace, name), b.Workspace), name)
 	return cmp.Or(rel, "."), ok
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"syscall"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy/internal/glob"
 )
 
@@ -124,7 +124,7 @@ func (b builder) borrow(rules *[]Rule, root string, patterns []setting[pattern])
 		}
 		// A unit that works in part of a project may see the rest of it, for git's sake.
 		whole := filepath.Join(Literal(from), text)
-		if root != b.Workspace && tree.Within(root, b.Workspace) && !tree.Within(b.Workspace, glob.Base(whole)) {
+		if root != b.Workspace && safefs.Within(root, b.Workspace) && !safefs.Within(b.Workspace, glob.Base(whole)) {
 			*rules = append(*rules, Rule{Pattern: whole, Origin: p.at})
 		}
 	}

@@ -5,8 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"agent-supervisor/internal/gitdir"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy/internal/trust"
 )
 
@@ -63,7 +63,7 @@ func worktreesAround(file, home string) (worktrees []string, rel string) {
 			worktrees = append(worktrees, dir)
 		}
 	}
-	rel, _ = tree.Rel(root, file)
+	rel, _ = safefs.Rel(root, file)
 	return worktrees, rel
 }
 

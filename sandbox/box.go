@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/keeper"
 	"agent-supervisor/sandbox/internal/unitinit"
@@ -123,7 +123,7 @@ func (b *Box) free() ([]string, error) {
 	}
 	isFree := func(path string) bool {
 		return !slices.ContainsFunc(b.config.Binds, func(bind mounts.Bind) bool {
-			return tree.Within(path, bind.Target) || tree.Within(bind.Target, path)
+			return safefs.Within(path, bind.Target) || safefs.Within(bind.Target, path)
 		})
 	}
 	places := slices.Concat(scratch, b.config.Policy.Devices)

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/keeper"
 )

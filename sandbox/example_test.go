@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/enforce"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
 )

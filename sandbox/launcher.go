@@ -13,9 +13,9 @@ import (
 	"errors"
 	"os"
 
+	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/keeper"
 	"agent-supervisor/sandbox/internal/seccomp"

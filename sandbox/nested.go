@@ -11,11 +11,11 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/internal/enforce"
 	"agent-supervisor/policy"
-	"agent-supervisor/sandbox/internal/blank"
 	"agent-supervisor/sandbox/internal/keeper"
 	"agent-supervisor/sandbox/internal/nest"
+	"agent-supervisor/sandbox/internal/rootfs"
 )
 
 // Nested returns a launcher for a program that runs under sudo in a container,
@@ -71,17 +71,17 @@ func (t *nestedTask) create() error {
 		return err
 	}
 	channel := filepath.Join(t.dir, "channel")
-	listener, err := blank.Listen(channel)
+	listener, err := rootfs.Listen(channel)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	spec.Root, spec.Mounts = &specs.Root{Path: t.dir}, append(spec.Mounts, blank.ChannelMount(channel))
+	spec.Root, spec.Mounts = &specs.Root{Path: t.dir}, append(spec.Mounts, rootfs.ChannelMount(channel))
 	overlay := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,index=off,metacopy=off", layers.Lower, layers.Upper, layers.Work)
 	if t.Task, err = nest.Create(nest.Order{Spec: spec, Overlay: overlay}); err != nil {
 		return err
 	}
-	if t.channel, err = blank.Greet(listener, t.PID()); err != nil {
+	if t.channel, err = rootfs.Greet(listener, t.PID()); err != nil {
 		return err
 	}
 	return caller.Privileged(func() (err error) {
@@ -98,7 +98,7 @@ func (t *nestedTask) Channel() *os.File { return t.channel }
 func (t *nestedTask) Lost() <-chan struct{} { return nil }
 
 func (t *nestedTask) Arm(_ context.Context, guards []enforce.Mount) error {
-	return blank.Inside(t.namespace, func() error { return enforce.Arm(guards) })
+	return rootfs.Inside(t.namespace, func() error { return enforce.Arm(guards) })
 }
 
 // OutOfMemory reads the container's own cgroup, in either version.

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/sandbox/internal/broker"
 	"agent-supervisor/sandbox/internal/seccomp"
 	"agent-supervisor/sandbox/internal/unitinit"

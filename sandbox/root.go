@@ -9,14 +9,14 @@ import (
 	"strconv"
 	"strings"
 
+	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/hostimage"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/loopback"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
-	"agent-supervisor/sandbox/internal/blank"
 	"agent-supervisor/sandbox/internal/keeper"
-	"agent-supervisor/sandbox/internal/loopback"
+	"agent-supervisor/sandbox/internal/rootfs"
 )
 
 // makeLayer makes a throw-away layer over the image, in dir.
@@ -32,8 +32,8 @@ func (b *blueprint) makeLayer(dir string) (*keeper.Layers, error) {
 }
 
 // seed lists what every unit's root needs.
-func (b *blueprint) seed(links map[string]string) blank.Seed {
-	s := blank.Seed{Dirs: []string{enforce.Backstage}, Files: b.settings(), Links: map[string]string{}}
+func (b *blueprint) seed(links map[string]string) rootfs.Seed {
+	s := rootfs.Seed{Dirs: []string{enforce.Backstage}, Files: b.settings(), Links: map[string]string{}}
 	for _, name := range slices.Sorted(maps.Keys(links)) {
 		s.Link(name, links[name])
 	}
@@ -41,28 +41,28 @@ func (b *blueprint) seed(links map[string]string) blank.Seed {
 }
 
 // hostSeed is the seed of the host image.
-func (b *blueprint) hostSeed() blank.Seed {
+func (b *blueprint) hostSeed() rootfs.Seed {
 	_, links := hostimage.Layout()
 	links["/etc/mtab"], links["/var/run"] = "../proc/self/mounts", "../run"
 	// Links cost less than a mount each, and sockets and locks seldom share a name.
 	for _, dir := range append([]string{"/run/lock"}, b.etc.ServiceDirs...) {
-		if !slices.ContainsFunc(b.Binds, func(bind mounts.Bind) bool { return tree.Within(dir, strings.TrimPrefix(bind.Target, "/var")) }) {
+		if !slices.ContainsFunc(b.Binds, func(bind mounts.Bind) bool { return safefs.Within(dir, strings.TrimPrefix(bind.Target, "/var")) }) {
 			links[dir] = "/var/tmp"
 		}
 	}
-	if slices.ContainsFunc(b.Binds, func(bind mounts.Bind) bool { return tree.Within("/var/run", bind.Target) }) {
+	if slices.ContainsFunc(b.Binds, func(bind mounts.Bind) bool { return safefs.Within("/var/run", bind.Target) }) {
 		// A writable mount must lie at its very target, with no link on the way.
 		delete(links, "/var/run")
 	}
 	s := b.seed(links)
 	// Nothing can be added to /etc later, since it is read-only.
 	for name, text := range b.Links {
-		if tree.Within("/etc", name) {
+		if safefs.Within("/etc", name) {
 			s.Link(name, text)
 		}
 	}
 	for _, bind := range b.Binds {
-		if !tree.Within("/etc", bind.Target) {
+		if !safefs.Within("/etc", bind.Target) {
 			continue
 		}
 		if info, err := os.Stat(bind.Source); err == nil && info.IsDir() {

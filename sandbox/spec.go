@@ -11,11 +11,11 @@ import (
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/hostimage"
+	"agent-supervisor/internal/loopback"
 	"agent-supervisor/internal/mountfd"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
-	"agent-supervisor/sandbox/internal/blank"
-	"agent-supervisor/sandbox/internal/loopback"
+	"agent-supervisor/sandbox/internal/rootfs"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
 
@@ -87,11 +87,11 @@ func (b *blueprint) spec() (*specs.Spec, error) {
 			s.Process.User.AdditionalGids = append(s.Process.User.AdditionalGids, uint32(group))
 		}
 	}
-	s.Mounts = append(b.scratchMounts(), blank.ReadOnly(program, unitinit.Path))
+	s.Mounts = append(b.scratchMounts(), rootfs.ReadOnly(program, unitinit.Path))
 	b.addLimits(s)
 	for _, bind := range b.Binds {
 		if b.isBuiltIn(bind) {
-			s.Mounts = append(s.Mounts, blank.ReadOnly(bind.Source, bind.Target))
+			s.Mounts = append(s.Mounts, rootfs.ReadOnly(bind.Source, bind.Target))
 		}
 	}
 	return s, addDevices(s, b.Policy.Devices)
@@ -102,8 +102,8 @@ func (b *blueprint) isBuiltIn(bind mounts.Bind) bool {
 	return b.etc != nil && !bind.Writable && bind.Source == bind.Target && slices.Contains(hostDirs(), bind.Target)
 }
 
-func (b *blueprint) furniture() blank.Furniture {
-	f := blank.Furniture{Binds: slices.DeleteFunc(slices.Clone(b.Binds), b.isBuiltIn), Overlays: map[string]string{}, Links: b.Links, Owner: b.owner()}
+func (b *blueprint) furniture() rootfs.Furniture {
+	f := rootfs.Furniture{Binds: slices.DeleteFunc(slices.Clone(b.Binds), b.isBuiltIn), Overlays: map[string]string{}, Links: b.Links, Owner: b.owner()}
 	for source, options := range b.Overlays {
 		f.Overlays[source] = strings.Join(options, ",")
 	}
@@ -131,7 +131,7 @@ func (b *blueprint) scratchMounts() []specs.Mount {
 	sys := mount("sysfs", "/sys", "nodev", "noexec", "ro")
 	if !b.user.Root && b.Policy.Network.Mode == policy.HostNetwork {
 		// Only the owner of a network namespace may mount its sysfs.
-		sys = blank.ReadOnly("/sys", "/sys")
+		sys = rootfs.ReadOnly("/sys", "/sys")
 	}
 	return []specs.Mount{
 		mount("proc", "/proc", "nodev", "noexec"),

@@ -13,7 +13,7 @@ import (
 	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/terminal"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/supervisor/internal/display"
+	"agent-supervisor/supervisor/internal/console/display"
 )
 
 // maxNotices bounds the events that are shown as they happen; the log has them all.

@@ -8,8 +8,8 @@ import (
 	"syscall"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/sandbox"
-	"agent-supervisor/supervisor/identity/continuity"
 )
 
 // The supervisor's own exit statuses.

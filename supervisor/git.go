@@ -6,19 +6,19 @@ import (
 	"fmt"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/changes/stage"
+	"agent-supervisor/internal/git/follow"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/repos"
-	"agent-supervisor/mounts/stage"
-	"agent-supervisor/supervisor/internal/gitconfig"
-	"agent-supervisor/supervisor/internal/kit"
+	"agent-supervisor/supervisor/internal/provision/gitconfig"
+	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
 // repositories are the workspace's, as they were before the unit ran.
 type repositories struct {
-	watch *repos.Watch
+	watch *follow.Watch
 	// stage is nil unless the unit's commits go there.
 	stage *stage.Stage
 }
@@ -26,7 +26,7 @@ type repositories struct {
 func planGit(site kit.Site) (kit.Kit, error) { return gitconfig.Plan(site), nil }
 
 func (u *Unit) readRepositories(_ context.Context, p *plan, guards *mounts.Plan, staged *stage.Stage) (*repositories, error) {
-	watch, err := repos.Open(repos.Options{
+	watch, err := follow.Open(follow.Options{
 		Policy: p.Policy, Caller: p.Caller, Unit: p.Unit.ID, Dir: p.Unit.Dir, Nested: guards.WorkTrees(), Brokered: p.broker,
 	})
 	if err != nil {
@@ -45,7 +45,7 @@ func hiddenYetTracked(workspace, home string, hidden []string) []string {
 	root, repo := gitdir.Enclosing(workspace, home)
 	var names []string
 	for _, path := range hidden {
-		if rel, ok := tree.Rel(root, path); ok && root != "" {
+		if rel, ok := safefs.Rel(root, path); ok && root != "" {
 			names = append(names, rel)
 		}
 	}
@@ -88,12 +88,12 @@ func (u *Unit) watchRepositories(ctx context.Context, s *session, r *repositorie
 	return nil
 }
 
-func (r *repositories) finish(ctx context.Context, protects func(rel string) bool, redact func(string) string, v *verdict) (repos.Report, error) {
+func (r *repositories) finish(ctx context.Context, protects func(rel string) bool, redact func(string) string, v *verdict) (follow.Report, error) {
 	report, err := r.watch.Finish(ctx, protects)
 	if r.stage == nil {
 		return report, err
 	}
 	summary, sealErr := r.stage.Seal(ctx, protects, redact)
 	v.lines = append(v.lines, summary.Lines()...)
-	return repos.Report{Refs: summary.Refs, Commits: summary.Commits, Events: append(summary.Blocked, summary.Committed...)}, errors.Join(err, sealErr)
+	return follow.Report{Refs: summary.Refs, Commits: summary.Commits, Events: append(summary.Blocked, summary.Committed...)}, errors.Join(err, sealErr)
 }

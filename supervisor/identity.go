@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
-	"agent-supervisor/supervisor/identity/continuity"
 )
 
 // checkIdentity compares the agent's files with its ledger, before the start.

@@ -8,10 +8,10 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/missing"
+	"agent-supervisor/supervisor/internal/provision/missing"
 )
 
 // explainFailure has the summary of a failed command name what the host has and the unit lacked.
@@ -48,7 +48,7 @@ func (p *plan) lacked(s *session, output string) []string {
 
 // keptOut covers the host paths that are private whether or not a mount shows them.
 func keptOut(p *policy.Policy, private []string, host string) bool {
-	return slices.ContainsFunc(private, func(dir string) bool { return tree.Within(dir, host) }) ||
+	return slices.ContainsFunc(private, func(dir string) bool { return safefs.Within(dir, host) }) ||
 		slices.ContainsFunc(p.Secrets, func(s policy.Secret) bool { return s.File == host }) ||
 		slices.ContainsFunc(p.Hide, func(r policy.Rule) bool {
 			return filepath.IsAbs(r.Pattern) && doublestar.MatchUnvalidated(r.Pattern, host)
@@ -57,11 +57,11 @@ func keptOut(p *policy.Policy, private []string, host string) bool {
 
 func hides(guards *mounts.Plan, shown []policy.Mount, host string) bool {
 	return slices.ContainsFunc(shown, func(m policy.Mount) bool {
-		rest, ok := tree.Rel(m.Source, host)
+		rest, ok := safefs.Rel(m.Source, host)
 		if !ok {
 			return false
 		}
-		refusal, refused := guards.At(tree.Join(m.Target, rest)).Refusal()
+		refusal, refused := guards.At(safefs.Join(m.Target, rest)).Refusal()
 		return refused && refusal.Kind >= mounts.Hide
 	})
 }

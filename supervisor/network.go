@@ -4,12 +4,12 @@ import (
 	"context"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/mounts/repos"
+	"agent-supervisor/internal/egress"
+	"agent-supervisor/internal/git/follow"
 	"agent-supervisor/policy"
-	"agent-supervisor/sandbox/egress"
 	"agent-supervisor/supervisor/internal/agents"
-	"agent-supervisor/supervisor/internal/certificates"
-	"agent-supervisor/supervisor/internal/kit"
+	"agent-supervisor/supervisor/internal/provision/certificates"
+	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/redact"
 )
 
@@ -17,14 +17,14 @@ import (
 type network struct {
 	gateway *egress.Gateway
 	session *session
-	git     *repos.Watch
+	git     *follow.Watch
 	news    *agents.News
 }
 
 func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site), nil }
 
 // checkNetwork reads the caller's proxy settings and model keys, and takes the published ports.
-func (u *Unit) checkNetwork(p *plan, s *session, git *repos.Watch) (n *network, err error) {
+func (u *Unit) checkNetwork(p *plan, s *session, git *follow.Watch) (n *network, err error) {
 	n = &network{session: s, git: git, news: agents.NewsOf(p.Policy)}
 	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n, Escort: git.Escort}
 	if s.network = n; p.Policy.Network.Ask {

@@ -10,16 +10,16 @@ import (
 
 	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/stage"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
 	"agent-supervisor/supervisor/internal/agents"
-	"agent-supervisor/supervisor/internal/caches"
-	"agent-supervisor/supervisor/internal/kit"
-	"agent-supervisor/supervisor/internal/toolchains"
+	"agent-supervisor/supervisor/internal/provision/caches"
+	"agent-supervisor/supervisor/internal/provision/kit"
+	"agent-supervisor/supervisor/internal/provision/toolchains"
 )
 
 // proposalsDir is where a unit may leave changes that it asks for.

@@ -9,7 +9,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/recorder"
-	"agent-supervisor/supervisor/internal/kit"
+	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/redact"
 )
 

@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/requests"
 )
@@ -111,7 +111,7 @@ func (s *session) has(want requests.Want) bool {
 	}
 	path, writable := strings.CutSuffix(want.Mount, ":rw")
 	for _, m := range s.mounts() {
-		if m.Writable && tree.Within(m.Source, path) || (m.Writable || !writable) && tree.Within(m.Target, path) {
+		if m.Writable && safefs.Within(m.Source, path) || (m.Writable || !writable) && safefs.Within(m.Target, path) {
 			return true
 		}
 	}

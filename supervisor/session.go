@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/terminal"
-	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
-	"agent-supervisor/supervisor/identity/continuity"
 	"agent-supervisor/supervisor/redact"
 )
 

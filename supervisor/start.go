@@ -15,12 +15,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/images"
+	"agent-supervisor/internal/changes/stage"
+	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/enforce"
-	"agent-supervisor/mounts/stage"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
 )

@@ -12,7 +12,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/control"
-	"agent-supervisor/supervisor/internal/kit"
+	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
 // Unit is a handle to a unit. Its methods are safe for concurrent use.

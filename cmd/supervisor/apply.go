@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/mounts/stage"
 )
 
 func newApplyCommand() *cobra.Command {

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/audit/ocsf"
-	"agent-supervisor/audit/report"
+	"agent-supervisor/cmd/supervisor/internal/ocsf"
+	"agent-supervisor/cmd/supervisor/internal/report"
 )
 
 func newAuditReportCommand() *cobra.Command {

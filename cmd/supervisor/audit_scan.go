@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/audit/scan"
+	"agent-supervisor/cmd/supervisor/internal/scan"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/redact"
 )

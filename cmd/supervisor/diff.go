@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/mounts/stage"
 )
 
 type diffFlags struct {

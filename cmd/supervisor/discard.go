@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/mounts/stage"
 )
 
 func newDiscardCommand() *cobra.Command {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/supervisor/internal/doctor"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/doctor"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )

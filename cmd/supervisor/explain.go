@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor"
@@ -165,14 +165,14 @@ func (e explanation) printTree(w io.Writer) error {
 func printBranches(w io.Writer, dir, indent string, paths []explainedPath) {
 	for len(paths) > 0 {
 		p, end := paths[0], 1
-		for end < len(paths) && tree.Within(p.Path, paths[end].Path) {
+		for end < len(paths) && safefs.Within(p.Path, paths[end].Path) {
 			end++
 		}
 		branch, stem := "├── ", "│   "
 		if end == len(paths) {
 			branch, stem = "└── ", "    "
 		}
-		name, _ := tree.Rel(dir, p.Path)
+		name, _ := safefs.Rel(dir, p.Path)
 		reason := p.because()
 		if p.State == mounts.Pinned {
 			reason = "leads to a guarded path"

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/identity/continuity"
 )
 
 func newIdentityCommand() *cobra.Command {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/supervisor/identity/continuity"
 )
 
 func newIdentityAuthorize() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/supervisor/identity/continuity"
 )
 
 // changeView prints a difference as its flags ask.

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/continuity"
 )
 
 func newIdentityEvaluate() *cobra.Command {

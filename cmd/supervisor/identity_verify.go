@@ -12,9 +12,9 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/continuity"
 )
 
 func newIdentityExport() *cobra.Command {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/internal/glance"
+	"agent-supervisor/cmd/supervisor/internal/glance"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/changes/quarantine"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/mounts/quarantine"
 )
 
 func newQuarantineCommand() *cobra.Command {

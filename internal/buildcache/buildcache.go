@@ -16,10 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/dirlock"
-	"agent-supervisor/internal/gitdir"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
 )
 
 const (
@@ -59,7 +58,7 @@ func repositoryOf(workspace, home string) string {
 
 // key tells the repository from another that is later cloned to the same path.
 func (c Cache) key() (string, error) {
-	info, err := tree.Stat(unix.AT_FDCWD, c.Repository)
+	info, err := safefs.Stat(unix.AT_FDCWD, c.Repository)
 	name := fmt.Appendln(nil, c.Repository, info.Inode, info.Born/1e9, info.Born%1e9, c.Staged)
 	return fmt.Sprintf("%.12x", sha256.Sum256(name)), err
 }
@@ -104,7 +103,7 @@ func (c Cache) Open(ctx context.Context) (*Use, error) {
 	for range 3 {
 		err := os.MkdirAll(c.dir, 0o700)
 		if err == nil {
-			u.hold, err = dirlock.Wait(ctx, c.dir, dirlock.Shared)
+			u.hold, err = safefs.WaitLock(ctx, c.dir, safefs.Shared)
 		}
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
@@ -133,8 +132,8 @@ func (u *Use) Alone(tool string) (string, error) {
 		if err := os.MkdirAll(lock, 0o700); err != nil {
 			return "", err
 		}
-		slot, err := dirlock.Try(lock, dirlock.Exclusive)
-		if errors.Is(err, dirlock.ErrBusy) {
+		slot, err := safefs.TryLock(lock, safefs.Exclusive)
+		if errors.Is(err, safefs.ErrBusy) {
 			continue
 		}
 		if err != nil {
@@ -152,8 +151,8 @@ func (u *Use) Close(limit int64, transient []string) error {
 		slot.Close()
 	}
 	u.hold.Close()
-	alone, err := dirlock.Try(u.dir, dirlock.Exclusive)
-	if errors.Is(err, dirlock.ErrBusy) || errors.Is(err, fs.ErrNotExist) {
+	alone, err := safefs.TryLock(u.dir, safefs.Exclusive)
+	if errors.Is(err, safefs.ErrBusy) || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"agent-supervisor/internal/dirlock"
+	"agent-supervisor/internal/rig"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/test/rig"
 )
 
 func open(t *testing.T, dir state.Dir, workspace string) *Use {
@@ -72,7 +72,7 @@ func TestTheLastUnitTrimsTheLargestTool(t *testing.T) {
 	fill(t, first, "small/file", limit/2)
 	fill(t, first, "small/login", 1)
 	rig.Must(t, first.Close(limit, []string{"*/login"}))
-	if err := second.Delete(); !errors.Is(err, dirlock.ErrBusy) || !has(second, "large/file") || !has(second, "small/login") {
+	if err := second.Delete(); !errors.Is(err, safefs.ErrBusy) || !has(second, "large/file") || !has(second, "small/login") {
 		t.Fatalf("a cache was changed under a running unit: %v", err)
 	}
 	rig.Must(t, second.Close(limit, []string{"*/login"}))

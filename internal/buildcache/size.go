@@ -11,9 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/dirlock"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
 )
 
 type usage struct {
@@ -27,7 +26,7 @@ func (c Cache) measure() (tools []usage, total int64) {
 	entries, _ := os.ReadDir(c.Path(""))
 	for _, entry := range entries {
 		u := usage{tool: entry.Name()}
-		closed, err := tree.Walk(c.Path(u.tool), func(fd int, _ string, entry tree.Entry) bool {
+		closed, err := safefs.Walk(c.Path(u.tool), func(fd int, _ string, entry safefs.Entry) bool {
 			var info unix.Stat_t
 			if unix.Fstatat(fd, entry.Name, &info, unix.AT_SYMLINK_NOFOLLOW) == nil {
 				u.bytes += info.Blocks * 512
@@ -101,12 +100,12 @@ func (c Cache) Size() int64 {
 // Orphaned says that the cache's repository is gone, so that no unit can use it again.
 func (c Cache) Orphaned() bool {
 	key, err := c.key()
-	return tree.Gone(err) || err == nil && key != filepath.Base(c.dir)
+	return safefs.Gone(err) || err == nil && key != filepath.Base(c.dir)
 }
 
-// Delete returns dirlock.ErrBusy for a cache that a unit is using.
+// Delete returns safefs.ErrBusy for a cache that a unit is using.
 func (c Cache) Delete() error {
-	alone, err := dirlock.Try(c.dir, dirlock.Exclusive)
+	alone, err := safefs.TryLock(c.dir, safefs.Exclusive)
 	if err != nil {
 		return err
 	}

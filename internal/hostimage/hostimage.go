@@ -6,7 +6,7 @@ import (
 	"os"
 	"slices"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 // programDirs hold what packages install.
@@ -32,5 +32,5 @@ func Layout() (dirs []string, links map[string]string) {
 
 // Has says whether a clean path lies among the host's programs.
 func Has(path string) bool {
-	return slices.ContainsFunc(programDirs, func(dir string) bool { return tree.Within(dir, path) })
+	return slices.ContainsFunc(programDirs, func(dir string) bool { return safefs.Within(dir, path) })
 }

@@ -14,9 +14,8 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/dirlock"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
 )
 
 // Settings is a copy of what a unit may see of /etc. It stays until it is closed.
@@ -59,7 +58,7 @@ func openSettings(ctx context.Context, dir state.Dir, root string) (*Settings, e
 	if err := os.MkdirAll(home, 0o700); err != nil {
 		return nil, err
 	}
-	lock, err := dirlock.Wait(ctx, home, dirlock.Exclusive)
+	lock, err := safefs.WaitLock(ctx, home, safefs.Exclusive)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +100,7 @@ func cachedPackages(ctx context.Context, dir state.Dir, root, stamp string) (sum
 
 // HasSetting says whether the latest copy has a path of /etc.
 func HasSetting(dir state.Dir, path string) bool {
-	name, ok := tree.Rel("/etc", path)
+	name, ok := safefs.Rel("/etc", path)
 	if ok {
 		home := homeIn(dir)
 		_, err := os.Lstat(filepath.Join(home, readIndex(home).Copy, name))
@@ -141,11 +140,11 @@ func current(home string) *Settings {
 }
 
 func (i index) open(home string) (*Settings, error) {
-	hold, err := dirlock.Try(filepath.Join(home, i.Copy), dirlock.Shared)
+	hold, err := safefs.TryLock(filepath.Join(home, i.Copy), safefs.Shared)
 	if err != nil {
 		return nil, err
 	}
-	info, err := tree.StatEntry(int(hold.Fd()), "")
+	info, err := safefs.StatEntry(int(hold.Fd()), "")
 	if err != nil {
 		return nil, errors.Join(err, hold.Close())
 	}
@@ -183,7 +182,7 @@ func store(home string, made index, s *survey) error {
 		if !old.IsDir() || old.Name() == made.Copy {
 			continue
 		}
-		if unused, _ := dirlock.Try(filepath.Join(home, old.Name()), dirlock.Exclusive); unused != nil {
+		if unused, _ := safefs.TryLock(filepath.Join(home, old.Name()), safefs.Exclusive); unused != nil {
 			// Renamed first, so that a half-deleted copy never passes for a whole one.
 			if os.Rename(unused.Name(), unfinished) == nil {
 				err = errors.Join(err, os.RemoveAll(unfinished))

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/test/rig"
 )
 
 // host is a scratch root, which scripts change from its top.

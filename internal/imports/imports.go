@@ -14,7 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 const (
@@ -77,7 +77,7 @@ func Of(file, home string) ([]Import, error) {
 // rules, which a unit gets to see.
 func mayRead(path, top string) bool {
 	resolved, err := filepath.EvalSymlinks(path)
-	return err == nil && (tree.Within(top, resolved) || filepath.Ext(resolved) == ".md")
+	return err == nil && (safefs.Within(top, resolved) || filepath.Ext(resolved) == ".md")
 }
 
 // read returns nothing for a file that the agent could not load either.

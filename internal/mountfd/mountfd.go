@@ -11,15 +11,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 // Clone copies the mount at path, with those below it if recursive is set. The
 // copy is private and ignores setuid bits, and has the attributes changed as given.
 func Clone(path string, recursive bool, set, unset uint64) (*os.File, error) {
-	at, err := tree.Resolve(unix.AT_FDCWD, path, unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_NO_MAGICLINKS})
+	at, err := safefs.Resolve(unix.AT_FDCWD, path, unix.OpenHow{Flags: unix.O_PATH, Resolve: unix.RESOLVE_NO_MAGICLINKS})
 	if err != nil {
-		return nil, fmt.Errorf("find %s: %w", path, tree.Cause(err))
+		return nil, fmt.Errorf("find %s: %w", path, safefs.Cause(err))
 	}
 	defer unix.Close(at)
 	return CloneAt(at, path, recursive, set, unset)
@@ -56,7 +56,7 @@ func Attach(mount *os.File, target string, owner Owner) error {
 	if err != nil {
 		return err
 	}
-	at, err := tree.Open(unix.AT_FDCWD, target, unix.O_PATH)
+	at, err := safefs.Open(unix.AT_FDCWD, target, unix.O_PATH)
 	if err != nil {
 		return err
 	}
@@ -66,14 +66,14 @@ func Attach(mount *os.File, target string, owner Owner) error {
 
 // MakeTarget makes a mount point if there is none, and follows no link on the way.
 func MakeTarget(path string, isDir bool, owner Owner) error {
-	if _, err := tree.Stat(unix.AT_FDCWD, path); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := safefs.Stat(unix.AT_FDCWD, path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	dir, name := filepath.Dir(path), filepath.Base(path)
 	if err := MakeTarget(dir, true, owner); err != nil {
 		return err
 	}
-	parent, err := tree.Open(unix.AT_FDCWD, dir, unix.O_PATH|unix.O_DIRECTORY)
+	parent, err := safefs.Open(unix.AT_FDCWD, dir, unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"agent-supervisor/internal/buildcache"
-	"agent-supervisor/internal/dirlock"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -68,7 +68,7 @@ func Caches(dir state.Dir, o Options) (outcomes []Outcome, err error) {
 		case time.Since(c.Measured) < o.Age:
 			outcome.Kept = "it was used lately"
 		default:
-			if failed := c.Delete(); errors.Is(failed, dirlock.ErrBusy) {
+			if failed := c.Delete(); errors.Is(failed, safefs.ErrBusy) {
 				outcome.Kept = "a unit is using it"
 			} else if failed != nil && !errors.Is(failed, fs.ErrNotExist) {
 				err = errors.Join(err, failed)

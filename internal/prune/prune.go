@@ -4,10 +4,10 @@ package prune
 import (
 	"os"
 
+	"agent-supervisor/internal/changes/quarantine"
+	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/mounts/quarantine"
-	"agent-supervisor/mounts/stage"
 )
 
 // ProposalsDir holds what a unit proposes, in its directory, until that is collected.

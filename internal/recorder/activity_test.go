@@ -11,7 +11,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func ran(argv ...string) audit.Activity { return audit.Activity{Kind: audit.DidRun, Argv: argv} }

@@ -7,7 +7,7 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/pattern"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 // allowance is how much of one kind of deed a batch lists. Deeds come in
@@ -130,7 +130,7 @@ func (b *batch) familyOf(deed *audit.Activity) (name string, bulk bool) {
 	}
 	dir, end := deed.Path[:max(strings.LastIndexByte(deed.Path, '/'), 0)], -1
 	for part := range strings.SplitSeq(dir, "/") {
-		if end += len(part) + 1; (pattern.Skipped(part) || part == "__pycache__") && !tree.Within(dir[:end], b.workspace) {
+		if end += len(part) + 1; (pattern.Skipped(part) || part == "__pycache__") && !safefs.Within(dir[:end], b.workspace) {
 			return dir[:end], true
 		}
 	}

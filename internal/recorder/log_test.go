@@ -13,8 +13,8 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/test/rig"
 )
 
 const testSecret = "made-up-secret value-0123456789"

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/supervisor/identity/internal/receipt"
+	"agent-supervisor/internal/identity/receipt"
 )
 
 // State is an agent's identity-defining files: contents by facet, then by

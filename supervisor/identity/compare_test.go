@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/test/rig"
 )
 
 // files maps "facet/path" to content; "-" removes a file.

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"agent-supervisor/internal/identity/ledger"
+	"agent-supervisor/internal/identity/receipt"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/supervisor/identity/internal/ledger"
-	"agent-supervisor/supervisor/identity/internal/receipt"
 )
 
 const (

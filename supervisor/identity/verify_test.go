@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"agent-supervisor/internal/identity/ledger"
+	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/internal/ledger"
-	"agent-supervisor/supervisor/identity/internal/receipt"
-	"agent-supervisor/test/rig"
 )
 
 // The sample's history is a new skill, a memory note and a dropped commitment.

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 const corpusSize = 32 << 20

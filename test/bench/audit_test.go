@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // BenchmarkAuditQueryAgainstJq reports the CPU time of each view of a million

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func BenchmarkWarmStart(b *testing.B) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func goRoot(b *testing.B) string {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/routes"
+	"agent-supervisor/test/internal/routes"
 )
 
 func TestNoShellRouteChangesAProtectedPath(t *testing.T) {

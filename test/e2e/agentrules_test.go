@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // canDo is a script that prints which of the files it could read, and which it could change.

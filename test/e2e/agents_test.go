@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/policy"
-	"agent-supervisor/test/rig"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/recorder"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/test/rig"
 )
 
 // recordUnit writes the log of a unit that had these events, and printed output.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func TestAuditShowsOnlyWhatIsNotReviewed(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/test/rig"
 )
 
 func auditedUnit(r *rig.Rig, name string) state.Unit {

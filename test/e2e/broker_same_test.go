@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 var callSeeds = flag.Int("call-seeds", 40, "how many random sequences of file calls to compare")

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func TestAnAbsentProtectedNameNeverExists(t *testing.T) {

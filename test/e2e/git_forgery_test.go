@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 const (

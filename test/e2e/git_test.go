@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // gitPrelude makes commit IDs repeatable. "edit PATH TEXT" commits a file, and

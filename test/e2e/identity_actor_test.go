@@ -8,7 +8,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 const houseRules = "Be brief.\n\nBe kind.\n"

@@ -17,9 +17,9 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/identity/continuity"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/continuity"
-	"agent-supervisor/test/rig"
 )
 
 const webhookSecret = "a made-up secret for one test"

@@ -12,9 +12,9 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/identity/continuity"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/supervisor/identity"
-	"agent-supervisor/supervisor/identity/continuity"
-	"agent-supervisor/test/rig"
 )
 
 // billingBot is a rig with the example agent in its workspace.

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func wantNoImageFiles(r *rig.Rig) {

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func TestAUnitHasNoPrivilege(t *testing.T) {

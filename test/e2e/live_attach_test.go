@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // otherPane is a second terminal of the same user, in a tmux server of its own.

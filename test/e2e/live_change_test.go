@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // greeter returns the address of a server that says hello. At /stream it then keeps the connection open.

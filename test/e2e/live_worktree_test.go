@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func TestARunGetsAWorktreeOfItsOwn(t *testing.T) {

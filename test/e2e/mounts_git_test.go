@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 const firstCommit = "git init -qb main; echo keep >AGENTS.md; git add -A; git commit -qm first;"

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // liveShell is a shell in a running unit, so that a test can take turns with it.

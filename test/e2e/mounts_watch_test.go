@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // hostReplaces runs a script on the host, and waits for the next re-arming.

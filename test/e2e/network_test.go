@@ -19,7 +19,7 @@ import (
 	"golang.org/x/net/websocket"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // webServer serves on an address that the unit's NO_PROXY does not cover.

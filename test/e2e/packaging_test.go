@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // asDeveloper runs a script with the test's own Go toolchain and build cache.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // offlinePreset gives the rig a workload, "agent", that is a preset with no network.

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
-	"agent-supervisor/test/routes"
+	"agent-supervisor/internal/rig"
+	"agent-supervisor/test/internal/routes"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // disguises are commands that transform their input, and the encoding that the audit names.

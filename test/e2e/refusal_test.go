@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func TestBadInputGetsOneMessage(t *testing.T) {

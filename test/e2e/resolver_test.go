@@ -21,7 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // islandServer is kept for documentation, and counts as a public address.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // describeFiles prints each path outside .git with its type, mode, link target and content.

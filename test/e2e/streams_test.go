@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func TestStreamsStayApartAndWhole(t *testing.T) {

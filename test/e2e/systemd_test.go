@@ -9,7 +9,7 @@ import (
 	"os"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func TestUnderSystemdARootlessUnitGetsItsLimits(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // pane is a shell in a tmux server of the test's own.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 func goSetting(t testing.TB, name string) string {

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 // A fault befalls one process of the rig's own.

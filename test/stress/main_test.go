@@ -17,7 +17,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 var (

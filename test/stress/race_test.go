@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/test/rig"
+	"agent-supervisor/internal/rig"
 )
 
 var races = flag.Int("races", 300, "how often a unit must lose each race")

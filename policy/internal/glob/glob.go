@@ -9,7 +9,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 // Matching tries every combination of a pattern's alternatives.
@@ -156,10 +156,10 @@ func Covers(pattern, name string, exceptions ...string) bool {
 // Reroot turns a pattern from one directory into those that cover the same
 // paths from another.
 func Reroot(pattern, from, to string) ([]string, error) {
-	if rel, ok := tree.Rel(to, from); ok {
+	if rel, ok := safefs.Rel(to, from); ok {
 		return []string{path.Join(Literal(rel), pattern)}, nil
 	}
-	rel, ok := tree.Rel(from, to)
+	rel, ok := safefs.Rel(from, to)
 	if !ok {
 		return nil, nil
 	}

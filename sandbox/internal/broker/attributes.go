@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/safefs"
 )
 
 // Landlock does not cover a file's mode, owner, times or attributes, so these
@@ -47,7 +47,7 @@ func (w *Worker) findFile(s subject) (f file, err error) {
 		return f, err
 	} else if path == "" {
 		f.dir, f.handle = -1, dir
-		f.info, err = tree.StatEntry(dir, "")
+		f.info, err = safefs.StatEntry(dir, "")
 		return f, err
 	}
 	n, err := l.parent(dir, path)
@@ -72,7 +72,7 @@ func (w *Worker) alter(s subject, mode uint32, byFD func(fd int) error, byPath f
 	}
 	if mode&setID != 0 {
 		// On a directory these bits only choose the group of new files.
-		if info, err := tree.StatEntry(f.handle, ""); err != nil || info.Type != unix.DT_DIR {
+		if info, err := safefs.StatEntry(f.handle, ""); err != nil || info.Type != unix.DT_DIR {
 			return errSetID
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/sandbox/internal/seccomp"
 )
 
@@ -38,11 +38,11 @@ func (w *Worker) openBlocking(handle, flags int) (int, error) {
 			}
 		}
 	})
-	wanted, _ := tree.StatEntry(handle, "")
+	wanted, _ := safefs.StatEntry(handle, "")
 	fd, err := reopen(handle, flags)
 	close(opened)
 	watching.Wait()
-	if got, _ := tree.StatEntry(fd, ""); err == nil && got.ID != wanted.ID {
+	if got, _ := safefs.StatEntry(fd, ""); err == nil && got.ID != wanted.ID {
 		unix.Close(fd)
 		return -1, errRestart
 	}

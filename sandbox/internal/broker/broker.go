@@ -18,9 +18,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
-	"agent-supervisor/mounts/enforce"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
 
@@ -82,14 +82,14 @@ func New(scope Scope, judge Judge, recorder Recorder, init Init, initPID int, fr
 		return nil, fmt.Errorf("look into the unit: %w", err)
 	}
 	b.programs = b.openPrograms()
-	proc, err := tree.Stat(b.root, "proc")
+	proc, err := safefs.Stat(b.root, "proc")
 	if err != nil {
 		b.Close()
 		return nil, fmt.Errorf("look into the unit: %w", err)
 	}
 	b.proc, b.procDevice = proc.MountID, proc.Device
 	for _, path := range free {
-		if info, err := tree.Stat(b.root, "."+path); err == nil && info.MountRoot {
+		if info, err := safefs.Stat(b.root, "."+path); err == nil && info.MountRoot {
 			b.free[info.MountID] = true
 		}
 	}
@@ -106,7 +106,7 @@ func (b *Broker) openPrograms() int {
 	if !b.Reads || b.judge.Plan().At("/usr").Live() {
 		return -1
 	}
-	fd, _ := tree.Open(b.root, "usr", unix.O_PATH|unix.O_DIRECTORY) // An image need have none.
+	fd, _ := safefs.Open(b.root, "usr", unix.O_PATH|unix.O_DIRECTORY) // An image need have none.
 	var fs unix.Statfs_t
 	if unix.Fstatfs(fd, &fs) != nil || fs.Flags&unix.ST_RDONLY == 0 {
 		unix.Close(fd)

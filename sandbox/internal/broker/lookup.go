@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/safefs"
 )
 
 // maxLinks is the kernel's limit for one lookup.
@@ -53,7 +53,7 @@ func (n name) isDots() bool { return n.name == "." || n.name == ".." }
 
 // closed is the error for a directory that cannot be searched. The kernel reports it before any other.
 func (n name) closed() error {
-	_, err := tree.Stat(n.dir, ".")
+	_, err := safefs.Stat(n.dir, ".")
 	return err
 }
 
@@ -69,7 +69,7 @@ func (n name) creatable() error {
 type file struct {
 	name
 	handle int
-	info   tree.Info
+	info   safefs.Info
 }
 
 func (f file) entry() enforce.Entry {
@@ -127,7 +127,7 @@ func (l *lookup) directory(dir int, path string) (int, error) {
 	}
 	if l.resolve == 0 {
 		// Our root is not the unit's, but ".." stops at the top of a mount namespace all the same.
-		if fd, err := l.hold(tree.Resolve(dir, path, how)); !errors.Is(err, unix.ELOOP) && !errors.Is(err, unix.ENAMETOOLONG) {
+		if fd, err := l.hold(safefs.Resolve(dir, path, how)); !errors.Is(err, unix.ELOOP) && !errors.Is(err, unix.ENAMETOOLONG) {
 			return fd, err
 		}
 	}
@@ -144,8 +144,8 @@ func (l *lookup) directory(dir int, path string) (int, error) {
 }
 
 func sameMount(a, b int) bool {
-	first, _ := tree.StatEntry(a, "") // An open handle can always be described.
-	second, _ := tree.StatEntry(b, "")
+	first, _ := safefs.StatEntry(a, "") // An open handle can always be described.
+	second, _ := safefs.StatEntry(b, "")
 	return first.MountID == second.MountID
 }
 
@@ -190,14 +190,14 @@ func (l *lookup) step(n name) (f file, err error) {
 		}
 	}
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW, Resolve: l.resolve & unix.RESOLVE_NO_XDEV}
-	handle, err := l.hold(tree.Resolve(n.dir, n.name, how))
+	handle, err := l.hold(safefs.Resolve(n.dir, n.name, how))
 	if errors.Is(err, unix.ENOENT) && !n.isDots() {
 		return f, nil
 	} else if err != nil {
 		return f, err
 	}
 	f.handle = handle
-	f.info, err = tree.StatEntry(handle, "")
+	f.info, err = safefs.StatEntry(handle, "")
 	switch {
 	case n.name == "..":
 		l.depth--
@@ -257,7 +257,7 @@ func (l *lookup) jump(f *file) (err error) {
 		return err
 	}
 	f.dir = -1
-	f.info, err = tree.StatEntry(f.handle, "")
+	f.info, err = safefs.StatEntry(f.handle, "")
 	return err
 }
 
@@ -266,7 +266,7 @@ var public = []string{"", "stat", "statm", "status", "cmdline", "comm", "cgroup"
 
 // checkProc keeps the init closed to the unit. It is open to us, who may trace anything there.
 func (w *Worker) checkProc(handle int) error {
-	path, err := tree.PathOf(handle)
+	path, err := safefs.PathOf(handle)
 	if err != nil {
 		return err
 	}
@@ -274,7 +274,7 @@ func (w *Worker) checkProc(handle int) error {
 	if thread, ok := strings.CutPrefix(rest, "task/"); ok {
 		_, rest, _ = strings.Cut(thread, "/")
 	}
-	if _, err := tree.Stat(w.root, "proc/1/task/"+id); tree.Gone(err) || slices.Contains(public, rest) || strings.HasPrefix(rest, "net/") {
+	if _, err := safefs.Stat(w.root, "proc/1/task/"+id); safefs.Gone(err) || slices.Contains(public, rest) || strings.HasPrefix(rest, "net/") {
 		return nil
 	}
 	return unix.EACCES

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 // FuzzLookup compares the broker's way of following a path with the kernel's.
@@ -52,10 +52,10 @@ func FuzzLookup(f *testing.F) {
 		w.user.UID = os.Getuid()
 		defer w.release()
 
-		var want tree.Info
-		fd, wantErr := w.hold(tree.Resolve(top, path, how))
+		var want safefs.Info
+		fd, wantErr := w.hold(safefs.Resolve(top, path, how))
 		if wantErr == nil {
-			want, _ = tree.StatEntry(fd, "")
+			want, _ = safefs.StatEntry(fd, "")
 		}
 		l := &lookup{Worker: w, resolve: how.Resolve, top: top}
 		var got file
@@ -65,7 +65,7 @@ func FuzzLookup(f *testing.F) {
 				err = unix.ENOENT
 			}
 		}
-		if !errors.Is(err, tree.Cause(wantErr)) || err == nil && got.info.ID != want.ID {
+		if !errors.Is(err, safefs.Cause(wantErr)) || err == nil && got.info.ID != want.ID {
 			t.Errorf("got %+v, %v; want %+v, %v", got.info, err, want, wantErr)
 		}
 	})
@@ -73,7 +73,7 @@ func FuzzLookup(f *testing.F) {
 
 func TestNothingIsCreatedThroughALinkThatEndsInASlash(t *testing.T) {
 	dir := t.TempDir()
-	top, err := tree.Open(unix.AT_FDCWD, dir, unix.O_PATH)
+	top, err := safefs.Open(unix.AT_FDCWD, dir, unix.O_PATH)
 	if err = errors.Join(err, os.WriteFile(dir+"/f", nil, 0o600)); err != nil {
 		t.Fatal(err)
 	}

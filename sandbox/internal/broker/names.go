@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/safefs"
 )
 
 // atName is for the calls that make or remove one name.
@@ -70,7 +70,7 @@ func (w *Worker) link(from, to location, flags int) error {
 		return err
 	}
 	return w.atName(to, enforce.Change{Op: enforce.Link, From: new(f.entry())}, func(dir int, name string) error {
-		handles, handle := tree.Handle(f.handle)
+		handles, handle := safefs.Handle(f.handle)
 		return unix.Linkat(handles, handle, dir, name, unix.AT_SYMLINK_FOLLOW)
 	})
 }
@@ -117,7 +117,7 @@ func (w *Worker) rename(from, to location, flags int) error {
 }
 
 func isMountPoint(n name) bool {
-	info, _ := tree.StatEntry(n.dir, n.name) // There may be nothing.
+	info, _ := safefs.StatEntry(n.dir, n.name) // There may be nothing.
 	return info.MountRoot
 }
 
@@ -161,8 +161,8 @@ func (w *Worker) bind(fd int, address uint64, size int) error {
 		if filepath.IsAbs(path) {
 			from = w.root
 		}
-		now, err := tree.Stat(from, way)
-		if judged, _ := tree.StatEntry(n.dir, ""); err != nil || now.ID != judged.ID {
+		now, err := safefs.Stat(from, way)
+		if judged, _ := safefs.StatEntry(n.dir, ""); err != nil || now.ID != judged.ID {
 			return cmp.Or(n.closed(), enforce.ErrAgain)
 		}
 		return w.init.Bind(socket, start, path, umask)

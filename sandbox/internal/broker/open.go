@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/safefs"
 )
 
 const (
@@ -103,7 +103,7 @@ func (l *lookup) openProgram(path string, flags int) (int, error) {
 	} else if err := l.confirm(); err != nil {
 		return -1, err
 	}
-	return tree.Resolve(l.programs, rest, unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV})
+	return safefs.Resolve(l.programs, rest, unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV})
 }
 
 func (l *lookup) open(dir int, path string, flags int, mode uint32) (int, error) {
@@ -204,7 +204,7 @@ func (w *Worker) openTemporary(f file, flags int, mode uint32) (int, error) {
 }
 
 func reopen(handle, flags int) (int, error) {
-	dir, name := tree.Handle(handle)
+	dir, name := safefs.Handle(handle)
 	return unix.Openat(dir, name, flags, 0)
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 )
 
 // openSpecial opens the files that would mean something else if we opened them as ourselves.
@@ -27,8 +27,8 @@ func (w *Worker) openSpecial(f file, flags int) (fd int, special bool, err error
 		return -1, true, err
 	}
 	// These show the network and the IPC namespace of whoever opens them.
-	path, _ := tree.PathOf(f.handle)
-	if !tree.Within("/proc/sys", path) && !tree.Within("/proc/sysvipc", path) || flags&unix.O_ACCMODE != 0 {
+	path, _ := safefs.PathOf(f.handle)
+	if !safefs.Within("/proc/sys", path) && !safefs.Within("/proc/sysvipc", path) || flags&unix.O_ACCMODE != 0 {
 		return -1, false, nil
 	}
 	opened, err := w.init.Open(path)
@@ -51,5 +51,5 @@ func (w *Worker) openTerminal(flags int) (int, error) {
 	if unix.Major(device) != firstMajor {
 		return -1, unix.ENXIO
 	}
-	return tree.Open(w.root, fmt.Sprint("dev/pts/", unix.Minor(device)), uint64(flags))
+	return safefs.Open(w.root, fmt.Sprint("dev/pts/", unix.Minor(device)), uint64(flags))
 }

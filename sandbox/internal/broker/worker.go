@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/tree"
-	"agent-supervisor/mounts/enforce"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/sandbox/internal/seccomp"
 )
 
@@ -118,7 +118,7 @@ func (w *Worker) change(c enforce.Change, do func(*enforce.Change) error) error 
 
 // isFree says whether a call on a directory or file can be left to the kernel.
 func (w *Worker) isFree(fd int) bool {
-	info, err := tree.StatEntry(fd, "")
+	info, err := safefs.StatEntry(fd, "")
 	return err == nil && w.free[info.MountID]
 }
 

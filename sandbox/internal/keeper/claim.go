@@ -5,8 +5,8 @@ import (
 	"os"
 	"time"
 
-	"agent-supervisor/mounts/enforce"
-	"agent-supervisor/sandbox/internal/blank"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/sandbox/internal/rootfs"
 )
 
 // headStart is how long a unit has the processors to itself before the next spare is made.
@@ -40,7 +40,7 @@ func (c *claim) serve(r request, files []*os.File) (answer reply, file *os.File,
 	case r.Witness:
 		err = errors.New("the daemon has too many open files")
 	default:
-		err = blank.Inside(c.task.namespace, func() error { return enforce.Arm(r.Arm) })
+		err = rootfs.Inside(c.task.namespace, func() error { return enforce.Arm(r.Arm) })
 	}
 	return answer, file, err
 }

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/mounts/enforce"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
 )
 
 const self = "/proc/self/exe"
@@ -61,7 +61,7 @@ func viewOf(sources []string, user caller.User) (string, error) {
 	all, err := mountinfo.GetMounts(nil)
 	for _, m := range all {
 		concerns := slices.ContainsFunc(sources, func(source string) bool {
-			return tree.Within(source, m.Mountpoint) || tree.Within(m.Mountpoint, source)
+			return safefs.Within(source, m.Mountpoint) || safefs.Within(m.Mountpoint, source)
 		})
 		if concerns && !slices.ContainsFunc(all, func(parent *mountinfo.Info) bool { return parent.ID == m.Parent && parent.Optional != "" }) {
 			view += fmt.Sprint(" ", m.ID, m.Major, m.Minor, m.Root, m.Mountpoint)

@@ -5,8 +5,8 @@
 package keeper
 
 import (
-	"agent-supervisor/mounts/enforce"
-	"agent-supervisor/sandbox/internal/blank"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/sandbox/internal/rootfs"
 )
 
 // request is one order to the keeper, with one field set. A connection has at
@@ -37,7 +37,7 @@ type Order struct {
 	Container Container
 	// Poolable says that the container holds nothing that is one unit's own.
 	Poolable  bool
-	Furniture blank.Furniture
+	Furniture rootfs.Furniture
 }
 
 // Container describes a blank task, with either the host's programs or an image.
@@ -52,7 +52,7 @@ type Container struct {
 
 // Host is a root that holds little but mounts.
 type Host struct {
-	Seed blank.Seed
+	Seed rootfs.Seed
 	// Settings is the copy of /etc. Edition tells it from an earlier copy at the same path.
 	Settings string
 	Edition  int64

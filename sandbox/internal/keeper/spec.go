@@ -10,13 +10,13 @@ import (
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"agent-supervisor/sandbox/internal/blank"
+	"agent-supervisor/sandbox/internal/rootfs"
 )
 
 func (t *task) channelPath() string { return filepath.Join(t.dir, "channel") }
 
 // complete adds to a container's spec all that depends on which task it is, and makes the root.
-func (t *task) complete(c *Container) (encoded []byte, rootfs []mount.Mount, err error) {
+func (t *task) complete(c *Container) (encoded []byte, root []mount.Mount, err error) {
 	var spec specs.Spec
 	if err := json.Unmarshal(c.Spec, &spec); err != nil {
 		return nil, nil, err
@@ -39,7 +39,7 @@ func (t *task) complete(c *Container) (encoded []byte, rootfs []mount.Mount, err
 	} else {
 		spec.Root = &specs.Root{Path: "rootfs"}
 		overlay = append(overlay, "lowerdir="+link("lower", c.Image.Lower), "upperdir="+link("upper", c.Image.Upper), "workdir="+link("work", c.Image.Work))
-		rootfs = []mount.Mount{{Type: "overlay", Source: "overlay", Options: overlay}}
+		root = []mount.Mount{{Type: "overlay", Source: "overlay", Options: overlay}}
 	}
 	if err != nil {
 		return nil, nil, err
@@ -47,7 +47,7 @@ func (t *task) complete(c *Container) (encoded []byte, rootfs []mount.Mount, err
 	if spec.Linux.Resources != nil {
 		spec.Linux.CgroupsPath = cgroup(t.id)
 	}
-	spec.Mounts = append(spec.Mounts, blank.ChannelMount(t.channelPath()))
+	spec.Mounts = append(spec.Mounts, rootfs.ChannelMount(t.channelPath()))
 	encoded, err = json.Marshal(spec)
-	return encoded, rootfs, err
+	return encoded, root, err
 }

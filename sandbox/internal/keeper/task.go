@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/mounts/enforce"
-	"agent-supervisor/sandbox/internal/blank"
+	"agent-supervisor/internal/enforce"
+	"agent-supervisor/sandbox/internal/rootfs"
 	"agent-supervisor/sandbox/internal/witness"
 )
 
@@ -45,7 +45,7 @@ func (t *task) create(c *Container) error {
 	if err := os.MkdirAll(t.dir, 0o700); err != nil {
 		return err
 	}
-	listener, err := blank.Listen(t.channelPath())
+	listener, err := rootfs.Listen(t.channelPath())
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (t *task) create(c *Container) error {
 	if err := t.task.Start(ctx); err != nil {
 		return fmt.Errorf("containerd could not start the unit: %w", err)
 	}
-	t.channel, err = blank.Greet(listener, int(t.task.Pid()))
+	t.channel, err = rootfs.Greet(listener, int(t.task.Pid()))
 	return err
 }
 

@@ -13,7 +13,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 )
 
@@ -92,7 +92,7 @@ func (w *Witness) locate(name string, flags int) target {
 }
 
 func (w *Witness) open(name string, flags int) (*os.File, error) {
-	fd, err := tree.Resolve(int(w.root.Fd()), name, unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS})
+	fd, err := safefs.Resolve(int(w.root.Fd()), name, unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS})
 	if err != nil {
 		return nil, err
 	}

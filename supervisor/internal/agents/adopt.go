@@ -8,8 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
 )
 
 // adoptOnce makes a directory, whole or not at all, from the files that choose picks among the old state.
@@ -80,7 +80,7 @@ func ranIn(old fs.FS, session, workspace string) bool {
 		}
 		if json.Unmarshal([]byte(line), &record) == nil && record.Cwd+record.Payload.Cwd != "" {
 			dir := record.Cwd + record.Payload.Cwd
-			return dir == workspace || tree.Within(workspace+"/.claude/worktrees", dir)
+			return dir == workspace || safefs.Within(workspace+"/.claude/worktrees", dir)
 		}
 	}
 	return false

@@ -15,10 +15,10 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/kit"
+	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/why"
 )
 
@@ -92,7 +92,7 @@ func (p *planner) mount(source, target string, writable bool) {
 }
 
 func covered(mounts []policy.Mount, path string) bool {
-	return slices.ContainsFunc(mounts, func(m policy.Mount) bool { return tree.Within(m.Target, path) })
+	return slices.ContainsFunc(mounts, func(m policy.Mount) bool { return safefs.Within(m.Target, path) })
 }
 
 func (p *planner) notef(format string, args ...any) {
@@ -114,10 +114,10 @@ func (p *planner) place(name string) (host, unit string) {
 
 // short gives a host path as the user would write it.
 func (p *planner) short(path string) string {
-	if rel, ok := tree.Rel(p.site.Policy.Workspace, path); ok && rel != "" {
+	if rel, ok := safefs.Rel(p.site.Policy.Workspace, path); ok && rel != "" {
 		return rel
 	}
-	if rel, ok := tree.Rel(p.site.Caller.Home, path); ok {
+	if rel, ok := safefs.Rel(p.site.Caller.Home, path); ok {
 		return filepath.Join("~", rel)
 	}
 	return path

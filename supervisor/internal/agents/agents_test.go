@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/kit"
+	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
 // machine is a scratch tree with a home, a workspace and a state directory.
@@ -96,7 +96,7 @@ func (m *machine) start(preset string) unit {
 func (u unit) path(name string) string {
 	name = strings.NewReplacer("~", policy.UnitHome, "ROOT", u.m.root).Replace(name)
 	for _, mount := range slices.Backward(u.Mounts) {
-		if rel, ok := tree.Rel(mount.Target, name); ok {
+		if rel, ok := safefs.Rel(mount.Target, name); ok {
 			return filepath.Join(mount.Source, rel)
 		}
 	}

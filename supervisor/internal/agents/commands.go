@@ -11,9 +11,9 @@ import (
 
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/pattern"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/toolchains"
+	"agent-supervisor/supervisor/internal/provision/toolchains"
 )
 
 // need says how much of what a command names the unit must have.
@@ -143,7 +143,7 @@ type use struct {
 func (v *vetter) addPath(host, unit string, u use, need need) error {
 	info, _ := os.Stat(host) // What the user cannot see is as good as absent.
 	switch {
-	case covered(v.site.Policy.Mounts, unit) || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return tree.Within(dir, host) }):
+	case covered(v.site.Policy.Mounts, unit) || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return safefs.Within(dir, host) }):
 		return nil
 	case info == nil && u.runs && need != lenient:
 		return fmt.Errorf("%s does not exist; restore it, or take the entry out", v.short(host))
@@ -156,7 +156,7 @@ func (v *vetter) addPath(host, unit string, u use, need need) error {
 			v.required = append(v.required, host)
 		}
 		return nil
-	case tree.Within(v.site.Policy.Workspace, host):
+	case safefs.Within(v.site.Policy.Workspace, host):
 		if info.Mode().IsRegular() && (u.runs || slices.Contains(scriptTypes, filepath.Ext(host))) {
 			v.noteUnprotected(host)
 		}
@@ -293,7 +293,7 @@ func firstLine(path string) string {
 
 // noteUnprotected speaks of a file in the workspace that the agent on the host runs or obeys, if a unit can change it.
 func (p *planner) noteUnprotected(path string) {
-	rel, inside := tree.Rel(p.site.Policy.Workspace, path)
+	rel, inside := safefs.Rel(p.site.Policy.Workspace, path)
 	var patterns []string
 	for _, rule := range p.site.Policy.Protect {
 		if !filepath.IsAbs(rule.Pattern) {

@@ -13,10 +13,10 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/toolchains"
+	"agent-supervisor/supervisor/internal/provision/toolchains"
 )
 
 const (
@@ -44,7 +44,7 @@ func (p *planner) inUnit(path string) (string, bool) {
 	for _, name := range p.directories() {
 		host, unit := p.place(name)
 		for _, dir := range []string{host, unit} {
-			if rel, ok := tree.Rel(dir, path); ok {
+			if rel, ok := safefs.Rel(dir, path); ok {
 				return filepath.Join(unit, rel), true
 			}
 		}
@@ -203,17 +203,17 @@ func (p *planner) mountFiles() {
 	p.files[binDir] = file{mode: fs.ModeDir}
 	for _, name := range p.directories() {
 		host, unit := p.place(name)
-		if name != "." && !slices.ContainsFunc(slices.Collect(maps.Keys(p.files)), func(path string) bool { return tree.Within(unit, path) }) {
+		if name != "." && !slices.ContainsFunc(slices.Collect(maps.Keys(p.files)), func(path string) bool { return safefs.Within(unit, path) }) {
 			continue
 		}
 		p.files[unit] = file{mode: fs.ModeDir}
 		p.mount(p.scratch(unit), unit, !filepath.IsAbs(name) || strings.Contains(p.agent.launch, unit))
-		if host != unit && !tree.Within(p.site.Policy.Workspace, host) && !tree.Within(host, p.site.Policy.Workspace) && !covered(p.site.Policy.Mounts, host) {
+		if host != unit && !safefs.Within(p.site.Policy.Workspace, host) && !safefs.Within(host, p.site.Policy.Workspace) && !covered(p.site.Policy.Mounts, host) {
 			p.mount(p.scratch(unit), host, true)
 		}
 	}
 	for unit := range p.files {
-		if _, inside := p.inUnit(unit); !inside && !tree.Within(binDir, unit) {
+		if _, inside := p.inUnit(unit); !inside && !safefs.Within(binDir, unit) {
 			p.mount(p.scratch(unit), unit, false)
 		}
 	}

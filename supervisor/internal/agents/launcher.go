@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/toolchains"
+	"agent-supervisor/supervisor/internal/provision/toolchains"
 	"agent-supervisor/supervisor/internal/why"
 )
 

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/internal/gitdir"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/toolchains"
+	"agent-supervisor/supervisor/internal/provision/toolchains"
 )
 
 // addSettings plans the unit's settings files: the user's own, vetted, with the choices that earlier units made.
@@ -104,8 +104,8 @@ func (p *planner) ownSettings(f settingsFile, order keyOrder) (own table, found 
 func (p *planner) readOwn(host string) ([]byte, error) {
 	if _, trusted := toolchains.Resolve(p.site, host); !trusted {
 		resolved, err := filepath.EvalSymlinks(host)
-		asked := func(m policy.Mount) bool { return tree.Within(m.Source, resolved) }
-		if err != nil || !tree.Within(p.site.Policy.Workspace, resolved) && !slices.ContainsFunc(p.site.Policy.Mounts, asked) {
+		asked := func(m policy.Mount) bool { return safefs.Within(m.Source, resolved) }
+		if err != nil || !safefs.Within(p.site.Policy.Workspace, resolved) && !slices.ContainsFunc(p.site.Policy.Mounts, asked) {
 			return nil, errors.New("a link that a unit could have made leads to it")
 		}
 		p.noteUnprotected(resolved)
@@ -133,7 +133,7 @@ func (p *planner) narrow(f settingsFile, host string, t table) table {
 // concerns says whether what an agent notes for a directory applies in this workspace.
 func (p *planner) concerns(dir string) bool {
 	workspace := p.site.Policy.Workspace
-	if tree.Within(dir, workspace) || tree.Within(workspace, dir) || dir == p.site.Policy.WorkspaceLink {
+	if safefs.Within(dir, workspace) || safefs.Within(workspace, dir) || dir == p.site.Policy.WorkspaceLink {
 		return true
 	}
 	// Agents file a linked worktree under the main one.

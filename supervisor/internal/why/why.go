@@ -20,7 +20,7 @@ import (
 	"agent-supervisor/internal/wire"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/kit"
+	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/internal/tree"
 	"agent-supervisor/policy"
 )
 
@@ -57,7 +57,7 @@ func Rules(p *policy.Policy) string {
 func coversCanary(p *policy.Policy, hidden string) bool {
 	cursor, err := pattern.Compile([]string{hidden})
 	return slices.ContainsFunc(p.Canaries, func(c policy.Canary) bool {
-		rel, covered := tree.Rel(p.Workspace, c.File)
+		rel, covered := safefs.Rel(p.Workspace, c.File)
 		if covered && err == nil {
 			_, covered = cursor.Covers(rel)
 		}
@@ -113,7 +113,7 @@ func explain(p *policy.Policy, e *audit.Event) string {
 		return fmt.Sprintf("supervisor refused the system call %s: %s.", e.Syscall, e.Rule)
 	}
 	short := func(path string) string {
-		rel, inside := tree.Rel(p.Workspace, path)
+		rel, inside := safefs.Rel(p.Workspace, path)
 		if !inside {
 			return word(path)
 		}

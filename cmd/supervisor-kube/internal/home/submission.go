@@ -14,9 +14,9 @@ import (
 	"github.com/google/renameio/v2"
 	core "k8s.io/api/core/v1"
 
-	"agent-supervisor/internal/nofollow"
+	"agent-supervisor/internal/changes/stage"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/mounts/stage"
 	"agent-supervisor/policy"
 )
 
@@ -31,8 +31,8 @@ const (
 // Submission remembers a job that was sent a workspace. Its empty stage holds
 // the state of the workspace at that moment, so that apply can tell conflicts.
 type Submission struct {
-	V         int           `json:"v"`
-	Workspace nofollow.Name `json:"workspace"`
+	V         int         `json:"v"`
+	Workspace safefs.Name `json:"workspace"`
 	// Pod and Nodes let results be fetched after the pods have been deleted.
 	Pod   core.PodSpec `json:"pod"`
 	Nodes []string     `json:"nodes,omitempty"`
@@ -54,7 +54,7 @@ func Submit(dir state.Dir, namespace, job string, p *policy.Policy, spec core.Po
 		}
 	}
 	spec.Volumes = nil
-	s := &Submission{V: version, Workspace: nofollow.Name(p.Workspace), Pod: spec, unit: place(dir, namespace, job)}
+	s := &Submission{V: version, Workspace: safefs.Name(p.Workspace), Pod: spec, unit: place(dir, namespace, job)}
 	if err := os.MkdirAll(s.unit.Dir, 0o700); err != nil {
 		return nil, err
 	}

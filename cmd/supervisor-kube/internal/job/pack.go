@@ -14,8 +14,8 @@ import (
 	"strings"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
-	"agent-supervisor/internal/gitdir"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 )
 
@@ -41,7 +41,7 @@ func (w *Workload) Pack(ctx context.Context, to io.Writer, say func(string)) err
 	out := parcel.NewWriter(to, root)
 	add := func(name string, info fs.FileInfo) error {
 		// A hidden path keeps its name, as it does in a local unit, so that the pod guards it too.
-		if i := slices.IndexFunc(hidden, func(dir string) bool { return tree.Within(dir, filepath.Join(workspace, name)) }); i >= 0 {
+		if i := slices.IndexFunc(hidden, func(dir string) bool { return safefs.Within(dir, filepath.Join(workspace, name)) }); i >= 0 {
 			if hidden[i] == filepath.Join(workspace, name) {
 				return cmp.Or(out.AddEmpty(name), fs.SkipDir)
 			}
@@ -66,7 +66,7 @@ func (w *Workload) Pack(ctx context.Context, to io.Writer, say func(string)) err
 	id := w.Policy.Identity
 	for _, pattern := range slices.Concat(id.Values, id.Goals, id.Commitments, id.Policies, id.Capabilities, id.Architecture, id.Memory) {
 		for _, name := range w.Plan.Matches(pattern) {
-			if err := parcel.Visit(root, name, add); err != nil && !tree.Gone(err) {
+			if err := parcel.Visit(root, name, add); err != nil && !safefs.Gone(err) {
 				return err
 			}
 		}
@@ -77,7 +77,7 @@ func (w *Workload) Pack(ctx context.Context, to io.Writer, say func(string)) err
 // hidden lists the paths whose content no unit may see.
 func (w *Workload) hidden() []string {
 	var paths []string
-	if tree.Within(w.Policy.Workspace, w.Caller.StateDir) {
+	if safefs.Within(w.Policy.Workspace, w.Caller.StateDir) {
 		paths = append(paths, w.Caller.StateDir)
 	}
 	for _, guard := range w.Plan.Guards() {

@@ -12,12 +12,12 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/internal/identity/continuity"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/tree"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/identity/continuity"
 )
 
 // Workload is a workload as it is here, and as a pod is told of it.
@@ -75,7 +75,7 @@ func Load(ctx context.Context, r policy.Request, order pod.Order) (_ *Workload, 
 
 // inPod moves a path of the workspace to where a pod has it.
 func (w *Workload) inPod(name string) string {
-	if rel, ok := tree.Rel(w.Policy.Workspace, name); ok {
+	if rel, ok := safefs.Rel(w.Policy.Workspace, name); ok {
 		return path.Join(pod.Workspace, rel)
 	}
 	return name

@@ -10,8 +10,8 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
+	"agent-supervisor/cmd/supervisor/internal/glance"
 	"agent-supervisor/internal/control"
-	"agent-supervisor/internal/glance"
 	"agent-supervisor/internal/state"
 )
 

@@ -14,8 +14,8 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/internal/gitdir"
-	"agent-supervisor/internal/tree"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
 
@@ -136,7 +136,7 @@ func checkWorkspace(path string, workload policy.Request) error {
 		return err
 	}
 	p, err := policy.Load(workload, c)
-	if err == nil && !tree.Within(path, p.Workspace) {
+	if err == nil && !safefs.Within(path, p.Workspace) {
 		err = fmt.Errorf("--worktree: the workload's workspace is %s, outside the worktree; name its file and its workspace by relative paths", p.Workspace)
 	}
 	return err

@@ -1,0 +1,78 @@
+// Package glance sums up a unit for a listing.
+package glance
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/state"
+)
+
+// Glance is how a unit is doing. Its text is the unit's, and is not yet safe to show.
+type Glance struct {
+	// State is running, exited, or crashed if its supervisor left no verdict.
+	State string `json:"state"`
+	*audit.Exit
+	// Branch is the one that a running unit's workspace has checked out.
+	Branch     string    `json:"branch,omitempty"`
+	LastActive time.Time `json:"last_active,omitzero"`
+	// Refused counts the refusals that are not noise.
+	Refused uint64 `json:"refused"`
+}
+
+// Of reads all of a unit's log. The Glance is valid even with an error.
+func Of(unit state.Unit) (Glance, error) {
+	g := Glance{State: "running"}
+	logged := audit.Unit{Dir: unit.Dir}
+	running := unit.Running()
+	// A line that cannot be read is for "supervisor audit" to report.
+	err := audit.Query{}.Read([]audit.Unit{logged}, func(_ audit.Unit, r *audit.Record) error {
+		if r.Kind.Blocked() && !r.Noise() {
+			g.Refused += r.Times()
+		}
+		return nil
+	})
+	if g.LastActive = LastActive(unit); running || err != nil {
+		g.Branch = branch(unit.Workspace)
+		return g, err
+	}
+	g.State = "crashed"
+	if g.Exit, err = logged.Exit(); g.Exit != nil {
+		g.State = "exited"
+	}
+	return g, err
+}
+
+// LastActive is when the unit last printed, did or was refused something.
+func LastActive(unit state.Unit) (last time.Time) {
+	for _, name := range []string{logfile.RecordsName, logfile.OutputName, logfile.ActivityName} {
+		if info, err := os.Stat(unit.Path(name)); err == nil && info.ModTime().After(last) {
+			last = info.ModTime().UTC()
+		}
+	}
+	return last
+}
+
+// branch is the short ID of a detached HEAD, and is empty outside a repository.
+func branch(workspace string) string {
+	home, _ := os.UserHomeDir() // It only ends the search early.
+	root, repo := gitdir.Enclosing(workspace, home)
+	if root == "" {
+		return ""
+	}
+	content, _ := gitdir.ReadFile(filepath.Join(repo.Dir, "HEAD")) // A listing can do without.
+	head := strings.TrimSpace(string(content))
+	// In a repository that keeps its refs in a reftable, HEAD holds a placeholder.
+	if name, ok := strings.CutPrefix(head, "ref: refs/heads/"); ok && name != ".invalid" {
+		return name
+	}
+	if len(head) >= 40 && strings.Trim(head, "0123456789abcdef") == "" {
+		return head[:12]
+	}
+	return ""
+}

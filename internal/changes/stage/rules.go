@@ -1,0 +1,80 @@
+package stage
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/safefs"
+)
+
+// maxPath leaves room for one more name within the kernel's limit.
+const maxPath = 3800
+
+// reason says why a change of the unit's is never applied.
+type reason string
+
+// The reasons.
+const (
+	isProtected  reason = "protected"
+	isGitDir     reason = "git directory"
+	isSpecial    reason = "socket, FIFO or device"
+	isUnreadable reason = "unreadable"
+	isTooLong    reason = "path too long"
+	isOccupied   reason = "holds something that stays"
+)
+
+// omission is a change that is left out, with all below it.
+type omission struct {
+	Path   safefs.Name `json:"path"`
+	Reason reason      `json:"reason"`
+}
+
+// rules decide which changes may reach the workspace.
+type rules struct {
+	protects            func(rel string) bool
+	protect             pattern.Cursor
+	workspace, stateDir string
+	// bareRoot says that the unit's workspace is itself a git directory.
+	bareRoot bool
+}
+
+func (s *Stage) newRules(protects func(rel string) bool) (rules, error) {
+	protect, err := pattern.Compile(s.record.Protect)
+	return rules{protects: protects, protect: protect, workspace: s.workspace(), stateDir: s.stateDir()}, err
+}
+
+// bar returns the reason to leave out a change to what n is, or "".
+func (r rules) bar(c change, n node, isGit bool) reason {
+	rel := string(c.Path)
+	gitFiles := []string{"HEAD", "commondir", "config", "hooks", "objects", "packed-refs", "refs"}
+	switch {
+	case safefs.Within(r.stateDir, safefs.Join(r.workspace, rel)):
+		return isProtected
+	case isGit || c.Old.Kind == sealedOff || isDotGit(path.Base(rel)) || r.bareRoot && slices.Contains(gitFiles, rel):
+		return isGitDir
+	case c.passage() && n.lower == rel:
+		return "" // no change in itself; what is below is judged one by one
+	case r.protects(rel):
+		return isProtected
+	case n.lower != "" && (r.protects(n.lower) || safefs.Within(r.stateDir, safefs.Join(r.workspace, n.lower))):
+		return isProtected
+	case n.Kind == symlink && r.leadsToProtected(rel):
+		return isProtected
+	case n.Kind == special || c.Old.Kind == special:
+		return isSpecial
+	}
+	return ""
+}
+
+// leadsToProtected is true where a link would supply a protected path, as one
+// at .github does .github/workflows.
+func (r rules) leadsToProtected(rel string) bool {
+	cursor := r.protect
+	names := strings.Split(rel, "/")
+	for _, name := range names[:len(names)-1] {
+		cursor = cursor.Step(name)
+	}
+	return cursor.Follow(names[len(names)-1]).Live()
+}

@@ -1,0 +1,87 @@
+package stage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/state"
+)
+
+// manifest is a sealed stage: all that apply will do, and what it will not.
+type manifest struct {
+	versioned
+	// Changes has each directory before what is in it.
+	Changes   []change      `json:"changes"`
+	Omitted   []omission    `json:"omitted,omitempty"`
+	Histories []gitWork     `json:"histories,omitempty"`
+	Committed []audit.Event `json:"committed,omitempty"`
+	// Screening is nil if nobody looked for secrets.
+	Screening *screening `json:"screening,omitempty"`
+}
+
+func (m *manifest) empty() bool { return len(m.Changes)+len(m.Omitted)+len(m.Histories) == 0 }
+
+// Seal works out the unit's changes. Call it once the unit is dead. redact
+// replaces the run's secrets in a text, and may be nil.
+func (s *Stage) Seal(ctx context.Context, protects func(rel string) bool, redact func(string) string) (Summary, error) {
+	m, err := s.seal(ctx, protects, redact)
+	if err != nil {
+		return Summary{}, fmt.Errorf("read the stage: %w", err)
+	}
+	return s.summarize(m), nil
+}
+
+// seal may be repeated until it has saved the manifest.
+func (s *Stage) seal(ctx context.Context, protects func(rel string) bool, redact func(string) string) (*manifest, error) {
+	// With the kernel's own directories gone, the rest needs no root.
+	if err := state.Remove(s.path(movedDir), s.path(s.workspaceLayer().work), s.path(s.gitLayer().work)); err != nil {
+		return nil, err
+	}
+	m := &manifest{versioned: current}
+	if err := s.scanFiles(m, protects); err != nil {
+		return nil, err
+	}
+	for i := range s.record.Repos {
+		h, events, err := s.readHistory(ctx, i, protects)
+		if err != nil {
+			return nil, err
+		}
+		m.Committed = append(m.Committed, events...)
+		if len(h.Tips) > 0 {
+			m.Histories = append(m.Histories, h)
+		}
+	}
+	if redact != nil && s.record.Secrets {
+		var err error
+		if m.Screening, err = s.screen(m, redact); err != nil {
+			return nil, err
+		}
+	}
+	return m, s.save(changesFile, m)
+}
+
+func (s *Stage) scanFiles(m *manifest, protects func(rel string) bool) error {
+	var before baseline
+	rules, err := s.newRules(protects)
+	if err := errors.Join(err, s.load(baselineFile, &before), os.Mkdir(s.path(movedDir), 0o700)); err != nil {
+		return err
+	}
+	dir, err := safefs.OpenDir(s.path())
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	v, err := s.openView(s.workspaceLayer())
+	if err != nil {
+		return err
+	}
+	defer v.close()
+	scanner := scanner{view: v, rules: rules, stage: dir, twins: map[uint64]safefs.Name{}}
+	err = scanner.scan(before)
+	m.Changes, m.Omitted = scanner.changes, scanner.omitted
+	return err
+}

@@ -1,0 +1,36 @@
+package egress_test
+
+import (
+	"fmt"
+	"log"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/egress"
+	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/redact"
+)
+
+type printer struct{}
+
+func (printer) Record(e audit.Event) { fmt.Println(e.Kind, e.Host) }
+
+func (printer) Leaked(m redact.Match, stream string) { fmt.Println(m.Name, "was kept from", stream) }
+
+func Example() {
+	secrets, err := redact.New()
+	if err != nil {
+		log.Fatal(err)
+	}
+	network := policy.Network{Mode: policy.ProxyNetwork, Allow: []policy.Host{{Name: "api.anthropic.com"}}}
+	unset := func(string) (string, bool) { return "", false }
+	gateway, err := egress.New(network, egress.Options{LookupEnv: unset, Redactor: secrets, Observer: printer{}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer gateway.Close()
+	// With a unit at hand, gateway.Start(ctx, box) comes here.
+	for _, note := range gateway.Notes() {
+		fmt.Println(note)
+	}
+	// Output: model traffic to api.anthropic.com goes through a tunnel, unredacted
+}

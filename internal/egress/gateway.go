@@ -1,0 +1,217 @@
+// Package egress is a unit's only way through its network namespace. It serves
+// a resolver and a proxy for the hosts on the allow list, routes to model APIs,
+// and forwarded ports, and records what it lets through and what it refuses.
+package egress
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/loopback"
+	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/redact"
+)
+
+// Options connect a gateway to the rest of a run.
+type Options struct {
+	// LookupEnv reads the caller's proxy settings and model keys.
+	LookupEnv func(string) (string, bool)
+	// Redactor knows what must not reach a model, or leave in a host's name.
+	Redactor *redact.Set
+	Observer Observer
+	// Asker may be nil, and then no connection ever waits.
+	Asker Asker
+	// Escort may be nil. It is called before each connection or request to a listed host, which
+	// it can refuse with an error, and done is called afterwards.
+	Escort func(host string) (done func(), err error)
+}
+
+// Observer hears what a gateway does. It is called from many goroutines, and
+// never after Close has returned.
+type Observer interface {
+	// Record gets each net.allowed and net.blocked event.
+	Record(audit.Event)
+	// Leaked gets each secret or canary that was kept from the named stream.
+	Leaked(m redact.Match, stream string)
+}
+
+// Asker puts a connection to a host that is not listed before the operator.
+type Asker interface {
+	// Ask returns when the operator has refused, or has not answered in time. ctx
+	// ends once Allow has listed the host, which is how to say yes. The host is
+	// spelled as an entry of the allow list.
+	Ask(ctx context.Context, host string)
+}
+
+// Namespace is a unit's network.
+type Namespace interface {
+	// Socket makes a socket in it, as socket(2) would there.
+	Socket(ctx context.Context, family, kind, protocol int) (*os.File, error)
+}
+
+// inside is what a gateway does with a unit's sockets.
+type inside interface {
+	Listen(context.Context, netip.AddrPort) (net.Listener, error)
+	Dial(context.Context, netip.AddrPort) (net.Conn, error)
+	Divert(context.Context, func(net.Listener)) (*loopback.Diversion, error)
+}
+
+// Gateway serves one unit. Once it has started, it is safe for concurrent use.
+type Gateway struct {
+	// network holds the settings of the start; permits has today's allow list.
+	network policy.Network
+	permits permits
+	options Options
+	inside  inside
+	outside outside
+	names   *addressBook
+	routes  []*route
+	// bodies is the memory left for requests to models.
+	bodies *semaphore.Weighted
+	// waiting counts the connections that wait for the operator.
+	waiting *semaphore.Weighted
+	// sending counts the connections whose client has more to say.
+	sending *semaphore.Weighted
+	// Each direction has its own connections, so that neither starves the other.
+	outbound, inbound chan struct{}
+	hints             hints
+	work              *work
+
+	// diversion is nil if the kernel would not set it up, and noResolver says why.
+	diversion  *loopback.Diversion
+	noResolver error
+	// badProxy is what is wrong with the caller's proxy settings.
+	badProxy error
+	// ownPorts are those of the proxy and the routes.
+	ownPorts []uint16
+
+	// changing is held by Allow, Revoke and Publish, and guards what follows.
+	changing             sync.Mutex
+	published, forwarded map[uint16]net.Listener
+}
+
+// New checks the network's settings, and binds its published ports on the
+// host's loopback. The caller must close the gateway.
+func New(n policy.Network, o Options) (*Gateway, error) { return newGateway(n, o, hostNetwork{}) }
+
+func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
+	g := &Gateway{
+		network: n, options: o, names: newAddressBook(),
+		published: map[uint16]net.Listener{}, forwarded: map[uint16]net.Listener{},
+		bodies: semaphore.NewWeighted(bodyBudget), waiting: semaphore.NewWeighted(maxWaiting),
+		outbound: make(chan struct{}, maxConnections), inbound: make(chan struct{}, maxConnections),
+		sending: semaphore.NewWeighted(maxConnections), work: newWork(),
+	}
+	g.permits.set(n.Allow)
+	if err := g.prepare(host); err != nil {
+		g.Close()
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *Gateway) prepare(host hostSide) error {
+	g.outside, g.badProxy = newOutside(g.work, host, g.options.LookupEnv)
+	if g.badProxy != nil && (g.network.Mode == policy.ProxyNetwork || len(g.network.Routes) > 0) {
+		return g.badProxy
+	}
+	for _, settings := range g.network.Routes {
+		r, err := g.newRoute(settings)
+		if err != nil {
+			return fmt.Errorf("model route %s: %w", settings.Name, err)
+		}
+		g.routes = append(g.routes, r)
+	}
+	if g.network.Mode == policy.HostNetwork {
+		// The unit's ports are the host's already.
+		return nil
+	}
+	for _, port := range g.network.Publish {
+		if err := g.bindPublished(port); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Start begins to serve, and returns the variables that lead the unit's
+// programs to the proxy and the routes. Serving ends with Close, not with ctx.
+func (g *Gateway) Start(ctx context.Context, ns Namespace) (map[string]string, error) {
+	return g.start(ctx, loopback.Socket(ns.Socket))
+}
+
+func (g *Gateway) start(ctx context.Context, unit inside) (map[string]string, error) {
+	g.inside = unit
+	env := map[string]string{}
+	if g.network.Mode == policy.ProxyNetwork {
+		// The fixed ports go first, so that no chosen one can take their place.
+		if err := g.forward(ctx, g.network.Allow); err != nil {
+			return nil, err
+		}
+		listener, err := g.listenAnywhere(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("open the proxy's port in the unit: %w", err)
+		}
+		g.serveHTTP(g.bound(listener, g.outbound), g.newProxy())
+		env = proxyVariables("http://" + listener.Addr().String())
+	}
+	for _, r := range g.routes {
+		listener, err := g.listenAnywhere(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("open the port of model route %s in the unit: %w", r.Name, err)
+		}
+		g.serveHTTP(g.bound(listener, g.outbound), r)
+		maps.Copy(env, r.variables(listener.Addr().String()))
+	}
+	if g.network.Mode != policy.HostNetwork {
+		// Without it the unit reaches less, never more.
+		g.noResolver = g.divert(ctx)
+	}
+	for port := range g.published {
+		g.servePublished(port)
+	}
+	return env, ctx.Err()
+}
+
+// listenAnywhere leaves the published ports free for the unit's own servers.
+func (g *Gateway) listenAnywhere(ctx context.Context) (net.Listener, error) {
+	listener, err := g.inside.Listen(ctx, netip.AddrPortFrom(loopback.Localhost(), 0))
+	if err != nil {
+		return nil, err
+	}
+	port := listener.Addr().(*net.TCPAddr).AddrPort().Port()
+	if slices.Contains(g.network.Publish, port) {
+		defer listener.Close()
+		return g.listenAnywhere(ctx)
+	}
+	g.ownPorts = append(g.ownPorts, port)
+	return listener, nil
+}
+
+// Close ends every connection, frees the published ports, and waits for the
+// gateway's goroutines. What the unit has sent gets up to two seconds to leave.
+func (g *Gateway) Close() {
+	g.flush()
+	g.work.end()
+}
+
+func (g *Gateway) record(kind audit.Kind, event audit.Event) {
+	event.Kind, event.Source = kind, audit.FromProxy
+	g.options.Observer.Record(event)
+}
+
+func (g *Gateway) recordAllowed(t target, entry policy.Host) {
+	g.record(audit.NetAllowed, audit.Event{Host: t.String(), Rule: target{entry.Name, entry.Port}.String(), Origin: entry.Origin.String()})
+}
+
+func portString(port uint16) string { return strconv.Itoa(int(port)) }

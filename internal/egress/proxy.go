@@ -1,0 +1,107 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httputil"
+
+	"agent-supervisor/internal/loopback"
+)
+
+// proxyVariables has both spellings, since programs disagree on them.
+func proxyVariables(url string) map[string]string {
+	// The unit's own servers and the forwarded ports are reached directly.
+	const direct = "localhost,127.0.0.1,::1,0.0.0.0," + loopback.Hostname
+	return map[string]string{
+		"HTTP_PROXY": url, "http_proxy": url, "HTTPS_PROXY": url, "https_proxy": url,
+		"NO_PROXY": direct, "no_proxy": direct,
+		"NODE_USE_ENV_PROXY": "1",
+	}
+}
+
+// webProxy serves CONNECT, and requests with an absolute URL.
+type webProxy struct {
+	*Gateway
+	// own carries requests to the unit's own servers.
+	own *http.Transport
+}
+
+func (g *Gateway) newProxy() webProxy { return webProxy{g, newTransport(g.work, g.dialOwn)} }
+
+func (p webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	scheme := r.URL.Scheme
+	if r.Method == http.MethodConnect {
+		// A client may finish sending before the tunnel is up; that is no hang-up.
+		scheme, r = "https", r.WithContext(p.work.ctx)
+	}
+	if r.URL.Host == "" || scheme != "http" && scheme != "https" {
+		http.Error(w, "supervisor: this is a proxy; send CONNECT, or an absolute http URL", http.StatusBadRequest)
+		return
+	}
+	t, shown, err := p.identify(r.URL)
+	if err == nil {
+		err = p.pass(w, r, scheme, t, shown)
+	}
+	if _, absent := errors.AsType[noServer](err); absent && !meansTheUnit(t.name) {
+		// With no server in the unit, the host's port must have been meant.
+		err = p.denyUnlisted(shown)
+	}
+	if _, denied := errors.AsType[denial](err); denied {
+		http.Error(w, "supervisor: "+err.Error(), http.StatusForbidden)
+	} else if err != nil {
+		http.Error(w, fmt.Sprintf("supervisor: cannot reach %s: %v", shown, err), http.StatusBadGateway)
+	}
+}
+
+// pass carries a request to t. If it fails, it has not answered.
+func (p webProxy) pass(w http.ResponseWriter, r *http.Request, scheme string, t, shown target) (err error) {
+	to, connect, transport := way{target: t}, p.dialOwn, p.own
+	if !p.staysInside(t) {
+		if to, err = p.admit(r.Context(), scheme, t, shown); err != nil {
+			return err
+		}
+		connect, transport = p.outside.connect, p.outside.transport
+		ctx, done, err := p.hold(r.Context(), to)
+		if err != nil {
+			return err
+		}
+		defer done()
+		r = r.WithContext(ctx)
+	}
+	if r.Method == http.MethodConnect {
+		return tunnel(r.Context(), w, to, connect)
+	}
+	// The reply may begin before the request has ended.
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	plain := httputil.ReverseProxy{
+		// The query is the origin's to judge; ReverseProxy drops what it cannot parse.
+		Rewrite:       func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery },
+		Transport:     transport,
+		FlushInterval: -1,
+		ErrorLog:      quiet(),
+		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
+	}
+	plain.ServeHTTP(w, to.onto(r))
+	return err
+}
+
+func tunnel(ctx context.Context, w http.ResponseWriter, to way, connect func(context.Context, way) (net.Conn, error)) error {
+	far, err := connect(ctx, to)
+	if err != nil {
+		return err
+	}
+	defer far.Close()
+	near, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return err
+	}
+	defer near.Close()
+	if _, failed := io.WriteString(near, "HTTP/1.1 200 Connection established\r\n\r\n"); failed == nil {
+		join(ctx, withBuffered(near, buffered.Reader), far)
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+)
+
+// Importable leaves out the refs that were deleted or that git would refuse.
+func Importable(moved []Tip) []Tip {
+	return slices.DeleteFunc(slices.Clone(moved), func(tip Tip) bool {
+		name := string(tip.Ref)
+		return !isID(tip.ID) || !validRef(name) || name != "HEAD" && !strings.HasPrefix(name, "refs/")
+	})
+}
+
+// Arrival is the name under which one of a unit's refs is imported.
+func (t Tip) Arrival(unit string) string {
+	return "refs/supervisor/" + unit + "/" + strings.TrimPrefix(string(t.Ref), "refs/")
+}
+
+// Import brings importable tips from a directory of a unit's objects into the
+// repository, as a fetch would: git computes every ID anew, checks each object
+// and the links between them, and only then are the refs set. It may be repeated.
+func (r *Repo) Import(ctx context.Context, objects string, tips []Tip, unit string) (err error) {
+	s, err := r.newScratch(objects, isSHA256(tips))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.remove()) }()
+	if len(r.Shallow) > 0 {
+		if err := s.write("shallow", string(r.Shallow)); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*patience)
+	defer cancel()
+	pack, err := r.pack(ctx, s, tips)
+	if err != nil {
+		return err
+	}
+	defer pack.Close()
+	index := s.command(ctx, "index-pack", "--stdin", "--strict")
+	index.Stdin, index.Env = pack, append(index.Env, "GIT_OBJECT_DIRECTORY="+r.objects())
+	if err := run(index); err != nil {
+		return err
+	}
+	var updates strings.Builder
+	for _, tip := range tips {
+		fmt.Fprintf(&updates, "update %s %s\n", tip.Arrival(unit), tip.ID)
+	}
+	update := s.command(ctx, "-c", "core.hooksPath="+os.DevNull, "-c", "core.fsmonitor=false", "update-ref", "--no-deref", "--stdin")
+	update.Stdin, update.Env = strings.NewReader(updates.String()), append(update.Env, "GIT_DIR="+string(r.CommonDir))
+	return run(update)
+}
+
+// pack writes out what the tips reach and the repository's refs do not.
+func (r *Repo) pack(ctx context.Context, s *scratch, tips []Tip) (*os.File, error) {
+	var revisions strings.Builder
+	for _, tip := range tips {
+		revisions.WriteString(tip.ID + "\n")
+	}
+	err := r.onHost(func(view View) error {
+		for _, id := range r.parseRefs(r.readRefFiles(view)).ids("") {
+			revisions.WriteString("^" + id + "\n")
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.CreateTemp(s.dir, "pack")
+	if err != nil {
+		return nil, err
+	}
+	pack := s.command(ctx, "pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset")
+	pack.Stdin, pack.Stdout = strings.NewReader(revisions.String()), file
+	if err = run(pack); err == nil {
+		_, err = file.Seek(0, 0)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}

@@ -1,0 +1,93 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"math"
+	"os"
+	"slices"
+	"strings"
+)
+
+// findMade gathers the commits that the unit is known to have written. A unit
+// can hide from this, but it only ever counts against it.
+func (c *checker) findMade() {
+	c.made = map[string]bool{}
+	t := c.work.repo.tracker
+	if t != nil && !t.whole {
+		c.made = t.made
+		return
+	}
+	for _, entry := range readLog(c.work.view.GitDir, "HEAD") {
+		c.made[entry.id] = c.made[entry.id] || strings.HasPrefix(entry.message, "commit")
+	}
+}
+
+func (c *checker) isMade(id string) bool {
+	if c.made[id] || c.work.view.Objects == "" {
+		return c.made[id]
+	}
+	_, err := os.Lstat(c.work.view.Objects + "/" + id[:2] + "/" + id[2:])
+	return err == nil
+}
+
+// excuseHost passes the commits that a ref of the host's reached before any of the unit's did.
+func (c *checker) excuseHost() error {
+	t := c.work.repo.tracker
+	if t == nil || !slices.ContainsFunc(t.steps, func(s step) bool { return !s.byUnit }) {
+		return nil
+	}
+	seen := slices.Clone(c.old)
+	for _, s := range t.steps {
+		tips, err := c.present([]string{s.id})
+		if err != nil {
+			return err
+		}
+		if !s.byUnit {
+			if err := c.excuse(tips, seen); err != nil {
+				return err
+			}
+		}
+		seen = append(seen, tips...)
+	}
+	return nil
+}
+
+func (c *checker) excuse(tips, not []*commit) error {
+	commits, err := c.exclusive(tips, not, math.MaxInt)
+	for _, commit := range commits {
+		c.others[commit] = c.others[commit] || !c.isMade(commit.id)
+	}
+	return err
+}
+
+// fetched says whether a commit came from one of the host's remotes. Git's own
+// records of a fetch are the unit's to write, so the remotes are asked.
+func (c *checker) fetched(made *commit) bool {
+	if !c.asked && !c.isMade(made.id) {
+		c.asked = true
+		c.unasked = c.askRemotes()
+	}
+	return c.others[made]
+}
+
+func (c *checker) askRemotes() error {
+	_, l, err := c.book.hostBranches()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(c.ctx, remotePatience, errSlow)
+	defer cancel()
+	// What a remote confirmed during the run needs no second answer.
+	ids := l.Confirmed
+	for _, r := range c.book.hostRemotes(l) {
+		a, askErr := c.ask(ctx, r, true)
+		if ids = append(ids, a.tips...); askErr == nil {
+			askErr = c.markPushed(a.pushed, c.made)
+		}
+		err = errors.Join(err, askErr)
+	}
+	slices.Sort(ids)
+	tips, presentErr := c.present(slices.Compact(ids))
+	return errors.Join(err, presentErr, c.excuse(tips, c.old))
+}

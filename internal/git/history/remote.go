@@ -1,0 +1,243 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
+)
+
+// remotePatience is how long the remotes of a repository have, together, to answer.
+const remotePatience = 10 * time.Second
+
+var errSlow = fmt.Errorf("it gave no answer within %v", remotePatience)
+
+// remote is one that the host has configured.
+type remote struct{ name, url string }
+
+// answer is what a remote holds.
+type answer struct {
+	// head is the tip of its default branch, and tips holds those of all its refs that were asked for.
+	head string
+	tips []string
+	// pushed is what units are known to have done to its default branch.
+	pushed []move
+}
+
+// hostRemotes leaves out those that a unit chose.
+func (b *book) hostRemotes(l *ledger) []remote {
+	return slices.DeleteFunc(b.remotesIn("config"), func(r remote) bool {
+		return l.Born || slices.Contains(l.Remotes, r.digest())
+	})
+}
+
+// vouchingRemotes leaves out further ones too, which are often other people's forks.
+func (b *book) vouchingRemotes(l *ledger) []remote {
+	all := b.hostRemotes(l)
+	return slices.DeleteFunc(slices.Clone(all), func(r remote) bool { return len(all) > 1 && r.name != "origin" && r.name != "upstream" })
+}
+
+func (r *Repo) effective() (users, local gitdir.Settings) {
+	return r.site.User.Effective(r.site.User.Config(), gitdir.Repo{Dir: string(r.GitDir), Common: string(r.CommonDir)})
+}
+
+// Settings returns the configuration that the host's git has here.
+func (r *Repo) Settings() gitdir.Settings {
+	users, local := r.effective()
+	return append(users, local...)
+}
+
+// access returns the configuration for reaching a remote. The repository has
+// no say in which programs run, since it may have come in an archive.
+func (r *Repo) access() gitdir.Settings {
+	users, local := r.effective()
+	keep := func(names ...string) func(gitdir.Setting) bool {
+		return func(s gitdir.Setting) bool {
+			section, _, _ := s.Parts()
+			return !slices.Contains(names, section) && !slices.Contains(names, s.Name())
+		}
+	}
+	return slices.Concat(
+		slices.DeleteFunc(users, keep("credential", "http", "url", "ssh", "core.sshcommand", "core.gitproxy")),
+		slices.DeleteFunc(local, keep("url", "http.extraheader", "http.sslcainfo", "credential.username")),
+	)
+}
+
+// rewrite applies url.*.insteadOf.
+func rewrite(url string, settings gitdir.Settings) string {
+	var from, to string
+	for _, s := range settings {
+		if _, sub, _ := s.Parts(); s.Name() == "url.insteadof" && sub != "" && strings.HasPrefix(url, s.Value) && len(s.Value) > len(from) {
+			from, to = s.Value, sub[1:]
+		}
+	}
+	return to + url[len(from):]
+}
+
+// localPath returns the git directory of a remote on this machine, or "" for one elsewhere.
+func (r *Repo) localPath(url string, settings gitdir.Settings) string {
+	path := strings.TrimPrefix(rewrite(url, settings), "file://")
+	if first, _, _ := strings.Cut(path, "/"); strings.Contains(first, ":") {
+		return ""
+	}
+	path = gitdir.From(r.WorkTree(), r.site.User.Expand(path))
+	if found, err := gitdir.Find(path); err == nil {
+		return found.Common
+	}
+	for _, dir := range []string{path, path + ".git"} {
+		if found, err := gitdir.At(dir); err == nil {
+			return found.Common
+		}
+	}
+	return path
+}
+
+// LocalRemotes lists the git directories of the remotes on this machine.
+func (r *Repo) LocalRemotes() (dirs []string) {
+	for _, remote := range r.tracker.remotesIn("config") {
+		if dir := r.localPath(remote.url, r.access()); dir != "" {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// ask finds out what a remote holds, and has its commits ready to be read. With
+// all false, it asks only about the default branch.
+func (r *reader) ask(ctx context.Context, from remote, all bool) (a answer, err error) {
+	settings := r.repo.access()
+	if dir := r.repo.localPath(from.url, settings); dir != "" {
+		a, err = r.askLocal(dir)
+	} else {
+		a, err = r.askServer(ctx, from, settings, all)
+	}
+	if err != nil {
+		return a, fmt.Errorf("the remote %s could not be asked: %w", from.name, cmp.Or(context.Cause(ctx), err))
+	}
+	return a, r.restart()
+}
+
+// askLocal trusts no more of a repository on this machine than of the unit's own.
+func (r *reader) askLocal(dir string) (answer, error) {
+	b, err := r.repo.site.openBook(dir)
+	if err != nil {
+		return answer{}, err
+	}
+	defer b.common.Close()
+	branches, l, err := b.hostBranches()
+	if err != nil {
+		return answer{}, err
+	}
+	return answer{branches.resolve("HEAD"), branches.ids(""), l.Moves}, r.borrow(dir + "/objects")
+}
+
+// list returns what ls-remote prints.
+func (r *reader) list(ctx context.Context, from remote, settings gitdir.Settings, all bool) (string, error) {
+	settings = append(settings, gitdir.Setting{Key: "remote.asked.url", Value: from.url}, gitdir.Setting{Key: "credential.interactive", Value: "false"})
+	if err := r.write(".gitconfig", string(gitdir.FormatConfig(settings))); err != nil {
+		return "", err
+	}
+	var listing strings.Builder
+	list := r.online(ctx, "ls-remote", "asked")
+	if list.Stdout = &listing; !all {
+		list.Args = append(list.Args, "HEAD")
+	}
+	if err := hideLogin(run(list)); err != nil {
+		return "", err
+	}
+	return listing.String(), nil
+}
+
+func (r *reader) askServer(ctx context.Context, from remote, settings gitdir.Settings, all bool) (a answer, err error) {
+	listing, err := r.list(ctx, from, settings, all)
+	if err != nil {
+		return a, err
+	}
+	// A branch that has moved on since the unit fetched it must be fetched here, to see what it holds.
+	var wanted []string
+	tracking := r.book.refs()
+	for line := range strings.Lines(listing) {
+		id, ref, _ := strings.Cut(strings.TrimSpace(line), "\t")
+		name, isHead := strings.CutPrefix(ref, "refs/heads/")
+		if !isID(id) || ref != "HEAD" && !all {
+			continue
+		}
+		if a.tips = append(a.tips, id); ref == "HEAD" {
+			a.head = id
+		}
+		if ref == "HEAD" || isHead && tracking["refs/remotes/"+from.name+"/"+name] != "" {
+			if _, err := r.commit(id); err != nil && validRef(ref) {
+				wanted = append(wanted, ref)
+			}
+		}
+	}
+	if len(wanted) == 0 {
+		return a, nil
+	}
+	return a, r.fetch(ctx, wanted, tracking)
+}
+
+// fetch brings refs into the scratch repository, less what the real one has.
+func (r *reader) fetch(ctx context.Context, refs []string, have refValues) error {
+	var packed strings.Builder
+	for i, id := range have.ids("") {
+		fmt.Fprintf(&packed, "%s refs/have/%09d\n", id, i)
+	}
+	if err := r.write("packed-refs", packed.String()); err != nil {
+		return err
+	}
+	if shallow := optional(r.book.common, "shallow"); len(shallow) > 0 {
+		if err := r.write("shallow", string(shallow)); err != nil {
+			return err
+		}
+	}
+	fetch := r.online(ctx, "-c", "gc.auto=0", "-c", "maintenance.auto=false", "fetch", "--quiet", "--no-tags", "--stdin", "asked")
+	fetch.Stdin = strings.NewReader(strings.Join(refs, "\n") + "\n")
+	return hideLogin(run(fetch))
+}
+
+// passedOn are the user's variables that help git and ssh to log in without asking.
+var passedOn = strings.Fields(`HOME USER LOGNAME XDG_CONFIG_HOME XDG_RUNTIME_DIR XDG_CACHE_HOME DBUS_SESSION_BUS_ADDRESS KRB5CCNAME
+	SSH_AUTH_SOCK GIT_SSH GIT_SSH_COMMAND GH_TOKEN GITHUB_TOKEN GITLAB_TOKEN SSL_CERT_FILE SSL_CERT_DIR GIT_SSL_CAINFO
+	http_proxy https_proxy all_proxy no_proxy HTTPS_PROXY ALL_PROXY NO_PROXY`)
+
+// online prepares a git that has the user's means of logging in, and no way to prompt.
+func (r *reader) online(ctx context.Context, args ...string) *exec.Cmd {
+	cmd, user := r.command(ctx, args...), r.repo.site.User
+	for _, name := range passedOn {
+		if value, ok := user.LookupEnv(name); ok {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
+	path := slices.DeleteFunc(filepath.SplitList(user.Getenv("PATH")), func(dir string) bool {
+		dir, err := filepath.EvalSymlinks(dir)
+		return err != nil || !filepath.IsAbs(dir) || slices.ContainsFunc(r.repo.site.Writable, func(w string) bool { return safefs.Within(w, dir) })
+	})
+	cmd.Env = append(cmd.Env, "PATH="+strings.Join(append(path, "/usr/bin"), ":"), "GIT_CONFIG_GLOBAL="+r.dir+"/.gitconfig",
+		"GIT_ALLOW_PROTOCOL=http:https:ssh:git", "GIT_TERMINAL_PROMPT=0", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never")
+	// In a session of its own, ssh has no terminal to ask on.
+	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, time.Second
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	return cmd
+}
+
+var login = regexp.MustCompile(`://[^/\s]*@`)
+
+// hideLogin keeps one line of git's complaint, which the unit may get to read.
+func hideLogin(err error) error {
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
+		return nil // A shared ssh connection may outlast git.
+	}
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return errors.New(login.ReplaceAllString(line, "://"))
+}

@@ -1,0 +1,105 @@
+package history
+
+import (
+	"fmt"
+	"math"
+	"path"
+	"slices"
+	"strings"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
+)
+
+// endangered returns the moved branches and tags that were not the unit's to
+// work on: all that were there before, but for those that it checked out.
+func (w *Work) endangered() []Tip {
+	if w.staged {
+		return nil
+	}
+	own := map[string]bool{}
+	for _, refs := range []refValues{w.before, w.after} {
+		target, _ := symbolic(refs["HEAD"])
+		own[target] = true
+	}
+	log := optional(w.view.GitDir, "logs/HEAD")
+	for _, entry := range parseLog(log[min(w.repo.logSize, int64(len(log))):]) {
+		if words := strings.Fields(entry.message); len(words) > 2 && words[len(words)-2] == "to" {
+			own["refs/heads/"+strings.TrimPrefix(words[len(words)-1], "refs/heads/")] = true
+		}
+	}
+	t := w.repo.tracker
+	return slices.DeleteFunc(slices.Clone(w.Moved), func(tip Tip) bool {
+		ref := string(tip.Ref)
+		if !strings.HasPrefix(ref, "refs/heads/") && !strings.HasPrefix(ref, "refs/tags/") || !isID(w.before[ref]) || t != nil && t.byHost[ref] {
+			return true
+		}
+		if other := w.otherWorkTree(ref); other != "" {
+			// The unit cannot write that worktree's log.
+			log := parseLog(optional(w.view.CommonDir, path.Join(path.Dir(other), "logs/HEAD")))
+			return len(log) > 0 && log[len(log)-1].id == tip.ID
+		}
+		return own[ref] || t != nil && t.checkedOut[ref]
+	})
+}
+
+// otherWorkTree returns the HEAD file of a work tree out of the unit's reach that has a branch checked out.
+func (w *Work) otherWorkTree(ref string) string {
+	common := string(w.repo.CommonDir)
+	trees := map[string]string{}
+	if path.Base(common) == ".git" {
+		trees["HEAD"] = path.Dir(common)
+	}
+	linked, _ := safefs.List(common + "/worktrees") // most have none
+	for _, entry := range linked {
+		trees["worktrees/"+entry.Name+"/HEAD"] = gitdir.Repo{Dir: common + "/worktrees/" + entry.Name, Common: common}.WorkTree()
+	}
+	for head, workTree := range trees {
+		if head != w.repo.head() && workTree != "" && !safefs.Within(string(w.repo.Workspace), workTree) &&
+			looseValue(optional(w.view.CommonDir, head)) == "ref: "+ref {
+			return head
+		}
+	}
+	return ""
+}
+
+// checkRewritten reports a ref that has lost commits, or was moved under another worktree.
+func (c *checker) checkRewritten(tip Tip) error {
+	w, ref := c.work, string(tip.Ref)
+	old := w.before[ref]
+	if t := w.repo.tracker; t != nil && t.fromHost[ref] != "" {
+		old = t.fromHost[ref]
+	}
+	what, keepers := "was moved off its commits", []string{tip.ID}
+	if !isID(tip.ID) {
+		// Deleting a branch that is merged, or renaming one, loses nothing.
+		what, keepers = "was deleted", slices.Concat(w.after.ids("refs/heads/"), w.after.ids("refs/remotes/"), w.after.ids("refs/tags/"))
+	}
+	if w.otherWorkTree(ref) != "" {
+		what = strings.TrimSuffix(what, " off its commits") + " while another worktree has it checked out"
+	} else if strings.HasPrefix(ref, "refs/heads/") {
+		if lost, err := c.loses(old, keepers); err != nil || !lost {
+			return err
+		}
+	}
+	undo := text.Command([]string{"git", "-C", w.repo.WorkTree(), "update-ref", ref, old})
+	return c.record(audit.Event{
+		Kind: audit.RefRewritten, Path: w.repo.WorkTree(), Ref: w.repo.Label(ref), Commit: old, Detail: fmt.Sprintf("%s; to undo: %s", what, undo),
+	})
+}
+
+// loses says whether none of some commits reaches an old one.
+func (c *checker) loses(old string, keepers []string) (bool, error) {
+	from, err := c.present([]string{old})
+	if err != nil || len(from) == 0 {
+		return true, err
+	}
+	not, err := c.present(keepers)
+	if err != nil {
+		return true, err
+	}
+	lost, err := c.exclusive(from, not, math.MaxInt)
+	return len(lost) > 0, err
+}

@@ -1,0 +1,140 @@
+package history
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"agent-supervisor/internal/safefs"
+)
+
+// scratch is a bare repository of our own that borrows another's objects, and
+// nothing else of it.
+type scratch struct {
+	dir string
+	git string
+	// alternates lists the object directories that have been linked in.
+	alternates []string
+}
+
+func (r *Repo) newScratch(extraObjects string, sha256 bool) (*scratch, error) {
+	git, err := findGit(r.site.Writable)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp(r.site.Unit.Dir, "git")
+	if err != nil {
+		return nil, err
+	}
+	s := &scratch{dir: dir, git: git}
+	config := "[core]\nbare = true\n"
+	if sha256 {
+		config += "repositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
+	}
+	sources := []string{r.objects()}
+	if extraObjects != "" {
+		sources = append(sources, extraObjects)
+	}
+	for _, alternate := range r.Alternates {
+		sources = append(sources, string(alternate))
+	}
+	err = errors.Join(os.MkdirAll(dir+"/objects/info", 0o700), os.Mkdir(dir+"/refs", 0o700))
+	for _, source := range sources {
+		err = cmp.Or(err, s.borrow(source))
+	}
+	err = errors.Join(err, s.write("config", config), s.write("HEAD", "ref: refs/heads/none\n"))
+	if err != nil {
+		return nil, errors.Join(err, s.remove())
+	}
+	return s, nil
+}
+
+// borrow adds a directory of objects.
+func (s *scratch) borrow(objects string) error {
+	name := strconv.Itoa(len(s.alternates))
+	s.alternates = append(s.alternates, "../"+name+"\n")
+	if err := linkObjects(objects, filepath.Join(s.dir, name)); err != nil {
+		return err
+	}
+	return s.write("objects/info/alternates", strings.Join(s.alternates, ""))
+}
+
+func (s *scratch) write(name, content string) error {
+	return os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600)
+}
+
+func (s *scratch) remove() error { return os.RemoveAll(s.dir) }
+
+// findGit prefers the system's git, since PATH may lead to where a unit writes.
+func findGit(writable []string) (string, error) {
+	for _, name := range []string{"/usr/local/bin/git", "/usr/bin/git", "git"} {
+		git, err := exec.LookPath(name)
+		if err == nil && !slices.ContainsFunc(writable, func(dir string) bool { return safefs.Within(dir, git) }) {
+			return git, nil
+		}
+	}
+	return "", errors.New("git is needed to read the unit's commits; install it")
+}
+
+// linkObjects fills dest with links to the loose objects and packs of source
+// that are regular files. What cannot be listed stays out, and is missed later.
+func linkObjects(source, dest string) error {
+	if err := os.Mkdir(dest, 0o700); err != nil {
+		return err
+	}
+	dir, err := safefs.OpenDir(source)
+	if safefs.Gone(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer dir.Close()
+	groups, _ := fs.ReadDir(dir, ".")
+	for _, group := range groups {
+		name := group.Name()
+		if name != "pack" && len(name) != 2 {
+			continue
+		}
+		files, listErr := fs.ReadDir(dir, name)
+		plain := slices.DeleteFunc(slices.Clone(files), func(file fs.DirEntry) bool {
+			ext := filepath.Ext(file.Name())
+			return !file.Type().IsRegular() || name == "pack" && ext != ".pack" && ext != ".idx"
+		})
+		if listErr == nil && len(plain) == len(files) {
+			err = errors.Join(err, os.Symlink(dir.Path(name), filepath.Join(dest, name)))
+			continue
+		}
+		err = errors.Join(err, os.Mkdir(filepath.Join(dest, name), 0o700))
+		for _, file := range plain {
+			err = errors.Join(err, os.Symlink(dir.Path(name+"/"+file.Name()), filepath.Join(dest, name, file.Name())))
+		}
+	}
+	return err
+}
+
+// command prepares git with none of the caller's environment or configuration.
+func (s *scratch) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, s.git, args...)
+	cmd.Dir = s.dir
+	cmd.Env = []string{"GIT_DIR=" + s.dir, "HOME=" + s.dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1", "LC_ALL=C"}
+	return cmd
+}
+
+// run runs git to its end, and makes an error of what it says if it fails.
+func run(cmd *exec.Cmd) error {
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("git: %w: %.500s", err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return nil
+}

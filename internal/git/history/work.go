@@ -1,0 +1,116 @@
+package history
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+	"strings"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/safefs"
+)
+
+// Tip is where a ref points. ID is empty if the ref was deleted.
+type Tip struct {
+	Ref safefs.Name `json:"ref"`
+	ID  string      `json:"id,omitempty"`
+}
+
+// Work is what happened to a repository's refs during a run.
+type Work struct {
+	// Moved is sorted by name, but for HEAD, which comes last.
+	Moved []Tip
+	// Made lists the commits that the unit wrote, oldest first, once Check has run.
+	Made []audit.Activity
+
+	repo   *Repo
+	view   View
+	before refValues
+	after  refValues
+	host   refValues
+	// staged says that the unit's writes did not reach the repository.
+	staged bool
+}
+
+// Compare finds the refs that differ in view.
+func (r *Repo) Compare(view View) *Work {
+	w := &Work{repo: r, view: view}
+	files := r.readRefFiles(view)
+	if slices.EqualFunc(r.Files, files, func(a, b RefFile) bool {
+		return a.Name == b.Name && a.Broken == b.Broken && bytes.Equal(a.Data, b.Data)
+	}) {
+		return w
+	}
+	w.before = r.parseRefs(r.Files)
+	after := r.parseRefs(files)
+	w.after = after
+	all := maps.Clone(w.before)
+	maps.Copy(all, after)
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		id := after.resolve(name)
+		if counts := strings.HasPrefix(name, "refs/") || id == unreadable && name != "HEAD"; counts && id != w.before.resolve(name) {
+			w.Moved = append(w.Moved, Tip{safefs.Name(name), id})
+		}
+	}
+	// HEAD on a branch moves with it, and the branch says so.
+	id := after.resolve("HEAD")
+	if !strings.HasPrefix(after["HEAD"], "ref: refs/") && (after["HEAD"] != w.before["HEAD"] || id != w.before.resolve("HEAD")) {
+		w.Moved = append(w.Moved, Tip{"HEAD", id})
+	}
+	if t := r.tracker; t != nil {
+		t.look(everything, t.refs())
+		t.look(r.head(), refValues{r.head(): after["HEAD"]})
+		w.Moved = slices.DeleteFunc(w.Moved, func(tip Tip) bool {
+			ref := string(tip.Ref)
+			if ref == "HEAD" {
+				ref = r.head()
+			}
+			// The host may have built on the unit's commits, which must still be checked.
+			return t.byHost[ref] && !t.byUnit[ref]
+		})
+	}
+	return w
+}
+
+// ExceptHost is for a view whose writes did not reach the repository: whatever
+// is there now is the host's work, and not the unit's.
+func (w *Work) ExceptHost() error {
+	if w.staged = true; len(w.Moved) == 0 {
+		return nil
+	}
+	return w.repo.onHost(func(view View) error {
+		w.host = w.repo.parseRefs(w.repo.readRefFiles(view))
+		w.Moved = slices.DeleteFunc(w.Moved, func(tip Tip) bool { return w.host.resolve(string(tip.Ref)) == tip.ID })
+		return nil
+	})
+}
+
+// Names lists the moved refs. Those of a nested repository follow its
+// directory and a colon.
+func (w *Work) Names() []string {
+	var names []string
+	for _, tip := range w.Moved {
+		names = append(names, w.repo.Label(string(tip.Ref)))
+	}
+	return names
+}
+
+// Label names one of the repository's refs for the operator.
+func (r *Repo) Label(ref string) string {
+	if r.Tree == "." || strings.HasPrefix(string(r.Tree)+"/", "../") {
+		return ref
+	}
+	return string(r.Tree) + ":" + ref
+}
+
+// ids returns, without repeats, the IDs of HEAD and of the refs with a prefix.
+func (refs refValues) ids(prefix string) []string {
+	var ids []string
+	for name, value := range refs {
+		if isID(value) && (name == "HEAD" || strings.HasPrefix(name, prefix)) {
+			ids = append(ids, value)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}

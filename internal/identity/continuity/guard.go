@@ -1,0 +1,248 @@
+package continuity
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/identity/ledger"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/identity"
+)
+
+// grace is how long the end of a command waits for notices to go out.
+const grace = 3 * time.Second
+
+// ErrHalt says that the agent may not run as it is now.
+var ErrHalt = errors.New("identity halt")
+
+// Options are what a run gives its guard.
+type Options struct {
+	// Expect is the only state digest that may run, if set.
+	Expect string
+	// Matches returns the workspace-relative matches of a pattern in Policy.Protect.
+	Matches func(pattern string) []string
+	// LookupEnv finds the secrets of webhooks.
+	LookupEnv func(string) (string, bool)
+	// Actor says who last changed, made or removed a path since a moment, and
+	// gives the ID of another unit if it was one. If it is nil, nobody knows.
+	Actor func(hostPath string, since time.Time) (actor audit.Actor, otherUnit string)
+}
+
+// Outcome is what a check found.
+type Outcome struct {
+	Agent string
+	Epoch int
+	// StateDigest is the last state that was let run.
+	StateDigest string
+	Events      []audit.Event
+	// Notes are lines for the operator. Like Diff, they are safe for a terminal.
+	Notes []string
+	// Failed makes the exit status 123. Like Halt, it stays set once it is.
+	Failed bool
+	// Halt shuts the gate and stops the unit.
+	Halt bool
+	// Diff shows the change that failed the check; from Finish, all of the run's.
+	Diff string
+	// Mark is a line to put into the unit's stream before any more of its output.
+	Mark string
+	// Detail says, from Finish, how the identity changed, if it did.
+	Detail string
+}
+
+// Guard is the identity-untouched check of one run.
+type Guard struct {
+	agent  *Agent
+	expect string
+	actor  func(string, time.Time) (audit.Actor, string)
+	start  Outcome
+	// at and base are the identity that the unit runs as; seen is the last look.
+	at         ledger.Standing
+	base, seen sight
+	first      string
+	// changed holds when each file was last seen to change, if it has since began.
+	began   time.Time
+	changed map[string]time.Time
+	// gravest is the decision that the last check repeats. culprit is the
+	// gravest author of the changes that failed the run, and author of all.
+	gravest         identity.Decision
+	culprit, author author
+	failed, halt    bool
+	diff            string
+	watch           atomic.Pointer[watch]
+}
+
+// Begin checks the files against the ledger. If the error wraps ErrHalt, the
+// guard is returned too, for the events of its Start. A guard must be closed.
+func Begin(p *policy.Policy, stateDir string, o Options) (*Guard, error) {
+	a, err := newAgent(p, state.Dir(stateDir), o.LookupEnv)
+	if err != nil {
+		return nil, err
+	}
+	a.addRoots(o.Matches)
+	g := &Guard{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, changed: map[string]time.Time{}}
+	if err := checkDigest(g.expect); o.Expect != "" && err != nil {
+		a.Close()
+		return nil, fmt.Errorf("--expect-identity %w; %s prints one", err, a.command("status"))
+	}
+	a.unitMade = g.unitMade
+	switch err = g.begin(); {
+	case errors.Is(err, ErrHalt):
+		g.start.Notes = append(g.start.Notes, a.Close()...)
+	case err != nil:
+		a.Close()
+		return nil, err
+	}
+	return g, err
+}
+
+func checkDigest(digest string) error {
+	if len(digest) != 64 || strings.Trim(digest, "0123456789abcdef") != "" {
+		return errors.New("takes a state digest of 64 hex digits")
+	}
+	return nil
+}
+
+func (g *Guard) begin() error {
+	a := g.agent
+	settings := a.source.Settings
+	founds := g.expect == "" && !settings.Ephemeral && len(settings.Parties) == 0
+	if founds && !a.home.known {
+		if err := ledger.MakeDir(a.home.dir); err != nil {
+			return err
+		}
+	}
+	l, err := a.openLedger()
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	// Under the lock, or a slow start could record a state older than the ledger's.
+	now, err := a.look()
+	if err != nil {
+		return err
+	}
+	g.base, g.seen, g.first, g.began = now, now, now.digest, now.time
+	g.at = ledger.Standing{Agent: a.name(), Epoch: 1, State: now.digest}
+	g.gravest = identity.Evaluate(identity.Change{}, identity.Policy{})
+	j := unchanged(g.at, now)
+	switch {
+	case l.Records > 0:
+		j, err = g.resume(l, now)
+	case founds:
+		err = a.found(l, now)
+		g.at = l.Standing
+	case g.expect == "" && len(settings.Parties) > 0:
+		err = fmt.Errorf("the agent %q has parties, but no ledger; run %s first", a.name(), a.command("init"))
+	}
+	if err != nil {
+		return err
+	}
+	return g.admit(j)
+}
+
+// resume brings the ledger up to the files.
+func (g *Guard) resume(l *ledger.Ledger, now sight) (judgement, error) {
+	a := g.agent
+	j, err := a.judge(l, now)
+	if err == nil && g.expect == "" {
+		err = a.home.bind()
+		if err == nil {
+			err = a.post(l, false)
+		}
+		if err == nil {
+			err = a.record(l, j, ruling{halt: j.blocks()})
+		}
+	}
+	g.at = l.Standing
+	return j, err
+}
+
+// admit gives the outcome of the start.
+func (g *Guard) admit(j judgement) error {
+	a := g.agent
+	var refusal error
+	switch {
+	case g.expect != "" && g.expect != j.now.digest:
+		refusal = fmt.Errorf("%w: the state of %q is %s, not the expected %s; check out the files that were pinned, or pin these",
+			ErrHalt, a.name(), j.now.digest, g.expect)
+		j = unexpected(j, g.expect)
+	case j.blocks():
+		refusal = fmt.Errorf("%w: %s", ErrHalt, a.haltMessage(j))
+	case j.forgotten():
+		j = unchanged(ledger.Standing{State: j.now.digest}, j.now)
+	}
+	g.failed, g.halt = refusal != nil, refusal != nil
+	if refusal == nil {
+		g.at.Agent, g.at.State = a.name(), j.now.digest
+	}
+	g.start = g.outcome(before, j, refusal != nil)
+	switch {
+	case refusal != nil:
+		g.start.Diff = j.statements()
+	case j.Touches && g.expect != "":
+		g.start.Notes = []string{"identity: the expected state is not the ledger's, which stays as it is"}
+	case j.Touches:
+		g.start.Notes = []string{"identity: " + j.summary(g.at.Epoch)}
+	}
+	return refusal
+}
+
+// unexpected turns any difference from a pinned state into a halt.
+func unexpected(j judgement, expected string) judgement {
+	j.Change.Before = expected
+	j.inputs = identity.Change{ID: j.Change.ID(), TouchesIdentity: true}
+	j.Decision, j.Replaces = identity.Evaluate(j.inputs, identity.Policy{}), "it is not the expected state"
+	return j
+}
+
+// Start returns what Begin found.
+func (g *Guard) Start() Outcome { return g.start }
+
+// Finish stops the watch and makes the last check. Call it after the task is
+// dead. proposals is the host directory that the unit saw as $SUPERVISOR_PROPOSALS.
+func (g *Guard) Finish(unitID, proposals string, redact func(string) string) (Outcome, error) {
+	w := g.watch.Load()
+	closed := g.stopWatch()
+	defer closed()
+	if w == nil || !w.brief() {
+		g.search()
+	}
+	o, err := g.check(after)
+	o.Diff = g.diff
+	if g.failed {
+		o.Detail = "the identity was changed during the run" + g.culprit.phrase()
+	} else if g.at.State != g.first {
+		o.Detail = "the identity was changed during the run" + g.author.phrase()
+	}
+	if proposals != "" {
+		notes, collectErr := g.agent.collect(g.seen, unitID, proposals, redact)
+		o.Notes, err = append(o.Notes, notes...), errors.Join(err, collectErr)
+	}
+	o.Notes = append(o.Notes, g.agent.Close()...)
+	return o, err
+}
+
+// Close ends a guard whose run did not get as far as Finish. After Finish it does nothing.
+func (g *Guard) Close() {
+	g.stopWatch()()
+	g.agent.Close()
+}
+
+// Close gives notices a brief chance to go out, and says if any still wait.
+func (a *Agent) Close() []string {
+	if errors.Is(a.root.Close(), os.ErrClosed) {
+		return nil
+	}
+	waiting := a.courier.Close(grace)
+	if waiting == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("identity: %s undelivered; each run retries, and %s says why", text.Count(waiting, "notice"), a.command("status"))}
+}

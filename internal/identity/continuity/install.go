@@ -1,0 +1,88 @@
+package continuity
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/internal/safefs"
+)
+
+// writeFiles follows no link, since a unit may have planted one on the way to
+// a path that did not exist yet. It checks every place before it writes any.
+func writeFiles(workspace string, files []proposedFile) error {
+	root, err := safefs.OpenDir(workspace)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	modes := make([]fs.FileMode, len(files))
+	for i, file := range files {
+		switch old, err := root.Stat(file.Path); {
+		case errors.Is(err, unix.ENOENT):
+			modes[i] = 0o644
+		case err != nil || old.Mode&unix.S_IFMT != unix.S_IFREG:
+			return fmt.Errorf("cannot write %s: a link or another kind of file is in the way; remove that, or reject the proposal", file.Path)
+		default:
+			modes[i] = fs.FileMode(old.Mode).Perm()
+		}
+		if file.Mode == receipt.Executable {
+			modes[i] |= modes[i] & 0o444 >> 2
+		}
+	}
+	for i, file := range files {
+		err := makeParents(root, file.Path)
+		if err == nil {
+			err = replace(root, file, modes[i])
+		}
+		if err != nil {
+			return fmt.Errorf("cannot write %s: %w", file.Path, err)
+		}
+	}
+	return nil
+}
+
+func makeParents(root *safefs.Dir, name string) error {
+	if name = path.Dir(name); name == "." {
+		return nil
+	}
+	if err := makeParents(root, name); err != nil {
+		return err
+	}
+	err := root.At("mkdir", name, func(dir int, base string) error { return unix.Mkdirat(dir, base, 0o777) })
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	}
+	return err
+}
+
+func replace(root *safefs.Dir, file proposedFile, mode fs.FileMode) error {
+	draft := ".#" + rand.Text() // a name that receipts ignore
+	out, err := root.OpenFile(path.Join(path.Dir(file.Path), draft), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = out.Write(file.Content)
+	if err == nil {
+		err = out.Chmod(mode)
+	}
+	if err == nil {
+		err = out.Sync()
+	}
+	err = errors.Join(err, out.Close())
+	return root.At("replace", file.Path, func(dir int, base string) error {
+		if err == nil {
+			err = unix.Renameat(dir, draft, dir, base)
+		}
+		if err != nil {
+			return errors.Join(err, unix.Unlinkat(dir, draft, 0))
+		}
+		return nil
+	})
+}

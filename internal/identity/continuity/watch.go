@@ -1,0 +1,219 @@
+package continuity
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"agent-supervisor/internal/identity/receipt"
+)
+
+// A save is several steps. The check waits for quiet, and longer when the last
+// step left a file missing or half written; but it never waits past maxSettle.
+const (
+	settleWhole = 40 * time.Millisecond
+	settleTorn  = 750 * time.Millisecond
+	maxSettle   = 2 * time.Second
+)
+
+// The kernel takes milliseconds to take watches down, so a run gets none until
+// it speaks or has lasted this long. The first check covers the time before.
+const (
+	armAfter = 100 * time.Millisecond
+	// armBareAfter is for an agent that has no facet's file yet.
+	armBareAfter = time.Second
+)
+
+type watch struct {
+	stop, stopped chan struct{}
+	running       sync.WaitGroup
+	timer         *time.Timer
+	began         time.Time
+
+	mu     sync.Mutex
+	events *events
+	// noticed counts the times that a facet may have changed; judged, those
+	// that a check has covered.
+	noticed, judged int
+	progress        sync.Cond
+	due             time.Time
+	// unarmed says that there are facets, but no watches on them yet.
+	unarmed bool
+	// search makes the next check look for new files too.
+	search bool
+	ended  bool
+}
+
+// Watch checks whenever a facet changes, until Finish. It calls report from
+// another goroutine, and never after Finish has returned.
+func (g *Guard) Watch(report func(Outcome)) error {
+	var ledgerDir string
+	if g.heedsLedger() {
+		ledgerDir = g.agent.home.dir
+	}
+	events, err := newEvents(g.agent.source.Workspace, g.agent.patterns(), ledgerDir)
+	switch {
+	case err != nil && g.bare():
+		return nil // the last check finds what appears
+	case err != nil:
+		return watchError(err)
+	}
+	w := &watch{events: events, began: time.Now(), stop: make(chan struct{}), stopped: make(chan struct{}), unarmed: !g.bare(), search: g.bare()}
+	if w.timer = time.NewTimer(armAfter); g.bare() {
+		w.timer.Reset(armBareAfter)
+	}
+	w.progress.L = &w.mu
+	g.watch.Store(w)
+	w.running.Go(w.listen)
+	w.running.Go(func() { g.serve(w, report) })
+	return nil
+}
+
+// bare says that there is nothing yet whose change could go unseen.
+func (g *Guard) bare() bool { return len(g.seen.extent.Roots) == 0 && !g.heedsLedger() }
+
+func watchError(err error) error {
+	return fmt.Errorf("cannot watch the identity's files: %w; raise fs.inotify.max_user_instances and max_user_watches", err)
+}
+
+// Settle returns once every change made before the call has been judged and
+// reported. Called before output is let through, it keeps what a changed agent
+// says behind the verdict. With no change it costs one system call. The caller
+// must hold no lock that report needs.
+func (g *Guard) Settle() {
+	w := g.watch.Load()
+	if w == nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.notice()
+	if w.unarmed && w.noticed == w.judged {
+		w.noticed++
+		w.timer.Reset(0)
+	}
+	for noticed := w.noticed; w.judged < noticed && !w.ended; {
+		w.progress.Wait()
+	}
+}
+
+// Recheck brings on a check, for a caller who has seen a file appear where the
+// guard has no watch. It does not wait, and passes over a path of no facet.
+func (g *Guard) Recheck(hostPath string) {
+	w := g.watch.Load()
+	if w == nil {
+		return
+	}
+	name, inside := strings.CutPrefix(hostPath, g.agent.policy.Workspace+"/")
+	if _, covered := w.events.patterns.Covers(name); inside && covered {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.schedule()
+	}
+}
+
+// brief says that the run was over at once, in silence, and with no sign of a
+// change. Searching the whole workspace again would be much of what it costs.
+func (w *watch) brief() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.noticed == 0 && time.Since(w.began) < armAfter
+}
+
+// stopWatch returns once no check runs. closed waits for the watches to be
+// taken down, which the caller can do other work beside.
+func (g *Guard) stopWatch() (closed func()) {
+	w := g.watch.Swap(nil)
+	if w == nil {
+		return func() {}
+	}
+	close(w.stop)
+	<-w.stopped
+	return w.running.Wait
+}
+
+func (w *watch) listen() {
+	// It ends, with an error that says so, when the file is closed.
+	_ = w.events.conn.Read(func(uintptr) bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.notice()
+		return false
+	})
+}
+
+// notice schedules a check if a facet has changed. It needs mu.
+func (w *watch) notice() {
+	if !w.ended && w.events.drain() {
+		w.schedule()
+	}
+}
+
+// schedule needs mu.
+func (w *watch) schedule() {
+	w.noticed++
+	w.search = true
+	if w.due.IsZero() {
+		w.due = time.Now().Add(maxSettle)
+	}
+	pause := settleWhole
+	if w.events.torn {
+		pause = settleTorn
+	}
+	w.timer.Reset(min(pause, time.Until(w.due)))
+}
+
+func (g *Guard) serve(w *watch, report func(Outcome)) {
+	for {
+		select {
+		case <-w.timer.C:
+			g.checkAndArm(w, report)
+		case <-w.stop:
+			w.mu.Lock()
+			w.ended = true
+			w.progress.Broadcast()
+			w.mu.Unlock()
+			close(w.stopped)
+			w.events.file.Close()
+			return
+		}
+	}
+}
+
+func (g *Guard) checkAndArm(w *watch, report func(Outcome)) {
+	w.mu.Lock()
+	if w.unarmed {
+		w.noticed++ // output that comes during the first check waits for it
+	}
+	noticed, search, armErr := w.noticed, w.search, w.events.arm(g.seen.extent)
+	w.due, w.events.torn, w.search, w.unarmed = time.Time{}, false, false, false
+	w.mu.Unlock()
+
+	if search {
+		g.search()
+	}
+	digest, halted, extent := g.seen.digest, g.halt, receipt.SumJSON(g.seen.extent)
+	var o Outcome
+	var err error
+	if armErr != nil && !g.bare() {
+		err = watchError(armErr)
+		o = g.unchecked(during, err)
+	} else {
+		o, err = g.check(during) // the outcome tells of the error too
+	}
+	if g.halt != halted || g.seen.digest != digest {
+		report(o)
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.judged = noticed
+	w.progress.Broadcast()
+	// A new file or directory has gone unwatched so far.
+	if err == nil && extent != receipt.SumJSON(g.seen.extent) {
+		if w.unarmed = true; w.noticed == noticed {
+			w.timer.Reset(settleWhole)
+		}
+	}
+}

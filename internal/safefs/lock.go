@@ -1,0 +1,108 @@
+package safefs
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// LockKind says who else may hold a lock. A lock ends with the file that holds it, or with its process.
+type LockKind int
+
+// The kinds of lock.
+const (
+	Shared    LockKind = unix.LOCK_SH
+	Exclusive LockKind = unix.LOCK_EX
+)
+
+// ErrBusy is in the error for a lock that another holds.
+var ErrBusy error = unix.EWOULDBLOCK
+
+// Lock locks a directory or file, and waits for as long as that takes.
+func Lock(path string, kind LockKind) (*os.File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := LockFile(file, kind); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// LockFile is Lock for a file that is open.
+func LockFile(file *os.File, kind LockKind) error { return flock(file, int(kind)) }
+
+// TryLockFile is LockFile that does not wait.
+func TryLockFile(file *os.File, kind LockKind) error { return flock(file, int(kind)|unix.LOCK_NB) }
+
+// UnlockFile gives up a lock, and leaves the file open.
+func UnlockFile(file *os.File) error { return flock(file, unix.LOCK_UN) }
+
+func flock(file *os.File, how int) error {
+	for {
+		err := unix.Flock(int(file.Fd()), how)
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return &fs.PathError{Op: "lock", Path: file.Name(), Err: err}
+		}
+	}
+}
+
+// TryLock locks a directory or file without waiting. If its last holder has just deleted or
+// replaced it, the error is fs.ErrNotExist.
+func TryLock(path string, kind LockKind) (*os.File, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := TryLockFile(dir, kind); err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	var locked, named unix.Stat_t
+	if unix.Fstat(int(dir.Fd()), &locked) != nil || unix.Stat(path, &named) != nil || locked.Ino != named.Ino {
+		dir.Close()
+		return nil, &fs.PathError{Op: "lock", Path: path, Err: unix.ENOENT}
+	}
+	return dir, nil
+}
+
+// WaitLock locks a directory or file as soon as it can. It polls, because nothing can
+// interrupt a flock that waits.
+func WaitLock(ctx context.Context, path string, kind LockKind) (*os.File, error) {
+	for {
+		if dir, err := TryLock(path, kind); !errors.Is(err, ErrBusy) {
+			return dir, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+// Locked says whether anyone holds a lock.
+func Locked(path string) bool {
+	dir, err := TryLock(path, Exclusive)
+	if err == nil {
+		dir.Close()
+	}
+	return errors.Is(err, ErrBusy)
+}
+
+// OpenForWriting says whether any process has a file open for writing. The kernel
+// grants a lease only if none has. file must be open for reading only.
+func OpenForWriting(file *os.File) bool {
+	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+	}
+	return err != nil
+}

@@ -1,0 +1,26 @@
+package safefs
+
+import "strings"
+
+// Join is filepath.Join for a clean path and a clean, possibly empty, remainder.
+func Join(dir, rel string) string {
+	if rel == "" {
+		return dir
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + rel
+}
+
+// Rel returns what path adds to dir, if it is dir or lies below it. Both are clean.
+func Rel(dir, path string) (string, bool) {
+	rest, ok := strings.CutPrefix(path, dir)
+	if !ok || rest == "" || dir == "/" {
+		return rest, ok
+	}
+	return rest[1:], rest[0] == '/'
+}
+
+// Within says whether path is dir or lies below it.
+func Within(dir, path string) bool {
+	_, ok := Rel(dir, path)
+	return ok
+}

@@ -1,0 +1,89 @@
+package safefs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// WriteFile puts content at a path. After a crash or a power cut the path has
+// the old content or the new, and the new once this has returned.
+func WriteFile(path string, content []byte, perm fs.FileMode) error {
+	return write(path, content, perm, (*Pending).Commit)
+}
+
+// WriteCache is WriteFile that does not wait for the disk, for a file that can be made again.
+func WriteCache(path string, content []byte, perm fs.FileMode) error {
+	return write(path, content, perm, (*Pending).rename)
+}
+
+func write(path string, content []byte, perm fs.FileMode, commit func(*Pending) error) error {
+	p, err := Create(path, perm)
+	if err != nil {
+		return err
+	}
+	defer p.Discard()
+	if _, err := p.Write(content); err != nil {
+		return err
+	}
+	return commit(p)
+}
+
+// Pending is a file that is being written, and has another name until Commit.
+type Pending struct {
+	*os.File
+	path string
+	done bool
+}
+
+// Create begins a file that is to replace path. The umask does not apply to perm.
+func Create(path string, perm fs.FileMode) (*Pending, error) {
+	file, err := os.CreateTemp(filepath.Dir(path), ".pending")
+	if err != nil {
+		return nil, &fs.PathError{Op: "create", Path: path, Err: Cause(err)}
+	}
+	p := &Pending{File: file, path: path}
+	if err := file.Chmod(perm); err != nil {
+		p.Discard()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Commit gives the file its name, and returns when the disk has both.
+func (p *Pending) Commit() error {
+	if err := p.Sync(); err != nil {
+		return err
+	}
+	if err := p.rename(); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(p.path))
+}
+
+func (p *Pending) rename() error {
+	if err := p.Close(); err != nil {
+		return err
+	}
+	err := os.Rename(p.Name(), p.path)
+	p.done = err == nil
+	return err
+}
+
+// Discard removes the file, unless it has been committed.
+func (p *Pending) Discard() {
+	if !p.done {
+		p.Close()
+		os.Remove(p.Name())
+	}
+}
+
+// SyncDir returns when the disk has the names in a directory.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

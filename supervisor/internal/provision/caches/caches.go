@@ -1,0 +1,169 @@
+// Package caches gives a unit the download and build caches of its repository,
+// each at the place where its tool looks for it.
+package caches
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"agent-supervisor/internal/buildcache"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/provision/kit"
+)
+
+const (
+	defaultLimit  = 10 << 30
+	limitVariable = "SUPERVISOR_CACHE_GIB"
+)
+
+type tool struct {
+	name  string
+	place string // below the unit's home
+	// env names the place, for an image that has moved it. below is what the value adds to it.
+	env, below string
+	// alone is for a tool that passes its locks on over loopback, which units do not share.
+	alone bool
+}
+
+var tools = []tool{
+	{name: "go-build", place: ".cache/go-build", env: "GOCACHE"},
+	{name: "go-modules", place: "go/pkg", env: "GOMODCACHE", below: "mod"},
+	{name: "npm", place: ".npm"},
+	{name: "pnpm-metadata", place: ".cache/pnpm"},
+	{name: "pip", place: ".cache/pip"},
+	{name: "uv", place: ".cache/uv"},
+	{name: "cargo", place: ".cargo", env: "CARGO_HOME"},
+	{name: "maven", place: ".m2/repository"},
+	{name: "maven-wrapper", place: ".m2/wrapper"},
+	{name: "gradle", place: ".gradle", env: "GRADLE_USER_HOME", alone: true},
+}
+
+// transient are the settings, logins and logs that tools keep among their caches.
+var transient = []string{
+	"cargo/config*", "cargo/credentials*", "gradle-*/init.*", "gradle-*/gradle.properties", "gradle-*/daemon", "npm/_logs",
+}
+
+// planner gathers the kit of one unit.
+type planner struct {
+	kit.Kit
+	site    kit.Site
+	scratch string
+	cache   buildcache.Cache
+	dirs    []string // to be made
+	alone   []string // tools whose source is a link in scratch
+}
+
+// Plan returns the repository's caches if the workload asks for them, and
+// with or without them what lets package managers work on the host's files.
+func Plan(site kit.Site) (kit.Kit, error) {
+	p := &planner{site: site, scratch: site.Unit.Path(state.ScratchDir, "caches")}
+	// No hard link leads from one mount to another, and uv would warn of that each time.
+	p.Env = map[string]string{"UV_LINK_MODE": "copy"}
+	if !site.Policy.Cache {
+		if p.addPnpm(filepath.Join(p.scratch, "pnpm")); len(p.dirs) > 0 {
+			p.Create = func(context.Context) (func() error, error) { return nil, p.makeSources() }
+		}
+		return p.Kit, nil
+	}
+	limit, err := sizeLimit(site.Caller)
+	if err != nil {
+		return kit.Kit{}, err
+	}
+	if p.cache, err = buildcache.For(site.State, site.Policy.Workspace, site.Caller.Home, site.Policy.Mode == policy.Staged); err != nil {
+		return kit.Kit{}, err
+	}
+	for _, t := range tools {
+		p.addTool(t)
+	}
+	p.addPnpm(p.cache.Path("pnpm"))
+	p.Create = func(ctx context.Context) (func() error, error) { return p.create(ctx, limit) }
+	return p.Kit, nil
+}
+
+func sizeLimit(c policy.Caller) (int64, error) {
+	value, _ := c.LookupEnv(limitVariable)
+	if value == "" {
+		return defaultLimit, nil
+	}
+	if gib, err := strconv.ParseFloat(value, 64); err == nil && gib > 0 && gib < 1<<20 {
+		return int64(gib * (1 << 30)), nil
+	}
+	return 0, fmt.Errorf("%s=%q is not a number of gibibytes; write one such as 20 or 0.5", limitVariable, value)
+}
+
+func (p *planner) addTool(t tool) {
+	target := filepath.Join(policy.UnitHome, t.place)
+	if p.taken(target) {
+		return
+	}
+	if t.env != "" {
+		p.Env[t.env] = filepath.Join(target, t.below)
+	}
+	if t.alone {
+		p.alone = append(p.alone, t.name)
+		p.mount(filepath.Join(p.scratch, t.name), target)
+		return
+	}
+	p.dirs = append(p.dirs, p.cache.Path(t.name))
+	p.mount(p.cache.Path(t.name), target)
+}
+
+// taken says that the workload has its own use for a place.
+func (p *planner) taken(target string) bool {
+	own := p.site.Policy
+	return safefs.Within(own.Workspace, target) ||
+		slices.ContainsFunc(own.Mounts, func(m policy.Mount) bool { return safefs.Within(m.Target, target) }) ||
+		slices.ContainsFunc(own.Canaries, func(c policy.Canary) bool { return safefs.Within(target, c.File) })
+}
+
+func (p *planner) mount(source, target string) {
+	p.Mounts = append(p.Mounts, policy.Mount{Source: source, Target: target, Writable: true, Origin: policy.Origin{Source: "cache"}})
+}
+
+func (p *planner) create(ctx context.Context, limit int64) (undo func() error, err error) {
+	use, err := p.cache.Open(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("open the repository's cache: %w", err)
+	}
+	undo = func() error { return use.Close(limit, transient) }
+	if err := p.linkAlone(use); err != nil {
+		return nil, errors.Join(err, undo())
+	}
+	if err := p.makeSources(); err != nil {
+		return nil, errors.Join(err, undo())
+	}
+	return undo, nil
+}
+
+func (p *planner) linkAlone(use *buildcache.Use) error {
+	if err := os.MkdirAll(p.scratch, 0o700); err != nil {
+		return err
+	}
+	for _, name := range p.alone {
+		dir, err := use.Alone(name)
+		if err != nil {
+			return err
+		}
+		p.dirs = append(p.dirs, dir)
+		if err := os.Symlink(dir, filepath.Join(p.scratch, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *planner) makeSources() error {
+	for _, dir := range p.dirs {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,138 @@
+// Package certificates has a unit trust the certificate authorities that the
+// caller's variables name, such as that of a company's proxy. The unit gets
+// copies of the certificates alone, since such a file may also hold a key.
+package certificates
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"agent-supervisor/internal/state"
+	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/provision/kit"
+)
+
+// Dir is where a unit finds the copies.
+const Dir = "/run/supervisor/certificates"
+
+// dirVariable names directories, in which OpenSSL looks a certificate up by its file's name.
+const dirVariable = "SSL_CERT_DIR"
+
+// fileVariables each name one file.
+var fileVariables = []string{
+	"SSL_CERT_FILE",       // OpenSSL, Go, Ruby, uv
+	"NODE_EXTRA_CA_CERTS", // Node and Bun
+	"REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
+	"npm_config_cafile", "NPM_CONFIG_CAFILE", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "CODEX_CA_CERTIFICATE",
+}
+
+type planner struct {
+	kit.Kit
+	site kit.Site
+	// files are the copies, by their paths below Dir.
+	files map[string][]byte
+	// copies are the paths in the unit, by those on the host.
+	copies map[string]string
+}
+
+// Plan gives each variable the meaning that it has on the host, so no program
+// trusts more in the unit than there. What cannot be read makes a note.
+func Plan(site kit.Site) kit.Kit {
+	p := planner{Kit: kit.Kit{Env: map[string]string{}}, site: site, files: map[string][]byte{}, copies: map[string]string{}}
+	for _, variable := range fileVariables {
+		if source := p.value(variable); source != "" {
+			p.pass(variable, []string{source}, p.copyFile)
+		}
+	}
+	p.pass(dirVariable, filepath.SplitList(p.value(dirVariable)), p.copyDir)
+	if len(p.files) > 0 {
+		dir := site.Unit.Path(state.ScratchDir, "certificates")
+		p.Mounts = []policy.Mount{{Source: dir, Target: Dir, Origin: policy.Origin{Source: "the caller's certificate authorities"}}}
+		p.Create = func(context.Context) (func() error, error) { return write(dir, p.files) }
+	}
+	return p.Kit
+}
+
+// value is empty for a variable that the workload sets itself.
+func (p *planner) value(variable string) string {
+	if _, set := p.site.Policy.Env[variable]; set {
+		return ""
+	}
+	value, _ := p.site.Caller.LookupEnv(variable)
+	return value
+}
+
+func (p *planner) pass(variable string, sources []string, copyAs func(source, name string) (string, error)) {
+	var targets []string
+	for _, source := range sources {
+		if source == "" {
+			continue
+		}
+		if !filepath.IsAbs(source) {
+			source = filepath.Join(p.site.Caller.Dir, source)
+		}
+		if p.copies[source] == "" {
+			name, err := copyAs(source, fmt.Sprint(len(p.copies)+1))
+			if err != nil {
+				p.Notes = append(p.Notes, fmt.Sprintf("the unit does not get %s: %v", variable, err))
+				continue
+			}
+			p.copies[source] = path.Join(Dir, name)
+		}
+		targets = append(targets, p.copies[source])
+	}
+	if len(targets) > 0 {
+		p.Env[variable] = strings.Join(targets, ":")
+	}
+}
+
+func (p *planner) copyFile(source, name string) (string, error) {
+	content, err := read(source)
+	if err == nil {
+		p.files[name+".pem"] = content
+	}
+	return name + ".pem", err
+}
+
+func (p *planner) copyDir(source, name string) (string, error) {
+	entries, err := os.ReadDir(source)
+	if err != nil {
+		return "", err
+	}
+	found, size := map[string][]byte{}, 0
+	for _, entry := range entries {
+		// Clients, too, pass over what is no certificate.
+		if content, err := read(filepath.Join(source, entry.Name())); err == nil {
+			found[entry.Name()], size = content, size+len(content)
+		}
+		if size > maxSize {
+			return "", errTooLarge(source)
+		}
+	}
+	if len(found) == 0 {
+		return "", errEmpty(source)
+	}
+	for file, content := range found {
+		p.files[path.Join(name, file)] = content
+	}
+	return name, nil
+}
+
+func write(dir string, files map[string][]byte) (undo func() error, err error) {
+	undo = func() error { return state.Remove(dir) }
+	for name, content := range files {
+		name = filepath.Join(dir, name)
+		if err = os.MkdirAll(filepath.Dir(name), 0o700); err == nil {
+			err = os.WriteFile(name, content, 0o600)
+		}
+		if err != nil {
+			_ = undo()
+			return nil, fmt.Errorf("copy certificates for the unit: %w", err)
+		}
+	}
+	return undo, nil
+}
