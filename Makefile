@@ -19,8 +19,6 @@ CONTAINERD2 := build/containerd2/containerd
 RUNC := $(if $(shell command -v micromamba),build/conda/bin/runc)
 LINTER := build/golangci-lint
 APIDIFF := build/apidiff
-BPF2GO := build/bpf2go
-WITNESS := sandbox/internal/witness
 SRT := build/srt/node_modules/.bin/srt
 # The second round of end-to-end tests has containerd 2, a current runc and Node, and the race
 # detector. It repeats the files that depend on the runtime, or that keep most goroutines busy.
@@ -37,7 +35,7 @@ SEED ?= $(shell date +%s)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env -u SUDO_UID "PATH=$$PATH" "GOMODCACHE=$$(go env GOMODCACHE)"
 GO_TEST := go test $(GO_FLAGS) -count=1 -timeout 60m
 
-.PHONY: build demo test test-tools under-test lint api api-check bench fuzz stress generate generate-check clean
+.PHONY: build demo test test-tools under-test lint api api-check bench fuzz stress clean
 
 build:
 	@$(NEED) $(BUILD_PACKAGES)
@@ -88,21 +86,6 @@ api-check: $(APIDIFF)
 api: $(APIDIFF) api-check
 	$(GO_ENV) tools/api save $(APIDIFF)
 
-# The compiled witness is committed, so that building needs no clang. The
-# compiler's version is fixed because another one gives other bytes.
-generate: WITNESS_OUT ?= $(CURDIR)/$(WITNESS)
-generate: $(BPF2GO)
-	@$(NEED) $(BUILD_PACKAGES) clang-14=clang-14 llvm-14=llvm-strip-14 libbpf-dev=/usr/include/bpf/bpf_helpers.h
-	cd $(WITNESS) && "$(CURDIR)/$(BPF2GO)" -go-package witness -output-dir "$(WITNESS_OUT)" -target bpfel -type header \
-		-cc clang-14 -strip llvm-strip-14 bpf witness.c -- -Wall -Werror -mcpu=v3 -I/usr/include/$$(gcc -dumpmachine)
-
-generate-check:
-	@rm -rf build/witness && mkdir -p build/witness
-	@$(MAKE) --no-print-directory generate WITNESS_OUT="$(CURDIR)/build/witness"
-	@for file in build/witness/*; do \
-		cmp $$file $(WITNESS)/$${file##*/} || { echo 'witness.c has changed; run "make generate"' >&2; exit 1; }; \
-	done
-
 clean:
 	rm -rf bin build dist
 
@@ -127,8 +110,5 @@ $(LINTER): tools/go.mod
 
 $(APIDIFF): tools/go.mod
 	go build -C tools -trimpath -o ../$@ golang.org/x/exp/cmd/apidiff
-
-$(BPF2GO): tools/go.mod
-	go build -C tools -trimpath -o ../$@ github.com/cilium/ebpf/cmd/bpf2go
 
 include packaging/packaging.mk $(wildcard test/*.mk)

@@ -1,7 +1,9 @@
 package audit
 
 import (
+	"path"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -59,7 +61,7 @@ type Source string
 
 // The sources.
 const (
-	FromEBPF    Source = "ebpf"
+	FromEBPF    Source = "ebpf" // only in stored logs
 	FromSeccomp Source = "seccomp"
 	FromBroker  Source = "broker"
 	FromProxy   Source = "proxy"
@@ -162,7 +164,21 @@ func (e *Event) ByThisUnit() bool { return e.Actor == ByUnit && e.By == "" }
 // Noise says whether the event is a refusal that needs no attention: one that
 // the workload foresaw, or a runtime's harmless probe.
 func (e *Event) Noise() bool {
-	return e.Expected || e.Kind.Blocked() && e.Severity == Info
+	return e.Expected || e.Kind.Blocked() && e.Severity == Info || e.cachesBytecode()
+}
+
+// cachesBytecode recognises the two calls with which Python tries to cache a module that
+// it imports: it makes the directory, and then NAME.pyc.NUMBER, which nothing would load.
+func (e *Event) cachesBytecode() bool {
+	dir, name := path.Split(e.Path)
+	switch {
+	case e.Kind != WriteBlocked:
+		return false
+	case strings.HasPrefix(e.Syscall, "mkdir"):
+		return name == "__pycache__"
+	}
+	isDraft := strings.HasSuffix(strings.TrimRight(name, "0123456789"), ".pyc.")
+	return strings.HasPrefix(e.Syscall, "open") && isDraft && path.Base(dir) == "__pycache__"
 }
 
 // Process is a process of the unit, with ids as the unit sees them.

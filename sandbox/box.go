@@ -58,7 +58,6 @@ func Create(ctx context.Context, launcher Launcher, config Config) (*Box, error)
 	task, err := launcher.Launch(ctx, config)
 	if err != nil {
 		_ = compiling.Wait()
-		b.filter.close()
 		return nil, err
 	}
 	b.task = task
@@ -68,10 +67,7 @@ func Create(ctx context.Context, launcher Launcher, config Config) (*Box, error)
 	} else {
 		b.init = os.NewFile(uintptr(fd), "init")
 	}
-	if err = cmp.Or(compiling.Wait(), err); err == nil {
-		err = b.filter.connect(ctx, config, task)
-	}
-	if err != nil {
+	if err = cmp.Or(compiling.Wait(), err); err != nil {
 		b.Close()
 		return nil, err
 	}
@@ -183,7 +179,6 @@ func (b *Box) Finish(ctx context.Context) error {
 
 // Close leaves the task for the launcher to delete.
 func (b *Box) Close() {
-	b.filter.close()
 	b.netfilter.Close()
 	b.init.Close()
 	if b.channel != nil {

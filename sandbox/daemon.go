@@ -6,7 +6,6 @@ import (
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/sandbox/internal/keeper"
-	"agent-supervisor/sandbox/internal/witness"
 )
 
 // Daemon describes a running keeper, and the containerd that it uses.
@@ -48,12 +47,3 @@ func StopDaemons(ctx context.Context, stateDir string, force bool) error {
 
 // SearchPath is where a private containerd and its helpers are looked for.
 func SearchPath() string { return keeper.SearchPath() }
-
-// CheckWitness says why a box without a broker cannot have the eBPF witness, if it cannot.
-func CheckWitness() error {
-	probe, err := witness.Load()
-	if err == nil {
-		probe.Close()
-	}
-	return err
-}

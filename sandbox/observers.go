@@ -46,12 +46,7 @@ func (b *Box) observe(e *enforce.Enforcer, free []string, o Observer) (err error
 	}
 	b.witness = &witness.Witness{Plan: e.Plan, Record: o.Record, Workspace: b.config.Policy.Workspace}
 	b.undo = append(b.undo, func() error { b.witness.Close(); return nil })
-	if err := b.witness.Enter(b.task.PID()); err != nil || b.filter.probe == nil {
-		return err
-	}
-	b.undo = append(b.undo, b.filter.probe.Drain)
-	b.filter.probe.Start(b.witness, o.Failed)
-	return nil
+	return b.witness.Enter(b.task.PID())
 }
 
 func (b *Box) listen(notifications *os.File) {
@@ -67,13 +62,6 @@ func (b *Box) drain() (err error) {
 	return err
 }
 
-// CatchUp returns once the refusals so far are recorded. The broker records each before it answers.
-func (b *Box) CatchUp() {
-	if b.filter.probe != nil {
-		b.filter.probe.CatchUp()
-	}
-}
-
 // handler is the box as the filter's listener sees it.
 type handler struct{ *Box }
 
@@ -84,10 +72,6 @@ func (h handler) Work(serve func(seccomp.Worker)) error {
 func (h handler) Failed(err error) { h.observer.Failed(err) }
 
 func (h handler) Refused(call *seccomp.Call, event audit.Event) {
-	// The audit reads a mount after a refused write differently from one before it.
-	if event.Severity == audit.Critical {
-		h.CatchUp()
-	}
 	event.Process = witness.Process(call.Thread)
 	h.observer.Record(event)
 }

@@ -31,8 +31,6 @@ func (t toldUnit) Refusal(path string) (mounts.Refusal, bool) {
 	return t.enforcer.Plan().At(path).Refusal()
 }
 
-func (t toldUnit) CatchUp() { t.box.CatchUp() }
-
 func (t toldUnit) Record(e audit.Event) { t.unit.record.Record(e) }
 
 func (t toldUnit) Request(host, path, reason string) string { return t.request(host, path, reason) }

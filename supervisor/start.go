@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -49,7 +48,7 @@ func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
 		return nil, cmp.Or(err, created)
 	}
 	u.onUndo(func() error { s.box.Close(); return nil })
-	u.record.start.Witness, _ = s.box.Witness()
+	u.record.start.Witness = s.box.Witness()
 	if task := s.box.Task().ID(); task != p.Unit.ID {
 		u.record.start.Task = task
 	}
@@ -249,9 +248,6 @@ func (u *Unit) interruption(ctx context.Context) error {
 // announce says what the operator should know before the unit speaks.
 func (u *Unit) announce(p *plan, s *session, found findings) {
 	warnings := slices.Concat(p.warnings, found.guards.Warnings(), s.secrets.Warnings)
-	if _, err := s.box.Witness(); err != nil {
-		warnings = append(warnings, fmt.Sprintf("refused writes are inferred, since eBPF is not available: %v", err))
-	}
 	for _, warning := range warnings {
 		u.console.say("warning: " + warning)
 	}

@@ -1,7 +1,7 @@
 # "make test-kernels" runs some end-to-end tests on Debian's own kernels, under
 # QEMU's software emulation. Each guest takes several minutes, so "make test" leaves them out.
-SHORT_TESTS := TestTheBrokerHasNoMoreRightsThanTheUnit/rootless|TestMountsCannotBeUndone/rootless|TestUnitsShareOneAttachedWitness
-KERNEL_TESTS ?= TestAnAbsentProtectedNameNeverExists/rootless|TestUnitsShareOneAttachedWitness|TestAUnitStaysUnderItsCallersCgroup|$\
+SHORT_TESTS := TestTheBrokerHasNoMoreRightsThanTheUnit/rootless|TestMountsCannotBeUndone/rootless|TestASilentGrandchildIsWitnessed/sudo
+KERNEL_TESTS ?= TestAnAbsentProtectedNameNeverExists/rootless|TestASilentGrandchildIsWitnessed/sudo|TestAUnitStaysUnderItsCallersCgroup|$\
 	TestACallThatBlocksHoldsUpNoOther|TestOpenat2WorksUnderEveryGuard|$\
 	TestTheBrokerHasNoMoreRightsThanTheUnit|TestMountsCannotBeUndone|TestAUnitHasNoPrivilege|TestLimits|$\
 	TestAUnitIsBoundedByDefault|TestRootlessUnitsEachHaveTheirOwnLimitOnProcesses|TestASpareTaskIsBlankAndServesOneUnit

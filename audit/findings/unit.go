@@ -85,7 +85,7 @@ func (t *tracker) add(e *audit.Event) {
 	case e.Kind == audit.AgentTold:
 		t.briefing.add(e)
 	case !t.query.Matches(e):
-	case e.Noise() || bytecodeCache(e) || e.Kind == audit.WriteBlocked && e.Actor == audit.ByGit:
+	case e.Noise() || e.Kind == audit.WriteBlocked && e.Actor == audit.ByGit:
 		t.unit.Noise += e.Times()
 	case e.Exit != nil:
 		t.addExit(e)
@@ -101,11 +101,6 @@ func (t *tracker) add(e *audit.Event) {
 			g.add(e)
 		}
 	}
-}
-
-// bytecodeCache is Python's try to cache each module that it imports.
-func bytecodeCache(e *audit.Event) bool {
-	return e.Kind == audit.WriteBlocked && strings.Contains(e.Path+"/", "/__pycache__/")
 }
 
 // MadeFrom says whether events of this kind make findings by themselves.

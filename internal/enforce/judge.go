@@ -284,10 +284,7 @@ func (e *Enforcer) refuse(c *Change, r *refusal) (int, error) {
 }
 
 func (e *Enforcer) record(c *Change, r *refusal) {
-	// Python tries to cache whatever it imports, wherever that is installed.
-	if !strings.Contains(r.path, "/__pycache__") || c.Op == Remove {
-		e.recordBy(c.Caller.Process(), c, r)
-	}
+	e.recordBy(c.Caller.Process(), c, r)
 }
 
 func (e *Enforcer) recordBy(process *audit.Process, c *Change, r *refusal) {

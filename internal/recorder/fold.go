@@ -31,7 +31,7 @@ const firstRepeat = time.Second
 type classKey struct {
 	kind                  audit.Kind
 	severity              audit.Severity
-	expected              bool
+	expected, noise       bool
 	actor                 audit.Actor
 	foreign               bool
 	rule, syscall, marker string
@@ -85,9 +85,9 @@ func (f *folder) place(e *audit.Event, full bool) (found *fold, fresh bool) {
 }
 
 func (f *folder) class(e *audit.Event) *class {
-	key := classKey{e.Kind, e.Severity, e.Expected, e.Actor, e.By != "", e.Rule, e.Syscall, e.Canary + e.Secret}
+	key := classKey{e.Kind, e.Severity, e.Expected, e.Noise(), e.Actor, e.By != "", e.Rule, e.Syscall, e.Canary + e.Secret}
 	if f.classes[key] == nil && len(f.classes) >= maxClasses {
-		key = classKey{kind: e.Kind, severity: e.Severity, expected: e.Expected, actor: key.actor, foreign: key.foreign}
+		key = classKey{kind: e.Kind, severity: e.Severity, expected: e.Expected, noise: key.noise, actor: key.actor, foreign: key.foreign}
 	}
 	c := f.classes[key]
 	if c == nil {

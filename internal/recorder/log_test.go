@@ -63,7 +63,7 @@ func (f *fixture) records() string {
 }
 
 func refusal(path string, argv ...string) audit.Event {
-	e := audit.Event{Kind: audit.WriteBlocked, Source: audit.FromEBPF, Path: path, Rule: "docs", Syscall: "openat", Errno: "EROFS"}
+	e := audit.Event{Kind: audit.WriteBlocked, Source: audit.FromBroker, Path: path, Rule: "docs", Syscall: "openat", Errno: "EROFS"}
 	if len(argv) > 0 {
 		e.Process = &audit.Process{PID: 7, Comm: argv[0], Argv: argv}
 	}

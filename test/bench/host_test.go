@@ -5,10 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
-	"github.com/cilium/ebpf/link"
-
 	"agent-supervisor/internal/rig"
 )
 
@@ -33,7 +29,7 @@ func slowdown(r *rig.Rig, begin func() (end func())) float64 {
 	return rig.Median(ratios)
 }
 
-// BenchmarkHostCalls has fifty units up. Its floor is a program that returns at once, where the witness is attached.
+// BenchmarkHostCalls has fifty units up.
 func BenchmarkHostCalls(b *testing.B) {
 	r := newRepository(b)
 	for _, guard := range []string{"broker", "mounts"} {
@@ -46,13 +42,5 @@ func BenchmarkHostCalls(b *testing.B) {
 			}
 		}), guard+"/none")
 	}
-	empty, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.RawTracepoint, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}})
-	rig.Must(b, err)
-	defer empty.Close()
-	b.ReportMetric(slowdown(r, func() func() {
-		attached, err := link.AttachRawTracepoint(link.RawTracepointOptions{Name: "sys_exit", Program: empty})
-		rig.Must(b, err)
-		return func() { rig.Must(b, attached.Close()) }
-	}), "floor/none")
 	b.ReportMetric(0, "ns/op")
 }

@@ -65,8 +65,7 @@ func takeTurns(b *testing.B, rounds int, contenders ...contender) [][]float64 {
 	return times
 }
 
-// bench is a small repository, and a daemon that our own turns keep up. A unit
-// that ran throughout would charge its witness to every contender.
+// bench is a small repository, and a daemon that our own turns keep up.
 type bench struct {
 	*rig.Rig
 	address    string

@@ -7,7 +7,6 @@ import (
 	"syscall"
 	"testing"
 
-	"agent-supervisor/audit"
 	"agent-supervisor/internal/rig"
 )
 
@@ -73,29 +72,4 @@ func TestADamagedSpareIsPassedOver(t *testing.T) {
 		}
 	}
 	r.WantClean()
-}
-
-func TestUnitsShareOneAttachedWitness(t *testing.T) {
-	t.Parallel()
-	r := rig.New(t)
-	r.Write("a", "")
-	r.Write("b", "")
-	flags := []string{"--guard", "mounts", "--protect", "a", "--protect", "b"}
-	a, b := startLiveShell(r, flags...), startLiveShell(r, flags...)
-	links := func(pid int) string {
-		return r.Host(fmt.Sprintf("cat /proc/%d/fdinfo/* 2>/dev/null | grep -c 'tp_name:.sys_exit' || true", pid))
-	}
-	wantText(t, "the links of the keeper and the two supervisors", links(r.Keepers()[0].PID)+links(a.cmd.Process.Pid)+links(b.cmd.Process.Pid), "1\n0\n0\n")
-	a.refused("echo >a")
-	b.refused("echo >b")
-	a.end(0)
-	b.refused("rm a || echo >>b")
-	b.end(0)
-	seen := map[string]string{}
-	for _, e := range r.Events(audit.WriteBlocked) {
-		if name := strings.TrimPrefix(e.Path, r.Workspace+"/"); e.Source == audit.FromEBPF && !strings.Contains(seen[e.Unit], name) {
-			seen[e.Unit] += name
-		}
-	}
-	wantText(t, "the refusals of each unit", seen[r.Units()[0]]+" "+seen[r.Units()[1]], "a ba")
 }

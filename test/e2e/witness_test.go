@@ -23,7 +23,7 @@ func TestASilentGrandchildIsWitnessed(t *testing.T) {
 			if p := e.Process.Parents; len(p) != 2 || p[0].Comm != "bash" || p[1].Comm != "sh" {
 				t.Errorf("parents %+v", p)
 			}
-			want := map[bool]audit.Source{false: audit.FromEBPF, true: audit.FromSeccomp}[r.User != nil]
+			want := audit.FromSeccomp
 			if guard == "broker" {
 				want = audit.FromBroker
 			}
@@ -98,14 +98,17 @@ func wantNothingBlocked(r *rig.Rig) {
 	}
 }
 
-func TestAUserOfSudoCannotWriteTheKernelsLayout(t *testing.T) {
+func TestEveryRefusalInABytecodeCacheIsRecorded(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t)
-	r.UnderSudo()
-	r.Shell("true", "--guard", "mounts").Want(0)
-	if witness := r.Events(audit.UnitStart)[0].Witness; witness != audit.FromEBPF {
-		t.Fatalf("the witness is %s", witness)
+	for _, guard := range []string{"broker", "mounts"} {
+		r := rig.New(t)
+		r.Write("lib/module.py", "")
+		r.Write("lib/__pycache__/old", "")
+		flags := []string{"--guard", guard, "--protect", "lib", "--fail-on", "blocked"}
+		r.Shell(`cd lib; /usr/bin/python3 -c 'import module'`, flags...).Want(0, "nothing blocked")
+		if blocked := r.Events(audit.WriteBlocked); len(blocked) != 1 || !strings.Contains(blocked[0].Path, "/lib/__pycache__/module.") {
+			t.Errorf("%s: the import left %+v", guard, blocked)
+		}
+		r.Shell(`echo x >lib/__pycache__/module.pyc; echo x >lib/__pycache__.sh`, flags...).Want(123, "2 attempts blocked")
 	}
-	wantText(t, "the caches of the layout", r.Host("find /run/agent-supervisor-witness "+r.Root+" -name kernel-layout"), "/run/agent-supervisor-witness/cache/kernel-layout\n")
-	wantText(t, "what others can write", r.Host("find /run/agent-supervisor-witness ! -uid 0 -o -perm /022"), "")
 }

@@ -3,19 +3,11 @@
 package stress
 
 import (
-	"errors"
 	"flag"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/cilium/ebpf"
 
 	"agent-supervisor/internal/rig"
 )
@@ -85,29 +77,4 @@ func wantRecovered(r *rig.Rig) {
 	r.T.Helper()
 	r.Shell("echo x >> AGENTS.md; echo next").Want(0, "1 attempt blocked").Prints("next\n")
 	r.WantClean()
-	for id, err := ebpf.ProgramGetNextID(0); !errors.Is(err, fs.ErrNotExist); id, err = ebpf.ProgramGetNextID(id) {
-		rig.Must(r.T, err)
-		// Other tests may have live units.
-		r.Eventually("no witness is loaded that no process holds", func() bool { return !isWitness(r.T, id) || held(id) })
-	}
-}
-
-func isWitness(t testing.TB, id ebpf.ProgramID) bool {
-	program, err := ebpf.NewProgramFromID(id)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false
-	}
-	rig.Must(t, err)
-	defer program.Close()
-	info, err := program.Info()
-	rig.Must(t, err)
-	return info.Name == "witness" || info.Name == "switchboard"
-}
-
-func held(id ebpf.ProgramID) bool {
-	files, _ := filepath.Glob("/proc/[0-9]*/fdinfo/*")
-	return slices.ContainsFunc(files, func(file string) bool {
-		info, _ := os.ReadFile(file)
-		return strings.Contains(string(info), fmt.Sprintf("prog_id:\t%d\n", id))
-	})
 }

@@ -22,7 +22,7 @@ type claim struct {
 }
 
 // serve carries out a request about the unit. A file that it returns goes with the reply.
-func (c *claim) serve(r request, files []*os.File) (answer reply, file *os.File, err error) {
+func (c *claim) serve(r request) (answer reply, file *os.File, err error) {
 	switch {
 	case r.Create != nil && c.task == nil:
 		if err := c.create(r.Create); err != nil {
@@ -35,10 +35,6 @@ func (c *claim) serve(r request, files []*os.File) (answer reply, file *os.File,
 		err = errors.New("the unit has no task")
 	case r.Attach != nil:
 		err = c.task.attach(*r.Attach)
-	case r.Witness && len(files) == 1:
-		err = c.task.witness(&c.witnesses, files[0])
-	case r.Witness:
-		err = errors.New("the daemon has too many open files")
 	default:
 		err = rootfs.Inside(c.task.namespace, func() error { return enforce.Arm(r.Arm) })
 	}

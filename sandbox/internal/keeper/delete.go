@@ -17,9 +17,6 @@ const deleteAttempts = 20
 // delete kills the task and removes all of it. It tries again because
 // containerd or the shim may be dying, or coming back, just then.
 func (t *task) delete() {
-	if t.unwatch != nil {
-		t.unwatch()
-	}
 	// Closing a file that is nil does nothing.
 	t.namespace.Close()
 	t.channel.Close()

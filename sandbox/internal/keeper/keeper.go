@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/sandbox/internal/witness"
 )
 
 // idle is how long a keeper outlives its last unit.
@@ -60,7 +59,6 @@ type keeper struct {
 	listener   *os.File
 	deleting   sync.WaitGroup
 	pool       pool
-	witnesses  witness.Switchboard
 
 	mu      sync.Mutex
 	leases  map[string]*connection
@@ -157,6 +155,7 @@ func (k *keeper) attend(conn *connection) {
 		if err != nil {
 			return
 		}
+		_ = wire.CloseAll(files) // No request carries any.
 		var answer reply
 		var file *os.File
 		switch {
@@ -165,7 +164,7 @@ func (k *keeper) attend(conn *connection) {
 		case r.Stop != nil:
 			err = k.stop(r.Stop.Force)
 		case c != nil:
-			answer, file, err = c.serve(r, files)
+			answer, file, err = c.serve(r)
 		case k.admit(r.Lease, conn):
 			c = &claim{keeper: k, unit: r.Lease}
 			defer c.release()
@@ -180,7 +179,7 @@ func (k *keeper) attend(conn *connection) {
 		} else {
 			err = conn.Send(answer)
 		}
-		if _ = wire.CloseAll(files); err != nil {
+		if err != nil {
 			return
 		}
 	}

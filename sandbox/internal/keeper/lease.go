@@ -103,7 +103,7 @@ func connect(dir string) (*Lease, error) {
 	return l, nil
 }
 
-func (l *Lease) call(ctx context.Context, r request, files ...*os.File) (answer, error) {
+func (l *Lease) call(ctx context.Context, r request) (answer, error) {
 	l.calling.Lock()
 	defer l.calling.Unlock()
 	// The keeper has as long for containerd.
@@ -114,7 +114,7 @@ func (l *Lease) call(ctx context.Context, r request, files ...*os.File) (answer,
 			return answer{}, err
 		}
 	}
-	if l.conn.Send(r, files...) != nil {
+	if l.conn.Send(r) != nil {
 		return answer{}, ErrGone
 	}
 	return l.await(ctx)
@@ -165,12 +165,6 @@ func (l *Lease) Arm(ctx context.Context, guards []enforce.Mount) error {
 // Attach adds a bind to the running task.
 func (l *Lease) Attach(ctx context.Context, a enforce.Addition) error {
 	_, err := l.call(ctx, request{Attach: &a})
-	return err
-}
-
-// Witness has an eBPF program see the task's failed calls.
-func (l *Lease) Witness(ctx context.Context, program *os.File) error {
-	_, err := l.call(ctx, request{Witness: true}, program)
 	return err
 }
 

@@ -16,10 +16,8 @@ type request struct {
 	Create *Order
 	Arm    []enforce.Mount
 	Attach *enforce.Addition
-	// Witness carries the eBPF program that is to see the unit's failed calls.
-	Witness bool
-	Status  bool
-	Stop    *stop
+	Status bool
+	Stop   *stop
 }
 
 type stop struct{ Force bool }

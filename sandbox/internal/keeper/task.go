@@ -16,7 +16,6 @@ import (
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/enforce"
 	"agent-supervisor/sandbox/internal/rootfs"
-	"agent-supervisor/sandbox/internal/witness"
 )
 
 // DefaultRuntime is runc, by containerd's name for it.
@@ -33,8 +32,6 @@ type task struct {
 	namespace *os.File
 	// channel is the init's connection, until a supervisor has it.
 	channel *os.File
-	// unwatch takes the task off the witness's switchboard, if it is on it.
-	unwatch func()
 }
 
 // runcRoot keeps runc's state with the unit, where delete can find it without containerd.
@@ -106,9 +103,4 @@ func (t *task) openNamespace() (err error) {
 
 func (t *task) attach(a enforce.Addition) error {
 	return caller.Privileged(func() error { return enforce.Attach(int(t.namespace.Fd()), a) })
-}
-
-func (t *task) witness(board *witness.Switchboard, program *os.File) (err error) {
-	t.unwatch, err = board.Connect(int(t.task.Pid()), program)
-	return err
 }

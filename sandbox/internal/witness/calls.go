@@ -32,10 +32,6 @@ type call struct {
 	operands []operand
 	// flags is the argument with open's flags; no call has them first.
 	flags uint8
-	// skip is the number of bytes before the path.
-	skip uint8
-	// general calls are mostly made for other ends, so only EROFS tells.
-	general bool
 }
 
 const writeFlags = unix.O_WRONLY | unix.O_RDWR | unix.O_CREAT | unix.O_TRUNC
@@ -44,8 +40,6 @@ func calls() []call {
 	list := []call{
 		{name: "open", operands: []operand{{none, 0, alters}}, flags: 1},
 		{name: "openat", operands: []operand{{0, 1, alters}}, flags: 2},
-		{name: "ioctl", operands: []operand{{0, none, alters}}, general: true},
-		{name: "bind", operands: []operand{{none, 1, creates}}, skip: 2, general: true},
 	}
 	add := func(operands []operand, names ...string) {
 		for _, name := range names {
@@ -69,28 +63,15 @@ func calls() []call {
 	return list
 }
 
-// Watches are the calls that the filter must hand over where there is no eBPF.
+// Watches are the calls that the filter must hand over.
 func Watches() []seccomp.Watch {
 	var watches []seccomp.Watch
 	for _, c := range calls() {
-		switch {
-		case c.general:
-		case c.flags != 0:
-			watches = append(watches, seccomp.Watch{Call: c.name, Argument: uint(c.flags), Any: writeFlags})
-		default:
-			watches = append(watches, seccomp.Watch{Call: c.name})
+		watch := seccomp.Watch{Call: c.name}
+		if c.flags != 0 {
+			watch.Argument, watch.Any = uint(c.flags), writeFlags
 		}
+		watches = append(watches, watch)
 	}
 	return watches
-}
-
-func (c call) forKernel() bpfCall {
-	k := bpfCall{Operands: uint8(len(c.operands)), Skip: c.skip, Flags: none, OnlyErofs: c.general}
-	if c.flags != 0 {
-		k.Flags = c.flags
-	}
-	for i, o := range c.operands {
-		k.Dir[i], k.Path[i] = o.dir, o.path
-	}
-	return k
 }

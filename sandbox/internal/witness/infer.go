@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/audit"
 	"agent-supervisor/mounts"
 	"agent-supervisor/sandbox/internal/seccomp"
 )
@@ -26,7 +25,7 @@ var (
 )
 
 // Infer records a call that is about to be made, if the mounts will refuse it.
-// It is the witness where eBPF is not permitted, and never sees the result.
+// It never sees the result.
 func (w *Witness) Infer(waiting seccomp.Call) {
 	c := byName()[waiting.Name]
 	var targets []target
@@ -42,8 +41,7 @@ func (w *Witness) Infer(waiting seccomp.Call) {
 	if errno == 0 {
 		return
 	}
-	if event, ok := w.judge(c, errno, targets, Process(waiting.Thread)); ok {
-		event.Source, event.Inferred, event.Errno = audit.FromSeccomp, true, ""
+	if event, ok := w.describe(c, errno, targets, Process(waiting.Thread)); ok {
 		w.Record(event)
 	}
 }

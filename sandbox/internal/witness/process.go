@@ -11,7 +11,7 @@ import (
 	"agent-supervisor/audit"
 )
 
-// As PARENTS and ARGV in witness.c.
+// The bounds on what is said of a process.
 const (
 	maxParents   = 8
 	maxArguments = 2048
@@ -21,7 +21,7 @@ const (
 func Process(thread int) *audit.Process {
 	var chain []audit.Process
 	for pid := thread; len(chain) <= maxParents; {
-		process, parent := describe(pid)
+		process, parent := readProcess(pid)
 		if process.PID <= 1 {
 			break
 		}
@@ -34,8 +34,8 @@ func Process(thread int) *audit.Process {
 	return &chain[0]
 }
 
-// describe returns the zero Process for one that has ended.
-func describe(pid int) (process audit.Process, parent int) {
+// readProcess returns the zero Process for one that has ended.
+func readProcess(pid int) (process audit.Process, parent int) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	for line := range strings.Lines(string(status)) {
 		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":\t")

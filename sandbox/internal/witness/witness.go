@@ -24,28 +24,21 @@ type Witness struct {
 	Record    func(audit.Event)
 	Workspace string
 
-	// root is the unit's. With its namespace held open, its paths can still be followed after its death.
-	root, mountNamespace *os.File
+	root *os.File
 }
 
 // Enter points the witness at the unit whose init has this process id.
 func (w *Witness) Enter(pid int) error {
 	return caller.Privileged(func() (err error) {
-		for name, file := range map[string]**os.File{"root": &w.root, "ns/mnt": &w.mountNamespace} {
-			if *file, err = os.Open(fmt.Sprintf("/proc/%d/%s", pid, name)); err != nil {
-				return fmt.Errorf("look into the unit: %w", err)
-			}
+		if w.root, err = os.Open(fmt.Sprintf("/proc/%d/root", pid)); err != nil {
+			return fmt.Errorf("look into the unit: %w", err)
 		}
 		return nil
 	})
 }
 
 // Close lets go of the unit's mounts.
-func (w *Witness) Close() {
-	for _, file := range []*os.File{w.root, w.mountNamespace} {
-		_ = file.Close() // Read-only, and nil if Enter failed.
-	}
-}
+func (w *Witness) Close() { w.root.Close() }
 
 // target is where an operand leads.
 type target struct {
@@ -99,10 +92,10 @@ func (w *Witness) open(name string, flags int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// judge makes the event for a call that failed with errno, unless the failure
-// had nothing to do with protection.
-func (w *Witness) judge(c call, errno unix.Errno, targets []target, process *audit.Process) (audit.Event, bool) {
-	event := audit.Event{Kind: audit.WriteBlocked, Process: process, Syscall: c.name, Errno: unix.ErrnoName(errno)}
+// describe makes the event for a call that will fail with errno, unless the failure
+// has nothing to do with protection.
+func (w *Witness) describe(c call, errno unix.Errno, targets []target, process *audit.Process) (audit.Event, bool) {
+	event := audit.Event{Kind: audit.WriteBlocked, Source: audit.FromSeccomp, Inferred: true, Process: process, Syscall: c.name}
 	for _, t := range targets {
 		if refusal, ok := w.Plan().At(t.path).Refusal(); ok && w.explains(refusal, errno, t) {
 			event.Path, event.Rule, event.Origin = t.path, refusal.Rule.Pattern, refusal.Rule.Origin.String()
@@ -118,8 +111,7 @@ func (w *Witness) judge(c call, errno unix.Errno, targets []target, process *aud
 	for _, t := range targets {
 		if t.readOnly && t.effect != aliases {
 			event.Path, event.Rule = t.path, audit.RuleSystem
-			// Python tries to cache whatever it imports, wherever that is installed.
-			return event, !strings.Contains(t.path, "/__pycache__")
+			return event, true
 		}
 	}
 	// A link that the call went through is gone by now.
@@ -129,8 +121,6 @@ func (w *Witness) judge(c call, errno unix.Errno, targets []target, process *aud
 
 func (w *Witness) explains(refusal mounts.Refusal, errno unix.Errno, t target) bool {
 	switch {
-	case strings.Contains(t.path, "/__pycache__") && t.effect != removes:
-		return false
 	case errno == unix.EBUSY:
 		return t.effect == removes
 	case refusal.Kind == mounts.Pin:

@@ -55,8 +55,6 @@ func sourceDir(unit state.Unit) string { return unit.Path(state.ScratchDir, "why
 type Unit interface {
 	// Refusal says what keeps a path of the unit from being changed, if anything does.
 	Refusal(path string) (mounts.Refusal, bool)
-	// CatchUp returns once every refusal that has been made so far was passed to Observe.
-	CatchUp()
 	// Record logs an event, and passes it to Observe.
 	Record(audit.Event)
 	// Request passes a wish for a host or a path to the operator, and says where it stands. It never waits.
@@ -169,7 +167,6 @@ func (t *Teller) serve(ctx context.Context, conn *os.File) {
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 	var q question
 	if json.NewDecoder(io.LimitReader(conn, maxQuestion)).Decode(&q) == nil {
-		t.unit.CatchUp()
 		_, _ = io.WriteString(conn, t.answer(q)) // A unit that does not listen counts as told.
 	}
 }

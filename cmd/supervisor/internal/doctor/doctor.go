@@ -38,7 +38,7 @@ type Finding struct {
 
 // Examine makes every check. The last is a real unit, run by this program.
 func Examine(ctx context.Context, dir state.Dir, user caller.User) []Finding {
-	findings := []Finding{kernel(), program(ctx, containerd), program(ctx, runc), broker(), writeWitness(user), limits(dir)}
+	findings := []Finding{kernel(), program(ctx, containerd), program(ctx, runc), broker(), limits(dir)}
 	return append(findings, trial(ctx, user))
 }
 
@@ -63,18 +63,6 @@ func broker() Finding {
 			"use Linux 5.19 or later with landlock in its lsm= list, or run with --staged"}
 	}
 	return Finding{Check: "broker", Level: OK, Detail: "Landlock and seccomp let protected names be guarded at every instant"}
-}
-
-// writeWitness matters only to units that have no broker.
-func writeWitness(user caller.User) Finding {
-	const check, inferred = "write witness", "in staged mode and with --guard mounts, the records of refused writes are inferred, and changing files is slower"
-	if !user.Root {
-		return Finding{check, Warning, "rootless: " + inferred, "run with sudo for the eBPF witness"}
-	}
-	if err := sandbox.CheckWitness(); err != nil {
-		return Finding{check, Warning, fmt.Sprintf("no eBPF (%v): %s", err, inferred), "use a kernel with BTF, outside any container"}
-	}
-	return Finding{Check: check, Level: OK, Detail: "eBPF sees the result of each refused call"}
 }
 
 func limits(dir state.Dir) Finding {
