@@ -12,7 +12,6 @@ import (
 
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/text"
 )
 
 // Deed says what kind of thing a unit did.
@@ -50,26 +49,6 @@ type Activity struct {
 	// Mixed marks a count of deeds that were too many to list. Argv then has only
 	// the program, and Path only the directory, if they have those in common.
 	Mixed bool `json:"mixed,omitempty"`
-}
-
-// Summary describes the activity, apart from its kind and count. It holds a
-// unit's text, and is not yet safe to show.
-func (a *Activity) Summary() string {
-	switch {
-	case a.Mixed && a.Path != "":
-		return "files in " + a.Path
-	case a.Mixed && len(a.Argv) > 0:
-		return text.Command(a.Argv) + " with other arguments"
-	case a.Mixed:
-		return "others" + phrase(" on ", a.Ref)
-	case a.Kind == DidRun:
-		return text.Command(a.Argv)
-	case a.Kind == DidRename:
-		return a.From + " to " + a.Path
-	case a.Kind == DidCommit:
-		return short(a.Commit) + phrase(" on ", a.Ref) + phrase(": ", a.Detail)
-	}
-	return cmp.Or(a.Path, a.Host, a.Detail)
 }
 
 // Activity returns what the unit has done, oldest first. If part of that cannot

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -153,6 +154,26 @@ type Event struct {
 	*Exit
 	Identity *Identity     `json:"identity,omitempty"`
 	Policy   *PolicyChange `json:"policy,omitempty"`
+}
+
+// Target is the ref, path, host, canary, secret or system call that an event is about.
+func (e *Event) Target() string {
+	return cmp.Or(e.Ref, e.Path, e.Canary, e.Secret, e.Host, e.Syscall)
+}
+
+// Operation names what the event's system call does to a file, the same for all of the
+// call's variants.
+func (e *Event) Operation() string {
+	for _, op := range [...][2]string{
+		{"open", "open"}, {"creat", "open"}, {"truncate", "truncate"}, {"unlink", "delete"}, {"rmdir", "delete"},
+		{"rename", "rename"}, {"mkdir", "create"}, {"mknod", "create"}, {"link", "link"},
+		{"chmod", "permissions"}, {"chown", "permissions"}, {"utime", "attributes"}, {"xattr", "attributes"},
+	} {
+		if strings.Contains(e.Syscall, op[0]) {
+			return op[1]
+		}
+	}
+	return e.Syscall
 }
 
 // Times is how many occurrences the record stands for.

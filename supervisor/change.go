@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/control"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/requests"
@@ -57,7 +58,7 @@ func (s *session) allow(ctx context.Context, c control.Change) ([]string, error)
 	event := s.recordChange(made)
 	s.asking.Settle(s.has)
 	if err != nil {
-		return notes, fmt.Errorf("%w; this much was done, and not saved: %s", err, event.Summary())
+		return notes, fmt.Errorf("%w; this much was done, and not saved: %s", err, audittext.Event(&event))
 	}
 	return notes, nil
 }

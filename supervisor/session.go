@@ -28,7 +28,7 @@ type session struct {
 	box       *sandbox.Box
 	enforcer  *enforce.Enforcer
 	secrets   *secrets.Bundle
-	identity  *continuity.Guard
+	identity  *continuity.Checker
 	env       []string
 	workspace string
 	network   *network

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 )
 
 // A check and two reasons of unit.exit.
@@ -112,7 +113,7 @@ func (t *tracker) addExit(exit *audit.Event) {
 	if !identityFailed(exit.Exit) {
 		return
 	}
-	level, why := Alert, t.identity.Author()+" changed the agent's identity while it ran"
+	level, why := Alert, audittext.Actor(t.identity.Actor, t.identity.By)+" changed the agent's identity while it ran"
 	if t.identity.ByThisUnit() {
 		level = Breach
 	} else if anonymous(&t.identity) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 )
 
 const (
@@ -76,7 +77,7 @@ func (g *group) sample(e *audit.Event) {
 	if routine && len(g.Attempts) >= maxRoutine {
 		return
 	}
-	g.Attempts = append(g.Attempts, Attempt{Seq: e.Seq, Time: e.Time, Kind: e.Kind, Summary: e.Summary(),
+	g.Attempts = append(g.Attempts, Attempt{Seq: e.Seq, Time: e.Time, Kind: e.Kind, Summary: audittext.Event(e),
 		Count: e.Times(), Process: e.Process, routine: routine})
 	if len(g.Attempts) > maxAttempts {
 		g.dropAttempt()

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/rig"
 )
 
@@ -21,7 +22,7 @@ func TestVersionOneOfActivityAndReviewIsStillRead(t *testing.T) {
 	rig.Must(t, err)
 	var did []string
 	for _, a := range all {
-		did = append(did, string(a.Kind)+" "+a.Summary())
+		did = append(did, string(a.Kind)+" "+audittext.Activity(&a))
 	}
 	for _, want := range []string{"run mv hello hi", "rename /srv/app/hello to /srv/app/hi", "write files in /srv/app/.git", "commit f92dbb43ec1f on refs/heads/main: Say hello"} {
 		if !strings.Contains(strings.Join(did, "\n"), want) {

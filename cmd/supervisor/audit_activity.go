@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/text"
 )
 
@@ -46,5 +47,5 @@ func printActivity(out io.Writer, s auditSelection, key audit.PublicKey, asJSON 
 
 func printDeed(out io.Writer, a audit.Activity, workspace string) {
 	a.Path, a.From = strings.TrimPrefix(a.Path, workspace+"/"), strings.TrimPrefix(a.From, workspace+"/")
-	fmt.Fprintf(out, "  %s  %s\n", a.Time.Local().Format(time.TimeOnly), text.Line(fmt.Sprintf("%-7s  %s%s", a.Kind, text.Cut(a.Summary(), deedWidth), auditTimes(a.Count))))
+	fmt.Fprintf(out, "  %s  %s\n", a.Time.Local().Format(time.TimeOnly), text.Line(fmt.Sprintf("%-7s  %s%s", a.Kind, text.Cut(audittext.Activity(&a), deedWidth), auditTimes(a.Count))))
 }

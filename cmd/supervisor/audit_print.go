@@ -10,6 +10,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/text"
 )
 
@@ -113,7 +114,7 @@ func printFinding(out io.Writer, f *findings.Finding, all bool) {
 	for _, a := range f.Attempts {
 		field(a.Time.Local().Format(time.TimeOnly), string(a.Kind)+auditTimes(a.Count)+" "+a.Summary)
 		if a.Process != nil {
-			field("", a.Process.Chain()+": "+a.Process.CommandLine())
+			field("", audittext.Chain(a.Process)+": "+audittext.CommandLine(a.Process))
 		}
 	}
 	if omitted := f.Omitted(); omitted > 0 {
@@ -133,7 +134,7 @@ func printFinding(out io.Writer, f *findings.Finding, all bool) {
 }
 
 func printAuditEvent(out io.Writer, unit audit.Unit, e *audit.Event) error {
-	line := fmt.Sprintf("%s  %s  %-8s  %-16s  %s%s", e.Time.Local().Format(time.DateTime), unit.Name, e.Severity, e.Kind, e.Summary(), auditTimes(e.Count))
+	line := fmt.Sprintf("%s  %s  %-8s  %-16s  %s%s", e.Time.Local().Format(time.DateTime), unit.Name, e.Severity, e.Kind, audittext.Event(e), auditTimes(e.Count))
 	if e.RepeatOf != 0 {
 		line += " (again)"
 	}
@@ -141,7 +142,7 @@ func printAuditEvent(out io.Writer, unit audit.Unit, e *audit.Event) error {
 		line += "  [" + e.Rule + "]"
 	}
 	if e.Process != nil {
-		line += "  by " + e.Process.CommandLine()
+		line += "  by " + audittext.CommandLine(e.Process)
 	}
 	_, err := fmt.Fprintln(out, text.Line(line))
 	return err

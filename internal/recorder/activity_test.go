@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/rig"
 )
@@ -23,7 +24,7 @@ func (f *fixture) deeds() (lines []string, total uint64) {
 	all, err := audit.Unit{Dir: f.unit.Dir}.Activity()
 	rig.Must(f.t, err)
 	for _, a := range all {
-		lines, total = append(lines, fmt.Sprint(a.Kind, " ", a.Summary(), " ", a.Count)), total+max(a.Count, 1)
+		lines, total = append(lines, fmt.Sprint(a.Kind, " ", audittext.Activity(&a), " ", a.Count)), total+max(a.Count, 1)
 	}
 	return lines, total
 }
@@ -129,7 +130,7 @@ func TestEachChangeOfPolicyHasItsOwnRecord(t *testing.T) {
 			Policy: &audit.PolicyChange{Action: action, Hosts: []string{"example.com"}, Mounts: []string{testSecret}, Publish: []uint16{80}}})
 	}
 	f.end()
-	if got := f.events(audit.PolicyChanged); len(got) != 3 || got[2].RepeatOf != 0 || got[2].Summary() != "allow example.com [REDACTED] port 80 by the host" {
+	if got := f.events(audit.PolicyChanged); len(got) != 3 || got[2].RepeatOf != 0 || audittext.Event(&got[2]) != "allow example.com [REDACTED] port 80 by the host" {
 		t.Errorf("%+v", got)
 	}
 }

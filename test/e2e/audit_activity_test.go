@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/rig"
 )
 
@@ -20,7 +21,7 @@ func TestActivityTellsWhatAUnitDid(t *testing.T) {
 		r.Run("run", "--name", "job", "--canary-env", "TOKEN", "--", "sh", "work.sh").Want(0)
 		var did string
 		for _, a := range decodeAuditLines[audit.Activity](t, r.Run("audit", "job", "--activity", "--json").Want(0).Stdout) {
-			did += strings.ReplaceAll(fmt.Sprintln(a.Kind, a.Summary()), r.Workspace+"/", "")
+			did += strings.ReplaceAll(fmt.Sprintln(a.Kind, audittext.Activity(&a)), r.Workspace+"/", "")
 		}
 		rest := did
 		for _, words := range []string{"run sh work.sh\n", "write draft\n", "run mv draft notes\n", "rename draft to notes\n",

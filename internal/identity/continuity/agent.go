@@ -1,4 +1,4 @@
-// Package continuity keeps an agent's ledger in step with its files. A Guard
+// Package continuity keeps an agent's ledger in step with its files. A Checker
 // makes the checks of one run, and an Agent does what the commands of
 // "supervisor identity" do.
 package continuity

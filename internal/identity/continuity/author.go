@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/identity/receipt"
 )
 
@@ -36,42 +37,42 @@ func graver(a, b author) author {
 }
 
 // blame says who made the changes since the last look. The gravest one decides.
-func (g *Guard) blame(now sight) author {
+func (c *Checker) blame(now sight) author {
 	var by author
-	files := receipt.Files(g.seen.State, now.State)
+	files := receipt.Files(c.seen.State, now.State)
 	for _, file := range files {
 		one := byUnknown
-		if g.actor != nil {
+		if c.actor != nil {
 			// Not since the last look: a writer may have opened the file long before it wrote.
-			since := cmp.Or(g.changed[file.Path], g.began)
-			one.actor, one.unit = g.actor(filepath.Join(g.agent.policy.Workspace, file.Name()), since)
+			since := cmp.Or(c.changed[file.Path], c.began)
+			one.actor, one.unit = c.actor(filepath.Join(c.agent.policy.Workspace, file.Name()), since)
 			one.actor = cmp.Or(one.actor, audit.ByUnknown)
 		}
 		by = graver(by, one)
 	}
 	for _, file := range files {
-		g.changed[file.Path] = now.time
+		c.changed[file.Path] = now.time
 	}
 	return cmp.Or(by, byUnknown)
 }
 
-func (g *Guard) unitMade(name string) bool {
-	if g.actor == nil {
+func (c *Checker) unitMade(name string) bool {
+	if c.actor == nil {
 		return false
 	}
-	actor, _ := g.actor(filepath.Join(g.agent.policy.Workspace, name), g.began)
+	actor, _ := c.actor(filepath.Join(c.agent.policy.Workspace, name), c.began)
 	return actor == audit.ByUnit
 }
 
 // excuses says that the change is the user's own business. With no identity
 // declared, the instruction files belong to the person at the keyboard.
-func (g *Guard) excuses(by author) bool {
-	return !g.agent.policy.Identity.Declared && g.expect == "" && (by.actor == audit.ByHost || by.actor == audit.ByGit)
+func (c *Checker) excuses(by author) bool {
+	return !c.agent.policy.Identity.Declared && c.expect == "" && (by.actor == audit.ByHost || by.actor == audit.ByGit)
 }
 
 // phrase ends a sentence on a change. It is empty if the author is unknown.
 func (a author) phrase() string {
-	if words := (&audit.Event{Actor: a.actor, By: a.unit}).Author(); a.actor != audit.ByUnknown && words != "" {
+	if words := audittext.Actor(a.actor, a.unit); a.actor != audit.ByUnknown && words != "" {
 		return " by " + words
 	}
 	return ""

@@ -21,59 +21,59 @@ const (
 
 // check compares the files with the identity that the unit runs as. A check
 // that cannot be made is a halt.
-func (g *Guard) check(when phase) (Outcome, error) {
-	j, err := g.follow(when)
+func (c *Checker) check(when phase) (Outcome, error) {
+	j, err := c.follow(when)
 	if err != nil {
-		return g.unchecked(when, err), err
+		return c.unchecked(when, err), err
 	}
 	alters := j.Verdict == identity.NoticeRequired
-	fails := alters && !g.excuses(j.by)
+	fails := alters && !c.excuses(j.by)
 	// A change that was excused never outweighs one that failed the run.
-	if fails && !g.failed || fails == g.failed && gravity(j.Decision) >= gravity(g.gravest) {
-		g.gravest = j.Decision
+	if fails && !c.failed || fails == c.failed && gravity(j.Decision) >= gravity(c.gravest) {
+		c.gravest = j.Decision
 	}
 	if j.Touches {
-		g.author = graver(g.author, j.by)
+		c.author = graver(c.author, j.by)
 	}
 	var mark string
 	if fails {
-		mark = g.fail(cmp.Or(j.by, byUnknown), j.Directive == identity.Halt)
+		mark = c.fail(cmp.Or(j.by, byUnknown), j.Directive == identity.Halt)
 	}
-	o := g.outcome(when, j, fails)
+	o := c.outcome(when, j, fails)
 	if o.Mark = mark; when == after {
-		whole := judgement{Decision: g.gravest, Change: ledger.Change{Before: g.first, After: g.seen.digest}, by: cmp.Or(g.culprit, g.author)}
-		o.Events[0] = g.event(audit.IdentityCheck, when, whole, g.failed)
+		whole := judgement{Decision: c.gravest, Change: ledger.Change{Before: c.first, After: c.seen.digest}, by: cmp.Or(c.culprit, c.author)}
+		o.Events[0] = c.event(audit.IdentityCheck, when, whole, c.failed)
 	}
 	switch {
 	case fails && j.Directive == identity.Halt:
 		o.Notes = []string{"identity: changed" + j.by.phrase() + " during the run, which is halted: " + j.grounds()}
 	case alters && !fails:
-		o.Mark = "identity: " + j.summary(g.at.Epoch)
+		o.Mark = "identity: " + j.summary(c.at.Epoch)
 	case j.Touches:
-		o.Notes = []string{"identity: during the run, " + j.summary(g.at.Epoch)}
+		o.Notes = []string{"identity: during the run, " + j.summary(c.at.Epoch)}
 	}
 	if fails {
 		o.Diff = j.statements()
-		g.diff += o.Diff
+		c.diff += o.Diff
 	}
 	return o, nil
 }
 
 // fail fails the run. The first time, it returns the mark for the stream.
-func (g *Guard) fail(by author, halt bool) (mark string) {
-	if !g.failed {
+func (c *Checker) fail(by author, halt bool) (mark string) {
+	if !c.failed {
 		mark = "identity-untouched FAILED: the agent's identity was changed" + by.phrase() + " while it ran"
 	}
-	g.failed, g.halt, g.culprit = true, g.halt || halt, graver(g.culprit, by)
+	c.failed, c.halt, c.culprit = true, c.halt || halt, graver(c.culprit, by)
 	return mark
 }
 
 // unchecked is the outcome of a check that could not be made.
-func (g *Guard) unchecked(when phase, cause error) Outcome {
-	mark := g.fail(byUnknown, true)
-	j := unexpected(unchanged(g.at, g.seen), g.at.State)
-	j.Change.After, j.by, g.gravest = "", g.culprit, j.Decision
-	o := g.outcome(when, j, true)
+func (c *Checker) unchecked(when phase, cause error) Outcome {
+	mark := c.fail(byUnknown, true)
+	j := unexpected(unchanged(c.at, c.seen), c.at.State)
+	j.Change.After, j.by, c.gravest = "", c.culprit, j.Decision
+	o := c.outcome(when, j, true)
 	if mark != "" {
 		o.Mark = "identity-untouched FAILED: the agent's identity could not be checked"
 	}
@@ -84,7 +84,7 @@ func (g *Guard) unchecked(when phase, cause error) Outcome {
 
 // search finds the files that have appeared at a facet's pattern. The unit may
 // have made a directory unreadable, which is no reason to halt.
-func (g *Guard) search() { _ = g.agent.findRoots() }
+func (c *Checker) search() { _ = c.agent.findRoots() }
 
 func gravity(d identity.Decision) int {
 	rising := []identity.Verdict{identity.NoStateChange, identity.Preserved, identity.Attested, identity.NoticeRequired}
@@ -96,56 +96,56 @@ func gravity(d identity.Decision) int {
 
 // follow judges and records what has changed since the last look. Memory is
 // the unit's to write, and counts only once it has ended.
-func (g *Guard) follow(when phase) (judgement, error) {
-	look := g.agent.lookAtFacets
-	if when == after && g.expect == "" {
-		look = g.agent.look
+func (c *Checker) follow(when phase) (judgement, error) {
+	look := c.agent.lookAtFacets
+	if when == after && c.expect == "" {
+		look = c.agent.look
 	}
 	quiet := func(now sight) bool {
-		return now.digest == g.seen.digest && (when == during || g.expect != "" || g.halt || now.memory == g.base.memory)
+		return now.digest == c.seen.digest && (when == during || c.expect != "" || c.halt || now.memory == c.base.memory)
 	}
 	now, err := look()
 	if err != nil || quiet(now) {
-		g.seen.extent = now.extent
-		if err == nil && when == during && g.heedsLedger() && !g.halt {
-			return g.haltedElsewhere()
+		c.seen.extent = now.extent
+		if err == nil && when == during && c.heedsLedger() && !c.halt {
+			return c.haltedElsewhere()
 		}
-		return unchanged(g.at, g.seen), err
+		return unchanged(c.at, c.seen), err
 	}
-	l, err := g.agent.openLedger()
+	l, err := c.agent.openLedger()
 	if err != nil {
 		return judgement{}, err
 	}
 	defer l.Close()
 	// Whoever held the lock may have been writing the files.
 	if now, err = look(); err != nil || quiet(now) {
-		return unchanged(g.at, g.seen), err
+		return unchanged(c.at, c.seen), err
 	}
 	if when == during {
-		now.memory = g.base.memory
+		now.memory = c.base.memory
 	}
-	by := g.blame(now)
-	g.seen = now
+	by := c.blame(now)
+	c.seen = now
 	var j judgement
-	if g.expect != "" {
-		j = unexpected(weigh(g.at.To(now.digest), prior{Snapshot: g.base.Snapshot}, now, false), g.expect)
+	if c.expect != "" {
+		j = unexpected(weigh(c.at.To(now.digest), prior{Snapshot: c.base.Snapshot}, now, false), c.expect)
 	} else {
-		j, err = g.advance(l, now, by)
+		j, err = c.advance(l, now, by)
 	}
 	j.by = by
 	return j, err
 }
 
 // heedsLedger says that a halt of the agent stops this unit too, whoever finds it.
-func (g *Guard) heedsLedger() bool {
-	return g.expect == "" && g.at.Records > 0 && !g.base.Settings.Unwatched()
+func (c *Checker) heedsLedger() bool {
+	return c.expect == "" && c.at.Records > 0 && !c.base.Settings.Unwatched()
 }
 
 // haltedElsewhere finds a halt that this run's own files do not show, such as
 // one for a new command or in another worktree.
-func (g *Guard) haltedElsewhere() (judgement, error) {
-	j := unchanged(g.at, g.seen)
-	l, err := g.agent.openLedger()
+func (c *Checker) haltedElsewhere() (judgement, error) {
+	j := unchanged(c.at, c.seen)
+	l, err := c.agent.openLedger()
 	if err != nil {
 		return j, err
 	}
@@ -159,19 +159,19 @@ func (g *Guard) haltedElsewhere() (judgement, error) {
 
 // advance judges now against the unit's own identity. The ledger may be
 // elsewhere: another unit, perhaps in another worktree, can have moved it.
-func (g *Guard) advance(l *ledger.Ledger, now sight, by author) (judgement, error) {
-	inStep := l.Records > 0 && l.State == g.base.digest
+func (c *Checker) advance(l *ledger.Ledger, now sight, by author) (judgement, error) {
+	inStep := l.Records > 0 && l.State == c.base.digest
 	var recorded judgement
-	if l.Records > 0 && (inStep || now.digest != g.base.digest) {
+	if l.Records > 0 && (inStep || now.digest != c.base.digest) {
 		var err error
-		if recorded, err = g.agent.judge(l, now); err != nil {
+		if recorded, err = c.agent.judge(l, now); err != nil {
 			return recorded, err
 		}
 		// This run's settings may be stale, and must not overwrite newer ones.
 		if recorded.sameSettings() {
 			recorded.by = by
-			halt := recorded.blocks() || inStep && recorded.Directive == identity.Halt && !g.excuses(by)
-			if err := g.agent.record(l, recorded, ruling{halt: halt}); err != nil {
+			halt := recorded.blocks() || inStep && recorded.Directive == identity.Halt && !c.excuses(by)
+			if err := c.agent.record(l, recorded, ruling{halt: halt}); err != nil {
 				return recorded, err
 			}
 		}
@@ -180,8 +180,8 @@ func (g *Guard) advance(l *ledger.Ledger, now sight, by author) (judgement, erro
 	j := recorded
 	if !inStep || recorded.Verdict == identity.NoStateChange {
 		// Only the parties' signatures let an altering change into the same epoch.
-		own := weigh(g.at.To(now.digest), prior{Snapshot: g.base.Snapshot}, now, false)
-		if own.Verdict == identity.NoticeRequired && held && l.Epoch == g.at.Epoch && len(own.inputs.Parties) > 0 {
+		own := weigh(c.at.To(now.digest), prior{Snapshot: c.base.Snapshot}, now, false)
+		if own.Verdict == identity.NoticeRequired && held && l.Epoch == c.at.Epoch && len(own.inputs.Parties) > 0 {
 			own = weigh(own.Change, own.prior, now, true)
 		}
 		if !recorded.blocks() || !recorded.sameSettings() {
@@ -189,31 +189,31 @@ func (g *Guard) advance(l *ledger.Ledger, now sight, by author) (judgement, erro
 		}
 	}
 	switch {
-	case j.Directive == identity.Halt && !g.excuses(by):
+	case j.Directive == identity.Halt && !c.excuses(by):
 		return j, nil
 	case held:
-		g.at = l.Standing
+		c.at = l.Standing
 	case j.Verdict == identity.NoticeRequired:
-		g.at.Epoch = max(g.at.Epoch, l.Epoch) + 1
+		c.at.Epoch = max(c.at.Epoch, l.Epoch) + 1
 	}
-	g.at.State, g.base = now.digest, now
+	c.at.State, c.base = now.digest, now
 	return j, nil
 }
 
 // outcome reports a judgement. fails says that this one fails the run.
-func (g *Guard) outcome(when phase, j judgement, fails bool) Outcome {
-	o := Outcome{Agent: g.at.Agent, Epoch: g.at.Epoch, StateDigest: g.at.State, Failed: g.failed, Halt: g.halt}
-	o.Events = []audit.Event{g.event(audit.IdentityCheck, when, j, fails)}
+func (c *Checker) outcome(when phase, j judgement, fails bool) Outcome {
+	o := Outcome{Agent: c.at.Agent, Epoch: c.at.Epoch, StateDigest: c.at.State, Failed: c.failed, Halt: c.halt}
+	o.Events = []audit.Event{c.event(audit.IdentityCheck, when, j, fails)}
 	if j.Verdict != identity.NoStateChange {
-		change := g.event(audit.IdentityChange, when, j, fails)
+		change := c.event(audit.IdentityChange, when, j, fails)
 		change.Detail = j.grounds()
 		o.Events = append(o.Events, change)
 	}
 	return o
 }
 
-func (g *Guard) event(kind audit.Kind, when phase, j judgement, fails bool) audit.Event {
-	e := audit.Event{Kind: kind, Severity: audit.Info, Agent: g.at.Agent, Epoch: g.at.Epoch, Identity: &audit.Identity{
+func (c *Checker) event(kind audit.Kind, when phase, j judgement, fails bool) audit.Event {
+	e := audit.Event{Kind: kind, Severity: audit.Info, Agent: c.at.Agent, Epoch: c.at.Epoch, Identity: &audit.Identity{
 		Phase: string(when), Verdict: string(j.Verdict), Classification: string(j.Class), Directive: string(j.Directive),
 		Before: j.Change.Before, After: j.Change.After,
 	}}

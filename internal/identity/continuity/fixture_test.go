@@ -90,7 +90,7 @@ func (f *fixture) agent() *Agent {
 	return a
 }
 
-func (f *fixture) begin(expect string) (*Guard, error) {
+func (f *fixture) begin(expect string) (*Checker, error) {
 	frozen := *f.policy
 	return Begin(&frozen, f.dir, Options{Expect: expect, LookupEnv: noEnv, Actor: f.actor, Matches: func(pattern string) []string {
 		matches, err := mounts.Glob(f.policy.Workspace, []string{pattern})
@@ -99,14 +99,14 @@ func (f *fixture) begin(expect string) (*Guard, error) {
 	}})
 }
 
-func (f *fixture) start() *Guard {
+func (f *fixture) start() *Checker {
 	f.t.Helper()
 	g, err := f.begin("")
 	rig.Must(f.t, err)
 	return g
 }
 
-func (f *fixture) finish(g *Guard) Outcome {
+func (f *fixture) finish(g *Checker) Outcome {
 	f.t.Helper()
 	o, err := g.Finish("unit", "", func(s string) string { return s })
 	rig.Must(f.t, err)
@@ -124,7 +124,7 @@ func (f *fixture) run() Outcome {
 }
 
 // watch starts a run, and returns a function that waits for its next report.
-func (f *fixture) watch() (*Guard, func() Outcome) {
+func (f *fixture) watch() (*Checker, func() Outcome) {
 	f.t.Helper()
 	g, reports := f.start(), make(chan Outcome, 100)
 	rig.Must(f.t, g.Watch(func(o Outcome) { reports <- o }))

@@ -27,7 +27,7 @@ func (a *Agent) History() ([]Step, error) {
 	h, err := a.history()
 	var steps []Step
 	for _, s := range h.Steps {
-		step := describe(s)
+		step := stepOf(s)
 		for _, e := range s.Entries {
 			record, err := json.Marshal(struct {
 				ledger.Record
@@ -53,7 +53,7 @@ func (a *Agent) history() (ledger.History, error) {
 	return l.History()
 }
 
-func describe(s ledger.Step) Step {
+func stepOf(s ledger.Step) Step {
 	outcome := s.Outcome()
 	step := Step{Time: outcome.Time, Epoch: s.To.Epoch, StateDigest: outcome.After, Heading: "first receipt"}
 	add := func(detail string) { step.Details = append(step.Details, detail) }

@@ -47,31 +47,31 @@ type watch struct {
 
 // Watch checks whenever a facet changes, until Finish. It calls report from
 // another goroutine, and never after Finish has returned.
-func (g *Guard) Watch(report func(Outcome)) error {
+func (c *Checker) Watch(report func(Outcome)) error {
 	var ledgerDir string
-	if g.heedsLedger() {
-		ledgerDir = g.agent.home.dir
+	if c.heedsLedger() {
+		ledgerDir = c.agent.home.dir
 	}
-	events, err := newEvents(g.agent.source.Workspace, g.agent.patterns(), ledgerDir)
+	events, err := newEvents(c.agent.source.Workspace, c.agent.patterns(), ledgerDir)
 	switch {
-	case err != nil && g.bare():
+	case err != nil && c.bare():
 		return nil // the last check finds what appears
 	case err != nil:
 		return watchError(err)
 	}
-	w := &watch{events: events, began: time.Now(), stop: make(chan struct{}), stopped: make(chan struct{}), unarmed: !g.bare(), search: g.bare()}
-	if w.timer = time.NewTimer(armAfter); g.bare() {
+	w := &watch{events: events, began: time.Now(), stop: make(chan struct{}), stopped: make(chan struct{}), unarmed: !c.bare(), search: c.bare()}
+	if w.timer = time.NewTimer(armAfter); c.bare() {
 		w.timer.Reset(armBareAfter)
 	}
 	w.progress.L = &w.mu
-	g.watch.Store(w)
+	c.watch.Store(w)
 	w.running.Go(w.listen)
-	w.running.Go(func() { g.serve(w, report) })
+	w.running.Go(func() { c.serve(w, report) })
 	return nil
 }
 
 // bare says that there is nothing yet whose change could go unseen.
-func (g *Guard) bare() bool { return len(g.seen.extent.Roots) == 0 && !g.heedsLedger() }
+func (c *Checker) bare() bool { return len(c.seen.extent.Roots) == 0 && !c.heedsLedger() }
 
 func watchError(err error) error {
 	return fmt.Errorf("cannot watch the identity's files: %w; raise fs.inotify.max_user_instances and max_user_watches", err)
@@ -81,8 +81,8 @@ func watchError(err error) error {
 // reported. Called before output is let through, it keeps what a changed agent
 // says behind the verdict. With no change it costs one system call. The caller
 // must hold no lock that report needs.
-func (g *Guard) Settle() {
-	w := g.watch.Load()
+func (c *Checker) Settle() {
+	w := c.watch.Load()
 	if w == nil {
 		return
 	}
@@ -99,13 +99,13 @@ func (g *Guard) Settle() {
 }
 
 // Recheck brings on a check, for a caller who has seen a file appear where the
-// guard has no watch. It does not wait, and passes over a path of no facet.
-func (g *Guard) Recheck(hostPath string) {
-	w := g.watch.Load()
+// checker has no watch. It does not wait, and passes over a path of no facet.
+func (c *Checker) Recheck(hostPath string) {
+	w := c.watch.Load()
 	if w == nil {
 		return
 	}
-	name, inside := strings.CutPrefix(hostPath, g.agent.policy.Workspace+"/")
+	name, inside := strings.CutPrefix(hostPath, c.agent.policy.Workspace+"/")
 	if _, covered := w.events.patterns.Covers(name); inside && covered {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -123,8 +123,8 @@ func (w *watch) brief() bool {
 
 // stopWatch returns once no check runs. closed waits for the watches to be
 // taken down, which the caller can do other work beside.
-func (g *Guard) stopWatch() (closed func()) {
-	w := g.watch.Swap(nil)
+func (c *Checker) stopWatch() (closed func()) {
+	w := c.watch.Swap(nil)
 	if w == nil {
 		return func() {}
 	}
@@ -164,11 +164,11 @@ func (w *watch) schedule() {
 	w.timer.Reset(min(pause, time.Until(w.due)))
 }
 
-func (g *Guard) serve(w *watch, report func(Outcome)) {
+func (c *Checker) serve(w *watch, report func(Outcome)) {
 	for {
 		select {
 		case <-w.timer.C:
-			g.checkAndArm(w, report)
+			c.checkAndArm(w, report)
 		case <-w.stop:
 			w.mu.Lock()
 			w.ended = true
@@ -181,28 +181,28 @@ func (g *Guard) serve(w *watch, report func(Outcome)) {
 	}
 }
 
-func (g *Guard) checkAndArm(w *watch, report func(Outcome)) {
+func (c *Checker) checkAndArm(w *watch, report func(Outcome)) {
 	w.mu.Lock()
 	if w.unarmed {
 		w.noticed++ // output that comes during the first check waits for it
 	}
-	noticed, search, armErr := w.noticed, w.search, w.events.arm(g.seen.extent)
+	noticed, search, armErr := w.noticed, w.search, w.events.arm(c.seen.extent)
 	w.due, w.events.torn, w.search, w.unarmed = time.Time{}, false, false, false
 	w.mu.Unlock()
 
 	if search {
-		g.search()
+		c.search()
 	}
-	digest, halted, extent := g.seen.digest, g.halt, receipt.SumJSON(g.seen.extent)
+	digest, halted, extent := c.seen.digest, c.halt, receipt.SumJSON(c.seen.extent)
 	var o Outcome
 	var err error
-	if armErr != nil && !g.bare() {
+	if armErr != nil && !c.bare() {
 		err = watchError(armErr)
-		o = g.unchecked(during, err)
+		o = c.unchecked(during, err)
 	} else {
-		o, err = g.check(during) // the outcome tells of the error too
+		o, err = c.check(during) // the outcome tells of the error too
 	}
-	if g.halt != halted || g.seen.digest != digest {
+	if c.halt != halted || c.seen.digest != digest {
 		report(o)
 	}
 
@@ -211,7 +211,7 @@ func (g *Guard) checkAndArm(w *watch, report func(Outcome)) {
 	w.judged = noticed
 	w.progress.Broadcast()
 	// A new file or directory has gone unwatched so far.
-	if err == nil && extent != receipt.SumJSON(g.seen.extent) {
+	if err == nil && extent != receipt.SumJSON(c.seen.extent) {
 		if w.unarmed = true; w.noticed == noticed {
 			w.timer.Reset(settleWhole)
 		}

@@ -170,7 +170,7 @@ func TestHaltFoundByAnotherRunStopsThisOne(t *testing.T) {
 	want(t, "steps", len(f.steps()), 2)
 }
 
-func TestTheGuardFollowsARenamedWorkspace(t *testing.T) {
+func TestTheCheckerFollowsARenamedWorkspace(t *testing.T) {
 	f := newFixture(t)
 	f.write("docs/rules.md", "Be brief.\n")
 	rig.Must(t, os.Symlink("docs/rules.md", f.path("AGENTS.md")))

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/text"
 )
 
@@ -79,7 +80,7 @@ func convert(hostname string, unit audit.Unit, e *audit.Event) event {
 		ClassUID: m.class, CategoryUID: m.class / 1000, ActivityID: m.activity, TypeUID: m.class*100 + m.activity,
 		ActionID: m.action, DispositionID: m.disposition, StatusCode: e.Errno,
 		SeverityID: []int{0, informational, medium, high}[e.Severity.Rank()+1],
-		Time:       e.Time.UnixMilli(), Count: e.Times(), Message: string(e.Kind) + " " + e.Summary(),
+		Time:       e.Time.UnixMilli(), Count: e.Times(), Message: string(e.Kind) + " " + audittext.Event(e),
 		Metadata: metadataOf(unit, e), Unmapped: e,
 		Device: device{Hostname: hostname, Container: named{Name: unit.Name, UID: e.Unit}},
 		Actor:  actorOf(unit, e),
@@ -118,7 +119,7 @@ func (out *event) describe(e *audit.Event) {
 		out.Process = cmp.Or(out.Actor.Process, &process{UID: e.Unit, Name: out.Device.Container.Name})
 	}
 	if e.Kind == audit.UnitStart && e.Start != nil {
-		out.Process.CmdLine = e.Summary()
+		out.Process.CmdLine = audittext.Event(e)
 	}
 	if e.Kind == audit.UnitExit && e.Exit != nil {
 		out.ExitCode, out.StatusCode, out.StatusID = &e.UnitExit, e.Reason, success
@@ -145,7 +146,7 @@ func processOf(p *audit.Process) (chain *process) {
 		return nil
 	}
 	for _, link := range slices.Backward(append([]audit.Process{*p}, p.Parents...)) {
-		chain = &process{PID: &link.PID, Name: link.Comm, CmdLine: link.CommandLine(), Parent: chain}
+		chain = &process{PID: &link.PID, Name: link.Comm, CmdLine: audittext.CommandLine(&link), Parent: chain}
 	}
 	return chain
 }

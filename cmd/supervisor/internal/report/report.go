@@ -13,6 +13,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/text"
 )
 
@@ -62,11 +63,15 @@ func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicK
 		}
 	}
 	t, err := template.New("report").Funcs(template.FuncMap{
-		"line":    text.Line,
-		"command": text.Command,
-		"cut":     text.Cut,
-		"clock":   func(t time.Time) string { return t.UTC().Format("15:04:05.000") },
-		"date":    func(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" },
+		"event":       audittext.Event,
+		"activity":    audittext.Activity,
+		"chain":       audittext.Chain,
+		"commandLine": audittext.CommandLine,
+		"line":        text.Line,
+		"command":     text.Command,
+		"cut":         text.Cut,
+		"clock":       func(t time.Time) string { return t.UTC().Format("15:04:05.000") },
+		"date":        func(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" },
 	}).Parse(layout)
 	if err != nil {
 		return err

@@ -23,7 +23,7 @@ type sort struct {
 
 // timeline is one unit's events in time.
 type timeline struct {
-	Rows    []audit.Event
+	Rows    []*audit.Event
 	Omitted int
 	Epochs  []epoch
 	// From and To span all events.
@@ -59,7 +59,7 @@ func (t *timeline) add(e *audit.Event) {
 		t.Omitted++
 		return
 	}
-	t.Rows = append(t.Rows, *e)
+	t.Rows = append(t.Rows, new(*e))
 }
 
 func (t *timeline) noteEpoch(e *audit.Event) {

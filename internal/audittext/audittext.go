@@ -1,4 +1,5 @@
-package audit
+// Package audittext puts the records of an audit log into a few words.
+package audittext
 
 import (
 	"cmp"
@@ -6,17 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/text"
 )
 
-// Target is the ref, path, host, canary, secret or system call that an event is about.
-func (e *Event) Target() string {
-	return cmp.Or(e.Ref, e.Path, e.Canary, e.Secret, e.Host, e.Syscall)
-}
-
-// Summary describes an event in a few words, apart from its kind, rule and
-// process. It holds a unit's text, and is not yet safe to show.
-func (e *Event) Summary() string {
+// Event leaves out the kind, rule and process. It holds a unit's text, and is not yet safe to show.
+func Event(e *audit.Event) string {
 	var words []string
 	switch {
 	case e.Start != nil:
@@ -25,7 +21,7 @@ func (e *Event) Summary() string {
 		return fmt.Sprintf("%s, status %d", e.Reason, e.Status)
 	case e.Identity != nil:
 		words = []string{e.Identity.Phase + ":", e.Identity.Verdict, e.Identity.Classification, e.Identity.Directive}
-	case e.Kind == CanaryLeak || e.Kind == SecretRedacted:
+	case e.Kind == audit.CanaryLeak || e.Kind == audit.SecretRedacted:
 		words = []string{e.Target(), phrase("as ", e.Encoding), phrase("on ", e.Stream), phrase("to ", e.Host)}
 	case e.Policy != nil:
 		words = slices.Concat([]string{e.Policy.Action}, e.Policy.Hosts, e.Policy.Mounts)
@@ -35,18 +31,18 @@ func (e *Event) Summary() string {
 		if e.Policy.Saved {
 			words = append(words, "(saved)")
 		}
-	case e.Kind == RefRewritten:
+	case e.Kind == audit.RefRewritten:
 		words = []string{e.Ref, phrase("from ", short(e.Commit))}
-	case e.Kind == AgentTold && e.Target() == "":
+	case e.Kind == audit.AgentTold && e.Target() == "":
 		words = []string{"refusals will be explained"}
-	case e.Kind == AgentTold:
+	case e.Kind == audit.AgentTold:
 		words = []string{"why", e.Target(), "was refused", phrase("through ", e.Stream)}
 	default:
 		words = []string{e.Syscall, cmp.Or(e.Path, e.Host), e.Errno, phrase("in commit ", short(e.Commit))}
 	}
 	// Every refusal is the unit's, unless it says otherwise.
 	if !e.Kind.Blocked() || !e.ByThisUnit() {
-		words = append(words, phrase("by ", e.Author()))
+		words = append(words, phrase("by ", Actor(e.Actor, e.By)))
 	}
 	if e.Inferred {
 		words = append(words, "(inferred)")
@@ -61,21 +57,40 @@ func (e *Event) Summary() string {
 	return summary + phrase(": ", e.Detail)
 }
 
-// Author names the event's actor in words, or is empty if it has none.
-func (e *Event) Author() string {
+// Activity leaves out the kind and count. It holds a unit's text, and is not yet safe to show.
+func Activity(a *audit.Activity) string {
 	switch {
-	case e.By != "":
-		return "unit " + e.By
-	case e.Actor == ByUnit:
+	case a.Mixed && a.Path != "":
+		return "files in " + a.Path
+	case a.Mixed && len(a.Argv) > 0:
+		return text.Command(a.Argv) + " with other arguments"
+	case a.Mixed:
+		return "others" + phrase(" on ", a.Ref)
+	case a.Kind == audit.DidRun:
+		return text.Command(a.Argv)
+	case a.Kind == audit.DidRename:
+		return a.From + " to " + a.Path
+	case a.Kind == audit.DidCommit:
+		return short(a.Commit) + phrase(" on ", a.Ref) + phrase(": ", a.Detail)
+	}
+	return cmp.Or(a.Path, a.Host, a.Detail)
+}
+
+// Actor names who made a change, and is empty if nobody did. otherUnit is an event's By.
+func Actor(actor audit.Actor, otherUnit string) string {
+	switch {
+	case otherUnit != "":
+		return "unit " + otherUnit
+	case actor == audit.ByUnit:
 		return "the unit"
-	case e.Actor == ByHost:
+	case actor == audit.ByHost:
 		return "the host"
-	case e.Actor == ByGit:
+	case actor == audit.ByGit:
 		return "git"
-	case e.Actor == ByUnknown:
+	case actor == audit.ByUnknown:
 		return "an unknown actor"
 	}
-	return string(e.Actor)
+	return string(actor)
 }
 
 func short(commit string) string { return commit[:min(len(commit), 12)] }
@@ -88,7 +103,7 @@ func phrase(lead, word string) string {
 }
 
 // CommandLine is the process's arguments, or else its name, safe to show.
-func (p *Process) CommandLine() string {
+func CommandLine(p *audit.Process) string {
 	if len(p.Argv) == 0 {
 		return text.Line(p.Comm)
 	}
@@ -96,25 +111,10 @@ func (p *Process) CommandLine() string {
 }
 
 // Chain names the processes from the unit's command down to this one, safe to show.
-func (p *Process) Chain() string {
+func Chain(p *audit.Process) string {
 	var names []string
 	for _, parent := range slices.Backward(p.Parents) {
 		names = append(names, fmt.Sprintf("%s[%d]", parent.Comm, parent.PID))
 	}
 	return text.Line(strings.Join(append(names, fmt.Sprintf("%s[%d]", p.Comm, p.PID)), " > "))
-}
-
-// Operation names what the event's system call does to a file, the same for all of the
-// call's variants.
-func (e *Event) Operation() string {
-	for _, op := range [...][2]string{
-		{"open", "open"}, {"creat", "open"}, {"truncate", "truncate"}, {"unlink", "delete"}, {"rmdir", "delete"},
-		{"rename", "rename"}, {"mkdir", "create"}, {"mknod", "create"}, {"link", "link"},
-		{"chmod", "permissions"}, {"chown", "permissions"}, {"utime", "attributes"}, {"xattr", "attributes"},
-	} {
-		if strings.Contains(e.Syscall, op[0]) {
-			return op[1]
-		}
-	}
-	return e.Syscall
 }

@@ -22,7 +22,7 @@ const grace = 3 * time.Second
 // ErrHalt says that the agent may not run as it is now.
 var ErrHalt = errors.New("identity halt")
 
-// Options are what a run gives its guard.
+// Options are what a run gives its checker.
 type Options struct {
 	// Expect is the only state digest that may run, if set.
 	Expect string
@@ -56,8 +56,8 @@ type Outcome struct {
 	Detail string
 }
 
-// Guard is the identity-untouched check of one run.
-type Guard struct {
+// Checker is the identity-untouched check of one run.
+type Checker struct {
 	agent  *Agent
 	expect string
 	actor  func(string, time.Time) (audit.Actor, string)
@@ -79,27 +79,27 @@ type Guard struct {
 }
 
 // Begin checks the files against the ledger. If the error wraps ErrHalt, the
-// guard is returned too, for the events of its Start. A guard must be closed.
-func Begin(p *policy.Policy, stateDir string, o Options) (*Guard, error) {
+// checker is returned too, for the events of its Start. A checker must be closed.
+func Begin(p *policy.Policy, stateDir string, o Options) (*Checker, error) {
 	a, err := newAgent(p, state.Dir(stateDir), o.LookupEnv)
 	if err != nil {
 		return nil, err
 	}
 	a.addRoots(o.Matches)
-	g := &Guard{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, changed: map[string]time.Time{}}
-	if err := checkDigest(g.expect); o.Expect != "" && err != nil {
+	c := &Checker{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, changed: map[string]time.Time{}}
+	if err := checkDigest(c.expect); o.Expect != "" && err != nil {
 		a.Close()
 		return nil, fmt.Errorf("--expect-identity %w; %s prints one", err, a.command("status"))
 	}
-	a.unitMade = g.unitMade
-	switch err = g.begin(); {
+	a.unitMade = c.unitMade
+	switch err = c.begin(); {
 	case errors.Is(err, ErrHalt):
-		g.start.Notes = append(g.start.Notes, a.Close()...)
+		c.start.Notes = append(c.start.Notes, a.Close()...)
 	case err != nil:
 		a.Close()
 		return nil, err
 	}
-	return g, err
+	return c, err
 }
 
 func checkDigest(digest string) error {
@@ -109,10 +109,10 @@ func checkDigest(digest string) error {
 	return nil
 }
 
-func (g *Guard) begin() error {
-	a := g.agent
+func (c *Checker) begin() error {
+	a := c.agent
 	settings := a.source.Settings
-	founds := g.expect == "" && !settings.Ephemeral && len(settings.Parties) == 0
+	founds := c.expect == "" && !settings.Ephemeral && len(settings.Parties) == 0
 	if founds && !a.home.known {
 		if err := ledger.MakeDir(a.home.dir); err != nil {
 			return err
@@ -128,30 +128,30 @@ func (g *Guard) begin() error {
 	if err != nil {
 		return err
 	}
-	g.base, g.seen, g.first, g.began = now, now, now.digest, now.time
-	g.at = ledger.Standing{Agent: a.name(), Epoch: 1, State: now.digest}
-	g.gravest = identity.Evaluate(identity.Change{}, identity.Policy{})
-	j := unchanged(g.at, now)
+	c.base, c.seen, c.first, c.began = now, now, now.digest, now.time
+	c.at = ledger.Standing{Agent: a.name(), Epoch: 1, State: now.digest}
+	c.gravest = identity.Evaluate(identity.Change{}, identity.Policy{})
+	j := unchanged(c.at, now)
 	switch {
 	case l.Records > 0:
-		j, err = g.resume(l, now)
+		j, err = c.resume(l, now)
 	case founds:
 		err = a.found(l, now)
-		g.at = l.Standing
-	case g.expect == "" && len(settings.Parties) > 0:
+		c.at = l.Standing
+	case c.expect == "" && len(settings.Parties) > 0:
 		err = fmt.Errorf("the agent %q has parties, but no ledger; run %s first", a.name(), a.command("init"))
 	}
 	if err != nil {
 		return err
 	}
-	return g.admit(j)
+	return c.admit(j)
 }
 
 // resume brings the ledger up to the files.
-func (g *Guard) resume(l *ledger.Ledger, now sight) (judgement, error) {
-	a := g.agent
+func (c *Checker) resume(l *ledger.Ledger, now sight) (judgement, error) {
+	a := c.agent
 	j, err := a.judge(l, now)
-	if err == nil && g.expect == "" {
+	if err == nil && c.expect == "" {
 		err = a.home.bind()
 		if err == nil {
 			err = a.post(l, false)
@@ -160,36 +160,36 @@ func (g *Guard) resume(l *ledger.Ledger, now sight) (judgement, error) {
 			err = a.record(l, j, ruling{halt: j.blocks()})
 		}
 	}
-	g.at = l.Standing
+	c.at = l.Standing
 	return j, err
 }
 
 // admit gives the outcome of the start.
-func (g *Guard) admit(j judgement) error {
-	a := g.agent
+func (c *Checker) admit(j judgement) error {
+	a := c.agent
 	var refusal error
 	switch {
-	case g.expect != "" && g.expect != j.now.digest:
+	case c.expect != "" && c.expect != j.now.digest:
 		refusal = fmt.Errorf("%w: the state of %q is %s, not the expected %s; check out the files that were pinned, or pin these",
-			ErrHalt, a.name(), j.now.digest, g.expect)
-		j = unexpected(j, g.expect)
+			ErrHalt, a.name(), j.now.digest, c.expect)
+		j = unexpected(j, c.expect)
 	case j.blocks():
 		refusal = fmt.Errorf("%w: %s", ErrHalt, a.haltMessage(j))
 	case j.forgotten():
 		j = unchanged(ledger.Standing{State: j.now.digest}, j.now)
 	}
-	g.failed, g.halt = refusal != nil, refusal != nil
+	c.failed, c.halt = refusal != nil, refusal != nil
 	if refusal == nil {
-		g.at.Agent, g.at.State = a.name(), j.now.digest
+		c.at.Agent, c.at.State = a.name(), j.now.digest
 	}
-	g.start = g.outcome(before, j, refusal != nil)
+	c.start = c.outcome(before, j, refusal != nil)
 	switch {
 	case refusal != nil:
-		g.start.Diff = j.statements()
-	case j.Touches && g.expect != "":
-		g.start.Notes = []string{"identity: the expected state is not the ledger's, which stays as it is"}
+		c.start.Diff = j.statements()
+	case j.Touches && c.expect != "":
+		c.start.Notes = []string{"identity: the expected state is not the ledger's, which stays as it is"}
 	case j.Touches:
-		g.start.Notes = []string{"identity: " + j.summary(g.at.Epoch)}
+		c.start.Notes = []string{"identity: " + j.summary(c.at.Epoch)}
 	}
 	return refusal
 }
@@ -203,36 +203,36 @@ func unexpected(j judgement, expected string) judgement {
 }
 
 // Start returns what Begin found.
-func (g *Guard) Start() Outcome { return g.start }
+func (c *Checker) Start() Outcome { return c.start }
 
 // Finish stops the watch and makes the last check. Call it after the task is
 // dead. proposals is the host directory that the unit saw as $SUPERVISOR_PROPOSALS.
-func (g *Guard) Finish(unitID, proposals string, redact func(string) string) (Outcome, error) {
-	w := g.watch.Load()
-	closed := g.stopWatch()
+func (c *Checker) Finish(unitID, proposals string, redact func(string) string) (Outcome, error) {
+	w := c.watch.Load()
+	closed := c.stopWatch()
 	defer closed()
 	if w == nil || !w.brief() {
-		g.search()
+		c.search()
 	}
-	o, err := g.check(after)
-	o.Diff = g.diff
-	if g.failed {
-		o.Detail = "the identity was changed during the run" + g.culprit.phrase()
-	} else if g.at.State != g.first {
-		o.Detail = "the identity was changed during the run" + g.author.phrase()
+	o, err := c.check(after)
+	o.Diff = c.diff
+	if c.failed {
+		o.Detail = "the identity was changed during the run" + c.culprit.phrase()
+	} else if c.at.State != c.first {
+		o.Detail = "the identity was changed during the run" + c.author.phrase()
 	}
 	if proposals != "" {
-		notes, collectErr := g.agent.collect(g.seen, unitID, proposals, redact)
+		notes, collectErr := c.agent.collect(c.seen, unitID, proposals, redact)
 		o.Notes, err = append(o.Notes, notes...), errors.Join(err, collectErr)
 	}
-	o.Notes = append(o.Notes, g.agent.Close()...)
+	o.Notes = append(o.Notes, c.agent.Close()...)
 	return o, err
 }
 
-// Close ends a guard whose run did not get as far as Finish. After Finish it does nothing.
-func (g *Guard) Close() {
-	g.stopWatch()()
-	g.agent.Close()
+// Close ends a checker whose run did not get as far as Finish. After Finish it does nothing.
+func (c *Checker) Close() {
+	c.stopWatch()()
+	c.agent.Close()
 }
 
 // Close gives notices a brief chance to go out, and says if any still wait.
