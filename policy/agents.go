@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy/internal/agentrules"
-	"agent-supervisor/policy/internal/glob"
 )
 
 // setAgentRules makes the path rules in the agents' own settings the unit's.

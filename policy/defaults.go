@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/imports"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/policy/internal/glob"
 )
 
 // DefaultSource is the origin of what is protected unasked.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"agent-supervisor/policy/internal/glob"
+	"agent-supervisor/internal/pattern/glob"
 )
 
 // pattern is a clean glob. Until it is made a Rule, it may be absolute.

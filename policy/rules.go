@@ -6,8 +6,8 @@ import (
 	"slices"
 	"syscall"
 
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/policy/internal/glob"
 )
 
 func (b builder) setRules() error {

@@ -5,7 +5,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/mounts"
-	"agent-supervisor/supervisor/internal/agents"
+	"agent-supervisor/supervisor/internal/provision/preset"
 	"agent-supervisor/supervisor/internal/why"
 )
 
@@ -14,7 +14,7 @@ func (u *Unit) serveAgent(ctx context.Context, p *plan, s *session) error {
 	teller := why.New(p.Policy, toldUnit{s})
 	// Not the redacted events: a mark in place of a name that the unit chose would show it what is a canary.
 	u.record.see(teller.Observe)
-	if agents.Hooked(p.Policy) {
+	if preset.Hooked(p.Policy) {
 		u.record.Record(audit.Event{Kind: audit.AgentTold, Stream: "start"})
 	}
 	stop, err := teller.Serve(ctx, p.Unit)

@@ -7,9 +7,9 @@ import (
 	"agent-supervisor/internal/egress"
 	"agent-supervisor/internal/git/follow"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/agents"
 	"agent-supervisor/supervisor/internal/provision/certificates"
 	"agent-supervisor/supervisor/internal/provision/kit"
+	"agent-supervisor/supervisor/internal/provision/preset"
 	"agent-supervisor/supervisor/redact"
 )
 
@@ -18,15 +18,15 @@ type network struct {
 	gateway *egress.Gateway
 	session *session
 	git     *follow.Watch
-	news    *agents.News
+	news    *preset.News
 }
 
 func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site), nil }
 
 // checkNetwork reads the caller's proxy settings and model keys, and takes the published ports.
 func (u *Unit) checkNetwork(p *plan, s *session, git *follow.Watch) (n *network, err error) {
-	n = &network{session: s, git: git, news: agents.NewsOf(p.Policy)}
-	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n, Escort: git.Escort}
+	n = &network{session: s, git: git, news: preset.NewsOf(p.Policy)}
+	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n, BeforeConnect: git.Escort}
 	if s.network = n; p.Policy.Network.Ask {
 		o.Asker = n
 	}

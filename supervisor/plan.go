@@ -16,9 +16,9 @@ import (
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
-	"agent-supervisor/supervisor/internal/agents"
 	"agent-supervisor/supervisor/internal/provision/caches"
 	"agent-supervisor/supervisor/internal/provision/kit"
+	"agent-supervisor/supervisor/internal/provision/preset"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
 )
 
@@ -42,7 +42,7 @@ type plan struct {
 }
 
 // planKits lists what a unit is given beyond its workload. Earlier kits come first on its PATH.
-var planKits = []func(kit.Site) (kit.Kit, error){agents.Plan, toolchains.Plan, caches.Plan, planGit, planNetwork}
+var planKits = []func(kit.Site) (kit.Kit, error){preset.Plan, toolchains.Plan, caches.Plan, planGit, planNetwork}
 
 // loadPolicy resolves the workload for the caller, and refuses one that cannot be enforced.
 func loadPolicy(o Options) (_ *plan, err error) {

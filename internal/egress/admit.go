@@ -106,8 +106,8 @@ func (g *Gateway) ask(ctx context.Context, t target) {
 // hold lets an admitted way be used until done. The context ends if it is revoked.
 func (g *Gateway) hold(parent context.Context, to way) (ctx context.Context, done func(), err error) {
 	left := func() {}
-	if g.options.Escort != nil {
-		if left, err = g.options.Escort(to.name); err != nil {
+	if g.options.BeforeConnect != nil {
+		if left, err = g.options.BeforeConnect(to.name); err != nil {
 			return nil, nil, err
 		}
 	}

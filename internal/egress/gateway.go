@@ -31,9 +31,9 @@ type Options struct {
 	Observer Observer
 	// Asker may be nil, and then no connection ever waits.
 	Asker Asker
-	// Escort may be nil. It is called before each connection or request to a listed host, which
+	// BeforeConnect may be nil. It is called before each connection or request to a listed host, which
 	// it can refuse with an error, and done is called afterwards.
-	Escort func(host string) (done func(), err error)
+	BeforeConnect func(host string) (done func(), err error)
 }
 
 // Observer hears what a gateway does. It is called from many goroutines, and

@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/policy/internal/glob"
+	"agent-supervisor/internal/pattern/glob"
 )
 
 var readers = map[string]func(*reader) error{

@@ -12,7 +12,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/text/encoding/unicode"
 
-	"agent-supervisor/policy/internal/glob"
+	"agent-supervisor/internal/pattern/glob"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/policy/internal/glob"
+	"agent-supervisor/internal/pattern/glob"
 )
 
 const claudeManaged = "/etc/claude-code"

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/policy/internal/glob"
+	"agent-supervisor/internal/pattern/glob"
 )
 
 const codexManaged = "/etc/codex"

@@ -4,7 +4,7 @@ import (
 	"path"
 	"slices"
 
-	"agent-supervisor/policy/internal/glob"
+	"agent-supervisor/internal/pattern/glob"
 )
 
 // sandbox is a file with the lists of srt, which Claude Code's sandbox has too.

@@ -1,11 +1,11 @@
-// Package agents gives a preset's agent what it needs in a unit: its
+// Package preset gives a preset's agent what it needs in a unit: its
 // installation, the user's own set-up less its credentials, and the little that
 // lasts between units.
 //
 // The agent's directory is made anew for each unit. Only its login, its history
 // and a list of harmless choices come back out, so nothing that a unit writes
 // runs in a later one.
-package agents
+package preset
 
 import (
 	"context"
