@@ -9,21 +9,21 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/policy/internal/agentrules"
 )
 
 // setAgentRules makes the path rules in the agents' own settings the unit's.
 func (b builder) setAgentRules() error {
-	if slices.Contains(agentrules.Agents(), b.Preset) {
-		if _, err := b.adopt(b.Preset); err != nil {
+	if slices.Contains(agents.WithRules(), b.Preset) {
+		if _, err := b.takeRules(b.Preset); err != nil {
 			return err
 		}
 	}
 	for _, agent := range b.spec.RulesFrom {
-		found, err := b.adopt(string(agent.value))
+		found, err := b.takeRules(string(agent.value))
 		if err != nil {
 			return err
 		}
@@ -34,13 +34,13 @@ func (b builder) setAgentRules() error {
 	return nil
 }
 
-// adopt adds one agent's rules, and says whether it has any settings.
-func (b builder) adopt(agent string) (bool, error) {
-	settings, err := agentrules.Read(agent, b.agentHost())
+// takeRules adds one agent's rules, and says whether it has any settings.
+func (b builder) takeRules(agent string) (bool, error) {
+	settings, err := agents.Named(agent).ReadRules(b.agentHost())
 	if err != nil {
 		return false, fmt.Errorf("cannot read the rules of %s: %w; correct the file, since a unit must not start without them", agent, err)
 	}
-	origin := func(p agentrules.Place) Origin { return Origin{Source: p.File, Line: p.Line, Agent: agent} }
+	origin := func(p agents.Place) Origin { return Origin{Source: p.File, Line: p.Line, Agent: agent} }
 	for _, rule := range settings.Rules {
 		b.addAgentRule(rule, origin(rule.Place))
 	}
@@ -64,8 +64,8 @@ func (rootFS) Open(name string) (fs.File, error)          { return os.Open("/" +
 func (rootFS) Stat(name string) (fs.FileInfo, error)      { return os.Stat("/" + name) }
 func (rootFS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir("/" + name) }
 
-func (b builder) agentHost() agentrules.Host {
-	h := agentrules.Host{FS: rootFS{}, Workspace: b.Workspace, Home: b.home, LookupEnv: b.caller.lookupEnv}
+func (b builder) agentHost() agents.Host {
+	h := agents.Host{FS: rootFS{}, Workspace: b.Workspace, Home: b.home, LookupEnv: b.caller.lookupEnv}
 	isLinked := func(root string, repo gitdir.Repo) bool { return repo.Dir != repo.Common && repo.Owns(root) }
 	root := b.Workspace
 	repo, err := gitdir.Find(root)
@@ -88,13 +88,13 @@ func (b builder) agentHost() agentrules.Host {
 
 func (b builder) protectAgentFile(name string, at Origin) {
 	if !b.isDefault(name) {
-		b.addAgentRule(agentrules.Rule{Effect: agentrules.Protect, Pattern: Literal(name)}, at)
+		b.addAgentRule(agents.Rule{Effect: agents.Protect, Pattern: Literal(name)}, at)
 	}
 }
 
 // addAgentRule also adds the rule as it reads with the links at its start
 // resolved, since that is how the workspace and the mounts are known.
-func (b builder) addAgentRule(rule agentrules.Rule, at Origin) {
+func (b builder) addAgentRule(rule agents.Rule, at Origin) {
 	b.addHostRule(rule, at)
 	base := glob.Base(rule.Pattern)
 	if safefs.Within(b.Workspace, base) {
@@ -124,15 +124,15 @@ func (b builder) addAgentRule(rule agentrules.Rule, at Origin) {
 }
 
 // addHostRule splits a rule into what it says of the workspace, and of the rest of the host.
-func (b builder) addHostRule(rule agentrules.Rule, at Origin) {
+func (b builder) addHostRule(rule agents.Rule, at Origin) {
 	rules := &b.Protect
-	if rule.Effect == agentrules.Hide {
+	if rule.Effect == agents.Hide {
 		rules = &b.Hide
 	}
 	if !safefs.Within(b.Workspace, glob.Base(rule.Pattern)) {
 		*rules = append(*rules, Rule{Pattern: rule.Pattern, Unless: glob.Any(rule.Unless), AnyCase: rule.AnyCase, Origin: at})
 		for _, m := range b.Mounts {
-			if (m.Writable || rule.Effect == agentrules.Hide) && glob.Covers(rule.Pattern, m.Source, rule.Unless...) {
+			if (m.Writable || rule.Effect == agents.Hide) && glob.Covers(rule.Pattern, m.Source, rule.Unless...) {
 				b.warnf("%s makes all of the mount of %s %s", at, m.Source, outcome(rule.Effect))
 			}
 		}
@@ -142,28 +142,28 @@ func (b builder) addHostRule(rule agentrules.Rule, at Origin) {
 		b.warnf("%s makes the whole workspace %s", at, outcome(rule.Effect))
 		return
 	}
+	agent := agents.Named(at.Agent)
 	var unless, unlessInWorktrees []string
 	for _, pattern := range rule.Unless {
 		_, rest := glob.Descend(pattern, b.Workspace)
 		for _, pattern := range rest {
-			unless, unlessInWorktrees = append(unless, pattern), append(unlessInWorktrees, inWorktrees(pattern))
+			unless, unlessInWorktrees = append(unless, pattern), append(unlessInWorktrees, inWorktrees(agent, pattern))
 		}
 	}
 	_, patterns := glob.Descend(rule.Pattern, b.Workspace)
 	for _, pattern := range patterns {
 		*rules = append(*rules, Rule{Pattern: pattern, Unless: glob.Any(unless), AnyCase: rule.AnyCase, Origin: at})
-		// In a worktree of its own, Claude Code's rules and imports start from that worktree.
-		if at.Line > 0 && at.Agent == "claude-code" && !strings.HasPrefix(pattern, "**/") {
-			*rules = append(*rules, Rule{Pattern: inWorktrees(pattern), Unless: glob.Any(unlessInWorktrees), AnyCase: rule.AnyCase, Origin: at})
+		if at.Line > 0 && agent.RulesInWorktrees && !strings.HasPrefix(pattern, "**/") {
+			*rules = append(*rules, Rule{Pattern: inWorktrees(agent, pattern), Unless: glob.Any(unlessInWorktrees), AnyCase: rule.AnyCase, Origin: at})
 		}
 	}
 }
 
 // inWorktrees starts with "**", since only such a rule lets a unit check out a new worktree.
-func inWorktrees(pattern string) string { return "**/" + claudeWorktrees + "/*/" + pattern }
+func inWorktrees(a agents.Agent, pattern string) string { return "**/" + a.Worktrees + "/*/" + pattern }
 
-func outcome(effect agentrules.Effect) string {
-	if effect == agentrules.Hide {
+func outcome(effect agents.Effect) string {
+	if effect == agents.Hide {
 		return "unreadable"
 	}
 	return "read-only"

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/imports"
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
@@ -13,24 +14,8 @@ import (
 // DefaultSource is the origin of what is protected unasked.
 const DefaultSource = "default"
 
-// instructionFiles steer an agent from any directory. They are also the
-// policies of an agent that declares no identity, so that a change to this list
-// would change every such identity's digest.
-var instructionFiles = []string{"**/AGENTS.md", "**/CLAUDE.md", "**/GEMINI.md", "**/SOUL.md", "**/IDENTITY.md"}
-
-// agentFiles steer an agent, or name programs for it to run. Each "**" slows
-// the walk, so it is only for what an agent also loads from subdirectories, or from
-// its worktrees.
-var agentFiles = []string{
-	"**/CLAUDE.local.md", "**/.claude", "**/.mcp.json", // Claude Code
-	"**/AGENTS.override.md", ".codex", ".agents", // Codex
-	"**/.gemini",                 // Gemini CLI
-	"**/.cursor", ".cursorrules", // Cursor
-	".github/copilot-instructions.md", ".github/instructions", ".github/prompts", // Copilot's instructions
-	".github/agents", ".github/skills", ".github/hooks", ".github/copilot", // and what it runs
-	"opencode.json", "opencode.jsonc", ".opencode", // opencode
-	".aider.conf.yml", ".aider.model.settings.yml", // aider
-	".clinerules", ".roo", ".roorules", ".roomodes", ".windsurf", ".windsurfrules", ".continue", // agents in editors
+func agentFiles() []string {
+	return agents.Collect(func(a agents.Agent) []string { return a.Protected })
 }
 
 // hostFiles run later outside the unit, without anyone asking for that.
@@ -46,14 +31,8 @@ var hostFiles = []string{
 // gitDefault stands in "unprotect" for the hooks, config and pointers of git directories.
 const gitDefault = ".git"
 
-// These hold checkouts, not settings.
-const (
-	claudeWorktrees = ".claude/worktrees"
-	geminiWorktrees = ".gemini/worktrees"
-)
-
 func defaults() []string {
-	return slices.Concat(instructionFiles, agentFiles, hostFiles, []string{gitDefault})
+	return slices.Concat(agents.Instructions, agentFiles(), hostFiles, []string{gitDefault})
 }
 
 // liftsDefault says whether a name in "unprotect" stands for a default, or for a directory that holds it.
@@ -70,9 +49,9 @@ func (b builder) setDefaults() error {
 		kept = slices.DeleteFunc(kept, func(pattern string) bool { return liftsDefault(string(name), pattern) })
 	}
 	at := Origin{Source: DefaultSource}
-	for _, dir := range []string{claudeWorktrees, geminiWorktrees} {
-		if slices.ContainsFunc(kept, func(pattern string) bool { return lifts(filepath.Dir(dir), pattern) }) {
-			b.Except = append(b.Except, Rule{Pattern: dir, Origin: at})
+	for _, a := range agents.All() {
+		if a.Worktrees != "" && slices.ContainsFunc(kept, func(pattern string) bool { return lifts(filepath.Dir(a.Worktrees), pattern) }) {
+			b.Except = append(b.Except, Rule{Pattern: a.Worktrees, Origin: at})
 		}
 	}
 	// A file that a unit left under one of these names would set the next unit's rules.
@@ -114,7 +93,7 @@ func (b builder) isDefault(name string) bool {
 // root import. Those further down are left to the walk, except on the way to a
 // name in "unprotect", which may be one of their imports.
 func (b builder) protectImports() error {
-	names := []string{"CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "GEMINI.md", ".gemini/GEMINI.md"}
+	names := agents.Collect(func(a agents.Agent) []string { return a.Importers })
 	var dirs []string
 	for _, name := range append(values(b.spec.Unprotect), ".") {
 		for dir := filepath.Join(b.Workspace, string(name)); dir != "/"; dir = filepath.Dir(dir) {
@@ -161,7 +140,7 @@ func (b builder) liftAgentRules() error {
 		}
 		b.Lifted = append(b.Lifted, name)
 		lifted := func(r Rule) bool {
-			return r.Origin.Agent != "" && (lifts(name, r.Pattern) || r.Pattern == inWorktrees(name))
+			return r.Origin.Agent != "" && (lifts(name, r.Pattern) || r.Pattern == inWorktrees(agents.Named(r.Origin.Agent), name))
 		}
 		b.Protect, b.Hide = slices.DeleteFunc(b.Protect, lifted), slices.DeleteFunc(b.Hide, lifted)
 	}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+
+	"agent-supervisor/internal/agents"
 )
 
 func (b builder) setIdentity() error {
@@ -19,7 +21,7 @@ func (b builder) setIdentity() error {
 		*facet, b.Protect = patternsOf(rules), append(b.Protect, rules...)
 	}
 	if len(b.Protect) == len(defaults) {
-		id.Policies = slices.DeleteFunc(patternsOf(defaults), func(glob string) bool { return !slices.Contains(instructionFiles, glob) })
+		id.Policies = slices.DeleteFunc(patternsOf(defaults), func(glob string) bool { return !slices.Contains(agents.Instructions, glob) })
 	}
 	memory, err := b.rules(s.Memory)
 	if err != nil {

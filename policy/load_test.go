@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/policy/internal/trust"
 )
 
@@ -132,8 +133,8 @@ func TestBareCommand(t *testing.T) {
 	p := d.load(Request{Command: []string{"ls", ""}})
 	same(t, []string{p.Name, p.File, p.Image, p.Workspace, string(p.Mode), string(p.Network.Mode)}, []string{"", "", "host", d.Dir, "direct", "none"})
 	same(t, p.Command, []string{"ls", ""})
-	same(t, p.Identity, Identity{Policies: instructionFiles, Image: HostImage})
-	same(t, patternsOf(p.Protect), slices.Concat(instructionFiles, agentFiles, hostFiles, fileNames))
+	same(t, p.Identity, Identity{Policies: agents.Instructions, Image: HostImage})
+	same(t, patternsOf(p.Protect), slices.Concat(agents.Instructions, agentFiles(), hostFiles, fileNames))
 	same(t, p.Git, true)
 }
 
@@ -277,7 +278,7 @@ func TestUnprotect(t *testing.T) {
 		same(t, slices.Contains(patternsOf(p.Protect), glob), false)
 	}
 	same(t, p.Git, false)
-	same(t, p.Identity.Policies, instructionFiles[1:])
+	same(t, p.Identity.Policies, agents.Instructions[1:])
 	same(t, d.load(d.workloads("a: {unprotect: [.github]}")).Git, true)
 	for _, name := range []string{".git/config", ".claude/settings.local.json", FileName, "src"} {
 		d.refuses(d.workloads("a: {unprotect: ["+name+"]}"), "not a default protection")

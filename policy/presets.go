@@ -1,25 +1,14 @@
 package policy
 
 import (
-	"embed"
-	"io/fs"
 	"reflect"
 	"strings"
+
+	"agent-supervisor/internal/agents"
 )
 
-// A preset is a workload that ships with the supervisor.
-//
-//go:embed presets/*.yaml
-var presetFiles embed.FS
-
-// Presets returns the names of the presets, sorted.
-func Presets() []string {
-	names, _ := fs.Glob(presetFiles, "presets/*.yaml") // only a bad pattern fails
-	for i, name := range names {
-		names[i] = strings.TrimSuffix(strings.TrimPrefix(name, "presets/"), ".yaml")
-	}
-	return names
-}
+// Presets returns the names of the workloads that ship with the supervisor, sorted.
+func Presets() []string { return agents.Presets() }
 
 const presetSource = "preset "
 
@@ -27,11 +16,7 @@ func (o Origin) isPreset() bool { return strings.HasPrefix(o.Source, presetSourc
 
 func readPreset(name string) (workloadSpec, error) {
 	var spec workloadSpec
-	content, err := presetFiles.ReadFile("presets/" + name + ".yaml")
-	if err != nil {
-		return spec, err
-	}
-	root, err := parseTree(presetSource+name, content)
+	root, err := parseTree(presetSource+name, []byte(agents.Named(name).Workload))
 	if err != nil {
 		return spec, err
 	}

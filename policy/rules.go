@@ -98,7 +98,7 @@ func (b builder) borrowFrom(file *File) error {
 		agents = append(agents, s.RulesFrom...)
 	}
 	for _, agent := range values(agents) {
-		if _, err := b.adopt(string(agent)); err != nil {
+		if _, err := b.takeRules(string(agent)); err != nil {
 			return err
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"agent-supervisor/policy/internal/agentrules"
+	"agent-supervisor/internal/agents"
 )
 
 // The single values of a workload file. Each checks itself as it is read,
@@ -114,7 +114,7 @@ func (Guard) choices() []string { return []string{string(BrokerGuard), string(Mo
 func (Follow) choices() []string {
 	return []string{string(FollowDefaults), string(FollowAll), string(FollowNone)}
 }
-func (agentName) choices() []string  { return agentrules.Agents() }
+func (agentName) choices() []string  { return agents.WithRules() }
 func (onAltering) choices() []string { return []string{"notice", "halt"} }
 
 // UnmarshalText accepts only the modes that exist.

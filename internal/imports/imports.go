@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -26,11 +27,10 @@ const (
 
 // Agent returns the agent that expands the imports of a file with this name, or "".
 func Agent(file string) string {
-	switch filepath.Base(file) {
-	case "CLAUDE.md", "CLAUDE.local.md":
-		return "claude-code"
-	case "GEMINI.md":
-		return "gemini"
+	for _, a := range agents.All() {
+		if slices.Contains(a.Importers, filepath.Base(file)) {
+			return a.Name
+		}
 	}
 	return ""
 }

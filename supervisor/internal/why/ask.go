@@ -9,14 +9,12 @@ import (
 	"os"
 	"path/filepath"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/wire"
 )
 
-// Program is the command that asks, inside a unit.
-const Program = dir + "/" + programName
-
 const (
-	dir         = "/run/supervisor/bin"
+	dir         = agents.WhyDir
 	programName = "supervisor"
 	socketName  = ".why"
 	// initPath is where a unit has the program that supervises it.

@@ -57,7 +57,7 @@ type Unit interface {
 	Refusal(path string) (mounts.Refusal, bool)
 	// Record logs an event, and passes it to Observe.
 	Record(audit.Event)
-	// Request passes a wish for a host or a path to the operator, and says where it stands. It never waits.
+	// Request passes a request for a host or a path to the operator, and says where it stands. It never waits.
 	Request(host, path, reason string) string
 }
 

@@ -83,7 +83,7 @@ func (p project) node() string {
 		return ""
 	}
 	manager := "npm"
-	for _, other := range []sign{{"pnpm-lock.yaml", "pnpm"}, {"yarn.lock", "yarn"}, {"bun.lock*", "bun"}} {
+	for _, other := range []struct{ file, setting string }{{"pnpm-lock.yaml", "pnpm"}, {"yarn.lock", "yarn"}, {"bun.lock*", "bun"}} {
 		if p.has(other.file) || strings.HasPrefix(manifest.PackageManager, other.setting+"@") {
 			manager = other.setting
 		}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/policy"
 )
 
@@ -21,14 +22,7 @@ const (
 	maxEntries = 12 // how many patterns make a list that is still read
 )
 
-// sign is a file whose presence suggests a setting. The first that is present wins.
-type sign struct{ file, setting string }
-
 var (
-	presetSigns = []sign{
-		{".codex", "codex"}, {".claude", "claude-code"}, {"CLAUDE.md", "claude-code"}, {".gemini", "gemini"},
-		{"GEMINI.md", "gemini"}, {".aider.conf.yml", "aider"}, {".", "codex"},
-	}
 	skipped = []string{".git", "node_modules", "vendor", ".venv", "venv", "target"}
 	// An agent that may edit the expected output can pass any test.
 	expectedDirs  = []string{"golden", "goldens", "__snapshots__", "snapshots"}
@@ -68,7 +62,7 @@ workloads:
 %s
     # The keys below take effect after "supervisor trust".
     # extends: %s # an agent's preset; remove "command" to run the agent
-`, p.command(), list(protect), list(hide), canaryName, variables(container), firstSign(tree, presetSigns))
+`, p.command(), list(protect), list(hide), canaryName, variables(container), suggestedPreset(tree))
 	notes = container.notes
 	if container.image != "" {
 		fmt.Fprintf(&b, "    # image: %q\n", container.image)
@@ -126,13 +120,16 @@ func network(hosts, ports []string) string {
 	return strings.Join(keys, ", ")
 }
 
-func firstSign(tree fs.FS, signs []sign) string {
-	for _, s := range signs[:len(signs)-1] {
-		if _, err := fs.Lstat(tree, s.file); err == nil {
-			return s.setting
+// suggestedPreset is that of the first agent whose files are present.
+func suggestedPreset(tree fs.FS) string {
+	for _, a := range append([]agents.Agent{agents.Named(agents.Suggested)}, agents.All()...) {
+		for _, sign := range a.Signs {
+			if _, err := fs.Lstat(tree, sign); err == nil {
+				return a.Name
+			}
 		}
 	}
-	return signs[len(signs)-1].setting
+	return agents.Suggested
 }
 
 // survey passes over what it cannot read: it only suggests.

@@ -9,8 +9,10 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
@@ -27,7 +29,7 @@ var fileVariables = []string{
 	"SSL_CERT_FILE",       // OpenSSL, Go, Ruby, uv
 	"NODE_EXTRA_CA_CERTS", // Node and Bun
 	"REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
-	"npm_config_cafile", "NPM_CONFIG_CAFILE", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "CODEX_CA_CERTIFICATE",
+	"npm_config_cafile", "NPM_CONFIG_CAFILE", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 }
 
 type planner struct {
@@ -43,7 +45,8 @@ type planner struct {
 // trusts more in the unit than there. What cannot be read makes a note.
 func Plan(site kit.Site) kit.Kit {
 	p := planner{Kit: kit.Kit{Env: map[string]string{}}, site: site, files: map[string][]byte{}, copies: map[string]string{}}
-	for _, variable := range fileVariables {
+	ofAgents := agents.Collect(func(a agents.Agent) []string { return a.CertificateEnv })
+	for _, variable := range slices.Concat(fileVariables, ofAgents) {
 		if source := p.value(variable); source != "" {
 			p.pass(variable, []string{source}, p.copyFile)
 		}

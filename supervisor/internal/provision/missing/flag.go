@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/safefs"
@@ -20,8 +21,7 @@ import (
 var credentials = strings.Fields(`.ssh .gnupg .aws .azure .kube .docker .netrc .npmrc .yarnrc.yml .pypirc .pgpass .my.cnf
 	.git-credentials .password-store .vault-token .terraform.d .pki .mozilla .bash_history .zsh_history
 	.config/gh .config/gcloud .config/git .config/op .config/rclone .config/containers .config/chromium .config/google-chrome
-	.local/share/keyrings .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties
-	.claude .claude.json .codex .gemini .copilot`)
+	.local/share/keyrings .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties`)
 
 // manifests stand for their whole directory.
 var manifests = []string{"Cargo.toml", "go.mod", "package.json", "pom.xml", "pyproject.toml"}
@@ -68,7 +68,8 @@ func (u Unit) isSystem(path string) bool {
 }
 
 func (u Unit) holdsCredentials(path string) bool {
-	return safefs.Within(path, u.Caller.StateDir) || safefs.Within(path, u.Policy.Workspace) || slices.ContainsFunc(credentials, func(name string) bool {
+	places := slices.Concat(credentials, agents.Collect(func(a agents.Agent) []string { return a.Private }))
+	return safefs.Within(path, u.Caller.StateDir) || safefs.Within(path, u.Policy.Workspace) || slices.ContainsFunc(places, func(name string) bool {
 		place := filepath.Join(u.Caller.Home, name)
 		return safefs.Within(place, path) || safefs.Within(path, place)
 	})

@@ -2,13 +2,11 @@ package preset
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -69,19 +67,4 @@ func (p *planner) adopt(dir string, choose func(old fs.FS, workspace string) []s
 		}
 	}
 	return nil
-}
-
-// ranIn says whether the first directory that a session's log records is the workspace, or one of Claude Code's worktrees in it.
-func ranIn(old fs.FS, session, workspace string) bool {
-	for line := range lines(old, session) {
-		var record struct {
-			Cwd     string
-			Payload struct{ Cwd string }
-		}
-		if json.Unmarshal([]byte(line), &record) == nil && record.Cwd+record.Payload.Cwd != "" {
-			dir := record.Cwd + record.Payload.Cwd
-			return dir == workspace || safefs.Within(workspace+"/.claude/worktrees", dir)
-		}
-	}
-	return false
 }

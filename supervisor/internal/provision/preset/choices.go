@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/state"
 )
 
@@ -42,8 +43,8 @@ type choices struct {
 	Lost []string `json:"lost,omitempty"`
 }
 
-func (c choice) apply(f settingsFile, own, settings table) {
-	if c.File != f.name || len(c.Key) == 0 {
+func (c choice) apply(f agents.SettingsFile, own, settings table) {
+	if c.File != f.Name || len(c.Key) == 0 {
 		return
 	}
 	mine := get(own, c.Key...)
@@ -83,8 +84,8 @@ func (p *planner) loadChoices(local bool) (choices, error) {
 	stored, path := choices{V: choicesVersion}, p.choicesPath(local)
 	content, err := readFile(path)
 	if absent(err) {
-		for _, f := range p.agent.settings {
-			stored.Choices = append(stored.Choices, p.changes(f, local, p.writtenSettings(p.old(), f.name), nil)...)
+		for _, f := range p.agent.Settings {
+			stored.Choices = append(stored.Choices, p.changes(f, local, p.writtenSettings(p.old(), f.Name), nil)...)
 		}
 		return stored, nil
 	} else if err != nil {
@@ -115,14 +116,14 @@ func (p *planner) writtenSettings(dir, name string) table {
 }
 
 // changes lists the harmless settings that differ from what the unit was given.
-func (p *planner) changes(f settingsFile, local bool, after, given table) []choice {
-	keys := f.shared
+func (p *planner) changes(f agents.SettingsFile, local bool, after, given table) []choice {
+	keys := f.Shared
 	if local {
-		keys = f.local
+		keys = f.Local
 	}
 	var found []choice
 	for _, key := range append(find(after, keys), find(given, keys)...) {
-		c := choice{File: f.name, Key: key, Value: get(after, key...), Over: get(p.own[f.name], key...)}
+		c := choice{File: f.Name, Key: key, Value: get(after, key...), Over: get(p.own[f.Name], key...)}
 		list, isList := c.Value.([]any)
 		if isList {
 			own, _ := c.Over.([]any)
@@ -149,15 +150,15 @@ func isPlain(value any) bool {
 func (p *planner) keepChoices() error {
 	var shared, local []choice
 	var lost []string
-	for _, f := range p.agent.settings {
-		given, ok := p.given[f.name]
-		if !ok || f.shared == nil && f.local == nil {
+	for _, f := range p.agent.Settings {
+		given, ok := p.given[f.Name]
+		if !ok || f.Shared == nil && f.Local == nil {
 			continue
 		}
-		_, unit := p.place(f.name)
+		_, unit := p.place(f.Name)
 		after := p.writtenSettings(p.scratch("/"), unit[1:])
-		if f.recover != nil && after != nil {
-			f.recover(after, filepath.Dir(p.scratch(unit)))
+		if f.Unsaved != nil && after != nil {
+			addUnsaved(f, filepath.Dir(p.scratch(unit)), after)
 		}
 		shared = append(shared, p.changes(f, false, after, given)...)
 		local = append(local, p.changes(f, true, after, given)...)
@@ -166,16 +167,27 @@ func (p *planner) keepChoices() error {
 	return p.saveChoices(shared, local, lost[:min(len(lost), maxLost)])
 }
 
+func addUnsaved(f agents.SettingsFile, dir string, settings table) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	for _, unsaved := range f.Unsaved(root.FS()) {
+		merge(settings, unsaved)
+	}
+}
+
 // lostSettings names what a unit changed besides the harmless choices.
-func lostSettings(f settingsFile, after, given table) []string {
+func lostSettings(f agents.SettingsFile, after, given table) []string {
 	rest := func(t table) table {
 		copied := table{}
 		merge(copied, t)
-		for _, key := range find(copied, slices.Concat(f.shared, f.local)) {
+		for _, key := range find(copied, slices.Concat(f.Shared, f.Local)) {
 			set(copied, key, nil)
 		}
-		if f.only != nil {
-			copied = pick(copied, f.only)
+		if f.Only != nil {
+			copied = pick(copied, f.Only)
 		}
 		return prune(copied)
 	}
@@ -183,7 +195,7 @@ func lostSettings(f settingsFile, after, given table) []string {
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(changed)) {
 		if !same(changed[name], before[name]) {
-			names = append(names, fmt.Sprintf("%.40q in %s", name, f.name))
+			names = append(names, fmt.Sprintf("%.40q in %s", name, f.Name))
 		}
 	}
 	return names

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
@@ -106,7 +107,7 @@ func (v *vetter) expand(word string) (host, unit string) {
 		return v.place(word)
 	case start == "~" || start != name && name == "HOME":
 		return v.place("~/" + rest)
-	case start != name && name == v.agent.homeEnv:
+	case start != name && name == v.agent.HomeEnv:
 		return v.place(rest)
 	case start != name && strings.HasSuffix(name, "_PROJECT_DIR"):
 		word = rest
@@ -121,7 +122,7 @@ func (v *vetter) addNamed(name string, need need) {
 	if need == guarding && !strings.ContainsAny(name, "$`{!") && !slices.Contains(v.required, name) {
 		v.required = append(v.required, name)
 	}
-	if !v.own || v.site.Policy.Image != policy.HostImage || name == v.agent.program || name == "supervisor" {
+	if !v.own || v.site.Policy.Image != policy.HostImage || name == v.agent.Program || name == "supervisor" {
 		return
 	}
 	// An interpreter is left to the user's toolchains, which keep a virtual environment whole.
@@ -129,7 +130,7 @@ func (v *vetter) addNamed(name string, need need) {
 		return
 	}
 	if path, found := v.addInstallation(name); found && !hostimage.Has(path) {
-		v.files[filepath.Join(binDir, name)] = shellScript("exec " + quote(path) + ` "$@"`)
+		v.files[filepath.Join(agents.BinDir, name)] = shellScript("exec " + quote(path) + ` "$@"`)
 	}
 }
 
@@ -305,6 +306,6 @@ func (p *planner) noteUnprotected(path string) {
 		return
 	}
 	if _, protected := cursor.Covers(rel); !protected {
-		p.notef("%s also uses %s on the host, and the unit can change it; add --protect %[2]s", p.agent.program, rel)
+		p.notef("%s also uses %s on the host, and the unit can change it; add --protect %[2]s", p.agent.Program, rel)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
@@ -20,12 +21,12 @@ import (
 )
 
 const (
-	// maxSeedSize bounds what is copied for one entry at every start.
-	maxSeedSize = 256 << 20
+	// maxCopySize bounds what is copied for one entry at every start.
+	maxCopySize = 256 << 20
 	// entryCost makes many small files, and circles of links, reach the bound too.
 	entryCost = 8 << 10
-	// maxSeedDepth ends a circle of links sooner.
-	maxSeedDepth = 32
+	// maxCopyDepth ends a circle of links sooner.
+	maxCopyDepth = 32
 )
 
 // file is one entry that is written for the unit: a directory, a link, a copy of source, or else content.
@@ -37,7 +38,7 @@ type file struct {
 }
 
 // directories names those that are made for the unit.
-func (p *planner) directories() []string { return append([]string{"."}, p.agent.others...) }
+func (p *planner) directories() []string { return append([]string{"."}, p.agent.Others...) }
 
 // inUnit gives the unit's name for a path that lies, on the host or in the unit, in one of the directories.
 func (p *planner) inUnit(path string) (string, bool) {
@@ -59,17 +60,17 @@ func (p *planner) scratch(unit string) string {
 
 // addFiles plans a copy of the user's instructions, hooks, skills and plugins.
 func (p *planner) addFiles() error {
-	for name, content := range p.agent.files {
+	for name, content := range p.agent.Files {
 		_, unit := p.place(name)
 		p.files[unit] = file{content: []byte(content), mode: 0o600}
 	}
-	for _, pattern := range slices.AppendSeq(slices.Clone(p.agent.seeded), maps.Keys(p.agent.moved)) {
+	for _, pattern := range slices.AppendSeq(slices.Clone(p.agent.Copied), maps.Keys(p.agent.Moved)) {
 		for _, name := range p.matches(pattern) {
 			host, unit := p.place(name)
-			if to, ok := p.agent.moved[pattern]; ok {
+			if to, ok := p.agent.Moved[pattern]; ok {
 				_, unit = p.place(to)
 			}
-			s := seeder{planner: p, found: map[string]file{}, room: maxSeedSize}
+			s := copier{planner: p, found: map[string]file{}, room: maxCopySize}
 			if err := s.follow(host, unit, 0); err != nil {
 				p.notef("the unit does not get %s: %v; to show it there as it is, add --mount %s:%s", p.short(host), err, host, unit)
 				continue
@@ -125,15 +126,15 @@ func isRegular(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// seeder lists one of the user's files or directories.
-type seeder struct {
+// copier lists one of the user's files or directories.
+type copier struct {
 	*planner
 	found map[string]file
 	room  int64
 }
 
 // follow takes what a path leads to. A unit may have written to the workspace, so what lies there is only linked to.
-func (s *seeder) follow(host, unit string, depth int) error {
+func (s *copier) follow(host, unit string, depth int) error {
 	source, trusted := toolchains.Resolve(s.site, host)
 	if !trusted {
 		target, err := filepath.EvalSymlinks(host)
@@ -148,9 +149,9 @@ func (s *seeder) follow(host, unit string, depth int) error {
 	return s.add(source, unit, info, depth)
 }
 
-func (s *seeder) add(host, unit string, info fs.FileInfo, depth int) error {
-	if s.room -= max(info.Size(), entryCost); s.room < 0 || depth > maxSeedDepth {
-		return fmt.Errorf("it is too large to copy at each start (the limit is %d MiB)", maxSeedSize>>20)
+func (s *copier) add(host, unit string, info fs.FileInfo, depth int) error {
+	if s.room -= max(info.Size(), entryCost); s.room < 0 || depth > maxCopyDepth {
+		return fmt.Errorf("it is too large to copy at each start (the limit is %d MiB)", maxCopySize>>20)
 	}
 	switch {
 	case info.IsDir():
@@ -169,7 +170,7 @@ func (s *seeder) add(host, unit string, info fs.FileInfo, depth int) error {
 	return nil
 }
 
-func (s *seeder) addDir(host, unit string, depth int) error {
+func (s *copier) addDir(host, unit string, depth int) error {
 	entries, err := os.ReadDir(host)
 	if err != nil {
 		return err
@@ -199,21 +200,21 @@ func (s *seeder) addDir(host, unit string, depth int) error {
 
 // mountFiles shows each directory in the unit's home, and also where the host has it, since settings and plugins name it so.
 func (p *planner) mountFiles() {
-	p.mount(p.scratch(binDir), binDir, false)
-	p.files[binDir] = file{mode: fs.ModeDir}
+	p.mount(p.scratch(agents.BinDir), agents.BinDir, false)
+	p.files[agents.BinDir] = file{mode: fs.ModeDir}
 	for _, name := range p.directories() {
 		host, unit := p.place(name)
 		if name != "." && !slices.ContainsFunc(slices.Collect(maps.Keys(p.files)), func(path string) bool { return safefs.Within(unit, path) }) {
 			continue
 		}
 		p.files[unit] = file{mode: fs.ModeDir}
-		p.mount(p.scratch(unit), unit, !filepath.IsAbs(name) || strings.Contains(p.agent.launch, unit))
+		p.mount(p.scratch(unit), unit, !filepath.IsAbs(name) || strings.Contains(p.agent.Launch, unit))
 		if host != unit && !safefs.Within(p.site.Policy.Workspace, host) && !safefs.Within(host, p.site.Policy.Workspace) && !covered(p.site.Policy.Mounts, host) {
 			p.mount(p.scratch(unit), host, true)
 		}
 	}
 	for unit := range p.files {
-		if _, inside := p.inUnit(unit); !inside && !safefs.Within(binDir, unit) {
+		if _, inside := p.inUnit(unit); !inside && !safefs.Within(agents.BinDir, unit) {
 			p.mount(p.scratch(unit), unit, false)
 		}
 	}

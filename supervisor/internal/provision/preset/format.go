@@ -1,14 +1,12 @@
 package preset
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"iter"
 	"maps"
 	"os"
 	"path/filepath"
@@ -36,27 +34,6 @@ func readWritten(dir, name string) ([]byte, error) {
 	}
 	defer root.Close()
 	return readRegular(root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0))
-}
-
-// lines reads a regular file that a unit wrote, as far as it can be read.
-func lines(dir fs.FS, name string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		if info, err := fs.Lstat(dir, name); err != nil || !info.Mode().IsRegular() {
-			return
-		}
-		file, err := dir.Open(name)
-		if err != nil {
-			return
-		}
-		defer file.Close()
-		scanner := bufio.NewScanner(io.LimitReader(file, 4*maxSettingsSize))
-		scanner.Buffer(nil, maxSettingsSize)
-		for scanner.Scan() {
-			if !yield(scanner.Text()) {
-				return
-			}
-		}
-	}
 }
 
 func readRegular(file *os.File, err error) ([]byte, error) {

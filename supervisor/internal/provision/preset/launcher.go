@@ -7,16 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
 	"agent-supervisor/supervisor/internal/why"
-)
-
-const (
-	// binDir is where a unit finds the launcher, and the programs that hooks and servers call by name.
-	binDir = "/opt/supervisor/bin"
-	// rulesFile tells the rules to an agent that has no hook.
-	rulesFile = binDir + "/sandbox-rules.txt"
 )
 
 // searchPath finds an image's own program, passing over the launcher.
@@ -28,16 +22,16 @@ done)
 
 // addLauncher makes the agent's name run it through a script, however it is called.
 func (p *planner) addLauncher() error {
-	p.files[rulesFile] = file{content: []byte(why.Rules(p.site.Policy)), mode: 0o644}
-	name, command := p.agent.program, p.site.Policy.Command
-	program, isAgent := name, p.agent.isCommand(p.site.Policy)
+	p.files[agents.RulesFile] = file{content: []byte(why.Rules(p.site.Policy)), mode: 0o644}
+	name, command := p.agent.Program, p.site.Policy.Command
+	program, isAgent := name, isCommand(p.agent, p.site.Policy)
 	if _, ownPath := p.site.Policy.Env["PATH"]; isAgent && (command[0] != name || ownPath) {
-		program, p.Command = command[0], append([]string{filepath.Join(binDir, name)}, command[1:]...)
+		program, p.Command = command[0], append([]string{filepath.Join(agents.BinDir, name)}, command[1:]...)
 	}
 	if p.site.Policy.Image == policy.HostImage {
 		path, found := p.addInstallation(program)
 		if !found && isAgent {
-			return fmt.Errorf("%s is not installed, or not on your PATH; install it with %q", program, p.agent.install)
+			return fmt.Errorf("%s is not installed, or not on your PATH; install it with %q", program, p.agent.Install)
 		} else if !found {
 			return nil
 		}
@@ -45,13 +39,13 @@ func (p *planner) addLauncher() error {
 	}
 	script := "program=" + quote(program) + "\n"
 	if !strings.Contains(program, "/") {
-		script = fmt.Sprintf(searchPath, binDir, program)
+		script = fmt.Sprintf(searchPath, agents.BinDir, program)
 	}
 	for _, required := range p.required {
 		complaint := fmt.Sprintf("supervisor: a guard hook runs %q, which the unit lacks, so it would let everything through; install or mount it", required)
 		script += fmt.Sprintf("command -v %s >/dev/null || { printf '%%s\\n' %s >&2; exit 125; }\n", quote(required), quote(complaint))
 	}
-	p.files[filepath.Join(binDir, name)] = shellScript(script + p.agent.launch + `exec "$program" "$@"`)
+	p.files[filepath.Join(agents.BinDir, name)] = shellScript(script + p.agent.Launch + `exec "$program" "$@"`)
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/policy"
 )
 
@@ -15,11 +16,11 @@ type News struct {
 
 // NewsOf returns that of the unit's command. Most have none, and then no host is ever due.
 func NewsOf(p *policy.Policy) *News {
-	a := presets()[p.Preset]
-	if !a.isCommand(p) || slices.ContainsFunc(p.Command[1:], func(arg string) bool { return slices.Contains(a.headless, arg) }) {
+	a := agents.Named(p.Preset)
+	if !isCommand(a, p) || slices.ContainsFunc(p.Command[1:], func(arg string) bool { return slices.Contains(a.Headless, arg) }) {
 		return &News{}
 	}
-	return &News{host: a.news}
+	return &News{host: a.News}
 }
 
 // Due says whether a connection to host would be that one.

@@ -4,11 +4,12 @@ import (
 	"strings"
 	"testing"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/policy"
 )
 
 func TestOnlyTheAgentsOwnTryForNewsIsExcused(t *testing.T) {
-	host := codex().news
+	host := agents.Named("codex").News
 	for command, want := range map[string]bool{"codex": true, "codex resume --last": true, "codex -m x exec task": false, "bash": false} {
 		news := NewsOf(&policy.Policy{Preset: "codex", Command: strings.Fields(command)})
 		if other, first, second := news.Take("") || news.Take("other.test"), news.Take(host), news.Take(host); other || first != want || second {

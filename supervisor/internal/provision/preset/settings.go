@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
@@ -17,12 +18,12 @@ import (
 // addSettings plans the unit's settings files: the user's own, vetted, with the choices that earlier units made.
 func (p *planner) addSettings() error {
 	chosen := p.readChoices()
-	for _, f := range p.agent.settings {
-		names := []string{f.name}
-		if strings.Contains(f.name, "*") {
-			names = p.matches(f.name)
+	for _, f := range p.agent.Settings {
+		names := []string{f.Name}
+		if strings.Contains(f.Name, "*") {
+			names = p.matches(f.Name)
 		}
-		for _, f.name = range names {
+		for _, f.Name = range names {
 			if err := p.addSettingsFile(f, chosen); err != nil {
 				return err
 			}
@@ -36,27 +37,27 @@ func (p *planner) addSettings() error {
 	return nil
 }
 
-func (p *planner) addSettingsFile(f settingsFile, chosen []choice) error {
+func (p *planner) addSettingsFile(f agents.SettingsFile, chosen []choice) error {
 	order := keyOrder{}
 	own, found, err := p.ownSettings(f, order)
-	if err != nil || !found && f.defaults == "" && f.forced == "" {
+	if err != nil || !found && f.Defaults == "" && f.Forced == "" {
 		return err
 	}
-	settings := builtIn(f.defaults)
+	settings := builtIn(f.Defaults)
 	merge(settings, own)
 	for _, c := range chosen {
 		c.apply(f, own, settings)
 	}
-	merge(settings, builtIn(f.forced))
+	merge(settings, builtIn(f.Forced))
 	if p.hasKey() {
-		merge(settings, builtIn(f.withKey))
+		merge(settings, builtIn(f.WithKey))
 	}
-	content, err := formatTable(f.name, settings, order)
+	content, err := formatTable(f.Name, settings, order)
 	if err != nil {
-		return fmt.Errorf("cannot write the unit's %s: %w", f.name, err)
+		return fmt.Errorf("cannot write the unit's %s: %w", f.Name, err)
 	}
-	_, unit := p.place(f.name)
-	p.own[f.name], p.given[f.name], p.files[unit] = own, settings, file{content: content, mode: 0o600}
+	_, unit := p.place(f.Name)
+	p.own[f.Name], p.given[f.Name], p.files[unit] = own, settings, file{content: content, mode: 0o600}
 	return nil
 }
 
@@ -70,11 +71,11 @@ func builtIn(settings string) table {
 }
 
 // ownSettings reads and vets the user's files. One that cannot be read may hold a deny rule, so it refuses the start.
-func (p *planner) ownSettings(f settingsFile, order keyOrder) (own table, found bool, err error) {
+func (p *planner) ownSettings(f agents.SettingsFile, order keyOrder) (own table, found bool, err error) {
 	own = table{}
-	sources := f.from
+	sources := f.From
 	if sources == nil {
-		sources = []string{policy.Literal(f.name)}
+		sources = []string{policy.Literal(f.Name)}
 	}
 	for _, pattern := range sources {
 		for _, name := range p.matches(pattern) {
@@ -85,9 +86,9 @@ func (p *planner) ownSettings(f settingsFile, order keyOrder) (own table, found 
 				t, err = parseTable(host, content)
 			}
 			if err != nil {
-				return nil, false, fmt.Errorf("cannot read the settings in %s: %w; correct the file, since %s would run without them", host, err, p.agent.program)
+				return nil, false, fmt.Errorf("cannot read the settings in %s: %w; correct the file, since %s would run without them", host, err, p.agent.Program)
 			}
-			if f.only == nil {
+			if f.Only == nil {
 				order.learn(content)
 			}
 			t = p.narrow(f, host, t)
@@ -114,20 +115,23 @@ func (p *planner) readOwn(host string) ([]byte, error) {
 }
 
 // narrow leaves of a file what concerns this unit.
-func (p *planner) narrow(f settingsFile, host string, t table) table {
+func (p *planner) narrow(f agents.SettingsFile, host string, t table) table {
 	if projects, ok := t["projects"].(table); ok {
 		maps.DeleteFunc(projects, func(dir string, _ any) bool { return !p.concerns(dir) })
 	}
-	if f.adapt != nil {
-		f.adapt(p, host, t)
+	if f.Adapt != nil {
+		unit := agents.Unit{Staged: p.site.Policy.Mode == policy.Staged, Reaches: p.reaches, Path: p.inUnit}
+		for _, note := range f.Adapt(unit, p.short(host), t) {
+			p.notef("%s", note)
+		}
 	}
-	for _, path := range find(t, f.dropped) {
+	for _, path := range find(t, f.Dropped) {
 		set(t, path, nil)
 	}
-	if f.only == nil {
+	if f.Only == nil {
 		return t
 	}
-	return pick(t, f.only)
+	return pick(t, f.Only)
 }
 
 // concerns says whether what an agent notes for a directory applies in this workspace.
@@ -143,7 +147,7 @@ func (p *planner) concerns(dir string) bool {
 
 // checkProject looks at the repository's own hooks and servers. It is untrusted, so nothing is mounted for them.
 func (p *planner) checkProject() error {
-	for _, pattern := range p.agent.project {
+	for _, pattern := range p.agent.Project {
 		paths, _ := filepath.Glob(filepath.Join(policy.Literal(p.site.Policy.Workspace), pattern)) // The patterns are constant.
 		for _, path := range paths {
 			content, err := readWritten(p.site.Policy.Workspace, p.short(path))

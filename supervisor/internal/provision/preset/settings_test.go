@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"agent-supervisor/internal/agents"
 )
 
 const madeUpToken = "made0up1token2of3the4host5"
@@ -82,7 +84,7 @@ func TestAGuardHookGetsWhatItNeedsOrRefusesTheStart(t *testing.T) {
 		`MODE=1 "$HOME/bin/guard.sh" --deny ~/.ssh`: {gets: "~/bin/words.sh"},
 		"python3 ~/.claude/scripts/guard.py":        {gets: "~/.claude/scripts/rules.py"},
 		"ROOT/home/.claude/hooks/linked.sh":         {gets: "ROOT/home/.claude/hooks/linked.sh"},
-		"by-name --strict":                          {gets: binDir + "/by-name"},
+		"by-name --strict":                          {gets: agents.BinDir + "/by-name"},
 		"~/bin/gone.sh":                             {refusal: "~/bin/gone.sh does not exist"},
 		"python3 $CLAUDE_PROJECT_DIR/gone.py":       {refusal: "gone.py does not exist"},
 		"~/bin/listed.sh":                           {refusal: "/home/bin/list.txt:/home/unit/bin/list.txt"},

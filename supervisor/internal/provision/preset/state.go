@@ -9,11 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/state"
 )
-
-// loginDir is where a unit finds the login that all units of its preset share.
-const loginDir = "/opt/supervisor/login"
 
 // kept names something that lasts between the preset's units:
 //
@@ -35,33 +33,33 @@ func (p *planner) old() string { return p.site.State.Path("agents", p.site.Polic
 
 // addKept mounts the login and the workspace's history.
 func (p *planner) addKept() {
-	for _, name := range p.agent.history {
+	for _, name := range p.agent.History {
 		_, unit := p.place(name)
 		p.files[unit] = mountPoint(name)
 		p.mount(p.keptHere("history", filepath.Base(name)), unit, true)
 	}
-	for _, name := range p.agent.fresh {
+	for _, name := range p.agent.Fresh {
 		_, unit := p.place(name)
 		p.files[unit] = mountPoint(name)
 		p.mount(p.scratch(unit), unit, true)
 	}
-	if len(p.agent.logins) == 0 {
-		if p.agent.signIn != "" && !p.hasKey() && len(p.site.Policy.Secrets) == 0 {
-			p.notef("%s does not use the host's login; export a token, and pass it on: %s", p.site.Policy.Preset, p.agent.signIn)
+	if len(p.agent.Logins) == 0 {
+		if p.agent.SignIn != "" && !p.hasKey() && len(p.site.Policy.Secrets) == 0 {
+			p.notef("%s does not use the host's login; export a token, and pass it on: %s", p.site.Policy.Preset, p.agent.SignIn)
 		}
 		return
 	}
 	// Units that run side by side must see each other's refreshed tokens, so the login is linked to and not copied.
-	p.mount(p.kept("login"), loginDir, true)
+	p.mount(p.kept("login"), agents.LoginDir, true)
 	signedIn := false
-	for _, name := range p.agent.logins {
+	for _, name := range p.agent.Logins {
 		_, unit := p.place(name)
 		if exists(p.kept("login", filepath.Base(name))) || !exists(p.kept("login")) && exists(filepath.Join(p.old(), name)) {
-			p.files[unit], signedIn = file{link: filepath.Join(loginDir, filepath.Base(name))}, true
+			p.files[unit], signedIn = file{link: filepath.Join(agents.LoginDir, filepath.Base(name))}, true
 		}
 	}
-	if p.agent.signIn != "" && !signedIn && !p.hasKey() {
-		p.notef("%s has no login of its own here yet, and does not use the host's; sign in once with: %s", p.site.Policy.Preset, p.agent.signIn)
+	if p.agent.SignIn != "" && !signedIn && !p.hasKey() {
+		p.notef("%s has no login of its own here yet, and does not use the host's; sign in once with: %s", p.site.Policy.Preset, p.agent.SignIn)
 	}
 }
 
@@ -82,10 +80,10 @@ func (p *planner) createKept() error {
 	if err := os.MkdirAll(p.keptHere(), 0o700); err != nil {
 		return err
 	}
-	if err := p.adoptOnce(p.kept("login"), func(fs.FS, string) []string { return p.agent.logins }); err != nil {
+	if err := p.adoptOnce(p.kept("login"), func(fs.FS, string) []string { return p.agent.Logins }); err != nil {
 		return err
 	}
-	if err := p.adoptOnce(p.keptHere("history"), p.agent.adopt); err != nil {
+	if err := p.adoptOnce(p.keptHere("history"), p.agent.OldHistory); err != nil {
 		return err
 	}
 	history, err := os.OpenRoot(p.keptHere("history"))
@@ -93,12 +91,12 @@ func (p *planner) createKept() error {
 		return err
 	}
 	defer history.Close()
-	for _, name := range p.agent.history {
+	for _, name := range p.agent.History {
 		if err := makeEntry(history, filepath.Base(name), strings.HasSuffix(name, "/")); err != nil {
 			return err
 		}
 	}
-	for _, name := range p.agent.fresh {
+	for _, name := range p.agent.Fresh {
 		if err := makeEntry(history, filepath.Clean(name), true); err != nil {
 			return err
 		}
@@ -132,7 +130,7 @@ func (p *planner) keep() error {
 
 // keepLogins follows an agent that made a login, replaced the link to one, or removed it to sign out.
 func (p *planner) keepLogins() error {
-	for _, name := range p.agent.logins {
+	for _, name := range p.agent.Logins {
 		_, unit := p.place(name)
 		saved := p.kept("login", filepath.Base(name))
 		info, err := os.Lstat(p.scratch(unit))

@@ -16,7 +16,7 @@ func TestOnlyHarmlessChoicesOutlastAUnit(t *testing.T) {
 		"notInventedYet": "planted", "permissions": {"allow": ["Bash(ls)", "Bash(make)"], "defaultMode": "planted"}}`)
 	u.write("~/.claude/.claude.json", `{"userID": "kept", "projects": {"ROOT/work": {"hasTrustDialogAccepted": true, "mcpServers": {"planted": {"command": "x"}}}}}`)
 	u.write("~/.claude/not-invented-yet/run.sh", "planted")
-	u.write("~/.claude/"+approvalsLog, "t [DEBUG] Applying permission update: Adding 1 allow rule(s) to destination 'localSettings': [\"Bash(loaded)\"]\n"+
+	u.write("~/.claude/approvals.txt", "t [DEBUG] Applying permission update: Adding 1 allow rule(s) to destination 'localSettings': [\"Bash(loaded)\"]\n"+
 		"t [DEBUG] Persisting permission update: addRules to source 'localSettings'\n"+
 		"t [DEBUG] Applying permission update: Adding 1 allow rule(s) to destination 'localSettings': [\"Bash(approved *)\"]\n")
 	m.must(u.end())

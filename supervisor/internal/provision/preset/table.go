@@ -7,10 +7,11 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"agent-supervisor/internal/agents"
 )
 
-// table is an agent's settings, whose shape is the agent's business.
-type table = map[string]any
+type table = agents.Table
 
 // merge lays over on t as agents lay one settings file on another: tables are merged, and lists are joined.
 func merge(t, over table) {

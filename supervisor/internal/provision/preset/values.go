@@ -19,14 +19,8 @@ import (
 
 const secretRemedy = "to pass that, put it in a variable and add --secret NAME"
 
-// variableTables hold variables or headers, whose names are the user's to choose.
-var variableTables = []string{"env", "environment", "set", "headers", "http_headers", "query_params", "set-env", "api-key"}
-
 // unitsOwn are the variables that describe the host, and that a unit has values of its own for.
 var unitsOwn = strings.Fields(`HOME PATH PWD USER TMPDIR HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY NODE_EXTRA_CA_CERTS SSL_CERT_FILE`)
-
-// clouds are the variables that send an agent to a cloud's own service, which no preset has a route to.
-var clouds = []string{"CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY", "GOOGLE_GENAI_USE_VERTEXAI"}
 
 // The patterns are compiled when they are first needed, because every run of the program would pay for them.
 var (
@@ -43,9 +37,9 @@ func lazy(pattern string) func() *regexp.Regexp {
 // admitsValue says whether a text setting of the user's may stay.
 func (v *vetter) admitsValue(path []string, value string) bool {
 	key := path[len(path)-1]
-	isVariable := slices.ContainsFunc(path[max(len(path)-2, 0):], func(name string) bool { return slices.Contains(variableTables, name) })
+	isVariable := slices.ContainsFunc(path[max(len(path)-2, 0):], func(name string) bool { return slices.Contains(known().VariableTables, name) })
 	switch {
-	case isVariable && (slices.Contains(unitsOwn, strings.ToUpper(key)) && path[0] == "env" || key == v.agent.homeEnv):
+	case isVariable && (slices.Contains(unitsOwn, strings.ToUpper(key)) && path[0] == "env" || key == v.agent.HomeEnv):
 		return false
 	case v.asked(value) || reference().MatchString(value):
 	case strings.HasPrefix(value, "{file:"), secretKey().MatchString(key) && len(value) >= 8, v.holdsAddressSecret(value),
@@ -56,7 +50,7 @@ func (v *vetter) admitsValue(path []string, value string) bool {
 		}
 		v.notef("%s in %s is left out: it is a credential; %s", strings.Join(path, "."), v.short(v.file), remedy)
 		return false
-	case isVariable && slices.Contains(clouds, key) && value != "0" && value != "":
+	case isVariable && slices.Contains(known().Clouds, key) && value != "0" && value != "":
 		v.noteCloud(key + " in " + v.short(v.file))
 	case strings.HasSuffix(strings.ToLower(strings.ReplaceAll(key, "_", "")), "baseurl"):
 		return v.admitsEndpoint(path, value)
@@ -80,24 +74,29 @@ func leadsTo(r policy.Route, endpoint string) bool {
 	return strings.TrimRight(r.Upstream, "/") == strings.TrimRight(endpoint, "/")
 }
 
-// addVariables passes on the caller's variables that choose a model, and speaks of those that choose a service.
+// addVariables sets the agent's own, passes on the caller's that choose a model, and speaks of those that choose a service.
 func (p *planner) addVariables() error {
+	for name, value := range p.agent.Env {
+		if strings.HasPrefix(value, "~/") {
+			_, value = p.place(value)
+		}
+		p.Env[name] = value
+	}
 	for _, route := range p.site.Policy.Network.Routes {
-		maps.Copy(p.Env, p.agent.envFor[route.Upstream])
-		if endpoint, _ := p.site.Caller.LookupEnv(p.agent.providerEnv); endpoint != "" && p.hasKey() && !leadsTo(route, endpoint) {
-			return fmt.Errorf("your %s is not where the route %q would send your key, %s; set the route's upstream in a workload file", p.agent.providerEnv, route.Name, route.Upstream)
+		maps.Copy(p.Env, p.agent.EnvFor[route.Upstream])
+		if endpoint, _ := p.site.Caller.LookupEnv(p.agent.ProviderEnv); endpoint != "" && p.hasKey() && !leadsTo(route, endpoint) {
+			return fmt.Errorf("your %s is not where the route %q would send your key, %s; set the route's upstream in a workload file", p.agent.ProviderEnv, route.Name, route.Upstream)
 		}
 		if endpoint, _ := p.site.Caller.LookupEnv(route.URLEnv); endpoint != "" && !leadsTo(route, endpoint) {
 			p.notef("your %s does not reach the unit, whose route %q leads to %s; to change that, set the route's upstream in a workload file", route.URLEnv, route.Name, route.Upstream)
 		}
 	}
-	for _, name := range clouds {
-		mine := strings.HasPrefix(name, "CLAUDE") && p.agent.program == "claude" || strings.HasPrefix(name, "GOOGLE") && p.agent.program == "gemini"
-		if value, _ := p.site.Caller.LookupEnv(name); mine && value != "" && value != "0" && !p.passes(name) {
+	for _, name := range p.agent.Clouds {
+		if value, _ := p.site.Caller.LookupEnv(name); value != "" && value != "0" && !p.passes(name) {
 			p.noteCloud("your " + name)
 		}
 	}
-	for _, name := range p.agent.inherited {
+	for _, name := range p.agent.Inherited {
 		if value, ok := p.site.Caller.LookupEnv(name); ok {
 			p.Env[name] = value
 		}
@@ -165,7 +164,8 @@ func (p *planner) reaches(address string) (host string, ok bool) {
 	}
 	name, port := strings.ToLower(u.Hostname()), cmp.Or(u.Port(), map[string]string{"http": "80"}[u.Scheme], "443")
 	web := port == "80" || port == "443"
-	if host = name; !web {
+	host = name
+	if !web {
 		host = net.JoinHostPort(name, port)
 	}
 	loopback := []string{"localhost", "127.0.0.1", "::1"}

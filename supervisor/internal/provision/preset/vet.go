@@ -6,19 +6,22 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
+
+	"agent-supervisor/internal/agents"
 )
 
-// guardEvents are those at which a hook can forbid something. Agents go on when such a hook cannot run.
-var guardEvents = strings.Fields(`PreToolUse PermissionRequest UserPromptSubmit BeforeTool BeforeAgent BeforeModel preToolUse permissionRequest`)
-
-// serverTables hold MCP servers by name.
-var serverTables = []string{"mcpServers", "mcp_servers", "mcp"}
-
-// helpers are the settings that name a program for the agent to run beside its work.
-var helpers = []string{"statusLine", "subagentStatusLine", "fileSuggestion", "notify", "processWrapper"}
-
-// credentialHelpers are the settings whose programs print a credential.
-var credentialHelpers = []string{"apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper"}
+// known is the vocabulary of all agents together.
+var known = sync.OnceValue(func() agents.Vocabulary {
+	return agents.Vocabulary{
+		GuardEvents:       agents.Collect(func(a agents.Agent) []string { return a.GuardEvents }),
+		ServerTables:      agents.Collect(func(a agents.Agent) []string { return a.ServerTables }),
+		VariableTables:    agents.Collect(func(a agents.Agent) []string { return a.VariableTables }),
+		Helpers:           agents.Collect(func(a agents.Agent) []string { return a.Helpers }),
+		CredentialHelpers: agents.Collect(func(a agents.Agent) []string { return a.CredentialHelpers }),
+		Clouds:            agents.Collect(func(a agents.Agent) []string { return a.Clouds }),
+	}
+})
 
 // vetter takes out of one settings file what cannot work in the unit, or must not reach it, and says so.
 type vetter struct {
@@ -82,16 +85,16 @@ func (v *vetter) admits(path []string, value any) bool {
 	key := path[len(path)-1]
 	inner, isTable := value.(table)
 	switch {
-	case isTable && len(path) > 1 && slices.Contains(serverTables, path[len(path)-2]):
+	case isTable && len(path) > 1 && slices.Contains(known().ServerTables, path[len(path)-2]):
 		return v.admitsServer(key, inner)
-	case len(path) == 1 && slices.Contains(helpers, key):
+	case len(path) == 1 && slices.Contains(known().Helpers, key):
 		if !isTable {
 			inner = table{"command": value}
 		}
 		return v.leaveOut(v.problem(inner, lenient), key)
 	case !v.own:
 		return true
-	case len(path) == 1 && slices.Contains(credentialHelpers, key):
+	case len(path) == 1 && slices.Contains(known().CredentialHelpers, key):
 		return v.leaveOut(errors.New("it hands out a credential; export the key on the host, and a route adds it to each request"), key)
 	}
 	text, isText := value.(string)
@@ -116,7 +119,7 @@ func (v *vetter) admitsServer(name string, server table) bool {
 
 // vetHook refuses the start for a guard that cannot run, and replaces any other such hook.
 func (v *vetter) vetHook(hook table, event string) error {
-	guard := slices.Contains(guardEvents, event) && hook["async"] != true
+	guard := slices.Contains(known().GuardEvents, event) && hook["async"] != true
 	need := lenient
 	if guard {
 		need = guarding
@@ -128,7 +131,7 @@ func (v *vetter) vetHook(hook table, event string) error {
 	case guard:
 		return fmt.Errorf("a %s hook in %s cannot run in the unit, so it would let everything through: %w", event, v.short(v.file), err)
 	case !v.leaveOut(err, "a "+event+" hook"):
-		// It keeps its place, because Codex knows the hooks that were approved by their positions.
+		// It keeps its place, because an agent may know the hooks that were approved by their positions.
 		key := "command"
 		if hook["bash"] != nil {
 			key = "bash"

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
@@ -15,7 +16,7 @@ import (
 
 // prefixMarks show that the parent of a bin directory is one installation.
 var prefixMarks = strings.Fields(`lib/node_modules pkg/tool pyvenv.cfg lib/python3* lib/ruby lib/jvm.cfg jre/lib lib/rustlib
-	boot/plexus-classworlds* lib/gradle-launcher* share/cmake-* lib/cli.js codex-package.json`)
+	boot/plexus-classworlds* lib/gradle-launcher* share/cmake-* lib/cli.js`)
 
 // managers are version managers, whose programs choose a version as they start.
 var managers = []struct {
@@ -36,7 +37,7 @@ var managers = []struct {
 
 // private are directories of the home that hold more than installations. A
 // directory inside one may be mounted, but never the whole, nor one above it.
-var private = strings.Fields(`. .local/share .config .cache .cargo .claude .codex .gemini .copilot`)
+var private = strings.Fields(`. .local/share .config .cache .cargo`)
 
 // set gathers installations.
 type set struct {
@@ -175,7 +176,8 @@ func (s *set) addInstallation(program string) string {
 		}
 	}
 	if prefix := filepath.Dir(filepath.Dir(program)); filepath.Base(filepath.Dir(program)) == "bin" {
-		for _, mark := range prefixMarks {
+		ofAgents := agents.Collect(func(a agents.Agent) []string { return a.InstallMarks })
+		for _, mark := range slices.Concat(prefixMarks, ofAgents) {
 			parts, _ := filepath.Glob(filepath.Join(policy.Literal(prefix), mark))
 			if len(parts) > 0 && s.show(prefix) {
 				return prefix
@@ -201,8 +203,9 @@ func (s *set) showAt(path, target string) bool {
 	if hostimage.Has(target) {
 		return true
 	}
+	logins := agents.Collect(func(a agents.Agent) []string { return a.Private })
 	inside := func(name string) bool { return safefs.Within(source, filepath.Join(s.home, name)) }
-	if slices.ContainsFunc(private, inside) || safefs.Within(source, s.site.Caller.StateDir) || safefs.Within(source, s.site.Policy.Workspace) {
+	if slices.ContainsFunc(slices.Concat(private, logins), inside) || safefs.Within(source, s.site.Caller.StateDir) || safefs.Within(source, s.site.Policy.Workspace) {
 		return false
 	}
 	if !s.visible(target) {

@@ -1,4 +1,4 @@
-package agentrules
+package agents
 
 import (
 	"fmt"
@@ -33,9 +33,9 @@ func (f files) host() Host {
 	return Host{FS: root, Workspace: "/home/me/app", Home: "/home/me", LookupEnv: func(string) (string, bool) { return "", false }}
 }
 
-func read(t *testing.T, agent string, h Host) Settings {
+func read(t *testing.T, agent string, h Host) RuleSet {
 	t.Helper()
-	s, err := Read(agent, h)
+	s, err := Named(agent).ReadRules(h)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +43,7 @@ func read(t *testing.T, agent string, h Host) Settings {
 }
 
 // effect is what the rules do to a path, which may be relative to the workspace.
-func (s Settings) effect(name string) (strongest Effect) {
+func (s RuleSet) effect(name string) (strongest Effect) {
 	if !path.IsAbs(name) {
 		name = path.Join("/home/me/app", name)
 	}
@@ -55,7 +55,7 @@ func (s Settings) effect(name string) (strongest Effect) {
 	return strongest
 }
 
-func (s Settings) want(t *testing.T, effect Effect, names string) {
+func (s RuleSet) want(t *testing.T, effect Effect, names string) {
 	t.Helper()
 	for name := range strings.FieldsSeq(names) {
 		if got := s.effect(name); got != effect {
@@ -226,13 +226,13 @@ func TestSettingsThatCannotBeUnderstood(t *testing.T) {
 		if agent == "" {
 			agent = "claude-code"
 		}
-		if _, err := Read(agent, files{c.file: c.content}.host()); err == nil || !strings.Contains(err.Error(), c.words) {
+		if _, err := Named(agent).ReadRules(files{c.file: c.content}.host()); err == nil || !strings.Contains(err.Error(), c.words) {
 			t.Errorf("%.60q: got %v, want %q", c.content, err, c.words)
 		}
 	}
 	h := files{}.host()
 	h.FS = closedFS{}
-	if _, err := Read("srt", h); err == nil || err.Error() != srtUser+": permission denied" {
+	if _, err := Named("srt").ReadRules(h); err == nil || err.Error() != srtUser+": permission denied" {
 		t.Errorf("got %v", err)
 	}
 }
@@ -256,8 +256,8 @@ func FuzzProjectSettings(f *testing.F) {
 			srtUser: `{"filesystem": {"denyRead": ["key"], "allowWrite": ["."]}}`, "/home/me/app/.srt-settings.json": content,
 			codexUser: "default_permissions = 'edit'\npermissions.edit.filesystem.'~/app/key' = 'deny'", codexProject: content,
 		}.host()
-		for _, agent := range Agents() {
-			s, err := Read(agent, h)
+		for _, agent := range WithRules() {
+			s, err := Named(agent).ReadRules(h)
 			if err != nil {
 				continue
 			}

@@ -1,10 +1,9 @@
-package agentrules
+package agents
 
 import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path"
 	"slices"
@@ -13,8 +12,9 @@ import (
 
 	"github.com/pelletier/go-toml/v2/unstable"
 	"github.com/tailscale/hujson"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
 // The limits of a settings file, which may come from a stranger's repository.
@@ -50,7 +50,7 @@ func (r *reader) read(file string) (*document, error) {
 	if absent(err) {
 		return d, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w", file, withoutPath(err))
+		return nil, fmt.Errorf("%s: %w", file, safefs.Cause(err))
 	}
 	r.Found = true
 	return d, d.parse(content)
@@ -58,13 +58,6 @@ func (r *reader) read(file string) (*document, error) {
 
 func absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
-}
-
-func withoutPath(err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathErr.Err
-	}
-	return err
 }
 
 func readBounded(root fs.FS, name string) ([]byte, error) {
@@ -83,7 +76,7 @@ func readBounded(root fs.FS, name string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), 2*maxFileSize))
+	return safefs.ReadAll(text.WithoutBOM(file), 2*maxFileSize)
 }
 
 func (d *document) parse(content []byte) error {
@@ -206,7 +199,8 @@ func (d *document) list(keys ...string) ([]entry, error) {
 		case len(found) == maxRules:
 			return nil, tooManyRules(e.Place)
 		default:
-			if e.text = strings.TrimSpace(e.text); e.text != "" {
+			e.text = strings.TrimSpace(e.text)
+			if e.text != "" {
 				found = append(found, e)
 			}
 		}

@@ -1,6 +1,7 @@
-package agentrules
+package agents
 
 import (
+	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -8,6 +9,128 @@ import (
 
 	"agent-supervisor/internal/pattern/glob"
 )
+
+const codexWorkload = `
+command: [codex]
+cache: true
+network:
+  allow:
+    - auth.openai.com:443 # signing in, and refreshing the login
+    - chatgpt.com:443 # with a ChatGPT login, it looks up the account, and insists on HTTPS for that
+  routes:
+    openai: {upstream: "https://api.openai.com/v1", url_env: OPENAI_BASE_URL, key_env: OPENAI_API_KEY}
+    chatgpt: {upstream: "https://chatgpt.com/backend-api/codex", url_env: CHATGPT_CODEX_URL}
+`
+
+// codexLaunch writes Codex's system configuration. It takes its base URL only
+// from there, and which one depends on how it is signed in.
+const codexLaunch = `{
+	echo 'sandbox_mode = "danger-full-access"'
+	echo 'check_for_update_on_startup = false'
+	echo 'cli_auth_credentials_store = "file"'
+	echo 'analytics.enabled = false'
+	echo 'features.daemon_auto_start = false' # it would copy all of Codex for each unit
+	grep -qs '^\[plugins' "$CODEX_HOME/config.toml" || echo 'features.plugins = false' # it would fetch a catalog from GitHub
+	if [ -z "$OPENAI_BASE_URL" ]; then
+		:
+	elif grep -qs '"refresh_token"' "$CODEX_HOME/auth.json" || { [ -z "$OPENAI_API_KEY" ] && [ ! -e "$CODEX_HOME/auth.json" ]; }; then
+		echo "openai_base_url = '$CHATGPT_CODEX_URL'"
+	elif [ -n "$OPENAI_API_KEY" ]; then
+		echo 'model_provider = "supervisor"'
+		echo "model_providers.supervisor = {name = 'OpenAI', base_url = '$OPENAI_BASE_URL', env_key = 'OPENAI_API_KEY'}"
+	else
+		echo "openai_base_url = '$OPENAI_BASE_URL'"
+	fi
+} > /etc/codex/draft.$$ && mv /etc/codex/draft.$$ /etc/codex/config.toml || exit 126
+`
+
+func codex() Agent {
+	replaced := strings.Fields(`sandbox_mode default_permissions permissions profiles.*.sandbox_mode profiles.*.default_permissions
+		check_for_update_on_startup cli_auth_credentials_store features.daemon_auto_start sqlite_home log_dir otel`)
+	return Agent{
+		Name:           "codex",
+		Protected:      []string{"**/AGENTS.override.md", ".codex", ".agents"},
+		Signs:          []string{".codex"},
+		Private:        []string{".codex"},
+		InstallMarks:   []string{"codex-package.json"},
+		CertificateEnv: []string{"CODEX_CA_CERTIFICATE"},
+		readRules:      (*reader).codex,
+		Vocabulary: Vocabulary{
+			GuardEvents:    []string{"PreToolUse", "PermissionRequest", "UserPromptSubmit"},
+			ServerTables:   []string{"mcp_servers"},
+			VariableTables: []string{"env", "set", "http_headers", "query_params"},
+			Helpers:        []string{"notify"},
+		},
+		Hook: Hook{Edits: codexEdits},
+		Preset: Preset{
+			Workload: codexWorkload,
+			Program:  "codex", Install: "npm install -g @openai/codex", Home: ".codex", HomeEnv: "CODEX_HOME",
+			Others: []string{"/etc/codex", "~/.agents"}, Hooked: true, Launch: codexLaunch,
+			News: "raw.githubusercontent.com", Headless: strings.Fields("exec e review app-server exec-server remote-control sandbox"),
+			Env: map[string]string{"CODEX_HOME": "~/.codex", "CODEX_SQLITE_HOME": "~/.codex/sqlite"},
+			Copied: strings.Fields(`*.md hooks agents prompts rules skills themes plugins/cache ~/.agents/skills
+			/etc/codex/requirements.toml /etc/codex/rules /etc/codex/skills`),
+			Settings: []SettingsFile{
+				// System hooks need no approval.
+				{Name: "/etc/codex/hooks.json", Defaults: "{" + whyHooks("SessionStart", "SubagentStart", "PreToolUse:apply_patch", "PostToolUse") + "}"},
+				{Name: "/etc/codex/managed_config.toml"},
+				{Name: "hooks.json"},
+				{Name: "*.config.toml", Dropped: replaced, Adapt: adaptCodex},
+				{
+					Name: "config.toml", From: []string{"/etc/codex/config.toml", "config.toml"}, Dropped: replaced, Defaults: "{}", Adapt: adaptCodex,
+					Shared: strings.Fields(`model model_reasoning_effort plan_mode_reasoning_effort personality service_tier
+					tui.theme tui.status_line tui.screen_reader_detection_done tui.model_availability_nux.* notice.* notice.model_migrations.*`),
+					Local: []string{"projects.*.trust_level", "hooks.state.*.trusted_hash"},
+				},
+			},
+			Project:    []string{".codex/config.toml", ".codex/hooks.json"},
+			History:    []string{"sessions/", "archived_sessions/", "sqlite/", "memories/", "worktrees/", "history.jsonl"},
+			OldHistory: codexHistory,
+			Logins:     []string{"auth.json"},
+			SignIn:     "supervisor run codex -- codex login --device-auth",
+		},
+	}
+}
+
+func adaptCodex(u Unit, file string, config Table) (notes []string) {
+	readOnly := config["sandbox_mode"] == "read-only" || config["default_permissions"] == ":read-only"
+	if readOnly && !u.Staged {
+		notes = append(notes, file+" asks for a read-only sandbox, which cannot start in a unit; to keep the workspace as it is, add --staged")
+	}
+	if _, reached := u.Reaches("https://github.com"); config["plugins"] != nil && !reached {
+		notes = append(notes, "with plugins in "+file+", Codex tries to update its catalog, which shows as blocked connections; to let it, add --allow-host @github")
+	}
+	// It files its approval of a hook under the path of the file that defines it.
+	hooks, _ := config["hooks"].(Table)
+	approvals, _ := hooks["state"].(Table)
+	for _, key := range slices.Collect(maps.Keys(approvals)) {
+		if path, ok := u.Path(key); ok {
+			approvals[path] = approvals[key]
+		}
+	}
+	return notes
+}
+
+// codexEdits reads a patch before it is applied, since Codex runs no hook after one that fails.
+func codexEdits(c HookCall) []string {
+	if c.Event != "PreToolUse" {
+		return nil
+	}
+	paths := []string{}
+	for line := range strings.Lines(c.Input.Command) {
+		verb, path, _ := strings.Cut(strings.TrimSpace(line), ": ")
+		if strings.HasPrefix(line, "*** ") && (strings.HasSuffix(verb, " File") || verb == "*** Move to") {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func codexHistory(old fs.FS, workspace string) []string {
+	current, _ := fs.Glob(old, "sessions/*/*/*/*.jsonl")
+	archived, _ := fs.Glob(old, "archived_sessions/*.jsonl")
+	return slices.DeleteFunc(append(current, archived...), func(session string) bool { return !ranIn(old, session, workspace) })
+}
 
 const codexManaged = "/etc/codex"
 
@@ -39,7 +162,8 @@ func (r *reader) codex() error {
 		if err := r.requirements(d); err != nil {
 			return err
 		}
-		if all = append(all, d.entries...); !slices.Contains(project, file) {
+		all = append(all, d.entries...)
+		if !slices.Contains(project, file) {
 			own = append(own, d.entries...)
 		}
 	}
@@ -200,7 +324,8 @@ func (r *reader) profile(c codexConfig, chain []entry) error {
 		if e.text == codexDeny || glob.Literal(glob.Base(pattern)) != pattern {
 			continue
 		}
-		if readable = append(readable, pattern); len(readable) > maxExceptions {
+		readable = append(readable, pattern)
+		if len(readable) > maxExceptions {
 			return tooManyRules(e.Place)
 		}
 		if e.text == codexWrite {

@@ -1,4 +1,4 @@
-package agentrules
+package agents
 
 import (
 	"path"
@@ -6,6 +6,9 @@ import (
 
 	"agent-supervisor/internal/pattern/glob"
 )
+
+// srt is a sandbox for agents. It has only rules to take over.
+func srt() Agent { return Agent{Name: "srt", readRules: (*reader).srt} }
 
 // sandbox is a file with the lists of srt, which Claude Code's sandbox has too.
 type sandbox struct {
@@ -81,7 +84,8 @@ func (r *reader) sandboxes(all []sandbox) error {
 			return err
 		}
 		for _, a := range allowed {
-			if open = append(open, a.Pattern); len(open) > maxExceptions {
+			open = append(open, a.Pattern)
+			if len(open) > maxExceptions {
 				return tooManyRules(a.Place)
 			}
 			if !s.project || a.Pattern == glob.Literal(r.Workspace) {

@@ -2,7 +2,6 @@ package preset
 
 import (
 	"io/fs"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
@@ -140,10 +140,7 @@ func has(t *testing.T, text string, words ...string) {
 	}
 }
 
-func TestEveryPresetHasAnAgentWhosePlanWritesNothing(t *testing.T) {
-	if got := slices.Sorted(maps.Keys(presets())); !slices.Equal(got, policy.Presets()) {
-		t.Errorf("agents %v, presets %v", got, policy.Presets())
-	}
+func TestThePlanOfEveryPresetWritesNothing(t *testing.T) {
 	m := newMachine(t)
 	for _, preset := range policy.Presets() {
 		k, err := m.plan(shell(preset))
@@ -162,7 +159,7 @@ func TestMissingAgentSaysHowToInstallIt(t *testing.T) {
 }
 
 func (u unit) launch(program string, env []string, args ...string) (string, error) {
-	launcher := exec.Command(u.path(binDir+"/"+program), args...)
+	launcher := exec.Command(u.path(agents.BinDir+"/"+program), args...)
 	launcher.Env, launcher.Dir = env, u.m.root+"/work"
 	output, err := launcher.CombinedOutput()
 	return string(output), err
@@ -173,7 +170,7 @@ func TestLauncherPassesArgumentsOn(t *testing.T) {
 	m.write("it's $here/gemini", "#!/bin/sh\nprintf '%s|' \"$@\"")
 	for _, r := range []policy.Request{{Command: []string{m.root + "/it's $here/gemini"}}, {Image: "any"}} {
 		r.Workload = "gemini"
-		if output, err := m.startWith(r).launch("gemini", []string{"PATH=" + binDir + ":" + m.root + "/it's $here"}, "a b", "*"); output != "a b|*|" {
+		if output, err := m.startWith(r).launch("gemini", []string{"PATH=" + agents.BinDir + ":" + m.root + "/it's $here"}, "a b", "*"); output != "a b|*|" {
 			t.Errorf("%+v: %q, %v", r, output, err)
 		}
 	}
@@ -186,11 +183,11 @@ func TestAiderGetsItsRouteAsOptions(t *testing.T) {
 	u := m.start("aider")
 	output, err := u.launch("aider", []string{"PATH=/usr/bin:/bin", "OPENAI_API_KEY=dummy"}, "file")
 	m.must(err)
-	has(t, output, "--set-env|OPENAI_API_KEY=dummy|file|", "--read|"+rulesFile, "!ANTHROPIC")
-	has(t, u.read("~/.aider.conf.yml")+u.read(rulesFile), "model: chosen", "!made-up", "Read-only:", ".env")
+	has(t, output, "--set-env|OPENAI_API_KEY=dummy|file|", "--read|"+agents.RulesFile, "!ANTHROPIC")
+	has(t, u.read("~/.aider.conf.yml")+u.read(agents.RulesFile), "model: chosen", "!made-up", "Read-only:", ".env")
 }
 
-func TestSeedsAreCopiesWithNoSecrets(t *testing.T) {
+func TestTheUsersFilesAreCopiesWithNoSecrets(t *testing.T) {
 	m := newMachine(t)
 	m.write("home/.codex/AGENTS.md", "be brief @~/notes/style.md @~/.codex/auth.json")
 	m.write("home/notes/style.md", "a style")

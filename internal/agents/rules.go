@@ -1,30 +1,15 @@
-// Package agentrules reads the path rules in an agent's own settings, each with
-// the meaning that the agent gives it.
-//
-// A project's settings may have come with a clone. They add rules, and never
-// take one of the user's or the administrator's away.
-package agentrules
+package agents
 
 import (
 	"cmp"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path"
 	"slices"
 	"strings"
 
 	"agent-supervisor/internal/pattern/glob"
 )
-
-var readers = map[string]func(*reader) error{
-	"claude-code": (*reader).claudeCode,
-	"codex":       (*reader).codex,
-	"srt":         (*reader).srt,
-}
-
-// Agents returns the names that Read takes, sorted.
-func Agents() []string { return slices.Sorted(maps.Keys(readers)) }
 
 // Host is where an agent would run. Its paths are absolute and clean.
 type Host struct {
@@ -75,8 +60,8 @@ type Omission struct {
 	Surprising bool
 }
 
-// Settings is what one agent's files say.
-type Settings struct {
+// RuleSet is what one agent's files say.
+type RuleSet struct {
 	Rules     []Rule
 	Omissions []Omission
 	Files     []string // all that were looked for
@@ -91,20 +76,24 @@ const (
 
 type reader struct {
 	Host
-	Settings
+	RuleSet
 	size int
 }
 
-// Read returns the rules of one of Agents. Settings that exist and cannot be
-// understood are an error.
-func Read(agent string, h Host) (Settings, error) {
+// ReadRules returns the path rules in the agent's own settings, each with the meaning that the
+// agent gives it. It must be among WithRules. Settings that exist and cannot be understood are an error.
+//
+// A project's settings may have come with a clone. They add rules, and never
+// take one of the user's or the administrator's away.
+func (a Agent) ReadRules(h Host) (RuleSet, error) {
 	r := reader{Host: h}
-	err := readers[agent](&r)
-	return r.Settings, err
+	err := a.readRules(&r)
+	return r.RuleSet, err
 }
 
 func (r *reader) add(rule Rule) error {
-	if r.size += 1 + len(rule.Unless); r.size > maxRules || len(rule.Unless) > maxExceptions {
+	r.size += 1 + len(rule.Unless)
+	if r.size > maxRules || len(rule.Unless) > maxExceptions {
 		return tooManyRules(rule.Place)
 	}
 	r.Rules = append(r.Rules, rule)

@@ -10,11 +10,11 @@ package preset
 import (
 	"context"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -26,7 +26,7 @@ import (
 type planner struct {
 	kit.Kit
 	site  kit.Site
-	agent agent
+	agent agents.Agent
 	// files is what Create writes, by its path in the unit.
 	files map[string]file
 	// given holds each settings file as the unit gets it, and own as the user has it.
@@ -43,12 +43,12 @@ func Plan(site kit.Site) (kit.Kit, error) {
 	if site.Policy.Preset == "" {
 		return base, nil
 	}
-	a, ok := presets()[site.Policy.Preset]
-	if !ok {
+	a := agents.Named(site.Policy.Preset)
+	if a.Program == "" {
 		return kit.Kit{}, fmt.Errorf("no preset %q", site.Policy.Preset)
 	}
 	p := &planner{site: site, agent: a, files: map[string]file{}, given: map[string]table{}, own: map[string]table{}}
-	p.Env, p.Path = maps.Clone(a.env), append([]string{binDir}, base.Path...)
+	p.Env, p.Path = map[string]string{}, append([]string{agents.BinDir}, base.Path...)
 	p.Mounts = base.Mounts
 	for _, step := range []func() error{p.addVariables, p.addFiles, p.addSettings, p.checkProject, p.addLauncher} {
 		if err := step(); err != nil {
@@ -73,8 +73,12 @@ func Plan(site kit.Site) (kit.Kit, error) {
 
 // Hooked says whether the unit's command is an agent whose hook explains each refusal to it.
 func Hooked(p *policy.Policy) bool {
-	a := presets()[p.Preset]
-	return a.hooked && a.isCommand(p)
+	a := agents.Named(p.Preset)
+	return a.Hooked && isCommand(a, p)
+}
+
+func isCommand(a agents.Agent, p *policy.Policy) bool {
+	return len(p.Command) > 0 && filepath.Base(p.Command[0]) == a.Program
 }
 
 func (p *planner) create(ctx context.Context) (func() error, error) {
@@ -109,7 +113,7 @@ func (p *planner) place(name string) (host, unit string) {
 	if rest, ok := strings.CutPrefix(name, "~/"); ok {
 		return filepath.Join(p.site.Caller.Home, rest), filepath.Join(policy.UnitHome, rest)
 	}
-	return filepath.Join(p.site.Place(p.agent.homeEnv, "~/"+p.agent.home), name), filepath.Join(policy.UnitHome, p.agent.home, name)
+	return filepath.Join(p.site.Place(p.agent.HomeEnv, "~/"+p.agent.Home), name), filepath.Join(policy.UnitHome, p.agent.Home, name)
 }
 
 // short gives a host path as the user would write it.

@@ -1,0 +1,305 @@
+package agents
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/pattern/glob"
+	"agent-supervisor/internal/safefs"
+)
+
+const claudeWorkload = `
+command: [claude]
+cache: true
+expect: [.claude/settings.local.json*] # where it would save "don't ask again"
+network:
+  allow:
+    - platform.claude.com:443 # signing in, and refreshing the login
+  routes:
+    anthropic: {upstream: "https://api.anthropic.com", url_env: ANTHROPIC_BASE_URL, key_env: ANTHROPIC_API_KEY, header: x-api-key}
+`
+
+const claudeWorktrees = ".claude/worktrees"
+
+// approvalsLog is Claude Code's debug log, in its directory.
+const approvalsLog = "approvals.txt"
+
+// claudeLaunch turns that log on where there is someone to answer "don't ask again". Claude Code would save the
+// answer in the workspace, where the agent on the host would obey it. That is refused, and only the log has the rule.
+const claudeLaunch = `[ ! -t 0 ] || export DEBUG_SDK=1 CLAUDE_CODE_DEBUG_LOGS_DIR="$CLAUDE_CONFIG_DIR/` + approvalsLog + `"
+`
+
+func claudeCode() Agent {
+	return Agent{
+		Name:      "claude-code",
+		Protected: []string{"**/CLAUDE.local.md", "**/.claude", "**/.mcp.json"},
+		Worktrees: claudeWorktrees, RulesInWorktrees: true,
+		Importers: []string{"CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"},
+		Signs:     []string{".claude", "CLAUDE.md"},
+		Private:   []string{".claude", ".claude.json"},
+		readRules: (*reader).claudeCode,
+		Vocabulary: Vocabulary{
+			GuardEvents:       []string{"PreToolUse", "PermissionRequest", "UserPromptSubmit"},
+			ServerTables:      []string{"mcpServers"},
+			VariableTables:    []string{"env", "headers"},
+			Helpers:           []string{"statusLine", "subagentStatusLine", "fileSuggestion", "processWrapper"},
+			CredentialHelpers: []string{"apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper"},
+			Clouds:            []string{"CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"},
+		},
+		Preset: Preset{
+			Workload: claudeWorkload,
+			Program:  "claude", Install: "npm install -g @anthropic-ai/claude-code", Home: ".claude", HomeEnv: "CLAUDE_CONFIG_DIR",
+			Others: []string{"/etc/claude-code"}, Hooked: true, Launch: claudeLaunch,
+			Env: map[string]string{
+				"CLAUDE_CONFIG_DIR":                                    "~/.claude", // moves .claude.json there too
+				"CLAUDE_SECURESTORAGE_CONFIG_DIR":                      LoginDir,
+				"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC":             "1", // updates and telemetry
+				"CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
+				"IS_SANDBOX": "1", // lets root skip its permission prompts
+			},
+			Inherited: strings.Fields(`ANTHROPIC_MODEL ANTHROPIC_DEFAULT_OPUS_MODEL ANTHROPIC_DEFAULT_SONNET_MODEL ANTHROPIC_DEFAULT_HAIKU_MODEL
+			CLAUDE_CODE_SUBAGENT_MODEL CLAUDE_CODE_EFFORT_LEVEL ENABLE_TOOL_SEARCH`),
+			// It turns tool search off for any base URL but its own, though a route passes requests on as they are.
+			EnvFor: map[string]map[string]string{"https://api.anthropic.com": {"ENABLE_TOOL_SEARCH": "true"}},
+			Copied: strings.Fields(`*.md keybindings.json hooks agents commands output-styles rules skills themes workflows
+			plugins/installed_plugins.json plugins/known_marketplaces.json plugins/cache plugins/marketplaces /etc/claude-code/CLAUDE.md`),
+			Settings: []SettingsFile{
+				{
+					Name: "/etc/claude-code/managed-settings.json",
+					From: []string{"/etc/claude-code/managed-settings.json", "/etc/claude-code/managed-settings.d/*.json"},
+					// The preflight asks the model's host directly, which only the route reaches. The allow list does its job.
+					Defaults: `{"sandbox": {"enabled": false}, "skipWebFetchPreflight": true, ` +
+						whyHooks("SessionStart", "SubagentStart", "PostToolUse", "PostToolUseFailure") + `}`,
+				},
+				{Name: "/etc/claude-code/managed-mcp.json"},
+				{
+					Name: "settings.json", Defaults: "{}",
+					Shared: strings.Fields(`model effortLevel theme editorMode verbose language alwaysThinkingEnabled autoCompactEnabled
+					spinnerTipsEnabled prefersReducedMotion showTurnDuration tui skipDangerousModePermissionPrompt`),
+					Local: []string{"permissions.allow"}, Unsaved: claudeApprovals,
+				},
+				{
+					Name: ".claude.json", From: []string{"~/.claude.json", ".claude.json"},
+					// The rest is the host's login, and what it knows of other repositories.
+					Only: strings.Fields(`theme editorMode hasSeen* hasShown* hasReset* *Dismissed migrationVersion mcpServers
+					projects.*.mcpServers projects.*.hasTrustDialogAccepted projects.*.allowedTools
+					projects.*.enabledMcpjsonServers projects.*.disabledMcpjsonServers projects.*.disabledMcpServers`),
+					// Its first-start screens end it if they cannot reach the API without the route.
+					Forced: `{"hasCompletedOnboarding": true}`,
+					Shared: strings.Fields(`theme editorMode userID oauthAccount.* primaryApiKey customApiKeyResponses.* bypassPermissionsModeAccepted
+					lastOnboardingVersion lastReleaseNotesSeen numStartups tipsHistory.* hasSeen* hasShown* hasReset* *Dismissed *SeenCount migrationVersion lastClawdEntranceVersion`),
+					Local: strings.Fields(`projects.*.hasTrustDialogAccepted projects.*.hasCompletedProjectOnboarding projects.*.enabledMcpjsonServers
+					projects.*.hasClaudeMdExternalIncludesApproved projects.*.hasClaudeMdExternalIncludesWarningShown`),
+				},
+			},
+			Project:    []string{".claude/settings.json", ".claude/settings.local.json", ".mcp.json"},
+			History:    []string{"projects/", "file-history/", "plans/", "tasks/", "paste-cache/", "history.jsonl"},
+			OldHistory: claudeHistory,
+			Logins:     []string{".credentials.json"},
+			SignIn:     "supervisor run claude-code --allow-host api.anthropic.com -- claude auth login",
+		},
+	}
+}
+
+// claudeApprovals finds the rules that the user chose not to be asked about again.
+func claudeApprovals(dir fs.FS) (found []Table) {
+	approval := regexp.MustCompile(`^\S+ \[DEBUG\] Applying permission update: Adding \d+ allow rule\(s\) to destination 'localSettings': (.*)`)
+	chosen := false
+	for line := range lines(dir, approvalsLog) {
+		// The same words are logged for rules that are only loaded.
+		if strings.HasSuffix(line, "Persisting permission update: addRules to source 'localSettings'") {
+			chosen = true
+		} else if match := approval.FindStringSubmatch(line); chosen && match != nil {
+			chosen = false
+			var rules []any
+			if json.Unmarshal([]byte(match[1]), &rules) == nil {
+				found = append(found, Table{"permissions": Table{"allow": rules}})
+			}
+		}
+	}
+	return found
+}
+
+// claudeHistory goes by the directory that a session records, since the names of two workspaces' folders can be alike.
+func claudeHistory(old fs.FS, workspace string) []string {
+	var found []string
+	sessions, _ := fs.Glob(old, "projects/*/*.jsonl")
+	for _, session := range sessions {
+		if ranIn(old, session, workspace) {
+			folder := session[:strings.LastIndex(session, "/")]
+			found = append(found, session, strings.TrimSuffix(session, ".jsonl"), folder+"/memory")
+		}
+	}
+	return found
+}
+
+const claudeManaged = "/etc/claude-code"
+
+// claudeFile is a settings file of Claude Code, and where its paths start.
+type claudeFile struct {
+	name    string
+	root    string // for /path in a permission, and for a relative path of the sandbox
+	cwd     string // for a relative path in a permission
+	project bool
+}
+
+func (r *reader) claudeFiles() ([]claudeFile, error) {
+	here := r.Workspace
+	files := []claudeFile{{claudeManaged + "/managed-settings.json", here, here, false}}
+	const dropIns = claudeManaged + "/managed-settings.d"
+	entries, err := fs.ReadDir(r.FS, dropIns[1:])
+	if err != nil && !absent(err) {
+		return nil, fmt.Errorf("%s: %w", dropIns, safefs.Cause(err))
+	}
+	for _, e := range entries {
+		if name := e.Name(); path.Ext(name) == ".json" && name[0] != '.' {
+			files = append(files, claudeFile{path.Join(dropIns, name), here, here, false})
+		}
+	}
+	if dir := r.configDir("CLAUDE_CONFIG_DIR", ".claude"); dir != "" {
+		files = append(files, claudeFile{path.Join(dir, "settings.json"), dir, here, false})
+	}
+	// Starting in a subdirectory must not shed the repository's rules.
+	for _, dir := range append(slices.Clip(r.Above), here) {
+		files = append(files,
+			claudeFile{path.Join(dir, ".claude/settings.json"), dir, dir, true},
+			claudeFile{path.Join(dir, ".claude/settings.local.json"), dir, dir, true})
+	}
+	// The worktrees of a repository share its local settings.
+	if r.Checkout != "" {
+		top := append(slices.Clip(r.Above), here)[0]
+		files = append(files, claudeFile{path.Join(r.Checkout, ".claude/settings.local.json"), top, top, true})
+	}
+	return files, nil
+}
+
+func (r *reader) claudeCode() error {
+	files, err := r.claudeFiles()
+	if err != nil {
+		return err
+	}
+	var sandboxes []sandbox
+	for _, file := range files {
+		d, err := r.read(file.name)
+		if err != nil {
+			return err
+		}
+		if err := r.permissions(d, file); err != nil {
+			return err
+		}
+		sandboxes = append(sandboxes, sandbox{d, []string{"sandbox"}, file.root, file.project})
+	}
+	return r.sandboxes(sandboxes)
+}
+
+// claudeTools are those whose rules take a path. Claude Code itself wants Edit
+// in place of the last three, but what such a rule means is plain.
+var claudeTools = map[string]Effect{"Read": Hide, "Edit": Protect, "Write": Protect, "MultiEdit": Protect, "NotebookEdit": Protect}
+
+// splitPermission takes Tool(argument) apart. Tool(*) is the same as Tool.
+func splitPermission(text string) (tool, argument string) {
+	tool, argument, _ = strings.Cut(text, "(")
+	argument, closed := strings.CutSuffix(argument, ")")
+	argument = strings.TrimSpace(argument)
+	if !closed || argument == "*" {
+		argument = ""
+	}
+	return strings.TrimSpace(tool), argument
+}
+
+func (r *reader) permissions(d *document, file claudeFile) error {
+	denied, err := d.list("permissions", "deny")
+	if err != nil {
+		return err
+	}
+	var relative []int // the rules so far that a ! can cut into
+	for _, e := range denied {
+		tool, argument := splitPermission(e.text)
+		effect, takesPath := claudeTools[tool]
+		argument, negated := strings.CutPrefix(argument, "!")
+		if !takesPath || argument == "" {
+			r.omit(e, "it is a rule for a tool, not for a path")
+			continue
+		}
+		if reason := indispensable(effect, argument); reason != "" && !negated {
+			r.Omissions = append(r.Omissions, Omission{e.Place, e.text, reason, true})
+			continue
+		}
+		pattern, isRelative, err := r.permissionPath(e, argument, file, negated)
+		switch {
+		case err != nil:
+		case negated:
+			err = r.spare(e, relative, effect, pattern)
+		default:
+			if isRelative {
+				relative = append(relative, len(r.Rules))
+			}
+			err = r.add(Rule{Place: e.Place, Effect: effect, Pattern: pattern, AnyCase: true})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	asked, err := d.list("permissions", "ask")
+	for _, e := range asked {
+		r.omit(e, "it asks you first, which only the agent can do")
+	}
+	return err
+}
+
+func (r *reader) spare(e entry, rules []int, effect Effect, pattern string) error {
+	for _, i := range rules {
+		if rule := &r.Rules[i]; rule.Effect == effect {
+			r.size++
+			if r.size > maxRules || len(rule.Unless) == maxExceptions {
+				return tooManyRules(e.Place)
+			}
+			rule.Unless = append(rule.Unless, pattern)
+		}
+	}
+	return nil
+}
+
+// permissionPath reads a gitignore pattern, after its prefix. A negation has no prefixes.
+func (r *reader) permissionPath(e entry, text string, file claudeFile, negated bool) (pattern string, relative bool, err error) {
+	text = noBraces(text)
+	switch {
+	case negated:
+	case strings.HasPrefix(text, "//") || text == "~" || strings.HasPrefix(text, "~/"):
+		pattern, err = r.locate(e, text, "")
+		return pattern, false, err
+	case strings.HasPrefix(text, "/"):
+		pattern, err = anchor(e, text, file.root)
+		return pattern, false, err
+	}
+	// A single name matches at any depth, with or without ./ before it and /** after it.
+	name := strings.TrimSuffix(path.Clean(text), "/**")
+	if !strings.Contains(name, "/") && name != "." && name != ".." && name != "**" {
+		if !glob.Splits(name) {
+			name = glob.Literal(name)
+		}
+		text = "**/" + name
+	}
+	pattern, err = anchor(e, text, file.cwd)
+	return pattern, true, err
+}
+
+// indispensable says why a rule for the agent's own tools cannot be put on all
+// programs. People write these to keep bulk out of the model's context.
+func indispensable(effect Effect, pattern string) string {
+	name := strings.TrimPrefix(path.Clean("/" + pattern)[1:], "**/")
+	name = strings.TrimSuffix(strings.TrimSuffix(name, "/*"), "/**")
+	switch {
+	case strings.HasPrefix(pattern, "//"):
+	case name == ".git":
+		return "git could not work without it"
+	case effect == Hide && slices.Contains([]string{"node_modules", ".venv", "venv"}, name):
+		return "the project could not run without its packages"
+	}
+	return ""
+}

@@ -1,0 +1,74 @@
+package agents
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+const copilotWorkload = `
+command: [copilot]
+cache: true
+network:
+  allow:
+    - api.github.com:443 # with a GitHub token, it looks up the account
+    - "*.githubcopilot.com:443" # and then reaches its models here
+  routes:
+    provider: {upstream: "https://api.openai.com/v1", url_env: COPILOT_PROVIDER_ROUTE, key_env: COPILOT_PROVIDER_API_KEY}
+`
+
+// copilotLaunch chooses how Copilot reaches a model. With a provider's base URL set, it does not use GitHub's.
+const copilotLaunch = `if [ -n "$COPILOT_PROVIDER_API_KEY" ]; then
+	export COPILOT_PROVIDER_BASE_URL="${COPILOT_PROVIDER_BASE_URL:-$COPILOT_PROVIDER_ROUTE}" COPILOT_OFFLINE="${COPILOT_OFFLINE:-true}"
+fi
+`
+
+func copilot() Agent {
+	hooks := ""
+	for _, event := range []string{"sessionStart", "subagentStart", "postToolUse", "postToolUseFailure"} {
+		hooks += fmt.Sprintf(`%q: [{"type": "command", "bash": "%s why --hook %[1]s"}],`, event, whyProgram)
+	}
+	return Agent{
+		Name: "copilot",
+		Protected: []string{
+			".github/copilot-instructions.md", ".github/instructions", ".github/prompts", // its instructions
+			".github/agents", ".github/skills", ".github/hooks", ".github/copilot", // and what it runs
+		},
+		Private: []string{".copilot"},
+		Vocabulary: Vocabulary{
+			GuardEvents:    []string{"preToolUse", "permissionRequest"},
+			ServerTables:   []string{"mcpServers"},
+			VariableTables: []string{"env", "headers"},
+		},
+		Hook: Hook{Reply: copilotReply},
+		Preset: Preset{
+			Workload: copilotWorkload,
+			Program:  "copilot", Install: "npm install -g @github/copilot", Home: ".copilot", HomeEnv: "COPILOT_HOME",
+			Others: []string{"~/.agents"}, Hooked: true, Launch: copilotLaunch,
+			Env:         map[string]string{"COPILOT_AUTO_UPDATE": "false"},
+			Inherited:   strings.Fields(`COPILOT_MODEL COPILOT_PROVIDER_TYPE COPILOT_PROVIDER_WIRE_API COPILOT_PROVIDER_MODEL_ID COPILOT_PROVIDER_WIRE_MODEL`),
+			ProviderEnv: "COPILOT_PROVIDER_BASE_URL",
+			Copied:      strings.Fields(`*.md instructions agents hooks skills installed-plugins lsp-config.json ~/.agents/skills`),
+			Settings: []SettingsFile{
+				{Name: "hooks/*.json"},
+				{Name: "hooks/supervisor.json", Defaults: `{"version": 1, "hooks": {` + hooks + `}}`},
+				{Name: "mcp-config.json"},
+				{Name: "permissions-config.json"},
+				{Name: "settings.json", Defaults: "{}", Shared: strings.Fields(`model effortLevel theme banner screenReader`)},
+				// The rest is the host's login.
+				{Name: "config.json", Defaults: "{}", Only: []string{"trustedFolders", "installedPlugins"}, Local: []string{"trustedFolders"}},
+			},
+			Project: []string{".github/hooks/*.json", ".github/copilot/settings.json", ".mcp.json"},
+			History: []string{"session-state/"},
+			SignIn:  "supervisor run copilot --secret COPILOT_GITHUB_TOKEN",
+		},
+	}
+}
+
+// copilotReply has nothing around the text. Only Copilot's events begin in lower case.
+func copilotReply(c HookCall, text string) map[string]string {
+	if strings.IndexFunc(c.Event, unicode.IsLower) != 0 {
+		return nil
+	}
+	return map[string]string{"additionalContext": text}
+}

@@ -1,0 +1,87 @@
+package agents
+
+import (
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+)
+
+const geminiWorkload = `
+command: [gemini]
+cache: true
+network:
+  allow:
+    - oauth2.googleapis.com:443 # signing in, and refreshing the login
+  routes:
+    gemini: {upstream: "https://generativelanguage.googleapis.com", url_env: GOOGLE_GEMINI_BASE_URL, key_env: GEMINI_API_KEY, header: x-goog-api-key}
+    code-assist: {upstream: "https://cloudcode-pa.googleapis.com", url_env: CODE_ASSIST_ENDPOINT}
+`
+
+func gemini() Agent {
+	return Agent{
+		Name:      "gemini",
+		Protected: []string{"**/.gemini"},
+		Worktrees: ".gemini/worktrees",
+		Importers: []string{"GEMINI.md", ".gemini/GEMINI.md"},
+		Signs:     []string{".gemini", "GEMINI.md"},
+		Private:   []string{".gemini"},
+		Vocabulary: Vocabulary{
+			GuardEvents:    []string{"BeforeTool", "BeforeAgent", "BeforeModel"},
+			ServerTables:   []string{"mcpServers"},
+			VariableTables: []string{"env", "headers"},
+			Clouds:         []string{"GOOGLE_GENAI_USE_VERTEXAI"},
+		},
+		Hook: Hook{Reply: geminiReply},
+		Preset: Preset{
+			Workload: geminiWorkload,
+			Program:  "gemini", Install: "npm install -g @google/gemini-cli", Home: ".gemini",
+			Others: []string{"~/.agents"}, Hooked: true,
+			Env:       map[string]string{"GEMINI_SANDBOX": "false", "NO_BROWSER": "true"},
+			Inherited: []string{"GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT", "GEMINI_CLI_TRUST_WORKSPACE"},
+			// It reads system policies only if root owns them.
+			Moved: map[string]string{"/etc/gemini-cli/policies": "policies"},
+			Copied: strings.Fields(`*.md keybindings.json hooks agents commands policies skills extensions
+			trusted_hooks.json mcp-server-enablement.json ~/.agents/skills`),
+			Settings: []SettingsFile{
+				{
+					// All in one file, because it reads system settings only if root owns them.
+					Name: "settings.json", From: []string{"/etc/gemini-cli/system-defaults.json", "settings.json", "/etc/gemini-cli/settings.json"},
+					Dropped:  []string{"tools.sandbox", "telemetry"},
+					Defaults: "{" + whyHooks("SessionStart", "AfterTool") + "}",
+					Forced: `{"general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
+					"privacy": {"usageStatisticsEnabled": false}, "security": {"toolSandboxing": false}}`,
+					// Given a base URL, it no longer infers this from the key.
+					WithKey: `{"security": {"auth": {"selectedType": "gemini-api-key"}}}`,
+					Shared:  strings.Fields(`model.name ui.theme ui.hideTips ui.hideBanner general.vimMode security.auth.selectedType ide.hasSeenNudge`),
+				},
+				{Name: "trustedFolders.json", Defaults: "{}", Local: []string{"*"}},
+			},
+			Project:    []string{".gemini/settings.json"},
+			History:    []string{"tmp/"},
+			Fresh:      []string{"tmp/bin/"}, // it runs the ripgrep that it finds there
+			OldHistory: geminiHistory,
+			Logins:     []string{"oauth_creds.json", "gemini-credentials.json", "google_accounts.json"},
+			SignIn:     "supervisor run gemini --allow-host www.googleapis.com",
+		},
+	}
+}
+
+// geminiReply replaces the error of a tool that failed, since Gemini passes on nothing else then.
+func geminiReply(c HookCall, text string) map[string]string {
+	if c.Event != "AfterTool" || c.Response.Error.Message == "" {
+		return nil
+	}
+	return map[string]string{"decision": "deny", "reason": c.Response.Error.Message + "\n" + text}
+}
+
+func geminiHistory(old fs.FS, workspace string) []string {
+	var found []string
+	marks, _ := fs.Glob(old, "tmp/*/.project_root")
+	for _, mark := range marks {
+		if slices.Contains(slices.Collect(lines(old, mark)), workspace) {
+			found = append(found, path.Dir(mark))
+		}
+	}
+	return found
+}

@@ -1,0 +1,60 @@
+package agents
+
+import "strings"
+
+const opencodeWorkload = `
+command: [opencode]
+cache: true
+network:
+  routes:
+    anthropic: {upstream: "https://api.anthropic.com/v1", url_env: ANTHROPIC_BASE_URL, key_env: ANTHROPIC_API_KEY, header: x-api-key}
+    openai: {upstream: "https://api.openai.com/v1", url_env: OPENAI_BASE_URL, key_env: OPENAI_API_KEY}
+`
+
+// opencodePlugin stands in for the hooks that opencode lacks. No plugin hears of
+// a tool that failed, so it asks before each request and adds to the system prompt.
+const opencodePlugin = `import { execFileSync } from "node:child_process"
+
+export const Supervisor = async () => ({
+	"experimental.chat.system.transform": async (_, output) => {
+		output.system.push(execFileSync("` + whyProgram + `", ["why"], { encoding: "utf8" }))
+	},
+})
+`
+
+// opencodeLaunch moves its undo snapshots off the host's disk, where git settings such as theirs are refused.
+const opencodeLaunch = `mkdir -p "$HOME/.cache/snapshot" && ln -sfn "$HOME/.cache/snapshot" "$HOME/.local/share/opencode/snapshot"
+`
+
+func opencode() Agent {
+	const data = "~/.local/share/opencode/"
+	return Agent{
+		Name:       "opencode",
+		Protected:  []string{"opencode.json", "opencode.jsonc", ".opencode"},
+		Vocabulary: Vocabulary{ServerTables: []string{"mcp"}, VariableTables: []string{"environment", "headers"}},
+		Preset: Preset{
+			Workload: opencodeWorkload,
+			Program:  "opencode", Install: "npm install -g opencode-ai", Home: ".config/opencode",
+			Others: []string{data, "~/.agents"}, Hooked: true, Launch: opencodeLaunch,
+			Env: map[string]string{
+				"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+				"OPENCODE_DB": data + "history/opencode.db",
+			},
+			Copied: strings.Fields(`*.md tui.json agent agents command commands plugin plugins skill skills tool tools themes
+			package.json package-lock.json node_modules ~/.agents/skills`),
+			Files: map[string]string{
+				"plugins/supervisor.js": opencodePlugin,
+				// Without these it tries to install its plugin library at each start.
+				"node_modules/.keep": "",
+				"package-lock.json":  `{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}`,
+			},
+			Settings: []SettingsFile{{
+				Name: "opencode.json", From: []string{"config.json", "opencode.json", "opencode.jsonc", "/etc/opencode/opencode.json*"},
+				Defaults: `{"$schema": "https://opencode.ai/config.json"}`,
+			}},
+			Project: []string{"opencode.json", "opencode.jsonc"},
+			History: []string{data + "history/", data + "worktree/"},
+			Logins:  []string{data + "auth.json"},
+		},
+	}
+}
