@@ -21,6 +21,8 @@ import (
 	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/safefs"
 )
 
 // maxDocument bounds a manifest or a configuration, which is read into memory.
@@ -143,14 +145,14 @@ func (in *intake) add(ctx context.Context, ref string, desc ocispec.Descriptor) 
 
 // holdRoot locks the root file system of these layers, stored or just unpacked.
 func (in *intake) holdRoot(layers digest.Digest) (*os.File, error) {
-	s, err := openIndex(in.dir, unix.LOCK_SH)
+	s, err := openIndex(in.dir, safefs.Shared)
 	if err != nil {
 		return nil, err
 	}
 	defer s.close()
-	root, err := lockDir(rootPath(in.dir, layers), unix.LOCK_SH)
+	root, err := safefs.Lock(rootPath(in.dir, layers), safefs.Shared)
 	if errors.Is(err, fs.ErrNotExist) {
-		return lockDir(in.path(layers.Encoded()), unix.LOCK_SH)
+		return safefs.Lock(in.path(layers.Encoded()), safefs.Shared)
 	}
 	return root, err
 }
@@ -161,7 +163,7 @@ func (in *intake) commit() error {
 	if err := unix.Syncfs(int(in.hold.Fd())); err != nil {
 		return err
 	}
-	return change(in.dir, func(s *index) error {
+	return editIndex(in.dir, func(s *index) error {
 		for i, r := range in.records {
 			// If it is there already, an equal one was quicker.
 			if _, err := os.Lstat(rootPath(in.dir, r.Layers)); err != nil {

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -17,10 +18,9 @@ import (
 	"strings"
 
 	"github.com/distribution/reference"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/text"
 )
 
 // login is in the form that Docker's credential programs print. With no
@@ -56,7 +56,7 @@ func findLogin(ctx context.Context, path, registry string) (login, error) {
 		return login{}, err
 	}
 	var config dockerConfig
-	content, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
+	content, err = io.ReadAll(text.WithoutBOM(bytes.NewReader(content)))
 	// The parser's own error could quote a password.
 	if err != nil || len(bytes.TrimSpace(content)) > 0 && json.Unmarshal(content, &config) != nil {
 		return login{}, fmt.Errorf("%s is not Docker's JSON configuration; repair or remove it", path)

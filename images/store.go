@@ -12,9 +12,7 @@ import (
 	"time"
 
 	"github.com/distribution/reference"
-	"github.com/google/renameio/v2"
 	"github.com/opencontainers/go-digest"
-	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
@@ -64,7 +62,7 @@ func (i *Image) Close() error { return i.hold.Close() }
 
 // Open returns a stored image, which stays until it is closed.
 func (dir Store) Open(ref string) (*Image, error) {
-	s, err := openIndex(dir, unix.LOCK_SH)
+	s, err := openIndex(dir, safefs.Shared)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +71,7 @@ func (dir Store) Open(ref string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	hold, err := lockDir(rootPath(dir, r.Layers), unix.LOCK_SH)
+	hold, err := safefs.Lock(rootPath(dir, r.Layers), safefs.Shared)
 	if err != nil {
 		return nil, fmt.Errorf("image %s is damaged: %w; pull or import it again", r.Ref, err)
 	}
@@ -82,7 +80,7 @@ func (dir Store) Open(ref string) (*Image, error) {
 
 // List returns the stored images, sorted by name.
 func (dir Store) List() ([]Record, error) {
-	s, err := openIndex(dir, unix.LOCK_SH)
+	s, err := openIndex(dir, safefs.Shared)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +90,7 @@ func (dir Store) List() ([]Record, error) {
 
 // Remove deletes an image, unless a unit is running on it.
 func (dir Store) Remove(ref string) (removed Record, err error) {
-	err = change(dir, func(s *index) error {
+	err = editIndex(dir, func(s *index) error {
 		if removed, err = s.find(ref); err != nil {
 			return err
 		}
@@ -118,13 +116,13 @@ func rootPath(dir Store, layers digest.Digest) string {
 	return dir.path("roots", layers.Encoded())
 }
 
-func openIndex(dir Store, how int) (*index, error) {
+func openIndex(dir Store, kind safefs.LockKind) (*index, error) {
 	for _, name := range []string{"roots", "work"} {
 		if err := os.MkdirAll(dir.path(name), 0o700); err != nil {
 			return nil, err
 		}
 	}
-	lock, err := lockDir(dir.path(), how)
+	lock, err := safefs.Lock(dir.path(), kind)
 	if err != nil {
 		return nil, err
 	}
@@ -162,20 +160,20 @@ func (s *index) read(path string) error {
 
 // find takes a name, a name with a digest, or a digest.
 func (s *index) find(ref string) (Record, error) {
-	name, pinned := "", ref
+	name, byDigest := "", ref
 	if digest.Digest(ref).Validate() != nil {
 		named, err := parseRef(ref)
 		if err != nil {
 			return Record{}, err
 		}
-		name, pinned = reference.FamiliarString(named), ""
+		name, byDigest = reference.FamiliarString(named), ""
 		if canonical, ok := named.(reference.Canonical); ok {
-			pinned = canonical.Digest().String()
+			byDigest = canonical.Digest().String()
 		}
 	}
 	for _, is := range []func(Record) bool{
 		func(r Record) bool { return r.Ref == name },
-		func(r Record) bool { return r.Digest == pinned },
+		func(r Record) bool { return r.Digest == byDigest },
 	} {
 		if i := slices.IndexFunc(s.Images, is); i >= 0 {
 			return s.Images[i], nil
@@ -201,15 +199,15 @@ func (s *index) needs(root string) bool {
 	return slices.ContainsFunc(s.Images, func(r Record) bool { return r.Layers.Encoded() == root })
 }
 
-// change edits the index, and then deletes whatever nobody needs any longer.
-func change(dir Store, edit func(*index) error) error {
+// editIndex edits the index, and then deletes whatever nobody needs any longer.
+func editIndex(dir Store, edit func(*index) error) error {
 	trash, err := newWork(dir)
 	if err != nil {
 		return err
 	}
 	// After the store is unlocked: deleting is slow, and units are waiting to start.
 	defer trash.discard()
-	s, err := openIndex(dir, unix.LOCK_EX)
+	s, err := openIndex(dir, safefs.Exclusive)
 	if err != nil {
 		return err
 	}
@@ -222,7 +220,7 @@ func change(dir Store, edit func(*index) error) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(dir.path("index.json"), append(content, '\n'), 0o600); err != nil {
+	if err := safefs.WriteFile(dir.path("index.json"), append(content, '\n'), 0o600); err != nil {
 		return err
 	}
 	return errors.Join(s.sweep(dir.path("roots"), trash), s.sweep(dir.path("work"), trash))
@@ -248,7 +246,7 @@ func (s *index) sweep(parent string, trash work) error {
 type work struct{ hold *os.File }
 
 func newWork(dir Store) (work, error) {
-	s, err := openIndex(dir, unix.LOCK_SH)
+	s, err := openIndex(dir, safefs.Shared)
 	if err != nil {
 		return work{}, err
 	}
@@ -257,21 +255,10 @@ func newWork(dir Store) (work, error) {
 	if err != nil {
 		return work{}, err
 	}
-	hold, err := lockDir(path, unix.LOCK_SH)
+	hold, err := safefs.Lock(path, safefs.Shared)
 	return work{hold}, err
 }
 
 func (w work) path(name string) string { return filepath.Join(w.hold.Name(), name) }
 
 func (w work) discard() { _, _ = os.RemoveAll(w.hold.Name()), w.hold.Close() }
-
-func lockDir(path string, how int) (*os.File, error) {
-	dir, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(dir.Fd()), how); err != nil {
-		return nil, errors.Join(err, dir.Close())
-	}
-	return dir, nil
-}

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/cmd/supervisor/internal/ocsf"
 	"agent-supervisor/cmd/supervisor/internal/report"
+	"agent-supervisor/internal/safefs"
 )
 
 func newAuditReportCommand() *cobra.Command {
@@ -56,7 +56,7 @@ func replaceReport(file string, page []byte) error {
 	if info, err := os.Lstat(file); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file; choose another name, or stdout with -o -", file)
 	}
-	return renameio.WriteFile(file, page, 0o600)
+	return safefs.WriteFile(file, page, 0o600)
 }
 
 func newAuditExportCommand() *cobra.Command {

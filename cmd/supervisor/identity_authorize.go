@@ -3,13 +3,14 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/internal/identity/continuity"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 )
 
@@ -67,14 +68,13 @@ every party has signed, the next run attests it. A signature counts for that cha
 
 // readSmallText reads a key or signature, as any editor or mail program saved it.
 func readSmallText(path string) (string, error) {
-	const limit = 64 << 10
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(text.WithoutBOM(file), limit+1))
-	if len(data) > limit {
+	data, err := safefs.ReadAll(text.WithoutBOM(file), 64<<10)
+	if errors.Is(err, syscall.EFBIG) {
 		return "", fmt.Errorf("%s is too large for a key or signature; name the right file", path)
 	}
 	return strings.TrimSpace(strings.ReplaceAll(string(data), "\r\n", "\n")) + "\n", err

@@ -7,12 +7,13 @@ import (
 	"io"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/internal/identity/continuity"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/identity"
 )
@@ -28,8 +29,12 @@ func newIdentityExport() *cobra.Command {
 			_, err = cmd.OutOrStdout().Write(bundle)
 		case statErr == nil && !info.Mode().IsRegular():
 			err = fmt.Errorf("%s is not a regular file; use \"-o -\" for standard output", *output)
+		case statErr == nil:
+			err = safefs.WriteFile(*output, bundle, info.Mode().Perm())
 		default:
-			err = renameio.WriteFile(*output, bundle, 0o644)
+			umask := syscall.Umask(0o077)
+			syscall.Umask(umask)
+			err = safefs.WriteFile(*output, bundle, 0o644&^os.FileMode(umask))
 		}
 		return err
 	})

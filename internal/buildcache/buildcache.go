@@ -71,8 +71,7 @@ func (c Cache) save() error {
 	if err != nil {
 		return err
 	}
-	// Neither synced nor atomic, as that would slow every unit. A damaged record is written again.
-	return os.WriteFile(filepath.Join(c.dir, recordName), append(content, '\n'), 0o600)
+	return safefs.WriteCache(filepath.Join(c.dir, recordName), append(content, '\n'), 0o600)
 }
 
 func load(dir string) (Cache, error) {

@@ -3,9 +3,10 @@ package logfile
 import (
 	"crypto/ed25519"
 	"encoding/json"
-	"os"
 	"path/filepath"
 	"strings"
+
+	"agent-supervisor/internal/safefs"
 )
 
 // EndorsementName is in the directory of a unit that ran on another machine.
@@ -26,7 +27,7 @@ func Endorse(dir, unit string, theirs ed25519.PublicKey, ours ed25519.PrivateKey
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, EndorsementName), Sign(ours, forEndorsement, object), 0o600)
+	return safefs.WriteFile(filepath.Join(dir, EndorsementName), Sign(ours, forEndorsement, object), 0o600)
 }
 
 // KeyFor returns the key that verifies the log in dir: the one that ours has

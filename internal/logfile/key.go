@@ -9,9 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -50,7 +49,7 @@ func SigningKey(dir state.Dir) (ed25519.PrivateKey, error) {
 	return key, nil
 }
 
-// createKey links the key into place, so that racing runs all get the first one.
+// createKey replaces no key, so that racing runs all get the first one.
 func createKey(path string) error {
 	_, key, err := ed25519.GenerateKey(nil)
 	if err != nil {
@@ -60,18 +59,7 @@ func createKey(path string) error {
 	if err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), keyFile+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	if err = pem.Encode(draft, &pem.Block{Type: "PRIVATE KEY", Bytes: der}); err == nil {
-		err = draft.Sync()
-	}
-	if err := errors.Join(err, draft.Close()); err != nil {
-		return err
-	}
-	if err := os.Link(draft.Name(), path); !errors.Is(err, fs.ErrExist) {
+	if err := safefs.WriteNew(path, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), 0o600); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/google/renameio/v2"
+	"agent-supervisor/internal/safefs"
 )
 
 // Review says that someone has looked at a unit's log, as far as one record.
@@ -25,7 +25,7 @@ func (r Review) Write(path string, key ed25519.PrivateKey) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, append(Sign(key, ForReview, object), '\n'), 0o600)
+	return safefs.WriteFile(path, append(Sign(key, ForReview, object), '\n'), 0o600)
 }
 
 // ReadReview returns the review at path, if key signed it.

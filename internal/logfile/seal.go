@@ -11,10 +11,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"os"
 	"strings"
 
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
@@ -146,12 +147,16 @@ func HashLine(line []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// readSmall reads the start of a text file that should hold a few lines.
+// readSmall reads a text file that should hold a few lines. A key may come through a pipe.
 func readSmall(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	content, err := io.ReadAll(text.WithoutBOM(io.LimitReader(file, 64<<10)))
-	return content, errors.Join(err, file.Close())
+	defer file.Close()
+	content, err := safefs.ReadAll(text.WithoutBOM(file), 64<<10)
+	if err != nil {
+		return nil, &fs.PathError{Op: "read", Path: path, Err: safefs.Cause(err)}
+	}
+	return content, nil
 }

@@ -27,6 +27,13 @@ func TestOnlyPlainPathsOpen(t *testing.T) {
 		}
 		file.Close()
 	}
+	if err := dir.WriteFile("link/file", nil, 0o600); !errors.Is(err, unix.ELOOP) {
+		t.Errorf("a write through a link: %v", err)
+	}
+	err = dir.WriteFile("dir/link", []byte("new"), 0o600)
+	if target, _ := os.ReadFile(root + "/dir/file"); err != nil || len(target) > 0 {
+		t.Errorf("a write onto a link left %q at its target: %v", target, err)
+	}
 }
 
 func FuzzNameSurvivesJSON(f *testing.F) {

@@ -72,6 +72,10 @@ func TestAWriteIsWholeOrAbsent(t *testing.T) {
 		t.Fatal(err)
 	}
 	holds("new")
+	if err := WriteNew(path, []byte("late"), 0o600); !errors.Is(err, os.ErrExist) {
+		t.Errorf("WriteNew over a file: %v", err)
+	}
+	holds("new")
 }
 
 func TestALockExcludesOthersUntilItIsClosed(t *testing.T) {

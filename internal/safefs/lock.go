@@ -76,16 +76,16 @@ func TryLock(path string, kind LockKind) (*os.File, error) {
 // WaitLock locks a directory or file as soon as it can. It polls, because nothing can
 // interrupt a flock that waits.
 func WaitLock(ctx context.Context, path string, kind LockKind) (*os.File, error) {
-	for {
+	for pause := 200 * time.Microsecond; ctx.Err() == nil; pause = min(2*pause, 5*time.Millisecond) {
 		if dir, err := TryLock(path, kind); !errors.Is(err, ErrBusy) {
 			return dir, err
 		}
 		select {
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(5 * time.Millisecond):
+		case <-time.After(pause):
 		}
 	}
+	return nil, context.Cause(ctx)
 }
 
 // Locked says whether anyone holds a lock.

@@ -2,6 +2,7 @@ package safefs
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,6 +17,20 @@ func WriteFile(path string, content []byte, perm fs.FileMode) error {
 // WriteCache is WriteFile that does not wait for the disk, for a file that can be made again.
 func WriteCache(path string, content []byte, perm fs.FileMode) error {
 	return write(path, content, perm, (*Pending).rename)
+}
+
+// WriteNew is WriteFile that replaces nothing. Of those who race, all but one get fs.ErrExist.
+func WriteNew(path string, content []byte, perm fs.FileMode) error {
+	return write(path, content, perm, func(p *Pending) error {
+		return p.commit(func() error { return os.Link(p.Name(), path) })
+	})
+}
+
+// WriteFile is the function WriteFile, below the directory.
+func (d *Dir) WriteFile(name string, content []byte, perm fs.FileMode) error {
+	return d.At("write", name, func(dir int, base string) error {
+		return Cause(WriteFile(fmt.Sprintf("/proc/self/fd/%d/%s", dir, base), content, perm))
+	})
 }
 
 func write(path string, content []byte, perm fs.FileMode, commit func(*Pending) error) error {
@@ -39,7 +54,8 @@ type Pending struct {
 
 // Create begins a file that is to replace path. The umask does not apply to perm.
 func Create(path string, perm fs.FileMode) (*Pending, error) {
-	file, err := os.CreateTemp(filepath.Dir(path), ".pending")
+	// An identity's receipts pass over such a name, as they do an editor's.
+	file, err := os.CreateTemp(filepath.Dir(path), ".#pending")
 	if err != nil {
 		return nil, &fs.PathError{Op: "create", Path: path, Err: Cause(err)}
 	}
@@ -52,11 +68,13 @@ func Create(path string, perm fs.FileMode) (*Pending, error) {
 }
 
 // Commit gives the file its name, and returns when the disk has both.
-func (p *Pending) Commit() error {
+func (p *Pending) Commit() error { return p.commit(p.rename) }
+
+func (p *Pending) commit(name func() error) error {
 	if err := p.Sync(); err != nil {
 		return err
 	}
-	if err := p.rename(); err != nil {
+	if err := name(); err != nil {
 		return err
 	}
 	return SyncDir(filepath.Dir(p.path))

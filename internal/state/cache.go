@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"os"
+
+	"agent-supervisor/internal/safefs"
 )
 
 // Cached returns what compute made for this key before, or else calls it.
@@ -20,7 +22,7 @@ func (d Dir) Cached(name string, key []byte, compute func() ([]byte, error)) ([]
 	}
 	value, err := compute()
 	if err == nil && os.MkdirAll(d.Path("cache"), 0o700) == nil {
-		_ = os.WriteFile(path, seal(value), 0o600) // The next run computes it again.
+		_ = safefs.WriteCache(path, seal(value), 0o600) // The next run computes it again.
 	}
 	return value, err
 }

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"agent-supervisor/internal/safefs"
 )
 
 const unitVersion = 1
@@ -71,10 +71,7 @@ func (d Dir) Reserve(u Unit) (Unit, *os.File, error) {
 	if err := os.Mkdir(u.Dir, 0o700); err != nil {
 		return u, nil, err
 	}
-	lock, err := os.Open(u.Dir)
-	if err == nil {
-		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
-	}
+	lock, err := safefs.Lock(u.Dir, safefs.Exclusive)
 	return u, lock, err
 }
 
@@ -85,11 +82,8 @@ func (u Unit) Publish() error {
 	if err != nil {
 		return err
 	}
-	draft := u.Path("unit.json.new")
-	if err := os.WriteFile(draft, append(record, '\n'), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(draft, u.Path("unit.json"))
+	// Like the log, it is not synced at the start, which must not wait for the disk.
+	return safefs.WriteCache(u.Path("unit.json"), append(record, '\n'), 0o600)
 }
 
 // Abandoned lists the units whose run crashed before they were published.
@@ -125,19 +119,20 @@ func (u Unit) Has(labels map[string]string) bool {
 
 // Running says whether the unit's supervisor is alive.
 func (u Unit) Running() bool {
-	return errors.Is(u.probe(unix.LOCK_NB), unix.EWOULDBLOCK)
+	lock, err := safefs.TryLock(u.Dir, safefs.Shared)
+	if err == nil {
+		lock.Close()
+	}
+	return errors.Is(err, safefs.ErrBusy)
 }
 
 // Wait returns once the unit's supervisor has ended.
-func (u Unit) Wait() error { return u.probe(0) }
-
-func (u Unit) probe(flags int) error {
-	dir, err := os.Open(u.Dir)
+func (u Unit) Wait() error {
+	lock, err := safefs.Lock(u.Dir, safefs.Shared)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	return unix.Flock(int(dir.Fd()), unix.LOCK_SH|flags)
+	return lock.Close()
 }
 
 // Units lists all units, oldest first. A damaged record is an error, returned

@@ -14,6 +14,7 @@ import (
 
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 )
 
@@ -113,12 +114,11 @@ func Verify(bundle io.Reader, t Trust) (Report, error) {
 }
 
 func readBundle(bundle io.Reader, key ssh.PublicKey) (ledger.History, error) {
-	data, err := io.ReadAll(io.LimitReader(text.WithoutBOM(bundle), maxBundle+1))
-	if err != nil {
-		return ledger.History{}, err
-	}
-	if len(data) > maxBundle {
+	data, err := safefs.ReadAll(text.WithoutBOM(bundle), maxBundle)
+	if errors.Is(err, safefs.TooLarge(maxBundle)) {
 		return ledger.History{}, fmt.Errorf("the bundle is larger than %d MiB", maxBundle>>20)
+	} else if err != nil {
+		return ledger.History{}, err
 	}
 	data = append(bytes.TrimSpace(data), '\n')
 	h, err := ledger.Replay(data, key)

@@ -102,7 +102,10 @@ func fill(file, original *os.File) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(file.Truncate(n), file.Sync())
+	if err := file.Truncate(n); err != nil {
+		return err
+	}
+	return file.Sync()
 }
 
 func (m *mover) transferDir(from, to entry, perm uint32) error {

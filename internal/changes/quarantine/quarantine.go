@@ -58,9 +58,6 @@ type store struct {
 	mover
 }
 
-// newStore creates nothing until it has to.
-func newStore(unit state.Unit) *store { return &store{unit: unit} }
-
 // take moves what is at path into quarantine. It follows no link.
 func (b *store) take(path string, rule policy.Rule) (Item, error) {
 	from, err := safefs.Open(unix.AT_FDCWD, filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY)
@@ -77,7 +74,7 @@ func (b *store) take(path string, rule policy.Rule) (Item, error) {
 	// The record comes first, so that a crash leaves no content without one.
 	record, err := json.Marshal(item)
 	if err == nil {
-		err = os.WriteFile(dir+"/"+recordName, append(record, '\n'), 0o600)
+		err = safefs.WriteFile(dir+"/"+recordName, append(record, '\n'), 0o600)
 	}
 	item.Content = dir + "/" + contentName
 	if err == nil {
@@ -165,7 +162,7 @@ func Restore(stateDir string, item Item, force bool) error {
 		return err
 	}
 	if force {
-		box := newStore(unit)
+		box := &store{unit: unit}
 		_, err := box.take(item.Path, policy.Rule{Pattern: item.Rule, Origin: policy.Origin{Source: "restore --force"}})
 		if err = errors.Join(err, box.Close()); err != nil && !safefs.Gone(err) {
 			return fmt.Errorf("cannot restore %s: %w", item.Path, err)
@@ -177,7 +174,8 @@ func Restore(stateDir string, item Item, force bool) error {
 	}
 	defer unix.Close(to)
 	var m mover
-	err = cmp.Or(m.move(entry{unix.AT_FDCWD, item.Content}, entry{to, filepath.Base(item.Path)}), m.Close())
+	err = m.move(entry{unix.AT_FDCWD, item.Content}, entry{to, filepath.Base(item.Path)})
+	err = errors.Join(err, m.Close())
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("cannot restore %s: %w; pass --force to swap the two", item.Path, fs.ErrExist)
 	}

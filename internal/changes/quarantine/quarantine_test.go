@@ -42,7 +42,7 @@ func onBothFileSystems(t *testing.T, test func(t *testing.T, dir state.Dir, box 
 			must(t, err)
 			must(t, unit.Publish())
 			must(t, lock.Close())
-			test(t, state.Dir(path), newStore(unit), t.TempDir())
+			test(t, state.Dir(path), &store{unit: unit}, t.TempDir())
 		})
 	}
 }

@@ -8,8 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"golang.org/x/sys/unix"
-
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -69,7 +68,7 @@ func (s *Stage) apply(ctx context.Context, m *manifest, options Options) error {
 		return err
 	}
 	defer turn.Close()
-	if err := unix.Flock(int(turn.Fd()), unix.LOCK_EX); err != nil {
+	if err := safefs.LockFile(turn, safefs.Exclusive); err != nil {
 		return err
 	}
 	p, err := s.plan(m)
@@ -101,7 +100,7 @@ func (s *Stage) actions(p *planner) []action {
 	if p.resuming {
 		actions = append(actions, p.sweep)
 	}
-	return append(append(actions, w.actions()...), w.flush, func() error { return os.WriteFile(s.path(appliedFile), nil, 0o600) })
+	return append(append(actions, w.actions()...), w.flush, func() error { return safefs.WriteFile(s.path(appliedFile), nil, 0o600) })
 }
 
 // attempts lists the directories of the applies that began to write.

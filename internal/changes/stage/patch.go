@@ -2,7 +2,6 @@ package stage
 
 import (
 	"fmt"
-	"io"
 	"path"
 	"strings"
 
@@ -163,7 +162,7 @@ func (p patch) read(dir *safefs.Dir, name string, e entry) (content string, show
 		return "", false, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxShown))
+	data, _, err := safefs.ReadOpen(file, maxShown)
 	content = string(data)
 	// As in git, only the start counts: a NUL at the end of a script must not hide it.
 	const sniffed = 8000

@@ -8,8 +8,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
@@ -42,16 +40,13 @@ func (v versioned) version() int { return v.V }
 
 type document interface{ version() int }
 
-// save makes a document appear whole, or not at all.
+// save does not wait for the disk, since the files that a document describes have not either.
 func (s *Stage) save(name string, value document) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(s.path(name+".new"), append(data, '\n'), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(s.path(name+".new"), s.path(name))
+	return safefs.WriteCache(s.path(name), append(data, '\n'), 0o600)
 }
 
 func (s *Stage) load(name string, value document) error {
@@ -87,12 +82,10 @@ func (d Dir) lock() (*Stage, *os.File, error) {
 		return nil, nil, fmt.Errorf("unit %s is still running; wait for it, or use \"supervisor stop %[1]s\"", unit.ID)
 	}
 	s := &Stage{unit: unit}
-	dir, err := os.Open(s.path())
+	dir, err := safefs.Lock(s.path(), safefs.Exclusive)
 	if err == nil {
-		if err = unix.Flock(int(dir.Fd()), unix.LOCK_EX); err == nil {
-			_, err = os.Stat(s.path()) // it may have gone while we waited
-		}
-		if err == nil {
+		// It may have gone while we waited.
+		if _, err = os.Stat(s.path()); err == nil {
 			return s, dir, nil
 		}
 		dir.Close()

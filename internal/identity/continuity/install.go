@@ -1,11 +1,9 @@
 package continuity
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -39,7 +37,7 @@ func writeFiles(workspace string, files []proposedFile) error {
 	for i, file := range files {
 		err := makeParents(root, file.Path)
 		if err == nil {
-			err = replace(root, file, modes[i])
+			err = root.WriteFile(file.Path, file.Content, modes[i])
 		}
 		if err != nil {
 			return fmt.Errorf("cannot write %s: %w", file.Path, err)
@@ -60,29 +58,4 @@ func makeParents(root *safefs.Dir, name string) error {
 		return nil
 	}
 	return err
-}
-
-func replace(root *safefs.Dir, file proposedFile, mode fs.FileMode) error {
-	draft := ".#" + rand.Text() // a name that receipts ignore
-	out, err := root.OpenFile(path.Join(path.Dir(file.Path), draft), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = out.Write(file.Content)
-	if err == nil {
-		err = out.Chmod(mode)
-	}
-	if err == nil {
-		err = out.Sync()
-	}
-	err = errors.Join(err, out.Close())
-	return root.At("replace", file.Path, func(dir int, base string) error {
-		if err == nil {
-			err = unix.Renameat(dir, draft, dir, base)
-		}
-		if err != nil {
-			return errors.Join(err, unix.Unlinkat(dir, draft, 0))
-		}
-		return nil
-	})
 }

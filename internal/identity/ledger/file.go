@@ -1,29 +1,22 @@
 package ledger
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
-	"github.com/google/renameio/v2"
-	"golang.org/x/sys/unix"
+	"agent-supervisor/internal/safefs"
 )
 
-// WriteFile puts a private file in place whole, and durably.
+// WriteFile is safefs.WriteFile for a private file, whose directory it makes.
 func WriteFile(path string, data []byte) error {
-	dir := filepath.Dir(path)
-	if err := MakeDir(dir); err != nil {
+	if err := MakeDir(filepath.Dir(path)); err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(dir)); err != nil {
-		return err
-	}
-	return syncDir(dir)
+	return safefs.WriteFile(path, data, 0o600)
 }
 
 // MakeDir creates a private directory and its parents, durably.
@@ -37,16 +30,7 @@ func MakeDir(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncDir(filepath.Dir(dir))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return safefs.SyncDir(filepath.Dir(dir))
 }
 
 // Save is WriteFile for a value whose JSON has the version in "v".
@@ -76,18 +60,4 @@ func Load[T any](path string) (T, error) {
 		return value, fmt.Errorf("cannot read %s: %w", path, err)
 	}
 	return value, nil
-}
-
-// Lock waits for an exclusive lock on a file, until ctx ends.
-func Lock(ctx context.Context, file *os.File) error {
-	for pause := 200 * time.Microsecond; ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
-		if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
-	}
-	return context.Cause(ctx)
 }

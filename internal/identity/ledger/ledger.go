@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/internal/safefs"
 )
 
 // ChainFile holds the records, in a ledger's directory.
@@ -50,13 +50,9 @@ type checkpoint struct {
 func Open(ctx context.Context, dir string) (*Ledger, error) {
 	l := &Ledger{Dir: dir}
 	var err error
-	if l.lock, err = os.Open(dir); errors.Is(err, fs.ErrNotExist) {
+	if l.lock, err = safefs.WaitLock(ctx, dir, safefs.Exclusive); errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	} else if err != nil {
-		return nil, err
-	}
-	if err := Lock(ctx, l.lock); err != nil {
-		l.lock.Close()
 		return nil, fmt.Errorf("cannot lock the identity ledger in %s: %w", dir, err)
 	}
 	if err := l.load(); err != nil {
@@ -70,7 +66,7 @@ func Open(ctx context.Context, dir string) (*Ledger, error) {
 func (l *Ledger) Close() {
 	if l.lock != nil {
 		// A child between fork and exec shares the descriptor, and would keep the lock.
-		_ = unix.Flock(int(l.lock.Fd()), unix.LOCK_UN)
+		_ = safefs.UnlockFile(l.lock)
 		l.lock.Close()
 	}
 }
@@ -213,7 +209,7 @@ func (l *Ledger) Commit(d Draft) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(l.path(checkpointFile), saved, 0o600)
+	return safefs.WriteCache(l.path(checkpointFile), saved, 0o600)
 }
 
 // Bundle is the history, ended by a signed word on the time and the files now.

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"agent-supervisor/internal/identity/ledger"
+	"agent-supervisor/internal/safefs"
 )
 
 // Patience bounds one attempt.
@@ -72,19 +72,13 @@ func (c *Courier) work(queue []Item, key ed25519.PrivateKey, tried func()) {
 }
 
 func (c *Courier) attempt(item *Item, key ed25519.PrivateKey) error {
-	lock, err := os.Open(item.path)
+	lock, err := safefs.WaitLock(c.ctx, item.path, safefs.Exclusive)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return nil // another run delivered it
 	} else if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := ledger.Lock(c.ctx, lock); err != nil {
-		return err
-	}
-	if _, err := os.Stat(item.path); errors.Is(err, fs.ErrNotExist) {
-		return nil // another run delivered it
-	}
 	item.Tries.Count++
 	item.note("no answer yet")
 	ctx, cancel := context.WithTimeout(c.ctx, Patience)

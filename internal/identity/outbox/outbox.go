@@ -14,6 +14,7 @@ import (
 
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/internal/safefs"
 )
 
 // Address is where a party's notices go. One target is set.
@@ -107,6 +108,6 @@ func (i *Item) triesPath() string { return strings.TrimSuffix(i.path, ".json") +
 func (i *Item) note(problem string) {
 	i.Tries.V, i.Tries.Last, i.Tries.Error = ledger.Version, time.Now().UTC(), problem
 	if data, err := json.Marshal(i.Tries); err == nil {
-		_ = os.WriteFile(i.triesPath(), data, 0o600)
+		_ = safefs.WriteCache(i.triesPath(), data, 0o600)
 	}
 }

@@ -4,13 +4,13 @@ package statement
 
 import (
 	"bytes"
+	"io"
 	"path"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"agent-supervisor/internal/text"
 )
 
 const (
@@ -44,7 +44,7 @@ type Document struct {
 
 // Text returns content without its byte order mark, unless it is not text.
 func Text(content []byte) (string, bool) {
-	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	decoded, err := io.ReadAll(text.WithoutBOM(bytes.NewReader(content)))
 	return string(decoded), err == nil && !bytes.Contains(decoded, []byte{0})
 }
 

@@ -10,11 +10,9 @@ import (
 	"fmt"
 	"io"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/text"
 )
 
 const (
@@ -48,9 +46,9 @@ type pass struct {
 // Scan reads one log: plain text, Docker's json-file or CRI, gzipped or not.
 func (s Scanner) Scan(name string, r io.Reader) error {
 	p := &pass{Scanner: s, name: name, line: 1}
-	text, err := decode(r)
+	plain, err := decode(r)
 	if err == nil {
-		err = p.read(text)
+		err = p.read(plain)
 	}
 	for i := range p.parts {
 		p.finish(&p.parts[i])
@@ -67,7 +65,7 @@ func decode(r io.Reader) (_ io.Reader, err error) {
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
 		r, err = gzip.NewReader(buffered)
 	}
-	return transform.NewReader(r, unicode.BOMOverride(transform.Nop)), err
+	return text.WithoutBOM(r), err
 }
 
 // read passes on whole lines as soon as they have come, so that a pipe can be followed.
