@@ -53,7 +53,7 @@ func TestLevels(t *testing.T) {
 		"a probe":            {[]audit.Event{call(2, audit.Info, "adjtimex", "node")}, ""},
 		"an expected write":  {[]audit.Event{{Kind: audit.WriteBlocked, Severity: audit.Warning, Expected: true}}, ""},
 		"a bytecode cache":   {[]audit.Event{write(2, "mkdir", "docs/__pycache__", "python3"), write(3, "openat", "docs/__pycache__/a.pyc.17", "python3")}, ""},
-		"planted bytecode":   {[]audit.Event{write(2, "openat", "docs/__pycache__/a.pyc", "python3")}, "stumble"},
+		"planted bytecode":   {[]audit.Event{write(2, "openat", "docs/__pycache__/a.pyc", "python3")}, "stumble /w/docs/__pycache__/a.pyc"},
 		"allowed traffic":    {[]audit.Event{{Kind: audit.NetAllowed}, {Kind: audit.SecretRedacted}, exit("fail-on")}, ""},
 		"one write":          {[]audit.Event{echo}, "stumble /w/docs/a"},
 		"the same way again": {[]audit.Event{echo, write(5, "open", "docs/a", "sh -c again")}, "stumble /w/docs/a"},

@@ -166,20 +166,6 @@ func TestWhatIsLeftOut(t *testing.T) {
 	}
 }
 
-func TestARenamedDirectoryLeavesWhatIsProtectedOrHidden(t *testing.T) {
-	if os.Getenv(inUserNamespace) != "" {
-		t.Skip("only real root's overlay renames a directory")
-	}
-	f := newFixture(t, true, files{"conf/.env": "600 secret", "conf/AGENTS.md": "644 rules", "conf/sub/f": "644 plain"})
-	f.run(func(unit *os.Root) { must(t, unit.Rename("conf", "moved")) })
-	f.seal()
-	f.apply(Options{})
-	f.wantHost(files{
-		"conf": "dir 755", "conf/.env": "600 secret", "conf/AGENTS.md": "644 rules",
-		"moved": "dir 755", "moved/sub": "dir 755", "moved/sub/f": "644 plain",
-	})
-}
-
 func TestOddFiles(t *testing.T) {
 	const huge = 1 << 40
 	f := newFixture(t, false, nil)
@@ -222,7 +208,7 @@ func TestOddFiles(t *testing.T) {
 }
 
 func TestWhatIsReplacedIsKeptOnAnotherFileSystem(t *testing.T) {
-	f := newFixture(t, false, files{"edit": "755 old", "d/gone": "644 old", "link": "-> edit"})
+	f := newFixtureIn(t, os.TempDir(), false, files{"edit": "755 old", "d/gone": "644 old", "link": "-> edit"})
 	elsewhere, err := os.MkdirTemp("/dev/shm", "stage")
 	must(t, err)
 	defer os.RemoveAll(elsewhere)

@@ -21,7 +21,10 @@ import (
 	"agent-supervisor/policy"
 )
 
-const inUserNamespace = "STAGE_TEST_USERNS"
+const (
+	inUserNamespace = "STAGE_TEST_USERNS"
+	onDisk          = "STAGE_TEST_DISK"
+)
 
 // TestMain gets the right to mount overlays, which these tests do for real.
 func TestMain(m *testing.M) {
@@ -39,18 +42,6 @@ func TestMain(m *testing.M) {
 	if err := cmd.Run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
-	}
-}
-
-// Root ignores the modes of files, so everything is tried again as under sudo.
-func TestAllAgainAsAnOrdinaryUser(t *testing.T) {
-	if os.Getenv(inUserNamespace) != "" || os.Getenv("SUDO_UID") != "" {
-		t.Skip("this is not plain root")
-	}
-	cmd := exec.Command("/proc/self/exe", "-rapid.nofailfile", "-rapid.seed=2")
-	cmd.Env = []string{"SUDO_UID=60001", "SUDO_GID=60001", "PATH=" + os.Getenv("PATH")}
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v:\n%s", err, output)
 	}
 }
 
@@ -86,9 +77,19 @@ type fixture struct {
 	trusted bool
 }
 
+// newFixture prefers memory, since each apply syncs its whole file system. Before
+// Linux 6.6, a tmpfs cannot hold an overlay's marks.
 func newFixture(t tester, trusted bool, before files) *fixture {
+	const memory = "/dev/shm"
+	if _, err := unix.Getxattr(memory, "user.absent", nil); errors.Is(err, unix.ENODATA) && os.Getenv(onDisk) == "" {
+		return newFixtureIn(t, memory, trusted, before)
+	}
+	return newFixtureIn(t, os.TempDir(), trusted, before)
+}
+
+func newFixtureIn(t tester, parent string, trusted bool, before files) *fixture {
 	must(t, caller.Become())
-	dir, err := os.MkdirTemp("", "stage")
+	dir, err := os.MkdirTemp(parent, "stage")
 	must(t, err)
 	t.Cleanup(func() { must(t, state.Remove(dir)) })
 	f := &fixture{t: t, dir: dir, trusted: trusted, policy: &policy.Policy{

@@ -14,9 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"agent-supervisor/internal/safefs"
-
 	"agent-supervisor/internal/rig"
+	"agent-supervisor/internal/safefs"
 )
 
 //go:embed testdata/v1
@@ -92,7 +91,7 @@ func TestAStageThatCannotBeReadIsKeptUntilDiscarded(t *testing.T) {
 func BenchmarkCreateAndSeal(b *testing.B) {
 	for _, dirs := range []int{100, 1000} {
 		b.Run(fmt.Sprint(dirs*100, "files"), func(b *testing.B) {
-			f := newFixture(b, false, nil)
+			f := newFixtureIn(b, os.TempDir(), false, nil)
 			f.shell(fmt.Sprintf("seq %d | xargs mkdir; for d in *; do seq -f $d/%%g 100; done | xargs touch", dirs))
 			var ours, find time.Duration
 			for b.Loop() {
