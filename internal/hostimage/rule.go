@@ -5,10 +5,10 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
+
+	"agent-supervisor/internal/credential"
 )
 
 // A file of /etc is shown if everyone may read it and it is just as its package
@@ -53,23 +53,8 @@ func listed(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok })
 }
 
-var (
-	secretName = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)passw|secret|credential|token|keystore|\.(key|p12|pfx|jks|keytab|env)$`)
-	})
-	// credential matches a setting such as "proxyPassword=x", and a login in a URL.
-	credential = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)(passw(or)?d|passphrase|secret|token|credentials?|(api|access|secret|license)[_.-]?key|[_.](auth|pw|pass|key|pat))` +
-			`["']?[ \t]*[=:>][ \t]*["']?[^\s"'<]|(password|passphrase|token|secret)>|://[^/\s@]+@|bearer[ \t]+\S{16}`)
-	})
-)
-
 // binaries are the generated files that are not text, and so cannot be screened.
 var binaries = []string{"ld.so.cache", "localtime", "cacerts", "cacerts.bin", "java-cacerts.jks", "magic.mgc"}
-
-func hasPrivateKey(content []byte) bool {
-	return bytes.Contains(content, []byte("PRIVATE KEY-----")) || bytes.Contains(content, []byte("PRIVATE KEY BLOCK-----"))
-}
 
 // screen returns what may be shown of a local file.
 func screen(name string, content []byte) (_ []byte, show bool) {
@@ -80,13 +65,13 @@ func screen(name string, content []byte) (_ []byte, show bool) {
 		return nil, false
 	case bytes.Contains(content, []byte("CERTIFICATE-----")):
 		return content, !isServerCertificate(content)
-	case secretName().MatchString(base):
+	case credential.InFileName(base):
 		return nil, false
 	case bytes.HasPrefix(bytes.TrimSpace(content), []byte("<")):
 		// Markup does not survive the loss of a line.
-		return content, len(WithoutCredentials(content)) == len(content)
+		return content, !credential.InFile(content)
 	}
-	return WithoutCredentials(content), true
+	return credential.Strip(content), true
 }
 
 // isServerCertificate recognises one that names this host, rather than an authority.
@@ -98,27 +83,3 @@ func isServerCertificate(content []byte) bool {
 	certificate, err := x509.ParseCertificate(block.Bytes)
 	return err == nil && certificate.BasicConstraintsValid && !certificate.IsCA
 }
-
-// WithoutCredentials drops the lines of a settings file that hold a password,
-// a token or a login. Of a file with a private key it leaves nothing.
-func WithoutCredentials(content []byte) []byte {
-	var kept []byte
-	if hasPrivateKey(content) {
-		return nil
-	}
-	for line := range bytes.Lines(content) {
-		if !hasCredential(line) {
-			kept = append(kept, line...)
-		}
-	}
-	return kept
-}
-
-// hasCredential spares most lines the expression, which is slow.
-func hasCredential(line []byte) bool {
-	lower := bytes.ToLower(line)
-	suspect := func(word string) bool { return bytes.Contains(lower, []byte(word)) }
-	return slices.ContainsFunc(credentialWords, suspect) && credential().Match(line)
-}
-
-var credentialWords = strings.Fields("pass secret token credential key auth pw pat @ bearer")

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"agent-supervisor/internal/credential"
 )
 
 // maxFile is far above any setting, and any bundle of certificates.
@@ -80,7 +82,7 @@ func (s *survey) visitFile(name string, isLocal bool) {
 		return
 	}
 	content, err := os.ReadFile(s.path(name))
-	if err != nil || hasPrivateKey(content) {
+	if err != nil || credential.HasPrivateKey(content) {
 		return
 	}
 	show := s.sums.matches(name, content)

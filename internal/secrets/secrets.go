@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
@@ -106,23 +107,10 @@ func Read(source policy.Secret, lookupEnv func(string) (string, bool)) (redact.S
 
 // unsetError does not quote a name that is likely a value, given as --secret $TOKEN.
 func unsetError(name string) error {
-	if !plainName(name) {
+	if !credential.IsVariableName(name) {
 		return errors.New("a secret names a variable that is not set: give the variable's name, not its value, and export it")
 	}
 	return fmt.Errorf("secret %s is not set: export it first (sudo drops it without --preserve-env=%[1]s)", name)
-}
-
-func plainName(name string) bool {
-	digits := 0
-	for _, c := range name {
-		switch {
-		case '0' <= c && c <= '9':
-			digits++
-		case c != '_' && (c < 'A' || c > 'Z'):
-			return false
-		}
-	}
-	return name != "" && (strings.Contains(name, "_") || digits <= 2 && len(name) < 16)
 }
 
 // readText reads a file of at most limit bytes. One with a byte order mark is decoded by it.

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
@@ -150,18 +151,6 @@ func TestCredentialsOfAHiddenDotenv(t *testing.T) {
 	}
 }
 
-func TestKeysAndDigestsThatAreNoCredentials(t *testing.T) {
-	const digits = "3f786850e387550fdab836ed7e6dc881de23001b"
-	for line, want := range map[string]bool{
-		"SORT_KEY=created_at": false, "TABLE_PARTITION_KEY=tenant_id": false, "GIT_SHA=" + digits: false, "IMAGE_DIGEST=sha256:" + digits: false,
-		"API_KEY=created_at": true, "PRIMARY_KEY=Zx81Kq72Lm": true, "SECRET_CACHE_KEY=created_at": true, "SHA_SECRET=" + digits: true, "MYSTERY=" + digits: true,
-	} {
-		if name, value, _ := strings.Cut(line, "="); LooksSecret(name, value) != want {
-			t.Errorf("%s: want %v", line, want)
-		}
-	}
-}
-
 // FuzzDotenv checks that no text before a credential makes the parser fail, or invent keys.
 func FuzzDotenv(f *testing.F) {
 	for _, seed := range []string{"A=1\n", "export B='x\ny'", "C=\"a\\\"\" # c", "=", "# D=1", "E: 'open\r", "1=12345678"} {
@@ -170,7 +159,7 @@ func FuzzDotenv(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		found := parseDotenv(text + "\nLAST=value")
 		for _, a := range found {
-			credential(a)
+			credential.Of(a.key, a.value)
 			if a.key == "" || !strings.Contains(text+"LAST", a.key) {
 				t.Fatalf("invented the key %q", a.key)
 			}

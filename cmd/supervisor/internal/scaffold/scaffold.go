@@ -14,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/policy"
 )
 
@@ -32,8 +33,6 @@ var (
 		".gitlab-ci.yml", ".circleci", ".buildkite", "Jenkinsfile", ".github/actions", ".github/CODEOWNERS",
 		".pre-commit-config.yaml", "lefthook.yml", ".githooks", ".devcontainer", ".aider.conf.yml",
 	}
-	secretNames  = []string{".env", ".env.*", ".netrc", "*.tfstate", "id_rsa", "id_ed25519"}
-	exampleKinds = []string{".example", ".sample", ".template", ".dist"}
 )
 
 // canaryName is the variable that gets a made-up credential.
@@ -149,7 +148,7 @@ func survey(tree fs.FS) (protect, hide []string) {
 		case entry.IsDir():
 		case slices.Contains(expectedKinds, kind):
 			protect = append(protect, "**/*"+kind)
-		case secretName(base) != "" && !slices.Contains(exampleKinds, kind):
+		case secretName(base) != "" && !credential.IsTemplate(name):
 			hide = append(hide, patternFor(name, secretName(base), hide))
 		}
 		protect, hide = slices.Compact(protect), slices.Compact(hide)
@@ -162,7 +161,7 @@ func survey(tree fs.FS) (protect, hide []string) {
 }
 
 func secretName(base string) string {
-	for _, glob := range secretNames {
+	for _, glob := range credential.FilePatterns {
 		if ok, _ := path.Match(glob, base); ok {
 			return glob
 		}

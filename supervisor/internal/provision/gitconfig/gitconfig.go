@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -86,7 +87,8 @@ func (p *planner) translate(config gitdir.Config) []gitdir.Setting {
 				settings = append(settings, included...)
 				continue
 			}
-			if keep = len(included) > 0 && !secretText.MatchString(s.Key); keep {
+			keep = len(included) > 0 && !credential.InGitSetting(s.Key, "")
+			if keep {
 				s.Value = p.add(gitdir.FormatConfig(included))
 			}
 		case !carried(s):

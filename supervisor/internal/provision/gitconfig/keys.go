@@ -4,7 +4,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/git/gitdir"
 )
 
@@ -33,19 +35,12 @@ var fileKeys = strings.Fields(`core.excludesfile core.attributesfile commit.temp
 // viewers name a program that only shows or edits text. Git has a fallback for each.
 var viewers = strings.Fields("core.pager core.editor sequence.editor interactive.difffilter diff.external")
 
-var (
-	secretName = regexp.MustCompile(`token|passw|secret|apikey`)
-	// secretText matches a URL with a password or a token, and what an alias may hand to curl.
-	secretText = regexp.MustCompile(`(?i)https?://[^/@\s]+@|://[^/@\s]*:[^/@\s]*@|authorization:|\bbearer\s|` +
-		`(token|passw(or)?d|secret|api[_-]?key)\w*\s*[=:]\s*["']?[\w/+-]|\b(gh[pousr]_|github_pat_|glpat-|xox[abp]-|sk-)[\w-]{16}`)
-	sshURL = regexp.MustCompile(`^\.(ssh://|[^/:]+@[^/:]+:)`)
-)
+var sshURL = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\.(ssh://|[^/:]+@[^/:]+:)`) })
 
 // carried says whether a unit may see a setting.
 func carried(s gitdir.Setting) bool {
-	section, _, name := s.Parts()
-	return slices.Contains(sections, section) && !slices.Contains(dropped, s.Name()) &&
-		!secretName.MatchString(name) && !secretText.MatchString(s.Key) && !secretText.MatchString(s.Value)
+	section, _, _ := s.Parts()
+	return slices.Contains(sections, section) && !slices.Contains(dropped, s.Name()) && !credential.InGitSetting(s.Key, s.Value)
 }
 
 func isViewer(s gitdir.Setting) bool {
@@ -56,5 +51,5 @@ func isViewer(s gitdir.Setting) bool {
 // rewritesToSSH is true of a setting that would spoil a public URL for a unit with no key.
 func rewritesToSSH(s gitdir.Setting) bool {
 	section, sub, _ := s.Parts()
-	return section == "url" && sshURL.MatchString(sub) && strings.HasPrefix(s.Value, "http")
+	return section == "url" && sshURL().MatchString(sub) && strings.HasPrefix(s.Value, "http")
 }

@@ -1,13 +1,13 @@
 package gitconfig
 
 import (
-	"bytes"
 	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/policy"
 )
@@ -43,7 +43,7 @@ func (p *planner) carryKey(value string) (string, bool) {
 	}
 	public, trusted := p.resolve(strings.TrimSuffix(path, ".pub") + ".pub")
 	content, err := gitdir.ReadFile(public)
-	if err != nil || !trusted || !p.hasAgent() || bytes.Contains(content, []byte("PRIVATE KEY")) {
+	if err != nil || !trusted || !p.hasAgent() || credential.HasPrivateKey(content) {
 		return "", false
 	}
 	return p.add(content), true

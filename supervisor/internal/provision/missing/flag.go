@@ -10,18 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 )
-
-// credentials are the places in a home that no advice names, nor anything in or above them.
-var credentials = strings.Fields(`.ssh .gnupg .aws .azure .kube .docker .netrc .npmrc .yarnrc.yml .pypirc .pgpass .my.cnf
-	.git-credentials .password-store .vault-token .terraform.d .pki .mozilla .bash_history .zsh_history
-	.config/gh .config/gcloud .config/git .config/op .config/rclone .config/containers .config/chromium .config/google-chrome
-	.local/share/keyrings .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties`)
 
 // manifests stand for their whole directory.
 var manifests = []string{"Cargo.toml", "go.mod", "package.json", "pom.xml", "pyproject.toml"}
@@ -67,8 +62,9 @@ func (u Unit) isSystem(path string) bool {
 		slices.ContainsFunc([]string{"/proc", "/sys", "/run", "/var/run"}, func(dir string) bool { return safefs.Within(dir, path) })
 }
 
+// holdsCredentials covers the places that no advice names, nor anything in or above them.
 func (u Unit) holdsCredentials(path string) bool {
-	places := slices.Concat(credentials, agents.Collect(func(a agents.Agent) []string { return a.Private }))
+	places := slices.Concat(credential.HomePlaces, agents.Collect(func(a agents.Agent) []string { return a.Private }))
 	return safefs.Within(path, u.Caller.StateDir) || safefs.Within(path, u.Policy.Workspace) || slices.ContainsFunc(places, func(name string) bool {
 		place := filepath.Join(u.Caller.Home, name)
 		return safefs.Within(place, path) || safefs.Within(path, place)
@@ -91,7 +87,7 @@ func isPrivate(path string, info fs.FileInfo) bool {
 		return false
 	}
 	content, _ := gitdir.ReadFile(path)
-	return len(hostimage.WithoutCredentials(content)) != len(content)
+	return credential.InFile(content)
 }
 
 // wholeOf returns the project or the installation that a file is of no use without.

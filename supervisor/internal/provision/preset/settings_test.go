@@ -35,6 +35,10 @@ func TestTheUsersSettingsArriveWithoutCredentials(t *testing.T) {
 	has(t, u.read("~/.claude/.claude.json"), "plain", "by-header", "!by-argument", "!by-address", "!unlisted", "!fetched", "!rooted", "!foreign")
 	has(t, u.notes(), "!"+madeUpToken, "apiKeyHelper", "env.ANTHROPIC_API_KEY", "--secret SEARCH_KEY", "--allow-host unlisted.example:8443", "--allow-host @npm", "--mount "+m.root+"/home/.local")
 
+	// An empty secret is in every text, and excuses none.
+	m.env["EMPTY"], request.Secrets = "", []string{"EMPTY"}
+	has(t, m.startWith(request).everything(), "!"+madeUpToken)
+
 	// Each remedy works.
 	m.env["ASKED"] = madeUpToken
 	request.Secrets, request.Mounts = []string{"ASKED", "SEARCH_KEY"}, []string{m.root + "/home/.local"}

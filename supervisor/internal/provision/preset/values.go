@@ -7,12 +7,11 @@ import (
 	"maps"
 	"net"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/policy"
 )
@@ -22,18 +21,6 @@ const secretRemedy = "to pass that, put it in a variable and add --secret NAME"
 // unitsOwn are the variables that describe the host, and that a unit has values of its own for.
 var unitsOwn = strings.Fields(`HOME PATH PWD USER TMPDIR HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY NODE_EXTRA_CA_CERTS SSL_CERT_FILE`)
 
-// The patterns are compiled when they are first needed, because every run of the program would pay for them.
-var (
-	secretKey   = lazy(`(?i)(token|secret|password|api[-_]?key|authorization)$`)
-	namedSecret = lazy(`(?i)(?:token|secret|password|key|auth\w*)["']?[=: ]+["']?(?:(?:bearer|basic|token) )?([\w.~+=-][\w.~+/=-]{7,})`)
-	address     = lazy(`\w+://[^\s"')]+`)
-	reference   = lazy(`\$\{?([A-Za-z_]\w*)|\{env:(\w+)\}`)
-)
-
-func lazy(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
-
 // admitsValue says whether a text setting of the user's may stay.
 func (v *vetter) admitsValue(path []string, value string) bool {
 	key := path[len(path)-1]
@@ -41,9 +28,8 @@ func (v *vetter) admitsValue(path []string, value string) bool {
 	switch {
 	case isVariable && (slices.Contains(unitsOwn, strings.ToUpper(key)) && path[0] == "env" || key == v.agent.HomeEnv):
 		return false
-	case v.asked(value) || reference().MatchString(value):
-	case strings.HasPrefix(value, "{file:"), secretKey().MatchString(key) && len(value) >= 8, v.holdsAddressSecret(value),
-		isVariable && !strings.HasPrefix(value, "/") && (secrets.LooksSecret(key, value) || key == "api-key" || strings.EqualFold(key, "cookie")):
+	case v.asked(value) || credential.References(value) != nil:
+	case credential.InSetting(key, value), v.anyUnasked(credential.InURLs(value)), isVariable && credential.InVariable(key, value):
 		remedy := secretRemedy
 		if slices.ContainsFunc(v.site.Policy.Network.Routes, func(r policy.Route) bool { return r.KeyEnv == key }) {
 			remedy = "export it on the host, and a route adds it to each request"
@@ -114,25 +100,16 @@ func (p *planner) noteCloud(what string) {
 func (p *planner) asked(text string) bool {
 	return slices.ContainsFunc(p.site.Policy.Secrets, func(source policy.Secret) bool {
 		secret, err := secrets.Read(source, p.site.Caller.LookupEnv)
-		return err == nil && strings.Contains(text, secret.Value)
+		return err == nil && secret.Value != "" && strings.Contains(text, secret.Value)
 	})
+}
+
+func (p *planner) anyUnasked(credentials []string) bool {
+	return slices.ContainsFunc(credentials, func(text string) bool { return !p.asked(text) })
 }
 
 // holdsCredential judges a command line, one of its words or a permission rule.
-func (p *planner) holdsCredential(text string) bool {
-	for _, match := range namedSecret().FindAllStringSubmatch(text, -1) {
-		if strings.ContainsAny(match[1], "0123456789") && !p.asked(match[1]) {
-			return true
-		}
-	}
-	return p.holdsAddressSecret(text) || !strings.ContainsAny(text, " /@:") && secrets.LooksSecret("", text) && !p.asked(text)
-}
-
-func (p *planner) holdsAddressSecret(text string) bool {
-	return slices.ContainsFunc(address().FindAllString(text, -1), func(address string) bool {
-		return secrets.LooksSecret("", address) && !reference().MatchString(address) && !p.asked(address)
-	})
-}
+func (p *planner) holdsCredential(text string) bool { return p.anyUnasked(credential.InCommand(text)) }
 
 // passes says whether the unit gets a variable.
 func (p *planner) passes(name string) bool {
@@ -146,9 +123,7 @@ func (p *planner) passes(name string) bool {
 func (p *planner) missingVariables(server table) []string {
 	names := slices.Concat(texts(server["env_vars"]), texts(server["bearer_token_env_var"]))
 	whole, _ := json.Marshal(server) // What cannot be written holds no reference.
-	for _, match := range reference().FindAllSubmatch(whole, -1) {
-		names = append(names, string(match[1])+string(match[2]))
-	}
+	names = append(names, credential.References(string(whole))...)
 	slices.Sort(names)
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
 		_, set := p.site.Caller.LookupEnv(name)

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
@@ -59,11 +60,11 @@ func withoutLogins(path string) (clean []byte, differs bool) {
 		return nil, true
 	case strings.HasSuffix(path, "/settings.xml"):
 		clean = regexp.MustCompile(`(?s)<!--.*?-->|<servers>.*?</servers>|<proxies>.*?</proxies>`).ReplaceAll(content, nil)
-		if !bytes.Equal(hostimage.WithoutCredentials(clean), clean) {
+		if credential.InFile(clean) {
 			clean = []byte("<settings/>\n")
 		}
 	default:
-		clean = hostimage.WithoutCredentials(content)
+		clean = credential.Strip(content)
 	}
 	return clean, !bytes.Equal(clean, content)
 }
