@@ -1,4 +1,4 @@
-package gitconfig
+package settings
 
 import (
 	"bytes"
@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
 // machine is a home with a repository in ~/work/repo.
@@ -40,13 +39,13 @@ func (m *machine) shell(home, script string) string {
 	return string(output)
 }
 
-// plan also lays the kit's files out in another home.
-func (m *machine) plan() (k kit.Kit, home string) {
+// plan also lays the unit's files out in another home.
+func (m *machine) plan() (k Unit, home string) {
 	env := map[string]string{"PATH": "/usr/bin", "GIT_CONFIG_SYSTEM": m.home + "/system"}
-	k = Plan(kit.Site{Policy: &m.policy, State: "/state", Caller: policy.Caller{Home: m.home, LookupEnv: func(name string) (string, bool) {
+	k = Plan(&m.policy, policy.Caller{Home: m.home, LookupEnv: func(name string) (string, bool) {
 		value, ok := env[name]
 		return value, ok
-	}}})
+	}}, "/state")
 	home = m.TempDir()
 	for path, content := range k.Files {
 		path = strings.Replace(path, policy.UnitHome, home, 1)

@@ -1,4 +1,4 @@
-package gitconfig
+package settings
 
 import (
 	"regexp"

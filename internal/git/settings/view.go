@@ -1,4 +1,4 @@
-package gitconfig
+package settings
 
 import (
 	"os"
@@ -47,9 +47,13 @@ func (v view) resolve(path string) (resolved string, trusted bool) {
 		if within(next, writable...) {
 			return filepath.Join(next, path), false
 		}
-		if target, err := os.Readlink(next); err != nil {
+		target, err := os.Readlink(next)
+		if err != nil {
 			resolved = next
-		} else if links, path = links+1, target+"/"+path; filepath.IsAbs(target) {
+			continue
+		}
+		links, path = links+1, target+"/"+path
+		if filepath.IsAbs(target) {
 			resolved = "/"
 		}
 	}
