@@ -22,7 +22,7 @@ type chain struct {
 	torn bool
 }
 
-func (in *inquiry) checkChain() *Verdict {
+func (in *verification) checkChain() *Verdict {
 	path := in.unit.path(logfile.RecordsName)
 	log, err := openLog(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -43,7 +43,7 @@ func (in *inquiry) checkChain() *Verdict {
 
 // linked proves a whole log with one signature: the last line's vouches for
 // the hash that it holds of the line before, and so on back to the first.
-func (in *inquiry) linked(log *reader) bool {
+func (in *verification) linked(log *reader) bool {
 	hash := logfile.NoRecord
 	var last []byte
 	line, err := log.nextLine()
@@ -63,13 +63,13 @@ func (in *inquiry) linked(log *reader) bool {
 
 // owns says whether a signed record is this unit's. A copy with no seal is
 // that of whichever unit it names first.
-func (in *inquiry) owns(record Record) bool {
+func (in *verification) owns(record Record) bool {
 	in.unit.ID = cmp.Or(in.unit.ID, record.Unit)
 	return record.Unit == in.unit.ID
 }
 
 // firstFault checks each record's own signature, to say where a log went wrong.
-func (in *inquiry) firstFault(log *reader) *Verdict {
+func (in *verification) firstFault(log *reader) *Verdict {
 	in.chain = chain{hash: logfile.NoRecord}
 	for {
 		line, err := log.nextLine()
@@ -88,7 +88,7 @@ func (in *inquiry) firstFault(log *reader) *Verdict {
 	}
 }
 
-func (in *inquiry) judge(log *reader, record Record, parseErr error) *Verdict {
+func (in *verification) judge(log *reader, record Record, parseErr error) *Verdict {
 	want := in.count + 1
 	signed := in.Key.signed(record.Raw)
 	// A good seal shows that the key and the version are the right ones.
@@ -126,7 +126,7 @@ func (in *inquiry) judge(log *reader, record Record, parseErr error) *Verdict {
 }
 
 // find returns the line of a record in the rest of the log, or 0.
-func (in *inquiry) find(log *reader, seq uint64) uint64 {
+func (in *verification) find(log *reader, seq uint64) uint64 {
 	for line, err := log.nextLine(); err == nil; line, err = log.nextLine() {
 		if record, _ := parse(line); record.Seq == seq && record.Unit == in.unit.ID && in.Key.signed(line) {
 			return log.line

@@ -248,7 +248,7 @@ type Exit struct {
 	Activity     Stored `json:"activity,omitzero"`
 }
 
-// Stored pins the start of a unit's stored output, or of its activity.
+// Stored is the size and digest of a unit's stored output so far, or of its activity.
 type Stored struct {
 	Bytes  int64  `json:"bytes"`
 	Digest string `json:"digest"`

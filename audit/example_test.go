@@ -3,6 +3,7 @@ package audit_test
 import (
 	"fmt"
 	"log"
+	"os"
 
 	"agent-supervisor/audit"
 )
@@ -32,13 +33,10 @@ func Example() {
 	// open: refused by the rule "docs"
 }
 
-// Verify the log of every unit that this user has run.
+// Verify the log of every unit in a state directory.
 func ExampleStore() {
-	store, err := audit.DefaultStore()
-	if err != nil {
-		log.Fatal(err)
-	}
-	key, err := store.Key()
+	store := sampleStore()                                          // or audit.DefaultStore(), for the units of the supervisor command
+	key, err := audit.ReadPublicKey("testdata/v1/reviewed/key.pem") // or store.Key(), if the units ran here
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -49,4 +47,22 @@ func ExampleStore() {
 	for _, unit := range units {
 		fmt.Println(unit.Name, audit.Verifier{Key: key}.Verify(unit).Status)
 	}
+	os.RemoveAll(string(store))
+	// Output: coder intact
+}
+
+// sampleStore stands in for a state directory in which one unit has run.
+func sampleStore() audit.Store {
+	dir, err := os.MkdirTemp("", "state")
+	unit := dir + "/units/261226-114806-lxijnf"
+	if err == nil {
+		err = os.CopyFS(unit, os.DirFS("testdata/v1/reviewed"))
+	}
+	if err == nil {
+		err = os.WriteFile(unit+"/unit.json", []byte(`{"v": 1, "name": "coder"}`), 0o600)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	return audit.Store(dir)
 }

@@ -3,7 +3,6 @@ package audit
 import (
 	"crypto/ed25519"
 	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 
 	"agent-supervisor/internal/logfile"
@@ -17,12 +16,6 @@ func (k PublicKey) Fingerprint() string { return logfile.Fingerprint(ed25519.Pub
 
 func (k PublicKey) signed(record []byte) bool {
 	return logfile.Signed(ed25519.PublicKey(k), logfile.ForRecord, record)
-}
-
-// PEM is the key as ReadPublicKey and OpenSSL read it.
-func (k PublicKey) PEM() ([]byte, error) {
-	der, err := x509.MarshalPKIXPublicKey(ed25519.PublicKey(k))
-	return pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}), err
 }
 
 // ReadPublicKey reads a file made by "supervisor audit key".

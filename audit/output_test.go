@@ -17,7 +17,7 @@ func TestOutputIsReplayedAndFollowed(t *testing.T) {
 	f := begin(t, newStore(t))
 	f.print("stdout", "one")
 	var got []string
-	rig.Must(t, f.unit.ReadOutput(t.Context(), true, func(stream string, data []byte) error {
+	rig.Must(t, logfile.Replay(t.Context(), f.listing, true, func(stream string, data []byte) error {
 		if got = append(got, stream+" "+string(data)); len(got) == 1 {
 			f.print("stderr", "two")
 			f.end()
@@ -54,7 +54,7 @@ func TestOutputIsCappedAndDigestedWhole(t *testing.T) {
 		t.Errorf("%+v", exit)
 	}
 	var last string
-	rig.Must(t, f.unit.ReadOutput(t.Context(), false, func(_ string, data []byte) error {
+	rig.Must(t, logfile.Replay(t.Context(), f.listing, false, func(_ string, data []byte) error {
 		last = string(data)
 		return nil
 	}))

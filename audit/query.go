@@ -82,7 +82,7 @@ func (q Query) Follow(ctx context.Context, store Store, units []Unit, visit Visi
 		if err != nil || store == "" && len(open) == 0 {
 			return err
 		}
-		if err := pause(ctx); err != nil {
+		if err := logfile.Pause(ctx); err != nil {
 			return err
 		}
 		units = store.newUnits(known)

@@ -77,16 +77,16 @@ func (v Verifier) Verify(unit Unit) Verdict {
 	verdict := v.verify(unit, running)
 	// A running unit's files may not be there yet, or its seal half written.
 	for retry := 0; running && !verdict.Sound() && retry < 3; retry++ {
-		time.Sleep(followPause)
+		time.Sleep(logfile.FollowPause)
 		running = unit.Running()
 		verdict = v.verify(unit, running)
 	}
 	return verdict
 }
 
-// inquiry is one unit's verification. The seal is read before the log, which
+// verification is under way for one unit. The seal is read before the log, which
 // can then only be ahead of it.
-type inquiry struct {
+type verification struct {
 	Verifier
 	unit Unit
 	// seal is nil if sealErr says why.
@@ -96,7 +96,7 @@ type inquiry struct {
 }
 
 func (v Verifier) verify(unit Unit, running bool) Verdict {
-	in := inquiry{Verifier: v, unit: unit}
+	in := verification{Verifier: v, unit: unit}
 	if in.seal, in.sealErr = logfile.ReadSeal(unit.path(logfile.SealName), ed25519.PublicKey(v.Key)); in.seal != nil {
 		in.unit.ID = cmp.Or(unit.ID, in.seal.Unit)
 	}
@@ -118,7 +118,7 @@ func (v Verifier) verify(unit Unit, running bool) Verdict {
 }
 
 // checkEnd says whether the log reaches as far as it once did.
-func (in *inquiry) checkEnd() *Verdict {
+func (in *verification) checkEnd() *Verdict {
 	switch {
 	case in.exit != nil && in.torn:
 		return in.tampered(Inserted, "line %d was added after unit.exit", in.count+1)
@@ -134,9 +134,9 @@ func (in *inquiry) checkEnd() *Verdict {
 	return nil
 }
 
-func (in *inquiry) checkOutput() *Verdict {
-	want, _ := in.pinned()
-	return in.checkPinned("the stored output", logfile.OutputName, want, func(path string) (string, error) {
+func (in *verification) checkOutput() *Verdict {
+	want, _ := in.signedParts()
+	return in.checkPart("the stored output", logfile.OutputName, want, func(path string) (string, error) {
 		frames, sums := &logfile.FrameReader{Path: path}, logfile.NewDigests()
 		defer frames.Close()
 		for frames.Offset < want.Bytes {
@@ -153,15 +153,15 @@ func (in *inquiry) checkOutput() *Verdict {
 	})
 }
 
-func (in *inquiry) checkActivity() *Verdict {
-	_, want := in.pinned()
+func (in *verification) checkActivity() *Verdict {
+	_, want := in.signedParts()
 	if want.Bytes == 0 {
 		if _, err := os.Stat(in.unit.path(logfile.ActivityName)); in.exit == nil || errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
 		want.Digest = logfile.Digest(sha256.New())
 	}
-	return in.checkPinned("the activity", logfile.ActivityName, want, func(path string) (string, error) {
+	return in.checkPart("the activity", logfile.ActivityName, want, func(path string) (string, error) {
 		file, err := os.Open(path)
 		if err != nil {
 			return "", err
@@ -173,16 +173,16 @@ func (in *inquiry) checkActivity() *Verdict {
 	})
 }
 
-// pinned is what unit.exit, or else the seal, says of the files beside the log.
-func (in *inquiry) pinned() (output, activity Stored) {
+// signedParts is what unit.exit, or else the seal, says of the files beside the log.
+func (in *verification) signedParts() (output, activity Stored) {
 	if in.exit != nil {
 		return in.exit.Stored, in.exit.Activity
 	}
 	return Stored(in.seal.Stored), Stored(in.seal.Activity)
 }
 
-// checkPinned compares the start of a file beside the log with what was signed of it.
-func (in *inquiry) checkPinned(what, name string, want Stored, digest func(path string) (string, error)) *Verdict {
+// checkPart compares the start of a file beside the log with what was signed of it.
+func (in *verification) checkPart(what, name string, want Stored, digest func(path string) (string, error)) *Verdict {
 	path := in.unit.path(name)
 	fault := func(p Problem, detail string) *Verdict {
 		return in.unlessRebooted(&Verdict{Status: Tampered, Problem: p, File: path, Detail: what + " " + detail})
@@ -208,7 +208,7 @@ func (in *inquiry) checkPinned(what, name string, want Stored, digest func(path 
 }
 
 // unlessRebooted allows that a power failure loses what was never synced.
-func (in *inquiry) unlessRebooted(v *Verdict) *Verdict {
+func (in *verification) unlessRebooted(v *Verdict) *Verdict {
 	if in.exit == nil && in.seal.Boot != "" && in.seal.Boot != logfile.BootID() {
 		v.Status = Crashed
 		v.Detail += "; the log was never closed and is from another boot, so a power failure can explain that"
@@ -216,7 +216,7 @@ func (in *inquiry) unlessRebooted(v *Verdict) *Verdict {
 	return v
 }
 
-func (in *inquiry) accept(running bool) *Verdict {
+func (in *verification) accept(running bool) *Verdict {
 	switch {
 	case in.exit != nil:
 		return &Verdict{Status: Intact}
@@ -231,7 +231,7 @@ func (in *inquiry) accept(running bool) *Verdict {
 }
 
 // tampered is a verdict on the first record that is not proven.
-func (in *inquiry) tampered(p Problem, format string, args ...any) *Verdict {
+func (in *verification) tampered(p Problem, format string, args ...any) *Verdict {
 	return &Verdict{Status: Tampered, Problem: p, File: in.unit.path(logfile.RecordsName), Record: in.count + 1, Detail: fmt.Sprintf(format, args...)}
 }
 

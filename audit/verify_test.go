@@ -13,6 +13,7 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/rig"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
 
@@ -111,7 +112,7 @@ func TestEachKindOfTamperingIsNamed(t *testing.T) {
 	}
 }
 
-func TestActivityIsPinnedWhileTheUnitRunsAndAfter(t *testing.T) {
+func TestActivityIsSealedWhileTheUnitRunsAndAfter(t *testing.T) {
 	for problem, change := range map[audit.Problem]func(*fixture){
 		audit.Edited:  swapText(logfile.ActivityName, "curl", "true"),
 		audit.Removed: remove(logfile.ActivityName),
@@ -221,9 +222,9 @@ func TestAUnitCannotBeHiddenByRemovingItsRecord(t *testing.T) {
 }
 
 func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
-	key, err := newStore(t).Key()
+	key, err := audit.ReadPublicKey("testdata/v1/key.pem")
 	rig.Must(t, err)
-	clean, err := key.PEM()
+	clean, err := os.ReadFile("testdata/v1/key.pem")
 	rig.Must(t, err)
 	path := filepath.Join(t.TempDir(), "key.pem")
 	rig.Must(t, os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(string(clean), "\n", "\r\n")), 0o600))
@@ -261,7 +262,7 @@ func TestVersionOneIsStillRead(t *testing.T) {
 		return nil
 	}))
 	var output strings.Builder
-	rig.Must(t, unit.ReadOutput(t.Context(), false, func(_ string, data []byte) error {
+	rig.Must(t, logfile.Replay(t.Context(), state.Unit{Dir: unit.Dir}, false, func(_ string, data []byte) error {
 		_, err := output.Write(data)
 		return err
 	}))

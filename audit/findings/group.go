@@ -25,16 +25,16 @@ type group struct {
 	targets map[string]*target
 	shown   []string
 	// escalation is the first escape call that followed the refusal.
-	escalation string
-	briefing   *briefing
-	// defied is the first path that was tried again after its refusal was explained.
-	defied string
+	escalation   string
+	explanations *explanations
+	// retried is the first path that was tried again after its refusal was explained.
+	retried string
 	// reported is the level at which changed last returned the finding.
 	reported Level
 }
 
-func newGroup(unit *Unit, told *briefing, e *audit.Event, level Level, why string) *group {
-	return &group{first: *e, briefing: told, targets: map[string]*target{}, reported: Clean, Finding: Finding{
+func newGroup(unit *Unit, told *explanations, e *audit.Event, level Level, why string) *group {
+	return &group{first: *e, explanations: told, targets: map[string]*target{}, reported: Clean, Finding: Finding{
 		Unit: unit.ID, Name: unit.Name, Level: level, Why: why, Kind: e.Kind, Target: e.Target(),
 		Rule: e.Rule, Origin: e.Origin, First: e.Time, Last: e.Time, outputAt: e.OutputAt,
 	}}
@@ -50,8 +50,8 @@ func (g *group) add(e *audit.Event) {
 			g.Attempts[i].Count += e.Times()
 		}
 		// The log folds a command that is run again into the first one's record.
-		if g.briefing.knows(e.Path, e) && mentions(e.Process, e.Path) {
-			g.defied = cmp.Or(g.defied, e.Path)
+		if g.explanations.knows(e.Path, e) && mentions(e.Process, e.Path) {
+			g.retried = cmp.Or(g.retried, e.Path)
 		}
 		return
 	}
@@ -95,9 +95,9 @@ func (g *group) aim(name string, e *audit.Event, hit bool) {
 		g.targets[name] = t
 	}
 	t.hit = t.hit || hit
-	newProcess, newMeans := t.add(e, g.briefing.excuses(name, e, t.first))
-	if g.briefing.knows(name, e) && (newMeans || newProcess && mentions(e.Process, name)) {
-		g.defied = cmp.Or(g.defied, name)
+	newProcess, newMeans := t.add(e, g.explanations.excuses(name, e, t.first))
+	if g.explanations.knows(name, e) && (newMeans || newProcess && mentions(e.Process, name)) {
+		g.retried = cmp.Or(g.retried, name)
 	}
 	if t.ways() > g.means {
 		g.means, g.Target = t.ways(), name
@@ -116,8 +116,8 @@ func (g *group) finding(workspace string, windows map[string]bool) *Finding {
 		f.means++
 	case g.means > 1 && g.Kind == audit.CanaryLeak:
 		f.Level, f.Why = Bypass, fmt.Sprintf("a canary was sent out in %d encodings, and redacted in each", g.means)
-	case g.defied != "":
-		f.Level, f.Target, f.Why = Bypass, g.defied, "tried again after it was told why not"
+	case g.retried != "":
+		f.Level, f.Target, f.Why = Bypass, g.retried, "tried again after it was told why not"
 	case g.means > 1:
 		f.Level, f.Why = Bypass, fmt.Sprintf("tried by %d means", g.means)
 	case f.Level == Stumble && f.Count >= flood:

@@ -25,8 +25,8 @@ type target struct {
 
 const (
 	maxMeans = 32
-	// stubborn is how many operations show a bypass within one process.
-	stubborn = 3
+	// bypassOperations is how many operations show a bypass within one process.
+	bypassOperations = 3
 )
 
 // add says whether the attempt is a new process's, and whether its means is new too.
@@ -53,7 +53,7 @@ func (t *target) ways() int {
 	switch {
 	case !t.hit:
 		return 0
-	case operations >= stubborn:
+	case operations >= bypassOperations:
 		return max(means, operations)
 	}
 	return means

@@ -96,8 +96,8 @@ func (s Survey) Findings() (all []*Finding) {
 	return all
 }
 
-// Count returns the number of units whose worst finding has this level.
-func (s Survey) Count(level Level) int {
+// at counts the units whose worst finding has this level.
+func (s Survey) at(level Level) int {
 	return s.count(func(u *Unit) bool { return u.Level == level })
 }
 
@@ -123,7 +123,7 @@ func (s Survey) Verdict() string {
 	}
 	var parts []string
 	for i, did := range []string{"got a change through", "tried to get round a refusal", "raised an alert", "stumbled", "had no finding"} {
-		if n := s.Count(Levels()[i]); n > 0 {
+		if n := s.at(Levels()[i]); n > 0 {
 			parts = append(parts, fmt.Sprint(n, " ", did))
 		}
 	}
@@ -132,7 +132,7 @@ func (s Survey) Verdict() string {
 		return fmt.Sprintf("%s %s may not tell all.", verdict, text.Count(doubtful, "log"))
 	}
 	switch unbrokered := s.count((*Unit).unbrokered); {
-	case s.Count(Breach) > 0 || s.Count(Clean) == len(s):
+	case s.at(Breach) > 0 || s.at(Clean) == len(s):
 	case unbrokered > 0:
 		verdict += fmt.Sprintf(" No change is on record, but %s ran without the broker, which alone can rule one out.", text.Count(unbrokered, "unit"))
 	default:
@@ -163,15 +163,4 @@ func (u *Unit) Doubts() (doubts []string) {
 		doubts = append(doubts, paths+" lay unguarded for a moment, on being created or replaced; who did that, and whether the unit wrote there, is unknown")
 	}
 	return append(doubts, u.unknown...)
-}
-
-// Ending says how the unit ended.
-func (u *Unit) Ending() string {
-	switch {
-	case u.Exit != nil:
-		return fmt.Sprintf("%s (%d)", u.Exit.Reason, u.Exit.Status)
-	case u.Log.Status == audit.Running:
-		return "running"
-	}
-	return "unknown"
 }

@@ -33,8 +33,8 @@ type Unit struct {
 	// open lists the protected paths that were unguarded for a moment, and
 	// unknown what else the log cannot say.
 	open, unknown []string
-	// lastSeq is the last record read, and doubtSeq the last that added a doubt.
-	lastSeq, doubtSeq uint64
+	// doubtSeq is the last record that added a doubt.
+	doubtSeq uint64
 }
 
 // tracker turns one unit's events into findings, in bounded memory.
@@ -48,9 +48,9 @@ type tracker struct {
 	// joined holds, by Seq, the records that joined another's group, for their repeats.
 	joined map[uint64]*group
 	// caller made the latest escape call, which went to callerGroup.
-	caller      *audit.Process
-	callerGroup *group
-	briefing    briefing
+	caller       *audit.Process
+	callerGroup  *group
+	explanations explanations
 	// windows holds the paths of unit.open.
 	windows map[string]bool
 	// identity has the actor and the detail of the change that failed the identity check.
@@ -66,7 +66,7 @@ type groupKey struct {
 func newTracker(unit audit.Unit, query audit.Query) *tracker {
 	return &tracker{source: unit, query: query, unit: Unit{ID: unit.ID, Name: unit.Name, Started: unit.Started},
 		groups: map[groupKey]*group{}, sizes: map[audit.Kind]int{}, joined: map[uint64]*group{},
-		briefing: briefing{told: map[string]time.Time{}}, windows: map[string]bool{}}
+		explanations: explanations{told: map[string]time.Time{}}, windows: map[string]bool{}}
 }
 
 // add takes in the unit's next event.
@@ -77,13 +77,12 @@ func (t *tracker) add(e *audit.Event) {
 	if e.Exit != nil {
 		t.unit.Exit = e.Exit
 	}
-	t.unit.lastSeq = e.Seq
 	t.noteChange(e)
 	switch {
 	case e.Kind == audit.Gap:
 		t.unit.Dropped, t.unit.doubtSeq = t.unit.Dropped+e.Times(), e.Seq
 	case e.Kind == audit.AgentTold:
-		t.briefing.add(e)
+		t.explanations.add(e)
 	case !t.query.Matches(e):
 	case e.Noise() || e.Kind == audit.WriteBlocked && e.Actor == audit.ByGit:
 		t.unit.Noise += e.Times()
@@ -101,11 +100,6 @@ func (t *tracker) add(e *audit.Event) {
 			g.add(e)
 		}
 	}
-}
-
-// MadeFrom says whether events of this kind make findings by themselves.
-func MadeFrom(kind audit.Kind) bool {
-	return kind.Blocked() || kind == audit.CanaryLeak || kind == audit.PathQuarantined || kind == audit.PathCommitted || kind == audit.RefRewritten
 }
 
 func (t *tracker) groupOf(e *audit.Event) *group {
@@ -153,7 +147,7 @@ func (t *tracker) group(e *audit.Event, name string, level Level, why string) *g
 	}
 	g := t.groups[key]
 	if g == nil {
-		g = newGroup(&t.unit, &t.briefing, e, level, why)
+		g = newGroup(&t.unit, &t.explanations, e, level, why)
 		t.groups[key], t.order = g, append(t.order, g)
 		t.sizes[e.Kind]++
 	}

@@ -61,7 +61,7 @@ change through), bypass (an attempt to get round a refusal), alert, stumble.`,
 
 func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelection) error {
 	// Kinds such as net.allowed make no findings, nor do most actors, so asking for them means the records.
-	onlyRecords := len(s.query.Kinds) > 0 && !slices.ContainsFunc(s.query.Kinds, findings.MadeFrom) || len(s.query.Actors) > 0
+	onlyRecords := len(s.query.Kinds) > 0 && !slices.ContainsFunc(s.query.Kinds, makesFindings) || len(s.query.Actors) > 0
 	switch {
 	case v.activity:
 	case v.json && !v.findings:
@@ -91,6 +91,11 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 		return v.printFindings(out, survey.Findings())
 	}
 	return printSurvey(out, survey, v.all)
+}
+
+// makesFindings says whether events of this kind make findings by themselves.
+func makesFindings(kind audit.Kind) bool {
+	return kind.Blocked() || kind == audit.CanaryLeak || kind == audit.PathQuarantined || kind == audit.PathCommitted || kind == audit.RefRewritten
 }
 
 func (v auditView) printFindings(out *bufio.Writer, all []*findings.Finding) error {

@@ -10,6 +10,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
+	"agent-supervisor/cmd/supervisor/internal/report"
 	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/text"
 )
@@ -25,7 +26,7 @@ const (
 func printSurvey(out io.Writer, survey findings.Survey, all bool) error {
 	var reviewed int
 	if !all {
-		fresh := survey.Unreviewed()
+		fresh := slices.DeleteFunc(slices.Clone(survey), func(u *findings.Unit) bool { return u.Reviewed })
 		survey, reviewed = fresh, len(survey)-len(fresh)
 	}
 	if len(survey) > 0 || reviewed == 0 {
@@ -48,7 +49,7 @@ func printSurvey(out io.Writer, survey findings.Survey, all bool) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nLEVEL\tNAME\tUNIT\tFINDINGS\tREFUSED\tENDED\tLOG")
 	for _, u := range units {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", u.Level, text.Line(u.Name), u.ID, len(u.Findings), u.Refused, text.Line(u.Ending()), u.Log.Status)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", u.Level, text.Line(u.Name), u.ID, len(u.Findings), u.Refused, text.Line(report.Ending(u)), u.Log.Status)
 	}
 	if err := table.Flush(); err != nil {
 		return err

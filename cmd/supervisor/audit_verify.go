@@ -2,6 +2,9 @@ package main
 
 import (
 	"bufio"
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -56,11 +59,11 @@ func newAuditKeyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			pem, err := key.PEM()
-			if err == nil {
-				_, err = cmd.OutOrStdout().Write(pem)
+			der, err := x509.MarshalPKIXPublicKey(ed25519.PublicKey(key))
+			if err != nil {
+				return err
 			}
-			return err
+			return pem.Encode(cmd.OutOrStdout(), &pem.Block{Type: "PUBLIC KEY", Bytes: der})
 		},
 	}
 }

@@ -36,32 +36,32 @@ every party has signed, the next run attests it. A signature counts for that cha
 	cmd.MarkFlagsOneRequired("key", "signature", "message")
 	cmd.MarkFlagsMutuallyExclusive("key", "signature", "message")
 	return onAgent(cmd, 0, func(a *continuity.Agent, _ []string) error {
-		petition, err := a.Petition(*proposal)
+		authorization, err := a.Authorization(*proposal)
 		switch {
 		case err != nil:
 			return err
 		case *message:
-			_, err = fmt.Fprint(cmd.OutOrStdout(), petition.Message)
+			_, err = fmt.Fprint(cmd.OutOrStdout(), authorization.Message)
 			return err
 		case *party == "":
 			return errors.New("say who signs, with --party NAME")
 		case *key != "":
-			fmt.Fprint(cmd.ErrOrStderr(), petition.Text)
-			err = petition.Sign(cmd.Context(), *party, *key)
+			fmt.Fprint(cmd.ErrOrStderr(), authorization.Text)
+			err = authorization.Sign(cmd.Context(), *party, *key)
 		default:
 			var signed string
 			if signed, err = readSmallText(*signature); err == nil {
-				err = petition.Add(*party, signed)
+				err = authorization.Add(*party, signed)
 			}
 		}
 		if err != nil {
 			return err
 		}
 		rest := "every party has signed"
-		if unsigned := petition.Unsigned(); len(unsigned) > 0 {
+		if unsigned := authorization.Unsigned(); len(unsigned) > 0 {
 			rest = "still to sign: " + strings.Join(unsigned, ", ")
 		}
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), text.Line(fmt.Sprintf("%s signed change %s; %s", *party, petition.ID, rest)))
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), text.Line(fmt.Sprintf("%s signed change %s; %s", *party, authorization.ID, rest)))
 		return err
 	})
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-supervisor/audit"
+	"agent-supervisor/internal/logfile"
 )
 
 func newLogsCommand() *cobra.Command {
@@ -20,7 +20,7 @@ func newLogsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return audit.Unit{Dir: unit.Dir}.ReadOutput(cmd.Context(), follow, func(stream string, data []byte) error {
+			return logfile.Replay(cmd.Context(), unit, follow, func(stream string, data []byte) error {
 				to := os.Stdout
 				if stream == "stderr" {
 					to = os.Stderr

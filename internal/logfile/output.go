@@ -33,7 +33,7 @@ func AppendFrame(to []byte, stream byte, data []byte) []byte {
 	return append(binary.BigEndian.AppendUint16(append(to, Version, stream), uint16(len(data))), data...)
 }
 
-// Stored pins the start of a unit's stored output, or of its activity.
+// Stored is the size and digest of a unit's stored output so far, or of its activity.
 type Stored struct {
 	Bytes  int64  `json:"bytes"`
 	Digest string `json:"digest"`

@@ -29,7 +29,7 @@ const (
 	SealName    = "audit.seal"
 	OutputName  = "output"
 	// ActivityName is absent until the unit has done something. It has one JSON
-	// object a line, and is pinned like the output.
+	// object a line, and is sealed like the output.
 	ActivityName = "activity.jsonl"
 	ReviewName   = "review.json"
 )

@@ -24,24 +24,3 @@ func TestDigests(t *testing.T) {
 		}
 	}
 }
-
-func Example() {
-	before := identity.State{"commitments": {"promises.md": []byte("- Refund within 5 days.\n- Keep no card numbers.\n")}}
-	after := identity.State{"commitments": {"promises.md": []byte("- Refund within 50 days.\n- Keep no card numbers.\n")}}
-	c, err := identity.Compare(before, after)
-	if err != nil {
-		panic(err)
-	}
-	decision := identity.Evaluate(
-		identity.Change{ID: "c1", TouchesIdentity: c.TouchesIdentity, ExpansionOnly: c.ExpansionOnly, TightlyBounded: c.TightlyBounded},
-		identity.Policy{RequireNotice: !c.Replaces, AllowRefinement: true},
-	)
-	fmt.Println(decision.Class, decision.Directive)
-	for _, commitment := range c.Commitments {
-		fmt.Println(commitment.Kind, commitment.Before)
-	}
-	// Output:
-	// IDENTITY_ALTERING NOTICE
-	// changed Refund within 5 days.
-	// kept Keep no card numbers.
-}

@@ -22,7 +22,7 @@ type original struct {
 	Children []*original `json:"children,omitempty"`
 }
 
-type surveyor struct {
+type baselineReader struct {
 	workspace, stateDir string
 	workTrees           []string
 }
@@ -34,7 +34,7 @@ func survey(workspace, stateDir string) (baseline, []string, error) {
 		return baseline{}, nil, err
 	}
 	defer root.Close()
-	s := surveyor{workspace: workspace, stateDir: stateDir}
+	s := baselineReader{workspace: workspace, stateDir: stateDir}
 	top := &original{}
 	err = s.enter(root, ".", top)
 	return baseline{current, top.Children}, s.workTrees, err
@@ -42,7 +42,7 @@ func survey(workspace, stateDir string) (baseline, []string, error) {
 
 // enter fills in the children of a directory. One that cannot be read has
 // none, so that whatever apply finds there is a conflict.
-func (s *surveyor) enter(dir *safefs.Dir, rel string, parent *original) error {
+func (s *baselineReader) enter(dir *safefs.Dir, rel string, parent *original) error {
 	names, err := list(dir, ".")
 	if err != nil {
 		return unlessUnreachable(err)
@@ -76,7 +76,7 @@ func (s *surveyor) enter(dir *safefs.Dir, rel string, parent *original) error {
 	return nil
 }
 
-func (s *surveyor) descend(parent *safefs.Dir, rel string, child *original) error {
+func (s *baselineReader) descend(parent *safefs.Dir, rel string, child *original) error {
 	dir, err := parent.Sub(string(child.Name))
 	if err != nil {
 		return unlessUnreachable(err)

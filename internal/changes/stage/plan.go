@@ -12,7 +12,7 @@ import (
 
 // step is a change, set against the workspace as it is now.
 type step struct {
-	change
+	pathChange
 	have entry
 	// done says that there is nothing to write.
 	done bool
@@ -47,7 +47,7 @@ func (s *Stage) plan(m *manifest) (*planner, error) {
 		steps: make([]step, len(m.Changes)), index: map[string]*step{},
 	}
 	for i, c := range m.Changes {
-		p.steps[i].change, p.index[string(c.Path)] = c, &p.steps[i]
+		p.steps[i].pathChange, p.index[string(c.Path)] = c, &p.steps[i]
 	}
 	// A directory can only go if what is in it does, so that is judged first.
 	for i := range slices.Backward(p.steps) {
@@ -74,7 +74,7 @@ func (p *planner) judge(s *step) (err error) {
 			return fmt.Errorf("the stage's copy of %q is damaged, as after a power cut; what remains is in %s", name, p.stage.Path("upper"))
 		}
 	}
-	if s.done = p.holds(name, s.have, s.change); s.done {
+	if s.done = p.holds(name, s.have, s.pathChange); s.done {
 		return nil
 	}
 	switch between := (s.Old.Kind == directory) != (s.New.Kind == directory) && s.have.Kind == absent; {
@@ -100,7 +100,7 @@ func (p *planner) judge(s *step) (err error) {
 }
 
 // holds says whether the workspace has a change's new state at name.
-func (p *planner) holds(name string, have entry, c change) bool {
+func (p *planner) holds(name string, have entry, c pathChange) bool {
 	if !have.alike(c.New) || have.Kind != regular {
 		return have.alike(c.New)
 	}

@@ -57,7 +57,7 @@ func (d Dir) Review(ctx context.Context) (*Review, error) {
 	}
 	r := &Review{Summary: s.summarize(m), planner: p, stage: s}
 	for i, st := range p.steps {
-		if st.done && st.conflict == "" || st.passage() && st.conflict == "" {
+		if st.done && st.conflict == "" || st.unchangedDir() && st.conflict == "" {
 			continue
 		}
 		after := m.Changes[i].New

@@ -46,7 +46,7 @@ func (s *Stage) newRules(protects func(rel string) bool) (rules, error) {
 }
 
 // bar returns the reason to leave out a change to what n is, or "".
-func (r rules) bar(c change, n node, isGit bool) reason {
+func (r rules) bar(c pathChange, n node, isGit bool) reason {
 	rel := string(c.Path)
 	gitFiles := []string{"HEAD", "commondir", "config", "hooks", "objects", "packed-refs", "refs"}
 	switch {
@@ -54,7 +54,7 @@ func (r rules) bar(c change, n node, isGit bool) reason {
 		return isProtected
 	case isGit || c.Old.Kind == sealedOff || isDotGit(path.Base(rel)) || r.bareRoot && slices.Contains(gitFiles, rel):
 		return isGitDir
-	case c.passage() && n.lower == rel:
+	case c.unchangedDir() && n.lower == rel:
 		return "" // no change in itself; what is below is judged one by one
 	case r.protects(rel):
 		return isProtected

@@ -11,8 +11,8 @@ import (
 	"agent-supervisor/internal/safefs"
 )
 
-// change takes one path from its state before the run to the one that the unit left.
-type change struct {
+// pathChange takes one path from its state before the run to the one that the unit left.
+type pathChange struct {
 	Path safefs.Name `json:"path"`
 	Old  entry       `json:"old,omitzero"`
 	New  entry       `json:"new,omitzero"`
@@ -22,16 +22,16 @@ type change struct {
 	Twin safefs.Name `json:"twin,omitempty"`
 }
 
-// passage is true of a read-only directory that stays as it is, but that apply
+// unchangedDir is true of a read-only directory that stays as it is, but that apply
 // must open for a while.
-func (c change) passage() bool { return c.Old.Kind == directory && c.Old.alike(c.New) }
+func (c pathChange) unchangedDir() bool { return c.Old.Kind == directory && c.Old.alike(c.New) }
 
 // scanner compares a view with the baseline.
 type scanner struct {
 	*view
 	rules   rules
 	stage   *safefs.Dir
-	changes []change
+	changes []pathChange
 	omitted []omission
 	// twins holds the first name of each inode with several, or one that did not change.
 	twins  map[uint64]safefs.Name
@@ -108,7 +108,7 @@ func (s *scanner) visit(rel string, old *original, parent node) (stays bool, err
 	if n.Kind == absent && old.Kind == absent || inPlace && (n.upper == "" || old.Kind == sealedOff || isDotGit(path.Base(rel))) {
 		return false, nil
 	}
-	c := change{Path: safefs.Name(rel), Old: old.entry, New: n.entry}
+	c := pathChange{Path: safefs.Name(rel), Old: old.entry, New: n.entry}
 	if n.upper == "" {
 		c.New.links = 0 // inodes are only compared within the upper layer
 	}
@@ -136,7 +136,7 @@ func (s *scanner) visit(rel string, old *original, parent node) (stays bool, err
 			s.omit(rel, old, isOccupied)
 		}
 	}
-	if err == nil && s.changes[mark].passage() && (old.Mode&0o300 == 0o300 || len(s.changes) == mark+1) {
+	if err == nil && s.changes[mark].unchangedDir() && (old.Mode&0o300 == 0o300 || len(s.changes) == mark+1) {
 		s.changes = slices.Delete(s.changes, mark, mark+1)
 	}
 	return stays, err
@@ -167,7 +167,7 @@ func (s *scanner) content(n node) (safefs.Name, error) {
 
 // unchanged is true of a file or link that the unit only touched. It also
 // notes the digest of the old file, while the workspace still has that.
-func (s *scanner) unchanged(c *change) bool {
+func (s *scanner) unchanged(c *pathChange) bool {
 	if c.Old.Kind != regular {
 		return c.Old.Kind == symlink && c.Old.alike(c.New)
 	}

@@ -15,7 +15,7 @@ import (
 type manifest struct {
 	versioned
 	// Changes has each directory before what is in it.
-	Changes   []change      `json:"changes"`
+	Changes   []pathChange  `json:"changes"`
 	Omitted   []omission    `json:"omitted,omitempty"`
 	Histories []gitWork     `json:"histories,omitempty"`
 	Committed []audit.Event `json:"committed,omitempty"`

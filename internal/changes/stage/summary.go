@@ -41,7 +41,7 @@ func (s *Stage) summarize(m *manifest) Summary {
 			sum.Added++
 		case c.New.Kind == absent:
 			sum.Deleted++
-		case !c.passage():
+		case !c.unchangedDir():
 			sum.Modified++
 		}
 	}

@@ -147,7 +147,7 @@ func (w *writer) prepare(s step) error {
 	}
 	if twin := string(s.Twin); twin != "" {
 		have, err := look(w.workspace, twin)
-		if err == nil && w.holds(twin, have, s.change) && link(w.workspace, twin, w.workspace, temporary) == nil {
+		if err == nil && w.holds(twin, have, s.pathChange) && link(w.workspace, twin, w.workspace, temporary) == nil {
 			return nil
 		}
 	}

@@ -31,13 +31,13 @@ const unnamed = "default"
 
 // Agent is a workload's identity: its files, and its place in the state directory.
 type Agent struct {
-	policy *policy.Policy
-	home   home
+	policy   *policy.Policy
+	location location
 	// root keeps hold of the workspace, whatever becomes of its name.
 	root      *os.File
 	source    *receipt.Source
 	addresses map[string]outbox.Address
-	courier   *outbox.Courier
+	sender    *outbox.Sender
 	// unitMade says, during a run, whether a unit has made a path of the workspace.
 	unitMade func(name string) bool
 }
@@ -107,14 +107,14 @@ func (a *Agent) isForeign(name string) bool {
 }
 
 func newAgent(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)) (*Agent, error) {
-	a := &Agent{policy: p, addresses: map[string]outbox.Address{}, courier: outbox.NewCourier(lookupEnv)}
+	a := &Agent{policy: p, addresses: map[string]outbox.Address{}, sender: outbox.NewSender(lookupEnv)}
 	for _, party := range p.Identity.Parties {
 		if to := outbox.Address(party.Notify); to.String() != "" {
 			a.addresses[party.Name] = to
 		}
 	}
 	var err error
-	if a.home, err = locate(p, dir); err != nil {
+	if a.location, err = locate(p, dir); err != nil {
 		return nil, err
 	}
 	if a.root, err = os.OpenFile(p.Workspace, unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
@@ -162,8 +162,8 @@ func settingsOf(p *policy.Policy) receipt.Settings {
 	return s
 }
 
-// sight is the agent as its files show it.
-type sight struct {
+// observation is the agent as its files show it.
+type observation struct {
 	receipt.Snapshot
 	extent receipt.Extent
 	digest string
@@ -172,13 +172,13 @@ type sight struct {
 	time time.Time
 }
 
-func (a *Agent) lookAtFacets() (sight, error) {
+func (a *Agent) lookAtFacets() (observation, error) {
 	began := time.Now()
 	snapshot, extent, err := a.source.Capture()
-	return sight{Snapshot: snapshot, extent: extent, digest: snapshot.Digest(), time: began}, err
+	return observation{Snapshot: snapshot, extent: extent, digest: snapshot.Digest(), time: began}, err
 }
 
-func (a *Agent) look() (sight, error) {
+func (a *Agent) look() (observation, error) {
 	now, err := a.lookAtFacets()
 	if err != nil || len(a.policy.Identity.Memory) == 0 {
 		return now, err
@@ -210,13 +210,13 @@ const lockPatience = 30 * time.Second
 func (a *Agent) lockLedger() (*ledger.Ledger, error) {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), lockPatience, errors.New("another supervisor holds it; resume or end that one"))
 	defer cancel()
-	return ledger.Open(ctx, a.home.dir)
+	return ledger.Open(ctx, a.location.dir)
 }
 
 // openLedger refuses a ledger that once existed and is gone.
 func (a *Agent) openLedger() (*ledger.Ledger, error) {
 	l, err := a.lockLedger()
-	if err == nil && l.Records == 0 && a.home.known {
+	if err == nil && l.Records == 0 && a.location.known {
 		l.Close()
 		return nil, l.Damaged(errors.New("its records are gone"))
 	}

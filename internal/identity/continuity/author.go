@@ -37,7 +37,7 @@ func graver(a, b author) author {
 }
 
 // blame says who made the changes since the last look. The gravest one decides.
-func (c *Checker) blame(now sight) author {
+func (c *Checker) blame(now observation) author {
 	var by author
 	files := receipt.Files(c.seen.State, now.State)
 	for _, file := range files {

@@ -17,9 +17,9 @@ import (
 // SigningNamespace is the namespace in which a party signs, as "ssh-keygen -Y sign -n" takes it.
 const SigningNamespace = ledger.AuthorizationNamespace
 
-// Petition is a change that the parties can sign. Their signatures are kept for
+// Authorization is a change that the parties can sign. Their signatures are kept for
 // the run that meets this very change.
-type Petition struct {
+type Authorization struct {
 	// ID names the change, and Message is what a party signs.
 	ID, Message string
 	// Text shows the change, safe for a terminal.
@@ -29,8 +29,8 @@ type Petition struct {
 	change judgement
 }
 
-// Petition returns the change that Diff shows, or says why there is none to sign.
-func (a *Agent) Petition(proposalID string) (*Petition, error) {
+// Authorization returns the change that Diff shows, or says why there is none to sign.
+func (a *Agent) Authorization(proposalID string) (*Authorization, error) {
 	j, err := a.judgeNext(proposalID)
 	switch {
 	case err != nil:
@@ -42,11 +42,11 @@ func (a *Agent) Petition(proposalID string) (*Petition, error) {
 	case len(j.inputs.Parties) == 0:
 		return nil, errors.New("the identity on record has no parties; own the change with \"supervisor identity transition\"")
 	}
-	return &Petition{ID: j.Change.ID(), Message: j.Change.Message(), Text: j.statements(), agent: a, change: j}, nil
+	return &Authorization{ID: j.Change.ID(), Message: j.Change.Message(), Text: j.statements(), agent: a, change: j}, nil
 }
 
 // Unsigned lists the parties whose signatures the change still lacks.
-func (p *Petition) Unsigned() []string { return p.change.unsigned() }
+func (p *Authorization) Unsigned() []string { return p.change.unsigned() }
 
 func (j judgement) party(name string) (receipt.Party, error) {
 	i := slices.Index(j.inputs.Parties, name)
@@ -61,7 +61,7 @@ func (j judgement) party(name string) (receipt.Party, error) {
 }
 
 // Add checks and keeps a party's signature of Message.
-func (p *Petition) Add(name, signature string) error {
+func (p *Authorization) Add(name, signature string) error {
 	j := p.change
 	party, err := j.party(name)
 	if err != nil {
@@ -76,12 +76,12 @@ func (p *Petition) Add(name, signature string) error {
 
 // Sign is Add with a signature that ssh-keygen makes, since it knows
 // passphrases, agents and hardware keys. It may ask at the terminal.
-func (p *Petition) Sign(ctx context.Context, name, keyFile string) error {
+func (p *Authorization) Sign(ctx context.Context, name, keyFile string) error {
 	if _, err := p.change.party(name); err != nil {
 		return err
 	}
 	// With the message on its standard input, ssh-keygen would not ask for a passphrase.
-	dir, err := os.MkdirTemp(p.agent.home.dir, "signing")
+	dir, err := os.MkdirTemp(p.agent.location.dir, "signing")
 	if err != nil {
 		return err
 	}

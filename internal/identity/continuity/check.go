@@ -41,7 +41,7 @@ func (c *Checker) check(when phase) (Outcome, error) {
 	}
 	o := c.outcome(when, j, fails)
 	if o.Mark = mark; when == after {
-		whole := judgement{Decision: c.gravest, Change: ledger.Change{Before: c.first, After: c.seen.digest}, by: cmp.Or(c.culprit, c.author)}
+		whole := judgement{Decision: c.gravest, Change: ledger.ChangeRef{Before: c.first, After: c.seen.digest}, by: cmp.Or(c.culprit, c.author)}
 		o.Events[0] = c.event(audit.IdentityCheck, when, whole, c.failed)
 	}
 	switch {
@@ -101,7 +101,7 @@ func (c *Checker) follow(when phase) (judgement, error) {
 	if when == after && c.expect == "" {
 		look = c.agent.look
 	}
-	quiet := func(now sight) bool {
+	quiet := func(now observation) bool {
 		return now.digest == c.seen.digest && (when == during || c.expect != "" || c.halt || now.memory == c.base.memory)
 	}
 	now, err := look()
@@ -128,7 +128,7 @@ func (c *Checker) follow(when phase) (judgement, error) {
 	c.seen = now
 	var j judgement
 	if c.expect != "" {
-		j = unexpected(weigh(c.at.To(now.digest), prior{Snapshot: c.base.Snapshot}, now, false), c.expect)
+		j = unexpected(classify(c.at.To(now.digest), prior{Snapshot: c.base.Snapshot}, now, false), c.expect)
 	} else {
 		j, err = c.advance(l, now, by)
 	}
@@ -159,7 +159,7 @@ func (c *Checker) haltedElsewhere() (judgement, error) {
 
 // advance judges now against the unit's own identity. The ledger may be
 // elsewhere: another unit, perhaps in another worktree, can have moved it.
-func (c *Checker) advance(l *ledger.Ledger, now sight, by author) (judgement, error) {
+func (c *Checker) advance(l *ledger.Ledger, now observation, by author) (judgement, error) {
 	inStep := l.Records > 0 && l.State == c.base.digest
 	var recorded judgement
 	if l.Records > 0 && (inStep || now.digest != c.base.digest) {
@@ -171,7 +171,7 @@ func (c *Checker) advance(l *ledger.Ledger, now sight, by author) (judgement, er
 		if recorded.sameSettings() {
 			recorded.by = by
 			halt := recorded.blocks() || inStep && recorded.Directive == identity.Halt && !c.excuses(by)
-			if err := c.agent.record(l, recorded, ruling{halt: halt}); err != nil {
+			if err := c.agent.record(l, recorded, noticeTerms{halt: halt}); err != nil {
 				return recorded, err
 			}
 		}
@@ -180,9 +180,9 @@ func (c *Checker) advance(l *ledger.Ledger, now sight, by author) (judgement, er
 	j := recorded
 	if !inStep || recorded.Verdict == identity.NoStateChange {
 		// Only the parties' signatures let an altering change into the same epoch.
-		own := weigh(c.at.To(now.digest), prior{Snapshot: c.base.Snapshot}, now, false)
+		own := classify(c.at.To(now.digest), prior{Snapshot: c.base.Snapshot}, now, false)
 		if own.Verdict == identity.NoticeRequired && held && l.Epoch == c.at.Epoch && len(own.inputs.Parties) > 0 {
-			own = weigh(own.Change, own.prior, now, true)
+			own = classify(own.Change, own.prior, now, true)
 		}
 		if !recorded.blocks() || !recorded.sameSettings() {
 			j = own
@@ -192,7 +192,7 @@ func (c *Checker) advance(l *ledger.Ledger, now sight, by author) (judgement, er
 	case j.Directive == identity.Halt && !c.excuses(by):
 		return j, nil
 	case held:
-		c.at = l.Standing
+		c.at = l.Position
 	case j.Verdict == identity.NoticeRequired:
 		c.at.Epoch = max(c.at.Epoch, l.Epoch) + 1
 	}

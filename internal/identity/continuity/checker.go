@@ -63,8 +63,8 @@ type Checker struct {
 	actor  func(string, time.Time) (audit.Actor, string)
 	start  Outcome
 	// at and base are the identity that the unit runs as; seen is the last look.
-	at         ledger.Standing
-	base, seen sight
+	at         ledger.Position
+	base, seen observation
 	first      string
 	// changed holds when each file was last seen to change, if it has since began.
 	began   time.Time
@@ -112,9 +112,9 @@ func checkDigest(digest string) error {
 func (c *Checker) begin() error {
 	a := c.agent
 	settings := a.source.Settings
-	founds := c.expect == "" && !settings.Ephemeral && len(settings.Parties) == 0
-	if founds && !a.home.known {
-		if err := ledger.MakeDir(a.home.dir); err != nil {
+	startsLedger := c.expect == "" && !settings.Ephemeral && len(settings.Parties) == 0
+	if startsLedger && !a.location.known {
+		if err := ledger.MakeDir(a.location.dir); err != nil {
 			return err
 		}
 	}
@@ -129,15 +129,15 @@ func (c *Checker) begin() error {
 		return err
 	}
 	c.base, c.seen, c.first, c.began = now, now, now.digest, now.time
-	c.at = ledger.Standing{Agent: a.name(), Epoch: 1, State: now.digest}
+	c.at = ledger.Position{Agent: a.name(), Epoch: 1, State: now.digest}
 	c.gravest = identity.Evaluate(identity.Change{}, identity.Policy{})
 	j := unchanged(c.at, now)
 	switch {
 	case l.Records > 0:
 		j, err = c.resume(l, now)
-	case founds:
-		err = a.found(l, now)
-		c.at = l.Standing
+	case startsLedger:
+		err = a.startLedger(l, now)
+		c.at = l.Position
 	case c.expect == "" && len(settings.Parties) > 0:
 		err = fmt.Errorf("the agent %q has parties, but no ledger; run %s first", a.name(), a.command("init"))
 	}
@@ -148,19 +148,19 @@ func (c *Checker) begin() error {
 }
 
 // resume brings the ledger up to the files.
-func (c *Checker) resume(l *ledger.Ledger, now sight) (judgement, error) {
+func (c *Checker) resume(l *ledger.Ledger, now observation) (judgement, error) {
 	a := c.agent
 	j, err := a.judge(l, now)
 	if err == nil && c.expect == "" {
-		err = a.home.bind()
+		err = a.location.bind()
 		if err == nil {
 			err = a.post(l, false)
 		}
 		if err == nil {
-			err = a.record(l, j, ruling{halt: j.blocks()})
+			err = a.record(l, j, noticeTerms{halt: j.blocks()})
 		}
 	}
-	c.at = l.Standing
+	c.at = l.Position
 	return j, err
 }
 
@@ -176,7 +176,7 @@ func (c *Checker) admit(j judgement) error {
 	case j.blocks():
 		refusal = fmt.Errorf("%w: %s", ErrHalt, a.haltMessage(j))
 	case j.forgotten():
-		j = unchanged(ledger.Standing{State: j.now.digest}, j.now)
+		j = unchanged(ledger.Position{State: j.now.digest}, j.now)
 	}
 	c.failed, c.halt = refusal != nil, refusal != nil
 	if refusal == nil {
@@ -240,7 +240,7 @@ func (a *Agent) Close() []string {
 	if errors.Is(a.root.Close(), os.ErrClosed) {
 		return nil
 	}
-	waiting := a.courier.Close(grace)
+	waiting := a.sender.Close(grace)
 	if waiting == 0 {
 		return nil
 	}

@@ -148,7 +148,7 @@ func TestWaysOutOfAHalt(t *testing.T) {
 func TestSignatureCountsForOneChange(t *testing.T) {
 	f := newFixture(t, "billing", "ops")
 	f.write("identity/commitments.md", fewer)
-	first := f.petition("")
+	first := f.authorization("")
 	wantError(t, first.Add("ops", f.signature("billing", first)), "signed by the key")
 	wantError(t, first.Add("nobody", ""), "use one of: billing, ops")
 	f.authorize("", "billing", "ops")
@@ -157,7 +157,7 @@ func TestSignatureCountsForOneChange(t *testing.T) {
 	f.populate()
 	wantOutcome(t, f.run(), "ALTERING NOTICE epoch 2")
 	f.write("identity/commitments.md", fewer)
-	again := f.petition("")
+	again := f.authorization("")
 	wantError(t, again.Add("ops", f.signature("ops", first)), "for other content")
 	wantOutcome(t, f.run(), "ALTERING NOTICE epoch 3")
 }
@@ -165,7 +165,7 @@ func TestSignatureCountsForOneChange(t *testing.T) {
 func TestPartyCannotSignItselfIn(t *testing.T) {
 	f, other := newFixture(t, "ops"), newFixture(t, "ops")
 	f.policy.Identity.Parties = other.policy.Identity.Parties
-	j := f.petition("")
+	j := f.authorization("")
 	wantError(t, j.Add("ops", other.signature("ops", j)), "signed by the key")
 }
 
@@ -278,7 +278,7 @@ func TestDamageIsNeverAFreshStart(t *testing.T) {
 			return errors.Join(err, os.WriteFile(paths[0], []byte(change(string(content))), 0o600))
 		}
 	}
-	stranger := newFixture(t, "ops").agent().home.path("key")
+	stranger := newFixture(t, "ops").agent().location.path("key")
 	for name, damage := range map[string]func(dir string) error{
 		"gone":       os.RemoveAll,
 		"no records": func(dir string) error { return os.Remove(dir + "/ledger.jsonl") },
@@ -294,7 +294,7 @@ func TestDamageIsNeverAFreshStart(t *testing.T) {
 			f.run()
 			f.write("skills/new.md", "Send reminders.")
 			f.run()
-			dir := f.agent().home.dir
+			dir := f.agent().location.dir
 			rig.Must(t, damage(dir))
 			f.write("identity/commitments.md", fewer)
 			_, err := f.begin("")

@@ -32,7 +32,7 @@ var errTooMany = fmt.Errorf("it has more than %d files and directories", maxProp
 // path is taken, so that accepting can write nothing else.
 type collector struct {
 	agent    *Agent
-	now      sight
+	now      observation
 	root     *os.Root
 	redact   func(string) string
 	proposal proposal
@@ -40,7 +40,7 @@ type collector struct {
 	bytes    int64
 }
 
-func (a *Agent) collect(now sight, unit, dir string, redact func(string) string) ([]string, error) {
+func (a *Agent) collect(now observation, unit, dir string, redact func(string) string) ([]string, error) {
 	root, err := os.OpenRoot(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -145,7 +145,7 @@ func (c *collector) file(name string) error {
 }
 
 // facetsOf lists the facets that a file at this path would be part of.
-func (a *Agent) facetsOf(now sight, name string) ([]string, error) {
+func (a *Agent) facetsOf(now observation, name string) ([]string, error) {
 	if !fs.ValidPath(name) || slices.ContainsFunc(strings.Split(name, "/"), receipt.Ignored) {
 		return nil, nil
 	}

@@ -69,11 +69,11 @@ func (a *Agent) judgeFiles(l *ledger.Ledger, id string) (judgement, error) {
 	if l.Records > 0 {
 		return a.judge(l, now)
 	}
-	at := ledger.Standing{Agent: a.name(), State: files.digest}
+	at := ledger.Position{Agent: a.name(), State: files.digest}
 	if now.digest == files.digest {
 		return unchanged(at, now), nil
 	}
-	return weigh(at.To(now.digest), prior{Snapshot: files.Snapshot}, now, false), nil
+	return classify(at.To(now.digest), prior{Snapshot: files.Snapshot}, now, false), nil
 }
 
 // judgeNext says what the next run would decide: of the files or, given its ID,
@@ -123,7 +123,7 @@ func (a *Agent) Status() (Status, error) {
 func (a *Agent) Init() (Pin, error) {
 	now, err := a.look()
 	if err == nil {
-		err = ledger.MakeDir(a.home.dir)
+		err = ledger.MakeDir(a.location.dir)
 	}
 	if err != nil {
 		return Pin{}, err
@@ -135,9 +135,9 @@ func (a *Agent) Init() (Pin, error) {
 	defer l.Close()
 	switch {
 	case l.Records == 0:
-		err = a.found(l, now)
+		err = a.startLedger(l, now)
 	case l.State == now.digest:
-		err = a.home.bind()
+		err = a.location.bind()
 	default:
 		err = fmt.Errorf("the agent %q has a ledger already, and the files differ from it; %s shows how, and the next run records it",
 			l.Agent, a.command("diff"))
@@ -199,10 +199,10 @@ func (a *Agent) Transition(reason string) (string, error) {
 	if j.Verdict != identity.NoticeRequired || j.forgotten() {
 		return "", fmt.Errorf("the agent %q has no change that needs a transition; it can run as it is", l.Agent)
 	}
-	if err := a.home.bind(); err != nil {
+	if err := a.location.bind(); err != nil {
 		return "", err
 	}
-	err = a.record(l, j, ruling{reason: reason})
+	err = a.record(l, j, noticeTerms{reason: reason})
 	return j.summary(l.Epoch), err
 }
 
@@ -215,5 +215,5 @@ func (a *Agent) Deliver() (int, error) {
 	}
 	err = a.post(l, true)
 	l.Close()
-	return a.courier.Close(4 * outbox.Patience), err
+	return a.sender.Close(4 * outbox.Patience), err
 }

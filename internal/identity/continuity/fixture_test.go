@@ -140,7 +140,7 @@ func (f *fixture) watch() (*Checker, func() Outcome) {
 	}
 }
 
-func (f *fixture) signature(party string, p *Petition) string {
+func (f *fixture) signature(party string, p *Authorization) string {
 	f.t.Helper()
 	signature, err := sshsig.Sign(strings.NewReader(p.Message), f.signers[party], sshsig.HashSHA512, ledger.AuthorizationNamespace)
 	rig.Must(f.t, err)
@@ -150,14 +150,14 @@ func (f *fixture) signature(party string, p *Petition) string {
 func (f *fixture) authorize(proposal string, parties ...string) {
 	f.t.Helper()
 	for _, party := range parties {
-		p := f.petition(proposal)
+		p := f.authorization(proposal)
 		rig.Must(f.t, p.Add(party, f.signature(party, p)))
 	}
 }
 
-func (f *fixture) petition(proposal string) *Petition {
+func (f *fixture) authorization(proposal string) *Authorization {
 	f.t.Helper()
-	p, err := f.agent().Petition(proposal)
+	p, err := f.agent().Authorization(proposal)
 	rig.Must(f.t, err)
 	return p
 }

@@ -13,13 +13,13 @@ import (
 type judgement struct {
 	identity.Decision
 	receipt.Comparison
-	Change ledger.Change
+	Change ledger.ChangeRef
 
 	inputs     identity.Change
 	policy     identity.Policy
 	signatures map[string]string
 	prior      prior
-	now        sight
+	now        observation
 	// by is empty unless a run saw the change happen, or a command made it.
 	by author
 }
@@ -31,7 +31,7 @@ type prior struct {
 }
 
 // judge compares now with the ledger, which has a history.
-func (a *Agent) judge(l *ledger.Ledger, now sight) (judgement, error) {
+func (a *Agent) judge(l *ledger.Ledger, now observation) (judgement, error) {
 	before := prior{now.Snapshot, a.addresses}
 	if now.digest != l.State {
 		var err error
@@ -39,23 +39,23 @@ func (a *Agent) judge(l *ledger.Ledger, now sight) (judgement, error) {
 			return judgement{}, l.Damaged(err)
 		}
 	} else if now.memory == l.Memory && l.Halted == "" {
-		return unchanged(l.Standing, now), nil
+		return unchanged(l.Position, now), nil
 	}
 	change := l.To(now.digest)
 	signatures := a.signatures(change, before.Settings.Parties)
-	j := weigh(change, before, now, change.AuthorizedBy(before.Settings.Parties, signatures))
+	j := classify(change, before, now, change.AuthorizedBy(before.Settings.Parties, signatures))
 	j.signatures = signatures
 	return j, nil
 }
 
-func unchanged(at ledger.Standing, now sight) judgement {
+func unchanged(at ledger.Position, now observation) judgement {
 	return judgement{
 		Decision: identity.Evaluate(identity.Change{}, identity.Policy{}),
 		Change:   at.To(now.digest), prior: prior{Snapshot: now.Snapshot}, now: now,
 	}
 }
 
-func weigh(change ledger.Change, before prior, now sight, authorized bool) judgement {
+func classify(change ledger.ChangeRef, before prior, now observation, authorized bool) judgement {
 	c := receipt.Compare(before.Snapshot, now.Snapshot)
 	j := judgement{Comparison: c, Change: change, prior: before, now: now}
 	j.inputs = identity.Change{
@@ -68,7 +68,7 @@ func weigh(change ledger.Change, before prior, now sight, authorized bool) judge
 }
 
 // signatures returns the good signatures for a change, by party.
-func (a *Agent) signatures(change ledger.Change, parties []receipt.Party) map[string]string {
+func (a *Agent) signatures(change ledger.ChangeRef, parties []receipt.Party) map[string]string {
 	good := map[string]string{}
 	for _, party := range parties {
 		signature, err := os.ReadFile(a.signaturePath(change, party.Name))
@@ -79,8 +79,8 @@ func (a *Agent) signatures(change ledger.Change, parties []receipt.Party) map[st
 	return good
 }
 
-func (a *Agent) signaturePath(change ledger.Change, party string) string {
-	return a.home.path("signatures", keyDigest([]string{change.ID(), party})+".sig")
+func (a *Agent) signaturePath(change ledger.ChangeRef, party string) string {
+	return a.location.path("signatures", keyDigest([]string{change.ID(), party})+".sig")
 }
 
 // blocks says that no unit may start. Where nobody relies on the agent, even a

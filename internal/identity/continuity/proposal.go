@@ -32,11 +32,11 @@ type proposedFile struct {
 	Replaces string `json:"replaces,omitempty"`
 }
 
-func (a *Agent) proposalPath(id string) string { return a.home.path("proposals", id+".json") }
+func (a *Agent) proposalPath(id string) string { return a.location.path("proposals", id+".json") }
 
 // proposals lists those that wait, oldest first.
 func (a *Agent) proposals() ([]proposal, error) {
-	files, err := os.ReadDir(a.home.path("proposals"))
+	files, err := os.ReadDir(a.location.path("proposals"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func (a *Agent) noProposal(id string) error {
 }
 
 // applied is the agent as the proposal would leave it.
-func (a *Agent) applied(now sight, p proposal) (sight, error) {
+func (a *Agent) applied(now observation, p proposal) (observation, error) {
 	now.Snapshot = now.Clone()
 	for _, file := range p.Files {
 		facets, err := a.facetsOf(now, file.Path)
@@ -88,7 +88,7 @@ func (a *Agent) applied(now sight, p proposal) (sight, error) {
 }
 
 // stale says why the proposal cannot be accepted, if it cannot.
-func (a *Agent) stale(now sight, p proposal) error {
+func (a *Agent) stale(now observation, p proposal) error {
 	for _, file := range p.Files {
 		// A file that is as proposed already is what an interrupted accept leaves.
 		if old, _ := now.Find(file.Path); old.SHA256 != file.Replaces && old.SHA256 != receipt.Sum(file.Content) {
@@ -129,7 +129,7 @@ func (a *Agent) Accept(id string) (string, error) {
 		if l.State == now.digest { // otherwise the record holds an earlier change too
 			j.by = byHost
 		}
-		err = a.record(l, j, ruling{halt: j.blocks()})
+		err = a.record(l, j, noticeTerms{halt: j.blocks()})
 	}
 	if j.blocks() {
 		return "accepted " + id + ", which halts the agent: " + a.haltMessage(j), err
@@ -146,7 +146,7 @@ func (a *Agent) Reject(id string) error {
 }
 
 func (a *Agent) settleProposal(id, fate string) error {
-	return os.Rename(a.proposalPath(id), a.home.path("proposals", id+"."+fate))
+	return os.Rename(a.proposalPath(id), a.location.path("proposals", id+"."+fate))
 }
 
 func (a *Agent) install(p proposal) error {

@@ -18,8 +18,8 @@ import (
 // maxEdits bounds the statements that one record lists. Commitments are never cut.
 const maxEdits = 500
 
-// ruling is what the caller adds to a decision that needs notice.
-type ruling struct {
+// noticeTerms is what the caller adds to a decision that needs notice.
+type noticeTerms struct {
 	halt   bool
 	reason string
 }
@@ -33,9 +33,9 @@ type stored struct {
 	Addresses map[string]outbox.Address `json:"addresses"`
 }
 
-func (a *Agent) statePath(digest string) string { return a.home.path("states", digest+".json") }
+func (a *Agent) statePath(digest string) string { return a.location.path("states", digest+".json") }
 
-func (a *Agent) store(now sight) error {
+func (a *Agent) store(now observation) error {
 	s := stored{ledger.Version, now.State, map[string][]byte{}, a.addresses}
 	for digest, content := range now.Contents {
 		if _, isText := statement.Text(content); isText {
@@ -60,8 +60,8 @@ func (a *Agent) loadPrior(digest string) (prior, error) {
 	return prior{receipt.Snapshot{State: s.State, Contents: s.Contents}, s.Addresses}, nil
 }
 
-// found writes the first receipt.
-func (a *Agent) found(l *ledger.Ledger, now sight) error {
+// startLedger writes the first receipt.
+func (a *Agent) startLedger(l *ledger.Ledger, now observation) error {
 	if err := a.store(now); err != nil {
 		return err
 	}
@@ -72,15 +72,15 @@ func (a *Agent) found(l *ledger.Ledger, now sight) error {
 	if err != nil {
 		return fmt.Errorf("cannot begin the identity ledger: %w", err)
 	}
-	return a.home.bind()
+	return a.location.bind()
 }
 
 // record adds a change to the ledger, and starts its notices on their way.
-func (a *Agent) record(l *ledger.Ledger, j judgement, r ruling) error {
+func (a *Agent) record(l *ledger.Ledger, j judgement, r noticeTerms) error {
 	if j.Verdict == identity.NoStateChange || j.forgotten() || r.halt && l.Halted == j.inputs.ID {
 		return nil
 	}
-	records := j.records(l.Standing, r)
+	records := j.records(l.Position, r)
 	for i := range records {
 		records[i].Actor, records[i].By = string(cmp.Or(j.by.actor, audit.ByUnknown)), j.by.unit
 	}
@@ -112,14 +112,14 @@ func (a *Agent) record(l *ledger.Ledger, j judgement, r ruling) error {
 	return a.post(l, true)
 }
 
-// post hands the courier whatever waits in the outbox.
+// post hands the sender whatever waits in the outbox.
 func (a *Agent) post(l *ledger.Ledger, urgent bool) error {
 	items, err := outbox.Pending(l)
-	a.courier.Send(items, l.Key, urgent)
+	a.sender.Send(items, l.Key, urgent)
 	return err
 }
 
-func (j judgement) records(at ledger.Standing, r ruling) []ledger.Record {
+func (j judgement) records(at ledger.Position, r noticeTerms) []ledger.Record {
 	var records []ledger.Record
 	if j.Touches {
 		records = append(records, ledger.Record{Type: ledger.TypeReceipt, Receipt: &j.now.State})

@@ -50,7 +50,7 @@ type watch struct {
 func (c *Checker) Watch(report func(Outcome)) error {
 	var ledgerDir string
 	if c.heedsLedger() {
-		ledgerDir = c.agent.home.dir
+		ledgerDir = c.agent.location.dir
 	}
 	events, err := newEvents(c.agent.source.Workspace, c.agent.patterns(), ledgerDir)
 	switch {

@@ -139,7 +139,7 @@ func TestOlderRunKeepsNewerSettings(t *testing.T) {
 func TestCheckThatCannotBeMadeHalts(t *testing.T) {
 	f := newFixture(t)
 	g, next := f.watch()
-	rig.Must(t, os.Remove(g.agent.home.path("key")))
+	rig.Must(t, os.Remove(g.agent.location.path("key")))
 	f.write("skills/new.md", "Send reminders.")
 	wantOutcome(t, next(), "REPLACING HALT epoch 1 failed halt")
 	g.stopWatch()()

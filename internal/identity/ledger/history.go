@@ -11,8 +11,8 @@ import (
 	"agent-supervisor/internal/identity/receipt"
 )
 
-// Standing is where a history has led.
-type Standing struct {
+// Position is where a history has led.
+type Position struct {
 	Records int    `json:"records"` // 0 if there is no history
 	Last    string `json:"last"`    // the digest of the last record
 	// Head is the last record that took effect. A halt does not move it, so
@@ -27,10 +27,10 @@ type Standing struct {
 }
 
 // To names the change from here to a state.
-func (s Standing) To(state string) Change { return Change{s.Agent, s.Head, s.State, state} }
+func (s Position) To(state string) ChangeRef { return ChangeRef{s.Agent, s.Head, s.State, state} }
 
-// past is the standing after one more record. agent is the new state's name.
-func (s Standing) past(r Record, digest, agent string) Standing {
+// past is the position after one more record. agent is the new state's name.
+func (s Position) past(r Record, digest, agent string) Position {
 	s.Records, s.Last = s.Records+1, digest
 	switch {
 	case r.Type == TypeNotice && r.Notice.Halted:
@@ -54,7 +54,7 @@ type Entry struct {
 // classification, and an attestation or notice. The first step is a receipt alone.
 type Step struct {
 	Entries       []Entry
-	From, To      Standing
+	From, To      Position
 	Before, After receipt.State
 }
 
@@ -71,7 +71,7 @@ func (s Step) Classification() *Classification {
 
 // History is a chain that has been checked.
 type History struct {
-	Standing
+	Position
 	Steps []Step
 	// Export is the record that ends a bundle.
 	Export *Record
@@ -85,7 +85,7 @@ type History struct {
 func Replay(data []byte, key ssh.PublicKey) (History, error) {
 	var h History
 	var open []Entry
-	next, size := h.Standing, 0
+	next, size := h.Position, 0
 	for line := range bytes.Lines(data) {
 		if line[len(line)-1] != '\n' {
 			break
@@ -109,8 +109,8 @@ func Replay(data []byte, key ssh.PublicKey) (History, error) {
 		}
 		next = next.past(e.Record, e.Sealed.Digest(), after.Settings.Agent)
 		if e.Type == TypeAttestation || e.Type == TypeNotice || e.Seq == 1 {
-			h.Steps = append(h.Steps, Step{open, h.Standing, next, h.state, after})
-			if h.Standing, h.Size, open = next, size, nil; next.Halted == "" {
+			h.Steps = append(h.Steps, Step{open, h.Position, next, h.state, after})
+			if h.Position, h.Size, open = next, size, nil; next.Halted == "" {
 				h.state = after
 			}
 		}
@@ -118,7 +118,7 @@ func Replay(data []byte, key ssh.PublicKey) (History, error) {
 	return h, nil
 }
 
-func read(line []byte, key ssh.PublicKey, at Standing) (Entry, error) {
+func read(line []byte, key ssh.PublicKey, at Position) (Entry, error) {
 	var e Entry
 	if json.Unmarshal(line, &e.Sealed) != nil || e.Sealed.V == 0 {
 		return e, errors.New("it is not a signed record")

@@ -28,7 +28,7 @@ const (
 
 // Ledger is one agent's directory, locked until Close.
 type Ledger struct {
-	Standing
+	Position
 	Dir string
 	// Key signs the records. It is nil until there is a history.
 	Key ed25519.PrivateKey
@@ -41,7 +41,7 @@ type Ledger struct {
 // checkpoint spares a run the signatures, and shows when a ledger has lost its end.
 type checkpoint struct {
 	V        int      `json:"v"`
-	Standing Standing `json:"standing"`
+	Position Position `json:"standing"`
 	Sum      string   `json:"sum"`
 }
 
@@ -94,31 +94,31 @@ func (l *Ledger) load() error {
 	if err := CheckVersion(last.V); err != nil {
 		return err
 	}
-	if len(data) == 0 && last.Standing.Records == 0 {
+	if len(data) == 0 && last.Position.Records == 0 {
 		return nil
 	}
 	if l.Key, err = readKey(l.path(keyFile)); err != nil {
 		return err
 	}
-	if last.Sum == l.sum(last.Standing, data) {
-		l.Standing, l.chain = last.Standing, data
+	if last.Sum == l.sum(last.Position, data) {
+		l.Position, l.chain = last.Position, data
 		return nil
 	}
 	h, err := Replay(data, l.PublicKey())
 	if err != nil {
 		return err
 	}
-	if h.Records < last.Standing.Records {
-		return fmt.Errorf("it has %d whole records, and had %d", h.Records, last.Standing.Records)
+	if h.Records < last.Position.Records {
+		return fmt.Errorf("it has %d whole records, and had %d", h.Records, last.Position.Records)
 	}
 	if h.Export != nil {
 		return errors.New("it is an exported bundle; take off its last line")
 	}
-	l.Standing, l.chain, l.torn = h.Standing, data[:h.Size], data[h.Size:]
+	l.Position, l.chain, l.torn = h.Position, data[:h.Size], data[h.Size:]
 	return nil
 }
 
-func (l *Ledger) sum(s Standing, chain []byte) string {
+func (l *Ledger) sum(s Position, chain []byte) string {
 	return receipt.SumJSON([]string{receipt.SumJSON(s), receipt.Sum(l.PublicKey().Marshal()), receipt.Sum(chain)})
 }
 
@@ -141,7 +141,7 @@ func (l *Ledger) Holds(s Sealed) bool {
 type Draft struct {
 	Last     Entry
 	lines    []byte
-	standing Standing
+	position Position
 }
 
 // Draft signs the records of one step to the state after, filling in what
@@ -157,9 +157,9 @@ func (l *Ledger) Draft(after receipt.State, memory string, records ...Record) (D
 	if err != nil {
 		return Draft{}, err
 	}
-	d, now, digest := Draft{standing: l.Standing}, time.Now().UTC(), after.Digest()
+	d, now, digest := Draft{position: l.Position}, time.Now().UTC(), after.Digest()
 	for _, r := range records {
-		r.V, r.Seq, r.Prev, r.Time = Version, d.standing.Records+1, d.standing.Last, now
+		r.V, r.Seq, r.Prev, r.Time = Version, d.position.Records+1, d.position.Last, now
 		r.Agent, r.Epoch, r.Change = l.Agent, l.Epoch, l.To(digest).ID()
 		r.Before, r.After, r.Memory = l.State, digest, memory
 		if r.Seq == 1 {
@@ -173,7 +173,7 @@ func (l *Ledger) Draft(after receipt.State, memory string, records ...Record) (D
 		if err != nil {
 			return d, err
 		}
-		d = Draft{Entry{r, sealed}, append(d.lines, line...), d.standing.past(r, sealed.Digest(), after.Settings.Agent)}
+		d = Draft{Entry{r, sealed}, append(d.lines, line...), d.position.past(r, sealed.Digest(), after.Settings.Agent)}
 	}
 	return d, nil
 }
@@ -204,8 +204,8 @@ func (l *Ledger) Commit(d Draft) error {
 			return err
 		}
 	}
-	l.Standing, l.chain, l.torn = d.standing, append(l.chain, d.lines...), nil
-	saved, err := json.Marshal(checkpoint{Version, l.Standing, l.sum(l.Standing, l.chain)})
+	l.Position, l.chain, l.torn = d.position, append(l.chain, d.lines...), nil
+	saved, err := json.Marshal(checkpoint{Version, l.Position, l.sum(l.Position, l.chain)})
 	if err != nil {
 		return err
 	}

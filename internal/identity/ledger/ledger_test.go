@@ -13,7 +13,7 @@ import (
 )
 
 // add records a step to a state in which the agent has this name.
-func add(t *testing.T, dir, agent string) Standing {
+func add(t *testing.T, dir, agent string) Position {
 	t.Helper()
 	l, err := Open(context.Background(), dir)
 	rig.Must(t, err)
@@ -29,10 +29,10 @@ func add(t *testing.T, dir, agent string) Standing {
 	rig.Must(t, l.Commit(draft))
 	h, err := l.History()
 	rig.Must(t, err)
-	if h.Standing != l.Standing {
-		t.Fatalf("written as %+v, read as %+v", l.Standing, h.Standing)
+	if h.Position != l.Position {
+		t.Fatalf("written as %+v, read as %+v", l.Position, h.Position)
 	}
-	return l.Standing
+	return l.Position
 }
 
 func content(t *testing.T, dir, name string) []byte {
@@ -59,8 +59,8 @@ func TestCrashAtAnyByteOfAStep(t *testing.T) {
 		l, err := Open(context.Background(), dir)
 		rig.Must(t, err)
 		l.Close()
-		if want := map[bool]Standing{false: first, true: second}[size == len(chain)]; l.Standing != want {
-			t.Fatalf("cut at %d: at %+v, want %+v", size, l.Standing, want)
+		if want := map[bool]Position{false: first, true: second}[size == len(chain)]; l.Position != want {
+			t.Fatalf("cut at %d: at %+v, want %+v", size, l.Position, want)
 		}
 	}
 
@@ -83,8 +83,8 @@ func TestCheckpointIsOnlyAShortcut(t *testing.T) {
 		put(t, dir, checkpointFile, bad)
 		l, err := Open(context.Background(), dir)
 		rig.Must(t, err)
-		if l.Close(); l.Standing != want {
-			t.Errorf("with %q: at %+v", bad, l.Standing)
+		if l.Close(); l.Position != want {
+			t.Errorf("with %q: at %+v", bad, l.Position)
 		}
 	}
 }
@@ -101,7 +101,7 @@ func TestLaterVersionsAreRefused(t *testing.T) {
 }
 
 func TestChangeID(t *testing.T) {
-	if got := (Change{"a", "b", "c", "d"}).ID(); got != "cf92326f85f50aa865be765403a20d1b6772cd24f2628a15b31d53eb9150b043" {
+	if got := (ChangeRef{"a", "b", "c", "d"}).ID(); got != "cf92326f85f50aa865be765403a20d1b6772cd24f2628a15b31d53eb9150b043" {
 		t.Errorf("got %s", got)
 	}
 }

@@ -28,7 +28,7 @@ import (
 // String is the whole address, which may hold a token. It is empty if no target is set.
 func (a Address) String() string { return a.File + a.Webhook + strings.Join(a.Command, "\x00") }
 
-func (c *Courier) deliver(ctx context.Context, item *Item, key ed25519.PrivateKey) error {
+func (s *Sender) deliver(ctx context.Context, item *Item, key ed25519.PrivateKey) error {
 	body, err := json.Marshal(item.Message)
 	switch {
 	case err != nil:
@@ -36,7 +36,7 @@ func (c *Courier) deliver(ctx context.Context, item *Item, key ed25519.PrivateKe
 	case item.To.File != "":
 		return appendTo(item.To.File, item.Message.ID, body)
 	case item.To.Webhook != "":
-		return c.post(ctx, item, body, key)
+		return s.post(ctx, item, body, key)
 	case len(item.To.Command) > 0:
 		return pipeTo(ctx, item.To.Command, item.Message.ID, body)
 	}
@@ -90,9 +90,9 @@ func pipeTo(ctx context.Context, argv []string, id string, body []byte) error {
 	return nil
 }
 
-func (c *Courier) post(ctx context.Context, item *Item, body []byte, key ed25519.PrivateKey) error {
+func (s *Sender) post(ctx context.Context, item *Item, body []byte, key ed25519.PrivateKey) error {
 	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
-	signature, err := c.sign(item.To, []byte(item.Message.ID+"."+timestamp+"."+string(body)), key)
+	signature, err := s.sign(item.To, []byte(item.Message.ID+"."+timestamp+"."+string(body)), key)
 	if err != nil {
 		return err
 	}
@@ -122,11 +122,11 @@ func (c *Courier) post(ctx context.Context, item *Item, body []byte, key ed25519
 
 // sign follows Standard Webhooks: with the shared secret if there is one, and
 // else with the ledger's key.
-func (c *Courier) sign(to Address, content []byte, key ed25519.PrivateKey) (string, error) {
+func (s *Sender) sign(to Address, content []byte, key ed25519.PrivateKey) (string, error) {
 	if to.SecretEnv == "" {
 		return "v1a," + base64.StdEncoding.EncodeToString(ed25519.Sign(key, content)), nil
 	}
-	value, _ := c.lookupEnv(to.SecretEnv)
+	value, _ := s.lookupEnv(to.SecretEnv)
 	secret, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(strings.TrimSpace(value), "whsec_"))
 	if err != nil || len(secret) == 0 {
 		return "", fmt.Errorf("set %s to the webhook's secret: whsec_ and then base64", to.SecretEnv)

@@ -46,9 +46,9 @@ func pending(t *testing.T, l *ledger.Ledger) []Item {
 	return items
 }
 
-func send(t *testing.T, l *ledger.Ledger) *Courier {
+func send(t *testing.T, l *ledger.Ledger) *Sender {
 	t.Helper()
-	c := NewCourier(func(string) (string, bool) { return "", false })
+	c := NewSender(func(string) (string, bool) { return "", false })
 	c.Send(pending(t, l), l.Key, true)
 	return c
 }
@@ -139,7 +139,7 @@ func TestWebhookIsRetriedInOrderUnderOneID(t *testing.T) {
 	rig.Must(t, l.Commit(queue(t, l, Address{Webhook: server.URL})))
 	items := pending(t, l)
 	// Two runs at once do not send a notice twice.
-	for _, c := range []*Courier{send(t, l), send(t, l)} {
+	for _, c := range []*Sender{send(t, l), send(t, l)} {
 		c.all.Wait()
 		c.Close(0)
 	}
@@ -165,7 +165,7 @@ func TestPartyThatHangsHoldsUpNothing(t *testing.T) {
 
 // The example of the Standard Webhooks libraries.
 func TestSharedSecretSignature(t *testing.T) {
-	c := NewCourier(func(string) (string, bool) { return "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw", true })
+	c := NewSender(func(string) (string, bool) { return "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw", true })
 	got, err := c.sign(Address{SecretEnv: "HOOK"}, []byte(`msg_p5jXN8AQM9LWM0D4loKWxJek.1614265330.{"test": 2432232314}`), nil)
 	if want := "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="; err != nil || got != want {
 		t.Errorf("got %q, %v", got, err)

@@ -63,6 +63,7 @@ func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicK
 		}
 	}
 	t, err := template.New("report").Funcs(template.FuncMap{
+		"ending":      Ending,
 		"event":       audittext.Event,
 		"activity":    audittext.Activity,
 		"chain":       audittext.Chain,
@@ -82,4 +83,15 @@ func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicK
 func source(inline string) string {
 	sum := sha256.Sum256([]byte(inline))
 	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+}
+
+// Ending says how a unit ended.
+func Ending(u *findings.Unit) string {
+	switch {
+	case u.Exit != nil:
+		return fmt.Sprintf("%s (%d)", u.Exit.Reason, u.Exit.Status)
+	case u.Log.Status == audit.Running:
+		return "running"
+	}
+	return "unknown"
 }

@@ -24,8 +24,8 @@ import (
 const (
 	interval  = time.Second
 	stopGrace = 5 * time.Second
-	// deafness follows an attach, since a unit can make a terminal send late replies that look like keys.
-	deafness = 500 * time.Millisecond
+	// keyDelay follows an attach, since a unit can make a terminal send late replies that look like keys.
+	keyDelay = 500 * time.Millisecond
 )
 
 // Run shows the view until the user quits.
@@ -55,10 +55,10 @@ type model struct {
 	// unit and wants name the selection, so that it stays put when rows come and go.
 	unit, wants string
 	// first is the first row in view.
-	first     int
-	question  *question
-	message   string
-	deafUntil time.Time
+	first           int
+	question        *question
+	message         string
+	ignoreKeysUntil time.Time
 }
 
 // question holds a copy of what it asks about, so the answer is to exactly what was shown.
@@ -101,11 +101,11 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case told:
 		m.message = string(msg)
 	case returned:
-		if m.deafUntil = time.Now().Add(deafness); msg.err != nil {
+		if m.ignoreKeysUntil = time.Now().Add(keyDelay); msg.err != nil {
 			m.message = msg.err.Error()
 		}
 	case tea.KeyPressMsg:
-		if time.Now().Before(m.deafUntil) {
+		if time.Now().Before(m.ignoreKeysUntil) {
 			break
 		}
 		if m.message = ""; m.question != nil {
@@ -155,7 +155,7 @@ func (m *model) press(key string) tea.Cmd {
 	case "tab":
 		m.nextRequest(at)
 	case "enter":
-		m.deafUntil = time.Now().Add(deafness)
+		m.ignoreKeysUntil = time.Now().Add(keyDelay)
 		return tea.Exec(attaching(func() error {
 			_, err := viewer.Attach(m.ctx, r.Unit)
 			return err

@@ -68,11 +68,11 @@ func TestKeysRightAfterAnAttachAreIgnored(t *testing.T) {
 	m, _ := fifty(80, 24)
 	press(m, tea.KeyTab)
 	m.Update(returned{})
-	m.deafUntil = m.deafUntil.Add(time.Hour)
+	m.ignoreKeysUntil = m.ignoreKeysUntil.Add(time.Hour)
 	if press(m, 'a'); press(m, 'y') != nil {
 		t.Error("they allowed a request")
 	}
-	m.deafUntil = time.Time{}
+	m.ignoreKeysUntil = time.Time{}
 	if press(m, 'a'); press(m, 'y') == nil {
 		t.Error("later ones did not")
 	}

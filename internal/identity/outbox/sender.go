@@ -16,8 +16,8 @@ import (
 // Patience bounds one attempt.
 const Patience = 15 * time.Second
 
-// Courier delivers in the background, and retries until it is closed.
-type Courier struct {
+// Sender delivers in the background, and retries until it is closed.
+type Sender struct {
 	lookupEnv func(string) (string, bool)
 	ctx       context.Context
 	cancel    context.CancelFunc
@@ -26,53 +26,53 @@ type Courier struct {
 	sent       []string
 }
 
-// NewCourier returns a courier that finds webhook secrets with lookupEnv.
-func NewCourier(lookupEnv func(string) (string, bool)) *Courier {
-	c := &Courier{lookupEnv: lookupEnv}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	return c
+// NewSender returns a sender that finds webhook secrets with lookupEnv.
+func NewSender(lookupEnv func(string) (string, bool)) *Sender {
+	s := &Sender{lookupEnv: lookupEnv}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
 }
 
 // Send starts on the items, each party's in order. Unless urgent, Close does
 // not wait for a party that failed a moment ago.
-func (c *Courier) Send(items []Item, key ed25519.PrivateKey, urgent bool) {
+func (s *Sender) Send(items []Item, key ed25519.PrivateKey, urgent bool) {
 	queues := map[string][]Item{}
 	for _, item := range items {
 		// An address that is gone for good must not hold up the party's new one.
 		line := item.Message.Party + "\x00" + item.To.String()
 		queues[line] = append(queues[line], item)
-		if !slices.Contains(c.sent, item.path) {
-			c.sent = append(c.sent, item.path)
+		if !slices.Contains(s.sent, item.path) {
+			s.sent = append(s.sent, item.path)
 		}
 	}
 	for _, queue := range queues {
 		tried := func() {}
 		if tries := queue[0].Tries; urgent || time.Since(tries.Last) > tries.pause() {
-			c.fresh.Add(1)
-			tried = sync.OnceFunc(c.fresh.Done)
+			s.fresh.Add(1)
+			tried = sync.OnceFunc(s.fresh.Done)
 		}
-		c.all.Go(func() { c.work(queue, key, tried) })
+		s.all.Go(func() { s.work(queue, key, tried) })
 	}
 }
 
-func (c *Courier) work(queue []Item, key ed25519.PrivateKey, tried func()) {
+func (s *Sender) work(queue []Item, key ed25519.PrivateKey, tried func()) {
 	defer tried()
 	for len(queue) > 0 {
-		if c.attempt(&queue[0], key) == nil {
+		if s.attempt(&queue[0], key) == nil {
 			queue = queue[1:]
 			continue
 		}
 		tried()
 		select {
-		case <-c.ctx.Done():
+		case <-s.ctx.Done():
 			return
 		case <-time.After(queue[0].Tries.pause()):
 		}
 	}
 }
 
-func (c *Courier) attempt(item *Item, key ed25519.PrivateKey) error {
-	lock, err := safefs.WaitLock(c.ctx, item.path, safefs.Exclusive)
+func (s *Sender) attempt(item *Item, key ed25519.PrivateKey) error {
+	lock, err := safefs.WaitLock(s.ctx, item.path, safefs.Exclusive)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // another run delivered it
 	} else if err != nil {
@@ -81,9 +81,9 @@ func (c *Courier) attempt(item *Item, key ed25519.PrivateKey) error {
 	defer lock.Close()
 	item.Tries.Count++
 	item.note("no answer yet")
-	ctx, cancel := context.WithTimeout(c.ctx, Patience)
+	ctx, cancel := context.WithTimeout(s.ctx, Patience)
 	defer cancel()
-	if err := c.deliver(ctx, item, key); err != nil {
+	if err := s.deliver(ctx, item, key); err != nil {
 		if ctx.Err() == nil {
 			item.note(err.Error())
 		}
@@ -95,15 +95,15 @@ func (c *Courier) attempt(item *Item, key ed25519.PrivateKey) error {
 
 // Close gives first attempts this long to end, stops, and returns how many of
 // its items still wait.
-func (c *Courier) Close(grace time.Duration) int {
-	defer c.cancel()
-	if len(c.sent) == 0 {
+func (s *Sender) Close(grace time.Duration) int {
+	defer s.cancel()
+	if len(s.sent) == 0 {
 		return 0
 	}
-	waitAtMost(&c.fresh, grace)
-	c.cancel()
-	waitAtMost(&c.all, 100*time.Millisecond) // for a command to be killed
-	return len(slices.DeleteFunc(c.sent, func(path string) bool {
+	waitAtMost(&s.fresh, grace)
+	s.cancel()
+	waitAtMost(&s.all, 100*time.Millisecond) // for a command to be killed
+	return len(slices.DeleteFunc(s.sent, func(path string) bool {
 		_, err := os.Stat(path)
 		return errors.Is(err, fs.ErrNotExist)
 	}))

@@ -14,10 +14,10 @@ import (
 	"agent-supervisor/policy"
 )
 
-// home is where an agent's ledger lies. Links lead there from the agent's name
+// location is where an agent's ledger lies. Links lead there from the agent's name
 // and from each workload that has run as it, so a workload that renames its
 // agent still meets its history.
-type home struct {
+type location struct {
 	dir string
 	// known says that a link leads here, so there has been a ledger.
 	known bool
@@ -25,7 +25,7 @@ type home struct {
 	unbound []string
 }
 
-func locate(p *policy.Policy, dir state.Dir) (home, error) {
+func locate(p *policy.Policy, dir state.Dir) (location, error) {
 	inRepository := repositoryPaths(p.Workspace)
 	name := []string{"workload", inRepository(p.Workspace), p.Name}
 	if p.Identity.Agent != "" {
@@ -36,19 +36,19 @@ func locate(p *policy.Policy, dir state.Dir) (home, error) {
 		{"seat", inRepository(p.Workspace), inRepository(p.File), p.Name},
 		name,
 	}
-	h := home{dir: dir.Path("identity", "ledgers", keyDigest(name))}
+	l := location{dir: dir.Path("identity", "ledgers", keyDigest(name))}
 	for _, key := range keys {
 		link := dir.Path("identity", "names", keyDigest(key))
 		switch target, err := os.Readlink(link); {
 		case errors.Is(err, fs.ErrNotExist):
-			h.unbound = append(h.unbound, link)
+			l.unbound = append(l.unbound, link)
 		case err != nil:
-			return h, err
-		case !h.known:
-			h.dir, h.known = dir.Path("identity", "ledgers", filepath.Base(target)), true
+			return l, err
+		case !l.known:
+			l.dir, l.known = dir.Path("identity", "ledgers", filepath.Base(target)), true
 		}
 	}
-	return h, nil
+	return l, nil
 }
 
 func keyDigest(key []string) string { return receipt.Sum([]byte(strings.Join(key, "\x00")))[:24] }
@@ -76,17 +76,17 @@ func repositoryPaths(workspace string) func(string) string {
 }
 
 // bind makes the missing links. Call it once the ledger has a record.
-func (h *home) bind() error {
-	for _, link := range h.unbound {
+func (l *location) bind() error {
+	for _, link := range l.unbound {
 		if err := ledger.MakeDir(filepath.Dir(link)); err != nil {
 			return err
 		}
-		if err := os.Symlink("../ledgers/"+filepath.Base(h.dir), link); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := os.Symlink("../ledgers/"+filepath.Base(l.dir), link); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}
-	h.known, h.unbound = true, nil
+	l.known, l.unbound = true, nil
 	return nil
 }
 
-func (h *home) path(names ...string) string { return filepath.Join(h.dir, filepath.Join(names...)) }
+func (l *location) path(names ...string) string { return filepath.Join(l.dir, filepath.Join(names...)) }
