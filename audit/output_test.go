@@ -18,7 +18,8 @@ func TestOutputIsReplayedAndFollowed(t *testing.T) {
 	f.print("stdout", "one")
 	var got []string
 	rig.Must(t, logfile.Replay(t.Context(), f.listing, true, func(stream string, data []byte) error {
-		if got = append(got, stream+" "+string(data)); len(got) == 1 {
+		got = append(got, stream+" "+string(data))
+		if len(got) == 1 {
 			f.print("stderr", "two")
 			f.end()
 		}

@@ -97,7 +97,8 @@ type verification struct {
 
 func (v Verifier) verify(unit Unit, running bool) Verdict {
 	in := verification{Verifier: v, unit: unit}
-	if in.seal, in.sealErr = logfile.ReadSeal(unit.path(logfile.SealName), ed25519.PublicKey(v.Key)); in.seal != nil {
+	in.seal, in.sealErr = logfile.ReadSeal(unit.path(logfile.SealName), ed25519.PublicKey(v.Key))
+	if in.seal != nil {
 		in.unit.ID = cmp.Or(unit.ID, in.seal.Unit)
 	}
 	verdict := in.checkChain()

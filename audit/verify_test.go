@@ -100,7 +100,8 @@ func TestEachKindOfTamperingIsNamed(t *testing.T) {
 		for before, end := range map[audit.Status]func(*fixture){audit.Intact: (*fixture).end, audit.Crashed: (*fixture).crash} {
 			t.Run(fmt.Sprint(c.name, "/", before), func(t *testing.T) {
 				f := busy(t, store)
-				if end(f); f.verify().Status != before {
+				end(f)
+				if f.verify().Status != before {
 					t.Fatalf("before the change: %+v", f.verify())
 				}
 				c.change(f)
@@ -126,17 +127,20 @@ func TestActivityIsSealedWhileTheUnitRunsAndAfter(t *testing.T) {
 				seal, err := logfile.ReadSeal(f.path(logfile.SealName), ed25519.PublicKey(f.key))
 				return err == nil && seal.Activity.Bytes > 0
 			})
-			if f.crash(); f.verify().Status != audit.Crashed {
+			f.crash()
+			if f.verify().Status != audit.Crashed {
 				t.Fatalf("before the change: %+v", f.verify())
 			}
-			if change(f); f.verify().Status != audit.Tampered || f.verify().Problem != problem {
+			change(f)
+			if f.verify().Status != audit.Tampered || f.verify().Problem != problem {
 				t.Errorf("%+v", f.verify())
 			}
 		})
 	}
 	idle := begin(t, newStore(t))
 	idle.end()
-	if idle.replace(logfile.ActivityName, "{}\n"); idle.verify().Problem != audit.Inserted {
+	idle.replace(logfile.ActivityName, "{}\n")
+	if idle.verify().Problem != audit.Inserted {
 		t.Errorf("%+v", idle.verify())
 	}
 }
@@ -153,7 +157,8 @@ func TestEveryByteOfAClosedLogIsCovered(t *testing.T) {
 			changes = append(changes, whole[:i]+string([]byte{whole[i] ^ 1})+whole[i+1:])
 		}
 		for _, changed := range changes {
-			if f.replace(name, changed); f.verify().Status != audit.Tampered {
+			f.replace(name, changed)
+			if f.verify().Status != audit.Tampered {
 				t.Fatalf("%+v for %q", f.verify(), changed)
 			}
 		}

@@ -36,7 +36,8 @@ func (t *target) add(e *audit.Event, excused bool) (newProcess, newMeans bool) {
 		pid = e.Process.PID
 	}
 	t.operations = note(t.operations, op)
-	if newProcess = pid == 0 || !slices.Contains(t.pids, pid); newProcess {
+	newProcess = pid == 0 || !slices.Contains(t.pids, pid)
+	if newProcess {
 		newMeans = len(t.means) > 0 && !slices.Contains(t.means, means(e))
 		t.means = note(t.means, means(e))
 		t.pids = append(t.pids[max(len(t.pids)-maxMeans, 0):], pid)

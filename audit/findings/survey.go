@@ -26,7 +26,8 @@ func Examine(units []audit.Unit, query audit.Query, key audit.PublicKey, also fu
 		t, recent := newTracker(unit, query), query.Since.IsZero() || unit.Running()
 		err := allRecords(query).Read([]audit.Unit{unit}, func(_ audit.Unit, r *audit.Record) error {
 			recent = recent || !r.Time.Before(query.Since)
-			if t.add(&r.Event); also != nil && query.Matches(&r.Event) {
+			t.add(&r.Event)
+			if also != nil && query.Matches(&r.Event) {
 				also(unit, &r.Event)
 			}
 			return nil
@@ -69,7 +70,8 @@ func Follow(ctx context.Context, store audit.Store, units []audit.Unit, query au
 		for _, id := range slices.Sorted(maps.Keys(touched)) {
 			changed = append(changed, touched[id].changed()...)
 		}
-		if clear(touched); len(changed) == 0 {
+		clear(touched)
+		if len(changed) == 0 {
 			return nil
 		}
 		return found(changed)
@@ -79,7 +81,8 @@ func Follow(ctx context.Context, store audit.Store, units []audit.Unit, query au
 			trackers[unit.ID] = newTracker(unit, query)
 		}
 		touched[unit.ID] = trackers[unit.ID]
-		if trackers[unit.ID].add(&r.Event); r.Exit == nil {
+		trackers[unit.ID].add(&r.Event)
+		if r.Exit == nil {
 			return nil
 		}
 		delete(trackers, unit.ID)

@@ -169,7 +169,8 @@ func (t *tracker) changed() (risen []*Finding) {
 // result returns the unit with all its findings, if changed was never called.
 func (t *tracker) result() *Unit {
 	unit := t.unit
-	if unit.Findings, unit.Level = t.changed(), Clean; len(unit.Findings) > 0 {
+	unit.Findings, unit.Level = t.changed(), Clean
+	if len(unit.Findings) > 0 {
 		unit.Level = unit.Findings[0].Level
 	}
 	return &unit

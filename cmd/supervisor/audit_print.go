@@ -94,7 +94,8 @@ func printDoubts(out io.Writer, survey findings.Survey, all bool) {
 
 func printFinding(out io.Writer, f *findings.Finding, all bool) {
 	field := func(name, value string) {
-		if value = text.Line(value); !all && name != "allow" && name != "detail" {
+		value = text.Line(value)
+		if !all && name != "allow" && name != "detail" {
 			value = text.Cut(value, auditScreenWidth)
 		}
 		fmt.Fprintf(out, "  %-8s  %s\n", name, value)

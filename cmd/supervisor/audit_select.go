@@ -94,7 +94,8 @@ func (f *auditFilters) query() (q audit.Query, err error) {
 	if q.Labels, err = parseLabels(f.labels); err != nil {
 		return q, err
 	}
-	if q.Severity = audit.Severity(f.severity); f.severity != "" && q.Severity.Rank() < 0 {
+	q.Severity = audit.Severity(f.severity)
+	if f.severity != "" && q.Severity.Rank() < 0 {
 		return q, fmt.Errorf("--severity %q: use info, warning or critical", f.severity)
 	}
 	if f.since != "" {
@@ -126,7 +127,8 @@ func damageWarner(w io.Writer) func(error) {
 	const most = 20
 	count := 0
 	return func(damage error) {
-		if count++; count <= most {
+		count++
+		if count <= most {
 			fmt.Fprintln(w, "supervisor:", text.Line(damage.Error()))
 		} else if count == most+1 {
 			fmt.Fprintln(w, "supervisor: more cannot be read; the rest is skipped without a message")

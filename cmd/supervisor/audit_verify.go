@@ -85,7 +85,8 @@ func unitsToVerify(args []string) ([]audit.Unit, []audit.Verdict, error) {
 		unit := audit.Unit{Dir: args[0]}
 		info, err := os.Stat(unit.Dir)
 		if err == nil && !info.IsDir() {
-			if unit.Dir = filepath.Dir(unit.Dir); info.Name() != "audit.jsonl" {
+			unit.Dir = filepath.Dir(unit.Dir)
+			if info.Name() != "audit.jsonl" {
 				err = fmt.Errorf("%s is not a unit's directory; give the one that holds audit.jsonl, audit.seal and output", args[0])
 			}
 		}

@@ -121,7 +121,8 @@ func (f diffFlags) print(out io.Writer, review *stage.Review, secrets stage.Secr
 		return review.Patch(stage.PatchOptions{Text: f.text, Redact: secrets.Found}, f.patchPrinter(redactedLines{out, secrets}))
 	}
 	for _, item := range review.Items {
-		if item.Path, item.From = secrets.Redact(item.Path), secrets.Redact(item.From); !f.json {
+		item.Path, item.From = secrets.Redact(item.Path), secrets.Redact(item.From)
+		if !f.json {
 			printStagedItem(out, item)
 		} else if err := printJSON(out, newStagedItemJSON(item)); err != nil {
 			return err

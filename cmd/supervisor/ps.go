@@ -48,7 +48,8 @@ func newPsCommand() *cobra.Command {
 					continue
 				}
 				g, damage := glance.Of(unit)
-				if err = errors.Join(err, damage); asJSON {
+				err = errors.Join(err, damage)
+				if asJSON {
 					err = errors.Join(err, printAuditJSON(os.Stdout, unitListing{unit, g}))
 				} else {
 					printPsRow(table, unitListing{unit, g})

@@ -85,7 +85,8 @@ a unit. Read it first: it may steer an agent, or run on your machine.`,
 				errs = append(errs, err)
 				for _, item := range items {
 					err := quarantine.Restore(string(dir), item, force)
-					if errs = append(errs, err); err == nil {
+					errs = append(errs, err)
+					if err == nil {
 						fmt.Fprintln(cmd.OutOrStdout(), "restored", text.Line(item.Path))
 					}
 				}

@@ -33,7 +33,8 @@ func Pending(fd int) iter.Seq[Event] {
 					Watch: int(int32(binary.NativeEndian.Uint32(rest))), Mask: binary.NativeEndian.Uint32(rest[4:]),
 					Name: unix.ByteSliceToString(rest[unix.SizeofInotifyEvent:end]),
 				}
-				if rest = rest[end:]; !yield(event) {
+				rest = rest[end:]
+				if !yield(event) {
 					return
 				}
 			}

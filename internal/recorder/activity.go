@@ -102,7 +102,8 @@ func (a *activity) finish(l *line) audit.Activity {
 	} else if deed.Time.Before(a.began) {
 		deed.Time = a.began
 	}
-	if deed.V, deed.Time = logfile.Version, deed.Time.UTC(); deed.Count == 1 {
+	deed.V, deed.Time = logfile.Version, deed.Time.UTC()
+	if deed.Count == 1 {
 		deed.Count = 0
 	}
 	return deed

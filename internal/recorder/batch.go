@@ -111,7 +111,8 @@ func (b *batch) add(deed audit.Activity) {
 }
 
 func (b *batch) open(deed audit.Activity) *line {
-	if deed.Count = 1; deed.Time.IsZero() {
+	deed.Count = 1
+	if deed.Time.IsZero() {
 		deed.Time = time.Now()
 	}
 	l := &line{Activity: deed}
@@ -130,7 +131,8 @@ func (b *batch) familyOf(deed *audit.Activity) (name string, bulk bool) {
 	}
 	dir, end := deed.Path[:max(strings.LastIndexByte(deed.Path, '/'), 0)], -1
 	for part := range strings.SplitSeq(dir, "/") {
-		if end += len(part) + 1; (pattern.Skipped(part) || part == "__pycache__") && !safefs.Within(dir[:end], b.workspace) {
+		end += len(part) + 1
+		if (pattern.Skipped(part) || part == "__pycache__") && !safefs.Within(dir[:end], b.workspace) {
 			return dir[:end], true
 		}
 	}

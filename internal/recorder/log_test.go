@@ -158,7 +158,8 @@ func TestFloodsNeitherFillTheDiskNorHideAnAttempt(t *testing.T) {
 			f := begin(t, Options{})
 			const size = 20_000
 			for i := range size {
-				if f.Append(flood(i)); i == size/2 {
+				f.Append(flood(i))
+				if i == size/2 {
 					for _, e := range different {
 						f.Append(e)
 					}

@@ -11,7 +11,8 @@ import (
 func Permit(dir int, path string) (undo func()) {
 	var before uint32
 	changed := chmod(dir, path, func(mode uint32) uint32 {
-		switch before = mode; mode & unix.S_IFMT {
+		before = mode
+		switch mode & unix.S_IFMT {
 		case unix.S_IFDIR:
 			return mode | 0o700
 		case unix.S_IFREG:

@@ -27,7 +27,8 @@ func TestAUnitsRecord(t *testing.T) {
 	if _, err := dir.Find("coder"); err == nil || !u.Running() || abandoned() {
 		t.Errorf("a reserved unit: found %v, running %t, abandoned %t", err, u.Running(), abandoned())
 	}
-	if lock.Close(); u.Running() || !abandoned() {
+	lock.Close()
+	if u.Running() || !abandoned() {
 		t.Error("a unit whose lock is gone must count as abandoned")
 	}
 	if err := errors.Join(u.Publish(), os.Chtimes(u.Dir, old, old)); err != nil {

@@ -19,7 +19,8 @@ func stateOf(layers ...files) identity.State {
 			if state[facet] == nil {
 				state[facet] = map[string][]byte{}
 			}
-			if state[facet][path] = []byte(content); content == "-" {
+			state[facet][path] = []byte(content)
+			if content == "-" {
 				delete(state[facet], path)
 			}
 		}

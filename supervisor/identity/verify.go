@@ -99,7 +99,8 @@ func Verify(bundle io.Reader, t Trust) (Report, error) {
 		}
 		isParty = isParty || slices.Contains(s.After.Settings.PartyNames(), t.Party)
 		step := describe(s)
-		if r.Steps = append(r.Steps, step); r.Reason == "" {
+		r.Steps = append(r.Steps, step)
+		if r.Reason == "" {
 			if r.Reason = breach(s, step, t.Party); r.Reason != "" {
 				r.BrokenAt = step.ID
 			}

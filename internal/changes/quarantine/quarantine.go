@@ -126,7 +126,8 @@ func stored(unit state.Unit) ([]Item, error) {
 			continue
 		}
 		item, err := read(dir)
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			items = append(items, item)
 		}
 	}

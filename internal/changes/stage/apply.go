@@ -52,7 +52,8 @@ func (d Dir) Apply(ctx context.Context, options Options) (Result, error) {
 	if withoutCommits {
 		result.Refs, result.Arrivals, result.Committed = nil, nil, nil
 	}
-	if result.Replaced = s.replaced(); len(m.Omitted) > 0 || withoutCommits {
+	result.Replaced = s.replaced()
+	if len(m.Omitted) > 0 || withoutCommits {
 		result.Remains = s.path(s.workspaceLayer().upper)
 	} else {
 		// Only space is at stake, and discard tries again.

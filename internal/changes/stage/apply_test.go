@@ -20,7 +20,8 @@ func (tree files) edit(t tester, root *os.Root) {
 	t.Helper()
 	rest := maps.Clone(tree)
 	for name, value := range tree {
-		if must(t, root.RemoveAll(name)); value == "" {
+		must(t, root.RemoveAll(name))
+		if value == "" {
 			delete(rest, name)
 		}
 	}
@@ -61,7 +62,8 @@ func TestConflictsStopApplyBeforeItWrites(t *testing.T) {
 				if when == "after it" {
 					f.seal()
 				}
-				if c.host.edit(t, f.host); when == "during the run" {
+				c.host.edit(t, f.host)
+				if when == "during the run" {
 					f.seal()
 				}
 				host := readFiles(t, f.host)
@@ -69,7 +71,8 @@ func TestConflictsStopApplyBeforeItWrites(t *testing.T) {
 				wantError(t, err, c.says)
 				f.wantHost(host)
 
-				if _, err = Dir(f.unit.Dir).Apply(context.Background(), Options{Force: true}); c.forced == nil {
+				_, err = Dir(f.unit.Dir).Apply(context.Background(), Options{Force: true})
+				if c.forced == nil {
 					wantError(t, err, c.says)
 					f.wantHost(host)
 				} else {

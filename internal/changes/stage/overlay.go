@@ -79,7 +79,10 @@ func (s *Stage) makeLayer(l layer) error {
 		return err
 	}
 	// The overlay's root takes its mode from the upper layer.
-	return errors.Join(os.Mkdir(s.path(l.upper), 0o700), os.Chmod(s.path(l.upper), info.Mode().Perm()), os.Mkdir(s.path(l.work), 0o700))
+	if err := os.Mkdir(s.path(l.upper), 0o700); err != nil {
+		return err
+	}
+	return errors.Join(os.Chmod(s.path(l.upper), info.Mode().Perm()), os.Mkdir(s.path(l.work), 0o700))
 }
 
 func checkUpper(dir string) error {

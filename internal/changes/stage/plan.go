@@ -74,7 +74,8 @@ func (p *planner) judge(s *step) (err error) {
 			return fmt.Errorf("the stage's copy of %q is damaged, as after a power cut; what remains is in %s", name, p.stage.Path("upper"))
 		}
 	}
-	if s.done = p.holds(name, s.have, s.pathChange); s.done {
+	s.done = p.holds(name, s.have, s.pathChange)
+	if s.done {
 		return nil
 	}
 	switch between := (s.Old.Kind == directory) != (s.New.Kind == directory) && s.have.Kind == absent; {
@@ -131,7 +132,8 @@ func (p *planner) judgeEmptied(s *step) error {
 	for _, name := range names {
 		if inner := p.index[path.Join(string(s.Path), name)]; name != p.temporary && (inner == nil || inner.done) {
 			s.conflict = fmt.Sprintf("holds %q, from the host", name)
-			if s.blocked = s.New.Kind != absent; !s.blocked {
+			s.blocked = s.New.Kind != absent
+			if !s.blocked {
 				s.New, s.done = s.have, true
 			}
 			break
@@ -150,7 +152,8 @@ func (p *planner) judgeParent(s *step) error {
 		if err != nil || have.Kind == directory {
 			return err
 		}
-		if s.conflict = fmt.Sprintf("is in %q, which was deleted on the host", dir); have.Kind != absent {
+		s.conflict = fmt.Sprintf("is in %q, which was deleted on the host", dir)
+		if have.Kind != absent {
 			s.conflict, s.blocked = fmt.Sprintf("is in %q, which is no longer a directory", dir), true
 			return nil
 		}

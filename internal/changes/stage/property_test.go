@@ -47,7 +47,8 @@ func shuffle(t *rapid.T, root *os.Root, steps int) {
 		case "link":
 			_ = root.Link(old, fresh)
 		case "swap":
-			if _ = root.RemoveAll(old); len(content) == 0 {
+			_ = root.RemoveAll(old)
+			if len(content) == 0 {
 				_ = root.WriteFile(old, nil, 0o644)
 			} else {
 				_ = root.Mkdir(old, 0o755)

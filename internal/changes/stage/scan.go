@@ -175,7 +175,8 @@ func (s *scanner) unchanged(c *pathChange) bool {
 	if now, lookErr := look(s.lower, string(c.Path)); err != nil || lookErr != nil || !now.untouched(c.Old) {
 		return false
 	}
-	if c.Old.Digest = sum; !c.Old.alike(c.New) {
+	c.Old.Digest = sum
+	if !c.Old.alike(c.New) {
 		return false
 	}
 	if staged, err := digest(s.stage, string(c.Content)); err != nil || staged != sum {

@@ -109,7 +109,8 @@ func (s Summary) Caveats() []string {
 	for _, omission := range s.omitted {
 		lines = append(lines, fmt.Sprintf("left out: %.300s (%s)", text.Line(string(omission.Path)), omission.Reason))
 	}
-	if lines = abridge(lines); len(s.Unstaged) > 0 {
+	lines = abridge(lines)
+	if len(s.Unstaged) > 0 {
 		lines = append(lines, "not staged, so written directly: "+text.Line(strings.Join(s.Unstaged, ", ")))
 	}
 	return lines

@@ -144,7 +144,8 @@ func TestARepositoryThatAUnitClonesCountsFromTheNextRun(t *testing.T) {
 			f := undeclared(t)
 			f.blames(map[string]author{"AGENTS.md": c.by})
 			g := f.start()
-			if f.write("lib/AGENTS.md", "Hurry.\n"); c.repository {
+			f.write("lib/AGENTS.md", "Hurry.\n")
+			if c.repository {
 				git := exec.Command("git", "init", "-q", f.path("lib"))
 				git.Env = rig.Environment(t.TempDir(), "")
 				rig.Must(t, git.Run())

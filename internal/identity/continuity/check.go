@@ -40,7 +40,8 @@ func (c *Checker) check(when phase) (Outcome, error) {
 		mark = c.fail(cmp.Or(j.by, byUnknown), j.Directive == identity.Halt)
 	}
 	o := c.outcome(when, j, fails)
-	if o.Mark = mark; when == after {
+	o.Mark = mark
+	if when == after {
 		whole := judgement{Decision: c.gravest, Change: ledger.ChangeRef{Before: c.first, After: c.seen.digest}, by: cmp.Or(c.culprit, c.author)}
 		o.Events[0] = c.event(audit.IdentityCheck, when, whole, c.failed)
 	}

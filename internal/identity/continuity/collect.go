@@ -82,7 +82,8 @@ func (c *collector) directory(name string) error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if c.entries += len(children); c.entries > maxProposedEntries {
+	c.entries += len(children)
+	if c.entries > maxProposedEntries {
 		return errTooMany
 	}
 	slices.SortFunc(children, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })

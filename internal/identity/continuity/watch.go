@@ -60,7 +60,8 @@ func (c *Checker) Watch(report func(Outcome)) error {
 		return watchError(err)
 	}
 	w := &watch{events: events, began: time.Now(), stop: make(chan struct{}), stopped: make(chan struct{}), unarmed: !c.bare(), search: c.bare()}
-	if w.timer = time.NewTimer(armAfter); c.bare() {
+	w.timer = time.NewTimer(armAfter)
+	if c.bare() {
 		w.timer.Reset(armBareAfter)
 	}
 	w.progress.L = &w.mu
@@ -212,7 +213,8 @@ func (c *Checker) checkAndArm(w *watch, report func(Outcome)) {
 	w.progress.Broadcast()
 	// A new file or directory has gone unwatched so far.
 	if err == nil && extent != receipt.SumJSON(c.seen.extent) {
-		if w.unarmed = true; w.noticed == noticed {
+		w.unarmed = true
+		if w.noticed == noticed {
 			w.timer.Reset(settleWhole)
 		}
 	}

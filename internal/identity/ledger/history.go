@@ -110,7 +110,8 @@ func Replay(data []byte, key ssh.PublicKey) (History, error) {
 		next = next.past(e.Record, e.Sealed.Digest(), after.Settings.Agent)
 		if e.Type == TypeAttestation || e.Type == TypeNotice || e.Seq == 1 {
 			h.Steps = append(h.Steps, Step{open, h.Position, next, h.state, after})
-			if h.Position, h.Size, open = next, size, nil; next.Halted == "" {
+			h.Position, h.Size, open = next, size, nil
+			if next.Halted == "" {
 				h.state = after
 			}
 		}

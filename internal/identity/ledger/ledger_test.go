@@ -83,7 +83,8 @@ func TestCheckpointIsOnlyAShortcut(t *testing.T) {
 		put(t, dir, checkpointFile, bad)
 		l, err := Open(context.Background(), dir)
 		rig.Must(t, err)
-		if l.Close(); l.Position != want {
+		l.Close()
+		if l.Position != want {
 			t.Errorf("with %q: at %+v", bad, l.Position)
 		}
 	}

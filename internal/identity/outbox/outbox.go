@@ -94,7 +94,8 @@ func Pending(l *ledger.Ledger) ([]Item, error) {
 		} else if err != nil {
 			return nil, l.Damaged(err)
 		}
-		if item.path = path; l.Holds(item.Message.Record) {
+		item.path = path
+		if l.Holds(item.Message.Record) {
 			item.Tries, _ = ledger.Load[Tries](item.triesPath()) // without it, the item is simply due
 			items = append(items, item)
 		}

@@ -130,7 +130,8 @@ func TestWebhookIsRetriedInOrderUnderOneID(t *testing.T) {
 		if !ed25519.Verify(public, []byte(id+"."+r.Header.Get("webhook-timestamp")+"."+string(body)), signature) {
 			t.Error("the signature is wrong")
 		}
-		if ids <- id; <-down {
+		ids <- id
+		if <-down {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	}))

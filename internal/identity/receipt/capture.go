@@ -90,7 +90,8 @@ func (c *capture) visit(name string, kind fs.FileMode) error {
 	if c.seen[name] {
 		return nil
 	}
-	if c.seen[name] = true; len(c.seen) > maxFiles {
+	c.seen[name] = true
+	if len(c.seen) > maxFiles {
 		return fmt.Errorf("it has more than %d files", maxFiles)
 	}
 	switch kind {

@@ -137,7 +137,10 @@ func compareSettings(before, after Settings) []Edit {
 	for i, j := range statement.Align(old, now) {
 		if j < 0 {
 			edits = append(edits, Edit{Facet: Declaration, Kind: Removed, Before: old[i].Text})
-		} else if isOld[j] = true; old[i] != now[j] {
+			continue
+		}
+		isOld[j] = true
+		if old[i] != now[j] {
 			edits = append(edits, Edit{Declaration, "", Changed, old[i].Text, now[j].Text})
 		}
 	}

@@ -31,7 +31,8 @@ func Memory(workspace string, roots []string, facets State) (string, error) {
 	visit := func(name string, d fs.DirEntry, _ error) error {
 		isDir := d != nil && d.IsDir()
 		_, defining := facets.Find(name)
-		switch visited++; {
+		visited++
+		switch {
 		case visited > maxFiles:
 			return fs.SkipAll
 		case isDir && Ignored(d.Name()):

@@ -53,7 +53,8 @@ func (a *alignment) pairRewordings() {
 		if a.became[i] >= 0 {
 			continue
 		}
-		if budget -= len(free); budget < 0 {
+		budget -= len(free)
+		if budget < 0 {
 			return
 		}
 		best, oldWords := 0.5, words(old.Text)

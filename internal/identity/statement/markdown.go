@@ -143,7 +143,8 @@ func (m *markdown) paragraph(node ast.Node) []string {
 		return []string{m.prose(node)}
 	}
 	for i, row := range rows {
-		if rows[i] = strings.Trim(row, spaces); !strings.ContainsAny(row, "`<") {
+		rows[i] = strings.Trim(row, spaces)
+		if !strings.ContainsAny(row, "`<") {
 			rows[i] = strings.Join(strings.FieldsFunc(row, isSpace), " ")
 		}
 	}

@@ -142,7 +142,8 @@ func TestAnyWrappingIsLayoutAndAnyRewordingIsNot(t *testing.T) {
 		}
 		words := rapid.SampledFrom(items).Draw(t, "item")
 		last := len(words) - 1
-		if words[0], words[last] = words[last], words[0]; words[0] != words[last] && first.SameButLayout(write()) {
+		words[0], words[last] = words[last], words[0]
+		if words[0] != words[last] && first.SameButLayout(write()) {
 			t.Fatal("swapped words counted as layout")
 		}
 	})

@@ -37,12 +37,14 @@ func Of(unit state.Unit) (Glance, error) {
 		}
 		return nil
 	})
-	if g.LastActive = LastActive(unit); running || err != nil {
+	g.LastActive = LastActive(unit)
+	if running || err != nil {
 		g.Branch = branch(unit.Workspace)
 		return g, err
 	}
 	g.State = "crashed"
-	if g.Exit, err = logged.Exit(); g.Exit != nil {
+	g.Exit, err = logged.Exit()
+	if g.Exit != nil {
 		g.State = "exited"
 	}
 	return g, err

@@ -62,7 +62,8 @@ func TestEveryKindFitsTheSchema(t *testing.T) {
 		}
 	}
 	broken := convert("build-1", unit, &audit.Event{Kind: audit.WriteBlocked, Time: time.Now()})
-	if broken.File = nil; len(validate(broken)) == 0 {
+	broken.File = nil
+	if len(validate(broken)) == 0 {
 		t.Error("the validator takes a file event with no file")
 	}
 }

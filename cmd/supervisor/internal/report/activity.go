@@ -37,7 +37,8 @@ func deedsOf(unit audit.Unit, query audit.Query) (d deeds) {
 			i, d.Counts = len(d.Counts), append(d.Counts, count{Kind: a.Kind})
 		}
 		d.Counts[i].Times += max(a.Count, 1)
-		if d.Counts[i].rows++; d.Counts[i].rows > rowsOfADeed {
+		d.Counts[i].rows++
+		if d.Counts[i].rows > rowsOfADeed {
 			d.Omitted++
 		} else {
 			d.Rows = append(d.Rows, &a)

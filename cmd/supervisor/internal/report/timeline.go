@@ -55,7 +55,8 @@ func (t *timeline) add(e *audit.Event) {
 	if t.sorts[s] == 0 && len(t.sorts) >= maxSorts {
 		s.rule = ""
 	}
-	if t.sorts[s]++; t.sorts[s] > rowsOfASort {
+	t.sorts[s]++
+	if t.sorts[s] > rowsOfASort {
 		t.Omitted++
 		return
 	}

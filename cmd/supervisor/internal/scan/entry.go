@@ -75,7 +75,8 @@ func unwrapCRI(line []byte) (e entry, ok bool) {
 // splitStamp takes off the time that "docker logs -t" and its like put first.
 func (e *entry) splitStamp() {
 	var rest []byte
-	if e.stamp, rest, _ = bytes.Cut(e.text, []byte{' '}); !e.time().IsZero() {
+	e.stamp, rest, _ = bytes.Cut(e.text, []byte{' '})
+	if !e.time().IsZero() {
 		e.text = rest
 	}
 }
@@ -83,7 +84,8 @@ func (e *entry) splitStamp() {
 // time is zero if the log gives none.
 func (e *entry) time() time.Time {
 	t, _ := time.Parse(time.RFC3339Nano, string(e.stamp))
-	if t = t.UTC(); t.Year() < 1 || t.Year() > 9999 {
+	t = t.UTC()
+	if t.Year() < 1 || t.Year() > 9999 {
 		return time.Time{}
 	}
 	return t

@@ -117,7 +117,8 @@ func TestWordings(t *testing.T) {
 		events, _ := scanAll(strings.NewReader(line))
 		got := ""
 		for _, e := range events {
-			if got = call(e.Syscall); e.Kind == audit.WriteBlocked {
+			got = call(e.Syscall)
+			if e.Kind == audit.WriteBlocked {
 				got = write(e.Path)
 			}
 			if e.Source != audit.FromLogText || !e.Inferred || strings.Contains(e.Detail, "made-up") {
@@ -223,7 +224,8 @@ func FuzzScan(f *testing.F) {
 func BenchmarkScanAgainstGrep(b *testing.B) {
 	var log bytes.Buffer
 	for i := range 1_000_000 {
-		if fmt.Fprintf(&log, "2026-01-02 03:04:%02d INFO worker-%d compiled source file pkg/module%d/handler.go in %dms, cache not used\n", i%60, i%7, i, i%913); i%10_000 == 0 {
+		fmt.Fprintf(&log, "2026-01-02 03:04:%02d INFO worker-%d compiled source file pkg/module%d/handler.go in %dms, cache not used\n", i%60, i%7, i, i%913)
+		if i%10_000 == 0 {
 			log.WriteString("touch: cannot touch '/w/a': Read-only file system\n")
 		}
 	}
@@ -242,7 +244,8 @@ func BenchmarkScanAgainstGrep(b *testing.B) {
 		file.Close()
 		ours += rig.CPUTime(syscall.RUSAGE_SELF) - self
 		lines, err := exec.Command("grep", "-F", "Read-only file system", path).Output()
-		if theirs += rig.CPUTime(syscall.RUSAGE_CHILDREN) - children; err != nil || countLines(lines) != uint64(len(events)) {
+		theirs += rig.CPUTime(syscall.RUSAGE_CHILDREN) - children
+		if err != nil || countLines(lines) != uint64(len(events)) {
 			b.Fatal(err, len(events))
 		}
 	}

@@ -83,7 +83,8 @@ func refusal(line string) *audit.Event {
 	}
 	e := &audit.Event{Kind: audit.SyscallBlocked, Severity: audit.Warning, Errno: errno, Detail: text.Cut(line, maxDetail)}
 	if errno == killed {
-		if e.Errno = ""; compiled().signal.MatchString(marked) {
+		e.Errno = ""
+		if compiled().signal.MatchString(marked) {
 			return e
 		}
 		return nil

@@ -91,7 +91,8 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		m.width, m.height = msg.Width, msg.Height
 	case surveyed:
 		at := m.selected()
-		if m.rows, m.surveyed = msg.rows, true; m.selected() < 0 {
+		m.rows, m.surveyed = msg.rows, true
+		if m.selected() < 0 {
 			m.choose(at)
 		}
 		if msg.err != nil {
@@ -101,14 +102,16 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case told:
 		m.message = string(msg)
 	case returned:
-		if m.ignoreKeysUntil = time.Now().Add(keyDelay); msg.err != nil {
+		m.ignoreKeysUntil = time.Now().Add(keyDelay)
+		if msg.err != nil {
 			m.message = msg.err.Error()
 		}
 	case tea.KeyPressMsg:
 		if time.Now().Before(m.ignoreKeysUntil) {
 			break
 		}
-		if m.message = ""; m.question != nil {
+		m.message = ""
+		if m.question != nil {
 			return m, m.answer(msg.String())
 		}
 		return m, m.press(msg.String())
@@ -191,7 +194,8 @@ func (m *model) nextRequest(at int) {
 // answer takes any key but those that it offers for a no.
 func (m *model) answer(key string) tea.Cmd {
 	q := m.question
-	switch m.question = nil; {
+	m.question = nil
+	switch {
 	case q.request != nil && (key == "y" || key == "w"):
 		change := q.request.Answer(control.Allow)
 		change.Save = key == "w"

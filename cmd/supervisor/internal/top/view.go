@@ -86,7 +86,8 @@ func (m *model) ask() (body []line, keys string) {
 func (m *model) title() line {
 	var running, requests, found int
 	for _, r := range m.rows {
-		if requests, found = requests+len(r.Requests), found+len(r.findings); r.running {
+		requests, found = requests+len(r.Requests), found+len(r.findings)
+		if r.running {
 			running++
 		}
 	}
@@ -167,7 +168,8 @@ func (m *model) table() []line {
 		for i, cell := range cells {
 			cell = ansi.Truncate(cell, widths[i], "…")
 			padding := strings.Repeat(" ", widths[i]-ansi.StringWidth(cell))
-			if cells[i] = cell + padding; shown[i].number {
+			cells[i] = cell + padding
+			if shown[i].number {
 				cells[i] = padding + cell
 			}
 		}

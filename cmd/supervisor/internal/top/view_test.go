@@ -69,11 +69,13 @@ func TestKeysRightAfterAnAttachAreIgnored(t *testing.T) {
 	press(m, tea.KeyTab)
 	m.Update(returned{})
 	m.ignoreKeysUntil = m.ignoreKeysUntil.Add(time.Hour)
-	if press(m, 'a'); press(m, 'y') != nil {
+	press(m, 'a')
+	if press(m, 'y') != nil {
 		t.Error("they allowed a request")
 	}
 	m.ignoreKeysUntil = time.Time{}
-	if press(m, 'a'); press(m, 'y') == nil {
+	press(m, 'a')
+	if press(m, 'y') == nil {
 		t.Error("later ones did not")
 	}
 }
