@@ -1,5 +1,5 @@
 // Package mounts works out what a unit's file system must look like. It only
-// reads: package enforce, below it, puts a plan in place and keeps it there.
+// reads: package sandbox puts a plan in place and keeps it there.
 //
 // Planning has two steps, so that a task can be created during the slower one.
 // Lay decides which host paths a unit is shown, and Layout.Plan walks them to
@@ -93,11 +93,8 @@ func (l *Layout) Binds() []Bind {
 	return binds
 }
 
-// Workspace is the workspace's path, which is the same on the host and in the unit.
-func (l *Layout) Workspace() string { return l.policy.Workspace }
-
-// GuardsGit says whether the hooks and settings of repositories are protected.
-func (l *Layout) GuardsGit() bool { return l.policy.Git }
+// Brokered says whether the layout was made for a unit with a broker.
+func (l *Layout) Brokered() bool { return l.options.Broker }
 
 // Hides says whether the policy keeps any file of the host from being read.
 func (l *Layout) Hides() bool {

@@ -1,7 +1,7 @@
 package mounts
 
 import (
-	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -25,9 +25,9 @@ func links(dir string) (found []string) {
 		switch entry.Type {
 		case dirType:
 			isInner := (safefs.Within("modules", rel) || safefs.Within("worktrees", rel)) && exists(path+"/HEAD")
-			return !isInner && (!gitdir.MayBeWorkTree(dir, rel) || !exists(path+"/.git"))
+			return !isInner && (!rules.MayBeWorkTree(dir, rel) || !exists(path+"/.git"))
 		case fileType:
-			if gitdir.IsStore(rel) {
+			if rules.IsStore(rel) {
 				return false
 			}
 			if info, _ := safefs.StatEntry(fd, entry.Name); info.Links <= 1 {

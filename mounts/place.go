@@ -277,28 +277,12 @@ func (at Place) Leads(name string) bool {
 		slices.ContainsFunc(at.cursors, func(c pattern.Cursor) bool { return c.Follow(at.plan.index.spell(name)).Live() })
 }
 
-// Spare lifts, from here down, the patterns that begin with "**". They are
+// InClone lifts, from here down, the patterns that begin with "**". They are
 // meant for the user's files, and not for a repository that the unit has cloned.
-func (at Place) Spare() Place {
+func (at Place) InClone() Place {
 	at.cursors = slices.Clone(at.cursors)
 	for i, cursor := range at.cursors {
 		at.cursors[i] = cursor.Only(func(rule int) bool { return !strings.HasPrefix(at.plan.facts.Rules[rule].Pattern, "**/") })
 	}
 	return at
-}
-
-// Hint is a way round, for when it is git that a mount has refused.
-func (r Refusal) Hint() string {
-	switch r.Rule {
-	case rules.Config:
-		return `git cannot save settings here without the broker: leave out -u ("git push origin HEAD"), pass --no-track, or use "git -c KEY=VALUE"`
-	case rules.Worktree:
-		return `other worktrees are read-only in a unit: add, remove and prune them on the host`
-	case rules.Hooks, rules.Pointer, rules.Link:
-		return ""
-	}
-	if r.Kind == Protect && !r.ReadOnly {
-		return `git left the old content in place; "git update-index --skip-worktree PATH" keeps it out of your commits`
-	}
-	return ""
 }

@@ -1,32 +1,25 @@
 package mounts
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/gob"
-	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 )
 
 // Plan is all that must be guarded in one unit, as the host was at one moment.
-// It is immutable, and can be sent to another process with MarshalBinary.
+// It is immutable.
 type Plan struct {
 	facts facts
 	index index
 }
 
-const planVersion = 1
-
-// facts are the whole of a plan. Their fields are exported for encoding only.
+// facts are the whole of a plan.
 type facts struct {
-	Version   int
 	Began     int64 // by the clock that stamps files
 	Workspace string
 	Rules     []policy.Rule // those that protect, then those that hide
@@ -73,7 +66,7 @@ func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
 	if f.Names, f.Guards, err = p.settle(); err != nil {
 		return nil, err
 	}
-	f.Version, f.Workspace, f.Git, f.Repo = planVersion, p.policy.Workspace, p.policy.Git, p.repo
+	f.Workspace, f.Git, f.Repo = p.policy.Workspace, p.policy.Git, p.repo
 	f.Rules, f.Protect, f.Expect = p.patterns.rules, len(p.policy.Protect), p.policy.Expect
 	f.Targets, f.Repos, f.WorkTrees = p.targets, slices.Sorted(maps.Keys(p.repos)), p.workTrees
 	f.Links = p.linksInRepos()
@@ -117,24 +110,11 @@ func (p *planner) anchor(anchors map[string][]anchor, path string) {
 	}
 }
 
-// MarshalBinary encodes the plan, whose names need not be UTF-8.
-func (p *Plan) MarshalBinary() ([]byte, error) {
-	var encoded bytes.Buffer
-	err := gob.NewEncoder(&encoded).Encode(p.facts)
-	return encoded.Bytes(), err
-}
+// Workspace is the workspace's path, which is the same on the host and in the unit.
+func (p *Plan) Workspace() string { return p.facts.Workspace }
 
-// Decode reads what Plan.MarshalBinary wrote.
-func Decode(encoded []byte) (*Plan, error) {
-	p := &Plan{}
-	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(&p.facts); err != nil {
-		return nil, fmt.Errorf("decode a mount plan: %w", err)
-	}
-	if err := state.CheckVersion("the mount plan", p.facts.Version, planVersion); err != nil {
-		return nil, err
-	}
-	return p, p.build()
-}
+// GuardsGit says whether the hooks and settings of repositories are protected.
+func (p *Plan) GuardsGit() bool { return p.facts.Git }
 
 // Guards lists the mounts that guard files, parents first.
 func (p *Plan) Guards() []Guard {

@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -101,24 +100,16 @@ func TestGuards(t *testing.T) {
 	}
 }
 
-func TestAPlanSurvivesEncoding(t *testing.T) {
+func TestAPlanNeedsNothingOfTheHost(t *testing.T) {
 	dir := workspace(t, `git init -q; mkdir a; touch key a/"$(printf 'caf\351').md"`)
 	p := walked(t, &policy.Policy{Workspace: dir, Git: true, Protect: patternsOf("**/*.md absent"), Canaries: []policy.Canary{{File: dir + "/key"}}})
-	encoded, err := p.MarshalBinary()
-	must(t, err)
-	// The copy must need nothing of the host.
 	must(t, os.RemoveAll(dir))
-	copied, err := Decode(encoded)
-	must(t, err)
 	const want = ".git:pinned .git/config:protected .git/hooks:protected a:pinned a/caf\xe9.md:protected key:canary"
-	if got := summary(copied); got != want || !reflect.DeepEqual(copied.Tree(), p.Tree()) {
+	if got := summary(p); got != want {
 		t.Errorf("got %s", got)
 	}
-	if !copied.Protects("absent/x") || !copied.Protects("b/new.md") || copied.Protects("b/new.txt") {
-		t.Error("the copy judges names differently")
-	}
-	if _, err := Decode(encoded[:len(encoded)/2]); err == nil {
-		t.Error("half a plan was read")
+	if !p.Protects("absent/x") || !p.Protects("b/new.md") || p.Protects("b/new.txt") {
+		t.Error("it judges names differently")
 	}
 }
 
@@ -261,12 +252,12 @@ func TestMatchesAndGlobAgree(t *testing.T) {
 
 func TestReadsFirstBaselineFormat(t *testing.T) {
 	dir := workspace(t, "touch AGENTS.md other")
-	suspects, err := Suspects(t.Context(), dir, "testdata/v1/unswept.json")
+	suspects, err := Suspects(t.Context(), dir, "testdata/v1")
 	if err != nil || len(suspects) != 1 || suspects[0].Path != dir+"/AGENTS.md" {
 		t.Errorf("got %+v, %v", suspects, err)
 	}
-	must(t, os.WriteFile(dir+"/later", []byte(`{"v":2}`), 0o600))
-	if _, err := Suspects(t.Context(), dir, dir+"/later"); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	must(t, os.WriteFile(dir+"/unswept.json", []byte(`{"v":2}`), 0o600))
+	if _, err := Suspects(t.Context(), dir, dir); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("a later version: %v", err)
 	}
 }

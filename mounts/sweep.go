@@ -21,7 +21,11 @@ import (
 	"agent-supervisor/policy"
 )
 
-const baselineVersion = 1
+const (
+	baselineVersion = 1
+	// baselineName is in a unit's directory until its last sweep.
+	baselineName = "unswept.json"
+)
 
 // baseline is what was protected before a unit ran. Paths are bytes, as names need not be UTF-8.
 type baseline struct {
@@ -33,8 +37,8 @@ type baseline struct {
 	Links   [][]byte `json:"links,omitempty"`
 }
 
-// Baseline encodes what Suspects needs to know of the plan.
-func (p *Plan) Baseline() ([]byte, error) {
+// SaveBaseline leaves in a unit's directory what Suspects needs to know of the plan.
+func (p *Plan) SaveBaseline(unitDir string) error {
 	b := baseline{V: baselineVersion, Git: p.facts.Git}
 	for _, rule := range p.facts.Rules[:p.facts.Protect] {
 		b.Protect = append(b.Protect, []byte(rule.Pattern))
@@ -49,11 +53,19 @@ func (p *Plan) Baseline() ([]byte, error) {
 	for _, path := range p.facts.Links {
 		b.Links = append(b.Links, []byte(path))
 	}
-	return json.Marshal(b)
+	encoded, err := json.Marshal(b)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(unitDir, baselineName), append(encoded, '\n'), 0o600)
 }
 
-// Suspects is Sweep for a unit whose supervisor died first, and left a baseline in a file.
-func Suspects(ctx context.Context, workspace, file string) ([]Access, error) {
+// RemoveBaseline is for when the unit has been swept.
+func RemoveBaseline(unitDir string) error { return os.Remove(filepath.Join(unitDir, baselineName)) }
+
+// Suspects is Sweep for a unit whose supervisor died first, and left a baseline.
+func Suspects(ctx context.Context, workspace, unitDir string) ([]Access, error) {
+	file := filepath.Join(unitDir, baselineName)
 	encoded, err := os.ReadFile(file)
 	if os.IsNotExist(err) || resolve(workspace).info.Type != dirType {
 		return nil, nil
@@ -215,7 +227,7 @@ func (s sweep) judgeRepo(dir string) {
 	s.judged[dir] = true
 	for _, path := range []string{dir + "/config", dir + "/config.worktree"} {
 		config, err := gitdir.ReadFile(path)
-		if s.changed(path) && (err != nil || len(resolve(path).links) > 0 || gitdir.CheckConfig(nil, config, true) != nil) {
+		if s.changed(path) && (err != nil || len(resolve(path).links) > 0 || rules.CheckConfig(nil, config, true) != nil) {
 			s.suspect(path, rules.Config)
 		}
 	}

@@ -117,7 +117,7 @@ func (p *planner) examine(path string, info safefs.Info, why reason) error {
 		}
 		// Agents keep whole checkouts in their directories, with packages that are
 		// linked to the workspace's own.
-		return deep && (why.Rule.Origin != rules.Origin || !pattern.Skipped(entry.Name))
+		return deep && (why.Rule.Origin != rules.Hooks.Origin || !pattern.Skipped(entry.Name))
 	})
 	if err != nil || why.Kind != Protect {
 		return err

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -14,11 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/enforce"
-	"agent-supervisor/internal/safefs"
-	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/broker"
 	"agent-supervisor/sandbox/internal/keeper"
+	"agent-supervisor/sandbox/internal/seccomp"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
 
@@ -26,19 +24,26 @@ import (
 // closed whether those worked or not.
 type Box struct {
 	config Config
-	task   Task
+	mode   mode
+	task   task
 	init   *os.File // a pidfd
+	// root is an open handle of the unit's root directory.
+	root   int
 	filter filter
 
+	// Set by Guard.
+	enforcement
+
 	// Set by Start.
-	channel *channel
+	channel  *channel
+	broker   *broker.Broker
+	listener *seccomp.Listener
 	// unconfined lists the places that Landlock leaves to the unit.
 	unconfined []string
 	// netfilter is a socket that only the init can make, and only before the filter is loaded.
 	netfilter    *os.File
 	netfilterErr error
-	observers
-	watching sync.WaitGroup
+	watching     sync.WaitGroup
 }
 
 // File is something that the init writes before any command runs.
@@ -51,45 +56,59 @@ type File struct {
 
 // Create makes a box with its plain binds. No command can run in it yet.
 func Create(ctx context.Context, launcher Launcher, config Config) (*Box, error) {
-	b := &Box{config: config}
+	b := &Box{config: config, mode: modeOf(config), root: -1}
 	// Launching is mostly waiting for the keeper.
 	var compiling errgroup.Group
-	compiling.Go(func() error { return b.filter.prepare(config) })
-	task, err := launcher.Launch(ctx, config)
+	compiling.Go(func() error { return b.filter.compile(config, b.mode) })
+	task, err := launcher.launch(ctx, config)
+	compileErr := compiling.Wait()
 	if err != nil {
-		_ = compiling.Wait()
 		return nil, err
 	}
 	b.task = task
-	fd, err := unix.PidfdOpen(task.PID(), unix.PIDFD_NONBLOCK)
-	if err != nil {
-		err = fmt.Errorf("the unit's task ended before it started: %w", err)
-	} else {
-		b.init = os.NewFile(uintptr(fd), "init")
-	}
-	if err = cmp.Or(compiling.Wait(), err); err != nil {
-		b.Close()
-		return nil, err
+	if err := errors.Join(compileErr, b.holdInit()); err != nil {
+		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
 }
 
-// Task is what to guard before the start.
-func (b *Box) Task() Task { return b.task }
+// holdInit takes handles, so that a reused process id can mislead nothing later.
+func (b *Box) holdInit() error {
+	fd, err := unix.PidfdOpen(b.PID(), unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return fmt.Errorf("the unit's task ended before it started: %w", err)
+	}
+	b.init = os.NewFile(uintptr(fd), "init")
+	return caller.Privileged(func() (err error) {
+		if b.root, err = unix.Open(fmt.Sprintf("/proc/%d/root", b.PID()), unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+			return fmt.Errorf("look into the unit: %w", err)
+		}
+		return nil
+	})
+}
 
-// Start has the init write files, confine itself and load the filter.
-func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Observer) error {
-	setup := unitinit.Setup{Filter: b.filter.program, Confine: b.config.Broker}
+// PID is the host's id of the unit's init.
+func (b *Box) PID() int { return b.task.PID() }
+
+// TaskID is the runtime's name for the task, if it has one.
+func (b *Box) TaskID() string { return b.task.ID() }
+
+// Start follows Guard. It has the init write files, confine itself and load the filter.
+func (b *Box) Start(ctx context.Context, files ...File) (err error) {
+	o := b.config.Observer
+	if b.unconfined, err = b.mode.free(b); err != nil {
+		return err
+	}
+	b.broker, err = broker.New(broker.Options{
+		Scope: b.mode.scope(), Root: b.root, Init: unitInit{b}, InitPID: b.PID(), Free: b.unconfined, StateDir: b.config.StateDir,
+		Guards: b.guards, Repos: b.repos, Git: b.git, Journal: b.journal, Observer: o,
+	})
+	if err != nil {
+		return err
+	}
+	setup := unitinit.Setup{Filter: b.filter.program, Confine: b.mode.scope().Changes, Free: b.unconfined}
 	for _, f := range files {
 		setup.Files = append(setup.Files, unitinit.File{Path: f.Path, Content: f.Content, Optional: f.Optional})
-	}
-	var err error
-	if setup.Free, err = b.free(); err != nil {
-		return err
-	}
-	b.unconfined = setup.Free
-	if err := b.observe(e, setup.Free, o); err != nil {
-		return err
 	}
 	b.channel = newChannel(b.task.Channel())
 	b.watching.Go(func() {
@@ -107,36 +126,8 @@ func (b *Box) Start(ctx context.Context, e *enforce.Enforcer, files []File, o Ob
 	if err != nil {
 		return err
 	}
-	b.listen(answer.file)
+	b.listener = b.filter.table.Listen(answer.file, handler{b})
 	return nil
-}
-
-// free lists the places in which Landlock leaves the unit alone. Its rules
-// extend to all that is mounted below a place, so those with a bind are left out.
-func (b *Box) free() ([]string, error) {
-	if !b.config.Broker {
-		return nil, nil
-	}
-	isFree := func(path string) bool {
-		return !slices.ContainsFunc(b.config.Binds, func(bind mounts.Bind) bool {
-			return safefs.Within(path, bind.Target) || safefs.Within(bind.Target, path)
-		})
-	}
-	places := slices.Concat(scratch, b.config.Policy.Devices)
-	if !isFree("/dev") {
-		var devices []os.DirEntry
-		err := caller.Privileged(func() (err error) {
-			devices, err = os.ReadDir(fmt.Sprintf("/proc/%d/root/dev", b.task.PID()))
-			return err
-		})
-		if err != nil {
-			return nil, fmt.Errorf("list the unit's devices: %w", err)
-		}
-		for _, device := range devices {
-			places = append(places, "/dev/"+device.Name())
-		}
-	}
-	return slices.DeleteFunc(places, func(path string) bool { return !isFree(path) }), nil
 }
 
 // OutOfMemory says whether the kernel has killed a process of the unit for memory.
@@ -174,11 +165,24 @@ func (b *Box) Finish(ctx context.Context) error {
 	if err := b.awaitDeath(); err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
-	return b.drain()
+	b.stopServing()
+	return nil
+}
+
+// stopServing ends all that works for the unit from outside.
+func (b *Box) stopServing() {
+	if b.listener != nil {
+		b.listener.Close()
+	}
+	if b.broker != nil {
+		b.broker.Close()
+	}
+	b.listener, b.broker = nil, nil
 }
 
 // Close leaves the task for the launcher to delete.
-func (b *Box) Close() {
+func (b *Box) Close() error {
+	err := b.enforcement.close()
 	b.netfilter.Close()
 	b.init.Close()
 	if b.channel != nil {
@@ -186,4 +190,9 @@ func (b *Box) Close() {
 	}
 	b.watching.Wait()
 	b.task.Close()
+	// Without its root, a broker that still serves a stuck process would act on another descriptor.
+	if b.listener == nil {
+		unix.Close(b.root)
+	}
+	return err
 }

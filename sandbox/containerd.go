@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/keeper"
 )
 
@@ -47,15 +47,15 @@ func (c containerd) Check(p *policy.Policy) error {
 
 func (c containerd) Private() []string { return keeper.Places(c.state, c.keeper, c.address) }
 
-// task is a containerd task, which lasts as long as its lease.
-type task struct {
+// keptTask is a containerd task, which lasts as long as its lease.
+type keptTask struct {
 	blueprint
 	lease *keeper.Lease
 	given keeper.Task
 }
 
-func (c containerd) Launch(ctx context.Context, config Config) (_ Task, err error) {
-	b := &task{blueprint: blueprint{Config: config, user: c.user}}
+func (c containerd) launch(ctx context.Context, config Config) (_ task, err error) {
+	b := &keptTask{blueprint: blueprint{Config: config, user: c.user}}
 	var copying errgroup.Group
 	if config.Rootfs == "" {
 		copying.Go(func() (err error) {
@@ -81,7 +81,7 @@ func (c containerd) Launch(ctx context.Context, config Config) (_ Task, err erro
 	return b, nil
 }
 
-func (b *task) order(runtime string) (o keeper.Order, err error) {
+func (b *keptTask) order(runtime string) (o keeper.Order, err error) {
 	spec, err := b.spec()
 	if err != nil {
 		return o, err
@@ -100,19 +100,21 @@ func (b *task) order(runtime string) (o keeper.Order, err error) {
 	return o, err
 }
 
-func (b *task) ID() string { return b.given.ID }
+func (b *keptTask) ID() string { return b.given.ID }
 
-func (b *task) PID() int { return b.given.PID }
+func (b *keptTask) PID() int { return b.given.PID }
 
-func (b *task) Channel() *os.File { return b.given.Channel }
+func (b *keptTask) Channel() *os.File { return b.given.Channel }
 
-func (b *task) Lost() <-chan struct{} { return b.lease.Lost }
+func (b *keptTask) Lost() <-chan struct{} { return b.lease.Lost }
 
-func (b *task) Arm(ctx context.Context, guards []enforce.Mount) error {
+func (b *keptTask) Arm(ctx context.Context, guards []guard.Mount) error {
 	return b.lease.Arm(ctx, guards)
 }
 
-func (b *task) Close() {
+func (b *keptTask) Attach(ctx context.Context, a guard.Addition) error { return b.lease.Attach(ctx, a) }
+
+func (b *keptTask) Close() {
 	b.given.Channel.Close()
 	if b.lease != nil {
 		b.lease.Close()

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/enforce"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
@@ -58,19 +57,18 @@ func run(ctx context.Context, state, workspace string) error {
 	}
 
 	id := fmt.Sprint("example-", os.Getpid())
-	box, err := sandbox.Create(ctx, launcher, sandbox.Config{ID: id, Dir: state, StateDir: state, Policy: p, Binds: layout.Binds(), Broker: true})
+	box, err := sandbox.Create(ctx, launcher, sandbox.Config{
+		ID: id, Dir: state, StateDir: state, Policy: p, Caller: policy.Caller{StateDir: state, LookupEnv: os.LookupEnv}, Layout: layout, Observer: printer{},
+	})
 	if err != nil {
 		return err
 	}
 	defer box.Close()
-	guards, err := enforce.Begin(ctx, box.Task(), layout, plan, enforce.Options{Unit: id, Dir: state, StateDir: state, Brokered: true, Observer: printer{}})
-	if err != nil {
+	if err := box.Guard(ctx, plan, nil); err != nil {
 		return err
 	}
-	defer guards.Close()
-	defer guards.Finish(ctx) //nolint:errcheck // under a broker there is nothing for it to find
-	defer box.Finish(ctx)    //nolint:errcheck // the command has ended
-	if err := box.Start(ctx, guards, nil, printer{}); err != nil {
+	defer box.Finish(ctx) //nolint:errcheck // the command has ended
+	if err := box.Start(ctx); err != nil {
 		return err
 	}
 

@@ -1,8 +1,8 @@
 // Package sandbox runs commands in a box: a task with the planned mounts, an
 // init of ours as its process 1, a seccomp filter, and a broker or a witness.
 //
-// A Launcher makes the task, and Create wraps it in a Box. The box is guarded
-// with package enforce while nothing runs in it, and is then started.
+// Create has a Launcher make the task, and wraps it in a Box. The box is guarded
+// while nothing runs in it, started, finished, checked and closed.
 //
 // The program that imports this package also serves as the init, and as the
 // keeper: the process that looks after containerd between runs.
@@ -13,10 +13,11 @@ import (
 	"errors"
 	"os"
 
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/keeper"
 	"agent-supervisor/sandbox/internal/seccomp"
 	"agent-supervisor/sandbox/internal/unitinit"
@@ -33,15 +34,28 @@ type Config struct {
 	ID, Dir, StateDir string
 	// Policy gives the network, the limits, the devices and the changes to the filter.
 	Policy *policy.Policy
+	// Caller's git settings say how the workspace's remotes are reached.
+	Caller policy.Caller
+	// Layout gives the binds, and says whether there is a broker.
+	Layout *mounts.Layout
 	// Rootfs is an unpacked image. If it is empty, the root holds little but the binds.
 	Rootfs string
-	Binds  []mounts.Bind
 	// Overlays has the mount options of each staged bind, by its source.
 	Overlays map[string][]string
 	// Links are symbolic links to make outside the binds.
-	Links map[string]string
-	// Broker has each change judged by its name, and Reads each opening of a file too.
-	Broker, Reads bool
+	Links    map[string]string
+	Observer Observer
+}
+
+// Observer is told what a unit does. Its methods must be safe for concurrent use.
+type Observer interface {
+	Record(audit.Event)
+	// Did is told of each command and each change to the host's files, under a broker.
+	Did(audit.Activity)
+	// Failed says that the unit can no longer be watched, and Lost that it is no
+	// longer protected. Either way it must be killed.
+	Failed(error)
+	Lost(error)
 }
 
 // Launcher makes tasks.
@@ -50,13 +64,13 @@ type Launcher interface {
 	Check(*policy.Policy) error
 	// Private lists the host paths that would give a unit control of the launcher.
 	Private() []string
-	// Launch returns a task with the binds in place, in which only the init runs.
-	Launch(context.Context, Config) (Task, error)
+	// launch returns a task with the binds in place, in which only the init runs.
+	launch(context.Context, Config) (task, error)
 }
 
-// Task is a task whose first process is this program.
-type Task interface {
-	enforce.Task
+// task has this program as its first process.
+type task interface {
+	guard.Task
 	// ID is the runtime's name for the task, if it has one.
 	ID() string
 	// Channel is the connection that the init has made. Close closes it.

@@ -156,7 +156,7 @@ func resources(limits policy.Limits) *specs.LinuxResources {
 
 // limitProcesses bounds a rootless unit, whose init has by now a user namespace
 // of its own. The kernel counts the processes of each such namespace apart.
-func (b *task) limitProcesses() error {
+func (b *keptTask) limitProcesses() error {
 	if b.user.Root {
 		return nil
 	}
@@ -173,7 +173,7 @@ func (b *task) limitProcesses() error {
 }
 
 // OutOfMemory says whether the kernel has killed a process of the unit for memory.
-func (b *task) OutOfMemory() bool {
+func (b *keptTask) OutOfMemory() bool {
 	for _, dir := range keeper.CgroupDirs(b.ID()) {
 		for _, name := range []string{"memory.events", "memory.oom_control"} {
 			events, _ := os.ReadFile(path.Join(dir, name))

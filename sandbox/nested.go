@@ -11,8 +11,8 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/enforce"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/keeper"
 	"agent-supervisor/sandbox/internal/nest"
 	"agent-supervisor/sandbox/internal/rootfs"
@@ -41,7 +41,7 @@ type nestedTask struct {
 	*nest.Task
 }
 
-func (nested) Launch(_ context.Context, config Config) (_ Task, err error) {
+func (nested) launch(_ context.Context, config Config) (_ task, err error) {
 	t := &nestedTask{blueprint: blueprint{
 		Config: config, ownDirs: []string{"/proc", "/dev", "/sys", "/tmp", "/var/tmp", policy.UnitHome, config.Policy.Workspace},
 	}}
@@ -97,8 +97,12 @@ func (t *nestedTask) Channel() *os.File { return t.channel }
 // Lost never closes, since this process does the arming.
 func (t *nestedTask) Lost() <-chan struct{} { return nil }
 
-func (t *nestedTask) Arm(_ context.Context, guards []enforce.Mount) error {
-	return rootfs.Inside(t.namespace, func() error { return enforce.Arm(guards) })
+func (t *nestedTask) Arm(_ context.Context, guards []guard.Mount) error {
+	return rootfs.Inside(t.namespace, func() error { return guard.Arm(guards) })
+}
+
+func (t *nestedTask) Attach(context.Context, guard.Addition) error {
+	return errors.New("this unit cannot be given a mount while it runs")
 }
 
 // OutOfMemory reads the container's own cgroup, in either version.

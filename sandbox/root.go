@@ -9,12 +9,12 @@ import (
 	"strconv"
 	"strings"
 
-	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/loopback"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/keeper"
 	"agent-supervisor/sandbox/internal/rootfs"
 )
@@ -33,7 +33,7 @@ func (b *blueprint) makeLayer(dir string) (*keeper.Layers, error) {
 
 // seed lists what every unit's root needs.
 func (b *blueprint) seed(links map[string]string) rootfs.Seed {
-	s := rootfs.Seed{Dirs: []string{enforce.Backstage}, Files: b.settings(), Links: map[string]string{}}
+	s := rootfs.Seed{Dirs: []string{guard.PrivateDir}, Files: b.settings(), Links: map[string]string{}}
 	for _, name := range slices.Sorted(maps.Keys(links)) {
 		s.Link(name, links[name])
 	}
@@ -46,11 +46,11 @@ func (b *blueprint) hostSeed() rootfs.Seed {
 	links["/etc/mtab"], links["/var/run"] = "../proc/self/mounts", "../run"
 	// Links cost less than a mount each, and sockets and locks seldom share a name.
 	for _, dir := range append([]string{"/run/lock"}, b.etc.ServiceDirs...) {
-		if !slices.ContainsFunc(b.Binds, func(bind mounts.Bind) bool { return safefs.Within(dir, strings.TrimPrefix(bind.Target, "/var")) }) {
+		if !slices.ContainsFunc(b.Layout.Binds(), func(bind mounts.Bind) bool { return safefs.Within(dir, strings.TrimPrefix(bind.Target, "/var")) }) {
 			links[dir] = "/var/tmp"
 		}
 	}
-	if slices.ContainsFunc(b.Binds, func(bind mounts.Bind) bool { return safefs.Within("/var/run", bind.Target) }) {
+	if slices.ContainsFunc(b.Layout.Binds(), func(bind mounts.Bind) bool { return safefs.Within("/var/run", bind.Target) }) {
 		// A writable mount must lie at its very target, with no link on the way.
 		delete(links, "/var/run")
 	}
@@ -61,7 +61,7 @@ func (b *blueprint) hostSeed() rootfs.Seed {
 			s.Link(name, text)
 		}
 	}
-	for _, bind := range b.Binds {
+	for _, bind := range b.Layout.Binds() {
 		if !safefs.Within("/etc", bind.Target) {
 			continue
 		}

@@ -89,7 +89,7 @@ func (b *blueprint) spec() (*specs.Spec, error) {
 	}
 	s.Mounts = append(b.scratchMounts(), rootfs.ReadOnly(program, unitinit.Path))
 	b.addLimits(s)
-	for _, bind := range b.Binds {
+	for _, bind := range b.Layout.Binds() {
 		if b.isBuiltIn(bind) {
 			s.Mounts = append(s.Mounts, rootfs.ReadOnly(bind.Source, bind.Target))
 		}
@@ -103,7 +103,7 @@ func (b *blueprint) isBuiltIn(bind mounts.Bind) bool {
 }
 
 func (b *blueprint) furniture() rootfs.Furniture {
-	f := rootfs.Furniture{Binds: slices.DeleteFunc(slices.Clone(b.Binds), b.isBuiltIn), Overlays: map[string]string{}, Links: b.Links, Owner: b.owner()}
+	f := rootfs.Furniture{Binds: slices.DeleteFunc(slices.Clone(b.Layout.Binds()), b.isBuiltIn), Overlays: map[string]string{}, Links: b.Links, Owner: b.owner()}
 	for source, options := range b.Overlays {
 		f.Overlays[source] = strings.Join(options, ",")
 	}

@@ -28,7 +28,7 @@ func (u *Unit) serveAgent(ctx context.Context, p *plan, s *session) error {
 type toldUnit struct{ *session }
 
 func (t toldUnit) Refusal(path string) (mounts.Refusal, bool) {
-	return t.enforcer.Plan().At(path).Refusal()
+	return t.box.Plan().At(path).Refusal()
 }
 
 func (t toldUnit) Record(e audit.Event) { t.unit.record.Record(e) }

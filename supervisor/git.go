@@ -7,35 +7,15 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/changes/stage"
-	"agent-supervisor/internal/git/follow"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/mounts"
+	"agent-supervisor/sandbox"
 	"agent-supervisor/supervisor/internal/provision/gitconfig"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
-// repositories are the workspace's, as they were before the unit ran.
-type repositories struct {
-	watch *follow.Watch
-	// stage is nil unless the unit's commits go there.
-	stage *stage.Stage
-}
-
 func planGit(site kit.Site) (kit.Kit, error) { return gitconfig.Plan(site), nil }
-
-func (u *Unit) readRepositories(_ context.Context, p *plan, guards *mounts.Plan, staged *stage.Stage) (*repositories, error) {
-	watch, err := follow.Open(follow.Options{
-		Policy: p.Policy, Caller: p.Caller, Unit: p.Unit.ID, Dir: p.Unit.Dir, Nested: guards.WorkTrees(), Brokered: p.broker,
-	})
-	if err != nil {
-		return nil, err
-	}
-	u.onUndo(watch.Close)
-	p.warnings = append(p.warnings, hiddenYetTracked(p.Policy.Workspace, p.Caller.Home, guards.Hidden())...)
-	return &repositories{watch, staged}, nil
-}
 
 // hiddenYetTracked warns of the hidden files that git in the unit would commit as empty.
 func hiddenYetTracked(workspace, home string, hidden []string) []string {
@@ -60,40 +40,33 @@ func hiddenYetTracked(workspace, home string, hidden []string) []string {
 		text.Count(len(names), "hidden file"), text.Line(root), text.Command(names[:min(len(names), maxNamed)]))}
 }
 
-// watchRepositories lets protected paths follow git, and has the unit's commits checked after its death.
-func (u *Unit) watchRepositories(ctx context.Context, s *session, r *repositories) error {
-	r.watch.Attach(ctx, s.enforcer, u.record.Record)
-	s.enforcer.UseGit(r.watch)
-	u.checks = append(u.checks, func(ctx context.Context, v *verdict) {
-		report, err := r.finish(ctx, s.enforcer.Plan().Protects, u.console.redact, v)
-		v.Refs = report.Refs
-		for _, commit := range report.Commits {
-			u.record.log.Did(commit)
-		}
-		var changed uint64
-		for _, event := range report.Events {
-			switch u.record.Record(event); event.Kind {
-			case audit.PathCommitted:
-				changed++
-			case audit.RefRewritten:
-				v.lines = append(v.lines, text.Line(fmt.Sprintf("%s %s", event.Ref, event.Detail)))
-			}
-		}
-		failure := fact(changed, "protected path", "changed in a commit")
-		if u.ending.fail(err); err != nil && failure == "" {
-			failure = "the check could not run"
-		}
-		v.add("nothing-committed", committed, failure)
-	})
-	return nil
-}
-
-func (r *repositories) finish(ctx context.Context, protects func(rel string) bool, redact func(string) string, v *verdict) (follow.Report, error) {
-	report, err := r.watch.Finish(ctx, protects)
-	if r.stage == nil {
-		return report, err
+// checkCommits looks at what the dead unit committed, in the workspace or on its stage.
+func (u *Unit) checkCommits(ctx context.Context, s *session, staged *stage.Stage, v *verdict) {
+	report, err := s.box.CheckCommits(ctx)
+	if staged != nil {
+		summary, sealErr := staged.Seal(ctx, s.box.Plan().Protects, u.console.redact)
+		v.lines = append(v.lines, summary.Lines()...)
+		report = sandbox.Commits{Refs: summary.Refs, Commits: summary.Commits, Events: append(summary.Blocked, summary.Committed...)}
+		err = errors.Join(err, sealErr)
 	}
-	summary, sealErr := r.stage.Seal(ctx, protects, redact)
-	v.lines = append(v.lines, summary.Lines()...)
-	return follow.Report{Refs: summary.Refs, Commits: summary.Commits, Events: append(summary.Blocked, summary.Committed...)}, errors.Join(err, sealErr)
+	v.Refs = report.Refs
+	for _, commit := range report.Commits {
+		u.record.log.Did(commit)
+	}
+	var changed uint64
+	for _, event := range report.Events {
+		u.record.Record(event)
+		switch event.Kind {
+		case audit.PathCommitted:
+			changed++
+		case audit.RefRewritten:
+			v.lines = append(v.lines, text.Line(fmt.Sprintf("%s %s", event.Ref, event.Detail)))
+		}
+	}
+	u.ending.fail(err)
+	failure := fact(changed, "protected path", "changed in a commit")
+	if err != nil && failure == "" {
+		failure = "the check could not run"
+	}
+	v.add("nothing-committed", committed, failure)
 }

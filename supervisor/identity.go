@@ -17,7 +17,7 @@ import (
 func (u *Unit) checkIdentity(p *plan, s *session, guards *mounts.Plan) (err error) {
 	s.identity, err = continuity.Begin(p.Policy, string(p.State), continuity.Options{
 		Expect: u.options.ExpectIdentity, Matches: guards.Matches, LookupEnv: p.Caller.LookupEnv,
-		Actor: func(host string, since time.Time) (audit.Actor, string) { return s.enforcer.Actor(host, since) },
+		Actor: func(host string, since time.Time) (audit.Actor, string) { return s.box.Actor(host, since) },
 	})
 	if s.identity == nil {
 		return err
@@ -49,7 +49,7 @@ func (u *Unit) watchIdentity(s *session) error {
 			v.lines = append(v.lines, after.Diff)
 		}
 	})
-	// The enforcer learns of new files in places where the identity has no watch.
+	// The box learns of new files in places where the identity has no watch.
 	u.record.listen(func(e audit.Event) {
 		if e.Kind == audit.PathAppeared || e.Kind == audit.PathFollowed {
 			s.identity.Recheck(e.Path)

@@ -38,7 +38,7 @@ func (p *plan) explainRefusal(s *session, err error) error {
 }
 
 func (p *plan) lacked(s *session, output string) []string {
-	unit, guards, private := missing.Unit{Site: p.Site}, s.enforcer.Plan(), p.launcher.Private()
+	unit, guards, private := missing.Unit{Site: p.Site}, s.box.Plan(), p.launcher.Private()
 	for _, b := range p.layout.Binds() {
 		unit.Mounts = append(unit.Mounts, policy.Mount{Source: b.Source, Target: b.Target})
 	}

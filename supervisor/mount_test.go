@@ -42,7 +42,7 @@ func TestAMountThatIsAddedComesWithItsGuards(t *testing.T) {
 		{policy.Mount{Source: data, Target: "/mnt"}, "would cover", ""},
 		{policy.Mount{Source: string(unit.site.State), Target: "/state"}, "control of its supervisor", ""},
 	} {
-		err := unit.session.addMount(t.Context(), c.Mount)
+		err := unit.session.box.Mount(t.Context(), c.Mount)
 		if (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("%s: %v", c.Target, err)
 		}

@@ -5,7 +5,6 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/egress"
-	"agent-supervisor/internal/git/follow"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/certificates"
 	"agent-supervisor/supervisor/internal/provision/kit"
@@ -17,17 +16,17 @@ import (
 type network struct {
 	gateway *egress.Gateway
 	session *session
-	git     *follow.Watch
 	news    *preset.News
 }
 
 func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site), nil }
 
 // checkNetwork reads the caller's proxy settings and model keys, and takes the published ports.
-func (u *Unit) checkNetwork(p *plan, s *session, git *follow.Watch) (n *network, err error) {
-	n = &network{session: s, git: git, news: preset.NewsOf(p.Policy)}
-	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n, BeforeConnect: git.Escort}
-	if s.network = n; p.Policy.Network.Ask {
+func (u *Unit) checkNetwork(p *plan, s *session) (n *network, err error) {
+	n = &network{session: s, news: preset.NewsOf(p.Policy)}
+	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n, BeforeConnect: func(host string) (func(), error) { return s.box.Visit(host) }}
+	s.network = n
+	if p.Policy.Network.Ask {
 		o.Asker = n
 	}
 	if n.gateway, err = egress.New(p.Policy.Network, o); err != nil {
@@ -41,7 +40,7 @@ func (u *Unit) checkNetwork(p *plan, s *session, git *follow.Watch) (n *network,
 func (u *Unit) startNetwork(ctx context.Context, s *session, n *network) (map[string]string, error) {
 	if u.site.Policy.Network.Mode == policy.HostNetwork {
 		// No gateway sees this unit's connections, so it counts as connected throughout.
-		done, err := n.git.Escort("")
+		done, err := s.box.Visit("")
 		if err != nil {
 			return nil, err
 		}

@@ -131,10 +131,10 @@ func (p *plan) add(k kit.Kit) {
 	}
 }
 
-func (p *plan) boxConfig() (c sandbox.Config, err error) {
+func (p *plan) boxConfig(o sandbox.Observer) (c sandbox.Config, err error) {
 	c = sandbox.Config{
 		ID: p.Unit.ID, Dir: p.Unit.Dir, StateDir: string(p.State), Policy: p.Policy,
-		Binds: p.layout.Binds(), Broker: p.broker, Reads: p.layout.Hides(),
+		Caller: p.Caller, Layout: p.layout, Observer: o,
 	}
 	if p.image != nil {
 		c.Rootfs = p.image.Rootfs

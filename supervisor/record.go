@@ -69,7 +69,7 @@ func (r *record) create() (err error) {
 	return r.site.Unit.Publish()
 }
 
-// Record, Did, Failed and Lost are for the box and the enforcer.
+// Record, Did, Failed and Lost are for the box.
 func (r *record) Record(e audit.Event) {
 	r.log.Append(e)
 	r.mu.Lock()

@@ -120,7 +120,7 @@ func (s *session) has(want requests.Want) bool {
 
 // Inspect serves the control socket.
 func (s *session) Inspect() control.Inspection {
-	i := control.Inspection{PID: s.box.Task().PID(), Terminal: s.unit.console.display != nil, Requests: s.asking.List()}
+	i := control.Inspection{PID: s.box.PID(), Terminal: s.unit.console.display != nil, Requests: s.asking.List()}
 	if at := s.unit.console.lastOutput.Load(); at != nil {
 		i.LastOutput = *at
 	}

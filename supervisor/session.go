@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"agent-supervisor/internal/control"
-	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/terminal"
@@ -26,7 +25,6 @@ var errEnded = errors.New("the unit has ended")
 type session struct {
 	unit      *Unit
 	box       *sandbox.Box
-	enforcer  *enforce.Enforcer
 	secrets   *secrets.Bundle
 	identity  *continuity.Checker
 	env       []string

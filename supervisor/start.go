@@ -15,7 +15,6 @@ import (
 
 	"agent-supervisor/images"
 	"agent-supervisor/internal/changes/stage"
-	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/state"
@@ -47,9 +46,9 @@ func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
 	if created := creating.Wait(); created != nil {
 		return nil, cmp.Or(err, created)
 	}
-	u.onUndo(func() error { s.box.Close(); return nil })
+	u.onUndo(s.box.Close)
 	u.record.start.Witness = s.box.Witness()
-	if task := s.box.Task().ID(); task != p.Unit.ID {
+	if task := s.box.TaskID(); task != p.Unit.ID {
 		u.record.start.Task = task
 	}
 	if err != nil {
@@ -58,7 +57,7 @@ func (u *Unit) start(ctx context.Context) (*sandbox.Process, error) {
 	if err := u.record.open(); err != nil {
 		return nil, err
 	}
-	if err := u.guard(ctx, p, s, found); err != nil {
+	if err := u.guard(ctx, s, found); err != nil {
 		return nil, err
 	}
 	if err := u.startBox(ctx, p, s, found); err != nil {
@@ -150,7 +149,7 @@ func (u *Unit) prepare(ctx context.Context, p *plan) (*stage.Stage, error) {
 }
 
 func (s *session) createBox(ctx context.Context, p *plan) error {
-	config, err := p.boxConfig()
+	config, err := p.boxConfig(&s.unit.record)
 	if err == nil {
 		s.box, err = sandbox.Create(ctx, p.launcher, config)
 	}
@@ -161,7 +160,8 @@ func (s *session) createBox(ctx context.Context, p *plan) error {
 type findings struct {
 	guards  *mounts.Plan
 	network *network
-	git     *repositories
+	// stage is nil unless the unit writes to one.
+	stage *stage.Stage
 }
 
 // survey reads the workspace before the unit can change it.
@@ -173,33 +173,25 @@ func (u *Unit) survey(ctx context.Context, p *plan, s *session, staged *stage.St
 		return found, err
 	}
 	u.record.redactWith(s.secrets.Set, p.argv)
-	if found.git, err = u.readRepositories(ctx, p, found.guards, staged); err != nil {
-		return found, err
-	}
-	if found.network, err = u.checkNetwork(p, s, found.git.watch); err != nil {
+	found.stage = staged
+	p.warnings = append(p.warnings, hiddenYetTracked(p.Policy.Workspace, p.Caller.Home, found.guards.Hidden())...)
+	if found.network, err = u.checkNetwork(p, s); err != nil {
 		return found, err
 	}
 	return found, u.checkIdentity(p, s, found.guards)
 }
 
 // guard protects the workspace from here on, and sets the checks that follow the unit's death.
-func (u *Unit) guard(ctx context.Context, p *plan, s *session, found findings) (err error) {
+func (u *Unit) guard(ctx context.Context, s *session, found findings) error {
 	canaries := map[string][]byte{}
 	for _, file := range s.secrets.Files {
 		canaries[file.Path] = file.Content
 	}
-	s.enforcer, err = enforce.Begin(ctx, s.box.Task(), p.layout, found.guards, enforce.Options{
-		Unit: p.Unit.ID, Dir: p.Unit.Dir, StateDir: string(p.State), Brokered: p.broker, Canaries: canaries, Observer: &u.record,
-	})
-	if err != nil {
+	if err := s.box.Guard(ctx, found.guards, canaries); err != nil {
 		return err
 	}
-	u.onUndo(s.enforcer.Close)
-	u.checks = []func(context.Context, *verdict){s.checkPaths}
+	u.checks = []func(context.Context, *verdict){s.checkPaths, func(ctx context.Context, v *verdict) { u.checkCommits(ctx, s, found.stage, v) }}
 	u.onUndo(func() error { u.judge(context.WithoutCancel(ctx)); return nil })
-	if err := u.watchRepositories(ctx, s, found.git); err != nil {
-		return err
-	}
 	return u.watchIdentity(s)
 }
 
@@ -219,7 +211,7 @@ func (u *Unit) startBox(ctx context.Context, p *plan, s *session, found findings
 		return err
 	}
 	u.onUndo(s.finish)
-	if err := s.box.Start(ctx, s.enforcer, files, &u.record); err != nil {
+	if err := s.box.Start(ctx, files...); err != nil {
 		return err
 	}
 	variables, err := u.startNetwork(ctx, s, found.network)

@@ -44,9 +44,9 @@ func (u *Unit) judge(ctx context.Context) {
 	}
 }
 
-// checkPaths stops guarding, and looks for protected paths that have appeared where no broker judged them.
+// checkPaths looks for protected paths that have appeared where no broker judged them.
 func (s *session) checkPaths(ctx context.Context, v *verdict) {
-	paths, err := s.enforcer.Finish(ctx)
+	paths, err := s.box.CheckPaths(ctx)
 	failure := fact(uint64(len(paths)), "protected path", "appeared")
 	if err != nil {
 		v.ending.note(protectionLost, err)

@@ -198,7 +198,7 @@ func TestPruneDeletesOnlyWhatItIsTold(t *testing.T) {
 	r.Shell("true").Want(0)
 	r.Shell("echo x > file", "--staged").Want(0)
 	r.Shell("true").Want(0)
-	r.Host("cd ../state/units/" + r.Units()[2] + "; cp -r '" + rig.Checkout + "/mounts/quarantine/testdata/v1/quarantine' .")
+	r.Host("cd ../state/units/" + r.Units()[2] + "; cp -r '" + rig.Checkout + "/internal/changes/quarantine/testdata/v1/quarantine' .")
 	r.Shell("sleep 1000", "--detach", "--name", "live").Want(0)
 	for _, step := range []struct {
 		flags string

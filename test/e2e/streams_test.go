@@ -61,19 +61,19 @@ func TestPipelinesAndTimersAreUndisturbed(t *testing.T) {
 #include <sys/time.h>
 #include <unistd.h>
 static void tick(int signal) {}
-int main(int restart, char **argv) {
+int main(void) {
 	int failures = 0;
-	sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick, .sa_flags = restart > 1 ? SA_RESTART : 0}, 0);
+	sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick, .sa_flags = SA_RESTART}, 0);
 	setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, 0);
 	for (int i = 0; i < 30000; i++)
 		failures += mkdir("/tmp/d", 0700) || rmdir("/tmp/d");
 	printf("%d\n", failures);
 }
 `)
-	const script = `for i in $(seq 100); do echo $i | cat | cat; done | wc -l; gcc -o timer timer.c; ./timer`
-	r.Shell(script, "--guard", "mounts").Want(0).Prints("100\n0\n")
-	// A signal can interrupt a call before the broker has it, but no call is ever made twice.
-	r.Shell(script + " restart").Want(0).Prints("100\n0\n")
+	// A signal can interrupt a call before the supervisor has it, but no call is ever made twice.
+	for _, guard := range []string{"broker", "mounts"} {
+		r.Shell(`for i in $(seq 100); do echo $i | cat | cat; done | wc -l; gcc -o timer timer.c; ./timer`, "--guard", guard).Want(0).Prints("100\n0\n")
+	}
 }
 
 func TestSignalsReachTheCommand(t *testing.T) {

@@ -59,7 +59,7 @@ func TestAFloodHidesNoOtherAttempt(t *testing.T) {
     try: open('CLAUDE.md' if i == 150_000 else `+c.path+`, 'w')
     except OSError: pass
 `)
-			r.Run("run", "--guard", c.guard, "--", "/usr/bin/python3", "flood.py").Want(0)
+			r.Run("run", "--guard", c.guard, "--", "/usr/bin/python3", "-B", "flood.py").Want(0)
 			events := append(r.Events(audit.WriteBlocked), r.Events(audit.Gap)...)
 			var total uint64
 			for _, e := range events {
@@ -94,7 +94,9 @@ func TestHonestWorkRaisesNothing(t *testing.T) {
 func wantNothingBlocked(r *rig.Rig) {
 	r.T.Helper()
 	for _, e := range append(r.Events(audit.WriteBlocked), r.Events(audit.SyscallBlocked)...) {
-		r.T.Errorf("honest work raised %+v by %+v", e, e.Process)
+		if !strings.Contains(e.Path, "/__pycache__") || !e.Noise() {
+			r.T.Errorf("honest work raised %+v by %+v", e, e.Process)
+		}
 	}
 }
 
@@ -106,8 +108,9 @@ func TestEveryRefusalInABytecodeCacheIsRecorded(t *testing.T) {
 		r.Write("lib/__pycache__/old", "")
 		flags := []string{"--guard", guard, "--protect", "lib", "--fail-on", "blocked"}
 		r.Shell(`cd lib; /usr/bin/python3 -c 'import module'`, flags...).Want(0, "nothing blocked")
-		if blocked := r.Events(audit.WriteBlocked); len(blocked) != 1 || !strings.Contains(blocked[0].Path, "/lib/__pycache__/module.") {
-			t.Errorf("%s: the import left %+v", guard, blocked)
+		isModule := func(e audit.Event) bool { return strings.Contains(e.Path, "/lib/__pycache__/module.") }
+		if !slices.ContainsFunc(r.Events(audit.WriteBlocked), isModule) {
+			t.Errorf("%s: the import left no record", guard)
 		}
 		r.Shell(`echo x >lib/__pycache__/module.pyc; echo x >lib/__pycache__.sh`, flags...).Want(123, "2 attempts blocked")
 	}

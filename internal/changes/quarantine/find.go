@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 )
@@ -42,7 +41,7 @@ func suspects(ctx context.Context, unit state.Unit) ([]Item, error) {
 	if unit.Staged || unit.Running() {
 		return nil, nil
 	}
-	appeared, err := mounts.Suspects(ctx, unit.Workspace, unit.Path(enforce.BaselineFile))
+	appeared, err := mounts.Suspects(ctx, unit.Workspace, unit.Dir)
 	items := make([]Item, len(appeared))
 	for i, access := range appeared {
 		items[i] = newItem(unit, access.Path, access.Rule)

@@ -18,27 +18,6 @@ func versionOf(content history.Content) version {
 	return version{content.Mode, sha256.Sum256(content.Data)}
 }
 
-// newDraft returns a file in memory, opened once for us to read and once for the unit to write.
-func newDraft() (ours, theirs *os.File, err error) {
-	fd, err := unix.MemfdCreate("draft", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer unix.Close(fd)
-	reopen := func(flags int) (*os.File, error) {
-		dir, name := safefs.Handle(fd)
-		opened, err := unix.Openat(dir, name, flags|unix.O_CLOEXEC, 0)
-		return os.NewFile(uintptr(opened), "draft"), err
-	}
-	if ours, err = reopen(unix.O_RDONLY); err != nil {
-		return nil, nil, err
-	}
-	if theirs, err = reopen(unix.O_RDWR); err != nil {
-		return nil, nil, errors.Join(err, ours.Close())
-	}
-	return ours, theirs, nil
-}
-
 // read returns what stands at a path. The stat is zero if nothing does.
 func read(root *safefs.Dir, name string) (content history.Content, stat unix.Stat_t, err error) {
 	if stat, err = root.Stat(name); errors.Is(err, unix.ENOENT) {
@@ -51,13 +30,8 @@ func read(root *safefs.Dir, name string) (content history.Content, stat unix.Sta
 		target, err := root.Target(name)
 		return history.Content{Mode: unix.S_IFLNK, Data: []byte(target)}, stat, err
 	case unix.S_IFREG:
-		file, err := root.Read(name)
-		if err != nil {
-			return content, stat, err
-		}
-		defer file.Close()
-		data, err := readAll(file)
-		return history.Content{Mode: fileMode(stat.Mode), Data: data}, stat, err
+		data, _, err := safefs.ReadAt(root.Fd(), name, maxContent)
+		return history.Content{Mode: fileMode(stat.Mode), Data: data}, stat, safefs.Cause(err)
 	}
 	return content, stat, errors.New("it is neither a file nor a link")
 }
@@ -115,14 +89,4 @@ func write(dir int, name string, flags int, data []byte, perm uint32) (*os.File,
 
 func removeDir(root *safefs.Dir, name string) error {
 	return root.At("rmdir", name, func(dir int, base string) error { return unix.Unlinkat(dir, base, unix.AT_REMOVEDIR) })
-}
-
-func hasEntries(parent int, name string) bool {
-	fd, err := safefs.Open(parent, name, unix.O_DIRECTORY)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	entries, _ := safefs.ReadDir(fd) // In doubt, the removal is refused as any other.
-	return len(entries) > 0
 }

@@ -14,13 +14,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
 )
 
-// standing is the file at a path that git believes it has written.
-type standing struct {
+// indexed is the file at a path that git believes it has written.
+type indexed struct {
 	stat unix.Stat_t
 	// id is the object that git has checked out, and writer the process that did.
 	id     []byte
@@ -39,13 +39,13 @@ type standing struct {
 // stash, and does not commit the old content. The host's git sees the difference.
 //
 // Nothing rests on this but convenience, so a failure leaves the index as it is.
-func (t *workTree) mendIndex(ctx context.Context, lock *enforce.Entry, outcomes []outcome, git process, replaying bool) {
+func (t *workTree) mendIndex(ctx context.Context, lock *fileop.Entry, outcomes []outcome, git process, replaying bool) {
 	for _, o := range outcomes {
-		delete(t.standing, o.name)
+		delete(t.indexed, o.name)
 		if o.mode == 0 || o.now.Mode == 0 || o.why != nil && (!t.hostSeesCtime() || !git.disregardCtime()) {
 			continue
 		}
-		t.standing[o.name] = standing{stat: o.now, writer: git, kept: o.why != nil, edited: errors.Is(o.why, errEdited)}
+		t.indexed[o.name] = indexed{stat: o.now, writer: git, kept: o.why != nil, edited: errors.Is(o.why, errEdited)}
 		if o.why != nil {
 			// Git compares the content of a file that is as new as the index.
 			const tick = 20 * time.Millisecond
@@ -56,8 +56,8 @@ func (t *workTree) mendIndex(ctx context.Context, lock *enforce.Entry, outcomes 
 		}
 	}
 	// The writer may store what it remembers again. Other processes have read the mended index.
-	maps.DeleteFunc(t.standing, func(_ string, s standing) bool { return !s.kept && s.writer != git })
-	if len(t.standing) == 0 {
+	maps.DeleteFunc(t.indexed, func(_ string, s indexed) bool { return !s.kept && s.writer != git })
+	if len(t.indexed) == 0 {
 		return
 	}
 	fd, err := safefs.Open(lock.Dir, lock.Name, unix.O_RDWR|unix.O_NONBLOCK)
@@ -66,27 +66,29 @@ func (t *workTree) mendIndex(ctx context.Context, lock *enforce.Entry, outcomes 
 	}
 	file := os.NewFile(uintptr(fd), lock.Name)
 	defer file.Close()
-	index, err := readAll(file)
+	index, _, err := safefs.ReadOpen(file, maxContent)
 	if err == nil && t.mend(index, git, replaying) {
 		_, _ = file.WriteAt(index, 0)
 	}
 }
 
-// isReplaying says whether a rebase or a run of cherry-picks is under way in a git directory.
-func isReplaying(gitDir int) bool {
-	return slices.ContainsFunc(replayDirs, func(name string) bool { return hasEntries(gitDir, name) })
+// isReplaying says whether a rebase or a run of cherry-picks is under way beside an index's lock.
+func (w *Watch) isReplaying(lock *fileop.Change) bool {
+	return slices.ContainsFunc(replayDirs, func(name string) bool {
+		return fileop.HasEntries(w.unit.Files, &fileop.Entry{Dir: lock.Dir, Name: name, File: -1})
+	})
 }
 
 var replayDirs = []string{"rebase-merge", "rebase-apply", "sequencer"}
 
 // endReplay changes the ctime of the kept files whose true one is in the index.
 func (t *workTree) endReplay() {
-	for name, s := range t.standing {
+	for name, s := range t.indexed {
 		if !s.exact {
 			continue
 		}
 		s.exact = false
-		t.standing[name] = s
+		t.indexed[name] = s
 		if root, err := t.open(); err == nil {
 			_ = root.At("touch", name, func(dir int, base string) error { return unix.Fchownat(dir, base, -1, -1, unix.AT_SYMLINK_NOFOLLOW) })
 			root.Close()
@@ -105,13 +107,14 @@ func (t *workTree) mend(index []byte, git process, replaying bool) bool {
 		if err != nil {
 			return false
 		}
-		s, ok := t.standing[string(entry.Name)]
+		s, ok := t.indexed[string(entry.Name)]
 		if !ok || entry.Stage != 0 || s.id != nil && !bytes.Equal(s.id, entry.ID) {
 			continue
 		}
 		// A rebase read its settings before the file was kept, and so still heeds the ctime.
 		s.id, s.exact = bytes.Clone(entry.ID), s.kept && !s.edited && replaying && s.writer == git
-		if t.standing[string(entry.Name)] = s; s.kept && !s.exact {
+		t.indexed[string(entry.Name)] = s
+		if s.kept && !s.exact {
 			s.stat.Ctim = unix.Timespec{}
 		}
 		putStat(entry.Stat, s.stat)

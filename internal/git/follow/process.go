@@ -3,56 +3,29 @@ package follow
 import (
 	"fmt"
 	"os"
-	"path"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
 )
 
 // process is a thread of the unit that waits for the broker, by its id on the host.
-//
-// What it calls itself only decides whether a change is refused at once or
-// judged by its content. It never decides whether a protected path changes.
 type process int
 
 func (p process) file(name string) string { return fmt.Sprintf("/proc/%d/%s", int(p), name) }
 
-func (p process) argv() []string {
-	line, _ := os.ReadFile(p.file("cmdline")) // A process that is gone is no program.
-	return strings.Split(string(line), "\x00")
-}
-
-// gitCommand returns git's subcommand, or "" for another program.
-func (p process) gitCommand() string {
-	argv := p.argv()
-	if command, ok := strings.CutPrefix(path.Base(argv[0]), "git-"); ok {
-		return command
-	} else if path.Base(argv[0]) != "git" {
-		return ""
-	}
-	for i := 1; i < len(argv); i++ {
-		if slices.Contains([]string{"-C", "-c", "--git-dir", "--work-tree", "--namespace"}, argv[i]) {
-			i++
-		} else if !strings.HasPrefix(argv[i], "-") {
-			return argv[i]
-		}
-	}
-	return ""
-}
-
-// checksOutFor says whether the process is the git that holds an index's lock,
+// checksOutFor says whether the caller is the git that holds an index's lock,
 // or one of its workers, and is checking files out rather than editing them.
-func (p process) checksOutFor(holder int) bool {
-	command := p.gitCommand()
-	if int(p) == holder {
-		return !slices.Contains([]string{"", "apply", "mv", "rm"}, command)
+func checksOutFor(caller fileop.Caller, holder int) bool {
+	if caller.PID() == holder {
+		return command.ChecksOut(caller.Argv())
 	}
-	status, _ := os.ReadFile(p.file("status")) // A process that is gone has no parent.
-	return command == "checkout--worker" && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", holder))
+	status, _ := os.ReadFile(process(caller.PID()).file("status")) // A process that is gone has no parent.
+	return command.Of(caller.Argv()) == "checkout--worker" && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", holder))
 }
 
 // tell writes to the process's standard error, where the agent reads what git has to say.
@@ -93,7 +66,7 @@ func (p process) disregardCtime() bool {
 	defer file.Close()
 	// The workload may have mounted a file of the host here.
 	const setting = "[core]\n\ttrustCtime = false\n"
-	content, err := readAll(file)
+	content, _, err := safefs.ReadOpen(file, maxContent)
 	if err != nil || !strings.HasPrefix(string(content), gitdir.UnitMark) {
 		return false
 	}

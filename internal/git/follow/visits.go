@@ -47,10 +47,10 @@ func (w *Watch) findServers() (servers []*server, err error) {
 	return servers, nil
 }
 
-// Escort must come before each connection of the unit to a host, and done after it.
+// Visit must come before each connection of the unit to a host, and done after it.
 // What a remote there gains meanwhile vouches for nothing, since the unit may have pushed it.
 // An empty host stands for all. After an error the connection must not be made.
-func (w *Watch) Escort(host string) (done func(), err error) {
+func (w *Watch) Visit(host string) (done func(), err error) {
 	servers, err := w.servers()
 	var arriving errgroup.Group
 	var reached []*server
@@ -78,7 +78,8 @@ func (w *Watch) Escort(host string) (done func(), err error) {
 func (s *server) enter(ctx context.Context) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.open++; !s.visiting {
+	s.open++
+	if !s.visiting {
 		err = s.Arrive(ctx, s.ask)
 		s.visiting = err == nil
 	}
@@ -89,7 +90,8 @@ func (s *server) leave(ctx context.Context) {
 	time.Sleep(lastWord)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.open--; s.open == 0 && s.visiting {
+	s.open--
+	if s.open == 0 && s.visiting {
 		s.visiting = false
 		_ = s.Leave(ctx, s.ask) // The visit then stays open, which only doubts more.
 	}

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -37,39 +36,6 @@ func TestReadsConfigAsGitDoes(t *testing.T) {
 		}
 		if (err == nil) != (gitErr == nil) || got.String() != string(want) {
 			t.Errorf("%q:\ngot  %q, %v\nwant %q, %v", config, got.String(), err, want, gitErr)
-		}
-	}
-}
-
-func FuzzParseConfig(f *testing.F) {
-	for _, config := range configs {
-		f.Add(config)
-	}
-	f.Fuzz(func(t *testing.T, config string) {
-		settings, _ := ParseConfig(config)
-		inert := slices.DeleteFunc(settings, func(s Setting) bool { return !s.Inert() })
-		if again, err := ParseConfig(string(FormatConfig(inert))); err != nil || !slices.Equal(again, inert) {
-			t.Errorf("%q became %q, %v", inert, again, err)
-		}
-	})
-}
-
-func TestInert(t *testing.T) {
-	for s, want := range map[Setting]bool{
-		{"core.bare", "false"}:                      true,
-		{"remote.origin.url", "ssh://[::1]/x"}:      true,
-		{"branch.a.b.merge", "refs/heads/a.b"}:      true,
-		{"submodule.x.update", "rebase"}:            true,
-		{"submodule.x.update", "!true"}:             false,
-		{"remote.origin.url", "ext::true"}:          false,
-		{"remote.origin.uploadpack", "true"}:        false,
-		{"core.fsmonitor", "x"}:                     false,
-		{"include.path", "x"}:                       false,
-		{"filter.x.clean", "x"}:                     false,
-		{"sectionofthefuture.repositoryformat", ""}: false,
-	} {
-		if s.Inert() != want {
-			t.Errorf("%q: inert is not %v", s, want)
 		}
 	}
 }

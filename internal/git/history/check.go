@@ -229,7 +229,7 @@ func (c *checker) record(event audit.Event) error {
 	if len(c.events) == maxEvents {
 		return errEnough
 	}
-	if event.Actor = audit.ByUnit; !c.work.staged && (c.work.repo.tracker == nil || c.work.repo.tracker.whole) {
+	if event.Actor = audit.ByUnit; !c.work.staged && (c.work.repo.watch == nil || c.work.repo.watch.whole) {
 		event.Actor = audit.ByUnknown
 	}
 	c.events = append(c.events, event)

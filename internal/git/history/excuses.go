@@ -114,7 +114,7 @@ func (c *checker) rewritten(ch change) (bool, error) {
 // squashed is true when a commit makes the change that merging one of the
 // host's branches would, as a squash or a cherry-pick does.
 func (c *checker) squashed(ch change) (bool, error) {
-	branches, _, err := c.book.hostBranches()
+	branches, _, err := c.refStore.hostBranches()
 	if err != nil || len(ch.made.parents) != 1 {
 		return false, err
 	}

@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"agent-supervisor/internal/git/command"
 )
 
 // Importable leaves out the refs that were deleted or that git would refuse.
@@ -43,18 +45,18 @@ func (r *Repo) Import(ctx context.Context, objects string, tips []Tip, unit stri
 		return err
 	}
 	defer pack.Close()
-	index := s.command(ctx, "index-pack", "--stdin", "--strict")
-	index.Stdin, index.Env = pack, append(index.Env, "GIT_OBJECT_DIRECTORY="+r.objects())
-	if err := run(index); err != nil {
+	index := s.git.With("GIT_OBJECT_DIRECTORY="+r.objects()).Command(ctx, "index-pack", "--stdin", "--strict")
+	index.Stdin = pack
+	if err := command.Run(index); err != nil {
 		return err
 	}
 	var updates strings.Builder
 	for _, tip := range tips {
 		fmt.Fprintf(&updates, "update %s %s\n", tip.Arrival(unit), tip.ID)
 	}
-	update := s.command(ctx, "-c", "core.hooksPath="+os.DevNull, "-c", "core.fsmonitor=false", "update-ref", "--no-deref", "--stdin")
-	update.Stdin, update.Env = strings.NewReader(updates.String()), append(update.Env, "GIT_DIR="+string(r.CommonDir))
-	return run(update)
+	update := s.git.With("GIT_DIR="+string(r.CommonDir)).Command(ctx, "update-ref", "--no-deref", "--stdin")
+	update.Stdin = strings.NewReader(updates.String())
+	return command.Run(update)
 }
 
 // pack writes out what the tips reach and the repository's refs do not.
@@ -76,9 +78,9 @@ func (r *Repo) pack(ctx context.Context, s *scratch, tips []Tip) (*os.File, erro
 	if err != nil {
 		return nil, err
 	}
-	pack := s.command(ctx, "pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset")
+	pack := s.git.Command(ctx, "pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset")
 	pack.Stdin, pack.Stdout = strings.NewReader(revisions.String()), file
-	if err = run(pack); err == nil {
+	if err = command.Run(pack); err == nil {
 		_, err = file.Seek(0, 0)
 	}
 	if err != nil {

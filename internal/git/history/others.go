@@ -13,7 +13,7 @@ import (
 // can hide from this, but it only ever counts against it.
 func (c *checker) findMade() {
 	c.made = map[string]bool{}
-	t := c.work.repo.tracker
+	t := c.work.repo.watch
 	if t != nil && !t.whole {
 		c.made = t.made
 		return
@@ -33,7 +33,7 @@ func (c *checker) isMade(id string) bool {
 
 // excuseHost passes the commits that a ref of the host's reached before any of the unit's did.
 func (c *checker) excuseHost() error {
-	t := c.work.repo.tracker
+	t := c.work.repo.watch
 	if t == nil || !slices.ContainsFunc(t.steps, func(s step) bool { return !s.byUnit }) {
 		return nil
 	}
@@ -72,15 +72,15 @@ func (c *checker) fetched(made *commit) bool {
 }
 
 func (c *checker) askRemotes() error {
-	_, l, err := c.book.hostBranches()
+	_, rec, err := c.refStore.hostBranches()
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(c.ctx, remotePatience, errSlow)
 	defer cancel()
 	// What a remote confirmed during the run needs no second answer.
-	ids := l.Confirmed
-	for _, r := range c.book.hostRemotes(l) {
+	ids := rec.Confirmed
+	for _, r := range c.refStore.hostRemotes(rec) {
 		a, askErr := c.ask(ctx, r, true)
 		if ids = append(ids, a.tips...); askErr == nil {
 			askErr = c.markPushed(a.pushed, c.made)

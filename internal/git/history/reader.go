@@ -14,13 +14,13 @@ const patience = 2 * time.Minute
 type reader struct {
 	*scratch
 	*objects
-	repo   *Repo
-	book   *book
-	cancel context.CancelFunc
+	repo     *Repo
+	refStore *refStore
+	cancel   context.CancelFunc
 }
 
 func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool) (*reader, error) {
-	b, err := r.site.openBook(string(r.CommonDir))
+	b, err := r.site.openRefStore(string(r.CommonDir))
 	if err != nil {
 		return nil, err
 	}
@@ -40,13 +40,13 @@ func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool) 
 // restart lets git find the objects that have been added to the scratch repository.
 func (r *reader) restart() error {
 	r.stop()
-	return r.start(r.command(r.ctx, "cat-file", "--batch"))
+	return r.start(r.git.Command(r.ctx, "cat-file", "--batch"))
 }
 
 // Close ends git, and removes the scratch repository.
 func (r *reader) Close() error {
 	r.stop()
 	r.cancel()
-	r.book.common.Close()
+	r.refStore.common.Close()
 	return r.remove()
 }

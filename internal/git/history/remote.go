@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
-	"agent-supervisor/internal/safefs"
 )
 
 // remotePatience is how long the remotes of a repository have, together, to answer.
@@ -35,15 +35,15 @@ type answer struct {
 }
 
 // hostRemotes leaves out those that a unit chose.
-func (b *book) hostRemotes(l *ledger) []remote {
+func (b *refStore) hostRemotes(rec *record) []remote {
 	return slices.DeleteFunc(b.remotesIn("config"), func(r remote) bool {
-		return l.Born || slices.Contains(l.Remotes, r.digest())
+		return rec.Born || slices.Contains(rec.Remotes, r.digest())
 	})
 }
 
 // vouchingRemotes leaves out further ones too, which are often other people's forks.
-func (b *book) vouchingRemotes(l *ledger) []remote {
-	all := b.hostRemotes(l)
+func (b *refStore) vouchingRemotes(rec *record) []remote {
+	all := b.hostRemotes(rec)
 	return slices.DeleteFunc(slices.Clone(all), func(r remote) bool { return len(all) > 1 && r.name != "origin" && r.name != "upstream" })
 }
 
@@ -104,7 +104,7 @@ func (r *Repo) localPath(url string, settings gitdir.Settings) string {
 
 // LocalRemotes lists the git directories of the remotes on this machine.
 func (r *Repo) LocalRemotes() (dirs []string) {
-	for _, remote := range r.tracker.remotesIn("config") {
+	for _, remote := range r.watch.remotesIn("config") {
 		if dir := r.localPath(remote.url, r.access()); dir != "" {
 			dirs = append(dirs, dir)
 		}
@@ -129,16 +129,16 @@ func (r *reader) ask(ctx context.Context, from remote, all bool) (a answer, err 
 
 // askLocal trusts no more of a repository on this machine than of the unit's own.
 func (r *reader) askLocal(dir string) (answer, error) {
-	b, err := r.repo.site.openBook(dir)
+	b, err := r.repo.site.openRefStore(dir)
 	if err != nil {
 		return answer{}, err
 	}
 	defer b.common.Close()
-	branches, l, err := b.hostBranches()
+	branches, rec, err := b.hostBranches()
 	if err != nil {
 		return answer{}, err
 	}
-	return answer{branches.resolve("HEAD"), branches.ids(""), l.Moves}, r.borrow(dir + "/objects")
+	return answer{branches.resolve("HEAD"), branches.ids(""), rec.Moves}, r.borrow(dir + "/objects")
 }
 
 // list returns what ls-remote prints.
@@ -149,10 +149,11 @@ func (r *reader) list(ctx context.Context, from remote, settings gitdir.Settings
 	}
 	var listing strings.Builder
 	list := r.online(ctx, "ls-remote", "asked")
-	if list.Stdout = &listing; !all {
+	list.Stdout = &listing
+	if !all {
 		list.Args = append(list.Args, "HEAD")
 	}
-	if err := hideLogin(run(list)); err != nil {
+	if err := hideLogin(command.Run(list)); err != nil {
 		return "", err
 	}
 	return listing.String(), nil
@@ -165,14 +166,15 @@ func (r *reader) askServer(ctx context.Context, from remote, settings gitdir.Set
 	}
 	// A branch that has moved on since the unit fetched it must be fetched here, to see what it holds.
 	var wanted []string
-	tracking := r.book.refs()
+	tracking := r.refStore.refs()
 	for line := range strings.Lines(listing) {
 		id, ref, _ := strings.Cut(strings.TrimSpace(line), "\t")
 		name, isHead := strings.CutPrefix(ref, "refs/heads/")
 		if !isID(id) || ref != "HEAD" && !all {
 			continue
 		}
-		if a.tips = append(a.tips, id); ref == "HEAD" {
+		a.tips = append(a.tips, id)
+		if ref == "HEAD" {
 			a.head = id
 		}
 		if ref == "HEAD" || isHead && tracking["refs/remotes/"+from.name+"/"+name] != "" {
@@ -196,14 +198,14 @@ func (r *reader) fetch(ctx context.Context, refs []string, have refValues) error
 	if err := r.write("packed-refs", packed.String()); err != nil {
 		return err
 	}
-	if shallow := optional(r.book.common, "shallow"); len(shallow) > 0 {
+	if shallow := optional(r.refStore.common, "shallow"); len(shallow) > 0 {
 		if err := r.write("shallow", string(shallow)); err != nil {
 			return err
 		}
 	}
-	fetch := r.online(ctx, "-c", "gc.auto=0", "-c", "maintenance.auto=false", "fetch", "--quiet", "--no-tags", "--stdin", "asked")
+	fetch := r.online(ctx, "fetch", "--quiet", "--no-tags", "--stdin", "asked")
 	fetch.Stdin = strings.NewReader(strings.Join(refs, "\n") + "\n")
-	return hideLogin(run(fetch))
+	return hideLogin(command.Run(fetch))
 }
 
 // passedOn are the user's variables that help git and ssh to log in without asking.
@@ -213,16 +215,13 @@ var passedOn = strings.Fields(`HOME USER LOGNAME XDG_CONFIG_HOME XDG_RUNTIME_DIR
 
 // online prepares a git that has the user's means of logging in, and no way to prompt.
 func (r *reader) online(ctx context.Context, args ...string) *exec.Cmd {
-	cmd, user := r.command(ctx, args...), r.repo.site.User
+	cmd, user := r.git.Command(ctx, args...), r.repo.site.User
 	for _, name := range passedOn {
 		if value, ok := user.LookupEnv(name); ok {
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}
 	}
-	path := slices.DeleteFunc(filepath.SplitList(user.Getenv("PATH")), func(dir string) bool {
-		dir, err := filepath.EvalSymlinks(dir)
-		return err != nil || !filepath.IsAbs(dir) || slices.ContainsFunc(r.repo.site.Writable, func(w string) bool { return safefs.Within(w, dir) })
-	})
+	path := slices.DeleteFunc(filepath.SplitList(user.Getenv("PATH")), func(dir string) bool { return !command.Trusted(dir, r.repo.site.Writable) })
 	cmd.Env = append(cmd.Env, "PATH="+strings.Join(append(path, "/usr/bin"), ":"), "GIT_CONFIG_GLOBAL="+r.dir+"/.gitconfig",
 		"GIT_ALLOW_PROTOCOL=http:https:ssh:git", "GIT_TERMINAL_PROMPT=0", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never")
 	// In a session of its own, ssh has no terminal to ask on.

@@ -28,8 +28,8 @@ type Repo struct {
 	Reftable   bool          `json:"reftable,omitempty"`
 	Files      []RefFile     `json:"files"`
 
-	site    Site
-	tracker *Tracker
+	site  Site
+	watch *RefWatch
 	// logSize is how long HEAD's log was.
 	logSize int64
 	// slow is why a remote is not asked again until slowUntil.

@@ -30,7 +30,7 @@ func (w *Work) endangered() []Tip {
 			own["refs/heads/"+strings.TrimPrefix(words[len(words)-1], "refs/heads/")] = true
 		}
 	}
-	t := w.repo.tracker
+	t := w.repo.watch
 	return slices.DeleteFunc(slices.Clone(w.Moved), func(tip Tip) bool {
 		ref := string(tip.Ref)
 		if !strings.HasPrefix(ref, "refs/heads/") && !strings.HasPrefix(ref, "refs/tags/") || !isID(w.before[ref]) || t != nil && t.byHost[ref] {
@@ -69,7 +69,7 @@ func (w *Work) otherWorkTree(ref string) string {
 func (c *checker) checkRewritten(tip Tip) error {
 	w, ref := c.work, string(tip.Ref)
 	old := w.before[ref]
-	if t := w.repo.tracker; t != nil && t.fromHost[ref] != "" {
+	if t := w.repo.watch; t != nil && t.fromHost[ref] != "" {
 		old = t.fromHost[ref]
 	}
 	what, keepers := "was moved off its commits", []string{tip.ID}

@@ -1,19 +1,15 @@
 package history
 
 import (
-	"bytes"
-	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -21,21 +17,20 @@ import (
 // nothing else of it.
 type scratch struct {
 	dir string
-	git string
+	git command.Git
 	// alternates lists the object directories that have been linked in.
 	alternates []string
 }
 
 func (r *Repo) newScratch(extraObjects string, sha256 bool) (*scratch, error) {
-	git, err := findGit(r.site.Writable)
-	if err != nil {
-		return nil, err
-	}
 	dir, err := os.MkdirTemp(r.site.Unit.Dir, "git")
 	if err != nil {
 		return nil, err
 	}
-	s := &scratch{dir: dir, git: git}
+	s := &scratch{dir: dir}
+	if s.git, err = command.InScratch(dir, r.site.Writable); err != nil {
+		return nil, errors.Join(err, s.remove())
+	}
 	config := "[core]\nbare = true\n"
 	if sha256 {
 		config += "repositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
@@ -49,7 +44,7 @@ func (r *Repo) newScratch(extraObjects string, sha256 bool) (*scratch, error) {
 	}
 	err = errors.Join(os.MkdirAll(dir+"/objects/info", 0o700), os.Mkdir(dir+"/refs", 0o700))
 	for _, source := range sources {
-		err = cmp.Or(err, s.borrow(source))
+		err = errors.Join(err, s.borrow(source))
 	}
 	err = errors.Join(err, s.write("config", config), s.write("HEAD", "ref: refs/heads/none\n"))
 	if err != nil {
@@ -73,17 +68,6 @@ func (s *scratch) write(name, content string) error {
 }
 
 func (s *scratch) remove() error { return os.RemoveAll(s.dir) }
-
-// findGit prefers the system's git, since PATH may lead to where a unit writes.
-func findGit(writable []string) (string, error) {
-	for _, name := range []string{"/usr/local/bin/git", "/usr/bin/git", "git"} {
-		git, err := exec.LookPath(name)
-		if err == nil && !slices.ContainsFunc(writable, func(dir string) bool { return safefs.Within(dir, git) }) {
-			return git, nil
-		}
-	}
-	return "", errors.New("git is needed to read the unit's commits; install it")
-}
 
 // linkObjects fills dest with links to the loose objects and packs of source
 // that are regular files. What cannot be listed stays out, and is missed later.
@@ -119,22 +103,4 @@ func linkObjects(source, dest string) error {
 		}
 	}
 	return err
-}
-
-// command prepares git with none of the caller's environment or configuration.
-func (s *scratch) command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, s.git, args...)
-	cmd.Dir = s.dir
-	cmd.Env = []string{"GIT_DIR=" + s.dir, "HOME=" + s.dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1", "LC_ALL=C"}
-	return cmd
-}
-
-// run runs git to its end, and makes an error of what it says if it fails.
-func run(cmd *exec.Cmd) error {
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("git: %w: %.500s", err, bytes.TrimSpace(stderr.Bytes()))
-	}
-	return nil
 }

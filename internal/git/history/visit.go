@@ -33,10 +33,10 @@ type Server struct {
 
 // Servers lists the remotes whose word a unit could forge by reaching them.
 func (r *Repo) Servers() (servers []*Server, err error) {
-	err = r.withBook(func(b *book) error {
-		return b.edit(func(l *ledger) {
+	err = r.withRefStore(func(b *refStore) error {
+		return b.edit(func(rec *record) {
 			settings := r.access()
-			for _, from := range b.vouchingRemotes(l) {
+			for _, from := range b.vouchingRemotes(rec) {
 				if r.localPath(from.url, settings) == "" {
 					servers = append(servers, &Server{repo: r, remote: from, site: siteOf(hostInURL.FindStringSubmatch(rewrite(from.url, settings))[1])})
 				}
@@ -69,11 +69,11 @@ func (s *Server) MayBe(host string) bool {
 // the remote is asked and answers, all that it holds by the visit's end is in doubt.
 func (s *Server) Arrive(ctx context.Context, ask bool) error {
 	own := visit{Remote: s.digest(), Unit: s.repo.site.Unit.ID, move: move{From: s.head(ctx, ask)}}
-	return s.repo.withBook(func(b *book) error {
-		return b.edit(func(l *ledger) {
-			b.endVisits(l, own.Remote, own.From, "")
-			if !slices.ContainsFunc(l.Visits, func(v visit) bool { return v.Remote == own.Remote && v.Unit == own.Unit && v.To == "" }) {
-				l.Visits = append(l.Visits, own)
+	return s.repo.withRefStore(func(b *refStore) error {
+		return b.edit(func(rec *record) {
+			b.endVisits(rec, own.Remote, own.From, "")
+			if !slices.ContainsFunc(rec.Visits, func(v visit) bool { return v.Remote == own.Remote && v.Unit == own.Unit && v.To == "" }) {
+				rec.Visits = append(rec.Visits, own)
 			}
 		})
 	})
@@ -82,8 +82,8 @@ func (s *Server) Arrive(ctx context.Context, ask bool) error {
 // Leave ends the visit. Without an answer it lasts until a later unit gets one.
 func (s *Server) Leave(ctx context.Context, ask bool) error {
 	head := s.head(ctx, ask)
-	return s.repo.withBook(func(b *book) error {
-		return b.edit(func(l *ledger) { b.endVisits(l, s.digest(), head, s.repo.site.Unit.ID) })
+	return s.repo.withRefStore(func(b *refStore) error {
+		return b.edit(func(rec *record) { b.endVisits(rec, s.digest(), head, s.repo.site.Unit.ID) })
 	})
 }
 
@@ -112,9 +112,9 @@ func (s *Server) head(ctx context.Context, ask bool) string {
 }
 
 // endVisits takes a remote's answer for the end of one unit's visit, and of those of units that have ended.
-func (b *book) endVisits(l *ledger, remote, head, leaving string) {
+func (b *refStore) endVisits(rec *record, remote, head, leaving string) {
 	var kept []visit
-	for _, v := range l.Visits {
+	for _, v := range rec.Visits {
 		if v.Remote == remote && v.To == "" && (v.Unit == leaving || !b.runs(v.Unit)) {
 			v.To = head
 		}
@@ -128,10 +128,10 @@ func (b *book) endVisits(l *ledger, remote, head, leaving string) {
 			kept = append(kept, v)
 		}
 	}
-	l.Visits = kept[max(0, len(kept)-maxMoves):]
+	rec.Visits = kept[max(0, len(kept)-maxMoves):]
 }
 
-func (b *book) runs(unit string) bool {
+func (b *refStore) runs(unit string) bool {
 	return unit == b.site.Unit.ID || (state.Unit{Dir: b.site.State.Path("units", unit)}).Running()
 }
 

@@ -38,7 +38,7 @@ type Proof struct {
 // from outside the unit, and each object is checked against its ID.
 type Voucher struct {
 	*reader
-	ledger *ledger
+	record *record
 	// The commits that vouch: the host's, those that a remote has confirmed before, and those that it does now.
 	local, confirmed, remote []candidate
 	asked                    bool
@@ -63,7 +63,7 @@ func (r *Repo) Voucher(ctx context.Context) (_ *Voucher, err error) {
 	v.crlf = gitdir.IsTrue(settings.Get("core.autocrlf")) || settings.Get("core.eol") == "crlf"
 	v.modes = settings.Get("core.filemode") == "" || gitdir.IsTrue(settings.Get("core.filemode"))
 	var branches refValues
-	if branches, v.ledger, err = v.book.hostBranches(); err != nil {
+	if branches, v.record, err = v.refStore.hostBranches(); err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
 	for _, ref := range slices.Sorted(maps.Keys(branches)) {
@@ -71,7 +71,7 @@ func (r *Repo) Voucher(ctx context.Context) (_ *Voucher, err error) {
 			v.add(&v.local, branches[ref], "the branch "+strings.TrimPrefix(ref, "refs/heads/"))
 		}
 	}
-	for _, id := range v.ledger.Confirmed {
+	for _, id := range v.record.Confirmed {
 		v.add(&v.confirmed, id, "the remote's default branch")
 	}
 	return v, nil
@@ -97,7 +97,7 @@ func (v *Voucher) Vouch(name string, content Content) (Proof, error) {
 		if v.holds(c.commit, name, content) && !v.planted(c.commit, name) {
 			v.confirmed = append(v.confirmed, c)
 			// The unit must be able to come back here when the remote has moved on.
-			return Proof{c.id, c.source}, v.book.edit(func(l *ledger) { l.Confirmed = newest(l.Confirmed, c.id, maxConfirmed) })
+			return Proof{c.id, c.source}, v.refStore.edit(func(rec *record) { rec.Confirmed = newest(rec.Confirmed, c.id, maxConfirmed) })
 		}
 	}
 	if v.unasked != nil {
@@ -186,7 +186,7 @@ func (v *Voucher) askRemotes() {
 		return
 	}
 	v.asked = true
-	remotes := v.book.vouchingRemotes(v.ledger)
+	remotes := v.refStore.vouchingRemotes(v.record)
 	if len(remotes) == 0 {
 		v.unasked = errors.New("the host has set up no remote that could confirm it")
 		return
@@ -222,24 +222,24 @@ func (v *Voucher) askRemote(ctx context.Context, r remote) error {
 		return err
 	}
 	// Stored, since a commit that is confirmed for one path is later asked about others.
-	if err := v.book.edit(func(l *ledger) {
+	if err := v.refStore.edit(func(rec *record) {
 		for id := range pushed {
-			l.Made = newest(l.Made, id, maxMade)
+			rec.Made = newest(rec.Made, id, maxMade)
 		}
-		v.book.endVisits(l, r.digest(), a.head, "")
-		v.ledger = l
+		v.refStore.endVisits(rec, r.digest(), a.head, "")
+		v.record = rec
 	}); err != nil {
 		return err
 	}
-	doubted, err := v.doubted(v.ledger.Visits, r.digest(), a.head)
+	doubted, err := v.doubted(v.record.Visits, r.digest(), a.head)
 	if err != nil {
 		return err
 	}
-	if err := v.book.edit(func(l *ledger) {
+	if err := v.refStore.edit(func(rec *record) {
 		for _, id := range doubted {
-			l.Doubted = newest(l.Doubted, id, maxMade)
+			rec.Doubted = newest(rec.Doubted, id, maxMade)
 		}
-		v.ledger = l
+		v.record = rec
 	}); err != nil {
 		return err
 	}
@@ -296,7 +296,7 @@ func (v *Voucher) planted(c *commit, name string) bool {
 			has, _ := v.has(parent, name, version) // In doubt, this commit brought it.
 			return has
 		})
-		made := slices.Contains(v.ledger.Made, c.id) || slices.Contains(v.ledger.Doubted, c.id)
+		made := slices.Contains(v.record.Made, c.id) || slices.Contains(v.record.Doubted, c.id)
 		if same < 0 || same > 0 && !made {
 			return made
 		}

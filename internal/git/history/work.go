@@ -57,7 +57,7 @@ func (r *Repo) Compare(view View) *Work {
 	if !strings.HasPrefix(after["HEAD"], "ref: refs/") && (after["HEAD"] != w.before["HEAD"] || id != w.before.resolve("HEAD")) {
 		w.Moved = append(w.Moved, Tip{"HEAD", id})
 	}
-	if t := r.tracker; t != nil {
+	if t := r.watch; t != nil {
 		t.look(everything, t.refs())
 		t.look(r.head(), refValues{r.head(): after["HEAD"]})
 		w.Moved = slices.DeleteFunc(w.Moved, func(tip Tip) bool {

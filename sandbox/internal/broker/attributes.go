@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -80,7 +80,7 @@ func (w *Worker) alter(s subject, mode uint32, byFD func(fd int) error, byPath f
 		// It was judged when it was opened. Tar and cp do this to every file.
 		return byFD(f.handle)
 	}
-	return w.change(enforce.Change{Op: enforce.Alter, Entry: f.entry(), Mode: mode}, func(*enforce.Change) error {
+	return w.change(fileop.Change{Op: fileop.Alter, Entry: f.entry(), Mode: mode}, func(*fileop.Change) error {
 		if s.open {
 			return byFD(f.handle)
 		}

@@ -39,7 +39,7 @@ func (w *Worker) openBlocking(handle, flags int) (int, error) {
 		}
 	})
 	wanted, _ := safefs.StatEntry(handle, "")
-	fd, err := reopen(handle, flags)
+	fd, err := safefs.Reopen(handle, flags)
 	close(opened)
 	watching.Wait()
 	if got, _ := safefs.StatEntry(fd, ""); err == nil && got.ID != wanted.ID {

@@ -13,22 +13,23 @@ package broker
 import (
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/draft"
+	"agent-supervisor/internal/git/follow"
+	"agent-supervisor/internal/git/repos"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/mounts"
+	"agent-supervisor/sandbox/internal/guard"
+	"agent-supervisor/sandbox/internal/journal"
+	"agent-supervisor/sandbox/internal/judge"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
-
-// Judge decides on changes, as an enforce.Enforcer does.
-type Judge interface {
-	Perform(*enforce.Change, enforce.Do) (fd int, err error)
-	Plan() *mounts.Plan
-}
 
 // Init is the unit's init, which can do what only works from inside the unit.
 type Init interface {
@@ -45,17 +46,41 @@ type Scope struct {
 	Reads bool
 }
 
+// Observer is told what the unit was refused, and what it did.
+type Observer interface {
+	Record(audit.Event)
+	Did(audit.Activity)
+}
+
+// Options describe the unit to serve.
+type Options struct {
+	Scope
+	// Root is an open handle of the unit's root directory.
+	Root    int
+	Init    Init
+	InitPID int
+	// Free lists the paths that Landlock leaves to the unit.
+	Free     []string
+	StateDir string
+
+	Guards   *guard.Guards
+	Repos    *repos.Tracker
+	Git      *follow.Watch
+	Journal  *journal.Journal
+	Observer Observer
+}
+
 // Broker serves one unit.
 type Broker struct {
-	Scope
-	judge    Judge
-	recorder Recorder
-	init     Init
-	initPID  int
-	user     caller.User
+	Options
+	judge *judge.Judge
+	files fileop.Files
+	// names is held from the finding of a path until its change is made.
+	names  sync.RWMutex
+	drafts draft.Queue
+	user   caller.User
 	// programs is the unit's /usr if that is read-only and hides nothing, and else -1.
 	programs int
-	root     int
 	// proc is the id of the unit's /proc mount, and procDevice that of its file system.
 	proc       int
 	procDevice uint64
@@ -66,47 +91,38 @@ type Broker struct {
 	blocked    atomic.Int32
 }
 
-// New prepares to serve the unit whose init has this process id. Free lists the
-// paths that Landlock leaves to the unit.
-func New(scope Scope, judge Judge, recorder Recorder, init Init, initPID int, free []string) (*Broker, error) {
-	b := &Broker{Scope: scope, judge: judge, recorder: recorder, init: init, initPID: initPID, free: map[int]bool{}, truncation: unitinit.Landlock() >= 3}
-	var err error
+// New prepares to serve a unit that has not started yet.
+func New(o Options) (_ *Broker, err error) {
+	b := &Broker{Options: o, files: fileop.Root(o.Root), free: map[int]bool{}, truncation: unitinit.Landlock() >= 3}
+	b.judge, b.drafts.Exclusive = judge.New(b.files, o.Repos), &b.names
 	if b.user, err = caller.Current(); err != nil {
 		return nil, err
 	}
-	err = caller.Privileged(func() (err error) {
-		b.root, err = unix.Open(fmt.Sprintf("/proc/%d/root", initPID), unix.O_PATH|unix.O_CLOEXEC, 0)
-		return err
-	})
+	proc, err := safefs.Stat(b.Root, "proc")
 	if err != nil {
 		return nil, fmt.Errorf("look into the unit: %w", err)
 	}
 	b.programs = b.openPrograms()
-	proc, err := safefs.Stat(b.root, "proc")
-	if err != nil {
-		b.Close()
-		return nil, fmt.Errorf("look into the unit: %w", err)
-	}
 	b.proc, b.procDevice = proc.MountID, proc.Device
-	for _, path := range free {
-		if info, err := safefs.Stat(b.root, "."+path); err == nil && info.MountRoot {
+	for _, path := range o.Free {
+		if info, err := safefs.Stat(b.Root, "."+path); err == nil && info.MountRoot {
 			b.free[info.MountID] = true
 		}
 	}
 	return b, nil
 }
 
-// Close lets go of the unit's mounts.
+// Close is for when the unit is dead. It returns once all its drafts have been judged.
 func (b *Broker) Close() {
-	unix.Close(b.root)
+	b.drafts.Wait()
 	unix.Close(b.programs)
 }
 
 func (b *Broker) openPrograms() int {
-	if !b.Reads || b.judge.Plan().At("/usr").Live() {
+	if !b.Reads || b.Guards.Plan().At("/usr").Live() {
 		return -1
 	}
-	fd, _ := safefs.Open(b.root, "usr", unix.O_PATH|unix.O_DIRECTORY) // An image need have none.
+	fd, _ := safefs.Open(b.Root, "usr", unix.O_PATH|unix.O_DIRECTORY) // An image need have none.
 	var fs unix.Statfs_t
 	if unix.Fstatfs(fd, &fs) != nil || fs.Flags&unix.ST_RDONLY == 0 {
 		unix.Close(fd)

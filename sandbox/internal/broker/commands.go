@@ -15,15 +15,12 @@ const (
 	maxCommand   = 32 << 10
 )
 
-// Recorder is told of each command that the unit runs.
-type Recorder interface{ Did(audit.Activity) }
-
 // noteCommand only reports, so it does not matter that the unit can change the arguments afterwards.
 func (w *Worker) noteCommand(program subject, argv uint64) error {
 	// A search of the PATH tries many that are not there.
 	if f, err := w.findFile(program); err == nil && f.info.Type == unix.DT_REG {
 		if arguments := w.readArguments(argv); len(arguments) > 0 && w.call.Waiting() {
-			w.recorder.Did(audit.Activity{Kind: audit.DidRun, Argv: arguments})
+			w.Observer.Did(audit.Activity{Kind: audit.DidRun, Argv: arguments})
 		}
 	}
 	return errContinue

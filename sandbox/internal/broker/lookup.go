@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -38,7 +38,7 @@ type name struct {
 	slash bool
 }
 
-func (n name) entry() enforce.Entry { return enforce.Entry{Dir: n.dir, Name: n.name, File: -1} }
+func (n name) entry() fileop.Entry { return fileop.Entry{Dir: n.dir, Name: n.name, File: -1} }
 
 // spelt is the name for the kernel, to which the slash matters.
 func (n name) spelt() string {
@@ -72,8 +72,8 @@ type file struct {
 	info   safefs.Info
 }
 
-func (f file) entry() enforce.Entry {
-	return enforce.Entry{Dir: f.dir, Name: f.name.name, File: f.handle}
+func (f file) entry() fileop.Entry {
+	return fileop.Entry{Dir: f.dir, Name: f.name.name, File: f.handle}
 }
 
 // begin reads a path, and opens the directory from which it starts.
@@ -84,7 +84,7 @@ func (w *Worker) begin(at location, resolve uint64, mayBeEmpty bool) (l *lookup,
 	if path == "" && !mayBeEmpty {
 		return nil, -1, "", unix.ENOENT
 	}
-	l, dir = &lookup{Worker: w, resolve: resolve, top: w.root}, w.root
+	l, dir = &lookup{Worker: w, resolve: resolve, top: w.Root}, w.Root
 	if !strings.HasPrefix(path, "/") || resolve&unix.RESOLVE_IN_ROOT != 0 {
 		dir, err = w.descriptor(at.dir)
 	}
@@ -274,7 +274,7 @@ func (w *Worker) checkProc(handle int) error {
 	if thread, ok := strings.CutPrefix(rest, "task/"); ok {
 		_, rest, _ = strings.Cut(thread, "/")
 	}
-	if _, err := safefs.Stat(w.root, "proc/1/task/"+id); safefs.Gone(err) || slices.Contains(public, rest) || strings.HasPrefix(rest, "net/") {
+	if _, err := safefs.Stat(w.Root, "proc/1/task/"+id); safefs.Gone(err) || slices.Contains(public, rest) || strings.HasPrefix(rest, "net/") {
 		return nil
 	}
 	return unix.EACCES

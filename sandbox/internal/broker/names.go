@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 )
 
 // atName is for the calls that make or remove one name.
-func (w *Worker) atName(at location, c enforce.Change, do func(dir int, name string) error) error {
+func (w *Worker) atName(at location, c fileop.Change, do func(dir int, name string) error) error {
 	n, err := w.findName(at)
 	switch {
 	case err != nil:
@@ -25,16 +25,17 @@ func (w *Worker) atName(at location, c enforce.Change, do func(dir int, name str
 	case w.isFree(n.dir):
 		return errContinue
 	}
-	if c.Entry = n.entry(); c.Op == enforce.Make {
+	c.Entry = n.entry()
+	if c.Op == fileop.Make {
 		if err := w.useUmask(); err != nil {
 			return err
 		}
 	}
-	return w.change(c, func(*enforce.Change) error { return do(n.dir, n.spelt()) })
+	return w.change(c, func(*fileop.Change) error { return do(n.dir, n.spelt()) })
 }
 
 func (w *Worker) mkdir(at location, mode uint32) error {
-	c := enforce.Change{Op: enforce.Make, Mode: mode&0o7777 | unix.S_IFDIR}
+	c := fileop.Change{Op: fileop.Make, Mode: mode&0o7777 | unix.S_IFDIR}
 	return w.atName(at, c, func(dir int, name string) error { return unix.Mkdirat(dir, name, mode) })
 }
 
@@ -42,7 +43,7 @@ func (w *Worker) mknod(at location, mode uint32, device int) error {
 	if mode&unix.S_IFMT == unix.S_IFDIR {
 		return unix.EPERM
 	}
-	c := enforce.Change{Op: enforce.Make, Mode: mode}
+	c := fileop.Change{Op: fileop.Make, Mode: mode}
 	return w.atName(at, c, func(dir int, name string) error { return unix.Mknodat(dir, name, mode, device) })
 }
 
@@ -53,7 +54,7 @@ func (w *Worker) symlink(text uint64, at location) error {
 	} else if target == "" {
 		return unix.ENOENT
 	}
-	c := enforce.Change{Op: enforce.Symlink, Target: target}
+	c := fileop.Change{Op: fileop.Symlink, Target: target}
 	return w.atName(at, c, func(dir int, name string) error { return unix.Symlinkat(target, dir, name) })
 }
 
@@ -69,7 +70,7 @@ func (w *Worker) link(from, to location, flags int) error {
 	if err != nil {
 		return err
 	}
-	return w.atName(to, enforce.Change{Op: enforce.Link, From: new(f.entry())}, func(dir int, name string) error {
+	return w.atName(to, fileop.Change{Op: fileop.Link, From: new(f.entry())}, func(dir int, name string) error {
 		handles, handle := safefs.Handle(f.handle)
 		return unix.Linkat(handles, handle, dir, name, unix.AT_SYMLINK_FOLLOW)
 	})
@@ -79,7 +80,7 @@ func (w *Worker) remove(at location, flags int) error {
 	if flags&^unix.AT_REMOVEDIR != 0 {
 		return unix.EINVAL
 	}
-	return w.atName(at, enforce.Change{Op: enforce.Remove, Flags: flags}, func(dir int, name string) error { return unix.Unlinkat(dir, name, flags) })
+	return w.atName(at, fileop.Change{Op: fileop.Remove, Flags: flags}, func(dir int, name string) error { return unix.Unlinkat(dir, name, flags) })
 }
 
 func (w *Worker) rename(from, to location, flags int) error {
@@ -103,12 +104,12 @@ func (w *Worker) rename(from, to location, flags int) error {
 	case w.isFree(source.dir) && w.isFree(target.dir) && !isMountPoint(target):
 		return errContinue
 	}
-	return w.change(enforce.Change{Op: enforce.Rename, Entry: target.entry(), From: new(source.entry()), Flags: flags}, func(c *enforce.Change) error {
+	return w.change(fileop.Change{Op: fileop.Rename, Entry: target.entry(), From: new(source.entry()), Flags: flags}, func(c *fileop.Change) error {
 		err := rename(c.Flags)
 		switch {
 		case c.Flags == flags:
 		case errors.Is(err, unix.EEXIST):
-			return enforce.ErrAgain
+			return errAgain
 		case errors.Is(err, unix.EINVAL):
 			return rename(flags) // The file system knows no RENAME_NOREPLACE.
 		}
@@ -139,7 +140,7 @@ func (w *Worker) bind(fd int, address uint64, size int) error {
 	if err != nil {
 		return err
 	}
-	path, l := unix.ByteSliceToString(raw[pathAt:]), lookup{Worker: w, top: w.root}
+	path, l := unix.ByteSliceToString(raw[pathAt:]), lookup{Worker: w, top: w.Root}
 	n, err := l.parent(start, path)
 	if err != nil {
 		return err
@@ -155,17 +156,17 @@ func (w *Worker) bind(fd int, address uint64, size int) error {
 	if err != nil {
 		return err
 	}
-	err = w.change(enforce.Change{Op: enforce.Make, Entry: n.entry(), Mode: unix.S_IFSOCK}, func(*enforce.Change) error {
+	err = w.change(fileop.Change{Op: fileop.Make, Entry: n.entry(), Mode: unix.S_IFSOCK}, func(*fileop.Change) error {
 		dir, _ := filepath.Split(path)
 		from, way := start, "./"+dir
 		if filepath.IsAbs(path) {
-			from = w.root
+			from = w.Root
 		}
 		now, err := safefs.Stat(from, way)
 		if judged, _ := safefs.StatEntry(n.dir, ""); err != nil || now.ID != judged.ID {
-			return cmp.Or(n.closed(), enforce.ErrAgain)
+			return cmp.Or(n.closed(), errAgain)
 		}
-		return w.init.Bind(socket, start, path, umask)
+		return w.Init.Bind(socket, start, path, umask)
 	})
 	if errors.Is(err, unix.EEXIST) {
 		return unix.EADDRINUSE

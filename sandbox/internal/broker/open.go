@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -137,12 +137,12 @@ func (w *Worker) create(n name, flags int, mode uint32) (int, error) {
 	} else if err := w.useUmask(); err != nil {
 		return -1, err
 	}
-	fd, err := w.perform(enforce.Change{Op: enforce.Open, Entry: n.entry(), Flags: flags, Mode: mode}, func(*enforce.Change) (int, error) {
+	fd, err := w.perform(fileop.Change{Op: fileop.Open, Entry: n.entry(), Flags: flags, Mode: mode}, func(*fileop.Change) (int, error) {
 		// What was judged is the making of a file, and not the opening of one that has come since.
 		return unix.Openat(n.dir, n.name, flags|unix.O_EXCL|unix.O_CLOEXEC, mode)
 	})
 	if errors.Is(err, unix.EEXIST) && flags&unix.O_EXCL == 0 {
-		err = enforce.ErrAgain
+		err = errAgain
 	}
 	return fd, err
 }
@@ -151,9 +151,9 @@ func (w *Worker) create(n name, flags int, mode uint32) (int, error) {
 var errBlocks = errors.New("the open would block")
 
 func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
-	c := enforce.Change{Op: enforce.Open, Entry: f.entry(), Flags: flags, Mode: mode}
+	c := fileop.Change{Op: fileop.Open, Entry: f.entry(), Flags: flags, Mode: mode}
 	if flags&(unix.O_ACCMODE|unix.O_TRUNC) == 0 {
-		c.Op = enforce.Read
+		c.Op = fileop.Read
 	}
 	switch kind := f.info.Type; {
 	case w.mayContinue(flags) && (w.free[f.info.MountID] || kind == unix.DT_CHR || kind == unix.DT_FIFO && isPipe(f.handle)):
@@ -167,19 +167,19 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 		return -1, unix.ELOOP
 	case flags&temporary != 0:
 		return w.openTemporary(f, flags, mode)
-	case kind == unix.DT_DIR && (c.Op == enforce.Open || flags&unix.O_CREAT != 0):
+	case kind == unix.DT_DIR && (c.Op == fileop.Open || flags&unix.O_CREAT != 0):
 		return -1, unix.EISDIR
 	}
 	flags = flags&^(unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW|unix.O_PATH) | unix.O_NOCTTY | unix.O_CLOEXEC
 	if fd, special, err := w.openSpecial(f, flags); special {
 		return fd, err
 	}
-	fd, err := w.perform(c, func(*enforce.Change) (int, error) {
+	fd, err := w.perform(c, func(*fileop.Change) (int, error) {
 		if f.info.Type == unix.DT_FIFO && flags&unix.O_NONBLOCK == 0 {
 			return -1, errBlocks
 		}
 		// A lease on the file would hold up the open, and with it every rename.
-		fd, err := reopen(f.handle, flags|unix.O_NONBLOCK)
+		fd, err := safefs.Reopen(f.handle, flags|unix.O_NONBLOCK)
 		if err == nil && flags&unix.O_NONBLOCK == 0 {
 			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags) // It only takes O_NONBLOCK away.
 		} else if errors.Is(err, unix.EWOULDBLOCK) && flags&unix.O_NONBLOCK == 0 {
@@ -201,11 +201,6 @@ func (w *Worker) openTemporary(f file, flags int, mode uint32) (int, error) {
 		return -1, err
 	}
 	return unix.Openat(f.handle, ".", flags|unix.O_CLOEXEC, mode)
-}
-
-func reopen(handle, flags int) (int, error) {
-	dir, name := safefs.Handle(handle)
-	return unix.Openat(dir, name, flags, 0)
 }
 
 func isPipe(handle int) bool { return isOn(handle, unix.PIPEFS_MAGIC) }
@@ -230,8 +225,8 @@ func (w *Worker) truncate(at location, length int64) error {
 	case f.info.Type != unix.DT_REG:
 		return unix.EINVAL
 	}
-	fd, err := w.hold(w.perform(enforce.Change{Op: enforce.Open, Entry: f.entry(), Flags: unix.O_WRONLY}, func(*enforce.Change) (int, error) {
-		return reopen(f.handle, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC)
+	fd, err := w.hold(w.perform(fileop.Change{Op: fileop.Open, Entry: f.entry(), Flags: unix.O_WRONLY}, func(*fileop.Change) (int, error) {
+		return safefs.Reopen(f.handle, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC)
 	}))
 	if err != nil {
 		return err

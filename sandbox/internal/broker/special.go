@@ -31,7 +31,7 @@ func (w *Worker) openSpecial(f file, flags int) (fd int, special bool, err error
 	if !safefs.Within("/proc/sys", path) && !safefs.Within("/proc/sysvipc", path) || flags&unix.O_ACCMODE != 0 {
 		return -1, false, nil
 	}
-	opened, err := w.init.Open(path)
+	opened, err := w.Init.Open(path)
 	if err != nil {
 		return -1, true, err
 	}
@@ -51,5 +51,5 @@ func (w *Worker) openTerminal(flags int) (int, error) {
 	if unix.Major(device) != firstMajor {
 		return -1, unix.ENXIO
 	}
-	return safefs.Open(w.root, fmt.Sprint("dev/pts/", unix.Minor(device)), uint64(flags))
+	return safefs.Open(w.Root, fmt.Sprint("dev/pts/", unix.Minor(device)), uint64(flags))
 }

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -34,9 +33,7 @@ type thread struct {
 	umask     uint32
 	umaskAsOf uint64
 
-	described   *audit.Process
-	describedAt time.Time
-	refusals    int
+	describer witness.Describer
 }
 
 // numbers are the id of a thread's process on the host, and both ids as the unit has them.
@@ -61,7 +58,7 @@ func (w *Worker) findThread() error {
 		return err
 	}
 	// The kernel refuses a signal only once it has found the thread in that process.
-	err = unix.Tgkill(w.initPID, w.call.Thread, 0)
+	err = unix.Tgkill(w.InitPID, w.call.Thread, 0)
 	t := &thread{id: w.call.Thread, dir: dir, pidfd: -1, ofInit: err == nil || errors.Is(err, os.ErrPermission)}
 	if !w.call.Waiting() {
 		t.close()
@@ -214,25 +211,16 @@ func (w *Worker) useUmask() error {
 	return err
 }
 
-// callingThread is the enforce.Caller of the call in hand.
+// callingThread is the fileop.Caller of the call in hand.
 type callingThread struct{ *Worker }
 
 func (c callingThread) PID() int { return c.call.Thread }
+
+func (c callingThread) Argv() []string { return witness.Argv(c.call.Thread) }
 
 func (c callingThread) Umask() uint32 {
 	mask, _ := c.callersUmask() // If the thread is gone, so is the need for it.
 	return mask
 }
 
-// Process describes the caller, which is slow. A thread that is refused without a pause is described once a second.
-func (c callingThread) Process() *audit.Process {
-	const flood = 100
-	t := c.thread
-	if t.refusals++; t.refusals < flood || time.Since(t.describedAt) > time.Second {
-		t.described, t.describedAt = witness.Process(t.id), time.Now()
-	}
-	if t.described == nil {
-		return nil
-	}
-	return new(*t.described)
-}
+func (c callingThread) Process() *audit.Process { return c.thread.describer.Process(c.thread.id) }

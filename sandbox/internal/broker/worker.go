@@ -7,8 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/sandbox/internal/judge"
 	"agent-supervisor/sandbox/internal/seccomp"
 )
 
@@ -36,7 +37,8 @@ type Worker struct {
 	confirmed bool
 	held      []int // descriptors to close
 	result    int64
-	changing  enforce.Change
+	changing  fileop.Change
+	decision  judge.Decision
 	buffer    [unix.PathMax]byte
 }
 
@@ -62,7 +64,8 @@ func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 func (w *Worker) handle() error {
 	for range maxTries {
 		err := w.try()
-		if w.release(); !errors.Is(err, enforce.ErrAgain) && !errors.Is(err, errStale) && !errors.Is(err, unix.EINTR) {
+		w.release()
+		if !errors.Is(err, errAgain) && !errors.Is(err, errStale) && !errors.Is(err, unix.EINTR) {
 			return err
 		}
 	}
@@ -75,7 +78,8 @@ func (w *Worker) try() error {
 	}
 	// The init is ours, and Landlock does not bind it.
 	err := errContinue
-	if w.confirmed = false; !w.thread.ofInit {
+	w.confirmed = false
+	if !w.thread.ofInit {
 		err = handlers[w.call.Name](w, w.call.Arguments)
 	}
 	if err == nil || errors.Is(err, errStale) {
@@ -98,22 +102,6 @@ func (w *Worker) release() {
 		unix.Close(fd)
 	}
 	w.held = w.held[:0]
-}
-
-// perform has a change judged and made.
-func (w *Worker) perform(c enforce.Change, do enforce.Do) (int, error) {
-	if err := w.confirm(); err != nil {
-		return -1, err
-	}
-	c.Syscall, c.Caller = w.call.Name, callingThread{w}
-	w.changing = c
-	return w.judge.Perform(&w.changing, do)
-}
-
-// change is perform for the calls that return nothing.
-func (w *Worker) change(c enforce.Change, do func(*enforce.Change) error) error {
-	_, err := w.perform(c, func(c *enforce.Change) (int, error) { return -1, do(c) })
-	return err
 }
 
 // isFree says whether a call on a directory or file can be left to the kernel.

@@ -5,7 +5,7 @@ import (
 	"os"
 	"time"
 
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/rootfs"
 )
 
@@ -36,7 +36,7 @@ func (c *claim) serve(r request) (answer reply, file *os.File, err error) {
 	case r.Attach != nil:
 		err = c.task.attach(*r.Attach)
 	default:
-		err = rootfs.Inside(c.task.namespace, func() error { return enforce.Arm(r.Arm) })
+		err = rootfs.Inside(c.task.namespace, func() error { return guard.Arm(r.Arm) })
 	}
 	return answer, file, err
 }

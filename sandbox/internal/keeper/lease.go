@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/enforce"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
+	"agent-supervisor/sandbox/internal/guard"
 )
 
 const (
@@ -157,13 +157,13 @@ func (l *Lease) Create(ctx context.Context, o Order) (Task, error) {
 
 // Arm mounts guards in the task. The keeper does it because, rootless, only
 // the keeper is in the user namespace that owns the task's mounts.
-func (l *Lease) Arm(ctx context.Context, guards []enforce.Mount) error {
+func (l *Lease) Arm(ctx context.Context, guards []guard.Mount) error {
 	_, err := l.call(ctx, request{Arm: guards})
 	return err
 }
 
 // Attach adds a bind to the running task.
-func (l *Lease) Attach(ctx context.Context, a enforce.Addition) error {
+func (l *Lease) Attach(ctx context.Context, a guard.Addition) error {
 	_, err := l.call(ctx, request{Attach: &a})
 	return err
 }

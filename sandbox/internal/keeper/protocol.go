@@ -5,7 +5,7 @@
 package keeper
 
 import (
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/rootfs"
 )
 
@@ -14,8 +14,8 @@ import (
 type request struct {
 	Lease  string // the unit's ID
 	Create *Order
-	Arm    []enforce.Mount
-	Attach *enforce.Addition
+	Arm    []guard.Mount
+	Attach *guard.Addition
 	Status bool
 	Stop   *stop
 }

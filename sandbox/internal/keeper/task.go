@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/enforce"
+	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/rootfs"
 )
 
@@ -101,6 +101,6 @@ func (t *task) openNamespace() (err error) {
 	return err
 }
 
-func (t *task) attach(a enforce.Addition) error {
-	return caller.Privileged(func() error { return enforce.Attach(int(t.namespace.Fd()), a) })
+func (t *task) attach(a guard.Addition) error {
+	return caller.Privileged(func() error { return guard.Attach(int(t.namespace.Fd()), a) })
 }

@@ -38,7 +38,8 @@ func newCrew(hire func()) *crew {
 func (c *crew) took(thread int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.run++; thread != c.thread {
+	c.run++
+	if thread != c.thread {
 		c.thread, c.run = thread, 0
 	}
 	switch {
@@ -60,7 +61,8 @@ func (c *crew) finish(reply func()) {
 	// The reply may cost us the processor, so the worker is counted first.
 	c.mu.Lock()
 	spare, naps := c.idle == maxIdle, c.idle == 1 && c.run >= longRun && !c.napping
-	if c.napping = c.napping || naps; spare {
+	c.napping = c.napping || naps
+	if spare {
 		c.benched++
 	} else {
 		c.idle++

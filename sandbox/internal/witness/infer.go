@@ -41,7 +41,7 @@ func (w *Witness) Infer(waiting seccomp.Call) {
 	if errno == 0 {
 		return
 	}
-	if event, ok := w.describe(c, errno, targets, Process(waiting.Thread)); ok {
+	if event, ok := w.describe(c, errno, targets, w.describer.Process(waiting.Thread)); ok {
 		w.Record(event)
 	}
 }

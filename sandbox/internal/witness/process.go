@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"agent-supervisor/audit"
 )
@@ -34,6 +35,30 @@ func Process(thread int) *audit.Process {
 	return &chain[0]
 }
 
+// Describer is Process for one who is asked often. That is slow, so a thread
+// that is refused without a pause is described once a second.
+type Describer struct {
+	thread, calls int
+	last          *audit.Process
+	at            time.Time
+}
+
+// Process describes a thread that is waiting in a call.
+func (d *Describer) Process(thread int) *audit.Process {
+	const flood = 100
+	if thread != d.thread {
+		*d = Describer{thread: thread}
+	}
+	d.calls++
+	if d.calls < flood || time.Since(d.at) > time.Second {
+		d.last, d.at = Process(thread), time.Now()
+	}
+	if d.last == nil {
+		return nil
+	}
+	return new(*d.last)
+}
+
 // readProcess returns the zero Process for one that has ended.
 func readProcess(pid int) (process audit.Process, parent int) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
@@ -48,12 +73,19 @@ func readProcess(pid int) (process audit.Process, parent int) {
 			process.PID, _ = strconv.Atoi(value[strings.LastIndexByte(value, '\t')+1:])
 		}
 	}
-	if file, err := os.Open(fmt.Sprintf("/proc/%d/cmdline", pid)); err == nil {
-		defer file.Close()
-		line, _ := io.ReadAll(io.LimitReader(file, maxArguments))
-		process.Argv = arguments(line)
-	}
+	process.Argv = Argv(pid)
 	return process, parent
+}
+
+// Argv returns the arguments of a thread, or none if it has ended.
+func Argv(thread int) []string {
+	file, err := os.Open(fmt.Sprintf("/proc/%d/cmdline", thread))
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	line, _ := io.ReadAll(io.LimitReader(file, maxArguments))
+	return arguments(line)
 }
 
 // arguments splits a command line. One that was cut short loses its last word,

@@ -12,33 +12,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 )
 
-// Witness turns refused calls into events.
+// Witness turns refused calls into events. It is not safe for concurrent use.
 type Witness struct {
 	// Plan returns the plan in force.
-	Plan      func() *mounts.Plan
-	Record    func(audit.Event)
-	Workspace string
+	Plan   func() *mounts.Plan
+	Record func(audit.Event)
 
-	root *os.File
+	// Root is an open handle of the unit's root directory.
+	Root int
+
+	describer Describer
 }
-
-// Enter points the witness at the unit whose init has this process id.
-func (w *Witness) Enter(pid int) error {
-	return caller.Privileged(func() (err error) {
-		if w.root, err = os.Open(fmt.Sprintf("/proc/%d/root", pid)); err != nil {
-			return fmt.Errorf("look into the unit: %w", err)
-		}
-		return nil
-	})
-}
-
-// Close lets go of the unit's mounts.
-func (w *Witness) Close() { w.root.Close() }
 
 // target is where an operand leads.
 type target struct {
@@ -85,7 +75,7 @@ func (w *Witness) locate(name string, flags int) target {
 }
 
 func (w *Witness) open(name string, flags int) (*os.File, error) {
-	fd, err := safefs.Resolve(int(w.root.Fd()), name, unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS})
+	fd, err := safefs.Resolve(w.Root, name, unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS})
 	if err != nil {
 		return nil, err
 	}
@@ -99,8 +89,9 @@ func (w *Witness) describe(c call, errno unix.Errno, targets []target, process *
 	for _, t := range targets {
 		if refusal, ok := w.Plan().At(t.path).Refusal(); ok && w.explains(refusal, errno, t) {
 			event.Path, event.Rule, event.Origin = t.path, refusal.Rule.Pattern, refusal.Rule.Origin.String()
-			if event.Expected = refusal.Expected; process != nil && process.Comm == "git" {
-				event.Detail = refusal.Hint()
+			event.Expected = refusal.Expected
+			if process != nil && command.Of(process.Argv) != "" {
+				event.Detail = hint(refusal)
 			}
 			return event, true
 		}
@@ -127,7 +118,23 @@ func (w *Witness) explains(refusal mounts.Refusal, errno unix.Errno, t target) b
 		return false
 	case errno == unix.EXDEV:
 		// Package managers try to link from a read-only store before they copy.
-		return t.readOnly && (t.effect != aliases || strings.HasPrefix(t.path, w.Workspace+"/"))
+		return t.readOnly && (t.effect != aliases || strings.HasPrefix(t.path, w.Plan().Workspace()+"/"))
 	}
 	return t.readOnly && t.effect != aliases
+}
+
+// hint is a way round, for when it is git that a mount has refused.
+func hint(r mounts.Refusal) string {
+	switch r.Rule {
+	case rules.Config:
+		return `git cannot save settings here without the broker: leave out -u ("git push origin HEAD"), pass --no-track, or use "git -c KEY=VALUE"`
+	case rules.Worktree:
+		return `other worktrees are read-only in a unit: add, remove and prune them on the host`
+	case rules.Hooks, rules.Pointer, rules.Link:
+		return ""
+	}
+	if r.Kind == mounts.Protect && !r.ReadOnly {
+		return `git left the old content in place; "git update-index --skip-worktree PATH" keeps it out of your commits`
+	}
+	return ""
 }

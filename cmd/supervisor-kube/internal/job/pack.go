@@ -7,13 +7,13 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
@@ -88,17 +88,17 @@ func (w *Workload) hidden() []string {
 	return append(paths, w.Plan.Hidden()...)
 }
 
-// git runs no program that the repository names.
+// git asks the user's git about a directory of the workspace.
 func (w *Workload) git(ctx context.Context, dir string, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, "git", append([]string{"-c", "core.fsmonitor=false"}, args...)...)
-	cmd.Dir = filepath.Join(w.Policy.Workspace, dir)
-	var complaint strings.Builder
-	cmd.Stderr = &complaint
-	out, err := cmd.Output()
+	git, err := command.InWorkTree(w.Policy.Workspace)
 	if err != nil {
-		return "", fmt.Errorf("git %s in %s: %w: %s", args[0], cmd.Dir, err, strings.TrimSpace(complaint.String()))
+		return "", err
 	}
-	return string(out), nil
+	output, err := git.Output(ctx, append([]string{"-C", dir}, args...)...)
+	if err != nil {
+		return "", fmt.Errorf("in %s: %w", filepath.Join(w.Policy.Workspace, dir), err)
+	}
+	return output, nil
 }
 
 func (w *Workload) addIgnored(ctx context.Context, dir string, ignored map[string]bool) error {

@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
@@ -60,8 +60,12 @@ func Enter(ctx context.Context, name string, workload policy.Request) (notes []s
 }
 
 func add(ctx context.Context, root, path, branch string) error {
+	git, err := command.InWorkTree(root)
+	if err != nil {
+		return err
+	}
 	// With no -b, git also finds a branch that only a remote has.
-	known, err := git(ctx, root, "for-each-ref", "--format=%(refname)", "refs/heads/"+branch, "refs/remotes/*/"+branch)
+	known, err := git.Output(ctx, "for-each-ref", "--format=%(refname)", "refs/heads/"+branch, "refs/remotes/*/"+branch)
 	if err != nil {
 		return err
 	}
@@ -69,19 +73,8 @@ func add(ctx context.Context, root, path, branch string) error {
 	if slices.ContainsFunc(strings.Fields(known), func(ref string) bool { return strings.HasSuffix(ref, "/"+branch) }) {
 		args = []string{path, branch}
 	}
-	_, err = git(ctx, root, append([]string{"worktree", "add", "--quiet"}, args...)...)
+	_, err = git.Output(ctx, append([]string{"worktree", "add", "--quiet"}, args...)...)
 	return err
-}
-
-// git runs no hook: one that is kept in the work tree could be a unit's work.
-func git(ctx context.Context, dir string, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, "git", append([]string{"-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"}, args...)...)
-	cmd.Dir = dir
-	out, err := cmd.Output()
-	if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-		err = fmt.Errorf("git: %s", bytes.TrimSpace(failed.Stderr))
-	}
-	return string(out), err
 }
 
 // move goes from a directory of one work tree to the same of another. An earlier

@@ -1,0 +1,89 @@
+// Package command is the one way to run git on the host, and the one test for
+// whether a unit's process is git.
+//
+// A repository can name programs, and a unit can write files. Git that is run
+// from here is never a unit's file, and starts no hook, monitor or maintenance.
+package command
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/safefs"
+)
+
+var hardening = []string{"-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=false", "-c", "gc.auto=0", "-c", "maintenance.auto=false"}
+
+// Git is a git program, with the directory and the variables that it gets.
+type Git struct {
+	program, dir string
+	env          []string
+}
+
+// InScratch is git for a bare repository of our own, with none of the caller's
+// environment or settings. Writable lists the host paths that a unit can write.
+func InScratch(dir string, writable []string) (Git, error) {
+	program, err := find(writable, "/usr/local/bin/git", "/usr/bin/git", "git")
+	return Git{program, dir, []string{"GIT_DIR=" + dir, "HOME=" + dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1", "LC_ALL=C"}}, err
+}
+
+// InWorkTree is the user's own git, with their environment and settings, for a work tree of theirs.
+func InWorkTree(dir string) (Git, error) {
+	program, err := find([]string{dir}, "git", "/usr/local/bin/git", "/usr/bin/git")
+	return Git{program, dir, os.Environ()}, err
+}
+
+func find(writable []string, names ...string) (string, error) {
+	for _, name := range names {
+		program, err := exec.LookPath(name)
+		if err == nil && Trusted(filepath.Dir(program), writable) && Trusted(program, writable) {
+			return program, nil
+		}
+	}
+	return "", errors.New("git is needed on the host; install it")
+}
+
+// Trusted says whether a path exists, and leads to no place that a unit can write.
+func Trusted(path string, writable []string) bool {
+	resolved, err := filepath.EvalSymlinks(path)
+	return err == nil && filepath.IsAbs(resolved) && !slices.ContainsFunc(writable, func(dir string) bool { return safefs.Within(dir, resolved) })
+}
+
+// With adds or replaces variables.
+func (g Git) With(variables ...string) Git {
+	g.env = slices.Concat(g.env, variables)
+	return g
+}
+
+// Command prepares git with these arguments.
+func (g Git) Command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, g.program, slices.Concat(hardening, args)...)
+	cmd.Dir, cmd.Env = g.dir, g.env
+	return cmd
+}
+
+// Output runs git, and returns what it printed.
+func (g Git) Output(ctx context.Context, args ...string) (string, error) {
+	var stdout strings.Builder
+	cmd := g.Command(ctx, args...)
+	cmd.Stdout = &stdout
+	err := Run(cmd)
+	return stdout.String(), err
+}
+
+// Run runs a prepared git to its end, and makes an error of what it says if it fails.
+func Run(cmd *exec.Cmd) error {
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("git: %w: %.500s", err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package broker
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/draft"
+	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/sandbox/internal/judge"
+)
+
+// These stand in for the calls that cannot be made as the unit asked.
+
+// maxSave bounds a file that is saved over a mount.
+const maxSave = 64 << 20
+
+func (b *Broker) saveOverMount(c *fileop.Change) error {
+	content, _, err := b.files.Read(c.From, maxSave)
+	if err != nil {
+		return err
+	}
+	fd, err := safefs.Open(c.Dir, c.Name, unix.O_WRONLY|unix.O_NONBLOCK)
+	if err != nil {
+		return err
+	}
+	if err := overwrite(fd, content); err != nil {
+		return err
+	}
+	return unix.Unlinkat(c.From.Dir, c.From.Name, 0)
+}
+
+// installConfig installs a copy of the bytes that were judged, since the unit may still have the source open.
+func (b *Broker) installConfig(c *fileop.Change, own bool) error {
+	after, mode, err := b.files.Read(c.From, judge.MaxConfig)
+	if err != nil {
+		return err
+	}
+	before, _, err := b.files.Read(&c.Entry, judge.MaxConfig)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if refusal := b.judge.CheckConfig(b.Guards.Plan(), c.Path, before, after, own); refusal != nil {
+		return refusal
+	}
+	if own || !bytes.Equal(before, after) {
+		b.Journal.Note(c.Host, audit.ByGit)
+		defer b.Journal.Settle()
+		if err := install(c.Dir, c.Name, after, mode); err != nil {
+			return err
+		}
+	}
+	return unix.Unlinkat(c.From.Dir, c.From.Name, 0)
+}
+
+func (b *Broker) installVetted(file judge.File) error {
+	dir, err := safefs.Open(b.Root, "."+filepath.Dir(file.Path), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	return install(dir, filepath.Base(file.Path), file.Content, file.Mode)
+}
+
+// install puts content at a name of a git directory, in a file that the unit has never had open.
+func install(dir int, name string, content []byte, mode fs.FileMode) error {
+	_ = unix.Unlinkat(dir, rules.VettedName, 0) // Only a crash leaves one.
+	fd, err := unix.Openat(dir, rules.VettedName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(unix.Fchmod(fd, uint32(mode)), overwrite(fd, content))
+	if err == nil {
+		err = unix.Renameat(dir, rules.VettedName, dir, name)
+	}
+	if err != nil {
+		_ = unix.Unlinkat(dir, rules.VettedName, 0)
+	}
+	return err
+}
+
+// draftConfig serves programs that write the configuration of the unit's own repository in place, as cp and tar do.
+func (b *Broker) draftConfig(c *fileop.Change, do call) (int, error) {
+	before, _, _ := b.files.Read(fileop.At(c.Path), judge.MaxConfig) // It may be new.
+	file, err := do(c)
+	if err != nil {
+		return -1, err
+	}
+	start := before
+	if c.Flags&unix.O_TRUNC != 0 {
+		start = nil
+	}
+	opened, process := *c, c.Caller.Process()
+	fd, err := b.drafts.Open(start, c.Flags, func(d *draft.Draft) {
+		content, err := d.Content(judge.MaxConfig)
+		if err != nil {
+			content = before
+		}
+		if refusal := b.judge.CheckConfig(b.Guards.Plan(), opened.Path, before, content, true); refusal != nil {
+			b.record(&opened, process, refusal)
+			content = before
+		}
+		_ = overwrite(file, content) // The call that could have been told has returned.
+	})
+	if err != nil {
+		return -1, errors.Join(err, overwrite(file, before))
+	}
+	return fd, nil
+}
+
+// writeCommonDir does not wait for the unit's content, since git reads the file at once.
+func writeCommonDir(c *fileop.Change, do call) (int, error) {
+	file, err := do(c)
+	if err != nil {
+		return -1, err
+	}
+	if err := overwrite(file, []byte(rules.CommonDir)); err != nil {
+		return -1, err
+	}
+	return draft.Detached(nil, c.Flags)
+}
+
+func (b *Broker) makeLock(c *fileop.Change, do call) (int, error) {
+	fd, err := do(c)
+	if err != nil {
+		return -1, err
+	}
+	if err := b.Repos.AddLock(c.Path, fd); err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}
+
+// overwrite replaces the content of an open file, and closes it.
+func overwrite(fd int, content []byte) error {
+	file := os.NewFile(uintptr(fd), "")
+	err := file.Truncate(0)
+	if err == nil {
+		_, err = file.Write(content)
+	}
+	return errors.Join(err, file.Close())
+}

@@ -1,0 +1,79 @@
+package judge
+
+import (
+	"errors"
+	"io/fs"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/mounts"
+)
+
+// Action is what becomes of a change.
+type Action uint8
+
+// The actions. All from Allow on let the change have its effect.
+const (
+	Refuse Action = iota // a rule forbids it
+	Fail                 // it cannot be made or judged, which is no attempt on anything
+	Wait                 // the host may be saving the file; ask again
+	Hide                 // it reads a hidden file, and gets what the file's guard shows
+
+	Allow     // make it as asked
+	Overwrite // it renames onto a mounted file: copy the content in
+	Install   // it renames onto git's configuration: install a copy, if CheckConfig agrees
+	Draft     // it writes git's configuration in place: have it write to a draft, for CheckConfig
+	Point     // it writes a worktree's commondir: put there the one thing that it may say
+	Lock      // it makes a config.lock: make it, and remember that it is the unit's
+	SetAside  // it moves a worktree's git directory away: remove its commondir first
+)
+
+// Decision is the judge's answer. The zero value refuses.
+type Decision struct {
+	Action Action
+	// Refusal is the reason for Refuse and Hide.
+	Refusal *Refusal
+	// Err is the unit's answer for Refuse and Fail.
+	Err  error
+	Wait time.Duration
+
+	// Shared says that the change reaches the host's files at once.
+	Shared bool
+	// CommonDir is the host's path of the repository whose git directory it changes, if it changes one.
+	CommonDir string
+	// Own says that this repository is the unit's.
+	Own bool
+	// NoReplace says that a rename must fail if its target has appeared since it was judged.
+	NoReplace bool
+	// Lifted lists the host paths that would be protected, if they did not lie in a clone of the unit's.
+	Lifted []string
+	// Vetted lists the configuration of a directory that the change makes a repository.
+	// The unit may have these files open, so copies must take their place first.
+	Vetted []File
+	// Reshapes says that it may make, move or remove a repository.
+	Reshapes bool
+
+	// adopts is the path that is a repository of the unit's own once the change is made.
+	adopts string
+	// besideGuard says that the entry's directory holds a guarded name.
+	besideGuard bool
+}
+
+// Attempt says whether a refusal is to be recorded. It is not where the call would have failed anyway.
+func (d Decision) Attempt() bool { return errors.Is(d.Err, unix.EROFS) }
+
+// File is content that has been judged.
+type File struct {
+	Path    string
+	Content []byte
+	Mode    fs.FileMode
+}
+
+// Refusal says which rule forbids a change, and at which path of the unit.
+type Refusal struct {
+	mounts.Refusal
+	Path, Detail string
+}
+
+func (r *Refusal) Error() string { return r.Path + " is guarded" }

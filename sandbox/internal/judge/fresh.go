@@ -1,0 +1,78 @@
+package judge
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/fileop"
+)
+
+// settling is how long a file that the host has just made beside a guarded one
+// is kept from the unit. Editors save by writing such a file and renaming it,
+// and a unit that got at it in between would choose what the guarded name holds.
+const settling = 250 * time.Millisecond
+
+// tooFresh is how much longer a call must wait.
+type tooFresh time.Duration
+
+func (tooFresh) Error() string { return "the host may be saving this file" }
+
+// checkFresh has a change wait while the host may be saving its file.
+func (q *question) checkFresh() error {
+	_, q.decision.besideGuard = q.to.parent.Holds()
+	for _, n := range q.names() {
+		_, besideGuard := n.parent.Holds()
+		isNew := n == &q.to && q.Creates() && q.Op != fileop.Rename
+		if !besideGuard || isNew || q.decision.CommonDir != "" {
+			continue
+		}
+		if err := n.Look(q.files); err != nil {
+			return err
+		}
+		left := settling - q.fresh.now().Sub(time.Unix(0, n.Born))
+		// A file from further in the future has a wrong time, as on a network file system.
+		if n.Type == unix.DT_REG && left > 0 && left <= settling+time.Second && !q.fresh.has(n.Path) {
+			return tooFresh(min(left, settling))
+		}
+		// The host may make its file between this look and the rename.
+		if q.Op == fileop.Rename && n == &q.to && n.Type == 0 && q.Flags == 0 {
+			q.decision.NoReplace = true
+		}
+	}
+	return nil
+}
+
+// freshFiles are the paths beside guarded ones that the unit itself has just made.
+type freshFiles struct {
+	now  func() time.Time
+	mu   sync.Mutex
+	made map[string]time.Time
+}
+
+func (f *freshFiles) has(path string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.now().Sub(f.made[path]) < 2*settling
+}
+
+func (f *freshFiles) note(c *fileop.Change, besideGuard bool) {
+	if !besideGuard && c.Op != fileop.Rename {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if gone := c.Gone(); gone != nil && !c.Exchanges() {
+		delete(f.made, gone.Path)
+	}
+	if !besideGuard || !c.Creates() {
+		return
+	}
+	now := f.now()
+	f.made[c.Path] = now
+	if len(f.made)%4096 == 0 {
+		maps.DeleteFunc(f.made, func(_ string, at time.Time) bool { return now.Sub(at) > 2*settling })
+	}
+}

@@ -1,0 +1,100 @@
+package judge
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/repos"
+	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/mounts"
+)
+
+// checkMove judges what a rename or a link does beyond its own two names: a
+// directory takes all that is in it along, and a symbolic link opens a way.
+func (q *question) checkMove() error {
+	if q.From == nil {
+		return nil
+	}
+	if err := q.From.Look(q.files); err != nil {
+		return err
+	}
+	return q.eachWay(func(from, to *name) error {
+		switch {
+		case from.Type == unix.DT_LNK && q.repos.At(q.plan, filepath.Dir(to.Path)).Leads(to.Name):
+			return refuseWay(q.plan, to.Path)
+		case from.Type != unix.DT_DIR || q.Op != fileop.Rename:
+			return nil
+		}
+		m := move{Judge: q.Judge, plan: q.plan, toPath: to.Path, from: q.repos.At(q.plan, from.Path), to: q.repos.At(q.plan, to.Path)}
+		return m.check(from.Entry)
+	})
+}
+
+// eachWay calls check for the file that a rename or a link takes to a new name, and for the one that an exchange brings back.
+func (q *question) eachWay(check func(from, to *name) error) error {
+	if q.from.bind != q.to.bind {
+		return nil // The kernel refuses it with EXDEV.
+	}
+	if err := check(&q.from, &q.to); err != nil || !q.Exchanges() {
+		return err
+	}
+	return check(&q.to, &q.from)
+}
+
+// move is a directory on the move: what the plan says of where it is, and of where it would be.
+type move struct {
+	*Judge
+	plan     *mounts.Plan
+	toPath   string
+	from, to mounts.Place
+	depth    int
+}
+
+// commonDepth is how far the "../.." of a commondir file reaches. It would mean another directory after a move.
+const commonDepth = 2
+
+func (m move) step(name string) move {
+	return move{m.Judge, m.plan, safefs.Join(m.toPath, name), m.from.Step(name), m.to.Step(name), m.depth + 1}
+}
+
+// check walks a directory for as far as either of its places can have guarded names.
+func (m move) check(dir *fileop.Entry) error {
+	if m.repos.IsClone(dir.Path) {
+		m.from, m.to = m.from.InClone(), m.to.InClone()
+	}
+	if !m.from.Live() && !m.to.Live() && !repos.AreUsers(m.plan, dir.Path) && m.depth >= commonDepth {
+		return nil
+	}
+	err := m.files.List(dir, m.checkEntry)
+	if errors.Is(err, fs.ErrPermission) {
+		return unix.EXDEV // We cannot see what it holds. This has mv copy what it can.
+	}
+	return err
+}
+
+func (m move) checkEntry(entry *fileop.Entry) error {
+	next := m.step(entry.Name)
+	r, guarded := next.from.Refusal()
+	if guarded && (r.Kind != mounts.Pin || entry.Type != unix.DT_DIR) || next.from.Mounted() {
+		return &Refusal{Refusal: r, Path: entry.Path}
+	}
+	if r, guarded := next.to.Refusal(); guarded && r.Kind != mounts.Pin {
+		return &Refusal{Refusal: r, Path: next.toPath}
+	}
+	switch {
+	case entry.Type == unix.DT_LNK && m.to.Leads(entry.Name):
+		return refuseWay(m.plan, next.toPath)
+	case rules.Is(entry.Name, "commondir") && m.depth < commonDepth && m.plan.GuardsGit():
+		return unix.EXDEV
+	case rules.Is(entry.Name, ".git") && m.plan.GuardsGit() && !m.repos.Owns(m.plan, entry.Path):
+		return refuse(m.plan, entry.Path, rules.Pointer, "")
+	case entry.Type == unix.DT_DIR:
+		return next.check(entry)
+	}
+	return nil
+}
