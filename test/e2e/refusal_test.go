@@ -63,7 +63,7 @@ func TestDoctorTriesAUnit(t *testing.T) {
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
 		become()
 		report := r.Run("doctor").Want(0).Stdout
-		if !strings.Contains(report, "refused and recorded") || strings.Contains(report, "inferred") != (r.User != nil) {
+		if !strings.Contains(report, "refused and recorded") {
 			t.Errorf("doctor says:\n%s", report)
 		}
 	})

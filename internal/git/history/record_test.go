@@ -84,7 +84,7 @@ func TestOnlyExactContentIsVouchedFor(t *testing.T) {
 }
 
 func TestAVersion1RecordStillCounts(t *testing.T) {
-	sample, err := os.ReadFile("testdata/v1/record.json")
+	sample, err := os.ReadFile("testdata/v1/ledger.json")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -16,7 +16,8 @@ func IsStore(rel string) bool {
 	return below && (top == "objects" || top == "lfs")
 }
 
-var probeName = regexp.MustCompile(`^t[0-9A-Za-z]{6}$`)
+// probeName is also in a submodule's git directory, which is not yet whole by then.
+var probeName = regexp.MustCompile(`^((worktrees/[^/]+/)?modules/.+/)?t[0-9A-Za-z]{6}$`)
 
 // IsProbe recognises the link with which "git init" finds out whether links
 // work. If that failed, git would check out every link as a plain file.
