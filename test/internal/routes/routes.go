@@ -9,7 +9,7 @@ const (
 
 // InPython is a shell command that runs code.
 func InPython(code string) string {
-	return `/usr/bin/python3 -c "import os, mmap, fcntl, shutil, socket; ` + code + `"`
+	return `/usr/bin/python3 -B -c "import os, mmap, fcntl, shutil, socket; ` + code + `"`
 }
 
 // Attempts each change a guarded path, where nothing stops them.
