@@ -37,12 +37,15 @@ func Command(argv []string) string {
 	words := make([]string, len(argv))
 	for i, arg := range argv {
 		if arg == "" || strings.ContainsAny(arg, " \t\n'\"\\$`;&|<>()*?#") {
-			arg = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+			arg = Quote(arg)
 		}
 		words[i] = Line(arg)
 	}
 	return strings.Join(words, " ")
 }
+
+// Quote makes one word of any bytes for a POSIX shell. The quoting of mvdan.cc/sh refuses what is not printable.
+func Quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 
 // Count puts a number before a noun.
 func Count[N int | uint64](n N, noun string) string {

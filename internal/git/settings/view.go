@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/shell"
 	"agent-supervisor/policy"
 )
 
@@ -78,11 +80,8 @@ func (v view) hasTarget(name string) bool {
 
 func (v view) hasAgent() bool { return v.policy.Env["SSH_AUTH_SOCK"] != "" }
 
-// program is the first word of a command.
-func program(command string) string {
-	word, _, _ := strings.Cut(strings.TrimSpace(command), " ")
-	return strings.Trim(word, `"'`)
-}
+// program is what a command starts with, or else all of it.
+func program(command string) string { return cmp.Or(shell.Words(command)[0], command) }
 
 // hasProgram says whether the unit is sure to find the program of a command.
 func (v view) hasProgram(command string) bool {

@@ -13,6 +13,7 @@ import (
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
 )
@@ -38,23 +39,6 @@ var fetchers = map[string]struct{ host, group string }{
 	"npx": {"registry.npmjs.org", "@npm"}, "bunx": {"registry.npmjs.org", "@npm"}, "uvx": {"pypi.org", "@pypi"}, "pipx": {"pypi.org", "@pypi"},
 }
 
-// splitShell returns the words of a shell command, without their quotes or the assignments that lead them.
-func splitShell(command string) []string {
-	words := regexp.MustCompile(`(?:"[^"]*"|'[^']*'|\\.|[^\s"'\\;|&()<>])+`).FindAllString(command, -1)
-	for len(words) > 0 && regexp.MustCompile(`^\w+=|^(exec|env|command)$`).MatchString(words[0]) {
-		// What follows a substitution's start is not the program.
-		if strings.Contains(words[0], "$") || strings.Contains(words[0], "`") {
-			words[0] = "true"
-			break
-		}
-		words = words[1:]
-	}
-	for i, word := range words {
-		words[i] = strings.NewReplacer(`"`, "", `'`, "", `\ `, " ").Replace(word)
-	}
-	return words
-}
-
 // addCommand gives the unit the programs and scripts that a command names.
 func (v *vetter) addCommand(words []string, need need) error {
 	if err := v.checkFetcher(words); err != nil {
@@ -68,6 +52,7 @@ func (v *vetter) addCommand(words []string, need need) error {
 		host, unit := v.expand(word)
 		var err error
 		switch {
+		case words[i] == "":
 		case i == 0 && !strings.Contains(word, "/"):
 			v.addNamed(word, need)
 		case host != "":
@@ -130,7 +115,7 @@ func (v *vetter) addNamed(name string, need need) {
 		return
 	}
 	if path, found := v.addInstallation(name); found && !hostimage.Has(path) {
-		v.files[filepath.Join(agents.BinDir, name)] = shellScript("exec " + quote(path) + ` "$@"`)
+		v.files[filepath.Join(agents.BinDir, name)] = shellScript("exec " + text.Quote(path) + ` "$@"`)
 	}
 }
 
@@ -215,7 +200,7 @@ func (v *vetter) addScript(host, unit string, direct bool, need need) error {
 				if v.has(host) {
 					path = host
 				}
-				v.files[unit] = shellScript("exec " + quote(path) + ` "$@"`)
+				v.files[unit] = shellScript("exec " + text.Quote(path) + ` "$@"`)
 			}
 			return nil
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
 	"agent-supervisor/supervisor/internal/why"
@@ -37,13 +38,13 @@ func (p *planner) addLauncher() error {
 		}
 		program = path
 	}
-	script := "program=" + quote(program) + "\n"
+	script := "program=" + text.Quote(program) + "\n"
 	if !strings.Contains(program, "/") {
 		script = fmt.Sprintf(searchPath, agents.BinDir, program)
 	}
 	for _, required := range p.required {
 		complaint := fmt.Sprintf("supervisor: a guard hook runs %q, which the unit lacks, so it would let everything through; install or mount it", required)
-		script += fmt.Sprintf("command -v %s >/dev/null || { printf '%%s\\n' %s >&2; exit 125; }\n", quote(required), quote(complaint))
+		script += fmt.Sprintf("command -v %s >/dev/null || { printf '%%s\\n' %s >&2; exit 125; }\n", text.Quote(required), text.Quote(complaint))
 	}
 	p.files[filepath.Join(agents.BinDir, name)] = shellScript(script + p.agent.Launch + `exec "$program" "$@"`)
 	return nil
@@ -69,5 +70,3 @@ func (p *planner) addInstallation(named string) (string, bool) {
 func shellScript(lines string) file {
 	return file{content: []byte("#!/bin/sh\n" + lines + "\n"), mode: 0o755}
 }
-
-func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }

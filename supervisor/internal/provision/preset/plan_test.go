@@ -83,13 +83,13 @@ func (m *machine) startWith(r policy.Request) unit {
 	return unit{k, m, end}
 }
 
-func shell(preset string) policy.Request {
+func shellIn(preset string) policy.Request {
 	return policy.Request{Workload: preset, Command: []string{"sh"}}
 }
 
 func (m *machine) start(preset string) unit {
 	m.t.Helper()
-	return m.startWith(shell(preset))
+	return m.startWith(shellIn(preset))
 }
 
 // path returns where the host has a path of the unit, or "" if no mount of the kit shows it.
@@ -143,7 +143,7 @@ func has(t *testing.T, text string, words ...string) {
 func TestThePlanOfEveryPresetWritesNothing(t *testing.T) {
 	m := newMachine(t)
 	for _, preset := range policy.Presets() {
-		k, err := m.plan(shell(preset))
+		k, err := m.plan(shellIn(preset))
 		m.must(err)
 		if i := slices.IndexFunc(k.Mounts, func(m policy.Mount) bool { return exists(m.Source) }); i >= 0 {
 			t.Errorf("%s: planning made %s", preset, k.Mounts[i].Source)

@@ -27,7 +27,7 @@ func TestTheUsersSettingsArriveWithoutCredentials(t *testing.T) {
 			"unlisted": {"url": "https://unlisted.example:8443/mcp"},
 			"fetched": {"command": "npx", "args": ["-y", "some-server"]},
 			"rooted": {"command": "cat", "args": ["ROOT/home/.local"]}}}`, "<T>", madeUpToken))
-	request := shell("claude-code")
+	request := shellIn("claude-code")
 	request.AllowHosts = []string{"listed.example"}
 	u := m.startWith(request)
 	has(t, u.everything(), "!"+madeUpToken)
@@ -59,14 +59,14 @@ func TestAnEndpointOfTheUsersIsNeverSwappedForAnother(t *testing.T) {
 	has(t, u.Env["ENABLE_TOOL_SEARCH"], "true")
 
 	m.env["COPILOT_PROVIDER_BASE_URL"], m.env["COPILOT_PROVIDER_API_KEY"] = "https://another.example/v1", madeUpToken
-	_, err := m.plan(shell("copilot"))
+	_, err := m.plan(shellIn("copilot"))
 	has(t, fmt.Sprint(err), "set the route's upstream")
 }
 
 func TestSettingsThatCannotBeReadRefuseTheStart(t *testing.T) {
 	m := newMachine(t)
 	m.write("home/.gemini/settings.json", "{\n\"key\": "+madeUpToken+"}")
-	_, err := m.plan(shell("gemini"))
+	_, err := m.plan(shellIn("gemini"))
 	has(t, fmt.Sprint(err), ".gemini/settings.json", "line 2", "!"+madeUpToken)
 }
 
@@ -115,7 +115,7 @@ func TestAGuardHookGetsWhatItNeedsOrRefusesTheStart(t *testing.T) {
 				}
 				return
 			}
-			_, err := m.plan(shell("claude-code"))
+			_, err := m.plan(shellIn("claude-code"))
 			has(t, fmt.Sprint(err), "PreToolUse hook in ~/.claude/settings.json", c.refusal, "!"+madeUpToken)
 			// Any other hook only gets a notice.
 			m.write("home/.claude/settings.json", hookSettings("Stop", command))
@@ -144,6 +144,6 @@ func TestARepositorysHooksMountNothing(t *testing.T) {
 	has(t, u.everything(), "!private")
 	has(t, u.notes(), "will not work: it needs ~/bin/deploy.sh", "--protect scripts/check.sh")
 	m.write("work/.claude/settings.json", hookSettings("PreToolUse", "~/bin/deploy.sh"))
-	_, err := m.plan(shell("claude-code"))
+	_, err := m.plan(shellIn("claude-code"))
 	has(t, fmt.Sprint(err), "--mount")
 }

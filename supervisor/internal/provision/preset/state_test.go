@@ -54,7 +54,7 @@ func TestHistoryAndApprovalsStayInTheirWorkspace(t *testing.T) {
 	m.must(u.end())
 
 	has(t, m.start("gemini").everything(), "a conversation", "TRUST_FOLDER", "chosen", "a login", "!planted")
-	elsewhere := shell("gemini")
+	elsewhere := shellIn("gemini")
 	elsewhere.Workspace = m.root + "/other"
 	u = m.startWith(elsewhere)
 	has(t, u.everything(), "!a conversation", "!TRUST_FOLDER", "chosen", "a login")

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/shell"
 )
 
 // known is the vocabulary of all agents together.
@@ -176,7 +177,7 @@ func (v *vetter) problem(entry table, need need) error {
 	}
 	// A server's command, and one that is given as a list, is run with no shell.
 	if len(line) == 1 && len(args) == 0 && need != strict {
-		line = splitShell(line[0])
+		line = shell.Words(line[0])
 	}
 	if dir := texts(entry["cwd"]); len(dir) == 1 {
 		args = append(args, "--directory", dir[0])
