@@ -38,7 +38,8 @@ type decoder struct{ grants []Grant }
 func (d *decoder) decode(n *node, v reflect.Value, key string, guarded bool) error {
 	switch target := v.Addr().Interface().(type) {
 	case *envValue:
-		if target.inherit = n.kind == nothing; target.inherit {
+		target.inherit = n.kind == nothing
+		if target.inherit {
 			target.at = n.at
 			d.grants = append(d.grants, Grant{key, n.at.Line, "(the value of your own variable)"})
 			return nil
@@ -82,11 +83,13 @@ func decodeScalar(n *node, v reflect.Value, key string) error {
 			return n.at.errorf("%s: %w", key, err)
 		}
 	case *bool:
-		if *target = strings.EqualFold(n.text, "true"); !*target && !strings.EqualFold(n.text, "false") {
+		*target = strings.EqualFold(n.text, "true")
+		if !*target && !strings.EqualFold(n.text, "false") {
 			return n.at.errorf("%s: write true or false", key)
 		}
 	case *string:
-		if *target = n.text; n.text == "" || strings.ContainsRune(n.text, 0) {
+		*target = n.text
+		if n.text == "" || strings.ContainsRune(n.text, 0) {
 			return n.at.errorf("%s is empty or holds a NUL; give it a value or remove it", key)
 		}
 	}

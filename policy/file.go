@@ -3,7 +3,6 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -12,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"agent-supervisor/internal/safefs"
 )
 
 // FileName is the usual name of a workload file.
@@ -66,6 +67,8 @@ func readFile(path string, found bool) (*File, error) {
 	content, err := readBounded(path, found)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the workload file %s does not exist; check the path, or write one with \"supervisor init\"", path)
+	} else if errors.Is(err, safefs.TooLarge(maxFileSize)) {
+		return nil, tooLarge(path)
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot read the workload file: %w; name another with -f", err)
 	}
@@ -91,7 +94,11 @@ func readBounded(path string, found bool) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	return safefs.ReadAll(file, maxFileSize)
+}
+
+func tooLarge(path string) error {
+	return fmt.Errorf("%s is larger than the limit of %d KiB; use patterns and \"extends\" to say it shorter", path, maxFileSize>>10)
 }
 
 // Parse checks the content of a workload file. It does not look at the machine:
@@ -100,7 +107,7 @@ func readBounded(path string, found bool) ([]byte, error) {
 // trusted; set Found for content that may be a stranger's.
 func Parse(path string, content []byte) (*File, error) {
 	if len(content) > maxFileSize {
-		return nil, fmt.Errorf("%s is larger than the limit of %d KiB; use patterns and \"extends\" to say it shorter", path, maxFileSize>>10)
+		return nil, tooLarge(path)
 	}
 	root, err := parseTree(path, content)
 	if err != nil {

@@ -11,8 +11,10 @@ func (b builder) setNetwork() error {
 	for _, number := range values(s.Publish) {
 		n.Publish = append(n.Publish, uint16(number))
 	}
-	if n.Mode = s.Mode.value; !s.Mode.isSet() {
-		if n.Mode = NoNetwork; len(s.Allow)+len(s.Routes) > 0 {
+	n.Mode = s.Mode.value
+	if !s.Mode.isSet() {
+		n.Mode = NoNetwork
+		if len(s.Allow)+len(s.Routes) > 0 {
 			n.Mode = ProxyNetwork
 		}
 	}

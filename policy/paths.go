@@ -79,7 +79,8 @@ func (b builder) inHome(name string) (string, bool) {
 func (b builder) setWorkspace() error {
 	s := b.spec.Workspace
 	if !s.isSet() {
-		if s = (setting[string]{".", Origin{Source: "the current directory"}}); b.chosen {
+		s = setting[string]{".", Origin{Source: "the current directory"}}
+		if b.chosen {
 			s.at.Source = b.File
 		}
 	}

@@ -3,11 +3,11 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-	"golang.org/x/sys/unix"
+	"agent-supervisor/internal/safefs"
 )
 
 // Saved says where an allowance was written.
@@ -27,14 +27,11 @@ func (a *Allowance) Save(c Caller) (Saved, error) {
 		dir = filepath.Dir(p.File)
 	}
 	// Of two saves at once, neither must be lost.
-	lock, err := os.Open(dir)
+	lock, err := safefs.Lock(dir, safefs.Exclusive)
 	if err != nil {
 		return Saved{}, err
 	}
 	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return Saved{}, fmt.Errorf("lock %s: %w", dir, err)
-	}
 	file, needsTrust, err := a.draft(c)
 	if err == nil && !needsTrust {
 		err = file.Trust(c)
@@ -46,7 +43,11 @@ func (a *Allowance) Save(c Caller) (Saved, error) {
 	if resolved, err := filepath.EvalSymlinks(target); err == nil {
 		target = resolved
 	}
-	if err := renameio.WriteFile(target, file.Content, 0o644); err != nil {
+	perm := fs.FileMode(0o644)
+	if info, err := os.Stat(target); err == nil {
+		perm = info.Mode().Perm()
+	}
+	if err := safefs.WriteFile(target, file.Content, perm); err != nil {
 		return Saved{}, fmt.Errorf("cannot save to the workload file: %w", err)
 	}
 	return Saved{Path: file.Path, Trusted: !needsTrust}, nil

@@ -56,10 +56,12 @@ func schemaOf(t reflect.Type, guarded bool) *schema {
 		for field := range t.Fields() {
 			key, found := field.Tag.Get("key"), field.Tag.Get("found")
 			property := schemaOf(field.Type, guarded && found == "some")
-			if property.Description = field.Tag.Get("doc"); guarded && found == "" {
+			property.Description = field.Tag.Get("doc")
+			if guarded && found == "" {
 				property.Description += trustNote(safeValues(field))
 			}
-			if s.Properties[key] = property; field.Tag.Get("required") == "yes" {
+			s.Properties[key] = property
+			if field.Tag.Get("required") == "yes" {
 				s.Required = append(s.Required, key)
 			}
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"agent-supervisor/internal/text"
 )
 
 // The limits of a workload file, which may come from a stranger's repository.
@@ -62,8 +62,8 @@ type treeReader struct {
 func parseTree(source string, content []byte) (*node, error) {
 	r := treeReader{source: source, anchors: map[string]*node{}}
 	whole := Origin{Source: source}
-	content, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if err != nil || !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
+	content = text.Decode(content)
+	if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
 		return nil, whole.errorf("not UTF-8 text; save it as UTF-8")
 	}
 	tokens := lexer.Tokenize(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content)))
@@ -115,7 +115,8 @@ func (r treeReader) checkShape(tokens token.Tokens) error {
 			return r.origin(t).errorf("write a key as \"key:\", and put a value that starts with ? in quotes")
 		case token.MappingValueType, token.SequenceEntryType:
 			if t.Type == token.MappingValueType && i > 0 {
-				if t = tokens[i-1]; len(t.Value) > maxKeySize {
+				t = tokens[i-1]
+				if len(t.Value) > maxKeySize {
 					return r.origin(t).errorf("a key is longer than the limit of %d bytes", maxKeySize)
 				}
 			}
@@ -206,7 +207,8 @@ func (r treeReader) readMapping(n *node, from *ast.MappingNode) error {
 			return key.at.errorf("%q is already set on line %d; keep one", key.text, first.at.Line)
 		}
 		seen[key.text] = key
-		switch n.size += key.size + value.size; {
+		n.size += key.size + value.size
+		switch {
 		case n.size > maxValues:
 			return tooManyValues(key.at)
 		case !entry.Key.IsMergeKey():

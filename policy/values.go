@@ -45,14 +45,16 @@ func madeOf(s, alphabet string) bool { return s != "" && strings.Trim(s, alphabe
 func whole(text []byte) string { return strings.TrimSuffix(string(text), ".0") }
 
 func (v *version) UnmarshalText(text []byte) error {
-	if *v = version(whole(text)); *v != fileVersion {
+	*v = version(whole(text))
+	if *v != fileVersion {
 		return fmt.Errorf("this supervisor reads version %s, not %.20q; correct it, or upgrade the supervisor", fileVersion, text)
 	}
 	return nil
 }
 
 func (l *literal) UnmarshalText(text []byte) error {
-	if *l = literal(text); slices.Contains(text, 0) {
+	*l = literal(text)
+	if slices.Contains(text, 0) {
 		return errors.New("a process cannot be given a NUL; remove it")
 	}
 	return nil
@@ -68,7 +70,8 @@ func (a argv) strings() []string {
 
 func (n *shortName) UnmarshalText(text []byte) error {
 	s := string(text)
-	if *n = shortName(s); !madeOf(s, letters+digits+"._-") || !madeOf(s[:1], letters+digits) || len(s) > 63 {
+	*n = shortName(s)
+	if !madeOf(s, letters+digits+"._-") || !madeOf(s[:1], letters+digits) || len(s) > 63 {
 		return fmt.Errorf("%q is not a name; use up to 63 letters, digits, dots, dashes and underscores", s)
 	}
 	return nil
@@ -77,14 +80,16 @@ func (n *shortName) UnmarshalText(text []byte) error {
 // The text is not echoed, since it may be a secret given in place of its name.
 func (n *envName) UnmarshalText(text []byte) error {
 	s := string(text)
-	if *n = envName(s); !madeOf(s, letters+digits+"_") || madeOf(s[:1], digits) {
+	*n = envName(s)
+	if !madeOf(s, letters+digits+"_") || madeOf(s[:1], digits) {
 		return errors.New("give a variable's name, made of letters, digits and underscores, with no $ and no value")
 	}
 	return nil
 }
 
 func (h *header) UnmarshalText(text []byte) error {
-	if *h = header(text); !madeOf(string(text), letters+digits+"-_") {
+	*h = header(text)
+	if !madeOf(string(text), letters+digits+"-_") {
 		return errors.New("give only a header's name, such as x-api-key")
 	}
 	return nil
@@ -134,7 +139,8 @@ func (a *agentName) UnmarshalText(text []byte) error { return choose(a, a.choice
 func (o *onAltering) UnmarshalText(text []byte) error { return choose(o, o.choices(), text) }
 
 func choose[T ~string](value *T, choices []string, text []byte) error {
-	if *value = T(text); !slices.Contains(choices, string(text)) {
+	*value = T(text)
+	if !slices.Contains(choices, string(text)) {
 		return fmt.Errorf("there is no %.40q; %s", text, suggest(string(text), choices))
 	}
 	return nil
@@ -142,7 +148,8 @@ func choose[T ~string](value *T, choices []string, text []byte) error {
 
 func (p *port) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseUint(whole(text), 10, 16)
-	if *p = port(n); err != nil || n == 0 {
+	*p = port(n)
+	if err != nil || n == 0 {
 		return errors.New("a port is a number from 1 to 65535")
 	}
 	return nil
@@ -150,7 +157,8 @@ func (p *port) UnmarshalText(text []byte) error {
 
 func (c *count) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseUint(whole(text), 10, 23)
-	if *c = count(n); err != nil || n == 0 || n > maxPids {
+	*c = count(n)
+	if err != nil || n == 0 || n > maxPids {
 		return fmt.Errorf("give a whole number from 1 to %d, or remove the key for no limit", maxPids)
 	}
 	return nil
@@ -161,7 +169,8 @@ const maxPids = 1 << 22
 
 func (c *cores) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseFloat(string(text), 64)
-	if *c = cores(n); err != nil || !madeOf(string(text), digits+".") || n < 0.01 || n > 1<<16 {
+	*c = cores(n)
+	if err != nil || !madeOf(string(text), digits+".") || n < 0.01 || n > 1<<16 {
 		return errors.New("give a number of cores from 0.01, such as 2 or 0.5, or remove the key for no limit")
 	}
 	return nil
@@ -175,7 +184,8 @@ func (b *byteSize) UnmarshalText(text []byte) error {
 	power := slices.Index([]string{"", "k", "m", "g", "t"}, unit)
 	n, err := strconv.ParseFloat(number, 64)
 	if err == nil && power >= 0 && madeOf(number, digits+".") {
-		if n *= float64(int64(1) << (10 * power)); n >= 1<<20 && n < 1<<60 {
+		n *= float64(int64(1) << (10 * power))
+		if n >= 1<<20 && n < 1<<60 {
 			*b = byteSize(n)
 			return nil
 		}
@@ -185,7 +195,8 @@ func (b *byteSize) UnmarshalText(text []byte) error {
 
 func (d *duration) UnmarshalText(text []byte) error {
 	n, err := time.ParseDuration(strings.ReplaceAll(string(text), " ", ""))
-	if *d = duration(n); err != nil || n <= 0 {
+	*d = duration(n)
+	if err != nil || n <= 0 {
 		return errors.New("give a time above zero, with its unit, such as 90s, 30m or 1h30m")
 	}
 	return nil

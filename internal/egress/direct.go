@@ -65,7 +65,8 @@ func (g *Gateway) direct(near net.Conn, plain handover) {
 	}
 	scheme := "https"
 	if t.port == 80 {
-		if scheme = "http"; g.takesOnlyRequests(t) {
+		scheme = "http"
+		if g.takesOnlyRequests(t) {
 			plain.give(near)
 			return
 		}

@@ -51,7 +51,8 @@ func (b *addressBook) addressOf(spelled string) (netip.Addr, bool) {
 		return address, true
 	}
 	for b.pool.Contains(b.last.Next()) {
-		if b.last = b.last.Next(); b.hosts[b.last] == "" {
+		b.last = b.last.Next()
+		if b.hosts[b.last] == "" {
 			b.byName[spelled], b.hosts[b.last] = b.last, spelled
 			return b.last, true
 		}

@@ -88,7 +88,8 @@ func (r *resolver) answer(query []byte) []byte {
 	default:
 		var address netip.Addr
 		reply.Questions = questions
-		if address, reply.RCode = r.resolve(questions[0]); address.IsValid() {
+		address, reply.RCode = r.resolve(questions[0])
+		if address.IsValid() {
 			reply.Answers = []dnsmessage.Resource{{
 				Header: dnsmessage.ResourceHeader{Name: questions[0].Name, Class: dnsmessage.ClassINET, TTL: answerTTL},
 				Body:   &dnsmessage.AResource{A: address.As4()},

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/safefs"
@@ -174,7 +173,7 @@ func store(home string, made index, s *survey) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(filepath.Join(home, indexName), content, 0o600); err != nil {
+	if err := safefs.WriteCache(filepath.Join(home, indexName), content, 0o600); err != nil {
 		return err
 	}
 	copies, err := os.ReadDir(home)

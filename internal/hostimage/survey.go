@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/safefs"
 )
 
 // maxFile is far above any setting, and any bundle of certificates.
@@ -78,10 +79,10 @@ func (s *survey) visitDir(dir string, isLocal bool) {
 
 func (s *survey) visitFile(name string, isLocal bool) {
 	info := s.watch.add(s.path(name))
-	if info.Mode&0o004 == 0 || info.Size > maxFile {
+	if info.Mode&0o004 == 0 {
 		return
 	}
-	content, err := os.ReadFile(s.path(name))
+	content, err := safefs.ReadFile(s.path(name), maxFile)
 	if err != nil || credential.HasPrivateKey(content) {
 		return
 	}

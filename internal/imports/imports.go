@@ -4,18 +4,14 @@ package imports
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
 const (
@@ -57,13 +53,15 @@ func Of(file, home string) ([]Import, error) {
 				if !ok || seen[path] {
 					continue
 				}
-				if seen[path] = true; len(seen) > maxImports {
+				seen[path] = true
+				if len(seen) > maxImports {
 					return nil, fmt.Errorf("%s:%d: more than the limit of %d imports with @; put the words that are no imports in backticks", from, line, maxImports)
 				}
 				if info, err := os.Stat(path); err == nil && info.IsDir() || slices.Contains(manifests, filepath.Base(path)) {
 					continue
 				}
-				if all = append(all, Import{path, from, line}); mayRead(path, filepath.Dir(file)) {
+				all = append(all, Import{path, from, line})
+				if mayRead(path, filepath.Dir(file)) {
 					next = append(next, path)
 				}
 			}
@@ -82,16 +80,11 @@ func mayRead(path, top string) bool {
 
 // read returns nothing for a file that the agent could not load either.
 func read(path string) string {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > maxFileSize {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 { // as the files of /proc are
 		return ""
 	}
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	content, _ := io.ReadAll(transform.NewReader(io.LimitReader(file, maxFileSize), unicode.BOMOverride(transform.Nop)))
-	return string(content)
+	content, _ := safefs.ReadFile(path, maxFileSize)
+	return string(text.Decode(content))
 }
 
 func locate(word, dir, home string) (string, bool) {

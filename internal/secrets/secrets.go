@@ -5,16 +5,14 @@ package secrets
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
@@ -113,15 +111,15 @@ func unsetError(name string) error {
 	return fmt.Errorf("secret %s is not set: export it first (sudo drops it without --preserve-env=%[1]s)", name)
 }
 
-// readText reads a file of at most limit bytes. One with a byte order mark is decoded by it.
+// readText reads a file or a pipe of at most limit bytes.
 func readText(path string, limit int64) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), limit+1))
-	if err == nil && int64(len(content)) > limit {
+	content, err := safefs.ReadAll(text.WithoutBOM(file), limit)
+	if errors.Is(err, safefs.TooLarge(limit)) {
 		err = fmt.Errorf("%s is larger than %d KiB: keep only the credentials in it", path, limit>>10)
 	}
 	return string(content), err

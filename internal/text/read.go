@@ -1,6 +1,7 @@
 package text
 
 import (
+	"bytes"
 	"io"
 
 	"golang.org/x/text/encoding/unicode"
@@ -11,4 +12,10 @@ import (
 // turns the UTF-16 that one announces into UTF-8.
 func WithoutBOM(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
+// Decode is WithoutBOM for content that has been read.
+func Decode(content []byte) []byte {
+	decoded, _ := io.ReadAll(WithoutBOM(bytes.NewReader(content))) // What is malformed is replaced.
+	return decoded
 }

@@ -156,7 +156,8 @@ func (a *automaton) walk(s state, symbols []byte, i, probe int) (state, int) {
 	for i < len(symbols) {
 		for i+8 < len(symbols) {
 			same := bits.TrailingZeros64(binary.LittleEndian.Uint64(a.chains[s:])^binary.LittleEndian.Uint64(symbols[i:])) / 8
-			if s, i = s+state(same), i+same; same < 8 {
+			s, i = s+state(same), i+same
+			if same < 8 {
 				break
 			}
 		}
@@ -170,7 +171,8 @@ func (a *automaton) walk(s state, symbols []byte, i, probe int) (state, int) {
 		if s++; n.edge < 0 {
 			s = a.rows[^n.edge+class]
 		}
-		if n = &nodes[s]; n.output != 0 || i-int(n.depth) > probe {
+		n = &nodes[s]
+		if n.output != 0 || i-int(n.depth) > probe {
 			break
 		}
 	}

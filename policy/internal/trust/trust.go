@@ -12,8 +12,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -67,7 +66,7 @@ func (s Store) Add(path string, content []byte) error {
 	if err := os.MkdirAll(s.recordsOf(path), 0o700); err != nil {
 		return err
 	}
-	return renameio.WriteFile(filepath.Join(s.recordsOf(path), digest(content)+".json"), append(data, '\n'), 0o600)
+	return safefs.WriteFile(filepath.Join(s.recordsOf(path), digest(content)+".json"), append(data, '\n'), 0o600)
 }
 
 // Revoke forgets every content that was trusted at this path.

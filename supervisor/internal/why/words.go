@@ -82,7 +82,8 @@ func network(n policy.Network) string {
 func list(items []string) string {
 	var named []string
 	for _, item := range items {
-		if item = word(item); !slices.Contains(named, item) {
+		item = word(item)
+		if !slices.Contains(named, item) {
 			named = append(named, item)
 		}
 	}

@@ -3,18 +3,17 @@ package scaffold
 import (
 	"bytes"
 	"encoding/json"
-	"io"
 	"io/fs"
 	"regexp"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
-// maxFile bounds a file that is read for a hint.
-const maxFile = 1 << 20
+// maxFile bounds a file that is read for a hint, such as a lock file.
+const maxFile = 16 << 20
 
 // project is the top of a repository. What cannot be read in it counts as absent.
 type project struct{ tree fs.FS }
@@ -36,7 +35,7 @@ func (p project) read(name string) []byte {
 		return nil
 	}
 	defer file.Close()
-	content, _ := io.ReadAll(transform.NewReader(io.LimitReader(file, maxFile), unicode.BOMOverride(transform.Nop)))
+	content, _ := safefs.ReadAll(text.WithoutBOM(file), maxFile)
 	return content
 }
 

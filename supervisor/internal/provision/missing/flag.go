@@ -11,12 +11,14 @@ import (
 
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/credential"
-	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 )
+
+// maxSettings bounds a file that is searched for a login.
+const maxSettings = 64 << 10
 
 // manifests stand for their whole directory.
 var manifests = []string{"Cargo.toml", "go.mod", "package.json", "pom.xml", "pyproject.toml"}
@@ -83,10 +85,10 @@ func isPrivate(path string, info fs.FileInfo) bool {
 	if info.Mode()&0o044 == 0 || strings.HasPrefix(info.Name(), ".env") {
 		return true
 	}
-	if info.Size() > 64<<10 || info.Mode()&0o111 != 0 {
+	if info.Size() > maxSettings || info.Mode()&0o111 != 0 {
 		return false
 	}
-	content, _ := gitdir.ReadFile(path)
+	content, _ := safefs.ReadFile(path, maxSettings)
 	return credential.InFile(content)
 }
 

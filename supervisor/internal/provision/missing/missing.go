@@ -111,9 +111,13 @@ func (u Unit) lacked(path string) string {
 			}
 			return whole
 		}
-		if target, err := os.Readlink(host); err != nil || !mounted {
+		target, err := os.Readlink(host)
+		if err != nil || !mounted {
 			at = next
-		} else if links, path = links+1, target+"/"+path; filepath.IsAbs(target) {
+			continue
+		}
+		links, path = links+1, target+"/"+path
+		if filepath.IsAbs(target) {
 			at = "/"
 		}
 	}

@@ -10,9 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -89,7 +88,7 @@ func (p *planner) loadChoices(local bool) (choices, error) {
 		}
 		return stored, nil
 	} else if err != nil {
-		return choices{}, fmt.Errorf("%s: %w", path, err)
+		return choices{}, err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(content))
 	decoder.UseNumber()
@@ -203,14 +202,11 @@ func lostSettings(f agents.SettingsFile, after, given table) []string {
 
 // saveChoices adds to the stored ones. Other units may be doing the same.
 func (p *planner) saveChoices(shared, local []choice, lost []string) error {
-	lock, err := os.Open(p.kept())
+	lock, err := safefs.Lock(p.kept(), safefs.Exclusive)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return err
-	}
 	for isLocal, made := range map[bool][]choice{false: shared, true: local} {
 		stored, err := p.loadChoices(isLocal)
 		if err != nil {

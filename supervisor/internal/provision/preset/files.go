@@ -150,7 +150,8 @@ func (s *copier) follow(host, unit string, depth int) error {
 }
 
 func (s *copier) add(host, unit string, info fs.FileInfo, depth int) error {
-	if s.room -= max(info.Size(), entryCost); s.room < 0 || depth > maxCopyDepth {
+	s.room -= max(info.Size(), entryCost)
+	if s.room < 0 || depth > maxCopyDepth {
 		return fmt.Errorf("it is too large to copy at each start (the limit is %d MiB)", maxCopySize>>20)
 	}
 	switch {
@@ -234,7 +235,10 @@ func (p *planner) writeFiles(ctx context.Context) error {
 		if p.belowLink(unit) {
 			continue
 		}
-		if err := errors.Join(ctx.Err(), p.files[unit].write(root, unit[1:])); err != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := p.files[unit].write(root, unit[1:]); err != nil {
 			return err
 		}
 	}

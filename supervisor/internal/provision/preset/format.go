@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -17,14 +16,14 @@ import (
 	"github.com/goccy/go-yaml"
 	"github.com/pelletier/go-toml/v2"
 	"github.com/tailscale/hujson"
+
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
 const maxSettingsSize = 64 << 20
 
-// readFile reads a regular file, and does not wait on one of another kind.
-func readFile(path string) ([]byte, error) {
-	return readRegular(os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0))
-}
+func readFile(path string) ([]byte, error) { return safefs.ReadFile(path, maxSettingsSize) }
 
 // readWritten reads a file in a directory that a unit has written to.
 func readWritten(dir, name string) ([]byte, error) {
@@ -33,24 +32,19 @@ func readWritten(dir, name string) ([]byte, error) {
 		return nil, err
 	}
 	defer root.Close()
-	return readRegular(root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0))
-}
-
-func readRegular(file *os.File, err error) ([]byte, error) {
+	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxSettingsSize {
-		return nil, fmt.Errorf("it is not a regular file of at most %d MiB", maxSettingsSize>>20)
-	}
-	return io.ReadAll(io.LimitReader(file, maxSettingsSize))
+	content, _, err := safefs.ReadOpen(file, maxSettingsSize)
+	return content, err
 }
 
 // parseTable goes by the file's extension. Its errors do not quote the file, which may hold credentials.
 func parseTable(name string, content []byte) (table, error) {
 	t := table{}
-	content = bytes.TrimPrefix(content, []byte("\uFEFF"))
+	content = text.Decode(content)
 	if len(bytes.TrimSpace(content)) == 0 {
 		return t, nil
 	}
@@ -103,7 +97,7 @@ func (o keyOrder) learn(content []byte) {
 			walk(member.Value.Value, path)
 		}
 	}
-	if root, err := hujson.Parse(append(bytes.TrimPrefix(content, []byte("\uFEFF")), '\n')); err == nil {
+	if root, err := hujson.Parse(append(text.Decode(content), '\n')); err == nil {
 		walk(root.Value, "")
 	}
 }

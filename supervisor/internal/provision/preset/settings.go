@@ -111,7 +111,8 @@ func (p *planner) readOwn(host string) ([]byte, error) {
 		}
 		p.noteUnprotected(resolved)
 	}
-	return readFile(host)
+	content, err := readFile(host)
+	return content, safefs.Cause(err)
 }
 
 // narrow leaves of a file what concerns this unit.

@@ -1,6 +1,7 @@
 package preset
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -152,18 +154,10 @@ func (p *planner) keepLogins() error {
 	return nil
 }
 
-// replace writes a file whole or not at all, and through no link.
+// replace spares a start the wait for the disk, unless the content is new.
 func replace(path string, content []byte) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), ".draft")
-	if err != nil {
-		return err
+	if old, err := readWritten(filepath.Split(path)); err == nil && bytes.Equal(old, content) {
+		return nil
 	}
-	_, err = draft.Write(content)
-	if err = errors.Join(err, draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
-	}
-	return nil
+	return safefs.WriteFile(path, content, 0o600)
 }

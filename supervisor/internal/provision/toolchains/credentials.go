@@ -49,13 +49,13 @@ func (s *set) coverCredentials(scratch string) map[string][]byte {
 
 func withoutLogins(path string) (clean []byte, differs bool) {
 	info, err := os.Lstat(path)
-	if err != nil || !info.Mode().IsRegular() || info.Size() > maxSettings {
+	if err != nil || !info.Mode().IsRegular() {
 		return nil, false
 	}
-	content, err := os.ReadFile(path)
+	content, err := safefs.ReadFile(path, maxSettings)
 	switch {
 	case err != nil:
-		return nil, false // Nor can the unit read it.
+		return nil, false // Nor can the unit read it, or it is too large for settings.
 	case hostimage.Has(path) && info.Mode()&0o004 == 0:
 		return nil, true
 	case strings.HasSuffix(path, "/settings.xml"):

@@ -23,7 +23,8 @@ func (s *set) callerPath() []string {
 	path, _ := s.site.Caller.LookupEnv("PATH")
 	var dirs []string
 	for _, dir := range filepath.SplitList(path) {
-		if dir = filepath.Clean(dir); filepath.IsAbs(dir) && !slices.Contains(dirs, dir) {
+		dir = filepath.Clean(dir)
+		if filepath.IsAbs(dir) && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}
 	}

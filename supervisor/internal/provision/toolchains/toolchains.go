@@ -96,7 +96,8 @@ func Program(site kit.Site, named string) (path string, k kit.Kit, found bool) {
 	if !found {
 		return "", kit.Kit{}, false
 	}
-	if path = program; !s.addManager(program) {
+	path = program
+	if !s.addManager(program) {
 		path, _ = s.resolve(program)
 		s.addInstallation(path)
 		s.addInterpreter(path)
