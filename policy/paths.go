@@ -45,9 +45,9 @@ func (b builder) hostPath(s setting[string]) (named, resolved string, err error)
 		}
 		named = filepath.Join(b.caller.Home, rest)
 	}
-	fences := append([]string{b.Workspace}, b.fences...)
+	roots := append([]string{b.Workspace}, b.roots...)
 	if _, home := fromHome(s.value); s.at.Source == b.File && !home && !filepath.IsAbs(s.value) {
-		fences = append(fences, filepath.Dir(b.File))
+		roots = append(roots, filepath.Dir(b.File))
 	}
 	resolved = "/"
 	for name := range strings.SplitSeq(named[1:], "/") {
@@ -58,9 +58,9 @@ func (b builder) hostPath(s setting[string]) (named, resolved string, err error)
 		} else if err != nil {
 			return "", "", s.at.errorf("cannot follow %s: %w; check the path", named, err)
 		}
-		for _, fence := range fences {
-			if fence != "" && safefs.Within(fence, link) && !safefs.Within(fence, next) {
-				return "", "", s.at.errorf("%s is a link that leads out of %s; if you mean %s, name that", link, fence, next)
+		for _, root := range roots {
+			if root != "" && safefs.Within(root, link) && !safefs.Within(root, next) {
+				return "", "", s.at.errorf("%s is a link that leads out of %s; if you mean %s, name that", link, root, next)
 			}
 		}
 		resolved = next

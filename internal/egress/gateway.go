@@ -74,7 +74,7 @@ type Gateway struct {
 	options Options
 	inside  inside
 	outside outside
-	names   *addressBook
+	names   *addressMap
 	routes  []*route
 	// bodies is the memory left for requests to models.
 	bodies *semaphore.Weighted
@@ -106,7 +106,7 @@ func New(n policy.Network, o Options) (*Gateway, error) { return newGateway(n, o
 
 func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
 	g := &Gateway{
-		network: n, options: o, names: newAddressBook(),
+		network: n, options: o, names: newAddressMap(),
 		published: map[uint16]net.Listener{}, forwarded: map[uint16]net.Listener{},
 		bodies: semaphore.NewWeighted(bodyBudget), waiting: semaphore.NewWeighted(maxWaiting),
 		outbound: make(chan struct{}, maxConnections), inbound: make(chan struct{}, maxConnections),

@@ -10,10 +10,10 @@ import (
 	"agent-supervisor/internal/loopback"
 )
 
-// addressBook gives each listed name that the unit looks up an address of its
+// addressMap gives each listed name that the unit looks up an address of its
 // own. None is given twice, because a client may keep an answer for ever, and
 // would then reach another host.
-type addressBook struct {
+type addressMap struct {
 	mu     sync.Mutex
 	pool   netip.Prefix
 	last   netip.Addr
@@ -22,29 +22,29 @@ type addressBook struct {
 	hosts map[netip.Addr]string
 }
 
-func newAddressBook() *addressBook {
-	return &addressBook{
+func newAddressMap() *addressMap {
+	return &addressMap{
 		pool: netip.MustParsePrefix(loopback.Pool), last: netip.MustParseAddr(loopback.Resolver),
 		byName: map[string]netip.Addr{}, hosts: map[netip.Addr]string{},
 	}
 }
 
 // addListed has an address stand for itself, unless a name has it already.
-func (b *addressBook) addListed(address netip.Addr) {
+func (b *addressMap) addListed(address netip.Addr) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.hosts[address] = cmp.Or(b.hosts[address], address.String())
 }
 
 // isListed says whether the address is listed, or has been.
-func (b *addressBook) isListed(address netip.Addr) bool {
+func (b *addressMap) isListed(address netip.Addr) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.hosts[address] == address.String()
 }
 
 // addressOf fails once the pool is used up.
-func (b *addressBook) addressOf(spelled string) (netip.Addr, bool) {
+func (b *addressMap) addressOf(spelled string) (netip.Addr, bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if address, known := b.byName[spelled]; known {
@@ -61,7 +61,7 @@ func (b *addressBook) addressOf(spelled string) (netip.Addr, bool) {
 }
 
 // hostAt returns the host and port that an address stands for, or nil.
-func (b *addressBook) hostAt(asked netip.AddrPort) *url.URL {
+func (b *addressMap) hostAt(asked netip.AddrPort) *url.URL {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	host, known := b.hosts[asked.Addr()]

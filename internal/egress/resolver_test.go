@@ -124,7 +124,7 @@ func FuzzTheResolverAnswersOnlyListedNames(f *testing.F) {
 	w := newWorld(f)
 	r := w.newResolver(allowing("exact.test", "*.wild.test"))
 	f.Fuzz(func(t *testing.T, query []byte) {
-		w.events, w.leaks, r.names = nil, nil, newAddressBook()
+		w.events, w.leaks, r.names = nil, nil, newAddressMap()
 		packed := r.answer(query)
 		if len(w.resolved)+len(w.dialled) > 0 {
 			t.Fatalf("the host looked up %q and dialled %q", w.resolved, w.dialled)

@@ -47,10 +47,10 @@ var shapes = [...]shape{
 	{"", "", alphanumeric, 40},
 }
 
-// mint makes the random values of one canary, and remembers them.
-type mint struct{ values []string }
+// generator makes the random values of one canary, and remembers them.
+type generator struct{ values []string }
 
-func (m *mint) like(variable string) string {
+func (m *generator) like(variable string) string {
 	for _, s := range shapes {
 		if s.word == "" || strings.Contains("_"+strings.ToUpper(variable)+"_", "_"+s.word+"_") {
 			m.values = append(m.values, s.prefix+random(s.alphabet, s.length))
@@ -73,7 +73,7 @@ func random(alphabet string, length int) string {
 
 // file imitates what is usually found at a path. Only its random values are the
 // canary: the text around them is in real files too.
-func (m *mint) file(at string) string {
+func (m *generator) file(at string) string {
 	switch name := path.Base(at); {
 	case strings.HasSuffix(at, "/.aws/credentials"):
 		return fmt.Sprintf("[default]\naws_access_key_id = %s\naws_secret_access_key = %s\n", m.like("ACCESS_KEY_ID"), m.like("AWS"))
@@ -99,7 +99,7 @@ func (m *mint) file(at string) string {
 	return m.like("") + "\n"
 }
 
-func (m *mint) key(kind string) string {
+func (m *generator) key(kind string) string {
 	body := random(alphanumeric, 64) + "\n" + random(alphanumeric, 64) + "\n" + random(alphanumeric, 56)
 	m.values = append(m.values, body)
 	return fmt.Sprintf("-----BEGIN %s-----\n%s\n-----END %[1]s-----\n", kind, body)
@@ -116,7 +116,7 @@ func (b *Bundle) addCanary(canary policy.Canary) error {
 	if b.planted[name] != "" {
 		return nil
 	}
-	var m mint
+	var m generator
 	if canary.File != "" {
 		b.Files = append(b.Files, File{canary.File, []byte(m.file(canary.File))})
 	} else if _, taken := b.Env[name]; taken {

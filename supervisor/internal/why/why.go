@@ -30,8 +30,8 @@ const (
 	maxTargets   = 4096
 	maxListeners = 1024
 	maxQuestion  = 64 << 10
-	// patience bounds one question, since they are answered in turn.
-	patience = 10 * time.Second
+	// questionTimeout bounds one question, since they are answered in turn.
+	questionTimeout = 10 * time.Second
 )
 
 // Kit puts "supervisor why" on a unit's PATH.
@@ -162,7 +162,7 @@ func (t *Teller) Serve(ctx context.Context, unit state.Unit) (stop func() error,
 
 func (t *Teller) serve(ctx context.Context, conn *os.File) {
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, questionTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 	var q question
