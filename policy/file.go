@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -139,7 +140,7 @@ func takeovers(root *node) []Grant {
 	var grants []Grant
 	for _, top := range root.pairs {
 		for _, p := range top.value.pairs {
-			if slices.Contains(Presets(), p.key.text) {
+			if slices.Contains(agents.Presets(), p.key.text) {
 				grants = append(grants, Grant{top.key.text + "." + p.key.text, p.key.at.Line, "(runs in place of the preset of this name)"})
 			}
 		}
@@ -182,7 +183,7 @@ func (f *File) flatten(name string) (spec workloadSpec, preset string, err error
 	}
 	switch {
 	case next.value == "":
-	case slices.Contains(Presets(), next.value) && (!f.has(next.value) || names[len(names)-1] == next.value):
+	case slices.Contains(agents.Presets(), next.value) && (!f.has(next.value) || names[len(names)-1] == next.value):
 		base, err := readPreset(next.value)
 		if err != nil {
 			return spec, "", err
@@ -191,7 +192,7 @@ func (f *File) flatten(name string) (spec workloadSpec, preset string, err error
 	case f.has(next.value):
 		return spec, "", next.at.errorf("\"extends\" goes in a circle: %s -> %s; remove one link", strings.Join(names, " -> "), next.value)
 	default:
-		err := fmt.Errorf("no workload or preset %q; %s", next.value, suggest(next.value, append(f.Workloads(), Presets()...)))
+		err := fmt.Errorf("no workload or preset %q; %s", next.value, suggest(next.value, append(f.Workloads(), agents.Presets()...)))
 		if next.isSet() {
 			return spec, "", next.at.errorf("%w", err)
 		}

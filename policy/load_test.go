@@ -258,7 +258,7 @@ func TestExtends(t *testing.T) {
 
 func TestEveryPresetLoads(t *testing.T) {
 	d := newDesk(t)
-	for _, name := range Presets() {
+	for _, name := range agents.Presets() {
 		p := d.load(Request{Workload: name})
 		if p.Name != name || p.Preset != name || len(p.Command) == 0 || len(p.Network.Routes) == 0 {
 			t.Errorf("%s: %+v", name, p)

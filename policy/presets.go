@@ -7,9 +7,6 @@ import (
 	"agent-supervisor/internal/agents"
 )
 
-// Presets returns the names of the workloads that ship with the supervisor, sorted.
-func Presets() []string { return agents.Presets() }
-
 const presetSource = "preset "
 
 func (o Origin) isPreset() bool { return strings.HasPrefix(o.Source, presetSource) }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 )
@@ -74,7 +75,7 @@ func completeWorkload(cmd *cobra.Command, args []string, _ string) ([]string, co
 	}
 	name, _ := cmd.Flags().GetString("file")
 	file, _ := policy.Open(name, ".") // the presets are on offer even if the file is broken
-	return slices.Concat(file.Workloads(), policy.Presets()), cobra.ShellCompDirectiveNoFileComp
+	return slices.Concat(file.Workloads(), agents.Presets()), cobra.ShellCompDirectiveNoFileComp
 }
 
 type portsFlag []uint16

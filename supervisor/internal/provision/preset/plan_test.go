@@ -142,7 +142,7 @@ func has(t *testing.T, text string, words ...string) {
 
 func TestThePlanOfEveryPresetWritesNothing(t *testing.T) {
 	m := newMachine(t)
-	for _, preset := range policy.Presets() {
+	for _, preset := range agents.Presets() {
 		k, err := m.plan(shellIn(preset))
 		m.must(err)
 		if i := slices.IndexFunc(k.Mounts, func(m policy.Mount) bool { return exists(m.Source) }); i >= 0 {
