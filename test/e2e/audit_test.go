@@ -127,7 +127,8 @@ func TestAuditFollowsAUnitAndTellsItsCrash(t *testing.T) {
 	lines := bufio.NewScanner(pipe)
 	await := func(prefix string) {
 		for lines.Scan() {
-			if t.Log(lines.Text()); strings.HasPrefix(lines.Text(), prefix) {
+			t.Log(lines.Text())
+			if strings.HasPrefix(lines.Text(), prefix) {
 				return
 			}
 		}
@@ -228,7 +229,8 @@ func TestAuditScanKnowsTheWordsOfRealPrograms(t *testing.T) {
 		node -e 'fs.writeFileSync("docs/node", "")'; unshare -U true; true`, "--protect", "docs").Want(0).Stdout)
 	var got []string
 	for _, e := range decodeAuditLines[audit.Event](t, r.Host("gzip < log | supervisor audit scan --json")) {
-		if got = append(got, e.Target()); e.Source != audit.FromLogText || e.Line == 0 {
+		got = append(got, e.Target())
+		if e.Source != audit.FromLogText || e.Line == 0 {
 			t.Errorf("%+v", e)
 		}
 	}

@@ -117,7 +117,8 @@ func TestAStalledPullShowsItsProgressAndCanBeInterrupted(t *testing.T) {
 	r.Eventually("the bar is half full", func() bool { return strings.Contains(r.Read("screen"), "fetching  [============") })
 	_, err = keyboard.Write([]byte{3})
 	rig.Must(t, err)
-	if _ = pull.Wait(); pull.ProcessState.ExitCode() != 125 || !strings.Contains(r.Read("screen"), "interrupt") {
+	_ = pull.Wait()
+	if pull.ProcessState.ExitCode() != 125 || !strings.Contains(r.Read("screen"), "interrupt") {
 		t.Errorf("%v: %q", pull.ProcessState, r.Read("screen"))
 	}
 	wantNoImageFiles(r)
