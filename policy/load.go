@@ -88,12 +88,12 @@ type builder struct {
 	file   *File  // nil if there is none
 	// chosen says that the workload is one of the file's.
 	chosen bool
-	// roots are more directories in which a unit may have planted links: the
-	// worktrees of a file whose trust was given in another of them.
-	roots []string
+	// worktrees are more directories in which a unit may have planted links: those
+	// of a file whose trust was given in another of them.
+	worktrees []string
 }
 
-func build(file *File, name string, r Request, c Caller, roots []string) (*Policy, error) {
+func build(file *File, name string, r Request, c Caller, worktrees []string) (*Policy, error) {
 	declared, preset, err := file.flatten(name)
 	if err != nil {
 		return nil, err
@@ -103,7 +103,7 @@ func build(file *File, name string, r Request, c Caller, roots []string) (*Polic
 		return nil, err
 	}
 	s := merge(declared, flags)
-	b := builder{spec: s, caller: c, home: c.resolvedHome(), file: file, roots: roots, chosen: file.has(name), Policy: &Policy{
+	b := builder{spec: s, caller: c, home: c.resolvedHome(), file: file, worktrees: worktrees, chosen: file.has(name), Policy: &Policy{
 		Name: name, Preset: preset,
 		Command:    s.Command.value.strings(),
 		Image:      cmp.Or(s.Image.value, HostImage),

@@ -45,7 +45,7 @@ func (b builder) hostPath(s setting[string]) (named, resolved string, err error)
 		}
 		named = filepath.Join(b.caller.Home, rest)
 	}
-	roots := append([]string{b.Workspace}, b.roots...)
+	roots := append([]string{b.Workspace}, b.worktrees...)
 	if _, home := fromHome(s.value); s.at.Source == b.File && !home && !filepath.IsAbs(s.value) {
 		roots = append(roots, filepath.Dir(b.File))
 	}
