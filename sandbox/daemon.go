@@ -44,6 +44,3 @@ func StopDaemons(ctx context.Context, stateDir string, force bool) error {
 	}
 	return keeper.Stop(ctx, state.Dir(stateDir), user, force)
 }
-
-// SearchPath is where a private containerd and its helpers are looked for.
-func SearchPath() string { return keeper.SearchPath() }

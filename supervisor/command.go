@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/terminal"
 	"agent-supervisor/sandbox"
 )
 
@@ -25,10 +26,10 @@ func (u *Unit) startCommand(ctx context.Context, p *plan, s *session) (*sandbox.
 		return nil, err
 	}
 	u.onUndo(func() error { restore(); return nil })
-	command := sandbox.Command{Argv: p.argv, Env: s.env, Dir: s.workspace, Terminal: t.Streams, Size: t.Size(), Main: true}
+	command := sandbox.Command{Argv: p.argv, Env: s.env, Dir: s.workspace, Terminal: t.Streams, Size: sandbox.Size(t.Size()), Main: true}
 	display := u.console.display
 	if display != nil {
-		command.Terminal, command.Size = [3]bool{true, true, true}, display.Size()
+		command.Terminal, command.Size = [3]bool{true, true, true}, sandbox.Size(display.Size())
 	}
 	if timeout := p.Policy.Limits.Timeout; timeout > 0 {
 		command.Lifetime = timeout + grace + time.Second
@@ -72,6 +73,8 @@ func (u *Unit) destination(stream string) io.Writer {
 type commandTerminal struct{ *sandbox.Process }
 
 func (t commandTerminal) Write(p []byte) (int, error) { return t.Stdin.Write(p) }
+
+func (t commandTerminal) Resize(size terminal.Size) { t.Process.Resize(sandbox.Size(size)) }
 
 // Attach serves the control socket.
 func (s *session) Attach() (func(*control.Viewer), error) {

@@ -116,7 +116,7 @@ func (s *session) Exec(ctx context.Context, c control.Command) (int, error) {
 	defer s.executing.RUnlock()
 	live, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	p, err := s.box.Spawn(live, sandbox.Command{Argv: c.Argv, Env: s.env, Dir: s.workspace, Terminal: c.Terminal, Size: c.Size})
+	p, err := s.box.Spawn(live, sandbox.Command{Argv: c.Argv, Env: s.env, Dir: s.workspace, Terminal: c.Terminal, Size: sandbox.Size(c.Size)})
 	if absent, ok := errors.AsType[sandbox.NotStarted](err); ok {
 		return absent.Status, err
 	} else if err != nil {
@@ -131,7 +131,7 @@ func (s *session) Exec(ctx context.Context, c control.Command) (int, error) {
 			select {
 			case message := <-c.Messages:
 				if message.Signal == syscall.SIGWINCH {
-					p.Resize(message.Size)
+					p.Resize(sandbox.Size(message.Size))
 				} else {
 					p.Signal(live, message.Signal)
 				}

@@ -53,7 +53,7 @@ func (u *Unit) watch(ctx context.Context, command *sandbox.Process) (status int)
 			if signal == syscall.SIGWINCH && u.console.display != nil {
 				u.console.display.Resize(u.console.terminal.Size())
 			} else if signal == syscall.SIGWINCH {
-				command.Resize(u.console.terminal.Size())
+				command.Resize(sandbox.Size(u.console.terminal.Size()))
 			} else if number, ok := signal.(syscall.Signal); ok {
 				send(number)
 			}

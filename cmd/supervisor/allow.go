@@ -10,7 +10,7 @@ import (
 )
 
 func newAllowCommand() *cobra.Command {
-	change := &control.Change{Action: control.Allow}
+	change := &control.Update{Action: control.Allow}
 	cmd := newChangeCommand(change, "Give a running unit a host, a mount or a published port")
 	cmd.Example = `  supervisor allow claude --host pypi.org --save
   supervisor allow claude --mount ../library:rw --publish 3000`
@@ -23,21 +23,21 @@ func newAllowCommand() *cobra.Command {
 }
 
 func newRevokeCommand() *cobra.Command {
-	change := &control.Change{Action: control.Revoke}
+	change := &control.Update{Action: control.Revoke}
 	cmd := newChangeCommand(change, "Take a host from a running unit, and cut its connections")
 	cmd.Flags().StringArrayVar(&change.Hosts, "host", nil, "take `HOST[:PORT]` off the unit's allow list")
 	return cmd
 }
 
 func newRefuseCommand() *cobra.Command {
-	change := &control.Change{Action: control.Refuse}
+	change := &control.Update{Action: control.Refuse}
 	cmd := newChangeCommand(change, "Say no to a unit's request, for the rest of its run")
 	cmd.Flags().StringArrayVar(&change.Hosts, "host", nil, "refuse the request for `HOST[:PORT]`")
 	cmd.Flags().StringArrayVar(&change.Mounts, "mount", nil, "refuse the request for `PATH[:rw]`")
 	return cmd
 }
 
-func newChangeCommand(change *control.Change, short string) *cobra.Command {
+func newChangeCommand(change *control.Update, short string) *cobra.Command {
 	return &cobra.Command{
 		Use:               string(change.Action) + " UNIT [flags]",
 		Short:             short,

@@ -72,7 +72,7 @@ func listRequests(ctx context.Context, named []string) (listings []requestListin
 	}
 	for _, unit := range units {
 		inspection, failure := control.Inspect(ctx, unit)
-		if len(named) > 0 || !errors.Is(failure, control.ErrNotRunning) && !errors.Is(failure, control.ErrOlder) {
+		if len(named) > 0 || !errors.Is(failure, control.ErrNotRunning) {
 			err = errors.Join(err, failure)
 		}
 		for _, request := range inspection.Requests {

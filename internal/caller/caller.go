@@ -55,6 +55,10 @@ var current = sync.OnceValues(func() (User, error) {
 	return u, nil
 })
 
+// SearchPath is where containerd and its helpers are looked for. An ordinary
+// user's PATH lacks the directories that hold runc on Debian.
+func SearchPath() string { return os.Getenv("PATH") + ":/usr/local/sbin:/usr/sbin:/sbin" }
+
 // Become takes the whole process down to the user who called sudo, and does
 // nothing for any other caller. Root is kept only as the saved id, which no
 // child inherits. Later calls return the result of the first, and after an

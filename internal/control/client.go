@@ -34,9 +34,6 @@ func dial(ctx context.Context, unit state.Unit) (*wire.Conn[Message, outcome], e
 	return nil, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
 }
 
-// ErrOlder is the error for a unit whose supervisor speaks version 0.
-var ErrOlder = errors.New("was started by an older supervisor, so only stop and exec can reach it")
-
 // ask sends a first message, and returns its answer. The connection is open unless there is an error.
 func ask(ctx context.Context, unit state.Unit, m Message) (*wire.Conn[Message, outcome], outcome, error) {
 	conn, err := dial(ctx, unit)
@@ -58,12 +55,8 @@ func ask(ctx context.Context, unit state.Unit, m Message) (*wire.Conn[Message, o
 	} else if ctx.Err() != nil {
 		return nil, o, fmt.Errorf("unit %s does not answer: %w", unit.ID, ctx.Err())
 	}
-	// A supervisor that hangs up is either ending, and then takes no more calls, or did not understand.
-	if conn, err = dial(ctx, unit); err != nil {
-		return nil, o, err
-	}
-	conn.Close()
-	return nil, o, fmt.Errorf("unit %s %w", unit.ID, ErrOlder)
+	// A supervisor hangs up only when it is ending.
+	return nil, o, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
 }
 
 // Inspect asks a running unit how it is.
@@ -76,7 +69,7 @@ func Inspect(ctx context.Context, unit state.Unit) (Inspection, error) {
 }
 
 // Apply changes a running unit. There may be notes for the operator even with an error.
-func Apply(ctx context.Context, unit state.Unit, change Change) (notes []string, err error) {
+func Apply(ctx context.Context, unit state.Unit, change Update) (notes []string, err error) {
 	conn, o, err := ask(ctx, unit, Message{Change: &change})
 	if err == nil {
 		conn.Close()

@@ -6,7 +6,6 @@ import (
 	"os"
 	"reflect"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -34,12 +33,12 @@ func runningUnit(t *testing.T) (state.Unit, *os.File) {
 type handler struct {
 	Handler
 	stops   chan time.Duration
-	changes chan Change
+	changes chan Update
 }
 
 func (h handler) Stop(grace time.Duration) { h.stops <- grace }
 
-func (h handler) Change(_ context.Context, c Change) ([]string, error) {
+func (h handler) Update(_ context.Context, c Update) ([]string, error) {
 	h.changes <- c
 	return nil, nil
 }
@@ -48,7 +47,7 @@ func serve(t *testing.T) (*os.File, handler) {
 	unit, _ := runningUnit(t)
 	server, err := Listen(unit)
 	must(t, err)
-	h := handler{stops: make(chan time.Duration, 1), changes: make(chan Change, 1)}
+	h := handler{stops: make(chan time.Duration, 1), changes: make(chan Update, 1)}
 	server.Serve(h)
 	t.Cleanup(server.Wait)
 	socket, err := wire.Dial(unit.Path(SocketName))
@@ -57,26 +56,20 @@ func serve(t *testing.T) (*os.File, handler) {
 	return socket, h
 }
 
-// Each sample holds the bytes that a binary of that version sent.
-func TestEarlierClientsAreUnderstood(t *testing.T) {
-	play := func(name string) handler {
-		socket, h := serve(t)
-		sample, err := os.ReadFile("testdata/" + name)
-		must(t, err)
-		_, err = socket.Write(sample)
-		must(t, err)
-		_, _, err = wire.New[Message, outcome](socket).Receive()
-		must(t, err)
-		if len(h.stops)+len(h.changes) != 1 {
-			t.Fatalf("%s was not acted on", name)
-		}
-		return h
+// The sample holds the bytes that a released binary sent.
+func TestAReleasedClientIsUnderstood(t *testing.T) {
+	socket, h := serve(t)
+	sample, err := os.ReadFile("testdata/v1/allow.gob")
+	must(t, err)
+	_, err = socket.Write(sample)
+	must(t, err)
+	_, _, err = wire.New[Message, outcome](socket).Receive()
+	must(t, err)
+	if len(h.changes) != 1 {
+		t.Fatal("it was not acted on")
 	}
-	if grace := <-play("v0/stop.gob").stops; grace != 7*time.Second {
-		t.Errorf("the grace is %v", grace)
-	}
-	want := Change{Action: Allow, Hosts: []string{"example.com"}, Mounts: []string{"/srv:rw"}, Publish: []uint16{3000}, Save: true, Dir: "/"}
-	if got := <-play("v1/allow.gob").changes; !reflect.DeepEqual(got, want) {
+	want := Update{Action: Allow, Hosts: []string{"example.com"}, Mounts: []string{"/srv:rw"}, Publish: []uint16{3000}, Save: true, Dir: "/"}
+	if got := <-h.changes; !reflect.DeepEqual(got, want) {
 		t.Errorf("the change is %+v", got)
 	}
 }
@@ -91,7 +84,7 @@ func TestALaterClientCanOnlyStop(t *testing.T) {
 		must(t, err)
 		return o, h
 	}
-	if o, h := send(Message{Change: &Change{Action: Allow}}); !strings.Contains(o.Error, "older supervisor") || len(h.changes) > 0 {
+	if o, h := send(Message{Change: &Update{Action: Allow}}); !strings.Contains(o.Error, "older supervisor") || len(h.changes) > 0 {
 		t.Errorf("a change was answered with %+v", o)
 	}
 	if o, h := send(Message{Stop: true}); len(h.stops) != 1 {
@@ -99,41 +92,21 @@ func TestALaterClientCanOnlyStop(t *testing.T) {
 	}
 }
 
-// messageV0 is all that a supervisor of version 0 knows. It must never change.
-type messageV0 struct {
-	Stop     bool
-	Grace    time.Duration
-	Argv     []string
-	Terminal [3]bool
-	Size     struct{ Rows, Columns, Width, Height uint16 }
-	Signal   syscall.Signal
-}
-
-func TestAUnitOfVersionZeroCanBeStopped(t *testing.T) {
+func TestAnEndingUnitIsNotRunning(t *testing.T) {
 	unit, running := runningUnit(t)
 	listener, err := wire.Listen(unit.Path(SocketName))
 	must(t, err)
 	defer listener.Close()
-	graces := make(chan time.Duration, 1)
 	go func() {
-		for socket, _, err := wire.Accept(listener); err == nil; socket, _, err = wire.Accept(listener) {
-			if m, _, _ := wire.New[struct{}, messageV0](socket).Receive(); m.Stop {
-				graces <- m.Grace
-				running.Close()
-			}
+		if socket, _, err := wire.Accept(listener); err == nil {
 			socket.Close()
 		}
 	}()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	if _, err := Apply(ctx, unit, Change{Action: Allow}); !errors.Is(err, ErrOlder) {
-		t.Errorf("a change gave %v", err)
+	if _, err := Apply(t.Context(), unit, Update{Action: Allow}); !errors.Is(err, ErrNotRunning) {
+		t.Errorf("a supervisor that hangs up gave %v", err)
 	}
-	must(t, Stop(ctx, unit, time.Second))
-	if grace := <-graces; grace != time.Second {
-		t.Errorf("the grace is %v", grace)
-	}
-	if _, err := Inspect(ctx, unit); !errors.Is(err, ErrNotRunning) {
+	must(t, running.Close())
+	if _, err := Inspect(t.Context(), unit); !errors.Is(err, ErrNotRunning) {
 		t.Errorf("an ended unit gave %v", err)
 	}
 }

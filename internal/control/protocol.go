@@ -10,16 +10,15 @@ import (
 	"syscall"
 	"time"
 
+	"agent-supervisor/internal/terminal"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/sandbox"
 )
 
 // SocketName is the socket's name in the unit's directory.
 const SocketName = "control.sock"
 
 // version rises when a message gains a meaning that an older supervisor must
-// not pass over. Version 0 has only Stop and Argv, and hangs up on all else.
-// Stop is obeyed whatever its version.
+// not pass over. Stop is obeyed whatever its version.
 const version = 1
 
 // Message goes to the supervisor. The first one of a connection says what is wanted.
@@ -31,14 +30,14 @@ type Message struct {
 	// Argv comes with three files for the command's streams. Later messages have Signal.
 	Argv     []string
 	Terminal [3]bool
-	Size     sandbox.Size
+	Size     terminal.Size
 	Signal   syscall.Signal
 	// Attach asks for the unit's terminal. Later messages have Input, or a new Size.
 	Attach bool
 	Input  []byte
 
 	Inspect bool
-	Change  *Change
+	Change  *Update
 }
 
 // Action is what the operator does about hosts, mounts and ports.
@@ -51,8 +50,8 @@ const (
 	Refuse Action = "refuse"
 )
 
-// Change is a change to a running unit's policy, or an answer to its requests.
-type Change struct {
+// Update is a change to a running unit's policy, or an answer to its requests.
+type Update struct {
 	Action        Action
 	Hosts, Mounts []string
 	Publish       []uint16
@@ -100,12 +99,12 @@ func (r Request) Waits(now time.Time) string {
 	return max(r.Until.Sub(now), 0).Round(time.Second).String()
 }
 
-// Answer is the change that allows or refuses exactly this request.
-func (r Request) Answer(action Action) Change {
+// Answer is the update that allows or refuses exactly this request.
+func (r Request) Answer(action Action) Update {
 	if r.Host != "" {
-		return Change{Action: action, Hosts: []string{r.Host}}
+		return Update{Action: action, Hosts: []string{r.Host}}
 	}
-	return Change{Action: action, Mounts: []string{r.Mount}, Dir: "/"}
+	return Update{Action: action, Mounts: []string{r.Mount}, Dir: "/"}
 }
 
 // Frame is the next thing for the viewer of a unit's terminal to do. It has one of Start, Output, Words and End.

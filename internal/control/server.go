@@ -26,8 +26,8 @@ type Handler interface {
 	Stop(grace time.Duration)
 	Exec(context.Context, Command) (status int, err error)
 	Inspect() Inspection
-	// Change returns what the operator should be told.
-	Change(context.Context, Change) (notes []string, err error)
+	// Update returns what the operator should be told.
+	Update(context.Context, Update) (notes []string, err error)
 	// Attach returns a function that takes over a viewer, or says why there is nothing to view.
 	Attach() (func(*Viewer), error)
 }
@@ -79,7 +79,7 @@ func (s *Server) attend(conn *wire.Conn[outcome, Message], h Handler) {
 	case first.Inspect:
 		o.Inspection = h.Inspect()
 	case first.Change != nil:
-		o.Notes, err = h.Change(s.closing, *first.Change)
+		o.Notes, err = h.Update(s.closing, *first.Change)
 	case first.Attach:
 		var take func(*Viewer)
 		if take, err = h.Attach(); err == nil && conn.Send(o) == nil {

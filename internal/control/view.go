@@ -10,15 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/terminal"
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/sandbox"
 )
 
 // Viewer is the supervisor's end of a connection to someone who watches the unit's terminal.
 type Viewer struct {
 	conn *wire.Conn[outcome, Message]
 	// Size is that of the viewer's terminal when it came.
-	Size sandbox.Size
+	Size terminal.Size
 }
 
 // InheritViewer takes the end that NewView made for this process, from its stdin.
@@ -45,7 +45,7 @@ func InheritViewer() (*Viewer, error) {
 func (v *Viewer) Show(f Frame) error { return v.conn.Send(outcome{Frame: f}) }
 
 // Next returns what was typed or, if that is nothing, a new size.
-func (v *Viewer) Next() (typed []byte, size sandbox.Size, err error) {
+func (v *Viewer) Next() (typed []byte, size terminal.Size, err error) {
 	m, _, err := v.conn.Receive()
 	return m.Input, m.Size, err
 }
@@ -63,7 +63,7 @@ type View struct {
 }
 
 // NewView returns a view, and the stdin for the supervisor that it will show.
-func NewView(size sandbox.Size) (*View, *os.File, error) {
+func NewView(size terminal.Size) (*View, *os.File, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, err
@@ -73,7 +73,7 @@ func NewView(size sandbox.Size) (*View, *os.File, error) {
 }
 
 // Attach takes a running unit's terminal, from whoever has it.
-func Attach(ctx context.Context, unit state.Unit, size sandbox.Size) (*View, error) {
+func Attach(ctx context.Context, unit state.Unit, size terminal.Size) (*View, error) {
 	conn, _, err := ask(ctx, unit, Message{Attach: true, Size: size})
 	if err != nil {
 		return nil, err
@@ -95,7 +95,7 @@ func (v *View) Unit() string { return v.unit }
 func (v *View) Type(keys []byte) error { return v.conn.Send(Message{Input: keys}) }
 
 // Resize gives the unit's terminal a new size.
-func (v *View) Resize(size sandbox.Size) error { return v.conn.Send(Message{Size: size}) }
+func (v *View) Resize(size terminal.Size) error { return v.conn.Send(Message{Size: size}) }
 
 // Close leaves the unit running.
 func (v *View) Close() { v.conn.Close() }

@@ -5,8 +5,6 @@ import (
 	"io"
 	"os"
 
-	"agent-supervisor/sandbox"
-
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 )
@@ -18,6 +16,9 @@ type Terminal struct {
 	Streams [3]bool
 	in, out int
 }
+
+// Size is a terminal's size in characters, and in pixels.
+type Size struct{ Rows, Columns, Width, Height uint16 }
 
 // Find looks at the caller's streams.
 func Find(stdin io.Reader, stdout, stderr io.Writer) Terminal {
@@ -44,12 +45,12 @@ func Find(stdin io.Reader, stdout, stderr io.Writer) Terminal {
 }
 
 // Size is the terminal's size, or zero.
-func (t Terminal) Size() sandbox.Size {
+func (t Terminal) Size() Size {
 	size, err := unix.IoctlGetWinsize(t.out, unix.TIOCGWINSZ)
 	if !t.Streams[1] || err != nil {
-		return sandbox.Size{}
+		return Size{}
 	}
-	return sandbox.Size{Rows: size.Row, Columns: size.Col, Width: size.Xpixel, Height: size.Ypixel}
+	return Size{Rows: size.Row, Columns: size.Col, Width: size.Xpixel, Height: size.Ypixel}
 }
 
 // Raw passes every key on untouched, until restore is called.

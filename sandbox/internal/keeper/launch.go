@@ -34,10 +34,6 @@ const (
 // ready is all that a keeper reports if it started well.
 const ready = "ready"
 
-// SearchPath is where containerd and its helpers are looked for. An ordinary
-// user's PATH lacks the directories that hold runc on Debian.
-func SearchPath() string { return os.Getenv("PATH") + ":/usr/local/sbin:/usr/sbin:/sbin" }
-
 // launch starts a keeper, unless another is starting or ending. Whoever locks
 // the directory is its one keeper.
 func launch(ctx context.Context, path, address string) error {
@@ -94,7 +90,7 @@ func spawn(ctx context.Context, lock *os.File, address string, user caller.User)
 	}
 	defer reports.Close()
 	keeper := &exec.Cmd{
-		Path: self, Args: []string{keeperName, lock.Name(), address, mode(user)}, Env: []string{"PATH=" + SearchPath()}, Dir: "/",
+		Path: self, Args: []string{keeperName, lock.Name(), address, mode(user)}, Env: []string{"PATH=" + caller.SearchPath()}, Dir: "/",
 		Stdout: log, Stderr: log, ExtraFiles: []*os.File{lock, report}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if !user.Root {

@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/sandbox"
 )
 
 // version is a major and a minor number.
@@ -38,7 +37,7 @@ var (
 
 func program(ctx context.Context, r requirement) Finding {
 	install := "sudo apt-get install " + r.name
-	for _, dir := range filepath.SplitList(sandbox.SearchPath()) {
+	for _, dir := range filepath.SplitList(caller.SearchPath()) {
 		if !filepath.IsAbs(dir) {
 			continue
 		}

@@ -207,7 +207,7 @@ func (m *model) answer(key string) tea.Cmd {
 	return nil
 }
 
-func (m *model) apply(unit state.Unit, change control.Change, done string) tea.Cmd {
+func (m *model) apply(unit state.Unit, change control.Update, done string) tea.Cmd {
 	return func() tea.Msg {
 		notes, err := control.Apply(m.ctx, unit, change)
 		return outcome(err, strings.Join(append([]string{done}, notes...), "; "))

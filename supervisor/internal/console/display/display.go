@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"agent-supervisor/internal/control"
-	"agent-supervisor/sandbox"
+	"agent-supervisor/internal/terminal"
 	"agent-supervisor/supervisor/internal/console/screen"
 )
 
@@ -34,7 +34,7 @@ const (
 // Terminal is the unit's side.
 type Terminal interface {
 	io.Writer
-	Resize(sandbox.Size)
+	Resize(terminal.Size)
 }
 
 // Display is safe for concurrent use.
@@ -48,7 +48,7 @@ type Display struct {
 	work     sync.WaitGroup
 
 	mu       sync.Mutex
-	size     sandbox.Size
+	size     terminal.Size
 	viewer   *viewer
 	unit     string
 	terminal Terminal
@@ -60,9 +60,9 @@ type Display struct {
 // New returns a display with a first viewer, or with none. While there is
 // none, the supervisor's own words go to words. The size is that of a real
 // terminal that gets a copy of the output, or else zero.
-func New(first *control.Viewer, size sandbox.Size, words io.Writer) *Display {
+func New(first *control.Viewer, size terminal.Size, words io.Writer) *Display {
 	d := &Display{
-		words: words, mirrored: size.Rows > 0, size: cmp.Or(size, sandbox.Size{Rows: 24, Columns: 80}),
+		words: words, mirrored: size.Rows > 0, size: cmp.Or(size, terminal.Size{Rows: 24, Columns: 80}),
 		typed: make(chan []byte, maxTyped), ended: make(chan struct{}),
 	}
 	if first != nil {
@@ -72,7 +72,7 @@ func New(first *control.Viewer, size sandbox.Size, words io.Writer) *Display {
 }
 
 // Size is the size that the unit's terminal should have.
-func (d *Display) Size() sandbox.Size {
+func (d *Display) Size() terminal.Size {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.size
@@ -161,13 +161,13 @@ func (w words) Write(p []byte) (int, error) {
 }
 
 // Resize resizes the unit's terminal, unless the size is not known.
-func (d *Display) Resize(size sandbox.Size) {
+func (d *Display) Resize(size terminal.Size) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.resize(size)
 }
 
-func (d *Display) resize(size sandbox.Size) {
+func (d *Display) resize(size terminal.Size) {
 	if size.Rows == 0 || size.Columns == 0 {
 		return
 	}

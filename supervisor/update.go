@@ -14,8 +14,8 @@ import (
 	"agent-supervisor/supervisor/internal/requests"
 )
 
-// Change serves the control socket, and so only the operator.
-func (s *session) Change(ctx context.Context, c control.Change) ([]string, error) {
+// Update serves the control socket, and so only the operator.
+func (s *session) Update(ctx context.Context, c control.Update) ([]string, error) {
 	if !s.executing.TryRLock() {
 		return nil, errEnded
 	}
@@ -34,7 +34,7 @@ func (s *session) Change(ctx context.Context, c control.Change) ([]string, error
 }
 
 // allow checks all that it can before it changes anything.
-func (s *session) allow(ctx context.Context, c control.Change) ([]string, error) {
+func (s *session) allow(ctx context.Context, c control.Update) ([]string, error) {
 	caller := s.unit.site.Caller
 	caller.Dir = c.Dir
 	allowance, err := s.unit.site.Policy.Allow(policy.Change{Hosts: c.Hosts, Mounts: c.Mounts, Publish: c.Publish}, caller)
@@ -131,7 +131,7 @@ func (s *session) revoke(entries []string) error {
 }
 
 // refuse answers requests, which are named as they are listed. The unit's policy stays as it is.
-func (s *session) refuse(c control.Change) error {
+func (s *session) refuse(c control.Update) error {
 	var refused []requests.Want
 	open := s.asking.List()
 	for _, name := range slices.Concat(c.Hosts, c.Mounts) {
