@@ -44,7 +44,7 @@ func (t *Tracker) Find(plan *mounts.Plan, top, path string) (part Part) {
 			break
 		}
 		matters := rules.IsGitName(next.Name) || next.Name == "packed-refs" || rules.Is(part.Name, "worktrees")
-		if rules.Is(filepath.Base(dir), ".git") || plan.HasRepo(dir) || matters && t.IsGitDir(dir) {
+		if rules.Is(filepath.Base(dir), ".git") || plan.HasRepo(dir) || matters && t.MayBeGitDir(dir, "") {
 			part = next
 		}
 	}
@@ -52,13 +52,13 @@ func (t *Tracker) Find(plan *mounts.Plan, top, path string) (part Part) {
 }
 
 // Search is Find for the rules that hold for every name. It looks at each directory on the way.
-func (t *Tracker) Search(top, path string) (part Part) {
+func (t *Tracker) Search(plan *mounts.Plan, top, path string) (part Part) {
 	for dir, next := range parts(top, path) {
 		inside, _ := safefs.Rel(part.Dir, dir)
 		switch {
 		case part.Dir != "" && rules.IsStore(inside+"/"):
 			return part
-		case t.IsGitDir(dir):
+		case t.IsGitDir(plan, dir):
 			part = next
 		case part.Dir != "" && rules.MayBeWorkTree(part.Dir, inside) && t.surelyHas(dir, ".git"):
 			part = Part{}
@@ -81,25 +81,42 @@ func parts(top, path string) iter.Seq2[string, Part] {
 	}
 }
 
-// IsGitDir says whether git could take dir for a git directory. One that cannot be looked into counts as one.
-func (t *Tracker) IsGitDir(dir string) bool { return t.WouldBeGitDir(dir, "") }
-
-// WouldBeGitDir is IsGitDir for a directory that also had an entry of this name.
-func (t *Tracker) WouldBeGitDir(dir, extra string) bool {
-	has := func(name string) bool {
-		if rules.Is(extra, name) {
-			return true
-		}
-		_, err := t.files.Stat(fileop.At(dir + "/" + name))
-		return !safefs.Gone(err)
+// IsGitDir says whether git takes dir for a git directory. One that cannot be
+// looked into, as below a closed directory, is one if it was when we last could.
+func (t *Tracker) IsGitDir(plan *mounts.Plan, dir string) bool {
+	if !t.MayBeGitDir(dir, "") {
+		return false
 	}
-	return rules.Is(filepath.Base(dir), ".git") || t.IsLinked(dir) || has("objects") && has("refs") && (has("HEAD") || has("worktrees"))
+	t.mu.RLock()
+	_, made := t.made[dir]
+	t.mu.RUnlock()
+	return made || plan.HasRepo(dir) || isGitDir(dir, t.surelyHas)
 }
 
-// IsLinked says whether dir is where git keeps a linked worktree's own files.
-func (t *Tracker) IsLinked(dir string) bool {
+// MayBeGitDir says whether dir could be a git directory, if it also had an entry
+// named extra. One that cannot be looked into could.
+func (t *Tracker) MayBeGitDir(dir, extra string) bool {
+	return isGitDir(dir, func(in, name string) bool { return in == dir && rules.Is(extra, name) || t.mayHave(in, name) })
+}
+
+// IsLinked says whether dir could be where git keeps a linked worktree's own files.
+func (t *Tracker) IsLinked(dir string) bool { return isLinked(dir, t.mayHave) }
+
+func isGitDir(dir string, has func(dir, name string) bool) bool {
+	return rules.Is(filepath.Base(dir), ".git") || isLinked(dir, has) ||
+		has(dir, "objects") && has(dir, "refs") && (has(dir, "HEAD") || has(dir, "worktrees"))
+}
+
+func isLinked(dir string, has func(dir, name string) bool) bool {
 	parent := filepath.Dir(dir)
-	return rules.Is(filepath.Base(parent), "worktrees") && t.WouldBeGitDir(filepath.Dir(parent), "worktrees")
+	common := filepath.Dir(parent)
+	return rules.Is(filepath.Base(parent), "worktrees") &&
+		isGitDir(common, func(in, name string) bool { return in == common && name == "worktrees" || has(in, name) })
+}
+
+func (t *Tracker) mayHave(dir, name string) bool {
+	_, err := t.files.Stat(fileop.At(dir + "/" + name))
+	return !safefs.Gone(err)
 }
 
 func (t *Tracker) surelyHas(dir, name string) bool {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/repos"
 	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
@@ -229,6 +230,36 @@ func TestWhatCannotBeSeenIsNotAllowed(t *testing.T) {
 		w.files = closed{w.files}
 		if got := w.run(script); got != "EXDEV" && !strings.HasPrefix(got, "refuse") {
 			t.Errorf("%s: %s", script, got)
+		}
+	}
+}
+
+// closedAbove is a view in which no path leads below one directory, while handles still do.
+type closedAbove struct {
+	fileop.Files
+	dir *string
+}
+
+func (c closedAbove) Stat(e *fileop.Entry) (safefs.Info, error) {
+	if e.Dir < 0 && *c.dir != "" && safefs.Within(*c.dir, e.Path) {
+		return safefs.Info{}, unix.EACCES
+	}
+	return c.Files.Stat(e)
+}
+
+func TestAClosedDirectoryHidesNoRepository(t *testing.T) {
+	for _, c := range []struct{ open, closed, want string }{
+		{nearlyBare + "mkdir b/hooks; write b/hooks/x", "write b/HEAD", "EACCES"},
+		{nearlyBare + "write b/HEAD", "symlink ../code b/x", "refuse b/x: link in a git directory"},
+		{nearlyBare, "symlink ../code b/x", "allow"},
+	} {
+		w, dir := newWorld(t, "", nil), ""
+		w.files = closedAbove{w.files, &dir}
+		w.repos = repos.New(w.files)
+		w.run(c.open)
+		dir = w.dir + "/b"
+		if got := w.run(c.closed); got != c.want {
+			t.Errorf("%s, then %s: got %s, want %s", c.open, c.closed, got, c.want)
 		}
 	}
 }

@@ -32,7 +32,7 @@ func (q *question) checkLinks() error {
 	return nil
 }
 
-func (q *question) search(n *name) repos.Part { return q.repos.Search(n.bind.Target, n.Path) }
+func (q *question) search(n *name) repos.Part { return q.repos.Search(q.plan, n.bind.Target, n.Path) }
 
 func (q *question) checkSecondName(from, to *name) error {
 	first, second := q.search(from), q.search(to)

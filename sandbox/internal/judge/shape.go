@@ -37,7 +37,7 @@ func (q *question) checkShape(n *name, part repos.Part) error {
 		q.adopts(n.Path)
 	case rules.Is(n.Name, ".git"):
 		return q.checkDotGit(n, arrives)
-	case rules.IsSign(n.Name) && arrives && n.Type == 0 && !q.repos.IsGitDir(dir) && q.repos.WouldBeGitDir(dir, n.Name):
+	case rules.IsSign(n.Name) && arrives && n.Type == 0 && q.repos.MayBeGitDir(dir, n.Name) && !q.repos.IsGitDir(q.plan, dir):
 		if rules.Is(n.Name, "worktrees") && !q.MakesDir() {
 			return q.refuse(n.Path, rules.Worktree)
 		}
