@@ -85,7 +85,7 @@ func (p *Plan) Explain(path string) []Access {
 // Tree describes every bind and guard, each followed by those below it.
 func (p *Plan) Tree() []Access {
 	paths := map[string]bool{}
-	for _, w := range p.facts.Windows {
+	for _, w := range p.facts.Mounts {
 		paths[w.Bind.Target] = true
 	}
 	for _, g := range p.facts.Guards {

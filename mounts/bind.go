@@ -105,7 +105,10 @@ func (l *Layout) checkSources() error {
 			return fmt.Errorf("cannot mount %s (%s): the host's processes lead to all of its files; copy what the unit needs", b.named, b.Origin)
 		}
 		if b.Role == userBind {
-			if err := cmp.Or(l.checkLinks(b), l.checkTarget(i)); err != nil {
+			if err := l.checkLinks(b); err != nil {
+				return err
+			}
+			if err := l.checkTarget(i); err != nil {
 				return err
 			}
 		}

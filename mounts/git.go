@@ -13,9 +13,6 @@ import (
 	"agent-supervisor/policy"
 )
 
-// maxIncludes is git's own limit on nested includes.
-const maxIncludes = 10
-
 // repository is a git directory, and the work tree whose .git leads to it, if known.
 type repository struct {
 	gitdir.Repo
@@ -66,7 +63,8 @@ func (p *planner) guardWorkTree(workTree string) error {
 			return err
 		}
 		// A pointer that git cannot read leads nowhere, and is now fixed.
-		if dir, _ = gitdir.Pointer(dir); dir == "" {
+		dir, _ = gitdir.Pointer(dir)
+		if dir == "" {
 			return nil
 		}
 	}
@@ -124,40 +122,13 @@ func (p *planner) guardModules(dir string) error {
 		return nil
 	}
 	var errs []error
-	for _, module := range modules(dir) {
+	for _, module := range gitdir.Modules(dir) {
 		errs = append(errs, p.guardRepo(module, ""))
 		if workTree := p.workTreeOf(module); workTree != "" {
 			errs = append(errs, p.guardWorkTree(workTree))
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// modules lists the git directories of submodules, whose names may hold slashes.
-func modules(dir string) []string {
-	var found []string
-	// What cannot be read here cannot be read by the host's git either.
-	_, _ = safefs.Walk(dir+"/modules", func(fd int, dir string, entry safefs.Entry) bool {
-		if entry.Type != dirType {
-			return false
-		}
-		_, err := safefs.Stat(fd, entry.Name+"/HEAD")
-		if err == nil {
-			found = append(found, safefs.Join(dir, entry.Name))
-		}
-		return err != nil
-	})
-	return found
-}
-
-// worktrees lists the git directories of linked worktrees.
-func worktrees(dir string) []string {
-	entries, _ := safefs.List(dir + "/worktrees") // most repositories have none
-	var found []string
-	for _, entry := range entries {
-		found = append(found, dir+"/worktrees/"+entry.Name)
-	}
-	return found
 }
 
 // workTreeOf returns the work tree of a git directory, if the unit can write there.
@@ -180,7 +151,7 @@ func (p *planner) guardWorktrees(dir string) error {
 	}
 	var errs []error
 	var foreign []string
-	all := worktrees(dir)
+	all := gitdir.Worktrees(dir)
 	for _, linked := range all {
 		if workTree := p.workTreeOf(linked); workTree != "" {
 			errs = append(errs, p.guardRepo(linked, workTree), p.guardWorkTree(workTree))
@@ -202,32 +173,9 @@ func (p *planner) guardWorktrees(dir string) error {
 	return errors.Join(errs...)
 }
 
-// guardConfigured protects the files that a repository's configuration brings
-// in. The conditions of includes are taken to hold, since a unit can change branch.
+// guardConfigured protects the files that a repository's configuration brings in.
 func (p *planner) guardConfigured(repo repository) error {
 	var errs []error
-	seen := map[string]bool{}
-	var read func(file string, depth int)
-	read = func(file string, depth int) {
-		if depth > maxIncludes || seen[file] {
-			return
-		}
-		seen[file] = true
-		settings, _ := gitdir.ReadConfig(file) // git stops where we do
-		for _, s := range settings {
-			switch section, _, name := s.Parts(); {
-			case s.Value == "":
-			case name == "path" && (section == "include" || section == "includeif"):
-				included := p.expand(file[:strings.LastIndexByte(file, '/')], s.Value)
-				errs = append(errs, p.protect(included, rules.Include))
-				read(resolve(filepath.Dir(included)).path+"/"+filepath.Base(included), depth+1)
-			case s.Key == "core.hookspath":
-				errs = append(errs, p.guardHooksPath(repo, s.Value))
-			case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/") && repo.workTree != "":
-				errs = append(errs, p.protect(p.expand(repo.workTree, s.Value), rules.Hooks))
-			}
-		}
-	}
 	// The usual files count even where a variable names others, as it may not in the user's next shell.
 	user := append(gitdir.User{Home: p.options.Home, LookupEnv: os.LookupEnv}.Files(), p.options.Home+"/.config/git/config", p.options.Home+"/.gitconfig")
 	for _, file := range user {
@@ -236,26 +184,17 @@ func (p *planner) guardConfigured(repo repository) error {
 			errs = append(errs, p.protect(file, rules.Config))
 		}
 	}
-	for _, file := range slices.Concat([]string{"/etc/gitconfig"}, user, []string{repo.Common + "/config", repo.Dir + "/config.worktree"}) {
-		read(file, 0)
+	for _, named := range rules.Configured(repo.Repo, repo.workTree, p.options.Home, user) {
+		if named.Key == "core.hookspath" {
+			errs = append(errs, p.guardHooksPath(repo, named.Path))
+		} else {
+			errs = append(errs, p.protect(named.Path, named.Rule))
+		}
 	}
 	return errors.Join(errs...)
 }
 
-func (p *planner) expand(dir, path string) string {
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		return p.options.Home + "/" + rest
-	}
-	return gitdir.From(dir, path)
-}
-
-func (p *planner) guardHooksPath(repo repository, value string) error {
-	// Hooks run in the work tree, or in the git directory of a bare repository.
-	base := repo.workTree
-	if base == "" {
-		base = repo.Dir
-	}
-	path := p.expand(base, value)
+func (p *planner) guardHooksPath(repo repository, path string) error {
 	if r := resolve(path); r.err != nil && repo.workTree != "" && p.view.writable(r.path) {
 		p.warn("core.hooksPath names %s, which does not exist, and a unit may not create hooks; first run %q on the host",
 			r.path, installCommand(repo.workTree, r.path))
@@ -271,4 +210,14 @@ func installCommand(workTree, hooks string) string {
 		return "npm install"
 	}
 	return "mkdir -p " + hooks
+}
+
+// linksInRepos lists the links that a sweep must not take for the unit's.
+func (p *planner) linksInRepos() (found []string) {
+	for dir := range p.repos {
+		if p.view.exposed(dir) && !p.brokered(dir) {
+			found = append(found, rules.Links(dir)...)
+		}
+	}
+	return found
 }

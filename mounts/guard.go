@@ -67,7 +67,8 @@ func (p *planner) settle() (names map[string]reason, guards []Guard, err error) 
 			if old, ok := names[at.unit()]; !p.needs(path, why, at) || ok && old.Kind >= why.Kind {
 				continue
 			}
-			if names[at.unit()] = why; t.present() {
+			names[at.unit()] = why
+			if t.present() {
 				byPath[at.unit()] = p.guardAt(at, path, why, t.Info)
 			}
 		}

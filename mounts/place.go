@@ -37,7 +37,7 @@ type index struct {
 
 // node is a path of the unit where the plan has something to say, or one on the way there.
 type node struct {
-	window  *shown
+	mount   *shown
 	cursors []pattern.Cursor
 	name    *reason
 	// below says that there are more nodes further down.
@@ -61,8 +61,8 @@ func (p *Plan) build() (err error) {
 	if x.expect, err = compile(f.Workspace, f.Expect, x.spell); err != nil {
 		return err
 	}
-	for path, w := range f.Windows {
-		x.node(path).window = &w
+	for path, w := range f.Mounts {
+		x.node(path).mount = &w
 		for dir := path; dir != "/"; {
 			dir = filepath.Dir(dir)
 			x.node(dir).bindBelow = true
@@ -80,7 +80,8 @@ func (p *Plan) build() (err error) {
 		}
 	}
 	for path, why := range f.Names {
-		if x.node(path).name = &why; why.Kind != Pin && !why.Sealed {
+		x.node(path).name = &why
+		if why.Kind != Pin && !why.Sealed {
 			parent := x.node(filepath.Dir(path))
 			parent.holds = max(parent.holds, why.Kind)
 		}
@@ -98,7 +99,8 @@ func (p *Plan) build() (err error) {
 func (x *index) node(path string) *node {
 	key := x.spell(path)
 	if x.nodes[key] == nil {
-		if x.nodes[key] = new(node); path != "/" {
+		x.nodes[key] = new(node)
+		if path != "/" {
 			x.node(filepath.Dir(path)).below = true
 		}
 	}
@@ -111,7 +113,7 @@ type Place struct {
 	plan      *Plan
 	path, key string
 	node      *node // nil unless the plan names this path or one below it
-	window    *shown
+	mount     *shown
 	cursors   []pattern.Cursor
 	// above is the strongest guard at or above the path, other than a pin.
 	above *Refusal
@@ -134,8 +136,9 @@ func (at Place) Entry(name string) Place { return at.step(name, false) }
 
 func (at Place) step(name string, further bool) Place {
 	x := &at.plan.index
-	next := Place{plan: at.plan, path: safefs.Join(at.path, name), window: at.window, above: at.above}
-	if next.key = next.path; at.plan.facts.Folds {
+	next := Place{plan: at.plan, path: safefs.Join(at.path, name), mount: at.mount, above: at.above}
+	next.key = next.path
+	if at.plan.facts.Folds {
 		name = x.spell(name)
 		next.key = safefs.Join(at.key, name)
 	}
@@ -143,14 +146,15 @@ func (at Place) step(name string, further bool) Place {
 		next.node = x.nodes[next.key]
 	}
 	n := next.node
-	if n != nil && n.window != nil {
-		next.window = n.window
+	if n != nil && n.mount != nil {
+		next.mount = n.mount
 	} else {
 		for _, cursor := range at.cursors {
 			if !further && !cursor.Names(name) {
 				continue
 			}
-			if cursor = cursor.Step(name); cursor.Live() || len(cursor.Matched()) > 0 {
+			cursor = cursor.Step(name)
+			if cursor.Live() || len(cursor.Matched()) > 0 {
 				next.cursors = append(next.cursors, cursor)
 			}
 		}
@@ -167,14 +171,15 @@ func (at *Place) judge() {
 	f := &at.plan.facts
 	if at.above != nil && at.above.Way {
 		above := *at.above
-		if above.Way = at.leadsToException(); slices.Contains(at.plan.index.exceptions, at.key) {
+		above.Way = at.leadsToException()
+		if slices.Contains(at.plan.index.exceptions, at.key) {
 			at.above = nil
 		} else {
 			at.above = &above
 		}
 	}
 	// A part of a hidden directory that the user has mounted by name stays visible.
-	shown := at.node != nil && at.node.window != nil && at.node.window.Role == userBind && at.node.name == nil
+	shown := at.node != nil && at.node.mount != nil && at.node.mount.Role == userBind && at.node.name == nil
 	if shown && at.above != nil && at.above.Kind == Hide {
 		at.above = nil
 	}
@@ -193,7 +198,8 @@ func (at *Place) judge() {
 }
 
 func (at *Place) apply(r Refusal) {
-	if r.Top = at.path; at.above == nil || r.Kind > at.above.Kind || at.above.Way && !r.Way {
+	r.Top = at.path
+	if at.above == nil || r.Kind > at.above.Kind || at.above.Way && !r.Way {
 		at.above = &r
 	}
 }
@@ -204,7 +210,7 @@ func (at *Place) leadsToException() bool {
 
 // Refusal says why the unit may not change the path, if it may not.
 func (at Place) Refusal() (r Refusal, ok bool) {
-	switch w := at.window; {
+	switch w := at.mount; {
 	case at.above != nil && (at.above.Kind > Protect || w == nil || w.Bind.Writable):
 		r = *at.above
 	case w == nil || !w.Bind.Writable && w.Role == ownBind:
@@ -234,18 +240,18 @@ func (p *Plan) Expects(path string) bool {
 
 // Host returns the path on the host, and the bind that shows it. Both are zero if none does.
 func (at Place) Host() (string, Bind) {
-	if at.window == nil {
+	if at.mount == nil {
 		return "", Bind{}
 	}
-	if at.window.Bind.Source == at.window.Bind.Target {
-		return at.path, at.window.Bind
+	if at.mount.Bind.Source == at.mount.Bind.Target {
+		return at.path, at.mount.Bind
 	}
-	rel, _ := safefs.Rel(at.window.Bind.Target, at.path)
-	return safefs.Join(at.window.Bind.Source, rel), at.window.Bind
+	rel, _ := safefs.Rel(at.mount.Bind.Target, at.path)
+	return safefs.Join(at.mount.Bind.Source, rel), at.mount.Bind
 }
 
 // Mounted says whether a planned mount begins at this very path.
-func (at Place) Mounted() bool { return at.node != nil && at.node.window != nil }
+func (at Place) Mounted() bool { return at.node != nil && at.node.mount != nil }
 
 // LeadsToBind says whether a planned mount begins somewhere below the path.
 func (at Place) LeadsToBind() bool { return at.node != nil && at.node.bindBelow }

@@ -30,7 +30,7 @@ type facts struct {
 	Repo      gitdir.Repo // the workspace's
 
 	// These are by the unit's paths.
-	Windows    map[string]shown
+	Mounts     map[string]shown
 	Anchors    map[string][]anchor
 	Names      map[string]reason
 	Exceptions []string
@@ -71,10 +71,10 @@ func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
 	f.Targets, f.Repos, f.WorkTrees = p.targets, slices.Sorted(maps.Keys(p.repos)), p.workTrees
 	f.Links = p.linksInRepos()
 	f.Hidden, f.Warnings = slices.Sorted(maps.Keys(p.hidden)), p.warnings
-	f.Windows, f.Anchors = map[string]shown{}, map[string][]anchor{}
-	for _, w := range p.view.windows {
+	f.Mounts, f.Anchors = map[string]shown{}, map[string][]anchor{}
+	for _, w := range p.view.mounts {
 		if !w.blind {
-			f.Windows[w.target] = shown{w.bind.Bind, w.bind.Role, w.source}
+			f.Mounts[w.target] = shown{w.bind.Bind, w.bind.Role, w.source}
 		}
 		if !w.blind && !p.private(w.bind) && !safefs.Within(f.Workspace, w.source) {
 			f.Anchors[w.target] = []anchor{{Host: w.source, Supplied: w.bind.Role == ownBind || w.bind.Role == gitBind}}

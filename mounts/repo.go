@@ -22,7 +22,8 @@ func (l *Layout) repoBinds() (binds []bind) {
 		}
 		return nil
 	}
-	if l.repo = repo; !safefs.Within(root, repo.Dir) && !repo.Owns(root) {
+	l.repo = repo
+	if !safefs.Within(root, repo.Dir) && !repo.Owns(root) {
 		if !l.mounted(repo.Dir) {
 			l.warn("git will not work: .git leads to %s, which does not name this work tree as its own; if it is, pass --mount %s:rw", repo.Dir, repo.Common)
 		}

@@ -40,7 +40,8 @@ func resolve(path string) resolution {
 	r := resolution{path: "/", info: safefs.Info{Type: dirType}}
 	for rest := strings.Split(path, "/"); len(rest) > 0; {
 		name := rest[0]
-		if rest = rest[1:]; name == "" || name == "." {
+		rest = rest[1:]
+		if name == "" || name == "." {
 			continue
 		}
 		if r.info.Type == dirType {
@@ -55,7 +56,8 @@ func resolve(path string) resolution {
 			}
 			if r.err == nil {
 				r.links, rest = append(r.links, link), slices.Concat(strings.Split(link.text, "/"), rest)
-				if r.path, r.info = dir.path, dir.info; filepath.IsAbs(link.text) {
+				r.path, r.info = dir.path, dir.info
+				if filepath.IsAbs(link.text) {
 					r.path = "/"
 				}
 			}

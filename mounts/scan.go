@@ -126,12 +126,16 @@ func (s *scan) entries(fd int, d directory, entries []safefs.Entry) {
 		next := directory{path: safefs.Join(d.path, entry.Name)}
 		if entry.Type != dirType {
 			next.cursor = d.cursor.Follow(entry.Name)
-		} else if next.cursor = d.cursor.Step(entry.Name); !pattern.Skipped(entry.Name) {
-			next.reach = d.reach - 1
-		} else if d.reach > 1 && entry.Name != ".git" {
-			found(s, &s.skipped, next.path)
+		} else {
+			next.cursor = d.cursor.Step(entry.Name)
+			if !pattern.Skipped(entry.Name) {
+				next.reach = d.reach - 1
+			} else if d.reach > 1 && entry.Name != ".git" {
+				found(s, &s.skipped, next.path)
+			}
 		}
-		if s.note(next); slices.Contains(s.exceptions, next.path) {
+		s.note(next)
+		if slices.Contains(s.exceptions, next.path) {
 			// The patterns that matched above it apply afresh below it.
 			next.cursor = next.cursor.Join(s.afresh)
 		}

@@ -24,7 +24,7 @@ func (p *planner) guardDenied(*scan) error {
 			}
 		}
 	}
-	for _, w := range p.view.windows {
+	for _, w := range p.view.mounts {
 		if w.fsType == "proc" {
 			if err := p.guard(w.source, sealed("host processes")); err != nil {
 				return err

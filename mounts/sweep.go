@@ -23,8 +23,8 @@ import (
 
 const (
 	baselineVersion = 1
-	// baselineName is in a unit's directory until its last sweep.
-	baselineName = "unswept.json"
+	// BaselineName is in a unit's directory until its last sweep.
+	BaselineName = "unswept.json"
 )
 
 // baseline is what was protected before a unit ran. Paths are bytes, as names need not be UTF-8.
@@ -37,8 +37,8 @@ type baseline struct {
 	Links   [][]byte `json:"links,omitempty"`
 }
 
-// SaveBaseline leaves in a unit's directory what Suspects needs to know of the plan.
-func (p *Plan) SaveBaseline(unitDir string) error {
+// Baseline encodes what Suspects needs to know of the plan.
+func (p *Plan) Baseline() ([]byte, error) {
 	b := baseline{V: baselineVersion, Git: p.facts.Git}
 	for _, rule := range p.facts.Rules[:p.facts.Protect] {
 		b.Protect = append(b.Protect, []byte(rule.Pattern))
@@ -53,19 +53,12 @@ func (p *Plan) SaveBaseline(unitDir string) error {
 	for _, path := range p.facts.Links {
 		b.Links = append(b.Links, []byte(path))
 	}
-	encoded, err := json.Marshal(b)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(unitDir, baselineName), append(encoded, '\n'), 0o600)
+	return json.Marshal(b)
 }
-
-// RemoveBaseline is for when the unit has been swept.
-func RemoveBaseline(unitDir string) error { return os.Remove(filepath.Join(unitDir, baselineName)) }
 
 // Suspects is Sweep for a unit whose supervisor died first, and left a baseline.
 func Suspects(ctx context.Context, workspace, unitDir string) ([]Access, error) {
-	file := filepath.Join(unitDir, baselineName)
+	file := filepath.Join(unitDir, BaselineName)
 	encoded, err := os.ReadFile(file)
 	if os.IsNotExist(err) || resolve(workspace).info.Type != dirType {
 		return nil, nil
@@ -236,16 +229,16 @@ func (s sweep) judgeRepo(dir string) {
 		s.suspect(dir+"/hooks", rules.Hooks)
 	}
 	for _, hook := range hooks {
-		if path := dir + "/hooks/" + hook.Name; !strings.HasSuffix(path, ".sample") && (s.changed(path) || s.changed(dir+"/hooks")) {
+		if path := dir + "/hooks/" + hook.Name; !rules.IsSample(hook.Name) && (s.changed(path) || s.changed(dir+"/hooks")) {
 			s.suspect(path, rules.Hooks)
 		}
 	}
-	for _, path := range links(dir) {
+	for _, path := range rules.Links(dir) {
 		if s.changed(path) || !slices.Contains(s.before.Links, path) {
 			s.suspect(path, rules.Link)
 		}
 	}
-	inner := slices.Concat(modules(dir), worktrees(dir))
+	inner := slices.Concat(gitdir.Modules(dir), gitdir.Worktrees(dir))
 	if repo, err := gitdir.At(dir); err == nil {
 		inner = append(inner, repo.Common)
 	}

@@ -35,8 +35,8 @@ func (v view) within(dir, path string) bool {
 	return ok || safefs.Within(dir, path)
 }
 
-// window is one mount of the unit: a bind, or a host mount that came with one.
-type window struct {
+// mount is one mount of the unit: a bind, or a host mount that came with one.
+type mount struct {
 	bind           *bind
 	source, target string
 	root           location
@@ -48,16 +48,16 @@ type window struct {
 // view maps between the host's paths and the unit's. One file of the host can
 // show in several places: through two binds, or through the host's own.
 type view struct {
-	host    mounttable.Table
-	windows []*window // by bind, parents first
+	host   mounttable.Table
+	mounts []*mount // by bind, parents first
 }
 
 func newView(binds []bind) (view, error) {
-	mounts, err := mountinfo.GetMounts(nil)
+	table, err := mountinfo.GetMounts(nil)
 	if err != nil {
 		return view{}, fmt.Errorf("read the host's mount table: %w", err)
 	}
-	v := view{host: mounttable.New(mounts)}
+	v := view{host: mounttable.New(table)}
 	for i := range binds {
 		b := &binds[i]
 		sources := []string{b.Source}
@@ -67,7 +67,7 @@ func newView(binds []bind) (view, error) {
 		slices.Sort(sources)
 		for _, source := range sources {
 			rel, _ := safefs.Rel(b.Source, source)
-			v.windows = append(v.windows, &window{
+			v.mounts = append(v.mounts, &mount{
 				bind: b, source: source, target: safefs.Join(b.Target, rel), root: v.locate(source),
 				fsType: v.host.At(source).FSType, blind: b.Staged && rel != "",
 			})
@@ -76,9 +76,9 @@ func newView(binds []bind) (view, error) {
 	return v, nil
 }
 
-// at returns the window that shows a path of the unit, if any, and the rest of the path.
-func (v view) at(path string) (*window, string) {
-	for _, w := range slices.Backward(v.windows) {
+// at returns the mount that shows a path of the unit, if any, and the rest of the path.
+func (v view) at(path string) (*mount, string) {
+	for _, w := range slices.Backward(v.mounts) {
 		if rel, ok := safefs.Rel(w.target, path); ok {
 			return w, rel
 		}
@@ -88,7 +88,7 @@ func (v view) at(path string) (*window, string) {
 
 // place is where the unit sees something of the host.
 type place struct {
-	*window
+	*mount
 	rel string
 }
 
@@ -106,7 +106,7 @@ func (v view) places(path string, contents bool) []place {
 	}
 	var places []place
 	for _, l := range locations {
-		for _, w := range v.windows {
+		for _, w := range v.mounts {
 			rel, ok := w.root.rel(l)
 			if !ok && contents {
 				_, ok = l.rel(w.root)

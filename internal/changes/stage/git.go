@@ -52,7 +52,8 @@ func (s *Stage) findRepos(workTrees []string) error {
 	if err != nil {
 		return err
 	}
-	if s.record.OuterGit = outerGit(s.workspace(), site.User.Home); s.record.OuterGit != "" {
+	s.record.OuterGit = outerGit(s.workspace(), site.User.Home)
+	if s.record.OuterGit != "" {
 		if err := s.makeLayer(s.gitLayer()); err != nil {
 			return err
 		}

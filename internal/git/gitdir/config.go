@@ -117,7 +117,8 @@ func (p *parser) section() (string, bool) {
 	if c == ']' || c == '\n' || !isSpace(c) {
 		return name, c == ']' && name != ""
 	}
-	if p.rest = strings.TrimLeft(p.rest, " \t\r"); p.next() != '"' {
+	p.rest = strings.TrimLeft(p.rest, " \t\r")
+	if p.next() != '"' {
 		return "", false
 	}
 	key := []byte(name + ".")
@@ -156,7 +157,8 @@ func (p *parser) value() (string, bool) {
 		case c == '"':
 			quoted = !quoted
 		case c == '\\':
-			if c = p.next(); c != '\n' {
+			c = p.next()
+			if c != '\n' {
 				i := strings.IndexByte(`tbn\"`, c)
 				if i < 0 {
 					return "", false

@@ -45,7 +45,7 @@ func Above(dir, home string) (root string, repo Repo) {
 func (r Repo) tracks(prefix string) bool {
 	shared, _ := filepath.Glob(r.Dir + "/sharedindex.*") // These hold most of a split index.
 	for _, file := range append([]string{r.Dir + "/index"}, shared...) {
-		index, _ := readFile(file, MaxIndex) // A new repository has none.
+		index, _ := safefs.ReadFile(file, MaxIndex) // A new repository has none.
 		for entry, err := range IndexEntries(index, r.IDSize()) {
 			if err == nil && bytes.HasPrefix(entry.Name, []byte(prefix)) {
 				return true
@@ -57,7 +57,7 @@ func (r Repo) tracks(prefix string) bool {
 
 // Watches returns those of some paths of the work tree that git tracks, and checks for changes.
 func (r Repo) Watches(names []string) (watched []string) {
-	index, _ := readFile(r.Dir+"/index", MaxIndex) // A new repository has none.
+	index, _ := safefs.ReadFile(r.Dir+"/index", MaxIndex) // A new repository has none.
 	names = slices.Sorted(slices.Values(names))
 	for entry, err := range IndexEntries(index, r.IDSize()) {
 		if i, found := slices.BinarySearch(names, string(entry.Name)); err == nil && found && !entry.Skipped {

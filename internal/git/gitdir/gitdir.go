@@ -3,13 +3,12 @@
 package gitdir
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
+
+	"agent-supervisor/internal/safefs"
 )
 
 // maxFile bounds a pointer or configuration file.
@@ -119,7 +118,8 @@ func (r Repo) Alternates() (dirs []string) {
 	borrow = func(objects string, depth int) {
 		list, _ := ReadFile(objects + "/info/alternates") // most have none
 		for line := range strings.Lines(string(list)) {
-			if line = strings.TrimSpace(line); line == "" || line[0] == '#' || depth > maxDepth || len(dirs) == maxAlternates {
+			line = strings.TrimSpace(line)
+			if line == "" || line[0] == '#' || depth > maxDepth || len(dirs) == maxAlternates {
 				continue
 			}
 			if dir, err := filepath.EvalSymlinks(From(objects, line)); err == nil {
@@ -133,22 +133,4 @@ func (r Repo) Alternates() (dirs []string) {
 }
 
 // ReadFile reads a small regular file, and does not hang on a FIFO.
-func ReadFile(path string) ([]byte, error) { return readFile(path, maxFile) }
-
-func readFile(path string, limit int64) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() || info.Size() > limit {
-		return nil, fmt.Errorf("%s is not a regular file of at most %d MiB", path, limit>>20)
-	}
-	content := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
-	_, err = content.ReadFrom(io.LimitReader(file, limit))
-	return content.Bytes(), err
-}
+func ReadFile(path string) ([]byte, error) { return safefs.ReadFile(path, maxFile) }

@@ -67,7 +67,8 @@ func IndexEntries(index []byte, idSize int) iter.Seq2[IndexEntry, error] {
 			if !yield(IndexEntry{rest[:statSize], rest[statSize : statSize+idSize], name, int(flags >> 12 & 3), skipped}, nil) {
 				return
 			}
-			if at += length + 1; index[7] != 4 {
+			at += length + 1
+			if index[7] != 4 {
 				at = (at + 7) &^ 7
 			}
 			rest = rest[min(at, len(rest)):]

@@ -118,7 +118,8 @@ func (u User) read(file string, depth int, budget *int) Config {
 	settings, _ := ReadConfig(file) // the host's git reports a broken file
 	config := make(Config, len(settings))
 	for i, s := range settings {
-		if config[i].Setting = s; s.IsInclude() {
+		config[i].Setting = s
+		if s.IsInclude() {
 			config[i].Key = u.anchor(s, file)
 			config[i].Included = u.read(From(filepath.Dir(file), u.Expand(s.Value)), depth+1, budget)
 		}

@@ -123,7 +123,8 @@ func (c *checker) checkTip(tip Tip) error {
 	}
 	for _, commit := range slices.Backward(fresh) {
 		if !c.checked[commit] && !c.others[commit] {
-			if c.checked[commit] = true; c.isMade(commit.id) && len(c.work.Made) < maxMade {
+			c.checked[commit] = true
+			if c.isMade(commit.id) && len(c.work.Made) < maxMade {
 				// A commit's time is rounded down.
 				c.work.Made = append(c.work.Made, audit.Activity{
 					Kind: audit.DidCommit, Commit: commit.id, Ref: c.work.repo.Label(string(tip.Ref)), Detail: commit.subject, Time: time.Unix(commit.time+1, 0),
@@ -143,7 +144,8 @@ func (c *checker) checkCommit(tip Tip, made *commit) error {
 		return err
 	}
 	visit := func(name string) error {
-		if c.paths++; c.paths > maxPaths {
+		c.paths++
+		if c.paths > maxPaths {
 			return fmt.Errorf("its commits change over %d paths", maxPaths)
 		}
 		rel, outside := c.work.repo.fromWorkspace(name)
@@ -194,7 +196,8 @@ func (c *checker) baselines(tip Tip, made *commit) (parents []*commit, loose boo
 		return parents, false, nil
 	}
 	previous, err := c.previous(string(tip.Ref))
-	if loose = previous == nil; loose && err == nil {
+	loose = previous == nil
+	if loose && err == nil {
 		previous, err = c.previous("HEAD")
 	}
 	return []*commit{previous}, loose, err
@@ -229,7 +232,8 @@ func (c *checker) record(event audit.Event) error {
 	if len(c.events) == maxEvents {
 		return errEnough
 	}
-	if event.Actor = audit.ByUnit; !c.work.staged && (c.work.repo.watch == nil || c.work.repo.watch.whole) {
+	event.Actor = audit.ByUnit
+	if !c.work.staged && (c.work.repo.watch == nil || c.work.repo.watch.whole) {
 		event.Actor = audit.ByUnknown
 	}
 	c.events = append(c.events, event)

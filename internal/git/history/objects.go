@@ -45,7 +45,8 @@ func (o *objects) start(cmd *exec.Cmd) (err error) {
 	if err == nil {
 		err = cmd.Start()
 	}
-	if o.failed = err; err == nil {
+	o.failed = err
+	if err == nil {
 		o.cmd, o.answers = cmd, bufio.NewReader(answers)
 	}
 	return err
@@ -93,7 +94,8 @@ func (o *objects) exchange(id string) (kind string, data []byte, err error) {
 		return "", nil, errMissing
 	}
 	size, err := strconv.Atoi(words[2])
-	if o.bytes += size; err != nil || size > maxObject || o.bytes > maxRead {
+	o.bytes += size
+	if err != nil || size > maxObject || o.bytes > maxRead {
 		return "", nil, errors.New("too large to check")
 	}
 	data = make([]byte, size+1)

@@ -82,7 +82,8 @@ func (c *checker) askRemotes() error {
 	ids := rec.Confirmed
 	for _, r := range c.refStore.hostRemotes(rec) {
 		a, askErr := c.ask(ctx, r, true)
-		if ids = append(ids, a.tips...); askErr == nil {
+		ids = append(ids, a.tips...)
+		if askErr == nil {
 			askErr = c.markPushed(a.pushed, c.made)
 		}
 		err = errors.Join(err, askErr)

@@ -125,7 +125,8 @@ func (rec *record) begin(unit, scope string, now refValues) {
 
 // end charges the unit with whatever the branches of a scope hold now.
 func (rec *record) end(unit, scope string, now refValues) {
-	if rec.Busy[unit] = slices.DeleteFunc(rec.Busy[unit], func(s string) bool { return s == scope }); len(rec.Busy[unit]) == 0 {
+	rec.Busy[unit] = slices.DeleteFunc(rec.Busy[unit], func(s string) bool { return s == scope })
+	if len(rec.Busy[unit]) == 0 {
 		delete(rec.Busy, unit)
 	}
 	for _, ref := range rec.names(scope, now) {
@@ -133,7 +134,8 @@ func (rec *record) end(unit, scope string, now refValues) {
 		if "ref: "+ref == rec.hosts("HEAD", now["HEAD"]) && isID(b.Unit) && isID(now[ref]) && b.Unit != now[ref] {
 			rec.Moves = newest(rec.Moves, move{b.Unit, now[ref]}, maxMoves)
 		}
-		if b.Unit = now[ref]; b.Unit == b.Host && !rec.busy(ref) {
+		b.Unit = now[ref]
+		if b.Unit == b.Host && !rec.busy(ref) {
 			delete(rec.Branches, ref)
 		} else {
 			rec.Branches[ref] = b

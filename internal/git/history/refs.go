@@ -2,8 +2,6 @@ package history
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"strings"
 
@@ -97,16 +95,7 @@ func readFile(dir fs.FS, name string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if info.IsDir() || info.Size() > limit {
-		return nil, fmt.Errorf("%s is not a file of at most %d bytes", name, limit)
-	}
-	data := make([]byte, info.Size())
-	_, err = io.ReadFull(file, data)
-	return data, err
+	return safefs.ReadAll(file, limit)
 }
 
 // optional reads a file whose absence excuses nothing.
@@ -144,7 +133,8 @@ func (refs refValues) addPacked(data string) {
 		}
 		id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
 		// Of two lines for one name, git may find either.
-		if id = strings.ToLower(id); !isID(id) || !validRef(name) || refs[name] != "" {
+		id = strings.ToLower(id)
+		if !isID(id) || !validRef(name) || refs[name] != "" {
 			refs["packed-refs"] = unreadable
 		} else {
 			refs[name] = id
@@ -158,7 +148,8 @@ func looseValue(data []byte) string {
 		return unreadable
 	}
 	if target, ok := strings.CutPrefix(string(data), "ref:"); ok {
-		if target = strings.Trim(target, " \t\r\n"); validRef(target) {
+		target = strings.Trim(target, " \t\r\n")
+		if validRef(target) {
 			return "ref: " + target
 		}
 		return unreadable

@@ -36,7 +36,8 @@ type tableReader struct {
 }
 
 func (t *tableReader) take(n int) []byte {
-	if t.broken = t.broken || n < 0 || n > len(t.data); t.broken {
+	t.broken = t.broken || n < 0 || n > len(t.data)
+	if t.broken {
 		return nil
 	}
 	taken := t.data[:n]
@@ -51,7 +52,8 @@ func (t *tableReader) varint() (n int) {
 		if b == nil {
 			break
 		}
-		if n = n<<7 | int(b[0]&0x7f); b[0] < 0x80 {
+		n = n<<7 | int(b[0]&0x7f)
+		if b[0] < 0x80 {
 			return n
 		}
 		n++
@@ -69,7 +71,8 @@ func (refs refValues) addTable(table []byte) bool {
 	case len(table) < headerV2:
 		return false
 	case bytes.HasPrefix(table, []byte("REFT\x02")):
-		if start = headerV2; string(table[headerV1:headerV2]) == "s256" {
+		start = headerV2
+		if string(table[headerV1:headerV2]) == "s256" {
 			idSize = 32
 		}
 	case !bytes.HasPrefix(table, []byte("REFT\x01")):

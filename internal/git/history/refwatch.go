@@ -66,7 +66,8 @@ func (t *RefWatch) Key() string { return t.path }
 
 // Explains has the watch say who moved the refs of r.
 func (t *RefWatch) Explains(r *Repo) {
-	if r.watch = t; t.start == nil {
+	r.watch = t
+	if t.start == nil {
 		t.start = r
 	}
 }
@@ -201,7 +202,8 @@ func (t *RefWatch) read(scope string) refValues {
 	now := refValues{}
 	for _, ref := range []string{"HEAD", scope} {
 		data, err := readFile(t.common, ref, maxLogBytes)
-		if now[ref] = looseValue(data); err != nil && isBranch(ref) {
+		now[ref] = looseValue(data)
+		if err != nil && isBranch(ref) {
 			now[ref] = t.packed(ref)
 		}
 	}
@@ -275,8 +277,10 @@ func (t *RefWatch) look(scope string, now refValues) {
 		if target, ok := symbolic(now[ref]); ok && byUnit && strings.HasSuffix(ref, "HEAD") {
 			t.checkedOut[target] = true
 		}
-		if t.last[ref], t.byHost[ref] = now[ref], !byUnit; isID(now[ref]) {
-			if t.steps = append(t.steps, step{now[ref], byUnit}); !byUnit {
+		t.last[ref], t.byHost[ref] = now[ref], !byUnit
+		if isID(now[ref]) {
+			t.steps = append(t.steps, step{now[ref], byUnit})
+			if !byUnit {
 				t.fromHost[ref] = now[ref]
 			}
 		}

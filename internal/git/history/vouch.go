@@ -192,7 +192,8 @@ func (v *Voucher) askRemotes() {
 		return
 	}
 	// A rebase comes here at each step, and must not wait each time.
-	if v.unasked = v.repo.slow; time.Now().Before(v.repo.slowUntil) {
+	v.unasked = v.repo.slow
+	if time.Now().Before(v.repo.slowUntil) {
 		return
 	}
 	ctx, cancel := context.WithTimeoutCause(v.ctx, remotePatience, errSlow)
@@ -251,7 +252,8 @@ func (v *Voucher) askRemote(ctx context.Context, r remote) error {
 	// The unit may have fetched before the latest push. Only the branch's own
 	// line counts, and not the commits that were merged into it.
 	for c := tip; c != nil && (c == tip || slices.Contains(fresh, c)); {
-		if v.remote = append(v.remote, candidate{c, "the default branch of " + r.name}); len(c.parents) == 0 {
+		v.remote = append(v.remote, candidate{c, "the default branch of " + r.name})
+		if len(c.parents) == 0 {
 			break
 		}
 		c = v.commits[c.parents[0]]

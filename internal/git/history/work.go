@@ -75,7 +75,8 @@ func (r *Repo) Compare(view View) *Work {
 // ExceptHost is for a view whose writes did not reach the repository: whatever
 // is there now is the host's work, and not the unit's.
 func (w *Work) ExceptHost() error {
-	if w.staged = true; len(w.Moved) == 0 {
+	w.staged = true
+	if len(w.Moved) == 0 {
 		return nil
 	}
 	return w.repo.onHost(func(view View) error {

@@ -1,5 +1,5 @@
 // Package rules says what a unit may put in a git directory, by name and by
-// content. It looks at no file.
+// content, and which further files a repository makes git trust.
 //
 // The rules keep one promise: no directory that git would take for a repository
 // has a hook, a link, or a setting that runs a program, that a unit put there.

@@ -116,7 +116,8 @@ func (w *Worker) setTimes(s subject, address uint64, unit time.Duration) error {
 		}
 		times = new([2]unix.Timespec)
 		for i := range times {
-			if times[i].Sec = int64(binary.NativeEndian.Uint64(raw[i*size:])); unit == time.Second {
+			times[i].Sec = int64(binary.NativeEndian.Uint64(raw[i*size:]))
+			if unit == time.Second {
 				continue
 			}
 			fraction := int64(binary.NativeEndian.Uint64(raw[i*size+8:]))

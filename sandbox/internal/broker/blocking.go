@@ -33,7 +33,8 @@ func (w *Worker) openBlocking(handle, flags int) (int, error) {
 			}
 			// A signal that another thread will take does not stay for two looks.
 			again := w.thread.hasSignal()
-			if giveUp, signalled = giveUp || !w.call.Waiting() || again && signalled, again; giveUp {
+			giveUp, signalled = giveUp || !w.call.Waiting() || again && signalled, again
+			if giveUp {
 				seccomp.Interrupt(thread, handle)
 			}
 		}

@@ -44,7 +44,8 @@ func (w *Worker) readArguments(argv uint64) (arguments []string) {
 		if err != nil {
 			argument = "…"
 		}
-		if size += len(argument); size > maxCommand {
+		size += len(argument)
+		if size > maxCommand {
 			break
 		}
 		arguments = append(arguments, argument)

@@ -185,7 +185,8 @@ func (l *lookup) follow(n name, flags int) (f file, err error) {
 func (l *lookup) step(n name) (f file, err error) {
 	f = file{name: n, handle: -1}
 	if n.name == ".." && l.resolve&scoped != 0 && l.depth == 0 {
-		if n.name = "."; l.resolve&unix.RESOLVE_BENEATH != 0 {
+		n.name = "."
+		if l.resolve&unix.RESOLVE_BENEATH != 0 {
 			return f, cmp.Or(n.closed(), error(unix.EXDEV))
 		}
 	}
@@ -212,7 +213,8 @@ func (l *lookup) step(n name) (f file, err error) {
 
 // readLink returns a link's text. A link of /proc that leads straight to a file has none: f becomes that file.
 func (l *lookup) readLink(f *file) (string, error) {
-	if l.links++; l.links > maxLinks || l.resolve&unix.RESOLVE_NO_SYMLINKS != 0 {
+	l.links++
+	if l.links > maxLinks || l.resolve&unix.RESOLVE_NO_SYMLINKS != 0 {
 		return "", unix.ELOOP
 	}
 	if f.info.MountID == l.proc {

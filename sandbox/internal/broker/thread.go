@@ -75,7 +75,8 @@ func (w *Worker) findThread() error {
 // confirm checks that w.thread still lives. If it does, it is the caller, and
 // all that has been read so far came from it and from no later holder of its id.
 func (w *Worker) confirm() error {
-	if w.confirmed = w.confirmed || unix.Faccessat(w.thread.dir, "stat", unix.F_OK, 0) == nil; w.confirmed {
+	w.confirmed = w.confirmed || unix.Faccessat(w.thread.dir, "stat", unix.F_OK, 0) == nil
+	if w.confirmed {
 		return nil
 	}
 	w.thread.close()
@@ -109,7 +110,8 @@ func (w *Worker) openPidfd() error {
 	}
 	const pidfdThread = unix.O_EXCL // from Linux 6.9
 	pidfd, err := unix.PidfdOpen(t.id, pidfdThread)
-	if t.ownPidfd = err == nil; errors.Is(err, unix.EINVAL) {
+	t.ownPidfd = err == nil
+	if errors.Is(err, unix.EINVAL) {
 		if _, err = t.identify(); err == nil {
 			t.ownPidfd = t.id == t.numbers.process
 			pidfd, err = unix.PidfdOpen(t.numbers.process, 0)

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 )
@@ -51,7 +54,11 @@ func (a Alone) begin(gs *Guards) error {
 	if len(gs.o.Journal.Roots) == 0 {
 		return nil
 	}
-	return gs.first.SaveBaseline(a.UnitDir)
+	baseline, err := gs.first.Baseline()
+	if err != nil {
+		return err
+	}
+	return safefs.WriteCache(filepath.Join(a.UnitDir, mounts.BaselineName), baseline, 0o600)
 }
 
 func (Alone) events() uint32 { return unix.IN_MODIFY | unix.IN_CLOSE_WRITE }
@@ -92,5 +99,5 @@ func (a Alone) appeared(ctx context.Context, gs *Guards) (appeared []string, err
 			gs.o.Observer.Record(event)
 		}
 	}
-	return appeared, mounts.RemoveBaseline(a.UnitDir)
+	return appeared, os.Remove(filepath.Join(a.UnitDir, mounts.BaselineName))
 }

@@ -186,7 +186,8 @@ func read(path string, withRecords bool) (other, bool) {
 	line, _ := reader.ReadBytes('\n')
 	var h header
 	if json.Unmarshal(line, &h) == nil && h.V == version {
-		if o.header = h; withRecords {
+		o.header = h
+		if withRecords {
 			o.records, err = io.ReadAll(reader)
 			o.Complete = o.Complete && err == nil
 		}
