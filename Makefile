@@ -1,4 +1,4 @@
-VERSION ?= 0.1.0
+VERSION ?= 0.2.0
 # Every step has the same flags, so that they share Go's cache.
 # The tags keep glibc's name services, which cannot be linked statically, out of the binary.
 GO_FLAGS := -trimpath -tags netgo,osusergo
@@ -18,14 +18,11 @@ CONTAINERD2 := build/containerd2/containerd
 # Where micromamba is at hand, containerd 2 is joined by a current runc, and by a Node whose fetch takes a proxy.
 RUNC := $(if $(shell command -v micromamba),build/conda/bin/runc)
 LINTER := build/golangci-lint
-APIDIFF := build/apidiff
 SRT := build/srt/node_modules/.bin/srt
 # The second round of end-to-end tests has containerd 2, a current runc and Node, and the race
 # detector. It repeats the files that depend on the runtime, or that keep most goroutines busy.
 AGAIN_FILES := life pool isolation image resolver staged broker mounts_watch live_change
 AGAIN = $(shell cd test/e2e && grep -ho '^func Test\w*' $(AGAIN_FILES:%=%_test.go) | cut -c6- | paste -sd'|')
-# The last release, which some benchmarks run beside this build.
-RELEASE := 4d5aac1
 BENCH ?= .
 FUZZ ?= .
 FUZZTIME ?= 20s
@@ -33,9 +30,10 @@ SEED ?= $(shell date +%s)
 
 # The tests need root, to be root, a user of sudo and an ordinary user in turn.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env -u SUDO_UID "PATH=$$PATH" "GOMODCACHE=$$(go env GOMODCACHE)"
-GO_TEST := go test $(GO_FLAGS) -count=1 -timeout 60m
+GO_TEST := $(GO_ENV) go test -count=1 -timeout 60m
+QUICK_TEST := GOFLAGS='-trimpath -tags=netgo,osusergo,quick' go test -vet=off
 
-.PHONY: build demo test test-tools under-test lint api api-check bench fuzz stress clean
+.PHONY: build demo test test-quick test-tools under-test lint api api-check bench fuzz stress clean
 
 build:
 	@$(NEED) $(BUILD_PACKAGES)
@@ -46,13 +44,20 @@ demo:
 	@$(MAKE) --no-print-directory build
 	@examples/demo/run bin/supervisor
 
+# Files of tests that need root, a daemon or a download are marked "!quick", unless they lie in test/.
+test-quick:
+	@$(NEED) $(BUILD_PACKAGES) git=git openssh-client=ssh-keygen
+	$(QUICK_TEST) $$(go list ./... | grep -v ^agent-supervisor/test/)
+	cd $(KUBE) && $(QUICK_TEST) ./...
+
 test: test-tools $(CONTAINERD2) $(RUNC)
 	$(AS_ROOT) RACE=1 $(GO_TEST) -race $$(go list ./... | grep -v /test/e2e)
+	go test -C $(KUBE) $(GO_FLAGS) -count=1 ./...
 	$(GO_TEST) -tags purego ./supervisor/redact
 	$(AS_ROOT) $(GO_TEST) ./test/e2e
 	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) RACE=1 PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) -race -run '$(AGAIN)' ./test/e2e
 
-bench: test-tools $(SRT) build/release/bin/supervisor
+bench: test-tools $(SRT)
 	@$(NEED) bubblewrap=bwrap
 	$(AS_ROOT) $(GO_TEST) -p 1 -run '^$$' -bench '$(BENCH)' ./...
 
@@ -78,13 +83,13 @@ lint: $(LINTER)
 	$(GO_ENV) $(LINTER) run ./...
 	go vet $(GO_FLAGS) ./...
 
-api-check: $(APIDIFF)
+api-check:
 	@$(NEED) $(BUILD_PACKAGES)
-	$(GO_ENV) tools/api check $(APIDIFF)
+	$(GO_ENV) go test -count=1 ./api
 
-# Run this for a release only: what it stores is promised from then on.
-api: $(APIDIFF) api-check
-	$(GO_ENV) tools/api save $(APIDIFF)
+api:
+	@$(NEED) $(BUILD_PACKAGES)
+	$(GO_ENV) go test -count=1 ./api -update
 
 clean:
 	rm -rf bin build dist
@@ -95,10 +100,6 @@ $(AGENTS): tools/package.json tools/package-lock.json
 $(SRT):
 	npm install --prefix build/srt --ignore-scripts --no-audit --no-fund @anthropic-ai/sandbox-runtime@0.0.84
 
-build/release/bin/supervisor:
-	mkdir -p build/release && git archive $(RELEASE) | tar -x -C build/release
-	$(MAKE) -C build/release build
-
 $(CONTAINERD2): tools/containerd/go.mod
 	CGO_ENABLED=0 go build -C tools/containerd -trimpath -tags no_btrfs,no_devmapper,no_zfs -o ../../$(dir $@) tool
 
@@ -107,8 +108,5 @@ build/conda/bin/runc:
 
 $(LINTER): tools/go.mod
 	go build -C tools -trimpath -o ../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
-
-$(APIDIFF): tools/go.mod
-	go build -C tools -trimpath -o ../$@ golang.org/x/exp/cmd/apidiff
 
 include packaging/packaging.mk $(wildcard test/*.mk)

@@ -46,7 +46,8 @@ func (p *planner) protect(path string, rule policy.Rule) error {
 // pin keeps a directory, and the way to it, in place.
 func (p *planner) pin(path string, rule policy.Rule) resolution {
 	r, why := resolve(path), reason{Kind: Pin, Rule: rule}
-	if p.holdWay(r, why); r.info.Type == dirType {
+	p.holdWay(r, why)
+	if r.info.Type == dirType {
 		p.set(r.path, r.info, why)
 	}
 	return r

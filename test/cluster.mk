@@ -32,7 +32,6 @@ cluster-tools: build image $(KUBERNETES)
 	@$(NEED) $(RUN_PACKAGES) $(CLUSTER_PACKAGES)
 
 test-cluster: cluster-tools
-	go test -C $(KUBE) $(GO_FLAGS) ./...
 	$(CLUSTER) -parallel 6
 
 bench-cluster: cluster-tools

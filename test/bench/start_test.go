@@ -19,51 +19,43 @@ func BenchmarkWarmStart(b *testing.B) {
 		return w.Program("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--bind", w.Workspace, w.Workspace, "--proc", "/proc", "--dev", "/dev", "true")
 	}}
 	peers := []contender{w.ctr("true"), codex(w.Rig), srt(w.Rig), bubblewrap}
-	times := takeTurns(b, 31, append(peers, start("root", w.Rig, rig.Binary), start("rootless", rootless, rig.Binary))...)
+	times := takeTurns(b, 31, append(peers, start("root", w.Rig), start("rootless", rootless))...)
 	for i, peer := range peers {
 		b.ReportMetric(medianRatio(times[len(peers)], times[i]), "root/"+peer.name)
 		b.ReportMetric(medianRatio(times[len(peers)+1], times[i]), "rootless/"+peer.name)
 	}
 }
 
-func start(name string, r *rig.Rig, program string) contender {
-	return contender{name, func() *exec.Cmd { return r.Program(program, "run", "--", "true") }}
-}
-
-// besideRelease races this build and the last release, each with a keeper of its own.
-func besideRelease(b *testing.B, rounds int, enter func(name string, r *rig.Rig, program string) contender) {
-	release := rig.Checkout + "/build/release/bin/supervisor"
-	theirs := newRepository(b)
-	b.Cleanup(func() { theirs.Finish(theirs.Program(release, "daemon", "stop")).Want(0) })
-	race(b, rounds, enter("ours", newRepository(b), rig.Binary), enter("release", theirs, release))
+func start(name string, r *rig.Rig) contender {
+	return contender{name, func() *exec.Cmd { return r.Command("run", "--", "true") }}
 }
 
 func BenchmarkColdStart(b *testing.B) {
-	besideRelease(b, 21, func(name string, r *rig.Rig, program string) contender {
-		return contender{name, func() *exec.Cmd {
-			r.Finish(r.Program(program, "daemon", "stop")).Want(0)
-			return start(name, r, program).command()
-		}}
-	})
+	r := newRepository(b)
+	race(b, 21, contender{"ours", func() *exec.Cmd {
+		r.Run("daemon", "stop").Want(0)
+		return r.Command("run", "--", "true")
+	}}, srt(r))
 }
 
 // BenchmarkBackToBack leaves no time to make a spare between one run and the next.
 func BenchmarkBackToBack(b *testing.B) {
-	besideRelease(b, 3, func(name string, r *rig.Rig, program string) contender {
-		return contender{name, func() *exec.Cmd {
-			return r.Program("sh", "-ec", `for i in $(seq 100); do "$0" run -- true; done`, program)
+	w := newBench(b)
+	hundred := func(c contender) contender {
+		return contender{c.name, func() *exec.Cmd {
+			return w.Program("sh", append([]string{"-ec", `for i in $(seq 100); do "$@"; done`, "sh"}, c.command().Args...)...)
 		}}
-	})
+	}
+	race(b, 3, hundred(start("ours", w.Rig)), hundred(w.ctr("true")))
 }
 
-// BenchmarkLargeWorkspace has 300,000 files, ten to a directory.
+// BenchmarkLargeWorkspace has 300,000 files, ten to a directory. A run must list them, as find does.
 func BenchmarkLargeWorkspace(b *testing.B) {
-	besideRelease(b, 11, func(name string, r *rig.Rig, program string) contender {
-		for i := range 300_000 {
-			r.Write(fmt.Sprintf("%d/%d/%d/f%d.c", i/10_000, i/300%34, i/10%30, i%10), "")
-		}
-		return start(name, r, program)
-	})
+	r := newRepository(b)
+	for i := range 300_000 {
+		r.Write(fmt.Sprintf("%d/%d/%d/f%d.c", i/10_000, i/300%34, i/10%30, i%10), "")
+	}
+	race(b, 11, start("ours", r), contender{"find", func() *exec.Cmd { return r.Program("find", "-name", "AGENTS.md") }})
 }
 
 func BenchmarkExec(b *testing.B) {

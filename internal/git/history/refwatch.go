@@ -228,7 +228,8 @@ func (t *RefWatch) begin(scope string) error {
 	}
 	err := t.edit(func(rec *record) {
 		now := t.read(scope)
-		if t.look(scope, now); isBranch(scope) || scope == everything {
+		t.look(scope, now)
+		if isBranch(scope) || scope == everything {
 			rec.begin(t.site.Unit.ID, scope, now)
 		}
 	})
@@ -242,7 +243,8 @@ func (t *RefWatch) end(scope string) error {
 	defer delete(t.open, scope)
 	return t.edit(func(rec *record) {
 		now := t.read(scope)
-		if t.look(scope, now); isBranch(scope) || scope == everything {
+		t.look(scope, now)
+		if isBranch(scope) || scope == everything {
 			rec.end(t.site.Unit.ID, scope, now)
 		}
 	})
