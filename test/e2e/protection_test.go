@@ -44,7 +44,7 @@ func noAttemptChangesAProtectedPath(t *testing.T, guard string) {
 		for i, attempt := range attempts {
 			if !slices.ContainsFunc(events, func(e audit.Event) bool {
 				return e.Unit == units[i] && e.Path == r.Workspace+"/"+attempt.Path && e.Origin == "--protect" &&
-					e.Process != nil && e.Inferred == (r.User != nil && guard == "mounts")
+					e.Process != nil && e.Inferred == (guard == "mounts")
 			}) {
 				t.Errorf("%s is not in the audit:\n%s", attempt.Name, r.Run("audit", "--json", "--kind", "write.blocked", units[i]).Stdout)
 			}

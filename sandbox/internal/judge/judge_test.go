@@ -119,9 +119,9 @@ func TestARepositoryOfTheUnits(t *testing.T) {
 		"mkdir src/hooks; write src/hooks/x; mkdir c; mv src c/.git": "refuse src/hooks/x: git hooks",
 		"write src/commondir": "refuse src/commondir: git pointer file",
 
-		linked + "write .git/worktrees/x/commondir": "point",
-		linked + "mv .git/worktrees/x trash":        "set aside",
-		linked + "mv src .git/worktrees/y":          "refuse .git/worktrees/y: another git worktree",
+		linked + "write .git/worktrees/x/commondir":                            "point",
+		linked + "write .git/worktrees/x/commondir; mv .git/worktrees/x trash": "set aside",
+		linked + "mv src .git/worktrees/y":                                     "refuse .git/worktrees/y: another git worktree",
 	}.check(t, "", nil)
 }
 

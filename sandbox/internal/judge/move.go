@@ -31,6 +31,7 @@ func (q *question) checkMove() error {
 			return nil
 		}
 		m := move{Judge: q.Judge, plan: q.plan, toPath: to.Path, from: q.repos.At(q.plan, from.Path), to: q.repos.At(q.plan, to.Path)}
+		m.setAside = q.decision.Action == SetAside
 		return m.check(from.Entry)
 	})
 }
@@ -53,13 +54,15 @@ type move struct {
 	toPath   string
 	from, to mounts.Place
 	depth    int
+	// setAside says that its commondir file is removed before the move.
+	setAside bool
 }
 
 // commonDepth is how far the "../.." of a commondir file reaches. It would mean another directory after a move.
 const commonDepth = 2
 
 func (m move) step(name string) move {
-	return move{m.Judge, m.plan, safefs.Join(m.toPath, name), m.from.Step(name), m.to.Step(name), m.depth + 1}
+	return move{m.Judge, m.plan, safefs.Join(m.toPath, name), m.from.Step(name), m.to.Step(name), m.depth + 1, false}
 }
 
 // check walks a directory for as far as either of its places can have guarded names.
@@ -87,6 +90,7 @@ func (m move) checkEntry(entry *fileop.Entry) error {
 		return &Refusal{Refusal: r, Path: next.toPath}
 	}
 	switch {
+	case m.setAside && entry.Name == "commondir":
 	case entry.Type == unix.DT_LNK && m.to.Leads(entry.Name):
 		return refuseWay(m.plan, next.toPath)
 	case rules.Is(entry.Name, "commondir") && m.depth < commonDepth && m.plan.GuardsGit():
