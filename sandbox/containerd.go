@@ -55,6 +55,9 @@ type keptTask struct {
 }
 
 func (c containerd) launch(ctx context.Context, config Config) (_ task, err error) {
+	if !initialised.Load() {
+		return nil, errNoInit
+	}
 	b := &keptTask{blueprint: blueprint{Config: config, user: c.user}}
 	var copying errgroup.Group
 	if config.Rootfs == "" {

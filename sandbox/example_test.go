@@ -1,3 +1,5 @@
+//go:build !quick
+
 package sandbox_test
 
 import (
@@ -7,12 +9,19 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"testing"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
 )
+
+// Any other program calls Init first thing in main.
+func TestMain(m *testing.M) {
+	sandbox.Init()
+	m.Run()
+}
 
 // printer is told what the unit does.
 type printer struct{}

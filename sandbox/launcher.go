@@ -5,13 +5,14 @@
 // while nothing runs in it, started, finished, checked and closed.
 //
 // The program that imports this package also serves as the init, and as the
-// keeper: the process that looks after containerd between runs.
+// keeper: the process that looks after containerd between runs. It must call Init.
 package sandbox
 
 import (
 	"context"
 	"errors"
 	"os"
+	"sync/atomic"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/hostimage"
@@ -19,14 +20,27 @@ import (
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/keeper"
+	"agent-supervisor/sandbox/internal/nest"
 	"agent-supervisor/sandbox/internal/seccomp"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
 
-// Init runs the keeper, if this process was started to be one, and otherwise
-// returns. Without a call, the keeper takes over before main. The unit's init
-// always does, so that nothing of the importing program runs inside a unit.
-func Init() { keeper.Main() }
+// Init must come first in main. This package starts the program again as the keeper, or to
+// build a nested task, and in such a process Init never returns. The unit's init takes over before main.
+func Init() {
+	switch {
+	case keeper.Wanted():
+		os.Exit(keeper.Main())
+	case nest.Wanted():
+		os.Exit(nest.Main())
+	}
+	initialised.Store(true)
+}
+
+// initialised says that this program can be started again in those roles.
+var initialised atomic.Bool
+
+var errNoInit = errors.New("this program has not called sandbox.Init; call it first thing in main, or in TestMain")
 
 // Config describes a box.
 type Config struct {

@@ -42,6 +42,9 @@ type nestedTask struct {
 }
 
 func (nested) launch(_ context.Context, config Config) (_ task, err error) {
+	if !initialised.Load() {
+		return nil, errNoInit
+	}
 	t := &nestedTask{blueprint: blueprint{
 		Config: config, ownDirs: []string{"/proc", "/dev", "/sys", "/tmp", "/var/tmp", policy.UnitHome, config.Policy.Workspace},
 	}}

@@ -17,16 +17,16 @@ func (u *Unit) startCommand(ctx context.Context, p *plan, s *session) (*sandbox.
 	if err != nil {
 		return nil, err
 	}
-	u.onUndo(func() error { server.Close(); return nil })
+	u.onStop(func() error { server.Close(); return nil })
 	u.console.yield()
-	u.onUndo(func() error { u.console.resume(); return nil })
+	u.onStop(func() error { u.console.resume(); return nil })
 	t := u.console.terminal
 	restore, err := t.Raw()
 	if err != nil {
 		return nil, err
 	}
-	u.onUndo(func() error { restore(); return nil })
-	command := sandbox.Command{Argv: p.argv, Env: s.env, Dir: s.workspace, Terminal: t.Streams, Size: sandbox.Size(t.Size()), Main: true}
+	u.onStop(func() error { restore(); return nil })
+	command := sandbox.Command{Argv: p.argv, Env: s.env, Dir: p.Policy.Workspace, Terminal: t.Streams, Size: sandbox.Size(t.Size()), Main: true}
 	display := u.console.display
 	if display != nil {
 		command.Terminal, command.Size = [3]bool{true, true, true}, sandbox.Size(display.Size())
@@ -39,12 +39,13 @@ func (u *Unit) startCommand(ctx context.Context, p *plan, s *session) (*sandbox.
 	if err != nil {
 		return nil, err
 	}
-	if u.session = s; display != nil {
+	u.ran = true
+	if display != nil {
 		display.Start(u.ID(), commandTerminal{process}, s.secrets.Set.String)
 	}
-	copying := s.attach(process, u.options.Stdin, u.destination)
+	copying := s.attach(process, u.options.Stdin, s.destination)
 	server.Serve(s)
-	u.onUndo(func() error {
+	u.onStop(func() error {
 		// Output ends only when all that could write it is dead.
 		err := s.finish()
 		u.awaitReader(func() {
@@ -58,11 +59,12 @@ func (u *Unit) startCommand(ctx context.Context, p *plan, s *session) (*sandbox.
 }
 
 // destination is where one of the command's streams goes, once it is redacted.
-func (u *Unit) destination(stream string) io.Writer {
-	writers := []io.Writer{u.record.log.Output(stream)}
-	for _, tap := range u.taps {
-		writers = append(writers, tap(stream))
+func (s *session) destination(stream string) io.Writer {
+	u, tail := s.unit, &s.stdoutTail
+	if stream == "stderr" {
+		tail = &s.stderrTail
 	}
+	writers := []io.Writer{u.record.log.Output(stream), tail}
 	if u.console.display != nil {
 		writers = append(writers, u.console.display)
 	}

@@ -1,3 +1,5 @@
+//go:build !quick
+
 package supervisor_test
 
 import (
@@ -12,6 +14,7 @@ import (
 	"agent-supervisor/supervisor"
 )
 
+// The program has called supervisor.Init, first thing in main.
 func ExampleRun() {
 	workspace, err := os.MkdirTemp("", "example")
 	if err != nil {

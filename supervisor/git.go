@@ -1,16 +1,11 @@
 package supervisor
 
 import (
-	"context"
-	"errors"
 	"fmt"
 
-	"agent-supervisor/audit"
-	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/sandbox"
 	"agent-supervisor/supervisor/internal/provision/gitconfig"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
@@ -38,35 +33,4 @@ func hiddenYetTracked(workspace, home string, hidden []string) []string {
 	const maxNamed = 5
 	return []string{fmt.Sprintf("git tracks %s, which it sees as emptied; to keep that out of commits and stashes, run in %s: git update-index --skip-worktree %s",
 		text.Count(len(names), "hidden file"), text.Line(root), text.Command(names[:min(len(names), maxNamed)]))}
-}
-
-// checkCommits looks at what the dead unit committed, in the workspace or on its stage.
-func (u *Unit) checkCommits(ctx context.Context, s *session, staged *stage.Stage, v *verdict) {
-	report, err := s.box.CheckCommits(ctx)
-	if staged != nil {
-		summary, sealErr := staged.Seal(ctx, s.box.Plan().Protects, u.console.redact)
-		v.lines = append(v.lines, summary.Lines()...)
-		report = sandbox.Commits{Refs: summary.Refs, Commits: summary.Commits, Events: append(summary.Blocked, summary.Committed...)}
-		err = errors.Join(err, sealErr)
-	}
-	v.Refs = report.Refs
-	for _, commit := range report.Commits {
-		u.record.log.Did(commit)
-	}
-	var changed uint64
-	for _, event := range report.Events {
-		u.record.Record(event)
-		switch event.Kind {
-		case audit.PathCommitted:
-			changed++
-		case audit.RefRewritten:
-			v.lines = append(v.lines, text.Line(fmt.Sprintf("%s %s", event.Ref, event.Detail)))
-		}
-	}
-	u.ending.fail(err)
-	failure := fact(changed, "protected path", "changed in a commit")
-	if err != nil && failure == "" {
-		failure = "the check could not run"
-	}
-	v.add("nothing-committed", committed, failure)
 }

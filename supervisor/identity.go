@@ -1,20 +1,17 @@
 package supervisor
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/identity/continuity"
-	"agent-supervisor/internal/prune"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 )
 
-// checkIdentity compares the agent's files with its ledger, before the start.
-func (u *Unit) checkIdentity(p *plan, s *session, guards *mounts.Plan) (err error) {
+// openIdentity compares the agent's files with its ledger, before the start.
+func (u *Unit) openIdentity(p *plan, s *session, guards *mounts.Plan) (err error) {
 	s.identity, err = continuity.Begin(p.Policy, string(p.State), continuity.Options{
 		Expect: u.options.ExpectIdentity, Matches: guards.Matches, LookupEnv: p.Caller.LookupEnv,
 		Actor: func(host string, since time.Time) (audit.Actor, string) { return s.box.Actor(host, since) },
@@ -22,7 +19,7 @@ func (u *Unit) checkIdentity(p *plan, s *session, guards *mounts.Plan) (err erro
 	if s.identity == nil {
 		return err
 	}
-	u.onUndo(func() error { s.identity.Close(); return nil })
+	u.onClose(func() error { s.identity.Close(); return nil })
 	before := s.identity.Start()
 	u.console.setIdentity(before.Agent, before.Epoch)
 	u.record.opening = append(u.record.opening, func() {
@@ -33,22 +30,8 @@ func (u *Unit) checkIdentity(p *plan, s *session, guards *mounts.Plan) (err erro
 	return err
 }
 
-// watchIdentity checks the identity whenever a facet changes, and once more after the unit's death.
+// watchIdentity checks the identity whenever a facet changes.
 func (u *Unit) watchIdentity(s *session) error {
-	u.checks = append(u.checks, func(_ context.Context, v *verdict) {
-		proposals := u.site.Unit.Path(prune.ProposalsDir)
-		after, err := s.identity.Finish(u.site.Unit.ID, proposals, u.console.redact)
-		if u.ending.fail(err); err == nil {
-			u.ending.fail(state.Remove(proposals))
-		}
-		u.judgeIdentity(after)
-		v.StateDigest = after.StateDigest
-		// A check that passes has a detail too, if it excused a change.
-		v.Checks = append(v.Checks, audit.Check{Name: "identity-untouched", Passed: !after.Failed, Detail: after.Detail})
-		if after.Diff != "" {
-			v.lines = append(v.lines, after.Diff)
-		}
-	})
 	// The box learns of new files in places where the identity has no watch.
 	u.record.listen(func(e audit.Event) {
 		if e.Kind == audit.PathAppeared || e.Kind == audit.PathFollowed {

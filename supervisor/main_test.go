@@ -1,10 +1,14 @@
+//go:build !quick
+
 package supervisor
 
 import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"runtime"
 	"strings"
 	"testing"
@@ -16,6 +20,13 @@ import (
 
 // TestMain gives the tests a home and a state directory, and nothing of the caller's.
 func TestMain(m *testing.M) {
+	if os.Args[0] == forgetful {
+		result, err := Run(context.Background(), Options{Workload: Workload{Command: []string{"true"}}})
+		fmt.Print(result.Status, " ", err)
+		return
+	}
+	// A keeper must not get as far as the scratch directory, and Init has to find the new home.
+	sandbox.Init()
 	scratch, err := os.MkdirTemp("", "supervisor")
 	if err != nil {
 		panic(err)
@@ -25,6 +36,9 @@ func TestMain(m *testing.M) {
 	if err := errors.Join(os.Setenv("HOME", scratch), os.Setenv("PATH", standardPath)); err != nil {
 		panic(err)
 	}
+	if err := Init(); err != nil {
+		panic(err)
+	}
 	m.Run()
 	dir, err := state.Open()
 	if err == nil {
@@ -32,6 +46,20 @@ func TestMain(m *testing.M) {
 	}
 	if err != nil {
 		panic(err)
+	}
+}
+
+// forgetful is the name under which the tests' program does not call Init.
+const forgetful = "forgetful"
+
+func TestAProgramWithoutInitIsRefused(t *testing.T) {
+	home := t.TempDir()
+	output, err := (&exec.Cmd{Path: "/proc/self/exe", Args: []string{forgetful}, Env: []string{"HOME=" + home}, Dir: home}).Output()
+	if err != nil || !strings.HasPrefix(string(output), "125 this program has not called supervisor.Init") {
+		t.Errorf("%q, %v", output, err)
+	}
+	if left, _ := os.ReadDir(home); len(left) > 0 {
+		t.Errorf("it made %v", left)
 	}
 }
 
@@ -48,26 +76,6 @@ func TestCancellingStopsTheUnit(t *testing.T) {
 	}
 	if result, err := Run(ctx, Options{Workload: Workload{Workspace: t.TempDir(), Command: []string{"true"}}}); err != nil || result.UnitExit != -1 {
 		t.Errorf("with a cancelled context: %+v, %v", result, err)
-	}
-}
-
-func TestPrecedenceOfCauses(t *testing.T) {
-	for _, c := range []struct {
-		noted []cause
-		want  cause
-	}{
-		{nil, exited},
-		{[]cause{stopped, timedOut}, timedOut},
-		{[]cause{timedOut, appeared, failOn}, appeared},
-		{[]cause{identityChanged, failed, timedOut}, failed},
-	} {
-		e := ending{decisive: exited}
-		for _, cause := range c.noted {
-			e.note(cause, nil)
-		}
-		if e.cause() != c.want {
-			t.Errorf("%v gives %v, want %v", c.noted, e.cause(), c.want)
-		}
 	}
 }
 

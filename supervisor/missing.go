@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"errors"
-	"io"
 	"path/filepath"
 	"slices"
 
@@ -14,30 +13,24 @@ import (
 	"agent-supervisor/supervisor/internal/provision/missing"
 )
 
-// explainFailure has the summary of a failed command name what the host has and the unit lacked.
-func (u *Unit) explainFailure(p *plan, s *session) {
-	var stdout, stderr missing.Tail
-	u.taps = append(u.taps, func(stream string) io.Writer {
-		if stream == "stderr" {
-			return &stderr
-		}
-		return &stdout
-	})
-	u.hints = append(u.hints, func() []string { return p.lacked(s, stdout.String()+"\n"+stderr.String()) })
+// explainFailure names what the host has and a failed command lacked.
+func (s *session) explainFailure() []string {
+	return s.lacked(s.stdoutTail.String() + "\n" + s.stderrTail.String())
 }
 
 // explainRefusal does the same for the error of a command that could not be started.
-func (p *plan) explainRefusal(s *session, err error) error {
+func (s *session) explainRefusal(err error) error {
 	if err == nil {
 		return nil
 	}
-	for _, line := range p.lacked(s, p.argv[0]+": not found") {
+	for _, line := range s.lacked(s.plan.argv[0] + ": not found") {
 		err = errors.Join(err, errors.New(line))
 	}
 	return err
 }
 
-func (p *plan) lacked(s *session, output string) []string {
+func (s *session) lacked(output string) []string {
+	p := s.plan
 	unit, guards, private := missing.Unit{Site: p.Site}, s.box.Plan(), p.launcher.Private()
 	for _, b := range p.layout.Binds() {
 		unit.Mounts = append(unit.Mounts, policy.Mount{Source: b.Source, Target: b.Target})

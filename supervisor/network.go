@@ -21,35 +21,34 @@ type network struct {
 
 func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site), nil }
 
-// checkNetwork reads the caller's proxy settings and model keys, and takes the published ports.
-func (u *Unit) checkNetwork(p *plan, s *session) (n *network, err error) {
-	n = &network{session: s, news: preset.NewsOf(p.Policy)}
+// openNetwork reads the caller's proxy settings and model keys, and takes the published ports.
+func (u *Unit) openNetwork(p *plan, s *session) (err error) {
+	n := &network{session: s, news: preset.NewsOf(p.Policy)}
 	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n, BeforeConnect: func(host string) (func(), error) { return s.box.Visit(host) }}
 	s.network = n
 	if p.Policy.Network.Ask {
 		o.Asker = n
 	}
 	if n.gateway, err = egress.New(p.Policy.Network, o); err != nil {
-		return nil, err
+		return err
 	}
-	u.onUndo(n.close)
-	return n, nil
+	u.onClose(n.close)
+	return nil
 }
 
 // startNetwork opens the gateway, and returns the variables that lead the unit to it.
-func (u *Unit) startNetwork(ctx context.Context, s *session, n *network) (map[string]string, error) {
+func (u *Unit) startNetwork(ctx context.Context, s *session) (map[string]string, error) {
 	if u.site.Policy.Network.Mode == policy.HostNetwork {
 		// No gateway sees this unit's connections, so it counts as connected throughout.
 		done, err := s.box.Visit("")
 		if err != nil {
 			return nil, err
 		}
-		u.onUndo(func() error { done(); return nil })
+		u.onStop(func() error { done(); return nil })
 	}
-	// From here on it records, so it has to end before the verdict.
-	u.onUndo(n.close)
-	u.hints = append(u.hints, n.gateway.Hints)
-	return n.gateway.Start(ctx, s.box)
+	// From here on it records, so it has to end before the checks.
+	u.onStop(s.network.close)
+	return s.network.gateway.Start(ctx, s.box)
 }
 
 func (n *network) close() error {

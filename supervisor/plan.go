@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -10,7 +11,6 @@ import (
 
 	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
@@ -29,6 +29,7 @@ const proposalsDir = "/run/supervisor/proposals"
 type plan struct {
 	kit.Site
 	launcher sandbox.Launcher
+	mode     mode
 	// image is nil for the host's programs.
 	image *images.Image
 	argv  []string
@@ -44,26 +45,95 @@ type plan struct {
 // planKits lists what a unit is given beyond its workload. Earlier kits come first on its PATH.
 var planKits = []func(kit.Site) (kit.Kit, error){preset.Plan, toolchains.Plan, caches.Plan, planGit, planNetwork}
 
-// loadPolicy resolves the workload for the caller, and refuses one that cannot be enforced.
+// plan works out what to run and what it is shown, and gives the unit its ID.
+func (u *Unit) plan() (*plan, error) {
+	if !initialised.Load() {
+		return nil, errNoInit
+	}
+	p, err := loadPolicy(u.options)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.launcher.Check(p.Policy); err != nil {
+		return nil, err
+	}
+	if err := u.openImage(p); err != nil {
+		return nil, err
+	}
+	if len(p.argv) == 0 {
+		return nil, errors.New("nothing to run; name a workload, or give a command after --")
+	}
+	// From here on, a refusal is recorded in the unit's log.
+	if err := u.reserve(p); err != nil {
+		return nil, err
+	}
+	return p, p.lay()
+}
+
+// loadPolicy resolves the workload for the caller, as far as the options have not.
 func loadPolicy(o Options) (_ *plan, err error) {
-	p := &plan{}
-	if p.Caller, err = policy.LocalCaller(); err != nil {
+	p := &plan{Site: kit.Site{Policy: o.Policy}, launcher: o.Launcher}
+	if o.Caller != nil {
+		p.Caller = *o.Caller
+	} else if p.Caller, err = policy.LocalCaller(); err != nil {
 		return nil, err
 	}
 	if p.User, err = caller.Current(); err != nil {
 		return nil, err
 	}
-	if p.Policy, err = policy.Load(o.Workload, p.Caller); err != nil {
-		return nil, err
+	if p.Policy == nil {
+		if p.Policy, err = policy.Load(o.Workload, p.Caller); err != nil {
+			return nil, err
+		}
 	}
 	p.State, p.argv, p.warnings = state.Dir(p.Caller.StateDir), p.Policy.Command, slices.Clone(p.Policy.Warnings)
+	p.mode = modeOf(p.Policy)
 	p.chooseGuard()
-	sources := []string{p.Policy.Workspace}
-	for _, m := range p.Policy.Mounts {
-		sources = append(sources, m.Source)
+	if p.launcher == nil {
+		sources := []string{p.Policy.Workspace}
+		for _, m := range p.Policy.Mounts {
+			sources = append(sources, m.Source)
+		}
+		p.launcher, err = sandbox.Containerd(p.Caller.StateDir, o.Address, o.Runtime, sources...)
 	}
-	p.launcher, err = sandbox.Containerd(p.Caller.StateDir, o.Address, o.Runtime, sources...)
 	return p, err
+}
+
+// openImage also settles the command, in which an image has a say.
+func (u *Unit) openImage(p *plan) (err error) {
+	if p.Policy.Image == policy.HostImage {
+		return nil
+	}
+	p.image = u.options.Image
+	if p.image == nil {
+		if p.image, err = images.Store(p.State).Open(p.Policy.Image); err != nil {
+			return err
+		}
+		u.onClose(p.image.Close)
+	}
+	if len(p.argv) == 0 {
+		p.argv = p.image.Cmd
+	}
+	p.argv = slices.Concat(p.image.Entrypoint, p.argv)
+	return nil
+}
+
+func (u *Unit) reserve(p *plan) error {
+	name, err := p.unitName(u.options.Name)
+	if err != nil {
+		return err
+	}
+	unit, running, err := p.State.Reserve(state.Unit{
+		Name: name, Labels: u.options.Labels, Workspace: p.Policy.Workspace, Staged: p.Policy.Mode == policy.Staged,
+	})
+	if err != nil {
+		return err
+	}
+	p.Unit = unit
+	u.site, u.console.unit = p.Site, unit.ID
+	u.record.begin(p, running)
+	u.onClose(func() error { return prune.Scratch(unit) })
+	return nil
 }
 
 func (p *plan) chooseGuard() {
@@ -142,34 +212,6 @@ func (p *plan) boxConfig(o sandbox.Observer) (c sandbox.Config, err error) {
 	if link := p.Policy.WorkspaceLink; link != "" {
 		c.Links = map[string]string{link: p.Policy.Workspace}
 	}
-	if p.Unit.Staged {
-		c.Overlays, err = stage.Dir(p.Unit.Dir).Overlays(p.Policy)
-	}
+	c.Overlays, err = p.mode.overlays(p.Site)
 	return c, err
-}
-
-// Explanation is what a run of a workload would be given.
-type Explanation struct {
-	Policy *policy.Policy
-	Plan   *mounts.Plan
-	// Guard is the one that the run would get on this host.
-	Guard    policy.Guard
-	Warnings []string
-}
-
-// Explain plans a workload exactly as Start does, and starts nothing.
-func Explain(ctx context.Context, w Workload) (Explanation, error) {
-	p, err := loadPolicy(Options{Workload: w})
-	if err != nil {
-		return Explanation{}, err
-	}
-	p.Unit = p.State.Name(state.Unit{Workspace: p.Policy.Workspace, Staged: p.Policy.Mode == policy.Staged})
-	if err := p.lay(); err != nil {
-		return Explanation{}, err
-	}
-	guards, err := p.layout.Plan(ctx)
-	if err != nil {
-		return Explanation{}, err
-	}
-	return Explanation{p.Policy, guards, p.guard(), slices.Concat(p.warnings, guards.Warnings())}, nil
 }

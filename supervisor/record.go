@@ -32,7 +32,7 @@ type record struct {
 	events    []audit.Event
 	grown     chan struct{}
 	listeners []func(audit.Event)
-	seers     []func(audit.Event)
+	observers []func(audit.Event)
 }
 
 func (r *record) init(e *ending, c *console) {
@@ -73,10 +73,10 @@ func (r *record) create() (err error) {
 func (r *record) Record(e audit.Event) {
 	r.log.Append(e)
 	r.mu.Lock()
-	seers := r.seers
+	observers := r.observers
 	r.mu.Unlock()
-	for _, see := range seers {
-		see(e)
+	for _, observe := range observers {
+		observe(e)
 	}
 }
 
@@ -86,11 +86,11 @@ func (r *record) Failed(err error) { r.ending.fail(err) }
 
 func (r *record) Lost(err error) { r.ending.stop(protectionLost, err) }
 
-// see has f called with each later event as it comes: not redacted, and before repeats are folded.
-func (r *record) see(f func(audit.Event)) {
+// observe has f called with each later event as it comes: not redacted, and before repeats are folded.
+func (r *record) observe(f func(audit.Event)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.seers = append(r.seers, f)
+	r.observers = append(r.observers, f)
 }
 
 // listen has f called with each later record, redacted and in order. It must not block, nor append to the log.

@@ -16,6 +16,7 @@ import (
 	"agent-supervisor/internal/terminal"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
+	"agent-supervisor/supervisor/internal/provision/missing"
 	"agent-supervisor/supervisor/redact"
 )
 
@@ -23,14 +24,16 @@ var errEnded = errors.New("the unit has ended")
 
 // session is a unit's box, and all that it takes to run commands in it.
 type session struct {
-	unit      *Unit
-	box       *sandbox.Box
-	secrets   *secrets.Bundle
-	identity  *continuity.Checker
-	env       []string
-	workspace string
-	network   *network
-	asking    asking
+	unit     *Unit
+	plan     *plan
+	box      *sandbox.Box
+	secrets  *secrets.Bundle
+	identity *continuity.Checker
+	env      []string
+	network  *network
+	asking   asking
+	// The tails keep the end of the command's redacted output, to explain a failure.
+	stdoutTail, stderrTail missing.Tail
 	// added holds all the unit's mounts, once the operator has added one.
 	added atomic.Pointer[[]policy.Mount]
 	// executing is shared by the commands that exec runs and by changes, and is taken for good by end.
@@ -116,7 +119,7 @@ func (s *session) Exec(ctx context.Context, c control.Command) (int, error) {
 	defer s.executing.RUnlock()
 	live, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	p, err := s.box.Spawn(live, sandbox.Command{Argv: c.Argv, Env: s.env, Dir: s.workspace, Terminal: c.Terminal, Size: sandbox.Size(c.Size)})
+	p, err := s.box.Spawn(live, sandbox.Command{Argv: c.Argv, Env: s.env, Dir: s.plan.Policy.Workspace, Terminal: c.Terminal, Size: sandbox.Size(c.Size)})
 	if absent, ok := errors.AsType[sandbox.NotStarted](err); ok {
 		return absent.Status, err
 	} else if err != nil {

@@ -6,27 +6,39 @@
 //
 // A program that imports this package also serves as the unit's init and as
 // the process that looks after containerd; it needs no other binary of ours.
-// It should call Init first thing in main.
+// It must call Init first thing in main.
 package supervisor
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
+	"sync/atomic"
 
+	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
+	"agent-supervisor/supervisor/internal/why"
 )
 
-// Init never returns in a process that was started to look after containerd.
-// In any other, under sudo, it takes the whole process down to the user who
-// called sudo. If a program does not call it, the first happens before main,
-// and the second in Start.
+// Init must come first in main. The program is started again as the keeper, which looks after
+// containerd, to build a nested task, and as "supervisor why" in a unit: there Init never returns.
+// In any other process, under sudo, it takes the whole process down to the user who called sudo.
 func Init() error {
+	if why.Wanted() {
+		os.Exit(why.Main())
+	}
 	sandbox.Init()
-	return caller.Become()
+	err := caller.Become()
+	initialised.Store(err == nil)
+	return err
 }
+
+var initialised atomic.Bool
+
+var errNoInit = errors.New("this program has not called supervisor.Init, or that failed; call it first thing in main, or in TestMain")
 
 // Workload selects a workload and overrides parts of it, as the flags of "supervisor run" do.
 type Workload = policy.Request
@@ -44,6 +56,16 @@ type Options struct {
 	// Address is a containerd's socket. If it is empty, a private one is used.
 	Address string
 	Runtime string
+
+	// These four are for a program that has worked out by itself what a run would find on
+	// the caller's machine, as in a pod. Each may be nil.
+	//
+	// Policy stands for Workload, Caller for this process's user and environment, Launcher for
+	// Address and Runtime, and Image for the stored image that the policy names.
+	Policy   *policy.Policy
+	Caller   *policy.Caller
+	Launcher sandbox.Launcher
+	Image    *images.Image
 
 	// A nil stream is empty, or discarded. If Stdout is a terminal, the unit gets one too.
 	// A Read or Write of yours that never returns is left behind with its goroutine; nothing else outlives a run.

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"slices"
-	"syscall"
 	"time"
 
 	"agent-supervisor/audit"
@@ -24,17 +22,13 @@ type Unit struct {
 	record  record
 	gate    gate
 
-	// undo holds what the steps of the start have left to be undone, in their order.
-	undo []func() error
-	// checks judge what the dead unit left, and hints add to the summary of a command that failed.
-	checks []func(context.Context, *verdict)
-	hints  []func() []string
-	// taps get a copy of the command's redacted output.
-	taps []func(stream string) io.Writer
+	// stoppers end what serves the live unit, and closers release what the checks still need.
+	stoppers, closers []func() error
+	// session is nil until the guards are up, and ran says that the command has started too.
+	session *session
+	ran     bool
 
 	verdict verdict
-	// session is nil unless the command has started.
-	session *session
 	stops   chan time.Duration
 	done    chan struct{}
 	result  Result
@@ -51,23 +45,15 @@ func Start(ctx context.Context, o Options) (*Unit, error) {
 	}
 	u.verdict = verdict{ending: &u.ending, Exit: audit.Exit{Checks: []audit.Check{}}}
 	u.record.init(&u.ending, u.console)
-	command, err := u.start(ctx)
+	started := make(chan error, 1)
+	go u.run(ctx, started)
+	err := <-started
 	if err != nil {
-		if ctx.Err() != nil {
-			err = interrupted(syscall.SIGTERM)
-		}
-		u.verdict.UnitExit = u.ending.refuse(err)
-		u.closeOut()
-		return u, err
-	}
-	go func() {
-		u.verdict.UnitExit = u.watch(ctx, command)
-		u.closeOut()
-	}()
-	if o.OnStart != nil {
+		<-u.done
+	} else if o.OnStart != nil {
 		o.OnStart(u.ID())
 	}
-	return u, nil
+	return u, err
 }
 
 // ID is the unit's ID. It is empty if the run was refused before it had one.
@@ -98,7 +84,7 @@ type Command struct {
 // Exec runs a command beside the unit's own, under the same guards and redactor,
 // and returns its status. Cancelling ctx kills it.
 func (u *Unit) Exec(ctx context.Context, c Command) (int, error) {
-	if u.session == nil {
+	if !u.ran {
 		return statusRefused, errEnded
 	}
 	return u.session.Exec(ctx, control.Command{
@@ -109,23 +95,3 @@ func (u *Unit) Exec(ctx context.Context, c Command) (int, error) {
 // Events yields the records of the unit's log from the first, as they are
 // written. It ends after the last, or when ctx is done.
 func (u *Unit) Events(ctx context.Context) iter.Seq[audit.Event] { return u.record.follow(ctx, u.done) }
-
-// onUndo leaves work for the end of the run, or for a start that fails further on.
-func (u *Unit) onUndo(undo func() error) { u.undo = append(u.undo, undo) }
-
-// closeOut undoes the start, last step first, and then gives the verdict.
-func (u *Unit) closeOut() {
-	defer close(u.done)
-	for _, undo := range slices.Backward(u.undo) {
-		u.ending.fail(undo())
-	}
-	exit := &u.verdict.Exit
-	totals := u.record.seal(exit)
-	if u.session != nil {
-		u.summarise(*exit, totals, u.verdict.lines)
-	}
-	u.awaitReader(func() { u.console.close(*exit, errors.Join(u.ending.errors()...)) })
-	u.result = Result{
-		Unit: u.ID(), Status: exit.Status, Reason: exit.Reason, UnitExit: exit.UnitExit, Blocked: blocked(totals), Leaks: totals[audit.CanaryLeak],
-	}
-}

@@ -103,7 +103,8 @@ func (s *session) mounts() []policy.Mount {
 	if all := s.added.Load(); all != nil {
 		return *all
 	}
-	return append([]policy.Mount{{Source: s.workspace, Target: s.workspace, Writable: true}}, s.unit.site.Policy.Mounts...)
+	p := s.plan.Policy
+	return append([]policy.Mount{{Source: p.Workspace, Target: p.Workspace, Writable: true}}, p.Mounts...)
 }
 
 func describeSaving(saved policy.Saved) string {

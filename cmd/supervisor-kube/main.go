@@ -18,8 +18,8 @@ import (
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 	"agent-supervisor/cmd/supervisor-kube/internal/standin"
 	"agent-supervisor/cmd/supervisor-kube/internal/warden"
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/supervisor"
 )
 
 var version = "dev"
@@ -30,22 +30,7 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
-	// The first signal asks for an orderly end, and a second does not wait for it.
-	ctx, restore := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	var err error
-	switch {
-	case os.Args[0] == warden.Program:
-		err = warden.Main()
-	case slices.Equal(os.Args, []string{pod.Program, "send"}):
-		err = standin.Send(os.Stdout)
-	case os.Args[0] == pod.Program:
-		err = withStatus(standin.Run(ctx))
-	default:
-		context.AfterFunc(ctx, restore)
-		if err = caller.Become(); err == nil {
-			err = newRoot().ExecuteContext(ctx)
-		}
-	}
+	err := run()
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))
 	}
@@ -53,6 +38,33 @@ func main() {
 		say(err.Error())
 		os.Exit(pod.Refused)
 	}
+}
+
+// run picks the process's role by the name under which it was started.
+func run() error {
+	switch {
+	case os.Args[0] == warden.Program:
+		// Only the container's first process ends a warden, which still has a verdict to give.
+		untilSignal()
+		return warden.Main()
+	case slices.Equal(os.Args, []string{pod.Program, "send"}):
+		return standin.Send(os.Stdout)
+	case os.Args[0] == pod.Program:
+		ctx, _ := untilSignal()
+		return withStatus(standin.Run(ctx))
+	}
+	// A warden starts this program again, to build its unit and to serve in it.
+	if err := supervisor.Init(); err != nil {
+		return err
+	}
+	// The first signal asks for an orderly end, and a second does not wait for it.
+	ctx, restore := untilSignal()
+	context.AfterFunc(ctx, restore)
+	return newRoot().ExecuteContext(ctx)
+}
+
+func untilSignal() (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 }
 
 func say(message string) { fmt.Fprintln(os.Stderr, "supervisor:", text.Block(message)) }

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// newWhyCommand only gives the help: inside a unit, the command is taken over before main runs.
+// newWhyCommand only gives the help: inside a unit, supervisor.Init takes the command over.
 func newWhyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "why", Short: "Inside a unit, print its rules and why each thing was refused", Args: cobra.NoArgs,

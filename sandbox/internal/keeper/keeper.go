@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,35 +19,20 @@ import (
 // idle is how long a keeper outlives its last unit.
 const idle = 30 * time.Second
 
-// callsMain says that this program calls Main, as will a keeper that it starts.
-var callsMain atomic.Bool
+// Wanted says whether this process was started to be the keeper.
+func Wanted() bool { return len(os.Args) == 4 && os.Args[0] == keeperName }
 
-// A program that never calls Main still serves as the keeper, before its own main runs.
-func init() {
-	if os.Getenv(awaitMain) == "" {
-		takeOver()
-	}
-}
-
-// Main is the keeper's whole life, if this process was started to be one. Otherwise it returns.
-func Main() {
-	callsMain.Store(true)
-	takeOver()
-}
-
-func takeOver() {
-	if len(os.Args) != 4 || os.Args[0] != keeperName {
-		return
-	}
+// Main is the keeper's whole life. It returns the exit status.
+func Main() int {
 	syscall.CloseOnExec(lockFD)
 	syscall.CloseOnExec(reportFD)
 	report := os.NewFile(reportFD, "report")
 	if err := keep(os.Args[1], os.Args[2], os.Args[3] == rootless, report); err != nil {
 		log.Print(err)
 		fmt.Fprint(report, err)
-		os.Exit(1)
+		return 1
 	}
-	os.Exit(0)
+	return 0
 }
 
 type connection = wire.Conn[reply, request]

@@ -22,9 +22,6 @@ import (
 // keeperName is the first argument of a process that is to be the keeper.
 const keeperName = "agent-supervisor-keeper"
 
-// awaitMain, in a keeper's environment, says that its program calls Main.
-const awaitMain = "SUPERVISOR_CALLS_INIT"
-
 // The files that a keeper inherits.
 const (
 	lockFD   = 3
@@ -95,9 +92,6 @@ func spawn(ctx context.Context, lock *os.File, address string, user caller.User)
 	}
 	if !user.Root {
 		keeper.SysProcAttr = InUserNamespace(user)
-	}
-	if callsMain.Load() {
-		keeper.Env = append(keeper.Env, awaitMain+"=1")
 	}
 	err = keeper.Start()
 	if report.Close(); err != nil {

@@ -17,8 +17,8 @@ import (
 	"agent-supervisor/internal/mountfd"
 )
 
-// serve runs on the main thread, to which package initialisation is locked. The
-// namespace and the rights that it gives that thread become the process's at the exec.
+// serve stays on one thread. The namespace and the rights that it gives that thread
+// become the process's at the exec.
 func serve() error {
 	var order Order
 	if err := json.NewDecoder(os.Stdin).Decode(&order); err != nil {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"syscall"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -74,9 +75,19 @@ func (t *Task) Close() {
 	_ = t.builder.Wait()                          // The status is the box's to tell.
 }
 
+// Wanted says whether this process was started to build a task.
+func Wanted() bool { return len(os.Args) > 0 && os.Args[0] == builderName && os.Getpid() == 1 }
+
+// Only an init function can keep main on the first thread. An exec from any other ends
+// that thread, which the supervisor's pidfd may take for the end of the task.
 func init() {
-	if len(os.Args) > 0 && os.Args[0] == builderName && os.Getpid() == 1 {
-		_ = serve() // The supervisor has been told, or is gone.
-		syscall.Exit(125)
+	if Wanted() {
+		runtime.LockOSThread()
 	}
+}
+
+// Main builds the task, and becomes its first process. It returns only after a failure, with the exit status.
+func Main() int {
+	_ = serve() // The supervisor has been told, or is gone.
+	return 125
 }

@@ -11,8 +11,8 @@ import (
 	"agent-supervisor/internal/wire"
 )
 
-// Taking over here, rather than in main, spares the init the set-up of most
-// other packages, and needs no help from the program that imports this one.
+// This is the one role that sandbox.Init does not give out. Here the init starts in half the
+// time, and the importing program's own code never runs in a unit that has no filter yet.
 func init() {
 	if len(os.Args) > 0 && os.Args[0] == Path && os.Getpid() == 1 {
 		_ = serve() // The channel was the only place to report to.

@@ -21,19 +21,23 @@ const (
 	initPath = "/run/supervisor/init"
 )
 
-// The role is taken here, and not in main, because the program in the unit may be any that embeds the supervisor.
-func init() {
+// Wanted says whether this process is "supervisor why" or "supervisor request" in a unit.
+// The program there may be any that embeds the supervisor.
+func Wanted() bool {
 	if len(os.Args) < 2 || os.Args[1] != "why" && os.Args[1] != "request" || filepath.Base(os.Args[0]) != programName {
-		return
+		return false
 	}
-	if self, _ := os.Executable(); self != initPath {
-		return
-	}
+	self, _ := os.Executable()
+	return self == initPath
+}
+
+// Main carries out that command, and returns its exit status.
+func Main() int {
 	if err := run(filepath.Join(dir, socketName), os.Args[1:], os.Stdin, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "supervisor:", err)
-		os.Exit(125)
+		return 125
 	}
-	os.Exit(0)
+	return 0
 }
 
 // question is all that a unit can say to the supervisor here.

@@ -25,8 +25,8 @@ import (
 
 	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/hosted"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
@@ -100,7 +100,7 @@ func (c Charge) run(ctx context.Context, env []string, stdout, stderr io.Writer)
 	if err != nil {
 		return refused, err
 	}
-	unit, err := c.resolve(order, env)
+	p, tenant, err := c.resolve(order)
 	if err != nil {
 		return refused, err
 	}
@@ -115,7 +115,8 @@ func (c Charge) run(ctx context.Context, env []string, stdout, stderr io.Writer)
 			return refused, err
 		}
 	}
-	result, err := supervisor.Run(hosted.With(ctx, unit), supervisor.Options{
+	result, err := supervisor.Run(ctx, supervisor.Options{
+		Policy: p, Caller: tenant, Launcher: sandbox.Nested(), Image: &images.Image{Rootfs: Image, Env: env},
 		Name: order.Name, Labels: order.Labels, ExpectIdentity: order.Identity, Quiet: order.Quiet, Stdout: stdout, Stderr: stderr,
 		FailOnBlocked: slices.Contains(order.FailOn, "blocked"), FailOnCanary: slices.Contains(order.FailOn, "canary"),
 	})
@@ -135,17 +136,17 @@ func (c Charge) run(ctx context.Context, env []string, stdout, stderr io.Writer)
 	return result, err
 }
 
-func (c Charge) resolve(order pod.Order, env []string) (*hosted.Unit, error) {
+func (c Charge) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error) {
 	dir, err := state.Open()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	key, err := logfile.SigningKey(dir)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := os.WriteFile(dir.Path(pod.KeyName), logfile.PublicHalf(key), 0o600); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// The Secret stands where the caller's environment would. It never becomes this process's own.
 	tenant := policy.Caller{Dir: pod.Workspace, Home: Home, StateDir: string(dir), LookupEnv: func(name string) (string, bool) {
@@ -154,13 +155,13 @@ func (c Charge) resolve(order pod.Order, env []string) (*hosted.Unit, error) {
 	}}
 	p, err := order.Resolve(c.File, tenant)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if p.Mode == policy.Staged && c.Source == pod.Claim {
-		return nil, errors.New("a volume claim cannot be staged")
+		return nil, nil, errors.New("a volume claim cannot be staged")
 	}
 	p.Mode = policy.Direct
-	return &hosted.Unit{Policy: p, Caller: tenant, Launcher: sandbox.Nested(), Rootfs: Image, Env: env}, nil
+	return p, &tenant, nil
 }
 
 var errTooLarge = errors.New("it has more to keep than the node allows one run; use a volume claim, or raise the chart's maxRunBytes")
