@@ -42,7 +42,13 @@ func Containerd(stateDir, address, runtime string, sources ...string) (_ Launche
 }
 
 func (c containerd) Check(p *policy.Policy) error {
-	return cmp.Or(checkHost(c.user), checkLimits(p.Limits, c.user), CheckFilter(p.Seccomp))
+	if err := checkHost(c.user); err != nil {
+		return err
+	}
+	if err := checkLimits(p.Limits, c.user); err != nil {
+		return err
+	}
+	return CheckFilter(p.Seccomp)
 }
 
 func (c containerd) Private() []string { return keeper.Places(c.state, c.keeper, c.address) }
@@ -90,7 +96,7 @@ func (b *keptTask) order(runtime string) (o keeper.Order, err error) {
 		return o, err
 	}
 	o = keeper.Order{
-		Container: keeper.Container{Runtime: runtime, Rootless: !b.user.Root}, Furniture: b.furniture(),
+		Container: keeper.Container{Runtime: runtime, Rootless: !b.user.Root}, Contents: b.contents(),
 		// An image's layer is the unit's own, and a device may have been unplugged by the next run.
 		Poolable: b.etc != nil && len(b.Policy.Devices) == 0 && runtime == keeper.DefaultRuntime,
 	}

@@ -55,9 +55,9 @@ func (nested) launch(_ context.Context, config Config) (_ task, err error) {
 		return nil, err
 	}
 	if err = t.create(); err == nil {
-		furniture := t.furniture()
-		furniture.Runnable = true
-		err = furniture.Furnish(t.namespace)
+		contents := t.contents()
+		contents.Runnable = true
+		err = contents.Install(t.namespace)
 	}
 	if err != nil {
 		t.Close()

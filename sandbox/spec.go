@@ -102,8 +102,8 @@ func (b *blueprint) isBuiltIn(bind mounts.Bind) bool {
 	return b.etc != nil && !bind.Writable && bind.Source == bind.Target && slices.Contains(hostDirs(), bind.Target)
 }
 
-func (b *blueprint) furniture() rootfs.Furniture {
-	f := rootfs.Furniture{Binds: slices.DeleteFunc(slices.Clone(b.Layout.Binds()), b.isBuiltIn), Overlays: map[string]string{}, Links: b.Links, Owner: b.owner()}
+func (b *blueprint) contents() rootfs.Contents {
+	f := rootfs.Contents{Binds: slices.DeleteFunc(slices.Clone(b.Layout.Binds()), b.isBuiltIn), Overlays: map[string]string{}, Links: b.Links, Owner: b.owner()}
 	for source, options := range b.Overlays {
 		f.Overlays[source] = strings.Join(options, ",")
 	}

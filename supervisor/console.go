@@ -77,7 +77,8 @@ func (c *console) identity() (agent string, epoch int) {
 
 // enqueue runs writes in order, on a goroutine that lasts while there are any. It needs mu.
 func (c *console) enqueue(write func()) {
-	if c.queue = append(c.queue, write); len(c.queue) > 1 {
+	c.queue = append(c.queue, write)
+	if len(c.queue) > 1 {
 		return
 	}
 	go func() {

@@ -69,7 +69,8 @@ func (c *console) close(exit audit.Exit, failure error) {
 	}
 	if c.json {
 		f := c.frame("exit")
-		if f.Exit = &exit; failure != nil {
+		f.Exit = &exit
+		if failure != nil {
 			f.Error = c.redact(failure.Error())
 		}
 		_ = c.send(f) // A reader who has gone needs no verdict.

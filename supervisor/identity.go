@@ -23,7 +23,8 @@ func (u *Unit) openIdentity(p *plan, s *session, guards *mounts.Plan) (err error
 	before := s.identity.Start()
 	u.console.setIdentity(before.Agent, before.Epoch)
 	u.record.opening = append(u.record.opening, func() {
-		if u.recordIdentity(before); errors.Is(err, continuity.ErrHalt) {
+		u.recordIdentity(before)
+		if errors.Is(err, continuity.ErrHalt) {
 			u.console.sayBlock(before.Diff)
 		}
 	})

@@ -143,7 +143,8 @@ func (p *plan) chooseGuard() {
 		return
 	}
 	err := sandbox.CheckBroker()
-	if p.broker = err == nil; !p.broker {
+	p.broker = err == nil
+	if !p.broker {
 		p.warnings = append(p.warnings, fmt.Sprintf("%v, so only mounts guard the unit: it can create a protected path, "+
 			"or change one at the moment when you save it; --staged prevents both", err))
 	}
@@ -195,7 +196,8 @@ func (p *plan) add(k kit.Kit) {
 		p.creates = append(p.creates, k.Create)
 	}
 	if k.Command != nil {
-		if p.argv = k.Command; p.image != nil {
+		p.argv = k.Command
+		if p.image != nil {
 			p.argv = slices.Concat(p.image.Entrypoint, p.argv)
 		}
 	}

@@ -120,7 +120,8 @@ func (r *record) follow(ctx context.Context, done <-chan struct{}) iter.Seq[audi
 			events, grown := r.events[next:], r.grown
 			r.mu.Unlock()
 			for _, e := range events {
-				if next++; !yield(e) {
+				next++
+				if !yield(e) {
 					return
 				}
 			}
@@ -144,7 +145,8 @@ func (r *record) seal(exit *audit.Exit) (totals map[audit.Kind]uint64) {
 	if err := r.open(); !errors.Is(err, errNoLog) {
 		r.ending.fail(err)
 	}
-	if r.ending.decide(exit); r.log != nil {
+	r.ending.decide(exit)
+	if r.log != nil {
 		totals = r.log.Totals()
 		r.ending.fail(r.log.Close(*exit))
 		r.ending.decide(exit)

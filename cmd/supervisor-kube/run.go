@@ -78,7 +78,8 @@ func (f *jobFlags) parse(args []string, dash int) error {
 	f.request.Workload, f.order.Labels = strings.Join(args, ""), map[string]string{}
 	for _, label := range f.labels {
 		key, value, ok := strings.Cut(label, "=")
-		if f.order.Labels[key] = value; !ok || key == "" {
+		f.order.Labels[key] = value
+		if !ok || key == "" {
 			return fmt.Errorf("--label %q: write it as KEY=VALUE", label)
 		}
 	}
@@ -90,7 +91,8 @@ func (f *jobFlags) parse(args []string, dash int) error {
 	for _, port := range f.publish {
 		f.request.Publish = append(f.request.Publish, uint16(port))
 	}
-	switch f.at.Source = pod.Sent; {
+	f.at.Source = pod.Sent
+	switch {
 	case len(args) > 1:
 		return fmt.Errorf("a command goes after --, as in: supervisor kube run -- %s", strings.Join(args, " "))
 	case f.at.Count < 1 || f.at.User < 1:

@@ -46,7 +46,8 @@ func runViewed(ctx context.Context, t terminal.Terminal) error {
 	child := again(viewedName)
 	child.Stdin, child.Stderr = theirs, &lastWords
 	err = caller.Privileged(child.Start)
-	if theirs.Close(); err != nil {
+	theirs.Close()
+	if err != nil {
 		return err
 	}
 	outcome, err := viewer.Show(ctx, view, t, func(s os.Signal) { _ = child.Process.Signal(s) })

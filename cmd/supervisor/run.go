@@ -99,7 +99,8 @@ func (f runFlags) apply(o *supervisor.Options, args []string, dash int) error {
 	} else if len(args) == 1 {
 		o.Workload.Workload = args[0]
 	}
-	if o.JSON = f.output == "json"; !o.JSON && f.output != "text" {
+	o.JSON = f.output == "json"
+	if !o.JSON && f.output != "text" {
 		return fmt.Errorf("--output %q: use text or json", f.output)
 	}
 	for _, event := range f.failOn {

@@ -26,7 +26,8 @@ func completeUnit(*cobra.Command, []string, string) ([]string, cobra.ShellCompDi
 	units, _ := dir.Units() // The readable ones are still worth offering.
 	var words []string
 	for _, unit := range units {
-		if words = append(words, unit.Name); unit.Running() {
+		words = append(words, unit.Name)
+		if unit.Running() {
 			words = append(words, unit.ID)
 		}
 	}

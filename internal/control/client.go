@@ -109,7 +109,8 @@ func Exec(ctx context.Context, unit state.Unit, argv []string, signals <-chan os
 	}
 	defer restore()
 	err = conn.Send(Message{Version: version, Argv: argv, Terminal: t.Streams, Size: t.Size()}, input, os.Stdout, os.Stderr)
-	if input.Close(); err != nil {
+	input.Close()
+	if err != nil {
 		return 0, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
 	}
 	defer terminal.Feed(typed, os.Stdin)()

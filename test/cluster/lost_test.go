@@ -13,7 +13,8 @@ var lastRound bool
 // TestMain runs one test after all others, because it leaves the cluster with one node.
 func TestMain(m *testing.M) {
 	status := m.Run()
-	if lastRound = true; status == 0 && flag.Lookup("test.run").Value.String() == "" {
+	lastRound = true
+	if status == 0 && flag.Lookup("test.run").Value.String() == "" {
 		_ = flag.Set("test.run", "TestALostNode")
 		status = m.Run()
 	}

@@ -59,7 +59,8 @@ func TestAHandWrittenPodReachesNothingOfTheNode(t *testing.T) {
 	s.create(s.pod("writable", manifest, `"readOnly":true,"volumeAttributes"`, `"volumeAttributes"`)).want(0)
 	for name, c := range cases {
 		u := s.await("ended", name)
-		if s.kube("logs", name).want(0, c.want).without("node-only"); name != "control" && u.Status != 125 {
+		s.kube("logs", name).want(0, c.want).without("node-only")
+		if name != "control" && u.Status != 125 {
 			t.Errorf("%s: %+v", name, u)
 		}
 	}

@@ -14,7 +14,8 @@ import (
 // greeter returns the address of a server that says hello. At /stream it then keeps the connection open.
 func greeter(t *testing.T) string {
 	return webServer(t, false, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if fmt.Fprintln(w, "hello from", "outside"); r.URL.Path == "/stream" {
+		fmt.Fprintln(w, "hello from", "outside")
+		if r.URL.Path == "/stream" {
 			_ = http.NewResponseController(w).Flush()
 			<-r.Context().Done()
 		}

@@ -133,7 +133,7 @@ func (k *keeper) stop(force bool) error {
 // attend serves one connection, and then deletes its unit.
 func (k *keeper) attend(conn *connection) {
 	defer conn.Close()
-	var c *claim
+	var s *session
 	for {
 		r, files, err := conn.Receive()
 		if err != nil {
@@ -147,11 +147,11 @@ func (k *keeper) attend(conn *connection) {
 			answer.Status, err = k.status()
 		case r.Stop != nil:
 			err = k.stop(r.Stop.Force)
-		case c != nil:
-			answer, file, err = c.serve(r)
+		case s != nil:
+			answer, file, err = s.serve(r)
 		case k.admit(r.Lease, conn):
-			c = &claim{keeper: k, unit: r.Lease}
-			defer c.release()
+			s = &session{keeper: k, unit: r.Lease}
+			defer s.release()
 		default:
 			return
 		}

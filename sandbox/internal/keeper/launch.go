@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/safefs"
 )
 
 // keeperName is the first argument of a process that is to be the keeper.
@@ -67,7 +68,7 @@ func launch(ctx context.Context, path, address string) error {
 
 // lockedInPlace is false also if an ending keeper has just removed the directory.
 func lockedInPlace(dir *os.File) bool {
-	if unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+	if safefs.TryLockFile(dir, safefs.Exclusive) != nil {
 		return false
 	}
 	held, heldErr := dir.Stat()
@@ -94,7 +95,8 @@ func spawn(ctx context.Context, lock *os.File, address string, user caller.User)
 		keeper.SysProcAttr = InUserNamespace(user)
 	}
 	err = keeper.Start()
-	if report.Close(); err != nil {
+	report.Close()
+	if err != nil {
 		if !user.Root {
 			return NoUserNamespace(err)
 		}

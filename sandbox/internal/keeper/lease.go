@@ -128,7 +128,8 @@ func (l *Lease) await(ctx context.Context) (answer, error) {
 		l.owed = true
 		return answer{}, context.Cause(ctx)
 	case a, ok := <-l.replies:
-		if l.owed = false; !ok {
+		l.owed = false
+		if !ok {
 			return a, ErrGone
 		} else if a.Error != "" {
 			return a, errors.New(a.Error)

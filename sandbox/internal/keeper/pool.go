@@ -54,7 +54,8 @@ func (p *pool) take(c *Container) *task {
 	s := p.spares[i]
 	p.spares = slices.Delete(p.spares, i, i+1)
 	p.mu.Unlock()
-	if <-s.made; s.err != nil || !s.waits() {
+	<-s.made
+	if s.err != nil || !s.waits() {
 		p.discard(s)
 		return nil
 	}
@@ -79,7 +80,8 @@ func (p *pool) refill(c *Container) {
 		return
 	}
 	s.task = p.keeper.newTask(sparePrefix(p.keeper.dir) + strings.ToLower(rand.Text()[:10]))
-	if p.spares = append(p.spares, s); len(p.spares) > maxSpares {
+	p.spares = append(p.spares, s)
+	if len(p.spares) > maxSpares {
 		p.discard(p.spares[0])
 		p.spares = slices.Delete(p.spares, 0, 1)
 	}

@@ -34,8 +34,8 @@ type reply struct {
 type Order struct {
 	Container Container
 	// Poolable says that the container holds nothing that is one unit's own.
-	Poolable  bool
-	Furniture rootfs.Furniture
+	Poolable bool
+	Contents rootfs.Contents
 }
 
 // Container describes a blank task, with either the host's programs or an image.

@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -27,7 +26,9 @@ func (t *task) complete(c *Container) (encoded []byte, root []mount.Mount, err e
 	}
 	// Links keep commas and colons out of the options.
 	link := func(name, dir string) string {
-		err = cmp.Or(err, os.Symlink(dir, filepath.Join(t.dir, name)))
+		if err == nil {
+			err = os.Symlink(dir, filepath.Join(t.dir, name))
+		}
 		return filepath.Join(t.dir, name)
 	}
 	if c.Host != nil {

@@ -1,7 +1,6 @@
 package nest
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -89,7 +88,13 @@ func build(order Order) error {
 			return err
 		}
 	}
-	return cmp.Or(unix.Sethostname([]byte(spec.Hostname)), raiseLoopback(), restrict(spec.Linux))
+	if err := unix.Sethostname([]byte(spec.Hostname)); err != nil {
+		return err
+	}
+	if err := raiseLoopback(); err != nil {
+		return err
+	}
+	return restrict(spec.Linux)
 }
 
 // cloneSource returns nil for a new file system.

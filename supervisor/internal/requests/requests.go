@@ -61,7 +61,8 @@ func (b *Board) post(w Want, reason string) (*entry, Fate) {
 	}
 	if i := slices.IndexFunc(b.open, func(e *entry) bool { return e.want() == w }); i >= 0 {
 		e := b.open[i]
-		if e.Count++; e.Reason == "" {
+		e.Count++
+		if e.Reason == "" {
 			e.Reason = reason
 		}
 		return e, Repeated
@@ -101,7 +102,8 @@ func (b *Board) Wait(ctx context.Context, w Want, listed func()) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if e.Waiting--; e.Waiting == 0 {
+	e.Waiting--
+	if e.Waiting == 0 {
 		e.Until = time.Time{}
 	}
 }

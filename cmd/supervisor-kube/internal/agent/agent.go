@@ -4,7 +4,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +22,7 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/internal/safefs"
 )
 
 // Config is how the chart sets an agent up.
@@ -68,8 +68,13 @@ func Run(ctx context.Context, c Config) (err error) {
 	if a.certificates, err = os.ReadFile(certificates); err != nil {
 		return err
 	}
-	if err := cmp.Or(os.MkdirAll(a.path("runs"), 0o700), a.install(), a.loadRuns(), a.loadVolumes()); err != nil {
+	if err := os.MkdirAll(a.path("runs"), 0o700); err != nil {
 		return err
+	}
+	for _, step := range []func() error{a.install, a.loadRuns, a.loadVolumes} {
+		if err := step(); err != nil {
+			return err
+		}
 	}
 	socket := filepath.Join(c.KubeletDir, "plugins_registry", pod.Driver+".sock")
 	_ = os.Remove(socket) // left by an agent that was killed
@@ -107,7 +112,11 @@ func Run(ctx context.Context, c Config) (err error) {
 
 // install copies this program and its tools to the node. Pods link to them, and so keep the versions that they began with.
 func (a *Agent) install() error {
-	if err := cmp.Or(os.RemoveAll(a.tools()), os.CopyFS(a.tools(), os.DirFS("/usr"))); err != nil {
+	err := os.RemoveAll(a.tools())
+	if err == nil {
+		err = os.CopyFS(a.tools(), os.DirFS("/usr"))
+	}
+	if err != nil {
 		return fmt.Errorf("copy the tools to the node: %w", err)
 	}
 	program, err := os.Open("/proc/self/exe")
@@ -116,13 +125,13 @@ func (a *Agent) install() error {
 	}
 	defer program.Close()
 	// The kernel lets nobody trace a process whose program they cannot read, from its first instruction on.
-	draft, err := os.OpenFile(a.program()+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o111)
+	draft, err := safefs.Create(a.program(), 0o111)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(draft, program)
-	if err := cmp.Or(err, draft.Close()); err != nil {
+	defer draft.Discard()
+	if _, err := io.Copy(draft, program); err != nil {
 		return fmt.Errorf("copy the program to the node: %w", err)
 	}
-	return os.Rename(draft.Name(), a.program())
+	return draft.Commit()
 }

@@ -45,7 +45,8 @@ func (d *driver) GetInfo(context.Context, *registration.InfoRequest) (*registrat
 }
 
 func (d *driver) NotifyRegistrationStatus(_ context.Context, s *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
-	if d.registered.Store(s.PluginRegistered); !s.PluginRegistered {
+	d.registered.Store(s.PluginRegistered)
+	if !s.PluginRegistered {
 		slog.Error("the kubelet refused the driver", "error", s.Error)
 	}
 	return &registration.RegistrationStatusResponse{}, nil

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -37,11 +36,11 @@ func (a *Agent) launch(v *volume, p *peer, r *run, connection, lock *os.File) (*
 	}
 	defer crashes.Close()
 	cmd.Stderr = crashes
-	charge, err := cmd.StdinPipe()
+	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
 	}
-	defer charge.Close()
+	defer stdin.Close()
 	// The thread ends with the function, and its namespaces are then the warden's alone.
 	err = caller.Privileged(func() error {
 		if err := a.enter(v, p, r); err != nil {
@@ -52,14 +51,15 @@ func (a *Agent) launch(v *volume, p *peer, r *run, connection, lock *os.File) (*
 	if err != nil {
 		return nil, err
 	}
-	// The warden does nothing before it has its charge.
+	// The warden does nothing before it has its configuration.
 	err = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", cmd.Process.Pid), p.oomScore, 0)
 	for _, list := range p.cgroups {
-		_, writeErr := list.WriteString(strconv.Itoa(cmd.Process.Pid))
-		err = cmp.Or(err, writeErr)
+		if err == nil {
+			_, err = list.WriteString(strconv.Itoa(cmd.Process.Pid))
+		}
 	}
 	if err == nil {
-		err = json.NewEncoder(charge).Encode(warden.Charge{Source: v.Source, Order: v.Order, File: v.File, Secrets: v.Secrets, MaxBytes: a.MaxRunBytes})
+		err = json.NewEncoder(stdin).Encode(warden.Config{Source: v.Source, Order: v.Order, File: v.File, Secrets: v.Secrets, MaxBytes: a.MaxRunBytes})
 	}
 	if err != nil {
 		_ = cmd.Process.Kill()
@@ -101,7 +101,14 @@ func (a *Agent) enter(v *volume, p *peer, r *run) error {
 		c.add(device, device, false, 0)
 	}
 	const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
-	if err := cmp.Or(c.err, unix.Unshare(unix.CLONE_FS), unix.Setns(p.pidfd, namespaces)); err != nil {
+	err := c.err
+	if err == nil {
+		err = unix.Unshare(unix.CLONE_FS)
+	}
+	if err == nil {
+		err = unix.Setns(p.pidfd, namespaces)
+	}
+	if err != nil {
 		return fmt.Errorf("enter the container: %w", err)
 	}
 	// Paths are now the container's. Leaving out what is mounted below keeps the pod's other volumes from the unit.
@@ -121,7 +128,7 @@ func (a *Agent) enter(v *volume, p *peer, r *run) error {
 	if err := mountfd.Enter("/proc", "tmpfs", "mode=755"); err != nil {
 		return err
 	}
-	if err := a.furnish(p); err != nil {
+	if err := a.writeFiles(p); err != nil {
 		return err
 	}
 	for target, mount := range c.mounts {
@@ -132,8 +139,8 @@ func (a *Agent) enter(v *volume, p *peer, r *run) error {
 	return nil
 }
 
-// furnish writes the warden's own files, in which it finds the pod's user.
-func (a *Agent) furnish(p *peer) error {
+// writeFiles writes the warden's own files, in which it finds the pod's user.
+func (a *Agent) writeFiles(p *peer) error {
 	var groups string
 	for _, gid := range p.groups {
 		groups += fmt.Sprintf("group%s:x:%[1]s:unit\n", gid)

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -33,7 +32,10 @@ func identify(pid int, podUID string) (_ *peer, err error) {
 	}
 	proc := fmt.Sprintf("/proc/%d/", pid)
 	if err = p.openCgroups(proc, podUID); err == nil {
-		err = cmp.Or(p.readStatus(proc), checkNamespaces(proc))
+		err = p.readStatus(proc)
+	}
+	if err == nil {
+		err = checkNamespaces(proc)
 	}
 	if err == nil {
 		p.oomScore, err = os.ReadFile(proc + "oom_score_adj")

@@ -22,6 +22,7 @@ import (
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 	"agent-supervisor/cmd/supervisor-kube/internal/warden"
 	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -89,20 +90,36 @@ func (a *Agent) newRun(o owner, p *peer) (r *run, lock *os.File, err error) {
 	if r.dir, err = os.MkdirTemp(a.path("runs"), o.UID+"."); err != nil {
 		return nil, nil, err
 	}
-	if lock, err = os.Open(r.dir); err != nil {
-		return nil, nil, err
+	if lock, err = safefs.Lock(r.dir, safefs.Exclusive); err == nil {
+		err = r.create(p, a.tools())
 	}
-	uid, uidErr := strconv.Atoi(p.uid)
-	gid, gidErr := strconv.Atoi(p.gid)
-	err = cmp.Or(uidErr, gidErr, unix.Flock(int(lock.Fd()), unix.LOCK_EX),
-		os.Mkdir(r.path(stateName), 0o700), os.Chown(r.path(stateName), uid, gid), linkTree(a.tools(), r.path(toolsName)), save(r.path(runName), r))
 	if err != nil {
-		return nil, nil, errors.Join(err, lock.Close(), os.RemoveAll(r.dir))
+		lock.Close()
+		return nil, nil, errors.Join(err, os.RemoveAll(r.dir))
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.runs = append(a.runs, r)
 	return r, lock, nil
+}
+
+// create fills the run's directory. Its record comes last, since one without is thrown away.
+func (r *run) create(p *peer, tools string) error {
+	uid, uidErr := strconv.Atoi(p.uid)
+	gid, gidErr := strconv.Atoi(p.gid)
+	if err := cmp.Or(uidErr, gidErr); err != nil {
+		return err
+	}
+	if err := os.Mkdir(r.path(stateName), 0o700); err != nil {
+		return err
+	}
+	if err := os.Chown(r.path(stateName), uid, gid); err != nil {
+		return err
+	}
+	if err := linkTree(tools, r.path(toolsName)); err != nil {
+		return err
+	}
+	return save(r.path(runName), r)
 }
 
 func linkTree(from, to string) error {
@@ -132,20 +149,24 @@ func (r *run) results() map[string]string {
 
 // showResults links into dir what the ended units of a job have left, if they ran in the asker's namespace.
 func (a *Agent) showResults(asker owner, dir string) error {
-	err := os.MkdirAll(dir, 0o755)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
 	for _, r := range a.listRuns() {
 		if r.Owner.Namespace != asker.Namespace || r.Owner.Job != asker.Job || r.running() {
 			continue
 		}
 		target := filepath.Join(dir, filepath.Base(r.unitDir()))
 		for name, source := range r.results() {
-			err = cmp.Or(err, os.MkdirAll(target, 0o755))
-			if linkErr := link(source, filepath.Join(target, name)); !errors.Is(linkErr, fs.ErrNotExist) {
-				err = cmp.Or(err, linkErr)
+			if err := os.MkdirAll(target, 0o755); err != nil {
+				return err
+			}
+			if err := link(source, filepath.Join(target, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 // tend relays records, and keeps what is stored within its bounds.
@@ -253,10 +274,12 @@ func (a *Agent) relay(r *run, path string) error {
 		line, err := lines.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {
 			return nil // The rest of a line is still to come.
+		} else if err != nil {
+			return err
 		}
 		r.Relayed += int64(len(line))
 		var record struct{ Kind audit.Kind }
-		if err := cmp.Or(err, json.Unmarshal(line, &record)); err != nil {
+		if err := json.Unmarshal(line, &record); err != nil {
 			return err
 		}
 		r.Judged = r.Judged || record.Kind == audit.UnitExit

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,9 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
 )
@@ -50,7 +48,7 @@ func save[T any](path string, value T) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	return safefs.WriteFile(path, content, 0o600)
 }
 
 // load reads a file into value, of which version is a field.
@@ -97,8 +95,10 @@ func (a *Agent) publish(v *volume) error {
 	if err := os.MkdirAll(v.Dir, 0o755); err != nil {
 		return err
 	}
-	err := cmp.Or(link(a.program(), filepath.Join(v.Dir, pod.ProgramName)), os.WriteFile(filepath.Join(v.Dir, pod.SourceName), []byte(v.Source), 0o644))
-	if err != nil {
+	if err := link(a.program(), filepath.Join(v.Dir, pod.ProgramName)); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(v.Dir, pod.SourceName), []byte(v.Source), 0o644); err != nil {
 		return err
 	}
 	if v.Source == pod.Results {

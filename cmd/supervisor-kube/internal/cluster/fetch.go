@@ -34,7 +34,8 @@ func (c *Cluster) Fetch(ctx context.Context, dir state.Dir, ref string) ([]home.
 	name, like := ref, core.PodSpec{}
 	var nodes []string
 	for _, u := range units {
-		if name, like = u.Job, u.spec; u.Node != "" {
+		name, like = u.Job, u.spec
+		if u.Node != "" {
 			nodes = append(nodes, u.Node)
 		}
 		if !u.over {
@@ -102,7 +103,8 @@ func (c *Cluster) fetchFrom(ctx context.Context, dir state.Dir, fetcher *core.Po
 	var sending errgroup.Group
 	sending.Go(func() error {
 		err := c.stream(ctx, to, remotecommand.StreamOptions{Stdout: sink})
-		return cmp.Or(err, sink.CloseWithError(err))
+		sink.CloseWithError(err)
+		return err
 	})
 	arrivals, err := home.Receive(dir, results, s)
 	_, _ = io.Copy(io.Discard, results) // The sender's error says what went wrong.

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -48,7 +47,8 @@ func (c *Cluster) Submit(ctx context.Context, w *job.Workload, at job.Placement)
 		if values, err = w.SecretValues(); err != nil {
 			return nil, err
 		}
-		if r.ownSecret = len(values) > 0; r.ownSecret {
+		r.ownSecret = len(values) > 0
+		if r.ownSecret {
 			r.Secret = r.Name
 		}
 	}
@@ -87,7 +87,10 @@ func (r *Run) pack(ctx context.Context, w *job.Workload, j *batch.Job) (err erro
 	if r.parcel, err = os.CreateTemp(w.Caller.StateDir, "parcel"); err != nil {
 		return err
 	}
-	return cmp.Or(os.Remove(r.parcel.Name()), w.Pack(ctx, r.parcel, r.Say))
+	if err := os.Remove(r.parcel.Name()); err != nil {
+		return err
+	}
+	return w.Pack(ctx, r.parcel, r.Say)
 }
 
 // create makes the Secret first, so that no pod waits for it, and then has it deleted with the Job.

@@ -193,7 +193,8 @@ func (w *lineWriter) Write(data []byte) (int, error) {
 		if !whole && len(line) < maxLine {
 			return len(data), nil
 		}
-		if w.partial = rest; w.emit(line) != nil {
+		w.partial = rest
+		if w.emit(line) != nil {
 			return 0, io.ErrClosedPipe
 		}
 	}

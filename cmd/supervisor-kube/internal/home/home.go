@@ -89,19 +89,27 @@ func build(from string, ours ed25519.PrivateKey, s *Submission) (unit state.Unit
 	}
 	record, err := os.ReadFile(filepath.Join(from, pod.UnitName))
 	theirs, keyErr := os.ReadFile(filepath.Join(from, pod.KeyName))
-	if err := cmp.Or(err, keyErr, json.Unmarshal(record, &unit), state.CheckVersion("its record", unit.V, 1)); err != nil {
+	if err := cmp.Or(err, keyErr); err != nil {
+		return unit, err
+	}
+	if err := json.Unmarshal(record, &unit); err != nil {
+		return unit, err
+	}
+	if err := state.CheckVersion("its record", unit.V, 1); err != nil {
 		return unit, err
 	}
 	unit.ID, unit.Dir, unit.Workspace, unit.Staged = filepath.Base(from), from+".new", pod.Workspace, false
-	err = cmp.Or(os.Mkdir(unit.Dir, 0o700), logfile.Endorse(unit.Dir, unit.ID, theirs, ours))
+	if err := os.Mkdir(unit.Dir, 0o700); err != nil {
+		return unit, err
+	}
+	if err := logfile.Endorse(unit.Dir, unit.ID, theirs, ours); err != nil {
+		return unit, err
+	}
 	for _, name := range pod.LogNames {
 		// Verifying tells whether one that is missing should be there.
-		if moveErr := os.Rename(filepath.Join(from, name), unit.Path(name)); !errors.Is(moveErr, fs.ErrNotExist) {
-			err = cmp.Or(err, moveErr)
+		if err := os.Rename(filepath.Join(from, name), unit.Path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return unit, err
 		}
-	}
-	if err != nil {
-		return unit, err
 	}
 	if changes, err := os.Open(filepath.Join(from, pod.ChangesName)); err == nil && s != nil {
 		defer changes.Close()
@@ -162,7 +170,10 @@ func whiteOut(upper, local *os.Root, name string, removed map[string]bool) error
 		return nil // What is above it has gone too.
 	}
 	if info, err := local.Lstat(name); err == nil && info.IsDir() && holdsMore(local, name, removed) {
-		return cmp.Or(upper.Mkdir(name, 0o700), upper.Chmod(name, info.Mode().Perm()))
+		if err := upper.Mkdir(name, 0o700); err != nil {
+			return err
+		}
+		return upper.Chmod(name, info.Mode().Perm())
 	}
 	parent, err := upper.Open(path.Dir(name))
 	if err != nil {

@@ -1,7 +1,6 @@
 package home
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/renameio/v2"
 	core "k8s.io/api/core/v1"
 
 	"agent-supervisor/internal/changes/stage"
@@ -59,7 +57,10 @@ func Submit(dir state.Dir, namespace, job string, p *policy.Policy, spec core.Po
 		return nil, err
 	}
 	_, err := stage.Dir(s.unit.Dir).Create(p)
-	if err = cmp.Or(err, s.save()); err != nil {
+	if err == nil {
+		err = s.save()
+	}
+	if err != nil {
 		return nil, errors.Join(err, s.Withdraw())
 	}
 	return s, nil
@@ -84,7 +85,7 @@ func (s *Submission) save() error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(s.unit.Path(submissionName), content, 0o600)
+	return safefs.WriteFile(s.unit.Path(submissionName), content, 0o600)
 }
 
 // Find returns nil for a job that was sent no workspace from here.
@@ -94,7 +95,10 @@ func Find(dir state.Dir, namespace, job string) (*Submission, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	if err := cmp.Or(err, json.Unmarshal(content, s)); err != nil {
+	if err == nil {
+		err = json.Unmarshal(content, s)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", s.unit.Path(submissionName), err)
 	}
 	return s, state.CheckVersion(s.unit.Path(submissionName), s.V, version)

@@ -61,7 +61,8 @@ func (w *Writer) add(name string, empty bool) error {
 			return err
 		}
 	case 0:
-		if header.Typeflag = tar.TypeReg; !empty {
+		header.Typeflag = tar.TypeReg
+		if !empty {
 			header.Size = info.Size()
 			return w.addFile(header)
 		}
@@ -177,6 +178,11 @@ func unpackFile(root *os.Root, header *tar.Header, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, content)
-	return cmp.Or(err, file.Chmod(header.FileInfo().Mode().Perm()), file.Close(), root.Chtimes(header.Name, time.Time{}, header.ModTime))
+	if _, err = io.Copy(file, content); err == nil {
+		err = file.Chmod(header.FileInfo().Mode().Perm())
+	}
+	if err := cmp.Or(err, file.Close()); err != nil {
+		return err
+	}
+	return root.Chtimes(header.Name, time.Time{}, header.ModTime)
 }

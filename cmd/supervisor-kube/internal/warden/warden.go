@@ -28,6 +28,7 @@ import (
 	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/internal/wire"
@@ -50,8 +51,8 @@ const (
 	lockFD       = 4
 )
 
-// Charge is what the node agent writes to a warden's standard input.
-type Charge struct {
+// Config is what the node agent writes to a warden's standard input.
+type Config struct {
 	Source      pod.Source
 	Order, File string
 	Secrets     map[string]string
@@ -64,8 +65,14 @@ func Main() error {
 	syscall.CloseOnExec(connectionFD)
 	syscall.CloseOnExec(lockFD)
 	signal.Ignore(syscall.SIGPIPE)
-	var charge Charge
-	if err := cmp.Or(supervisor.Init(), json.NewDecoder(os.Stdin).Decode(&charge), syscall.SetNonblock(connectionFD, true)); err != nil {
+	if err := supervisor.Init(); err != nil {
+		return err
+	}
+	var config Config
+	if err := json.NewDecoder(os.Stdin).Decode(&config); err != nil {
+		return err
+	}
+	if err := syscall.SetNonblock(connectionFD, true); err != nil {
 		return err
 	}
 	conn := wire.New[pod.Verdict, pod.Word](os.NewFile(connectionFD, "pod"))
@@ -80,8 +87,8 @@ func Main() error {
 		stop(nil)
 	}()
 	var watching sync.WaitGroup
-	watching.Go(func() { stop(watchSize(ctx, charge.MaxBytes)) })
-	result, err := charge.run(ctx, word.Env, streams[0], streams[1])
+	watching.Go(func() { stop(watchSize(ctx, config.MaxBytes)) })
+	result, err := config.run(ctx, word.Env, streams[0], streams[1])
 	stop(nil)
 	watching.Wait()
 	if cause := context.Cause(ctx); !errors.Is(cause, context.Canceled) {
@@ -94,7 +101,7 @@ func Main() error {
 	return conn.Send(pod.Verdict{V: pod.Version, Unit: result.Unit, Status: result.Status, Reason: result.Reason})
 }
 
-func (c Charge) run(ctx context.Context, env []string, stdout, stderr io.Writer) (supervisor.Result, error) {
+func (c Config) run(ctx context.Context, env []string, stdout, stderr io.Writer) (supervisor.Result, error) {
 	refused := supervisor.Result{Status: pod.Refused, Reason: "refused"}
 	order, err := pod.ParseOrder(c.Order)
 	if err != nil {
@@ -136,7 +143,7 @@ func (c Charge) run(ctx context.Context, env []string, stdout, stderr io.Writer)
 	return result, err
 }
 
-func (c Charge) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error) {
+func (c Config) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error) {
 	dir, err := state.Open()
 	if err != nil {
 		return nil, nil, err
@@ -167,16 +174,16 @@ func (c Charge) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error)
 var errTooLarge = errors.New("it has more to keep than the node allows one run; use a volume claim, or raise the chart's maxRunBytes")
 
 // saveChanges makes the parcel appear whole, or not at all.
-func (c Charge) saveChanges(before parcel.Snapshot, workspace *os.Root) error {
-	draft, err := os.CreateTemp(State, "draft")
+func (c Config) saveChanges(before parcel.Snapshot, workspace *os.Root) error {
+	draft, err := safefs.Create(filepath.Join(State, pod.ChangesName), 0o600)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
-	if err := cmp.Or(before.PackChanges(&bounded{draft, c.MaxBytes}, workspace), draft.Close()); err != nil {
+	defer draft.Discard()
+	if err := before.PackChanges(&bounded{draft, c.MaxBytes}, workspace); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), filepath.Join(State, pod.ChangesName))
+	return draft.Commit()
 }
 
 type bounded struct {
@@ -185,7 +192,8 @@ type bounded struct {
 }
 
 func (b *bounded) Write(data []byte) (int, error) {
-	if b.left -= int64(len(data)); b.left < 0 {
+	b.left -= int64(len(data))
+	if b.left < 0 {
 		return 0, errTooLarge
 	}
 	return b.Writer.Write(data)

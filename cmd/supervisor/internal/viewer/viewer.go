@@ -60,7 +60,8 @@ func Show(ctx context.Context, view *control.View, t terminal.Terminal, pass fun
 	if outcome == Ended && !s.ended && goesOn(ctx, view.Unit()) {
 		outcome = TakenOver // while this viewer had stalled, so that it could not be told
 	}
-	if s.release(); outcome != Ended {
+	s.release()
+	if outcome != Ended {
 		// What the unit drew below its cursor would mix with the shell's prompt.
 		_, _ = io.WriteString(os.Stdout, "\r\n\x1b[J")
 	}

@@ -171,7 +171,8 @@ func (d *Display) resize(size terminal.Size) {
 	if size.Rows == 0 || size.Columns == 0 {
 		return
 	}
-	if d.size = size; d.screen != nil {
+	d.size = size
+	if d.screen != nil {
 		d.screen.Resize(int(size.Columns), int(size.Rows))
 		d.terminal.Resize(size)
 	}

@@ -33,7 +33,8 @@ func (d *Display) Attach(conn *control.Viewer) {
 		conn.Close()
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if close(v.gone); d.viewer == v {
+		close(v.gone)
+		if d.viewer == v {
 			d.viewer = nil
 			d.watched.Store(false)
 		}
@@ -47,7 +48,8 @@ func (d *Display) Attach(conn *control.Viewer) {
 	}
 	d.viewer = v
 	d.watched.Store(true)
-	if d.resize(conn.Size); d.screen != nil {
+	d.resize(conn.Size)
+	if d.screen != nil {
 		v.stale = true
 		v.push(control.Frame{Start: d.unit})
 	}

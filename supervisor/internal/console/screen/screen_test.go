@@ -37,7 +37,8 @@ func TestAPaintedScreenGoesOnLikeTheFirst(t *testing.T) {
 			second := shown(t, "what the terminal had\r\n"+first.Paint(), step)
 			for _, more := range []string{"", c.after} {
 				first.Write([]byte(more))
-				if second.Write([]byte(more)); state(first) != state(second) {
+				second.Write([]byte(more))
+				if state(first) != state(second) {
 					t.Errorf("%s, in steps of %d:\n%s\n%s", name, step, state(first), state(second))
 				}
 			}
@@ -74,7 +75,8 @@ func TestHistoryIsKeptAndBounded(t *testing.T) {
 func TestShrinkingKeepsThePrompt(t *testing.T) {
 	s := shown(t, "1\r\n2\r\n3\r\n4\r\n$ ", 1)
 	s.Resize(20, 2)
-	if s.Write([]byte("ls")); s.rows() != "4\r\n$ ls" || strings.Join(s.history, "") != "123" {
+	s.Write([]byte("ls"))
+	if s.rows() != "4\r\n$ ls" || strings.Join(s.history, "") != "123" {
 		t.Errorf("%s after %q", state(s), s.history)
 	}
 }
@@ -83,7 +85,8 @@ func TestQueriesAreAnswered(t *testing.T) {
 	var answers strings.Builder
 	s := New(20, 5, &answers)
 	s.Write([]byte("ab\x1b[6n"))
-	if s.Close(); answers.String() != "\x1b[1;3R" {
+	s.Close()
+	if answers.String() != "\x1b[1;3R" {
 		t.Errorf("the answer is %q", answers.String())
 	}
 }

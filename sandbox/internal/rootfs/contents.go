@@ -3,7 +3,6 @@
 package rootfs
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -19,8 +18,8 @@ import (
 	"agent-supervisor/mounts"
 )
 
-// Furniture is what a blank task lacks.
-type Furniture struct {
+// Contents are what a blank task lacks.
+type Contents struct {
 	// Binds come parents first.
 	Binds []mounts.Bind
 	// Overlays has the mount options of each staged bind, by its source.
@@ -44,20 +43,24 @@ func Inside(namespace *os.File, f func() error) error {
 }
 
 func enter(namespace *os.File) error {
-	if err := cmp.Or(unix.Unshare(unix.CLONE_FS), unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)); err != nil {
+	err := unix.Unshare(unix.CLONE_FS)
+	if err == nil {
+		err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS)
+	}
+	if err != nil {
 		return fmt.Errorf("enter the unit's mount namespace: %w", err)
 	}
 	unix.Umask(0o022)
 	return nil
 }
 
-// Furnish puts the furniture into a task in which no command has run.
-func (f Furniture) Furnish(namespace *os.File) error {
+// Install puts the contents into a task in which no command has run.
+func (c Contents) Install(namespace *os.File) error {
 	return caller.Privileged(func() error {
 		var clones []*os.File
 		defer func() { _ = wire.CloseAll(clones) }()
-		for _, bind := range f.Binds {
-			clone, err := f.clone(bind)
+		for _, bind := range c.Binds {
+			clone, err := c.clone(bind)
 			if err != nil {
 				return fmt.Errorf("cannot mount %s: %w", bind.Source, err)
 			}
@@ -68,13 +71,13 @@ func (f Furniture) Furnish(namespace *os.File) error {
 			return err
 		}
 		return withWritableRoot(func() error {
-			for name, text := range f.Links {
-				if err := f.link(name, text); err != nil {
+			for name, text := range c.Links {
+				if err := c.link(name, text); err != nil {
 					return fmt.Errorf("make the link %s in the unit: %w", name, safefs.Cause(err))
 				}
 			}
-			for i, bind := range f.Binds {
-				if err := f.attach(clones[i], bind.Target); err != nil {
+			for i, bind := range c.Binds {
+				if err := c.attach(clones[i], bind.Target); err != nil {
 					return fmt.Errorf("cannot mount at %s: %w", bind.Target, safefs.Cause(err))
 				}
 			}
@@ -83,12 +86,12 @@ func (f Furniture) Furnish(namespace *os.File) error {
 	})
 }
 
-func (f Furniture) clone(bind mounts.Bind) (*os.File, error) {
+func (c Contents) clone(bind mounts.Bind) (*os.File, error) {
 	var set, unset uint64 = unix.MOUNT_ATTR_NODEV, 0
 	if !bind.Writable {
 		set |= unix.MOUNT_ATTR_RDONLY
 	}
-	if f.Runnable {
+	if c.Runnable {
 		unset = unix.MOUNT_ATTR_NOEXEC
 	}
 	if !bind.Staged {
@@ -98,7 +101,7 @@ func (f Furniture) clone(bind mounts.Bind) (*os.File, error) {
 	var clone *os.File
 	err := caller.Privileged(func() (err error) {
 		if err = mountfd.Apart(); err == nil {
-			err = unix.Mount("overlay", bind.Source, "overlay", 0, f.Overlays[bind.Source])
+			err = unix.Mount("overlay", bind.Source, "overlay", 0, c.Overlays[bind.Source])
 		}
 		if err == nil {
 			clone, err = mountfd.Clone(bind.Source, false, set, unset)
@@ -110,19 +113,22 @@ func (f Furniture) clone(bind mounts.Bind) (*os.File, error) {
 
 func withWritableRoot(f func() error) error {
 	var root unix.Statfs_t
-	if err := unix.Statfs("/", &root); err != nil || root.Flags&unix.ST_RDONLY == 0 {
-		return cmp.Or(err, f())
+	if err := unix.Statfs("/", &root); err != nil {
+		return err
+	}
+	if root.Flags&unix.ST_RDONLY == 0 {
+		return f()
 	}
 	if err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		return fmt.Errorf("open the unit's root: %w", err)
 	}
-	return cmp.Or(f(), unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
+	return errors.Join(f(), unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
 }
 
-func (f Furniture) link(name, text string) error {
+func (c Contents) link(name, text string) error {
 	dir, err := rootfs.RootPath("/", filepath.Dir(name))
 	if err == nil {
-		err = mountfd.MakeTarget(dir, true, f.Owner)
+		err = mountfd.MakeTarget(dir, true, c.Owner)
 	}
 	if err == nil {
 		err = os.Symlink(text, filepath.Join(dir, filepath.Base(name)))
@@ -133,7 +139,7 @@ func (f Furniture) link(name, text string) error {
 	return err
 }
 
-func (f Furniture) attach(clone *os.File, target string) error {
+func (c Contents) attach(clone *os.File, target string) error {
 	// An image may have links on the way, as from /lib to /usr/lib.
 	target, err := rootfs.RootPath("/", target)
 	if err != nil {
@@ -141,5 +147,5 @@ func (f Furniture) attach(clone *os.File, target string) error {
 	} else if target == "/" || safefs.Within("/proc", target) {
 		return fmt.Errorf("a link in the image leads it to %s", target)
 	}
-	return mountfd.Attach(clone, target, f.Owner)
+	return mountfd.Attach(clone, target, c.Owner)
 }

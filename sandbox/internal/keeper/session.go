@@ -1,0 +1,74 @@
+package keeper
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"agent-supervisor/sandbox/internal/guard"
+	"agent-supervisor/sandbox/internal/rootfs"
+)
+
+// headStart is how long a unit has the processors to itself before the next spare is made.
+const headStart = 200 * time.Millisecond
+
+// session is one unit, as the keeper sees it.
+type session struct {
+	*keeper
+	unit string
+	task *task
+	// next has the next spare made, now or when its time comes.
+	next *time.Timer
+}
+
+// serve carries out a request about the unit. A file that it returns goes with the reply.
+func (s *session) serve(r request) (answer reply, file *os.File, err error) {
+	switch {
+	case r.Create != nil && s.task == nil:
+		if err := s.create(r.Create); err != nil {
+			return answer, nil, err
+		}
+		// The init must see its channel close when the supervisor dies, so no copy stays here.
+		file, s.task.channel = s.task.channel, nil
+		answer.Task, answer.PID = s.task.id, int(s.task.task.Pid())
+	case s.task == nil:
+		err = errors.New("the unit has no task")
+	case r.Attach != nil:
+		err = s.task.attach(*r.Attach)
+	default:
+		err = rootfs.Inside(s.task.namespace, func() error { return guard.Arm(r.Arm) })
+	}
+	return answer, file, err
+}
+
+func (s *session) create(o *Order) error {
+	// Somebody else's containerd gets no task that no unit asked for.
+	pooled := o.Poolable && s.containerd.address == ""
+	if pooled {
+		s.task = s.pool.take(&o.Container)
+	}
+	if s.task == nil {
+		s.task = s.newTask(s.unit)
+		if err := s.task.create(&o.Container); err != nil {
+			return err
+		}
+	}
+	if pooled {
+		s.next = time.AfterFunc(headStart, func() { s.pool.refill(&o.Container) })
+	}
+	return o.Contents.Install(s.task.namespace)
+}
+
+func (s *session) release() {
+	defer s.deleting.Done()
+	s.mu.Lock()
+	delete(s.leases, s.unit)
+	s.idling.Reset(idle)
+	s.mu.Unlock()
+	if s.next != nil && s.next.Stop() {
+		s.next.Reset(0)
+	}
+	if s.task != nil {
+		s.task.delete()
+	}
+}
