@@ -66,11 +66,12 @@ func FilesIn(dir string) []string {
 
 func readFile(path string, found bool) (*File, error) {
 	content, err := readBounded(path, found)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("the workload file %s does not exist; check the path, or write one with \"supervisor init\"", path)
-	} else if errors.Is(err, safefs.TooLarge(maxFileSize)) {
+	case errors.Is(err, safefs.TooLarge(maxFileSize)):
 		return nil, tooLarge(path)
-	} else if err != nil {
+	case err != nil:
 		return nil, fmt.Errorf("cannot read the workload file: %w; name another with -f", err)
 	}
 	dir, err := filepath.EvalSymlinks(filepath.Dir(path))

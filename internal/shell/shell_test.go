@@ -18,7 +18,7 @@ var lines = map[string]string{
 	`"a" (b`:                                    `a|(b`,
 }
 
-func TestDeepNestingIsSurvived(t *testing.T) {
+func TestDeepNestingIsSurvived(*testing.T) {
 	for _, depth := range []int{maxParsed / 3, 4 << 20} {
 		Words(strings.Repeat("$( ", depth))
 	}
