@@ -11,20 +11,19 @@ import (
 	"agent-supervisor/sandbox/internal/broker"
 	"agent-supervisor/sandbox/internal/seccomp"
 	"agent-supervisor/sandbox/internal/unitinit"
-	"agent-supervisor/sandbox/internal/witness"
 )
 
 // handler is the box as the filter's listener sees it.
 type handler struct{ *Box }
 
 func (h handler) Work(serve func(seccomp.Worker)) error {
-	return h.broker.Work(func(w *broker.Worker) { serve(h.mode.worker(h.Box, w)) })
+	return h.broker.Work(func(w *broker.Worker) { serve(w) })
 }
 
 func (h handler) Failed(err error) { h.config.Observer.Failed(err) }
 
 func (h handler) Refused(call *seccomp.Call, event audit.Event) {
-	event.Process = witness.Process(call.Thread)
+	event.Process = broker.Process(call.Thread)
 	h.config.Observer.Record(event)
 }
 

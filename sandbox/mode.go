@@ -11,8 +11,6 @@ import (
 	"agent-supervisor/mounts"
 	"agent-supervisor/sandbox/internal/broker"
 	"agent-supervisor/sandbox/internal/guard"
-	"agent-supervisor/sandbox/internal/seccomp"
-	"agent-supervisor/sandbox/internal/witness"
 )
 
 // mode is all that differs between a unit with a broker and one with mounts
@@ -21,13 +19,10 @@ type mode interface {
 	guard.Mode
 	// source is who records a refused write.
 	source() audit.Source
-	// scope says which calls the broker makes, and watches which the filter hands over.
+	// scope says which calls the broker makes.
 	scope() broker.Scope
-	watches() []seccomp.Watch
 	// free lists the places in which the unit changes files by itself, although it is confined.
 	free(*Box) ([]string, error)
-	// worker answers the calls that the filter hands over.
-	worker(*Box, *broker.Worker) seccomp.Worker
 }
 
 func modeOf(c Config) mode {
@@ -46,10 +41,6 @@ type brokered struct {
 func (brokered) source() audit.Source { return audit.FromBroker }
 
 func (m brokered) scope() broker.Scope { return broker.Scope{Changes: true, Reads: m.hides} }
-
-func (m brokered) watches() []seccomp.Watch { return m.scope().Watches() }
-
-func (brokered) worker(_ *Box, w *broker.Worker) seccomp.Worker { return w }
 
 // free leaves out the places that hold a bind, since Landlock's rules extend to all that is mounted below.
 func (brokered) free(b *Box) ([]string, error) {
@@ -82,24 +73,4 @@ func (mountsAlone) source() audit.Source { return audit.FromSeccomp }
 
 func (mountsAlone) scope() broker.Scope { return broker.Scope{} }
 
-func (mountsAlone) watches() []seccomp.Watch { return witness.Watches() }
-
 func (mountsAlone) free(*Box) ([]string, error) { return nil, nil }
-
-func (mountsAlone) worker(b *Box, w *broker.Worker) seccomp.Worker {
-	return witnessing{w, &witness.Witness{Plan: b.Plan, Record: b.config.Observer.Record, Root: b.root}}
-}
-
-// witnessing leaves to the witness the calls that the broker does not take.
-type witnessing struct {
-	*broker.Worker
-	witness *witness.Witness
-}
-
-func (w witnessing) Answer(call *seccomp.Call) seccomp.Answer {
-	if w.Takes(call) {
-		return w.Worker.Answer(call)
-	}
-	w.witness.Infer(*call)
-	return seccomp.Answer{Continue: true}
-}

@@ -115,3 +115,18 @@ func (c *Change) Gone() *Entry {
 	}
 	return nil
 }
+
+// FailsAnyway returns the error that the kernel reports before it looks at a mount, or zero.
+// Such a call is no attempt on anything. Pinned says that only a pin is in its way.
+func (c *Change) FailsAnyway(files Files, pinned bool) unix.Errno {
+	source := c.Entries()[0]
+	switch {
+	case source.Look(files) == nil && source.Type == 0 && (c.From != nil || !c.Creates()):
+		return unix.ENOENT
+	case c.Look(files) == nil && c.Type != 0 && c.Creates() && (c.Op != Rename || c.Flags&unix.RENAME_NOREPLACE != 0):
+		return unix.EEXIST
+	case c.RemovesDir() && pinned && HasEntries(files, &c.Entry):
+		return unix.ENOTEMPTY // Git and others remove a directory just to see whether it is empty.
+	}
+	return 0
+}

@@ -76,7 +76,7 @@ func (w *Worker) alter(s subject, mode uint32, byFD func(fd int) error, byPath f
 			return errSetID
 		}
 	}
-	if s.open && w.confirmed && isWritable(f.handle) {
+	if s.open && w.confirmed && !w.witnessing && isWritable(f.handle) {
 		// It was judged when it was opened. Tar and cp do this to every file.
 		return byFD(f.handle)
 	}

@@ -37,8 +37,8 @@ type Init interface {
 	Open(path string) (*os.File, error)
 }
 
-// Scope says which calls come to the broker. With neither field set, those are
-// just the few that a filter cannot judge by itself.
+// Scope says which calls the broker makes. With neither field set, those are just the
+// few that a filter cannot judge by itself, and it is a witness of the other changes.
 type Scope struct {
 	// Changes says that Landlock confines the unit, and that the broker makes its changes.
 	Changes bool

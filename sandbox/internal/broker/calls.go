@@ -103,13 +103,12 @@ var handlers = map[string]handler{
 
 // Watches are the calls that the filter must hand over.
 func (s Scope) Watches() []seccomp.Watch {
-	if !s.Changes {
-		return nil
-	}
 	var watches []seccomp.Watch
 	for _, name := range slices.Sorted(maps.Keys(handlers)) {
 		watch := seccomp.Watch{Call: name}
 		switch flags, opens := map[string]uint{"open": 1, "openat": 2}[name]; {
+		case !s.Changes && (name == "execve" || name == "execveat" || name == "umask"):
+			continue
 		case opens && s.Reads:
 			watch.Argument, watch.None = flags, unix.O_PATH
 		case opens:
@@ -122,9 +121,9 @@ func (s Scope) Watches() []seccomp.Watch {
 	return watches
 }
 
-// Takes says whether a call is the broker's to answer. Whatever its scope, those
+// takes says whether a call is the broker's to make. Whatever its scope, those
 // are the calls that could make a setuid file in a way that the filter cannot see.
-func (s Scope) Takes(call *seccomp.Call) bool {
+func (s Scope) takes(call *seccomp.Call) bool {
 	if s.Changes {
 		return true
 	}

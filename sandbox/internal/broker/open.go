@@ -165,6 +165,10 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 		return -1, unix.ENOSYS
 	case kind == unix.DT_LNK:
 		return -1, unix.ELOOP
+	case w.witnessing && (kind != unix.DT_DIR || flags&temporary != 0) && c.Op == fileop.Open:
+		return w.perform(c, nil)
+	case w.witnessing:
+		return -1, errContinue
 	case flags&temporary != 0:
 		return w.openTemporary(f, flags, mode)
 	case kind == unix.DT_DIR && (c.Op == fileop.Open || flags&unix.O_CREAT != 0):

@@ -30,6 +30,10 @@ func (w *Worker) perform(change fileop.Change, do call) (int, error) {
 	w.changing = change
 	c, d := &w.changing, &w.decision
 	c.Syscall, c.Caller = w.call.Name, callingThread{w}
+	if w.witnessing {
+		w.witness(c)
+		return -1, errContinue
+	}
 	w.drafts.Settle()
 	fd, err := w.judgeAndMake(c, d, do)
 	if refusal, ok := errors.AsType[*judge.Refusal](err); ok {

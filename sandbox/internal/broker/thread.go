@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/sandbox/internal/witness"
 )
 
 // maxThreads is how many of the unit's threads a worker remembers.
@@ -33,7 +32,7 @@ type thread struct {
 	umask     uint32
 	umaskAsOf uint64
 
-	describer witness.Describer
+	describer describer
 }
 
 // numbers are the id of a thread's process on the host, and both ids as the unit has them.
@@ -205,6 +204,9 @@ func (w *Worker) callersUmask() (uint32, error) {
 
 // useUmask gives this thread the caller's umask. The kernel applies it, unless a default ACL has the say.
 func (w *Worker) useUmask() error {
+	if w.witnessing {
+		return nil
+	}
 	mask, err := w.callersUmask()
 	if err == nil && mask != w.umask {
 		w.umask = mask
@@ -218,7 +220,7 @@ type callingThread struct{ *Worker }
 
 func (c callingThread) PID() int { return c.call.Thread }
 
-func (c callingThread) Argv() []string { return witness.Argv(c.call.Thread) }
+func (c callingThread) Argv() []string { return readArgv(c.call.Thread) }
 
 func (c callingThread) Umask() uint32 {
 	mask, _ := c.callersUmask() // If the thread is gone, so is the need for it.

@@ -33,6 +33,8 @@ type Worker struct {
 	// These are for the call in hand.
 	call   *seccomp.Call
 	thread *thread
+	// witnessing says that the call is the unit's to make.
+	witnessing bool
 	// confirmed says that thread was alive after the last read of its memory.
 	confirmed bool
 	held      []int // descriptors to close
@@ -44,13 +46,13 @@ type Worker struct {
 
 // Answer makes a call, or says what else is to become of it.
 func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
-	w.call, w.result = call, 0
+	w.call, w.result, w.witnessing = call, 0, !w.takes(call)
 	err := w.handle()
 	switch {
+	case w.witnessing || errors.Is(err, errContinue):
+		return seccomp.Answer{Continue: true}
 	case err == nil:
 		return seccomp.Answer{Value: w.result}
-	case errors.Is(err, errContinue):
-		return seccomp.Answer{Continue: true}
 	case errors.Is(err, errSetID):
 		return seccomp.Answer{Refuse: true}
 	}

@@ -9,6 +9,7 @@
 package judge
 
 import (
+	"cmp"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -67,7 +68,8 @@ func (j *Judge) Decide(plan *mounts.Plan, c *fileop.Change) Decision {
 		return q.decision
 	}
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
-		return Decision{Action: Refuse, Refusal: refusal, Err: q.errno(refusal), Shared: q.to.shared()}
+		errno := cmp.Or(c.FailsAnyway(j.files, refusal.Kind == mounts.Pin), unix.EROFS)
+		return Decision{Action: Refuse, Refusal: refusal, Err: errno, Shared: q.to.shared()}
 	}
 	if wait, ok := errors.AsType[tooFresh](err); ok {
 		return Decision{Action: Wait, Wait: time.Duration(wait)}
@@ -110,20 +112,6 @@ func (q *question) check() error {
 		return err
 	}
 	return q.checkFresh()
-}
-
-// errno is what a refused call returns. The kernel reports the others before it looks at a mount.
-func (q *question) errno(r *Refusal) unix.Errno {
-	source := q.Entries()[0]
-	switch {
-	case source.Look(q.files) == nil && source.Type == 0 && (q.From != nil || !q.Creates()):
-		return unix.ENOENT
-	case q.Look(q.files) == nil && q.Type != 0 && q.Creates() && (q.Op != fileop.Rename || q.Flags&unix.RENAME_NOREPLACE != 0):
-		return unix.EEXIST
-	case q.RemovesDir() && r.Kind == mounts.Pin && fileop.HasEntries(q.files, &q.Entry):
-		return unix.ENOTEMPTY // Git and others remove a directory just to see whether it is empty.
-	}
-	return unix.EROFS
 }
 
 // Made tells the judge that a change has been made as it decided.

@@ -1,4 +1,4 @@
-package witness
+package broker
 
 import (
 	"bytes"
@@ -14,8 +14,8 @@ import (
 
 // The bounds on what is said of a process.
 const (
-	maxParents   = 8
-	maxArguments = 2048
+	maxParents     = 8
+	maxCommandLine = 2048
 )
 
 // Process describes a thread that is waiting in a call, and its ancestors in the unit.
@@ -35,19 +35,19 @@ func Process(thread int) *audit.Process {
 	return &chain[0]
 }
 
-// Describer is Process for one who is asked often. That is slow, so a thread
+// describer is Process for one who is asked often. That is slow, so a thread
 // that is refused without a pause is described once a second.
-type Describer struct {
+type describer struct {
 	thread, calls int
 	last          *audit.Process
 	at            time.Time
 }
 
 // Process describes a thread that is waiting in a call.
-func (d *Describer) Process(thread int) *audit.Process {
+func (d *describer) Process(thread int) *audit.Process {
 	const flood = 100
 	if thread != d.thread {
-		*d = Describer{thread: thread}
+		*d = describer{thread: thread}
 	}
 	d.calls++
 	if d.calls < flood || time.Since(d.at) > time.Second {
@@ -73,33 +73,29 @@ func readProcess(pid int) (process audit.Process, parent int) {
 			process.PID, _ = strconv.Atoi(value[strings.LastIndexByte(value, '\t')+1:])
 		}
 	}
-	process.Argv = Argv(pid)
+	process.Argv = readArgv(pid)
 	return process, parent
 }
 
-// Argv returns the arguments of a thread, or none if it has ended.
-func Argv(thread int) []string {
+// readArgv returns the arguments of a thread, or none if it has ended.
+func readArgv(thread int) []string {
 	file, err := os.Open(fmt.Sprintf("/proc/%d/cmdline", thread))
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	line, _ := io.ReadAll(io.LimitReader(file, maxArguments))
-	return arguments(line)
+	line, _ := io.ReadAll(io.LimitReader(file, maxCommandLine))
+	return splitCommandLine(line)
 }
 
-// arguments splits a command line. One that was cut short loses its last word,
+// splitCommandLine splits a command line. One that was cut short loses its last word,
 // which might be the start of a secret that the redactor would not know.
-func arguments(line []byte) []string {
-	if len(line) >= maxArguments {
+func splitCommandLine(line []byte) []string {
+	if len(line) >= maxCommandLine {
 		line = append(line[:bytes.LastIndexAny(line, "\x00 \t\n")+1], "…"...)
 	}
-	return words(string(line))
-}
-
-func words(text string) []string {
-	if text == "" {
+	if len(line) == 0 {
 		return nil
 	}
-	return strings.Split(strings.TrimSuffix(text, "\x00"), "\x00")
+	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
 }
