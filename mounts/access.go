@@ -74,10 +74,10 @@ func (p *Plan) Explain(path string) []Access {
 	if a := p.access(path); a.Source != "" {
 		return []Access{a} // It is no path of the host, whose links we could follow.
 	}
-	path = safefs.Join(resolve(filepath.Dir(path)).path, strings.Trim(filepath.Base(path), "/"))
+	path = safefs.Join(safefs.Trace(filepath.Dir(path)).Path, strings.Trim(filepath.Base(path), "/"))
 	found := []Access{p.access(path)}
-	if r := resolve(path); r.path != path && found[0].State != Unmounted {
-		found = append(found, p.access(r.path))
+	if r := safefs.Trace(path); r.Path != path && found[0].State != Unmounted {
+		found = append(found, p.access(r.Path))
 	}
 	return found
 }

@@ -44,7 +44,7 @@ var builtIn = policy.Origin{Source: "built in"}
 
 func (l *Layout) planBinds(o Options) error {
 	workspace := l.policy.Workspace
-	if o.Home != "" && safefs.Within(workspace, resolve(o.Home).path) {
+	if o.Home != "" && safefs.Within(workspace, safefs.Trace(o.Home).Path) {
 		return fmt.Errorf("the workspace %s holds your home directory; run from a project's directory, or pass --workspace", workspace)
 	}
 	if len(l.policy.Mounts) > maxBinds {
@@ -61,12 +61,12 @@ func (l *Layout) planBinds(o Options) error {
 		binds = append(binds, bindOf(m, userBind))
 	}
 	for _, b := range binds {
-		r := resolve(b.Source)
+		r := safefs.Trace(b.Source)
 		// The supervisor makes the sources of its own binds after it has planned them.
-		if r.err != nil && (b.Role != ownBind || !os.IsNotExist(r.err)) {
-			return fmt.Errorf("cannot mount %s (%s): %w; correct the path, or create it", b.Source, b.Origin, safefs.Cause(r.err))
+		if r.Err != nil && (b.Role != ownBind || !os.IsNotExist(r.Err)) {
+			return fmt.Errorf("cannot mount %s (%s): %w; correct the path, or create it", b.Source, b.Origin, safefs.Cause(r.Err))
 		}
-		b.named, b.Source, b.Target, b.info = b.Source, r.path, filepath.Clean(b.Target), r.info
+		b.named, b.Source, b.Target, b.info = b.Source, r.Path, filepath.Clean(b.Target), r.Info
 		// Of two binds at one target the later wins, so that a flag overrides the file.
 		i := slices.IndexFunc(l.binds, func(other bind) bool { return other.Target == b.Target })
 		switch {
@@ -118,10 +118,10 @@ func (l *Layout) checkSources() error {
 
 // checkLinks refuses a source that an earlier unit may have pointed elsewhere.
 func (l *Layout) checkLinks(b *bind) error {
-	for _, link := range resolve(b.named).links {
-		if safefs.Within(l.policy.Workspace, link.path) && !safefs.Within(l.policy.Workspace, b.Source) {
+	for _, link := range safefs.Trace(b.named).Links {
+		if safefs.Within(l.policy.Workspace, link.Path) && !safefs.Within(l.policy.Workspace, b.Source) {
 			return fmt.Errorf("cannot mount %s (%s): the link %s leads out of the workspace; if you mean %s, name that",
-				b.named, b.Origin, link.path, b.Source)
+				b.named, b.Origin, link.Path, b.Source)
 		}
 	}
 	return nil
@@ -164,10 +164,10 @@ func (p *planner) guardSources(*scan) error {
 			}
 		}
 		for _, path := range paths {
-			r := resolve(path)
+			r := safefs.Trace(path)
 			p.holdWay(r, why)
-			if r.info.Type == dirType {
-				p.set(r.path, r.info, why)
+			if r.Info.Type == dirType {
+				p.set(r.Path, r.Info, why)
 			}
 		}
 	}

@@ -44,11 +44,11 @@ func (p *planner) protect(path string, rule policy.Rule) error {
 }
 
 // pin keeps a directory, and the way to it, in place.
-func (p *planner) pin(path string, rule policy.Rule) resolution {
-	r, why := resolve(path), reason{Kind: Pin, Rule: rule}
+func (p *planner) pin(path string, rule policy.Rule) safefs.Way {
+	r, why := safefs.Trace(path), reason{Kind: Pin, Rule: rule}
 	p.holdWay(r, why)
-	if r.info.Type == dirType {
-		p.set(r.path, r.info, why)
+	if r.Info.Type == dirType {
+		p.set(r.Path, r.Info, why)
 	}
 	return r
 }
@@ -59,7 +59,7 @@ func (p *planner) guardWorkTree(workTree string) error {
 	}
 	p.workTrees = append(p.workTrees, workTree)
 	dir := workTree + "/.git"
-	if resolve(dir).info.Type != dirType {
+	if safefs.Trace(dir).Info.Type != dirType {
 		if err := p.protect(dir, rules.Pointer); err != nil {
 			return err
 		}
@@ -81,8 +81,8 @@ func (p *planner) guardListed(workTree string) error {
 		if section, _, name := s.Parts(); section != "submodule" || name != "path" {
 			continue
 		}
-		inner := resolve(workTree + "/" + s.Value).path
-		if inner != workTree && safefs.Within(workTree, inner) && resolve(inner+"/.git").err == nil {
+		inner := safefs.Trace(workTree + "/" + s.Value).Path
+		if inner != workTree && safefs.Within(workTree, inner) && safefs.Trace(inner+"/.git").Err == nil {
 			errs = append(errs, p.guardWorkTree(inner))
 		}
 	}
@@ -94,10 +94,10 @@ func (p *planner) guardRepo(dir, workTree string) error {
 		return nil
 	}
 	r := p.pin(dir, rules.Pointer)
-	if r.info.Type != dirType {
+	if r.Info.Type != dirType {
 		return p.protect(dir, rules.Pointer)
 	}
-	dir = r.path
+	dir = r.Path
 	if known, ok := p.repos[dir]; ok && (workTree == "" || known.workTree == workTree) {
 		return nil
 	}
@@ -105,7 +105,7 @@ func (p *planner) guardRepo(dir, workTree string) error {
 	errs := []error{p.protect(dir+"/commondir", rules.Pointer), p.protect(dir+"/config.worktree", rules.Config)}
 	common, err := gitdir.Pointer(dir + "/commondir")
 	if err == nil {
-		repo.Common = resolve(common).path
+		repo.Common = safefs.Trace(common).Path
 	}
 	p.repos[dir] = repo
 	if repo.Common != dir {
@@ -152,7 +152,7 @@ func (p *planner) guardWorktrees(dir string) error {
 	}
 	var errs []error
 	var foreign []string
-	all := gitdir.Worktrees(dir)
+	all := gitdir.Linked(dir)
 	for _, linked := range all {
 		if workTree := p.workTreeOf(linked); workTree != "" {
 			errs = append(errs, p.guardRepo(linked, workTree), p.guardWorkTree(workTree))
@@ -181,7 +181,7 @@ func (p *planner) guardConfigured(repo repository) error {
 	user := append(gitdir.User{Home: p.options.Home, LookupEnv: os.LookupEnv}.Files(), p.options.Home+"/.config/git/config", p.options.Home+"/.gitconfig")
 	for _, file := range user {
 		// Dotfile repositories link these into a work tree.
-		if r := resolve(file); filepath.IsAbs(file) && r.err == nil && r.info.Type == fileType && (len(r.links) > 0 || p.view.writable(r.path)) {
+		if r := safefs.Trace(file); filepath.IsAbs(file) && r.Err == nil && r.Info.Type == fileType && (len(r.Links) > 0 || p.view.writable(r.Path)) {
 			errs = append(errs, p.protect(file, rules.Config))
 		}
 	}
@@ -196,9 +196,9 @@ func (p *planner) guardConfigured(repo repository) error {
 }
 
 func (p *planner) guardHooksPath(repo repository, path string) error {
-	if r := resolve(path); r.err != nil && repo.workTree != "" && p.view.writable(r.path) {
+	if r := safefs.Trace(path); r.Err != nil && repo.workTree != "" && p.view.writable(r.Path) {
 		p.warn("core.hooksPath names %s, which does not exist, and a unit may not create hooks; first run %q on the host",
-			r.path, installCommand(repo.workTree, r.path))
+			r.Path, installCommand(repo.workTree, r.Path))
 	}
 	return p.guard(path, reason{Kind: Protect, Rule: rules.Hooks, Via: "core.hooksPath"})
 }

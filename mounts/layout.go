@@ -55,7 +55,7 @@ func Lay(p *policy.Policy, o Options) (*Layout, error) {
 		return nil, err
 	}
 	for _, path := range slices.Concat(o.Deny, daemonSockets(o.Home)) {
-		l.deny = append(l.deny, resolve(path).path)
+		l.deny = append(l.deny, safefs.Trace(path).Path)
 	}
 	if err := l.planBinds(o); err != nil {
 		return nil, err

@@ -94,7 +94,7 @@ func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
 
 // anchor notes each place where the unit sees a directory, or a part of it, that patterns run through.
 func (p *planner) anchor(anchors map[string][]anchor, path string) {
-	dir := resolve(path).path
+	dir := safefs.Trace(path).Path
 	for _, at := range p.view.places(dir, true) {
 		rel, ok := p.view.locate(dir).rel(at.root)
 		if !ok || at.rel != "" {

@@ -3,8 +3,11 @@ package mounts
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/imports"
 	"agent-supervisor/internal/pattern"
@@ -198,6 +201,12 @@ func (p *planner) guardClosed(dirs ...string) error {
 	return nil
 }
 
+// canOpenUp says whether a unit could get into a directory that we cannot list.
+func canOpenUp(dir string) bool {
+	info, err := safefs.Stat(unix.AT_FDCWD, dir)
+	return err == nil && (int(info.UID) == os.Geteuid() || unix.Access(dir, unix.X_OK) == nil)
+}
+
 var canaryFile = policy.Rule{Pattern: "canary file", Origin: builtIn}
 
 // guardCanaries covers the files that canaries stand in for. A canary outside
@@ -209,7 +218,7 @@ func (p *planner) guardCanaries(*scan) error {
 			continue
 		}
 		host := safefs.Join(w.source, rel)
-		if r := resolve(host); r.info.Type != fileType || len(p.view.places(r.path, false)) == 0 {
+		if r := safefs.Trace(host); r.Info.Type != fileType || len(p.view.places(r.Path, false)) == 0 {
 			return fmt.Errorf("canary file %s: inside a mount a canary can only cover a file that exists; create it, or choose a path under ~", canary.File)
 		}
 		if err := p.guard(host, reason{Kind: Cover, Rule: canaryFile, Canary: canary.File}); err != nil {

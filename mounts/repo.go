@@ -50,7 +50,7 @@ func (l *Layout) repoBinds() (binds []bind) {
 
 // mounted says whether the workload shows a host path.
 func (l *Layout) mounted(path string) bool {
-	return slices.ContainsFunc(l.policy.Mounts, func(m policy.Mount) bool { return safefs.Within(resolve(m.Source).path, path) })
+	return slices.ContainsFunc(l.policy.Mounts, func(m policy.Mount) bool { return safefs.Within(safefs.Trace(m.Source).Path, path) })
 }
 
 // checkAlternates names the objects that the repository borrows from elsewhere.

@@ -69,7 +69,7 @@ func (l *Layout) Revise(ctx context.Context, earlier *Plan, news News) (*Plan, e
 
 func (l *Layout) unmoved() error {
 	for _, b := range l.binds {
-		if b.Role != ownBind && b.info.Type == dirType && b.Writable && resolve(b.Source).info.ID != b.info.ID {
+		if b.Role != ownBind && b.info.Type == dirType && b.Writable && safefs.Trace(b.Source).Info.ID != b.info.ID {
 			return ErrMoved
 		}
 	}
@@ -89,7 +89,7 @@ func (l *Layout) Source(target string) FileID {
 	if b := l.binds[i]; b.Role != ownBind {
 		return FileID(b.info.ID)
 	}
-	return FileID(resolve(l.binds[i].Source).info.ID)
+	return FileID(safefs.Trace(l.binds[i].Source).Info.ID)
 }
 
 // Ways lists the directories of the unit in which the host can take a guard away, or put a protected name.

@@ -58,7 +58,7 @@ func (s *scan) run(roots ...directory) {
 	s.helpers.SetLimit(2 * runtime.GOMAXPROCS(0))
 	for _, d := range roots {
 		s.note(d)
-		s.directory(unix.AT_FDCWD, resolve(d.path).path, d)
+		s.directory(unix.AT_FDCWD, safefs.Trace(d.path).Path, d)
 	}
 	_ = s.helpers.Wait() // Errors go to fail.
 	// The plan must not depend on who came first.
@@ -167,13 +167,13 @@ func open(parent int, name, path string) ([]safefs.Entry, int, error) {
 // follow goes through a link that a pattern names. It ends, because every link
 // uses up a segment of the pattern.
 func (s *scan) follow(d directory) {
-	r := resolve(d.path)
-	if !safefs.Within(s.workspace, r.path) {
+	r := safefs.Trace(d.path)
+	if !safefs.Within(s.workspace, r.Path) {
 		d.cursor = d.cursor.Shallow()
 	}
 	found(s, &s.followed, d)
-	if r.info.Type == dirType {
-		s.directory(unix.AT_FDCWD, r.path, d)
+	if r.Info.Type == dirType {
+		s.directory(unix.AT_FDCWD, r.Path, d)
 	}
 }
 

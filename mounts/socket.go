@@ -73,7 +73,7 @@ func boundSockets() []string {
 	slices.Sort(paths)
 	paths = slices.Compact(paths)
 	for i, path := range paths {
-		paths[i] = resolve(path).path
+		paths[i] = safefs.Trace(path).Path
 	}
 	return paths
 }

@@ -60,7 +60,7 @@ func (p *Plan) Baseline() ([]byte, error) {
 func Suspects(ctx context.Context, workspace, unitDir string) ([]Access, error) {
 	file := filepath.Join(unitDir, BaselineName)
 	encoded, err := os.ReadFile(file)
-	if os.IsNotExist(err) || resolve(workspace).info.Type != dirType {
+	if os.IsNotExist(err) || safefs.Trace(workspace).Info.Type != dirType {
 		return nil, nil
 	}
 	var b baseline
@@ -153,13 +153,13 @@ func (s sweep) open(path string) bool {
 // suspect notes what makes path exist, if that is new. On a way through a new
 // link it is the link, since what that leads to may be anybody's.
 func (s sweep) suspect(path string, rule policy.Rule) {
-	dir := resolve(filepath.Dir(path) + "/.")
-	path = safefs.Join(dir.path, filepath.Base(path))
-	if _, err := os.Lstat(path); dir.err != nil || err != nil {
+	dir := safefs.Trace(filepath.Dir(path) + "/.")
+	path = safefs.Join(dir.Path, filepath.Base(path))
+	if _, err := os.Lstat(path); dir.Err != nil || err != nil {
 		return
 	}
-	if i := slices.IndexFunc(dir.links, func(link hop) bool { return s.changed(link.path) && s.open(link.path) }); i >= 0 {
-		path = dir.links[i].path
+	if i := slices.IndexFunc(dir.Links, func(link safefs.Hop) bool { return s.changed(link.Path) && s.open(link.Path) }); i >= 0 {
+		path = dir.Links[i].Path
 	}
 	if s.open(path) {
 		s.found[path] = rule
@@ -172,7 +172,7 @@ func (s sweep) inNewRepo(m match) bool {
 	if !strings.HasPrefix(s.patterns.rules[m.rule].Pattern, "**/") {
 		return false
 	}
-	for dir := filepath.Dir(m.path); dir != s.policy.Workspace && resolve(dir).info.Born >= s.before.Began; dir = filepath.Dir(dir) {
+	for dir := filepath.Dir(m.path); dir != s.policy.Workspace && safefs.Trace(dir).Info.Born >= s.before.Began; dir = filepath.Dir(dir) {
 		if exists(dir + "/.git") {
 			return true
 		}
@@ -220,7 +220,7 @@ func (s sweep) judgeRepo(dir string) {
 	s.judged[dir] = true
 	for _, path := range []string{dir + "/config", dir + "/config.worktree"} {
 		config, err := gitdir.ReadFile(path)
-		if s.changed(path) && (err != nil || len(resolve(path).links) > 0 || rules.CheckConfig(nil, config, true) != nil) {
+		if s.changed(path) && (err != nil || len(safefs.Trace(path).Links) > 0 || rules.CheckConfig(nil, config, true) != nil) {
 			s.suspect(path, rules.Config)
 		}
 	}
@@ -238,7 +238,7 @@ func (s sweep) judgeRepo(dir string) {
 			s.suspect(path, rules.Link)
 		}
 	}
-	inner := slices.Concat(gitdir.Modules(dir), gitdir.Worktrees(dir))
+	inner := slices.Concat(gitdir.Modules(dir), gitdir.Linked(dir))
 	if repo, err := gitdir.At(dir); err == nil {
 		inner = append(inner, repo.Common)
 	}

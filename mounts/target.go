@@ -7,10 +7,19 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"agent-supervisor/internal/git/rules"
+
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
+)
+
+const (
+	dirType  = unix.DT_DIR
+	fileType = unix.DT_REG
+	linkType = unix.DT_LNK
 )
 
 // reason is why, and how, a path is guarded.
@@ -40,44 +49,44 @@ func (t target) vacant() bool { return !t.present() && !t.Why.Volatile && !t.Why
 // guard makes a target of path, and of all that could change what path means or
 // holds: the directories and links on the way, and the links and names of its contents.
 func (p *planner) guard(path string, why reason) error {
-	r := resolve(path)
-	if r.err != nil && !safefs.Gone(r.err) && !errors.Is(r.err, fs.ErrPermission) {
-		return fmt.Errorf("cannot protect %s: %w", path, safefs.Cause(r.err))
+	r := safefs.Trace(path)
+	if r.Err != nil && !safefs.Gone(r.Err) && !errors.Is(r.Err, fs.ErrPermission) {
+		return fmt.Errorf("cannot protect %s: %w", path, safefs.Cause(r.Err))
 	}
-	if r.path != path && why.Via == "" {
+	if r.Path != path && why.Via == "" {
 		why.Via = path
 	}
 	p.holdWay(r, why)
-	if len(r.links) > 0 && why.Kind > Protect {
+	if len(r.Links) > 0 && why.Kind > Protect {
 		// Should the host put a file in place of the link, that too must be hidden.
-		own := safefs.Join(resolve(filepath.Dir(path)).path, filepath.Base(path))
+		own := safefs.Join(safefs.Trace(filepath.Dir(path)).Path, filepath.Base(path))
 		if t := p.targets[own]; t.Info.Type == linkType {
 			p.targets[own] = target{why, t.Info}
 		}
 	}
-	if why.Via != "" && !why.Sealed && safefs.Within(r.path, p.policy.Workspace) {
-		p.warn("%s leads to %s, which holds the whole workspace and is left as it is", why.Via, r.path)
+	if why.Via != "" && !why.Sealed && safefs.Within(r.Path, p.policy.Workspace) {
+		p.warn("%s leads to %s, which holds the whole workspace and is left as it is", why.Via, r.Path)
 		return nil
 	}
-	fresh := p.set(r.path, r.info, why)
-	if !fresh || r.info.Type == 0 || why.Sealed {
+	fresh := p.set(r.Path, r.Info, why)
+	if !fresh || r.Info.Type == 0 || why.Sealed {
 		return nil
 	}
-	return p.examine(r.path, r.info, why)
+	return p.examine(r.Path, r.Info, why)
 }
 
 // holdWay fixes the steps of a lookup. The way to an absent path is left free:
 // it holds nothing, and what appears at its end is found however it came.
-func (p *planner) holdWay(r resolution, why reason) {
+func (p *planner) holdWay(r safefs.Way, why reason) {
 	why.Sealed = false
-	for _, link := range r.links {
+	for _, link := range r.Links {
 		why.Kind = Protect
-		p.set(link.path, link.info, why)
+		p.set(link.Path, link.Info, why)
 	}
 	why.Kind = Pin
-	for _, dir := range r.dirs {
-		if r.err == nil || len(r.links) > 0 {
-			p.set(dir.path, dir.info, why)
+	for _, dir := range r.Dirs {
+		if r.Err == nil || len(r.Links) > 0 {
+			p.set(dir.Path, dir.Info, why)
 		}
 	}
 }
@@ -124,9 +133,9 @@ func (p *planner) examine(path string, info safefs.Info, why reason) error {
 	}
 	for _, link := range links {
 		why.Via = link
-		r := resolve(link)
-		leaves := func(h hop) bool { return !safefs.Within(path, h.path) && (deep || p.view.writable(h.path)) }
-		if slices.ContainsFunc(r.links, leaves) || leaves(hop{path: r.path}) {
+		r := safefs.Trace(link)
+		leaves := func(h safefs.Hop) bool { return !safefs.Within(path, h.Path) && (deep || p.view.writable(h.Path)) }
+		if slices.ContainsFunc(r.Links, leaves) || leaves(safefs.Hop{Path: r.Path}) {
 			if err := p.guard(link, why); err != nil {
 				return err
 			}

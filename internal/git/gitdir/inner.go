@@ -1,6 +1,8 @@
 package gitdir
 
 import (
+	"path/filepath"
+
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/safefs"
@@ -23,12 +25,26 @@ func Modules(dir string) []string {
 	return found
 }
 
-// Worktrees lists the git directories of linked worktrees.
-func Worktrees(dir string) []string {
+// Linked lists the git directories of linked worktrees.
+func Linked(dir string) []string {
 	entries, _ := safefs.List(dir + "/worktrees") // most repositories have none
 	var found []string
 	for _, entry := range entries {
 		found = append(found, dir+"/worktrees/"+entry.Name)
 	}
 	return found
+}
+
+// WorkTrees returns the work trees of a common directory, each by the path of its HEAD from there.
+func WorkTrees(common string) map[string]string {
+	trees := map[string]string{}
+	if filepath.Base(common) == ".git" {
+		trees["HEAD"] = filepath.Dir(common)
+	}
+	for _, dir := range Linked(common) {
+		if workTree := (Repo{Dir: dir, Common: common}).WorkTree(); workTree != "" {
+			trees["worktrees/"+filepath.Base(dir)+"/HEAD"] = workTree
+		}
+	}
+	return trees
 }

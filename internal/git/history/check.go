@@ -156,7 +156,7 @@ func (c *checker) checkCommit(tip Tip, made *commit) error {
 		if err != nil || loose && result == (entry{}) {
 			return err
 		}
-		if excused, err := c.excused(change{tip, made, parents, name, result}); err != nil || excused || c.fetched(made) {
+		if excused, err := c.excused(difference{tip, made, parents, name, result}); err != nil || excused || c.fetched(made) {
 			return err
 		}
 		c.reported[rel] = true

@@ -18,8 +18,8 @@ import (
 // maxRecent is how many old commits are searched for an earlier version of a file.
 const maxRecent = 1000
 
-// change is a protected path at which a new commit differs from a parent.
-type change struct {
+// difference is a protected path at which a new commit differs from a parent.
+type difference struct {
 	tip     Tip
 	made    *commit
 	parents []*commit
@@ -28,8 +28,8 @@ type change struct {
 }
 
 // excused says whether a change only carries along what someone else did.
-func (c *checker) excused(ch change) (bool, error) {
-	for _, excuse := range []func(change) (bool, error){c.merged, c.rewritten, c.squashed, c.hostEdited} {
+func (c *checker) excused(ch difference) (bool, error) {
+	for _, excuse := range []func(difference) (bool, error){c.merged, c.rewritten, c.squashed, c.hostEdited} {
 		if ok, err := excuse(ch); ok || err != nil {
 			return ok, err
 		}
@@ -39,7 +39,7 @@ func (c *checker) excused(ch change) (bool, error) {
 
 // merged is true of a merge that takes the version of the side that changed
 // the path. Taking the other side's would undo that change.
-func (c *checker) merged(ch change) (bool, error) {
+func (c *checker) merged(ch difference) (bool, error) {
 	versions := make([]entry, len(ch.parents))
 	for i, parent := range ch.parents {
 		var err error
@@ -78,7 +78,7 @@ func (c *checker) merged(ch change) (bool, error) {
 
 // rewritten is true when an amend or a rebase repeats a change that the
 // branch had before the run.
-func (c *checker) rewritten(ch change) (bool, error) {
+func (c *checker) rewritten(ch difference) (bool, error) {
 	previous, err := c.previous(string(ch.tip.Ref))
 	if err != nil || previous == nil {
 		return false, err
@@ -113,7 +113,7 @@ func (c *checker) rewritten(ch change) (bool, error) {
 
 // squashed is true when a commit makes the change that merging one of the
 // host's branches would, as a squash or a cherry-pick does.
-func (c *checker) squashed(ch change) (bool, error) {
+func (c *checker) squashed(ch difference) (bool, error) {
 	branches, _, err := c.refStore.hostBranches()
 	if err != nil || len(ch.made.parents) != 1 {
 		return false, err
@@ -146,7 +146,7 @@ func (o *objects) has(in *commit, name string, want entry) (bool, error) {
 // hostEdited is true when the commit holds what a work tree does, which the
 // unit cannot have written. A version that was committed before is no edit:
 // it is what a refused checkout left behind.
-func (c *checker) hostEdited(ch change) (bool, error) {
+func (c *checker) hostEdited(ch difference) (bool, error) {
 	holds := func(dir string) bool { return onDisk(dir, ch.name, ch.made.id) == ch.result }
 	if _, outside := c.work.repo.fromWorkspace(ch.name); outside && ch.result == (entry{}) {
 		// The host has deleted a file in the rest of a monorepo.
@@ -180,13 +180,8 @@ func (c *checker) hostEdited(ch change) (bool, error) {
 func (r *Repo) workTrees() []string {
 	workspace, common := string(r.Workspace), string(r.CommonDir)
 	trees := []string{r.WorkTree()}
-	others := []string{path.Dir(common)}
-	linked, _ := safefs.List(common + "/worktrees") // most have none
-	for _, entry := range linked {
-		others = append(others, gitdir.Repo{Dir: common + "/worktrees/" + entry.Name, Common: common}.WorkTree())
-	}
-	for _, other := range others {
-		if other == "" || safefs.Within(workspace, other) || safefs.Within(common, other) {
+	for _, other := range gitdir.WorkTrees(common) {
+		if safefs.Within(workspace, other) || safefs.Within(common, other) {
 			continue
 		}
 		if found, err := gitdir.Find(other); err == nil && found.Common == common {

@@ -47,17 +47,8 @@ func (w *Work) endangered() []Tip {
 
 // otherWorkTree returns the HEAD file of a work tree out of the unit's reach that has a branch checked out.
 func (w *Work) otherWorkTree(ref string) string {
-	common := string(w.repo.CommonDir)
-	trees := map[string]string{}
-	if path.Base(common) == ".git" {
-		trees["HEAD"] = path.Dir(common)
-	}
-	linked, _ := safefs.List(common + "/worktrees") // most have none
-	for _, entry := range linked {
-		trees["worktrees/"+entry.Name+"/HEAD"] = gitdir.Repo{Dir: common + "/worktrees/" + entry.Name, Common: common}.WorkTree()
-	}
-	for head, workTree := range trees {
-		if head != w.repo.head() && workTree != "" && !safefs.Within(string(w.repo.Workspace), workTree) &&
+	for head, workTree := range gitdir.WorkTrees(string(w.repo.CommonDir)) {
+		if head != w.repo.head() && !safefs.Within(string(w.repo.Workspace), workTree) &&
 			looseValue(optional(w.view.CommonDir, head)) == "ref: "+ref {
 			return head
 		}

@@ -58,7 +58,8 @@ func (t *Tracker) Search(plan *mounts.Plan, top, path string) (part Part) {
 		switch {
 		case part.Dir != "" && rules.IsStore(inside+"/"):
 			return part
-		case t.IsGitDir(plan, dir):
+		// The plan does not know the repositories among packages and in other mounts, so there a doubt counts.
+		case t.MayBeGitDir(dir, "") && (!AreUsers(plan, dir) || t.IsGitDir(plan, dir)):
 			part = next
 		case part.Dir != "" && rules.MayBeWorkTree(part.Dir, inside) && t.surelyHas(dir, ".git"):
 			part = Part{}
