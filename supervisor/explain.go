@@ -32,5 +32,5 @@ func Explain(ctx context.Context, w Workload) (Explanation, error) {
 	if err != nil {
 		return Explanation{}, err
 	}
-	return Explanation{p.Policy, guards, p.guard(), slices.Concat(p.warnings, guards.Warnings())}, nil
+	return Explanation{p.Policy, guards, p.guard, slices.Concat(p.warnings, guards.Warnings())}, nil
 }

@@ -37,8 +37,8 @@ type plan struct {
 	kit     kit.Kit // all kits, merged
 	creates []func(context.Context) (func() error, error)
 	layout  *mounts.Layout
-	// broker says that a broker judges the unit's changes.
-	broker   bool
+	// guard is the one that this host can give, which need not be the one that was asked for.
+	guard    policy.Guard
 	warnings []string
 }
 
@@ -72,7 +72,7 @@ func (u *Unit) plan() (*plan, error) {
 
 // loadPolicy resolves the workload for the caller, as far as the options have not.
 func loadPolicy(o Options) (_ *plan, err error) {
-	p := &plan{Site: kit.Site{Policy: o.Policy}, launcher: o.Launcher}
+	p := &plan{Site: kit.Site{Policy: o.Policy}, launcher: o.Launcher, guard: policy.MountsGuard}
 	if o.Caller != nil {
 		p.Caller = *o.Caller
 	} else if p.Caller, err = policy.LocalCaller(); err != nil {
@@ -142,19 +142,12 @@ func (p *plan) chooseGuard() {
 	if !reachesHost || p.Policy.Guard == policy.MountsGuard {
 		return
 	}
-	err := sandbox.CheckBroker()
-	p.broker = err == nil
-	if !p.broker {
+	if err := sandbox.CheckBroker(); err != nil {
 		p.warnings = append(p.warnings, fmt.Sprintf("%v, so only mounts guard the unit: it can create a protected path, "+
 			"or change one at the moment when you save it; --staged prevents both", err))
+		return
 	}
-}
-
-func (p *plan) guard() policy.Guard {
-	if p.broker {
-		return policy.BrokerGuard
-	}
-	return policy.MountsGuard
+	p.guard = policy.BrokerGuard
 }
 
 // unitName is the name that was asked for, or else the workload's or the command's.
@@ -170,7 +163,7 @@ func (p *plan) unitName(asked string) (string, error) {
 
 // lay plans the kits, and which of the host's paths the unit is shown.
 func (p *plan) lay() (err error) {
-	o := mounts.Options{Home: p.User.Home, Deny: p.launcher.Private(), Broker: p.broker}
+	o := mounts.Options{Home: p.User.Home, Deny: p.launcher.Private(), Broker: p.guard == policy.BrokerGuard}
 	if p.Policy.Image == policy.HostImage {
 		o.Own = sandbox.HostMounts()
 	}

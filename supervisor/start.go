@@ -25,7 +25,7 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	s := &session{unit: u, plan: p}
 	// Creating the box is mostly waiting for the keeper, so the workspace is read meanwhile.
 	var creating errgroup.Group
-	creating.Go(func() error { return s.createBox(ctx, p) })
+	creating.Go(func() error { return s.createBox(ctx) })
 	guards, err := u.survey(ctx, p, s)
 	if created := creating.Wait(); created != nil {
 		return nil, cmp.Or(err, created)
@@ -72,10 +72,10 @@ func (u *Unit) prepare(ctx context.Context, p *plan) error {
 	return p.mode.prepare(p.Site)
 }
 
-func (s *session) createBox(ctx context.Context, p *plan) error {
-	config, err := p.boxConfig(&s.unit.record)
+func (s *session) createBox(ctx context.Context) error {
+	config, err := s.plan.boxConfig(&s.unit.record)
 	if err == nil {
-		s.box, err = sandbox.Create(ctx, p.launcher, config)
+		s.box, err = sandbox.Create(ctx, s.plan.launcher, config)
 	}
 	return err
 }

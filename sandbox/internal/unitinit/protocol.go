@@ -53,8 +53,6 @@ type Setup struct {
 type File struct {
 	Path    string
 	Content []byte
-	// Link, if set, makes it a symbolic link with this text.
-	Link string
 	// Optional gives way to a file that is there already.
 	Optional bool
 }

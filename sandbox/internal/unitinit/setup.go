@@ -51,11 +51,8 @@ func (f File) plant() error {
 	if _, err := os.Lstat(f.Path); err == nil && f.Optional {
 		return nil
 	}
-	err := os.MkdirAll(filepath.Dir(f.Path), 0o700)
-	if err == nil && f.Link != "" {
-		err = os.Symlink(f.Link, f.Path)
-	} else if err == nil {
-		err = os.WriteFile(f.Path, f.Content, 0o600)
+	if err := os.MkdirAll(filepath.Dir(f.Path), 0o700); err != nil {
+		return err
 	}
-	return err
+	return os.WriteFile(f.Path, f.Content, 0o600)
 }
