@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -56,9 +55,9 @@ func findLogin(ctx context.Context, path, registry string) (login, error) {
 		return login{}, err
 	}
 	var config dockerConfig
-	content, err = io.ReadAll(text.WithoutBOM(bytes.NewReader(content)))
+	content = text.Decode(content)
 	// The parser's own error could quote a password.
-	if err != nil || len(bytes.TrimSpace(content)) > 0 && json.Unmarshal(content, &config) != nil {
+	if len(bytes.TrimSpace(content)) > 0 && json.Unmarshal(content, &config) != nil {
 		return login{}, fmt.Errorf("%s is not Docker's JSON configuration; repair or remove it", path)
 	}
 	if server := keyFor(config.CredHelpers, registry); config.CredHelpers[server] != "" {

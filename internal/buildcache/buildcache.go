@@ -5,7 +5,6 @@ package buildcache
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -66,24 +65,11 @@ func (c Cache) key() (string, error) {
 // Path is the directory of one tool.
 func (c Cache) Path(tool string) string { return filepath.Join(c.dir, "tools", tool) }
 
-func (c Cache) save() error {
-	content, err := json.Marshal(c)
-	if err != nil {
-		return err
-	}
-	return safefs.WriteCache(filepath.Join(c.dir, recordName), append(content, '\n'), 0o600)
-}
+func (c Cache) save() error { return state.Save(filepath.Join(c.dir, recordName), c) }
 
 func load(dir string) (Cache, error) {
 	c := Cache{dir: dir}
-	path := filepath.Join(dir, recordName)
-	content, err := os.ReadFile(path)
-	if err == nil {
-		err = json.Unmarshal(content, &c)
-	}
-	if err == nil {
-		err = state.CheckVersion(path, c.V, version)
-	}
+	err := state.Load(filepath.Join(dir, recordName), &c, &c.V, version)
 	return c, err
 }
 

@@ -4,7 +4,6 @@ import (
 	"crypto/ed25519"
 	"encoding/json"
 	"path/filepath"
-	"strings"
 
 	"agent-supervisor/internal/safefs"
 )
@@ -33,11 +32,9 @@ func Endorse(dir, unit string, theirs ed25519.PublicKey, ours ed25519.PrivateKey
 // KeyFor returns the key that verifies the log in dir: the one that ours has
 // endorsed for this unit, or else ours. The unit is empty for a copy.
 func KeyFor(dir, unit string, ours ed25519.PublicKey) ed25519.PublicKey {
-	content, _ := readSmall(filepath.Join(dir, EndorsementName)) // Most units have none.
-	line := []byte(strings.TrimSpace(string(content)))
-	var e endorsement
-	if !Signed(ours, forEndorsement, line) || json.Unmarshal(line, &e) != nil ||
-		e.V != Version || len(e.Key) != ed25519.PublicKeySize || unit != "" && unit != e.Unit {
+	e, err := readSigned[endorsement](filepath.Join(dir, EndorsementName), ours, forEndorsement)
+	// Most units have none.
+	if err != nil || len(e.Key) != ed25519.PublicKeySize || unit != "" && unit != e.Unit {
 		return ours
 	}
 	return e.Key

@@ -3,7 +3,6 @@ package state
 import (
 	"cmp"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -78,12 +77,8 @@ func (d Dir) Reserve(u Unit) (Unit, *os.File, error) {
 // Publish makes the unit known. Its log must exist by then, so that a known
 // unit without one has been tampered with.
 func (u Unit) Publish() error {
-	record, err := json.Marshal(u)
-	if err != nil {
-		return err
-	}
 	// Like the log, it is not synced at the start, which must not wait for the disk.
-	return safefs.WriteCache(u.Path("unit.json"), append(record, '\n'), 0o600)
+	return Save(u.Path("unit.json"), u)
 }
 
 // Abandoned lists the units whose run crashed before they were published.
@@ -95,7 +90,7 @@ func (d Dir) Abandoned() ([]Unit, error) {
 		// A new directory may not be locked yet.
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > time.Minute &&
 			idPattern.MatchString(entry.Name()) && errors.Is(readErr, fs.ErrNotExist) && !u.Running() {
-			u.ID, u.Started = entry.Name(), info.ModTime()
+			u.Started = info.ModTime()
 			units = append(units, u)
 		}
 	}
@@ -176,14 +171,7 @@ func (d Dir) Find(ref string) (Unit, error) {
 
 func (d Dir) read(id string) (Unit, error) {
 	u := Unit{Dir: d.Path("units", id)}
-	path := u.Path("unit.json")
-	record, err := os.ReadFile(path)
-	if err != nil {
-		return u, err
-	}
-	if err := json.Unmarshal(record, &u); err != nil {
-		return u, fmt.Errorf("%s is damaged: %w", path, err)
-	}
+	err := Load(u.Path("unit.json"), &u, &u.V, unitVersion)
 	u.ID = id
-	return u, CheckVersion(path, u.V, unitVersion)
+	return u, err
 }

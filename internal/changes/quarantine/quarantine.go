@@ -138,14 +138,7 @@ func stored(unit state.Unit) ([]Item, error) {
 func read(dir string) (Item, error) {
 	var item Item
 	path := dir + "/" + recordName
-	record, err := os.ReadFile(path)
-	if err != nil {
-		return item, err
-	}
-	if err := json.Unmarshal(record, &item); err != nil {
-		return item, fmt.Errorf("%s is damaged: %w", path, err)
-	}
-	if err := state.CheckVersion(path, item.V, version); err != nil {
+	if err := state.Load(path, &item, &item.V, version); err != nil {
 		return item, err
 	}
 	item.Path, item.Content = string(item.Exact), dir+"/"+contentName

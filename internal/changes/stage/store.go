@@ -41,13 +41,7 @@ func (v versioned) version() int { return v.V }
 type document interface{ version() int }
 
 // save does not wait for the disk, since the files that a document describes have not either.
-func (s *Stage) save(name string, value document) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return safefs.WriteCache(s.path(name), append(data, '\n'), 0o600)
-}
+func (s *Stage) save(name string, value document) error { return state.Save(s.path(name), value) }
 
 func (s *Stage) load(name string, value document) error {
 	data, err := os.ReadFile(s.path(name))

@@ -4,7 +4,6 @@ package statement
 
 import (
 	"bytes"
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -44,8 +43,8 @@ type Document struct {
 
 // Text returns content without its byte order mark, unless it is not text.
 func Text(content []byte) (string, bool) {
-	decoded, err := io.ReadAll(text.WithoutBOM(bytes.NewReader(content)))
-	return string(decoded), err == nil && !bytes.Contains(decoded, []byte{0})
+	decoded := text.Decode(content)
+	return string(decoded), !bytes.Contains(decoded, []byte{0})
 }
 
 // Structured says whether a file of this name can differ in layout alone.
