@@ -42,7 +42,12 @@ func survey(workspace, stateDir string) (baseline, []string, error) {
 
 // enter fills in the children of a directory. One that cannot be read has
 // none, so that whatever apply finds there is a conflict.
-func (s *baselineReader) enter(dir *safefs.Dir, rel string, parent *original) error {
+func (s *baselineReader) enter(above *safefs.Dir, rel string, parent *original) error {
+	dir, err := above.Sub(path.Base(rel))
+	if err != nil {
+		return unlessUnreachable(err)
+	}
+	defer dir.Close()
 	names, err := list(dir, ".")
 	if err != nil {
 		return unlessUnreachable(err)
@@ -69,20 +74,11 @@ func (s *baselineReader) enter(dir *safefs.Dir, rel string, parent *original) er
 		}
 		if below := path.Join(rel, name); isDotGit(name) || len(below) > maxPath || safefs.Join(s.workspace, below) == s.stateDir {
 			child.Kind = sealedOff
-		} else if err := s.descend(dir, below, child); err != nil {
+		} else if err := s.enter(dir, below, child); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (s *baselineReader) descend(parent *safefs.Dir, rel string, child *original) error {
-	dir, err := parent.Sub(string(child.Name))
-	if err != nil {
-		return unlessUnreachable(err)
-	}
-	defer dir.Close()
-	return s.enter(dir, rel, child)
 }
 
 func unlessUnreachable(err error) error {

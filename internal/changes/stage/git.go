@@ -76,8 +76,8 @@ func (s *Stage) findRepos(workTrees []string) error {
 }
 
 func (s *Stage) layerOf(repo *history.Repo) (layer, bool) {
-	for _, l := range []layer{s.workspaceLayer(), s.gitLayer()} {
-		if l.lower != "" && safefs.Within(l.lower, string(repo.CommonDir)) {
+	for _, l := range s.layers() {
+		if safefs.Within(l.lower, string(repo.CommonDir)) {
 			return l, true
 		}
 	}
