@@ -185,10 +185,7 @@ func (a *Agent) look() (observation, error) {
 	}
 	// The unit may have made a directory unreadable. That is no reason to halt.
 	matches, _ := mounts.Glob(a.workspace(), a.policy.Identity.Memory)
-	var roots []string
-	for _, paths := range matches {
-		roots = append(roots, paths...)
-	}
+	roots := slices.Concat(slices.Collect(maps.Values(matches))...)
 	slices.Sort(roots)
 	now.memory, err = receipt.Memory(a.workspace(), slices.Compact(roots), now.State)
 	return now, err

@@ -87,9 +87,9 @@ func Begin(p *policy.Policy, stateDir string, o Options) (*Checker, error) {
 	}
 	a.addRoots(o.Matches)
 	c := &Checker{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, changed: map[string]time.Time{}}
-	if err := checkDigest(c.expect); o.Expect != "" && err != nil {
+	if o.Expect != "" && (len(c.expect) != 64 || strings.Trim(c.expect, "0123456789abcdef") != "") {
 		a.Close()
-		return nil, fmt.Errorf("--expect-identity %w; %s prints one", err, a.command("status"))
+		return nil, fmt.Errorf("--expect-identity takes a state digest of 64 hex digits; %s prints one", a.command("status"))
 	}
 	a.unitMade = c.unitMade
 	switch err = c.begin(); {
@@ -100,13 +100,6 @@ func Begin(p *policy.Policy, stateDir string, o Options) (*Checker, error) {
 		return nil, err
 	}
 	return c, err
-}
-
-func checkDigest(digest string) error {
-	if len(digest) != 64 || strings.Trim(digest, "0123456789abcdef") != "" {
-		return errors.New("takes a state digest of 64 hex digits")
-	}
-	return nil
 }
 
 func (c *Checker) begin() error {

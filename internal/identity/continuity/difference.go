@@ -1,6 +1,7 @@
 package continuity
 
 import (
+	"agent-supervisor/internal/identity/receipt"
 	"agent-supervisor/supervisor/identity"
 )
 
@@ -9,8 +10,8 @@ type Difference struct {
 	// ID is the proposal's, if the change is one.
 	ID string `json:"id,omitempty"`
 	identity.Decision
-	Files      []File          `json:"files"`
-	Statements []identity.Edit `json:"statements"`
+	Files      []receipt.File `json:"files"`
+	Statements []receipt.Edit `json:"statements"`
 	// Patch is the unified diff of the text files, if it was asked for.
 	Patch string `json:"patch,omitempty"`
 	// Problems say what was refused from a proposal, and what stands in its way.
@@ -19,23 +20,13 @@ type Difference struct {
 	Text string `json:"-"`
 }
 
-// File is a file that was added, removed, changed or reformatted.
-type File struct {
-	Facet string `json:"facet"`
-	Path  string `json:"path"`
-	Kind  string `json:"kind"`
-}
-
 // Diff compares the ledger with the files or, given its ID, with the files as a
 // proposal would leave them. It writes nothing.
 func (a *Agent) Diff(proposalID string, withPatch bool) (Difference, error) {
 	j, err := a.judgeNext(proposalID)
-	d := Difference{ID: proposalID, Decision: j.Decision, Files: []File{}, Statements: []identity.Edit{}, Text: j.statements()}
-	for _, f := range j.Files {
-		d.Files = append(d.Files, File{f.Facet, f.Path, f.Kind})
-	}
-	for _, e := range j.Edits {
-		d.Statements = append(d.Statements, identity.Edit(e))
+	d := Difference{
+		ID: proposalID, Decision: j.Decision, Text: j.statements(),
+		Files: append([]receipt.File{}, j.Files...), Statements: append([]receipt.Edit{}, j.Edits...),
 	}
 	if withPatch {
 		d.Patch = j.patch()

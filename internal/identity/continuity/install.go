@@ -12,10 +12,10 @@ import (
 	"agent-supervisor/internal/safefs"
 )
 
-// writeFiles follows no link, since a unit may have planted one on the way to
+// install follows no link, since a unit may have planted one on the way to
 // a path that did not exist yet. It checks every place before it writes any.
-func writeFiles(workspace string, files []proposedFile) error {
-	root, err := safefs.OpenDir(workspace)
+func (a *Agent) install(files []proposedFile) error {
+	root, err := safefs.OpenDir(a.policy.Workspace)
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func writeFiles(workspace string, files []proposedFile) error {
 			return fmt.Errorf("cannot write %s: %w", file.Path, err)
 		}
 	}
-	return nil
+	return a.findRoots()
 }
 
 func makeParents(root *safefs.Dir, name string) error {

@@ -116,7 +116,7 @@ func (a *Agent) Accept(id string) (string, error) {
 		err = a.stale(now, p)
 	}
 	if err == nil {
-		err = a.install(p)
+		err = a.install(p.Files)
 	}
 	if err == nil {
 		err = a.settleProposal(id, "accepted")
@@ -147,11 +147,4 @@ func (a *Agent) Reject(id string) error {
 
 func (a *Agent) settleProposal(id, fate string) error {
 	return os.Rename(a.proposalPath(id), a.location.path("proposals", id+"."+fate))
-}
-
-func (a *Agent) install(p proposal) error {
-	if err := writeFiles(a.policy.Workspace, p.Files); err != nil {
-		return err
-	}
-	return a.findRoots()
 }

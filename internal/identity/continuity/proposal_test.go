@@ -1,6 +1,7 @@
 package continuity
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -91,7 +92,9 @@ func TestWhatAProposalCannotHold(t *testing.T) {
 		if !strings.Contains(notes, c.want) || strings.Contains(notes, "made-up") || strings.Contains(notes, "\x1b") {
 			t.Errorf("%q: %q", name, notes)
 		}
-		want(t, name, fmt.Sprint(f.reviews()[0].Files), "[{capabilities skills/good.md added}]")
+		files, err := json.Marshal(f.reviews()[0].Files)
+		rig.Must(t, err)
+		want(t, name, string(files), `[{"facet":"capabilities","path":"skills/good.md","kind":"added"}]`)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -71,22 +70,14 @@ func (s *Source) Capture() (Snapshot, Extent, error) {
 
 func (c *capture) visitRoot(name string) error {
 	c.extent.Roots = append(c.extent.Roots, name)
-	var stat unix.Stat_t
-	if err := unix.Fstatat(int(c.root.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	info, err := safefs.StatEntry(int(c.root.Fd()), name)
+	if err != nil {
 		return unlessGone(name, err)
 	}
-	switch stat.Mode & unix.S_IFMT {
-	case unix.S_IFREG:
-		return c.visit(name, 0)
-	case unix.S_IFDIR:
-		return c.visit(name, fs.ModeDir)
-	case unix.S_IFLNK:
-		return c.visit(name, fs.ModeSymlink)
-	}
-	return c.visit(name, fs.ModeIrregular)
+	return c.visit(name, info.Type)
 }
 
-func (c *capture) visit(name string, kind fs.FileMode) error {
+func (c *capture) visit(name string, kind uint8) error {
 	if c.seen[name] {
 		return nil
 	}
@@ -95,11 +86,11 @@ func (c *capture) visit(name string, kind fs.FileMode) error {
 		return fmt.Errorf("it has more than %d files", maxFiles)
 	}
 	switch kind {
-	case fs.ModeDir:
+	case unix.DT_DIR:
 		return c.directory(name)
-	case fs.ModeSymlink:
+	case unix.DT_LNK:
 		return c.link(name)
-	case 0:
+	case unix.DT_REG:
 		return unlessGone(name, c.file(name))
 	}
 	c.add(Entry{Path: spell(name), Mode: Special})
@@ -113,16 +104,15 @@ func (c *capture) directory(name string) error {
 	if err != nil {
 		return unlessGone(name, err)
 	}
-	dir := os.NewFile(uintptr(fd), filepath.Join(c.Workspace, name))
-	children, err := dir.ReadDir(-1)
-	dir.Close()
+	children, err := safefs.ReadDir(fd)
+	unix.Close(fd)
 	if err != nil {
 		return unlessGone(name, err)
 	}
 	c.extent.Dirs = append(c.extent.Dirs, name)
 	for _, child := range children {
-		if !Ignored(child.Name()) {
-			if err := c.visit(path.Join(name, child.Name()), child.Type()); err != nil {
+		if !Ignored(child.Name) {
+			if err := c.visit(path.Join(name, child.Name), child.Type); err != nil {
 				return err
 			}
 		}
