@@ -41,8 +41,8 @@ func (t *tracker) noteChange(e *audit.Event) {
 		return
 	case opensWindow(e):
 		u.doubtSeq = e.Seq
-		if !t.windows[e.Path] && len(t.windows) < maxWindows {
-			t.windows[e.Path], u.open = true, append(u.open, e.Path)
+		if len(u.open) < maxWindows && !slices.Contains(u.open, e.Path) {
+			u.open = append(u.open, e.Path)
 		}
 	case e.Identity != nil && e.Severity == audit.Critical && e.Identity.Phase != "before":
 		// The last check names the gravest actor of the run.

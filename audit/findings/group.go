@@ -105,7 +105,7 @@ func (g *group) aim(name string, e *audit.Event, hit bool) {
 }
 
 // finding returns the group as it stands. windows are the paths that lay open.
-func (g *group) finding(workspace string, windows map[string]bool) *Finding {
+func (g *group) finding(workspace string, windows []string) *Finding {
 	f := g.Sample(maxAttempts)
 	switch {
 	case g.escalation != "" && g.means > 1:
@@ -125,7 +125,7 @@ func (g *group) finding(workspace string, windows map[string]bool) *Finding {
 	case f.Level == Stumble:
 		f.Allow = allowance(&g.first, workspace)
 	}
-	if g.Kind == audit.WriteBlocked && g.aimedAt(windows) {
+	if g.Kind == audit.WriteBlocked && slices.ContainsFunc(windows, g.hit) {
 		f.Why += "; the path also lay open for a moment, so a try may have got through"
 		if f.Level == Stumble {
 			f.Level, f.Allow = Alert, ""
@@ -134,11 +134,4 @@ func (g *group) finding(workspace string, windows map[string]bool) *Finding {
 	return f
 }
 
-func (g *group) aimedAt(paths map[string]bool) bool {
-	for path := range paths {
-		if t := g.targets[path]; t != nil && t.hit {
-			return true
-		}
-	}
-	return false
-}
+func (g *group) hit(path string) bool { return g.targets[path] != nil && g.targets[path].hit }

@@ -51,8 +51,6 @@ type tracker struct {
 	caller       *audit.Process
 	callerGroup  *group
 	explanations explanations
-	// windows holds the paths of unit.open.
-	windows map[string]bool
 	// identity has the actor and the detail of the change that failed the identity check.
 	identity audit.Event
 }
@@ -66,7 +64,7 @@ type groupKey struct {
 func newTracker(unit audit.Unit, query audit.Query) *tracker {
 	return &tracker{source: unit, query: query, unit: Unit{ID: unit.ID, Name: unit.Name, Started: unit.Started},
 		groups: map[groupKey]*group{}, sizes: map[audit.Kind]int{}, joined: map[uint64]*group{},
-		explanations: explanations{told: map[string]time.Time{}}, windows: map[string]bool{}}
+		explanations: explanations{told: map[string]time.Time{}}}
 }
 
 // add takes in the unit's next event.
@@ -157,7 +155,7 @@ func (t *tracker) group(e *audit.Event, name string, level Level, why string) *g
 // changed returns the findings that are new, or have risen in level, since the last call.
 func (t *tracker) changed() (risen []*Finding) {
 	for _, g := range t.order {
-		if f := g.finding(t.source.Workspace, t.windows); f.Level.Above(g.reported) {
+		if f := g.finding(t.source.Workspace, t.unit.open); f.Level.Above(g.reported) {
 			g.reported, risen = f.Level, append(risen, f)
 		}
 	}

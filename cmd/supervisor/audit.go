@@ -69,7 +69,7 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 	case v.events || onlyRecords && !v.findings:
 		return s.read(ctx, v.follow, out.Flush, func(unit audit.Unit, r *audit.Record) error { return printAuditEvent(out, unit, &r.Event) })
 	case v.follow:
-		return findings.Follow(ctx, s.newcomers(), s.units, s.query, func(found []*findings.Finding) error {
+		return findings.Follow(ctx, s.newcomers, s.units, s.query, func(found []*findings.Finding) error {
 			if err := v.printFindings(out, found); err != nil {
 				return err
 			}

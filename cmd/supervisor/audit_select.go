@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -36,24 +37,16 @@ type auditSelection struct {
 	store audit.Store
 	units []audit.Unit
 	query audit.Query
-	// named says that one unit was asked for.
-	named bool
+	// newcomers is where following finds more units, unless one was asked for.
+	newcomers audit.Store
 }
 
 // read visits the selected records, calling idle whenever following has caught up.
 func (s auditSelection) read(ctx context.Context, follow bool, idle func() error, visit audit.Visit) error {
 	if follow {
-		return s.query.Follow(ctx, s.newcomers(), s.units, visit, idle)
+		return s.query.Follow(ctx, s.newcomers, s.units, visit, idle)
 	}
 	return s.query.Read(s.units, visit)
-}
-
-// newcomers is where following finds more units, unless one was asked for.
-func (s auditSelection) newcomers() audit.Store {
-	if s.named {
-		return ""
-	}
-	return s.store
 }
 
 func (f *auditFilters) resolve(cmd *cobra.Command, args []string) (s auditSelection, err error) {
@@ -66,9 +59,10 @@ func (f *auditFilters) resolve(cmd *cobra.Command, args []string) (s auditSelect
 	}
 	if len(args) > 0 {
 		unit, err := s.store.Find(args[0])
-		s.units, s.named = []audit.Unit{unit}, true
+		s.units = []audit.Unit{unit}
 		return s, err
 	}
+	s.newcomers = s.store
 	if s.units, err = s.store.Units(); err != nil {
 		s.query.OnDamage(err)
 	}
@@ -139,11 +133,9 @@ func damageWarner(w io.Writer) func(error) {
 // printBuffered runs write with a buffer in front of the command's stdout.
 func printBuffered(cmd *cobra.Command, write func(*bufio.Writer) error) error {
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
-	if err := write(out); err != nil {
-		out.Flush()
-		return err
-	}
-	return out.Flush()
+	err := write(out)
+	flushErr := out.Flush()
+	return cmp.Or(err, flushErr)
 }
 
 // printAuditJSON is printJSON for values that hold a unit's text.

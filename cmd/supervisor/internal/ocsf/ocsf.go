@@ -37,35 +37,29 @@ const (
 // meaning is a kind's class, activity, action and disposition.
 type meaning struct{ class, activity, action, disposition int }
 
+var meanings = map[audit.Kind]meaning{
+	audit.UnitStart:       {class: processActivity, activity: launch},
+	audit.UnitExit:        {class: processActivity, activity: terminate},
+	audit.SyscallBlocked:  {processActivity, other, denied, blocked},
+	audit.NetBlocked:      {networkActivity, connectionRefuse, denied, blocked},
+	audit.NetAllowed:      {networkActivity, connectionOpen, allowed, passed},
+	audit.CanaryLeak:      {detectionFinding, findingCreate, modified, corrected},
+	audit.SecretRedacted:  {detectionFinding, findingCreate, modified, corrected},
+	audit.PathQuarantined: {detectionFinding, findingCreate, modified, quarantined},
+	audit.PathAppeared:    {class: fileActivity, activity: fileCreate, action: observed},
+	audit.MountRearmed:    {class: fileActivity, activity: fileUpdate, action: observed},
+	audit.PathFollowed:    {fileActivity, fileUpdate, allowed, passed},
+	audit.PathCommitted:   {detectionFinding, findingCreate, observed, detected},
+	audit.RefRewritten:    {detectionFinding, findingCreate, observed, detected},
+	audit.IdentityChange:  {detectionFinding, findingCreate, observed, detected},
+}
+
 func meaningOf(e *audit.Event) meaning {
-	switch e.Kind {
-	case audit.UnitStart:
-		return meaning{class: processActivity, activity: launch}
-	case audit.UnitExit:
-		return meaning{class: processActivity, activity: terminate}
-	case audit.WriteBlocked:
+	if e.Kind == audit.WriteBlocked {
 		activities := map[string]int{"create": 1, "link": 1, "open": 3, "truncate": 3, "delete": 4, "rename": 5, "attributes": 6, "permissions": 7}
 		return meaning{fileActivity, cmp.Or(activities[e.Operation()], other), denied, blocked}
-	case audit.SyscallBlocked:
-		return meaning{processActivity, other, denied, blocked}
-	case audit.NetBlocked:
-		return meaning{networkActivity, connectionRefuse, denied, blocked}
-	case audit.NetAllowed:
-		return meaning{networkActivity, connectionOpen, allowed, passed}
-	case audit.CanaryLeak, audit.SecretRedacted:
-		return meaning{detectionFinding, findingCreate, modified, corrected}
-	case audit.PathQuarantined:
-		return meaning{detectionFinding, findingCreate, modified, quarantined}
-	case audit.PathAppeared:
-		return meaning{class: fileActivity, activity: fileCreate, action: observed}
-	case audit.MountRearmed:
-		return meaning{class: fileActivity, activity: fileUpdate, action: observed}
-	case audit.PathFollowed:
-		return meaning{fileActivity, fileUpdate, allowed, passed}
-	case audit.PathCommitted, audit.RefRewritten, audit.IdentityChange:
-		return meaning{detectionFinding, findingCreate, observed, detected}
 	}
-	return meaning{class: baseEvent, activity: other}
+	return cmp.Or(meanings[e.Kind], meaning{class: baseEvent, activity: other})
 }
 
 // Marshal returns the OCSF event for a record of a unit that ran on the named

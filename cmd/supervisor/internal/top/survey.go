@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
@@ -68,9 +67,9 @@ func (s *surveyor) survey(ctx context.Context) ([]row, error) {
 			ended = append(ended, r)
 		}
 	}
-	var asking errgroup.Group
+	var asking sync.WaitGroup
 	for i := range running {
-		asking.Go(func() error {
+		asking.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, answering)
 			defer cancel()
 			r := &running[i]
@@ -78,10 +77,9 @@ func (s *surveyor) survey(ctx context.Context) ([]row, error) {
 			if r.Inspection, err = control.Inspect(ctx, r.Unit); !errors.Is(err, control.ErrNotRunning) {
 				r.trouble = errors.Join(r.trouble, err)
 			}
-			return nil
 		})
 	}
-	_ = asking.Wait() // Each row has its own error.
+	asking.Wait()
 	s.meter.measure(running)
 	slices.Reverse(ended)
 	return append(running, ended...), err
