@@ -2,11 +2,17 @@
 package prune
 
 import (
+	"cmp"
+	"errors"
+	"io/fs"
 	"os"
+	"time"
 
+	"agent-supervisor/internal/buildcache"
 	"agent-supervisor/internal/changes/quarantine"
 	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -32,4 +38,73 @@ func holds(unit state.Unit) (string, error) {
 		return "proposals that were never collected", err
 	}
 	return "", err
+}
+
+// Options say what is deleted besides scratch files, and caches that no unit can use again.
+type Options struct {
+	Logs, Caches, All bool
+	// Age spares what is younger.
+	Age time.Duration
+}
+
+// Outcome is what became of a unit or a cache.
+type Outcome struct {
+	Name string
+	Size int64  // of a cache
+	Kept string // why, or "" if it was deleted
+}
+
+// Units prunes the units that have ended. A failure with one does not stop the others.
+func Units(dir state.Dir, o Options) (outcomes []Outcome, err error) {
+	units, unitsErr := dir.Units()
+	abandoned, abandonedErr := dir.Abandoned()
+	failures := []error{unitsErr, abandonedErr}
+	for _, unit := range append(units, abandoned...) {
+		if unit.Running() || time.Since(unit.Started) < o.Age {
+			continue
+		}
+		if err := Scratch(unit); err != nil || !o.Logs && !o.All {
+			failures = append(failures, err)
+		} else if kept, err := deleteUnit(unit, o.All); err != nil {
+			failures = append(failures, err)
+		} else {
+			outcomes = append(outcomes, Outcome{Name: unit.ID, Kept: kept})
+		}
+	}
+	return outcomes, errors.Join(failures...)
+}
+
+func deleteUnit(unit state.Unit, all bool) (kept string, err error) {
+	if !all {
+		if held, err := holds(unit); err != nil || held != "" {
+			return "it holds " + held, err
+		}
+	}
+	return "", state.Remove(unit.Dir)
+}
+
+// Caches prunes the download and build caches, and reports on every one.
+func Caches(dir state.Dir, o Options) (outcomes []Outcome, err error) {
+	caches, err := buildcache.List(dir)
+	for _, c := range caches {
+		outcome := Outcome{Name: "the cache of " + cmp.Or(c.Repository, "an unknown repository"), Size: c.Size()}
+		if c.Staged {
+			outcome.Name += " for staged units"
+		}
+		switch {
+		case !o.Caches && !o.All && !c.Orphaned():
+			outcome.Kept = `"supervisor prune --caches" frees it`
+		case time.Since(c.Measured) < o.Age:
+			outcome.Kept = "it was used lately"
+		default:
+			if failed := c.Delete(); errors.Is(failed, safefs.ErrBusy) {
+				outcome.Kept = "a unit is using it"
+			} else if failed != nil && !errors.Is(failed, fs.ErrNotExist) {
+				err = errors.Join(err, failed)
+				continue
+			}
+		}
+		outcomes = append(outcomes, outcome)
+	}
+	return outcomes, err
 }

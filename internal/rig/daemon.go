@@ -3,7 +3,6 @@ package rig
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -29,13 +28,7 @@ type Keeper struct {
 // Keepers lists the rig's running daemons.
 func (r *Rig) Keepers() []Keeper {
 	r.T.Helper()
-	var keepers []Keeper
-	for line := range strings.Lines(r.Run("daemon", "status", "--json").Want(0).Stdout) {
-		var k Keeper
-		Must(r.T, json.Unmarshal([]byte(line), &k))
-		keepers = append(keepers, k)
-	}
-	return keepers
+	return jsonLines[Keeper](r.Run("daemon", "status", "--json").Want(0))
 }
 
 // Containerd starts a containerd as a host might have one, and returns its socket.
@@ -62,9 +55,7 @@ func (r *Rig) Containerd(dir string) string {
 func (r *Rig) Units() []string {
 	r.T.Helper()
 	var ids []string
-	for line := range strings.Lines(r.Run("ps", "--all", "--json").Stdout) {
-		var unit struct{ ID string }
-		Must(r.T, json.Unmarshal([]byte(line), &unit))
+	for _, unit := range jsonLines[struct{ ID string }](r.Run("ps", "--all", "--json")) {
 		ids = append(ids, unit.ID)
 	}
 	return ids

@@ -3,6 +3,8 @@ package rig
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -93,4 +95,23 @@ func (r *Rig) HostNetwork() []string {
 		Must(r.T, os.Chown(file, Stranger, Stranger))
 	}
 	return []string{"-f", file, "--workspace", r.Workspace, "open"}
+}
+
+// FreePort reserves a loopback port for a program under test to bind. It lies
+// below the ports that the kernel hands out, and no other test gets it.
+func FreePort(t testing.TB) uint16 {
+	t.Helper()
+	for port := uint16(21000); port < 32000; port++ {
+		claim, err := net.Listen("unix", fmt.Sprintf("@supervisor-test-port-%d", port))
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { _ = claim.Close() })
+		if probe, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
+			Must(t, probe.Close())
+			return port
+		}
+	}
+	t.Fatal("no free port")
+	return 0
 }

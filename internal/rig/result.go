@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 )
@@ -36,4 +37,15 @@ func (r Result) Prints(stdout string) Result {
 		r.t.Fatalf("%q: stdout %q, want %q\nstderr: %s", r.args, r.Stdout, stdout, r.Stderr)
 	}
 	return r
+}
+
+// jsonLines decodes each line of a command's stdout.
+func jsonLines[T any](r Result) (values []T) {
+	r.t.Helper()
+	for line := range strings.Lines(r.Stdout) {
+		var value T
+		Must(r.t, json.Unmarshal([]byte(line), &value))
+		values = append(values, value)
+	}
+	return values
 }

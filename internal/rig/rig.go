@@ -5,12 +5,10 @@ package rig
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -121,13 +119,7 @@ func (r *Rig) Finish(cmd *exec.Cmd) Result {
 // Events returns the events of one kind from all units, oldest first.
 func (r *Rig) Events(kind audit.Kind) []audit.Event {
 	r.T.Helper()
-	var events []audit.Event
-	for line := range strings.Lines(r.Run("audit", "--json", "--kind", string(kind)).Want(0).Stdout) {
-		var event audit.Event
-		Must(r.T, json.Unmarshal([]byte(line), &event))
-		events = append(events, event)
-	}
-	return events
+	return jsonLines[audit.Event](r.Run("audit", "--json", "--kind", string(kind)).Want(0))
 }
 
 // Eventually waits for something that another process is bringing about.

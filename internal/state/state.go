@@ -3,12 +3,15 @@
 package state
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/safefs"
 )
 
 // Dir is the absolute path of a state directory.
@@ -45,4 +48,23 @@ func Open() (Dir, error) {
 // Path joins names to the directory.
 func (d Dir) Path(names ...string) string {
 	return filepath.Join(string(d), filepath.Join(names...))
+}
+
+// Cached returns what compute made for this key before, or else calls it.
+// There is one entry for each name, and a damaged one is a miss.
+func (d Dir) Cached(name string, key []byte, compute func() ([]byte, error)) ([]byte, error) {
+	seal := func(value []byte) []byte {
+		keySum := sha256.Sum256(key)
+		sum := sha256.Sum256(append(keySum[:], value...))
+		return append(sum[:], value...)
+	}
+	path := d.Path("cache", name)
+	if entry, _ := os.ReadFile(path); len(entry) > sha256.Size && bytes.Equal(entry, seal(entry[sha256.Size:])) {
+		return entry[sha256.Size:], nil
+	}
+	value, err := compute()
+	if err == nil && os.MkdirAll(d.Path("cache"), 0o700) == nil {
+		_ = safefs.WriteCache(path, seal(value), 0o600) // The next run computes it again.
+	}
+	return value, err
 }

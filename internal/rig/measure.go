@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"slices"
 	"syscall"
 	"time"
 )
@@ -15,3 +16,6 @@ func CPUTime(who int) time.Duration {
 	}
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
+
+// Median is the middle value, or the higher of the two in the middle.
+func Median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
