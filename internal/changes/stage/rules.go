@@ -40,11 +40,6 @@ type rules struct {
 	bareRoot bool
 }
 
-func (s *Stage) newRules(protects func(rel string) bool) (rules, error) {
-	protect, err := pattern.Compile(s.record.Protect)
-	return rules{protects: protects, protect: protect, workspace: s.workspace(), stateDir: s.stateDir()}, err
-}
-
 // bar returns the reason to leave out a change to what n is, or "".
 func (r rules) bar(c pathChange, n node, isGit bool) reason {
 	rel := string(c.Path)

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
@@ -41,10 +42,28 @@ func (s *Stage) seal(ctx context.Context, protects func(rel string) bool, redact
 	if err := state.Remove(s.path(movedDir), s.path(s.workspaceLayer().work), s.path(s.gitLayer().work)); err != nil {
 		return nil, err
 	}
-	m := &manifest{versioned: current}
-	if err := s.scanFiles(m, protects); err != nil {
+	var before baseline
+	protect, err := pattern.Compile(s.record.Protect)
+	if err := errors.Join(err, s.load(baselineFile, &before), os.Mkdir(s.path(movedDir), 0o700)); err != nil {
 		return nil, err
 	}
+	dir, err := safefs.OpenDir(s.path())
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	v, err := s.openView(s.workspaceLayer())
+	if err != nil {
+		return nil, err
+	}
+	defer v.close()
+
+	scanner := scanner{view: v, stage: dir, twins: map[uint64]safefs.Name{}}
+	scanner.rules = rules{protects: protects, protect: protect, workspace: s.workspace(), stateDir: s.stateDir()}
+	if err := scanner.scan(before); err != nil {
+		return nil, err
+	}
+	m := &manifest{versioned: current, Changes: scanner.changes, Omitted: scanner.omitted}
 	for i := range s.record.Repos {
 		h, events, err := s.readHistory(ctx, i, protects)
 		if err != nil {
@@ -56,32 +75,9 @@ func (s *Stage) seal(ctx context.Context, protects func(rel string) bool, redact
 		}
 	}
 	if redact != nil && s.record.Secrets {
-		var err error
-		if m.Screening, err = s.screen(m, redact); err != nil {
+		if m.Screening, err = s.screen(m, v.lower, dir, redact); err != nil {
 			return nil, err
 		}
 	}
 	return m, s.save(changesFile, m)
-}
-
-func (s *Stage) scanFiles(m *manifest, protects func(rel string) bool) error {
-	var before baseline
-	rules, err := s.newRules(protects)
-	if err := errors.Join(err, s.load(baselineFile, &before), os.Mkdir(s.path(movedDir), 0o700)); err != nil {
-		return err
-	}
-	dir, err := safefs.OpenDir(s.path())
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	v, err := s.openView(s.workspaceLayer())
-	if err != nil {
-		return err
-	}
-	defer v.close()
-	scanner := scanner{view: v, rules: rules, stage: dir, twins: map[uint64]safefs.Name{}}
-	err = scanner.scan(before)
-	m.Changes, m.Omitted = scanner.changes, scanner.omitted
-	return err
 }

@@ -28,7 +28,7 @@ type screenedName struct {
 	Shown safefs.Name `json:"shown"`
 }
 
-func (s *Stage) screen(m *manifest, redact func(string) string) (*screening, error) {
+func (s *Stage) screen(m *manifest, workspace, stage *safefs.Dir, redact func(string) string) (*screening, error) {
 	found := &screening{}
 	var names []string
 	for _, c := range m.Changes {
@@ -51,16 +51,7 @@ func (s *Stage) screen(m *manifest, redact func(string) string) (*screening, err
 			found.Names = append(found.Names, screenedName{safefs.Name(name), safefs.Name(shown)})
 		}
 	}
-	stage, err := safefs.OpenDir(s.path())
-	if err != nil {
-		return nil, err
-	}
-	defer stage.Close()
-	workspace, err := safefs.OpenDir(s.workspace())
-	if err != nil {
-		return nil, err
-	}
-	defer workspace.Close()
+
 	if err := os.MkdirAll(s.path(redactedDir), 0o700); err != nil {
 		return nil, err
 	}
