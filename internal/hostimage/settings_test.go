@@ -1,6 +1,7 @@
 package hostimage
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -115,6 +116,18 @@ func TestTheCopyFollowsTheHostAndOutlastsItsUnits(t *testing.T) {
 	wantShown(t, h.open())
 	if _, err := os.Stat(first.Dir); err == nil {
 		t.Error("a copy that no unit uses was kept")
+	}
+}
+
+func TestACopiedFileKeepsItsTime(t *testing.T) {
+	h := newHost(t, `put etc/python3/sitecustomize.py pass`)
+	for _, seconds := range []int64{1_000_000_000, 1_500_000_000} {
+		h.sh(fmt.Sprintf("touch -d @%d etc/python3/sitecustomize.py", seconds))
+		info, err := os.Stat(h.open().Dir + "/python3/sitecustomize.py")
+		rig.Must(t, err)
+		if got := info.ModTime().Unix(); got != seconds {
+			t.Errorf("the copy has the time %d, want %d", got, seconds)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package hostimage
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/safefs"
@@ -22,6 +24,8 @@ const maxFile = 16 << 20
 type entry struct {
 	mode    fs.FileMode
 	content []byte // of a link, its target
+	// modified is a file's time on the host. Python takes its cache of a file with any other for stale.
+	modified time.Time
 }
 
 // survey applies the rule to a host's /etc. What it cannot read it leaves out.
@@ -91,7 +95,7 @@ func (s *survey) visitFile(name string, isLocal bool) {
 		content, show = screen(name, content)
 	}
 	if show {
-		s.add(name, entry{mode: fs.FileMode(info.Mode&0o111 | 0o644), content: content})
+		s.add(name, entry{mode: fs.FileMode(info.Mode&0o111 | 0o644), content: content, modified: time.Unix(info.Mtim.Unix())})
 	}
 }
 
@@ -112,8 +116,9 @@ func (s *survey) add(name string, e entry) {
 func (s *survey) digest() string {
 	sum := sha256.New()
 	for _, name := range slices.Sorted(maps.Keys(s.entries)) {
-		fmt.Fprintf(sum, "%q %o %d\n", name, s.entries[name].mode, len(s.entries[name].content))
-		sum.Write(s.entries[name].content)
+		e := s.entries[name]
+		fmt.Fprintf(sum, "%q %o %d %d\n", name, e.mode, e.modified.UnixMicro(), len(e.content))
+		sum.Write(e.content)
 	}
 	return fmt.Sprintf("%.12x", sum.Sum(nil))
 }
@@ -132,7 +137,7 @@ func (s *survey) write(dir string) error {
 			}
 		default:
 			if err = os.WriteFile(path, e.content, 0o600); err == nil {
-				err = os.Chmod(path, e.mode)
+				err = errors.Join(os.Chmod(path, e.mode), os.Chtimes(path, e.modified, e.modified))
 			}
 		}
 		if err != nil {
