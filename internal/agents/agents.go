@@ -49,6 +49,8 @@ type Agent struct {
 	Importers []string
 	// Signs are files that suggest its preset for a repository.
 	Signs []string
+	// Drafted are those of its files that a first workload file names outright, since they run commands.
+	Drafted []string
 	// readRules, if set, reads the path rules in its own settings.
 	readRules func(*reader) error
 

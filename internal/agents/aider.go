@@ -25,6 +25,7 @@ func aider() Agent {
 		Name:       "aider",
 		Protected:  []string{".aider.conf.yml", ".aider.model.settings.yml"},
 		Signs:      []string{".aider.conf.yml"},
+		Drafted:    []string{".aider.conf.yml"},
 		Vocabulary: Vocabulary{VariableTables: []string{"set-env", "api-key"}},
 		Preset: Preset{
 			Workload: aiderWorkload,

@@ -31,6 +31,7 @@ func opencode() Agent {
 	return Agent{
 		Name:       "opencode",
 		Protected:  []string{"opencode.json", "opencode.jsonc", ".opencode"},
+		Private:    []string{".local/share/opencode"},
 		Vocabulary: Vocabulary{ServerTables: []string{"mcp"}, VariableTables: []string{"environment", "headers"}},
 		Preset: Preset{
 			Workload: opencodeWorkload,

@@ -31,7 +31,7 @@ var (
 	// These run later, outside the unit.
 	laterFiles = []string{
 		".gitlab-ci.yml", ".circleci", ".buildkite", "Jenkinsfile", ".github/actions", ".github/CODEOWNERS",
-		".pre-commit-config.yaml", "lefthook.yml", ".githooks", ".devcontainer", ".aider.conf.yml",
+		".pre-commit-config.yaml", "lefthook.yml", ".githooks", ".devcontainer",
 	}
 )
 
@@ -133,13 +133,14 @@ func suggestedPreset(tree fs.FS) string {
 
 // survey passes over what it cannot read: it only suggests.
 func survey(tree fs.FS) (protect, hide []string) {
+	later := slices.Concat(laterFiles, agents.Collect(func(a agents.Agent) []string { return a.Drafted }))
 	_ = fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, _ error) error {
 		if entry == nil {
 			return nil
 		}
 		base, kind := entry.Name(), path.Ext(name)
 		switch {
-		case slices.Contains(laterFiles, name):
+		case slices.Contains(later, name):
 			protect = append(protect, name)
 		case entry.IsDir() && slices.Contains(expectedDirs, base):
 			protect = append(protect, patternFor(name, base, protect))

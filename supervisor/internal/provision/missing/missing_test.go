@@ -18,7 +18,7 @@ func scene(t testing.TB) (root string, u Unit) {
 		touch home/.ssh/config home/.toolrc home/closed home/bin/tool home/py/bin/python lib/Cargo.toml 'my data/a.csv' state/key work/here
 		chmod 600 home/closed; chmod +x home/bin/tool home/py/bin/python; echo token=made-up > home/login
 		ln -s $PWD/home/py/bin/python work/.venv/bin/python; ln -s $PWD/lib work/secret/link; ln -s $PWD/work/secret/link detour
-		ln -s .ssh home/keys; ln -s loop work/loop`)
+		ln -s .ssh home/keys; ln -s loop work/loop; mkdir -p home/.local/share/opencode`)
 	cmd.Dir = root
 	rig.Must(t, cmd.Run())
 	return root, Unit{
@@ -44,6 +44,7 @@ func TestAdviceNamesTheFlag(t *testing.T) {
 		"Error: spawn tool ENOENT":                                                      "--mount ROOT/home/bin",
 		"compiled ROOT/lib/Cargo.toml":                                                  "",
 		"no such file: ROOT/absent ROOT/work/here ROOT/work/loop /usr/bin/env":          "",
+		"no such file: /home/unit/.local/share/opencode":                                "",
 		"sh: 1: cat: not found":                                                         "",
 		"no such file: /home/unit/.ssh/config ROOT/home/keys/config ROOT/home ROOT":     "",
 		"no such file: ROOT/home/closed ROOT/home/login ROOT/state/key /etc/shadow":     "",
