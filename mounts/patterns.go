@@ -9,6 +9,7 @@ import (
 	"golang.org/x/text/cases"
 
 	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
@@ -29,11 +30,11 @@ func asItIs(name string) string { return name }
 func foldCase(name string) string { return cases.Fold().String(name) }
 
 func compile(workspace string, rules []policy.Rule, spell spelling) (patterns, error) {
-	whole := func(glob string) string {
-		if !filepath.IsAbs(glob) {
-			glob = policy.Literal(workspace) + "/" + glob
+	whole := func(spelled string) string {
+		if !filepath.IsAbs(spelled) {
+			spelled = glob.Literal(workspace) + "/" + spelled
 		}
-		return spell(glob)
+		return spell(spelled)
 	}
 	globs := make([]string, len(rules))
 	for i, rule := range rules {

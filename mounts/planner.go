@@ -11,6 +11,7 @@ import (
 
 	"agent-supervisor/internal/imports"
 	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
@@ -131,9 +132,9 @@ func (p *planner) guardImports(file string, rule policy.Rule) error {
 	}
 	imported, err := imports.Of(file, p.options.Home)
 	for _, i := range imported {
-		if rel, inside := safefs.Rel(p.policy.Workspace, i.Path); inside && rel != "" && err == nil && !slices.Contains(p.policy.Lifted, policy.Literal(rel)) {
+		if rel, inside := safefs.Rel(p.policy.Workspace, i.Path); inside && rel != "" && err == nil && !slices.Contains(p.policy.Lifted, glob.Literal(rel)) {
 			origin := policy.Origin{Source: i.From, Line: i.Line, Agent: agent}
-			err = p.guard(i.Path, reason{Kind: Protect, Rule: policy.Rule{Pattern: policy.Literal(rel), Origin: origin}})
+			err = p.guard(i.Path, reason{Kind: Protect, Rule: policy.Rule{Pattern: glob.Literal(rel), Origin: origin}})
 		}
 	}
 	return err

@@ -88,7 +88,7 @@ func (b builder) agentHost() agents.Host {
 
 func (b builder) protectAgentFile(name string, at Origin) {
 	if !b.isDefault(name) {
-		b.addAgentRule(agents.Rule{Effect: agents.Protect, Pattern: Literal(name)}, at)
+		b.addAgentRule(agents.Rule{Effect: agents.Protect, Pattern: glob.Literal(name)}, at)
 	}
 }
 
@@ -107,8 +107,8 @@ func (b builder) addAgentRule(rule agents.Rule, at Origin) {
 		}
 		if resolved != dir {
 			move := func(pattern string) string {
-				if rest, ok := safefs.Rel(Literal(dir), pattern); ok {
-					return path.Join(Literal(resolved), rest)
+				if rest, ok := safefs.Rel(glob.Literal(dir), pattern); ok {
+					return path.Join(glob.Literal(resolved), rest)
 				}
 				return pattern
 			}

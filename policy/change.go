@@ -2,7 +2,8 @@ package policy
 
 import (
 	"errors"
-	"slices"
+	"strconv"
+	"strings"
 )
 
 // Change asks for more on behalf of a unit that is running. Its entries are
@@ -45,7 +46,7 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 		a.additions = append(a.additions, addition{[]string{"network", "allow"}, quoted(host)})
 	}
 	for _, number := range a.Publish {
-		a.additions = append(a.additions, addition{[]string{"network", "publish"}, integer(int(number))})
+		a.additions = append(a.additions, addition{[]string{"network", "publish"}, strconv.Itoa(int(number))})
 	}
 	for _, m := range spec.Mounts {
 		entry, err := b.mountEntry(m)
@@ -58,27 +59,17 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 }
 
 // mountEntry writes a flag's mount so that it means the same in a file, wherever that lies.
-func (b builder) mountEntry(m mountSpec) (snippet, error) {
+func (b builder) mountEntry(m mountSpec) (snippet string, err error) {
 	source, _, err := b.hostPath(m.Source)
 	if rel, ok := b.inHome(source); ok {
 		source = "~/" + rel
 	}
-	fields := []member{{"source", quoted(source)}}
+	fields := []string{member("source", quoted(source))}
 	if m.Target.isSet() {
-		fields = append(fields, member{"target", quoted(m.Target.value)})
+		fields = append(fields, member("target", quoted(m.Target.value)))
 	}
 	if m.Writable.value {
-		fields = append(fields, member{"writable", plain("true")})
+		fields = append(fields, member("writable", "true"))
 	}
-	return object(fields...), err
-}
-
-// missing returns a host of the allowance that a policy does not let through.
-func (a *Allowance) missing(p *Policy) (Host, bool) {
-	for _, host := range a.Hosts {
-		if !slices.ContainsFunc(p.Network.Allow, func(h Host) bool { return h.Name == host.Name && h.Port == host.Port }) {
-			return host, true
-		}
-	}
-	return Host{}, false
+	return "{" + strings.Join(fields, ", ") + "}", err
 }

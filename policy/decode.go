@@ -78,8 +78,8 @@ func (d *decoder) decode(n *node, v reflect.Value, key string, guarded bool) err
 
 func decodeScalar(n *node, v reflect.Value, key string) error {
 	switch target := v.Addr().Interface().(type) {
-	case encoding.TextUnmarshaler:
-		if err := target.UnmarshalText([]byte(n.text)); err != nil {
+	case enum, encoding.TextUnmarshaler:
+		if err := parseValue(target, n.text); err != nil {
 			return n.at.errorf("%s: %w", key, err)
 		}
 	case *bool:

@@ -74,7 +74,7 @@ func (b builder) filePatterns() []string {
 	var patterns []string
 	for _, name := range []string{b.File, target} {
 		if rel, ok := safefs.Rel(b.Workspace, name); ok {
-			patterns = append(patterns, Literal(rel))
+			patterns = append(patterns, glob.Literal(rel))
 		}
 	}
 	return patterns

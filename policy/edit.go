@@ -8,47 +8,33 @@ import (
 	"strings"
 )
 
-// snippet is a value on one line, in both of the spellings that a file may have.
-type snippet struct{ yaml, json string }
+// A snippet is a value on one line, for a file of either spelling. Its keys stand
+// between keyMarks, which are quotes in JSON and nothing in YAML. No quoted value holds one.
+const keyMark = "\x00"
 
-type member struct {
-	key   string
-	value snippet
-}
+func asYAML(snippet string) string { return strings.ReplaceAll(snippet, keyMark, "") }
 
-func plain(s string) snippet { return snippet{s, s} }
+func asJSON(snippet string) string { return strings.ReplaceAll(snippet, keyMark, `"`) }
 
-func integer(n int) snippet { return plain(strconv.Itoa(n)) }
+func member(key, snippet string) string { return keyMark + key + keyMark + ": " + snippet }
 
-func quoted(s string) snippet {
+func quoted(s string) string {
 	b, _ := json.Marshal(s) // a string cannot fail
-	return plain(string(b))
-}
-
-func (f member) snippet() snippet {
-	return snippet{f.key + ": " + f.value.yaml, quoted(f.key).json + ": " + f.value.json}
-}
-
-func object(fields ...member) snippet {
-	var yaml, json []string
-	for _, f := range fields {
-		yaml, json = append(yaml, f.snippet().yaml), append(json, f.snippet().json)
-	}
-	return snippet{"{" + strings.Join(yaml, ", ") + "}", "{" + strings.Join(json, ", ") + "}"}
+	return string(b)
 }
 
 // addition is a new entry for the list under some keys, which need not exist yet.
 type addition struct {
 	keys  []string
-	entry snippet
+	entry string // a snippet
 }
 
-// below is the value that holds just the entry, under the keys from depth on.
-func (a addition) below(depth int) snippet {
+// below is the snippet that holds just the entry, under the keys from depth on.
+func (a addition) below(depth int) string {
 	if depth == len(a.keys) {
-		return snippet{"[" + a.entry.yaml + "]", "[" + a.entry.json + "]"}
+		return "[" + a.entry + "]"
 	}
-	return object(member{a.keys[depth], a.below(depth + 1)})
+	return "{" + member(a.keys[depth], a.below(depth+1)) + "}"
 }
 
 // maxTries bounds the search for the bracket that closes a list or a mapping.
@@ -62,7 +48,7 @@ func (a addition) apply(path, content string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	more, err := parseTree(path, []byte(a.below(0).json))
+	more, err := parseTree(path, []byte(asJSON(a.below(0))))
 	if err != nil {
 		return "", err
 	}
@@ -87,16 +73,14 @@ func (a addition) apply(path, content string) (string, error) {
 			break
 		}
 	}
-	return "", Origin{Source: path, Line: line}.errorf("cannot add to %s without changing more, as happens with an anchor; add %s by hand", strings.Join(a.keys, "."), a.entry.yaml)
+	return "", Origin{Source: path, Line: line}.errorf("cannot add to %s without changing more, as happens with an anchor; add %s by hand", strings.Join(a.keys, "."), asYAML(a.entry))
 }
 
 // attempts yields the ways to extend n, which lies at a depth of the keys and has its key on a line.
 func (a addition) attempts(content string, n *node, line, depth int) iter.Seq[string] {
-	spell := func(s snippet) string {
-		if strings.HasPrefix(strings.TrimLeft(content, "\uFEFF \t\r\n"), "{") {
-			return s.json
-		}
-		return s.yaml
+	spell := asYAML
+	if strings.HasPrefix(strings.TrimLeft(content, "\uFEFF \t\r\n"), "{") {
+		spell = asJSON
 	}
 	lines := strings.SplitAfter(content, "\n")
 	start := len(strings.Join(lines[:min(line, len(lines))-1], ""))
@@ -105,7 +89,7 @@ func (a addition) attempts(content string, n *node, line, depth int) iter.Seq[st
 	}
 	entry, dash, bracket := spell(a.entry), "- ", byte(']')
 	if n.kind == mapping {
-		entry, dash, bracket = spell(member{a.keys[depth], a.below(depth + 1)}.snippet()), "", '}'
+		entry, dash, bracket = spell(member(a.keys[depth], a.below(depth+1))), "", '}'
 	}
 	return func(yield func(string) bool) {
 		if n.at.Line > line && n.at.Line <= len(lines) && !yield(afterBlock(lines, n.at.Line-1, dash, entry)) {

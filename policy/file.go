@@ -116,9 +116,9 @@ func Parse(path string, content []byte) (*File, error) {
 		return nil, err
 	}
 	// The version goes first: a newer file's keys are not mistakes.
-	if i := slices.IndexFunc(root.pairs, func(p pair) bool { return p.key.text == "version" }); i >= 0 {
+	if i := root.index("version"); i >= 0 {
 		root.pairs[0], root.pairs[i] = root.pairs[i], root.pairs[0]
-	} else if root.kind == mapping && slices.ContainsFunc(root.pairs, func(p pair) bool { return p.key.text == "workloads" }) {
+	} else if root.index("workloads") >= 0 {
 		return nil, root.at.errorf("the file lacks a version; add \"version: %s\" as its first line", fileVersion)
 	}
 	var d decoder
@@ -201,4 +201,30 @@ func (f *File) flatten(name string) (spec workloadSpec, preset string, err error
 	}
 	slices.Reverse(chain)
 	return merge(chain...), preset, nil
+}
+
+const presetSource = "preset "
+
+func (o Origin) isPreset() bool { return strings.HasPrefix(o.Source, presetSource) }
+
+func readPreset(name string) (workloadSpec, error) {
+	var spec workloadSpec
+	root, err := parseTree(presetSource+name, []byte(agents.Named(name).Workload))
+	if err != nil {
+		return spec, err
+	}
+	root.dropLines()
+	err = new(decoder).decode(root, reflect.ValueOf(&spec).Elem(), name, false)
+	return spec, err
+}
+
+// dropLines is for a source that the user cannot open.
+func (n *node) dropLines() {
+	n.at.Line = 0
+	for _, item := range n.items {
+		item.dropLines()
+	}
+	for _, p := range n.pairs {
+		p.value.dropLines()
+	}
 }

@@ -31,31 +31,29 @@ var hostGroups = map[string][]string{
 
 func (h *hostPort) UnmarshalText(text []byte) error {
 	*h = hostPort(text)
-	_, err := h.expand()
+	_, err := h.expand(Origin{})
 	return err
 }
 
-// ParseHosts reads entries of an allow list as --allow-host takes them. The
-// warnings are those that a workload with these entries would get.
-func ParseHosts(origin Origin, entries ...string) (hosts []Host, warnings []string, err error) {
+// ParseHosts reads entries of an allow list as --allow-host takes them.
+func ParseHosts(origin Origin, entries ...string) ([]Host, error) {
+	var hosts []Host
 	for _, entry := range entries {
-		named, err := hostPort(entry).expand()
+		named, err := hostPort(entry).expand(origin)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		for _, host := range named {
-			host.Origin = origin
-			hosts, warnings = append(hosts, host), append(warnings, host.warnings()...)
-		}
+		hosts = append(hosts, named...)
 	}
-	return hosts, warnings, nil
+	return hosts, nil
 }
 
 // expand returns the one host that h names, or those of its group.
-func (h hostPort) expand() ([]Host, error) {
+func (h hostPort) expand(origin Origin) ([]Host, error) {
 	group := strings.ToLower(string(h))
 	if !strings.HasPrefix(group, "@") {
 		host, err := h.parse()
+		host.Origin = origin
 		return []Host{host}, err
 	}
 	if hostGroups[group] == nil {
@@ -63,7 +61,7 @@ func (h hostPort) expand() ([]Host, error) {
 	}
 	var hosts []Host
 	for _, name := range hostGroups[group] {
-		hosts = append(hosts, Host{Name: name})
+		hosts = append(hosts, Host{Name: name, Origin: origin})
 	}
 	return hosts, nil
 }
@@ -94,13 +92,6 @@ func (h hostPort) parse() (Host, error) {
 		return Host{}, fmt.Errorf("%q is not a host; write example.com, *.example.com or an IP address, in ASCII, with an optional :PORT", h)
 	}
 	return Host{Name: s, Port: uint16(number)}, nil
-}
-
-func (h Host) warnings() []string {
-	if !h.openToAnyone() {
-		return nil
-	}
-	return []string{fmt.Sprintf("%s: anyone can get a name under %s, so the unit can send data to anyone; list the hosts that it needs", h.Origin, h.Name)}
 }
 
 // openToAnyone says whether the entry is a wildcard, such as *.com or

@@ -46,8 +46,8 @@ func (b builder) setNetwork() error {
 		b.warnf("%s: nothing is asked, since the network's mode is none (%s)", s.Ask.at, s.Mode.at)
 	}
 	for _, host := range n.Allow {
-		for _, warning := range host.warnings() {
-			b.warnf("%s", warning)
+		if host.openToAnyone() {
+			b.warnf("%s: anyone can get a name under %s, so the unit can send data to anyone; list the hosts that it needs", host.Origin, host.Name)
 		}
 	}
 	if n.Mode == NoNetwork || s.Mode.value == NoNetwork {
@@ -60,21 +60,12 @@ func (b builder) setNetwork() error {
 func (s networkSpec) hosts() ([]Host, error) {
 	var hosts []Host
 	for _, entry := range s.Allow {
-		named, err := entry.value.expand()
-		if err != nil {
-			return nil, err
-		}
-		for _, host := range named {
-			host.Origin = entry.at
-			hosts = append(hosts, host)
-		}
+		named, _ := entry.value.expand(entry.at) // It was checked as it was read.
+		hosts = append(hosts, named...)
 	}
 	listed := slices.Clone(hosts)
 	for _, entry := range s.Disallow {
-		named, err := entry.value.expand()
-		if err != nil {
-			return nil, err
-		}
+		named, _ := entry.value.expand(entry.at) // It was checked as it was read.
 		matches := func(host Host) bool {
 			return slices.ContainsFunc(named, func(gone Host) bool { return host.Name == gone.Name && (gone.Port == 0 || gone.Port == host.Port) })
 		}

@@ -123,7 +123,7 @@ func (b builder) borrow(rules *[]Rule, root string, patterns []setting[pattern])
 			*rules = append(*rules, Rule{Pattern: text, Origin: p.at})
 		}
 		// A unit that works in part of a project may see the rest of it, for git's sake.
-		whole := filepath.Join(Literal(from), text)
+		whole := filepath.Join(glob.Literal(from), text)
 		if root != b.Workspace && safefs.Within(root, b.Workspace) && !safefs.Within(b.Workspace, glob.Base(whole)) {
 			*rules = append(*rules, Rule{Pattern: whole, Origin: p.at})
 		}

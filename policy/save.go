@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"agent-supervisor/internal/safefs"
 )
@@ -110,8 +111,10 @@ func (a *Allowance) addTo(old *File, c Caller) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if host, ok := a.missing(p); ok {
-		return nil, fmt.Errorf("%s would not reach %s even if it were saved; change its network.mode or network.disallow in %s", name, host.Name, old.Path)
+	for _, host := range a.Hosts {
+		if !slices.ContainsFunc(p.Network.Allow, func(h Host) bool { return h.Name == host.Name && h.Port == host.Port }) {
+			return nil, fmt.Errorf("%s would not reach %s even if it were saved; change its network.mode or network.disallow in %s", name, host.Name, old.Path)
+		}
 	}
 	return file, nil
 }

@@ -43,7 +43,7 @@ func schemaOf(t reflect.Type, guarded bool) *schema {
 		return &schema{AnyOf: []*schema{schemaOf(t.Elem(), false), schemaOf(reflect.SliceOf(t.Elem()), false)}}
 	case leaf:
 		return schemaOf(value.slot(Origin{}).Type(), false)
-	case interface{ choices() []string }:
+	case enum:
 		return &schema{Enum: value.choices()}
 	}
 	switch t.Kind() {

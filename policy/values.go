@@ -1,9 +1,12 @@
 package policy
 
 import (
+	"encoding"
 	"errors"
 	"fmt"
 	"net/url"
+	"path"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +14,10 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/bmatcuk/doublestar/v4"
+
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/pattern/glob"
 )
 
 // The single values of a workload file. Each checks itself as it is read,
@@ -111,6 +117,22 @@ func (k *sshKey) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// enum is a string that must be one of a few.
+type enum interface{ choices() []string }
+
+// parseValue fills an enum or an encoding.TextUnmarshaler, given a pointer to it.
+func parseValue(target any, text string) error {
+	e, ok := target.(enum)
+	if !ok {
+		return target.(encoding.TextUnmarshaler).UnmarshalText([]byte(text))
+	}
+	if !slices.Contains(e.choices(), text) {
+		return fmt.Errorf("there is no %.40q; %s", text, suggest(text, e.choices()))
+	}
+	reflect.ValueOf(target).Elem().SetString(text)
+	return nil
+}
+
 func (Mode) choices() []string { return []string{string(Direct), string(Staged)} }
 func (NetworkMode) choices() []string {
 	return []string{string(NoNetwork), string(ProxyNetwork), string(HostNetwork)}
@@ -121,30 +143,6 @@ func (Follow) choices() []string {
 }
 func (agentName) choices() []string  { return agents.WithRules() }
 func (onAltering) choices() []string { return []string{"notice", "halt"} }
-
-// UnmarshalText accepts only the modes that exist.
-func (m *Mode) UnmarshalText(text []byte) error { return choose(m, m.choices(), text) }
-
-// UnmarshalText accepts only the modes that exist.
-func (m *NetworkMode) UnmarshalText(text []byte) error { return choose(m, m.choices(), text) }
-
-// UnmarshalText accepts only the guards that exist.
-func (g *Guard) UnmarshalText(text []byte) error { return choose(g, g.choices(), text) }
-
-// UnmarshalText accepts only the choices that exist.
-func (f *Follow) UnmarshalText(text []byte) error { return choose(f, f.choices(), text) }
-
-func (a *agentName) UnmarshalText(text []byte) error { return choose(a, a.choices(), text) }
-
-func (o *onAltering) UnmarshalText(text []byte) error { return choose(o, o.choices(), text) }
-
-func choose[T ~string](value *T, choices []string, text []byte) error {
-	*value = T(text)
-	if !slices.Contains(choices, string(text)) {
-		return fmt.Errorf("there is no %.40q; %s", text, suggest(string(text), choices))
-	}
-	return nil
-}
 
 func (p *port) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseUint(whole(text), 10, 16)
@@ -199,5 +197,27 @@ func (d *duration) UnmarshalText(text []byte) error {
 	if err != nil || n <= 0 {
 		return errors.New("give a time above zero, with its unit, such as 90s, 30m or 1h30m")
 	}
+	return nil
+}
+
+// pattern is a clean glob. Until it is made a Rule, it may be absolute.
+type pattern string
+
+func (p *pattern) UnmarshalText(text []byte) error {
+	s := string(text)
+	if err := glob.CheckSize(s); err != nil {
+		return err
+	}
+	switch {
+	case s == "" || strings.ContainsRune(s, 0):
+		return errors.New("a pattern is empty or holds a NUL; \".\" is the whole workspace")
+	case s[0] == '!':
+		return fmt.Errorf("%q: patterns cannot be negated; \"unprotect\" lifts a default, and a name that starts so is written \\!name", s)
+	case s == "~" || strings.HasPrefix(s, "~/") || slices.Contains(strings.Split(s, "/"), ".."):
+		return fmt.Errorf("%q may lead out of the workspace; write patterns from its root, with no .. or ~", s)
+	case !doublestar.ValidatePattern(s):
+		return fmt.Errorf("%q is not a valid pattern; close its brackets, or put \\ before them", s)
+	}
+	*p = pattern(path.Clean(s))
 	return nil
 }

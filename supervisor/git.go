@@ -4,13 +4,16 @@ import (
 	"fmt"
 
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/settings"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/supervisor/internal/provision/gitconfig"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
-func planGit(site kit.Site) (kit.Kit, error) { return gitconfig.Plan(site), nil }
+func planGit(site kit.Site) (kit.Kit, error) {
+	s := settings.Plan(site.Policy, site.Caller, string(site.State))
+	return kit.Kit{Files: s.Files, Env: s.Env, Mounts: s.Mounts, Notes: s.Notes}, nil
+}
 
 // hiddenYetTracked warns of the hidden files that git in the unit would commit as empty.
 func hiddenYetTracked(workspace, home string, hidden []string) []string {

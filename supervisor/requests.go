@@ -73,7 +73,7 @@ func parseWant(host, path string) (requests.Want, error) {
 		return requests.Want{}, fmt.Errorf("it is longer than %d bytes", maxRequested)
 	}
 	if host != "" {
-		hosts, _, err := policy.ParseHosts(policy.Origin{Source: "--host"}, host)
+		hosts, err := policy.ParseHosts(policy.Origin{Source: "--host"}, host)
 		if err != nil {
 			return requests.Want{}, err
 		} else if strings.ContainsAny(host, "@*") {
@@ -106,7 +106,7 @@ func spellMount(path string, writable bool) string {
 // unit can write to counts as given: it could lead a link there anywhere.
 func (s *session) has(want requests.Want) bool {
 	if want.Host != "" {
-		hosts, _, err := policy.ParseHosts(policy.Origin{}, want.Host)
+		hosts, err := policy.ParseHosts(policy.Origin{}, want.Host)
 		return err == nil && s.network.gateway.Allows(hosts[0])
 	}
 	path, writable := strings.CutSuffix(want.Mount, ":rw")

@@ -115,7 +115,7 @@ func describeSaving(saved policy.Saved) string {
 }
 
 func (s *session) revoke(entries []string) error {
-	hosts, _, err := policy.ParseHosts(policy.Origin{Source: "--host"}, entries...)
+	hosts, err := policy.ParseHosts(policy.Origin{Source: "--host"}, entries...)
 	if err != nil {
 		return err
 	}

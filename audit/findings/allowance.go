@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/policy"
 )
 
@@ -41,7 +42,7 @@ func writeAllowance(e *audit.Event, workspace string) string {
 		if !inside {
 			return ""
 		}
-		return fmt.Sprintf("expect: [%q]  # still refused, but no finding", policy.Literal(rel))
+		return fmt.Sprintf("expect: [%q]  # still refused, but no finding", glob.Literal(rel))
 	case strings.HasPrefix(e.Origin, "--"):
 		return fmt.Sprintf("remove or narrow %s %q", e.Origin, e.Rule)
 	case e.Origin != policy.DefaultSource:

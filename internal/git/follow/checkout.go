@@ -13,6 +13,7 @@ import (
 	"agent-supervisor/internal/git/draft"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
@@ -220,11 +221,11 @@ func (w *Watch) makeDir(t *workTree, name string, perm uint32) error {
 func (w *Watch) barred(host string, r mounts.Refusal) string {
 	p := w.policy
 	explicit := func(rule policy.Rule) bool {
-		glob := rule.Pattern
-		if !path.IsAbs(glob) {
-			glob = policy.Literal(p.Workspace) + "/" + glob
+		spelled := rule.Pattern
+		if !path.IsAbs(spelled) {
+			spelled = glob.Literal(p.Workspace) + "/" + spelled
 		}
-		return !rule.Origin.Implicit() && doublestar.MatchUnvalidated(glob+"/**", host)
+		return !rule.Origin.Implicit() && doublestar.MatchUnvalidated(spelled+"/**", host)
 	}
 	rule := r.Rule
 	if i := slices.IndexFunc(p.Protect, explicit); i >= 0 {

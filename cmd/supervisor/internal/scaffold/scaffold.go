@@ -15,6 +15,7 @@ import (
 
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/policy"
 )
 
@@ -177,7 +178,7 @@ func patternFor(name, kind string, sofar []string) string {
 	if len(sofar) >= maxEntries || !utf8.ValidString(name) || strings.ContainsFunc(name, odd) || strings.ContainsAny(name[:1], "!~") {
 		return "**/" + kind
 	}
-	return policy.Literal(name)
+	return glob.Literal(name)
 }
 
 func list(patterns []string) string {

@@ -14,9 +14,9 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
 )
 
@@ -88,7 +88,7 @@ func (p *planner) addFiles() error {
 func (p *planner) matches(pattern string) []string {
 	dir, last := filepath.Split(pattern)
 	host, _ := p.place(dir)
-	paths, _ := filepath.Glob(filepath.Join(policy.Literal(host), last)) // The patterns are constant.
+	paths, _ := filepath.Glob(filepath.Join(glob.Literal(host), last)) // The patterns are constant.
 	var names []string
 	for _, path := range paths {
 		if _, err := os.Stat(path); err == nil {

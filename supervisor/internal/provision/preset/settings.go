@@ -10,6 +10,7 @@ import (
 
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
@@ -75,7 +76,7 @@ func (p *planner) ownSettings(f agents.SettingsFile, order keyOrder) (own table,
 	own = table{}
 	sources := f.From
 	if sources == nil {
-		sources = []string{policy.Literal(f.Name)}
+		sources = []string{glob.Literal(f.Name)}
 	}
 	for _, pattern := range sources {
 		for _, name := range p.matches(pattern) {
@@ -149,7 +150,7 @@ func (p *planner) concerns(dir string) bool {
 // checkProject looks at the repository's own hooks and servers. It is untrusted, so nothing is mounted for them.
 func (p *planner) checkProject() error {
 	for _, pattern := range p.agent.Project {
-		paths, _ := filepath.Glob(filepath.Join(policy.Literal(p.site.Policy.Workspace), pattern)) // The patterns are constant.
+		paths, _ := filepath.Glob(filepath.Join(glob.Literal(p.site.Policy.Workspace), pattern)) // The patterns are constant.
 		for _, path := range paths {
 			content, err := readWritten(p.site.Policy.Workspace, p.short(path))
 			if err != nil {

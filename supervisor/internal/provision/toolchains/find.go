@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/hostimage"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
@@ -34,11 +35,11 @@ func (s *set) callerPath() []string {
 // searchPath lists the directories that may hold programs, the caller's PATH first.
 func (s *set) searchPath() []string {
 	dirs := s.callerPath()
-	for _, glob := range usualDirs {
-		if rest, ok := strings.CutPrefix(glob, "~"); ok {
-			glob = policy.Literal(s.site.Caller.Home) + rest
+	for _, pattern := range usualDirs {
+		if rest, ok := strings.CutPrefix(pattern, "~"); ok {
+			pattern = glob.Literal(s.site.Caller.Home) + rest
 		}
-		matches, _ := filepath.Glob(glob)
+		matches, _ := filepath.Glob(pattern)
 		// The newest of v9, v10 and v20 is the longest, and then the last.
 		slices.SortFunc(matches, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(b, a)) })
 		dirs = append(dirs, matches...)

@@ -9,6 +9,7 @@ import (
 
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/hostimage"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
@@ -178,7 +179,7 @@ func (s *set) addInstallation(program string) string {
 	if prefix := filepath.Dir(filepath.Dir(program)); filepath.Base(filepath.Dir(program)) == "bin" {
 		ofAgents := agents.Collect(func(a agents.Agent) []string { return a.InstallMarks })
 		for _, mark := range slices.Concat(prefixMarks, ofAgents) {
-			parts, _ := filepath.Glob(filepath.Join(policy.Literal(prefix), mark))
+			parts, _ := filepath.Glob(filepath.Join(glob.Literal(prefix), mark))
 			if len(parts) > 0 && s.show(prefix) {
 				return prefix
 			}
