@@ -118,8 +118,7 @@ func (p *planner) addTool(t tool) {
 // taken says that the workload has its own use for a place.
 func (p *planner) taken(target string) bool {
 	own := p.site.Policy
-	return safefs.Within(own.Workspace, target) ||
-		slices.ContainsFunc(own.Mounts, func(m policy.Mount) bool { return safefs.Within(m.Target, target) }) ||
+	return safefs.Within(own.Workspace, target) || kit.Covered(own.Mounts, target) ||
 		slices.ContainsFunc(own.Canaries, func(c policy.Canary) bool { return safefs.Within(target, c.File) })
 }
 
@@ -133,16 +132,13 @@ func (p *planner) create(ctx context.Context, limit int64) (undo func() error, e
 		return nil, fmt.Errorf("open the repository's cache: %w", err)
 	}
 	undo = func() error { return use.Close(limit, transient) }
-	if err := p.linkAlone(use); err != nil {
-		return nil, errors.Join(err, undo())
-	}
-	if err := p.makeSources(); err != nil {
+	if err := p.makeCaches(use); err != nil {
 		return nil, errors.Join(err, undo())
 	}
 	return undo, nil
 }
 
-func (p *planner) linkAlone(use *buildcache.Use) error {
+func (p *planner) makeCaches(use *buildcache.Use) error {
 	if err := os.MkdirAll(p.scratch, 0o700); err != nil {
 		return err
 	}
@@ -156,7 +152,7 @@ func (p *planner) linkAlone(use *buildcache.Use) error {
 			return err
 		}
 	}
-	return nil
+	return p.makeSources()
 }
 
 func (p *planner) makeSources() error {

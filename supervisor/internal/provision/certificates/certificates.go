@@ -65,8 +65,7 @@ func (p *planner) value(variable string) string {
 	if _, set := p.site.Policy.Env[variable]; set {
 		return ""
 	}
-	value, _ := p.site.Caller.LookupEnv(variable)
-	return value
+	return p.site.Getenv(variable)
 }
 
 func (p *planner) pass(variable string, sources []string, copyAs func(source, name string) (string, error)) {

@@ -4,8 +4,12 @@ package kit
 
 import (
 	"context"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 )
@@ -35,4 +39,49 @@ type Kit struct {
 	Notes []string
 	// Create, if set, makes the sources of the mounts. Its undo, if not nil, runs once the unit is dead.
 	Create func(context.Context) (undo func() error, err error)
+}
+
+// baseDirs are the starts of a usual place, with what each is in the home unless the caller has set it.
+var baseDirs = map[string]string{"~": ".", "$XDG_DATA_HOME": ".local/share", "$XDG_CACHE_HOME": ".cache"}
+
+// Place returns where a tool keeps its files on the host: the directory that the
+// caller's variable names, or else the usual one, such as "~/.cargo" or
+// "$XDG_DATA_HOME/uv". It is empty if there is neither.
+func (s Site) Place(variable, usual string) string {
+	if dir := s.Getenv(variable); filepath.IsAbs(dir) {
+		return filepath.Clean(dir)
+	}
+	base, rest, _ := strings.Cut(usual, "/")
+	if dir := s.Getenv(strings.TrimPrefix(base, "$")); filepath.IsAbs(dir) {
+		return filepath.Join(dir, rest)
+	}
+	if inHome, ok := baseDirs[base]; ok && s.Caller.Home != "" {
+		return filepath.Join(s.Caller.Home, inHome, rest)
+	}
+	return ""
+}
+
+// Getenv reads one of the caller's variables.
+func (s Site) Getenv(name string) string {
+	value, _ := s.Caller.LookupEnv(name)
+	return value
+}
+
+// Resolve follows the links of an absolute path. It fails for one that is absent, or if
+// the way leads through a place where a unit could plant one, and so choose what is mounted.
+func (s Site) Resolve(path string) (resolved string, trusted bool) {
+	if !filepath.IsAbs(path) {
+		return "", false
+	}
+	return safefs.Follow(path, func(step string) bool { return !s.writable(step) })
+}
+
+func (s Site) writable(path string) bool {
+	return safefs.Within(s.Policy.Workspace, path) ||
+		slices.ContainsFunc(s.Policy.Mounts, func(m policy.Mount) bool { return m.Writable && safefs.Within(m.Source, path) })
+}
+
+// Covered says whether a path of the unit lies in one of the mounts.
+func Covered(mounts []policy.Mount, path string) bool {
+	return slices.ContainsFunc(mounts, func(m policy.Mount) bool { return safefs.Within(m.Target, path) })
 }

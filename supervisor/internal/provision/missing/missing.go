@@ -71,8 +71,7 @@ func (u Unit) explainProgram(name string) string {
 	if u.Policy.Image != policy.HostImage {
 		return ""
 	}
-	search, _ := u.Caller.LookupEnv("PATH")
-	for _, dir := range filepath.SplitList(search) {
+	for _, dir := range filepath.SplitList(u.Getenv("PATH")) {
 		program := filepath.Join(dir, name)
 		resolved, ok := u.onHost(program)
 		if !ok || unix.Access(resolved, unix.X_OK) != nil {

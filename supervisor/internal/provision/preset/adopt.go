@@ -52,15 +52,10 @@ func (p *planner) adopt(dir string, choose func(old fs.FS, workspace string) []s
 			if err != nil || !entry.Type().IsRegular() {
 				return err
 			}
-			source, err := old.Open(name)
-			if err != nil {
-				return err
-			}
-			defer source.Close()
 			if err := root.MkdirAll(filepath.Dir(name), 0o700); err != nil {
 				return err
 			}
-			return copyTo(root, name, source)
+			return copyTo(root, name, old.Open, name)
 		})
 		if err != nil {
 			return err

@@ -15,6 +15,7 @@ import (
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
 )
 
@@ -128,8 +129,9 @@ type use struct {
 
 func (v *vetter) addPath(host, unit string, u use, need need) error {
 	info, _ := os.Stat(host) // What the user cannot see is as good as absent.
+	isScript := info != nil && info.Mode().IsRegular() && (u.runs || slices.Contains(scriptTypes, filepath.Ext(host)))
 	switch {
-	case covered(v.site.Policy.Mounts, unit) || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return safefs.Within(dir, host) }):
+	case kit.Covered(v.site.Policy.Mounts, unit) || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return safefs.Within(dir, host) }):
 		return nil
 	case info == nil && u.runs && need != lenient:
 		return fmt.Errorf("%s does not exist; restore it, or take the entry out", v.short(host))
@@ -143,13 +145,10 @@ func (v *vetter) addPath(host, unit string, u use, need need) error {
 		}
 		return nil
 	case safefs.Within(v.site.Policy.Workspace, host):
-		if info.Mode().IsRegular() && (u.runs || slices.Contains(scriptTypes, filepath.Ext(host))) {
+		if isScript {
 			v.noteUnprotected(host)
 		}
 		return nil
-	}
-	isScript := info.Mode().IsRegular() && (u.runs || slices.Contains(scriptTypes, filepath.Ext(host)))
-	switch {
 	case isScript && v.own:
 		return v.addScript(host, unit, u.direct, need)
 	case !v.has(unit) && (isScript || u.needed || slices.Contains(settingsTypes, filepath.Ext(host))):
@@ -162,9 +161,9 @@ func (v *vetter) addPath(host, unit string, u use, need need) error {
 func (v *vetter) has(unit string) bool {
 	if inside, ok := v.inUnit(unit); ok {
 		f, planned := v.files[inside]
-		return planned && f.link == "" || v.belowLink(inside) || covered(v.site.Policy.Mounts, unit)
+		return planned && f.link == "" || v.belowLink(inside) || kit.Covered(v.site.Policy.Mounts, unit)
 	}
-	return covered(v.Mounts, unit) || covered(v.site.Policy.Mounts, unit)
+	return kit.Covered(v.Mounts, unit) || kit.Covered(v.site.Policy.Mounts, unit)
 }
 
 func (v *vetter) needs(host, unit string) error {
@@ -177,14 +176,14 @@ func (v *vetter) needs(host, unit string) error {
 
 // addScript gives the unit a program that the user's own settings name by its path.
 func (v *vetter) addScript(host, unit string, direct bool, need need) error {
-	source, trusted := toolchains.Resolve(v.site, host)
+	source, trusted := v.site.Resolve(host)
 	if !trusted {
 		if v.has(unit) {
 			return nil
 		}
 		return v.needs(host, unit)
 	}
-	if line, ok := strings.CutPrefix(firstLine(source), "#!/usr/bin/env "); ok && direct {
+	if line, ok := strings.CutPrefix(toolchains.Interpreter(source), "/usr/bin/env "); ok && direct {
 		if words := strings.Fields(strings.TrimPrefix(line, "-S")); len(words) > 0 {
 			v.addNamed(words[0], need)
 		}
@@ -226,7 +225,7 @@ func (v *vetter) addNeighbours(script, unitDir string) error {
 		if strings.HasPrefix(name, ".") || host == script || v.has(unit) || !mentions(string(content), name, entry.IsDir()) {
 			continue
 		}
-		source, trusted := toolchains.Resolve(v.site, host)
+		source, trusted := v.site.Resolve(host)
 		if trusted && slices.Contains(scriptTypes, kind) && isRegular(source) {
 			v.show(source, unit)
 			if err := v.addNeighbours(source, unitDir); err != nil {
@@ -263,18 +262,6 @@ func nodeProject(dir, home string) string {
 		}
 	}
 	return ""
-}
-
-func firstLine(path string) string {
-	file, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	start := make([]byte, 256)
-	n, _ := file.Read(start)
-	line, _, _ := strings.Cut(string(start[:n]), "\n")
-	return line
 }
 
 // noteUnprotected speaks of a file in the workspace that the agent on the host runs or obeys, if a unit can change it.

@@ -17,7 +17,7 @@ import (
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/supervisor/internal/provision/toolchains"
+	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
 const (
@@ -100,13 +100,13 @@ func (p *planner) matches(pattern string) []string {
 
 // addImports shows the Markdown files that the user's instructions take in with "@".
 func (p *planner) addImports(instructions string) {
-	if _, trusted := toolchains.Resolve(p.site, instructions); !trusted {
+	if _, trusted := p.site.Resolve(instructions); !trusted {
 		return
 	}
 	content, _ := readFile(instructions) // Create reports a file that cannot be read.
 	for _, match := range regexp.MustCompile(`(?m)(?:^|\s)@(\S+\.md)\b`).FindAllSubmatch(content, -1) {
 		host, unit := p.place(string(match[1]))
-		if source, trusted := toolchains.Resolve(p.site, host); trusted && filepath.Ext(source) == ".md" && isRegular(source) {
+		if source, trusted := p.site.Resolve(host); trusted && filepath.Ext(source) == ".md" && isRegular(source) {
 			p.show(source, unit)
 		}
 	}
@@ -116,7 +116,7 @@ func (p *planner) addImports(instructions string) {
 func (p *planner) show(source, target string) {
 	if unit, ok := p.inUnit(target); ok {
 		p.files[unit] = file{source: source}
-	} else if !covered(p.Mounts, target) && !covered(p.site.Policy.Mounts, target) {
+	} else if !kit.Covered(p.Mounts, target) && !kit.Covered(p.site.Policy.Mounts, target) {
 		p.mount(source, target, false)
 	}
 }
@@ -135,7 +135,7 @@ type copier struct {
 
 // follow takes what a path leads to. A unit may have written to the workspace, so what lies there is only linked to.
 func (s *copier) follow(host, unit string, depth int) error {
-	source, trusted := toolchains.Resolve(s.site, host)
+	source, trusted := s.site.Resolve(host)
 	if !trusted {
 		target, err := filepath.EvalSymlinks(host)
 		s.found[unit] = file{link: target}
@@ -183,7 +183,7 @@ func (s *copier) addDir(host, unit string, depth int) error {
 			continue
 		}
 		if entry.Name() == ".env" || entry.Name() == ".npmrc" {
-			if target := filepath.Join(unit, entry.Name()); entry.Name() == ".env" && !covered(s.site.Policy.Mounts, target) {
+			if target := filepath.Join(unit, entry.Name()); entry.Name() == ".env" && !kit.Covered(s.site.Policy.Mounts, target) {
 				s.notef("the unit does not get %s, which may hold credentials; to pass it, add --mount %s:%s", s.short(path), path, target)
 			}
 			continue
@@ -210,7 +210,7 @@ func (p *planner) mountFiles() {
 		}
 		p.files[unit] = file{mode: fs.ModeDir}
 		p.mount(p.scratch(unit), unit, !filepath.IsAbs(name) || strings.Contains(p.agent.Launch, unit))
-		if host != unit && !safefs.Within(p.site.Policy.Workspace, host) && !safefs.Within(host, p.site.Policy.Workspace) && !covered(p.site.Policy.Mounts, host) {
+		if host != unit && !safefs.Within(p.site.Policy.Workspace, host) && !safefs.Within(host, p.site.Policy.Workspace) && !kit.Covered(p.site.Policy.Mounts, host) {
 			p.mount(p.scratch(unit), host, true)
 		}
 	}
@@ -263,15 +263,15 @@ func (f file) write(root *os.Root, name string) error {
 	case f.source == "":
 		return root.WriteFile(name, f.content, f.mode)
 	}
-	source, err := os.Open(f.source)
+	return copyTo(root, name, os.Open, f.source)
+}
+
+func copyTo(root *os.Root, name string, open func(string) (*os.File, error), from string) error {
+	source, err := open(from)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	return copyTo(root, name, source)
-}
-
-func copyTo(root *os.Root, name string, source fs.File) error {
 	info, err := source.Stat()
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
 	"agent-supervisor/supervisor/internal/why"
 )
@@ -54,7 +55,7 @@ func (p *planner) addLauncher() error {
 func (p *planner) addInstallation(named string) (string, bool) {
 	path, k, found := toolchains.Program(p.site, named)
 	for _, m := range k.Mounts {
-		if !covered(p.Mounts, m.Target) {
+		if !kit.Covered(p.Mounts, m.Target) {
 			p.mount(m.Source, m.Target, false)
 		}
 	}

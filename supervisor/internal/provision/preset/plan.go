@@ -95,10 +95,6 @@ func (p *planner) mount(source, target string, writable bool) {
 	p.Mounts = append(p.Mounts, policy.Mount{Source: source, Target: target, Writable: writable, Origin: policy.Origin{Source: "preset " + p.site.Policy.Preset}})
 }
 
-func covered(mounts []policy.Mount, path string) bool {
-	return slices.ContainsFunc(mounts, func(m policy.Mount) bool { return safefs.Within(m.Target, path) })
-}
-
 func (p *planner) notef(format string, args ...any) {
 	if note := text.Line(fmt.Sprintf(format, args...)); !slices.Contains(p.Notes, note) {
 		p.Notes = append(p.Notes, note)

@@ -13,7 +13,6 @@ import (
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/provision/toolchains"
 )
 
 // addSettings plans the unit's settings files: the user's own, vetted, with the choices that earlier units made.
@@ -104,7 +103,7 @@ func (p *planner) ownSettings(f agents.SettingsFile, order keyOrder) (own table,
 }
 
 func (p *planner) readOwn(host string) ([]byte, error) {
-	if _, trusted := toolchains.Resolve(p.site, host); !trusted {
+	if _, trusted := p.site.Resolve(host); !trusted {
 		resolved, err := filepath.EvalSymlinks(host)
 		asked := func(m policy.Mount) bool { return safefs.Within(m.Source, resolved) }
 		if err != nil || !safefs.Within(p.site.Policy.Workspace, resolved) && !slices.ContainsFunc(p.site.Policy.Mounts, asked) {
@@ -168,8 +167,5 @@ func (p *planner) checkProject() error {
 
 // hasKey says whether the caller has the API key of one of the routes.
 func (p *planner) hasKey() bool {
-	return slices.ContainsFunc(p.site.Policy.Network.Routes, func(route policy.Route) bool {
-		key, _ := p.site.Caller.LookupEnv(route.KeyEnv)
-		return key != ""
-	})
+	return slices.ContainsFunc(p.site.Policy.Network.Routes, func(route policy.Route) bool { return p.site.Getenv(route.KeyEnv) != "" })
 }

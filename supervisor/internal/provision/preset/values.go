@@ -70,15 +70,15 @@ func (p *planner) addVariables() error {
 	}
 	for _, route := range p.site.Policy.Network.Routes {
 		maps.Copy(p.Env, p.agent.EnvFor[route.Upstream])
-		if endpoint, _ := p.site.Caller.LookupEnv(p.agent.ProviderEnv); endpoint != "" && p.hasKey() && !leadsTo(route, endpoint) {
+		if endpoint := p.site.Getenv(p.agent.ProviderEnv); endpoint != "" && p.hasKey() && !leadsTo(route, endpoint) {
 			return fmt.Errorf("your %s is not where the route %q would send your key, %s; set the route's upstream in a workload file", p.agent.ProviderEnv, route.Name, route.Upstream)
 		}
-		if endpoint, _ := p.site.Caller.LookupEnv(route.URLEnv); endpoint != "" && !leadsTo(route, endpoint) {
+		if endpoint := p.site.Getenv(route.URLEnv); endpoint != "" && !leadsTo(route, endpoint) {
 			p.notef("your %s does not reach the unit, whose route %q leads to %s; to change that, set the route's upstream in a workload file", route.URLEnv, route.Name, route.Upstream)
 		}
 	}
 	for _, name := range p.agent.Clouds {
-		if value, _ := p.site.Caller.LookupEnv(name); value != "" && value != "0" && !p.passes(name) {
+		if value := p.site.Getenv(name); value != "" && value != "0" && !p.passes(name) {
 			p.noteCloud("your " + name)
 		}
 	}

@@ -6,14 +6,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
 	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
 // settingsFiles are where tools keep a registry's login inside their own installation.
@@ -37,8 +36,7 @@ func (s *set) coverCredentials(scratch string) map[string][]byte {
 	}
 	copies := map[string][]byte{}
 	for _, path := range candidates {
-		asked := func(m policy.Mount) bool { return safefs.Within(m.Target, path) }
-		if clean, differs := withoutLogins(path); differs && !slices.ContainsFunc(s.site.Policy.Mounts, asked) {
+		if clean, differs := withoutLogins(path); differs && !kit.Covered(s.site.Policy.Mounts, path) {
 			source := filepath.Join(scratch, strconv.Itoa(len(copies)))
 			copies[source] = clean
 			s.mount(source, path)

@@ -11,7 +11,6 @@ import (
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/policy"
 )
 
 // usualDirs are where installers put programs. They are searched after PATH, which sudo replaces.
@@ -21,9 +20,8 @@ var usualDirs = strings.Fields(`~/.local/bin ~/.npm-global/bin ~/.bun/bin ~/.den
 	~/.local/go/bin ~/sdk/go*/bin ~/go/bin /usr/local/go/bin`)
 
 func (s *set) callerPath() []string {
-	path, _ := s.site.Caller.LookupEnv("PATH")
 	var dirs []string
-	for _, dir := range filepath.SplitList(path) {
+	for _, dir := range filepath.SplitList(s.site.Getenv("PATH")) {
 		dir = filepath.Clean(dir)
 		if filepath.IsAbs(dir) && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
@@ -51,7 +49,7 @@ func (s *set) searchPath() []string {
 func (s *set) find(name string) (string, bool) {
 	for _, dir := range s.dirs {
 		if program := filepath.Join(dir, name); isProgram(program) {
-			if _, trusted := s.resolve(program); trusted {
+			if _, trusted := s.site.Resolve(program); trusted {
 				return program, true
 			}
 		}
@@ -62,20 +60,6 @@ func (s *set) find(name string) (string, bool) {
 func isProgram(path string) bool {
 	var info unix.Stat_t
 	return unix.Access(path, unix.X_OK) == nil && unix.Stat(path, &info) == nil && info.Mode&unix.S_IFMT == unix.S_IFREG
-}
-
-// resolve follows the links of an absolute path. It fails if the way leads
-// through a place where a unit could plant one, and so choose what is mounted.
-func (s *set) resolve(path string) (resolved string, trusted bool) {
-	if !filepath.IsAbs(path) {
-		return "", false
-	}
-	return safefs.Follow(path, func(step string) bool { return !s.writable(step) })
-}
-
-func (s *set) writable(path string) bool {
-	return safefs.Within(s.site.Policy.Workspace, path) ||
-		slices.ContainsFunc(s.site.Policy.Mounts, func(m policy.Mount) bool { return m.Writable && safefs.Within(m.Source, path) })
 }
 
 // unitPath is the caller's PATH as far as the unit has it, in the same order,

@@ -66,13 +66,13 @@ func (s *set) finish() kit.Kit {
 // addProgram mounts what a program needs, and puts it on the unit's PATH.
 func (s *set) addProgram(program string) {
 	dir, name := filepath.Dir(program), filepath.Base(program)
-	resolved, trusted := s.resolve(program)
+	resolved, trusted := s.site.Resolve(program)
 	if !trusted || s.addManager(program) {
 		return
 	}
 	root := s.addInstallation(resolved)
 	s.addInterpreter(resolved)
-	holds := func(dir string) bool { same, _ := s.resolve(filepath.Join(dir, name)); return same == resolved }
+	holds := func(dir string) bool { same, _ := s.site.Resolve(filepath.Join(dir, name)); return same == resolved }
 	switch {
 	case hostimage.Has(dir) && hostimage.Has(resolved):
 		s.standIn(dir, dir)
@@ -132,18 +132,24 @@ func (s *set) addManager(program string) bool {
 	return false
 }
 
-// addInterpreter mounts the program that a script's first line names.
-func (s *set) addInterpreter(script string) {
+// Interpreter returns what follows "#!" on a script's first line. It is empty for any other file.
+func Interpreter(script string) string {
 	file, err := os.Open(script)
 	if err != nil {
-		return
+		return ""
 	}
 	defer file.Close()
 	line, _ := bufio.NewReader(file).ReadSlice('\n')
 	if rest, ok := strings.CutPrefix(string(line), "#!"); ok {
-		if words := strings.Fields(rest); len(words) > 0 && filepath.IsAbs(words[0]) {
-			s.addChain(filepath.Clean(words[0]))
-		}
+		return rest
+	}
+	return ""
+}
+
+// addInterpreter mounts the program that a script's first line names.
+func (s *set) addInterpreter(script string) {
+	if words := strings.Fields(Interpreter(script)); len(words) > 0 && filepath.IsAbs(words[0]) {
+		s.addChain(filepath.Clean(words[0]))
 	}
 }
 
@@ -197,7 +203,7 @@ func (s *set) show(path string) bool { return s.showAt(path, path) }
 // showAt mounts a path unless the unit sees it already. It refuses one that
 // holds more than an installation.
 func (s *set) showAt(path, target string) bool {
-	source, trusted := s.resolve(path)
+	source, trusted := s.site.Resolve(path)
 	if !trusted {
 		return false
 	}
@@ -217,8 +223,7 @@ func (s *set) showAt(path, target string) bool {
 }
 
 func (s *set) visible(path string) bool {
-	covers := func(m policy.Mount) bool { return safefs.Within(m.Target, path) }
-	return slices.ContainsFunc(s.Mounts, covers) || slices.ContainsFunc(s.site.Policy.Mounts, covers)
+	return kit.Covered(s.Mounts, path) || kit.Covered(s.site.Policy.Mounts, path)
 }
 
 func (s *set) mount(source, target string) {

@@ -90,7 +90,7 @@ func Program(site kit.Site, named string) (path string, k kit.Kit, found bool) {
 	program, found := named, isProgram(named)
 	if !strings.Contains(named, "/") {
 		program, found = s.find(named)
-	} else if _, trusted := s.resolve(named); !filepath.IsAbs(named) || !trusted && (found || safefs.Within(site.Policy.Workspace, named)) {
+	} else if _, trusted := s.site.Resolve(named); !filepath.IsAbs(named) || !trusted && (found || safefs.Within(site.Policy.Workspace, named)) {
 		return named, kit.Kit{}, true
 	}
 	if !found {
@@ -98,7 +98,7 @@ func Program(site kit.Site, named string) (path string, k kit.Kit, found bool) {
 	}
 	path = program
 	if !s.addManager(program) {
-		path, _ = s.resolve(program)
+		path, _ = s.site.Resolve(program)
 		s.addInstallation(path)
 		s.addInterpreter(path)
 		// The Node that it was installed with, for a caller whose PATH has none.
