@@ -76,10 +76,10 @@ func portsOf(entry policy.Host) []uint16 {
 	return []uint16{entry.Port}
 }
 
-// find returns the first entry that allows t.
+// find returns the first entry that allows t, on any port if t has none. No connection lacks one.
 func (l allowList) find(t target) (policy.Host, bool) {
 	for _, entry := range l {
-		if slices.Contains(portsOf(entry), t.port) && covers(entry.Name, t.name) {
+		if (t.port == 0 || slices.Contains(portsOf(entry), t.port)) && covers(entry.Name, t.name) {
 			return entry, true
 		}
 	}
@@ -89,11 +89,6 @@ func (l allowList) find(t target) (policy.Host, bool) {
 func (l allowList) has(t target) bool {
 	_, listed := l.find(t)
 	return listed
-}
-
-// hasName says whether the name is allowed on any port.
-func (l allowList) hasName(name string) bool {
-	return slices.ContainsFunc(l, func(entry policy.Host) bool { return covers(entry.Name, name) })
 }
 
 // addresses returns the listed addresses that are not also the unit's own.

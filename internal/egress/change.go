@@ -73,7 +73,7 @@ func (g *Gateway) Revoke(hosts ...policy.Host) error {
 			return slices.ContainsFunc(hosts, func(gone policy.Host) bool { return takesOff(gone, entry) })
 		})
 		for _, gone := range hosts {
-			if entry, still := after.overlap(gone); still {
+			if entry, still := after.find(target{gone.Name, gone.Port}); still {
 				return fmt.Errorf("%s is allowed by the entry %s, and revoking cannot cut a hole in one; revoke that entry", spell(gone), spell(entry))
 			}
 		}
@@ -87,16 +87,6 @@ func (g *Gateway) Revoke(hosts ...policy.Host) error {
 
 func takesOff(gone, entry policy.Host) bool {
 	return entry.Name == gone.Name && (gone.Port == 0 || gone.Port == entry.Port)
-}
-
-// overlap returns an entry that allows the host, on any port if it has none.
-func (l allowList) overlap(host policy.Host) (policy.Host, bool) {
-	for _, entry := range l {
-		if covers(entry.Name, host.Name) && (host.Port == 0 || slices.Contains(portsOf(entry), host.Port)) {
-			return entry, true
-		}
-	}
-	return policy.Host{}, false
 }
 
 // spell returns an entry as it is written.

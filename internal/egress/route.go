@@ -88,12 +88,11 @@ func (r *route) ServeHTTP(w http.ResponseWriter, in *http.Request) {
 	body := &heldBody{budget: r.gateway.bodies}
 	defer body.release()
 	out, err := r.outgoing(in, body)
-	if refused, ok := errors.AsType[refusal](err); ok {
+	refused, isRefusal := errors.AsType[refusal](err)
+	switch {
+	case isRefusal:
 		r.gateway.record(audit.NetBlocked, audit.Event{Host: r.target.String(), Rule: r.rule(), Detail: refused.reason})
 		r.fail(w, refused.status, err)
-		return
-	}
-	switch {
 	case errors.Is(err, errBusy):
 		r.fail(w, http.StatusServiceUnavailable, err)
 	case err != nil:

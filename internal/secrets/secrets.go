@@ -3,6 +3,7 @@
 package secrets
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -96,10 +97,7 @@ func Read(source policy.Secret, lookupEnv func(string) (string, bool)) (redact.S
 	if err != nil {
 		return redact.Secret{}, fmt.Errorf("cannot read a secret: %w", err)
 	}
-	name := source.Env
-	if name == "" {
-		name = filepath.Base(source.File)
-	}
+	name := cmp.Or(source.Env, filepath.Base(source.File))
 	return redact.Secret{Name: name, Value: strings.TrimRight(content, "\r\n")}, nil
 }
 

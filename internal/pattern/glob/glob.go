@@ -30,19 +30,10 @@ func CheckSize(pattern string) error {
 	return nil
 }
 
-const special = `\*?[]{}`
+var literal = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`, `{`, `\{`, `}`, `\}`)
 
 // Literal returns the pattern that matches just this path.
-func Literal(name string) string {
-	var b strings.Builder
-	for i := range len(name) {
-		if strings.IndexByte(special, name[i]) >= 0 {
-			b.WriteByte('\\')
-		}
-		b.WriteByte(name[i])
-	}
-	return b.String()
-}
+func Literal(name string) string { return literal.Replace(name) }
 
 // Escape takes the special meaning from some characters of a pattern.
 func Escape(pattern, characters string) string {
