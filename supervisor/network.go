@@ -5,6 +5,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/egress"
+	"agent-supervisor/internal/loopback"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/certificates"
 	"agent-supervisor/supervisor/internal/provision/kit"
@@ -48,7 +49,7 @@ func (u *Unit) startNetwork(ctx context.Context, s *session) (map[string]string,
 	}
 	// From here on it records, so it has to end before the checks.
 	u.onStop(s.network.close)
-	return s.network.gateway.Start(ctx, s.box)
+	return s.network.gateway.Start(ctx, loopback.Socket(s.box.Socket))
 }
 
 func (n *network) close() error {

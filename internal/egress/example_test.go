@@ -28,7 +28,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	defer gateway.Close()
-	// With a unit at hand, gateway.Start(ctx, box) comes here.
+	// With a unit at hand, gateway.Start(ctx, loopback.Socket(box.Socket)) comes here.
 	for _, note := range gateway.Notes() {
 		fmt.Println(note)
 	}

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -53,14 +52,8 @@ type Asker interface {
 	Ask(ctx context.Context, host string)
 }
 
-// Namespace is a unit's network.
-type Namespace interface {
-	// Socket makes a socket in it, as socket(2) would there.
-	Socket(ctx context.Context, family, kind, protocol int) (*os.File, error)
-}
-
-// inside is what a gateway does with a unit's sockets.
-type inside interface {
+// Inside is what a gateway does with a unit's sockets, as a [loopback.Socket] can.
+type Inside interface {
 	Listen(context.Context, netip.AddrPort) (net.Listener, error)
 	Dial(context.Context, netip.AddrPort) (net.Conn, error)
 	Divert(context.Context, func(net.Listener)) (*loopback.Diversion, error)
@@ -72,7 +65,7 @@ type Gateway struct {
 	network policy.Network
 	permits permits
 	options Options
-	inside  inside
+	inside  Inside
 	outside outside
 	names   *addressMap
 	routes  []*route
@@ -146,11 +139,7 @@ func (g *Gateway) prepare(host hostSide) error {
 
 // Start begins to serve, and returns the variables that lead the unit's
 // programs to the proxy and the routes. Serving ends with Close, not with ctx.
-func (g *Gateway) Start(ctx context.Context, ns Namespace) (map[string]string, error) {
-	return g.start(ctx, loopback.Socket(ns.Socket))
-}
-
-func (g *Gateway) start(ctx context.Context, unit inside) (map[string]string, error) {
+func (g *Gateway) Start(ctx context.Context, unit Inside) (map[string]string, error) {
 	g.inside = unit
 	env := map[string]string{}
 	if g.network.Mode == policy.ProxyNetwork {

@@ -107,12 +107,12 @@ func (w *world) start(n policy.Network) {
 	w.startIn(borrowedPorts(w.inside), n)
 }
 
-func (w *world) startIn(unit inside, n policy.Network) {
+func (w *world) startIn(unit Inside, n policy.Network) {
 	w.Helper()
 	var err error
 	w.gateway, err = w.newGateway(n)
 	rig.Must(w, err)
-	w.unitEnv, err = w.gateway.start(w.Context(), unit)
+	w.unitEnv, err = w.gateway.Start(w.Context(), unit)
 	rig.Must(w, err)
 }
 

@@ -27,22 +27,14 @@ type devcontainer struct {
 	notes       []string
 }
 
-// port is 3000, "3000", "localhost:3000" or "8000:3000".
-type port string
-
-func (p *port) UnmarshalJSON(text []byte) error {
-	*p = port(strings.Trim(string(text), `"`))
-	return nil
-}
-
-// ports is one port, or a list of them.
-type ports []port
+// ports is one port, or a list of them. Each is 3000, "3000", "localhost:3000" or "8000:3000".
+type ports []json.RawMessage
 
 func (p *ports) UnmarshalJSON(text []byte) error {
 	if text[0] != '[' {
 		text = slices.Concat([]byte("["), text, []byte("]"))
 	}
-	return json.Unmarshal(text, (*[]port)(p))
+	return json.Unmarshal(text, (*[]json.RawMessage)(p))
 }
 
 func (p project) devcontainer() (d devcontainer) {
@@ -83,8 +75,9 @@ func (p project) devcontainer() (d devcontainer) {
 func (d *devcontainer) addPorts(list ports) {
 	// "db:5432" is a port of another container.
 	own := regexp.MustCompile(`^(?:localhost:|[0-9.:]+:)?([1-9][0-9]*)$`)
-	for _, p := range list {
-		number := own.ReplaceAllString(string(p), "$1")
+	for _, raw := range list {
+		p := strings.Trim(string(raw), `"`)
+		number := own.ReplaceAllString(p, "$1")
 		if _, err := strconv.ParseUint(number, 10, 16); err != nil || number[0] == '0' {
 			d.notes = append(d.notes, fmt.Sprintf("the dev container's port %q was left out, as it is not a port of the unit", p))
 		} else if !slices.Contains(d.ports, number) {
