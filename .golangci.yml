@@ -5,78 +5,101 @@ linters:
   default: standard
   enable: [depguard, errorlint, funlen, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam]
   settings:
-    # Imports point down: cmd > supervisor > sandbox > mounts > audit > policy, images > the leaves in internal.
-    # A few packages in internal serve only supervisor and cmd, and lie just below them. The redactor is a leaf.
+    # Imports point down the layers of docs/development.md. Each rule names the packages of one
+    # layer under "deny", and under "files" all that lies below that layer.
     depguard:
       rules:
-        product:
+        host:
+          list-mode: lax
+          files:
+            - "!$test"
+            - &base "${base-path}/{internal/{safefs,text,pattern,shell,credential,wire,caller,inotify,terminal},internal/identity/{ledger,outbox,receipt,statement},supervisor/{identity,redact}}/**"
+          deny:
+            - pkg: github.com/containerd # identity and redact build without it
+            - pkg: agent-supervisor/internal/agents
+            - pkg: agent-supervisor/internal/buildcache
+            - pkg: agent-supervisor/internal/control
+            - pkg: agent-supervisor/internal/git/
+            - pkg: agent-supervisor/internal/hostimage
+            - pkg: agent-supervisor/internal/imports
+            - pkg: agent-supervisor/internal/logfile
+            - pkg: agent-supervisor/internal/loopback
+            - pkg: agent-supervisor/internal/mountfd
+            - pkg: agent-supervisor/internal/mounttable
+            - pkg: agent-supervisor/internal/state
+        policy:
+          list-mode: lax
+          files:
+            - "!$test"
+            - *base
+            - &host "${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir},hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
+          deny:
+            - pkg: agent-supervisor/images
+            - pkg: agent-supervisor/policy
+        audit:
+          list-mode: lax
+          files: ["!$test", *base, *host, &policy "${base-path}/{images,policy}/**"]
+          deny:
+            - pkg: agent-supervisor/audit
+            - pkg: agent-supervisor/internal/audittext
+            - pkg: agent-supervisor/internal/egress
+            - pkg: agent-supervisor/internal/fileop
+            - pkg: agent-supervisor/internal/git/history
+            - pkg: agent-supervisor/internal/git/rules
+            - pkg: agent-supervisor/internal/git/settings
+            - pkg: agent-supervisor/internal/recorder
+            - pkg: agent-supervisor/internal/secrets
+        mounts:
+          list-mode: lax
+          files:
+            - "!$test"
+            - *base
+            - *host
+            - *policy
+            - &audit "${base-path}/{audit,internal/{audittext,egress,fileop,git/{history,rules,settings},recorder,rig,secrets}}/**"
+          deny:
+            - pkg: agent-supervisor/mounts
+        services:
+          list-mode: lax
+          files: ["!$test", *base, *host, *policy, *audit, &mounts "${base-path}/mounts/**"]
+          deny:
+            - pkg: agent-supervisor/internal/changes
+            - pkg: agent-supervisor/internal/git/follow
+            - pkg: agent-supervisor/internal/git/repos
+            - pkg: agent-supervisor/internal/identity/continuity
+            - pkg: agent-supervisor/internal/prune
+        sandbox:
+          list-mode: lax
+          files:
+            - "!$test"
+            - *base
+            - *host
+            - *policy
+            - *audit
+            - *mounts
+            - &services "${base-path}/internal/{changes,git/{follow,repos},identity/continuity,prune}/**"
+          deny:
+            - pkg: agent-supervisor/sandbox
+        supervisor:
+          list-mode: lax
+          files: ["!$test", *base, *host, *policy, *audit, *mounts, *services, "${base-path}/sandbox/**"]
+          deny:
+            - pkg: agent-supervisor/supervisor$
+        no-layer:
+          list-mode: lax
+          files:
+            - ${base-path}/internal/**
+            - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inotify,terminal,identity/{ledger,outbox,receipt,statement}}/**"
+            - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir},hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
+            - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},recorder,rig,secrets}/**"
+            - "!${base-path}/internal/{changes,git/{follow,repos},identity/continuity,prune}/**"
+          deny:
+            - {pkg: agent-supervisor, desc: give this package a layer in .golangci.yml}
+        tests-only:
           list-mode: lax
           files: ["$all", "!$test", "!${base-path}/test/**"]
           deny:
-            - {pkg: agent-supervisor/test, desc: only tests use the rig}
-        below-supervisor:
-          list-mode: lax
-          files: ["$all", "!$test", "!${base-path}/test/**", "!${base-path}/cmd/**", "!${base-path}/supervisor/**", "!${base-path}/examples/**"]
-          allow: [agent-supervisor/supervisor/redact]
-          deny:
-            - {pkg: agent-supervisor/supervisor, desc: imports point down}
-        below-services:
-          list-mode: lax
-          files:
-            - "!$test"
-            - ${base-path}/{sandbox,mounts,audit,policy,images,internal}/**
-            - "!${base-path}/internal/{control,doctor,glance,prune,recorder,secrets,terminal}/**"
-          deny:
-            - {pkg: agent-supervisor/internal/control, desc: it serves supervisor and cmd}
-            - {pkg: agent-supervisor/internal/doctor, desc: it serves supervisor and cmd}
-            - {pkg: agent-supervisor/internal/glance, desc: it serves supervisor and cmd}
-            - {pkg: agent-supervisor/internal/prune, desc: it serves supervisor and cmd}
-            - {pkg: agent-supervisor/internal/recorder, desc: it serves supervisor and cmd}
-            - {pkg: agent-supervisor/internal/secrets, desc: it serves supervisor and cmd}
-            - {pkg: agent-supervisor/internal/terminal, desc: it serves supervisor and cmd}
-        below-sandbox:
-          list-mode: lax
-          files:
-            - "!$test"
-            - ${base-path}/{mounts,audit,policy,images,internal}/**
-            - "!${base-path}/internal/{control,doctor,prune,terminal}/**"
-          deny:
-            - {pkg: agent-supervisor/sandbox, desc: imports point down}
-        below-mounts:
-          list-mode: lax
-          files:
-            - "!$test"
-            - ${base-path}/{audit,policy,images,internal}/**
-            - "!${base-path}/internal/{doctor,prune}/**"
-          deny:
-            - {pkg: agent-supervisor/mounts, desc: imports point down}
-        below-audit:
-          list-mode: lax
-          files: ["!$test", "${base-path}/{policy,images}/**"]
-          deny:
-            - {pkg: agent-supervisor/audit, desc: imports point down}
-        leaves:
-          list-mode: lax
-          files:
-            - "!$test"
-            - ${base-path}/internal/**
-            - "!${base-path}/internal/{control,doctor,glance,prune,recorder,secrets,terminal}/**"
-          deny:
-            - {pkg: agent-supervisor/audit, desc: a leaf imports only leaves}
-            - {pkg: agent-supervisor/images, desc: a leaf imports only leaves}
-            - {pkg: agent-supervisor/policy, desc: a leaf imports only leaves}
-            - {pkg: agent-supervisor/supervisor, desc: a leaf imports only leaves}
-        portable:
-          list-mode: lax
-          files: ["!$test", "${base-path}/supervisor/{identity,redact}/**", "!${base-path}/supervisor/identity/continuity/**"]
-          allow:
-            - agent-supervisor/internal/nofollow
-            - agent-supervisor/internal/text
-            - agent-supervisor/internal/tree
-            - agent-supervisor/supervisor/identity/internal
-          deny:
-            - {pkg: agent-supervisor, desc: identity and redact build without cgo and containerd}
-            - {pkg: github.com/containerd, desc: identity and redact build without cgo and containerd}
+            - pkg: agent-supervisor/internal/rig
     funlen: {lines: 90, statements: 60}
     nolintlint: {require-explanation: true, require-specific: true}
   exclusions:

@@ -182,7 +182,7 @@ func (b *Box) stopServing() {
 
 // Close leaves the task for the launcher to delete.
 func (b *Box) Close() error {
-	err := b.enforcement.close()
+	err := b.release()
 	b.netfilter.Close()
 	b.init.Close()
 	if b.channel != nil {

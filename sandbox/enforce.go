@@ -69,7 +69,7 @@ func (b *Box) exposed() (sources []string) {
 	return sources
 }
 
-func (e *enforcement) close() (err error) {
+func (e *enforcement) release() (err error) {
 	if e.git != nil {
 		err = e.git.Close()
 	}

@@ -26,7 +26,7 @@ lint: lint-kube
 
 lint-kube: build/golangci-lint
 	@$(NEED) $(BUILD_PACKAGES)
-	cd $(KUBE) && $(GO_ENV) ../../$(LINTER) run --allow-parallel-runners --disable depguard ./...
+	cd $(KUBE) && $(GO_ENV) ../../$(LINTER) run --allow-parallel-runners ./...
 
 cluster-tools: build image $(KUBERNETES)
 	@$(NEED) $(RUN_PACKAGES) $(CLUSTER_PACKAGES)

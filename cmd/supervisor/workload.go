@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -40,8 +41,8 @@ func addFileFlag(cmd *cobra.Command, file *string) {
 	cmd.Flags().StringVarP(file, "file", "f", "", "read workloads from `FILE` (default: "+policy.FileName+", if it is here)")
 }
 
-func addRulesFromFlag(cmd *cobra.Command, agents *[]string) {
-	cmd.Flags().StringArrayVar(agents, "rules-from", nil, "also enforce the path rules of `AGENT`: claude-code, codex or srt")
+func addRulesFromFlag(cmd *cobra.Command, names *[]string) {
+	cmd.Flags().StringArrayVar(names, "rules-from", nil, "also enforce the path rules of `AGENT`: "+strings.Join(agents.WithRules(), ", "))
 }
 
 // addWorkloadFlags adds the flags that choose a workload file and override its settings.
