@@ -5,40 +5,26 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/internal/cli"
+	"agent-supervisor/cmd/supervisor-kube/internal/agent"
 	"agent-supervisor/cmd/supervisor-kube/internal/cluster"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 	"agent-supervisor/cmd/supervisor-kube/internal/standin"
 	"agent-supervisor/cmd/supervisor-kube/internal/warden"
-	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor"
 )
 
 var version = "dev"
 
-// exitStatus ends the program with a status, and no further message.
-type exitStatus int
-
-func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
-
-func main() {
-	err := run()
-	if status, ok := errors.AsType[exitStatus](err); ok {
-		os.Exit(int(status))
-	}
-	if err != nil {
-		say(err.Error())
-		os.Exit(pod.Refused)
-	}
-}
+func main() { cli.Exit(run()) }
 
 // run picks the process's role by the name under which it was started.
 func run() error {
@@ -51,7 +37,7 @@ func run() error {
 		return standin.Send(os.Stdout)
 	case os.Args[0] == pod.Program:
 		ctx, _ := untilSignal()
-		return withStatus(standin.Run(ctx))
+		return cli.WithStatus(standin.Run(ctx))
 	}
 	// A warden starts this program again, to build its unit and to serve in it.
 	if err := supervisor.Init(); err != nil {
@@ -67,15 +53,6 @@ func untilSignal() (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 }
 
-func say(message string) { fmt.Fprintln(os.Stderr, "supervisor:", text.Block(message)) }
-
-func withStatus(status int, err error) error {
-	if err != nil {
-		say(err.Error())
-	}
-	return exitStatus(status)
-}
-
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use: "kube", Short: "Run workloads on a Kubernetes cluster", Version: version, SilenceUsage: true, SilenceErrors: true,
@@ -89,4 +66,21 @@ func newRoot() *cobra.Command {
 	flags.StringVarP(&t.Namespace, "namespace", "n", "", "work in the namespace `NAME` (default: the context's)")
 	root.AddCommand(newRunCommand(&t), newManifestCommand(&t), newPsCommand(&t), newLogsCommand(&t), newStopCommand(&t), newFetchCommand(&t), newAgentCommand())
 	return root
+}
+
+func newAgentCommand() *cobra.Command {
+	c := agent.Config{Version: version, Records: os.Stdout}
+	cmd := &cobra.Command{
+		Use: "agent", Short: "Serve a node; the chart runs this", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return agent.Run(cmd.Context(), c) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&c.Node, "node", "", "the node's `NAME`")
+	flags.StringVar(&c.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's `DIR`")
+	flags.StringVar(&c.RunDir, "run-dir", "/run/agent-supervisor", "keep volumes and their secrets in `DIR`, which must be in the node's memory")
+	flags.StringVar(&c.Listen, "listen", ":9809", "serve probes and metrics at `ADDRESS`")
+	flags.Int64Var(&c.MaxRunBytes, "max-run-bytes", 1<<30, "let one unit keep `N` bytes on the node")
+	flags.Int64Var(&c.MaxBytes, "keep-bytes", 4<<30, "keep `N` bytes of ended units")
+	flags.DurationVar(&c.MaxAge, "keep-for", 7*24*time.Hour, "keep an ended unit for `TIME`")
+	return cmd
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor-kube/internal/cluster"
 	"agent-supervisor/cmd/supervisor-kube/internal/job"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
@@ -71,22 +72,16 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 	}
 }
 
-func (f *jobFlags) parse(args []string, dash int) error {
+func (f *jobFlags) parse(args []string, dash int) (err error) {
 	if dash >= 0 {
 		args, f.request.Command = args[:dash], args[dash:]
 	}
-	f.request.Workload, f.order.Labels = strings.Join(args, ""), map[string]string{}
-	for _, label := range f.labels {
-		key, value, ok := strings.Cut(label, "=")
-		f.order.Labels[key] = value
-		if !ok || key == "" {
-			return fmt.Errorf("--label %q: write it as KEY=VALUE", label)
-		}
+	f.request.Workload = strings.Join(args, "")
+	if f.order.Labels, err = cli.Labels(f.labels); err != nil {
+		return err
 	}
-	for _, event := range f.order.FailOn {
-		if event != "blocked" && event != "canary" {
-			return fmt.Errorf("--fail-on %q: use blocked, canary or both", event)
-		}
+	if err := cli.CheckFailOn(f.order.FailOn); err != nil {
+		return err
 	}
 	for _, port := range f.publish {
 		f.request.Publish = append(f.request.Publish, uint16(port))
@@ -125,7 +120,7 @@ func (f *jobFlags) load(cmd *cobra.Command) (*job.Workload, error) {
 
 func (f *jobFlags) note(message string) {
 	if !f.order.Quiet {
-		say(message)
+		cli.Say(message)
 	}
 }
 
@@ -149,7 +144,7 @@ is as for "supervisor run"; of several units, it is the highest.`,
 			if err != nil {
 				return err
 			}
-			c, err := cluster.Open(*t, say)
+			c, err := cluster.Open(*t, cli.Say)
 			if err != nil {
 				return err
 			}
@@ -175,7 +170,7 @@ is as for "supervisor run"; of several units, it is the highest.`,
 				return err
 			}
 			f.note(fmt.Sprintf("\"supervisor kube fetch %s\" brings the results here", run.Name))
-			return exitStatus(cluster.Status(units))
+			return cli.Status(cluster.Status(units))
 		},
 	}
 	f.add(cmd)

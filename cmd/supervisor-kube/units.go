@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor-kube/internal/cluster"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
@@ -17,7 +18,7 @@ import (
 // onCluster makes a command that takes a job, a pod or a unit's ID, if it takes anything.
 func onCluster(t *cluster.Target, use, short string, args cobra.PositionalArgs, run func(*cobra.Command, *cluster.Cluster, string) error) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
-		c, err := cluster.Open(*t, say)
+		c, err := cluster.Open(*t, cli.Say)
 		if err != nil {
 			return err
 		}
@@ -84,12 +85,12 @@ func newFetchCommand(t *cluster.Target) *cobra.Command {
 		for _, a := range arrivals {
 			fmt.Println(a.ID)
 			if !a.Log.Sound() {
-				say(fmt.Sprintf("warning: the log of %s is %s: %s", a.ID, a.Log.Status, a.Log.Detail))
+				cli.Say(fmt.Sprintf("warning: the log of %s is %s: %s", a.ID, a.Log.Status, a.Log.Detail))
 			}
 			if a.Staged {
-				say(fmt.Sprintf("\"supervisor diff %s\" shows its changes, and \"supervisor apply %[1]s\" takes them", a.ID))
+				cli.Say(fmt.Sprintf("\"supervisor diff %s\" shows its changes, and \"supervisor apply %[1]s\" takes them", a.ID))
 			} else if a.Lost {
-				say(fmt.Sprintf("warning: %s has no changes to fetch: it never started, or was killed before it could save them", a.ID))
+				cli.Say(fmt.Sprintf("warning: %s has no changes to fetch: it never started, or was killed before it could save them", a.ID))
 			}
 		}
 		return err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
@@ -29,7 +30,7 @@ The exit status is 123 if those commits change a protected path.`,
 		printApplied(cmd.ErrOrStderr(), result)
 		if len(result.Committed) > 0 {
 			const checkFailed = 123
-			return exitStatus(checkFailed)
+			return cli.Status(checkFailed)
 		}
 		return nil
 	})

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor/internal/viewer"
 	"agent-supervisor/internal/control"
 )
@@ -42,7 +43,7 @@ the exit status is that of its run.`,
 			if exit == nil {
 				return cmp.Or(err, fmt.Errorf("the supervisor of unit %s ended with no verdict", unit.ID))
 			}
-			return exitStatus(exit.Status)
+			return cli.Status(exit.Status)
 		},
 	}
 }

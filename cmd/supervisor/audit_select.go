@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/internal/text"
 )
 
@@ -85,7 +86,7 @@ func (f *auditFilters) query() (q audit.Query, err error) {
 		}
 		q.Actors = append(q.Actors, audit.Actor(actor))
 	}
-	if q.Labels, err = parseLabels(f.labels); err != nil {
+	if q.Labels, err = cli.Labels(f.labels); err != nil {
 		return q, err
 	}
 	q.Severity = audit.Severity(f.severity)

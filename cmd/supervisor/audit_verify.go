@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/internal/text"
 )
 
@@ -114,7 +115,7 @@ func printAuditVerdicts(out *bufio.Writer, verdicts []audit.Verdict, asJSON bool
 	}
 	for _, v := range verdicts {
 		if !v.Sound() {
-			status = exitStatus(1)
+			status = cli.Status(1)
 		}
 		if !asJSON {
 			fmt.Fprintln(out, text.Line(fmt.Sprintf("%s  %-10s  %s", v.Unit, v.Status, auditVerdictDetail(v))))

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,19 +14,10 @@ import (
 
 func newDaemonCommand() *cobra.Command {
 	var asJSON, force bool
-	withState := func(do func(ctx context.Context, stateDir string) error) func(*cobra.Command, []string) error {
-		return func(cmd *cobra.Command, _ []string) error {
-			dir, err := state.Open()
-			if err != nil {
-				return err
-			}
-			return do(cmd.Context(), string(dir))
-		}
-	}
 	status := &cobra.Command{
 		Use: "status", Short: "Say whether the daemon runs, and for which units", Args: cobra.NoArgs,
-		RunE: withState(func(ctx context.Context, stateDir string) error {
-			statuses, err := sandbox.Daemons(ctx, stateDir)
+		RunE: withState(func(cmd *cobra.Command, dir state.Dir, _ []string) error {
+			statuses, err := sandbox.Daemons(cmd.Context(), string(dir))
 			if len(statuses) == 0 && !asJSON {
 				fmt.Println("not running; the next run starts it")
 			}
@@ -44,7 +34,9 @@ func newDaemonCommand() *cobra.Command {
 	status.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	stop := &cobra.Command{
 		Use: "stop", Short: "Stop the daemon now, rather than when it is idle", Args: cobra.NoArgs,
-		RunE: withState(func(ctx context.Context, stateDir string) error { return sandbox.StopDaemons(ctx, stateDir, force) }),
+		RunE: withState(func(cmd *cobra.Command, dir state.Dir, _ []string) error {
+			return sandbox.StopDaemons(cmd.Context(), string(dir), force)
+		}),
 	}
 	stop.Flags().BoolVar(&force, "force", false, "stop it even if that kills units")
 	cmd := &cobra.Command{

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor/internal/viewer"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/control"
@@ -53,7 +54,7 @@ func runViewed(ctx context.Context, t terminal.Terminal) error {
 	outcome, err := viewer.Show(ctx, view, t, func(s os.Signal) { _ = child.Process.Signal(s) })
 	if err != nil || outcome != viewer.Ended {
 		reportLeaving(outcome, view.Unit())
-		return cmp.Or(err, error(exitStatus(leftRunning)))
+		return cmp.Or(err, error(cli.Status(leftRunning)))
 	}
 	err = statusOf(child)
 	_, _ = lastWords.WriteTo(os.Stderr)
@@ -85,7 +86,7 @@ func statusOf(child *exec.Cmd) error {
 	if err := child.Wait(); child.ProcessState.ExitCode() < 0 {
 		return fmt.Errorf("the unit's supervisor ended: %w", err)
 	}
-	return exitStatus(child.ProcessState.ExitCode())
+	return cli.Status(child.ProcessState.ExitCode())
 }
 
 // reportStart prints the unit's ID, and then lets go of the waiting parent.

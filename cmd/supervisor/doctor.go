@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor/internal/doctor"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/state"
@@ -45,7 +46,7 @@ func newDoctorCommand() *cobra.Command {
 				}
 			}
 			if !doctor.Healthy(findings) {
-				return exitStatus(1)
+				return cli.Status(1)
 			}
 			return nil
 		},

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -147,7 +148,7 @@ func newIdentityDeliver() *cobra.Command {
 	return onAgent(cmd, 0, func(a *continuity.Agent, _ []string) error {
 		waiting, err := a.Deliver()
 		if err == nil && waiting > 0 {
-			return exitStatus(1)
+			return cli.Status(1)
 		}
 		return err
 	})

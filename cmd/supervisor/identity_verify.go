@@ -7,11 +7,11 @@ import (
 	"io"
 	"os"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
@@ -23,18 +23,14 @@ func newIdentityExport() *cobra.Command {
 	output := cmd.Flags().StringP("output", "o", "-", "write to `FILE`")
 	return onAgent(cmd, 0, func(a *continuity.Agent, _ []string) error {
 		bundle, err := a.Export()
-		switch info, statErr := os.Stat(*output); {
+		switch {
 		case err != nil:
 		case *output == "-":
 			_, err = cmd.OutOrStdout().Write(bundle)
-		case statErr == nil && !info.Mode().IsRegular():
-			err = fmt.Errorf("%s is not a regular file; use \"-o -\" for standard output", *output)
-		case statErr == nil:
-			err = safefs.WriteFile(*output, bundle, info.Mode().Perm())
 		default:
-			umask := syscall.Umask(0o077)
-			syscall.Umask(umask)
-			err = safefs.WriteFile(*output, bundle, 0o644&^os.FileMode(umask))
+			if err = safefs.Save(*output, bundle); errors.Is(err, safefs.ErrSpecial) {
+				err = fmt.Errorf("%s is not a regular file; use \"-o -\" for standard output", *output)
+			}
 		}
 		return err
 	})
@@ -70,7 +66,7 @@ func newIdentityVerify() *cobra.Command {
 			}
 		}
 		if !report.Continuous {
-			return exitStatus(1)
+			return cli.Status(1)
 		}
 		return nil
 	}

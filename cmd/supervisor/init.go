@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/cmd/supervisor/internal/scaffold"
-	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 )
 
@@ -35,9 +34,7 @@ variables from devcontainer.json. An existing workload file is never replaced.`,
 			} else {
 				fmt.Fprintf(cmd.OutOrStdout(), "wrote %s; read it, then try \"supervisor explain\" and \"supervisor run\"\n", policy.FileName)
 			}
-			for _, note := range notes {
-				fmt.Fprintln(cmd.ErrOrStderr(), "supervisor:", text.Line(note))
-			}
+			printNotes(notes)
 			return nil
 		},
 	}

@@ -4,24 +4,19 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
+	"runtime"
+	"runtime/debug"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor"
 )
-
-// exitStatus ends the program with a status, and no further message.
-type exitStatus int
-
-func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
-
-// refused is the status of every error.
-const refused = 125
 
 func main() {
 	tuneRuntime()
@@ -29,16 +24,8 @@ func main() {
 	if err == nil {
 		err = newRoot().Execute()
 	}
-	if status, ok := errors.AsType[exitStatus](err); ok {
-		os.Exit(int(status))
-	}
-	if err != nil {
-		printError(err)
-		os.Exit(refused)
-	}
+	cli.Exit(err)
 }
-
-func printError(err error) { fmt.Fprintln(os.Stderr, "supervisor:", text.Block(err.Error())) }
 
 func printNotes(notes []string) {
 	for _, note := range notes {
@@ -76,4 +63,18 @@ func newRoot() *cobra.Command {
 // printJSON writes one value as one line.
 func printJSON[T any](w io.Writer, value T) error {
 	return json.NewEncoder(w).Encode(value)
+}
+
+// tuneRuntime fits Go's runtime to a supervisor, which starts in a hurry and then mostly waits.
+func tuneRuntime() {
+	// A thread that waits in the kernel, as the broker's and the watch's do, keeps its
+	// place in Go's scheduler for up to 10 ms. With no place left, all else waits too.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 6))
+
+	// The first collection of garbage would take a sixth of a unit's start.
+	percent := debug.SetGCPercent(-1)
+	time.AfterFunc(100*time.Millisecond, func() {
+		debug.SetGCPercent(percent)
+		debug.FreeOSMemory()
+	})
 }

@@ -23,17 +23,13 @@ Without flags, only scratch files of crashed runs go, and the caches of
 repositories that no longer exist. Identity ledgers, agents' logins and images
 are never pruned.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, err := state.Open()
-			if err != nil {
-				return err
-			}
+		RunE: withState(func(cmd *cobra.Command, dir state.Dir, _ []string) error {
 			units, unitsErr := prune.Units(dir, o)
 			printPruned(cmd.OutOrStdout(), units)
 			caches, cachesErr := prune.Caches(dir, o)
 			printPruned(cmd.OutOrStdout(), caches)
 			return errors.Join(unitsErr, cachesErr)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&o.Logs, "logs", false, "delete ended units with their logs and the backups that apply made, unless they hold staged or quarantined files")
 	cmd.Flags().BoolVar(&o.Caches, "caches", false, "delete the download and build caches that no unit is using")

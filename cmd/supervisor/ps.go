@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor/internal/glance"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
@@ -30,7 +31,7 @@ func newPsCommand() *cobra.Command {
 		Short: "List running units",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			wanted, err := parseLabels(labels)
+			wanted, err := cli.Labels(labels)
 			if err != nil {
 				return err
 			}

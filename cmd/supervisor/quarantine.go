@@ -34,11 +34,7 @@ func newQuarantineListCommand() *cobra.Command {
 also list the suspects: files at protected paths that were not there when it
 started. Those are still in the workspace.`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			dir, err := state.Open()
-			if err != nil {
-				return err
-			}
+		RunE: withState(func(cmd *cobra.Command, dir state.Dir, args []string) error {
 			items, err := quarantine.List(cmd.Context(), string(dir), strings.Join(args, ""))
 			if !asJSON && (err == nil || len(items) > 0) {
 				return errors.Join(err, printQuarantine(cmd.OutOrStdout(), items))
@@ -47,7 +43,7 @@ started. Those are still in the workspace.`,
 				err = errors.Join(err, printJSON(cmd.OutOrStdout(), item))
 			}
 			return err
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	return cmd
@@ -74,11 +70,7 @@ func newQuarantineRestoreCommand() *cobra.Command {
 a unit. Read it first: it may steer an agent, or run on your machine.`,
 		Example: "  supervisor quarantine restore .envrc\n  supervisor quarantine restore --force coder",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, refs []string) error {
-			dir, err := state.Open()
-			if err != nil {
-				return err
-			}
+		RunE: withState(func(cmd *cobra.Command, dir state.Dir, refs []string) error {
 			var errs []error
 			for _, ref := range refs {
 				items, err := quarantine.Find(string(dir), ref)
@@ -92,7 +84,7 @@ a unit. Read it first: it may steer an agent, or run on your machine.`,
 				}
 			}
 			return errors.Join(errs...)
-		},
+		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "move whatever is in the way into quarantine")
 	return cmd

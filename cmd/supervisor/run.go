@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor/internal/viewer"
 	"agent-supervisor/cmd/supervisor/internal/worktree"
 	"agent-supervisor/internal/control"
@@ -70,7 +72,7 @@ detached.`,
 			}
 			o.Signals = catchSignals()
 			result, err := supervisor.Run(cmd.Context(), o)
-			return withStatus(result.Status, err)
+			return cli.WithStatus(result.Status, err)
 		},
 	}
 	addWorkloadFlags(cmd, &o.Workload)
@@ -103,19 +105,13 @@ func (f runFlags) apply(o *supervisor.Options, args []string, dash int) error {
 	if !o.JSON && f.output != "text" {
 		return fmt.Errorf("--output %q: use text or json", f.output)
 	}
-	for _, event := range f.failOn {
-		switch event {
-		case "blocked":
-			o.FailOnBlocked = true
-		case "canary":
-			o.FailOnCanary = true
-		default:
-			return fmt.Errorf("--fail-on %q: use blocked, canary or both", event)
-		}
+	if err := cli.CheckFailOn(f.failOn); err != nil {
+		return err
 	}
+	o.FailOnBlocked, o.FailOnCanary = slices.Contains(f.failOn, "blocked"), slices.Contains(f.failOn, "canary")
 	o.Address = strings.TrimPrefix(cmp.Or(o.Address, os.Getenv("CONTAINERD_ADDRESS")), "unix://")
 	var err error
-	o.Labels, err = parseLabels(f.labels)
+	o.Labels, err = cli.Labels(f.labels)
 	return err
 }
 
@@ -137,18 +133,6 @@ func (f runFlags) enterWorktree(ctx context.Context, o *supervisor.Options) erro
 	return err
 }
 
-func parseLabels(flags []string) (map[string]string, error) {
-	labels := map[string]string{}
-	for _, label := range flags {
-		key, value, ok := strings.Cut(label, "=")
-		if !ok || key == "" {
-			return nil, fmt.Errorf("--label %q: write it as KEY=VALUE", label)
-		}
-		labels[key] = value
-	}
-	return labels, nil
-}
-
 // catchSignals returns the signals that go to the command. A supervisor must
 // keep watching, so it is not suspended, and outlives a reader who leaves.
 func catchSignals() <-chan os.Signal {
@@ -164,12 +148,4 @@ func catchSignals() <-chan os.Signal {
 		}
 	}
 	return signals
-}
-
-// withStatus ends the program with a status, after printing the error if there is one.
-func withStatus(status int, err error) error {
-	if err != nil {
-		printError(err)
-	}
-	return exitStatus(status)
 }

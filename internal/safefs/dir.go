@@ -94,6 +94,25 @@ func (d *Dir) At(op, name string, f func(dir int, base string) error) error {
 	return nil
 }
 
+// Mkdir makes a directory below this one.
+func (d *Dir) Mkdir(name string, mode uint32) error {
+	return d.At("mkdir", name, func(dir int, base string) error { return unix.Mkdirat(dir, base, mode) })
+}
+
+// MkdirAll makes a directory and those above it, unless they are there.
+func (d *Dir) MkdirAll(name string) error {
+	if name == "." {
+		return nil
+	}
+	if err := d.MkdirAll(path.Dir(name)); err != nil {
+		return err
+	}
+	if err := d.Mkdir(name, 0o777); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
 // Stat describes name itself, also if it is a link.
 func (d *Dir) Stat(name string) (stat unix.Stat_t, err error) {
 	err = d.At("stat", name, func(dir int, base string) error {

@@ -1,6 +1,9 @@
 package safefs
 
-import "strings"
+import (
+	"net/url"
+	"strings"
+)
 
 // Join is filepath.Join for a clean path and a clean, possibly empty, remainder.
 func Join(dir, rel string) string {
@@ -23,4 +26,20 @@ func Rel(dir, path string) (string, bool) {
 func Within(dir, path string) bool {
 	_, ok := Rel(dir, path)
 	return ok
+}
+
+// Name is a path as the kernel has it: any bytes. In JSON, which holds only
+// UTF-8, its elements are percent-encoded.
+type Name string
+
+// MarshalText encodes the name.
+func (n Name) MarshalText() ([]byte, error) {
+	return []byte(strings.ReplaceAll(url.PathEscape(string(n)), "%2F", "/")), nil
+}
+
+// UnmarshalText decodes the name.
+func (n *Name) UnmarshalText(text []byte) error {
+	name, err := url.PathUnescape(string(text))
+	*n = Name(name)
+	return err
 }

@@ -6,12 +6,28 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
 )
 
 // WriteFile puts content at a path. After a crash or a power cut the path has
 // the old content or the new, and the new once this has returned.
 func WriteFile(path string, content []byte, perm fs.FileMode) error {
 	return write(path, content, perm, (*Pending).Commit)
+}
+
+// Save is WriteFile for a file of the user's. It keeps the file's mode, and heeds the umask for a new one.
+func Save(path string, content []byte) error {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		umask := unix.Umask(0o077)
+		unix.Umask(umask)
+		return WriteFile(path, content, 0o644&^fs.FileMode(umask))
+	case !info.Mode().IsRegular():
+		return &fs.PathError{Op: "write", Path: path, Err: ErrSpecial}
+	}
+	return WriteFile(path, content, info.Mode().Perm())
 }
 
 // WriteCache is WriteFile that does not wait for the disk, for a file that can be made again.

@@ -46,11 +46,11 @@ func (w *writer) actions() []action {
 			s.have = entry{}
 		}
 		if s.have.Kind == absent && s.conflict != "" && s.New.Kind != absent {
-			create = append(create, func() error { return w.makeParents(path.Dir(name)) })
+			create = append(create, func() error { return w.workspace.MkdirAll(path.Dir(name)) })
 		}
 		switch s.New.Kind {
 		case directory:
-			create = append(create, func() error { return w.mkdir(name, 0o700) })
+			create = append(create, func() error { return w.workspace.Mkdir(name, 0o700) })
 		case regular, symlink:
 			create = append(create, func() error { return w.prepare(s) }, keep, func() error { return w.replace(s) })
 		}
@@ -75,23 +75,6 @@ func (w *writer) chmod(name string, mode uint32) error {
 	}
 	if err != nil {
 		return &fs.PathError{Op: "chmod", Path: w.workspace.Path(name), Err: err}
-	}
-	return nil
-}
-
-func (w *writer) mkdir(name string, mode uint32) error {
-	return w.workspace.At("mkdir", name, func(dir int, base string) error { return unix.Mkdirat(dir, base, mode) })
-}
-
-func (w *writer) makeParents(name string) error {
-	if name == "." {
-		return nil
-	}
-	if err := w.makeParents(path.Dir(name)); err != nil {
-		return err
-	}
-	if err := w.mkdir(name, 0o777); !errors.Is(err, fs.ErrExist) {
-		return err
 	}
 	return nil
 }

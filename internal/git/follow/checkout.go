@@ -214,7 +214,7 @@ func (w *Watch) makeDir(t *workTree, name string, perm uint32) error {
 	defer root.Close()
 	w.unit.Note(safefs.Join(t.root, name))
 	t.checkout.dirs = append(t.checkout.dirs, name)
-	return root.At("mkdir", name, func(dir int, base string) error { return unix.Mkdirat(dir, base, perm) })
+	return root.Mkdir(name, perm)
 }
 
 // barred says why the workload keeps a path from following, or returns "".

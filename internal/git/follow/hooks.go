@@ -2,7 +2,6 @@ package follow
 
 import (
 	"bytes"
-	"os"
 	"path"
 	"regexp"
 	"strings"
@@ -39,8 +38,8 @@ func (w *Watch) followHook(c *fileop.Change, r mounts.Refusal, drafts *draft.Que
 	host, argv := c.Host, c.Caller.Argv()
 	isLFS := command.Of(argv) == "lfs"
 	program := strings.Join(argv[:min(2, len(argv))], " ") // An interpreter comes first.
-	info, err := os.Lstat(host)
-	if !isLFS && (!installers.MatchString(program) || err != nil || !info.Mode().IsRegular()) {
+	there, _ := safefs.StatEntry(unix.AT_FDCWD, host)      // There may be nothing.
+	if !isLFS && (!installers.MatchString(program) || there.Type != unix.DT_REG) {
 		return -1, false, nil
 	}
 	dropped := audit.Event{

@@ -239,15 +239,11 @@ func plainOnly(c *fileop.Change) error {
 	return nil
 }
 
-// Report is what a unit did to the repositories.
+// Report is what a unit did to the repositories, as sandbox.Commits describes it.
 type Report struct {
-	// Refs lists the refs that it moved.
-	Refs []string
-	// Commits lists those that it wrote.
+	Refs    []string
 	Commits []audit.Activity
-	// Events holds a path.committed for each protected path that its commits
-	// change, and a ref.rewritten for each of other people's refs that it harmed.
-	Events []audit.Event
+	Events  []audit.Event
 }
 
 // Finish is for when the unit is dead. protects is given paths from the workspace.

@@ -1,3 +1,11 @@
+// Package history reads repositories that a unit can write. It knows which
+// commits the host vouches for, and finds those with which a unit changed a
+// protected path, as it can without writing the file.
+//
+// Everything in a git directory is the unit's. Refs are read from their files.
+// Objects are read by a git that sees only a scratch directory, so no hook,
+// config, graft, replacement or commit graph of the repository counts, and
+// each object is checked against its ID.
 package history
 
 import (
@@ -12,6 +20,7 @@ import (
 	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/safefs"
 )
 
 const (
@@ -244,4 +253,19 @@ func (c *checker) record(event audit.Event) error {
 func (r *Repo) fromWorkspace(name string) (rel string, outside bool) {
 	rel, _ = filepath.Rel(string(r.Workspace), path.Join(r.WorkTree(), name)) // both are absolute
 	return rel, !filepath.IsLocal(rel)
+}
+
+// Check compares the repository with how it was, and returns the unit's work
+// and the events of [Work.Check]. Call it when the unit is dead.
+func (r *Repo) Check(ctx context.Context, protects func(rel string) bool) (work *Work, events []audit.Event, err error) {
+	work = &Work{}
+	err = r.onHost(func(view View) error {
+		work = r.Compare(view)
+		events, err = work.Check(ctx, protects)
+		return err
+	})
+	if safefs.Gone(err) && work.Moved == nil {
+		return work, nil, nil // The repository is gone, and its commits with it.
+	}
+	return work, events, err
 }

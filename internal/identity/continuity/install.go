@@ -35,7 +35,7 @@ func (a *Agent) install(files []proposedFile) error {
 		}
 	}
 	for i, file := range files {
-		err := makeParents(root, file.Path)
+		err := root.MkdirAll(path.Dir(file.Path))
 		if err == nil {
 			err = root.WriteFile(file.Path, file.Content, modes[i])
 		}
@@ -44,18 +44,4 @@ func (a *Agent) install(files []proposedFile) error {
 		}
 	}
 	return a.findRoots()
-}
-
-func makeParents(root *safefs.Dir, name string) error {
-	if name = path.Dir(name); name == "." {
-		return nil
-	}
-	if err := makeParents(root, name); err != nil {
-		return err
-	}
-	err := root.At("mkdir", name, func(dir int, base string) error { return unix.Mkdirat(dir, base, 0o777) })
-	if errors.Is(err, unix.EEXIST) {
-		return nil
-	}
-	return err
 }

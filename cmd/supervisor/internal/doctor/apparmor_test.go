@@ -1,4 +1,4 @@
-package apparmor
+package doctor
 
 import (
 	"os"
@@ -24,7 +24,7 @@ func TestTheProfileCompiles(t *testing.T) {
 		"/usr/bin/supervisor":        " /usr/{,local/}bin/supervisor ",
 		"/home/a user/go/supervisor": `,home/a user/go/supervisor}"`,
 	} {
-		text, err := Profile(program)
+		text, err := profileFor(program)
 		if err != nil || !strings.Contains(text, want) || !strings.Contains(text, "\n  userns,\n") {
 			t.Fatalf("for %s: %v\n%s", program, err, text)
 		}
@@ -39,7 +39,7 @@ func TestTheProfileCompiles(t *testing.T) {
 
 func TestAPathCannotWidenTheProfile(t *testing.T) {
 	for _, program := range []string{"/opt/*/supervisor", "/a,bin/sh", "/a\" {\n}", "relative", ""} {
-		if _, err := Profile(program); err == nil {
+		if _, err := profileFor(program); err == nil {
 			t.Errorf("%q was accepted", program)
 		}
 	}
