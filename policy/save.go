@@ -3,8 +3,6 @@ package policy
 import (
 	"cmp"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -44,11 +42,7 @@ func (a *Allowance) Save(c Caller) (Saved, error) {
 	if resolved, err := filepath.EvalSymlinks(target); err == nil {
 		target = resolved
 	}
-	perm := fs.FileMode(0o644)
-	if info, err := os.Stat(target); err == nil {
-		perm = info.Mode().Perm()
-	}
-	if err := safefs.WriteFile(target, file.Content, perm); err != nil {
+	if err := safefs.Save(target, file.Content); err != nil {
 		return Saved{}, fmt.Errorf("cannot save to the workload file: %w", err)
 	}
 	return Saved{Path: file.Path, Trusted: !needsTrust}, nil

@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/sandbox/internal/keeper"
 )
@@ -23,11 +22,7 @@ type Daemon struct {
 
 // Daemons describes the keepers that serve a state directory.
 func Daemons(ctx context.Context, stateDir string) ([]Daemon, error) {
-	user, err := caller.Current()
-	if err != nil {
-		return nil, err
-	}
-	statuses, err := keeper.Statuses(ctx, state.Dir(stateDir), user)
+	statuses, err := keeper.Statuses(ctx, state.Dir(stateDir))
 	var daemons []Daemon
 	for _, status := range statuses {
 		daemons = append(daemons, Daemon(status))
@@ -38,9 +33,5 @@ func Daemons(ctx context.Context, stateDir string) ([]Daemon, error) {
 // StopDaemons ends the keepers that serve a state directory, and waits for that.
 // Without force, one that has running units refuses.
 func StopDaemons(ctx context.Context, stateDir string, force bool) error {
-	user, err := caller.Current()
-	if err != nil {
-		return err
-	}
-	return keeper.Stop(ctx, state.Dir(stateDir), user, force)
+	return keeper.Stop(ctx, state.Dir(stateDir), force)
 }

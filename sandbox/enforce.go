@@ -46,17 +46,16 @@ func (b *Box) Guard(ctx context.Context, plan *mounts.Plan, canaries map[string]
 		return err
 	})
 	steps.Go(func() (err error) {
-		b.git, err = follow.Open(follow.Options{Policy: c.Policy, Caller: c.Caller, Unit: c.ID, Dir: c.Dir, Nested: plan.WorkTrees(), Seen: seen})
+		b.git, err = follow.Open(ctx, follow.Options{
+			Policy: c.Policy, Caller: c.Caller, Unit: c.ID, Dir: c.Dir, Nested: plan.WorkTrees(), Seen: seen,
+			Running: follow.Unit{
+				Files: fileop.Root(b.root), Plan: b.Plan, Record: c.Observer.Record,
+				Note: func(host string) { b.journal.Note(host, audit.ByGit) }, Rearm: func() { b.guards.Rearm() },
+			},
+		})
 		return err
 	})
-	if err := steps.Wait(); err != nil {
-		return err
-	}
-	b.git.Attach(ctx, follow.Unit{
-		Files: fileop.Root(b.root), Plan: b.Plan, Rearm: b.guards.Rearm, Record: c.Observer.Record,
-		Note: func(host string) { b.journal.Note(host, audit.ByGit) },
-	})
-	return nil
+	return steps.Wait()
 }
 
 // exposed lists the user's directories and files in which the unit's changes reach the host at once.

@@ -173,8 +173,11 @@ func (b *keptTask) limitProcesses() error {
 }
 
 // OutOfMemory says whether the kernel has killed a process of the unit for memory.
-func (b *keptTask) OutOfMemory() bool {
-	for _, dir := range keeper.CgroupDirs(b.ID()) {
+func (b *keptTask) OutOfMemory() bool { return outOfMemory(keeper.CgroupDirs(b.ID())...) }
+
+// outOfMemory reads the first of some cgroups that counts kills, in either version.
+func outOfMemory(dirs ...string) bool {
+	for _, dir := range dirs {
 		for _, name := range []string{"memory.events", "memory.oom_control"} {
 			events, _ := os.ReadFile(path.Join(dir, name))
 			if _, kills, found := strings.Cut(string(events), "oom_kill "); found {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -110,13 +109,7 @@ func (t *nestedTask) Attach(context.Context, guard.Addition) error {
 
 // OutOfMemory reads the container's own cgroup, in either version.
 func (t *nestedTask) OutOfMemory() bool {
-	for _, name := range []string{"memory.events", "memory/memory.oom_control"} {
-		events, _ := os.ReadFile(filepath.Join(keeper.CgroupRoot, name))
-		if _, kills, found := strings.Cut(string(events), "oom_kill "); found {
-			return !strings.HasPrefix(kills, "0")
-		}
-	}
-	return false
+	return outOfMemory(keeper.CgroupRoot, keeper.CgroupRoot+"/memory")
 }
 
 func (t *nestedTask) Close() {

@@ -102,7 +102,10 @@ func (f *jobFlags) parse(args []string, dash int) (err error) {
 	return nil
 }
 
-func (f *jobFlags) load(cmd *cobra.Command) (*job.Workload, error) {
+func (f *jobFlags) load(cmd *cobra.Command, args []string) (*job.Workload, error) {
+	if err := f.parse(args, cmd.ArgsLenAtDash()); err != nil {
+		return nil, err
+	}
 	w, err := job.Load(cmd.Context(), f.request, f.order)
 	if err != nil {
 		return nil, err
@@ -137,10 +140,7 @@ The unit gets a copy of the workspace, less what is hidden or ignored by git.
 is as for "supervisor run"; of several units, it is the highest.`,
 		Example: "  supervisor kube run --image golang:1.26 -- go test ./...",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := f.parse(args, cmd.ArgsLenAtDash()); err != nil {
-				return err
-			}
-			w, err := f.load(cmd)
+			w, err := f.load(cmd, args)
 			if err != nil {
 				return err
 			}
@@ -185,10 +185,7 @@ func newManifestCommand(t *cluster.Target) *cobra.Command {
 		Short:   "Print a workload's Job, with no cluster needed and no secret in it",
 		Example: "  supervisor kube manifest reviewer --claim checkout --secret-from model-keys",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := f.parse(args, cmd.ArgsLenAtDash()); err != nil {
-				return err
-			}
-			w, err := f.load(cmd)
+			w, err := f.load(cmd, args)
 			if err != nil {
 				return err
 			}

@@ -62,15 +62,23 @@ func TryLock(path string, kind LockKind) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := TryLockFile(dir, kind); err != nil {
+	if err := TryLockInPlace(dir, kind); err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
-	var locked, named unix.Stat_t
-	if unix.Fstat(int(dir.Fd()), &locked) != nil || unix.Stat(path, &named) != nil || locked.Ino != named.Ino {
-		dir.Close()
-		return nil, &fs.PathError{Op: "lock", Path: path, Err: unix.ENOENT}
-	}
 	return dir, nil
+}
+
+// TryLockInPlace is TryLock for a directory or file that is open.
+func TryLockInPlace(file *os.File, kind LockKind) error {
+	if err := TryLockFile(file, kind); err != nil {
+		return err
+	}
+	locked, lockedErr := file.Stat()
+	named, namedErr := os.Stat(file.Name())
+	if lockedErr != nil || namedErr != nil || !os.SameFile(locked, named) {
+		return &fs.PathError{Op: "lock", Path: file.Name(), Err: unix.ENOENT}
+	}
+	return nil
 }
 
 // WaitLock locks a directory or file as soon as it can. It polls, because nothing can

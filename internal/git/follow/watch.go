@@ -40,6 +40,8 @@ type Options struct {
 	Nested []string
 	// Seen says that every change to a git directory will come to Around.
 	Seen bool
+	// Running is first used when the unit has started.
+	Running Unit
 }
 
 // Unit is the running unit, as following needs it.
@@ -75,10 +77,10 @@ type Watch struct {
 	removedHooks map[string]audit.Event
 }
 
-// Open records the repositories as they are before the unit starts.
-func Open(o Options) (_ *Watch, err error) {
+// Open records the repositories as they are before the unit starts. ctx ends any wait for a remote while it runs.
+func Open(ctx context.Context, o Options) (_ *Watch, err error) {
 	w := &Watch{
-		policy: o.Policy, seen: o.Seen, removedHooks: map[string]audit.Event{},
+		ctx: ctx, unit: o.Running, policy: o.Policy, seen: o.Seen, removedHooks: map[string]audit.Event{},
 		known: map[string]*history.RefWatch{}, refWatches: map[string]*history.RefWatch{},
 		site: history.NewSite(o.Policy, o.Caller, state.Unit{ID: o.Unit, Dir: o.Dir}),
 	}
@@ -154,9 +156,6 @@ func (w *Watch) refWatch(common string) (*history.RefWatch, error) {
 	w.refWatches[t.Key()] = t
 	return t, nil
 }
-
-// Attach must be called before the unit starts. ctx ends any wait for a remote while it runs.
-func (w *Watch) Attach(ctx context.Context, unit Unit) { w.ctx, w.unit = ctx, unit }
 
 // Around calls do, at most once, for a permitted change in the repository at common, and notes what
 // that does to refs and remotes. When git gives up its lock on an index, it also makes the changes that git has asked for.

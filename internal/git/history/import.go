@@ -65,14 +65,12 @@ func (r *Repo) pack(ctx context.Context, s *scratch, tips []Tip) (*os.File, erro
 	for _, tip := range tips {
 		revisions.WriteString(tip.ID + "\n")
 	}
-	err := r.onHost(func(view View) error {
-		for _, id := range r.parseRefs(r.readRefFiles(view)).ids("") {
-			revisions.WriteString("^" + id + "\n")
-		}
-		return nil
-	})
+	refs, err := r.refsOnHost()
 	if err != nil {
 		return nil, err
+	}
+	for _, id := range refs.ids("") {
+		revisions.WriteString("^" + id + "\n")
 	}
 	file, err := os.CreateTemp(s.dir, "pack")
 	if err != nil {

@@ -4,8 +4,109 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
+
+	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/safefs"
 )
+
+// scratch is a bare repository of our own that borrows another's objects, and
+// nothing else of it.
+type scratch struct {
+	dir string
+	git command.Git
+	// alternates lists the object directories that have been linked in.
+	alternates []string
+}
+
+func (r *Repo) newScratch(extraObjects string, sha256 bool) (*scratch, error) {
+	dir, err := os.MkdirTemp(r.site.Unit.Dir, "git")
+	if err != nil {
+		return nil, err
+	}
+	s := &scratch{dir: dir}
+	if s.git, err = command.InScratch(dir, r.site.Writable); err != nil {
+		return nil, errors.Join(err, s.remove())
+	}
+	config := "[core]\nbare = true\n"
+	if sha256 {
+		config += "repositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
+	}
+	sources := []string{r.objects()}
+	if extraObjects != "" {
+		sources = append(sources, extraObjects)
+	}
+	for _, alternate := range r.Alternates {
+		sources = append(sources, string(alternate))
+	}
+	err = errors.Join(os.MkdirAll(dir+"/objects/info", 0o700), os.Mkdir(dir+"/refs", 0o700))
+	for _, source := range sources {
+		err = errors.Join(err, s.borrow(source))
+	}
+	err = errors.Join(err, s.write("config", config), s.write("HEAD", "ref: refs/heads/none\n"))
+	if err != nil {
+		return nil, errors.Join(err, s.remove())
+	}
+	return s, nil
+}
+
+// borrow adds a directory of objects.
+func (s *scratch) borrow(objects string) error {
+	name := strconv.Itoa(len(s.alternates))
+	s.alternates = append(s.alternates, "../"+name+"\n")
+	if err := linkObjects(objects, filepath.Join(s.dir, name)); err != nil {
+		return err
+	}
+	return s.write("objects/info/alternates", strings.Join(s.alternates, ""))
+}
+
+func (s *scratch) write(name, content string) error {
+	return os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600)
+}
+
+func (s *scratch) remove() error { return os.RemoveAll(s.dir) }
+
+// linkObjects fills dest with links to the loose objects and packs of source
+// that are regular files. What cannot be listed stays out, and is missed later.
+func linkObjects(source, dest string) error {
+	if err := os.Mkdir(dest, 0o700); err != nil {
+		return err
+	}
+	dir, err := safefs.OpenDir(source)
+	if safefs.Gone(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer dir.Close()
+	groups, _ := fs.ReadDir(dir, ".")
+	for _, group := range groups {
+		name := group.Name()
+		if name != "pack" && len(name) != 2 {
+			continue
+		}
+		files, listErr := fs.ReadDir(dir, name)
+		plain := slices.DeleteFunc(slices.Clone(files), func(file fs.DirEntry) bool {
+			ext := filepath.Ext(file.Name())
+			return !file.Type().IsRegular() || name == "pack" && ext != ".pack" && ext != ".idx"
+		})
+		if listErr == nil && len(plain) == len(files) {
+			err = errors.Join(err, os.Symlink(dir.Path(name), filepath.Join(dest, name)))
+			continue
+		}
+		err = errors.Join(err, os.Mkdir(filepath.Join(dest, name), 0o700))
+		for _, file := range plain {
+			err = errors.Join(err, os.Symlink(dir.Path(name+"/"+file.Name()), filepath.Join(dest, name, file.Name())))
+		}
+	}
+	return err
+}
 
 // patience bounds one check, or one batch of questions to a Voucher.
 const patience = 2 * time.Minute

@@ -147,3 +147,12 @@ func (r *Repo) onHost(f func(View) error) error {
 	defer common.Close()
 	return f(View{GitDir: gitDir, CommonDir: common})
 }
+
+// refsOnHost reads the refs as the host has them now.
+func (r *Repo) refsOnHost() (refs refValues, err error) {
+	err = r.onHost(func(view View) error {
+		refs = r.parseRefs(r.readRefFiles(view))
+		return nil
+	})
+	return refs, err
+}

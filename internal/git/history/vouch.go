@@ -129,12 +129,8 @@ func (v *Voucher) AtStart(name string, content Content) (string, bool) {
 
 // AtHead says whether the content is what HEAD has now. A unit can make that so.
 func (v *Voucher) AtHead(name string, content Content) bool {
-	var id string
-	_ = v.repo.onHost(func(view View) error { // Without a HEAD, nothing is at it.
-		id = v.repo.parseRefs(v.repo.readRefFiles(view)).resolve("HEAD")
-		return nil
-	})
-	return v.at(id, name, content)
+	refs, _ := v.repo.refsOnHost() // Without a HEAD, nothing is at it.
+	return v.at(refs.resolve("HEAD"), name, content)
 }
 
 func (v *Voucher) at(id, name string, content Content) bool {

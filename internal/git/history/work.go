@@ -74,16 +74,16 @@ func (r *Repo) Compare(view View) *Work {
 
 // ExceptHost is for a view whose writes did not reach the repository: whatever
 // is there now is the host's work, and not the unit's.
-func (w *Work) ExceptHost() error {
+func (w *Work) ExceptHost() (err error) {
 	w.staged = true
 	if len(w.Moved) == 0 {
 		return nil
 	}
-	return w.repo.onHost(func(view View) error {
-		w.host = w.repo.parseRefs(w.repo.readRefFiles(view))
-		w.Moved = slices.DeleteFunc(w.Moved, func(tip Tip) bool { return w.host.resolve(string(tip.Ref)) == tip.ID })
-		return nil
-	})
+	if w.host, err = w.repo.refsOnHost(); err != nil {
+		return err
+	}
+	w.Moved = slices.DeleteFunc(w.Moved, func(tip Tip) bool { return w.host.resolve(string(tip.Ref)) == tip.ID })
+	return nil
 }
 
 // Names lists the moved refs. Those of a nested repository follow its

@@ -53,8 +53,8 @@ func launch(ctx context.Context, path, address string) error {
 			return err
 		}
 		defer lock.Close()
-		if !lockedInPlace(lock) {
-			return nil
+		if safefs.TryLockInPlace(lock, safefs.Exclusive) != nil {
+			return nil //nolint:nilerr // another keeper has it, or has just removed it
 		}
 		if err := spawn(ctx, lock, address, user); err != nil {
 			// This removes the directory only if no keeper ever used it.
@@ -64,16 +64,6 @@ func launch(ctx context.Context, path, address string) error {
 		}
 		return nil
 	})
-}
-
-// lockedInPlace is false also if an ending keeper has just removed the directory.
-func lockedInPlace(dir *os.File) bool {
-	if safefs.TryLockFile(dir, safefs.Exclusive) != nil {
-		return false
-	}
-	held, heldErr := dir.Stat()
-	named, namedErr := os.Stat(dir.Name())
-	return heldErr == nil && namedErr == nil && os.SameFile(held, named)
 }
 
 func spawn(ctx context.Context, lock *os.File, address string, user caller.User) error {

@@ -179,9 +179,9 @@ func (l *Lease) Close() {
 }
 
 // Statuses describes the keepers that serve a state directory.
-func Statuses(ctx context.Context, dir state.Dir, user caller.User) ([]Status, error) {
+func Statuses(ctx context.Context, dir state.Dir) ([]Status, error) {
 	statuses := []Status{}
-	err := each(dir, user, func(l *Lease) error {
+	err := each(dir, func(l *Lease) error {
 		answer, err := l.call(ctx, request{Status: true})
 		if err == nil {
 			statuses = append(statuses, answer.Status)
@@ -193,8 +193,8 @@ func Statuses(ctx context.Context, dir state.Dir, user caller.User) ([]Status, e
 
 // Stop ends the keepers that serve a state directory, and waits for that.
 // Without force, one that has running units refuses.
-func Stop(ctx context.Context, dir state.Dir, user caller.User, force bool) error {
-	return each(dir, user, func(l *Lease) error {
+func Stop(ctx context.Context, dir state.Dir, force bool) error {
+	return each(dir, func(l *Lease) error {
 		_, err := l.call(ctx, request{Stop: &stop{Force: force}})
 		if err != nil {
 			return err
@@ -208,7 +208,11 @@ func Stop(ctx context.Context, dir state.Dir, user caller.User, force bool) erro
 	})
 }
 
-func each(dir state.Dir, user caller.User, visit func(*Lease) error) error {
+func each(dir state.Dir, visit func(*Lease) error) error {
+	user, err := caller.Current()
+	if err != nil {
+		return err
+	}
 	dirs, failures := filepath.Glob(prefix(dir, user) + "*")
 	for _, dir := range dirs {
 		lease, err := connect(dir)
