@@ -25,7 +25,7 @@ func (s *setting[T]) slot(at Origin) reflect.Value {
 // leaf is any kind of setting.
 type leaf interface{ slot(Origin) reflect.Value }
 
-// envValue is a variable's value, or the wish for the caller's.
+// envValue is a variable's value, or stands for the caller's.
 type envValue struct {
 	setting[literal]
 	inherit bool

@@ -1,15 +1,19 @@
 package history
 
 import (
+	"io/fs"
 	"os"
 	"os/exec"
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 )
@@ -45,10 +49,28 @@ func shell(t testing.TB, dir, script string) string {
 	return string(output)
 }
 
+// built holds the files of a repository with that history, so that git has to make it only once.
+var built struct {
+	sync.Once
+	files fstest.MapFS
+}
+
+// newRepo makes a repository with the history, and runs a script in it.
 func newRepo(t testing.TB, script string) string {
-	dir := t.TempDir()
-	shell(t, dir, "git init -q --template= -b main work; cd work\n"+script)
-	return dir + "/work"
+	built.Do(func() {
+		dir := t.TempDir()
+		shell(t, dir, "git init -q --template= -b main\n"+history)
+		built.files = fstest.MapFS{}
+		rig.Must(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+			content, _ := os.ReadFile(dir + "/" + name) // A directory has none.
+			built.files[name] = &fstest.MapFile{Data: content, Mode: entry.Type()}
+			return err
+		}))
+	})
+	workspace := t.TempDir() + "/work"
+	rig.Must(t, os.CopyFS(workspace, built.files))
+	shell(t, workspace, "git update-index -q --refresh\n"+script)
+	return workspace
 }
 
 func protects(rel string) bool {
@@ -147,7 +169,7 @@ func TestWhichCommitsCount(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if _, got := check(t, newRepo(t, history+c.before), c.unit); got != c.want {
+			if _, got := check(t, newRepo(t, c.before), c.unit); got != c.want {
 				t.Errorf("reported %q, want %q", got, c.want)
 			}
 		})
@@ -158,14 +180,14 @@ func TestOnlyTheRemoteProvesAFetch(t *testing.T) {
 	const claim = `GIT_COMMITTER_DATE='@1000000000 +0000' forge AGENTS.md mine; git update-ref -m 'fetch origin' refs/remotes/origin/main HEAD
 		git rev-parse HEAD | sed 's/$/\t\tx/' >.git/FETCH_HEAD; rm .git/logs/HEAD`
 	for _, url := range []string{"../up", "../missing"} {
-		if _, got := check(t, newRepo(t, history+"git clone -q . ../up; git remote add origin "+url), claim); got != "AGENTS.md" {
+		if _, got := check(t, newRepo(t, "git clone -q . ../up; git remote add origin "+url), claim); got != "AGENTS.md" {
 			t.Errorf("%s: reported %q", url, got)
 		}
 	}
 }
 
 func TestACheckThatCannotRunDoesNotPass(t *testing.T) {
-	workspace := newRepo(t, history)
+	workspace := newRepo(t, "")
 	repo := open(t, workspace, ".")
 	repo.site.Unit.Dir += "/missing"
 	shell(t, workspace, "edit code x")
@@ -187,7 +209,7 @@ func TestRewrittenRefs(t *testing.T) {
 		"git update-ref refs/heads/side $(git commit-tree -p side -m x side^{tree})": "refs/heads/side",
 		"git tag -f v1 side":                                                         "refs/tags/v1",
 	} {
-		if _, got := check(t, newRepo(t, history+other), script); got != want {
+		if _, got := check(t, newRepo(t, other), script); got != want {
 			t.Errorf("%s: reported %q, want %q", script, got, want)
 		}
 	}
@@ -199,7 +221,7 @@ func TestMovedRefs(t *testing.T) {
 		"edit code x; git branch -qD side; git tag v": "refs/heads/main refs/heads/side refs/tags/v",
 		"git switch -q --detach; edit code x":         "HEAD",
 	} {
-		if got, _ := check(t, newRepo(t, history), script); got != want {
+		if got, _ := check(t, newRepo(t, ""), script); got != want {
 			t.Errorf("%s moved %q, want %q", script, got, want)
 		}
 	}
@@ -215,7 +237,7 @@ func TestOtherKindsOfRepository(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			workspace := path.Dir(newRepo(t, history+create)) + "/it"
+			workspace := path.Dir(newRepo(t, create)) + "/it"
 			if moved, got := check(t, workspace, "edit code x"); moved == "" || got != "" {
 				t.Errorf("honest work moved %q and reported %q", moved, got)
 			}
@@ -227,21 +249,21 @@ func TestOtherKindsOfRepository(t *testing.T) {
 }
 
 func TestANestedRepository(t *testing.T) {
-	workspace := newRepo(t, history+"git clone -q . lib")
+	workspace := newRepo(t, "git clone -q . lib")
 	if moved, got := check(t, workspace, "cd lib; forge ci/job x; forge AGENTS.md mine", "lib"); moved != "lib:refs/heads/main" || got != "lib/AGENTS.md" {
 		t.Errorf("moved %q and reported %q", moved, got)
 	}
 }
 
 func TestTheRestOfARepositoryIsProtected(t *testing.T) {
-	workspace := newRepo(t, history+"edit web/page one; rm code") + "/web"
+	workspace := newRepo(t, "edit web/page one; rm code") + "/web"
 	if _, got := check(t, workspace, "edit page two; git commit -qam host; cd ..; forge ci/job x; forge web/AGENTS.md x", ".."); !strings.HasSuffix(got, "work/ci/job AGENTS.md") || strings.Contains(got, "code") {
 		t.Errorf("reported %q", got)
 	}
 }
 
 func TestImportRunsNoHookAndRefusesForgedObjects(t *testing.T) {
-	workspace := newRepo(t, history+`cp -a . ../unit; (cd ../unit; edit code three); mkdir .git/hooks
+	workspace := newRepo(t, `cp -a . ../unit; (cd ../unit; edit code three); mkdir .git/hooks
 		printf '#!/bin/sh\ntouch %s/ran\n' "$PWD" >.git/hooks/reference-transaction; chmod +x .git/hooks/*`)
 	unit := path.Dir(workspace) + "/unit"
 	tips := []Tip{{"refs/heads/main", strings.TrimSpace(shell(t, unit, "git rev-parse HEAD"))}}
@@ -264,7 +286,7 @@ func TestImportRunsNoHookAndRefusesForgedObjects(t *testing.T) {
 
 // BenchmarkIdleRun is what a run pays when no ref moves, as a ratio to one "git show-ref".
 func BenchmarkIdleRun(b *testing.B) {
-	workspace := newRepo(b, history+"seq 1000 | sed 's,.*,create refs/tags/v& HEAD,' | git update-ref --stdin; git pack-refs")
+	workspace := newRepo(b, "seq 1000 | sed 's,.*,create refs/tags/v& HEAD,' | git update-ref --stdin; git pack-refs")
 	site := newSite(b, workspace)
 	var ours, git time.Duration
 	for b.Loop() {

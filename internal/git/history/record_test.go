@@ -20,7 +20,7 @@ type tracked struct {
 }
 
 func track(t *testing.T, script string) tracked {
-	repo := open(t, newRepo(t, history+script), ".")
+	repo := open(t, newRepo(t, script), ".")
 	watch, err := repo.site.WatchRefs(string(repo.CommonDir))
 	if err != nil {
 		t.Fatal(err)
