@@ -54,7 +54,7 @@ func launch(ctx context.Context, path, address string) error {
 		}
 		defer lock.Close()
 		if safefs.TryLockInPlace(lock, safefs.Exclusive) != nil {
-			return nil //nolint:nilerr // another keeper has it, or has just removed it
+			return nil // Another keeper has it, or has just removed it.
 		}
 		if err := spawn(ctx, lock, address, user); err != nil {
 			// This removes the directory only if no keeper ever used it.
