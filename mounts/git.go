@@ -124,6 +124,10 @@ func (p *planner) guardModules(dir string) error {
 	}
 	var errs []error
 	for _, module := range gitdir.Modules(dir) {
+		// The unit may be making it, and is only known to have made it once it is whole.
+		if p.revising && (!exists(module+"/objects") || !exists(module+"/refs")) {
+			continue
+		}
 		errs = append(errs, p.guardRepo(module, ""))
 		if workTree := p.workTreeOf(module); workTree != "" {
 			errs = append(errs, p.guardWorkTree(workTree))

@@ -261,3 +261,21 @@ func TestReadsFirstBaselineFormat(t *testing.T) {
 		t.Errorf("a later version: %v", err)
 	}
 }
+
+func TestARevisionLeavesAHalfMadeSubmoduleToItsMaker(t *testing.T) {
+	dir := workspace(t, "git init -q")
+	module := dir + "/.git/modules/lib"
+	l, err := Lay(&policy.Policy{Workspace: dir, Git: true}, Options{Broker: true})
+	must(t, err)
+	p, err := l.Plan(t.Context())
+	must(t, err)
+	// This is the order in which git 2.39 makes them.
+	for _, name := range []string{"refs", "HEAD", "objects"} {
+		must(t, os.MkdirAll(module+"/"+name, 0o755))
+		p, err = l.Revise(t.Context(), p, News{UnitMade: func(string) bool { return false }})
+		must(t, err)
+		if p.HasRepo(module) != (name == "objects") {
+			t.Errorf("with %s, guarded is %v", name, p.HasRepo(module))
+		}
+	}
+}

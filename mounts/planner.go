@@ -21,6 +21,8 @@ type planner struct {
 	Layout
 	// unitMade says whether the running unit made the git directory or pointer at a host path.
 	unitMade func(path string) bool
+	// revising says that the unit is running.
+	revising bool
 
 	targets   map[string]target // by host path
 	workTrees []string
