@@ -30,7 +30,7 @@ SEED ?= $(shell date +%s)
 
 # The tests need root, to be root, a user of sudo and an ordinary user in turn.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env -u SUDO_UID "PATH=$$PATH" "GOMODCACHE=$$(go env GOMODCACHE)"
-GO_TEST := $(GO_ENV) go test -count=1 -timeout 60m
+GO_TEST := env $(GO_ENV) go test -count=1 -timeout 60m
 # A third of its time is linking, which collects less garbage this way. Some tests mostly wait.
 QUICK_TEST := GOGC=400 GOFLAGS='-trimpath -tags=netgo,osusergo,quick' go test -count=1 -vet=off -p 4
 
