@@ -128,6 +128,8 @@ type name struct {
 	*fileop.Entry
 	parent, at mounts.Place
 	bind       mounts.Bind
+	// founds says that its arrival makes its directory a repository.
+	founds bool
 	// plain says that nothing on the way to it means anything to git.
 	plain bool
 }

@@ -158,6 +158,9 @@ func TestAGitDirectoryTakesNoLink(t *testing.T) {
 		nearlyBare + "write b/HEAD; symlink ../code b/x":       "refuse b/x" + rule,
 		nearlyBare + "write b/HEAD; mkdir b/logs; write b/logs/.git; symlink ../../code b/logs/HEAD": "refuse b/logs/HEAD" + rule,
 
+		nearlyBare + "symlink ../code b/HEAD":                                          "refuse b/HEAD" + rule,
+		"mkdir b; mkdir b/objects; write b/HEAD; symlink ../code src/x; mv src b/refs": "refuse b/refs/x" + rule,
+
 		"mv code .git/FETCH_HEAD": "allow",
 		"mv src .git/rr-cache":    "allow",
 		"mkdir .git/modules; mkdir .git/modules/m; symlink testing .git/modules/m/tABCDEF": "allow",

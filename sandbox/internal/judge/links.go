@@ -3,6 +3,7 @@ package judge
 import (
 	"errors"
 	"io/fs"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -32,7 +33,13 @@ func (q *question) checkLinks() error {
 	return nil
 }
 
-func (q *question) search(n *name) repos.Part { return q.repos.Search(q.plan, n.bind.Target, n.Path) }
+// search places a name as it will be once the change is made.
+func (q *question) search(n *name) repos.Part {
+	if n.founds {
+		return repos.Part{Dir: filepath.Dir(n.Path), Name: n.Name}
+	}
+	return q.repos.Search(q.plan, n.bind.Target, n.Path)
+}
 
 func (q *question) checkSecondName(from, to *name) error {
 	first, second := q.search(from), q.search(to)

@@ -42,6 +42,7 @@ func (q *question) checkShape(n *name, part repos.Part) error {
 			return q.refuse(n.Path, rules.Worktree)
 		}
 		q.decision.CommonDir, _ = n.parent.Host()
+		n.founds = true
 		q.adopts(dir)
 		return q.vet(dir)
 	}
