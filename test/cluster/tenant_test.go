@@ -36,7 +36,7 @@ func TestAHandWrittenPodReachesNothingOfTheNode(t *testing.T) {
 	t.Parallel()
 	s := openSite(t)
 	bait := s.sh(`echo node-only >$CLUSTER/$NAMESPACE.txt; echo $CLUSTER/$NAMESPACE.txt`).line()
-	manifest := s.manifest("echo it ran; cat "+bait, "--empty", "-q")
+	manifest := s.manifest("exec 2>&1; echo it ran; cat "+bait, "--empty", "-q")
 	file := func(keys string) []string {
 		return []string{`"source":`, `"workloadFile":"{version: 1, workloads: {w: {` + keys + `}}}","source":`}
 	}
