@@ -25,6 +25,8 @@ const (
 	PathCommitted   Kind = "path.committed"
 	PathAppeared    Kind = "path.appeared"
 	PathFollowed    Kind = "path.followed"
+	PathReverted    Kind = "path.reverted"
+	WorkDestroyed   Kind = "work.destroyed"
 	RefRewritten    Kind = "ref.rewritten"
 	MountRearmed    Kind = "mount.rearmed"
 	IdentityCheck   Kind = "identity.check"
@@ -37,8 +39,8 @@ const (
 // Kinds lists every kind of event.
 func Kinds() []Kind {
 	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, CanaryLeak,
-		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, RefRewritten, MountRearmed, IdentityCheck, IdentityChange,
-		AgentTold, PolicyChanged, Gap}
+		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, WorkDestroyed, RefRewritten, MountRearmed,
+		IdentityCheck, IdentityChange, AgentTold, PolicyChanged, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.
@@ -91,6 +93,17 @@ const (
 const (
 	RuleSystem     = "read-only system"
 	RuleUnresolved = "read-only mount"
+	// RuleUndo is for a change that would destroy what undo could not keep.
+	RuleUndo = "undo"
+)
+
+// The rules of work.destroyed events, which say what kind of work it was.
+const (
+	LostUntracked   = "untracked files"
+	LostUncommitted = "uncommitted changes"
+	LostStash       = "stash"
+	LostCommits     = "commits"
+	LostRepository  = "repository"
 )
 
 // RuleUnlisted is the rule of a host or a system call that a workload could allow.
@@ -235,9 +248,11 @@ type Exit struct {
 	// UnitExit is the command's own status, or -1 if it never ran.
 	UnitExit int `json:"unit_exit"`
 	// Status is the exit status of the supervisor.
-	Status       int      `json:"status"`
-	Checks       []Check  `json:"checks"`
-	Refs         []string `json:"refs,omitempty"`
+	Status int      `json:"status"`
+	Checks []Check  `json:"checks"`
+	Refs   []string `json:"refs,omitempty"`
+	// Changes is nil if the unit's changes to files are not known.
+	Changes      *Changes `json:"changes,omitempty"`
 	StateDigest  string   `json:"state_digest,omitempty"`
 	OutputDigest string   `json:"output_digest,omitempty"`
 	// The log fills in OutputDigest and all that follows it.
@@ -246,6 +261,32 @@ type Exit struct {
 	OutputBytes  int64  `json:"output_bytes,omitempty"`
 	Stored       Stored `json:"stored,omitzero"`
 	Activity     Stored `json:"activity,omitzero"`
+}
+
+// Changes sums up what a unit left in the host's files, or on its stage. Directories and git's own files do not count.
+type Changes struct {
+	// Branch is the one that the workspace had checked out at the end.
+	Branch   string `json:"branch,omitempty"`
+	Added    uint64 `json:"added"`
+	Modified uint64 `json:"modified"`
+	Deleted  uint64 `json:"deleted"`
+	Renamed  uint64 `json:"renamed"`
+	// Approximate says that there were too many to count exactly.
+	Approximate bool `json:"approximate,omitempty"`
+	// Files lists the first few: those that the host will probably run, then others, and ignored ones last.
+	Files []ChangedFile `json:"files,omitempty"`
+}
+
+// Total is the number of changed files.
+func (c *Changes) Total() uint64 { return c.Added + c.Modified + c.Deleted + c.Renamed }
+
+// ChangedFile is one file that a unit changed.
+type ChangedFile struct {
+	// Path starts at the workspace, unless it lies outside.
+	Path   string `json:"path"`
+	Status string `json:"status"`
+	// Runs says why the host will probably run it, if it will.
+	Runs string `json:"runs,omitempty"`
 }
 
 // Stored is the size and digest of a unit's stored output so far, or of its activity.
