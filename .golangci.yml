@@ -32,7 +32,7 @@ linters:
           files:
             - "!$test"
             - *base
-            - &host "${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir},hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
+            - &host "${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore},hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
           deny:
             - pkg: agent-supervisor/images
             - pkg: agent-supervisor/policy
@@ -90,7 +90,7 @@ linters:
           files:
             - ${base-path}/internal/**
             - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inotify,terminal,identity/{ledger,outbox,receipt,statement}}/**"
-            - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir},hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
+            - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore},hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
             - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},recorder,rig,secrets}/**"
             - "!${base-path}/internal/{changes,git/{follow,repos},identity/continuity,prune}/**"
           deny:
