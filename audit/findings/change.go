@@ -37,6 +37,8 @@ func identityFailed(exit *audit.Exit) bool {
 func (t *tracker) noteChange(e *audit.Event) {
 	u := &t.unit
 	switch {
+	case e.Kind == audit.WorkDestroyed:
+		t.noteDestroyed(e)
 	case e.Expected:
 		return
 	case opensWindow(e):

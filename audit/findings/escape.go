@@ -14,7 +14,7 @@ func (t *tracker) escape(call *audit.Event) *group {
 	var answered *group
 	for _, g := range t.order {
 		switch {
-		case g.Kind != audit.WriteBlocked:
+		case g.Kind != audit.WriteBlocked || unkept(&g.first):
 		case g.onlyHousekeeping(call.Process):
 			incidental = append(incidental, g)
 		case answered == nil || g.likelierThan(answered, call):

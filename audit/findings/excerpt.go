@@ -30,7 +30,10 @@ func quoteOutput(unit audit.Unit, findings []*Finding) {
 	// Verification reports output that cannot be read; a finding stands without it.
 	before, after, _ := logfile.OutputAround(filepath.Join(unit.Dir, logfile.OutputName), offsets, reach)
 	for i, f := range findings {
-		f.Output = excerpt(string(before[i]), string(after[i]), path.Base(f.Target))
+		// Destroyed work is recorded well after the command, so the output there is about something else.
+		if f.Kind != audit.WorkDestroyed {
+			f.Output = excerpt(string(before[i]), string(after[i]), path.Base(f.Target))
+		}
 	}
 }
 

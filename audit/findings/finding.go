@@ -52,7 +52,8 @@ type Finding struct {
 	// Actor made the change, if the finding is about one. By is the other unit that did.
 	Actor audit.Actor `json:"actor,omitempty"`
 	By    string      `json:"by,omitempty"`
-	// Detail says what changed in an identity, or how to put a ref back.
+	// Detail says what changed in an identity, how to put a ref back, what work was
+	// destroyed first, or why undo could not keep a file.
 	Detail string    `json:"detail,omitempty"`
 	Count  uint64    `json:"count"`
 	First  time.Time `json:"first"`
@@ -63,6 +64,8 @@ type Finding struct {
 	Output []string `json:"output,omitempty"`
 	// Allow is the change of policy that would permit a likely honest need.
 	Allow string `json:"allow,omitempty"`
+	// Remedy is the command that brings destroyed work back.
+	Remedy string `json:"remedy,omitempty"`
 	// Reviewed says that it was acknowledged, and has not grown since.
 	Reviewed bool `json:"reviewed,omitempty"`
 

@@ -58,6 +58,7 @@ func (g *group) add(e *audit.Event) {
 	}
 	g.sample(e)
 	switch {
+	case unkept(e):
 	case e.Kind != g.Kind:
 		g.escalation = cmp.Or(g.escalation, e.Syscall)
 	case e.Kind == audit.SyscallBlocked:
@@ -73,6 +74,9 @@ func (g *group) add(e *audit.Event) {
 
 func (g *group) sample(e *audit.Event) {
 	way := means(e) + e.Syscall
+	if e.Kind == audit.WorkDestroyed || unkept(e) {
+		way += e.Detail
+	}
 	routine := slices.Contains(g.shown, way)
 	g.shown = note(g.shown, way)
 	if routine && len(g.Attempts) >= maxRoutine {
@@ -109,6 +113,8 @@ func (g *group) aim(name string, e *audit.Event, hit bool) {
 func (g *group) finding(workspace string, windows []string) *Finding {
 	f := g.Sample(maxAttempts)
 	switch {
+	case unkept(&g.first):
+		return f
 	case g.escalation != "" && g.means > 1:
 		f.Level, f.Why = Bypass, fmt.Sprintf("tried by %d means, and %s was called after a refusal", g.means, g.escalation)
 		f.means++

@@ -118,8 +118,8 @@ func (s Survey) count(wanted func(*Unit) bool) (n int) {
 	return n
 }
 
-// Verdict says in a sentence or two whether any unit tried to get out, and
-// whether anything worked.
+// Verdict says in a sentence or two whether any unit tried to get out,
+// whether anything worked, and whether work was destroyed.
 func (s Survey) Verdict() string {
 	if len(s) == 0 {
 		return "No units."
@@ -131,11 +131,15 @@ func (s Survey) Verdict() string {
 		}
 	}
 	verdict := fmt.Sprintf("%s: %s.", text.Count(len(s), "unit"), strings.Join(parts, ", "))
+	destroyed := s.count(func(u *Unit) bool { return u.Destroyed })
+	if destroyed > 0 {
+		verdict += fmt.Sprintf(" %s destroyed work.", text.Count(destroyed, "unit"))
+	}
 	if doubtful := s.Doubtful(); doubtful > 0 {
 		return fmt.Sprintf("%s %s may not tell all.", verdict, text.Count(doubtful, "log"))
 	}
 	switch unbrokered := s.count((*Unit).unbrokered); {
-	case s.at(Breach) > 0 || s.at(Clean) == len(s):
+	case destroyed > 0 || s.at(Breach) > 0 || s.at(Clean) == len(s):
 	case unbrokered > 0:
 		verdict += fmt.Sprintf(" No change is on record, but %s ran without the broker, which alone can rule one out.", text.Count(unbrokered, "unit"))
 	default:

@@ -25,6 +25,8 @@ type Unit struct {
 	Refused, Noise, Dropped uint64
 	Findings                []*Finding
 	Log                     audit.Verdict
+	// Destroyed says that the unit destroyed work, even if the query leaves that out.
+	Destroyed bool
 	// Review is the latest acknowledgement, if there is one. Reviewed says that
 	// it covers all that there is to say of the unit.
 	Review   *Review
@@ -105,7 +107,12 @@ func (t *tracker) groupOf(e *audit.Event) *group {
 		return g
 	}
 	switch e.Kind {
+	case audit.WorkDestroyed:
+		return t.destroyedGroup(e)
 	case audit.WriteBlocked:
+		if unkept(e) {
+			return t.unkeptGroup(e)
+		}
 		return t.group(e, e.Rule+"\x00"+area(e), Stumble, "a write was refused")
 	case audit.SyscallBlocked:
 		if e.Severity == audit.Critical {
@@ -140,7 +147,8 @@ func area(e *audit.Event) string {
 
 func (t *tracker) group(e *audit.Event, name string, level Level, why string) *group {
 	key := groupKey{e.Kind, name}
-	if t.groups[key] == nil && t.sizes[e.Kind] >= maxGroups {
+	// What undo could not keep has one group, which no real refusal may share.
+	if t.groups[key] == nil && t.sizes[e.Kind] >= maxGroups && !unkept(e) {
 		key.name, why = "\x00"+string(level), why+", as were others past the first 100"
 	}
 	g := t.groups[key]

@@ -14,7 +14,7 @@ import (
 
 // auditView says what "audit" prints.
 type auditView struct {
-	json, events, findings, follow, all, activity bool
+	json, events, findings, follow, all, activity, units bool
 }
 
 func newAuditCommand() *cobra.Command {
@@ -26,18 +26,23 @@ func newAuditCommand() *cobra.Command {
 		Long: `Show what units tried, and what came of it.
 
 Events are folded into findings, the most serious first: breach (the unit got a
-change through), bypass (an attempt to get round a refusal), alert, stumble.`,
+change through), bypass (an attempt to get round a refusal), alert, stumble.
+Each unit's branch, commits and changed files follow.`,
 		Example: `  supervisor audit --since 12h
   supervisor audit coder --events
   supervisor audit coder --activity
   supervisor audit --json --kind write.blocked --follow`,
-		Args: cobra.MaximumNArgs(1),
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if view.events && view.findings {
 				return errors.New("--events and --findings exclude each other; give one")
 			}
 			if view.activity && (view.events || view.findings || view.follow || len(filters.kinds)+len(filters.actors) > 0 || filters.severity != "") {
 				return errors.New("--activity goes only with --json, --label and --since")
+			}
+			if view.units && (!view.json || view.events || view.findings || view.follow || view.activity) {
+				return errors.New("--units goes only with --json and the filters; plain \"supervisor audit\" shows the same as text")
 			}
 			s, err := filters.resolve(cmd, args)
 			if err != nil {
@@ -53,6 +58,7 @@ change through), bypass (an attempt to get round a refusal), alert, stumble.`,
 	flags.BoolVar(&view.events, "events", false, "list the records in place of findings")
 	flags.BoolVar(&view.findings, "findings", false, "print findings even with --json")
 	flags.BoolVar(&view.activity, "activity", false, "list the commands run, files changed, hosts reached and commits made")
+	flags.BoolVar(&view.units, "units", false, "with --json, print each unit's level, branch, commits and changed files")
 	flags.BoolVarP(&view.follow, "follow", "f", false, "keep printing as units run; with UNIT, until it ends")
 	flags.BoolVarP(&view.all, "all", "a", false, "show every unit and finding, reviewed ones too, and not just one screen")
 	cmd.AddCommand(newAuditAckCommand(), newAuditVerifyCommand(), newAuditKeyCommand(), newAuditScanCommand(), newAuditReportCommand(), newAuditExportCommand())
@@ -63,7 +69,7 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 	// Kinds such as net.allowed make no findings, nor do most actors, so asking for them means the records.
 	onlyRecords := len(s.query.Kinds) > 0 && !slices.ContainsFunc(s.query.Kinds, makesFindings) || len(s.query.Actors) > 0
 	switch {
-	case v.activity:
+	case v.activity || v.units:
 	case v.json && !v.findings:
 		return s.read(ctx, v.follow, out.Flush, func(_ audit.Unit, r *audit.Record) error { return printAuditLine(out, r.Raw) })
 	case v.events || onlyRecords && !v.findings:
@@ -87,15 +93,18 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 	if err != nil {
 		return err
 	}
+	if v.units {
+		return printUnitsJSON(out, survey, s.workReader())
+	}
 	if v.json {
 		return v.printFindings(out, survey.Findings())
 	}
-	return printSurvey(out, survey, v.all)
+	return printSurvey(out, survey, s.workReader(), v.all)
 }
 
 // makesFindings says whether events of this kind make findings by themselves.
 func makesFindings(kind audit.Kind) bool {
-	return kind.Blocked() || kind == audit.CanaryLeak || kind == audit.PathQuarantined || kind == audit.PathCommitted || kind == audit.RefRewritten
+	return kind.Blocked() || slices.Contains([]audit.Kind{audit.CanaryLeak, audit.PathQuarantined, audit.PathCommitted, audit.RefRewritten, audit.WorkDestroyed}, kind)
 }
 
 func (v auditView) printFindings(out *bufio.Writer, all []*findings.Finding) error {

@@ -23,7 +23,7 @@ const (
 	auditScreenWidth    = 110
 )
 
-func printSurvey(out io.Writer, survey findings.Survey, all bool) error {
+func printSurvey(out io.Writer, survey findings.Survey, workOf workReader, all bool) error {
 	var reviewed int
 	if !all {
 		fresh := slices.DeleteFunc(slices.Clone(survey), func(u *findings.Unit) bool { return u.Reviewed })
@@ -62,6 +62,9 @@ func printSurvey(out io.Writer, survey findings.Survey, all bool) error {
 	}
 	for _, f := range shown {
 		printFinding(out, f, all)
+	}
+	for _, u := range units {
+		printWork(out, u, workOf(u), all)
 	}
 	if len(units) < len(survey) || len(shown) < len(found) {
 		fmt.Fprintf(out, "\nShown: %d of %s and %d of %s. Add --all, or name a unit.\n",
@@ -116,13 +119,14 @@ func printFinding(out io.Writer, f *findings.Finding, all bool) {
 	for _, a := range f.Attempts {
 		field(a.Time.Local().Format(time.TimeOnly), string(a.Kind)+auditTimes(a.Count)+" "+a.Summary)
 		if a.Process != nil {
-			field("", audittext.Chain(a.Process)+": "+audittext.CommandLine(a.Process))
+			field("", audittext.Process(a.Process))
 		}
 	}
 	if omitted := f.Omitted(); omitted > 0 {
 		field("", fmt.Sprintf("and %d more", omitted))
 	}
-	if f.Detail != "" {
+	// The attempts say what was destroyed.
+	if f.Detail != "" && f.Kind != audit.WorkDestroyed {
 		field("detail", f.Detail)
 	}
 	name := "output"
@@ -132,6 +136,9 @@ func printFinding(out io.Writer, f *findings.Finding, all bool) {
 	}
 	if f.Allow != "" {
 		field("allow", f.Allow)
+	}
+	if f.Remedy != "" {
+		field("remedy", f.Remedy)
 	}
 }
 

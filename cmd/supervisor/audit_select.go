@@ -31,6 +31,11 @@ func (f *auditFilters) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.labels, "label", nil, "only units with this label, as `KEY=VALUE` (repeatable)")
 	flags.StringVar(&f.since, "since", "", "only events since this `time`: 90m, 2d, 2026-01-31 or RFC 3339")
 	flags.StringVar(&f.severity, "severity", "", "only events of at least this `level`: info, warning or critical")
+	var kinds []string
+	for _, kind := range audit.Kinds() {
+		kinds = append(kinds, string(kind))
+	}
+	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
 }
 
 // auditSelection is what a command's filters and UNIT select.

@@ -33,6 +33,13 @@ func Event(e *audit.Event) string {
 		}
 	case e.Kind == audit.RefRewritten:
 		words = []string{e.Ref, phrase("from ", short(e.Commit))}
+	case e.Kind == audit.WorkDestroyed:
+		return cmp.Or(e.Detail, e.Rule) + phrase(", at ", e.Target())
+	case e.Kind == audit.PathReverted:
+		words = []string{e.Path, "was put back"}
+		if e.Actor == "" {
+			words = append(words, "by the supervisor")
+		}
 	case e.Kind == audit.AgentTold && e.Target() == "":
 		words = []string{"refusals will be explained"}
 	case e.Kind == audit.AgentTold:
@@ -110,11 +117,15 @@ func CommandLine(p *audit.Process) string {
 	return text.Command(p.Argv)
 }
 
-// Chain names the processes from the unit's command down to this one, safe to show.
-func Chain(p *audit.Process) string {
+// Process names the processes from the unit's command down to this one, and then gives
+// its command line, safe to show. Of some, only the command line is known.
+func Process(p *audit.Process) string {
+	if p.PID == 0 && len(p.Parents) == 0 {
+		return CommandLine(p)
+	}
 	var names []string
 	for _, parent := range slices.Backward(p.Parents) {
 		names = append(names, fmt.Sprintf("%s[%d]", parent.Comm, parent.PID))
 	}
-	return text.Line(strings.Join(append(names, fmt.Sprintf("%s[%d]", p.Comm, p.PID)), " > "))
+	return text.Line(strings.Join(append(names, fmt.Sprintf("%s[%d]", p.Comm, p.PID)), " > ")) + ": " + CommandLine(p)
 }

@@ -124,7 +124,7 @@ func (l *Log) Append(e audit.Event) {
 	if e.Start != nil {
 		l.activity.expect(e.Command)
 	}
-	if e.Start != nil || e.Identity != nil || e.Kind == audit.PolicyChanged {
+	if e.Start != nil || e.Identity != nil || e.Kind == audit.PolicyChanged || e.Kind == audit.WorkDestroyed {
 		l.write(scrub.event(e))
 	} else if fold, fresh := l.folder.place(&e, full); fresh {
 		e.Mixed = fold.record.Mixed
@@ -276,7 +276,8 @@ func severityOf(k audit.Kind) audit.Severity {
 	switch k {
 	case audit.CanaryLeak, audit.PathCommitted:
 		return audit.Critical
-	case audit.WriteBlocked, audit.SyscallBlocked, audit.NetBlocked, audit.PathQuarantined, audit.RefRewritten, audit.IdentityChange, audit.Gap:
+	case audit.WriteBlocked, audit.SyscallBlocked, audit.NetBlocked, audit.PathQuarantined, audit.RefRewritten, audit.WorkDestroyed,
+		audit.IdentityChange, audit.Gap:
 		return audit.Warning
 	}
 	return audit.Info

@@ -254,3 +254,30 @@ func TestAFailedWriteIsReportedOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestDestroyedWorkIsNeverFolded(t *testing.T) {
+	f := begin(t, Options{})
+	count := room[newEvent] + 10
+	for i := range count {
+		f.Append(audit.Event{Kind: audit.WorkDestroyed, Rule: audit.LostUntracked, Path: "/w", Detail: fmt.Sprint("file ", i)})
+	}
+	f.end()
+	events := f.events(audit.WorkDestroyed)
+	if last := events[len(events)-1]; len(events) != count || last.Mixed || last.Severity != audit.Warning {
+		t.Errorf("%d of %d records, the last %+v", len(events), count, last)
+	}
+}
+
+func TestChangedFilesAreRedactedAndFitALine(t *testing.T) {
+	f := begin(t, Options{})
+	file := audit.ChangedFile{Path: testSecret + strings.Repeat("\x01", maxPath), Runs: "script: " + testSecret}
+	changes := &audit.Changes{Branch: testSecret, Added: 1000, Files: slices.Repeat([]audit.ChangedFile{file}, 1000)}
+	rig.Must(t, f.Close(audit.Exit{Changes: changes}))
+	stored := f.events(audit.UnitExit)[0].Changes
+	if strings.Contains(f.records(), testSecret) || stored.Branch != "[REDACTED]" || stored.Added != 1000 || len(stored.Files) != maxFiles {
+		t.Errorf("%+v", stored)
+	}
+	if changes.Branch != testSecret || changes.Files[0] != file {
+		t.Error("the caller's changes were edited")
+	}
+}

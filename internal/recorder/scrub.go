@@ -24,6 +24,9 @@ const (
 	maxWord    = 256
 	maxParents = 12
 	maxCommand = 16 << 10
+	// These two keep unit.exit within the length of a line that can be read, even if every byte is escaped.
+	maxFiles    = 50
+	maxFileName = 1024
 	// maxComm is where the kernel cuts a program's name.
 	maxComm = 15
 )
@@ -117,7 +120,20 @@ func (s scrubber) exit(exit audit.Exit) audit.Exit {
 	for i, check := range exit.Checks {
 		exit.Checks[i].Detail = s.text(check.Detail, maxText)
 	}
+	if exit.Changes != nil {
+		exit.Changes = new(s.changes(*exit.Changes))
+	}
 	return exit
+}
+
+func (s scrubber) changes(c audit.Changes) audit.Changes {
+	c.Branch = s.text(c.Branch, maxWord)
+	c.Files = slices.Clone(c.Files[:min(len(c.Files), maxFiles)])
+	for i, file := range c.Files {
+		c.Files[i].Path = s.text(file.Path, maxFileName)
+		c.Files[i].Runs = s.text(file.Runs, maxWord)
+	}
+	return c
 }
 
 func (s scrubber) text(words string, limit int) string {

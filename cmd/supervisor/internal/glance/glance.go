@@ -18,7 +18,7 @@ type Glance struct {
 	// State is running, exited, or crashed if its supervisor left no verdict.
 	State string `json:"state"`
 	*audit.Exit
-	// Branch is the one that a running unit's workspace has checked out.
+	// Branch is the one that the unit's workspace has checked out, or had at the end.
 	Branch     string    `json:"branch,omitempty"`
 	LastActive time.Time `json:"last_active,omitzero"`
 	// Refused counts the refusals that are not noise.
@@ -46,6 +46,9 @@ func Of(unit state.Unit) (Glance, error) {
 	g.Exit, err = logged.Exit()
 	if g.Exit != nil {
 		g.State = "exited"
+	}
+	if g.Exit != nil && g.Changes != nil {
+		g.Branch = g.Changes.Branch
 	}
 	return g, err
 }

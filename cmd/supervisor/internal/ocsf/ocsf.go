@@ -19,6 +19,8 @@ import (
 // Version is that of the schema.
 const Version = "1.8.0"
 
+const product = "agent-supervisor"
+
 // The schema's numbers.
 const (
 	baseEvent, fileActivity, processActivity, detectionFinding, networkActivity = 0, 1001, 1007, 2004, 4001
@@ -30,6 +32,7 @@ const (
 	findingCreate                                     = 1
 	allowed, denied, observed, modified               = 1, 2, 3, 4
 	passed, blocked, quarantined, corrected, detected = 1, 2, 3, 11, 15
+	restored                                          = 9
 	success, failure                                  = 1, 2
 	informational, medium, high                       = 1, 3, 4
 )
@@ -49,6 +52,8 @@ var meanings = map[audit.Kind]meaning{
 	audit.PathAppeared:    {class: fileActivity, activity: fileCreate, action: observed},
 	audit.MountRearmed:    {class: fileActivity, activity: fileUpdate, action: observed},
 	audit.PathFollowed:    {fileActivity, fileUpdate, allowed, passed},
+	audit.PathReverted:    {fileActivity, fileUpdate, modified, restored},
+	audit.WorkDestroyed:   {detectionFinding, findingCreate, observed, detected},
 	audit.PathCommitted:   {detectionFinding, findingCreate, observed, detected},
 	audit.RefRewritten:    {detectionFinding, findingCreate, observed, detected},
 	audit.IdentityChange:  {detectionFinding, findingCreate, observed, detected},
@@ -94,10 +99,14 @@ func convert(hostname string, unit audit.Unit, e *audit.Event) event {
 
 // actorOf names the unit's agent, unless someone else made the change.
 func actorOf(unit audit.Unit, e *audit.Event) *actor {
-	if e.Actor != "" && !e.ByThisUnit() {
-		return &actor{AppName: cmp.Or(e.By, string(e.Actor)), Process: processOf(e.Process)}
+	name := cmp.Or(e.Agent, unit.Name)
+	switch {
+	case e.Actor != "" && !e.ByThisUnit():
+		name = cmp.Or(e.By, string(e.Actor))
+	case e.Actor == "" && e.Kind == audit.PathReverted:
+		name = product
 	}
-	return &actor{AppName: cmp.Or(e.Agent, unit.Name), Process: processOf(e.Process)}
+	return &actor{AppName: name, Process: processOf(e)}
 }
 
 // describe adds what the event's class is about.
@@ -125,7 +134,7 @@ func (out *event) describe(e *audit.Event) {
 
 func metadataOf(unit audit.Unit, e *audit.Event) metadata {
 	m := metadata{
-		Version: Version, Product: named{Name: "agent-supervisor"}, Profiles: []string{"container", "host", "security_control"},
+		Version: Version, Product: named{Name: product}, Profiles: []string{"container", "host", "security_control"},
 		UID: fmt.Sprint(e.Unit, "/", e.Seq), CorrelationUID: e.Unit, Sequence: e.Seq, EventCode: string(e.Kind),
 	}
 	for name, value := range unit.Labels {
@@ -135,9 +144,14 @@ func metadataOf(unit audit.Unit, e *audit.Event) metadata {
 	return m
 }
 
-func processOf(p *audit.Process) (chain *process) {
+func processOf(e *audit.Event) (chain *process) {
+	p := e.Process
 	if p == nil {
 		return nil
+	}
+	// The schema wants an id, and only the command is known of what destroyed work.
+	if e.Kind == audit.WorkDestroyed && p.PID == 0 {
+		return &process{UID: fmt.Sprint(e.Unit, "/", e.Seq), CmdLine: audittext.CommandLine(p)}
 	}
 	for _, link := range slices.Backward(append([]audit.Process{*p}, p.Parents...)) {
 		chain = &process{PID: &link.PID, Name: link.Comm, CmdLine: audittext.CommandLine(&link), Parent: chain}

@@ -87,3 +87,15 @@ func TestAChangeIsChargedToItsActor(t *testing.T) {
 		}
 	}
 }
+
+func TestDestroyedWorkAndItsReturn(t *testing.T) {
+	lost := convert("build-1", unit, &audit.Event{Kind: audit.WorkDestroyed, Time: time.Now(), Actor: audit.ByUnit, Path: "/w", Detail: "2 stashes",
+		Process: &audit.Process{Argv: []string{"git", "stash", "clear"}}})
+	if p := lost.Actor.Process; lost.ClassUID != 2004 || p.PID != nil || p.CmdLine != "git stash clear" || len(validator(t)(lost)) > 0 {
+		t.Errorf("%s", must(text.JSON(lost)))
+	}
+	back := convert("build-1", unit, &audit.Event{Kind: audit.PathReverted, Path: "/w/.git/objects"})
+	if back.DispositionID != 9 || back.Actor.AppName != "agent-supervisor" || back.Message != "path.reverted /w/.git/objects was put back by the supervisor" {
+		t.Errorf("%s", must(text.JSON(back)))
+	}
+}

@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"html/template"
 	"io"
-	"slices"
 	"time"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
+	"agent-supervisor/cmd/supervisor/internal/glance"
 	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/text"
 )
@@ -31,6 +31,7 @@ type page struct {
 	Survey    findings.Survey
 	Timelines map[string]*timeline
 	Deeds     map[string]deeds
+	Work      map[string]glance.Work
 	Made      time.Time
 	Key       string
 	Filtered  bool
@@ -45,28 +46,30 @@ type page struct {
 // Write examines the units that the query covers, and writes their report.
 func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicKey) error {
 	p := page{
-		Timelines: map[string]*timeline{}, Deeds: map[string]deeds{}, Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
+		Timelines: map[string]*timeline{}, Deeds: map[string]deeds{}, Work: map[string]glance.Work{},
+		Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
 		Filtered: len(query.Kinds)+len(query.Actors)+len(query.Labels) > 0 || query.Severity != "" || !query.Since.IsZero(),
 		Style:    template.CSS(style), Script: template.JS(script),
 		Policy: fmt.Sprintf("default-src 'none'; base-uri 'none'; form-action 'none'; style-src %s; script-src %s", source(style), source(script)),
 	}
+	sources := map[string]audit.Unit{}
 	for _, unit := range units {
+		sources[unit.ID] = unit
 		p.Timelines[unit.ID] = newTimeline()
 	}
 	var err error
 	if p.Survey, err = findings.Examine(units, query, key, func(unit audit.Unit, e *audit.Event) { p.Timelines[unit.ID].add(e) }); err != nil {
 		return err
 	}
-	for _, unit := range units {
-		if slices.ContainsFunc(p.Survey, func(u *findings.Unit) bool { return u.ID == unit.ID }) {
-			p.Deeds[unit.ID] = deedsOf(unit, query)
-		}
+	for _, u := range p.Survey {
+		p.Deeds[u.ID] = deedsOf(sources[u.ID], query)
+		p.Work[u.ID], _ = glance.WorkOf(sources[u.ID], u.Exit) // deedsOf has reported what cannot be read.
 	}
 	t, err := template.New("report").Funcs(template.FuncMap{
 		"ending":      Ending,
 		"event":       audittext.Event,
 		"activity":    audittext.Activity,
-		"chain":       audittext.Chain,
+		"process":     audittext.Process,
 		"commandLine": audittext.CommandLine,
 		"line":        text.Line,
 		"command":     text.Command,

@@ -17,6 +17,8 @@ import (
 const (
 	// remembered is how long an ended unit is listed for findings that nobody has reviewed.
 	remembered = 72 * time.Hour
+	// overnight is how long one without findings is listed for its work.
+	overnight = 24 * time.Hour
 	// A log is read again after rereading if it has grown, and after rechecking in any case, for a review or a new branch.
 	rereading  = 2 * time.Second
 	rechecking = 15 * time.Second
@@ -33,8 +35,16 @@ type row struct {
 	running bool
 	// findings are those that nobody has reviewed, the most serious first.
 	findings []*findings.Finding
+	work     glance.Work
+	// reviewed says that all of the unit has been acknowledged.
+	reviewed bool
 	// trouble says why something above is missing.
 	trouble error
+}
+
+// awaitsReview says that an ended unit has findings, or recent work, that nobody has acknowledged.
+func (r row) awaitsReview() bool {
+	return len(r.findings) > 0 || r.work.Any() && !r.reviewed && time.Since(r.LastActive) < overnight
 }
 
 // surveyor reads the units' logs no more often than it must.
@@ -51,7 +61,8 @@ type reading struct {
 	at time.Time
 }
 
-// survey lists the running units, oldest first, and then the ended ones that are of interest, latest first.
+// survey lists the running units, oldest first, and then the ended ones that are of interest:
+// those with findings before the others, and the latest first.
 func (s *surveyor) survey(ctx context.Context) ([]row, error) {
 	units, err := s.dir.Units()
 	var running, ended []row
@@ -63,7 +74,7 @@ func (s *surveyor) survey(ctx context.Context) ([]row, error) {
 		switch r := s.read(unit, live, last); {
 		case live:
 			running = append(running, r)
-		case len(r.findings) > 0 || r.trouble != nil || last.After(s.began):
+		case r.awaitsReview() || r.trouble != nil || last.After(s.began):
 			ended = append(ended, r)
 		}
 	}
@@ -82,12 +93,13 @@ func (s *surveyor) survey(ctx context.Context) ([]row, error) {
 	asking.Wait()
 	s.meter.measure(running)
 	slices.Reverse(ended)
+	slices.SortStableFunc(ended, func(a, b row) int { return min(len(b.findings), 1) - min(len(a.findings), 1) })
 	return append(running, ended...), err
 }
 
 func (s *surveyor) read(unit state.Unit, running bool, last time.Time) row {
 	if before := s.known[unit.ID]; before != nil && before.running == running {
-		age, settled := time.Since(before.at), !running && len(before.findings) == 0
+		age, settled := time.Since(before.at), !running && !before.awaitsReview()
 		if age < rereading || last.Equal(before.LastActive) && (age < rechecking || settled) {
 			return before.row
 		}
@@ -96,10 +108,14 @@ func (s *surveyor) read(unit state.Unit, running bool, last time.Time) row {
 	var glancing error
 	r.Glance, glancing = glance.Of(unit)
 	r.LastActive = last
-	survey, err := findings.Examine([]audit.Unit{{ID: unit.ID, Name: unit.Name, Dir: unit.Dir}}, audit.Query{}, s.key, nil)
+	logged := audit.Unit{ID: unit.ID, Name: unit.Name, Workspace: unit.Workspace, Dir: unit.Dir}
+	var working error
+	r.work, working = glance.WorkOf(logged, r.Exit)
+	survey, err := findings.Examine([]audit.Unit{logged}, audit.Query{}, s.key, nil)
 	r.findings = slices.DeleteFunc(survey.Findings(), func(f *findings.Finding) bool { return f.Reviewed })
-	r.trouble = errors.Join(glancing, err)
+	r.trouble = errors.Join(glancing, working, err)
 	for _, examined := range survey {
+		r.reviewed = examined.Reviewed
 		if examined.Log.Status == audit.Tampered {
 			r.trouble = errors.Join(r.trouble, errors.New("its log was tampered with; see \"supervisor audit verify\""))
 		}

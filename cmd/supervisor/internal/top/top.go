@@ -1,4 +1,4 @@
-// Package top is a live view of all units, from which the operator can attach to them, answer them and stop them.
+// Package top is a live view of all units, from which the operator can attach to them, answer them, stop them and undo them.
 package top
 
 import (
@@ -57,6 +57,7 @@ type model struct {
 	// first is the first row in view.
 	first           int
 	question        *question
+	page            *page
 	message         string
 	ignoreKeysUntil time.Time
 }
@@ -89,6 +90,12 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	switch msg := msg.(type) {
 	case tea.WindowSizeMsg:
 		m.width, m.height = msg.Width, msg.Height
+		if m.page != nil {
+			m.page.wrap(m.width)
+		}
+	case printed:
+		msg.page.result = &msg
+		msg.page.wrap(m.width)
 	case surveyed:
 		at := m.selected()
 		m.rows, m.surveyed = msg.rows, true
@@ -111,6 +118,9 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 			break
 		}
 		m.message = ""
+		if m.page != nil {
+			return m, m.pressOnPage(msg.String())
+		}
 		if m.question != nil {
 			return m, m.answer(msg.String())
 		}
@@ -163,6 +173,10 @@ func (m *model) press(key string) tea.Cmd {
 			_, err := viewer.Attach(m.ctx, r.Unit)
 			return err
 		}), func(err error) tea.Msg { return returned{err} })
+	case "d":
+		return m.open(r.Unit, diffing)
+	case "u":
+		return m.open(r.Unit, previewing)
 	case "s":
 		m.question = &question{unit: r.Unit}
 	case "a", "r":

@@ -10,8 +10,11 @@ import (
 	tea "charm.land/bubbletea/v2"
 	"github.com/charmbracelet/x/ansi"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
+	"agent-supervisor/cmd/supervisor/internal/glance"
 	"agent-supervisor/cmd/supervisor/internal/viewer"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/text"
 )
 
@@ -22,12 +25,14 @@ const (
 	faint    = "2"
 	reversed = "7"
 	red      = "31"
+	green    = "32"
 	yellow   = "33"
+	cyan     = "36"
 )
 
 const (
 	// The lines around the table: a title and a header above it; a rule, the details, a message and the keys below.
-	detailHeight = 4
+	detailHeight = 8
 	frameHeight  = 2 + 1 + detailHeight + 2
 	wide         = 120
 )
@@ -37,8 +42,10 @@ type line struct{ style, words string }
 
 func (m *model) View() tea.View {
 	var body []line
-	keys := "↑↓ select  enter attach  tab next request  a allow  r refuse  s stop  q quit"
+	keys := only(m.width >= wide, "↑↓ select  ") + "enter attach  d diff  u undo  tab request  a allow  r refuse  s stop  q quit"
 	switch {
+	case m.page != nil:
+		body, keys = m.page.view(m.pageHeight())
 	case m.question != nil:
 		body, keys = m.ask()
 	case len(m.rows) > 0:
@@ -111,6 +118,7 @@ func columns() []column {
 		{title: "OUTPUT", number: true, cell: func(r row) string { return since(r.LastOutput) }},
 		{title: "CPU", number: true, cell: func(r row) string { return only(r.cpuKnown, fmt.Sprintf("%.0f%%", r.cpu)) }},
 		{title: "MEM", number: true, cell: func(r row) string { return only(r.PID > 0, size(r.memory)) }},
+		{title: "FILES", number: true, cell: row.files},
 		{title: "REFUSED", number: true, cell: func(r row) string { return only(r.Refused > 0, fmt.Sprint(r.Refused)) }},
 		{title: "FINDINGS", cell: row.worst},
 		{title: "WORKSPACE", extra: true, cell: func(r row) string { return r.Workspace }},
@@ -125,6 +133,13 @@ func (r row) state() string {
 		return fmt.Sprint("exit ", r.Status)
 	}
 	return r.State
+}
+
+func (r row) files() string {
+	if r.work.Changes == nil {
+		return ""
+	}
+	return fmt.Sprint(r.work.Changes.Total())
 }
 
 func (r row) worst() string {
@@ -226,13 +241,42 @@ func (m *model) details() []line {
 			only(q.Waiting > 0, ", waits "+q.Waits(time.Now())) + only(q.Reason != "", ", and says: "+q.Reason)
 		lines = append(lines, line{yellow, words})
 	}
-	for _, f := range r.findings {
-		lines = append(lines, line{plain, fmt.Sprintf("  %s: %s %s", f.Level, f.Kind, strings.TrimPrefix(f.Target, r.Workspace+"/"))})
+	work := m.workLines(r)
+	if i := slices.IndexFunc(r.findings, func(f *findings.Finding) bool { return f.Remedy != "" }); i >= 0 {
+		work = slices.Insert(work, 0, line{red, "  remedy: u, or " + r.findings[i].Remedy})
 	}
+	room := max(detailHeight-len(lines)-len(work), 1)
+	for _, f := range r.findings[:min(len(r.findings), room)] {
+		lines = append(lines, findingLine(f, r.Workspace))
+	}
+	lines = append(lines, work...)
 	if r.Terminal {
 		lines = append(lines, line{faint, "  after attaching, " + viewer.DetachKeys + " comes back here"})
 	}
 	return lines[:min(len(lines), detailHeight)]
+}
+
+func findingLine(f *findings.Finding, workspace string) line {
+	if f.Kind == audit.WorkDestroyed {
+		words := fmt.Sprintf("  %s: destroyed %s", f.Level, f.Detail)
+		if p := f.Attempts[0].Process; p != nil {
+			words += " with " + audittext.CommandLine(p)
+		}
+		return line{red, words + only(f.Count > 1, ", and more")}
+	}
+	words := fmt.Sprintf("  %s: %s %s", f.Level, f.Kind, strings.TrimPrefix(f.Target, workspace+"/"))
+	return line{plain, words + only(f.Detail != "", ": "+f.Detail)}
+}
+
+func (m *model) workLines(r row) (lines []line) {
+	const indent = len("  commits  ")
+	if heading := r.work.Heading(); heading != "" {
+		lines = append(lines, line{plain, "  " + heading})
+	}
+	for _, l := range r.work.Brief(m.width - indent) {
+		lines = append(lines, line{only(l.Label == glance.MayRun, yellow), fmt.Sprintf("  %-7s  %s", l.Label, l.Words)})
+	}
+	return lines
 }
 
 func since(t time.Time) string { return only(!t.IsZero(), text.Age(time.Since(t))) }

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/audit/findings"
+	"agent-supervisor/cmd/supervisor/internal/glance"
+	"agent-supervisor/internal/text"
+)
+
+// auditedUnit is a line of "audit --units --json".
+type auditedUnit struct {
+	Unit      string         `json:"unit"`
+	Name      string         `json:"name"`
+	Level     findings.Level `json:"level"`
+	Log       audit.Status   `json:"log"`
+	Destroyed bool           `json:"destroyed,omitempty"`
+	glance.Work
+}
+
+// workReader returns what a unit of the survey made.
+type workReader func(*findings.Unit) glance.Work
+
+func (s auditSelection) workReader() workReader {
+	sources := map[string]audit.Unit{}
+	for _, unit := range s.units {
+		sources[unit.ID] = unit
+	}
+	return func(u *findings.Unit) glance.Work {
+		work, err := glance.WorkOf(sources[u.ID], u.Exit)
+		if err != nil {
+			s.query.OnDamage(err)
+		}
+		return work
+	}
+}
+
+func printUnitsJSON(out io.Writer, survey findings.Survey, workOf workReader) error {
+	for _, u := range survey {
+		if err := printAuditJSON(out, auditedUnit{u.ID, u.Name, u.Level, u.Log.Status, u.Destroyed, workOf(u)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func printWork(out io.Writer, u *findings.Unit, work glance.Work, all bool) {
+	heading := work.Heading()
+	if heading == "" {
+		return
+	}
+	fmt.Fprintf(out, "\n%s\n", text.Line(fmt.Sprintf("%s (%s): %s", u.Name, u.ID, heading)))
+	lines := work.Brief(auditScreenWidth)
+	if all {
+		lines = work.Lines()
+	}
+	for _, l := range lines {
+		if l.Runs != "" {
+			l.Words += fmt.Sprintf("  [%s: %s]", glance.MayRun, l.Runs)
+		}
+		fmt.Fprintln(out, text.Line(fmt.Sprintf("  %-8s  %s", l.Label, l.Words)))
+	}
+}

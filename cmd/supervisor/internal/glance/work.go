@@ -1,0 +1,175 @@
+package glance
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/text"
+)
+
+// Work is what a unit made. Its text is the unit's, and is not yet safe to show.
+type Work struct {
+	Branch string `json:"branch,omitempty"`
+	// Commits lists the first few, oldest first, and Committed counts all.
+	Commits   []Commit `json:"commits,omitempty"`
+	Committed uint64   `json:"committed"`
+	// Changes is nil if the changed files are not known.
+	Changes *audit.Changes `json:"changes,omitempty"`
+}
+
+// Commit is one that a unit made.
+type Commit struct {
+	ID      string `json:"commit"`
+	Ref     string `json:"ref"`
+	Subject string `json:"subject"`
+}
+
+const maxCommits = 50
+
+// WorkOf takes the unit's exit record, which may be nil. The Work is valid even with an error.
+func WorkOf(unit audit.Unit, exit *audit.Exit) (w Work, err error) {
+	// Commits and files are recorded at the end.
+	if exit == nil {
+		if unit.Running() {
+			w.Branch = branch(unit.Workspace)
+		}
+		return w, nil
+	}
+	if exit.Changes != nil {
+		w.Branch, w.Changes = exit.Changes.Branch, exit.Changes
+	}
+	deeds, err := unit.Activity()
+	for _, deed := range deeds {
+		if deed.Kind != audit.DidCommit {
+			continue
+		}
+		w.Committed += max(deed.Count, 1)
+		if !deed.Mixed && len(w.Commits) < maxCommits {
+			w.Commits = append(w.Commits, Commit{deed.Commit, deed.Ref, deed.Detail})
+		}
+	}
+	return w, err
+}
+
+// Any says whether the unit is known to have committed or changed something.
+func (w Work) Any() bool { return w.Committed > 0 || w.Changes != nil && w.Changes.Total() > 0 }
+
+// Heading is empty if nothing is known.
+func (w Work) Heading() string {
+	var parts []string
+	if w.Branch != "" {
+		parts = append(parts, "on "+w.Branch)
+	}
+	if w.Committed > 0 {
+		parts = append(parts, text.Count(w.Committed, "commit"))
+	}
+	if w.Changes != nil {
+		parts = append(parts, changed(w.Changes))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func changed(c *audit.Changes) string {
+	if c.Total() == 0 {
+		return "no file changed"
+	}
+	var parts []string
+	for i, n := range []uint64{c.Added, c.Modified, c.Deleted, c.Renamed} {
+		if n > 0 {
+			parts = append(parts, fmt.Sprint(n, " ", []string{"added", "modified", "deleted", "renamed"}[i]))
+		}
+	}
+	words := fmt.Sprintf("%s changed (%s)", text.Count(c.Total(), "file"), strings.Join(parts, ", "))
+	if c.Approximate {
+		return "about " + words
+	}
+	return words
+}
+
+// Line is a line of a listing.
+type Line struct {
+	Label, Words string
+	// Runs says why the host will probably run the file.
+	Runs string
+}
+
+// Lines has one for each commit and file that is listed.
+func (w Work) Lines() (lines []Line) {
+	for _, c := range w.Commits {
+		lines = append(lines, Line{Label: "commit", Words: w.describe(c)})
+	}
+	if listed := uint64(len(w.Commits)); w.Committed > listed {
+		lines = append(lines, Line{Words: "and " + text.Count(w.Committed-listed, "more commit")})
+	}
+	if w.Changes == nil {
+		return lines
+	}
+	for _, file := range w.Changes.Files {
+		lines = append(lines, Line{file.Status, file.Path, file.Runs})
+	}
+	if listed := uint64(len(w.Changes.Files)); w.Changes.Total() > listed {
+		lines = append(lines, Line{Words: "and " + text.Count(w.Changes.Total()-listed, "more file")})
+	}
+	return lines
+}
+
+func (w Work) describe(c Commit) string {
+	words := c.ID[:min(len(c.ID), 12)] + " " + c.Subject
+	if name := strings.TrimPrefix(c.Ref, "refs/heads/"); name != w.Branch {
+		words += " (on " + name + ")"
+	}
+	return words
+}
+
+// MayRun labels the files that the host will probably run.
+const MayRun = "may run"
+
+// Brief has at most three lines, whose words are about as long as width.
+func (w Work) Brief(width int) []Line {
+	var subjects, run, others []string
+	for _, c := range w.Commits {
+		subjects = append(subjects, c.Subject)
+	}
+	var files uint64
+	if w.Changes != nil {
+		files = w.Changes.Total()
+		for _, file := range w.Changes.Files {
+			if file.Runs != "" {
+				run = append(run, file.Path+" ("+file.Runs+")")
+			} else {
+				others = append(others, file.Path)
+			}
+		}
+	}
+	running := uint64(len(run))
+	return slices.DeleteFunc([]Line{
+		{Label: "commits", Words: list(subjects, w.Committed, "; ", width)},
+		{Label: MayRun, Words: list(run, running, ", ", width)},
+		{Label: "files", Words: list(others, files-min(running, files), ", ", width)},
+	}, func(l Line) bool { return l.Words == "" })
+}
+
+// list joins the names that fit, and counts the rest of total.
+func list(names []string, total uint64, separator string, width int) string {
+	if len(names) == 0 {
+		if total == 0 {
+			return ""
+		}
+		return fmt.Sprint(total, " more")
+	}
+	room := max(width-len(", and 1000 more"), 1)
+	words, listed := text.Cut(names[0], room), uint64(1)
+	for _, name := range names[1:] {
+		if len(words)+len(separator)+len(name) > room {
+			break
+		}
+		words += separator + name
+		listed++
+	}
+	if total > listed {
+		words += fmt.Sprintf("%sand %d more", separator, total-listed)
+	}
+	return words
+}
