@@ -121,6 +121,8 @@ type commit struct {
 	parents []string
 	time    int64
 	subject string
+	// author is the whole line, with its time.
+	author string
 }
 
 // commit returns the commit that id is or tags, or nil for a tree or a blob.
@@ -161,6 +163,8 @@ func parseCommit(id, content string) (*commit, error) {
 		if parent, ok := strings.CutPrefix(line, "parent "); ok {
 			valid = valid && i == len(c.parents) && isID(parent)
 			c.parents = append(c.parents, parent)
+		} else if author, ok := strings.CutPrefix(line, "author "); ok {
+			c.author = author
 		} else if words := strings.Fields(line); len(words) > 2 && words[0] == "committer" {
 			c.time, _ = strconv.ParseInt(words[len(words)-2], 10, 64)
 		}

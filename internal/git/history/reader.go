@@ -26,24 +26,28 @@ type scratch struct {
 }
 
 func (r *Repo) newScratch(extraObjects string, sha256 bool) (*scratch, error) {
-	dir, err := os.MkdirTemp(r.site.Unit.Dir, "git")
-	if err != nil {
-		return nil, err
-	}
-	s := &scratch{dir: dir}
-	if s.git, err = command.InScratch(dir, r.site.Writable); err != nil {
-		return nil, errors.Join(err, s.remove())
-	}
-	config := "[core]\nbare = true\n"
-	if sha256 {
-		config += "repositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
-	}
 	sources := []string{r.objects()}
 	if extraObjects != "" {
 		sources = append(sources, extraObjects)
 	}
 	for _, alternate := range r.Alternates {
 		sources = append(sources, string(alternate))
+	}
+	return newScratch(r.site.Unit.Dir, r.site.Writable, sources, sha256)
+}
+
+func newScratch(parent string, writable, sources []string, sha256 bool) (*scratch, error) {
+	dir, err := os.MkdirTemp(parent, "git")
+	if err != nil {
+		return nil, err
+	}
+	s := &scratch{dir: dir}
+	if s.git, err = command.InScratch(dir, writable); err != nil {
+		return nil, errors.Join(err, s.remove())
+	}
+	config := "[core]\nbare = true\n"
+	if sha256 {
+		config += "repositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 	}
 	err = errors.Join(os.MkdirAll(dir+"/objects/info", 0o700), os.Mkdir(dir+"/refs", 0o700))
 	for _, source := range sources {
