@@ -45,7 +45,7 @@ func printApplied(w io.Writer, result stage.Result) {
 	} else {
 		fmt.Fprintf(w, "applied %s: %s\n", result.Unit, result.Counts())
 	}
-	printStageNotes(w, result.Summary, "arrived")
+	printLines(w, result.Notes("arrived"))
 	if result.Replaced != "" {
 		fmt.Fprintln(w, "what was replaced is kept in", text.Line(result.Replaced))
 	}

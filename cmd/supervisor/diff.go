@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/changes/review"
 	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
@@ -33,25 +35,24 @@ func newDiffCommand() *cobra.Command {
 		if !slices.Contains([]string{"auto", "always", "never"}, flags.color) {
 			return fmt.Errorf("--color %q: use auto, always or never", flags.color)
 		}
-		review, err := stage.Dir(unit.Dir).Review(cmd.Context())
+		found, err := review.Open(cmd.Context(), unit)
 		if err != nil {
 			return err
 		}
-		defer review.Close()
+		defer found.Close()
 		out := bufio.NewWriter(cmd.OutOrStdout())
-		// A patch or JSON in a pipe is for a program, which needs it exact.
-		secrets := stage.Dir(unit.Dir).Secrets()
+		secrets := found.Secrets
 		shown := secrets
-		if exact := !flags.forEyes() && (flags.json || !flags.list); exact {
-			shown = stage.Secrets{}
+		if flags.exact() {
+			shown = changes.Secrets{}
 		}
-		if err := flags.print(out, review, shown); err != nil {
+		if err := flags.print(out, found, shown); err != nil {
 			return err
 		}
 		if err := out.Flush(); err != nil {
 			return err
 		}
-		printReviewNotes(cmd.ErrOrStderr(), review)
+		printReviewNotes(cmd.ErrOrStderr(), found)
 		if secrets.Unknown {
 			fmt.Fprintln(cmd.ErrOrStderr(), "warning: the run was cut short, so its secrets are not redacted here")
 		} else if secrets.Found && !shown.Found {
@@ -80,7 +81,7 @@ func onStage(cmd *cobra.Command, run func(*cobra.Command, state.Unit) error) *co
 		if err != nil {
 			return err
 		}
-		secrets := stage.Dir(unit.Dir).Secrets()
+		secrets := review.Secrets(unit)
 		if !secrets.Found {
 			return run(cmd, unit)
 		}
@@ -96,7 +97,7 @@ func onStage(cmd *cobra.Command, run func(*cobra.Command, state.Unit) error) *co
 // redactedLines is for messages that are written a whole line at a time.
 type redactedLines struct {
 	out     io.Writer
-	secrets stage.Secrets
+	secrets changes.Secrets
 }
 
 func (r redactedLines) Write(line []byte) (int, error) {
@@ -116,30 +117,33 @@ func completeStaged(_ *cobra.Command, args []string, _ string) (ids []string, _ 
 	return ids, cobra.ShellCompDirectiveNoFileComp
 }
 
-func (f diffFlags) print(out io.Writer, review *stage.Review, secrets stage.Secrets) error {
+func (f diffFlags) print(out io.Writer, review *changes.Review, secrets changes.Secrets) error {
 	if !f.json && !f.list {
-		return review.Patch(stage.PatchOptions{Text: f.text, Redact: secrets.Found}, f.patchPrinter(redactedLines{out, secrets}))
+		return review.Patch(changes.PatchOptions{Text: f.text, Redact: !f.exact()}, f.patchPrinter(redactedLines{out, secrets}))
 	}
 	for _, item := range review.Items {
 		item.Path, item.From = secrets.Redact(item.Path), secrets.Redact(item.From)
 		if !f.json {
-			printStagedItem(out, item)
-		} else if err := printJSON(out, newStagedItemJSON(item)); err != nil {
+			printItem(out, item)
+		} else if err := printJSON(out, newItemJSON(item)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// exact is true of a patch or JSON in a pipe, which is for a program.
+func (f diffFlags) exact() bool { return !f.forEyes() && (f.json || !f.list) }
+
 func (f diffFlags) forEyes() bool { return f.color == "always" || term.IsTerminal(int(os.Stdout.Fd())) }
 
 // patchPrinter keeps a patch's bytes exact for a program, and spells out
 // control characters wherever it is meant for eyes.
-func (f diffFlags) patchPrinter(out io.Writer) func(stage.Role, string) {
+func (f diffFlags) patchPrinter(out io.Writer) func(changes.Role, string) {
 	terminal := term.IsTerminal(int(os.Stdout.Fd()))
 	coloured := f.color == "always" || f.color == "auto" && terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-	colours := map[stage.Role]string{stage.Header: "1", stage.Hunk: "36", stage.Insertion: "32", stage.Deletion: "31"}
-	return func(role stage.Role, line string) {
+	colours := map[changes.Role]string{changes.Header: "1", changes.Hunk: "36", changes.Insertion: "32", changes.Deletion: "31"}
+	return func(role changes.Role, line string) {
 		if f.forEyes() {
 			line = text.Block(line)
 		}
@@ -150,7 +154,7 @@ func (f diffFlags) patchPrinter(out io.Writer) func(stage.Role, string) {
 	}
 }
 
-func printStagedItem(out io.Writer, item stage.Item) {
+func printItem(out io.Writer, item changes.Item) {
 	name := item.Path
 	if item.From != "" {
 		name = item.From + " -> " + name
@@ -160,44 +164,37 @@ func printStagedItem(out io.Writer, item stage.Item) {
 	fmt.Fprintf(out, "%-9s %s\n", item.Status, text.Line(name))
 }
 
-type stagedItemJSON struct {
-	Status   stage.Status `json:"status"`
-	Type     string       `json:"type"`
-	Path     string       `json:"path"`
-	PathB64  []byte       `json:"path_b64,omitempty"`
-	From     string       `json:"from,omitempty"`
-	FromB64  []byte       `json:"from_b64,omitempty"`
-	Conflict string       `json:"conflict,omitempty"`
+type itemJSON struct {
+	Status   changes.Status `json:"status"`
+	Type     string         `json:"type"`
+	Path     string         `json:"path"`
+	PathB64  []byte         `json:"path_b64,omitempty"`
+	From     string         `json:"from,omitempty"`
+	FromB64  []byte         `json:"from_b64,omitempty"`
+	Conflict string         `json:"conflict,omitempty"`
 }
 
-func newStagedItemJSON(item stage.Item) stagedItemJSON {
+func newItemJSON(item changes.Item) itemJSON {
 	exact := func(name string) []byte {
 		if utf8.ValidString(name) {
 			return nil
 		}
 		return []byte(name)
 	}
-	return stagedItemJSON{item.Status, item.Type, item.Path, exact(item.Path), item.From, exact(item.From), item.Conflict}
+	return itemJSON{item.Status, item.Type, item.Path, exact(item.Path), item.From, exact(item.From), item.Conflict}
 }
 
-func printReviewNotes(w io.Writer, review *stage.Review) {
+func printReviewNotes(w io.Writer, review *changes.Review) {
 	for _, item := range review.Items {
 		if item.Conflict != "" {
 			fmt.Fprintln(w, "conflict:", text.Line(item.Path+" "+item.Conflict))
 		}
 	}
-	printStageNotes(w, review.Summary, "will arrive")
+	printLines(w, review.Notes)
 }
 
-// printStageNotes says what a list of files does not.
-func printStageNotes(w io.Writer, summary stage.Summary, arrive string) {
-	for i, ref := range summary.Refs {
-		fmt.Fprintf(w, "%s %s as %s\n", text.Line(ref), arrive, text.Line(summary.Arrivals[i]))
-	}
-	for _, event := range summary.Committed {
-		fmt.Fprintf(w, "%s: %s\n", event.Kind, text.Line(event.Path+": "+event.Detail))
-	}
-	for _, line := range summary.Caveats() {
+func printLines(w io.Writer, lines []string) {
+	for _, line := range lines {
 		fmt.Fprintln(w, line)
 	}
 }

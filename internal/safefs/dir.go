@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -36,6 +37,17 @@ func (d *Dir) Path(name string) string { return path.Join(d.file.Name(), name) }
 
 // OpenFile is os.OpenFile below the directory.
 func (d *Dir) OpenFile(name string, flags int, mode uint32) (*os.File, error) {
+	// A unit can nest directories more deeply than one call can name.
+	if len(name) >= unix.PathMax {
+		if cut := strings.LastIndexByte(name[:unix.PathMax], '/'); cut > 0 {
+			above, err := d.Sub(name[:cut])
+			if err != nil {
+				return nil, err
+			}
+			defer above.Close()
+			return above.OpenFile(name[cut+1:], flags, mode)
+		}
+	}
 	fd, err := Resolve(d.Fd(), name, unix.OpenHow{Flags: uint64(flags), Mode: uint64(mode), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: d.Path(name), Err: errors.Unwrap(err)}

@@ -3,7 +3,6 @@
 package quarantine
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,8 +13,7 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
@@ -55,16 +53,10 @@ func newItem(unit state.Unit, path string, rule policy.Rule) Item {
 type store struct {
 	unit state.Unit
 	last int
-	mover
 }
 
 // take moves what is at path into quarantine. It follows no link.
 func (b *store) take(path string, rule policy.Rule) (Item, error) {
-	from, err := safefs.Open(unix.AT_FDCWD, filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return Item{}, err
-	}
-	defer unix.Close(from)
 	dir, err := b.newDir()
 	if err != nil {
 		return Item{}, err
@@ -78,7 +70,7 @@ func (b *store) take(path string, rule policy.Rule) (Item, error) {
 	}
 	item.Content = dir + "/" + contentName
 	if err == nil {
-		err = b.move(entry{from, filepath.Base(path)}, entry{unix.AT_FDCWD, item.Content})
+		err = changes.Move(path, item.Content)
 	}
 	if _, missing := os.Lstat(item.Content); missing != nil {
 		return Item{}, errors.Join(err, discard(dir))
@@ -158,40 +150,16 @@ func Restore(stateDir string, item Item, force bool) error {
 	if force {
 		box := &store{unit: unit}
 		_, err := box.take(item.Path, policy.Rule{Pattern: item.Rule, Origin: policy.Origin{Source: "restore --force"}})
-		if err = errors.Join(err, box.Close()); err != nil && !safefs.Gone(err) {
+		if err != nil && !safefs.Gone(err) {
 			return fmt.Errorf("cannot restore %s: %w", item.Path, err)
 		}
 	}
-	to, err := makeDir(filepath.Dir(item.Path))
-	if err != nil {
-		return fmt.Errorf("cannot restore %s: %w; if a link is in the way, copy it from %s", item.Path, err, item.Content)
-	}
-	defer unix.Close(to)
-	var m mover
-	err = m.move(entry{unix.AT_FDCWD, item.Content}, entry{to, filepath.Base(item.Path)})
-	err = errors.Join(err, m.Close())
+	err = changes.Move(item.Content, item.Path)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("cannot restore %s: %w; pass --force to swap the two", item.Path, fs.ErrExist)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot restore %s: %w", item.Path, err)
+		return fmt.Errorf("cannot restore %s: %w; it is still in %s", item.Path, err, item.Content)
 	}
 	return discard(filepath.Dir(item.Content))
-}
-
-func makeDir(path string) (int, error) {
-	fd, err := safefs.Open(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return fd, err
-	}
-	parent, err := makeDir(filepath.Dir(path))
-	if err != nil {
-		return -1, err
-	}
-	defer unix.Close(parent)
-	made := unix.Mkdirat(parent, filepath.Base(path), 0o777)
-	if fd, err = safefs.Open(parent, filepath.Base(path), unix.O_PATH|unix.O_DIRECTORY); err != nil {
-		return -1, cmp.Or(made, err)
-	}
-	return fd, nil
 }

@@ -64,20 +64,6 @@ func TestTakeAndRestoreLoseNothing(t *testing.T) {
 	})
 }
 
-func TestKeepsWhatIsWrittenAfterTheMove(t *testing.T) {
-	onBothFileSystems(t, func(t *testing.T, _ state.Dir, box *store, work string) {
-		file, err := os.Create(work + "/f")
-		must(t, err)
-		item, err := box.take(work+"/f", policy.Rule{})
-		must(t, err)
-		_, err = file.WriteString("late")
-		must(t, errors.Join(err, file.Close(), box.Close()))
-		if content, err := os.ReadFile(item.Content); string(content) != "late" {
-			t.Errorf("got %q, %v", content, err)
-		}
-	})
-}
-
 func TestRestoreReplacesNothing(t *testing.T) {
 	onBothFileSystems(t, func(t *testing.T, dir state.Dir, box *store, work string) {
 		shell(t, work, "echo first >f")

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 
+	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
@@ -63,21 +63,17 @@ func (d Dir) Apply(ctx context.Context, options Options) (Result, error) {
 }
 
 func (s *Stage) apply(ctx context.Context, m *manifest, options Options) error {
-	// Two stages of one workspace would each miss the conflicts that the other makes.
-	turn, err := os.OpenFile(filepath.Join(s.stateDir(), "apply.lock"), os.O_CREATE|os.O_RDONLY, 0o600)
+	turn, err := changes.Turn(s.stateDir())
 	if err != nil {
 		return err
 	}
 	defer turn.Close()
-	if err := safefs.LockFile(turn, safefs.Exclusive); err != nil {
-		return err
-	}
 	p, err := s.plan(m)
 	if err != nil {
 		return err
 	}
-	defer p.close()
-	if err := p.refusal(options.Force); err != nil {
+	defer p.Close()
+	if err := p.Refusal("the stage", options.Force); err != nil {
 		return err
 	}
 	if !options.NoCommits {
@@ -87,7 +83,7 @@ func (s *Stage) apply(ctx context.Context, m *manifest, options Options) error {
 	}
 	for _, act := range s.actions(p) {
 		if err := act(); err != nil {
-			return errors.Join(fmt.Errorf("apply stopped, with nothing lost: %w; run it again when that is mended", err), p.sweep())
+			return errors.Join(fmt.Errorf("apply stopped, with nothing lost: %w; run it again when that is mended", err), p.Sweep())
 		}
 	}
 	return nil
@@ -95,13 +91,14 @@ func (s *Stage) apply(ctx context.Context, m *manifest, options Options) error {
 
 // actions is every write of one attempt. Its directory under "replaced" is
 // also the sign that it began.
-func (s *Stage) actions(p *planner) []action {
-	w := &writer{planner: p, replaced: s.unit.Path(replacedDir, strconv.Itoa(len(s.attempts())+1))}
-	actions := []action{func() error { return os.MkdirAll(w.replaced, 0o700) }}
-	if p.resuming {
-		actions = append(actions, p.sweep)
+func (s *Stage) actions(p *changes.Plan) []changes.Action {
+	replaced := s.unit.Path(replacedDir, strconv.Itoa(len(s.attempts())+1))
+	actions := []changes.Action{func() error { return os.MkdirAll(replaced, 0o700) }}
+	if p.Resuming {
+		actions = append(actions, p.Sweep)
 	}
-	return append(append(actions, w.actions()...), w.flush, func() error { return safefs.WriteFile(s.path(appliedFile), nil, 0o600) })
+	actions = append(actions, p.Actions(p.KeepIn(replaced))...)
+	return append(actions, func() error { return p.Flush(".") }, func() error { return safefs.WriteFile(s.path(appliedFile), nil, 0o600) })
 }
 
 // attempts lists the directories of the applies that began to write.
@@ -157,8 +154,8 @@ func (d Dir) Discard() (Progress, error) {
 	var m manifest
 	if s.load(recordFile, &s.record) == nil && s.load(changesFile, &m) == nil {
 		if p, err := s.plan(&m); err == nil {
-			defer p.close()
-			if err := p.sweep(); err != nil {
+			defer p.Close()
+			if err := p.Sweep(); err != nil {
 				return PartlyApplied, err
 			}
 		}

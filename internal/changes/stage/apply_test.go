@@ -114,7 +114,7 @@ func TestAHostEditDuringApplyIsNotOverwritten(t *testing.T) {
 	must(t, err)
 	p, err := f.stage.plan(m)
 	must(t, err)
-	defer p.close()
+	defer p.Close()
 	files{"f": "644 the host's"}.edit(t, f.host)
 	for _, act := range f.stage.actions(p) {
 		if err = act(); err != nil {

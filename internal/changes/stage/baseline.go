@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -16,9 +17,12 @@ type baseline struct {
 	Root []*original `json:"root"`
 }
 
+// sealedOff is a directory of the baseline that was not entered: git's, or our own state.
+const sealedOff changes.Kind = "off"
+
 type original struct {
 	Name safefs.Name `json:"name"`
-	entry
+	changes.Entry
 	Children []*original `json:"children,omitempty"`
 }
 
@@ -48,7 +52,7 @@ func (s *baselineReader) enter(above *safefs.Dir, rel string, parent *original) 
 		return unlessUnreachable(err)
 	}
 	defer dir.Close()
-	names, err := list(dir, ".")
+	names, err := changes.List(dir, ".")
 	if err != nil {
 		return unlessUnreachable(err)
 	}
@@ -57,19 +61,19 @@ func (s *baselineReader) enter(above *safefs.Dir, rel string, parent *original) 
 		return nil
 	}
 	for _, name := range names {
-		found, err := look(dir, name)
+		found, err := changes.Look(dir, name)
 		if err != nil {
 			return unlessUnreachable(err)
 		}
-		if found.Kind == absent {
+		if found.Kind == changes.Absent {
 			continue
 		}
-		child := &original{Name: safefs.Name(name), entry: found}
+		child := &original{Name: safefs.Name(name), Entry: found}
 		parent.Children = append(parent.Children, child)
 		if name == ".git" {
 			s.workTrees = append(s.workTrees, rel)
 		}
-		if found.Kind != directory {
+		if found.Kind != changes.Directory {
 			continue
 		}
 		if below := path.Join(rel, name); isDotGit(name) || len(below) > maxPath || safefs.Join(s.workspace, below) == s.stateDir {

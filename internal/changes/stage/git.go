@@ -9,6 +9,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/safefs"
@@ -106,11 +107,11 @@ func (s *Stage) readHistory(ctx context.Context, index int, protects func(rel st
 		return n
 	}
 	gitDir, common, objects := find(string(repo.GitDir)), find(string(repo.CommonDir)), find(string(repo.CommonDir)+"/objects")
-	if err != nil || common.upper == "" || common.Kind != directory {
+	if err != nil || common.upper == "" || common.Kind != changes.Directory {
 		return h, nil, err
 	}
 	view := history.View{GitDir: subtree{v, gitDir}, CommonDir: subtree{v, common}}
-	if objects.Kind == directory && objects.upper != "" {
+	if objects.Kind == changes.Directory && objects.upper != "" {
 		h.Objects = safefs.Name(path.Join(l.upper, objects.upper))
 		view.Objects = s.path(string(h.Objects))
 	}

@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"agent-supervisor/internal/changes"
 )
 
 func (f *fixture) patch(asText bool) string {
@@ -14,7 +16,7 @@ func (f *fixture) patch(asText bool) string {
 	must(f.t, err)
 	defer review.Close()
 	var patch strings.Builder
-	must(f.t, review.Patch(PatchOptions{Text: asText}, func(_ Role, line string) { patch.WriteString(line + "\n") }))
+	must(f.t, review.Patch(changes.PatchOptions{Text: asText}, func(_ changes.Role, line string) { patch.WriteString(line + "\n") }))
 	return patch.String()
 }
 

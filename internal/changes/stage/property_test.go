@@ -64,8 +64,8 @@ func (f *fixture) crashAfter(n int) (early bool) {
 	defer held.Close()
 	p, err := s.plan(m)
 	must(f.t, err)
-	defer p.close()
-	must(f.t, p.refusal(false))
+	defer p.Close()
+	must(f.t, p.Refusal("", false))
 	actions := s.actions(p)
 	for _, act := range actions[:min(n, len(actions))] {
 		must(f.t, act())

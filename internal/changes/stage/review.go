@@ -3,46 +3,43 @@ package stage
 import (
 	"context"
 	"fmt"
-	"slices"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/git/ignore"
+	"agent-supervisor/internal/safefs"
 )
 
-// Status says what apply would do at a path.
-type Status string
-
-// The statuses.
-const (
-	Added    Status = "added"
-	Modified Status = "modified"
-	Deleted  Status = "deleted"
-	Renamed  Status = "renamed"
-)
-
-// Item is one difference between the workspace and the stage.
-type Item struct {
-	Status Status
-	Path   string
-	// From is the old path of a renamed file.
-	From string
-	// Type is "file", "dir" or "link".
-	Type string
-	// Conflict says how the host has changed the path too, if it has.
-	Conflict string
-
-	before, after entry
-	content       string
+// open opens the workspace and the stage.
+func (s *Stage) open() (changes.Site, error) {
+	workspace, err := safefs.OpenDir(s.workspace())
+	if err != nil {
+		return changes.Site{}, fmt.Errorf("cannot open the unit's workspace: %w; put it back there", err)
+	}
+	stage, err := safefs.OpenDir(s.path())
+	if err != nil {
+		workspace.Close()
+		return changes.Site{}, err
+	}
+	return changes.Site{Root: workspace, Source: stage, Workspace: s.workspace(), Temporary: s.record.Temporary, Resuming: len(s.attempts()) > 0}, nil
 }
 
-// Review is what applying a stage would do now.
-type Review struct {
-	Summary
-	Items   []Item
-	planner *planner
-	stage   *Stage
+// plan compares a manifest with the workspace. The plan is the caller's to close.
+func (s *Stage) plan(m *manifest) (*changes.Plan, error) {
+	site, err := s.open()
+	if err != nil {
+		return nil, err
+	}
+	p, err := site.Plan(m.Changes)
+	if err != nil {
+		site.Close()
+	}
+	return p, err
 }
 
-// Review compares a unit's stage with its workspace. It holds no lock once
+// Review says what applying a unit's stage would do now. It holds no lock once
 // it returns, so a pager cannot hold up an apply.
-func (d Dir) Review(ctx context.Context) (*Review, error) {
+func (d Dir) Review(ctx context.Context) (*changes.Review, error) {
 	s, m, held, err := d.openSealed(ctx)
 	if err != nil {
 		return nil, err
@@ -51,56 +48,39 @@ func (d Dir) Review(ctx context.Context) (*Review, error) {
 	if s.has(appliedFile) {
 		return nil, fmt.Errorf("unit %s has been applied; its changes are in %s", s.unit.ID, s.workspace())
 	}
+	return s.review(m)
+}
+
+func (s *Stage) review(m *manifest) (*changes.Review, error) {
 	p, err := s.plan(m)
 	if err != nil {
 		return nil, err
 	}
-	r := &Review{Summary: s.summarize(m), planner: p, stage: s}
-	for i, st := range p.steps {
-		if st.done && st.conflict == "" || st.unchangedDir() && st.conflict == "" {
-			continue
-		}
-		after := m.Changes[i].New
-		item := Item{
-			Status: Modified, Path: string(st.Path), Type: string(after.Kind), Conflict: st.conflict,
-			before: st.have, after: after, content: string(st.Content),
-		}
-		if after.Kind == absent {
-			item.Status, item.Type = Deleted, string(st.have.Kind)
-		} else if st.have.Kind == absent {
-			item.Status = Added
-		}
-		if st.conflict == "" {
-			item.before.Digest = st.Old.Digest
-		}
-		r.Items = append(r.Items, item)
+	items := changes.PairRenames(p.Items())
+	root, err := safefs.OpenDir("/")
+	if err != nil {
+		p.Close()
+		return nil, err
 	}
-	r.pairRenames()
-	return r, nil
+	defer root.Close()
+	ignored := ignore.New(root, changes.User())
+	ignored.Roots = []string{s.workspace()}
+	for i := range items {
+		items[i].Rate(s.workspace(), ignored)
+	}
+	return &changes.Review{Items: items, Secrets: Dir(s.unit.Dir).Secrets(), Notes: s.summarize(m).Notes("will arrive"), Close: p.Close}, nil
 }
 
-// Close releases the review.
-func (r *Review) Close() { r.planner.close() }
-
-// pairRenames joins each added file with a deleted one of the same content.
-func (r *Review) pairRenames() {
-	deleted, sizes := map[string][]Item{}, map[int64]bool{}
-	for _, item := range r.Items {
-		if item.Status == Deleted && item.before.Digest != "" && item.before.Size > 0 {
-			deleted[item.before.Digest], sizes[item.before.Size] = append(deleted[item.before.Digest], item), true
-		}
+// tally is nil if the stage cannot be compared with the workspace. Diff then says why.
+func (s *Stage) tally(m *manifest) *audit.Changes {
+	review, err := s.review(m)
+	if err != nil {
+		return nil
 	}
-	paired := map[string]bool{}
-	for i := range r.Items {
-		item := &r.Items[i]
-		if item.Status != Added || item.after.Kind != regular || item.Conflict != "" || !sizes[item.after.Size] {
-			continue
-		}
-		if sum, err := digest(r.planner.stage, item.content); err == nil && len(deleted[sum]) > 0 {
-			source := deleted[sum][0]
-			item.Status, item.From, item.before = Renamed, source.Path, source.before
-			deleted[sum], paired[source.Path] = deleted[sum][1:], true
-		}
+	defer review.Close()
+	var tally changes.Tally
+	for i := range review.Items {
+		tally.Add(&review.Items[i])
 	}
-	r.Items = slices.DeleteFunc(r.Items, func(item Item) bool { return paired[item.Path] })
+	return tally.Sum()
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
 )
@@ -41,7 +42,7 @@ type rules struct {
 }
 
 // bar returns the reason to leave out a change to what n is, or "".
-func (r rules) bar(c pathChange, n node, isGit bool) reason {
+func (r rules) bar(c changes.Change, n node, isGit bool) reason {
 	rel := string(c.Path)
 	gitFiles := []string{"HEAD", "commondir", "config", "hooks", "objects", "packed-refs", "refs"}
 	switch {
@@ -49,15 +50,15 @@ func (r rules) bar(c pathChange, n node, isGit bool) reason {
 		return isProtected
 	case isGit || c.Old.Kind == sealedOff || isDotGit(path.Base(rel)) || r.bareRoot && slices.Contains(gitFiles, rel):
 		return isGitDir
-	case c.unchangedDir() && n.lower == rel:
+	case c.KeepsDir() && n.lower == rel:
 		return "" // no change in itself; what is below is judged one by one
 	case r.protects(rel):
 		return isProtected
 	case n.lower != "" && (r.protects(n.lower) || safefs.Within(r.stateDir, safefs.Join(r.workspace, n.lower))):
 		return isProtected
-	case n.Kind == symlink && r.leadsToProtected(rel):
+	case n.Kind == changes.Symlink && r.leadsToProtected(rel):
 		return isProtected
-	case n.Kind == special || c.Old.Kind == special:
+	case n.Kind == changes.Special || c.Old.Kind == changes.Special:
 		return isSpecial
 	}
 	return ""

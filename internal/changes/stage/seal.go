@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
@@ -16,12 +17,12 @@ import (
 type manifest struct {
 	versioned
 	// Changes has each directory before what is in it.
-	Changes   []pathChange  `json:"changes"`
-	Omitted   []omission    `json:"omitted,omitempty"`
-	Histories []gitWork     `json:"histories,omitempty"`
-	Committed []audit.Event `json:"committed,omitempty"`
+	Changes   []changes.Change `json:"changes"`
+	Omitted   []omission       `json:"omitted,omitempty"`
+	Histories []gitWork        `json:"histories,omitempty"`
+	Committed []audit.Event    `json:"committed,omitempty"`
 	// Screening is nil if nobody looked for secrets.
-	Screening *screening `json:"screening,omitempty"`
+	Screening *changes.Screening `json:"screening,omitempty"`
 }
 
 func (m *manifest) empty() bool { return len(m.Changes)+len(m.Omitted)+len(m.Histories) == 0 }
@@ -33,7 +34,9 @@ func (s *Stage) Seal(ctx context.Context, protects func(rel string) bool, redact
 	if err != nil {
 		return Summary{}, fmt.Errorf("read the stage: %w", err)
 	}
-	return s.summarize(m), nil
+	summary := s.summarize(m)
+	summary.Changes = s.tally(m)
+	return summary, nil
 }
 
 // seal may be repeated until it has saved the manifest.
@@ -63,7 +66,7 @@ func (s *Stage) seal(ctx context.Context, protects func(rel string) bool, redact
 	if err := scanner.scan(before); err != nil {
 		return nil, err
 	}
-	m := &manifest{versioned: current, Changes: scanner.changes, Omitted: scanner.omitted}
+	m := &manifest{versioned: current, Changes: scanner.found, Omitted: scanner.omitted}
 	for i := range s.record.Repos {
 		h, events, err := s.readHistory(ctx, i, protects)
 		if err != nil {

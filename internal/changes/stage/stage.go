@@ -8,15 +8,14 @@
 package stage
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
@@ -68,7 +67,7 @@ func create(unit state.Unit, p *policy.Policy, trusted bool) (_ *Stage, err erro
 	s := &Stage{unit: unit, record: record{
 		versioned: current, Workspace: safefs.Name(p.Workspace), Trusted: trusted, Git: p.Git,
 		Secrets: len(p.Secrets)+len(p.Canaries)+len(p.Hide) > 0,
-		Protect: patterns(p.Protect), Hide: patterns(p.Hide), Temporary: ".supervisor-" + strings.ToLower(rand.Text()),
+		Protect: patterns(p.Protect), Hide: patterns(p.Hide), Temporary: changes.TemporaryName(),
 	}}
 	for _, mount := range p.Mounts {
 		source := safefs.Name(mount.Source)

@@ -6,13 +6,11 @@ import (
 	"strings"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 )
-
-// maxListed is how many paths of one sort a summary names.
-const maxListed = 10
 
 // Summary tells the operator what a stage holds.
 type Summary struct {
@@ -25,8 +23,9 @@ type Summary struct {
 	Unstaged []string
 	// Committed holds the path.committed events, which fail the run.
 	Committed []audit.Event
-	// Commits lists those that the unit wrote. Only Seal fills it in.
+	// Commits lists those that the unit wrote, and Changes sums up its files. Only Seal fills them in.
 	Commits []audit.Activity
+	Changes *audit.Changes
 	// Blocked holds a write.blocked event for each protected path that is left out.
 	Blocked []audit.Event
 
@@ -37,11 +36,11 @@ func (s *Stage) summarize(m *manifest) Summary {
 	sum := Summary{Unit: s.unit.ID, omitted: m.Omitted, Committed: m.Committed}
 	for _, c := range m.Changes {
 		switch {
-		case c.Old.Kind == absent:
+		case c.Old.Kind == changes.Absent:
 			sum.Added++
-		case c.New.Kind == absent:
+		case c.New.Kind == changes.Absent:
 			sum.Deleted++
-		case !c.unchangedDir():
+		case !c.KeepsDir():
 			sum.Modified++
 		}
 	}
@@ -94,31 +93,35 @@ func (s Summary) Lines() []string {
 		lines = []string{"staged: " + s.Counts()}
 	}
 	if len(s.Refs) > 0 {
-		lines = append(lines, "staged commits: "+text.Line(strings.Join(abridge(s.Refs), ", ")))
+		lines = append(lines, "staged commits: "+text.Line(strings.Join(changes.Abridge(s.Refs), ", ")))
 	}
-	lines = append(lines, s.Caveats()...)
+	lines = append(lines, s.caveats()...)
 	if !s.Empty() {
 		lines = append(lines, fmt.Sprintf("next: supervisor diff %s, then apply or discard", s.Unit))
 	}
 	return lines
 }
 
-// Caveats names what is left out, and what was not staged. It is safe for a terminal.
-func (s Summary) Caveats() []string {
+// Notes says what a list of files does not. Arrive is the verb for the refs. It is safe for a terminal.
+func (s Summary) Notes(arrive string) (lines []string) {
+	for i, ref := range s.Refs {
+		lines = append(lines, fmt.Sprintf("%s %s as %s", text.Line(ref), arrive, text.Line(s.Arrivals[i])))
+	}
+	for _, event := range s.Committed {
+		lines = append(lines, fmt.Sprintf("%s: %s", event.Kind, text.Line(event.Path+": "+event.Detail)))
+	}
+	return append(lines, s.caveats()...)
+}
+
+// caveats names what is left out, and what was not staged. It is safe for a terminal.
+func (s Summary) caveats() []string {
 	var lines []string
 	for _, omission := range s.omitted {
 		lines = append(lines, fmt.Sprintf("left out: %.300s (%s)", text.Line(string(omission.Path)), omission.Reason))
 	}
-	lines = abridge(lines)
+	lines = changes.Abridge(lines)
 	if len(s.Unstaged) > 0 {
 		lines = append(lines, "not staged, so written directly: "+text.Line(strings.Join(s.Unstaged, ", ")))
 	}
 	return lines
-}
-
-func abridge(items []string) []string {
-	if len(items) <= maxListed {
-		return items
-	}
-	return append(items[:maxListed:maxListed], fmt.Sprintf("and %d more", len(items)-maxListed))
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -22,11 +23,11 @@ type view struct {
 // node is a name in a view, with its path in each layer that it draws on. A
 // directory that the unit renamed has different paths in the two.
 type node struct {
-	entry
+	changes.Entry
 	upper, lower string
 }
 
-var rootNode = node{entry: entry{Kind: directory}, upper: ".", lower: "."}
+var rootNode = node{Entry: changes.Entry{Kind: changes.Directory}, upper: ".", lower: "."}
 
 func (s *Stage) openView(l layer) (*view, error) {
 	upper, err := safefs.OpenDir(s.path(l.upper))
@@ -49,10 +50,10 @@ func (v *view) close() {
 func (v *view) child(dir node, name string) (n node, err error) {
 	if dir.upper != "" {
 		n.upper = path.Join(dir.upper, name)
-		if n.entry, err = look(v.upper, n.upper); err != nil || n.whiteout {
+		if n.Entry, err = changes.Look(v.upper, n.upper); err != nil || n.Bits&unix.S_IFMT == unix.S_IFCHR && n.Stands == 0 {
 			return node{}, err
 		}
-		if n.Kind != absent {
+		if n.Kind != changes.Absent {
 			return v.complete(dir, n)
 		}
 	}
@@ -60,21 +61,21 @@ func (v *view) child(dir node, name string) (n node, err error) {
 		return node{}, nil
 	}
 	n = node{lower: path.Join(dir.lower, name)}
-	n.entry, err = look(v.lower, n.lower)
+	n.Entry, err = changes.Look(v.lower, n.lower)
 	return n, err
 }
 
 // complete lets the owner read a node of the upper layer, for good, and finds
 // the lower directory that shows through it.
 func (v *view) complete(parent, n node) (node, error) {
-	if readable := map[kind]uint32{regular: 0o400, directory: 0o500}[n.Kind]; n.Mode&readable != readable {
+	if readable := map[changes.Kind]uint32{changes.Regular: 0o400, changes.Directory: 0o500}[n.Kind]; n.Mode&readable != readable {
 		n.Mode |= readable
 		err := v.upper.At("chmod", n.upper, func(dir int, base string) error { return unix.Fchmodat(dir, base, n.Mode, 0) })
 		if err != nil {
 			return n, err
 		}
 	}
-	if n.Kind != directory {
+	if n.Kind != changes.Directory {
 		return n, nil
 	}
 	opaque, redirect, err := v.marks(n.upper)
@@ -90,8 +91,8 @@ func (v *view) complete(parent, n node) (node, error) {
 	default:
 		n.lower = path.Join(parent.lower, path.Base(n.upper))
 	}
-	below, err := look(v.lower, n.lower)
-	if below.Kind != directory {
+	below, err := changes.Look(v.lower, n.lower)
+	if below.Kind != changes.Directory {
 		n.lower = ""
 	}
 	return n, err
@@ -132,12 +133,12 @@ func (v *view) marks(name string) (opaque bool, redirect string, err error) {
 // names lists a directory's names in either layer, deleted ones included.
 func (v *view) names(dir node) (names []string, err error) {
 	if dir.upper != "" {
-		if names, err = list(v.upper, dir.upper); err != nil {
+		if names, err = changes.List(v.upper, dir.upper); err != nil {
 			return nil, err
 		}
 	}
 	if dir.lower != "" {
-		lower, err := list(v.lower, dir.lower)
+		lower, err := changes.List(v.lower, dir.lower)
 		if err != nil {
 			return nil, err
 		}
@@ -152,9 +153,9 @@ func (v *view) find(from node, name string) (n node, err error) {
 	for part := range strings.SplitSeq(name, "/") {
 		switch {
 		case part == "." || part == "":
-		case n.Kind == absent:
+		case n.Kind == changes.Absent:
 			return node{}, nil
-		case n.Kind != directory || part == "..":
+		case n.Kind != changes.Directory || part == "..":
 			return node{}, unix.ENOTDIR
 		default:
 			if n, err = v.child(n, part); err != nil {
@@ -173,7 +174,7 @@ type subtree struct {
 
 func (t subtree) existing(name string) (node, error) {
 	n, err := t.view.find(t.root, name)
-	if err == nil && n.Kind == absent {
+	if err == nil && n.Kind == changes.Absent {
 		err = fs.ErrNotExist
 	}
 	return n, err
@@ -205,7 +206,7 @@ func (t subtree) ReadDir(name string) ([]fs.DirEntry, error) {
 		if err != nil {
 			return nil, err
 		}
-		if n.Kind != absent {
+		if n.Kind != changes.Absent {
 			entries = append(entries, dirEntry{name, n.Kind})
 		}
 	}
@@ -214,13 +215,13 @@ func (t subtree) ReadDir(name string) ([]fs.DirEntry, error) {
 
 type dirEntry struct {
 	name string
-	kind kind
+	kind changes.Kind
 }
 
 func (e dirEntry) Name() string               { return e.name }
-func (e dirEntry) IsDir() bool                { return e.kind == directory }
+func (e dirEntry) IsDir() bool                { return e.kind == changes.Directory }
 func (e dirEntry) Info() (fs.FileInfo, error) { return nil, errors.ErrUnsupported }
 
 func (e dirEntry) Type() fs.FileMode {
-	return map[kind]fs.FileMode{directory: fs.ModeDir, symlink: fs.ModeSymlink, special: fs.ModeIrregular}[e.kind]
+	return map[changes.Kind]fs.FileMode{changes.Directory: fs.ModeDir, changes.Symlink: fs.ModeSymlink, changes.Special: fs.ModeIrregular}[e.kind]
 }

@@ -1,7 +1,10 @@
-package stage
+package changes
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"strings"
 
@@ -37,9 +40,9 @@ type PatchOptions struct {
 // Patch calls line for each line of a unified diff in git's format, without its
 // newline. Content is as the unit wrote it, and not safe for a terminal.
 func (r *Review) Patch(o PatchOptions, line func(Role, string)) error {
-	p := patch{planner: r.planner, asText: o.Text, line: line}
+	p := patch{asText: o.Text, line: line}
 	if o.Redact {
-		p.redact = r.stage.redactContent
+		p.secrets = r.Secrets
 	}
 	// Git's format has no word for a directory, and skips what precedes the first file.
 	filled := map[string]bool{}
@@ -47,9 +50,9 @@ func (r *Review) Patch(o PatchOptions, line func(Role, string)) error {
 		filled[path.Dir(item.Path)], filled[path.Dir(item.From)] = true, true
 	}
 	for _, item := range r.Items {
-		if item.Status == Modified && item.before.Kind == item.after.Kind && item.after.Kind == directory {
-			p.header("# directory %s: mode %03o becomes %03o", quote(item.Path), item.before.Mode, item.after.Mode)
-		} else if item.Type == string(directory) && !filled[item.Path] {
+		if item.Status == Modified && item.Before.Kind == item.After.Kind && item.After.Kind == Directory {
+			p.header("# directory %s: mode %03o becomes %03o", quote(item.Path), item.Before.Mode, item.After.Mode)
+		} else if item.Type == string(Directory) && !filled[item.Path] {
 			p.header("# empty directory %s: %s", quote(item.Path), item.Status)
 		}
 	}
@@ -62,83 +65,75 @@ func (r *Review) Patch(o PatchOptions, line func(Role, string)) error {
 }
 
 type patch struct {
-	*planner
-	asText bool
-	line   func(Role, string)
-	redact func(string) (string, error)
+	asText  bool
+	line    func(Role, string)
+	secrets Secrets
 }
 
 func (p patch) header(format string, args ...any) { p.line(Header, fmt.Sprintf(format, args...)) }
 
 // item shows a change of type as git does: a deletion, then an addition.
 func (p patch) item(item Item) error {
-	if item.Status == Renamed {
+	before, after := item.Before, item.After
+	if item.Status == Renamed && gitMode(after.Entry) != "" {
 		p.header("diff --git %s %s", quote("a/"+item.From), quote("b/"+item.Path))
-		p.modes(item.before, item.after)
+		p.modes(before.Entry, after.Entry)
 		p.header("similarity index 100%%")
 		p.header("rename from %s", quote(item.From))
 		p.header("rename to %s", quote(item.Path))
 		return nil
 	}
-	if item.before.Kind == item.after.Kind {
-		return p.file(item, item.before, item.after)
+	if before.Kind == after.Kind {
+		return p.file(item.Path, before, after)
 	}
-	if err := p.file(item, item.before, entry{}); err != nil {
+	if err := p.file(item.Path, before, Side{}); err != nil {
 		return err
 	}
-	return p.file(item, entry{}, item.after)
+	return p.file(item.Path, Side{}, after)
 }
 
-func (p patch) file(item Item, before, after entry) error {
-	if gitMode(before) == "" && gitMode(after) == "" {
+func (p patch) file(name string, before, after Side) error {
+	if gitMode(before.Entry) == "" && gitMode(after.Entry) == "" {
 		return nil
 	}
-	old, oldShown, err := p.read(p.workspace, item.Path, before)
-	if err != nil {
+	old, oldIsText, oldErr := p.read(before)
+	now, nowIsText, nowErr := p.read(after)
+	if err := cmp.Or(oldErr, nowErr); errors.Is(err, errNotKept) || errors.Is(err, errNotSearched) || errors.Is(err, fs.ErrPermission) {
+		p.header("# %s is not shown: %v", quote(name), safefs.Cause(err))
+		return nil
+	} else if err != nil {
 		return err
 	}
-	staged, stagedShown, err := p.read(p.stage, item.content, after)
-	if err != nil {
-		return err
-	}
-	if p.redact != nil && oldShown && stagedShown {
-		if old, err = p.redact(old); err != nil {
-			return err
-		}
-		if staged, err = p.redact(staged); err != nil {
-			return err
-		}
-	}
-	from, to := quote("a/"+item.Path), quote("b/"+item.Path)
+	from, to := quote("a/"+name), quote("b/"+name)
 	p.header("diff --git %s %s", from, to)
 	switch {
-	case before.Kind == absent:
+	case before.Kind == Absent:
 		from = "/dev/null"
-		p.header("new file mode %s", gitMode(after))
-	case after.Kind == absent:
+		p.header("new file mode %s", gitMode(after.Entry))
+	case after.Kind == Absent:
 		to = "/dev/null"
-		p.header("deleted file mode %s", gitMode(before))
+		p.header("deleted file mode %s", gitMode(before.Entry))
 	default:
-		p.modes(before, after)
+		p.modes(before.Entry, after.Entry)
 	}
 	switch {
-	case oldShown && stagedShown:
-		return p.hunks(from, to, old, staged)
-	case old != staged || max(before.Size, after.Size) > maxShown:
+	case oldIsText && nowIsText:
+		return p.hunks(from, to, old, now)
+	case old != now || max(before.Size, after.Size) > maxShown:
 		p.header("Binary files %s and %s differ", from, to)
 	}
 	return nil
 }
 
-func (p patch) modes(before, after entry) {
+func (p patch) modes(before, after Entry) {
 	if before.Mode != after.Mode {
 		p.header("old mode %s", gitMode(before))
 		p.header("new mode %s", gitMode(after))
 	}
 }
 
-func (p patch) hunks(from, to, old, staged string) error {
-	unified, err := udiff.ToUnified("", "", old, udiff.Lines(old, staged), udiff.DefaultContextLines)
+func (p patch) hunks(from, to, old, now string) error {
+	unified, err := udiff.ToUnified("", "", old, udiff.Lines(old, now), udiff.DefaultContextLines)
 	if err != nil || unified == "" {
 		return err
 	}
@@ -152,28 +147,44 @@ func (p patch) hunks(from, to, old, staged string) error {
 	return nil
 }
 
-// read returns what a file holds or a link says, and whether that is text to show.
-func (p patch) read(dir *safefs.Dir, name string, e entry) (content string, shown bool, err error) {
-	if e.Kind != regular || e.Size > maxShown {
-		return string(e.Target), e.Kind != regular, nil
+// read returns a side as it may be shown, and whether that is text.
+func (p patch) read(s Side) (content string, isText bool, err error) {
+	content, fits, err := s.read()
+	// As in git, only the start counts: a NUL at the end of a script must not hide it.
+	const sniffed = 8000
+	isText = fits && (p.asText || !strings.Contains(content[:min(len(content), sniffed)], "\x00"))
+	if err == nil && isText {
+		content, err = p.secrets.content(content)
 	}
-	file, err := dir.Read(name)
+	return content, isText, err
+}
+
+var errNotKept = errors.New("that version of it was not kept")
+
+// read returns what a file holds or a link says, if that is small enough to show.
+func (s Side) read() (content string, fits bool, err error) {
+	switch {
+	case s.Kind != Regular || s.Size == 0:
+		return string(s.Target), true, nil
+	case s.Size > maxShown:
+		return "", false, nil
+	case s.In == nil:
+		return "", false, errNotKept
+	}
+	file, err := s.In.Read(s.Name)
 	if err != nil {
 		return "", false, err
 	}
 	defer file.Close()
 	data, _, err := safefs.ReadOpen(file, maxShown)
-	content = string(data)
-	// As in git, only the start counts: a NUL at the end of a script must not hide it.
-	const sniffed = 8000
-	return content, p.asText || !strings.Contains(content[:min(len(content), sniffed)], "\x00"), err
+	return string(data), true, err
 }
 
-func gitMode(e entry) string {
+func gitMode(e Entry) string {
 	switch e.Kind {
-	case regular:
+	case Regular:
 		return fmt.Sprintf("100%03o", e.Mode)
-	case symlink:
+	case Symlink:
 		return "120000"
 	}
 	return ""
