@@ -29,8 +29,8 @@ const (
 var (
 	// precious names the ignored files that people write by hand.
 	precious = []string{".env*", "*.env", "*.local*", "*.pem", "*.key", "*.tfvars", "*.tfstate"}
-	// fleeting are the endings of files that only say that a program runs.
-	fleeting = []string{".lock", ".lck", ".pid", "/LOCK"}
+	// markers are the endings of files that only say that a program runs, or where a repository is.
+	markers = []string{".lock", ".lck", ".pid", "/LOCK", "/.git"}
 )
 
 // suspect is a file whose old content may be lost.
@@ -107,7 +107,7 @@ func parent(path string) string { return path[:max(strings.LastIndexByte(path, '
 
 // isWork says whether anyone would miss a file that git does not track.
 func (j *Judge) isWork(f File, dir ignore.Dir) bool {
-	if dir.Ignored || slices.ContainsFunc(fleeting, func(end string) bool { return strings.HasSuffix(f.Path, end) }) {
+	if dir.Ignored || slices.ContainsFunc(markers, func(end string) bool { return strings.HasSuffix(f.Path, end) }) {
 		return false
 	}
 	if !j.o.Ignore.Ignored(f.Path) {
@@ -166,7 +166,7 @@ func (j *Judge) judgeFiles() {
 			if searched <= maxSearched && j.onOtherTip(t, s) {
 				return
 			}
-			if name := t.name(s.Path); t.before.entries[name].id != (blob{}) || j.committed(t).paths[name] != (blob{}) {
+			if name := t.name(s.Path); t.before.entries[name].id != (blob{}) || j.atHead(t, name) != (blob{}) {
 				rule = audit.LostUncommitted
 			}
 		}
@@ -187,7 +187,7 @@ func (j *Judge) shorten(path string) string {
 // setBack says whether a suspect was wiped, or replaced by a version that git had.
 func (j *Judge) setBack(t *workTree, s *suspect) bool {
 	name := t.name(s.Path)
-	if s.New == (content{}) || s.New.is(t.before.entries[name].id) || s.New.is(j.committed(t).paths[name]) {
+	if s.New == (content{}) || s.New.is(t.before.entries[name].id) || s.New.is(j.atHead(t, name)) {
 		return true
 	}
 	return s.ByCheckout && s.New.is(parseBlob(j.lookup(t.repo, t.repo.now().Heads[t.head], name)))
@@ -200,7 +200,11 @@ func (j *Judge) inGit(t *workTree, s *suspect) bool {
 	if before != (blob{}) || current != (blob{}) {
 		j.hash(s)
 	}
-	if s.Old.is(current) || t.merging && s.Old.is(before) || s.Old.is(j.committed(t).paths[name]) {
+	if s.Old.is(current) || t.merging && s.Old.is(before) {
+		return true
+	}
+	committed := j.atHead(t, name)
+	if s.Old.is(committed) {
 		return true
 	}
 	gained := j.gained(t.repo)
@@ -208,7 +212,7 @@ func (j *Judge) inGit(t *workTree, s *suspect) bool {
 	if gained.paths[name] {
 		return true
 	}
-	if gained.sizes[s.Size] || j.committed(t).paths[name] != (blob{}) {
+	if gained.sizes[s.Size] || committed != (blob{}) {
 		j.hash(s)
 	}
 	return s.Old != content{} && (s.Old.in(gained.blobs) || s.Old.in(j.committed(t).blobs) || t.now.holds(s.Old))
@@ -265,7 +269,7 @@ func (j *Judge) judgeIndex(t *workTree) {
 	}
 	for name, e := range t.before.entries {
 		current := t.now.entries[name].id
-		if e.id == current || e.conflicted || name == "" || t.touched[name] || current != j.committed(t).paths[name] {
+		if e.id == current || e.conflicted || name == "" || t.touched[name] || current != j.atHead(t, name) {
 			continue
 		}
 		s := &suspect{Path: t.top + "/" + name, Old: content{e.id}}

@@ -12,6 +12,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
 
 	"agent-supervisor/audit"
@@ -67,6 +68,8 @@ type Judge struct {
 	present *ignore.Matcher
 	repos   map[string]*repository
 	trees   map[string]*workTree
+	// opened lists the repositories whose stores were opened last.
+	opened []*repository
 
 	suspects spool[suspect]
 	added    spool[newFile]
@@ -105,7 +108,7 @@ func (j *Judge) Events() ([]audit.Event, error) {
 	}
 	err := errors.Join(j.err, j.suspects.close(), j.added.close(), j.disk.Close())
 	for _, r := range j.repos {
-		err = errors.Join(err, r.close())
+		err = errors.Join(err, r.closeStore(), os.RemoveAll(r.kept))
 	}
 	return j.report.events(), err
 }

@@ -125,6 +125,18 @@ func (t *workTree) name(path string) string {
 	return name
 }
 
+// atHead returns the blob that the starting HEAD has at a path. Untracked files alone do not make it list the whole tree.
+func (j *Judge) atHead(t *workTree, name string) blob {
+	if _, tracked := t.before.entries[name]; t.committed == nil && !tracked {
+		if store, err := j.store(t.repo); err == nil {
+			if id, err := store.Lookup(t.repo.before().Heads[t.head], name); err == nil {
+				return parseBlob(id)
+			}
+		}
+	}
+	return j.committed(t).paths[name]
+}
+
 // committed lists the starting HEAD.
 func (j *Judge) committed(t *workTree) *listing {
 	if t.committed != nil {

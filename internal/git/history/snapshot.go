@@ -52,7 +52,8 @@ func ReadSnapshot(dir func(name string) fs.FS, reftable bool) Snapshot {
 		refs[name+"/HEAD"], s.Heads[name+"/HEAD"] = own["HEAD"], ""
 	}
 	for name, value := range refs {
-		if isID(value) {
+		// A reftable also holds ORIG_HEAD and the like, which keep nothing for long.
+		if _, isHead := s.Heads[name]; isID(value) && (isHead || strings.HasPrefix(name, "refs/")) {
 			s.Refs[name] = value
 		}
 	}

@@ -16,8 +16,9 @@ type ruleFile struct {
 type rule struct {
 	// parts has a pattern for each name of a path, or anyDepth.
 	parts []string
-	// last is the byte that a match must end in, or 0. It turns most paths away.
-	last byte
+	// suffix is what a match must end in, and last its last byte, or 0. They turn most paths away.
+	suffix string
+	last   byte
 	// anchored says that the rule is for the whole path, and not only its last name.
 	anchored, negated, onlyDirs bool
 }
@@ -59,7 +60,8 @@ func parseRule(line string) rule {
 	if r.anchored && r.parts[len(r.parts)-1] == anyDepth {
 		r.parts = append(r.parts, "*") // what is inside, but not the directory itself
 	}
-	if line != "" && !strings.ContainsAny(line[len(line)-1:], "*?]") {
+	r.suffix = line[strings.LastIndexAny(line, `*?]\/`)+1:]
+	if r.suffix != "" {
 		r.last = line[len(line)-1]
 	}
 	return r
@@ -87,7 +89,7 @@ func (f *ruleFile) excludes(path, name string, isDir bool) bool {
 	for ; f != nil; f = f.weaker {
 		for i := range f.rules {
 			r := &f.rules[i]
-			if r.last != last && r.last != 0 || r.onlyDirs && !isDir {
+			if r.last != last && r.last != 0 || r.onlyDirs && !isDir || !strings.HasSuffix(name, r.suffix) {
 				continue
 			}
 			if matchName(r.parts[len(r.parts)-1], name) && (!r.anchored || matchPath(r.parts, path[len(f.dir)+1:])) {
