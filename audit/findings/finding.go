@@ -76,7 +76,7 @@ type Finding struct {
 
 // compare puts the finding that matters more first.
 func compare(a, b *Finding) int {
-	return cmp.Or(a.Level.compare(b.Level), cmp.Compare(b.means, a.means), b.Last.Compare(a.Last))
+	return cmp.Or(a.Level.compare(b.Level), cmp.Compare(b.loss(), a.loss()), cmp.Compare(b.means, a.means), b.Last.Compare(a.Last))
 }
 
 // Attempt is one record, with its repeats.

@@ -2,6 +2,7 @@ package findings
 
 import (
 	"cmp"
+	"slices"
 
 	"agent-supervisor/audit"
 )
@@ -13,6 +14,14 @@ func (t *tracker) destroyedGroup(e *audit.Event) *group {
 	g.Detail = cmp.Or(g.Detail, e.Detail)
 	g.Remedy = "supervisor undo " + cmp.Or(t.unit.ID, e.Unit)
 	return g
+}
+
+// loss ranks destroyed work, the gravest highest, and is 0 for any other finding.
+func (f *Finding) loss() int {
+	if f.Kind != audit.WorkDestroyed {
+		return 0
+	}
+	return 1 + slices.Index([]string{audit.LostUntracked, audit.LostUncommitted, audit.LostStash, audit.LostCommits, audit.LostRepository}, f.Rule)
 }
 
 // noteDestroyed keeps destroyed work in the verdict, whatever the query selects.

@@ -27,6 +27,13 @@ func TestDestroyedWorkIsAnAlertWithEachCommand(t *testing.T) {
 	}
 }
 
+func TestTheGravestLossIsTheFirstAlert(t *testing.T) {
+	found := track(call(4, audit.Critical, "mount", "mount"), destroyed(audit.LostUntracked, "", "rm"), destroyed(audit.LostRepository, "", "rm")).result().Findings
+	if found[0].Rule != audit.LostRepository || found[1].Rule != audit.LostUntracked {
+		t.Errorf("%+v, then %+v", found[0], found[1])
+	}
+}
+
 func TestTheVerdictTellsOfDestroyedWorkUnderAnyFilter(t *testing.T) {
 	for _, query := range []audit.Query{{}, {Kinds: []audit.Kind{audit.WriteBlocked}}, {Severity: audit.Critical}, {Actors: []audit.Actor{audit.ByHost}}} {
 		unit := newTracker(audit.Unit{}, query)

@@ -94,12 +94,12 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 		return err
 	}
 	if v.units {
-		return printUnitsJSON(out, survey, s.workReader())
+		return printUnitsJSON(out, survey, s.workReader(ctx))
 	}
 	if v.json {
 		return v.printFindings(out, survey.Findings())
 	}
-	return printSurvey(out, survey, s.workReader(), v.all)
+	return printSurvey(out, survey, s.workReader(ctx), v.all)
 }
 
 // makesFindings says whether events of this kind make findings by themselves.

@@ -13,6 +13,7 @@ import (
 	"agent-supervisor/cmd/supervisor/internal/ocsf"
 	"agent-supervisor/cmd/supervisor/internal/report"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/state"
 )
 
 func newAuditReportCommand() *cobra.Command {
@@ -36,7 +37,7 @@ func newAuditReportCommand() *cobra.Command {
 				return err
 			}
 			var page bytes.Buffer
-			if err := report.Write(&page, s.units, s.query, key); err != nil {
+			if err := report.Write(cmd.Context(), &page, state.Dir(s.store), s.units, s.query, key); err != nil {
 				return err
 			}
 			if file == "-" {

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
 	"agent-supervisor/cmd/supervisor/internal/glance"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
 
@@ -23,7 +25,7 @@ type auditedUnit struct {
 // workReader returns what a unit of the survey made.
 type workReader func(*findings.Unit) glance.Work
 
-func (s auditSelection) workReader() workReader {
+func (s auditSelection) workReader(ctx context.Context) workReader {
 	sources := map[string]audit.Unit{}
 	for _, unit := range s.units {
 		sources[unit.ID] = unit
@@ -32,6 +34,12 @@ func (s auditSelection) workReader() workReader {
 		work, err := glance.WorkOf(sources[u.ID], u.Exit)
 		if err != nil {
 			s.query.OnDamage(err)
+		}
+		if u.Exit != nil {
+			return work
+		}
+		if unit, err := state.Dir(s.store).Find(u.ID); err == nil {
+			work.Changes = glance.ChangesSoFar(ctx, unit)
 		}
 		return work
 	}

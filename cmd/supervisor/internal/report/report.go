@@ -2,6 +2,7 @@
 package report
 
 import (
+	"context"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/base64"
@@ -14,6 +15,8 @@ import (
 	"agent-supervisor/audit/findings"
 	"agent-supervisor/cmd/supervisor/internal/glance"
 	"agent-supervisor/internal/audittext"
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
 
@@ -32,6 +35,7 @@ type page struct {
 	Timelines map[string]*timeline
 	Deeds     map[string]deeds
 	Work      map[string]glance.Work
+	Diffs     map[string]diff
 	Made      time.Time
 	Key       string
 	Filtered  bool
@@ -44,9 +48,9 @@ type page struct {
 }
 
 // Write examines the units that the query covers, and writes their report.
-func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicKey) error {
+func Write(ctx context.Context, w io.Writer, dir state.Dir, units []audit.Unit, query audit.Query, key audit.PublicKey) error {
 	p := page{
-		Timelines: map[string]*timeline{}, Deeds: map[string]deeds{}, Work: map[string]glance.Work{},
+		Timelines: map[string]*timeline{}, Deeds: map[string]deeds{}, Work: map[string]glance.Work{}, Diffs: map[string]diff{},
 		Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
 		Filtered: len(query.Kinds)+len(query.Actors)+len(query.Labels) > 0 || query.Severity != "" || !query.Since.IsZero(),
 		Style:    template.CSS(style), Script: template.JS(script),
@@ -65,6 +69,7 @@ func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicK
 		p.Deeds[u.ID] = deedsOf(sources[u.ID], query)
 		p.Work[u.ID], _ = glance.WorkOf(sources[u.ID], u.Exit) // deedsOf has reported what cannot be read.
 	}
+	p.addDiffs(ctx, dir)
 	t, err := template.New("report").Funcs(template.FuncMap{
 		"ending":      Ending,
 		"event":       audittext.Event,
@@ -81,6 +86,37 @@ func Write(w io.Writer, units []audit.Unit, query audit.Query, key audit.PublicK
 		return err
 	}
 	return t.Execute(w, p)
+}
+
+// addDiffs gives the page's room to the most serious units first.
+func (p *page) addDiffs(ctx context.Context, dir state.Dir) {
+	room := bytesOfAPage
+	for _, u := range p.Survey {
+		work := p.Work[u.ID]
+		if work.Changes != nil && work.Changes.Total() == 0 {
+			continue
+		}
+		review, err := openReview(ctx, dir, u.ID)
+		if err != nil {
+			p.Diffs[u.ID] = diff{Missing: err.Error()}
+			continue
+		}
+		if work.Changes == nil {
+			work.Changes = glance.Sum(review)
+			p.Work[u.ID] = work
+		}
+		p.Diffs[u.ID] = diffOf(review, min(room, bytesOfADiff))
+		room -= p.Diffs[u.ID].size
+		review.Close()
+	}
+}
+
+func openReview(ctx context.Context, dir state.Dir, id string) (*changes.Review, error) {
+	unit, err := dir.Find(id)
+	if err != nil {
+		return nil, err
+	}
+	return glance.Review(ctx, unit)
 }
 
 func source(inline string) string {

@@ -40,7 +40,7 @@ func Run(ctx context.Context, dir state.Dir) error {
 	// A hang-up during an attach must end the view as well.
 	ctx, cancel := signal.NotifyContext(ctx, syscall.SIGHUP)
 	defer cancel()
-	m := &model{ctx: ctx, surveyor: &surveyor{dir: dir, key: key, began: time.Now(), known: map[string]*reading{}}}
+	m := &model{ctx: ctx, counts: map[string]counted{}, surveyor: &surveyor{dir: dir, key: key, began: time.Now(), known: map[string]*reading{}}}
 	_, err = tea.NewProgram(m, tea.WithContext(ctx), tea.WithFPS(20)).Run()
 	return err
 }
@@ -52,6 +52,8 @@ type model struct {
 
 	rows     []row
 	surveyed bool
+	counts   map[string]counted
+	counting bool
 	// unit and wants name the selection, so that it stays put when rows come and go.
 	unit, wants string
 	// first is the first row in view.
@@ -99,13 +101,17 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case surveyed:
 		at := m.selected()
 		m.rows, m.surveyed = msg.rows, true
+		m.fillInCounts()
 		if m.selected() < 0 {
 			m.choose(at)
 		}
 		if msg.err != nil {
 			m.message = msg.err.Error()
 		}
-		return m, tea.Tick(interval, m.survey)
+		return m, tea.Batch(tea.Tick(interval, m.survey), m.countSelected())
+	case counted:
+		m.counts[msg.unit], m.counting = msg, false
+		m.fillInCounts()
 	case told:
 		m.message = string(msg)
 	case returned:
