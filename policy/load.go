@@ -115,6 +115,7 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 		Guard:      cmp.Or(s.Guard.value, BrokerGuard),
 		Follow:     cmp.Or(s.Git.Follow.value, FollowDefaults),
 		Cache:      s.Cache.value,
+		Undo:       Undo{Disabled: s.Undo.Disabled.value, Size: int64(s.Undo.Size.value), Age: time.Duration(s.Undo.Age.value)},
 		StopOnLeak: s.StopOnLeak.value,
 		Seccomp:    Seccomp{Allow: values(s.Seccomp.Allow), Deny: values(s.Seccomp.Deny)},
 		Limits: Limits{

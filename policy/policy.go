@@ -39,6 +39,7 @@ type Policy struct {
 	Devices []string // device nodes: absolute, with symbolic links resolved
 	// Cache keeps build caches between the units of one repository.
 	Cache    bool
+	Undo     Undo
 	Env      map[string]string // final values, including those taken from the caller
 	Secrets  []Secret
 	Canaries []Canary
@@ -51,6 +52,14 @@ type Policy struct {
 	// Unenforced lists what is left to the agents whose rules were taken over.
 	Unenforced []Unenforced
 	Warnings   []string
+}
+
+// Undo says what is kept so that a unit's changes can be undone.
+type Undo struct {
+	Disabled bool
+	// Size, in bytes, and Age are zero for the defaults.
+	Size int64
+	Age  time.Duration
 }
 
 // HostImage is the image made of the host's own programs, read-only.

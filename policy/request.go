@@ -28,6 +28,8 @@ type Request struct {
 	Guard       string // "broker" or "mounts"
 	Ask         bool
 	Cache       bool
+	NoUndo      bool
+	UndoSize    string // such as "20GiB"
 	Devices     []string
 	RulesFrom   []string // "claude-code", "codex" or "srt"
 }
@@ -101,6 +103,12 @@ func (r Request) spec() (workloadSpec, error) {
 	}
 	if r.Cache {
 		s.Cache = setting[bool]{true, Origin{Source: "--cache"}}
+	}
+	if r.NoUndo {
+		s.Undo.Disabled = setting[bool]{true, Origin{Source: "--no-undo"}}
+	}
+	if r.UndoSize != "" {
+		s.Undo.Size = readFlag[byteSize](&flags, "--undo-size", r.UndoSize)
 	}
 	if r.Timeout != 0 {
 		s.Limits.Timeout = readFlag[duration](&flags, "--timeout", r.Timeout.String())

@@ -34,6 +34,7 @@ type workloadSpec struct {
 	Mounts     []mountSpec          `key:"mounts" doc:"Host paths to show to the unit."`
 	Devices    []setting[string]    `key:"devices" doc:"Device nodes that the unit may use, or directories of them."`
 	Cache      setting[bool]        `key:"cache" found:"ok" doc:"Keep build caches between the units of this repository."`
+	Undo       undoSpec             `key:"undo" doc:"What is kept so that the unit's changes can be undone."`
 	Git        gitSpec              `key:"git" found:"some" doc:"What git may do in the unit."`
 	Env        map[envName]envValue `key:"env" found:"some" doc:"Variables. One with no value takes the caller's."`
 	Secrets    []secretSpec         `key:"secrets" doc:"Real values that are passed in, and redacted on the way out."`
@@ -50,6 +51,12 @@ type agentNames []setting[agentName]
 
 type gitSpec struct {
 	Follow setting[Follow] `key:"follow" safe:"defaults|none" doc:"Which protected files git may update, to match a commit that the host vouches for."`
+}
+
+type undoSpec struct {
+	Disabled setting[bool]     `key:"disabled" doc:"Keep nothing. What the unit destroys is then gone."`
+	Size     setting[byteSize] `key:"size" doc:"Room for copies and for the unit's own versions. The default is 4GiB."`
+	Age      setting[duration] `key:"age" doc:"How long all of it is kept after the last change. The default is 336h, which is 14 days."`
 }
 
 type mountSpec struct {

@@ -38,6 +38,8 @@ type Box struct {
 	channel  *channel
 	broker   *broker.Broker
 	listener *seccomp.Listener
+	// pause outlasts the broker's service.
+	pause func(func())
 	// unconfined lists the places that Landlock leaves to the unit.
 	unconfined []string
 	// netfilter is a socket that only the init can make, and only before the filter is loaded.
@@ -101,11 +103,12 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	}
 	b.broker, err = broker.New(broker.Options{
 		Scope: b.mode.scope(), Root: b.root, Init: unitInit{b}, InitPID: b.PID(), Free: b.unconfined, StateDir: b.config.StateDir,
-		Guards: b.guards, Repos: b.repos, Git: b.git, Journal: b.journal, Observer: o,
+		Guards: b.guards, Repos: b.repos, Git: b.git, Journal: b.journal, Observer: o, Keep: b.keeper(),
 	})
 	if err != nil {
 		return err
 	}
+	b.pause = b.broker.Pause
 	setup := unitinit.Setup{Filter: b.filter.program, Confine: b.mode.scope().Changes, Free: b.unconfined}
 	for _, f := range files {
 		setup.Files = append(setup.Files, unitinit.File{Path: f.Path, Content: f.Content, Optional: f.Optional})

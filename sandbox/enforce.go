@@ -49,7 +49,7 @@ func (b *Box) Guard(ctx context.Context, plan *mounts.Plan, canaries map[string]
 		b.git, err = follow.Open(ctx, follow.Options{
 			Policy: c.Policy, Caller: c.Caller, Unit: c.ID, Dir: c.Dir, Nested: plan.WorkTrees(), Seen: seen,
 			Running: follow.Unit{
-				Files: fileop.Root(b.root), Plan: b.Plan, Record: c.Observer.Record,
+				Files: fileop.Root(b.root), Plan: b.Plan, Record: c.Observer.Record, Keep: b.keeper(),
 				Note: func(host string) { b.journal.Note(host, audit.ByGit) }, Rearm: func() { b.guards.Rearm() },
 			},
 		})
@@ -57,6 +57,19 @@ func (b *Box) Guard(ctx context.Context, plan *mounts.Plan, canaries map[string]
 	})
 	return steps.Wait()
 }
+
+// keeper is the observer's, if that has one. Only the supervisor's does, for undo.
+func (b *Box) keeper() fileop.Keeper {
+	if k, ok := b.config.Observer.(interface {
+		Keep(*fileop.Change, func() error) error
+	}); ok {
+		return k.Keep
+	}
+	return fileop.KeepNothing
+}
+
+// Pause calls f while the changes of a started unit wait, which they only do under a broker.
+func (b *Box) Pause(f func()) { b.pause(f) }
 
 // exposed lists the user's directories and files in which the unit's changes reach the host at once.
 func (b *Box) exposed() (sources []string) {

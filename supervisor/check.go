@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
@@ -17,6 +18,8 @@ type verdict struct {
 	ending *ending
 	// lines are said before the summary.
 	lines []string
+	// hasIdentity says that the agent has one to speak of.
+	hasIdentity bool
 }
 
 // add records a check, which has failed if failure says how.
@@ -34,6 +37,7 @@ func (u *Unit) check(ctx context.Context) {
 		return
 	}
 	s.checkPaths(ctx, v)
+	u.checkChanges(ctx, s, v)
 	u.checkCommits(ctx, s, v)
 	u.checkIdentity(s, v)
 	totals := u.record.log.Totals()
@@ -65,8 +69,10 @@ func (s *session) checkPaths(ctx context.Context, v *verdict) {
 
 // checkCommits looks at what the unit committed, in the workspace or on its stage.
 func (u *Unit) checkCommits(ctx context.Context, s *session, v *verdict) {
-	report, lines, err := s.plan.mode.finish(ctx, s.box, u.console.redact)
-	v.lines = append(v.lines, lines...)
+	report, err := s.plan.mode.finish(ctx, s.box, u.console.redact, v)
+	if v.Changes != nil {
+		v.Changes.Branch = gitdir.Branch(u.site.Policy.Workspace, u.site.Caller.Home)
+	}
 	v.Refs = report.Refs
 	for _, commit := range report.Commits {
 		u.record.log.Did(commit)
@@ -98,7 +104,7 @@ func (u *Unit) checkIdentity(s *session, v *verdict) {
 	}
 	u.ending.fail(err)
 	u.judgeIdentity(after)
-	v.StateDigest = after.StateDigest
+	v.StateDigest, v.hasIdentity = after.StateDigest, !s.identity.Empty()
 	// A check that passes has a detail too, if it excused a change.
 	v.Checks = append(v.Checks, audit.Check{Name: "identity-untouched", Passed: !after.Failed, Detail: after.Detail})
 	if after.Diff != "" {

@@ -16,8 +16,8 @@ type mode interface {
 	prepare(kit.Site) error
 	// overlays has the mount options of each staged bind, by its source.
 	overlays(kit.Site) (map[string][]string, error)
-	// finish says what the dead unit committed, with lines for the summary.
-	finish(ctx context.Context, box *sandbox.Box, redact func(string) string) (sandbox.Commits, []string, error)
+	// finish says what the dead unit committed, and adds to the verdict what it has staged.
+	finish(ctx context.Context, box *sandbox.Box, redact func(string) string, v *verdict) (sandbox.Commits, error)
 }
 
 func modeOf(p *policy.Policy) mode {
@@ -33,9 +33,8 @@ func (direct) prepare(kit.Site) error { return nil }
 
 func (direct) overlays(kit.Site) (map[string][]string, error) { return nil, nil }
 
-func (direct) finish(ctx context.Context, box *sandbox.Box, _ func(string) string) (sandbox.Commits, []string, error) {
-	commits, err := box.CheckCommits(ctx)
-	return commits, nil, err
+func (direct) finish(ctx context.Context, box *sandbox.Box, _ func(string) string, _ *verdict) (sandbox.Commits, error) {
+	return box.CheckCommits(ctx)
 }
 
 type staged struct{ stage *stage.Stage }
@@ -49,8 +48,9 @@ func (*staged) overlays(site kit.Site) (map[string][]string, error) {
 	return stage.Dir(site.Unit.Dir).Overlays(site.Policy)
 }
 
-func (m *staged) finish(ctx context.Context, box *sandbox.Box, redact func(string) string) (sandbox.Commits, []string, error) {
+func (m *staged) finish(ctx context.Context, box *sandbox.Box, redact func(string) string, v *verdict) (sandbox.Commits, error) {
 	_, err := box.CheckCommits(ctx) // The commits are on the stage, but the box's watch has to end.
 	s, sealErr := m.stage.Seal(ctx, box.Plan().Protects, redact)
-	return sandbox.Commits{Refs: s.Refs, Commits: s.Commits, Events: append(s.Blocked, s.Committed...)}, s.Lines(), errors.Join(err, sealErr)
+	v.lines, v.Changes = append(v.lines, s.Lines()...), s.Changes
+	return sandbox.Commits{Refs: s.Refs, Commits: s.Commits, Events: append(s.Blocked, s.Committed...)}, errors.Join(err, sealErr)
 }

@@ -124,7 +124,7 @@ func (u *Unit) reserve(p *plan) error {
 		return err
 	}
 	unit, running, err := p.State.Reserve(state.Unit{
-		Name: name, Labels: u.options.Labels, Workspace: p.Policy.Workspace, Staged: p.Policy.Mode == policy.Staged,
+		Name: name, Labels: u.options.Labels, Workspace: p.Policy.Workspace, Staged: p.Policy.Mode == policy.Staged, Undo: p.hasUndo(),
 	})
 	if err != nil {
 		return err
@@ -139,12 +139,19 @@ func (u *Unit) reserve(p *plan) error {
 func (p *plan) chooseGuard() {
 	// A stage keeps the workspace from the unit without one.
 	reachesHost := p.Policy.Mode == policy.Direct || slices.ContainsFunc(p.Policy.Mounts, func(m policy.Mount) bool { return m.Writable })
-	if !reachesHost || p.Policy.Guard == policy.MountsGuard {
+	if !reachesHost {
+		return
+	}
+	const noUndo = "there is no undo, so what it destroys is gone"
+	if p.Policy.Guard == policy.MountsGuard {
+		if !p.Policy.Undo.Disabled {
+			p.warnings = append(p.warnings, "only mounts guard the unit, and "+noUndo)
+		}
 		return
 	}
 	if err := sandbox.CheckBroker(); err != nil {
 		p.warnings = append(p.warnings, fmt.Sprintf("%v, so only mounts guard the unit: it can create a protected path, "+
-			"or change one at the moment when you save it; --staged prevents both", err))
+			"or change one at the moment when you save it, and %s; --staged prevents all that", err, noUndo))
 		return
 	}
 	p.guard = policy.BrokerGuard

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"agent-supervisor/internal/changes/undo"
 	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/secrets"
@@ -29,9 +30,11 @@ type session struct {
 	box      *sandbox.Box
 	secrets  *secrets.Bundle
 	identity *continuity.Checker
-	env      []string
-	network  *network
-	asking   asking
+	// undo is nil for a unit without.
+	undo    *undo.Recorder
+	env     []string
+	network *network
+	asking  asking
 	// The tails keep the end of the command's redacted output, to explain a failure.
 	stdoutTail, stderrTail missing.Tail
 	// added holds all the unit's mounts, once the operator has added one.

@@ -73,7 +73,7 @@ func (u *Unit) prepare(ctx context.Context, p *plan) error {
 }
 
 func (s *session) createBox(ctx context.Context) error {
-	config, err := s.plan.boxConfig(&s.unit.record)
+	config, err := s.plan.boxConfig(observer{&s.unit.record, s})
 	if err == nil {
 		s.box, err = sandbox.Create(ctx, s.plan.launcher, config)
 	}
@@ -90,6 +90,7 @@ func (u *Unit) survey(ctx context.Context, p *plan, s *session) (*mounts.Plan, e
 		return nil, err
 	}
 	u.record.redactWith(s.secrets.Set, p.argv)
+	u.openUndo(p, s)
 	p.warnings = append(p.warnings, hiddenYetTracked(p.Policy.Workspace, p.Caller.Home, guards.Hidden())...)
 	if err := u.openNetwork(p, s); err != nil {
 		return nil, err

@@ -18,6 +18,7 @@ func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []
 		u.console.say("something in the unit tried to start a sandbox of its own, which a unit cannot do; turn that sandbox off, as this one is around it")
 	}
 	facts := []string{
+		workDestroyed(totals),
 		fact(blocked(totals), "attempt", "blocked"),
 		fact(totals[audit.CanaryLeak], "canary leak", "redacted"),
 		fact(totals[audit.SecretRedacted], "secret", "redacted"),
@@ -33,7 +34,14 @@ func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []
 	if len(facts) == 0 {
 		facts, pointer = []string{"nothing blocked"}, ""
 	}
-	if slices.Contains(exit.Checks, audit.Check{Name: "identity-untouched", Passed: true}) {
+	if c := exit.Changes; c != nil && c.Total() > 0 && !u.site.Unit.Staged {
+		changed := fact(c.Total(), "file", "changed")
+		if c.Approximate {
+			changed = "about " + changed
+		}
+		facts = slices.Insert(facts, 0, changed)
+	}
+	if u.verdict.hasIdentity && slices.Contains(exit.Checks, audit.Check{Name: "identity-untouched", Passed: true}) {
 		facts = append(facts, "identity untouched")
 	}
 	u.console.say(fmt.Sprintf("%s %s: %s%s", u.site.Unit.Name, u.fate(exit), strings.Join(facts, ", "), pointer))
@@ -51,6 +59,13 @@ func (u *Unit) fate(exit audit.Exit) string {
 		return "was stopped at its first leak"
 	}
 	return fmt.Sprint("exited with ", exit.UnitExit)
+}
+
+func workDestroyed(totals map[audit.Kind]uint64) string {
+	if totals[audit.WorkDestroyed] == 0 {
+		return ""
+	}
+	return "work DESTROYED"
 }
 
 // fact says what befell a number of things, or returns "" for none.

@@ -14,7 +14,7 @@ import (
 
 func newApplyCommand() *cobra.Command {
 	var options stage.Options
-	cmd := onStage(&cobra.Command{
+	cmd := onUnit(&cobra.Command{
 		Use:   "apply UNIT",
 		Short: "Bring a staged unit's changes to the workspace",
 		Long: `Bring a staged unit's changes to the workspace. Nothing is written if they
@@ -55,7 +55,7 @@ func printApplied(w io.Writer, result stage.Result) {
 }
 
 func newDiscardCommand() *cobra.Command {
-	return onStage(&cobra.Command{
+	return onUnit(&cobra.Command{
 		Use:   "discard UNIT",
 		Short: "Delete a staged unit's changes",
 		Long:  "Delete a staged unit's changes and commits. Its audit log stays, and no apply is undone.",

@@ -19,6 +19,8 @@ import (
 	"agent-supervisor/internal/text"
 )
 
+const warnUnredacted = "warning: the run was cut short, so its secrets are not redacted here"
+
 type diffFlags struct {
 	list, json, text bool
 	color            string
@@ -26,11 +28,12 @@ type diffFlags struct {
 
 func newDiffCommand() *cobra.Command {
 	var flags diffFlags
-	cmd := onStage(&cobra.Command{
+	cmd := onUnit(&cobra.Command{
 		Use:   "diff UNIT",
-		Short: "Show what applying a staged unit would change",
-		Long: `Show what applying a staged unit would change, as a unified diff that
-"git apply" reads. Conflicts, commits and what is left out go to stderr.`,
+		Short: "Show a unit's changes to files",
+		Long: `Show what a unit has changed or, if it was staged, what applying it would
+change, as a unified diff that "git apply" reads. Your own changes are not in
+it. Conflicts, commits and what is left out go to stderr.`,
 	}, func(cmd *cobra.Command, unit state.Unit) error {
 		if !slices.Contains([]string{"auto", "always", "never"}, flags.color) {
 			return fmt.Errorf("--color %q: use auto, always or never", flags.color)
@@ -54,12 +57,13 @@ func newDiffCommand() *cobra.Command {
 		}
 		printReviewNotes(cmd.ErrOrStderr(), found)
 		if secrets.Unknown {
-			fmt.Fprintln(cmd.ErrOrStderr(), "warning: the run was cut short, so its secrets are not redacted here")
+			fmt.Fprintln(cmd.ErrOrStderr(), warnUnredacted)
 		} else if secrets.Found && !shown.Found {
-			fmt.Fprintln(cmd.ErrOrStderr(), "warning: the stage holds a secret of the run, and this output is not redacted; on a terminal it is")
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning: the changes hold a secret of the run, and this output is not redacted; on a terminal it is")
 		}
 		return nil
 	})
+	cmd.ValidArgsFunction = completeUnit
 	cmd.Flags().BoolVar(&flags.list, "list", false, "list the paths, without their content")
 	cmd.Flags().BoolVar(&flags.json, "json", false, "list the paths, one JSON object a line")
 	cmd.Flags().BoolVarP(&flags.text, "text", "a", false, "show binary files as text")
@@ -67,15 +71,19 @@ func newDiffCommand() *cobra.Command {
 	return cmd
 }
 
-// onStage completes a command that takes one staged unit.
-func onStage(cmd *cobra.Command, run func(*cobra.Command, state.Unit) error) *cobra.Command {
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if len(args) != 1 {
-			return fmt.Errorf("%s takes one unit, by ID or name; \"supervisor ps --all\" lists them", cmd.Name())
+// onUnit completes a command that takes one unit, and that may name the unit's files in its messages.
+func onUnit(cmd *cobra.Command, run func(*cobra.Command, state.Unit) error) *cobra.Command {
+	if cmd.Args == nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return fmt.Errorf("%s takes one unit, by ID or name; \"supervisor ps --all\" lists them", cmd.Name())
+			}
+			return nil
 		}
-		return nil
 	}
-	cmd.ValidArgsFunction = completeStaged
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = completeStaged
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		unit, err := lookUpUnit(args[0])
 		if err != nil {

@@ -55,7 +55,8 @@ func newRoot() *cobra.Command {
 	group("Units:", newRunCommand(), newPsCommand(), newLogsCommand(), newExecCommand(), newStopCommand(), newPruneCommand(), newKubeCommand())
 	group("Running units:", newTopCommand(), newAttachCommand(), newRequestsCommand(), newAllowCommand(), newRefuseCommand(), newRevokeCommand())
 	group("Workloads:", newInitCommand(), newCheckCommand(), newExplainCommand(), newTrustCommand(), newImageCommand())
-	group("What units did:", newAuditCommand(), newIdentityCommand(), newQuarantineCommand(), newDiffCommand(), newApplyCommand(), newDiscardCommand())
+	group("What units did:", newAuditCommand(), newIdentityCommand(), newQuarantineCommand(),
+		newDiffCommand(), newStepsCommand(), newUndoCommand(), newApplyCommand(), newDiscardCommand())
 	root.AddCommand(newWhyCommand(), newRedactCommand(), newDoctorCommand(), newDaemonCommand(), newVersionCommand(), newManCommand())
 	return root
 }

@@ -59,6 +59,8 @@ func addWorkloadFlags(cmd *cobra.Command, r *policy.Request) {
 	flags.StringVar(&r.Guard, "guard", "", "enforce path rules with `GUARD`: broker (the default), or mounts alone")
 	flags.StringArrayVar(&r.Devices, "device", nil, "let the unit use the device at `PATH`")
 	flags.BoolVar(&r.Cache, "cache", false, "keep build caches between the units of this repository")
+	flags.BoolVar(&r.NoUndo, "no-undo", false, "keep nothing for \"supervisor undo\"")
+	flags.StringVar(&r.UndoSize, "undo-size", "", "let undo's copies take up to `SIZE` (default: 4GiB)")
 	flags.StringArrayVar(&r.Env, "env", nil, "set a variable, as `NAME[=VALUE]`; with no value, pass your own")
 	flags.StringArrayVar(&r.Secrets, "secret", nil, "pass your variable `NAME`, and redact its value from the output")
 	flags.StringArrayVar(&r.CanaryEnv, "canary-env", nil, "plant a made-up credential in the variable `NAME`")

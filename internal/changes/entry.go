@@ -10,6 +10,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -55,6 +56,8 @@ type Details struct {
 	// Device and Born tell a file from others with its inode number. Stands is the device that a special file stands for.
 	Device, Stands uint64
 	Born           int64
+	// Used is the room that it takes on the disk.
+	Used int64
 }
 
 // Look describes a path. One that leads through a link is absent.
@@ -82,6 +85,7 @@ func LookAt(fd int, name string) (Entry, error) {
 	e := Entry{Kind: Special, Mode: uint32(st.Mode) & 0o777, Inode: st.Ino, Changed: nanoseconds(st.Ctime), Details: Details{
 		Bits: uint32(st.Mode) &^ 0o777, UID: st.Uid, GID: st.Gid, Links: st.Nlink, Modified: nanoseconds(st.Mtime),
 		Device: unix.Mkdev(st.Dev_major, st.Dev_minor), Stands: unix.Mkdev(st.Rdev_major, st.Rdev_minor), Born: nanoseconds(st.Btime),
+		Used: int64(st.Blocks) * 512,
 	}}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
@@ -160,7 +164,10 @@ func CopyFile(from *safefs.Dir, source string, to *safefs.Dir, dest string, mode
 	if err = Copy(in, out); err == nil {
 		err = out.Chmod(os.FileMode(mode))
 	}
-	return errors.Join(err, out.Close())
+	if err = errors.Join(err, out.Close()); err != nil {
+		_ = to.At("remove", dest, func(dir int, base string) error { return unix.Unlinkat(dir, base, 0) })
+	}
+	return err
 }
 
 // Copy fills an empty file with another's content. Holes stay holes, and
@@ -183,4 +190,20 @@ func Copy(in, out *os.File) error {
 		}
 	}
 	return err
+}
+
+// DirEntry is for a view of files that are not on the disk as such.
+func DirEntry(name string, kind Kind) fs.DirEntry { return dirEntry{name, kind} }
+
+type dirEntry struct {
+	name string
+	kind Kind
+}
+
+func (e dirEntry) Name() string               { return e.name }
+func (e dirEntry) IsDir() bool                { return e.kind == Directory }
+func (e dirEntry) Info() (fs.FileInfo, error) { return nil, errors.ErrUnsupported }
+
+func (e dirEntry) Type() fs.FileMode {
+	return map[Kind]fs.FileMode{Directory: fs.ModeDir, Symlink: fs.ModeSymlink, Special: fs.ModeIrregular}[e.kind]
 }

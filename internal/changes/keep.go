@@ -10,14 +10,8 @@ import (
 	"agent-supervisor/internal/safefs"
 )
 
-// Keeper calls do, which makes a change, once it has kept what that would destroy.
-type Keeper = func(c *fileop.Change, do func() error) error
-
-// KeepNothing is the keeper for changes that only add.
-func KeepNothing(_ *fileop.Change, do func() error) error { return do() }
-
 // KeepIn returns a keeper that saves what is replaced or deleted under its own path, below dir.
-func (p *Plan) KeepIn(dir string) Keeper {
+func (p *Plan) KeepIn(dir string) fileop.Keeper {
 	return func(c *fileop.Change, do func() error) error {
 		if c.Op == fileop.Remove || c.Op == fileop.Rename {
 			name, _ := safefs.Rel(p.Root.Path("."), c.Host)

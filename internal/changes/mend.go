@@ -18,7 +18,7 @@ func (w *writer) mend(t *task) error {
 	if t.New.Kind == Directory {
 		return nil
 	}
-	if t.Content != "" {
+	if t.Content != "" || t.Empties {
 		if err := w.rewrite(name, string(t.Content)); err != nil {
 			return err
 		}
@@ -38,7 +38,7 @@ func (w *writer) rewrite(name, content string) error {
 	if err != nil {
 		return err
 	}
-	in, err := w.Source.Read(content)
+	in, err := w.open(content)
 	if err != nil {
 		return err
 	}
@@ -51,6 +51,14 @@ func (w *writer) rewrite(name, content string) error {
 		out := os.NewFile(uintptr(fd), name)
 		return errors.Join(Copy(in, out), out.Close())
 	})
+}
+
+// open opens content of the source, of which an empty file needs none.
+func (w *writer) open(content string) (*os.File, error) {
+	if content == "" {
+		return os.Open(os.DevNull)
+	}
+	return w.Source.Read(content)
 }
 
 const setBits = unix.S_ISUID | unix.S_ISGID | unix.S_ISVTX

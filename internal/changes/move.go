@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
@@ -70,7 +71,7 @@ func copyTree(root *safefs.Dir, source, dest string) error {
 	if err != nil {
 		return err
 	}
-	for _, act := range p.Actions(KeepNothing) {
+	for _, act := range p.Actions(fileop.KeepNothing) {
 		if err := act(); err != nil {
 			return err
 		}

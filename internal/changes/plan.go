@@ -42,6 +42,8 @@ type Route struct {
 	Take string
 	// Stays says that the file which is there is kept.
 	Stays bool
+	// Empties says that the new file has no bytes, and so needs no Content.
+	Empties bool
 	// Conflict is one that only the maker of the list can see.
 	Conflict string
 }
@@ -154,7 +156,7 @@ func (p *Plan) judge(t *task) (err error) {
 	}
 	t.Leaves = t.Leaves && t.have.Kind == t.Old.Kind
 	if t.Stays && t.have.Kind != t.New.Kind {
-		t.Stays, t.done = false, t.Content == ""
+		t.Stays, t.done = false, t.Content == "" && !t.Empties
 	}
 	if t.have.Kind == Directory && !t.Leaves && (t.New.Kind != Directory || t.From != "") {
 		return p.judgeEmptied(t)
@@ -182,7 +184,7 @@ func (p *Plan) holds(name string, have Entry, c Change) bool {
 	}
 	content := cmp.Or(string(c.Content), c.Take)
 	if content == "" {
-		return have.Modified == c.New.Modified
+		return have.Size == 0 || have.Modified == c.New.Modified
 	}
 	there, err := Digest(p.Root, name)
 	wanted, wantedErr := Digest(p.Source, content)

@@ -25,6 +25,8 @@ type Screening struct {
 	// Partial says that only the contents with the digests in Seen were searched.
 	Partial bool            `json:"partial,omitempty"`
 	Seen    map[string]bool `json:"seen,omitempty"`
+
+	named map[string]bool
 }
 
 // ScreenedName is a name with a secret in it.
@@ -35,8 +37,12 @@ type ScreenedName struct {
 
 // AddName searches a name.
 func (s *Screening) AddName(name string, redact func(string) string) {
-	if shown := redact(name); shown != name {
+	if shown := redact(name); shown != name && !s.named[name] {
 		s.Names = append(s.Names, ScreenedName{safefs.Name(name), safefs.Name(shown)})
+		if s.named == nil {
+			s.named = map[string]bool{}
+		}
+		s.named[name] = true
 	}
 }
 

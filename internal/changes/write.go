@@ -21,14 +21,14 @@ type Action func() error
 // writer turns a plan into actions.
 type writer struct {
 	*Plan
-	keep Keeper
+	keep fileop.Keeper
 	// parked says where each moving file waits, by the path that it had.
 	parked map[string]string
 }
 
 // Actions opens directories, clears paths from the bottom up, fills them from the top
 // down, and lastly gives directories their modes and times.
-func (p *Plan) Actions(keep Keeper) []Action {
+func (p *Plan) Actions(keep fileop.Keeper) []Action {
 	w := &writer{Plan: p, keep: keep, parked: map[string]string{}}
 	var open, clear, fill, twins, finish []Action
 	for _, t := range p.sorted(func(t *task) string { return t.At }) {
@@ -164,7 +164,7 @@ func (w *writer) write(verb, name string, c fileop.Change, do func(dir int, base
 }
 
 func (w *writer) mkdir(name string, mode uint32) error {
-	return w.write("mkdir", name, fileop.Change{Op: fileop.Make}, func(dir int, base string) error { return unix.Mkdirat(dir, base, mode) })
+	return w.write("mkdir", name, fileop.Change{Op: fileop.Make, Mode: unix.S_IFDIR}, func(dir int, base string) error { return unix.Mkdirat(dir, base, mode) })
 }
 
 func (w *writer) makeParents(name string) error {
@@ -193,6 +193,9 @@ func (w *writer) prepare(t *task) error {
 			return unix.Symlinkat(string(t.New.Target), dir, base)
 		case Special:
 			return unix.Mknodat(dir, base, t.New.Bits&unix.S_IFMT|0o600, int(t.New.Stands))
+		}
+		if t.Content == "" && t.New.Size == 0 {
+			return unix.Mknodat(dir, base, unix.S_IFREG|0o600, 0)
 		}
 		return safefs.Cause(CopyFile(w.Source, string(t.Content), w.Root, temporary, t.New.Mode))
 	})

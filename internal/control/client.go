@@ -77,6 +77,15 @@ func Apply(ctx context.Context, unit state.Unit, change Update) (notes []string,
 	return o.Notes, err
 }
 
+// Undo passes a request to a running unit's undo, and returns the answer.
+func Undo(ctx context.Context, unit state.Unit, request []byte) ([]byte, error) {
+	conn, o, err := ask(ctx, unit, Message{Undo: request})
+	if err == nil {
+		conn.Close()
+	}
+	return o.Reply, err
+}
+
 // Stop asks a unit to end, has it killed after the grace, and waits for its verdict.
 func Stop(ctx context.Context, unit state.Unit, grace time.Duration) error {
 	conn, err := dial(ctx, unit)

@@ -38,6 +38,9 @@ type Message struct {
 
 	Inspect bool
 	Change  *Update
+
+	// Undo is a request that package undo has encoded. The answer is in Reply.
+	Undo []byte
 }
 
 // Action is what the operator does about hosts, mounts and ports.
@@ -134,4 +137,5 @@ type outcome struct {
 	Notes      []string
 	Inspection Inspection
 	Frame      Frame
+	Reply      []byte
 }

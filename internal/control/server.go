@@ -28,6 +28,8 @@ type Handler interface {
 	Inspect() Inspection
 	// Update returns what the operator should be told.
 	Update(context.Context, Update) (notes []string, err error)
+	// Undo answers an encoded request, and may do so along with an error.
+	Undo(request []byte) ([]byte, error)
 	// Attach returns a function that takes over a viewer, or says why there is nothing to view.
 	Attach() (func(*Viewer), error)
 }
@@ -80,6 +82,8 @@ func (s *Server) attend(conn *wire.Conn[outcome, Message], h Handler) {
 		o.Inspection = h.Inspect()
 	case first.Change != nil:
 		o.Notes, err = h.Update(s.closing, *first.Change)
+	case first.Undo != nil:
+		o.Reply, err = h.Undo(first.Undo)
 	case first.Attach:
 		var take func(*Viewer)
 		if take, err = h.Attach(); err == nil && conn.Send(o) == nil {

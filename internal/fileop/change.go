@@ -71,7 +71,23 @@ type Change struct {
 	Target  string
 	Syscall string
 	Caller  Caller
+	// GitDir is the host's path of the repository whose git directory it changes, once that is known.
+	GitDir string
 }
+
+// Keeper calls do, which makes a change, once it has kept what that would destroy.
+type Keeper func(c *Change, do func() error) error
+
+// KeepNothing is the keeper of one who has no undo.
+func KeepNothing(_ *Change, do func() error) error { return do() }
+
+// Unkept is a keeper's error for a change that it has stopped. It names the cause, and the setting that would let the change pass.
+type Unkept string
+
+func (why Unkept) Error() string { return string(why) }
+
+// Unwrap gives the unit its errno.
+func (Unkept) Unwrap() error { return unix.ENOSPC }
 
 // Caller is the thread of the unit that asks. The unit can fake all of this but the PID.
 type Caller interface {

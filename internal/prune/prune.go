@@ -11,6 +11,7 @@ import (
 	"agent-supervisor/internal/buildcache"
 	"agent-supervisor/internal/changes/quarantine"
 	"agent-supervisor/internal/changes/stage"
+	"agent-supervisor/internal/changes/undo"
 	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
@@ -29,11 +30,14 @@ func Scratch(unit state.Unit) error {
 func holds(unit state.Unit) (string, error) {
 	quarantined, err := quarantine.Holds(unit.Dir)
 	proposals, _ := os.ReadDir(unit.Path(ProposalsDir))
+	kept := undo.Find(unit)
 	switch {
 	case quarantined:
 		return "quarantined files", err
 	case stage.Dir(unit.Dir).Pending():
 		return "staged changes", err
+	case kept != nil && kept.HasDestroyed():
+		return "work that the unit destroyed, until that is undone or pruned with --undo", err
 	case len(proposals) > 0:
 		return "proposals that were never collected", err
 	}
@@ -42,15 +46,15 @@ func holds(unit state.Unit) (string, error) {
 
 // Options say what is deleted besides scratch files, and caches that no unit can use again.
 type Options struct {
-	Logs, Caches, All bool
+	Logs, Caches, Undo, All bool
 	// Age spares what is younger.
 	Age time.Duration
 }
 
-// Outcome is what became of a unit or a cache.
+// Outcome is what became of a unit, an undo store or a cache.
 type Outcome struct {
 	Name string
-	Size int64  // of a cache
+	Size int64  // of a store or a cache
 	Kept string // why, or "" if it was deleted
 }
 
@@ -81,6 +85,31 @@ func deleteUnit(unit state.Unit, all bool) (kept string, err error) {
 		}
 	}
 	return "", state.Remove(unit.Dir)
+}
+
+// Stores prunes what undo keeps of each unit, and reports on every one.
+func Stores(dir state.Dir, o Options) (outcomes []Outcome, err error) {
+	units, _ := dir.Units() // Units reports the damaged ones.
+	for _, unit := range units {
+		store := undo.Find(unit)
+		if store == nil {
+			continue
+		}
+		outcome := Outcome{Name: "the undo store of " + unit.ID, Size: store.Used()}
+		switch asked := (o.Undo || o.All) && time.Since(unit.Started) >= o.Age; {
+		case unit.Running():
+			outcome.Kept = "the unit is running"
+		case !asked && time.Now().Before(store.Until):
+			outcome.Kept = "it goes on " + store.Until.Format(time.DateOnly) + `, or with "supervisor prune --undo"`
+		default:
+			if failed := store.Delete(); failed != nil {
+				err = errors.Join(err, failed)
+				continue
+			}
+		}
+		outcomes = append(outcomes, outcome)
+	}
+	return outcomes, err
 }
 
 // Caches prunes the download and build caches, and reports on every one.

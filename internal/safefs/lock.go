@@ -105,12 +105,15 @@ func Locked(path string) bool {
 	return errors.Is(err, ErrBusy)
 }
 
-// OpenForWriting says whether any process has a file open for writing. The kernel
-// grants a lease only if none has. file must be open for reading only.
-func OpenForWriting(file *os.File) bool {
-	_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+// OpenForWriting says whether any process may have a file open for writing.
+func OpenForWriting(file *os.File) bool { return Writers(int(file.Fd())) != nil }
+
+// Writers returns EAGAIN if any process has a file open for writing, and another error if the
+// kernel will not say. It grants a lease only if none has. fd must be open for reading only.
+func Writers(fd int) error {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
 	if err == nil {
-		_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK)
 	}
-	return err != nil
+	return err
 }

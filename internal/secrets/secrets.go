@@ -30,9 +30,13 @@ type Bundle struct {
 	Set      *redact.Set
 	Warnings []string
 
+	some    bool
 	secrets []redact.Secret
 	planted map[string]string // by a canary's name
 }
+
+// Empty says that there is nothing to redact.
+func (b *Bundle) Empty() bool { return !b.some }
 
 // File is a canary file, at the path where the unit sees it.
 type File struct {
@@ -67,6 +71,7 @@ func Gather(p *policy.Policy, hidden []string, lookupEnv func(string) (string, b
 	if b.Set, err = redact.New(append(b.secrets, found...)...); err != nil {
 		return nil, err
 	}
+	b.some = len(b.secrets)+len(found) > 0
 	b.Warnings, b.secrets = b.Set.Warnings(), nil
 	return b, nil
 }

@@ -32,7 +32,9 @@ type Unit struct {
 	Labels    map[string]string `json:"labels,omitempty"`
 	Workspace string            `json:"workspace"`
 	Staged    bool              `json:"staged,omitempty"`
-	Started   time.Time         `json:"started"`
+	// Undo says that its changes to the host's files are recorded.
+	Undo    bool      `json:"undo,omitempty"`
+	Started time.Time `json:"started"`
 	// Dir is the unit's own directory.
 	Dir string `json:"-"`
 }

@@ -207,21 +207,8 @@ func (t subtree) ReadDir(name string) ([]fs.DirEntry, error) {
 			return nil, err
 		}
 		if n.Kind != changes.Absent {
-			entries = append(entries, dirEntry{name, n.Kind})
+			entries = append(entries, changes.DirEntry(name, n.Kind))
 		}
 	}
 	return entries, nil
-}
-
-type dirEntry struct {
-	name string
-	kind changes.Kind
-}
-
-func (e dirEntry) Name() string               { return e.name }
-func (e dirEntry) IsDir() bool                { return e.kind == changes.Directory }
-func (e dirEntry) Info() (fs.FileInfo, error) { return nil, errors.ErrUnsupported }
-
-func (e dirEntry) Type() fs.FileMode {
-	return map[changes.Kind]fs.FileMode{changes.Directory: fs.ModeDir, changes.Symlink: fs.ModeSymlink, changes.Special: fs.ModeIrregular}[e.kind]
 }

@@ -98,7 +98,7 @@ func (w *Watch) aroundLock(t *workTree, c *fileop.Change, do func() error) error
 		w.settle(t)
 	case c.Op == fileop.Rename:
 		replaying := t.checkout.replaying
-		t.mendIndex(w.ctx, c.From, w.settle(t), process(c.Caller.PID()), replaying)
+		w.mendIndex(t, c.From, w.settle(t), process(c.Caller.PID()), replaying)
 	}
 	return do()
 }
@@ -114,7 +114,7 @@ func (w *Watch) abandon(t *workTree) {
 	if root, err := t.open(); err == nil {
 		defer root.Close()
 		for _, dir := range slices.Backward(t.checkout.dirs) {
-			_ = removeDir(root, dir) // It stays if a file has followed into it.
+			_ = w.removeDir(root, dir) // It stays if a file has followed into it.
 		}
 	}
 	t.checkout = nil
@@ -214,7 +214,7 @@ func (w *Watch) makeDir(t *workTree, name string, perm uint32) error {
 	defer root.Close()
 	w.unit.Note(safefs.Join(t.root, name))
 	t.checkout.dirs = append(t.checkout.dirs, name)
-	return root.Mkdir(name, perm)
+	return w.change(fileop.Change{Op: fileop.Make, Mode: unix.S_IFDIR}, root, name, func() error { return root.Mkdir(name, perm) })
 }
 
 // barred says why the workload keeps a path from following, or returns "".

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/safefs"
 )
@@ -38,9 +39,9 @@ func read(root *safefs.Dir, name string) (content history.Content, stat unix.Sta
 
 // replace puts content at a path, unless the host has changed the file that was read there.
 // The new file has no name until it is whole, and no other name that a unit could open.
-func replace(root *safefs.Dir, name string, was unix.Stat_t, content history.Content, perm uint32) error {
+func (w *Watch) replace(root *safefs.Dir, name string, was unix.Stat_t, content history.Content, perm uint32) error {
 	return root.At("replace", name, func(dir int, base string) error {
-		create := func() error { return nil }
+		var create func() error
 		if content.Mode == unix.S_IFLNK {
 			create = func() error { return unix.Symlinkat(string(content.Data), dir, base) }
 		} else if content.Mode != 0 {
@@ -67,11 +68,14 @@ func replace(root *safefs.Dir, name string, was unix.Stat_t, content history.Con
 			if unix.Fstatat(dir, base, &now, unix.AT_SYMLINK_NOFOLLOW) != nil || now.Ino != was.Ino || now.Ctim != was.Ctim || now.Size != was.Size {
 				return errEdited
 			}
-			if err := unix.Unlinkat(dir, base, 0); err != nil {
+			if err := w.change(fileop.Change{Op: fileop.Remove}, root, name, func() error { return unix.Unlinkat(dir, base, 0) }); err != nil {
 				return err
 			}
 		}
-		return create()
+		if content.Mode == 0 {
+			return nil
+		}
+		return w.change(fileop.Change{Op: fileop.Make}, root, name, create)
 	})
 }
 
@@ -87,6 +91,16 @@ func write(dir int, name string, flags int, data []byte, perm uint32) (*os.File,
 	return file, nil
 }
 
-func removeDir(root *safefs.Dir, name string) error {
-	return root.At("rmdir", name, func(dir int, base string) error { return unix.Unlinkat(dir, base, unix.AT_REMOVEDIR) })
+// change has do make a change to a path, once undo has kept what that destroys.
+func (w *Watch) change(c fileop.Change, root *safefs.Dir, name string, do func() error) error {
+	return root.At("change", name, func(dir int, base string) error {
+		c.Entry = fileop.Entry{Dir: dir, Name: base, File: -1, Host: root.Path(name)}
+		return w.unit.Keep(&c, do)
+	})
+}
+
+func (w *Watch) removeDir(root *safefs.Dir, name string) error {
+	return w.change(fileop.Change{Op: fileop.Remove, Flags: unix.AT_REMOVEDIR}, root, name, func() error {
+		return root.At("rmdir", name, func(dir int, base string) error { return unix.Unlinkat(dir, base, unix.AT_REMOVEDIR) })
+	})
 }

@@ -85,5 +85,5 @@ func (w *Watch) acceptHook(host string, d *draft.Draft, isLFS bool) bool {
 	}
 	w.unit.Note(host)
 	defer w.unit.Rearm()
-	return replace(root, host[1:], unix.Stat_t{}, history.Content{Mode: fileMode(0o755), Data: want}, 0o755) == nil
+	return w.replace(root, host[1:], unix.Stat_t{}, history.Content{Mode: fileMode(0o755), Data: want}, 0o755) == nil
 }

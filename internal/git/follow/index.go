@@ -2,7 +2,6 @@ package follow
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/binary"
@@ -39,7 +38,7 @@ type indexed struct {
 // stash, and does not commit the old content. The host's git sees the difference.
 //
 // Nothing rests on this but convenience, so a failure leaves the index as it is.
-func (t *workTree) mendIndex(ctx context.Context, lock *fileop.Entry, outcomes []outcome, git process, replaying bool) {
+func (w *Watch) mendIndex(t *workTree, lock *fileop.Entry, outcomes []outcome, git process, replaying bool) {
 	for _, o := range outcomes {
 		delete(t.indexed, o.name)
 		if o.mode == 0 || o.now.Mode == 0 || o.why != nil && (!t.hostSeesCtime() || !git.disregardCtime()) {
@@ -51,7 +50,7 @@ func (t *workTree) mendIndex(ctx context.Context, lock *fileop.Entry, outcomes [
 			const tick = 20 * time.Millisecond
 			select {
 			case <-time.After(min(time.Until(time.Unix(o.now.Ctim.Sec+1, 0)), time.Second) + tick):
-			case <-ctx.Done():
+			case <-w.ctx.Done():
 			}
 		}
 	}
@@ -68,7 +67,10 @@ func (t *workTree) mendIndex(ctx context.Context, lock *fileop.Entry, outcomes [
 	defer file.Close()
 	index, _, err := safefs.ReadOpen(file, maxContent)
 	if err == nil && t.mend(index, git, replaying) {
-		_, _ = file.WriteAt(index, 0)
+		_ = w.unit.Keep(&fileop.Change{Op: fileop.Open, Entry: *lock}, func() error {
+			_, err := file.WriteAt(index, 0)
+			return err
+		})
 	}
 }
 

@@ -158,7 +158,7 @@ func (g *updater) apply(x *update) (now unix.Stat_t, err error) {
 	}
 	g.changed = true
 	g.unit.Note(host)
-	if err := replace(g.dir, x.name, now, want, x.perm); err != nil {
+	if err := g.replace(g.dir, x.name, now, want, x.perm); err != nil {
 		return now, err
 	}
 	if want.Mode == unix.S_IFLNK {
@@ -166,7 +166,7 @@ func (g *updater) apply(x *update) (now unix.Stat_t, err error) {
 		g.unit.Rearm()
 		if err := g.checkTarget(x.name, x.target, guarded); err != nil {
 			link, _ := g.dir.Stat(x.name) // If it is gone, replace says so.
-			return now, errors.Join(err, replace(g.dir, x.name, link, have, now.Mode&0o777))
+			return now, errors.Join(err, g.replace(g.dir, x.name, link, have, now.Mode&0o777))
 		}
 	}
 	g.remember(x.name, have, want)
@@ -251,7 +251,7 @@ func (g *updater) prune(dir string) {
 			return
 		}
 		g.unit.Note(safefs.Join(g.root, dir))
-		if removeDir(g.dir, dir) != nil {
+		if g.removeDir(g.dir, dir) != nil {
 			return
 		}
 	}

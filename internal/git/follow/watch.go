@@ -52,6 +52,8 @@ type Unit struct {
 	Note   func(host string)
 	Rearm  func()
 	Record func(audit.Event)
+	// Keep is asked to make each change.
+	Keep fileop.Keeper
 }
 
 // Watch is one unit's dealings with git. The broker calls Around and Follow

@@ -10,6 +10,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/identity/ledger"
+	"agent-supervisor/internal/identity/receipt"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -197,6 +198,11 @@ func unexpected(j judgement, expected string) judgement {
 
 // Start returns what Begin found.
 func (c *Checker) Start() Outcome { return c.start }
+
+// Empty says that there is no identity to speak of: none is declared, and the workspace has no file of instructions.
+func (c *Checker) Empty() bool {
+	return !c.agent.policy.Identity.Declared && c.expect == "" && len(receipt.Files(receipt.State{}, c.base.State)) == 0
+}
 
 // Finish stops the watch and makes the last check. Call it after the task is
 // dead. proposals is the host directory that the unit saw as $SUPERVISOR_PROPOSALS.

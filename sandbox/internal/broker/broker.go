@@ -68,6 +68,8 @@ type Options struct {
 	Git      *follow.Watch
 	Journal  *journal.Journal
 	Observer Observer
+	// Keep is asked to make each call that changes the host's files.
+	Keep fileop.Keeper
 }
 
 // Broker serves one unit.
@@ -76,7 +78,9 @@ type Broker struct {
 	judge *judge.Judge
 	files fileop.Files
 	// names is held from the finding of a path until its change is made.
-	names  sync.RWMutex
+	names sync.RWMutex
+	// pauses counts the times that Pause has let the files change under the calls that waited.
+	pauses atomic.Uint64
 	drafts draft.Queue
 	user   caller.User
 	// programs is the unit's /usr if that is read-only and hides nothing, and else -1.
@@ -88,7 +92,9 @@ type Broker struct {
 	// truncation says that Landlock can refuse it, as it can from Linux 6.2.
 	truncation bool
 	umasks     umasks
-	blocked    atomic.Int32
+	// execs counts the programs that the unit has asked to run.
+	execs   atomic.Uint64
+	blocked atomic.Int32
 }
 
 // New prepares to serve a unit that has not started yet.
@@ -116,6 +122,15 @@ func New(o Options) (_ *Broker, err error) {
 func (b *Broker) Close() {
 	b.drafts.Wait()
 	unix.Close(b.programs)
+}
+
+// Pause calls f while the unit's changes wait. Those are then looked up afresh.
+func (b *Broker) Pause(f func()) {
+	b.drafts.Settle()
+	b.names.Lock()
+	defer b.names.Unlock()
+	defer b.pauses.Add(1)
+	f()
 }
 
 func (b *Broker) openPrograms() int {

@@ -27,14 +27,43 @@ func (b *Broker) saveOverMount(c *fileop.Change) error {
 	if err != nil {
 		return err
 	}
-	fd, err := safefs.Open(c.Dir, c.Name, unix.O_WRONLY|unix.O_NONBLOCK)
+	err = b.Keep(b.part(c, fileop.Open, c.Entry, unix.O_TRUNC), func() error {
+		fd, err := safefs.Open(c.Dir, c.Name, unix.O_WRONLY|unix.O_NONBLOCK)
+		if err != nil {
+			return err
+		}
+		return overwrite(fd, content)
+	})
 	if err != nil {
 		return err
 	}
-	if err := overwrite(fd, content); err != nil {
+	return b.remove(c, *c.From)
+}
+
+// part describes one of the calls that stand in for a change. What lies on a stage is not the host's.
+func (b *Broker) part(c *fileop.Change, op fileop.Op, e fileop.Entry, flags int) *fileop.Change {
+	host, bind := b.Guards.Plan().At(e.Path).Host()
+	e.Host = host
+	if bind.Staged {
+		e.Host = ""
+	}
+	return &fileop.Change{Op: op, Entry: e, Flags: flags, Caller: c.Caller, GitDir: c.GitDir}
+}
+
+func (b *Broker) remove(c *fileop.Change, e fileop.Entry) error {
+	return b.Keep(b.part(c, fileop.Remove, e, 0), func() error { return unix.Unlinkat(e.Dir, e.Name, 0) })
+}
+
+func (b *Broker) removeCommonDir(c *fileop.Change) error {
+	dir, err := safefs.Open(c.From.Dir, c.From.Name, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
 		return err
 	}
-	return unix.Unlinkat(c.From.Dir, c.From.Name, 0)
+	defer unix.Close(dir)
+	if err := b.remove(c, fileop.Entry{Dir: dir, Name: "commondir", File: -1, Path: c.From.Path + "/commondir"}); !errors.Is(err, unix.ENOENT) {
+		return err
+	}
+	return nil
 }
 
 // installConfig installs a copy of the bytes that were judged, since the unit may still have the source open.
@@ -53,24 +82,25 @@ func (b *Broker) installConfig(c *fileop.Change, own bool) error {
 	if own || !bytes.Equal(before, after) {
 		b.Journal.Note(c.Host, audit.ByGit)
 		defer b.Journal.Settle()
-		if err := install(c.Dir, c.Name, after, mode); err != nil {
+		if err := b.install(c, c.Entry, after, mode); err != nil {
 			return err
 		}
 	}
-	return unix.Unlinkat(c.From.Dir, c.From.Name, 0)
+	return b.remove(c, *c.From)
 }
 
-func (b *Broker) installVetted(file judge.File) error {
+func (b *Broker) installVetted(c *fileop.Change, file judge.File) error {
 	dir, err := safefs.Open(b.Root, "."+filepath.Dir(file.Path), unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(dir)
-	return install(dir, filepath.Base(file.Path), file.Content, file.Mode)
+	return b.install(c, fileop.Entry{Dir: dir, Name: filepath.Base(file.Path), File: -1, Path: file.Path}, file.Content, file.Mode)
 }
 
 // install puts content at a name of a git directory, in a file that the unit has never had open.
-func install(dir int, name string, content []byte, mode fs.FileMode) error {
+func (b *Broker) install(c *fileop.Change, to fileop.Entry, content []byte, mode fs.FileMode) error {
+	dir := to.Dir
 	_ = unix.Unlinkat(dir, rules.VettedName, 0) // Only a crash leaves one.
 	fd, err := unix.Openat(dir, rules.VettedName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
@@ -78,7 +108,9 @@ func install(dir int, name string, content []byte, mode fs.FileMode) error {
 	}
 	err = errors.Join(unix.Fchmod(fd, uint32(mode)), overwrite(fd, content))
 	if err == nil {
-		err = unix.Renameat(dir, rules.VettedName, dir, name)
+		arrival := b.part(c, fileop.Rename, to, 0)
+		arrival.From = &fileop.Entry{Dir: dir, Name: rules.VettedName, File: -1}
+		err = b.Keep(arrival, func() error { return unix.Renameat(dir, rules.VettedName, dir, to.Name) })
 	}
 	if err != nil {
 		_ = unix.Unlinkat(dir, rules.VettedName, 0)

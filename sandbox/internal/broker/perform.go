@@ -35,9 +35,15 @@ func (w *Worker) perform(change fileop.Change, do call) (int, error) {
 		return -1, errContinue
 	}
 	w.drafts.Settle()
-	fd, err := w.judgeAndMake(c, d, do)
+	fd, err := w.judgeAndMake(c, d, do, w.paused)
 	if refusal, ok := errors.AsType[*judge.Refusal](err); ok {
 		*d = judge.Decision{Action: judge.Refuse, Refusal: refusal, Err: unix.EROFS}
+	}
+	if why, ok := errors.AsType[fileop.Unkept](err); ok {
+		w.Observer.Record(audit.Event{
+			Kind: audit.WriteBlocked, Source: audit.FromBroker, Path: c.Path, Rule: audit.RuleUndo,
+			Syscall: c.Syscall, Errno: "ENOSPC", Process: c.Caller.Process(), Detail: string(why),
+		})
 	}
 	switch {
 	case d.Action == judge.Wait:
@@ -58,13 +64,17 @@ func (w *Worker) change(c fileop.Change, do func(*fileop.Change) error) error {
 }
 
 // judgeAndMake keeps names from taking a new meaning between the finding of a path and the change.
-func (b *Broker) judgeAndMake(c *fileop.Change, d *judge.Decision, do call) (int, error) {
+func (b *Broker) judgeAndMake(c *fileop.Change, d *judge.Decision, do call, paused uint64) (int, error) {
 	if judge.Exclusive(c) {
 		b.names.Lock()
 		defer b.names.Unlock()
 	} else {
 		b.names.RLock()
 		defer b.names.RUnlock()
+	}
+	if b.pauses.Load() != paused {
+		*d = judge.Decision{Action: judge.Fail}
+		return -1, errAgain
 	}
 	for _, entry := range c.Entries() {
 		if err := b.locate(entry); err != nil {
@@ -86,6 +96,7 @@ func (b *Broker) judgeAndMake(c *fileop.Change, d *judge.Decision, do call) (int
 
 // carryOut is the one way in which the broker changes the host's files.
 func (b *Broker) carryOut(c *fileop.Change, d *judge.Decision, do call) (fd int, err error) {
+	c.GitDir = d.CommonDir
 	if err := b.before(c, d); err != nil {
 		return -1, err
 	}
@@ -108,7 +119,7 @@ func (b *Broker) before(c *fileop.Change, d *judge.Decision) error {
 	}
 	b.Journal.Add(c)
 	for _, file := range d.Vetted {
-		if err := b.installVetted(file); err != nil {
+		if err := b.installVetted(c, file); err != nil {
 			return err
 		}
 	}
@@ -143,6 +154,9 @@ func (b *Broker) actAndTell(c *fileop.Change, d *judge.Decision, do call) (int, 
 
 // act makes a change in the way that the judge has chosen.
 func (b *Broker) act(c *fileop.Change, d *judge.Decision, do call) (int, error) {
+	if d.Shared {
+		do = b.keeping(do)
+	}
 	switch d.Action {
 	case judge.Overwrite:
 		return -1, b.saveOverMount(c)
@@ -156,7 +170,7 @@ func (b *Broker) act(c *fileop.Change, d *judge.Decision, do call) (int, error) 
 		return b.makeLock(c, do)
 	case judge.SetAside:
 		// Elsewhere, its "../.." could name a directory that nobody has vetted.
-		if err := unix.Unlinkat(c.From.Dir, c.From.Name+"/commondir", 0); err != nil && !errors.Is(err, unix.ENOENT) {
+		if err := b.removeCommonDir(c); err != nil {
 			return -1, err
 		}
 	}
@@ -164,6 +178,18 @@ func (b *Broker) act(c *fileop.Change, d *judge.Decision, do call) (int, error) 
 		c.Flags |= unix.RENAME_NOREPLACE
 	}
 	return do(c)
+}
+
+// keeping has what a call would destroy kept first.
+func (b *Broker) keeping(do call) call {
+	return func(c *fileop.Change) (int, error) {
+		fd := -1
+		err := b.Keep(c, func() (err error) {
+			fd, err = do(c)
+			return err
+		})
+		return fd, err
+	}
 }
 
 func (b *Broker) noteActivity(c *fileop.Change) {

@@ -114,6 +114,7 @@ const (
 func (w *Worker) noteCommand(program subject, argv uint64) error {
 	// A search of the PATH tries many that are not there.
 	if f, err := w.findFile(program); err == nil && f.info.Type == unix.DT_REG {
+		w.execs.Add(1)
 		if arguments := w.readArguments(argv); len(arguments) > 0 && w.call.Waiting() {
 			w.Observer.Did(audit.Activity{Kind: audit.DidRun, Argv: arguments})
 		}

@@ -32,6 +32,8 @@ type thread struct {
 	umask     uint32
 	umaskAsOf uint64
 
+	argv      []string
+	argvAsOf  uint64
 	describer describer
 }
 
@@ -220,7 +222,13 @@ type callingThread struct{ *Worker }
 
 func (c callingThread) PID() int { return c.call.Thread }
 
-func (c callingThread) Argv() []string { return readArgv(c.call.Thread) }
+// Argv is read again once any process of the unit has run a program.
+func (c callingThread) Argv() []string {
+	if t, now := c.thread, c.execs.Load()+1; t.argvAsOf != now || !c.Changes {
+		t.argv, t.argvAsOf = readArgv(c.call.Thread), now
+	}
+	return c.thread.argv
+}
 
 func (c callingThread) Umask() uint32 {
 	mask, _ := c.callersUmask() // If the thread is gone, so is the need for it.

@@ -37,11 +37,13 @@ type Worker struct {
 	witnessing bool
 	// confirmed says that thread was alive after the last read of its memory.
 	confirmed bool
-	held      []int // descriptors to close
-	result    int64
-	changing  fileop.Change
-	decision  judge.Decision
-	buffer    [unix.PathMax]byte
+	// paused is the broker's count of pauses when the call was looked up.
+	paused   uint64
+	held     []int // descriptors to close
+	result   int64
+	changing fileop.Change
+	decision judge.Decision
+	buffer   [unix.PathMax]byte
 }
 
 // Answer makes a call, or says what else is to become of it.
@@ -80,7 +82,7 @@ func (w *Worker) try() error {
 	}
 	// The init is ours, and Landlock does not bind it.
 	err := errContinue
-	w.confirmed = false
+	w.confirmed, w.paused = false, w.pauses.Load()
 	if !w.thread.ofInit {
 		err = handlers[w.call.Name](w, w.call.Arguments)
 	}

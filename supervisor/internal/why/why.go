@@ -76,6 +76,8 @@ type Teller struct {
 
 	mu       sync.Mutex
 	refusals map[string]*refusal
+	// undone is the latest undo, which is told of as a refusal is.
+	undone   refusal
 	count    int
 	heard    map[string]int // for each listener, the count at its last question
 	foretold map[string]bool
@@ -94,6 +96,11 @@ func (t *Teller) Observe(e audit.Event) {
 		t.turn()
 	case e.Kind.Blocked() && !e.Noise() && e.By == "":
 		t.refused(e)
+	case e.Kind == audit.PathReverted && e.Actor == audit.ByHost:
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.count++
+		t.undone = refusal{event: e, number: t.count}
 	}
 }
 
@@ -195,6 +202,10 @@ func (t *Teller) answer(q question) string {
 		return b.String()
 	}
 	t.mu.Lock()
+	undone := t.undone.number > t.heard[q.Listener]
+	if undone {
+		b.WriteString(explainUndo(&t.undone.event))
+	}
 	news, through := t.since(t.heard[q.Listener]), "why"
 	if q.Listener != "" && len(q.Listener) <= maxWord {
 		if len(t.heard) == maxListeners {
@@ -212,7 +223,7 @@ func (t *Teller) answer(q question) string {
 	switch {
 	case len(news) > 0:
 		b.WriteString(advice)
-	case q.Listener == "":
+	case q.Listener == "" && !undone:
 		b.WriteString("Nothing has been refused so far.\n")
 	}
 	return b.String()

@@ -101,6 +101,10 @@ func word(name string) string {
 	return text.Line(name)
 }
 
+func explainUndo(e *audit.Event) string {
+	return fmt.Sprintf("supervisor: %s, with an undo. Files may differ from what you last saw, so read them again; do not redo that work unless the user asks.\n", word(e.Detail))
+}
+
 // explain says in one line what was refused, and by which rule.
 func explain(p *policy.Policy, e *audit.Event) string {
 	switch e.Kind {
@@ -128,6 +132,8 @@ func explain(p *policy.Policy, e *audit.Event) string {
 	switch {
 	case rule == audit.RuleSystem || rule == audit.RuleUnresolved:
 		reason = "it is read-only here; you can write to the workspace, your home and /tmp"
+	case rule == audit.RuleUndo:
+		reason = "it could not be undone"
 	case origin == policy.DefaultSource:
 		reason += ", a default"
 	case filepath.IsAbs(origin):

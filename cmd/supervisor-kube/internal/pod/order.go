@@ -100,5 +100,7 @@ func (o Order) Resolve(content string, c policy.Caller) (p *policy.Policy, err e
 		})
 	}
 	p.Guard, p.Cache = policy.BrokerGuard, false
+	// What a pod would keep goes with the pod.
+	p.Undo.Disabled = true
 	return p, Check(p)
 }

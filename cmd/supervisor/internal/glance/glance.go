@@ -3,8 +3,6 @@ package glance
 
 import (
 	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"agent-supervisor/audit"
@@ -63,21 +61,7 @@ func LastActive(unit state.Unit) (last time.Time) {
 	return last
 }
 
-// branch is the short ID of a detached HEAD, and is empty outside a repository.
 func branch(workspace string) string {
 	home, _ := os.UserHomeDir() // It only ends the search early.
-	root, repo := gitdir.Enclosing(workspace, home)
-	if root == "" {
-		return ""
-	}
-	content, _ := gitdir.ReadFile(filepath.Join(repo.Dir, "HEAD")) // A listing can do without.
-	head := strings.TrimSpace(string(content))
-	// In a repository that keeps its refs in a reftable, HEAD holds a placeholder.
-	if name, ok := strings.CutPrefix(head, "ref: refs/heads/"); ok && name != ".invalid" {
-		return name
-	}
-	if len(head) >= 40 && strings.Trim(head, "0123456789abcdef") == "" {
-		return head[:12]
-	}
-	return ""
+	return gitdir.Branch(workspace, home)
 }

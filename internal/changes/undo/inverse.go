@@ -1,0 +1,226 @@
+package undo
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/safefs"
+)
+
+// inverse is the list of changes that takes the files from the end of a span back to its start.
+type inverse struct {
+	*span
+	found   []difference
+	changes []changes.Change
+	// lost lists the paths whose earlier version the store does not have.
+	lost []*difference
+	// notes are for the user.
+	notes []string
+	// leaving holds the changes that take a file from its path, and placed a path that will have it.
+	leaving map[*file][]int
+	placed  map[*file]*difference
+}
+
+// pick compares the given paths, and whatever cannot go back without them.
+func (s *span) pick(paths []string) []difference {
+	all := s.differences()
+	if len(paths) == 0 {
+		return all
+	}
+	s.picks = newPicks(paths...)
+	var together [][2]string
+	leftFrom := map[*file]string{}
+	for _, d := range all {
+		if d.changed && d.now != nil && (d.then == nil || d.then.file != d.now.file) {
+			leftFrom[d.now.file] = d.nowPath
+		}
+	}
+	for _, d := range all {
+		switch {
+		case !d.changed:
+		case d.repo != nil:
+			together = append(together, [2]string{d.thenPath, d.repo.path})
+		case d.then != nil && leftFrom[d.then.file] != "" && (d.from != "" || !d.then.isDir()):
+			together = append(together, [2]string{d.thenPath, leftFrom[d.then.file]})
+		}
+		if d.repo != nil && slices.ContainsFunc(paths, func(path string) bool { return safefs.Within(d.repo.path, path) }) {
+			s.picks.add(d.repo.path)
+		}
+	}
+	for grown := true; grown; {
+		grown = false
+		for _, pair := range together {
+			if s.picks.has(pair[0]) != s.picks.has(pair[1]) {
+				s.picks.add(pair[0])
+				s.picks.add(pair[1])
+				grown = true
+			}
+		}
+	}
+	return s.differences()
+}
+
+func (s *span) invert(found []difference) *inverse {
+	in := &inverse{span: s, found: found, leaving: map[*file][]int{}, placed: map[*file]*difference{}}
+	in.changes = make([]changes.Change, len(found))
+	for i := range found {
+		d := &found[i]
+		in.changes[i] = in.change(d)
+		if d.repo != nil {
+			in.adjustForGit(d, &in.changes[i])
+		}
+		switch {
+		case d.now == nil || d.now.isDir():
+		case !d.changed || d.then != nil && d.then.file == d.now.file:
+			in.placed[d.now.file] = d
+		case in.look(d.nowPath).ID() == d.now.ID() || d.vacant:
+			in.leaving[d.now.file] = append(in.leaving[d.now.file], i)
+		}
+	}
+	for i := range found {
+		if d := &found[i]; d.changed && d.then != nil && !d.then.isDir() && !in.route(d, &in.changes[i]) {
+			in.lost = append(in.lost, d)
+		}
+	}
+	in.leaveLost()
+	return in
+}
+
+// list leaves out what needs no change, but for the directories that must be opened.
+func (in *inverse) list() (list []changes.Change) {
+	for i, c := range in.changes {
+		if d := in.found[i]; d.changed || c.Leaves {
+			list = append(list, c)
+		} else if d.now.isDir() && !d.vacant {
+			have := in.look(d.nowPath)
+			if have.Kind == changes.Absent {
+				have = d.now.Entry // It may lie in a closed directory.
+			}
+			if have.Bits != 0 && have.Kind == changes.Directory && have.Mode&0o700 != 0o700 && have.UID == in.user() {
+				list = append(list, changes.Change{Path: c.Path, Old: have, New: have, Route: changes.Route{At: c.At}})
+			}
+		}
+	}
+	return list
+}
+
+// change says what a path is to become, and not yet where a file is to come from.
+func (in *inverse) change(d *difference) changes.Change {
+	c := changes.Change{Path: safefs.Name(d.thenPath[1:]), Old: d.now.entry(), New: d.then.entry()}
+	c.At, c.Vacant, c.Leaves = d.nowPath[1:], d.vacant, d.leaves
+	if d.broken {
+		c.Conflict = "was also changed on the host, between two of the unit's changes"
+	}
+	if !d.changed {
+		return c
+	}
+	if d.now.isDir() && d.now.Bits == 0 {
+		c.Old = in.look(d.nowPath)
+	}
+	if d.then.isDir() && d.then.Bits == 0 {
+		c.New.Mode = cmp.Or(c.Old.Mode, 0o755)
+	} else if d.then.isDir() && (d.now == nil || d.now.file != d.then.file || d.from != "") {
+		c.New.Modified = in.modifiedThen(d.then)
+	}
+	if d.from != "" {
+		c.From = d.from[1:]
+		c.Conflict = cmp.Or(c.Conflict, in.hostsWork(d))
+	}
+	return c
+}
+
+// hostsWork looks for a file that the host has written since the unit moved its directory.
+func (in *inverse) hostsWork(d *difference) (conflict string) {
+	// What cannot be listed moves back all the same.
+	_ = changes.Walk(in.past.root, d.from[1:], func(name string, e changes.Entry) {
+		if conflict == "" && e.Kind != changes.Directory && min(e.Modified, e.Changed) > d.time && !in.knows("/"+name) {
+			conflict = fmt.Sprintf("was moved to %q, where the host has since changed %q", in.show(d.from), name[len(d.from):])
+		}
+	})
+	return conflict
+}
+
+// knows says whether the log has anything on the file at a path.
+func (h *history) knows(name string) bool {
+	s := h.lookUp(name, func(s *slot) *version { return s.now })
+	return s != nil && s.now != nil
+}
+
+// lookUp finds a path's slot, if there is one, by way of the directories that side gives.
+func (h *history) lookUp(name string, side func(*slot) *version) *slot {
+	dir := h.root
+	if above := path.Dir(name); above != "/" {
+		s := h.lookUp(above, side)
+		if s == nil || !side(s).isDir() {
+			return nil
+		}
+		dir = side(s).file
+	}
+	return dir.dir.entries[path.Base(name)]
+}
+
+// route finds what brings an earlier version back, and says whether anything does. It prefers
+// the very inode, which has its owner, its attributes and its other names.
+func (in *inverse) route(d *difference, c *changes.Change) bool {
+	v, f := d.then, d.then.file
+	held := in.holdings(v)
+	// rewrite says whether the inode can be given the version's content, if it lacks that.
+	rewrite := func(now *version) bool {
+		if !in.sameContent(now, v, d.thenPath) {
+			c.Content = safefs.Name(held.copy)
+			return held.copy != "" || v.Size == 0
+		}
+		return true
+	}
+	var ok bool
+	switch twin, leaving := in.placed[f], in.leaving[f]; {
+	case twin == d:
+		c.Stays, ok = true, rewrite(d.now)
+	case len(leaving) > 0 && rewrite(in.found[leaving[0]].now):
+		c.From, in.changes[leaving[0]].Leaves, ok = in.changes[leaving[0]].At, true, true
+		in.leaving[f] = leaving[1:]
+	case twin != nil && v.Kind == changes.Regular && in.sameContent(twin.then, v, d.thenPath):
+		c.Twin, c.Content = safefs.Name(twin.thenPath[1:]), safefs.Name(held.copy)
+		return true
+	case held.link != "" && v.has(held.linked):
+		c.Take, ok = held.link, true
+	case held.link != "" && held.linked.Links > 1 && held.copy != "" && in.picks == nil && f.now.has(held.linked):
+		c.Take, c.Content, ok = held.link, safefs.Name(held.copy), true
+	case held.copy != "" || v.Kind != changes.Regular || v.Size == 0:
+		c.Content, ok = safefs.Name(held.copy), true
+	case held.link != "" && f.now.content == v.content:
+		// Someone on the host has gone on writing to it, as they would have if it had stayed.
+		c.Take, c.New, ok = held.link, held.linked, true
+	}
+	if ok && in.placed[f] == nil {
+		in.placed[f] = d
+	}
+	c.Empties = ok && v.Kind == changes.Regular && v.Size == 0 && c.Content == "" && f.now.content != v.content
+	return ok
+}
+
+// leaveLost leaves alone each path whose version is lost and, since they
+// only make sense together, all the rest of its git directory.
+func (in *inverse) leaveLost() {
+	repos := map[*repo]bool{}
+	for _, d := range in.lost {
+		d.changed = false
+		if d.repo != nil && !isObject(d.thenPath) {
+			repos[d.repo] = true
+		}
+	}
+	for i := range in.found {
+		if d := &in.found[i]; repos[d.repo] && !isObject(d.thenPath) {
+			d.changed, in.changes[i].Leaves = false, false
+		}
+	}
+	for i := range in.found {
+		// Its file goes elsewhere all the same.
+		if c := &in.changes[i]; !in.found[i].changed && c.Leaves {
+			c.New, c.Route = changes.Entry{}, changes.Route{At: c.At, Leaves: true}
+		}
+	}
+}

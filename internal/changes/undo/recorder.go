@@ -1,0 +1,318 @@
+package undo
+
+import (
+	"cmp"
+	"errors"
+	"hash/maphash"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/state"
+)
+
+const (
+	defaultSize = 4 << 30
+	defaultAge  = 14 * 24 * time.Hour
+)
+
+// Options describe the unit to record.
+type Options struct {
+	Unit state.Unit
+	// Size bounds the unit's own versions and all copies, and Age how long anything is kept. Each has a default.
+	Size int64
+	Age  time.Duration
+	// Redact replaces the run's secrets in a text. It is nil if there are none.
+	Redact func(string) string
+}
+
+// Recorder keeps what one unit's changes would destroy. It touches no disk before the first of them.
+type Recorder struct {
+	store
+	redact func(string) string
+	seed   maphash.Seed
+
+	// gate is held alone by the end of a step, and by the changes that give other paths a
+	// new meaning. The rest hold it together, and wait only for changes of the same name.
+	gate  sync.RWMutex
+	names [64]sync.Mutex
+	room  room
+	clock clock
+
+	// mu guards all that follows.
+	mu     sync.Mutex
+	log    *log
+	dir    *safefs.Dir
+	serial uint64
+	step   step
+	// undoing holds the flags of the steps that are not the unit's.
+	undoing flags
+	writing map[safefs.ID]*writing
+	facts   facts
+}
+
+// New returns a recorder for a unit that has not started.
+func New(o Options) *Recorder {
+	h := header{V: formatVersion, Workspace: safefs.Name(o.Unit.Workspace), Size: cmp.Or(o.Size, defaultSize), Age: cmp.Or(o.Age, defaultAge), Secrets: o.Redact != nil}
+	r := newRecorder(store{o.Unit, h})
+	r.redact = o.Redact
+	return r
+}
+
+func newRecorder(s store) *Recorder {
+	return &Recorder{store: s, seed: maphash.MakeSeed(), writing: map[safefs.ID]*writing{}, facts: facts{seed: maphash.MakeSeed()}}
+}
+
+// open makes the store, or goes on with a log of this size.
+func (r *Recorder) open(size int64) (err error) {
+	if err := os.MkdirAll(r.path(keptDir), 0o700); err != nil {
+		return err
+	}
+	if r.dir, err = safefs.OpenDir(r.path()); err != nil {
+		return err
+	}
+	l, err := r.openLog(size)
+	if err != nil {
+		return errors.Join(err, r.dir.Close())
+	}
+	if err := r.save(); err != nil {
+		return errors.Join(err, l.close(), r.dir.Close())
+	}
+	r.log = l
+	r.clock.start(r.tick, l.touch)
+	return nil
+}
+
+// Keep is a fileop.Keeper for the changes that reach the host. The caller sees to it that no
+// rename or link gives the entries' paths a new meaning meanwhile. A nil Recorder keeps nothing.
+func (r *Recorder) Keep(c *fileop.Change, do func() error) error {
+	if r == nil || c.Host == "" || safefs.Within(r.stateDir(), c.Host) {
+		return do()
+	}
+	if c.From != nil || c.MakesDir() || c.RemovesDir() || c.Op == fileop.Alter {
+		r.gate.Lock()
+		defer r.gate.Unlock()
+	} else {
+		defer r.hold(c.Name)()
+	}
+	rec, err := describe(c)
+	if err != nil {
+		return err
+	} else if rec.Op == 0 {
+		return do()
+	}
+	if rec.Op == opAlter && rec.Before.Kind == changes.Directory {
+		r.lookBelow(rec.Path) // It may be closed from here on.
+	}
+	if rec.destroys() && rec.Before.Links > 1 {
+		r.lookLast(&rec) // It lives on under a name that may not be known.
+	}
+	was := r.factOf(rec.Before)
+	if rec.Op == opWrite && was.writing {
+		return do()
+	}
+	if err := r.announce(&rec, c, was); err != nil {
+		return err
+	}
+	err = do()
+	// An open that must wait for a lease is made later, and a look tells what these two have done.
+	if err != nil && rec.Op != opWrite && rec.Op != opAlter {
+		r.cancel(&rec)
+	} else {
+		r.made(&rec, c, was)
+	}
+	return err
+}
+
+// hold waits for the changes of a name, and returns what lets them go on.
+func (r *Recorder) hold(name string) (release func()) {
+	lock := &r.names[maphash.String(r.seed, name)%uint64(len(r.names))]
+	r.gate.RLock()
+	lock.Lock()
+	return func() {
+		lock.Unlock()
+		r.gate.RUnlock()
+	}
+}
+
+func lookAt(e *fileop.Entry) (changes.Entry, error) {
+	if e.File >= 0 {
+		return changes.LookAt(e.File, "")
+	}
+	found, err := changes.LookAt(e.Dir, e.Name)
+	if errors.Is(err, unix.ENAMETOOLONG) {
+		return found, nil
+	}
+	return found, err
+}
+
+// hasName says whether a file that is known by its handle still has the entry's name.
+func hasName(e *fileop.Entry, file changes.Entry) bool {
+	if e.File < 0 {
+		return true
+	}
+	dir, name := e.Dir, e.Name
+	if dir < 0 {
+		dir, name = unix.AT_FDCWD, e.Host
+	}
+	there, _ := changes.LookAt(dir, name) // What cannot be reached has no name for us.
+	return there.ID() == file.ID()
+}
+
+// modifiedOf is the mtime of an entry's directory.
+func modifiedOf(e *fileop.Entry) int64 {
+	var dir unix.Stat_t
+	_ = unix.Fstat(e.Dir, &dir) // Then the directory gets no time back.
+	return dir.Mtim.Nano()
+}
+
+// describe returns a change's record. That has no Op if the change cannot alter a file.
+func describe(c *fileop.Change) (rec record, err error) {
+	rec.Path = c.Host
+	if rec.Before, err = lookAt(&c.Entry); err != nil {
+		return rec, err
+	}
+	if c.From != nil {
+		if rec.Moved, err = lookAt(c.From); err != nil || rec.Moved.Kind == changes.Absent {
+			return rec, err
+		} else if hasName(c.From, rec.Moved) {
+			rec.From = c.From.Host
+		}
+	}
+	if safefs.Within(c.GitDir, c.Host) {
+		rec.Git = len(c.GitDir)
+	}
+	switch exists := rec.Before.Kind != changes.Absent; {
+	case c.Op == fileop.Rename && rec.Before.ID() != rec.Moved.ID():
+		rec.Op, rec.DirTime, rec.FromDirTime = opRename, modifiedOf(&c.Entry), modifiedOf(c.From)
+		if c.Exchanges() {
+			rec.Flags |= isExchange
+		}
+	case c.Op == fileop.Remove && exists:
+		rec.Op, rec.DirTime = opRemove, modifiedOf(&c.Entry)
+	case c.Creates() && !exists:
+		rec.Op, rec.DirTime = opCreate, modifiedOf(&c.Entry)
+	case rec.Before.Links == 0:
+	case c.Op == fileop.Alter:
+		rec.Op = opAlter
+	case c.Op == fileop.Open && rec.Before.Kind == changes.Regular && c.Flags&unix.O_EXCL == 0:
+		rec.Op = opWrite
+	}
+	if !hasName(&c.Entry, rec.Before) {
+		rec.Path, rec.Git = "", 0
+	}
+	return rec, nil
+}
+
+// announce writes a change's record, and keeps what it would destroy.
+func (r *Recorder) announce(rec *record, c *fileop.Change, was fact) error {
+	if was.own {
+		rec.Flags |= isOwn
+	}
+	if r.wants(rec, c, was) {
+		rec.Flags |= isKept
+	}
+	if c.Caller != nil {
+		rec.argv = strings.Join(c.Caller.Argv(), "\x00")
+	}
+	err := r.write(rec)
+	if isFull(err) && r.room.free(r, 0) {
+		err = r.write(rec)
+	}
+	if err != nil {
+		return refusal(err)
+	}
+	if rec.has(isKept) {
+		if err := r.keep(rec, &c.Entry, was); err != nil {
+			r.cancel(rec)
+			return refusal(err)
+		}
+	}
+	return nil
+}
+
+func (r *Recorder) write(rec *record) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.log == nil {
+		if err := r.open(0); err != nil {
+			return err
+		}
+	}
+	now := time.Now()
+	r.begin(now)
+	r.serial++
+	rec.Serial, rec.Time, rec.Command = r.serial, now.UnixNano(), r.command(rec.argv)
+	return r.log.write(rec)
+}
+
+// cancel is for a change that was announced, and not made.
+func (r *Recorder) cancel(rec *record) {
+	if rec.has(isKept) {
+		r.room.drop(r, rec)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.log.add(&record{Op: opFailed, Serial: rec.Serial})
+}
+
+// made notes what a change has left.
+func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
+	var after changes.Entry
+	if rec.Op != opRemove && rec.Op != opWrite {
+		after, _ = lookAt(&c.Entry) // If the host has been quicker, the path is in conflict.
+	}
+	if rec.destroys() {
+		r.lose(rec.Before, rec.Path)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.log.add(&record{Op: opMade, Serial: rec.Serial, After: after})
+	r.step.changed = time.Unix(0, rec.Time)
+	mine := fact{known: true, own: r.undoing == 0, step: r.step.number}
+	switch rec.Op {
+	case opWrite:
+		mine.born = was.born
+		r.watch(rec, rec.Before, mine, fact{known: true, own: was.own, born: was.born, step: was.step, copied: was.copied || rec.has(isKept)})
+	case opAlter:
+		r.facts.set(after, was)
+		r.rewatch(after)
+	case opRename:
+		r.follow(rec)
+	case opCreate:
+		mine.born = true
+		if rec.Moved.Links > 0 {
+			r.follow(rec)
+		} else if after.Kind == changes.Regular {
+			r.watch(rec, after, mine, mine)
+		} else {
+			r.facts.set(after, mine)
+		}
+	}
+	// What an undo takes from the store needs a digest, to be told from the host's later changes.
+	if rec.Op == opRename && rec.From == "" && after.Kind == changes.Regular && (r.step.digests < maxDigests || isIndex(rec.Path)) {
+		r.watch(rec, after, mine, mine)
+	}
+}
+
+// isIndex says whether a path may be that of git's index, or of a new one.
+func isIndex(path string) bool { return strings.TrimSuffix(filepath.Base(path), ".lock") == "index" }
+
+// Close is for when the unit is dead.
+func (r *Recorder) Close() error {
+	if r == nil || r.log == nil {
+		return nil
+	}
+	r.clock.stop()
+	err := r.settle(true)
+	r.log.add(&record{Op: opEnd, Flags: isLast})
+	r.Spare += r.room.own
+	return errors.Join(err, r.log.close(), r.dir.Close(), r.save())
+}

@@ -1,0 +1,83 @@
+package undo
+
+import (
+	"cmp"
+
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/state"
+)
+
+// screening is the stored form of where the run's secrets are in its changes.
+type screening struct {
+	V int `json:"v"`
+	changes.Screening
+}
+
+// Secrets knows nothing of a store that cannot be read.
+func Secrets(unit state.Unit) changes.Secrets {
+	s, err := openStore(unit)
+	if err != nil {
+		return changes.Secrets{}
+	}
+	return s.secrets()
+}
+
+func (s *store) secrets() changes.Secrets {
+	var stored screening
+	if !s.Secrets || state.Load(s.path(screeningFile), &stored, &stored.V, formatVersion) != nil {
+		return changes.Secrets{Unknown: s.Secrets}
+	}
+	return stored.Secrets(s.path(redactedDir))
+}
+
+// allowance bounds the work that the end of a run spends on files.
+type allowance struct{ files, bytes int64 }
+
+func (a *allowance) take(size int64) bool {
+	if a.files == 0 || size > a.bytes {
+		return false
+	}
+	a.files, a.bytes = a.files-1, a.bytes-size
+	return true
+}
+
+// Screen searches the unit's changes so far for the run's secrets, so that they can be shown later.
+// A file past the allowance is not searched, and then not shown.
+func (r *Recorder) Screen() error {
+	if !r.begun() {
+		return nil
+	}
+	if err := r.flush(); err != nil || r.redact == nil {
+		return err
+	}
+	found := screening{formatVersion, changes.Screening{Partial: true, Seen: map[string]bool{}}}
+	allowances := map[bool]*allowance{false: {4000, 32 << 20}, true: {200, 1 << 20}}
+	var failure error
+	err := r.inParts(func(rec *record) {
+		for _, path := range []string{rec.Path, rec.From} {
+			if path != "" && rec.isChange() {
+				found.AddName(r.show(path), r.redact)
+			}
+		}
+	}, func(part *span) {
+		ignored := r.ignored(part.past.root)
+		part.items(func(item *changes.Item, d *difference) {
+			if d.then == nil && d.now == nil {
+				found.AddName(item.Path, r.redact)
+				found.AddName(item.From, r.redact)
+			}
+			if item.Status == changes.Renamed || !allowances[ignored.Ignored(d.nowPath)].take(min(item.Before.Size+item.After.Size, 16<<20)) {
+				return
+			}
+			for _, side := range []changes.Side{part.sideOf(d.then, item.Before), part.sideOf(d.now, item.After)} {
+				if err := found.AddFile(side, r.path(redactedDir), r.redact); err != nil {
+					failure = err
+				}
+			}
+		})
+	})
+	if err != nil || failure != nil {
+		return cmp.Or(err, failure)
+	}
+	return state.Save(r.path(screeningFile), found)
+}

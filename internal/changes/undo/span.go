@@ -1,0 +1,316 @@
+package undo
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"sort"
+	"strings"
+
+	"agent-supervisor/internal/changes"
+)
+
+// present stands for the step that has not been yet.
+const present = math.MaxInt
+
+// span compares the files after one step, then, with those after a later one, now.
+type span struct {
+	*past
+	from, to int
+	// picks, unless it is nil, says which paths to compare.
+	picks *picks
+	// thenAt and nowAt locate the directories, if any has moved.
+	thenAt, nowAt map[*file]place
+}
+
+type place struct {
+	slot *slot
+	path string
+}
+
+// net is what a span did to a slot.
+type net struct {
+	then, now *version
+	// broken says that the host changed the slot between two of the turns.
+	broken  bool
+	time    int64
+	command *command
+}
+
+// difference is a path that a span has changed, or a directory on the way to one.
+type difference struct {
+	net
+	thenPath, nowPath string
+	// from is where then's directory is now, and leaves says that now's was elsewhere.
+	from   string
+	leaves bool
+	// vacant says that there is no nowPath, since its directory has been moved or replaced.
+	vacant bool
+	// changed is false for a directory on the way, and for a file that only its directory has moved.
+	changed bool
+	// repo is the git directory that holds the path, as it was called then.
+	repo *repo
+}
+
+// repo is a git directory that a span has met.
+type repo struct {
+	path string
+	// existed says that it was there then.
+	existed bool
+}
+
+// netOf leaves out each run of turns that ends where it began, such as that of a
+// lock file. What the host did before or after such a run is then no matter.
+func (s *span) netOf(at *slot, path string) (n net) {
+	if at == nil {
+		return n
+	}
+	first := sort.Search(len(at.turns), func(i int) bool { return at.turns[i].step > s.from })
+	end := sort.Search(len(at.turns), func(i int) bool { return at.turns[i].step > s.to })
+	last := at.now
+	if end < len(at.turns) {
+		last = at.turns[end].before
+	}
+	n.then, n.now = last, last
+	runs := 0
+	for turns := at.turns[first:end]; len(turns) > 0; {
+		size := 1
+		for size < len(turns) && s.alike(turns[size-1].after, turns[size].before, path) {
+			size++
+		}
+		run := turns[:size]
+		turns = turns[size:]
+		if s.same(run[0].before, run[size-1].after, path) {
+			continue
+		}
+		if runs++; runs == 1 {
+			n.then, n.time = run[0].before, run[0].time
+		}
+		n.now, n.command = run[size-1].after, run[size-1].command
+		n.broken = runs > 1 && !slices.ContainsFunc(run, func(t turn) bool { return s.steps[t.step].flags&isForced != 0 })
+	}
+	if last.isDir() && (!n.now.isDir() || n.now.file != last.file) {
+		// The host has made a directory here, and the unit has worked in it.
+		n.now, n.broken = last, n.broken || n.then != nil && !n.then.isDir()
+		if n.then == nil {
+			n.then = last
+		}
+	}
+	return n
+}
+
+// ghost returns a directory that came and went within the span, and in which the user had a file.
+func (s *span) ghost(at *slot) *version {
+	if at == nil {
+		return nil
+	}
+	for _, t := range at.turns {
+		if !t.before.isDir() || t.step > s.to {
+			continue
+		}
+		if f := t.before.file; f.dir.hosts && f.dir.born > s.from && f.home == at && len(f.slots) == 0 {
+			return t.before
+		}
+	}
+	return nil
+}
+
+// locate finds each directory of one side.
+func (s *span) locate(found map[*file]place, dir *file, path string, side func(net) *version) {
+	for name, at := range dir.dir.entries {
+		mayBeDir := at.now.isDir() || slices.ContainsFunc(at.turns, func(t turn) bool { return t.before.isDir() })
+		if !mayBeDir {
+			continue
+		}
+		below := path + "/" + name
+		if v := side(s.netOf(at, below)); v.isDir() && found[v.file].slot == nil {
+			found[v.file] = place{at, below}
+			s.locate(found, v.file, below, side)
+		}
+	}
+}
+
+func (s *span) moved(v *version) bool {
+	if !v.isDir() {
+		return false
+	}
+	then, now := s.thenAt[v.file], s.nowAt[v.file]
+	return then.slot != nil && now.slot != nil && then.slot != now.slot && (s.picks.has(then.path) || s.picks.has(now.path))
+}
+
+func (s *span) locateDirs() {
+	if s.movesDirs && s.thenAt == nil {
+		s.thenAt, s.nowAt = map[*file]place{}, map[*file]place{}
+		s.locate(s.thenAt, s.history.root, "", func(n net) *version { return n.then })
+		s.locate(s.nowAt, s.history.root, "", func(n net) *version { return n.now })
+	}
+}
+
+// differences has each directory before what is in it.
+func (s *span) differences() []difference {
+	s.locateDirs()
+	w := walk{span: s, inside: map[*file]bool{}}
+	w.dirs(s.history.root, s.history.root, difference{})
+	return w.found
+}
+
+type walk struct {
+	*span
+	found []difference
+	// inside holds the directories that are being walked.
+	inside map[*file]bool
+}
+
+// dirs compares the directory that was at a path with the one that is. Either may be nil.
+// One that was removed and made again is taken for the same.
+func (w *walk) dirs(then, now *file, above difference) {
+	if w.inside[then] {
+		then = nil
+	}
+	var thenSlots, nowSlots map[string]*slot
+	if then != nil {
+		thenSlots, w.inside[then] = then.dir.entries, true
+		defer delete(w.inside, then)
+	}
+	if now != nil {
+		nowSlots = now.dir.entries
+	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(thenSlots)), maps.Keys(nowSlots))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		d := difference{thenPath: above.thenPath + "/" + name, nowPath: above.nowPath + "/" + name, vacant: above.vacant, repo: above.repo}
+		d.net = w.netOf(nowSlots[name], d.nowPath)
+		if old := thenSlots[name]; old != nil && old != nowSlots[name] {
+			was := w.netOf(old, d.thenPath)
+			if was.then != nil {
+				d.then, d.time, d.command = was.then, was.time, was.command
+			}
+			d.broken = d.broken || was.broken && was.then != nil
+		}
+		ghost := w.ghost(nowSlots[name])
+		if ghost == nil {
+			ghost = w.ghost(thenSlots[name])
+		}
+		w.entry(d, name, ghost)
+	}
+}
+
+// entry takes in one name, and all below it.
+func (w *walk) entry(d difference, name string, ghost *version) {
+	picked := w.picks.has(d.thenPath) || !d.vacant && w.picks.has(d.nowPath)
+	if !picked && !w.picks.leads(d.thenPath) && !w.picks.leads(d.nowPath) {
+		return
+	}
+	thenMoved, nowMoved := picked && w.moved(d.then), picked && w.moved(d.now)
+	d.leaves = nowMoved
+	if thenMoved {
+		d.from = w.nowAt[d.then.file].path
+	}
+	d.changed = picked && (thenMoved || nowMoved || w.differs(d))
+	if d.repo == nil && (isGitDir(d.then, name) || isGitDir(d.now, name)) {
+		d.repo = &repo{path: d.thenPath, existed: d.then.isDir() || !picked}
+	}
+	if !d.then.isDir() && !d.now.isDir() && ghost == nil {
+		if d.changed || picked && d.now != nil && (d.thenPath != d.nowPath || len(d.now.file.slots) > 1 || d.now.Links > 1) {
+			w.found = append(w.found, d)
+		}
+		return
+	}
+	mark := len(w.found)
+	w.found = append(w.found, d)
+	if thenMoved {
+		w.dirs(d.then.file, d.then.file, difference{thenPath: d.thenPath, nowPath: d.from, repo: d.repo})
+	}
+	var then, now *file
+	if d.then.isDir() && !thenMoved {
+		then = d.then.file
+	} else if d.then == nil && ghost != nil {
+		then = ghost.file
+	}
+	if d.now.isDir() && !nowMoved {
+		now = d.now.file
+	}
+	inner := len(w.found)
+	below := d
+	below.vacant = d.vacant || now == nil && d.now != nil
+	w.dirs(then, now, below)
+	w.conclude(mark, inner, picked, ghost)
+}
+
+// conclude settles a directory by what has been found in it, from inner on.
+func (w *walk) conclude(mark, inner int, picked bool, ghost *version) {
+	d := &w.found[mark]
+	needed := slices.ContainsFunc(w.found[inner:], func(d difference) bool { return d.then != nil })
+	switch {
+	case d.then.isDir() && (d.now.isDir() || picked):
+	case d.then.isDir():
+		d.changed = needed
+	case !needed:
+	case d.then != nil:
+		// A file was here, and the directory that has taken its place has had one of the user's.
+		d.broken = true
+		for i := inner; i < len(w.found); i++ {
+			w.found[i].then, w.found[i].from = nil, ""
+			w.found[i].changed = w.found[i].now != nil
+		}
+	case d.now.isDir() && !d.leaves:
+		d.then, d.changed = d.now, false
+	default:
+		d.then, d.changed = ghost, true
+	}
+	if !d.changed && len(w.found) == mark+1 && d.thenPath == d.nowPath {
+		w.found = w.found[:mark]
+	}
+}
+
+func (s *span) differs(d difference) bool {
+	if d.then.isDir() && d.now.isDir() && d.then.file != d.now.file {
+		return true
+	}
+	return !s.same(d.then, d.now, d.nowPath)
+}
+
+func isGitDir(v *version, name string) bool {
+	return v.isDir() && (v.file.dir.git || strings.EqualFold(name, ".git"))
+}
+
+// modifiedThen is the mtime that a directory had at the start of the span.
+func (s *span) modifiedThen(v *version) int64 {
+	times := v.file.dir.times
+	if i := sort.Search(len(times), func(i int) bool { return times[i].step > s.from }); i < len(times) && v.Kind == changes.Directory {
+		return times[i].modified
+	}
+	return v.Modified
+}
+
+// picks is a set of paths, each with all below it. The nil set has every path.
+type picks struct{ paths, above map[string]bool }
+
+func (p *picks) add(path string) {
+	p.paths[path] = true
+	for i := strings.LastIndexByte(path, '/'); i > 0; i = strings.LastIndexByte(path[:i], '/') {
+		p.above[path[:i]] = true
+	}
+}
+
+func newPicks(paths ...string) *picks {
+	p := &picks{map[string]bool{}, map[string]bool{}}
+	for _, path := range paths {
+		p.add(strings.TrimSuffix(path, "/"))
+	}
+	return p
+}
+
+func (p *picks) has(path string) bool {
+	if p == nil {
+		return true
+	}
+	for i := len(path); i >= 0; i = strings.LastIndexByte(path[:i], '/') {
+		if p.paths[path[:i]] {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *picks) leads(path string) bool { return p != nil && p.above[path] }

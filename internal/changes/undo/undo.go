@@ -1,0 +1,280 @@
+package undo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/git/ignore"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
+)
+
+// Last stands for the unit's last step.
+const Last = -1
+
+// Request says what to undo.
+type Request struct {
+	// To is the step after which the files were as they are to be. Zero is the start.
+	To int
+	// Paths are absolute. With none, all goes back.
+	Paths []string
+	// Force overrides the host's changes, and passes over the files whose versions were not kept.
+	Force  bool
+	DryRun bool
+}
+
+// Result says what an undo did, or would do. Its text is the unit's, and is not yet safe to show.
+type Result struct {
+	// Step is the number of the one that the files are now at.
+	Step int
+	// Files lists those outside git directories, and Repos the git directories that change.
+	Files []File
+	Repos []string
+	Notes []string
+	// Replaced is the directory with copies of the host's versions, if Force overrode any.
+	Replaced string
+	// Begun says that writing has, even if it has then failed.
+	Begun bool
+}
+
+// Describe says what goes back, and to when. It is safe for a terminal.
+func (r Result) Describe() string {
+	var parts []string
+	files := len(slices.DeleteFunc(slices.Clone(r.Files), func(f File) bool { return f.Type == string(changes.Directory) }))
+	if files > 0 {
+		parts = append(parts, text.Count(files, "file"))
+	}
+	if dirs := len(r.Files) - files; dirs == 1 {
+		parts = append(parts, "1 directory")
+	} else if dirs > 1 {
+		parts = append(parts, fmt.Sprint(dirs, " directories"))
+	}
+	for _, repo := range changes.Abridge(r.Repos) {
+		parts = append(parts, "the repository in "+text.Line(repo))
+	}
+	when := "as at the unit's start"
+	if r.Step > 0 {
+		when = fmt.Sprint("as after step ", r.Step)
+	}
+	return strings.Join(append(parts, when), ", ")
+}
+
+// File is one path that a step or an undo changes.
+type File struct {
+	Status changes.Status
+	// Path and From start at the workspace, unless they lie outside.
+	Path, From string
+	// Type is as for a changes.Item.
+	Type string
+}
+
+// Undo puts back a unit's files. If it is interrupted, it can be run again.
+func Undo(ctx context.Context, unit state.Unit, request Request) (Result, error) {
+	if result, err := ask(ctx, unit, call{true, request}); !errors.Is(err, control.ErrNotRunning) {
+		return result, err
+	}
+	s, err := openStore(unit)
+	if errors.Is(err, errUnchanged) {
+		return Result{}, checkStep(unit, request.To, 0)
+	} else if err != nil {
+		return Result{}, err
+	}
+	return s.undo(request, nil)
+}
+
+// Undo is for a unit that runs, and that the caller keeps from changing files meanwhile.
+func (r *Recorder) Undo(request Request) (Result, error) {
+	if !r.begun() {
+		return Result{}, checkStep(r.unit, request.To, 0)
+	}
+	settle := r.flush
+	if !request.DryRun {
+		settle = func() error { return r.settle(false) }
+	}
+	if err := settle(); err != nil {
+		return Result{}, err
+	}
+	return r.undo(request, r)
+}
+
+func checkStep(unit state.Unit, step, steps int) error {
+	if step > steps {
+		return fmt.Errorf("unit %s has %s, and no step %d; \"supervisor steps %[1]s\" lists them", unit.ID, text.Count(steps, "step"), step)
+	}
+	return nil
+}
+
+// undo goes on with the log itself, unless it is given the recorder of a running unit.
+func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
+	turn, err := changes.Turn(s.stateDir())
+	if err != nil {
+		return result, err
+	}
+	defer turn.Close()
+	p, err := s.newPast()
+	if err != nil {
+		return result, err
+	}
+	defer p.close()
+	if err := p.load(); err != nil {
+		return result, err
+	}
+	numbered := p.numbered()
+	if result.Step = request.To; request.To == Last {
+		result.Step = len(numbered) - 1
+	}
+	if err := checkStep(s.unit, result.Step, len(numbered)-1); err != nil {
+		return result, err
+	}
+	span := &span{past: p, from: numbered[result.Step], to: present}
+	if err := span.checkPaths(request.Paths); err != nil {
+		return result, err
+	}
+	in := span.invert(span.pick(request.Paths))
+	plan, err := p.site().Plan(in.list())
+	if err != nil {
+		return result, err
+	}
+	lost, lostErr := in.reportLost(request.Force)
+	result.Notes = append(in.notes, lost...)
+	result.Files, result.Repos = in.describe(plan)
+	if err := errors.Join(plan.Refusal("the undo", request.Force), lostErr); err != nil || request.DryRun || len(result.Files)+len(result.Repos) == 0 {
+		return result, err
+	}
+	if result.Replaced, err = s.saveConflicts(plan); err != nil {
+		return result, err
+	}
+	if r == nil {
+		if r, err = p.resume(); err != nil {
+			return result, err
+		}
+		defer func() { err = errors.Join(err, r.Close()) }()
+	}
+	how := isUndo
+	result.Begun = true
+	if request.Force {
+		how |= isForced
+	}
+	if err := r.carryOut(plan, how); err != nil {
+		return result, fmt.Errorf("undo stopped, with nothing lost: %w; run it again when that is mended", err)
+	}
+	if len(request.Paths) == 0 {
+		r.Restored = result.Step == 0
+	}
+	return result, nil
+}
+
+// numbered lists the steps that have a number, from the start on: those of the unit's that changed something.
+func (h *history) numbered() []int {
+	indexes := []int{0}
+	for i, info := range h.steps {
+		if info.flags&isUndo == 0 && info.turns > 0 && i > 0 {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
+}
+
+// checkPaths refuses a path of which the log has nothing, as it may be mistyped.
+func (s *span) checkPaths(paths []string) error {
+	whole := span{past: s.past, to: present}
+	for _, path := range paths {
+		known := path == "/" || s.lookUp(path, func(at *slot) *version { return at.now }) != nil ||
+			s.lookUp(path, func(at *slot) *version { return whole.netOf(at, path).then }) != nil ||
+			s.lookUp(path, func(at *slot) *version { return s.netOf(at, path).then }) != nil
+		if !known && s.look(path).Kind == changes.Absent {
+			return fmt.Errorf("unit %s has not touched %s, and nothing is there; \"supervisor diff --list %[1]s\" shows what it changed", s.unit.ID, text.Line(s.show(path)))
+		}
+	}
+	return nil
+}
+
+func (p *past) site() changes.Site {
+	return changes.Site{Root: p.root, Source: p.dir, Workspace: string(p.Workspace), Temporary: changes.TemporaryName()}
+}
+
+// show names a path of the host for the user.
+func (s *store) show(path string) string {
+	if rel, ok := safefs.Rel(string(s.Workspace), path); ok {
+		return filepath.Clean(rel)
+	}
+	return path
+}
+
+func (s *store) user() uint32 { return uint32(os.Geteuid()) }
+
+func (s *store) ignored(files *safefs.Dir) *ignore.Matcher {
+	m := ignore.New(files, changes.User())
+	m.Roots = []string{string(s.Workspace)}
+	return m
+}
+
+// reportLost returns a note for the files that stay as they are. Unless git ignores them all, that takes force.
+func (in *inverse) reportLost(force bool) (notes []string, err error) {
+	ignored, matters := in.ignored(in.past.root), false
+	for _, d := range in.lost {
+		notes = append(notes, text.Line(in.show(d.thenPath))+" stays as it is: that version of it was too large to keep, or has given way to later ones")
+		matters = matters || d.repo != nil || !d.then.content.own || !ignored.Ignored(d.thenPath)
+	}
+	notes = changes.Abridge(notes)
+	if matters && !force {
+		return nil, fmt.Errorf("not every file can go back, so nothing was written:\n  %s\nuse --force to undo the rest, or name the paths to undo", strings.Join(notes, "\n  "))
+	}
+	return notes, nil
+}
+
+func (in *inverse) describe(plan *changes.Plan) (files []File, repos []string) {
+	inRepo := map[string]*repo{}
+	for _, d := range in.found {
+		if d.repo != nil {
+			inRepo[in.show(d.thenPath)], inRepo[in.show(d.nowPath)] = d.repo, d.repo
+		}
+	}
+	for _, item := range plan.Items() {
+		if r := inRepo[item.Path]; r == nil {
+			files = append(files, File{item.Status, item.Path, item.From, item.Type})
+		} else if name := in.show(r.path); !slices.Contains(repos, name) {
+			repos = append(repos, name)
+		}
+	}
+	return files, repos
+}
+
+// saveConflicts puts the host's versions where the user finds them by name. The log has them too.
+func (s *store) saveConflicts(plan *changes.Plan) (string, error) {
+	if plan.Refusal("", false) == nil {
+		return "", nil
+	}
+	earlier, _ := os.ReadDir(s.path(replacedDir)) // There may be none.
+	dir := s.path(replacedDir, strconv.Itoa(len(earlier)+1))
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	if saved, err := plan.SaveConflicts(dir); err != nil || saved > 0 {
+		return dir, err
+	}
+	return "", os.Remove(dir)
+}
+
+// carryOut makes a plan's changes, as a step that is not the unit's.
+func (r *Recorder) carryOut(plan *changes.Plan, how flags) (err error) {
+	if err := r.setUndoing(how); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.setUndoing(0)) }()
+	for _, act := range plan.Actions(r.Keep) {
+		if err := act(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

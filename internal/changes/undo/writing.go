@@ -1,0 +1,217 @@
+package undo
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/safefs"
+)
+
+// The broker sees a file opened, and none of the writes. So the recorder looks at it until
+// nobody has it open, and notes what it looks like then. Any later change is the host's.
+
+// A step reads this many files for a digest, each of up to this size.
+const (
+	maxDigests  = 300
+	maxDigested = 1 << 20
+)
+
+// writing is a file that the unit may still write to. Its fields are guarded by the recorder's mu.
+type writing struct {
+	path string
+	// opened is the file when this step's record of it was written, and last when it was last looked at.
+	opened, last changes.Entry
+	// recorded says that this step has such a record.
+	recorded bool
+	// changed is what is known of it if it has changed since it was opened, and same if it has not.
+	changed, same fact
+	argv          string
+	// moved is when it was last seen to change, and next when to look again.
+	moved, next time.Time
+}
+
+// watch has a file looked at, whose record has been written.
+func (r *Recorder) watch(rec *record, file changes.Entry, changed, same fact) {
+	if rec.Path != "" {
+		now := time.Unix(0, rec.Time)
+		r.writing[file.ID()] = &writing{path: rec.Path, opened: file, last: file, recorded: true, changed: changed, same: same, argv: rec.argv, moved: now}
+	}
+}
+
+func (r *Recorder) watched(wanted func(*writing) bool) (found []*writing) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, w := range r.writing {
+		if wanted(w) {
+			found = append(found, w)
+		}
+	}
+	return found
+}
+
+// follow keeps the paths of watched files true across a rename or a link.
+func (r *Recorder) follow(rec *record) {
+	exchange := rec.has(isExchange)
+	if rec.Moved.Kind != changes.Directory && rec.Before.Kind != changes.Directory {
+		if w := r.writing[rec.Moved.ID()]; w != nil {
+			w.path = rec.Path
+		}
+		if w := r.writing[rec.Before.ID()]; w != nil && exchange {
+			w.path = rec.From
+		}
+		return
+	}
+	for _, w := range r.writing {
+		if rel, ok := safefs.Rel(rec.From, w.path); ok {
+			w.path = safefs.Join(rec.Path, rel)
+		} else if rel, ok := safefs.Rel(rec.Path, w.path); ok && exchange {
+			w.path = safefs.Join(rec.From, rel)
+		}
+	}
+}
+
+// lose stops watching a file that has lost the name by which it was watched.
+func (r *Recorder) lose(file changes.Entry, path string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if w := r.writing[file.ID()]; w != nil && w.path == path {
+		delete(r.writing, file.ID())
+		r.facts.set(file, w.changed)
+	}
+}
+
+// rewatch is for a file whose mode or times a recorded change has set.
+func (r *Recorder) rewatch(file changes.Entry) {
+	w := r.writing[file.ID()]
+	if w == nil {
+		return
+	}
+	w.last = file
+	if !w.recorded {
+		w.opened = file
+	}
+}
+
+// lookLast looks at a file that is about to lose a name, if it is watched by that one.
+func (r *Recorder) lookLast(rec *record) {
+	r.mu.Lock()
+	w := r.writing[rec.Before.ID()]
+	r.mu.Unlock()
+	if w != nil && w.path == rec.Path {
+		r.look(w, true, true)
+	}
+}
+
+// lookBelow is for one who holds the gate alone.
+func (r *Recorder) lookBelow(dir string) {
+	for _, w := range r.watched(func(w *writing) bool { return safefs.Within(dir, w.path) }) {
+		r.look(w, false, false)
+	}
+}
+
+// lookAlone looks at a file while no change of its name is under way.
+func (r *Recorder) lookAlone(w *writing) {
+	r.mu.Lock()
+	path := w.path
+	r.mu.Unlock()
+	defer r.hold(filepath.Base(path))()
+	if w.path == path { // It only changes while the gate is held alone.
+		r.look(w, false, false)
+	}
+}
+
+// sight is what a look at a file has found.
+type sight struct {
+	changes.Entry
+	// file is nil if it cannot be read.
+	file *os.File
+	// open says that someone may still write to it, and unsure that the kernel would not say.
+	open, unsure bool
+}
+
+func see(path string) (s sight) {
+	fd, err := safefs.Open(unix.AT_FDCWD, path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	if err != nil {
+		s.Entry, _ = changes.LookAt(unix.AT_FDCWD, path) // It may be gone.
+		s.unsure = true
+		return s
+	}
+	s.file = os.NewFile(uintptr(fd), path)
+	err = safefs.Writers(fd)
+	s.open = errors.Is(err, unix.EAGAIN)
+	s.unsure = err != nil && !s.open
+	s.Entry, _ = changes.LookAt(fd, "")
+	return s
+}
+
+// look notes what has become of a watched file. Ending says that the step ends, and final that nothing writes any more.
+func (r *Recorder) look(w *writing, ending, final bool) {
+	s, now := see(w.path), time.Now()
+	if s.file != nil {
+		defer s.file.Close()
+	}
+	r.mu.Lock()
+	id := w.last.ID()
+	if r.writing[id] != w {
+		r.mu.Unlock()
+		return
+	} else if s.ID() != id {
+		delete(r.writing, id) // The host has replaced it.
+		r.mu.Unlock()
+		return
+	}
+	if s.Size != w.last.Size || s.Modified != w.last.Modified || s.Mode != w.last.Mode {
+		r.noteWrite(w, now)
+	}
+	w.last, w.next = s.Entry, now.Add(min(now.Sub(w.moved), pause/4))
+	open := !final && (s.open || s.unsure && now.Sub(w.moved) < pause)
+	if open && (!ending || !w.recorded) {
+		r.mu.Unlock()
+		return
+	}
+	digests := !open && s.file != nil && (isIndex(w.path) || r.step.digests < maxDigests && s.Size <= maxDigested)
+	if digests {
+		r.step.digests++
+	}
+	known := w.changed
+	if s.Untouched(w.opened) {
+		known = w.same
+	}
+	r.mu.Unlock()
+
+	rec := record{Op: opLook, After: s.Entry}
+	if digests {
+		rec.After.Digest, _ = digest(s.file, w.path) // It can do without.
+	}
+	if open {
+		rec.Flags = isOpen
+		// Its next write will not be seen coming.
+		known.copied = known.copied || s.file != nil && s.Size <= maxRecopied && r.snapshot(&rec, s.file, w.path)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.log.add(&rec)
+	r.facts.set(s.Entry, known)
+	w.recorded, w.opened, w.same = false, s.Entry, known
+	if !open {
+		delete(r.writing, id)
+	}
+}
+
+// noteWrite is for a watched file that has changed. A step that has no record of that gets one.
+func (r *Recorder) noteWrite(w *writing, now time.Time) {
+	w.moved = now
+	if !w.recorded {
+		r.begin(now)
+		r.serial++
+		r.log.add(&record{Op: opWrite, Flags: isOwn, Serial: r.serial, Time: now.UnixNano(), Path: w.path, Before: w.last, Command: r.command(w.argv)})
+		r.log.add(&record{Op: opMade, Serial: r.serial})
+		w.recorded, w.changed = true, fact{known: true, own: true, step: r.step.number}
+	}
+	r.step.changed = now
+}
