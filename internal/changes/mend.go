@@ -18,25 +18,29 @@ func (w *writer) mend(t *task) error {
 	if t.New.Kind == Directory {
 		return nil
 	}
-	if t.Content != "" || t.Empties {
-		if err := w.rewrite(name, string(t.Content)); err != nil {
+	have, err := Look(w.Root, name)
+	if err != nil {
+		return err
+	}
+	again := w.mended[have.ID()]
+	w.mended[have.ID()] = true
+	switch {
+	case again:
+	case t.Content != "" || t.Empties:
+		if err := w.rewrite(name, have, string(t.Content)); err != nil {
 			return err
 		}
-	} else if have, err := Look(w.Root, name); err != nil {
-		return err
-	} else if have.Size != t.New.Size || t.Conflict != "" && t.Stays {
+	case have.Size != t.New.Size || t.Conflict != "" && t.Stays:
 		t.New.Modified = have.Modified // The host has written to it.
 	}
 	return w.finish(t, name)
 }
 
-func (w *writer) rewrite(name, content string) error {
-	have, err := Look(w.Root, name)
-	if err == nil && have.Mode&0o200 == 0 {
-		err = w.chmod(name, have.Mode|0o200)
-	}
-	if err != nil {
-		return err
+func (w *writer) rewrite(name string, have Entry, content string) error {
+	if have.Mode&0o200 == 0 {
+		if err := w.chmod(name, have.Mode|0o200); err != nil {
+			return err
+		}
 	}
 	in, err := w.open(content)
 	if err != nil {

@@ -24,12 +24,14 @@ type writer struct {
 	keep fileop.Keeper
 	// parked says where each moving file waits, by the path that it had.
 	parked map[string]string
+	// mended holds the files that have been changed in place, as their other names show too.
+	mended map[safefs.ID]bool
 }
 
 // Actions opens directories, clears paths from the bottom up, fills them from the top
 // down, and lastly gives directories their modes and times.
 func (p *Plan) Actions(keep fileop.Keeper) []Action {
-	w := &writer{Plan: p, keep: keep, parked: map[string]string{}}
+	w := &writer{Plan: p, keep: keep, parked: map[string]string{}, mended: map[safefs.ID]bool{}}
 	var open, clear, fill, twins, finish []Action
 	for _, t := range p.sorted(func(t *task) string { return t.At }) {
 		if t.closed() {
@@ -217,7 +219,7 @@ func (w *writer) link(source, dest string) error {
 // still fails if the host has changed a path since the plan was made.
 func (w *writer) still(name string, have Entry) error {
 	now, err := Look(w.Root, name)
-	if err != nil || now.Kind == Directory && have.Kind == Directory {
+	if err != nil || now.Kind == Directory && have.Kind == Directory || w.mended[now.ID()] {
 		return err
 	}
 	if now.Kind != have.Kind || now.Target != have.Target || now.Kind == Regular && (now.Size != have.Size || now.Modified != have.Modified) {

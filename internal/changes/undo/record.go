@@ -111,15 +111,16 @@ func words[T ~string](c *codec, s *T) {
 }
 
 func (c *codec) path(path *string) {
-	short := *path
-	if rel, ok := safefs.Rel(c.workspace, short); ok && rel != "" {
-		short = rel
+	if c.reading {
+		words(c, path)
+		if *path != "" && !strings.HasPrefix(*path, "/") {
+			*path = safefs.Join(c.workspace, *path)
+		}
+	} else if rel, ok := safefs.Rel(c.workspace, *path); ok && rel != "" {
+		words(c, &rel)
+	} else {
+		words(c, path)
 	}
-	words(c, &short)
-	if c.reading && short != "" && !strings.HasPrefix(short, "/") {
-		short = safefs.Join(c.workspace, short)
-	}
-	*path = short
 }
 
 var kinds = map[uint32]changes.Kind{unix.S_IFREG: changes.Regular, unix.S_IFDIR: changes.Directory, unix.S_IFLNK: changes.Symlink}
