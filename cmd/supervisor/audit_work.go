@@ -38,8 +38,16 @@ func (s auditSelection) workReader(ctx context.Context) workReader {
 		if u.Exit != nil {
 			return work
 		}
-		if unit, err := state.Dir(s.store).Find(u.ID); err == nil {
-			work.Changes = glance.ChangesSoFar(ctx, unit)
+		unit, err := state.Dir(s.store).Find(u.ID)
+		if err != nil {
+			s.query.OnDamage(err)
+			return work
+		}
+		var redacted bool
+		work.Changes, redacted = glance.ChangesSoFar(ctx, unit)
+		// What audit prints is often passed on to other logs.
+		if !redacted {
+			work.Changes.Files = nil
 		}
 		return work
 	}

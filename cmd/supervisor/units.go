@@ -132,7 +132,7 @@ func newStopCommand() *cobra.Command {
 func newTopCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "top",
-		Short: "Watch all units, and attach to them, answer them or stop them",
+		Short: "Watch all units, and attach to them, answer them, stop them or undo them",
 		Args:  cobra.NoArgs,
 		RunE: withState(func(cmd *cobra.Command, dir state.Dir, _ []string) error {
 			return top.Run(cmd.Context(), dir)

@@ -44,12 +44,12 @@ func Sum(r *changes.Review) *audit.Changes {
 }
 
 // ChangesSoFar is for a unit that has no exit record. It is nil if they are not known.
-// It takes time for each changed file.
-func ChangesSoFar(ctx context.Context, unit state.Unit) *audit.Changes {
+// It takes time for each changed file. redacted is false if the run's secrets may be in the names.
+func ChangesSoFar(ctx context.Context, unit state.Unit) (sum *audit.Changes, redacted bool) {
 	r, err := Review(ctx, unit)
 	if err != nil {
-		return nil
+		return nil, true
 	}
 	defer r.Close()
-	return Sum(r)
+	return Sum(r), !r.Secrets.Unknown
 }

@@ -103,7 +103,7 @@ func (w Work) Lines() (lines []Line) {
 	if listed := uint64(len(w.Commits)); w.Committed > listed {
 		lines = append(lines, Line{Words: "and " + text.Count(w.Committed-listed, "more commit")})
 	}
-	if w.Changes == nil {
+	if w.Changes == nil || len(w.Changes.Files) == 0 {
 		return lines
 	}
 	for _, file := range w.Changes.Files {
@@ -133,7 +133,7 @@ func (w Work) Brief(width int) []Line {
 		subjects = append(subjects, c.Subject)
 	}
 	var files uint64
-	if w.Changes != nil {
+	if w.Changes != nil && len(w.Changes.Files) > 0 {
 		files = w.Changes.Total()
 		for _, file := range w.Changes.Files {
 			if file.Runs != "" {

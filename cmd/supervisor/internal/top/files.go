@@ -29,7 +29,7 @@ func (m *model) countSelected() tea.Cmd {
 	}
 	m.counting = true
 	return func() tea.Msg {
-		changes := glance.ChangesSoFar(m.ctx, r.Unit)
+		changes, _ := glance.ChangesSoFar(m.ctx, r.Unit)
 		return counted{r.ID, changes, r.LastActive, time.Now()}
 	}
 }
