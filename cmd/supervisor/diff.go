@@ -127,6 +127,9 @@ func completeStaged(_ *cobra.Command, args []string, _ string) (ids []string, _ 
 
 func (f diffFlags) print(out io.Writer, review *changes.Review, secrets changes.Secrets) error {
 	if !f.json && !f.list {
+		if f.forEyes() {
+			slices.SortStableFunc(review.Items, func(a, b changes.Item) int { return a.Rank() - b.Rank() })
+		}
 		return review.Patch(changes.PatchOptions{Text: f.text, Redact: !f.exact()}, f.patchPrinter(redactedLines{out, secrets}))
 	}
 	for _, item := range review.Items {

@@ -42,6 +42,8 @@ type Route struct {
 	Take string
 	// Stays says that the file which is there is kept.
 	Stays bool
+	// InRoot says that Content is a path of the root, and not of the source.
+	InRoot bool
 	// Empties says that the new file has no bytes, and so needs no Content.
 	Empties bool
 	// Conflict is one that only the maker of the list can see.
@@ -130,7 +132,7 @@ func (p *Plan) judge(t *task) (err error) {
 		return err
 	}
 	if t.Content != "" {
-		if kept, err := Look(p.Source, string(t.Content)); err != nil || kept.Kind != Regular || kept.Size != t.New.Size {
+		if kept, err := Look(p.holder(t.Change), string(t.Content)); err != nil || kept.Kind != Regular || kept.Size != t.New.Size {
 			return fmt.Errorf("the copy of %q is damaged, as after a power cut; what remains is in %s", t.Path, p.Source.Path("."))
 		}
 	}
@@ -167,6 +169,14 @@ func (p *Plan) judge(t *task) (err error) {
 	return nil
 }
 
+// holder is the directory that has a change's content.
+func (p *Plan) holder(c Change) *safefs.Dir {
+	if c.InRoot {
+		return p.Root
+	}
+	return p.Source
+}
+
 // opens says whether the plan has a closed directory above a path.
 func (p *Plan) opens(name string) bool {
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
@@ -187,7 +197,7 @@ func (p *Plan) holds(name string, have Entry, c Change) bool {
 		return have.Size == 0 || have.Modified == c.New.Modified
 	}
 	there, err := Digest(p.Root, name)
-	wanted, wantedErr := Digest(p.Source, content)
+	wanted, wantedErr := Digest(p.holder(c), content)
 	return err == nil && wantedErr == nil && there == wanted
 }
 

@@ -67,20 +67,16 @@ type Review struct {
 
 // Items says what carrying out the plan would do.
 func (p *Plan) Items() (items []Item) {
-	moved := map[string]bool{}
-	for _, t := range p.tasks {
-		moved[t.From] = true
-	}
 	for _, t := range p.tasks {
 		if t.Conflict == "" && (t.done || t.KeepsDir()) {
 			continue
 		}
 		before := Side{t.have, p.Root, t.At}
-		after := Side{t.New, p.Source, cmp.Or(string(t.Content), t.Take)}
+		after := Side{t.New, p.holder(t.Change), cmp.Or(string(t.Content), t.Take)}
 		if t.done {
 			after = Side{} // It is a directory that should go.
 		}
-		if t.Leaves && moved[t.At] {
+		if t.Leaves {
 			before = Side{}
 		} else if t.Conflict == "" {
 			before.Digest = t.Old.Digest

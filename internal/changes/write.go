@@ -199,7 +199,7 @@ func (w *writer) prepare(t *task) error {
 		if t.Content == "" && t.New.Size == 0 {
 			return unix.Mknodat(dir, base, unix.S_IFREG|0o600, 0)
 		}
-		return safefs.Cause(CopyFile(w.Source, string(t.Content), w.Root, temporary, t.New.Mode))
+		return safefs.Cause(CopyFile(w.holder(t.Change), string(t.Content), w.Root, temporary, t.New.Mode))
 	})
 	if err != nil || t.New.Bits == 0 {
 		return err

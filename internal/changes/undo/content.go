@@ -30,7 +30,10 @@ func digest(file *os.File, path string) (string, error) {
 	}
 	var buffer [16 << 10]byte
 	_, err := io.CopyBuffer(sum, io.NewSectionReader(file, 0, math.MaxInt64), buffer[:])
-	return hex.EncodeToString(sum.Sum(nil)), err
+	if err != nil {
+		return "", err
+	}
+	return hex.EncodeToString(sum.Sum(nil)), nil
 }
 
 func sumIndex(sum io.Writer, index []byte, path string) bool {

@@ -15,8 +15,10 @@ type fact struct {
 	known bool
 	// own says that the unit wrote the content, and born that it made the file too, in that step.
 	own, born bool
-	// copied says that nothing need be kept before the file is written again.
+	// copied says that the store has a copy of it.
 	copied bool
+	// passing says that it is the unit's own and began in this step, so that no undo can ask for it.
+	passing bool
 	// writing says that this step has a record of the file's being written, which still goes on.
 	writing bool
 }
@@ -56,7 +58,7 @@ func (f *facts) set(e changes.Entry, known fact) {
 		f.forgot = f.older != nil
 		f.older, f.newer = f.newer, map[uint64]fact{}
 	}
-	known.writing = false
+	known.writing, known.passing = false, false
 	f.newer[f.key(e)] = known
 }
 
@@ -79,11 +81,10 @@ func (r *Recorder) factOf(e changes.Entry) fact {
 			known.own, known.copied, known.step = w.same.own, w.same.copied, w.same.step
 		}
 	}
-	// A version that began in this step is one that no undo can ask for.
-	current := known.own && known.step == r.step.number
-	known.born, known.copied = known.born && current, known.copied || current
+	known.passing = known.own && known.step == r.step.number
+	known.born = known.born && known.passing
 	if r.undoing != 0 {
-		return fact{writing: known.writing, copied: known.writing}
+		return fact{writing: known.writing}
 	}
 	return known
 }

@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -103,6 +104,8 @@ type version struct {
 	// unsettled says that the Entry is from before the last write. Then previous is the version that was opened.
 	unsettled bool
 	previous  *version
+	// step is the one that opened it.
+	step int
 }
 
 // content is shared by the versions that differ only in their modes and times.
@@ -135,7 +138,7 @@ func (h *history) step() int { return len(h.steps) - 1 }
 // newVersion is the first of a file.
 func (h *history) newVersion(e changes.Entry, own bool) *version {
 	f := &file{}
-	f.now = &version{Entry: e, file: f, content: &content{own: own}}
+	f.now = &version{Entry: e, file: f, content: &content{own: own}, step: h.step()}
 	if e.Kind == changes.Directory {
 		f.dir = &directory{entries: map[string]*slot{}}
 	} else {
@@ -228,7 +231,7 @@ func (h *history) observe(s *slot, e changes.Entry) *version {
 
 func (f *file) observe(e changes.Entry) *version {
 	if f.now.same(e) {
-		e.Digest = f.now.Digest
+		e.Digest = cmp.Or(e.Digest, f.now.Digest)
 		f.now.Entry = e
 		return f.now
 	}

@@ -2,9 +2,12 @@ package undo
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/safefs"
@@ -25,13 +28,14 @@ type inverse struct {
 }
 
 // pick compares the given paths, and whatever cannot go back without them.
-func (s *span) pick(paths []string) []difference {
+func (s *span) pick(paths []string) (found []difference, added []string) {
 	all := s.differences()
 	if len(paths) == 0 {
-		return all
+		return all, nil
 	}
 	s.picks = newPicks(paths...)
-	var together [][2]string
+	// Each of these needs the second if the first is picked.
+	var needs [][2]string
 	leftFrom := map[*file]string{}
 	for _, d := range all {
 		if d.changed && d.now != nil && (d.then == nil || d.then.file != d.now.file) {
@@ -40,27 +44,25 @@ func (s *span) pick(paths []string) []difference {
 	}
 	for _, d := range all {
 		switch {
-		case !d.changed:
-		case d.repo != nil:
-			together = append(together, [2]string{d.thenPath, d.repo.path})
-		case d.then != nil && leftFrom[d.then.file] != "" && (d.from != "" || !d.then.isDir()):
-			together = append(together, [2]string{d.thenPath, leftFrom[d.then.file]})
-		}
-		if d.repo != nil && slices.ContainsFunc(paths, func(path string) bool { return safefs.Within(d.repo.path, path) }) {
+		case d.repo != nil && slices.ContainsFunc(paths, func(path string) bool { return safefs.Within(d.repo.path, path) }):
 			s.picks.add(d.repo.path)
+		case !d.changed || d.then == nil:
+		case d.from != "":
+			needs = append(needs, [2]string{d.thenPath, d.from}, [2]string{d.from, d.thenPath})
+		case d.now == nil && leftFrom[d.then.file] != "":
+			needs = append(needs, [2]string{leftFrom[d.then.file], d.thenPath}) // Or else the file would have neither name.
 		}
 	}
 	for grown := true; grown; {
 		grown = false
-		for _, pair := range together {
-			if s.picks.has(pair[0]) != s.picks.has(pair[1]) {
-				s.picks.add(pair[0])
-				s.picks.add(pair[1])
-				grown = true
+		for _, need := range needs {
+			if s.picks.has(need[0]) && !s.picks.has(need[1]) {
+				s.picks.add(need[1])
+				added, grown = append(added, need[1]), true
 			}
 		}
 	}
-	return s.differences()
+	return s.differences(), added
 }
 
 func (s *span) invert(found []difference) *inverse {
@@ -136,7 +138,7 @@ func (in *inverse) change(d *difference) changes.Change {
 func (in *inverse) hostsWork(d *difference) (conflict string) {
 	// What cannot be listed moves back all the same.
 	_ = changes.Walk(in.past.root, d.from[1:], func(name string, e changes.Entry) {
-		if conflict == "" && e.Kind != changes.Directory && min(e.Modified, e.Changed) > d.time && !in.knows("/"+name) {
+		if conflict == "" && e.Kind != changes.Directory && min(e.Modified, e.Changed) > d.time && in.files[e.ID()] == nil && !in.knows("/"+name) {
 			conflict = fmt.Sprintf("was moved to %q, where the host has since changed %q", in.show(d.from), name[len(d.from):])
 		}
 	})
@@ -162,8 +164,8 @@ func (h *history) lookUp(name string, side func(*slot) *version) *slot {
 	return dir.dir.entries[path.Base(name)]
 }
 
-// route finds what brings an earlier version back, and says whether anything does. It prefers
-// the very inode, which has its owner, its attributes and its other names.
+// route finds what brings an earlier version back, and says whether anything does. A file that
+// has other names, attributes or another owner comes back as the very inode.
 func (in *inverse) route(d *difference, c *changes.Change) bool {
 	v, f := d.then, d.then.file
 	held := in.holdings(v)
@@ -177,7 +179,7 @@ func (in *inverse) route(d *difference, c *changes.Change) bool {
 	}
 	var ok bool
 	switch twin, leaving := in.placed[f], in.leaving[f]; {
-	case twin == d:
+	case d.now != nil && d.now.file == f:
 		c.Stays, ok = true, rewrite(d.now)
 	case len(leaving) > 0 && rewrite(in.found[leaving[0]].now):
 		c.From, in.changes[leaving[0]].Leaves, ok = in.changes[leaving[0]].At, true, true
@@ -185,21 +187,38 @@ func (in *inverse) route(d *difference, c *changes.Change) bool {
 	case twin != nil && v.Kind == changes.Regular && in.sameContent(twin.then, v, d.thenPath):
 		c.Twin, c.Content = safefs.Name(twin.thenPath[1:]), safefs.Name(held.copy)
 		return true
+	case held.link != "" && v.has(held.linked) && in.copies(v, held.link):
+		c.Content, ok = safefs.Name(held.link), true
 	case held.link != "" && v.has(held.linked):
 		c.Take, ok = held.link, true
-	case held.link != "" && held.linked.Links > 1 && held.copy != "" && in.picks == nil && f.now.has(held.linked):
+	case held.link != "" && max(v.Links, held.linked.Links) > 1 && (held.copy != "" || v.Size == 0) && f.now.has(held.linked):
 		c.Take, c.Content, ok = held.link, safefs.Name(held.copy), true
 	case held.copy != "" || v.Kind != changes.Regular || v.Size == 0:
 		c.Content, ok = safefs.Name(held.copy), true
 	case held.link != "" && f.now.content == v.content:
 		// Someone on the host has gone on writing to it, as they would have if it had stayed.
 		c.Take, c.New, ok = held.link, held.linked, true
+	case twin == nil:
+		// It has been moved to a path that is not to change.
+		side := in.side(v)
+		c.Content, c.InRoot, ok = safefs.Name(side.Name), true, side.In != nil
 	}
 	if ok && in.placed[f] == nil {
 		in.placed[f] = d
 	}
 	c.Empties = ok && v.Kind == changes.Regular && v.Size == 0 && c.Content == "" && f.now.content != v.content
 	return ok
+}
+
+// copies says whether a copy of a kept inode will do as well as the inode. That then
+// stays in the store, where the version outlasts whatever the host does to the file next.
+func (in *inverse) copies(v *version, link string) bool {
+	if v.Kind != changes.Regular || v.Size > maxRecopied || v.Links > 1 || v.UID != in.user() || v.Mode&0o400 == 0 {
+		return false
+	}
+	var names [256]byte
+	size, err := unix.Llistxattr(in.path(link), names[:])
+	return errors.Is(err, unix.ENOTSUP) || err == nil && (size == 0 || string(names[:size]) == "security.selinux\x00")
 }
 
 // leaveLost leaves alone each path whose version is lost and, since they

@@ -40,7 +40,7 @@ func refusal(cause error) error {
 // wants says whether a change destroys a file that an undo could ask for.
 func (r *Recorder) wants(rec *record, c *fileop.Change, was fact) bool {
 	switch before := rec.Before; {
-	case rec.Op == opWrite && (was.copied || before.Size == 0):
+	case rec.Op == opWrite && (was.copied || was.passing || was.writing || before.Size == 0):
 		return false
 	case rec.Op == opWrite && before.Size > maxRecopied && c.Flags&unix.O_TRUNC == 0:
 		return !was.own && r.room.first(before.ID())
@@ -49,7 +49,7 @@ func (r *Recorder) wants(rec *record, c *fileop.Change, was fact) bool {
 	case !rec.destroys():
 		return false
 	case before.Kind == changes.Regular:
-		return !was.born || isObject(rec.Path)
+		return !was.born || before.Links > 1 && r.watchOf(rec) != nil || isObject(rec.Path)
 	}
 	// A record says all that there is to say of the others, but only root can make a device.
 	return rec.Before.Bits&unix.S_IFMT == unix.S_IFCHR || rec.Before.Bits&unix.S_IFMT == unix.S_IFBLK
@@ -66,7 +66,7 @@ func (r *Recorder) keep(rec *record, e *fileop.Entry, was fact) error {
 	}
 	var err error
 	// Across file systems, a large file of the unit's own is not worth the wait.
-	if skipped := rec.Op != opWrite && (was.copied || was.own && rec.Before.Size > maxRecopied && rec.Git == 0); !skipped {
+	if skipped := rec.Op != opWrite && (was.copied || was.passing && !isObject(rec.Path) || was.own && rec.Before.Size > maxRecopied && rec.Git == 0); !skipped {
 		err = r.copyEntry(rec, e, was)
 	}
 	if was.own {

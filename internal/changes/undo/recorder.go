@@ -112,10 +112,13 @@ func (r *Recorder) Keep(c *fileop.Change, do func() error) error {
 		r.lookBelow(rec.Path) // It may be closed from here on.
 	}
 	if rec.destroys() && rec.Before.Links > 1 {
-		r.lookLast(&rec) // It lives on under a name that may not be known.
+		if w := r.watchOf(&rec); w != nil {
+			r.look(w, false, false) // If it has been closed, it need not be followed under its other names.
+		}
 	}
+	r.factOf(rec.Moved) // It may have been written since the last look.
 	was := r.factOf(rec.Before)
-	if rec.Op == opWrite && was.writing {
+	if rec.Op == opWrite && was.writing && r.watchOf(&rec) != nil {
 		return do()
 	}
 	if err := r.announce(&rec, c, was); err != nil {
@@ -270,7 +273,10 @@ func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
 		after, _ = lookAt(&c.Entry) // If the host has been quicker, the path is in conflict.
 	}
 	if rec.destroys() {
-		r.lose(rec.Before, rec.Path)
+		r.lose(rec)
+	}
+	if rec.Op == opRename && rec.From == "" && after.Kind == changes.Regular {
+		after.Digest = r.digestArrival(rec.Path, after.Size)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -279,6 +285,9 @@ func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
 	mine := fact{known: true, own: r.undoing == 0, step: r.step.number}
 	switch rec.Op {
 	case opWrite:
+		if was.writing {
+			return // The record only tells of another of its names.
+		}
 		mine.born = was.born
 		r.watch(rec, rec.Before, mine, fact{known: true, own: was.own, born: was.born, step: was.step, copied: was.copied || rec.has(isKept)})
 	case opAlter:
@@ -286,6 +295,10 @@ func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
 		r.rewatch(after)
 	case opRename:
 		r.follow(rec)
+		if rec.From == "" && mine.own {
+			mine.born = true
+			r.facts.set(after, mine)
+		}
 	case opCreate:
 		mine.born = true
 		if rec.Moved.Links > 0 {
@@ -295,10 +308,6 @@ func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
 		} else {
 			r.facts.set(after, mine)
 		}
-	}
-	// What an undo takes from the store needs a digest, to be told from the host's later changes.
-	if rec.Op == opRename && rec.From == "" && after.Kind == changes.Regular && (r.step.digests < maxDigests || isIndex(rec.Path)) {
-		r.watch(rec, after, mine, mine)
 	}
 }
 

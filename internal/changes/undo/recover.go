@@ -105,11 +105,11 @@ func (p *past) outcome(c *record, deadline int64) *record {
 
 // supplyLook takes a file that could still be written for the unit's, unless it has changed too late for that.
 func (p *past) supplyLook(f *file, deadline int64, sign time.Time) {
-	if len(f.slots) == 0 {
-		return
+	path, now := "", p.holdings(f.now).linked
+	if len(f.slots) > 0 {
+		path = f.slots[0].path()
+		now = p.look(path)
 	}
-	path := f.slots[0].path()
-	now := p.look(path)
 	if now.ID() != f.now.ID() || now.Changed > deadline {
 		return
 	}

@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"cmp"
 	"strings"
 
 	"agent-supervisor/internal/changes"
@@ -111,6 +112,7 @@ func (h *history) arrive(e changes.Entry) *version {
 		}
 		v.unsettled = e.Kind == changes.Regular && h.change.Op == opCreate
 	}
+	v.content.digest = cmp.Or(e.Digest, v.content.digest)
 	if v.unsettled {
 		h.unsettled[v.file] = true
 	}
@@ -121,9 +123,10 @@ func (h *history) arrive(e changes.Entry) *version {
 func (h *history) alter(before *version, after changes.Entry) {
 	h.noteKept(h.change, before)
 	switch f := before.file; {
+	case h.change.Op == opWrite && before.unsettled && before.step == h.step():
 	case h.change.Op == opWrite:
 		h.unsettled[f] = true
-		h.edit(&version{Entry: before.Entry, file: f, content: &content{own: true}, unsettled: true, previous: before})
+		h.edit(&version{Entry: before.Entry, file: f, content: &content{own: true}, unsettled: true, previous: before, step: h.step()})
 		f.now.Digest = ""
 	case after.ID() != before.ID():
 	case before.unsettled || before.Mode == after.Mode && before.Bits == after.Bits && before.Modified == after.Modified && before.GID == after.GID && before.UID == after.UID:
@@ -179,9 +182,9 @@ func (h *history) bury(f *file) {
 		for _, s := range f.dir.entries {
 			s.hold(nil)
 		}
-	} else if len(f.slots) == 0 {
+	} else if len(f.slots) == 0 && h.change.Before.Links == 1 {
 		delete(h.unsettled, f)
-		if len(f.kept) == 0 && h.change.Before.Links == 1 {
+		if len(f.kept) == 0 {
 			delete(h.files, f.now.ID())
 		}
 	}

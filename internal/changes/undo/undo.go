@@ -139,7 +139,11 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 	if err := span.checkPaths(request.Paths); err != nil {
 		return result, err
 	}
-	in := span.invert(span.pick(request.Paths))
+	found, added := span.pick(request.Paths)
+	in := span.invert(found)
+	for _, path := range changes.Abridge(added) {
+		in.notes = append(in.notes, text.Line(s.show(path))+" goes back too, since the unit moved one to the other")
+	}
 	plan, err := p.site().Plan(in.list())
 	if err != nil {
 		return result, err
@@ -147,7 +151,7 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 	lost, lostErr := in.reportLost(request.Force)
 	result.Notes = append(in.notes, lost...)
 	result.Files, result.Repos = in.describe(plan)
-	if err := errors.Join(plan.Refusal("the undo", request.Force), lostErr); err != nil || request.DryRun || len(result.Files)+len(result.Repos) == 0 {
+	if err := errors.Join(s.blameOthers(plan.Refusal("the undo", request.Force)), lostErr); err != nil || request.DryRun || len(result.Files)+len(result.Repos) == 0 {
 		return result, err
 	}
 	if result.Replaced, err = s.saveConflicts(plan); err != nil {
@@ -171,6 +175,24 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 		r.Restored = result.Step == 0
 	}
 	return result, nil
+}
+
+// blameOthers adds to an error about conflicts the units whose changes those may be.
+func (s *store) blameOthers(conflicts error) error {
+	if conflicts == nil {
+		return nil
+	}
+	units, _ := state.Dir(s.stateDir()).Units() // The readable ones are still worth naming.
+	var others []string
+	for _, unit := range slices.Backward(units) {
+		if other := Find(unit); other != nil && unit.ID != s.unit.ID && unit.Workspace == s.unit.Workspace && !other.Restored && other.Until.Add(-other.Age).After(s.unit.Started) {
+			others = append(others, unit.ID)
+		}
+	}
+	if others == nil {
+		return conflicts
+	}
+	return fmt.Errorf("%w\nother units have worked there since, and can be undone first: %s", conflicts, strings.Join(changes.Abridge(others), ", "))
 }
 
 // numbered lists the steps that have a number, from the start on: those of the unit's that changed something.

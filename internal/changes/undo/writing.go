@@ -75,13 +75,18 @@ func (r *Recorder) follow(rec *record) {
 	}
 }
 
-// lose stops watching a file that has lost the name by which it was watched.
-func (r *Recorder) lose(file changes.Entry, path string) {
+// lose is for a file that has lost the name by which it was watched. If it
+// lives on under another, which may not be known, it is watched in the store.
+func (r *Recorder) lose(rec *record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if w := r.writing[file.ID()]; w != nil && w.path == path {
-		delete(r.writing, file.ID())
-		r.facts.set(file, w.changed)
+	switch w := r.writing[rec.Before.ID()]; {
+	case w == nil || w.path != rec.Path:
+	case rec.Before.Links > 1 && rec.has(isKept):
+		w.path = r.path(keptName(rec.Serial))
+	default:
+		delete(r.writing, rec.Before.ID())
+		r.facts.set(rec.Before, w.changed)
 	}
 }
 
@@ -97,14 +102,14 @@ func (r *Recorder) rewatch(file changes.Entry) {
 	}
 }
 
-// lookLast looks at a file that is about to lose a name, if it is watched by that one.
-func (r *Recorder) lookLast(rec *record) {
+// watchOf returns the watch on the file that a change finds, if that goes by the change's path.
+func (r *Recorder) watchOf(rec *record) *writing {
 	r.mu.Lock()
-	w := r.writing[rec.Before.ID()]
-	r.mu.Unlock()
-	if w != nil && w.path == rec.Path {
-		r.look(w, true, true)
+	defer r.mu.Unlock()
+	if w := r.writing[rec.Before.ID()]; w != nil && w.path == rec.Path {
+		return w
 	}
+	return nil
 }
 
 // lookBelow is for one who holds the gate alone.
@@ -174,10 +179,7 @@ func (r *Recorder) look(w *writing, ending, final bool) {
 		r.mu.Unlock()
 		return
 	}
-	digests := !open && s.file != nil && (isIndex(w.path) || r.step.digests < maxDigests && s.Size <= maxDigested)
-	if digests {
-		r.step.digests++
-	}
+	digests := !open && s.file != nil && r.mayDigest(w.path, s.Size)
 	known := w.changed
 	if s.Untouched(w.opened) {
 		known = w.same
@@ -203,13 +205,42 @@ func (r *Recorder) look(w *writing, ending, final bool) {
 	}
 }
 
+func (r *Recorder) mayDigest(path string, size int64) bool {
+	if !isIndex(path) && (r.step.digests >= maxDigests || size > maxDigested) {
+		return false
+	}
+	r.step.digests++
+	return true
+}
+
+// digestArrival is for a file that comes whole, as from the store. It returns "" if it cannot afford one.
+func (r *Recorder) digestArrival(path string, size int64) string {
+	r.mu.Lock()
+	may := r.mayDigest(path, size)
+	r.mu.Unlock()
+	if !may {
+		return ""
+	}
+	s := see(path)
+	if s.file == nil {
+		return ""
+	}
+	defer s.file.Close()
+	sum, _ := digest(s.file, path)
+	return sum
+}
+
 // noteWrite is for a watched file that has changed. A step that has no record of that gets one.
 func (r *Recorder) noteWrite(w *writing, now time.Time) {
 	w.moved = now
 	if !w.recorded {
 		r.begin(now)
 		r.serial++
-		r.log.add(&record{Op: opWrite, Flags: isOwn, Serial: r.serial, Time: now.UnixNano(), Path: w.path, Before: w.last, Command: r.command(w.argv)})
+		rec := record{Op: opWrite, Flags: isOwn, Serial: r.serial, Time: now.UnixNano(), Path: w.path, Before: w.last, Command: r.command(w.argv)}
+		if safefs.Within(r.path(), w.path) {
+			rec.Path = ""
+		}
+		r.log.add(&rec)
 		r.log.add(&record{Op: opMade, Serial: r.serial})
 		w.recorded, w.changed = true, fact{known: true, own: true, step: r.step.number}
 	}
