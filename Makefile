@@ -41,7 +41,7 @@ build:
 	go build $(GO_FLAGS) $(LINK) -o bin/supervisor ./cmd/supervisor
 
 demo:
-	@$(NEED) $(BUILD_PACKAGES) $(RUN_PACKAGES)
+	@$(NEED) $(BUILD_PACKAGES) $(RUN_PACKAGES) git=git
 	@$(MAKE) --no-print-directory build
 	@examples/demo/run bin/supervisor
 
@@ -66,7 +66,7 @@ fuzz: test-tools
 	$(GO_ENV) tools/fuzz '$(FUZZTIME)' '$(FUZZ)'
 
 stress: test-tools
-	$(AS_ROOT) $(GO_TEST) -v ./test/stress -kills 200 -runs 1000 -races 10000 -seed $(SEED)
+	$(AS_ROOT) $(GO_TEST) -v ./test/stress -kills 200 -runs 1000 -races 10000 -undo-seeds 1000 -seed $(SEED)
 	$(AS_ROOT) $(GO_TEST) ./test/e2e -run RandomFileCalls -call-seeds 1000
 
 test-tools:
