@@ -78,28 +78,34 @@ func BenchmarkCBuild(b *testing.B) { besideCtr(b, 41, cSources, cBuild) }
 // BenchmarkHiddenCBuild has a hidden file, so that the broker opens every file that is read.
 func BenchmarkHiddenCBuild(b *testing.B) { besideCtr(b, 21, cSources, cBuild, "--hide", ".env") }
 
-// BenchmarkGoBuild builds a program and the part of the standard library that it needs, with an empty cache.
-func BenchmarkGoBuild(b *testing.B) {
-	besideCtr(b, 7, func(r *rig.Rig) {
+func goProgram(b *testing.B) func(*rig.Rig) {
+	return func(r *rig.Rig) {
 		r.Write("hello/go.mod", "module hello\n")
 		r.Write("hello/main.go", "package main\n\nimport \"fmt\"\n\nfunc main() { fmt.Println(1) }\n")
 		r.Host("cp -r '" + goRoot(b) + "/.' go; chmod -R u+w go")
-	}, `rm -rf cache; cd hello; GOCACHE=$PWD/../cache CGO_ENABLED=0 ../go/bin/go build -buildvcs=false`)
+	}
 }
 
-// BenchmarkNpmCI installs 100 packages of 40 files each from a local cache.
-func BenchmarkNpmCI(b *testing.B) {
-	besideCtr(b, 11, func(r *rig.Rig) {
-		r.Write("app/package.json", `{"name": "app"}`)
-		for i := range 100 {
-			r.Write(fmt.Sprintf("%d/package/package.json", i), fmt.Sprintf(`{"name": "dep%d", "version": "1.0.0"}`, i))
-			for j := range 39 {
-				r.Write(fmt.Sprintf("%d/package/lib%d/f%d.js", i, j%4, j), strings.Repeat(fmt.Sprintf("exports.f%d = () => %d;\n", i, j), 150))
-			}
+const goBuild = `rm -rf cache; cd hello; GOCACHE=$PWD/../cache CGO_ENABLED=0 ../go/bin/go build -buildvcs=false`
+
+// BenchmarkGoBuild builds a program and the part of the standard library that it needs, with an empty cache.
+func BenchmarkGoBuild(b *testing.B) { besideCtr(b, 7, goProgram(b), goBuild) }
+
+func npmPackages(r *rig.Rig) {
+	r.Write("app/package.json", `{"name": "app"}`)
+	for i := range 100 {
+		r.Write(fmt.Sprintf("%d/package/package.json", i), fmt.Sprintf(`{"name": "dep%d", "version": "1.0.0"}`, i))
+		for j := range 39 {
+			r.Write(fmt.Sprintf("%d/package/lib%d/f%d.js", i, j%4, j), strings.Repeat(fmt.Sprintf("exports.f%d = () => %d;\n", i, j), 150))
 		}
-		r.Host(`for i in $(seq 0 99); do tar -C $i -czf app/$i.tgz package; rm -r $i; done; cd app; npm install --cache ../cache --offline --no-audit --silent ./*.tgz`)
-	}, `cd app; HOME=/tmp npm ci --cache ../cache --offline --no-audit --silent`)
+	}
+	r.Host(`for i in $(seq 0 99); do tar -C $i -czf app/$i.tgz package; rm -r $i; done; cd app; npm install --cache ../cache --offline --no-audit --silent ./*.tgz`)
 }
+
+const npmCI = `cd app; HOME=/tmp npm ci --cache ../cache --offline --no-audit --silent`
+
+// BenchmarkNpmCI installs 100 packages of 40 files each from a local cache.
+func BenchmarkNpmCI(b *testing.B) { besideCtr(b, 11, npmPackages, npmCI) }
 
 // BenchmarkOutput prints 1 GB of source text, through a pipe to a reader that discards it.
 func BenchmarkOutput(b *testing.B) {
