@@ -47,9 +47,17 @@ func TestTheDemoRuns(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	output := r.Host(`'` + rig.Checkout + `/examples/demo/run' '` + rig.Binary + `' 2>&1`)
-	for _, want := range []string{"Read-only file system", "[REDACTED:DEPLOY_TOKEN]", "identity untouched", "goals.md is unchanged", "report.txt: 3 invoices"} {
+	const work = "  notes: Ask about the toner.\n  edit:  coffee,35\n  stash: stash@{0}: On main: new chairs\n"
+	for _, want := range []string{
+		"Read-only file system", "[REDACTED:DEPLOY_TOKEN]", "identity untouched", "goals.md is unchanged", "report.txt: 4 invoices",
+		"before the run:\n" + work, "after the run:\n  notes: gone\n  edit:  gone\n  stash: gone\n", "after the undo:\n" + work,
+	} {
 		if !strings.Contains(output, want) {
 			t.Errorf("the demo lacks %q:\n%s", want, output)
 		}
+	}
+	summary, _, _ := strings.Cut(output, "$ supervisor audit")
+	if !strings.Contains(summary, "destroyed") || !strings.Contains(summary, "supervisor undo") {
+		t.Errorf("the run does not say what it destroyed, and what brings it back:\n%s", summary)
 	}
 }
