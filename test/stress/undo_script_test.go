@@ -179,7 +179,7 @@ func (a *author) beginning() []string {
 	for range 2 {
 		grow()
 		lines = append(lines, "ln -s "+quote(a.name())+" "+fresh(fs.ModeSymlink))
-		add("git add -A", "git commit -qm WORD", "git branch -f side")
+		add("git add -A", "git commit -q --allow-empty -m WORD", "git branch -f side")
 	}
 	add("echo WORD >> tracked", "git stash -q")
 	grow()
