@@ -45,7 +45,7 @@ func (tr *trial) wantTree(want tree) {
 	tr.observe()
 	got, want := tr.now, maps.Clone(want)
 	// A lock that a killed git left may stay, but never comes back.
-	maps.DeleteFunc(want, func(path string, _ entry) bool { return isGitLock(path) && !(before.has(path) && got.has(path)) })
+	maps.DeleteFunc(want, func(path string, _ entry) bool { return isGitLock(path) && (!before.has(path) || !got.has(path)) })
 	if !tr.keepsLinks {
 		got, want = got.unlinked(), want.unlinked()
 	}
@@ -170,6 +170,9 @@ func (tr *trial) clashes(want tree) (found []clash) {
 		case !tr.now.has(path) && tr.now.isDir(filepath.Dir(path)):
 			found = append(found, clash{path, tr.fill("echo WORD > FILE", file), !tr.arrived[filepath.Dir(path)]})
 		}
+	}
+	if log := ".git/logs/HEAD"; tr.now[log].content != want[log].content {
+		found = append(found, clash{log, `git update-ref HEAD "$(git commit-tree -p HEAD -m host HEAD^{tree})"`, false})
 	}
 	return found
 }

@@ -121,6 +121,9 @@ func (tr *trial) play() {
 			continue
 		}
 		tr.awaitStep()
+		if tr.oneIn(12) {
+			tr.changeNothing()
+		}
 		if tr.oneIn(2) {
 			tr.editBeside()
 		}
@@ -167,6 +170,18 @@ func (tr *trial) work() {
 		tr.editBeside()
 	}
 	tr.act(append(tr.commands(tr.now), tr.fill("echo WORD > WORD", nil))...)
+}
+
+// changeNothing makes a step that must get no number.
+func (tr *trial) changeNothing() {
+	known, began := len(tr.steps), time.Now()
+	tr.act(tr.fill("echo WORD > WORD; rm WORD", nil))
+	couldBeCut := time.Since(began) >= time.Second
+	time.Sleep(quiet)
+	tr.endStep(tr.now)
+	if len(tr.steps) > known && !couldBeCut {
+		tr.T.Fatal("a step that left nothing changed has a number")
+	}
 }
 
 // undoInMidStep gives the step no time to end by itself.
