@@ -57,9 +57,15 @@ func (tr *trial) wantTree(want tree) {
 // wantUndone runs an undo that must succeed.
 func (tr *trial) wantUndone(undo *exec.Cmd, want tree) {
 	tr.T.Helper()
-	before, began := tr.now, time.Now()
+	began := time.Now()
 	tr.Finish(undo).Want(0)
 	tr.undoTime = time.Since(began)
+	tr.wantTreeAndTimes(want)
+}
+
+func (tr *trial) wantTreeAndTimes(want tree) {
+	tr.T.Helper()
+	before := tr.now
 	tr.wantTree(want)
 	tr.wantNone("times are wrong after the undo", wrongDirectoryTimes(before, tr.now, want))
 }
@@ -112,8 +118,22 @@ func (tr *trial) undoPaths(to target) {
 	tr.note("host", "cd "+quote(from)+", for one command")
 	undo := tr.undoCommand(to, args...)
 	undo.Dir = filepath.Join(tr.Workspace, from)
-	tr.wantUndone(undo, want)
+	tr.Finish(undo).Want(0)
+	// A move goes back as a whole. Its other end is then just as it was, or just as in the target.
+	if slices.ContainsFunc(chosen, tr.inMove) {
+		got, back := readTree(tr.host).unlinked(), to.tree.unlinked()
+		for _, path := range paths(tr.now, to.tree) {
+			if tr.inMove(path) && got.describe(path) == back.describe(path) {
+				want.take(path, to.tree)
+			}
+		}
+	}
+	tr.wantTreeAndTimes(want)
 	tr.tally.add(pathUndos)
+}
+
+func (tr *trial) inMove(path string) bool {
+	return slices.ContainsFunc(tr.moved, func(end string) bool { return within(path, end) || within(end, path) })
 }
 
 // open says whether the owner can enter a directory.
@@ -150,6 +170,8 @@ type clash struct {
 	forcible bool
 }
 
+const hostsFile = "host"
+
 func (tr *trial) clashes(want tree) (found []clash) {
 	wanted := map[string]bool{}
 	for _, e := range want {
@@ -166,7 +188,7 @@ func (tr *trial) clashes(want tree) (found []clash) {
 			}
 			found = append(found, clash{path, tr.fill(pick(tr.Rand, commands...), file), !wanted[is.content]})
 		case tr.now.isDir(path) && !want.isDir(path):
-			found = append(found, clash{path, "echo " + tr.word() + " > " + quote(path+"/host"), !tr.arrived[path]})
+			found = append(found, clash{path, "echo " + tr.word() + " > " + quote(path+"/"+hostsFile), !tr.arrived[path]})
 		case !tr.now.has(path) && tr.now.isDir(filepath.Dir(path)):
 			found = append(found, clash{path, tr.fill("echo WORD > FILE", file), !tr.arrived[filepath.Dir(path)]})
 		}
@@ -195,7 +217,21 @@ func (tr *trial) undoOverClash(to target) {
 	tr.wantUnwritten("a refused undo")
 	tr.tally.add(conflicts)
 	if c.forcible {
-		tr.wantUndone(tr.undoCommand(to, "--force"), to.tree)
-		tr.tally.add(forcedUndos)
+		tr.force(to, c.path+"/"+hostsFile)
 	}
+}
+
+// force overrides the host's edit. A file that the host has added stays, and so do the directories above it.
+func (tr *trial) force(to target, added string) {
+	want, undo := maps.Clone(to.tree), tr.undoCommand(to, "--force")
+	for path := added; tr.now.has(added) && !want.isDir(path); path = filepath.Dir(path) {
+		if want.has(path) {
+			tr.Finish(undo).Want(125, "move away what stands in the way")
+			tr.wantUnwritten("a refused undo")
+			return
+		}
+		want.take(path, tr.now)
+	}
+	tr.wantUndone(undo, want)
+	tr.tally.add(forcedUndos)
 }

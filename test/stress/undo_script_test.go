@@ -13,13 +13,16 @@ import (
 type author struct {
 	*rand.Rand
 	serial int
+	// moved holds both ends of each move that was drawn.
+	moved []string
 }
 
 // Names are few, so that they are used again. Those in ignoreRules are ignored.
 var (
-	plainNames = []string{"a", "b", "c", "src", "notes", "out", "x.log", "Cargo.lock"}
-	oddNames   = []string{"two words", "-rf", "line\nbreak", "caf\xe9", "ünï", `it's "*"`, "\x1b[31m", strings.Repeat("n", 255)}
-	plainPath  = regexp.MustCompile(`^[\w./]+$`)
+	plainNames  = []string{"a", "b", "c", "src", "notes", "out", "x.log", "Cargo.lock"}
+	oddNames    = []string{"two words", "-rf", "line\nbreak", "caf\xe9", "ünï", `it's "*"`, "\x1b[31m", strings.Repeat("n", 255)}
+	moveCommand = regexp.MustCompile(`^(?:mv -fT|exchange) (\w+) (\w+)`)
+	plainPath   = regexp.MustCompile(`^[\w./]+$`)
 )
 
 const (
@@ -74,10 +77,15 @@ func (a *author) place(t tree) string {
 // fill replaces the words in capitals. Each has one value within a command.
 func (a *author) fill(command string, t tree) string {
 	anyKind := func(fs.FileMode) bool { return true }
+	file, dir := a.existing(t, fs.FileMode.IsRegular), a.existing(t, fs.FileMode.IsDir)
+	one, other := a.existing(t, anyKind), a.existing(t, anyKind)
+	place, name, word := a.place(t), a.name(), a.word()
+	if move := moveCommand.FindStringSubmatch(command); move != nil {
+		ends := map[string]string{"FILE": file, "DIR": dir, "ANY": one, "OTHER": other, "PLACE": place, "WORD": word}
+		a.moved = append(a.moved, ends[move[1]], ends[move[2]])
+	}
 	return strings.NewReplacer(
-		"FILE", quote(a.existing(t, fs.FileMode.IsRegular)), "DIR", quote(a.existing(t, fs.FileMode.IsDir)),
-		"ANY", quote(a.existing(t, anyKind)), "OTHER", quote(a.existing(t, anyKind)),
-		"PLACE", quote(a.place(t)), "NAME", quote(a.name()), "WORD", a.word(),
+		"FILE", quote(file), "DIR", quote(dir), "ANY", quote(one), "OTHER", quote(other), "PLACE", quote(place), "NAME", quote(name), "WORD", word,
 		"NUMBER", fmt.Sprint(a.IntN(12)), "FD", fmt.Sprint(5+a.IntN(2)),
 		"TIME", fmt.Sprintf("@%d.%09d", 1e9+a.IntN(1e8), a.IntN(1e9)),
 		"MODE", pick(a.Rand, "644", "600", "755", "700", "444", "555", "0"),
