@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
-	"syscall"
+	"strconv"
 	"testing"
 
 	"agent-supervisor/internal/rig"
@@ -75,6 +75,11 @@ func BenchmarkUndoRemoveLarge(b *testing.B) {
 	r.Host(`test "$(stat -c %s file)" = 5000000000`)
 }
 
+// A program's peak starts at that of its parent, so the parent must be smaller than this one.
+const printPeak = `import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024, end="")`
+
 // BenchmarkUndoMemory reports the supervisor's peak over a whole run that makes so many files.
 func BenchmarkUndoMemory(b *testing.B) {
 	for _, files := range []int{100_000, 1_000_000} {
@@ -83,8 +88,9 @@ func BenchmarkUndoMemory(b *testing.B) {
 			script := fmt.Sprintf(`for d in $(seq %d); do mkdir -p many/$d; for f in $(seq 1000); do : > many/$d/$f; done; done`, files/1000)
 			peak := func(name string, flags ...string) float64 {
 				cmd := inUnit(name, r, removeMany, script, flags...).command()
-				r.Finish(cmd).Want(0)
-				mib := float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
+				measured := r.Program("python3", append([]string{"-c", printPeak}, cmd.Args...)...)
+				mib, err := strconv.ParseFloat(r.Finish(measured).Want(0).Stdout, 64)
+				rig.Must(b, err)
 				b.ReportMetric(mib, name+"-MiB")
 				return mib
 			}
