@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -134,11 +135,14 @@ func (in *inverse) change(d *difference) changes.Change {
 	return c
 }
 
+// clockLag is how far the times that the kernel gives files can be behind.
+const clockLag = int64(10 * time.Millisecond)
+
 // hostsWork looks for a file that the host has written since the unit moved its directory.
 func (in *inverse) hostsWork(d *difference) (conflict string) {
 	// What cannot be listed moves back all the same.
 	_ = changes.Walk(in.past.root, d.from[1:], func(name string, e changes.Entry) {
-		if conflict == "" && e.Kind != changes.Directory && min(e.Modified, e.Changed) > d.time && in.files[e.ID()] == nil && !in.knows("/"+name) {
+		if conflict == "" && e.Kind != changes.Directory && e.Modified > d.time && e.Changed > d.time-clockLag && in.files[e.ID()] == nil && !in.knows("/"+name) {
 			conflict = fmt.Sprintf("was moved to %q, where the host has since changed %q", in.show(d.from), name[len(d.from):])
 		}
 	})

@@ -155,7 +155,7 @@ func (s *scene) try(keep fileop.Keeper, line string) error {
 	words := append(strings.Fields(line), "", "")
 	verb, first, second := words[0], filepath.Join(s.dir, words[1]), filepath.Join(s.dir, words[2])
 	change := func(c fileop.Change, from, to string, do func() error) error {
-		c.Caller = caller(strings.Fields(line))
+		c.Caller = caller(strings.Fields(line[:min(len(line), 60)]))
 		for i, path := range []string{to, from} {
 			if path == "" {
 				continue

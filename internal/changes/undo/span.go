@@ -46,6 +46,8 @@ type difference struct {
 	leaves bool
 	// vacant says that there is no nowPath, since its directory has been moved or replaced.
 	vacant bool
+	// doomed says that its directory was not there then.
+	doomed bool
 	// changed is false for a directory on the way, and for a file that only its directory has moved.
 	changed bool
 	// repo is the git directory that holds the path, as it was called then.
@@ -80,14 +82,16 @@ func (s *span) netOf(at *slot, path string) (n net) {
 		}
 		run := turns[:size]
 		turns = turns[size:]
-		if s.same(run[0].before, run[size-1].after, path) {
+		// What the unit changed and an undo restored is still the version to go back to, once force has overridden the host's.
+		overridden := len(turns) > 0 && s.forced(turns[0]) && s.steps[run[0].step].flags&isUndo == 0 && s.steps[run[size-1].step].flags&isUndo != 0
+		if !overridden && s.same(run[0].before, run[size-1].after, path) {
 			continue
 		}
 		if runs++; runs == 1 {
 			n.then, n.time = run[0].before, run[0].time
 		}
 		n.now, n.command = run[size-1].after, run[size-1].command
-		n.broken = runs > 1 && !slices.ContainsFunc(run, func(t turn) bool { return s.steps[t.step].flags&isForced != 0 })
+		n.broken = runs > 1 && !slices.ContainsFunc(run, s.forced)
 	}
 	if last.isDir() && (!n.now.isDir() || n.now.file != last.file) {
 		// The host has made a directory here, and the unit has worked in it.
@@ -98,6 +102,8 @@ func (s *span) netOf(at *slot, path string) (n net) {
 	}
 	return n
 }
+
+func (s *span) forced(t turn) bool { return s.steps[t.step].flags&isForced != 0 }
 
 // ghost returns a directory that came and went within the span, and in which the user had a file.
 func (s *span) ghost(at *slot) *version {
@@ -178,7 +184,7 @@ func (w *walk) dirs(then, now *file, above difference) {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(thenSlots)), maps.Keys(nowSlots))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		d := difference{thenPath: above.thenPath + "/" + name, nowPath: above.nowPath + "/" + name, vacant: above.vacant, repo: above.repo}
+		d := difference{thenPath: above.thenPath + "/" + name, nowPath: above.nowPath + "/" + name, vacant: above.vacant, doomed: above.doomed, repo: above.repo}
 		d.net = w.netOf(nowSlots[name], d.nowPath)
 		if old := thenSlots[name]; old != nil && old != nowSlots[name] {
 			was := w.netOf(old, d.thenPath)
@@ -211,7 +217,7 @@ func (w *walk) entry(d difference, name string, ghost *version) {
 		d.repo = &repo{path: d.thenPath, existed: d.then.isDir() || !picked}
 	}
 	if !d.then.isDir() && !d.now.isDir() && ghost == nil {
-		if d.changed || picked && d.now != nil && (d.thenPath != d.nowPath || len(d.now.file.slots) > 1 || d.now.Links > 1) {
+		if d.changed || picked && d.now != nil && (d.doomed || d.thenPath != d.nowPath || len(d.now.file.slots) > 1 || d.now.Links > 1) {
 			w.found = append(w.found, d)
 		}
 		return
@@ -232,6 +238,7 @@ func (w *walk) entry(d difference, name string, ghost *version) {
 	}
 	inner := len(w.found)
 	below := d
+	below.doomed = d.then == nil
 	below.vacant = d.vacant || now == nil && d.now != nil
 	w.dirs(then, now, below)
 	w.conclude(mark, inner, picked, ghost)
