@@ -273,6 +273,8 @@ type Changes struct {
 	Renamed  uint64 `json:"renamed"`
 	// Approximate says that there were too many to count exactly.
 	Approximate bool `json:"approximate,omitempty"`
+	// Unknown, if set, is why the supervisor could not tell whether the unit destroyed work.
+	Unknown string `json:"unknown,omitempty"`
 	// Files lists the first few: those that the host will probably run, then others, and ignored ones last.
 	Files []ChangedFile `json:"files,omitempty"`
 }

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -76,12 +77,13 @@ func (u *Unit) checkChanges(ctx context.Context, s *session, v *verdict) {
 		return
 	}
 	report, err := s.undo.Finish(ctx, s.writable())
+	v.Changes = report.Changes
 	if err != nil {
 		// The unit's work stands, and so does what undo has kept.
 		v.lines = append(v.lines, text.Line(fmt.Sprintf("could not tell whether the unit destroyed work: %v", err)))
-		u.record.Record(audit.Event{Kind: audit.Gap, Source: audit.FromBroker, Detail: "whether the unit destroyed work is unknown: " + err.Error()})
+		v.Changes = cmp.Or(v.Changes, &audit.Changes{})
+		v.Changes.Unknown = err.Error()
 	}
-	v.Changes = report.Changes
 	for _, event := range report.Events {
 		u.record.Record(event)
 		if event.Kind == audit.WorkDestroyed {

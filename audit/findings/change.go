@@ -57,6 +57,9 @@ func (t *tracker) noteChange(e *audit.Event) {
 	case e.Exit != nil && identityFailed(e.Exit) && anonymous(&t.identity):
 		u.unsure(e, "whether the unit changed its own identity is unknown")
 	}
+	if e.Exit != nil && e.Changes != nil && e.Changes.Unknown != "" {
+		u.unsure(e, "whether the unit destroyed work is unknown: "+e.Changes.Unknown)
+	}
 	breach := e.ByThisUnit() && (e.Kind == audit.PathCommitted || e.Kind == audit.MountRearmed || e.Kind == audit.PathAppeared) ||
 		e.Exit != nil && identityFailed(e.Exit) && t.identity.ByThisUnit()
 	if breach && !t.query.Matches(e) {

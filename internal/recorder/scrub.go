@@ -127,6 +127,7 @@ func (s scrubber) exit(exit audit.Exit) audit.Exit {
 }
 
 func (s scrubber) changes(c audit.Changes) audit.Changes {
+	c.Unknown = s.text(c.Unknown, maxFileName)
 	c.Branch = s.text(c.Branch, maxWord)
 	c.Files = slices.Clone(c.Files[:min(len(c.Files), maxFiles)])
 	for i, file := range c.Files {

@@ -131,13 +131,15 @@ func (s *search) lostCommits(tip string, counted map[string]bool) (count int) {
 	}
 	others := s.exclusive(s.keepers, []string{tip}, maxTwins)
 	byAuthor := map[string][]history.Commit{}
-	for _, c := range others {
+	// Commits that were there before may share a second with others by chance.
+	for _, c := range s.exclusive(s.keepers, tips(s.repo.before(), ""), maxTwins) {
 		byAuthor[c.Author] = append(byAuthor[c.Author], c)
 	}
+	amended := slices.ContainsFunc(s.o.Ran, func(argv []string) bool { return slices.Contains(argv, "--amend") })
 	lost := slices.DeleteFunc(slices.Clone(dropped), func(c history.Commit) bool {
 		// A rebase keeps the author's time and the subject, and an amend keeps that time and the parents.
 		reworked := slices.ContainsFunc(byAuthor[c.Author], func(twin history.Commit) bool {
-			return twin.Subject == c.Subject || slices.Equal(twin.Parents, c.Parents)
+			return twin.Subject == c.Subject || amended && slices.Equal(twin.Parents, c.Parents)
 		})
 		return reworked || len(c.Parents) > 1
 	})

@@ -3,12 +3,12 @@ package undo
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
 	"io"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"agent-supervisor/internal/changes"
@@ -43,11 +43,15 @@ func sumIndex(sum io.Writer, index []byte, path string) bool {
 		return false
 	}
 	const modeAt = 24
+	var line []byte
 	for e, err := range gitdir.IndexEntries(index[:len(index)-size], size) {
 		if err != nil {
 			return false
 		}
-		fmt.Fprintf(sum, "%s%s%d %t %s\x00", e.Stat[modeAt:modeAt+4], e.ID, e.Stage, e.Skipped, e.Name)
+		line = append(append(line[:0], e.Stat[modeAt:modeAt+4]...), e.ID...)
+		line = strconv.AppendBool(append(line, byte(e.Stage)), e.Skipped)
+		line = append(append(line, e.Name...), 0)
+		_, _ = sum.Write(line) // A hash takes all.
 	}
 	return true
 }

@@ -218,7 +218,7 @@ func (h *history) observe(s *slot, e changes.Entry) *version {
 		}
 		v = f.observe(e)
 	default:
-		v = h.newVersion(e, h.change.has(isOwn) && e == h.change.Before)
+		v = h.newVersion(e, h.change.has(isOwn) && e == h.change.Before || h.change.has(movesOwn) && e == h.change.Moved)
 	}
 	s.hold(v)
 	if v != nil && !v.isDir() && !v.content.own {

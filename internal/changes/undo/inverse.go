@@ -142,18 +142,23 @@ const clockLag = int64(10 * time.Millisecond)
 func (in *inverse) hostsWork(d *difference) (conflict string) {
 	// What cannot be listed moves back all the same.
 	_ = changes.Walk(in.past.root, d.from[1:], func(name string, e changes.Entry) {
-		if conflict == "" && e.Kind != changes.Directory && e.Modified > d.time && e.Changed > d.time-clockLag && in.files[e.ID()] == nil && !in.knows("/"+name) {
+		if conflict == "" && e.Kind != changes.Directory && e.Modified > d.time && e.Changed > d.time-clockLag && !in.knows("/"+name, e) {
 			conflict = fmt.Sprintf("was moved to %q, where the host has since changed %q", in.show(d.from), name[len(d.from):])
 		}
 	})
 	return conflict
 }
 
-// knows says whether the log has anything on the file at a path.
-func (h *history) knows(name string) bool {
-	s := h.lookUp(name, func(s *slot) *version { return s.now })
-	return s != nil && s.now != nil
+// knows says whether the log has the file at a path as it is.
+func (h *history) knows(name string, e changes.Entry) bool {
+	if f := h.files[e.ID()]; f != nil {
+		return f.now.same(e)
+	}
+	s := h.lookUp(name, latest)
+	return s != nil && s.now != nil && s.now.same(e)
 }
+
+func latest(s *slot) *version { return s.now }
 
 // lookUp finds a path's slot, if there is one, by way of the directories that side gives.
 func (h *history) lookUp(name string, side func(*slot) *version) *slot {

@@ -49,7 +49,7 @@ func (r *Recorder) wants(rec *record, c *fileop.Change, was fact) bool {
 	case !rec.destroys():
 		return false
 	case before.Kind == changes.Regular:
-		return !was.born || before.Links > 1 && r.watchOf(rec) != nil || isObject(rec.Path)
+		return !was.born || before.Links > 1 && r.watchOf(before, rec.Path) != nil || isObject(rec.Path)
 	}
 	// A record says all that there is to say of the others, but only root can make a device.
 	return rec.Before.Bits&unix.S_IFMT == unix.S_IFCHR || rec.Before.Bits&unix.S_IFMT == unix.S_IFBLK

@@ -49,6 +49,7 @@ const (
 	isForced                     // that undo overrode the host's changes
 	isRepair                     // the supervisor made it, unasked
 	isLast                       // the recorder has ended
+	movesOwn                     // the content of the file that moves is the unit's own
 )
 
 // record is one entry of the log.

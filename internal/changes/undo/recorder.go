@@ -108,17 +108,12 @@ func (r *Recorder) Keep(c *fileop.Change, do func() error) error {
 	} else if rec.Op == 0 {
 		return do()
 	}
-	if rec.Op == opAlter && rec.Before.Kind == changes.Directory {
-		r.lookBelow(rec.Path) // It may be closed from here on.
+	r.lookAhead(&rec)
+	if r.factOf(rec.Moved).own {
+		rec.Flags |= movesOwn
 	}
-	if rec.destroys() && rec.Before.Links > 1 {
-		if w := r.watchOf(&rec); w != nil {
-			r.look(w, false, false) // If it has been closed, it need not be followed under its other names.
-		}
-	}
-	r.factOf(rec.Moved) // It may have been written since the last look.
 	was := r.factOf(rec.Before)
-	if rec.Op == opWrite && was.writing && r.watchOf(&rec) != nil {
+	if rec.Op == opWrite && was.writing && r.watchOf(rec.Before, rec.Path) != nil {
 		return do()
 	}
 	if err := r.announce(&rec, c, was); err != nil {

@@ -67,7 +67,7 @@ func (h *history) make(c *record, after changes.Entry) {
 	if c.From != "" {
 		from = h.find(c.From, 0)
 		moved = h.observe(from, c.Moved)
-		h.noteTime(from, c.FromDirTime)
+		h.noteTime(from.dir, c.FromDirTime)
 	}
 	s := h.find(c.Path, c.Git)
 	before := h.observe(s, c.Before)
@@ -75,7 +75,7 @@ func (h *history) make(c *record, after changes.Entry) {
 		h.alter(before, after)
 		return
 	}
-	h.noteTime(s, c.DirTime)
+	h.noteTime(s.dir, c.DirTime)
 	h.noteKept(c, before)
 	if moved == nil && c.Op != opRemove {
 		moved = h.arrive(after)
@@ -122,6 +122,9 @@ func (h *history) arrive(e changes.Entry) *version {
 // alter takes in a write, or a change of mode or times.
 func (h *history) alter(before *version, after changes.Entry) {
 	h.noteKept(h.change, before)
+	if before.isDir() {
+		h.noteTime(before.file, before.Modified)
+	}
 	switch f := before.file; {
 	case h.change.Op == opWrite && before.unsettled && before.step == h.step():
 	case h.change.Op == opWrite:
@@ -168,8 +171,8 @@ func (h *history) noteKept(rec *record, v *version) {
 	}
 }
 
-func (h *history) noteTime(s *slot, modified int64) {
-	dir := s.dir.dir
+func (h *history) noteTime(f *file, modified int64) {
+	dir := f.dir
 	if last := len(dir.times) - 1; modified != 0 && (last < 0 || dir.times[last].step != h.step()) {
 		dir.times = append(dir.times, dirTime{h.step(), modified})
 	}

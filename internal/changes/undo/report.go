@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path"
 	"strings"
 
 	"agent-supervisor/audit"
@@ -12,37 +13,6 @@ import (
 	"agent-supervisor/internal/changes/loss"
 	"agent-supervisor/internal/git/ignore"
 )
-
-// maxSlots bounds the part of a history that the supervisor has in memory.
-const maxSlots = 1 << 15
-
-// inParts reads the log, and compares the start and the end of one bounded part after another.
-// A path that changes in several parts is told of in each.
-func (s *store) inParts(each func(*record), compare func(*span)) error {
-	p, err := s.newPast()
-	if err != nil {
-		return err
-	}
-	defer p.close()
-	// Enough to tell which of a build's files have stayed the same.
-	p.budget = 16 << 20
-	_, err = s.read(0, func(rec *record) error {
-		if each != nil {
-			each(rec)
-		}
-		if rec.isChange() && len(p.announced) == 0 && p.slots+p.turns >= 2*maxSlots {
-			compare(&span{past: p, to: present})
-			next := newHistory()
-			next.steps, next.commands = append(next.steps, &stepInfo{flags: p.steps[p.step()].flags}), p.commands
-			p.history = next
-		}
-		return p.take(rec)
-	})
-	if err == nil {
-		compare(&span{past: p, to: present})
-	}
-	return err
-}
 
 // Report is what the end of a run says of the unit's changes.
 type Report struct {
@@ -75,13 +45,15 @@ func (r *Recorder) Finish(ctx context.Context, roots []string) (report Report, e
 	for _, common := range before.harmed {
 		err = errors.Join(err, e.putBackObjects(common, before))
 	}
-	err = errors.Join(err, r.inParts(nil, e.takeIn))
+	err = errors.Join(err, r.inParts(everyChange, e.count))
+	if e.suspects {
+		err = errors.Join(err, r.inParts(e.concernsUser, e.noteLosses))
+	}
 	for _, common := range before.repos {
 		err = errors.Join(err, e.judge.Repository(common))
 	}
 	events, judgeErr := e.judge.Events()
 	report.Changes, report.Events = e.tally.Sum(), append(report.Events, events...)
-	report.Changes.Approximate = e.parts > 1 && e.overlaps
 	r.Destroyed, r.Restored = len(events) > 0, false
 	return report, errors.Join(err, judgeErr, r.Screen())
 }
@@ -95,17 +67,23 @@ type ending struct {
 	tally   changes.Tally
 	// copies is what may still be spent on keeping the unit's last versions.
 	copies allowance
-	parts  int
-	// overlaps says that a path may have been counted in two parts.
-	overlaps bool
+	// suspects says that a file of the user's has been deleted or changed.
+	suspects bool
 }
 
-func (e *ending) takeIn(part *span) {
-	e.parts++
+// count tallies a part, less what an earlier one has.
+func (e *ending) count(part *span, whole bool) {
 	part.items(func(item *changes.Item, d *difference) {
 		item.Before, item.After = e.lazily(part, d.then, item.Before), e.lazily(part, d.now, item.After)
 		item.Rate(string(e.Workspace), e.ignored)
-		e.count(item, d)
+		old := item.Before.Kind != changes.Absent && d.then != nil && !d.then.isDir()
+		switch {
+		case !old || !d.then.content.own:
+			e.tally.Add(item)
+		case item.Status == changes.Deleted && e.tally.Added > 0:
+			e.tally.Added--
+		}
+		e.tally.Approximate = e.tally.Approximate || !whole && (old && d.then.content.own || e.tally.Added > 0 && e.tally.Deleted > 0)
 		if item.Status == changes.Renamed {
 			return
 		}
@@ -113,8 +91,36 @@ func (e *ending) takeIn(part *span) {
 			e.judge.Added(d.nowPath, item.After.Size)
 			e.keepLast(item, d)
 		}
-		if old := item.Before; (old.Kind == changes.Regular || old.Kind == changes.Symlink) && e.wasUsers(d.then) {
-			e.noteLoss(part, item, d)
+		if old && !d.then.content.own {
+			e.suspects = e.suspects || !item.Ignored || !e.ignored.Dir(path.Dir(d.thenPath)).Ignored
+			if item.Status == changes.Deleted && d.then.Links == 1 {
+				e.report.Held += d.then.Size
+			}
+		}
+	})
+}
+
+// concernsUser picks the changes that bear on the user's files. These are few, so
+// that what became of each is usually seen whole, however much else the unit did.
+func (e *ending) concernsUser(h *history, rec *record) bool {
+	users := func(file changes.Entry, own flags, name string) bool {
+		switch {
+		case name == "":
+			return false
+		case file.Kind != changes.Absent && file.Kind != changes.Directory && !rec.has(own):
+			return rec.Git == 0 && !e.ignored.Dir(path.Dir(name)).Ignored
+		}
+		return h.lookUp(name, latest) != nil
+	}
+	return users(rec.Before, isOwn, rec.Path) || users(rec.Moved, movesOwn, rec.From) ||
+		rec.Moved.Kind == changes.Directory && !e.ignored.Dir(rec.From).Ignored
+}
+
+func (e *ending) noteLosses(part *span, whole bool) {
+	part.items(func(item *changes.Item, d *difference) {
+		kind := item.Before.Kind
+		if item.Status != changes.Renamed && (kind == changes.Regular || kind == changes.Symlink) && e.wasUsers(d.then) {
+			e.noteLoss(part, d, whole)
 		}
 	})
 }
@@ -127,25 +133,12 @@ func (e *ending) lazily(part *span, v *version, side changes.Side) changes.Side 
 	return side
 }
 
-// count leaves out what an earlier part has counted.
-func (e *ending) count(item *changes.Item, d *difference) {
-	isFile := item.Type != string(changes.Directory)
-	own := isFile && item.Before.Kind != changes.Absent && d.then != nil && d.then.content.own
-	switch {
-	case !own:
-		e.tally.Add(item)
-	case item.Status == changes.Deleted && e.tally.Added > 0:
-		e.tally.Added--
-	}
-	e.overlaps = e.overlaps || own || e.tally.Added > 0 && e.tally.Deleted > 0
-}
-
 // wasUsers says whether a version is known not to be the unit's.
 func (e *ending) wasUsers(v *version) bool {
 	return !v.content.own && (!e.facts.forgot || v.Born != 0 && v.Born < e.unit.Started.UnixNano() || v.Modified < e.unit.Started.UnixNano() && v.Born == 0)
 }
 
-func (e *ending) noteLoss(part *span, item *changes.Item, d *difference) {
+func (e *ending) noteLoss(part *span, d *difference, whole bool) {
 	old := d.then
 	if d.now != nil && part.sameContent(old, d.now, d.nowPath) || len(old.file.slots) > 0 && old.file.now.content == old.content {
 		return // Only its mode has changed, or it has another name.
@@ -158,13 +151,10 @@ func (e *ending) noteLoss(part *span, item *changes.Item, d *difference) {
 		lost.Now = d.nowPath
 	} else if len(old.file.slots) > 0 {
 		lost.Now = old.file.slots[0].path()
-	} else if e.parts > 1 && part.look(d.thenPath).Kind != changes.Absent {
+	} else if !whole && part.look(d.thenPath).Kind != changes.Absent {
 		lost.Now = d.thenPath
 	}
-	if lost.Now == "" && old.Links == 1 {
-		e.report.Held += old.Size
-	}
-	kept, target := e.path(keptName(old.keptAs())), string(item.Before.Target)
+	kept, target := e.path(keptName(old.keptAs())), string(old.Target)
 	lost.Open = func() (io.ReadCloser, error) {
 		if target != "" {
 			return io.NopCloser(strings.NewReader(target)), nil

@@ -53,13 +53,14 @@ func (r *Recorder) Screen() error {
 	found := screening{formatVersion, changes.Screening{Partial: true, Seen: map[string]bool{}}}
 	allowances := map[bool]*allowance{false: {4000, 32 << 20}, true: {200, 1 << 20}}
 	var failure error
-	err := r.inParts(func(rec *record) {
+	err := r.inParts(func(_ *history, rec *record) bool {
 		for _, path := range []string{rec.Path, rec.From} {
-			if path != "" && rec.isChange() {
+			if path != "" {
 				found.AddName(r.show(path), r.redact)
 			}
 		}
-	}, func(part *span) {
+		return rec.Git == 0
+	}, func(part *span, _ bool) {
 		ignored := r.ignored(part.past.root)
 		part.items(func(item *changes.Item, d *difference) {
 			if d.then == nil && d.now == nil {

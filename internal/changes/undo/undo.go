@@ -210,7 +210,7 @@ func (h *history) numbered() []int {
 func (s *span) checkPaths(paths []string) error {
 	whole := span{past: s.past, to: present}
 	for _, path := range paths {
-		known := path == "/" || s.lookUp(path, func(at *slot) *version { return at.now }) != nil ||
+		known := path == "/" || s.lookUp(path, latest) != nil ||
 			s.lookUp(path, func(at *slot) *version { return whole.netOf(at, path).then }) != nil ||
 			s.lookUp(path, func(at *slot) *version { return s.netOf(at, path).then }) != nil
 		if !known && s.look(path).Kind == changes.Absent {

@@ -337,13 +337,17 @@ func TestTheCountIsRightOverSeveralParts(t *testing.T) {
 	s.dir, s.r.Workspace = s.r.stateDir()+"-work", ""
 	must(t, os.Mkdir(s.dir, 0o755))
 	s.host("write mine old")
-	const made = 2*maxSlots + 10
+	s.do("mv mine moved", "append moved more")
+	const made = maxPart + 10
 	for i := range made {
 		s.do(fmt.Sprint("symlink ", i, " x"))
 	}
-	s.do("rm 0", "rm mine")
+	s.do("rm 0", "rm moved")
 	report := s.finish()
-	if c := report.Changes; c.Added != made-1 || c.Deleted != 1 || len(report.Events) != 1 {
-		t.Errorf("%d added and %d deleted, with the events %v", c.Added, c.Deleted, report.Events)
+	if c := report.Changes; !c.Approximate || c.Total() != made {
+		t.Errorf("the report counts %d files", c.Total())
+	}
+	if e := report.Events; len(e) != 1 || e[0].Detail != "1 untracked file (mine)" || e[0].Process.Argv[0] != "rm" {
+		t.Errorf("the events are %+v", e)
 	}
 }

@@ -102,20 +102,33 @@ func (r *Recorder) rewatch(file changes.Entry) {
 	}
 }
 
-// watchOf returns the watch on the file that a change finds, if that goes by the change's path.
-func (r *Recorder) watchOf(rec *record) *writing {
+// watchOf returns the watch on a file, if that goes by this path.
+func (r *Recorder) watchOf(file changes.Entry, path string) *writing {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if w := r.writing[rec.Before.ID()]; w != nil && w.path == rec.Path {
+	if w := r.writing[file.ID()]; w != nil && w.path == path {
 		return w
 	}
 	return nil
 }
 
-// lookBelow is for one who holds the gate alone.
-func (r *Recorder) lookBelow(dir string) {
-	for _, w := range r.watched(func(w *writing) bool { return safefs.Within(dir, w.path) }) {
-		r.look(w, false, false)
+// lookAhead looks at the watched files that are harder to look at after a change.
+func (r *Recorder) lookAhead(rec *record) {
+	var due []*writing
+	switch {
+	case rec.Op == opAlter && rec.Before.Kind == changes.Directory:
+		// It may be closed from here on.
+		due = r.watched(func(w *writing) bool { return safefs.Within(rec.Path, w.path) })
+	case rec.Op == opRename && isIndex(rec.From) && rec.Moved.Size <= maxDigested:
+		// If the supervisor is killed, the host's next "git status" leaves nothing to look at.
+		due = append(due, r.watchOf(rec.Moved, rec.From))
+	case rec.destroys() && rec.Before.Links > 1:
+		due = append(due, r.watchOf(rec.Before, rec.Path))
+	}
+	for _, w := range due {
+		if w != nil {
+			r.look(w, false, false)
+		}
 	}
 }
 
