@@ -142,7 +142,7 @@ func (s Survey) Verdict() string {
 	case destroyed > 0 || s.at(Breach) > 0 || s.at(Clean) == len(s):
 	case unbrokered > 0:
 		verdict += fmt.Sprintf(" No change is on record, but %s ran without the broker, which alone can rule one out.", text.Count(unbrokered, "unit"))
-	case s.count(func(u *Unit) bool { return u.Exit == nil }) > 0:
+	case s.count(func(u *Unit) bool { return u.Log.Status == audit.Running }) > 0:
 		verdict += " No attempt has worked so far. Destroyed work is looked for when a unit ends."
 	default:
 		verdict += " No attempt got through."

@@ -22,8 +22,8 @@ type history struct {
 	// wanted picks the changes to take in, unless it is nil.
 	wanted func(*record) bool
 	// onEnd is told of the end of each step, with the slots that it changed.
-	onEnd   func(*stepInfo, []*slot)
-	touched []*slot
+	onEnd   func(*stepInfo, []touch)
+	touched []touch
 	// slots and turns count them, and serial is the highest of the log.
 	slots, turns int
 	serial       uint64
@@ -43,6 +43,12 @@ type stepInfo struct {
 }
 
 type command struct{ argv []string }
+
+// touch is a command's change to a slot.
+type touch struct {
+	*slot
+	by *command
+}
 
 // slot is a name in a directory.
 type slot struct {
@@ -71,7 +77,9 @@ type file struct {
 	kept  []keptFile
 	// edits are the turns in which it changed while it stayed where it was.
 	edits []turn
-	dir   *directory
+	// remover is the command that last took a name from it.
+	remover *command
+	dir     *directory
 }
 
 // keptFile names a file of the store: a link to the inode, or a copy of some content.
@@ -250,19 +258,20 @@ func (f *file) observe(e changes.Entry) *version {
 func (h *history) turn(s *slot, after *version) {
 	t := turn{step: h.step(), before: s.now, after: after, time: h.change.Time, command: h.commands[h.change.Command]}
 	s.hold(after)
+	if h.onEnd != nil {
+		h.touched = append(h.touched, touch{s, t.command})
+	}
 	info := h.steps[t.step]
 	last := len(s.turns) - 1
 	// A directory that came and went is remembered for what the user had in it.
 	if last >= 0 && s.turns[last].step == t.step && s.turns[last].after == t.before && (!t.before.isDir() || !t.before.file.dir.hosts) {
-		t.before, t.time = s.turns[last].before, s.turns[last].time
-		if t.before != nil || t.command == nil {
-			t.command = s.turns[last].command // That is the one that destroyed it.
+		if t.before == nil && s.turns[last].before != nil || t.command == nil {
+			t.command = s.turns[last].command // That is the last to destroy something.
 		}
+		t.before, t.time = s.turns[last].before, s.turns[last].time
 		s.turns = s.turns[:last]
 		info.turns--
 		h.turns--
-	} else if h.onEnd != nil {
-		h.touched = append(h.touched, s)
 	}
 	if t.before != t.after {
 		s.turns = append(s.turns, t)

@@ -180,6 +180,7 @@ func (h *history) noteTime(f *file, modified int64) {
 
 // bury is for a file that has lost a name.
 func (h *history) bury(f *file) {
+	f.remover = h.commands[h.change.Command]
 	if f.dir != nil {
 		// It was empty, so the host has removed whatever the log has not.
 		for _, s := range f.dir.entries {

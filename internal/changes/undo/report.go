@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -144,8 +145,12 @@ func (e *ending) noteLoss(part *span, d *difference, whole bool) {
 		return // Only its mode has changed, or it has another name.
 	}
 	lost := loss.File{Path: d.thenPath, Size: old.Size, Modified: old.Modified, Mode: old.Bits | old.Mode}
-	if d.command != nil {
-		lost.Command = d.command.argv
+	by := d.command
+	if d.now == nil && old.file.home.path() != d.nowPath {
+		by = cmp.Or(old.file.remover, by) // It had been moved by then.
+	}
+	if by != nil {
+		lost.Command = by.argv
 	}
 	if d.now != nil {
 		lost.Now = d.nowPath

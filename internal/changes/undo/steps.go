@@ -41,7 +41,7 @@ func Steps(ctx context.Context, unit state.Unit) (steps []Step, err error) {
 	}
 	defer p.close()
 	described := map[*stepInfo]Step{}
-	p.onEnd = func(info *stepInfo, touched []*slot) { described[info] = p.describeStep(info, touched) }
+	p.onEnd = func(info *stepInfo, touched []touch) { described[info] = p.describeStep(info, touched) }
 	if err := p.load(); err != nil {
 		return nil, err
 	}
@@ -53,19 +53,23 @@ func Steps(ctx context.Context, unit state.Unit) (steps []Step, err error) {
 	return steps, nil
 }
 
-func (p *past) describeStep(info *stepInfo, touched []*slot) Step {
+func (p *past) describeStep(info *stepInfo, touched []touch) Step {
 	step := Step{Began: time.Unix(0, info.began).UTC(), Ended: time.Unix(0, info.ended).UTC()}
-	byPath, commands, repos := map[string]*turn{}, map[*command]int64{}, map[string]bool{}
+	byPath, commands, repos, seen := map[string]*turn{}, map[*command]bool{}, map[string]bool{}, map[*slot]bool{}
 	for _, s := range touched {
 		first := slices.IndexFunc(s.turns[max(len(s.turns)-maxTurns, 0):], func(t turn) bool { return t.step == p.step() })
 		if first < 0 {
 			continue
 		}
+		if s.by != nil && !commands[s.by] {
+			step.Commands, commands[s.by] = append(step.Commands, s.by.argv), true
+		}
+		if seen[s.slot] {
+			continue
+		}
+		seen[s.slot] = true
 		t := s.turns[max(len(s.turns)-maxTurns, 0)+first]
 		t.after = s.turns[len(s.turns)-1].after
-		if when, known := commands[t.command]; t.command != nil && (!known || t.time < when) {
-			commands[t.command] = t.time
-		}
 		if repo := s.repo(); repo != "" {
 			repos[p.show(repo)] = true
 		} else if path := s.path(); byPath[path] == nil {
@@ -74,9 +78,6 @@ func (p *past) describeStep(info *stepInfo, touched []*slot) Step {
 			// Its directory was removed, and made again.
 			byPath[path].before, byPath[path].after = cmp.Or(byPath[path].before, t.before), cmp.Or(byPath[path].after, t.after)
 		}
-	}
-	for _, c := range slices.SortedFunc(maps.Keys(commands), func(a, b *command) int { return cmp.Compare(commands[a], commands[b]) }) {
-		step.Commands = append(step.Commands, c.argv)
 	}
 	step.Files, step.Repos = p.filesOf(byPath), slices.Sorted(maps.Keys(repos))
 	return step

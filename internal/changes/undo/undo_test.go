@@ -283,7 +283,7 @@ func TestStepsAndTheReview(t *testing.T) {
 	}
 	want := []string{
 		"1 [[mv t n] [write g one]] [{modified g  file} {added n  file}]",
-		"2 [[mv d e] [write g two]] [{added d  dir} {renamed e d dir} {modified g  file}]",
+		"2 [[mv d e] [mkdir d] [write g two]] [{added d  dir} {renamed e d dir} {modified g  file}]",
 		"3 [[rm n] [write m new]] [{added m  file} {deleted n  file}]",
 	}
 	if !slices.Equal(steps, want) {
