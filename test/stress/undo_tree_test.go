@@ -37,6 +37,12 @@ type look struct {
 	twin    string // the first name of a file that has several
 }
 
+// version is a look, whatever the file's names.
+func (l look) version() look {
+	l.twin = ""
+	return l
+}
+
 // An inode's number is used again, so it goes with the time of its birth.
 type inode struct {
 	number uint64
@@ -128,6 +134,14 @@ func (t tree) isFile(path string) bool { return t.has(path) && t[path].mode.IsRe
 
 func (t tree) isDir(path string) bool { return path == "." || t[path].mode.IsDir() }
 
+// names counts the names of the file at a path.
+func (t tree) names(path string) int {
+	if t[path].twin == "" {
+		return 1
+	}
+	return len(t.where(func(_ string, e entry) bool { return e.twin == t[path].twin }))
+}
+
 // take makes one path what it is in another tree.
 func (t tree) take(path string, from tree) {
 	delete(t, path)
@@ -149,7 +163,7 @@ func (t tree) inodes() map[inode]string {
 func (t tree) unlinked() tree {
 	plain := tree{}
 	for path, e := range t {
-		e.twin = ""
+		e.look = e.version()
 		plain[path] = e
 	}
 	return plain
