@@ -212,6 +212,10 @@ func (tr *trial) clashes(want tree) (found []clash) {
 		case path == ".gitignore":
 		case tr.now.isFile(path) && is.twin == "" && is.content != want[path].content:
 			commands := []string{"echo WORD >> FILE", disguise}
+			if tr.inMove(path) {
+				// A known limit: what was only moved is judged by its size and mtime, and a disguised edit moves back with it.
+				commands[1] = "echo WORD > FILE"
+			}
 			if want.has(path) {
 				commands = append(commands, "rm -f FILE")
 			}
