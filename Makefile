@@ -1,4 +1,4 @@
-VERSION ?= 0.2.0
+VERSION ?= 0.3.0
 # Every step has the same flags, so that they share Go's cache.
 # The tags keep glibc's name services, which cannot be linked statically, out of the binary.
 GO_FLAGS := -trimpath -tags netgo,osusergo
