@@ -73,30 +73,6 @@ func harmsObjects(rec *record) string {
 	return ""
 }
 
-// resolve returns the version that a path had, if the log has one, and else where its file is now.
-func (b *before) resolve(name string) (v *version, known bool, now string) {
-	dir, at := b.history.root, ""
-	for rest := name; rest != "" && rest != "."; {
-		var first string
-		first, rest, _ = strings.Cut(rest, "/")
-		s := dir.dir.entries[first]
-		if s == nil {
-			return nil, false, path.Join(at, first, rest)
-		}
-		v, at = b.netOf(s, "/"+name).then, path.Join(at, first)
-		if !v.isDir() {
-			if rest != "" {
-				v = nil
-			}
-			return v, true, ""
-		}
-		if dir = v.file; b.nowAt[dir].slot != nil {
-			at = b.nowAt[dir].path[1:]
-		}
-	}
-	return dir.now, true, path.Clean(at)
-}
-
 // Open is for fs.FS.
 func (b *before) Open(name string) (fs.File, error) {
 	v, known, now := b.resolve(name)

@@ -196,7 +196,7 @@ func (in *inverse) route(d *difference, c *changes.Change) bool {
 	case twin != nil && v.Kind == changes.Regular && in.sameContent(twin.then, v, d.thenPath):
 		c.Twin, c.Content = safefs.Name(twin.thenPath[1:]), safefs.Name(held.copy)
 		return true
-	case held.link != "" && v.has(held.linked) && in.copies(v, held.link):
+	case held.link != "" && v.has(held.linked) && in.copies(v, held):
 		c.Content, ok = safefs.Name(held.link), true
 	case held.link != "" && v.has(held.linked):
 		c.Take, ok = held.link, true
@@ -221,12 +221,12 @@ func (in *inverse) route(d *difference, c *changes.Change) bool {
 
 // copies says whether a copy of a kept inode will do as well as the inode. That then
 // stays in the store, where the version outlasts whatever the host does to the file next.
-func (in *inverse) copies(v *version, link string) bool {
-	if v.Kind != changes.Regular || v.Size > maxRecopied || v.Links > 1 || v.UID != in.user() || v.Mode&0o400 == 0 {
+func (in *inverse) copies(v *version, held holdings) bool {
+	if v.Kind != changes.Regular || v.Size > maxRecopied || v.Links > 1 || v.UID != in.user() || held.linked.Mode&0o400 == 0 {
 		return false
 	}
 	var names [256]byte
-	size, err := unix.Llistxattr(in.path(link), names[:])
+	size, err := unix.Llistxattr(in.path(held.link), names[:])
 	return errors.Is(err, unix.ENOTSUP) || err == nil && (size == 0 || string(names[:size]) == "security.selinux\x00")
 }
 

@@ -48,13 +48,6 @@ func (s *scene) shuffle(random *rand.Rand, keep fileop.Keeper, verbs []string, c
 	}
 }
 
-// mention puts names in the log, and changes nothing.
-func (s *scene) mention(names ...string) {
-	for _, name := range names {
-		_ = s.try(s.r.Keep, "open "+name)
-	}
-}
-
 var (
 	making   = strings.Fields("write write write mkdir mkdir symlink mkfifo chmod")
 	changing = strings.Fields("write write append open forge mkdir mkdir symlink mkfifo mv mv mv swap rm rm chmod touch hold more more close")
@@ -75,18 +68,8 @@ func TestRandomChangesGoBackToAnyStep(t *testing.T) {
 			s.shuffle(random, fileop.KeepNothing, slices.Concat(making, links), 14)
 			s.done = append(s.done, "START")
 			trees, hosts := []tree{s.tree()}, tree{}
-			// A name that the unit never used gets its content back with the others, but no later content.
-			blind := seed%4 == 2
-			for name, is := range trees[0] {
-				if !blind && strings.Contains(is, "=") {
-					s.mention(name, is[strings.LastIndex(is, "=")+1:])
-				}
-			}
 			undo := func() {
 				to := random.IntN(len(trees))
-				if blind {
-					to = 0
-				}
 				s.undo(Request{To: to})
 				want := maps.Clone(trees[to])
 				maps.Copy(want, hosts)

@@ -126,6 +126,7 @@ func TestWhatTheHostDoesBesideTheUnitStays(t *testing.T) {
 		"an old name in use":       {"mv g h; write g new", Request{Paths: []string{"h"}}, "d/f=old g=new"},
 		"a moved directory":        {"mv d e; rm g", Request{Paths: []string{"e"}}, "d/f=old"},
 		"in a moved directory":     {"mv d e; write e/f unit", Request{Paths: []string{"e/f"}}, "e/f=old g=old"},
+		"by its old path":          {"mv d e; rm g", Request{Paths: []string{"d/f"}}, "d/f=old e/f=old"},
 		"the old name, used again": {"mv d e; mkdir d; write d/f new; write e/f unit; rm e/f", Request{}, "d/f=old g=old"},
 		"an unknown second name":   {"host ln g h; write g unit; rm g", Request{}, "d/f=old g=old h=old"},
 		"a kept file written to":   {"host ln g h; rm g; write h unit", Request{}, "d/f=old g=old h=old"},
@@ -350,4 +351,14 @@ func TestTheCountIsRightOverSeveralParts(t *testing.T) {
 	if e := report.Events; len(e) != 1 || e[0].Detail != "1 untracked file (mine)" || e[0].Process.Argv[0] != "rm" {
 		t.Errorf("the events are %+v", e)
 	}
+}
+
+func TestAnotherNameGetsItsContentBackAcrossFileSystems(t *testing.T) {
+	s := newScene(t, "/dev/shm", Options{})
+	s.host("write a old", "ln a b")
+	start := s.tree()
+	s.play("append a unit; step; rm a")
+	s.end()
+	s.undo(Request{})
+	s.want("undone", start)
 }

@@ -1,0 +1,75 @@
+package undo
+
+import (
+	"path"
+	"strings"
+
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/safefs"
+)
+
+// learn adds a file that the log does not mention to the history, as it is now.
+func (p *past) learn(name string, e changes.Entry) {
+	if e.Kind != changes.Absent && p.lookUp(name, latest) == nil {
+		p.change = &record{}
+		p.observe(p.find(name, 0), e)
+	}
+}
+
+// learnOtherNames searches the workspace for the files that the unit has changed in place, if any has several names.
+func (p *past) learnOtherNames() {
+	inodes := map[uint64]bool{}
+	for id, f := range p.files {
+		if len(f.edits) > 0 {
+			inodes[id.Inode] = true
+		}
+	}
+	if len(inodes) == 0 {
+		return
+	}
+	// A name that is missed still gets its content back if the inode does.
+	_, _ = safefs.Walk(string(p.Workspace), func(fd int, dir string, entry safefs.Entry) bool {
+		name := safefs.Join(dir, entry.Name)
+		if inodes[entry.Ino] {
+			if e, _ := changes.LookAt(fd, entry.Name); p.files[e.ID()] != nil {
+				p.learn(name, e)
+			}
+		}
+		return name != p.stateDir()
+	})
+}
+
+// learnMoved adds what was at each of some paths, and has since moved with its directory.
+func (s *span) learnMoved(paths []string) {
+	s.locateDirs()
+	for _, name := range paths {
+		if _, _, now := s.resolve(name[1:]); now != "" && now != name[1:] {
+			_ = changes.Walk(s.past.root, now, func(name string, e changes.Entry) { s.learn("/"+name, e) }) // The rest cannot be read.
+		}
+	}
+	s.thenAt, s.nowAt = nil, nil
+}
+
+// resolve returns the version that a path had, if the log has one, and else where its file is now.
+func (s *span) resolve(name string) (v *version, known bool, now string) {
+	dir, at := s.history.root, ""
+	for rest := name; rest != "" && rest != "."; {
+		var first string
+		first, rest, _ = strings.Cut(rest, "/")
+		slot := dir.dir.entries[first]
+		if slot == nil {
+			return nil, false, path.Join(at, first, rest)
+		}
+		v, at = s.netOf(slot, "/"+name).then, path.Join(at, first)
+		if !v.isDir() {
+			if rest != "" {
+				v = nil
+			}
+			return v, true, ""
+		}
+		if dir = v.file; s.nowAt[dir].slot != nil {
+			at = s.nowAt[dir].path[1:]
+		}
+	}
+	return dir.now, true, path.Clean(at)
+}
