@@ -78,6 +78,16 @@ func (t *Tally) Add(item *Item) {
 	}
 }
 
+// Replace counts an added file whose path has been counted as deleted.
+func (t *Tally) Replace(item *Item) {
+	t.Deleted--
+	for rank := range t.byRank {
+		t.byRank[rank] = slices.DeleteFunc(t.byRank[rank], func(file audit.ChangedFile) bool { return file.Path == item.Path })
+	}
+	item.Status = Modified
+	t.Add(item)
+}
+
 // Sum is for a unit's exit record.
 func (t *Tally) Sum() *audit.Changes {
 	sum := t.Changes

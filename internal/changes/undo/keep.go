@@ -82,7 +82,11 @@ func (r *Recorder) inStore(rec *record, f func(name string) error) error {
 	if err := f(name); !errors.Is(err, unix.ENOENT) {
 		return err
 	}
-	_ = unix.Mkdirat(r.dir.Fd(), path.Dir(name), 0o700) // If that fails, so does what follows.
+	if err := unix.Mkdirat(r.dir.Fd(), path.Dir(name), 0o700); errors.Is(err, unix.ENOENT) {
+		_ = r.dir.MkdirAll(path.Dir(name)) // If that fails, so does what follows.
+	} else if isFull(err) {
+		return err
+	}
 	return f(name)
 }
 
@@ -159,7 +163,7 @@ func (r *Recorder) copy(rec *record, in *os.File) error {
 }
 
 // snapshot keeps a copy of a file of the unit's own that a look has found, if there is room.
-func (r *Recorder) snapshot(rec *record, file *os.File, path string) bool {
+func (r *Recorder) snapshot(rec *record, s sight, path string) bool {
 	if !r.room.admit(r, rec.After.Used) {
 		return false
 	}
@@ -168,7 +172,7 @@ func (r *Recorder) snapshot(rec *record, file *os.File, path string) bool {
 	rec.Serial, rec.Path = r.serial, path
 	r.mu.Unlock()
 	rec.Flags |= isKept | isOwn
-	err := r.copy(rec, file)
+	err := s.read(func(file *os.File) error { return r.copy(rec, file) })
 	r.room.check(r, rec)
 	return err == nil
 }

@@ -11,8 +11,8 @@ func (s *store) inParts(wanted func(*history, *record) bool, compare func(part *
 		return err
 	}
 	defer p.close()
-	// Enough to tell which of a build's files have stayed the same.
-	p.budget = 16 << 20
+	// Past this, a file that was written again with the same content counts as changed.
+	p.budget = 2 << 20
 	whole := true
 	p.wanted = func(rec *record) bool { return wanted(p.history, rec) }
 	_, err = s.read(0, func(rec *record) error {
@@ -31,5 +31,3 @@ func (s *store) inParts(wanted func(*history, *record) bool, compare func(part *
 	}
 	return err
 }
-
-func everyChange(*history, *record) bool { return true }

@@ -50,6 +50,7 @@ const (
 	isRepair                     // the supervisor made it, unasked
 	isLast                       // the recorder has ended
 	movesOwn                     // the content of the file that moves is the unit's own
+	makesDir                     // what is created is a directory
 )
 
 // record is one entry of the log.

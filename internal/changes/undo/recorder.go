@@ -108,7 +108,7 @@ func (r *Recorder) Keep(c *fileop.Change, do func() error) error {
 	} else if rec.Op == 0 {
 		return do()
 	}
-	r.lookAhead(&rec)
+	r.lookAhead(&rec, c)
 	if r.factOf(rec.Moved).own {
 		rec.Flags |= movesOwn
 	}
@@ -197,6 +197,9 @@ func describe(c *fileop.Change) (rec record, err error) {
 		rec.Op, rec.DirTime = opRemove, modifiedOf(&c.Entry)
 	case c.Creates() && !exists:
 		rec.Op, rec.DirTime = opCreate, modifiedOf(&c.Entry)
+		if c.MakesDir() {
+			rec.Flags |= makesDir
+		}
 	case rec.Before.Links == 0:
 	case c.Op == fileop.Alter:
 		rec.Op = opAlter

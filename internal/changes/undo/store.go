@@ -86,9 +86,9 @@ func openStore(unit state.Unit) (*store, error) {
 	return s, err
 }
 
-// keptName is where the file that a record keeps lies in the store. Small directories are quicker.
+// keptName is where the file that a record keeps lies in the store. The directories are small, since ext4 searches each from its start.
 func keptName(serial uint64) string {
-	return keptDir + "/" + strconv.FormatUint(serial>>10, 10) + "/" + strconv.FormatUint(serial, 10)
+	return keptDir + "/" + strconv.FormatUint(serial>>12, 10) + "/" + strconv.FormatUint(serial>>6, 10) + "/" + strconv.FormatUint(serial, 10)
 }
 
 // lastSign is when the store was last written, or its recorder last known to be alive.

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -113,10 +115,10 @@ func (r *Recorder) watchOf(file changes.Entry, path string) *writing {
 }
 
 // lookAhead looks at the watched files that are harder to look at after a change.
-func (r *Recorder) lookAhead(rec *record) {
+func (r *Recorder) lookAhead(rec *record, c *fileop.Change) {
 	var due []*writing
 	switch {
-	case rec.Op == opAlter && rec.Before.Kind == changes.Directory:
+	case rec.Op == opAlter && rec.Before.Kind == changes.Directory && c.Mode&0o100 == 0 && !strings.Contains(c.Syscall, "utime") && !strings.Contains(c.Syscall, "chown"):
 		// It may be closed from here on.
 		due = r.watched(func(w *writing) bool { return safefs.Within(rec.Path, w.path) })
 	case rec.Op == opRename && isIndex(rec.From) && rec.Moved.Size <= maxDigested:
@@ -146,20 +148,42 @@ func (r *Recorder) lookAlone(w *writing) {
 // sight is what a look at a file has found.
 type sight struct {
 	changes.Entry
-	// file is nil if it cannot be read.
-	file *os.File
+	// fd is -1 if it cannot be read.
+	fd int
 	// open says that someone may still write to it, and unsure that the kernel would not say.
 	open, unsure bool
+}
+
+func (s sight) close() { unix.Close(s.fd) }
+
+// read calls f with the file, which most looks can do without.
+func (s sight) read(f func(*os.File) error) error {
+	fd, err := unix.FcntlInt(uintptr(s.fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), "")
+	defer file.Close()
+	return f(file)
+}
+
+// digest is "" if the file cannot be read.
+func (s sight) digest(path string) (sum string) {
+	_ = s.read(func(file *os.File) (err error) {
+		sum, err = digest(file, path)
+		return err
+	})
+	return sum
 }
 
 func see(path string) (s sight) {
 	fd, err := safefs.Open(unix.AT_FDCWD, path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
 		s.Entry, _ = changes.LookAt(unix.AT_FDCWD, path) // It may be gone.
-		s.unsure = true
+		s.fd, s.unsure = -1, true
 		return s
 	}
-	s.file = os.NewFile(uintptr(fd), path)
+	s.fd = fd
 	err = safefs.Writers(fd)
 	s.open = errors.Is(err, unix.EAGAIN)
 	s.unsure = err != nil && !s.open
@@ -170,9 +194,7 @@ func see(path string) (s sight) {
 // look notes what has become of a watched file. Ending says that the step ends, and final that nothing writes any more.
 func (r *Recorder) look(w *writing, ending, final bool) {
 	s, now := see(w.path), time.Now()
-	if s.file != nil {
-		defer s.file.Close()
-	}
+	defer s.close()
 	r.mu.Lock()
 	id := w.last.ID()
 	if r.writing[id] != w {
@@ -192,7 +214,7 @@ func (r *Recorder) look(w *writing, ending, final bool) {
 		r.mu.Unlock()
 		return
 	}
-	digests := !open && s.file != nil && r.mayDigest(w.path, s.Size)
+	digests := !open && r.mayDigest(w.path, s.Size)
 	known := w.changed
 	if s.Untouched(w.opened) {
 		known = w.same
@@ -201,12 +223,12 @@ func (r *Recorder) look(w *writing, ending, final bool) {
 
 	rec := record{Op: opLook, After: s.Entry}
 	if digests {
-		rec.After.Digest, _ = digest(s.file, w.path) // It can do without.
+		rec.After.Digest = s.digest(w.path)
 	}
 	if open {
 		rec.Flags = isOpen
 		// Its next write will not be seen coming.
-		known.copied = known.copied || s.file != nil && s.Size <= maxRecopied && r.snapshot(&rec, s.file, w.path)
+		known.copied = known.copied || s.Size <= maxRecopied && r.snapshot(&rec, s, w.path)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -235,12 +257,8 @@ func (r *Recorder) digestArrival(path string, size int64) string {
 		return ""
 	}
 	s := see(path)
-	if s.file == nil {
-		return ""
-	}
-	defer s.file.Close()
-	sum, _ := digest(s.file, path)
-	return sum
+	defer s.close()
+	return s.digest(path)
 }
 
 // noteWrite is for a watched file that has changed. A step that has no record of that gets one.
