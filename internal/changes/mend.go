@@ -32,6 +32,8 @@ func (w *writer) mend(t *task) error {
 		}
 	case have.Size != t.New.Size || t.Conflict != "" && t.Stays:
 		t.New.Modified = have.Modified // The host has written to it.
+	case have.Finished(t.New):
+		return nil
 	}
 	return w.finish(t, name)
 }
@@ -69,6 +71,7 @@ const setBits = unix.S_ISUID | unix.S_ISGID | unix.S_ISVTX
 
 // chmod leaves the setgid and sticky bits as the host has them.
 func (w *writer) chmod(name string, mode uint32) error {
+	defer w.Root.Forget()
 	return w.alter(name, func(handle string, have Entry) error { return unix.Chmod(handle, have.Bits&setBits|mode) })
 }
 
@@ -79,7 +82,7 @@ func (w *writer) finish(t *task, name string) error {
 		return w.chmod(name, want.Mode)
 	}
 	have, err := Look(w.Root, name)
-	if err != nil || have.Mode == want.Mode && have.Bits == want.Bits && have.Modified == want.Modified && have.UID == want.UID && have.GID == want.GID {
+	if err != nil || have.Finished(want) {
 		return err
 	}
 	return w.alter(name, func(handle string, have Entry) error {
@@ -98,6 +101,11 @@ func (w *writer) finish(t *task, name string) error {
 		}
 		return err
 	})
+}
+
+// Finished says whether a file has the mode, the time and the owner that it should.
+func (e Entry) Finished(want Entry) bool {
+	return e.Mode == want.Mode && e.Bits == want.Bits && e.Modified == want.Modified && e.UID == want.UID && e.GID == want.GID
 }
 
 // alter acts on a file by its descriptor, since its name could become a link.

@@ -38,8 +38,9 @@ type Route struct {
 	// Leaves says that what is there moves, to the change whose From is this one's At.
 	Leaves bool
 	From   string
-	// Take is a file of the source, which moves out of it.
-	Take string
+	// Take is a file of the source, which moves out of it. Ready says that it needs nothing more.
+	Take  string
+	Ready bool
 	// Stays says that the file which is there is kept.
 	Stays bool
 	// InRoot says that Content is a path of the root, and not of the source.

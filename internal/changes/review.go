@@ -66,7 +66,8 @@ type Review struct {
 }
 
 // Items says what carrying out the plan would do.
-func (p *Plan) Items() (items []Item) {
+func (p *Plan) Items() []Item {
+	items := make([]Item, 0, len(p.tasks))
 	for _, t := range p.tasks {
 		if t.Conflict == "" && (t.done || t.KeepsDir()) {
 			continue

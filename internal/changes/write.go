@@ -103,6 +103,8 @@ func (w *writer) fill(t *task) (actions []Action) {
 	switch parked := w.parked[t.From]; {
 	case parked != "":
 		return append(actions, arrive(w.Root, parked), mend)
+	case t.Take != "" && t.Ready:
+		return append(actions, arrive(w.Source, t.Take))
 	case t.Take != "":
 		return append(actions, arrive(w.Source, t.Take), mend)
 	case t.Stays:
@@ -166,6 +168,7 @@ func (w *writer) write(verb, name string, c fileop.Change, do func(dir int, base
 }
 
 func (w *writer) mkdir(name string, mode uint32) error {
+	defer w.Root.Forget()
 	return w.write("mkdir", name, fileop.Change{Op: fileop.Make, Mode: unix.S_IFDIR}, func(dir int, base string) error { return unix.Mkdirat(dir, base, mode) })
 }
 
@@ -235,21 +238,30 @@ func (w *writer) remove(t *task) error {
 	c := fileop.Change{Op: fileop.Remove}
 	if t.have.Kind == Directory {
 		c.Flags = unix.AT_REMOVEDIR
+		defer w.Root.Forget()
 	}
 	return w.write("remove", t.At, c, func(dir int, base string) error { return unix.Unlinkat(dir, base, c.Flags) })
 }
 
 // replace renames a file onto a path that still has what it had.
 func (w *writer) replace(from *safefs.Dir, source, name string, have Entry) error {
-	if err := w.still(name, have); err != nil {
-		return err
+	if from == w.Root && source != w.beside(name) {
+		defer w.Root.Forget() // It may be a directory.
 	}
 	err := from.At("move", source, func(fromDir int, fromBase string) error {
 		c := fileop.Change{Op: fileop.Rename, From: &fileop.Entry{Dir: fromDir, Name: fromBase, File: -1}}
 		if from == w.Root {
 			c.From.Host = from.Path(source)
 		}
-		return w.write("replace", name, c, func(dir int, base string) error { return unix.Renameat(fromDir, fromBase, dir, base) })
+		return w.write("replace", name, c, func(dir int, base string) error {
+			// Where the file system has it, this is quicker than a look, and leaves no gap.
+			if have.Kind == Absent && unix.Renameat2(fromDir, fromBase, dir, base, unix.RENAME_NOREPLACE) == nil {
+				return nil
+			} else if err := w.still(name, have); err != nil {
+				return err
+			}
+			return unix.Renameat(fromDir, fromBase, dir, base)
+		})
 	})
 	if inner, ok := errors.AsType[*fs.PathError](errors.Unwrap(err)); ok {
 		return inner

@@ -15,7 +15,33 @@ var ErrSpecial = errors.New("not a regular file")
 
 // Dir is an open directory that a unit has shaped. No path below it passes through
 // a link, and no open waits on a FIFO. It is an fs.FS that also takes names that are not UTF-8.
-type Dir struct{ file *os.File }
+type Dir struct {
+	file *os.File
+	// last is nil unless Remember has been called.
+	last *lastDir
+}
+
+// lastDir is the outcome of the latest lookup of a directory.
+type lastDir struct {
+	name string
+	dir  *Dir
+	err  error
+}
+
+// Remember has At reuse the directory that it last opened, or failed to, for one who goes through many files
+// in order. The Dir is then not safe for concurrent use, and must Forget when a directory is made, moved or removed.
+func (d *Dir) Remember() { d.last = &lastDir{} }
+
+// Forget has At look its next directory up afresh.
+func (d *Dir) Forget() {
+	if d.last == nil {
+		return
+	}
+	if d.last.dir != nil {
+		d.last.dir.Close()
+	}
+	*d.last = lastDir{}
+}
 
 // OpenDir opens a directory by a path that is trusted.
 func OpenDir(name string) (*Dir, error) {
@@ -23,11 +49,14 @@ func OpenDir(name string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Dir{file}, nil
+	return &Dir{file: file}, nil
 }
 
 // Close releases the directory.
-func (d *Dir) Close() error { return d.file.Close() }
+func (d *Dir) Close() error {
+	d.Forget()
+	return d.file.Close()
+}
 
 // Fd is for system calls that take a directory and a single name.
 func (d *Dir) Fd() int { return int(d.file.Fd()) }
@@ -61,7 +90,7 @@ func (d *Dir) Sub(name string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Dir{file}, nil
+	return &Dir{file: file}, nil
 }
 
 // Read opens a regular file or a directory for reading.
@@ -93,17 +122,37 @@ func (d *Dir) Open(name string) (fs.File, error) {
 func (d *Dir) At(op, name string, f func(dir int, base string) error) error {
 	parent, base := path.Split(name)
 	if parent != "" {
-		sub, err := d.Sub(parent)
-		if err != nil {
-			return err
+		found := d.take(parent)
+		defer d.release(found)
+		if found.err != nil {
+			return found.err
 		}
-		defer sub.Close()
-		d = sub
+		d = found.dir
 	}
 	if err := f(d.Fd(), base); err != nil {
 		return &fs.PathError{Op: op, Path: d.Path(base), Err: err}
 	}
 	return nil
+}
+
+// take opens a directory, which is the caller's until release.
+func (d *Dir) take(name string) lastDir {
+	if d.last != nil && d.last.name == name {
+		found := *d.last
+		*d.last = lastDir{}
+		return found
+	}
+	dir, err := d.Sub(name)
+	return lastDir{name, dir, err}
+}
+
+func (d *Dir) release(found lastDir) {
+	if d.last != nil {
+		d.Forget()
+		*d.last = found
+	} else if found.dir != nil {
+		found.dir.Close()
+	}
 }
 
 // Mkdir makes a directory below this one.

@@ -27,7 +27,7 @@ func (e *ending) needsHistory(h *history, rec *record) bool {
 	}
 	ignored := e.ignored.Dir(path.Dir(rec.Path)).Ignored && (rec.From == "" || e.ignored.Dir(path.Dir(rec.From)).Ignored)
 	isFile := rec.Before.Kind != changes.Absent && rec.Before.Kind != changes.Directory
-	if !ignored && (rec.Op != opRemove || !isFile || rec.has(isOwn) || h.movesDirs || h.lookUp(rec.Path, latest) != nil) {
+	if !ignored && !e.isPlainDeletion(h, rec) {
 		return true
 	}
 	var before, after changes.Entry
@@ -45,6 +45,12 @@ func (e *ending) needsHistory(h *history, rec *record) bool {
 	item.Ignored = ignored || e.ignored.Ignored(rec.Path)
 	e.add(&item, rec.Path, rec.has(isOwn))
 	return false
+}
+
+// isPlainDeletion says whether a change of a long run deletes a file of which a history has nothing.
+func (e *ending) isPlainDeletion(h *history, rec *record) bool {
+	return e.serial >= manyChanges && rec.Op == opRemove && rec.has(isKept) && !rec.has(isOwn) && rec.Before.Links == 1 &&
+		!h.movesDirs && h.lookUp(rec.Path, latest) == nil
 }
 
 // count tallies a part of the history.

@@ -18,7 +18,9 @@ type history struct {
 	// announced holds the changes whose outcome is still to come, and unsettled the files that may still be written.
 	announced map[uint64]*record
 	unsettled map[*file]bool
-	commands  map[uint64]*command
+	// spare is a record that can be used again.
+	spare    *record
+	commands map[uint64]*command
 	// wanted picks the changes to take in, unless it is nil.
 	wanted func(*record) bool
 	// onEnd is told of the end of each step, with the slots that it changed.

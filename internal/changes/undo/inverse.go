@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,6 +26,7 @@ type inverse struct {
 	// leaving holds the changes that take a file from its path, and placed a path that will have it.
 	leaving map[*file][]int
 	placed  map[*file]*difference
+	copied  int
 }
 
 // pick compares the given paths, and whatever cannot go back without them.
@@ -93,7 +94,8 @@ func (s *span) invert(found []difference) *inverse {
 }
 
 // list leaves out what needs no change, but for the directories that must be opened.
-func (in *inverse) list() (list []changes.Change) {
+func (in *inverse) list() []changes.Change {
+	list := make([]changes.Change, 0, len(in.changes))
 	for i, c := range in.changes {
 		if d := in.found[i]; d.changed || c.Leaves {
 			list = append(list, c)
@@ -163,14 +165,18 @@ func latest(s *slot) *version { return s.now }
 // lookUp finds a path's slot, if there is one, by way of the directories that side gives.
 func (h *history) lookUp(name string, side func(*slot) *version) *slot {
 	dir := h.root
-	if above := path.Dir(name); above != "/" {
-		s := h.lookUp(above, side)
-		if s == nil || !side(s).isDir() {
+	for rest := name[1:]; ; {
+		first, below, deeper := strings.Cut(rest, "/")
+		s := dir.dir.entries[first]
+		if s == nil || !deeper {
+			return s
+		}
+		v := side(s)
+		if !v.isDir() {
 			return nil
 		}
-		dir = side(s).file
+		dir, rest = v.file, below
 	}
-	return dir.dir.entries[path.Base(name)]
 }
 
 // route finds what brings an earlier version back, and says whether anything does. A file that
@@ -198,8 +204,9 @@ func (in *inverse) route(d *difference, c *changes.Change) bool {
 		return true
 	case held.link != "" && v.has(held.linked) && in.copies(v, held):
 		c.Content, ok = safefs.Name(held.link), true
+		in.copied++
 	case held.link != "" && v.has(held.linked):
-		c.Take, ok = held.link, true
+		c.Take, c.Ready, ok = held.link, held.linked.Finished(v.Entry), true
 	case held.link != "" && max(v.Links, held.linked.Links) > 1 && (held.copy != "" || v.Size == 0) && f.now.has(held.linked):
 		c.Take, c.Content, ok = held.link, safefs.Name(held.copy), true
 	case held.copy != "" || v.Kind != changes.Regular || v.Size == 0:
@@ -219,10 +226,13 @@ func (in *inverse) route(d *difference, c *changes.Change) bool {
 	return ok
 }
 
+// maxCopies bounds the files that are copied although they could be moved, which is four times as quick.
+const maxCopies = 1000
+
 // copies says whether a copy of a kept inode will do as well as the inode. That then
 // stays in the store, where the version outlasts whatever the host does to the file next.
 func (in *inverse) copies(v *version, held holdings) bool {
-	if v.Kind != changes.Regular || v.Size > maxRecopied || v.Links > 1 || v.UID != in.user() || held.linked.Mode&0o400 == 0 {
+	if in.copied == maxCopies || v.Kind != changes.Regular || v.Size > maxRecopied || v.Links > 1 || v.UID != in.user() || held.linked.Mode&0o400 == 0 {
 		return false
 	}
 	var names [256]byte

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -90,18 +91,41 @@ func (r *Recorder) inStore(rec *record, f func(name string) error) error {
 	return f(name)
 }
 
-// link keeps the very file, in constant time. The unit's handles are on mounts of its own, from which
-// no link leads to the store. So this takes the host's path, and checks where that has led.
+// hostDir is the directory of the last file that was linked, as the host sees it.
+// The unit's handles are on mounts of its own, from which no link leads to the store.
+type hostDir struct {
+	mu sync.Mutex
+	fd int
+	id dirID
+}
+
+// dirID is unique for as long as the directory is open.
+type dirID struct{ device, inode uint64 }
+
+func (d *hostDir) close() {
+	if d.id != (dirID{}) {
+		unix.Close(d.fd)
+	}
+	d.id = dirID{}
+}
+
+// link keeps the very file, in constant time.
 func (r *Recorder) link(rec *record, e *fileop.Entry) bool {
-	return r.inStore(rec, func(name string) error {
-		if err := unix.Linkat(unix.AT_FDCWD, e.Host, r.dir.Fd(), name, 0); err != nil {
-			return err
+	d := &r.hostDir
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if rec.dir == (dirID{}) {
+		return false
+	} else if d.id != rec.dir {
+		d.close()
+		fd, err := safefs.Open(unix.AT_FDCWD, path.Dir(e.Host), unix.O_PATH|unix.O_DIRECTORY)
+		if err != nil {
+			return false
 		}
-		if kept, err := changes.LookAt(r.dir.Fd(), name); err != nil || kept.ID() != rec.Before.ID() {
-			return errors.Join(unix.EXDEV, unix.Unlinkat(r.dir.Fd(), name, 0))
-		}
-		return nil
-	}) == nil
+		d.fd = fd
+		d.id, _ = lookAtDir(fd)
+	}
+	return d.id == rec.dir && r.inStore(rec, func(name string) error { return unix.Linkat(d.fd, e.Name, r.dir.Fd(), name, 0) }) == nil
 }
 
 func (r *Recorder) copyEntry(rec *record, e *fileop.Entry, was fact) error {

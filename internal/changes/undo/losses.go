@@ -2,6 +2,7 @@ package undo
 
 import (
 	"cmp"
+	"hash/maphash"
 	"io"
 	"os"
 	"path"
@@ -32,49 +33,74 @@ func (e *ending) concernsUser(h *history, rec *record) bool {
 		}
 		return true
 	}
+	if e.isPlainDeletion(h, rec) {
+		if rec.Git == 0 && counts(path.Dir(rec.Path)) && e.wasUsers(rec.Before) {
+			e.tell(loss.File{Path: rec.Path, Now: e.refilled(rec.Path)}, rec.Before, rec.Serial, h.commands[rec.Command])
+		}
+		return false
+	}
 	return users(rec.Before, isOwn, rec.Path) || users(rec.Moved, movesOwn, rec.From)
 }
 
 func (e *ending) noteLosses(part *span, whole bool) {
 	part.items(func(item *changes.Item, d *difference) {
 		kind := item.Before.Kind
-		if item.Status != changes.Renamed && (kind == changes.Regular || kind == changes.Symlink) && e.wasUsers(d.then) {
+		if item.Status != changes.Renamed && (kind == changes.Regular || kind == changes.Symlink) && !d.then.content.own && e.wasUsers(d.then.Entry) {
 			e.noteLoss(part, d, whole)
 		}
 	})
 }
 
-// wasUsers says whether a version is known not to be the unit's.
-func (e *ending) wasUsers(v *version) bool {
-	return !v.content.own && (!e.facts.forgot || v.Born != 0 && v.Born < e.unit.Started.UnixNano() || v.Modified < e.unit.Started.UnixNano() && v.Born == 0)
+// wasUsers says whether a file of which the recorder knew nothing is sure not to be the unit's.
+func (e *ending) wasUsers(file changes.Entry) bool {
+	return !e.facts.forgot || cmp.Or(file.Born, file.Changed) < e.unit.Started.UnixNano()
+}
+
+// refilled returns a path whose file was deleted if something is there again, and else "".
+func (e *ending) refilled(name string) string {
+	if !e.deleted[maphash.String(e.seed, name)] {
+		if _, err := os.Lstat(name); err == nil {
+			return name
+		}
+	}
+	return ""
 }
 
 func (e *ending) noteLoss(part *span, d *difference, whole bool) {
-	old := d.then
+	old, by := d.then, d.command
 	if d.now != nil && part.sameContent(old, d.now, d.nowPath) || len(old.file.slots) > 0 && old.file.now.content == old.content {
 		return // Only its mode has changed, or it has another name.
 	}
-	lost := loss.File{Path: d.thenPath, Size: old.Size, Modified: old.Modified, Mode: old.Bits | old.Mode}
-	by := d.command
+	lost := loss.File{Path: d.thenPath}
+	switch {
+	case d.now != nil:
+		lost.Now = d.nowPath
+	case len(old.file.slots) > 0:
+		lost.Now = old.file.slots[0].path()
+	case !whole:
+		lost.Now = e.refilled(d.thenPath)
+	}
 	if d.now == nil && old.file.home.path() != d.nowPath {
 		by = cmp.Or(old.file.remover, by) // It had been moved by then.
 	}
+	e.tell(lost, old.Entry, old.keptAs(), by)
+}
+
+// tell gives the judge a file, whose content a record has kept.
+func (e *ending) tell(lost loss.File, old changes.Entry, serial uint64, by *command) {
+	if old.Kind != changes.Regular && old.Kind != changes.Symlink {
+		return
+	}
+	lost.Size, lost.Modified, lost.Mode = old.Size, old.Modified, old.Bits|old.Mode
 	if by != nil {
 		lost.Command = by.argv
 	}
-	if d.now != nil {
-		lost.Now = d.nowPath
-	} else if len(old.file.slots) > 0 {
-		lost.Now = old.file.slots[0].path()
-	} else if !whole && part.look(d.thenPath).Kind != changes.Absent {
-		lost.Now = d.thenPath
-	}
-	kept, target := e.path(keptName(old.keptAs())), string(old.Target)
+	target := string(old.Target)
 	lost.Open = func() (io.ReadCloser, error) {
 		if target != "" {
 			return io.NopCloser(strings.NewReader(target)), nil
 		}
-		return os.Open(kept)
+		return os.Open(e.path(keptName(serial)))
 	}
 	e.judge.File(lost)
 }

@@ -68,8 +68,9 @@ type record struct {
 	Command              uint64
 	Argv                 string // joined by NULs
 
-	// argv is the command that Command stands for, and is not stored.
+	// argv is the command that Command stands for, and dir is Path's directory. Neither is stored.
 	argv string
+	dir  dirID
 }
 
 func (r *record) has(f flags) bool { return r.Flags&f != 0 }

@@ -41,10 +41,11 @@ type Recorder struct {
 
 	// gate is held alone by the end of a step, and by the changes that give other paths a
 	// new meaning. The rest hold it together, and wait only for changes of the same name.
-	gate  sync.RWMutex
-	names [64]sync.Mutex
-	room  room
-	clock clock
+	gate    sync.RWMutex
+	names   [64]sync.Mutex
+	room    room
+	clock   clock
+	hostDir hostDir
 
 	// mu guards all that follows.
 	mu     sync.Mutex
@@ -164,11 +165,11 @@ func hasName(e *fileop.Entry, file changes.Entry) bool {
 	return there.ID() == file.ID()
 }
 
-// modifiedOf is the mtime of an entry's directory.
-func modifiedOf(e *fileop.Entry) int64 {
+// lookAtDir returns zeros if it fails. The directory then gets no time back.
+func lookAtDir(fd int) (_ dirID, modified int64) {
 	var dir unix.Stat_t
-	_ = unix.Fstat(e.Dir, &dir) // Then the directory gets no time back.
-	return dir.Mtim.Nano()
+	_ = unix.Fstat(fd, &dir)
+	return dirID{dir.Dev, dir.Ino}, dir.Mtim.Nano()
 }
 
 // describe returns a change's record. That has no Op if the change cannot alter a file.
@@ -189,14 +190,17 @@ func describe(c *fileop.Change) (rec record, err error) {
 	}
 	switch exists := rec.Before.Kind != changes.Absent; {
 	case c.Op == fileop.Rename && rec.Before.ID() != rec.Moved.ID():
-		rec.Op, rec.DirTime, rec.FromDirTime = opRename, modifiedOf(&c.Entry), modifiedOf(c.From)
+		rec.Op = opRename
+		if rec.From != "" {
+			_, rec.FromDirTime = lookAtDir(c.From.Dir)
+		}
 		if c.Exchanges() {
 			rec.Flags |= isExchange
 		}
 	case c.Op == fileop.Remove && exists:
-		rec.Op, rec.DirTime = opRemove, modifiedOf(&c.Entry)
+		rec.Op = opRemove
 	case c.Creates() && !exists:
-		rec.Op, rec.DirTime = opCreate, modifiedOf(&c.Entry)
+		rec.Op = opCreate
 		if c.MakesDir() {
 			rec.Flags |= makesDir
 		}
@@ -205,6 +209,9 @@ func describe(c *fileop.Change) (rec record, err error) {
 		rec.Op = opAlter
 	case c.Op == fileop.Open && rec.Before.Kind == changes.Regular && c.Flags&unix.O_EXCL == 0:
 		rec.Op = opWrite
+	}
+	if rec.Op == opCreate || rec.Op == opRemove || rec.Op == opRename {
+		rec.dir, rec.DirTime = lookAtDir(c.Dir)
 	}
 	if !hasName(&c.Entry, rec.Before) {
 		rec.Path, rec.Git = "", 0
@@ -267,7 +274,9 @@ func (r *Recorder) cancel(rec *record) {
 // made notes what a change has left.
 func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
 	var after changes.Entry
-	if rec.Op != opRemove && rec.Op != opWrite {
+	if rec.Op == opRename && rec.From == "" {
+		after = rec.Moved
+	} else if rec.Op == opCreate || rec.Op == opAlter {
 		after, _ = lookAt(&c.Entry) // If the host has been quicker, the path is in conflict.
 	}
 	if rec.destroys() {
@@ -318,6 +327,7 @@ func (r *Recorder) Close() error {
 		return nil
 	}
 	r.clock.stop()
+	r.hostDir.close()
 	err := r.settle(true)
 	r.log.add(&record{Op: opEnd, Flags: isLast})
 	r.Spare += r.room.own

@@ -26,13 +26,17 @@ func (h *history) take(rec *record) error {
 	case opCommand:
 		h.commands[rec.Serial] = &command{strings.Split(rec.Argv, "\x00")}
 	case opCreate, opRemove, opRename, opWrite, opAlter:
-		if h.wanted == nil || h.wanted(rec) {
-			h.announced[rec.Serial] = new(*rec)
+		if h.spare == nil {
+			h.spare = new(record)
 		}
+		*h.spare = *rec
+		h.announced[rec.Serial], h.spare = h.spare, nil
 	case opMade:
-		if h.change = h.announced[rec.Serial]; h.change != nil {
+		h.change = h.announced[rec.Serial]
+		if h.change != nil && (h.wanted == nil || h.wanted(h.change)) {
 			h.make(h.change, rec.After)
 		}
+		h.spare = h.change
 		delete(h.announced, rec.Serial)
 	case opFailed:
 		delete(h.announced, rec.Serial)

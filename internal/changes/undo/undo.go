@@ -128,6 +128,8 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 	if err := p.load(); err != nil {
 		return result, err
 	}
+	p.root.Remember()
+	p.dir.Remember()
 	numbered := p.numbered()
 	if result.Step = request.To; request.To == Last {
 		result.Step = len(numbered) - 1
@@ -167,6 +169,7 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 	}
 	how := isUndo
 	result.Begun = true
+	p.root.Forget()
 	if request.Force {
 		how |= isForced
 	}
