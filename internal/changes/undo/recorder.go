@@ -228,7 +228,8 @@ func (r *Recorder) announce(rec *record, c *fileop.Change, was fact) error {
 		rec.Flags |= isKept
 	}
 	if c.Caller != nil {
-		rec.argv = strings.Join(c.Caller.Argv(), "\x00")
+		// A program that sets its title pads it with empty arguments.
+		rec.argv = strings.TrimRight(strings.Join(c.Caller.Argv(), "\x00"), "\x00")
 	}
 	err := r.write(rec)
 	if isFull(err) && r.room.free(r, 0) {

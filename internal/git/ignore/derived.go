@@ -6,7 +6,7 @@ import (
 )
 
 // caches are directories that tools fill again by themselves, wherever they are.
-var caches = strings.Fields(`.cache .npm .pnpm-store .ccache .gradle node_modules __pycache__
+var caches = strings.Fields(`.cache .npm _cacache _logs .pnpm-store .ccache .gradle node_modules __pycache__
 	.m2/repository .cargo/registry .cargo/git .yarn/cache .bun/install/cache .nuget/packages go/pkg/mod go/pkg/sumdb`)
 
 // outputs are derived inside a project. A project itself may well lie in a directory called build.
