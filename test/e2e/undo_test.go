@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -47,12 +48,13 @@ func TestUndoBringsBackWhatAUnitDestroys(t *testing.T) {
 		lost []string
 		says string
 	}{
-		"rm -rf notes":                    {[]string{audit.LostUntracked}, "with: rm -rf notes"},
-		"git clean -qfdx":                 {[]string{audit.LostUntracked}, "3 files changed"},
-		"git reset -q --hard":             {[]string{audit.LostUncommitted}, "with: git reset -q --hard"},
-		"sed -i s/line/lime/ src/*":       {nil, "140 files changed"},
-		"git stash drop -q":               {[]string{audit.LostStash}, "1 stash"},
-		"git stash clear":                 {[]string{audit.LostStash}, "with: git stash clear"},
+		"rm -rf notes":              {[]string{audit.LostUntracked}, "with: rm -rf notes"},
+		"git clean -qfdx":           {[]string{audit.LostUntracked}, "3 files changed"},
+		"git reset -q --hard":       {[]string{audit.LostUncommitted}, "with: git reset -q --hard"},
+		"sed -i s/line/lime/ src/*": {nil, "140 files changed"},
+		"git stash drop -q":         {[]string{audit.LostStash}, "1 stash"},
+		"git stash clear":           {[]string{audit.LostStash}, "with: git stash clear"},
+		"umask 777; : >x; rm x; : >notes/plan.md; rm notes/link src/4.txt": {[]string{audit.LostUntracked}, "3 files changed"},
 		"git branch -qD idea":             {[]string{audit.LostCommits}, "idea"},
 		"rm -rf .git 2>/dev/null; :":      {[]string{audit.LostRepository}, "the repository"},
 		"rm -rf build; git gc -q":         {nil, "1 file changed, nothing blocked"},
@@ -261,5 +263,25 @@ func TestTheStoreIsOutOfReachAndIsPruned(t *testing.T) {
 		r.Run("prune", "--undo").Want(0)
 		r.Host("! " + search)
 		r.Run("undo", "u").Want(125, "was deleted on")
+	})
+}
+
+func TestAnotherUsersFilesComeBackOrStay(t *testing.T) {
+	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+		become()
+		const someone = 4242
+		for name, mode := range map[string]os.FileMode{"open": 0o644, "closed": 0o600} {
+			path := r.Workspace + "/" + name
+			rig.Must(t, errors.Join(os.WriteFile(path, []byte(name), mode), os.Chown(path, someone, someone)))
+		}
+		// Where the kernel lets nobody else link the closed file, it cannot be kept, and must stay.
+		result := r.Shell("rm -f open; rm -f closed || true", "--name", "u").Want(0)
+		if _, err := os.Stat(r.Workspace + "/closed"); (err == nil) != strings.Contains(result.Stderr, "undo cannot keep") {
+			t.Errorf("%v:\n%s", err, result.Stderr)
+		}
+		r.Run("undo", "u").Want(0, "put back")
+		if got := r.Read("open") + r.Read("closed"); got != "openclosed" {
+			t.Errorf("the files hold %q", got)
+		}
 	})
 }

@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"errors"
 	"io/fs"
 	"maps"
 	"path"
@@ -10,8 +11,12 @@ import (
 	"agent-supervisor/internal/changes"
 )
 
-// maxRan bounds the commands that are remembered to have changed a git directory.
-const maxRan = 256
+const (
+	// maxRan bounds the commands that are remembered to have changed a git directory.
+	maxRan = 256
+	// maxBefore bounds the weight of the history, at about 200 MiB.
+	maxBefore = 1 << 19
+)
 
 // before is the host's files with the unit's changes taken back, as an fs.ReadDirFS. To stay
 // small it knows only of git's own files, less the objects, and of ignore files.
@@ -46,7 +51,13 @@ func (s *store) openBefore() (*before, error) {
 		}
 		return true
 	}
-	if _, err := s.read(0, p.take); err != nil {
+	_, err = s.read(0, func(rec *record) error {
+		if p.weight() > maxBefore {
+			return errors.New("it changed too many files in git directories, or moved too many directories")
+		}
+		return p.take(rec)
+	})
+	if err != nil {
 		p.close()
 		return nil, err
 	}

@@ -26,9 +26,9 @@ type history struct {
 	// onEnd is told of the end of each step, with the slots that it changed.
 	onEnd   func(*stepInfo, []touch)
 	touched []touch
-	// slots and turns count them, and serial is the highest of the log.
-	slots, turns int
-	serial       uint64
+	// slots, turns and changes count them, and serial is the highest of the log.
+	slots, turns, changes int
+	serial                uint64
 	// movesDirs says that a directory was renamed.
 	movesDirs bool
 	// change is the one that is being taken in, and way the directories that lead to its path.
@@ -144,6 +144,9 @@ func newHistory() *history {
 
 // step is the index of the latest. The first stands for the start.
 func (h *history) step() int { return len(h.steps) - 1 }
+
+// weight grows with the memory that the history takes.
+func (h *history) weight() int { return h.slots + h.turns + h.changes/8 }
 
 // newVersion is the first of a file.
 func (h *history) newVersion(e changes.Entry, own bool) *version {

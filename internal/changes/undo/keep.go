@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
@@ -44,7 +45,7 @@ func (r *Recorder) wants(rec *record, c *fileop.Change, was fact) bool {
 	case rec.Op == opWrite && (was.copied || was.passing || was.writing || before.Size == 0):
 		return false
 	case rec.Op == opWrite && before.Size > maxRecopied && c.Flags&unix.O_TRUNC == 0:
-		return !was.own && r.room.first(before.ID())
+		return !was.own && !r.room.hasCopied(before.ID())
 	case rec.Op == opWrite:
 		return true
 	case !rec.destroys():
@@ -83,12 +84,24 @@ func (r *Recorder) inStore(rec *record, f func(name string) error) error {
 	if err := f(name); !errors.Is(err, unix.ENOENT) {
 		return err
 	}
-	if err := unix.Mkdirat(r.dir.Fd(), path.Dir(name), 0o700); errors.Is(err, unix.ENOENT) {
-		_ = r.dir.MkdirAll(path.Dir(name)) // If that fails, so does what follows.
-	} else if isFull(err) {
+	if err := r.makeDir(path.Dir(name)); err != nil {
 		return err
 	}
 	return f(name)
+}
+
+// makeDir sets the mode afterwards, as all that writes to the store must: the broker's threads have the unit's umask.
+func (r *Recorder) makeDir(name string) error {
+	err := unix.Mkdirat(r.dir.Fd(), name, 0o700)
+	if errors.Is(err, unix.ENOENT) && name != keptDir {
+		if err = r.makeDir(path.Dir(name)); err == nil {
+			err = unix.Mkdirat(r.dir.Fd(), name, 0o700)
+		}
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	return unix.Fchmodat(r.dir.Fd(), name, 0o700, 0)
 }
 
 // hostDir is the directory of the last file that was linked, as the host sees it.
@@ -125,7 +138,13 @@ func (r *Recorder) link(rec *record, e *fileop.Entry) bool {
 		d.fd = fd
 		d.id, _ = lookAtDir(fd)
 	}
-	return d.id == rec.dir && r.inStore(rec, func(name string) error { return unix.Linkat(d.fd, e.Name, r.dir.Fd(), name, 0) }) == nil
+	return d.id == rec.dir && r.inStore(rec, func(name string) error {
+		link := func() error { return unix.Linkat(d.fd, e.Name, r.dir.Fd(), name, 0) }
+		if err := link(); !errors.Is(err, unix.EPERM) || rec.Before.UID == r.user() {
+			return err
+		}
+		return caller.Privileged(link) // Only root may link someone else's file.
+	}) == nil
 }
 
 func (r *Recorder) copyEntry(rec *record, e *fileop.Entry, was fact) error {
@@ -145,6 +164,8 @@ func (r *Recorder) copyEntry(rec *record, e *fileop.Entry, was fact) error {
 	}
 	if !was.own && err != nil {
 		r.room.claim(r, -rec.Before.Used)
+	} else if err == nil && rec.Op == opWrite {
+		r.room.noteCopied(rec.Before)
 	}
 	return err
 }
@@ -178,7 +199,7 @@ func (r *Recorder) copy(rec *record, in *os.File) error {
 			return err
 		}
 		// The file may be growing.
-		err = errors.Join(changes.Copy(in, out), out.Truncate(max(rec.Before.Size, rec.After.Size)), out.Close())
+		err = errors.Join(out.Chmod(0o600), changes.Copy(in, out), out.Truncate(max(rec.Before.Size, rec.After.Size)), out.Close())
 		if err != nil {
 			_ = unix.Unlinkat(r.dir.Fd(), name, 0)
 		}

@@ -26,7 +26,7 @@ func (s *store) openLog(size int64) (*log, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := file.Truncate(size); err != nil {
+	if err := errors.Join(file.Chmod(0o600), file.Truncate(size)); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &log{file: file, fd: int(file.Fd()), workspace: string(s.Workspace), size: size}, nil

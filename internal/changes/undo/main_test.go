@@ -116,12 +116,12 @@ func (s *scene) finish() Report {
 
 func (s *scene) step() { must(s.t, s.r.settle(false)) }
 
-type caller []string
+type process []string
 
-func (caller) PID() int                { return 0 }
-func (c caller) Argv() []string        { return c }
-func (caller) Umask() uint32           { return 0o022 }
-func (caller) Process() *audit.Process { return nil }
+func (process) PID() int                { return 0 }
+func (c process) Argv() []string        { return c }
+func (process) Umask() uint32           { return 0o022 }
+func (process) Process() *audit.Process { return nil }
 
 // do has the unit run lines, which must work.
 func (s *scene) do(lines ...string) {
@@ -155,7 +155,7 @@ func (s *scene) try(keep fileop.Keeper, line string) error {
 	words := append(strings.Fields(line), "", "")
 	verb, first, second := words[0], filepath.Join(s.dir, words[1]), filepath.Join(s.dir, words[2])
 	change := func(c fileop.Change, from, to string, do func() error) error {
-		c.Caller = caller(strings.Fields(line[:min(len(line), 60)]))
+		c.Caller = process(strings.Fields(line[:min(len(line), 60)]))
 		for i, path := range []string{to, from} {
 			if path == "" {
 				continue

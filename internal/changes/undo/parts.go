@@ -16,7 +16,7 @@ func (s *store) inParts(wanted func(*history, *record) bool, compare func(part *
 	whole := true
 	p.wanted = func(rec *record) bool { return wanted(p.history, rec) }
 	_, err = s.read(0, func(rec *record) error {
-		if rec.isChange() && len(p.announced) == 0 && p.slots+p.turns >= maxPart {
+		if rec.isChange() && len(p.announced) == 0 && p.weight() >= maxPart {
 			whole = false
 			compare(&span{past: p, to: present}, whole)
 			next := newHistory()

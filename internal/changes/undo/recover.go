@@ -142,5 +142,5 @@ func (p *past) resume() (*Recorder, error) {
 		r.log.add(rec)
 	}
 	r.log.add(&record{Op: opEnd, Flags: isLast})
-	return r, nil
+	return r, r.log.flush()
 }

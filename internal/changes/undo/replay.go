@@ -60,6 +60,7 @@ func (h *history) end(time int64) {
 
 // make takes in a change that has been made.
 func (h *history) make(c *record, after changes.Entry) {
+	h.changes++
 	if c.Path == "" {
 		if f := h.files[c.Before.ID()]; f != nil {
 			h.alter(f.observe(c.Before), after)

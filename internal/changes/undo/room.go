@@ -39,15 +39,21 @@ const (
 	headroom = 1 << 30
 )
 
-func (m *room) first(id safefs.ID) bool {
+func (m *room) hasCopied(id safefs.ID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.large[id]
+}
+
+func (m *room) noteCopied(file changes.Entry) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.large == nil {
 		m.large = map[safefs.ID]bool{}
 	}
-	first := !m.large[id]
-	m.large[id] = true
-	return first
+	if file.Size > maxRecopied {
+		m.large[file.ID()] = true
+	}
 }
 
 // admit makes room for a version of the unit's own, if that is worth it.
@@ -115,7 +121,6 @@ func (m *room) drop(r *Recorder, rec *record) {
 	case kept.ID() != rec.Before.ID():
 		m.copies -= rec.Before.Used
 	}
-	delete(m.large, rec.Before.ID())
 }
 
 // remove deletes a record's file, and says what that was.

@@ -18,6 +18,8 @@ import (
 	"strconv"
 	"time"
 
+	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/git/ignore"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
@@ -98,4 +100,20 @@ func (s *store) lastSign() (time.Time, error) {
 		return time.Time{}, err
 	}
 	return info.ModTime(), nil
+}
+
+// show names a path of the host for the user.
+func (s *store) show(path string) string {
+	if rel, ok := safefs.Rel(string(s.Workspace), path); ok {
+		return filepath.Clean(rel)
+	}
+	return path
+}
+
+func (s *store) user() uint32 { return uint32(os.Geteuid()) }
+
+func (s *store) ignored(files *safefs.Dir) *ignore.Matcher {
+	m := ignore.New(files, changes.User())
+	m.Roots = []string{string(s.Workspace)}
+	return m
 }
