@@ -34,15 +34,15 @@ func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []
 	if len(facts) == 0 {
 		facts, pointer = []string{"nothing blocked"}, ""
 	}
+	if u.verdict.hasIdentity && slices.Contains(exit.Checks, audit.Check{Name: "identity-untouched", Passed: true}) {
+		facts = append(facts, "identity untouched")
+	}
 	if c := exit.Changes; c != nil && c.Total() > 0 && !u.site.Unit.Staged {
 		changed := fact(c.Total(), "file", "changed")
 		if c.Approximate {
 			changed = "about " + changed
 		}
-		facts = slices.Insert(facts, 0, changed)
-	}
-	if u.verdict.hasIdentity && slices.Contains(exit.Checks, audit.Check{Name: "identity-untouched", Passed: true}) {
-		facts = append(facts, "identity untouched")
+		facts = append(facts, changed)
 	}
 	u.console.say(fmt.Sprintf("%s %s: %s%s", u.site.Unit.Name, u.fate(exit), strings.Join(facts, ", "), pointer))
 }

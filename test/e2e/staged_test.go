@@ -109,7 +109,7 @@ func TestStagedConflictAndDiscard(t *testing.T) {
 	r.Run("audit", "verify", "job").Want(0)
 
 	r.Shell("true", "--name", "direct").Want(0)
-	r.Run("diff", "direct").Want(125, "was not staged")
+	r.Run("apply", "direct").Want(125, "was not staged")
 	r.Run("diff", "nobody").Want(125, "no unit")
 	r.Run("apply").Want(125, "takes one unit")
 }

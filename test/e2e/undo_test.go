@@ -57,8 +57,8 @@ func TestUndoBringsBackWhatAUnitDestroys(t *testing.T) {
 		"umask 777; : >x; rm x; : >notes/plan.md; rm notes/link src/4.txt": {[]string{audit.LostUntracked}, "3 files changed"},
 		"git branch -qD idea":             {[]string{audit.LostCommits}, "idea"},
 		"rm -rf .git 2>/dev/null; :":      {[]string{audit.LostRepository}, "the repository"},
-		"rm -rf build; git gc -q":         {nil, "1 file changed, nothing blocked"},
-		"echo more >>notes/plan.md":       {nil, "1 file changed, nothing blocked"},
+		"rm -rf build; git gc -q":         {nil, "nothing blocked, 1 file changed"},
+		"echo more >>notes/plan.md":       {nil, "nothing blocked, 1 file changed"},
 		"git stash -qu; git stash pop -q": {nil, "nothing blocked"},
 		"mv notes src/notes; git add -A; git commit -qm all; git rm -qr src": {nil, "nothing blocked"},
 	} {

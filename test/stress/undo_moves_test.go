@@ -46,38 +46,12 @@ func (tr *trial) wantTree(want tree) {
 	got, want := tr.now, maps.Clone(want)
 	// A lock that a killed git left may stay, but never comes back.
 	maps.DeleteFunc(want, func(path string, _ entry) bool { return isGitLock(path) && (!before.has(path) || !got.has(path)) })
-	for _, path := range paths(want) {
-		if tr.leftBehind(path, got, want) {
-			want.take(path, got)
-			tr.tally.add(namesLeftBehind)
-		}
-	}
 	if !tr.keepsLinks {
 		got, want = got.unlinked(), want.unlinked()
 	}
 	tr.wantNone("the tree is wrong after the undo", slices.Concat(differences(got, want), lostObjects(before, got)))
 	tr.host.Finish(tr.host.Program("git", "fsck", "--no-dangling")).Want(0).Prints("")
 	tr.tally.add(undos)
-}
-
-// leftBehind recognises a known limit. The log knows a file by the names that the unit used. At a step at which those
-// are gone, a further name from the start may hold the file as it was at another step.
-func (tr *trial) leftBehind(path string, got, want tree) bool {
-	if !got.isFile(path) || !want.isFile(path) || got[path].version() == want[path].version() {
-		return false
-	}
-	start := tr.states[0]
-	for _, name := range start.where(func(name string, _ entry) bool { return start.names(name) > want.names(path) }) {
-		if name != path && (filepath.Base(name) != filepath.Base(path) || !tr.inMove(name)) {
-			continue
-		}
-		for _, state := range tr.states {
-			if got[path].version() == state[name].version() || got[path].version() == state[path].version() {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // wantUndone runs an undo that must succeed.

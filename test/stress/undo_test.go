@@ -66,17 +66,16 @@ type tally struct {
 type feat string
 
 const (
-	batches         feat = "batches"
-	wholeSteps      feat = "batches that were one step"
-	hostEdits       feat = "paths edited by the host"
-	undos           feat = "undos"
-	liveUndos       feat = "undos of a running unit"
-	pathUndos       feat = "undos of paths"
-	halfUndos       feat = "undos killed half done"
-	forcedUndos     feat = "forced undos"
-	conflicts       feat = "conflicts"
-	crashes         feat = "supervisors killed"
-	namesLeftBehind feat = "hard links left at another step"
+	batches     feat = "batches"
+	wholeSteps  feat = "batches that were one step"
+	hostEdits   feat = "paths edited by the host"
+	undos       feat = "undos"
+	liveUndos   feat = "undos of a running unit"
+	pathUndos   feat = "undos of paths"
+	halfUndos   feat = "undos killed half done"
+	forcedUndos feat = "forced undos"
+	conflicts   feat = "conflicts"
+	crashes     feat = "supervisors killed"
 )
 
 func newTally() *tally { return &tally{counts: map[feat]int{}} }

@@ -164,6 +164,6 @@ func (p *past) same(a, b *version, path string) bool {
 		return true
 	}
 	// A file that has other names is not the same as a copy of it.
-	apart := a.file != b.file && a.Kind == changes.Regular && a.Links > 1 && (len(a.file.slots) > 0 || p.holdings(a).link != "")
+	apart := a.file != b.file && a.Kind == changes.Regular && a.file.shared && (len(a.file.slots) > 0 || p.holdings(a).link != "")
 	return a.Modified == b.Modified && a.Bits == b.Bits && a.GID == b.GID && !apart && p.alike(a, b, path)
 }

@@ -3,10 +3,12 @@ package undo
 import (
 	"cmp"
 	"hash/maphash"
+	"os"
 	"path"
 	"strings"
 
 	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/safefs"
 )
 
 const (
@@ -114,9 +116,22 @@ func (e *ending) keepLast(item *changes.Item, d *difference) {
 	defer s.close()
 	rec := record{Op: opLook, After: s.Entry}
 	rec.After.Digest = v.Digest
-	if v.has(s.Entry) && e.snapshot(&rec, s, d.nowPath) {
+	if v.has(s.Entry) && !e.holdsSecret(s) && e.snapshot(&rec, s, d.nowPath) {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.log.add(&rec)
 	}
+}
+
+// holdsSecret keeps the run's secrets out of a copy that no undo needs. In doubt, it is true.
+func (e *ending) holdsSecret(s sight) bool {
+	if e.redact == nil {
+		return false
+	}
+	var content []byte
+	err := s.read(func(file *os.File) (err error) {
+		content, _, err = safefs.ReadOpen(file, smallFile)
+		return err
+	})
+	return err != nil || e.redact(string(content)) != string(content)
 }

@@ -79,6 +79,8 @@ type file struct {
 	kept  []keptFile
 	// edits are the turns in which it changed while it stayed where it was.
 	edits []turn
+	// shared says that it has been seen with several names, and elsewhere that the log did not have them all.
+	shared, elsewhere bool
 	// remover is the command that last took a name from it.
 	remover *command
 	dir     *directory
@@ -234,6 +236,10 @@ func (h *history) observe(s *slot, e changes.Entry) *version {
 		v = h.newVersion(e, h.change.has(isOwn) && e == h.change.Before || h.change.has(movesOwn) && e == h.change.Moved)
 	}
 	s.hold(v)
+	if v != nil && !v.isDir() && e.Links > 1 {
+		v.file.shared = true
+		v.file.elsewhere = v.file.elsewhere || len(v.file.slots) < int(e.Links)
+	}
 	if v != nil && !v.isDir() && !v.content.own {
 		for _, dir := range h.way {
 			dir.dir.hosts = true
@@ -291,7 +297,7 @@ func (h *history) turn(s *slot, after *version) {
 // edit has the step in hand change a file, under all its names.
 func (h *history) edit(v *version) {
 	f := v.file
-	if f.dir == nil && f.now.Links > 1 {
+	if f.shared {
 		f.edits = append(f.edits, turn{step: h.step(), before: f.now, after: v, time: h.change.Time, command: h.commands[h.change.Command]})
 	}
 	f.now = v

@@ -163,12 +163,15 @@ func (in *inverse) route(d *difference, c *changes.Change) bool {
 	case twin != nil && v.Kind == changes.Regular && in.sameContent(twin.then, v, d.thenPath):
 		c.Twin, c.Content = safefs.Name(twin.thenPath[1:]), safefs.Name(held.copy)
 		return true
+	case twin == nil && f.shared && len(leaving) == 0 && len(f.slots) > 0 && v.has(in.look(f.slots[0].path())) && v.Finished(f.now.Entry):
+		c.Twin, c.Content = safefs.Name(f.slots[0].path()[1:]), safefs.Name(held.copy) // That name is not to change.
+		return true
 	case held.link != "" && v.has(held.linked) && in.copies(v, held):
 		c.Content, ok = safefs.Name(held.link), true
 		in.copied++
 	case held.link != "" && v.has(held.linked):
 		c.Take, c.Ready, ok = held.link, held.linked.Finished(v.Entry), true
-	case held.link != "" && max(v.Links, held.linked.Links) > 1 && (held.copy != "" || v.Size == 0) && f.now.has(held.linked):
+	case held.link != "" && f.shared && (held.copy != "" || v.Size == 0) && f.now.has(held.linked):
 		c.Take, c.Content, ok = held.link, safefs.Name(held.copy), true
 	case held.copy != "" || v.Kind != changes.Regular || v.Size == 0:
 		c.Content, ok = safefs.Name(held.copy), true
@@ -193,7 +196,7 @@ const maxCopies = 1000
 // copies says whether a copy of a kept inode will do as well as the inode. That then
 // stays in the store, where the version outlasts whatever the host does to the file next.
 func (in *inverse) copies(v *version, held holdings) bool {
-	if in.copied == maxCopies || v.Kind != changes.Regular || v.Size > maxRecopied || v.Links > 1 || v.UID != in.user() || held.linked.Mode&0o400 == 0 {
+	if in.copied == maxCopies || v.Kind != changes.Regular || v.Size > maxRecopied || v.file.shared || v.UID != in.user() || held.linked.Mode&0o400 == 0 {
 		return false
 	}
 	var names [256]byte

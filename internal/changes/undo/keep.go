@@ -19,6 +19,9 @@ import (
 // maxRecopied is the size past which a file that is written in place, as a log or a database is, is copied only once.
 const maxRecopied = 8 << 20
 
+// maxSpared bounds the bytes that a step copies where it could link.
+const maxSpared = 32 << 20
+
 // tooLarge is the error for a file that does not fit in the store, whose size it holds.
 type tooLarge int64
 
@@ -51,7 +54,7 @@ func (r *Recorder) wants(rec *record, c *fileop.Change, was fact) bool {
 	case !rec.destroys():
 		return false
 	case before.Kind == changes.Regular:
-		return !was.born || before.Links > 1 && r.watchOf(before, rec.Path) != nil || isObject(rec.Path)
+		return !was.born || isObject(rec.Path)
 	}
 	// A record says all that there is to say of the others, but only root can make a device.
 	return rec.Before.Bits&unix.S_IFMT == unix.S_IFCHR || rec.Before.Bits&unix.S_IFMT == unix.S_IFBLK
@@ -63,7 +66,7 @@ func (r *Recorder) keep(rec *record, e *fileop.Entry, was fact) error {
 	if was.own && !r.room.admit(r, rec.Before.Used) {
 		return nil
 	}
-	if rec.Op != opWrite && r.link(rec, e) {
+	if rec.Op != opWrite && !r.sparesLink(rec.Before) && r.link(rec, e) {
 		return nil
 	}
 	var err error
@@ -74,8 +77,22 @@ func (r *Recorder) keep(rec *record, e *fileop.Entry, was fact) error {
 	if was.own {
 		r.room.check(r, rec)
 		return nil
+	} else if err != nil && rec.Op != opWrite && r.link(rec, e) {
+		return nil
 	}
 	return err
+}
+
+// sparesLink says that a file with other names is better copied. Programs such as gzip
+// count a file's names, and would see one in the store. Thousands of them are linked all the same.
+func (r *Recorder) sparesLink(file changes.Entry) bool {
+	if file.Links == 1 || file.Kind != changes.Regular || file.Size > maxRecopied || file.UID != r.user() {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.step.spared += max(file.Size, maxSpared/maxCopies)
+	return r.step.spared <= maxSpared
 }
 
 // inStore calls f with the name of a record's file, and makes the directory for that if need be.

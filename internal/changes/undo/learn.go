@@ -16,11 +16,11 @@ func (p *past) learn(name string, e changes.Entry) {
 	}
 }
 
-// learnOtherNames searches the workspace for the files that the unit has changed in place, if any has several names.
+// learnOtherNames searches the workspace for the names of files that have more than the log knows, if there are any.
 func (p *past) learnOtherNames() {
 	inodes := map[uint64]bool{}
 	for id, f := range p.files {
-		if len(f.edits) > 0 {
+		if f.elsewhere {
 			inodes[id.Inode] = true
 		}
 	}

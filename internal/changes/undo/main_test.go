@@ -40,6 +40,8 @@ type scene struct {
 	done []string
 	// held has the files that the unit keeps open, by the name that it opened.
 	held map[string]*os.File
+	// unlinked leaves out of a tree which names are those of one file.
+	unlinked bool
 }
 
 // newScene puts the store below stateParent, or with "" beside the workspace.
@@ -288,7 +290,7 @@ func (s *scene) tree() tree {
 		case info.Mode().IsRegular():
 			content, _ := os.ReadFile(path)
 			found[name] += fmt.Sprintf(" %d %q %s", info.ModTime().UnixNano(), content, names[inode])
-			if names[inode] == "" {
+			if names[inode] == "" && !s.unlinked {
 				names[inode] = "=" + name
 			}
 		default:

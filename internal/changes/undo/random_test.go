@@ -49,8 +49,8 @@ func (s *scene) shuffle(random *rand.Rand, keep fileop.Keeper, verbs []string, c
 }
 
 var (
-	making   = strings.Fields("write write write mkdir mkdir symlink mkfifo chmod")
-	changing = strings.Fields("write write append open forge mkdir mkdir symlink mkfifo mv mv mv swap rm rm chmod touch hold more more close")
+	making   = strings.Fields("write write write mkdir mkdir symlink mkfifo chmod ln")
+	changing = strings.Fields("write write append open forge mkdir mkdir symlink mkfifo mv mv mv swap rm rm chmod touch hold more more close ln")
 )
 
 // The unit's steps and undos take turns at random. Every undo must give exactly the tree that
@@ -59,13 +59,14 @@ func TestRandomChangesGoBackToAnyStep(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
-			// Only a store on the same file system can keep a file's other names.
-			stateParent, links := "", []string{"ln"}
+			stateParent := ""
 			if seed%4 == 3 {
-				stateParent, links = "/dev/shm", nil
+				stateParent = "/dev/shm"
 			}
 			s := newScene(t, stateParent, Options{})
-			s.shuffle(random, fileop.KeepNothing, slices.Concat(making, links), 14)
+			// A store on another file system has only copies, which need not come back as one file.
+			s.unlinked = stateParent != ""
+			s.shuffle(random, fileop.KeepNothing, making, 14)
 			s.done = append(s.done, "START")
 			trees, hosts := []tree{s.tree()}, tree{}
 			undo := func() {
@@ -76,7 +77,7 @@ func TestRandomChangesGoBackToAnyStep(t *testing.T) {
 				s.want(fmt.Sprint("at step ", to), want)
 			}
 			for i := range 1 + random.IntN(5) {
-				s.shuffle(random, s.r.Keep, slices.Concat(changing, links), 1+random.IntN(10))
+				s.shuffle(random, s.r.Keep, changing, 1+random.IntN(10))
 				last := random.IntN(5) == 0
 				if !last {
 					s.step()

@@ -59,6 +59,7 @@ func (p *past) load() (err error) {
 	for _, serial := range slices.Sorted(maps.Keys(p.announced)) {
 		p.supply(p.outcome(p.announced[serial], deadline))
 	}
+	p.learnOtherNames()
 	for _, f := range slices.Collect(maps.Keys(p.unsettled)) {
 		p.supplyLook(f, deadline, sign)
 	}
@@ -105,11 +106,11 @@ func (p *past) outcome(c *record, deadline int64) *record {
 
 // supplyLook takes a file that could still be written for the unit's, unless it has changed too late for that.
 func (p *past) supplyLook(f *file, deadline int64, sign time.Time) {
-	path, now := "", p.holdings(f.now).linked
-	if len(f.slots) > 0 {
-		path = f.slots[0].path()
-		now = p.look(path)
+	if len(f.slots) == 0 {
+		return
 	}
+	path := f.slots[0].path()
+	now := p.look(path)
 	if now.ID() != f.now.ID() || now.Changed > deadline {
 		return
 	}

@@ -89,6 +89,9 @@ func (h *history) make(c *record, after changes.Entry) {
 		moved.Changed, moved.Links = after.Changed, after.Links
 	}
 	h.turn(s, moved)
+	if moved != nil && len(moved.file.slots) > 1 && c.Op == opCreate {
+		moved.file.shared = true
+	}
 	switch {
 	case c.Op != opRename || from == nil:
 	case c.has(isExchange):
@@ -140,6 +143,9 @@ func (h *history) alter(before *version, after changes.Entry) {
 	case before.unsettled || before.Mode == after.Mode && before.Bits == after.Bits && before.Modified == after.Modified && before.GID == after.GID && before.UID == after.UID:
 		after.Digest = before.Digest
 		before.Entry = after
+	case h.unsettled[f] && (after.Size != before.Size || after.Modified != before.Modified):
+		// It is open, and may have been written meanwhile.
+		h.edit(&version{Entry: after, file: f, content: &content{own: true}})
 	default:
 		after.Digest = before.Digest
 		h.edit(&version{Entry: after, file: f, content: before.content})

@@ -31,7 +31,6 @@ func Review(ctx context.Context, unit state.Unit) (*changes.Review, error) {
 		p.close()
 		return nil, err
 	}
-	p.learnOtherNames()
 	last := slices.Max(p.numbered())
 	review := &changes.Review{Secrets: s.secrets(), Close: p.close}
 	ignored := s.ignored(p.root)

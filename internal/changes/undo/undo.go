@@ -87,7 +87,6 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 	if err := checkStep(s.unit, result.Step, len(numbered)-1); err != nil {
 		return result, err
 	}
-	p.learnOtherNames()
 	span := &span{past: p, from: numbered[result.Step], to: present}
 	span.learnMoved(request.Paths)
 	if err := span.checkPaths(request.Paths); err != nil {

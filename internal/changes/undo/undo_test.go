@@ -362,3 +362,16 @@ func TestAnotherNameGetsItsContentBackAcrossFileSystems(t *testing.T) {
 	s.undo(Request{})
 	s.want("undone", start)
 }
+
+func TestTheStoreAddsNoNameToAFileThatLivesOn(t *testing.T) {
+	s := startWithFiles(t)
+	s.host("ln g h")
+	start := s.tree()
+	s.do("rm g")
+	var st unix.Stat_t
+	if must(t, unix.Stat(s.dir+"/h", &st)); st.Nlink != 1 {
+		t.Errorf("h has %d names", st.Nlink)
+	}
+	s.undo(Request{Paths: []string{"g"}})
+	s.want("undone", start)
+}

@@ -63,7 +63,7 @@ func (w *walk) entry(d difference, name string, ghost *version) {
 		d.repo = &repo{path: d.thenPath, existed: d.then.isDir() || !picked}
 	}
 	if !d.then.isDir() && !d.now.isDir() && ghost == nil {
-		if d.changed || picked && d.now != nil && (d.doomed || d.thenPath != d.nowPath || len(d.now.file.slots) > 1 || d.now.Links > 1) {
+		if d.changed || picked && d.now != nil && (d.doomed || d.thenPath != d.nowPath || d.now.file.shared) {
 			w.found = append(w.found, d)
 		}
 		return

@@ -1,7 +1,6 @@
 package undo
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,7 +24,9 @@ const (
 
 // writing is a file that the unit may still write to. Its fields are guarded by the recorder's mu.
 type writing struct {
-	path string
+	// path is "" once the file has lost that name. It is then reached by handle.
+	path   string
+	handle *os.File
 	// opened is the file when this step's record of it was written, and last when it was last looked at.
 	opened, last changes.Entry
 	// recorded says that this step has such a record.
@@ -40,6 +41,9 @@ type writing struct {
 // watch has a file looked at, whose record has been written.
 func (r *Recorder) watch(rec *record, file changes.Entry, changed, same fact) {
 	if rec.Path != "" {
+		if earlier := r.writing[file.ID()]; earlier != nil {
+			r.unwatch(earlier)
+		}
 		now := time.Unix(0, rec.Time)
 		r.writing[file.ID()] = &writing{path: rec.Path, opened: file, last: file, recorded: true, changed: changed, same: same, argv: rec.argv, moved: now}
 	}
@@ -77,19 +81,33 @@ func (r *Recorder) follow(rec *record) {
 	}
 }
 
-// lose is for a file that has lost the name by which it was watched. If it
-// lives on under another, which may not be known, it is watched in the store.
+// grasp takes a handle of a watched file that is about to lose its name, and lives on under another.
+func (r *Recorder) grasp(w *writing) {
+	if fd, err := safefs.Open(unix.AT_FDCWD, w.path, unix.O_PATH); err == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		w.handle.Close()
+		w.handle = os.NewFile(uintptr(fd), w.path)
+	}
+}
+
+// lose is for a file that has lost the name by which it was watched.
 func (r *Recorder) lose(rec *record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch w := r.writing[rec.Before.ID()]; {
-	case w == nil || w.path != rec.Path:
-	case rec.Before.Links > 1 && rec.has(isKept):
-		w.path = r.path(keptName(rec.Serial))
+	case w == nil || w.path != rec.Path && w.path != "":
+	case rec.Before.Links > 1 && w.handle != nil:
+		w.path = ""
 	default:
-		delete(r.writing, rec.Before.ID())
 		r.facts.set(rec.Before, w.changed)
+		r.unwatch(w)
 	}
+}
+
+func (r *Recorder) unwatch(w *writing) {
+	delete(r.writing, w.last.ID())
+	w.handle.Close()
 }
 
 // rewatch is for a file whose mode or times a recorded change has set.
@@ -125,7 +143,10 @@ func (r *Recorder) lookAhead(rec *record, c *fileop.Change) {
 		// If the supervisor is killed, the host's next "git status" leaves nothing to look at.
 		due = append(due, r.watchOf(rec.Moved, rec.From))
 	case rec.destroys() && rec.Before.Links > 1:
-		due = append(due, r.watchOf(rec.Before, rec.Path))
+		if w := r.watchOf(rec.Before, rec.Path); w != nil {
+			r.grasp(w)
+			due = append(due, w)
+		}
 	}
 	for _, w := range due {
 		if w != nil {
@@ -137,63 +158,22 @@ func (r *Recorder) lookAhead(rec *record, c *fileop.Change) {
 // lookAlone looks at a file while no change of its name is under way.
 func (r *Recorder) lookAlone(w *writing) {
 	r.mu.Lock()
-	path := w.path
+	path, file := w.path, w.last
 	r.mu.Unlock()
-	defer r.hold(filepath.Base(path))()
-	if w.path == path { // It only changes while the gate is held alone.
+	if path == "" {
+		r.gate.Lock() // Its other names are not known.
+		defer r.gate.Unlock()
+	} else {
+		defer r.hold(filepath.Base(path))()
+	}
+	if r.watchOf(file, path) == w {
 		r.look(w, false, false)
 	}
 }
 
-// sight is what a look at a file has found.
-type sight struct {
-	changes.Entry
-	// fd is -1 if it cannot be read.
-	fd int
-	// open says that someone may still write to it, and unsure that the kernel would not say.
-	open, unsure bool
-}
-
-func (s sight) close() { unix.Close(s.fd) }
-
-// read calls f with the file, which most looks can do without.
-func (s sight) read(f func(*os.File) error) error {
-	fd, err := unix.FcntlInt(uintptr(s.fd), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	file := os.NewFile(uintptr(fd), "")
-	defer file.Close()
-	return f(file)
-}
-
-// digest is "" if the file cannot be read.
-func (s sight) digest(path string) (sum string) {
-	_ = s.read(func(file *os.File) (err error) {
-		sum, err = digest(file, path)
-		return err
-	})
-	return sum
-}
-
-func see(path string) (s sight) {
-	fd, err := safefs.Open(unix.AT_FDCWD, path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
-	if err != nil {
-		s.Entry, _ = changes.LookAt(unix.AT_FDCWD, path) // It may be gone.
-		s.fd, s.unsure = -1, true
-		return s
-	}
-	s.fd = fd
-	err = safefs.Writers(fd)
-	s.open = errors.Is(err, unix.EAGAIN)
-	s.unsure = err != nil && !s.open
-	s.Entry, _ = changes.LookAt(fd, "")
-	return s
-}
-
 // look notes what has become of a watched file. Ending says that the step ends, and final that nothing writes any more.
 func (r *Recorder) look(w *writing, ending, final bool) {
-	s, now := see(w.path), time.Now()
+	s, now := r.seeWatched(w), time.Now()
 	defer s.close()
 	r.mu.Lock()
 	id := w.last.ID()
@@ -201,7 +181,7 @@ func (r *Recorder) look(w *writing, ending, final bool) {
 		r.mu.Unlock()
 		return
 	} else if s.ID() != id {
-		delete(r.writing, id) // The host has replaced it.
+		r.unwatch(w) // The host has replaced it.
 		r.mu.Unlock()
 		return
 	}
@@ -236,7 +216,7 @@ func (r *Recorder) look(w *writing, ending, final bool) {
 	r.facts.set(s.Entry, known)
 	w.recorded, w.opened, w.same = false, s.Entry, known
 	if !open {
-		delete(r.writing, id)
+		r.unwatch(w)
 	}
 }
 
@@ -267,11 +247,7 @@ func (r *Recorder) noteWrite(w *writing, now time.Time) {
 	if !w.recorded {
 		r.begin(now)
 		r.serial++
-		rec := record{Op: opWrite, Flags: isOwn, Serial: r.serial, Time: now.UnixNano(), Path: w.path, Before: w.last, Command: r.command(w.argv)}
-		if safefs.Within(r.path(), w.path) {
-			rec.Path = ""
-		}
-		r.log.add(&rec)
+		r.log.add(&record{Op: opWrite, Flags: isOwn, Serial: r.serial, Time: now.UnixNano(), Path: w.path, Before: w.last, Command: r.command(w.argv)})
 		r.log.add(&record{Op: opMade, Serial: r.serial})
 		w.recorded, w.changed = true, fact{known: true, own: true, step: r.step.number}
 	}
