@@ -18,7 +18,6 @@ func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []
 		u.console.say("something in the unit tried to start a sandbox of its own, which a unit cannot do; turn that sandbox off, as this one is around it")
 	}
 	facts := []string{
-		workDestroyed(totals),
 		fact(blocked(totals), "attempt", "blocked"),
 		fact(totals[audit.CanaryLeak], "canary leak", "redacted"),
 		fact(totals[audit.SecretRedacted], "secret", "redacted"),
@@ -30,9 +29,15 @@ func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []
 		}
 	}
 	facts = slices.DeleteFunc(facts, func(f string) bool { return f == "" })
-	pointer := "; see \"supervisor audit " + u.site.Unit.ID + "\""
+	destroyed, pointer := totals[audit.WorkDestroyed] > 0, ""
+	if len(facts) > 0 || destroyed {
+		pointer = "; see \"supervisor audit " + u.site.Unit.ID + "\""
+	}
 	if len(facts) == 0 {
-		facts, pointer = []string{"nothing blocked"}, ""
+		facts = []string{"nothing blocked"}
+	}
+	if destroyed {
+		facts = append(facts, "work DESTROYED")
 	}
 	if u.verdict.hasIdentity && slices.Contains(exit.Checks, audit.Check{Name: "identity-untouched", Passed: true}) {
 		facts = append(facts, "identity untouched")
@@ -59,13 +64,6 @@ func (u *Unit) fate(exit audit.Exit) string {
 		return "was stopped at its first leak"
 	}
 	return fmt.Sprint("exited with ", exit.UnitExit)
-}
-
-func workDestroyed(totals map[audit.Kind]uint64) string {
-	if totals[audit.WorkDestroyed] == 0 {
-		return ""
-	}
-	return "work DESTROYED"
 }
 
 // fact says what befell a number of things, or returns "" for none.
