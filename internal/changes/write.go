@@ -32,16 +32,16 @@ type writer struct {
 // down, and lastly gives directories their modes and times.
 func (p *Plan) Actions(keep fileop.Keeper) []Action {
 	w := &writer{Plan: p, keep: keep, parked: map[string]string{}, mended: map[safefs.ID]bool{}}
-	var open, clear, fill, twins, finish []Action
+	var open, empty, fill, twins, finish []Action
 	for _, t := range p.sorted(func(t *task) string { return t.At }) {
 		if t.closed() {
 			open = append(open, func() error { return w.chmod(t.At, t.have.Mode|0o700) })
 		}
 		if t.Leaves {
 			w.parked[t.At] = w.parking(t.At)
-			clear = append(clear, func() error { return w.park(t) })
+			empty = append(empty, func() error { return w.park(t) })
 		} else if t.removes() {
-			clear = append(clear, func() error { return w.remove(t) })
+			empty = append(empty, func() error { return w.remove(t) })
 		}
 	}
 	for _, t := range p.sorted(func(t *task) string { return string(t.Path) }) {
@@ -57,9 +57,9 @@ func (p *Plan) Actions(keep fileop.Keeper) []Action {
 			fill = append(fill, w.fill(t)...)
 		}
 	}
-	slices.Reverse(clear)
+	slices.Reverse(empty)
 	slices.Reverse(finish)
-	return slices.Concat(open, clear, fill, twins, finish)
+	return slices.Concat(open, empty, fill, twins, finish)
 }
 
 // sorted has each directory before what is in it.

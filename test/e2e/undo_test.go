@@ -82,7 +82,7 @@ func TestUndoBringsBackWhatAUnitDestroys(t *testing.T) {
 }
 
 func TestWithoutUndoTheWorkIsGone(t *testing.T) {
-	rootedAndRootless(t, usersWork, func(t *testing.T, r *rig.Rig) {
+	rootedAndRootless(t, usersWork, func(_ *testing.T, r *rig.Rig) {
 		r.Shell("rm -r notes", "--name", "off", "--no-undo").Want(0)
 		r.Shell("rm -r build", "--name", "mounts", "--guard", "mounts").Want(0, "there is no undo")
 		r.Run("undo", "off").Want(125, "ran without undo")

@@ -134,14 +134,6 @@ func (t tree) isFile(path string) bool { return t.has(path) && t[path].mode.IsRe
 
 func (t tree) isDir(path string) bool { return path == "." || t[path].mode.IsDir() }
 
-// names counts the names of the file at a path.
-func (t tree) names(path string) int {
-	if t[path].twin == "" {
-		return 1
-	}
-	return len(t.where(func(_ string, e entry) bool { return e.twin == t[path].twin }))
-}
-
 // take makes one path what it is in another tree.
 func (t tree) take(path string, from tree) {
 	delete(t, path)

@@ -89,7 +89,7 @@ func (b *before) Open(name string) (fs.File, error) {
 	v, known, now := b.resolve(name)
 	switch {
 	case !known:
-		return b.past.root.Open(now)
+		return b.host.Open(now)
 	case v.isDir():
 		return b.dir.Open(".") // It may be gone, and any directory can stand for it.
 	}
@@ -105,7 +105,7 @@ func (b *before) ReadDir(name string) ([]fs.DirEntry, error) {
 	if known && !v.isDir() {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 	}
-	entries, err := fs.ReadDir(b.past.root, now)
+	entries, err := fs.ReadDir(b.host, now)
 	if !known {
 		return entries, err
 	}

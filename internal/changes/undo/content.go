@@ -111,7 +111,7 @@ func (p *past) side(v *version) changes.Side {
 	default:
 		for _, s := range v.file.slots {
 			if path := s.path(); v.has(p.look(path)) {
-				side.In, side.Name = p.root, path[1:]
+				side.In, side.Name = p.host, path[1:]
 			}
 		}
 	}

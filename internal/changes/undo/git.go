@@ -36,7 +36,7 @@ func (in *inverse) adjustForGit(d *difference, c *changes.Change) {
 	if !d.vacant {
 		have = in.look(d.nowPath)
 	}
-	untouched := have.Still(c.Old, func() (string, error) { return in.digestAt(in.past.root, c.At, d.nowPath) })
+	untouched := have.Still(c.Old, func() (string, error) { return in.digestAt(in.host, c.At, d.nowPath) })
 	switch name := path.Base(inner); {
 	case d.leaves || d.from != "":
 	case d.then != nil && !d.then.isDir() && strings.HasSuffix(name, ".lock"):
@@ -65,7 +65,7 @@ func (in *inverse) adjustForGit(d *difference, c *changes.Change) {
 
 // adjustIndex goes by what an index stages.
 func (in *inverse) adjustIndex(d *difference, c *changes.Change, have changes.Entry) {
-	sum, err := in.digestAt(in.past.root, c.At, d.nowPath)
+	sum, err := in.digestAt(in.host, c.At, d.nowPath)
 	switch {
 	case err != nil || d.vacant:
 	case d.then != nil && d.then.Kind == changes.Regular && sum == in.digestOf(d.then, d.nowPath) && have.Mode == d.then.Mode:

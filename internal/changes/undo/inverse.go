@@ -104,7 +104,7 @@ const clockLag = int64(10 * time.Millisecond)
 // hostsWork looks for a file that the host has written since the unit moved its directory.
 func (in *inverse) hostsWork(d *difference) (conflict string) {
 	// What cannot be listed moves back all the same.
-	_ = changes.Walk(in.past.root, d.from[1:], func(name string, e changes.Entry) {
+	_ = changes.Walk(in.host, d.from[1:], func(name string, e changes.Entry) {
 		if conflict == "" && e.Kind != changes.Directory && e.Modified > d.time && e.Changed > d.time-clockLag && !in.knows("/"+name, e) {
 			conflict = fmt.Sprintf("was moved to %q, where the host has since changed %q", in.show(d.from), name[len(d.from):])
 		}

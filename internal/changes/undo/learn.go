@@ -44,7 +44,7 @@ func (s *span) learnMoved(paths []string) {
 	s.locateDirs()
 	for _, name := range paths {
 		if _, _, now := s.resolve(name[1:]); now != "" && now != name[1:] {
-			_ = changes.Walk(s.past.root, now, func(name string, e changes.Entry) { s.learn("/"+name, e) }) // The rest cannot be read.
+			_ = changes.Walk(s.host, now, func(name string, e changes.Entry) { s.learn("/"+name, e) }) // The rest cannot be read.
 		}
 	}
 	s.thenAt, s.nowAt = nil, nil
@@ -52,7 +52,7 @@ func (s *span) learnMoved(paths []string) {
 
 // resolve returns the version that a path had, if the log has one, and else where its file is now.
 func (s *span) resolve(name string) (v *version, known bool, now string) {
-	dir, at := s.history.root, ""
+	dir, at := s.root, ""
 	for rest := name; rest != "" && rest != "."; {
 		var first string
 		first, rest, _ = strings.Cut(rest, "/")

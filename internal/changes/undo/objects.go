@@ -14,7 +14,7 @@ import (
 // putBackObjects is for a repository from which the unit has taken objects, as "git gc" also does.
 func (e *ending) putBackObjects(common string, before *before) error {
 	if _, err := fs.Stat(before, common[1:]+"/HEAD"); err != nil || before.look(common).Kind != changes.Directory {
-		return nil //nolint:nilerr // It was no repository, or is none now.
+		return nil // It was no repository, or is none now.
 	}
 	objects := common + "/objects"
 	p, err := e.newPast()

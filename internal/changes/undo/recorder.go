@@ -232,11 +232,12 @@ func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
 		}
 	case opCreate:
 		mine.born = true
-		if rec.Moved.Links > 0 {
+		switch {
+		case rec.Moved.Links > 0:
 			r.follow(rec)
-		} else if after.Kind == changes.Regular {
+		case after.Kind == changes.Regular:
 			r.watch(rec, after, mine, mine)
-		} else {
+		default:
 			r.facts.set(after, mine)
 		}
 	}

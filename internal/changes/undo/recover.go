@@ -18,8 +18,8 @@ const afterlife = 5 * beat
 type past struct {
 	*store
 	*history
-	// root is the host's, and dir the store.
-	root, dir *safefs.Dir
+	// host is the root directory, and dir the store.
+	host, dir *safefs.Dir
 	// size is that of the log, and missing what it lacks, since its recorder still runs or was killed.
 	size    int64
 	missing []*record
@@ -29,17 +29,17 @@ type past struct {
 
 func (s *store) newPast() (_ *past, err error) {
 	p := &past{store: s, history: newHistory(), budget: math.MaxInt64}
-	if p.root, err = safefs.OpenDir("/"); err != nil {
+	if p.host, err = safefs.OpenDir("/"); err != nil {
 		return nil, err
 	}
 	if p.dir, err = safefs.OpenDir(s.path()); err != nil {
-		return nil, errors.Join(err, p.root.Close())
+		return nil, errors.Join(err, p.host.Close())
 	}
 	return p, nil
 }
 
 func (p *past) close() {
-	p.root.Close()
+	p.host.Close()
 	p.dir.Close()
 }
 
@@ -77,7 +77,7 @@ func (p *past) look(path string) changes.Entry {
 	if path == "" {
 		return changes.Entry{}
 	}
-	e, _ := changes.Look(p.root, path[1:])
+	e, _ := changes.Look(p.host, path[1:])
 	return e
 }
 
@@ -122,7 +122,7 @@ func (p *past) supplyLook(f *file, deadline int64, sign time.Time) {
 		p.supply(&record{Op: opMade, Serial: p.serial})
 	}
 	if isIndex(path) {
-		now.Digest, _ = p.digestAt(p.root, path[1:], path) // It can do without.
+		now.Digest, _ = p.digestAt(p.host, path[1:], path) // It can do without.
 	}
 	p.supply(&record{Op: opLook, After: now})
 }

@@ -57,7 +57,7 @@ type File struct {
 
 // reportLost returns a note for the files that stay as they are. Unless git ignores them all, that takes force.
 func (in *inverse) reportLost(force bool) (notes []string, err error) {
-	ignored, matters := in.ignored(in.past.root), false
+	ignored, matters := in.ignored(in.host), false
 	for _, d := range in.lost {
 		notes = append(notes, text.Line(in.show(d.thenPath))+" stays as it is: that version of it was too large to keep, or has given way to later ones")
 		matters = matters || d.repo != nil || !d.then.content.own || !ignored.Ignored(d.thenPath)

@@ -33,7 +33,7 @@ func Review(ctx context.Context, unit state.Unit) (*changes.Review, error) {
 	}
 	last := slices.Max(p.numbered())
 	review := &changes.Review{Secrets: s.secrets(), Close: p.close}
-	ignored := s.ignored(p.root)
+	ignored := s.ignored(p.host)
 	repos := (&span{past: p, to: last}).items(func(item *changes.Item, d *difference) {
 		item.Before, item.After = p.sideOf(d.then, item.Before), p.sideOf(d.now, item.After)
 		item.Rate(string(s.Workspace), ignored)
@@ -142,14 +142,14 @@ func (s *span) carried(d *difference, visit func(*changes.Item, *difference)) {
 		return
 	}
 	at := dir.slots[0].path()[1:]
-	names, _ := changes.List(s.past.root, at) // What cannot be read cannot be shown.
+	names, _ := changes.List(s.host, at) // What cannot be read cannot be shown.
 	for _, name := range names {
 		if dir.dir.entries[name] != nil {
 			continue
 		}
-		_ = changes.Walk(s.past.root, at+"/"+name, func(path string, e changes.Entry) {
+		_ = changes.Walk(s.host, at+"/"+name, func(path string, e changes.Entry) {
 			if rest := path[len(at):]; e.Kind != changes.Directory && !strings.Contains(rest, "/.git/") {
-				side := changes.Side{Entry: e, In: s.past.root, Name: path}
+				side := changes.Side{Entry: e, In: s.host, Name: path}
 				item := changes.NewItem(s.show(nowPath+rest), side, side)
 				item.Status, item.From = changes.Renamed, s.show(d.thenPath+rest)
 				visit(&item, &difference{})

@@ -61,7 +61,7 @@ func (r *Recorder) Screen() error {
 		}
 		return rec.Git == 0
 	}, func(part *span, _ bool) {
-		ignored := r.ignored(part.past.root)
+		ignored := r.ignored(part.host)
 		part.items(func(item *changes.Item, d *difference) {
 			if d.then == nil && d.now == nil {
 				found.AddName(item.Path, r.redact)

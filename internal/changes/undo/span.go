@@ -146,8 +146,8 @@ func (s *span) moved(v *version) bool {
 func (s *span) locateDirs() {
 	if s.movesDirs && s.thenAt == nil {
 		s.thenAt, s.nowAt = map[*file]place{}, map[*file]place{}
-		s.locate(s.thenAt, s.history.root, "", func(n net) *version { return n.then })
-		s.locate(s.nowAt, s.history.root, "", func(n net) *version { return n.now })
+		s.locate(s.thenAt, s.root, "", func(n net) *version { return n.then })
+		s.locate(s.nowAt, s.root, "", func(n net) *version { return n.now })
 	}
 }
 
@@ -155,7 +155,7 @@ func (s *span) locateDirs() {
 func (s *span) differences() []difference {
 	s.locateDirs()
 	w := walk{span: s, inside: map[*file]bool{}}
-	w.dirs(s.history.root, s.history.root, difference{})
+	w.dirs(s.root, s.root, difference{})
 	return w.found
 }
 

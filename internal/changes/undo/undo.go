@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 
 	"agent-supervisor/internal/changes"
@@ -78,7 +79,7 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 	if err := p.load(); err != nil {
 		return result, err
 	}
-	p.root.Remember()
+	p.host.Remember()
 	p.dir.Remember()
 	numbered := p.numbered()
 	if result.Step = request.To; request.To == Last {
@@ -102,7 +103,7 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 		return result, err
 	}
 	lost, lostErr := in.reportLost(request.Force)
-	result.Notes = append(in.notes, lost...)
+	result.Notes = slices.Concat(in.notes, lost)
 	result.Files, result.Repos = in.describe(plan)
 	if err := errors.Join(s.blameOthers(plan.Refusal("the undo", request.Force)), lostErr); err != nil || request.DryRun || len(result.Files)+len(result.Repos) == 0 {
 		return result, err
@@ -119,7 +120,7 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 	}
 	how := isUndo
 	result.Begun = true
-	p.root.Forget()
+	p.host.Forget()
 	if request.Force {
 		how |= isForced
 	}
@@ -158,7 +159,7 @@ func (s *span) checkPaths(paths []string) error {
 }
 
 func (p *past) site() changes.Site {
-	return changes.Site{Root: p.root, Source: p.dir, Workspace: string(p.Workspace), Temporary: changes.TemporaryName()}
+	return changes.Site{Root: p.host, Source: p.dir, Workspace: string(p.Workspace), Temporary: changes.TemporaryName()}
 }
 
 // saveConflicts puts the host's versions where the user finds them by name. The log has them too.
