@@ -2,8 +2,10 @@ package undo
 
 import (
 	"cmp"
+	"path/filepath"
 
 	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -41,6 +43,9 @@ func (a *allowance) take(size int64) bool {
 	return true
 }
 
+// maxNames bounds the names that may hold a secret. Past it, the secrets count as unknown.
+const maxNames = 10_000
+
 // Screen searches the unit's changes so far for the run's secrets, so that they can be shown later.
 // A file past the allowance is not searched, and then not shown.
 func (r *Recorder) Screen() error {
@@ -52,16 +57,22 @@ func (r *Recorder) Screen() error {
 	}
 	found := screening{formatVersion, changes.Screening{Partial: true, Seen: map[string]bool{}}}
 	allowances := map[bool]*allowance{false: {4000, 32 << 20}, true: {200, 1 << 20}}
+	root, err := safefs.OpenDir("/")
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	ignored, records := r.ignored(root), 0
 	var failure error
-	err := r.inParts(func(_ *history, rec *record) bool {
+	err = r.inParts(func(_ *history, rec *record) bool {
 		for _, path := range []string{rec.Path, rec.From} {
-			if path != "" {
+			if path != "" && len(found.Names) < maxNames {
 				found.AddName(r.show(path), r.redact)
 			}
 		}
-		return rec.Git == 0
+		records++
+		return rec.Git == 0 && (records < manyChanges || rec.From != "" || rec.Path == "" || !ignored.Dir(filepath.Dir(rec.Path)).Ignored)
 	}, func(part *span, _ bool) {
-		ignored := r.ignored(part.host)
 		part.items(func(item *changes.Item, d *difference) {
 			if d.then == nil && d.now == nil {
 				found.AddName(item.Path, r.redact)
@@ -79,6 +90,9 @@ func (r *Recorder) Screen() error {
 	})
 	if err != nil || failure != nil {
 		return cmp.Or(err, failure)
+	}
+	if len(found.Names) >= maxNames {
+		return state.Remove(r.path(screeningFile))
 	}
 	return state.Save(r.path(screeningFile), found)
 }

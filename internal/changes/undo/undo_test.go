@@ -219,6 +219,39 @@ func TestDirectoriesGetTheirTimesBack(t *testing.T) {
 	}
 }
 
+// interruptUndo is an undo that dies after n writes. It reports whether any were left.
+func (s *scene) interruptUndo(n int, paths ...string) (early bool) {
+	p, err := s.r.newPast()
+	must(s.t, err)
+	must(s.t, p.load())
+	whole := &span{past: p, to: present}
+	found, _ := whole.pick(paths)
+	plan, err := p.site().Plan(whole.invert(found).list())
+	must(s.t, err)
+	s.r, err = p.resume()
+	must(s.t, errors.Join(err, s.r.setUndoing(isUndo)))
+	actions := plan.Actions(s.r.Keep)
+	for _, act := range actions[:min(n, len(actions))] {
+		must(s.t, act())
+	}
+	s.crash()
+	p.close()
+	return n < len(actions)
+}
+
+func TestAnInterruptedUndoOfSomePathsIsFinished(t *testing.T) {
+	for n, early := 0, true; early; n++ {
+		s := startWithFiles(t)
+		s.host("mkdir closed", "write closed/a old", "chmod closed 555")
+		start := s.tree()
+		s.play("rm d; chmod closed 755; rm closed/a; chmod closed 555")
+		s.end()
+		early = s.interruptUndo(n, s.dir+"/d/f", s.dir+"/closed/a")
+		s.undo(Request{Paths: []string{"d/f", "closed/a"}})
+		s.want(fmt.Sprintf("after %d writes", n), start)
+	}
+}
+
 // The undo's recorder dies after each of its writes in turn.
 func TestAnInterruptedUndoIsFinishedOrTakenBack(t *testing.T) {
 	for n, early := 0, true; early; n++ {
@@ -231,22 +264,7 @@ func TestAnInterruptedUndoIsFinishedOrTakenBack(t *testing.T) {
 			s.end()
 			trees[Last] = s.tree()
 
-			p, err := s.r.newPast()
-			must(t, err)
-			must(t, p.load())
-			whole := &span{past: p, to: present}
-			plan, err := p.site().Plan(whole.invert(whole.differences()).list())
-			must(t, err)
-			s.r, err = p.resume()
-			must(t, errors.Join(err, s.r.setUndoing(isUndo)))
-			actions := plan.Actions(s.r.Keep)
-			for _, act := range actions[:min(n, len(actions))] {
-				must(t, act())
-			}
-			early = n < len(actions)
-			s.crash()
-			p.close()
-
+			early = s.interruptUndo(n)
 			s.undo(Request{To: then})
 			s.want(fmt.Sprintf("to %d, after %d writes", then, n), trees[then])
 		}

@@ -3,6 +3,9 @@ package undo
 import (
 	"maps"
 	"slices"
+	"strings"
+
+	"agent-supervisor/internal/changes"
 )
 
 // walk gathers a span's differences.
@@ -50,6 +53,9 @@ func (w *walk) dirs(then, now *file, above difference) {
 // entry takes in one name, and all below it.
 func (w *walk) entry(d difference, name string, ghost *version) {
 	picked := w.picks.has(d.thenPath) || !d.vacant && w.picks.has(d.nowPath)
+	// An undo that was interrupted leaves its temporary names, and directories that it has opened.
+	picked = picked || d.undone && strings.HasPrefix(name, changes.TemporaryPrefix)
+	opened := d.undone && d.then.isDir() && d.now.isDir() && d.then.Mode != d.now.Mode
 	if !picked && !w.picks.leads(d.thenPath) && !w.picks.leads(d.nowPath) {
 		return
 	}
@@ -58,7 +64,7 @@ func (w *walk) entry(d difference, name string, ghost *version) {
 	if thenMoved {
 		d.from = w.nowAt[d.then.file].path
 	}
-	d.changed = picked && (thenMoved || nowMoved || w.differs(d))
+	d.changed = opened || picked && (thenMoved || nowMoved || w.differs(d))
 	if d.repo == nil && (isGitDir(d.then, name) || isGitDir(d.now, name)) {
 		d.repo = &repo{path: d.thenPath, existed: d.then.isDir() || !picked}
 	}
