@@ -188,7 +188,9 @@ func (w *writer) prepare(t *task) error {
 	temporary := w.beside(string(t.Path))
 	if twin := string(t.Twin); twin != "" {
 		have, err := Look(w.Root, twin)
-		if err == nil && w.holds(twin, have, t.Change) && w.link(twin, temporary) == nil {
+		// One whose details are known need not be readable.
+		holds := t.New.Bits != 0 && have.Alike(t.New) && have.Finished(t.New) || w.holds(twin, have, t.Change)
+		if err == nil && holds && w.link(twin, temporary) == nil {
 			return nil
 		}
 	}

@@ -46,12 +46,32 @@ func (tr *trial) wantTree(want tree) {
 	got, want := tr.now, maps.Clone(want)
 	// A lock that a killed git left may stay, but never comes back.
 	maps.DeleteFunc(want, func(path string, _ entry) bool { return isGitLock(path) && (!before.has(path) || !got.has(path)) })
+	for _, path := range paths(want) {
+		if tr.outOfReach(path, got, want) {
+			want.take(path, got)
+		}
+	}
 	if !tr.keepsLinks {
 		got, want = got.unlinked(), want.unlinked()
 	}
 	tr.wantNone("the tree is wrong after the undo", slices.Concat(differences(got, want), lostObjects(before, got)))
 	tr.host.Finish(tr.host.Program("git", "fsck", "--no-dangling")).Want(0).Prints("")
 	tr.tally.add(undos)
+}
+
+// outOfReach recognises a known limit. A name that the unit never used, in a directory that undo cannot list,
+// may hold its file as that was at another step. With the store on one file system, it is right at the start.
+func (tr *trial) outOfReach(path string, got, want tree) bool {
+	start := tr.states[0]
+	if !got.isFile(path) || !want.isFile(path) || got[path].look == want[path].look || tr.keepsLinks && want[path].version() == start[path].version() {
+		return false
+	}
+	closed := false
+	for dir := filepath.Dir(path); dir != "."; dir = filepath.Dir(dir) {
+		closed = closed || got[dir].mode&0o500 != 0o500
+	}
+	linked := start.where(func(_ string, e entry) bool { return e.inode == got[path].inode })
+	return closed && len(linked) > 1
 }
 
 // wantUndone runs an undo that must succeed.
@@ -129,10 +149,21 @@ func (tr *trial) undoPaths(to target) {
 			if tr.inMove(path) && got.describe(path) == back.describe(path) {
 				want.take(path, to.tree)
 			}
+			// A path inside a moved directory is undone where it is, and so stays if only the move has touched it.
+			if tr.carried(path, to.tree) && got.describe(path) == tr.now.unlinked().describe(path) {
+				want.take(path, tr.now)
+			}
 		}
 	}
 	tr.wantTreeAndTimes(want)
 	tr.tally.add(pathUndos)
+}
+
+// carried says whether the directory that now holds a path was elsewhere in another tree.
+func (tr *trial) carried(path string, other tree) bool {
+	dir := filepath.Dir(path)
+	elsewhere := other.inodes()[tr.now[dir].inode]
+	return elsewhere != "" && elsewhere != dir
 }
 
 func (tr *trial) inMove(path string) bool {
@@ -190,7 +221,8 @@ func (tr *trial) clashes(want tree) (found []clash) {
 				// A known limit: what was only moved is judged by its size and mtime, and a disguised edit moves back with it.
 				commands[1] = "echo WORD > FILE"
 			}
-			if want.has(path) {
+			// Nor is a file missed that the host has deleted from a moved directory.
+			if want.has(path) && !tr.inMove(path) {
 				commands = append(commands, "rm -f FILE")
 			}
 			found = append(found, clash{path, tr.fill(pick(tr.Rand, commands...), file), !wanted[is.content]})

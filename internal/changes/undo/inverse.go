@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"time"
 
@@ -41,7 +42,7 @@ func (s *span) invert(found []difference) *inverse {
 		case d.now == nil || d.now.isDir():
 		case !d.changed || d.then != nil && d.then.file == d.now.file:
 			in.placed[d.now.file] = d
-		case in.look(d.nowPath).ID() == d.now.ID() || d.vacant:
+		case in.mayBeAt(d.nowPath, d.now):
 			in.leaving[d.now.file] = append(in.leaving[d.now.file], i)
 		}
 	}
@@ -52,6 +53,12 @@ func (s *span) invert(found []difference) *inverse {
 	}
 	in.leaveLost()
 	return in
+}
+
+// mayBeAt says whether a file is at a path, for all that can be seen through a closed directory.
+func (p *past) mayBeAt(name string, v *version) bool {
+	e, err := changes.Look(p.host, name[1:])
+	return e.ID() == v.ID() || errors.Is(err, fs.ErrPermission)
 }
 
 // list leaves out what needs no change, but for the directories that must be opened.
@@ -77,6 +84,9 @@ func (in *inverse) list() []changes.Change {
 func (in *inverse) change(d *difference) changes.Change {
 	c := changes.Change{Path: safefs.Name(d.thenPath[1:]), Old: d.now.entry(), New: d.then.entry()}
 	c.At, c.Vacant, c.Leaves = d.nowPath[1:], d.vacant, d.leaves
+	if strings.HasPrefix(c.Old.Digest, indexMark) {
+		c.Old.Digest = "" // The planner's are of bytes.
+	}
 	if d.broken {
 		c.Conflict = "was also changed on the host, between two of the unit's changes"
 	}

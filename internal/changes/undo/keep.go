@@ -19,8 +19,8 @@ import (
 // maxRecopied is the size past which a file that is written in place, as a log or a database is, is copied only once.
 const maxRecopied = 8 << 20
 
-// maxSpared bounds the bytes that a step copies where it could link.
-const maxSpared = 32 << 20
+// maxLinked bounds the files that are remembered to have had only one name.
+const maxLinked = 1000
 
 // tooLarge is the error for a file that does not fit in the store, whose size it holds.
 type tooLarge int64
@@ -83,16 +83,21 @@ func (r *Recorder) keep(rec *record, e *fileop.Entry, was fact) error {
 	return err
 }
 
-// sparesLink says that a file with other names is better copied. Programs such as gzip
-// count a file's names, and would see one in the store. Thousands of them are linked all the same.
+// sparesLink says that a file to which the unit has given further names is better copied. Programs count
+// a file's names, and would see one in the store. The log has them all, so the inode needs no other hold.
 func (r *Recorder) sparesLink(file changes.Entry) bool {
-	if file.Links == 1 || file.Kind != changes.Regular || file.Size > maxRecopied || file.UID != r.user() {
-		return false
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.step.spared += max(file.Size, maxSpared/maxCopies)
-	return r.step.spared <= maxSpared
+	return file.Links > 1 && file.Size <= maxRecopied && r.linked[file.ID()]
+}
+
+func (r *Recorder) noteLink(file changes.Entry) {
+	if r.linked == nil || len(r.linked) == maxLinked {
+		r.linked = map[safefs.ID]bool{}
+	}
+	if file.Links == 1 && file.Kind == changes.Regular && r.undoing == 0 {
+		r.linked[file.ID()] = true
+	}
 }
 
 // inStore calls f with the name of a record's file, and makes the directory for that if need be.

@@ -6,6 +6,7 @@ import (
 
 	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
 // learn adds a file that the log does not mention to the history, as it is now.
@@ -72,4 +73,15 @@ func (s *span) resolve(name string) (v *version, known bool, now string) {
 		}
 	}
 	return dir.now, true, path.Clean(at)
+}
+
+// noteUnfound tells of the files that the unit changed in place, and that only a name which was not found still leads to.
+func (in *inverse) noteUnfound() {
+	var notes []string
+	for _, d := range in.found {
+		if v := d.then; d.changed && v != nil && v.file.elsewhere && len(v.file.slots) == 0 && v.file.now.content != v.content && in.holdings(v).link == "" {
+			notes = append(notes, text.Line(in.show(d.thenPath))+" had another name, which was not found, and which may still hold the unit's change")
+		}
+	}
+	in.notes = append(in.notes, changes.Abridge(notes)...)
 }

@@ -55,6 +55,8 @@ type Recorder struct {
 	undoing flags
 	writing map[safefs.ID]*writing
 	facts   facts
+	// linked holds the latest files that the unit has given a second name.
+	linked map[safefs.ID]bool
 }
 
 // New returns a recorder for a unit that has not started.
@@ -235,6 +237,7 @@ func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
 		switch {
 		case rec.Moved.Links > 0:
 			r.follow(rec)
+			r.noteLink(rec.Moved)
 		case after.Kind == changes.Regular:
 			r.watch(rec, after, mine, mine)
 		default:

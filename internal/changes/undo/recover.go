@@ -101,7 +101,7 @@ func (p *past) outcome(c *record, deadline int64) *record {
 	if !made {
 		return &record{Op: opFailed, Serial: c.Serial, Flags: c.Flags & isKept}
 	}
-	return &record{Op: opMade, Serial: c.Serial, After: now}
+	return &record{Op: opMade, Serial: c.Serial, After: now, Flags: isOpen}
 }
 
 // supplyLook takes a file that could still be written for the unit's, unless it has changed too late for that.

@@ -34,6 +34,7 @@ func (h *history) take(rec *record) error {
 	case opMade:
 		h.change = h.announced[rec.Serial]
 		if h.change != nil && (h.wanted == nil || h.wanted(h.change)) {
+			h.change.Flags |= rec.Flags
 			h.make(h.change, rec.After)
 		}
 		h.spare = h.change
@@ -143,7 +144,7 @@ func (h *history) alter(before *version, after changes.Entry) {
 	case before.unsettled || before.Mode == after.Mode && before.Bits == after.Bits && before.Modified == after.Modified && before.GID == after.GID && before.UID == after.UID:
 		after.Digest = before.Digest
 		before.Entry = after
-	case h.unsettled[f] && (after.Size != before.Size || after.Modified != before.Modified):
+	case h.unsettled[f] && (after.Size != before.Size || h.change.has(isOpen) && after.Modified != before.Modified):
 		// It is open, and may have been written meanwhile.
 		h.edit(&version{Entry: after, file: f, content: &content{own: true}})
 	default:

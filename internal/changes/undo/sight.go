@@ -45,7 +45,7 @@ const lookFlags = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
 
 func (r *Recorder) seeWatched(w *writing) sight {
 	r.mu.Lock()
-	if path := w.path; path != "" {
+	if path := w.path; w.handle == nil {
 		r.mu.Unlock()
 		return see(path)
 	}

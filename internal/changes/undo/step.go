@@ -25,8 +25,6 @@ type step struct {
 	commands       map[string]uint64
 	// digests counts the files that were read for one.
 	digests int
-	// spared is what has been copied in place of a link.
-	spared int64
 }
 
 // begin starts a step, unless one is under way.

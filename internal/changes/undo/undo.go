@@ -98,6 +98,7 @@ func (s *store) undo(request Request, r *Recorder) (result Result, err error) {
 	for _, path := range changes.Abridge(added) {
 		in.notes = append(in.notes, text.Line(s.show(path))+" goes back too, since the unit moved one to the other")
 	}
+	in.noteUnfound()
 	plan, err := p.site().Plan(in.list())
 	if err != nil {
 		return result, err

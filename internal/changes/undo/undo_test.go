@@ -383,13 +383,13 @@ func TestAnotherNameGetsItsContentBackAcrossFileSystems(t *testing.T) {
 
 func TestTheStoreAddsNoNameToAFileThatLivesOn(t *testing.T) {
 	s := startWithFiles(t)
-	s.host("ln g h")
+	s.do("ln g h", "step")
 	start := s.tree()
 	s.do("rm g")
 	var st unix.Stat_t
 	if must(t, unix.Stat(s.dir+"/h", &st)); st.Nlink != 1 {
 		t.Errorf("h has %d names", st.Nlink)
 	}
-	s.undo(Request{Paths: []string{"g"}})
+	s.undo(Request{To: 1, Paths: []string{"g"}})
 	s.want("undone", start)
 }

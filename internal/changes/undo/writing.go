@@ -24,7 +24,7 @@ const (
 
 // writing is a file that the unit may still write to. Its fields are guarded by the recorder's mu.
 type writing struct {
-	// path is "" once the file has lost that name. It is then reached by handle.
+	// path is "" once the file has lost that name. It is reached by handle, if there is one.
 	path   string
 	handle *os.File
 	// opened is the file when this step's record of it was written, and last when it was last looked at.
@@ -81,12 +81,14 @@ func (r *Recorder) follow(rec *record) {
 	}
 }
 
-// grasp takes a handle of a watched file that is about to lose its name, and lives on under another.
+// grasp takes a handle of a file that is still watched, and to which its path may soon not lead.
 func (r *Recorder) grasp(w *writing) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.writing[w.last.ID()] != w || w.handle != nil {
+		return
+	}
 	if fd, err := safefs.Open(unix.AT_FDCWD, w.path, unix.O_PATH); err == nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		w.handle.Close()
 		w.handle = os.NewFile(uintptr(fd), w.path)
 	}
 }
@@ -143,14 +145,12 @@ func (r *Recorder) lookAhead(rec *record, c *fileop.Change) {
 		// If the supervisor is killed, the host's next "git status" leaves nothing to look at.
 		due = append(due, r.watchOf(rec.Moved, rec.From))
 	case rec.destroys() && rec.Before.Links > 1:
-		if w := r.watchOf(rec.Before, rec.Path); w != nil {
-			r.grasp(w)
-			due = append(due, w)
-		}
+		due = append(due, r.watchOf(rec.Before, rec.Path))
 	}
 	for _, w := range due {
 		if w != nil {
 			r.look(w, false, false)
+			r.grasp(w)
 		}
 	}
 }
