@@ -51,6 +51,7 @@ const (
 	isLast                       // the recorder has ended
 	movesOwn                     // the content of the file that moves is the unit's own
 	makesDir                     // what is created is a directory
+	isFinished                   // the undo whose step ends has made all its changes
 )
 
 // record is one entry of the log.

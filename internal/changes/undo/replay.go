@@ -18,6 +18,7 @@ func (h *history) take(rec *record) error {
 		h.steps = append(h.steps, &stepInfo{flags: rec.Flags, began: rec.Time})
 		clear(h.commands)
 	case opEnd:
+		h.steps[h.step()].flags |= rec.Flags & isFinished
 		h.end(rec.Time)
 		if rec.has(isLast) {
 			clear(h.announced)

@@ -32,8 +32,8 @@ type net struct {
 	then, now *version
 	// broken says that the host changed the slot between two of the turns.
 	broken bool
-	// undone says that the last of them was an undo's.
-	undone  bool
+	// halfway says that the last of them was that of an undo which was interrupted.
+	halfway bool
 	time    int64
 	command *command
 }
@@ -92,7 +92,7 @@ func (s *span) netOf(at *slot, path string) (n net) {
 			n.then, n.time = run[0].before, run[0].time
 		}
 		n.now, n.command = run[size-1].after, run[size-1].command
-		n.undone = s.steps[run[size-1].step].flags&isUndo != 0
+		n.halfway = s.steps[run[size-1].step].flags&(isUndo|isFinished) == isUndo
 		n.broken = runs > 1 && !slices.ContainsFunc(run, s.forced)
 	}
 	if last.isDir() && (!n.now.isDir() || n.now.file != last.file) {

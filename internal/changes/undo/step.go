@@ -89,10 +89,13 @@ func (r *Recorder) settle(final bool) error {
 	return r.endStep(final)
 }
 
-// setUndoing ends the step, and gives those that follow these flags.
-func (r *Recorder) setUndoing(how flags) error {
+// setUndoing ends the step with some flags, and gives others to those that follow.
+func (r *Recorder) setUndoing(ended, how flags) error {
 	r.gate.Lock()
 	defer r.gate.Unlock()
+	r.mu.Lock()
+	r.undoing |= ended
+	r.mu.Unlock()
 	err := r.endStep(false)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -124,7 +127,7 @@ func (r *Recorder) endStep(final bool) error {
 		return nil
 	}
 	if !r.step.began.IsZero() {
-		r.log.add(&record{Op: opEnd, Time: r.step.changed.UnixNano()})
+		r.log.add(&record{Op: opEnd, Flags: r.undoing & isFinished, Time: r.step.changed.UnixNano()})
 		r.step = step{number: r.step.number + 1}
 	}
 	return r.log.flush()

@@ -180,15 +180,15 @@ func (s *store) saveConflicts(plan *changes.Plan) (string, error) {
 }
 
 // carryOut makes a plan's changes, as a step that is not the unit's.
-func (r *Recorder) carryOut(plan *changes.Plan, how flags) (err error) {
-	if err := r.setUndoing(how); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, r.setUndoing(0)) }()
+func (r *Recorder) carryOut(plan *changes.Plan, how flags) error {
+	err := r.setUndoing(0, how)
 	for _, act := range plan.Actions(r.Keep) {
-		if err := act(); err != nil {
-			return err
+		if err == nil {
+			err = act()
 		}
 	}
-	return nil
+	if err != nil {
+		return errors.Join(err, r.setUndoing(0, 0))
+	}
+	return r.setUndoing(isFinished, 0)
 }

@@ -219,6 +219,17 @@ func TestDirectoriesGetTheirTimesBack(t *testing.T) {
 	}
 }
 
+func TestAnUndoOfAPathLeavesTheModeOfItsDirectory(t *testing.T) {
+	s := startWithFiles(t)
+	start := s.tree()
+	s.play("chmod d 700; write d/f unit")
+	s.undo(Request{})
+	s.undo(Request{To: Last, Paths: []string{"d/f"}})
+	if got := s.tree()["d"]; got != start["d"] || s.read("d/f") != "unit" {
+		t.Errorf("d is %s, and its file holds %q", got, s.read("d/f"))
+	}
+}
+
 // interruptUndo is an undo that dies after n writes. It reports whether any were left.
 func (s *scene) interruptUndo(n int, paths ...string) (early bool) {
 	p, err := s.r.newPast()
@@ -229,7 +240,7 @@ func (s *scene) interruptUndo(n int, paths ...string) (early bool) {
 	plan, err := p.site().Plan(whole.invert(found).list())
 	must(s.t, err)
 	s.r, err = p.resume()
-	must(s.t, errors.Join(err, s.r.setUndoing(isUndo)))
+	must(s.t, errors.Join(err, s.r.setUndoing(0, isUndo)))
 	actions := plan.Actions(s.r.Keep)
 	for _, act := range actions[:min(n, len(actions))] {
 		must(s.t, act())

@@ -54,8 +54,8 @@ func (w *walk) dirs(then, now *file, above difference) {
 func (w *walk) entry(d difference, name string, ghost *version) {
 	picked := w.picks.has(d.thenPath) || !d.vacant && w.picks.has(d.nowPath)
 	// An undo that was interrupted leaves its temporary names, and directories that it has opened.
-	picked = picked || d.undone && strings.HasPrefix(name, changes.TemporaryPrefix)
-	opened := d.undone && d.then.isDir() && d.now.isDir() && d.then.Mode != d.now.Mode
+	picked = picked || d.halfway && strings.HasPrefix(name, changes.TemporaryPrefix)
+	opened := d.halfway && d.then.isDir() && d.now.isDir() && d.then.Mode != d.now.Mode
 	if !picked && !w.picks.leads(d.thenPath) && !w.picks.leads(d.nowPath) {
 		return
 	}
