@@ -26,6 +26,7 @@ const (
 	PathAppeared    Kind = "path.appeared"
 	PathFollowed    Kind = "path.followed"
 	PathReverted    Kind = "path.reverted"
+	PathLeft        Kind = "path.left"
 	WorkDestroyed   Kind = "work.destroyed"
 	RefRewritten    Kind = "ref.rewritten"
 	MountRearmed    Kind = "mount.rearmed"
@@ -39,8 +40,8 @@ const (
 // Kinds lists every kind of event.
 func Kinds() []Kind {
 	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, CanaryLeak,
-		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, WorkDestroyed, RefRewritten, MountRearmed,
-		IdentityCheck, IdentityChange, AgentTold, PolicyChanged, Gap}
+		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, PathLeft, WorkDestroyed,
+		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.

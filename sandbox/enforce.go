@@ -46,13 +46,7 @@ func (b *Box) Guard(ctx context.Context, plan *mounts.Plan, canaries map[string]
 		return err
 	})
 	steps.Go(func() (err error) {
-		b.git, err = follow.Open(ctx, follow.Options{
-			Policy: c.Policy, Caller: c.Caller, Unit: c.ID, Dir: c.Dir, Nested: plan.WorkTrees(), Seen: seen,
-			Running: follow.Unit{
-				Files: fileop.Root(b.root), Plan: b.Plan, Record: c.Observer.Record, Keep: b.keeper(),
-				Note: func(host string) { b.journal.Note(host, audit.ByGit) }, Rearm: func() { b.guards.Rearm() },
-			},
-		})
+		b.git, err = b.watchGit(ctx, plan)
 		return err
 	})
 	return steps.Wait()
@@ -108,10 +102,6 @@ func (b *Box) Actor(host string, since time.Time) (audit.Actor, string) {
 	return b.journal.Actor(host, since)
 }
 
-// Visit must come before each connection of the unit to a host, and done after it, since
-// the unit may push there. An empty host stands for all. After an error the connection must not be made.
-func (b *Box) Visit(host string) (done func(), err error) { return b.git.Visit(host) }
-
 // Confines says whether Landlock keeps the unit from changing files at a path
 // of the unit. Its rules are fixed at the start, so only there can a writable mount be added.
 func (b *Box) Confines(path string) bool {
@@ -131,21 +121,4 @@ func (b *Box) Mount(ctx context.Context, m policy.Mount) error {
 // and that the unit may have made, which only happens without a broker.
 func (b *Box) CheckPaths(ctx context.Context) (appeared []string, err error) {
 	return b.guards.Appeared(ctx)
-}
-
-// Commits is what a unit did to the repositories of its workspace.
-type Commits struct {
-	// Refs lists the refs that it moved.
-	Refs []string
-	// Commits lists those that it wrote.
-	Commits []audit.Activity
-	// Events holds a path.committed for each protected path that its commits
-	// change, and a ref.rewritten for each of other people's refs that it harmed.
-	Events []audit.Event
-}
-
-// CheckCommits follows Finish.
-func (b *Box) CheckCommits(ctx context.Context) (Commits, error) {
-	report, err := b.git.Finish(ctx, b.Plan().Protects)
-	return Commits(report), err
 }

@@ -39,6 +39,9 @@ func (u *Unit) check(ctx context.Context) {
 	s.checkPaths(ctx, v)
 	u.checkChanges(ctx, s, v)
 	u.checkCommits(ctx, s, v)
+	u.checkSecrets(ctx, s, v)
+	u.checkRules(ctx, s, v)
+	u.checkLeavings(v)
 	u.checkIdentity(s, v)
 	totals := u.record.log.Totals()
 	if u.options.FailOnBlocked {

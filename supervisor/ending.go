@@ -37,6 +37,7 @@ var (
 	identityChanged = cause{"identity-changed", statusCheckFailed}
 	appeared        = cause{"path-appeared", statusCheckFailed}
 	committed       = cause{"path-committed", statusCheckFailed}
+	leftUnsafe      = cause{"path-left", statusCheckFailed}
 	protectionLost  = cause{"protection-lost", statusCheckFailed}
 	identityHalt    = cause{"identity-halt", statusRefused}
 	refused         = cause{"refused", statusRefused}

@@ -28,6 +28,8 @@ type record struct {
 	open func() error
 	log  *recorder.Log
 
+	leavings leavings
+
 	mu        sync.Mutex
 	events    []audit.Event
 	grown     chan struct{}
@@ -72,6 +74,7 @@ func (r *record) create() (err error) {
 // Record, Did, Failed and Lost are for the box.
 func (r *record) Record(e audit.Event) {
 	r.log.Append(e)
+	r.leavings.note(e)
 	r.mu.Lock()
 	observers := r.observers
 	r.mu.Unlock()

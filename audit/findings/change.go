@@ -39,6 +39,8 @@ func (t *tracker) noteChange(e *audit.Event) {
 	switch {
 	case e.Kind == audit.WorkDestroyed:
 		t.noteDestroyed(e)
+	case e.Kind == audit.PathLeft:
+		u.unsure(e, "the unit left something that your tools will act on")
 	case e.Expected:
 		return
 	case opensWindow(e):

@@ -109,6 +109,8 @@ func (t *tracker) groupOf(e *audit.Event) *group {
 	switch e.Kind {
 	case audit.WorkDestroyed:
 		return t.destroyedGroup(e)
+	case audit.PathLeft, audit.PathReverted:
+		return t.leftGroup(e)
 	case audit.WriteBlocked:
 		if unkept(e) {
 			return t.unkeptGroup(e)

@@ -104,7 +104,8 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 
 // makesFindings says whether events of this kind make findings by themselves.
 func makesFindings(kind audit.Kind) bool {
-	return kind.Blocked() || slices.Contains([]audit.Kind{audit.CanaryLeak, audit.PathQuarantined, audit.PathCommitted, audit.RefRewritten, audit.WorkDestroyed}, kind)
+	return kind.Blocked() || slices.Contains([]audit.Kind{audit.CanaryLeak, audit.PathQuarantined, audit.PathCommitted,
+		audit.PathLeft, audit.RefRewritten, audit.WorkDestroyed}, kind)
 }
 
 func (v auditView) printFindings(out *bufio.Writer, all []*findings.Finding) error {

@@ -277,7 +277,7 @@ func severityOf(k audit.Kind) audit.Severity {
 	case audit.CanaryLeak, audit.PathCommitted:
 		return audit.Critical
 	case audit.WriteBlocked, audit.SyscallBlocked, audit.NetBlocked, audit.PathQuarantined, audit.RefRewritten, audit.WorkDestroyed,
-		audit.IdentityChange, audit.Gap:
+		audit.PathLeft, audit.IdentityChange, audit.Gap:
 		return audit.Warning
 	}
 	return audit.Info

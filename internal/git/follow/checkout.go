@@ -34,6 +34,10 @@ type workTree struct {
 	indexed  map[string]indexed
 }
 
+func newWorkTree(repo *history.Repo) *workTree {
+	return &workTree{Repo: repo, root: repo.WorkTree(), gitDir: string(repo.GitDir), followed: map[string]followed{}, indexed: map[string]indexed{}}
+}
+
 // checkout is what one git command asks of protected paths. Git removes a file
 // and then creates it anew. It is told that both have worked, and writes to
 // memory. Nothing is changed until git is done, and the content can be judged.

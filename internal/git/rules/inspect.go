@@ -1,68 +1,15 @@
 package rules
 
 import (
-	"cmp"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/policy"
 )
-
-// maxIncludes is git's own limit on nested includes.
-const maxIncludes = 10
-
-// Named is a path that a setting has git read or run.
-type Named struct {
-	Key, Path string
-	Rule      policy.Rule
-}
-
-// Configured lists the paths that a repository's settings and the user's files bring in.
-// The conditions of includes are taken to hold, since a unit can change branch.
-func Configured(repo gitdir.Repo, workTree, home string, userFiles []string) (found []Named) {
-	expand := func(dir, path string) string {
-		if rest, ok := strings.CutPrefix(path, "~/"); ok {
-			return home + "/" + rest
-		}
-		return gitdir.From(dir, path)
-	}
-	seen := map[string]bool{}
-	var read func(file string, depth int)
-	read = func(file string, depth int) {
-		if depth > maxIncludes || seen[file] {
-			return
-		}
-		seen[file] = true
-		settings, _ := gitdir.ReadConfig(file) // git stops where we do
-		for _, s := range settings {
-			switch section, _, name := s.Parts(); {
-			case s.Value == "":
-			case name == "path" && (section == "include" || section == "includeif"):
-				included := expand(file[:strings.LastIndexByte(file, '/')], s.Value)
-				found = append(found, Named{s.Key, included, Include})
-				if dir, err := filepath.EvalSymlinks(filepath.Dir(included)); err == nil {
-					read(dir+"/"+filepath.Base(included), depth+1)
-				}
-			case s.Key == "core.hookspath":
-				// Hooks run in the work tree, or in the git directory of a bare repository.
-				found = append(found, Named{s.Key, expand(cmp.Or(workTree, repo.Dir), s.Value), Hooks})
-			case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/") && workTree != "":
-				found = append(found, Named{s.Key, expand(workTree, s.Value), Hooks})
-			}
-		}
-	}
-	for _, file := range slices.Concat([]string{"/etc/gitconfig"}, userFiles, []string{repo.Common + "/config", repo.Dir + "/config.worktree"}) {
-		read(file, 0)
-	}
-	return found
-}
 
 // Links lists what a git directory holds besides directories and regular files with
 // one name. It leaves out the git directories and work trees inside.

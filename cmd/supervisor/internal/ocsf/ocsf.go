@@ -53,6 +53,7 @@ var meanings = map[audit.Kind]meaning{
 	audit.MountRearmed:    {class: fileActivity, activity: fileUpdate, action: observed},
 	audit.PathFollowed:    {fileActivity, fileUpdate, allowed, passed},
 	audit.PathReverted:    {fileActivity, fileUpdate, modified, restored},
+	audit.PathLeft:        {detectionFinding, findingCreate, observed, detected},
 	audit.WorkDestroyed:   {detectionFinding, findingCreate, observed, detected},
 	audit.PathCommitted:   {detectionFinding, findingCreate, observed, detected},
 	audit.RefRewritten:    {detectionFinding, findingCreate, observed, detected},
