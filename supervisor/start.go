@@ -91,7 +91,6 @@ func (u *Unit) survey(ctx context.Context, p *plan, s *session) (*mounts.Plan, e
 	}
 	u.record.redactWith(s.secrets.Set, p.argv)
 	u.openUndo(p, s)
-	p.warnings = append(p.warnings, hiddenYetTracked(p.Policy.Workspace, p.Caller.Home, guards.Hidden())...)
 	if err := u.openNetwork(p, s); err != nil {
 		return nil, err
 	}

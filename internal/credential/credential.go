@@ -6,7 +6,6 @@ package credential
 
 import (
 	"bytes"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -154,8 +153,3 @@ var HomePlaces = strings.Fields(`.ssh .gnupg .aws .azure .kube .docker .netrc .n
 
 // FilePatterns match the names of files that hold a project's credentials.
 var FilePatterns = []string{".env", ".env.*", ".netrc", "*.tfstate", "id_rsa", "id_ed25519"}
-
-// IsTemplate says whether a file only shows what such a one would look like.
-func IsTemplate(path string) bool {
-	return slices.Contains([]string{".example", ".sample", ".template", ".dist"}, filepath.Ext(path))
-}
