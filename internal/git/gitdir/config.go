@@ -3,6 +3,7 @@ package gitdir
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"strings"
 )
 
@@ -38,53 +39,116 @@ func ReadConfig(path string) ([]Setting, error) {
 
 // ParseConfig follows git's grammar. At an error it also returns what came before.
 func ParseConfig(text string) ([]Setting, error) {
-	// Git would cut a key short at a NUL, and see another key than we do.
-	if strings.Contains(text, "\x00") {
-		return nil, errSyntax
-	}
-	p := parser{rest: strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")}
 	var settings []Setting
-	var section string
-	for p.rest != "" {
-		ok := true
-		switch c := p.rest[0]; {
-		case isSpace(c):
-			p.next()
-		case c == '#' || c == ';':
-			_, p.rest, _ = strings.Cut(p.rest, "\n")
-		case c == '[':
-			section, ok = p.section()
-		case isLetter(c):
-			s := Setting{Key: section + "." + p.word("-")}
-			if s.Value, ok = p.value(); ok {
-				settings = append(settings, s)
-			}
-		default:
-			ok = false
-		}
-		if !ok {
+	for piece := range Pieces(text) {
+		switch piece.Kind {
+		case Assignment:
+			settings = append(settings, piece.Setting)
+		case Broken:
 			return settings, errSyntax
 		}
 	}
 	return settings, nil
 }
 
+// PieceKind says what a stretch of a configuration file is.
+type PieceKind uint8
+
+// The kinds of piece. A Broken one holds all that follows an error.
+const (
+	Space PieceKind = iota
+	Comment
+	Header
+	Assignment
+	Broken
+)
+
+// Piece is a stretch of a configuration file.
+type Piece struct {
+	Kind    PieceKind
+	Text    string // as it is in the file; only Space ends in a line break
+	Section string // the one that it opens or stands in, with the subsection
+	Setting        // of an Assignment
+}
+
+// Pieces splits a file, so that the texts add up to it.
+func Pieces(text string) iter.Seq[Piece] {
+	return func(yield func(Piece) bool) {
+		// Git would cut a key short at a NUL, and see another key than we do.
+		if strings.Contains(text, "\x00") {
+			yield(Piece{Kind: Broken, Text: text})
+			return
+		}
+		rest, marked := strings.CutPrefix(text, byteOrderMark)
+		if marked && !yield(Piece{Text: byteOrderMark}) {
+			return
+		}
+		var piece Piece
+		for rest != "" {
+			piece = firstPiece(rest, piece.Section)
+			if !yield(piece) {
+				return
+			}
+			rest = rest[len(piece.Text):]
+		}
+	}
+}
+
+const byteOrderMark = "\ufeff"
+
+func firstPiece(text, section string) Piece {
+	p, piece, ok := parser{text}, Piece{Section: section}, true
+	switch c := text[0]; {
+	case isSpace(c):
+		piece.Text = text[:len(text)-len(strings.TrimLeft(text, " \t\r\n"))]
+		return piece
+	case c == '#' || c == ';':
+		piece.Kind = Comment
+		_, p.rest, _ = strings.Cut(text, "\n")
+	case c == '[':
+		piece.Kind = Header
+		piece.Section, ok = p.section()
+	case isLetter(c):
+		piece.Kind, piece.Key = Assignment, section+"."+p.word("-")
+		piece.Value, ok = p.value()
+	default:
+		ok = false
+	}
+	if !ok {
+		return Piece{Kind: Broken, Text: text, Section: section}
+	}
+	piece.Text = strings.TrimSuffix(strings.TrimSuffix(text[:len(text)-len(p.rest)], "\n"), "\r")
+	return piece
+}
+
 // FormatConfig writes settings as a file that parses back to them.
 func FormatConfig(settings []Setting) []byte {
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 	var out []byte
 	var previous string
 	for _, s := range settings {
-		section, sub, name := s.Parts()
-		if sub != "" {
-			section += ` "` + quote.Replace(sub[1:]) + `"`
+		if section, sub, _ := s.Parts(); section+sub != previous {
+			previous = section + sub
+			out = fmt.Appendf(out, "%s\n", FormatHeader(previous))
 		}
-		if section != previous {
-			out, previous = fmt.Appendf(out, "[%s]\n", section), section
-		}
-		out = fmt.Appendf(out, "\t%s = \"%s\"\n", name, quote.Replace(s.Value))
+		out = fmt.Appendf(out, "\t%s\n", s.Format())
 	}
 	return out
+}
+
+var quote = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// FormatHeader writes the header of a section, which may have a subsection.
+func FormatHeader(section string) string {
+	if name, sub, ok := strings.Cut(section, "."); ok {
+		return "[" + name + ` "` + quote.Replace(sub) + `"]`
+	}
+	return "[" + section + "]"
+}
+
+// Format writes the setting as it stands under its header.
+func (s Setting) Format() string {
+	_, _, name := s.Parts()
+	return name + ` = "` + quote.Replace(s.Value) + `"`
 }
 
 type parser struct{ rest string }
@@ -96,6 +160,9 @@ func isLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' }
 func (p *parser) next() byte {
 	if p.rest == "" {
 		return '\n'
+	}
+	if strings.HasPrefix(p.rest, "\r\n") {
+		p.rest = p.rest[1:]
 	}
 	c := p.rest[0]
 	p.rest = p.rest[1:]
