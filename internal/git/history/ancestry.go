@@ -38,6 +38,19 @@ func (o *objects) present(ids []string) ([]*commit, error) {
 	return commits, context.Cause(o.ctx)
 }
 
+// commitOf returns the commit that a ref leads to, or nil.
+func (o *objects) commitOf(refs refValues, ref string) (*commit, error) {
+	id := refs.resolve(ref)
+	if !isID(id) {
+		return nil, nil
+	}
+	commits, err := o.present([]string{id})
+	if len(commits) == 0 {
+		return nil, err
+	}
+	return commits[0], err
+}
+
 // exclusive returns up to limit commits that from reaches and not does not,
 // newest first. Dates only order the walk: a false one can make an old commit
 // look new, and never the reverse.

@@ -147,6 +147,9 @@ func (o *objects) has(in *commit, name string, want entry) (bool, error) {
 // unit cannot have written. A version that was committed before is no edit:
 // it is what a refused checkout left behind.
 func (c *checker) hostEdited(ch difference) (bool, error) {
+	if len(ch.parents) == 1 && slices.Contains(c.work.repo.had[ch.name], ch.result) {
+		return true, nil
+	}
 	holds := func(dir string) bool { return onDisk(dir, ch.name, ch.made.id) == ch.result }
 	if _, outside := c.work.repo.fromWorkspace(ch.name); outside && ch.result == (entry{}) {
 		// The host has deleted a file in the rest of a monorepo.

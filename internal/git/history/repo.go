@@ -2,10 +2,12 @@ package history
 
 import (
 	"cmp"
+	"encoding/hex"
 	"fmt"
 	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"agent-supervisor/internal/git/gitdir"
@@ -30,6 +32,8 @@ type Repo struct {
 
 	site  Site
 	watch *RefWatch
+	// had holds, by path, the versions that HostHad was told of.
+	had map[string][]entry
 	// logSize is how long HEAD's log was.
 	logSize int64
 	// slow is why a remote is not asked again until slowUntil.
@@ -107,6 +111,25 @@ func (s Site) Open(workspace, workTree string) (*Repo, error) {
 		r.Alternates = append(r.Alternates, safefs.Name(dir))
 	}
 	return r, nil
+}
+
+// HostHad notes a version of a guarded path that the host's own index or work tree has held
+// during the run. A mode of zero is the path's absence. A unit may commit that version, and put it back.
+func (r *Repo) HostHad(name string, mode uint32, id []byte) {
+	version := entry{}
+	if mode != 0 {
+		version = entry{mode, hex.EncodeToString(id)}
+	}
+	r.allow(name, version)
+}
+
+func (r *Repo) allow(name string, version entry) {
+	if r.had == nil {
+		r.had = map[string][]entry{}
+	}
+	if !slices.Contains(r.had[name], version) {
+		r.had[name] = append(r.had[name], version)
+	}
 }
 
 // WorkTree returns the work tree's path on the host.

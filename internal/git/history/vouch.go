@@ -118,7 +118,18 @@ func (v *Voucher) VouchHere(name string, content Content) (Proof, bool) {
 			return Proof{c.id, c.source}, true
 		}
 	}
+	for _, version := range v.repo.had[name] {
+		if v.is(version, content, v.start()) {
+			return Proof{Source: "what the host had there"}, true
+		}
+	}
 	return Proof{}, false
+}
+
+// start returns the commit that was checked out when the unit started, or nil.
+func (v *Voucher) start() *commit {
+	c, _ := v.commitOf(v.repo.parseRefs(v.repo.Files), "HEAD") // A commit that cannot be read has nothing.
+	return c
 }
 
 // AtStart says whether the content is what HEAD had when the unit started, and returns that commit.
@@ -150,7 +161,12 @@ func (v *Voucher) at(id, name string, content Content) bool {
 // holds says whether git would check the content out from a commit.
 func (v *Voucher) holds(c *commit, name string, content Content) bool {
 	e, err := v.lookup(c, name)
-	if err != nil || e.mode != content.Mode {
+	return err == nil && v.is(e, content, c)
+}
+
+// is says whether git would check a version out as the content, under the attributes of a commit.
+func (v *Voucher) is(e entry, content Content, c *commit) bool {
+	if e.mode != content.Mode {
 		return false
 	}
 	is := func(data []byte) bool { return blob(e.mode, e.id, bytes.NewReader(data), int64(len(data))) == e }
