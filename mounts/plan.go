@@ -38,14 +38,15 @@ type facts struct {
 	Guards     []Guard
 
 	// These are by the host's.
-	Targets   map[string]target
-	Repos     []string
-	WorkTrees []string
-	Followed  []string
-	Links     []string // in git directories that no broker guards
-	Hidden    []string
-	Matches   map[string][]string
-	Warnings  []string
+	Targets     map[string]target
+	Repos       []string
+	WorkTrees   []string
+	Followed    []string
+	Links       []string // in git directories that no broker guards
+	Hidden      []string
+	Credentials []string
+	Matches     map[string][]string
+	Warnings    []string
 }
 
 // shown is a mount of the unit: a bind, or a mount of the host that came with one.
@@ -136,6 +137,26 @@ func (p *Plan) Warnings() []string { return slices.Clone(p.facts.Warnings) }
 
 // Hidden lists the host paths of the regular files that the policy hides.
 func (p *Plan) Hidden() []string { return slices.Clone(p.facts.Hidden) }
+
+// Guarded lists, in order, the topmost host paths that exist and are protected or hidden.
+func (p *Plan) Guarded() []string {
+	guarded := func(path string) bool {
+		t := p.facts.Targets[path]
+		return t.present() && t.Why.Kind != Pin
+	}
+	var tops []string
+	for path := range p.facts.Targets {
+		above := filepath.Dir(path)
+		for above != "/" && !guarded(above) {
+			above = filepath.Dir(above)
+		}
+		if guarded(path) && above == "/" {
+			tops = append(tops, path)
+		}
+	}
+	slices.Sort(tops)
+	return tops
+}
 
 // Matches lists the topmost matches of a protect pattern, from the workspace.
 func (p *Plan) Matches(pattern string) []string { return slices.Clone(p.facts.Matches[pattern]) }

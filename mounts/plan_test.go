@@ -279,3 +279,18 @@ func TestARevisionLeavesAHalfMadeSubmoduleToItsMaker(t *testing.T) {
 		}
 	}
 }
+
+func TestGuardedAndCredentials(t *testing.T) {
+	dir := workspace(t, "mkdir -p a/b node_modules ../m/deep; touch a/b/c a/.env free node_modules/.env ../m/.env ../m/deep/.env ../.npmrc")
+	up := strings.TrimSuffix(dir, "/w")
+	p := walked(t, &policy.Policy{
+		Workspace: dir, Protect: patternsOf("a/b absent"), Hide: patternsOf("a/b/c a/.env"),
+		Mounts: []policy.Mount{{Source: up + "/m", Target: "/m"}, {Source: up + "/.npmrc", Target: "/npmrc"}},
+	})
+	if got := p.Guarded(); !slices.Equal(got, []string{dir + "/a/.env", dir + "/a/b"}) {
+		t.Errorf("guarded: %q", got)
+	}
+	if got := p.Credentials(); !slices.Equal(got, []string{up + "/.npmrc", up + "/m/.env", dir + "/a/.env"}) {
+		t.Errorf("credentials: %q", got)
+	}
+}

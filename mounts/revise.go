@@ -64,7 +64,7 @@ func (l *Layout) Revise(ctx context.Context, earlier *Plan, news News) (*Plan, e
 			}
 		}
 	}
-	return p.finish(facts{Began: old.Began, Folds: old.Folds, Matches: old.Matches}, s)
+	return p.finish(facts{Began: old.Began, Folds: old.Folds, Matches: old.Matches, Credentials: old.Credentials}, s)
 }
 
 func (l *Layout) unmoved() error {

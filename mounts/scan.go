@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
 )
@@ -44,14 +45,15 @@ type scan struct {
 	helpers errgroup.Group
 	mu      sync.Mutex
 
-	matches   []match
-	workTrees []string    // directories with a .git
-	bare      []string    // directories that are themselves git directories
-	skipped   []string    // directories that were not searched for those
-	sockets   []string    // and FIFOs
-	closed    []directory // that may not be listed
-	followed  []directory // the links that patterns led through
-	err       error
+	matches     []match
+	workTrees   []string    // directories with a .git
+	bare        []string    // directories that are themselves git directories
+	skipped     []string    // directories that were not searched for those
+	sockets     []string    // and FIFOs
+	credentials []string    // by their names
+	closed      []directory // that may not be listed
+	followed    []directory // the links that patterns led through
+	err         error
 }
 
 func (s *scan) run(roots ...directory) {
@@ -191,6 +193,9 @@ func (s *scan) survey(dir string, entries []safefs.Entry) {
 			objects = true
 		case "refs":
 			refs = true
+		}
+		if entry.Type != dirType && credential.MayHold(entry.Name) {
+			found(s, &s.credentials, safefs.Join(dir, entry.Name))
 		}
 		if entry.Type == unix.DT_SOCK || entry.Type == unix.DT_FIFO {
 			found(s, &s.sockets, safefs.Join(dir, entry.Name))
