@@ -158,6 +158,9 @@ func (p *Plan) Guarded() []string {
 	return tops
 }
 
+// Repos lists the host paths of the git directories that the plan guards.
+func (p *Plan) Repos() []string { return slices.Clone(p.facts.Repos) }
+
 // Matches lists the topmost matches of a protect pattern, from the workspace.
 func (p *Plan) Matches(pattern string) []string { return slices.Clone(p.facts.Matches[pattern]) }
 

@@ -69,6 +69,7 @@ type Change struct {
 	// Mode includes the file's type for Make.
 	Mode    uint32
 	Target  string
+	Sets    Setting
 	Syscall string
 	Caller  Caller
 	// GitDir is the host's path of the repository whose git directory it changes, once that is known.
