@@ -220,7 +220,7 @@ func (s sweep) judgeRepo(dir string) {
 	s.judged[dir] = true
 	for _, path := range []string{dir + "/config", dir + "/config.worktree"} {
 		config, err := gitdir.ReadFile(path)
-		if s.changed(path) && (err != nil || len(safefs.Trace(path).Links) > 0 || rules.CheckConfig(nil, config, true) != nil) {
+		if s.changed(path) && (err != nil || len(safefs.Trace(path).Links) > 0 || rules.CheckNewConfig(dir, config) != nil) {
 			s.suspect(path, rules.Config)
 		}
 	}

@@ -158,6 +158,14 @@ func (c Config) In(repo Repo, local Settings) Settings {
 	return settings
 }
 
+// All flattens the configuration as if the condition of every include held.
+func (c Config) All() (settings Settings) {
+	for _, line := range c {
+		settings = append(append(settings, line.Setting), line.Included.All()...)
+	}
+	return settings
+}
+
 // Effective returns the settings that the user and the repository each contribute.
 func (u User) Effective(user Config, repo Repo) (users, local Settings) {
 	if repo.Dir != "" {

@@ -4,83 +4,43 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"agent-supervisor/internal/git/gitdir"
 )
 
-// everyday lists the inert settings that a unit may also change in a repository
-// of the host. Left out are those that would make the host's git sign less,
-// ignore less, keep less, or work on other files than before.
-var everyday = names{
-	"advice":    "*",
-	"author":    "name email",
-	"branch":    "remote merge rebase pushremote description autosetupmerge autosetuprebase sort vscode-merge-base gh-merge-base",
-	"checkout":  "defaultremote guess workers",
-	"color":     "*",
-	"commit":    "verbose cleanup status",
-	"committer": "name email",
-	"core": "filemode autocrlf eol safecrlf quotepath sparsecheckout sparsecheckoutcone compression abbrev " +
-		"longpaths untrackedcache commitgraph multipackindex preloadindex whitespace",
-	"diff":        "algorithm renames renamelimit context noprefix mnemonicprefix colormoved",
-	"feature":     "manyfiles",
-	"fetch":       "prune parallel writecommitgraph",
-	"gc":          "auto autodetach autopacklimit",
-	"http":        "postbuffer version lowspeedlimit lowspeedtime",
-	"index":       "sparse version threads",
-	"init":        "defaultbranch",
-	"lfs":         "repositoryformatversion access locksverify",
-	"log":         "date decorate follow",
-	"maintenance": "auto autodetach",
-	"merge":       "ff conflictstyle renames renamelimit log",
-	"pack":        "threads window depth compression windowmemory",
-	"pull":        "rebase ff",
-	"push":        "default autosetupremote followtags",
-	"rebase":      "autosquash autostash updaterefs",
-	"remote":      "tagopt prune gh-resolved",
-	"rerere":      "enabled autoupdate",
-	"safe":        "directory",
-	"status":      "short branch",
-	"submodule":   "url active branch shallow recurse update",
-	"tag":         "sort",
-	"user":        "name email useconfigonly",
+// ConfigFacts is what the rules need to know besides a configuration file's text.
+type ConfigFacts struct {
+	// Own says that the unit made the repository.
+	Own bool
+	// PerWorktree says that the file is a config.worktree of one of the host's repositories.
+	PerWorktree bool
+	// IsWorkTree says whether a value of core.worktree leads to the repository's own work tree.
+	IsWorkTree func(value string) bool
+
+	// The rest is only for a repository of the host.
+
+	// Others holds the settings of the user's files, and of those that the repository's include.
+	Others gitdir.Settings
+	// HadBranch says whether a branch was there when the unit started.
+	HadBranch func(name string) bool
+	// Modules holds the settings in the .gitmodules of WorkTree.
+	Modules  gitdir.Settings
+	WorkTree string
 }
 
-// switches may be turned on where they are unset, but not changed or removed.
-// They are what "git lfs install --local" and "git sparse-checkout" write.
-var switches = []gitdir.Setting{
-	{Key: "filter.lfs.clean", Value: "git-lfs clean -- %f"},
-	{Key: "filter.lfs.smudge", Value: "git-lfs smudge -- %f"},
-	{Key: "filter.lfs.smudge", Value: "git-lfs smudge --skip -- %f"},
-	{Key: "filter.lfs.process", Value: "git-lfs filter-process"},
-	{Key: "filter.lfs.process", Value: "git-lfs filter-process --skip"},
-	{Key: "filter.lfs.required", Value: "true"},
-	{Key: "extensions.worktreeconfig", Value: "true"},
-}
-
-// plainRemote keeps out a remote that is named like a URL or a path, which git
-// would use in place of that URL or path.
-var plainRemote = regexp.MustCompile(`^\.\w[\w.@+-]*$`)
-
-// CheckConfig returns nil if a unit may replace the configuration before by
-// after. Otherwise the error names the keys in the way, and never a value or a
-// subsection, since those can hold passwords. own says that the unit created
-// the repository.
-func CheckConfig(before, after []byte, own bool) error {
-	return new(ConfigFile).Check(before, after, own)
-}
-
-// ConfigFile checks one unit's successive changes to one file. It remembers
-// the remotes that the unit added, and lets it change and remove those too.
-// It is not safe for concurrent use.
+// ConfigFile checks one unit's successive changes to one file, and remembers
+// which of the settings are the unit's. It is not safe for concurrent use.
 type ConfigFile struct {
-	added map[string][]gitdir.Setting // by subsection, the addresses as the unit left them
+	// added holds the settings that the unit has put there, and removed the host's routing that it has taken away.
+	added   map[gitdir.Setting]bool
+	removed gitdir.Settings
 }
 
-// Check is like CheckConfig.
-func (f *ConfigFile) Check(before, after []byte, own bool) error {
+// Check returns nil if a unit may replace the configuration before by after. Otherwise the error
+// names the keys in the way, and never a value or a subsection, since those can hold passwords.
+func (f *ConfigFile) Check(before, after []byte, facts ConfigFacts) error {
 	if bytes.Equal(before, after) {
 		return nil
 	}
@@ -92,71 +52,105 @@ func (f *ConfigFile) Check(before, after []byte, own bool) error {
 	if err != nil {
 		return fmt.Errorf("the new file is %w", err)
 	}
-	c := configChange{own: own, was: map[string]bool{}, addresses: addresses(old), added: f.added}
-	for _, s := range old {
-		c.was[s.Key] = true
-		c.includes = c.includes || s.IsInclude()
-	}
+	c := configChange{routes: f.routes(old, facts), added: f.added, old: setOf(old), next: setOf(next)}
 	// What is not free must stay, in its order: git takes the last value of a key.
 	if keys := differing(c.fixed(old), c.fixed(next)); len(keys) > 0 {
 		return fmt.Errorf("a unit may not change %s", strings.Join(keys, ", "))
 	}
-	f.added = addresses(next)
-	for sub := range f.added {
-		if !c.unitsRemote(sub) {
-			delete(f.added, sub)
-		}
+	if facts.Own && mirrorsFromWorkTree(next) && !mirrorsFromWorkTree(old) {
+		return errors.New("a unit may not change remote.mirror")
 	}
+	f.remember(old, c)
 	return nil
 }
 
-// addresses groups the URLs of the remotes by subsection.
-func addresses(settings []gitdir.Setting) map[string][]gitdir.Setting {
-	found := map[string][]gitdir.Setting{}
-	for _, s := range settings {
-		if section, sub, name := s.Parts(); section == "remote" && (name == "url" || name == "pushurl") {
-			found[sub] = append(found[sub], s)
-		}
-	}
-	return found
+// CheckNewConfig judges, on the host, the whole configuration of a git directory that a unit made.
+func CheckNewConfig(dir string, config []byte) error {
+	isWorkTree := func(value string) bool { return gitdir.IsWorkTree(dir, value) }
+	return new(ConfigFile).Check(nil, config, ConfigFacts{Own: true, IsWorkTree: isWorkTree})
 }
 
-// configChange is what is known of the file before a change.
+func (f *ConfigFile) remember(old []gitdir.Setting, c configChange) {
+	wasHosts := setOf(f.removed)
+	added := map[gitdir.Setting]bool{}
+	for s := range c.next {
+		if f.added[s] || !c.old[s] && !wasHosts[s] {
+			added[s] = true
+		}
+	}
+	f.removed = slices.DeleteFunc(f.removed, func(s gitdir.Setting) bool { return c.next[s] })
+	for _, s := range old {
+		if !c.next[s] && !f.added[s] && routing.has(s) {
+			f.removed = append(f.removed, s)
+		}
+	}
+	f.added = added
+}
+
+// mirrorsFromWorkTree is true where a plain "git push" would force and delete branches. "git clone --mirror" is bare.
+func mirrorsFromWorkTree(settings gitdir.Settings) bool {
+	isMirror := func(s gitdir.Setting) bool { return s.Name() == "remote.mirror" }
+	return slices.ContainsFunc(settings, isMirror) && !gitdir.IsTrue(settings.Get("core.bare"))
+}
+
+func setOf(settings []gitdir.Setting) map[gitdir.Setting]bool {
+	set := make(map[gitdir.Setting]bool, len(settings))
+	for _, s := range settings {
+		set[s] = true
+	}
+	return set
+}
+
+// configChange is one change while it is checked.
 type configChange struct {
-	own, includes    bool
-	was              map[string]bool
-	addresses, added map[string][]gitdir.Setting
+	routes
+	added, old, next map[gitdir.Setting]bool
 }
 
 func (c configChange) fixed(settings []gitdir.Setting) []gitdir.Setting {
-	return slices.DeleteFunc(slices.Clone(settings), c.free)
+	return slices.DeleteFunc(slices.Clone(settings), func(s gitdir.Setting) bool {
+		return (!c.next[s] || c.mayAdd(s)) && (!c.old[s] || c.mayRemove(s))
+	})
 }
 
-// free says whether the unit may add and remove the setting.
-func (c configChange) free(s gitdir.Setting) bool {
-	section, sub, name := s.Parts()
+func (c configChange) mayAdd(s gitdir.Setting) bool {
 	switch {
-	case slices.Contains(switches, s) && (c.own || !c.was[s.Key]):
-		return true
+	case slices.Contains(switches, s):
+		return c.Own || len(c.values[s.Key]) == 0
 	case !isInert(s):
 		return false
-	case c.own:
-		return true
-	case section == "remote" && (name == "url" || name == "pushurl"):
-		return c.unitsRemote(sub)
-	case section == "remote" && name == "fetch" && sub != "":
-		// Any other destination would let the host's next fetch overwrite its branches.
-		_, destination, _ := strings.Cut(s.Value, ":")
-		return strings.HasPrefix(destination, "refs/remotes/"+sub[1:]+"/")
+	case c.Own:
+		return s.Key != "core.worktree" || c.IsWorkTree(s.Value)
+	case routing.has(s):
+		return !c.PerWorktree && c.mayRoute(s)
 	}
-	return everyday.has(section, name)
+	return isEveryday(s) || s == newFormat
 }
 
-// unitsRemote says whether a remote is new, or still as the unit added it. The
-// host's cannot be removed either, or the next step could add it anew. An
-// included file may define any remote, so then none counts as new.
-func (c configChange) unitsRemote(sub string) bool {
-	return plainRemote.MatchString(sub) && !c.includes && slices.Equal(c.addresses[sub], c.added[sub])
+func (c configChange) mayRemove(s gitdir.Setting) bool {
+	switch {
+	case c.added[s]:
+		return true
+	case c.Own:
+		return isInert(s) || slices.Contains(switches, s)
+	case routing.has(s):
+		return !c.PerWorktree && c.mayUnroute(s)
+	}
+	return isEveryday(s) || s == oldFormat && c.next[newFormat]
+}
+
+// mayUnroute lets git delete and rename branches, and take a submodule out. The
+// host's remotes cannot be removed, or the next step could add them anew.
+func (c configChange) mayUnroute(s gitdir.Setting) bool {
+	switch s.Name() {
+	case "remote.url", "remote.pushurl", "remote.gh-resolved", "checkout.defaultremote":
+		return false
+	case "remote.fetch":
+		name := subsection(s)
+		all := gitdir.Setting{Key: s.Key, Value: "+refs/heads/*:refs/remotes/" + name + "/*"}
+		return c.next[all] && tracksNamesake(name, s.Value)
+	}
+	return true
 }
 
 // differing names the keys that are added or removed, or else those that moved.
@@ -191,47 +185,3 @@ func differing(a, b []gitdir.Setting) []string {
 
 // maxNamed keeps an error about a long file short.
 const maxNamed = 10
-
-// names lists settings by section; "*" is all of a section.
-type names map[string]string
-
-func (n names) has(section, name string) bool {
-	return n[section] == "*" || slices.Contains(strings.Fields(n[section]), name)
-}
-
-// inert lists, with everyday, the settings that cannot make git run a program
-// or read more configuration. It is an allow list because git, and tools built
-// on it, keep gaining settings that name programs.
-var inert = names{
-	"commit": "gpgsign",
-	"core": "repositoryformatversion bare logallrefupdates ignorecase precomposeunicode symlinks worktree " +
-		"sharedrepository excludesfile trustctime",
-	"extensions": "objectformat refstorage worktreeconfig relativeworktrees partialclone preciousobjects",
-	"feature":    "experimental",
-	"fetch":      "prunetags fsckobjects",
-	"gc":         "pruneexpire reflogexpire reflogexpireunreachable",
-	"index":      "skiphash",
-	"receive":    "denycurrentbranch denydeletes denynonfastforwards fsckobjects",
-	"remote":     "url pushurl fetch push mirror promisor partialclonefilter pushdefault",
-	"status":     "showuntrackedfiles",
-	"submodule":  "ignore",
-	"tag":        "gpgsign",
-	"user":       "signingkey",
-}
-
-// isInert says whether a setting is known to run nothing.
-func isInert(s gitdir.Setting) bool {
-	section, _, name := s.Parts()
-	switch name {
-	case "url", "pushurl", "remote", "pushremote", "pushdefault", "partialclone":
-		// "helper::address" runs a transport helper, and "ext::" any command.
-		if helper, _, found := strings.Cut(s.Value, "::"); found && !strings.Contains(helper, "[") || strings.HasPrefix(s.Value, "-") {
-			return false
-		}
-	case "update":
-		if strings.HasPrefix(s.Value, "!") {
-			return false
-		}
-	}
-	return everyday.has(section, name) || inert.has(section, name)
-}

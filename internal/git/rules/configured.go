@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/shell"
 	"agent-supervisor/policy"
 )
 
@@ -28,6 +29,8 @@ func Configured(repo gitdir.Repo, workTree, home string, userFiles []string) (fo
 		}
 		return gitdir.From(dir, path)
 	}
+	// Git runs its programs at the top of the work tree, or in the git directory of a bare repository.
+	scope := shell.Scope{Dir: cmp.Or(workTree, repo.Dir), Vars: map[string]string{"HOME": home, "GIT_DIR": repo.Dir, "GIT_PREFIX": ""}}
 	seen := map[string]bool{}
 	var read func(file string, depth int)
 	read = func(file string, depth int) {
@@ -46,10 +49,14 @@ func Configured(repo gitdir.Repo, workTree, home string, userFiles []string) (fo
 					read(dir+"/"+filepath.Base(included), depth+1)
 				}
 			case s.Key == "core.hookspath":
-				// Hooks run in the work tree, or in the git directory of a bare repository.
-				found = append(found, Named{s.Key, expand(cmp.Or(workTree, repo.Dir), s.Value), Hooks})
-			case s.Key == "core.fsmonitor" && strings.Contains(s.Value, "/") && workTree != "":
-				found = append(found, Named{s.Key, expand(workTree, s.Value), Hooks})
+				found = append(found, Named{s.Key, expand(scope.Dir, s.Value), Hooks})
+			case s.Key == "init.templatedir":
+				// Each new repository gets the hooks and the settings that are there.
+				found = append(found, Named{s.Key, expand(scope.Dir, s.Value), Hooks})
+			default:
+				for _, script := range scripts(scope, s) {
+					found = append(found, Named{s.Name(), script, Program})
+				}
 			}
 		}
 	}

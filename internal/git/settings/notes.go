@@ -12,8 +12,20 @@ import (
 	"agent-supervisor/policy"
 )
 
+// signed is a setting that makes git sign, what it then signs, and the flag that stops it.
+type signed struct{ key, what, flag string }
+
 // signing lists the settings that make git sign. Without a key they would make it fail.
-var signing = []string{"commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign"}
+var signing = []signed{
+	{"commit.gpgsign", "commits", "--no-gpg-sign"},
+	{"tag.gpgsign", "tags", "--no-sign"},
+	{"tag.forcesignannotated", "tags", "--annotate"},
+	{"push.gpgsign", "pushes", "--no-signed"},
+}
+
+func signs(setting gitdir.Setting) bool {
+	return slices.ContainsFunc(signing, func(s signed) bool { return s.key == setting.Key })
+}
 
 func (p *planner) get(key string) string { return cmp.Or(p.local.Get(key), p.users.Get(key)) }
 
@@ -50,17 +62,18 @@ func (p *planner) carryKey(value string) (string, bool) {
 }
 
 func (p *planner) noteSigning() {
-	if p.canSign || !gitdir.IsTrue(p.get("commit.gpgsign")) {
+	i := slices.IndexFunc(signing, func(s signed) bool { return gitdir.IsTrue(p.get(s.key)) })
+	if p.canSign || i < 0 {
 		return
 	}
-	effect, offer := "will be unsigned", "--mount ~/.gnupg:~/.gnupg:rw"
-	if gitdir.IsTrue(p.local.Get("commit.gpgsign")) {
-		effect = "will fail without --no-gpg-sign"
+	s, effect, offer := signing[i], "will be unsigned", "--mount ~/.gnupg:~/.gnupg:rw"
+	if gitdir.IsTrue(p.local.Get(s.key)) {
+		effect = "will fail without " + s.flag
 	}
 	if p.get("gpg.format") == "ssh" {
 		offer = `--mount "$SSH_AUTH_SOCK" --env SSH_AUTH_SOCK`
 	}
-	p.note("commit.gpgsign is set, but the unit has no key, so its commits %s; to offer your key, pass %s", effect, offer)
+	p.note("%s is set, but the unit has no key, so its %s %s; to offer your key, pass %s", s.key, s.what, effect, offer)
 }
 
 // noteDrivers names the filters and merge drivers that the repository uses and

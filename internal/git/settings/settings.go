@@ -106,7 +106,7 @@ func (p *planner) translate(config gitdir.Config) []gitdir.Setting {
 			s.Value = p.carryHooks(s.Value)
 		case s.Key == "user.signingkey":
 			s.Value, keep = p.carryKey(s.Value)
-		case slices.Contains(signing, s.Key):
+		case signs(s):
 			keep = p.canSign
 		case isViewer(s):
 			keep = p.hasProgram(s.Value)

@@ -98,6 +98,7 @@ func TestNotices(t *testing.T) {
 		"no key":               {script: ssh, note: "will be unsigned; to offer your key, pass --mount \"$SSH_AUTH_SOCK\"", probe: "! git config commit.gpgsign"},
 		"an agent":             {script: ssh, agent: "/agent", probe: "git config commit.gpgsign; grep AAAA $(git config user.signingkey)"},
 		"the repository signs": {script: "git config commit.gpgSign true", note: "will fail"},
+		"tags alone":           {script: "git config --global tag.gpgSign true", note: "its tags will be unsigned", probe: "! git config tag.gpgsign"},
 		"an unused filter":     {script: filter},
 		"a missing filter":     {script: filter + "echo '* filter=crypt' >.gitattributes", note: "needs the program no-such-program"},
 		"a file outside":       {script: "touch ~/x; git config core.excludesFile '~/x'", note: "/x:/home/unit/x"},

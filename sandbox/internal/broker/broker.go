@@ -100,7 +100,7 @@ type Broker struct {
 // New prepares to serve a unit that has not started yet.
 func New(o Options) (_ *Broker, err error) {
 	b := &Broker{Options: o, files: fileop.Root(o.Root), free: map[int]bool{}, truncation: unitinit.Landlock() >= 3}
-	b.judge, b.drafts.Exclusive = judge.New(b.files, o.Repos), &b.names
+	b.judge, b.drafts.Exclusive = judge.New(b.files, o.Repos, o.Git), &b.names
 	if b.user, err = caller.Current(); err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package judge
 import (
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -11,7 +10,6 @@ import (
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/repos"
 	"agent-supervisor/internal/git/rules"
-	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 )
 
@@ -54,6 +52,9 @@ func (q *question) checkPart(n *name, part repos.Part) error {
 		return nil
 	}
 	if part.Dir != "" {
+		if err := q.checkRemoval(n, part); err != nil {
+			return err
+		}
 		if err := q.checkInside(n, part); err != nil {
 			return err
 		}
@@ -124,26 +125,4 @@ func (q *question) checkLock(n *name, own bool) error {
 		return nil
 	}
 	return q.refuse(n.Path, rules.Config)
-}
-
-// MaxConfig bounds the configuration of a repository.
-const MaxConfig = 8 << 20
-
-// configs remembers, by path, what the unit has done to each configuration file.
-type configs struct {
-	mu     sync.Mutex
-	byPath map[string]*rules.ConfigFile
-}
-
-// CheckConfig judges the content that a decision to Install or Draft left open. It returns nil if that may be installed.
-func (j *Judge) CheckConfig(plan *mounts.Plan, path string, before, after []byte, own bool) *Refusal {
-	j.configs.mu.Lock()
-	defer j.configs.mu.Unlock()
-	if j.configs.byPath[path] == nil {
-		j.configs.byPath[path] = &rules.ConfigFile{}
-	}
-	if err := j.configs.byPath[path].Check(before, after, own); err != nil {
-		return refuse(plan, path, rules.Config, err.Error())
-	}
-	return nil
 }

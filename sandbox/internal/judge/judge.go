@@ -35,11 +35,11 @@ type Judge struct {
 }
 
 // New makes a judge that knows of no change yet.
-func New(files fileop.Files, tracker *repos.Tracker) *Judge {
+func New(files fileop.Files, tracker *repos.Tracker, host Host) *Judge {
 	return &Judge{
 		files: files, repos: tracker,
 		fresh:   freshFiles{now: time.Now, made: map[string]time.Time{}},
-		configs: configs{byPath: map[string]*rules.ConfigFile{}},
+		configs: configs{host: host, byPath: map[string]*configFile{}},
 	}
 }
 
@@ -120,6 +120,7 @@ func (j *Judge) Made(plan *mounts.Plan, c *fileop.Change, d *Decision) {
 		j.adopt(plan, d.adopts)
 	}
 	j.repos.Follow(c)
+	j.configs.follow(c)
 	j.fresh.note(c, d.besideGuard)
 }
 

@@ -63,7 +63,7 @@ func newWorld(t testing.TB, more string, change func(*policy.Policy)) *world {
 	rig.Must(t, err)
 	root, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
 	rig.Must(t, err)
-	w.Judge = New(fileop.Root(root), repos.New(fileop.Root(root)))
+	w.Judge = New(fileop.Root(root), repos.New(fileop.Root(root)), noHost{})
 	t.Cleanup(func() { w.repos.Close(); unix.Close(root) })
 	w.fresh.now = func() time.Time { return time.Now().Add(time.Hour) }
 	return w

@@ -1,0 +1,33 @@
+package gitdir
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+)
+
+// IsWorkTree says whether a value of core.worktree leads to a directory that leads back to the git directory.
+func IsWorkTree(dir, value string) bool {
+	repo, err := Find(From(dir, value))
+	return err == nil && repo.Dir == resolved(dir)
+}
+
+// Reached lists, with links resolved, what exists of the places where git may look
+// for the repository at a local path that the git directory dir has for a remote.
+func Reached(dir, path string) (places []string) {
+	starts := []string{""}
+	if !filepath.IsAbs(path) {
+		starts = slices.AppendSeq([]string{dir, Repo{Dir: dir, Common: dir}.WorkTree()}, maps.Values(WorkTrees(dir)))
+	}
+	for _, start := range starts {
+		for _, suffix := range []string{"", ".git"} {
+			base := From(start, path) + suffix
+			if repo, err := Find(base); err == nil {
+				places = append(places, repo.Common)
+			} else if exists(base + "/HEAD") {
+				places = append(places, resolved(base))
+			}
+		}
+	}
+	return places
+}

@@ -1,0 +1,175 @@
+package judge
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/history"
+	"agent-supervisor/internal/git/repos"
+	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/mounts"
+)
+
+// MaxConfig bounds the configuration of a repository.
+const MaxConfig = 8 << 20
+
+// Host tells of the repositories and their user as the host has them.
+type Host interface {
+	// Recorded returns a repository as it was at the start, by its common directory, or nil.
+	Recorded(common string) *history.Repo
+	User() gitdir.User
+}
+
+// configs remembers what the unit has done to each configuration file.
+type configs struct {
+	host Host
+
+	mu     sync.Mutex
+	byPath map[string]*configFile
+}
+
+type configFile struct {
+	rules.ConfigFile
+	own bool
+}
+
+// CheckConfig judges the content that a decision to Install or Draft left open. It returns nil if that may be installed.
+func (j *Judge) CheckConfig(plan *mounts.Plan, path string, before, after []byte, own bool) *Refusal {
+	// A worktree that the unit adds to one of the host's repositories shares its branches and remotes.
+	if dir := filepath.Dir(path); own && j.repos.IsLinked(dir) {
+		own = j.repos.Owns(plan, repos.Common(dir))
+	}
+	facts := j.configs.facts(plan, path, own)
+	facts.IsWorkTree = func(value string) bool { return j.mayBeWorkTree(plan, filepath.Dir(path), value) }
+
+	j.configs.mu.Lock()
+	defer j.configs.mu.Unlock()
+	file := cmp.Or(j.configs.byPath[path], &configFile{})
+	if err := file.Check(before, after, facts); err != nil {
+		return refuse(plan, path, rules.Config, err.Error())
+	}
+	file.own, j.configs.byPath[path] = own, file
+	return nil
+}
+
+func (c *configs) facts(plan *mounts.Plan, path string, own bool) rules.ConfigFacts {
+	facts := rules.ConfigFacts{Own: own, PerWorktree: !own && !rules.Is(filepath.Base(path), "config")}
+	if own {
+		return facts
+	}
+	dir, _ := plan.At(filepath.Dir(path)).Host()
+	common, user := repos.Common(dir), c.host.User()
+	facts.Others = slices.Concat(user.Config(), user.Read(common+"/config", common+"/config.worktree")).All()
+	facts.WorkTree = cmp.Or(gitdir.Repo{Dir: common, Common: common}.WorkTree(), filepath.Dir(common))
+	hadBranch := func() func(string) bool { return func(string) bool { return false } }
+	if repo := c.host.Recorded(common); repo != nil {
+		facts.WorkTree, hadBranch = repo.WorkTree(), sync.OnceValue(repo.HadBranch)
+	}
+	facts.HadBranch = func(name string) bool { return hadBranch()(name) }
+	facts.Modules, _ = gitdir.ReadConfig(facts.WorkTree + "/.gitmodules") // most have none
+	return facts
+}
+
+// mayBeWorkTree judges the core.worktree of a git directory of the unit's. MendConfigs looks again.
+func (j *Judge) mayBeWorkTree(plan *mounts.Plan, dir, value string) bool {
+	workTree := filepath.Clean(gitdir.From(dir, value))
+	// In a copy that is being made, a submodule's directory may come before its work tree.
+	if top, _, ok := strings.Cut(dir, "/.git/modules/"); ok && workTree != top && safefs.Within(top, workTree) && j.repos.Owns(plan, top+"/.git") {
+		return true
+	}
+	pointer, _, _ := j.files.Read(fileop.At(workTree+"/.git"), unix.PathMax) // Without one it is another's.
+	target, ok := strings.CutPrefix(strings.TrimSpace(string(pointer)), "gitdir: ")
+	return ok && filepath.Clean(gitdir.From(workTree, target)) == dir || workTree+"/.git" == dir
+}
+
+// checkRemoval stops "git remote remove" at its first lock, before it has deleted anything.
+// It spares an honest unit the loss; the remote itself is kept by CheckConfig.
+func (q *question) checkRemoval(n *name, part repos.Part) error {
+	isLock := slices.Contains([]string{"config.lock", "packed-refs.lock", "tables.list.lock"}, n.Name)
+	if !isLock || q.Op != fileop.Open || q.Caller == nil {
+		return nil
+	}
+	argv, common := q.Caller.Argv(), repos.Common(part.Dir)
+	if command.Of(argv) != "remote" || q.repos.Owns(q.plan, common) {
+		return nil
+	}
+	path := common + "/config"
+	config, _, _ := q.files.Read(fileop.At(path), MaxConfig) // Without one there is no remote.
+	q.configs.mu.Lock()
+	defer q.configs.mu.Unlock()
+	if err := cmp.Or(q.configs.byPath[path], &configFile{}).CheckRemoval(config, argv[slices.Index(argv, "remote")+1:]); err != nil {
+		return refuse(q.plan, path, rules.Config, err.Error())
+	}
+	return nil
+}
+
+// follow takes in the unit's renaming of a directory.
+func (c *configs) follow(change *fileop.Change) {
+	if change.Op != fileop.Rename || change.From.Type != unix.DT_DIR && !change.Exchanges() {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	moved := map[string]*configFile{}
+	for path, file := range c.byPath {
+		if rel, ok := safefs.Rel(change.From.Path, path); ok {
+			moved[safefs.Join(change.Path, rel)] = file
+			delete(c.byPath, path)
+		} else if rel, ok := safefs.Rel(change.Path, path); ok && change.Exchanges() {
+			moved[safefs.Join(change.From.Path, rel)] = file
+			delete(c.byPath, path)
+		}
+	}
+	maps.Copy(c.byPath, moved)
+}
+
+// Mend is what a configuration file of the host is to hold instead, with a sentence for each change.
+type Mend struct {
+	Host    string
+	Content []byte
+	Details []string
+}
+
+// MendConfigs is for when the unit is dead. It says what of the unit's settings would mislead the host's git.
+func (j *Judge) MendConfigs(plan *mounts.Plan) (mends []Mend) {
+	j.configs.mu.Lock()
+	defer j.configs.mu.Unlock()
+	for _, path := range slices.Sorted(maps.Keys(j.configs.byPath)) {
+		host, _ := plan.At(path).Host()
+		config, err := gitdir.ReadFile(host)
+		if err != nil {
+			continue // The repository is gone.
+		}
+		file := j.configs.byPath[path]
+		if content, details := file.Mend(config, j.configs.endFacts(plan, path, file.own)); details != nil {
+			mends = append(mends, Mend{host, content, details})
+		}
+	}
+	return mends
+}
+
+func (c *configs) endFacts(plan *mounts.Plan, path string, own bool) rules.EndFacts {
+	dir, _ := plan.At(filepath.Dir(path)).Host()
+	facts := rules.EndFacts{ConfigFacts: c.facts(plan, path, own), HasBranch: func(string) bool { return false }}
+	if repo := c.host.Recorded(dir); repo != nil {
+		facts.HasBranch = repo.HasBranch()
+	}
+	facts.IsWorkTree = func(value string) bool { return gitdir.IsWorkTree(dir, value) }
+	facts.IsUnseen = func(address string) bool {
+		return slices.ContainsFunc(gitdir.Reached(dir, address), func(reached string) bool {
+			host, _ := plan.At(reached).Host()
+			return host != reached
+		}) || strings.HasPrefix(address, "~")
+	}
+	return facts
+}
