@@ -23,6 +23,9 @@ const (
 	UnitMark     = "# Written by the supervisor.\n"
 )
 
+// UnitViews is included last in a unit's settings. The supervisor writes it only if the unit needs it.
+const UnitViews = "/home/unit/.config/git/guarded/config"
+
 // User is someone whose git configuration is to be read.
 type User struct {
 	Home      string

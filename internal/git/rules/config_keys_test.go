@@ -74,14 +74,14 @@ func TestEveryKeyIsGitsOrANamedTools(t *testing.T) {
 
 func TestEveryKeyThatNamesAProgramIsKnown(t *testing.T) {
 	suspect := regexp.MustCompile(`(cmd|command|program|hook|helper|editor|pager|driver|\.path)$`)
-	others := strings.Fields("alias.command color.pager include.path includeif.path")
+	others := strings.Fields("advice.ignoredhook advice.waitingforeditor alias.command color.pager gitcvs.dbdriver include.path includeif.path")
 	for _, key := range gitsKeys(t) {
 		s := gitdir.Setting{Key: key}
 		runs := commandLines.has(s) || programs.has(s)
 		if runs && isInert(s) {
 			t.Errorf("a unit may set %s", key)
 		}
-		if suspect.MatchString(key) && !runs && !slices.Contains(others, key) && key != "gitcvs.dbdriver" {
+		if suspect.MatchString(key) && !runs && !slices.Contains(others, key) {
 			t.Errorf("%s seems to name a program", key)
 		}
 	}

@@ -29,6 +29,7 @@ var own = []gitdir.Setting{
 	{Key: "gc.worktreepruneexpire", Value: "never"},
 	// What is fetched stays packed, so that a loose commit is one that the unit made.
 	{Key: "fetch.unpacklimit", Value: "1"},
+	{Key: "include.path", Value: gitdir.UnitViews},
 }
 
 // Unit is what a unit's git gets.
