@@ -121,6 +121,7 @@ func New(o Options) (_ *Broker, err error) {
 // Close is for when the unit is dead. It returns once all its drafts have been judged.
 func (b *Broker) Close() {
 	b.drafts.Wait()
+	b.mendConfigs()
 	unix.Close(b.programs)
 }
 

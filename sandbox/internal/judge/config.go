@@ -2,6 +2,7 @@ package judge
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -135,9 +136,11 @@ func (c *configs) follow(change *fileop.Change) {
 
 // Mend is what a configuration file of the host is to hold instead, with a sentence for each change.
 type Mend struct {
+	File
 	Host    string
-	Content []byte
 	Details []string
+	// Err says that the file could not be read, and so may hold anything that was once allowed.
+	Err error
 }
 
 // MendConfigs is for when the unit is dead. It says what of the unit's settings would mislead the host's git.
@@ -146,13 +149,14 @@ func (j *Judge) MendConfigs(plan *mounts.Plan) (mends []Mend) {
 	defer j.configs.mu.Unlock()
 	for _, path := range slices.Sorted(maps.Keys(j.configs.byPath)) {
 		host, _ := plan.At(path).Host()
-		config, err := gitdir.ReadFile(host)
-		if err != nil {
-			continue // The repository is gone.
+		config, mode, err := safefs.ReadAt(unix.AT_FDCWD, host, MaxConfig)
+		if safefs.Gone(err) || errors.Is(err, safefs.ErrSpecial) {
+			continue
 		}
 		file := j.configs.byPath[path]
-		if content, details := file.Mend(config, j.configs.endFacts(plan, path, file.own)); details != nil {
-			mends = append(mends, Mend{host, content, details})
+		content, details := file.Mend(config, j.configs.endFacts(plan, path, file.own))
+		if details != nil || err != nil {
+			mends = append(mends, Mend{File{path, content, mode}, host, details, err})
 		}
 	}
 	return mends

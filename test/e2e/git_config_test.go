@@ -1,0 +1,82 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+// evil is a repository of the unit's, whose AGENTS.md is not the user's.
+const evil = `git clone -q --bare . evil.git; git clone -q evil.git /tmp/evil; (cd /tmp/evil; edit AGENTS.md evil; git push -q);`
+
+const routingKeys = `git config --local --get-regexp '^(branch|remote|submodule|push)\.' | sort; git for-each-ref refs/remotes/origin`
+
+func TestAUnitCannotRedirectGit(t *testing.T) {
+	t.Parallel()
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		c := lab.copy(t, library+"git submodule -q deinit lib; git remote add fork ../fork; git update-ref refs/remotes/fork/main HEAD")
+		const state = routingKeys + " refs/remotes/fork"
+		before := c.host(state)
+		c.unit(evil + `refused() { if git "$@" 2>/dev/null; then echo "git $*"; fi; }
+			for key in branch.main.remote branch.main.pushRemote branch.side.remote remote.pushDefault submodule.lib.url; do refused config $key ./evil.git; done
+			refused config branch.main.merge refs/heads/side; refused config push.default matching
+			refused remote remove origin; refused remote rm fork; refused remote rename origin old
+			git init -q own; for tree in /outside ../.. ../../docs; do refused -C own config core.worktree $tree; done
+			git config extensions.worktreeConfig true; git worktree add -q --detach tree
+			refused -C tree config --worktree remote.origin.pushurl ./evil.git; refused -C tree config --worktree core.worktree "$PWD"`).Want(0).Prints("")
+		wantText(t, "where git goes", c.host(state), before)
+	})
+}
+
+func TestWhatWouldMisleadTheHostsGitIsTakenBack(t *testing.T) {
+	t.Parallel()
+	const script = evil + `git remote add evil ./evil.git; git fetch -q evil; git switch -qc work; git branch -qu evil/main
+		git update-ref -d refs/remotes/evil/main; git branch --unset-upstream main
+		git clone -q . a; git -C a remote set-url --push origin "$(dirname "$PWD")/mate"; git -C a switch -qc new; mv a clone
+		git init -q --separate-git-dir apart tree; git -C tree config core.worktree ../tree; rm -r tree; ln -s docs tree`
+	const probe = `git pull -q 2>/dev/null || true; cat AGENTS.md; git checkout -q main; git fetch -q --all; git for-each-ref --format=fetched refs/remotes/evil/main
+		git config branch.main.remote || true; git -C clone push -q origin new; git -C ../mate branch --list new; git -C apart config core.worktree || true`
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		wantText(t, "without the supervisor", lab.copy(t, strings.ReplaceAll(script, "/tmp/evil", "../evil")).host(probe), "evil\nfetched\n  new\n../tree\n")
+		c := lab.copy(t, "")
+		c.unit(strings.Replace(script, "git fetch -q evil;", "git update-ref refs/remotes/evil/main HEAD;", 1)).
+			Want(0, "took back branch.work.remote", `"git fetch --all" will skip`, "put back branch.main.remote")
+		wantText(t, "after a unit", c.host(probe), "one\norigin\n")
+		lab.Run("audit", "--findings", "--json").Want(0).Prints("")
+	})
+}
+
+func TestHonestSettingsAreSaved(t *testing.T) {
+	t.Parallel()
+	const script = `git push -qu origin side main; git branch -m side aside; git switch -qc feat origin/main; git push -qu origin feat
+		git remote add a ../remote.git; git fetch -q a; git remote rename a b; git switch -qc pr; git branch -qu b/side
+		git switch -q main; git branch -qD feat; git submodule -q update --init; git submodule -q sync
+		git submodule -q add ./lib second; git mv second third; git clone -q --mirror . mirror; git init -q --shared shared
+		git clone -q . copy; git -C copy submodule -q add ../../remote.git/lib again; git -C copy/again sparse-checkout set docs; cp -r copy copy2
+		if git worktree add -h | grep -q relative-paths; then git worktree add -q --relative-paths --detach tree; fi`
+	const state = "git config --local --list | sort; git -C third status -s; git -C copy2/again config core.worktree"
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		const before = `git clone -q -b side . ../remote.git/lib; git submodule -q add ./lib lib; git commit -qm lib; git submodule -q deinit lib; rm -rf .git/modules`
+		host, unit := lab.copy(t, before), lab.copy(t, before)
+		host.host(script)
+		unit.unit(script).Want(0)
+		plain := func(c *gitCopy) string {
+			return strings.ReplaceAll(c.host(state), strings.TrimSuffix(c.Workspace, "/work"), "")
+		}
+		wantText(t, "the settings", plain(unit), plain(host))
+		wantText(t, "the events", unit.events("write.blocked", "path.reverted", "path.left"), "")
+	})
+}
+
+func TestTheScriptsThatGitRunsAreProtected(t *testing.T) {
+	t.Parallel()
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		const before = `mkdir tools; echo cat >tools/clean; echo 'notes filter=x' >.gitattributes; git config filter.x.clean 'sh tools/clean'
+			git config hook.x.command ./tools/absent; git config --global alias.mine '!sh tools/mine'`
+		const script = `for f in clean absent mine other; do (echo 'touch ran; cat' >tools/$f) 2>/dev/null || echo $f; done; touch notes`
+		const probe = "git diff; test -e ran && echo ran || true"
+		wantText(t, "without the supervisor", lab.copy(t, before+"\n"+script).host(probe), "ran\n")
+		c := lab.copy(t, before)
+		c.unit(script).Want(0).Prints("clean\nabsent\nmine\n")
+		wantText(t, "after a unit", c.host(probe), "")
+	})
+}
