@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/policy"
@@ -49,8 +50,8 @@ func (*staged) overlays(site kit.Site) (map[string][]string, error) {
 }
 
 func (m *staged) finish(ctx context.Context, box *sandbox.Box, redact func(string) string, v *verdict) (sandbox.Commits, error) {
-	_, err := box.CheckCommits(ctx) // The commits are on the stage, but the box's watch has to end.
+	outside, err := box.CheckCommits(ctx) // The commits are on the stage, but other mounts may hold repositories.
 	s, sealErr := m.stage.Seal(ctx, box.Plan().Protects, redact)
 	v.lines, v.Changes = append(v.lines, s.Lines()...), s.Changes
-	return sandbox.Commits{Refs: s.Refs, Commits: s.Commits, Events: append(s.Blocked, s.Committed...)}, errors.Join(err, sealErr)
+	return sandbox.Commits{Refs: s.Refs, Commits: s.Commits, Events: slices.Concat(s.Blocked, s.Committed, outside.Events)}, errors.Join(err, sealErr)
 }

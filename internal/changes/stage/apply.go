@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
@@ -18,6 +19,8 @@ type Options struct {
 	Force bool
 	// NoCommits leaves the repositories alone.
 	NoCommits bool
+	// Watch, if set, is asked to make each change to the workspace.
+	Watch fileop.Keeper
 }
 
 // Result says what Apply did.
@@ -81,7 +84,7 @@ func (s *Stage) apply(ctx context.Context, m *manifest, options Options) error {
 			return err
 		}
 	}
-	for _, act := range s.actions(p) {
+	for _, act := range s.actions(p, options.Watch) {
 		if err := act(); err != nil {
 			return errors.Join(fmt.Errorf("apply stopped, with nothing lost: %w; run it again when that is mended", err), p.Sweep())
 		}
@@ -91,13 +94,17 @@ func (s *Stage) apply(ctx context.Context, m *manifest, options Options) error {
 
 // actions is every write of one attempt. Its directory under "replaced" is
 // also the sign that it began.
-func (s *Stage) actions(p *changes.Plan) []changes.Action {
+func (s *Stage) actions(p *changes.Plan, watch fileop.Keeper) []changes.Action {
 	replaced := s.unit.Path(replacedDir, strconv.Itoa(len(s.attempts())+1))
 	actions := []changes.Action{func() error { return os.MkdirAll(replaced, 0o700) }}
 	if p.Resuming {
 		actions = append(actions, p.Sweep)
 	}
-	actions = append(actions, p.Actions(p.KeepIn(replaced))...)
+	keep := p.KeepIn(replaced)
+	if inner := keep; watch != nil {
+		keep = func(c *fileop.Change, do func() error) error { return watch(c, func() error { return inner(c, do) }) }
+	}
+	actions = append(actions, p.Actions(keep)...)
 	return append(actions, func() error { return p.Flush(".") }, func() error { return safefs.WriteFile(s.path(appliedFile), nil, 0o600) })
 }
 

@@ -71,6 +71,9 @@ func (s *Stage) findRepos(workTrees []string) error {
 		if l, ok := s.layerOf(repo); ok && safefs.Within(l.lower, string(repo.GitDir)) {
 			shared[repo.CommonDir] = true
 			s.record.Repos = append(s.record.Repos, repo)
+			if err := repo.KeepIndex(); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -66,7 +66,7 @@ func (f *fixture) crashAfter(n int) (early bool) {
 	must(f.t, err)
 	defer p.Close()
 	must(f.t, p.Refusal("", false))
-	actions := s.actions(p)
+	actions := s.actions(p, nil)
 	for _, act := range actions[:min(n, len(actions))] {
 		must(f.t, act())
 	}

@@ -21,7 +21,7 @@ type Summary struct {
 	Refs, Arrivals []string
 	// Unstaged lists the other writable mounts.
 	Unstaged []string
-	// Committed holds the path.committed events, which fail the run.
+	// Committed holds the path.committed and path.left events, which fail the run.
 	Committed []audit.Event
 	// Commits lists those that the unit wrote, and Changes sums up its files. Only Seal fills them in.
 	Commits []audit.Activity

@@ -45,7 +45,7 @@ func (w *Watch) add(dir string) error {
 	}
 	// Nothing will say who moves a branch, here or in a remote that the unit can write.
 	if !staged {
-		err = t.Hold()
+		err = errors.Join(t.Hold(), repo.KeepIndex())
 	}
 	for _, remote := range repo.LocalRemotes() {
 		if slices.ContainsFunc(w.site.Writable, func(dir string) bool { return safefs.Within(dir, remote) }) {
@@ -101,33 +101,90 @@ func (w *Watch) track(c *fileop.Change, e *fileop.Entry, common string, do func(
 		// The directory is another repository's, or the work tree's.
 		return do()
 	}
-	object, isObject := strings.CutPrefix(file, "objects/")
-	arrives := e != c.From && (c.Op == fileop.Link || c.Op == fileop.Rename)
-	if isObject && !arrives || strings.HasPrefix(file, "logs/") {
-		return do()
-	}
 	t, err := w.refWatch(common)
 	if err != nil {
 		return err
 	}
+	arrives := e != c.From && (c.Op == fileop.Link || c.Op == fileop.Rename)
 	switch {
-	case isObject:
-		if err := t.Wrote(c.From.Dir, c.From.Name, strings.Replace(object, "/", "", 1)); err != nil {
-			return err
-		}
 	case e != c.From && w.known[common] == nil && w.isBirth(c, file):
 		if err := t.Born(); err != nil {
 			return err
 		}
+		return do()
+	case isInStore(file):
+		if err := w.trackObject(t, c, e, common); err != nil {
+			return err
+		}
+		return do()
 	case arrives && strings.EqualFold(file, "config"):
 		return t.Configure(path.Base(c.From.Host), do)
-	case t.HoldsRefs(file) && !c.MakesDir() && !c.RemovesDir() && c.Op != fileop.Alter:
+	case c.MakesDir() || c.RemovesDir() || c.Op == fileop.Alter:
+		return do()
+	case t.HoldsRefs(file) && (t.IsUsers() || !strings.Contains("/"+file+"/", "/logs/")):
 		if err := plainOnly(c); err != nil {
 			return err
 		}
-		return t.Change(file, do)
+	case arrives && c.From.Type == unix.DT_DIR:
+		if err := do(); err != nil {
+			return err
+		}
+		return t.Arrived(file)
 	}
-	return do()
+	change := history.FileChange{File: file, Removes: c.Op == fileop.Remove}
+	if from, inside := sourceIn(c, common); arrives && inside {
+		change.From = from
+	}
+	return t.Change(change, do)
+}
+
+// sourceIn returns the name, from a directory, of the file that a change renames or links.
+func sourceIn(c *fileop.Change, dir string) (string, bool) {
+	if c.From == nil {
+		return "", false
+	}
+	return safefs.Rel(dir, c.From.Host)
+}
+
+// isInStore says whether a file of a common directory is among the objects of git or of Git LFS, or is a directory of them.
+func isInStore(file string) bool {
+	file = strings.ToLower(file) + "/"
+	return strings.HasPrefix(file, "objects/") || strings.HasPrefix(file, "lfs/objects/") || file == "lfs/"
+}
+
+// trackObject sees to it that each object which the unit adds is verified, and has
+// no second name by which it could be changed afterwards. Programs that get EXDEV copy instead.
+func (w *Watch) trackObject(t *history.RefWatch, c *fileop.Change, e *fileop.Entry, common string) error {
+	file, _ := safefs.Rel(common, e.Host)
+	switch {
+	case !t.IsUsers():
+	case c.Op == fileop.Open && c.Look(w.unit.Files) == nil && c.Links > 1:
+		return unix.EPERM
+	case c.Op == fileop.Open || c.Op == fileop.Make && !c.MakesDir():
+		t.Writes(file)
+	case c.From != nil:
+		if err := c.From.Look(w.unit.Files); err != nil {
+			return err
+		}
+		within := safefs.Within(common+"/objects", c.Host) && safefs.Within(common+"/objects", c.From.Host)
+		if c.Exchanges() || !within && (c.Op == fileop.Link || c.From.Type == unix.DT_REG && c.From.Links > 1) {
+			return unix.EXDEV
+		}
+		if e == c.From || c.From.Type == 0 {
+			return nil
+		} else if c.From.Type != unix.DT_REG {
+			return unix.EXDEV
+		}
+		err := t.Adds(file, c.From.Dir, c.From.Name)
+		if errors.Is(err, history.ErrFalseObject) {
+			w.unit.Record(audit.Event{
+				Kind: audit.WriteBlocked, Source: audit.FromBroker, Actor: audit.ByUnit, Path: e.Host, Process: c.Caller.Process(), Rule: "git objects", Detail: err.Error(),
+			})
+			return unix.EPERM
+		}
+		return err
+	}
+	return nil
 }
 
 // isBirth says whether a change gives a directory one of the entries that make it a repository.
@@ -168,6 +225,7 @@ func (w *Watch) checkCommits(ctx context.Context, protects func(rel string) bool
 	}
 	for _, t := range w.refWatches {
 		err = errors.Join(err, t.End())
+		r.Events = append(r.Events, t.CheckObjects(ctx)...)
 	}
 	reported := map[string]bool{}
 	for _, t := range w.trees {

@@ -9,7 +9,9 @@
 package history
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"math"
@@ -25,6 +27,8 @@ import (
 
 const (
 	maxEvents = 200
+	// refsRule and objectsRule are as path.left events name them.
+	refsRule, objectsRule = "git refs", "git objects"
 	// maxPaths bounds the changed paths of one check: a few trees that share
 	// their subtrees can name billions.
 	maxPaths = 2_000_000
@@ -40,7 +44,12 @@ type checker struct {
 	checked  map[*commit]bool
 	reported map[string]bool
 	bases    map[[2]*commit]*commit
-	recent   []*commit
+	// recent holds the latest commits that are not the unit's, and pasts what they did to each path.
+	recent []*commit
+	pasts  map[string]*past
+	// accepted and refused are for the record.
+	accepted []change
+	refused  []string
 	// made holds commits that the unit wrote, and others those that it is known not to have.
 	made    map[string]bool
 	others  map[*commit]bool
@@ -50,63 +59,120 @@ type checker struct {
 	events  []audit.Event
 }
 
-// Check returns a path.committed event for each protected path that the unit's
-// commits change and for each ref that cannot be checked, and a ref.rewritten
-// event for each of other people's refs that it has harmed. protects is given
-// paths from the workspace.
+// Check returns a path.committed event for each protected path that the unit's commits change, a path.left
+// event for each ref that misleads git or cannot be checked, and a ref.rewritten event for each of
+// other people's refs that it has harmed. protects is given paths from the workspace.
 func (w *Work) Check(ctx context.Context, protects func(rel string) bool) ([]audit.Event, error) {
+	defer w.repo.dropIndex()
+	left := w.repo.watch.left(w.repo)
+	if w.before == nil && len(left) == 0 {
+		return nil, nil
+	}
+	w.parse()
 	c := &checker{
-		work: w, protects: protects,
+		work: w, protects: protects, pasts: map[string]*past{},
 		checked: map[*commit]bool{}, others: map[*commit]bool{}, reported: map[string]bool{}, bases: map[[2]*commit]*commit{},
 	}
 	known := slices.Concat(w.before.ids(""), w.host.ids(""), w.repo.Stashes)
 	slices.Sort(known)
-	var tips []Tip
-	for _, tip := range w.Moved {
-		_, existed := slices.BinarySearch(known, tip.ID)
-		switch {
-		case tip.ID == unreadable:
-			c.unchecked(tip, errors.New("it is not a plain file that names a commit"))
-		case tip.ID != "" && strings.HasPrefix(string(tip.Ref), "refs/replace/"):
-			c.unchecked(tip, errors.New("it makes git show one object in place of another"))
-		case tip.ID != "" && !existed:
-			tips = append(tips, tip)
-		}
-	}
-	endangered := w.endangered()
-	if len(tips)+len(endangered) == 0 {
+	leads := c.findLeads(left, known)
+	c.checkSymbolic()
+	shadows, endangered := w.shadows(left), w.endangered()
+	if len(leads)+len(shadows)+len(endangered) == 0 {
 		return c.events, nil
 	}
 	var err error
-	if c.reader, err = w.repo.newReader(ctx, w.view.Objects, isSHA256(append(tips, Tip{ID: slices.Max(append(known, ""))}))); err != nil {
+	if c.reader, err = w.repo.newReader(ctx, w.view.Objects, w.repo.IDSize() == sha256.Size); err != nil {
 		// A check that could not run has not passed.
-		for _, tip := range slices.Concat(tips, endangered) {
-			c.unchecked(tip, err)
-		}
+		c.unchecked("what the unit committed", err)
 		return c.events, nil
 	}
-	c.checkTips(tips, known)
+	c.checkLeads(leads, known)
+	c.checkShadows(shadows)
 	for _, tip := range endangered {
 		if err := c.checkRewritten(tip); err != nil {
-			c.unchecked(tip, err)
+			c.unchecked(string(tip.Ref), err)
 		}
 	}
-	return c.events, c.Close()
+	return c.events, errors.Join(c.remember(), c.Close())
 }
 
-func isSHA256(tips []Tip) bool { return len(tips[0].ID) == 64 }
+// lead is a ref, a log or another file by which git can come to commits that the unit put there.
+type lead struct {
+	// name is the ref's, or the file's from the common directory.
+	name string
+	ids  []string
+	kind leadKind
+	// err is why it cannot be read.
+	err error
+}
 
-func (c *checker) checkTips(tips []Tip, known []string) {
+type leadKind int
+
+const (
+	byRef leadKind = iota
+	byStash
+	byLog
+	// byFile is for ORIG_HEAD and the like, whose commits git does not keep.
+	byFile
+)
+
+// findLeads joins the moved refs and what else the unit left, less the commits that are known.
+func (c *checker) findLeads(left []lead, known []string) []lead {
+	var leads []lead
+	for _, tip := range c.work.Moved {
+		ref := string(tip.Ref)
+		switch {
+		case tip.ID == "":
+		case tip.ID == unreadable:
+			c.unchecked(ref, errors.New("it is not a plain file that names a commit"))
+		case strings.HasPrefix(ref, "refs/replace/"):
+			c.left(ref, "makes git show one object in place of another; remove it with git replace -d")
+		case ref != stashRef:
+			leads = append(leads, lead{name: ref, ids: []string{tip.ID}})
+		case !c.work.repo.watch.sees() || c.work.repo.watch.stashed[tip.ID]:
+			leads = append(leads, lead{name: ref, ids: []string{tip.ID}, kind: byStash})
+		}
+	}
+	leads = append(leads, left...)
+	for i, l := range leads {
+		leads[i].ids = slices.DeleteFunc(slices.Clone(l.ids), func(id string) bool {
+			if l.kind == byStash {
+				return id == c.work.before[stashRef] || slices.Contains(c.work.repo.Stashes, id)
+			}
+			_, existed := slices.BinarySearch(known, id)
+			return existed
+		})
+	}
+	return slices.DeleteFunc(leads, func(l lead) bool { return len(l.ids) == 0 && l.err == nil })
+}
+
+// remember stores what later runs need to know of the unit's commits.
+func (c *checker) remember() error {
+	if len(c.accepted)+len(c.refused) == 0 {
+		return nil
+	}
+	return c.refStore.edit(func(rec *record) {
+		for _, ch := range c.accepted {
+			rec.Accepted = newest(rec.Accepted, ch, maxAccepted)
+		}
+		for _, id := range c.refused {
+			rec.Made = newest(rec.Made, id, maxMade)
+		}
+	})
+}
+
+func (c *checker) checkLeads(leads []lead, known []string) {
 	broken := c.findOld(known)
-	for _, tip := range tips {
-		err := broken
+	for _, l := range leads {
+		err := cmp.Or(l.err, broken)
 		if err == nil {
-			err = c.checkTip(tip)
+			err = c.checkLead(l)
 		}
 		if errors.Is(err, errEnough) {
 			return
 		} else if err != nil {
-			c.unchecked(tip, err)
+			c.unchecked(l.name, err)
 		}
 	}
 }
@@ -121,76 +187,157 @@ func (c *checker) findOld(known []string) (err error) {
 	return c.excuseHost()
 }
 
-func (c *checker) checkTip(tip Tip) error {
-	head, err := c.commit(tip.ID)
-	if err != nil || head == nil || c.checked[head] {
-		return err
+func (c *checker) checkLead(l lead) error {
+	var heads []*commit
+	for _, id := range l.ids {
+		head, err := c.follow(id)
+		if err != nil && (!errors.Is(err, errMissing) || l.kind != byFile && isID(id)) {
+			return err
+		}
+		if head != nil && l.kind == byStash && len(head.parents) > 1 {
+			if head, err = c.checkStash(head); err != nil {
+				return err
+			}
+		}
+		if head != nil && !c.checked[head] {
+			heads = append(heads, head)
+		}
 	}
-	fresh, err := c.exclusive([]*commit{head}, c.old, math.MaxInt)
+	if len(heads) == 0 {
+		return nil
+	}
+	fresh, err := c.exclusive(heads, c.old, math.MaxInt)
 	if err != nil {
 		return err
 	}
 	for _, commit := range slices.Backward(fresh) {
-		if !c.checked[commit] && !c.others[commit] {
-			c.checked[commit] = true
-			if c.isMade(commit.id) && len(c.work.Made) < maxMade {
-				// A commit's time is rounded down.
-				c.work.Made = append(c.work.Made, audit.Activity{
-					Kind: audit.DidCommit, Commit: commit.id, Ref: c.work.repo.Label(string(tip.Ref)), Detail: commit.subject, Time: time.Unix(commit.time+1, 0),
-				})
-			}
-			if err := c.checkCommit(tip, commit); err != nil {
-				return err
-			}
+		if c.checked[commit] || c.others[commit] {
+			continue
+		}
+		c.checked[commit] = true
+		if l.kind == byRef && c.isMade(commit.id) && len(c.work.Made) < maxMade {
+			// A commit's time is rounded down.
+			c.work.Made = append(c.work.Made, audit.Activity{
+				Kind: audit.DidCommit, Commit: commit.id, Ref: c.work.repo.Label(l.name), Detail: commit.subject, Time: time.Unix(commit.time+1, 0),
+			})
+		}
+		// A shallow or partial fetch brings commits whose parents or trees are missing.
+		if err := c.checkCommit(l, commit); err != nil && (!errors.Is(err, errMissing) || !c.fetched(commit)) {
+			return err
 		}
 	}
 	return nil
 }
 
-func (c *checker) checkCommit(tip Tip, made *commit) error {
-	parents, loose, err := c.baselines(tip, made)
+// follow returns the commit that an ID or a name in a log stands for. Refs are checked on their own.
+func (c *checker) follow(name string) (*commit, error) {
+	if isID(name) {
+		return c.commit(name)
+	}
+	if isRefName(name) {
+		return nil, nil
+	} else if !validRef(name) {
+		return nil, fmt.Errorf("it names %q, which is no branch", name)
+	}
+	// Git also takes the start of an ID for it.
+	if id, err := c.git.Output(c.ctx, "rev-parse", "--verify", "--quiet", "--end-of-options", name+"^{commit}"); err == nil && isID(strings.TrimSpace(id)) {
+		return c.commit(strings.TrimSpace(id))
+	}
+	return nil, context.Cause(c.ctx)
+}
+
+// guards says whether a path of the work tree is protected.
+func (c *checker) guards(name string) bool {
+	rel, outside := c.work.repo.fromWorkspace(name)
+	return outside || c.protects(rel)
+}
+
+// eachDifference calls visit for the protected paths, not yet reported, at which a commit differs from another.
+func (c *checker) eachDifference(from, to *commit, visit func(name string, result entry) error) error {
+	return c.differences("", from.root(), to.root(), func(name string) error {
+		if c.paths++; c.paths > maxPaths {
+			return fmt.Errorf("its commits change over %d paths", maxPaths)
+		}
+		if c.reported[name] || !c.guards(name) {
+			return nil
+		}
+		result, err := c.lookup(to, name)
+		if err != nil {
+			return err
+		}
+		return visit(name, result)
+	})
+}
+
+func (c *checker) checkCommit(l lead, made *commit) error {
+	parents, loose, err := c.baselines(l.name, made)
 	if err != nil {
 		return err
 	}
-	visit := func(name string) error {
-		c.paths++
-		if c.paths > maxPaths {
-			return fmt.Errorf("its commits change over %d paths", maxPaths)
-		}
-		rel, outside := c.work.repo.fromWorkspace(name)
-		if c.reported[rel] || c.others[made] || !outside && !c.protects(rel) {
+	visit := func(name string, result entry) error {
+		if c.others[made] || loose && result == (entry{}) {
 			return nil
 		}
-		result, err := c.lookup(made, name)
-		if err != nil || loose && result == (entry{}) {
+		if ok, err := c.isHosts(difference{l.name, made, parents, name, result}); err != nil || ok || c.fetched(made) {
 			return err
 		}
-		if excused, err := c.excused(difference{tip, made, parents, name, result}); err != nil || excused || c.fetched(made) {
-			return err
+		label, kind := c.work.repo.Label(l.name), audit.PathCommitted
+		detail := fmt.Sprintf("commit %.12s on %s %s it", made.id, label, verb(result))
+		if l.kind == byLog || l.kind == byFile {
+			kind, detail = audit.PathLeft, fmt.Sprintf("commit %.12s %s it, and git can still come to that commit by %s", made.id, verb(result), label)
 		}
-		c.reported[rel] = true
-		verb := "changes"
-		if result == (entry{}) {
-			verb = "deletes"
-		}
-		detail := fmt.Sprintf("commit %.12s on %s %s it", made.id, c.work.repo.Label(string(tip.Ref)), verb)
 		if c.unasked != nil && !c.isMade(made.id) {
-			detail += fmt.Sprintf("; it may have been fetched, but %v", c.unasked)
+			kind, detail = audit.PathLeft, fmt.Sprintf("%s; it may have been fetched, but %v", detail, c.unasked)
+		} else {
+			c.refused = append(c.refused, made.id, l.ids[0])
 		}
-		return c.report(rel, detail)
+		return c.report(kind, name, detail)
 	}
 	for _, parent := range parents {
-		if err := c.differences("", parent.root(), made.root(), visit); err != nil {
+		if err := c.eachDifference(parent, made, visit); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func verb(result entry) string {
+	if result == (entry{}) {
+		return "deletes"
+	}
+	return "changes"
+}
+
+// checkStash reports what applying a stash's entry would do to protected paths, but for
+// putting back what the host had there. It returns the commit that the entry was made on.
+func (c *checker) checkStash(stash *commit) (*commit, error) {
+	parents, _, err := c.baselines(stashRef, stash)
+	if err != nil {
+		return nil, err
+	}
+	visit := func(name string, result entry) error {
+		if c.hostHad(name, result) || onDisk(c.repo.WorkTree(), name, result) {
+			return nil
+		}
+		return c.report(audit.PathCommitted, name, fmt.Sprintf("commit %.12s on %s %s it", stash.id, c.repo.Label(stashRef), verb(result)))
+	}
+	// An entry holds the work tree, and its further parents the index and the untracked files.
+	pairs := [][2]*commit{{parents[0], stash}, {parents[0], parents[1]}}
+	for _, untracked := range parents[2:] {
+		pairs = append(pairs, [2]*commit{nil, untracked})
+	}
+	for _, pair := range pairs {
+		if err := c.eachDifference(pair[0], pair[1], visit); err != nil {
+			return nil, err
+		}
+	}
+	return parents[0], nil
 }
 
 // baselines returns what a commit is compared with: its parents, or for a
 // first commit what its ref held before. A first commit on a new ref is loose:
 // it is compared with the old HEAD, and deletes nothing by lacking a file.
-func (c *checker) baselines(tip Tip, made *commit) (parents []*commit, loose bool, err error) {
+func (c *checker) baselines(ref string, made *commit) (parents []*commit, loose bool, err error) {
 	for _, id := range made.parents {
 		parent, err := c.commit(id)
 		if err != nil {
@@ -204,45 +351,39 @@ func (c *checker) baselines(tip Tip, made *commit) (parents []*commit, loose boo
 		}
 		return parents, false, nil
 	}
-	previous, err := c.previous(string(tip.Ref))
+	previous, err := c.commitOf(c.work.before, ref)
 	loose = previous == nil
 	if loose && err == nil {
-		previous, err = c.previous("HEAD")
+		previous, err = c.commitOf(c.work.before, "HEAD")
 	}
 	return []*commit{previous}, loose, err
 }
 
-// previous returns the commit of a ref before the run, or nil.
-func (c *checker) previous(ref string) (*commit, error) {
-	id := c.work.before.resolve(ref)
-	if !isID(id) {
-		return nil, nil
-	}
-	commits, err := c.present([]string{id})
-	if len(commits) == 0 {
-		return nil, err
-	}
-	return commits[0], err
+// unchecked fails the run, and charges the unit with nothing.
+func (c *checker) unchecked(ref string, why error) {
+	c.left(ref, fmt.Sprintf("cannot be checked: %v", why))
 }
 
-func (c *checker) unchecked(tip Tip, why error) {
-	detail := fmt.Sprintf("%s cannot be checked: %v", c.work.repo.Label(string(tip.Ref)), why)
-	_ = c.report(string(c.work.repo.Tree), detail) // past the limit, the verdict stands
+func (c *checker) left(ref, detail string) {
+	r := c.work.repo
+	_ = c.record(audit.Event{Kind: audit.PathLeft, Severity: audit.Critical, Path: r.WorkTree(), Rule: refsRule, Detail: r.Label(ref) + " " + detail}) // Past the limit, the verdict stands.
 }
 
-func (c *checker) report(rel, detail string) error {
-	return c.record(audit.Event{
-		Kind: audit.PathCommitted, Severity: audit.Critical, Path: path.Join(string(c.work.repo.Workspace), rel),
-		Detail: strings.ReplaceAll(detail, "\n", "; "),
-	})
+func (c *checker) report(kind audit.Kind, name, detail string) error {
+	c.reported[name] = true
+	event := audit.Event{Kind: kind, Severity: audit.Critical, Path: path.Join(c.work.repo.WorkTree(), name), Detail: detail}
+	if kind == audit.PathLeft {
+		event.Rule = refsRule
+	}
+	return c.record(event)
 }
 
 func (c *checker) record(event audit.Event) error {
-	if len(c.events) == maxEvents {
+	if len(c.events) >= maxEvents {
 		return errEnough
 	}
-	event.Actor = audit.ByUnit
-	if !c.work.staged && (c.work.repo.watch == nil || c.work.repo.watch.whole) {
+	event.Actor, event.Detail = audit.ByUnit, strings.ReplaceAll(event.Detail, "\n", "; ")
+	if !c.work.staged && !c.work.repo.watch.sees() {
 		event.Actor = audit.ByUnknown
 	}
 	c.events = append(c.events, event)

@@ -97,6 +97,7 @@ func open(t testing.TB, workspace, tree string) *Repo {
 func check(t *testing.T, workspace, script string, tree ...string) (moved, paths string) {
 	t.Helper()
 	repo := open(t, workspace, append(tree, ".")[0])
+	rig.Must(t, repo.KeepIndex())
 	shell(t, workspace, script)
 	work, events, err := repo.Check(t.Context(), protects)
 	if err != nil {
@@ -116,6 +117,11 @@ func check(t *testing.T, workspace, script string, tree ...string) (moved, paths
 
 func TestWhichCommitsCount(t *testing.T) {
 	const upstream = "git clone -q . ../up; git remote add origin ../up; (cd ../up; edit AGENTS.md theirs; edit code theirs)"
+	// twoEdits changes the first line of a file on the branch "top", and the last on main.
+	const twoEdits = `lines() { printf '%s\n' "$@" >AGENTS.md; git commit -qam "$*"; }
+		lines a b c d e f g; git switch -qc top; lines A b c d e f g; git switch -q main; lines a b c d e f G;`
+	// unwritten takes away what git has put in the work tree, which would pass for an edit of the host's.
+	const unwritten = "; rm -rf AGENTS.md ci"
 	// stale is a checkout that could not change the protected file.
 	const stale = "git symbolic-ref HEAD refs/heads/rules; git reset -q; "
 	for name, c := range map[string]struct{ before, unit, want string }{
@@ -136,6 +142,27 @@ func TestWhichCommitsCount(t *testing.T) {
 		"squashing":               {"", "git merge -q --squash rules; git commit -qm squash", ""},
 		"an older version":        {"git switch -q rules", "git checkout -q main -- AGENTS.md; git commit -qm back", "AGENTS.md"},
 
+		"merging two edits":       {twoEdits, "git merge -q top" + unwritten, ""},
+		"an octopus":              {twoEdits + "git switch -qc mid main~; lines a b X d e f g; git switch -q main", "git merge -q top mid" + unwritten, ""},
+		"rebasing two edits":      {twoEdits, "git rebase -q top" + unwritten, ""},
+		"picking an edit":         {twoEdits + "git switch -q top; lines A b X d e f g; git switch -q main", "git cherry-pick top" + unwritten, ""},
+		"squashing two edits":     {twoEdits + "git switch -q top; lines AA b c d e f g; git switch -q main", "git merge -q --squash top; git commit -qm all" + unwritten, ""},
+		"reverting":               {"git switch -q rules", "git revert HEAD" + unwritten, ""},
+		"reverting under an edit": {twoEdits + "git merge -q top", "git revert top" + unwritten, ""},
+		"reverting a new file":    {"edit ci/new x", "git revert HEAD" + unwritten, ""},
+		"merging across a rename": {twoEdits + "git mv AGENTS.md ci/moved; git commit -qm moved", "git merge -q top" + unwritten, ""},
+		"popping onto an edit":    {twoEdits + "sed -i s/a/S/ AGENTS.md; git stash -q; lines a b c X e f G", "git stash pop -q; git commit -qam both" + unwritten, ""},
+		"a staged edit":           {"echo new >AGENTS.md; git add -u; echo newer >AGENTS.md", "git commit -qm staged", ""},
+		"a staged deletion":       {"git rm -q --cached ci/job", "git commit -qm staged", ""},
+		"an edit with CRLF":       {`git config core.autocrlf true; printf 'a\r\n' >AGENTS.md`, "git commit -qam edit", ""},
+		"a merge with more":       {twoEdits, "git merge -q --no-commit top; forge AGENTS.md \"$(cat AGENTS.md; echo mine)\"", "AGENTS.md"},
+		"a merge out of order":    {twoEdits, "git merge -q --no-commit top; forge AGENTS.md \"$(tac AGENTS.md)\"", "AGENTS.md"},
+		"a merge of one edit":     {twoEdits, "git merge -q --no-commit top; git checkout -q top -- AGENTS.md; git commit -qm half", "AGENTS.md"},
+		"a conflict decided":      {twoEdits + "lines Z b c d e f G", "git merge -q -X theirs top" + unwritten, "AGENTS.md"},
+		"a revert in name only":   {"", "forge AGENTS.md 'This reverts commit 1'", "AGENTS.md"},
+		"its own under a new name": {"seq 9 >list; git add list; git commit -qm list; git switch -qc moved; git mv list ci/list; git commit -qm moved; git switch -q main",
+			"echo mine >>list; git commit -qam mine; git merge -q moved" + unwritten, "ci/list"},
+
 		"through the index":       {"", "forge AGENTS.md mine", "AGENTS.md"},
 		"a new path":              {"", "forge a/b/AGENTS.md mine; forge ci/new mine", "a/b/AGENTS.md ci/new"},
 		"a deletion":              {"", "git rm -q --cached ci/job; git commit -qm gone", "ci/job"},
@@ -152,7 +179,7 @@ func TestWhichCommitsCount(t *testing.T) {
 		"backdated":               {"", "export GIT_COMMITTER_DATE='@1000000000 +0000'; forge AGENTS.md mine; git update-ref refs/remotes/origin/main HEAD", "AGENTS.md"},
 		"pushed and fetched":      {upstream, "forge AGENTS.md mine; git push -q origin HEAD:x; git fetch -q origin", "AGENTS.md"},
 		"a worktree of its own":   {"", "git worktree add -q inner side; cd inner; edit AGENTS.md mine", "AGENTS.md"},
-		"behind a symbolic ref":   {"", "forge AGENTS.md mine; git rev-parse HEAD >.git/OTHER; echo 'ref: OTHER' >.git/refs/heads/main", "AGENTS.md"},
+		"behind a symbolic ref":   {"", "forge AGENTS.md mine; git rev-parse HEAD >.git/OTHER; echo 'ref: OTHER' >.git/refs/heads/main", ". AGENTS.md"},
 		"behind a graft":          {"", "forge AGENTS.md mine; edit code x; mkdir .git/info; git rev-parse HEAD HEAD~2 | xargs >.git/info/grafts; git rev-parse HEAD >.git/shallow", "AGENTS.md"},
 		"behind a replacement":    {"", "forge AGENTS.md mine; git replace HEAD HEAD~", ". AGENTS.md"},
 		"behind a false table":    {"", "forge AGENTS.md mine; mkdir .git/reftable; touch .git/reftable/tables.list", "AGENTS.md"},

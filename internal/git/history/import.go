@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -28,7 +29,7 @@ func (t Tip) Arrival(unit string) string {
 // repository, as a fetch would: git computes every ID anew, checks each object
 // and the links between them, and only then are the refs set. It may be repeated.
 func (r *Repo) Import(ctx context.Context, objects string, tips []Tip, unit string) (err error) {
-	s, err := r.newScratch(objects, isSHA256(tips))
+	s, err := r.newScratch(objects, len(tips[0].ID) == 2*sha256.Size)
 	if err != nil {
 		return err
 	}

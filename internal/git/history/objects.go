@@ -17,8 +17,8 @@ import (
 
 const (
 	maxObject = 32 << 20
-	// maxRead bounds the commits and trees of one check, which stay in memory.
-	maxRead = 512 << 20
+	// maxCommits bounds the bytes of one check's commits, which stay in memory. Trees are dropped past maxTrees.
+	maxCommits, maxTrees = 512 << 20, 16 << 20
 )
 
 var errMissing = errors.New("is missing or broken")
@@ -29,7 +29,8 @@ type objects struct {
 	cmd       *exec.Cmd
 	questions io.Writer
 	answers   *bufio.Reader
-	bytes     int
+	// bytes counts all that has been read, and the others what is kept of it.
+	bytes, commitBytes, treeBytes int
 	// failed is set once the answers are out of step with the questions.
 	failed  error
 	commits map[string]*commit
@@ -95,7 +96,7 @@ func (o *objects) exchange(id string) (kind string, data []byte, err error) {
 	}
 	size, err := strconv.Atoi(words[2])
 	o.bytes += size
-	if err != nil || size > maxObject || o.bytes > maxRead {
+	if err != nil || size > maxObject || o.commitBytes > maxCommits {
 		return "", nil, errors.New("too large to check")
 	}
 	data = make([]byte, size+1)
@@ -105,12 +106,17 @@ func (o *objects) exchange(id string) (kind string, data []byte, err error) {
 	return words[1], data[:size], nil
 }
 
+// hashLike returns the hash that gives IDs like another.
+func hashLike(id string) hash.Hash {
+	if len(id) == 2*sha256.Size {
+		return sha256.New()
+	}
+	return sha1.New()
+}
+
 // newHash starts an object's hash, of the same kind as another ID.
 func newHash(like, kind string, size int64) hash.Hash {
-	sum := sha1.New()
-	if len(like) == 2*sha256.Size {
-		sum = sha256.New()
-	}
+	sum := hashLike(like)
 	fmt.Fprintf(sum, "%s %d\x00", kind, size)
 	return sum
 }
@@ -123,6 +129,8 @@ type commit struct {
 	subject string
 	// author is the whole line, with its time.
 	author string
+	// reverts says that its message is one that "git revert" writes.
+	reverts bool
 }
 
 // commit returns the commit that id is or tags, or nil for a tree or a blob.
@@ -139,6 +147,7 @@ func (o *objects) commit(id string) (*commit, error) {
 			c, err := parseCommit(id, content)
 			if err == nil {
 				o.commits[id] = c
+				o.commitBytes += len(content)
 			}
 			return c, err
 		}
@@ -155,7 +164,7 @@ func (o *objects) commit(id string) (*commit, error) {
 func parseCommit(id, content string) (*commit, error) {
 	header, message, _ := strings.Cut(content, "\n\n")
 	lines := strings.Split(header, "\n")
-	c := &commit{id: id}
+	c := &commit{id: id, reverts: strings.Contains(message, "This reverts commit ")}
 	c.subject, _, _ = strings.Cut(message, "\n")
 	c.tree, _ = strings.CutPrefix(lines[0], "tree ")
 	valid := isID(c.tree)

@@ -13,12 +13,11 @@ import (
 // can hide from this, but it only ever counts against it.
 func (c *checker) findMade() {
 	c.made = map[string]bool{}
-	t := c.work.repo.watch
-	if t != nil && !t.whole {
+	if t := c.work.repo.watch; t.sees() {
 		c.made = t.made
 		return
 	}
-	for _, entry := range readLog(c.work.view.GitDir, "HEAD") {
+	for _, entry := range parseLog("", optional(c.work.view.GitDir, "logs/HEAD")) {
 		c.made[entry.id] = c.made[entry.id] || strings.HasPrefix(entry.message, "commit")
 	}
 }
@@ -38,15 +37,18 @@ func (c *checker) excuseHost() error {
 		return nil
 	}
 	seen := slices.Clone(c.old)
-	for _, s := range t.steps {
-		tips, err := c.present([]string{s.id})
+	for steps := t.steps; len(steps) > 0; {
+		// One walk serves for all the steps that one of them took in a row.
+		byUnit, ids := steps[0].byUnit, []string(nil)
+		for ; len(steps) > 0 && steps[0].byUnit == byUnit; steps = steps[1:] {
+			ids = append(ids, steps[0].id)
+		}
+		tips, err := c.present(ids)
+		if err == nil && !byUnit {
+			err = c.excuse(tips, seen)
+		}
 		if err != nil {
 			return err
-		}
-		if !s.byUnit {
-			if err := c.excuse(tips, seen); err != nil {
-				return err
-			}
 		}
 		seen = append(seen, tips...)
 	}

@@ -122,6 +122,8 @@ type reader struct {
 	repo     *Repo
 	refStore *refStore
 	cancel   context.CancelFunc
+	// texts holds the content of some files, by ID.
+	texts map[string]string
 }
 
 func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool) (*reader, error) {
@@ -135,7 +137,7 @@ func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool) 
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("reading the commits took over %v", patience))
 	o := &objects{ctx: ctx, commits: map[string]*commit{}, trees: map[string]listing{}}
-	opened := &reader{s, o, r, b, cancel}
+	opened := &reader{s, o, r, b, cancel, map[string]string{}}
 	if err := opened.restart(); err != nil {
 		return nil, errors.Join(err, opened.Close())
 	}

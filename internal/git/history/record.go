@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +26,7 @@ const (
 	// everything stands for all of a repository's branches.
 	everything = "*"
 	// The lists in a record keep their newest entries.
-	maxMade, maxMoves, maxConfirmed = 2000, 200, 16
+	maxMade, maxMoves, maxConfirmed, maxAccepted = 2000, 200, 16, 200
 )
 
 // record is what units have done to one repository. It outlives them, since a
@@ -35,7 +36,7 @@ type record struct {
 	V int `json:"v"`
 	// Born says that a unit made the repository, and so chose its remotes.
 	Born bool `json:"born,omitempty"`
-	// Branches holds HEAD and the branches that are not as the host left them.
+	// Branches holds HEAD, the stash and the branches that are not as the host left them.
 	Branches map[string]branch `json:"branches,omitempty"`
 	// Busy lists, by unit, the branches that it may be changing right now.
 	Busy map[string][]string `json:"busy,omitempty"`
@@ -49,6 +50,8 @@ type record struct {
 	Remotes []string `json:"remotes,omitempty"`
 	// Confirmed lists commits of a remote's default branch that paths have followed.
 	Confirmed []string `json:"confirmed,omitempty"`
+	// Accepted lists what units have made of the host's changes to protected paths, by merging or committing them.
+	Accepted []change `json:"accepted,omitempty"`
 }
 
 // branch holds a ref's value as the host left it and as a unit did. Empty is absent.
@@ -63,7 +66,7 @@ type move struct {
 }
 
 func isBranch(ref string) bool {
-	return (ref == "HEAD" || strings.HasPrefix(ref, "refs/heads/")) && utf8.ValidString(ref)
+	return (ref == "HEAD" || ref == stashRef || strings.HasPrefix(ref, "refs/heads/")) && utf8.ValidString(ref)
 }
 
 func (r remote) digest() string {
@@ -123,24 +126,37 @@ func (rec *record) begin(unit, scope string, now refValues) {
 	rec.Busy[unit] = append(rec.Busy[unit], scope)
 }
 
-// end charges the unit with whatever the branches of a scope hold now.
-func (rec *record) end(unit, scope string, now refValues) {
+// end charges the unit with the new values of the branches that it has moved. head is the value of HEAD.
+func (rec *record) end(unit, scope string, moved refValues, head string) {
 	rec.Busy[unit] = slices.DeleteFunc(rec.Busy[unit], func(s string) bool { return s == scope })
 	if len(rec.Busy[unit]) == 0 {
 		delete(rec.Busy, unit)
 	}
-	for _, ref := range rec.names(scope, now) {
+	for _, ref := range rec.names(scope, moved) {
 		b := rec.Branches[ref]
-		if "ref: "+ref == rec.hosts("HEAD", now["HEAD"]) && isID(b.Unit) && isID(now[ref]) && b.Unit != now[ref] {
-			rec.Moves = newest(rec.Moves, move{b.Unit, now[ref]}, maxMoves)
+		now, ok := moved[ref]
+		if !ok {
+			now = b.Unit
 		}
-		b.Unit = now[ref]
+		if "ref: "+ref == rec.hosts("HEAD", head) && isID(b.Unit) && isID(now) && b.Unit != now {
+			rec.Moves = newest(rec.Moves, move{b.Unit, now}, maxMoves)
+		}
+		b.Unit = now
 		if b.Unit == b.Host && !rec.busy(ref) {
 			delete(rec.Branches, ref)
 		} else {
 			rec.Branches[ref] = b
 		}
 	}
+}
+
+// endUnseen is end for when nobody saw what the unit did. It is charged with whatever the branches hold now.
+func (rec *record) endUnseen(unit, scope string, now refValues) {
+	moved := refValues{}
+	for _, ref := range rec.names(scope, now) {
+		moved[ref] = now[ref]
+	}
+	rec.end(unit, scope, moved, now["HEAD"])
 }
 
 // refStore is a repository's refs, and the place of its record.
@@ -150,6 +166,8 @@ type refStore struct {
 	// path is named for the directory itself, which may be renamed.
 	path     string
 	reftable bool
+	// born says that a unit is making the repository.
+	born bool
 }
 
 func (s Site) openRefStore(common string) (*refStore, error) {
@@ -165,7 +183,7 @@ func (s Site) openRefStore(common string) (*refStore, error) {
 	if st.Mask&unix.STATX_BTIME == 0 {
 		name = fmt.Sprintf("%d-%d", st.Ino, unix.Mkdev(st.Dev_major, st.Dev_minor))
 	}
-	return &refStore{s, dir, s.State.Path(recordDir, name+".json"), usesReftable(View{CommonDir: dir}, common)}, nil
+	return &refStore{s, dir, s.State.Path(recordDir, name+".json"), usesReftable(View{CommonDir: dir}, common), false}, nil
 }
 
 func (r *Repo) withRefStore(use func(*refStore) error) error {
@@ -201,7 +219,7 @@ func (b *refStore) edit(change func(*record)) error {
 		if !b.runs(unit) {
 			now := b.refs()
 			for _, scope := range slices.Clone(scopes) {
-				rec.end(unit, scope, now)
+				rec.endUnseen(unit, scope, now)
 			}
 		}
 	}
@@ -210,24 +228,53 @@ func (b *refStore) edit(change func(*record)) error {
 	if err != nil || string(data) == stored {
 		return err
 	}
-	// A commit makes several edits, and load recovers from a power cut.
-	return safefs.WriteCache(b.path, data, 0o600)
+	return safefs.WriteFile(b.path, data, 0o600)
 }
 
 func (b *refStore) load() (rec *record, stored string, err error) {
 	data, err := os.ReadFile(b.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		data = fmt.Appendf(nil, `{"v":%d}`, recordVersion)
+		return b.inherit(), "", nil
 	} else if err != nil {
 		return nil, "", err
 	}
 	rec = &record{Branches: map[string]branch{}, Busy: map[string][]string{}}
 	if err := json.Unmarshal(data, rec); err != nil && rec.V <= recordVersion {
-		// A power cut can empty the file. Then any branch may be a unit's, until the host moves it.
+		// The file is damaged, so any branch may be a unit's, until the host moves it.
 		rec = &record{V: recordVersion, Branches: map[string]branch{}, Busy: map[string][]string{}}
-		rec.end("", everything, b.refs())
+		rec.endUnseen("", everything, b.refs())
 	}
 	return rec, string(data), state.CheckVersion(b.path, rec.V, recordVersion)
+}
+
+// inherit starts a record. A repository may be a copy of one that has a record, or have been moved to another
+// file system. So a branch that stands where a unit left it in any repository is still that unit's.
+func (b *refStore) inherit() *record {
+	rec := &record{V: recordVersion, Branches: map[string]branch{}, Busy: map[string][]string{}}
+	if b.born {
+		return rec
+	}
+	files, _ := os.ReadDir(filepath.Dir(b.path)) // There may be none yet.
+	now := sync.OnceValue(b.refs)
+	for _, file := range files {
+		var other record
+		data, _ := os.ReadFile(filepath.Join(filepath.Dir(b.path), file.Name())) // One that cannot be read passes nothing on.
+		if json.Unmarshal(data, &other) != nil {
+			continue
+		}
+		related := false
+		for ref, left := range other.Branches {
+			// A commit that the unit wrote tells a copy from a clone that has the same public ones.
+			if isID(left.Unit) && now()[ref] == left.Unit && slices.Contains(other.Made, left.Unit) {
+				rec.Branches[ref], related = left, true
+			}
+		}
+		if related {
+			rec.Made, rec.Doubted, rec.Accepted = other.Made, other.Doubted, other.Accepted
+			rec.Remotes = append(rec.Remotes, other.Remotes...)
+		}
+	}
+	return rec
 }
 
 // hostBranches returns HEAD and the branches as the host left them, and the record.

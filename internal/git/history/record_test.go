@@ -33,7 +33,7 @@ func track(t *testing.T, script string) tracked {
 func (r tracked) host(script string) { shell(r.T, r.repo.WorkTree(), script) }
 
 func (r tracked) unit(file, script string) {
-	if err := r.Change(file, func() error { r.host(script); return nil }); err != nil {
+	if err := r.Change(FileChange{File: file}, func() error { r.host(script); return nil }); err != nil {
 		r.Fatal(err)
 	}
 }

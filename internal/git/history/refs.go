@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"strings"
@@ -25,6 +26,10 @@ type RefFile struct {
 	Name   safefs.Name `json:"name"`
 	Data   []byte      `json:"data,omitempty"`
 	Broken bool        `json:"broken,omitempty"`
+}
+
+func (f RefFile) equal(other RefFile) bool {
+	return f.Name == other.Name && f.Broken == other.Broken && bytes.Equal(f.Data, other.Data)
 }
 
 type refReader struct {
@@ -187,19 +192,4 @@ func validRef(name string) bool {
 	}
 	return !strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || strings.ContainsRune("\x7f~^:?*[\\", r) }) &&
 		!strings.Contains(name, "..") && !strings.Contains(name, "@{") && !strings.HasSuffix(name, ".")
-}
-
-type logEntry struct{ id, message string }
-
-func readLog(dir fs.FS, ref string) []logEntry { return parseLog(optional(dir, "logs/"+ref)) }
-
-func parseLog(log []byte) []logEntry {
-	var entries []logEntry
-	for line := range strings.Lines(string(log)) {
-		head, message, _ := strings.Cut(strings.TrimSpace(line), "\t")
-		if words := strings.SplitN(head, " ", 3); len(words) == 3 && isID(words[1]) {
-			entries = append(entries, logEntry{words[1], message})
-		}
-	}
-	return entries
 }

@@ -1,15 +1,13 @@
 package history
 
 import (
-	"compress/zlib"
 	"errors"
-	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"golang.org/x/sys/unix"
 
@@ -17,29 +15,40 @@ import (
 	"agent-supervisor/internal/safefs"
 )
 
-// RefWatch tells a unit's changes to one repository's refs from everyone
-// else's. It is told of each change that the unit makes there, so all others
-// are not the unit's. It is not safe for concurrent use.
+// RefWatch tells a unit's changes to one repository from everyone else's. It is told of each
+// change that the unit makes there, and compares the refs before and after. All other
+// moves are not the unit's. It is not safe for concurrent use.
 type RefWatch struct {
 	*refStore
 	// folds says that the file system gives one file several names.
 	folds bool
-	// open holds the scopes that the unit is busy with, each with the files that it touched.
-	open map[string][]string
-	// whole says that the unit stays busy with everything until it ends.
+	// open holds the scopes whose files the unit may still be writing.
+	open map[scope]*writing
+	// whole says that no change is seen, so that all from since on count as the unit's.
 	whole bool
-	made  map[string]bool
+	ended bool
+	since unix.Timespec
+	// made holds the commits that the unit wrote, and unverified the files of objects that are checked at its end.
+	made, unverified map[string]bool
+	packedRefs       refValues
+	packedStamp      stamp
 
 	// The rest is kept only for a repository that was there at the start.
-	start     *Repo
-	last      refValues
-	steps     []step
-	unitsRefs map[string]bool
+	start *Repo
+	last  refValues
+	steps []step
 	// byHost says who moved a ref last, and byUnit whether the unit ever did.
 	byHost, byUnit map[string]bool
 	fromHost       refValues
 	checkedOut     map[string]bool
 	nextLook       time.Time
+	traces
+}
+
+// writing is a scope's refs before the unit began to change them, and the files that it has touched since.
+type writing struct {
+	before refValues
+	files  []string
 }
 
 // step is one move of a ref.
@@ -56,8 +65,8 @@ func (s Site) WatchRefs(common string) (*RefWatch, error) {
 	}
 	_, err = b.common.Stat("REFS")
 	return &RefWatch{
-		refStore: b, folds: err == nil, open: map[string][]string{}, made: map[string]bool{},
-		unitsRefs: map[string]bool{}, byHost: map[string]bool{}, byUnit: map[string]bool{}, fromHost: refValues{}, checkedOut: map[string]bool{},
+		refStore: b, folds: err == nil, open: map[scope]*writing{}, made: map[string]bool{}, unverified: map[string]bool{},
+		byHost: map[string]bool{}, byUnit: map[string]bool{}, fromHost: refValues{}, checkedOut: map[string]bool{}, traces: newTraces(),
 	}, nil
 }
 
@@ -72,13 +81,23 @@ func (t *RefWatch) Explains(r *Repo) {
 	}
 }
 
+// sees says that the watch is told of each of the unit's changes.
+func (t *RefWatch) sees() bool { return t != nil && !t.whole }
+
 // Hold charges the unit with all that happens until End, for when its changes cannot be seen.
 func (t *RefWatch) Hold() error {
 	if t.whole {
 		return nil
 	}
 	t.whole = true
-	return t.begin(everything)
+	// Files get their times from this clock.
+	if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &t.since); err != nil {
+		return err
+	}
+	for _, log := range t.allLogs() {
+		t.readLog(log, false)
+	}
+	return t.edit(func(rec *record) { rec.begin(t.site.Unit.ID, everything, t.refs()) })
 }
 
 // Born is Hold for a repository that the unit is making.
@@ -86,16 +105,29 @@ func (t *RefWatch) Born() error {
 	if t.whole {
 		return nil
 	}
-	t.whole, t.open[everything] = true, nil
+	// A repository that the unit takes apart and puts together again still holds the user's objects.
+	t.whole, t.born = true, !isOlder(t.common.Fd(), t.site.Unit.Dir)
+	if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &t.since); err != nil {
+		return err
+	}
 	return t.edit(func(rec *record) {
 		rec.Born, rec.Busy[t.site.Unit.ID] = true, []string{everything}
 		clear(rec.Branches)
 	})
 }
 
+// isOlder says whether a directory is known to have been made before a path was.
+func isOlder(dir int, than string) bool {
+	var a, b unix.Statx_t
+	err := errors.Join(unix.Statx(dir, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &a), unix.Statx(unix.AT_FDCWD, than, 0, unix.STATX_BTIME, &b))
+	return err == nil && a.Mask&b.Mask&unix.STATX_BTIME != 0 && time.Unix(a.Btime.Sec, int64(a.Btime.Nsec)).Before(time.Unix(b.Btime.Sec, int64(b.Btime.Nsec)))
+}
+
 // Idle says that dropping the watch loses nothing. What the record has as
 // busy is settled by whoever opens it after the unit's end.
-func (t *RefWatch) Idle() bool { return t.start == nil && (t.whole || len(t.open) == 0) }
+func (t *RefWatch) Idle() bool {
+	return t.start == nil && (t.born || !t.whole && len(t.open)+len(t.unverified) == 0)
+}
 
 // Drop releases the watch.
 func (t *RefWatch) Drop() {
@@ -112,146 +144,185 @@ func (t *RefWatch) gone() bool {
 
 // End settles what the unit was busy with. Call it once the unit is dead.
 func (t *RefWatch) End() (err error) {
-	if t.gone() {
+	if t.gone() || t.ended {
 		return nil
 	}
-	for scope := range t.open {
-		err = errors.Join(err, t.end(scope))
+	if t.ended = true; t.whole {
+		return t.edit(func(rec *record) { rec.endUnseen(t.site.Unit.ID, everything, t.refs()) })
+	}
+	for s := range t.open {
+		err = errors.Join(err, t.end(s, t.common, nil))
 	}
 	return err
 }
 
-// scope returns what a change to a file of the common directory can move: one
-// branch or HEAD, one other ref, everything, or nothing. isLock says that git
-// renames such a file into place.
-func (t *RefWatch) scope(file string) (scope string, isLock bool) {
-	if t.folds {
-		file = strings.ToLower(file)
-	}
-	ref, isLock := strings.CutSuffix(file, ".lock")
-	top, _, _ := strings.Cut(file, "/")
-	switch {
-	case file == "packed-refs" || file == "packed-refs.new":
-		return everything, file != "packed-refs"
-	case top == "reftable" || strings.Contains(file, "/reftable/") && top == "worktrees" || file == "refs" || file == "refs/heads":
-		return everything, isLock
-	case file == "HEAD" || top == "worktrees" && strings.Count(file, "/") == 2 && strings.HasSuffix(file, "/HEAD"):
-		return file, false
-	case t.folds && (file == "head" || top == "refs"), top == "refs" && strings.ContainsFunc(ref, func(r rune) bool { return r > unicode.MaxASCII }):
-		return everything, isLock
-	case top == "refs":
-		return ref, isLock
-	}
-	return "", false
+// FileChange is a call of the unit's that changes a file, by its name from the common directory.
+type FileChange struct {
+	File string
+	// From is the file of the same repository that is being renamed to it, if any.
+	From    string
+	Removes bool
 }
 
-// HoldsRefs says whether a file of the common directory is one that refs are read from.
-func (t *RefWatch) HoldsRefs(file string) bool {
-	scope, _ := t.scope(file)
-	return scope != ""
-}
-
-// Change calls do, which changes a file that holds refs for the unit.
-func (t *RefWatch) Change(file string, do func() error) error {
-	scope, _ := t.scope(file)
+// Change calls do, which makes a change for the unit, and notes what that does to refs.
+func (t *RefWatch) Change(c FileChange, do func() error) error {
 	if t.whole {
 		return do()
-	} else if strings.HasPrefix(scope, "refs/") && !isBranch(scope) {
-		t.unitsRefs[scope] = true // A fetch moves thousands, and none of them vouches.
+	}
+	t.settle()
+	defer t.settle()
+	s, isLock := t.scopeOf(c.File)
+	if s.kind == refStack {
+		// Git reads only the tables that are listed, whatever their names.
+		isLock = !slices.ContainsFunc(s.tables(t.common), func(table string) bool { return strings.EqualFold(table, c.File) })
+	}
+	switch {
+	case isLock && s.kind == looseRef:
+		// What the unit locks, it is about to build on.
+		err := do()
+		if now, _ := t.values(s, t.common); !t.mayMove(s.name) {
+			t.saw(s.name, now[s.name], false)
+		}
+		return err
+	case isLock, t.start == nil && s.branches() == "":
 		return do()
+	case c.Removes && s.kind == looseRef && !t.mayMove(s.name):
+		// Packing refs removes thousands, and moves none.
+		if now, _ := t.values(s, t.common); now[s.name] == t.packed()[s.name] {
+			return do()
+		}
 	}
-	if dir, _, ok := strings.Cut(file, "/reftable/"); ok {
-		t.unitsRefs[dir+"/HEAD"] = true
+	if err := t.begin(s, c.File); err != nil {
+		return err
 	}
-	touched, open := t.open[scope]
-	if !open {
-		if err := t.begin(scope); err != nil {
+	// Git's rename gives up its lock, and the host may move the ref before we could read it.
+	if next := (renamed{t.common, c.From, c.File}); c.From != "" && (s.kind == looseRef || s.kind == refStack) && t.atRest(append(t.filesOf(s, next), c.From)...) {
+		return t.end(s, next, do)
+	}
+	return do()
+}
+
+func (t *RefWatch) filesOf(s scope, common fs.FS) []string {
+	if s.kind == refStack {
+		return s.tables(common)
+	}
+	return slices.Clone(t.open[s].files)
+}
+
+// settle ends the scopes that the unit is done with.
+func (t *RefWatch) settle() {
+	for s := range t.open {
+		if t.atRest(t.filesOf(s, t.common)...) {
+			_ = t.end(s, t.common, nil) // If this fails, the record goes on blaming the unit.
+		}
+	}
+}
+
+func (t *RefWatch) begin(s scope, file string) error {
+	if w := t.open[s]; w != nil {
+		w.files = newest(w.files, file, maxRefFiles)
+		return nil
+	}
+	w := &writing{files: []string{file}}
+	if s.kind != otherFile {
+		t.lookAround()
+	}
+	if s.kind == refLog {
+		t.readLog(file, false)
+	} else if s.kind != otherFile {
+		var tables []RefFile
+		w.before, tables = t.values(s, t.common)
+		t.readTables(s, tables, false)
+		for ref, value := range w.before {
+			if !t.mayMove(ref) {
+				t.saw(ref, value, false)
+			}
+		}
+	}
+	if branches := s.branches(); branches != "" {
+		if err := t.edit(func(rec *record) { rec.begin(t.site.Unit.ID, branches, w.before) }); err != nil {
 			return err
 		}
 	}
-	err := do()
-	if err == nil && !slices.Contains(touched, file) {
-		t.open[scope] = append(touched, file)
+	t.open[s] = w
+	return nil
+}
+
+// end charges the unit with the refs of a scope that differ in a view of the common directory.
+// If that is how things will be once do has been called, it is called in between.
+func (t *RefWatch) end(s scope, common fs.FS, do func() error) error {
+	w := t.open[s]
+	if s.kind == refLog || s.kind == otherFile {
+		delete(t.open, s)
+		t.noteTrace(s, w.files[0])
+		return nil
 	}
-	for scope, touched := range t.open {
-		if t.atRest(touched) {
-			_ = t.end(scope) // If this fails, the record goes on blaming the unit.
+	after, tables := t.values(s, common)
+	if do != nil {
+		if err := do(); err != nil {
+			return err
 		}
+	}
+	delete(t.open, s)
+	t.readTables(s, tables, true)
+	moved := refValues{}
+	for _, refs := range []refValues{w.before, after} {
+		for ref := range refs {
+			// A loose ref hides a packed one, and its moves are seen on their own.
+			if after[ref] != w.before[ref] && (s.kind != packedRefs || !t.isLoose(ref)) {
+				moved[ref] = after[ref]
+			}
+		}
+	}
+	for ref, value := range moved {
+		t.saw(ref, value, true)
+	}
+	if s.branches() == "" {
+		return nil
+	}
+	head := after["HEAD"]
+	if head == "" {
+		head = looseValue(optional(t.common, "HEAD"))
+	}
+	err := t.edit(func(rec *record) { rec.end(t.site.Unit.ID, s.branches(), moved, head) })
+	if do != nil {
+		return nil // The change has been made, and the record goes on blaming the unit.
 	}
 	return err
 }
 
-// atRest says that the unit cannot alter these files again without our knowing.
-func (t *RefWatch) atRest(files []string) bool {
-	return !slices.ContainsFunc(files, func(name string) bool {
-		file, err := t.common.Read(name)
-		if err != nil {
-			return !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR)
-		}
-		defer file.Close()
-		_, isLock := t.scope(name)
-		return isLock || safefs.OpenForWriting(file)
-	})
+func (t *RefWatch) isLoose(ref string) bool {
+	st, err := t.common.Stat(ref)
+	return err == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && ref != "packed-refs"
 }
 
-// read returns at least the refs of a scope.
-func (t *RefWatch) read(scope string) refValues {
-	if scope == everything {
-		return t.refs()
-	}
-	now := refValues{}
-	for _, ref := range []string{"HEAD", scope} {
-		data, err := readFile(t.common, ref, maxLogBytes)
-		now[ref] = looseValue(data)
-		if err != nil && isBranch(ref) {
-			now[ref] = t.packed(ref)
-		}
-	}
-	return now
-}
-
-// packed finds one ref without parsing the others.
-func (t *RefWatch) packed(ref string) string {
-	data, _ := readFile(t.common, "packed-refs", maxRefBytes) // there need be none
-	before, _, found := strings.Cut(string(data), " "+ref+"\n")
-	if !found {
-		return ""
-	}
-	return strings.ToLower(before[strings.LastIndexByte(before, '\n')+1:])
-}
-
-func (t *RefWatch) begin(scope string) error {
-	// The unit may be about to build on what the host has done to any other ref.
-	if began := time.Now(); t.start != nil && scope != everything && began.After(t.nextLook) {
-		t.look(everything, t.refs())
+// lookAround notes what the host has done to any ref, since the unit may be about to build on it. It takes a fifth of the time at most.
+func (t *RefWatch) lookAround() {
+	if began := time.Now(); t.start != nil && began.After(t.nextLook) {
+		t.look(t.refs())
 		t.nextLook = time.Now().Add(4 * time.Since(began))
 	}
-	err := t.edit(func(rec *record) {
-		now := t.read(scope)
-		t.look(scope, now)
-		if isBranch(scope) || scope == everything {
-			rec.begin(t.site.Unit.ID, scope, now)
+}
+
+// mayMove says whether the unit may still be writing a file that holds a ref.
+func (t *RefWatch) mayMove(ref string) bool {
+	dir, _ := splitWorktree(ref)
+	return slices.ContainsFunc([]scope{{looseRef, ref}, {packedRefs, "packed-refs"}, {refStack, dir}, {kind: anyRef}}, func(s scope) bool { return t.open[s] != nil })
+}
+
+// look notes the moves that no change of the unit's accounts for.
+func (t *RefWatch) look(now refValues) {
+	for _, refs := range []refValues{now, maps.Clone(t.last)} {
+		for ref := range refs {
+			if dir, _ := splitWorktree(ref); dir == "" && !t.mayMove(ref) {
+				t.saw(ref, now[ref], t.whole)
+			}
 		}
-	})
-	if err == nil {
-		t.open[scope] = nil
 	}
-	return err
 }
 
-func (t *RefWatch) end(scope string) error {
-	defer delete(t.open, scope)
-	return t.edit(func(rec *record) {
-		now := t.read(scope)
-		t.look(scope, now)
-		if isBranch(scope) || scope == everything {
-			rec.end(t.site.Unit.ID, scope, now)
-		}
-	})
-}
-
-// look notes which refs of a scope have moved since it last looked, and by whom.
-func (t *RefWatch) look(scope string, now refValues) {
+// saw notes a ref's value, and who gave it that if it is new.
+func (t *RefWatch) saw(ref, value string, byUnit bool) {
 	if t.start == nil {
 		return
 	}
@@ -259,56 +330,24 @@ func (t *RefWatch) look(scope string, now refValues) {
 		t.last = t.start.parseRefs(t.start.Files)
 		t.last[t.start.head()] = t.last["HEAD"]
 	}
-	names := []string{scope}
-	if scope == everything {
-		names = slices.Collect(maps.Keys(now))
-		for ref := range t.last {
-			if now[ref] == "" && strings.HasPrefix(ref, "refs/") {
-				names = append(names, ref)
-			}
-		}
+	if value == t.last[ref] && (!byUnit || t.whole) {
+		return
 	}
-	_, all := t.open[everything]
-	for _, ref := range names {
-		if now[ref] == t.last[ref] {
-			continue
-		}
-		_, open := t.open[ref]
-		byUnit := t.whole || all || open || t.unitsRefs[ref]
-		t.byUnit[ref] = t.byUnit[ref] || byUnit
-		if target, ok := symbolic(now[ref]); ok && byUnit && strings.HasSuffix(ref, "HEAD") {
-			t.checkedOut[target] = true
-		}
-		t.last[ref], t.byHost[ref] = now[ref], !byUnit
-		if isID(now[ref]) {
-			t.steps = append(t.steps, step{now[ref], byUnit})
-			if !byUnit {
-				t.fromHost[ref] = now[ref]
-			}
-		}
+	t.last[ref], t.byHost[ref] = value, !byUnit
+	if byUnit {
+		t.byUnit[ref] = true
+	} else {
+		t.fromHost[ref] = value
 	}
-}
-
-// Wrote notes a loose object that the unit has put in the repository, if it is a commit.
-func (t *RefWatch) Wrote(dir int, name, id string) error {
-	if !isID(id) || t.whole {
-		return nil
+	if target, ok := symbolic(value); ok && byUnit && strings.HasSuffix(ref, "HEAD") {
+		t.checkedOut[target] = true
 	}
-	fd, err := safefs.Open(dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
-	if err != nil {
-		return nil // git cannot read it either
+	if isID(value) {
+		t.steps = append(t.steps, step{value, byUnit})
 	}
-	file := os.NewFile(uintptr(fd), name)
-	defer file.Close()
-	kind := make([]byte, len("commit "))
-	if content, err := zlib.NewReader(io.NewSectionReader(file, 0, 1<<16)); err == nil {
-		_, _ = io.ReadFull(content, kind) // a short one is no commit
+	if _, known := t.stashed[value]; ref == stashRef && !known {
+		t.stashed[value] = byUnit
 	}
-	if string(kind) != "commit " {
-		return nil
-	}
-	t.made[id] = true
-	return t.edit(func(rec *record) { rec.Made = newest(rec.Made, id, maxMade) })
 }
 
 // Configure calls do, which replaces the repository's configuration for the

@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"agent-supervisor/internal/git/gitdir"
@@ -29,11 +30,16 @@ type Repo struct {
 	Stashes    []string      `json:"stashes,omitempty"`
 	Reftable   bool          `json:"reftable,omitempty"`
 	Files      []RefFile     `json:"files"`
+	// Index names the directory of the unit's in which KeepIndex has put a copy of the index.
+	Index string `json:"index,omitempty"`
 
 	site  Site
 	watch *RefWatch
 	// had holds, by path, the versions that HostHad was told of.
-	had map[string][]entry
+	had   map[string][]entry
+	hadMu sync.Mutex
+	// merged holds, by path, the versions that VouchMerge has accepted.
+	merged map[string][]entry
 	// logSize is how long HEAD's log was.
 	logSize int64
 	// slow is why a remote is not asked again until slowUntil.
@@ -88,9 +94,12 @@ func (s Site) Open(workspace, workTree string) (*Repo, error) {
 	if err != nil {
 		return nil, nil //nolint:nilerr // git finds no repository there either
 	}
+	if err := s.checkFormat(found.Common); err != nil {
+		return nil, err
+	}
 	r := &Repo{
 		Workspace: safefs.Name(workspace), Tree: safefs.Name(workTree),
-		GitDir: safefs.Name(found.Dir), CommonDir: safefs.Name(found.Common), site: s,
+		GitDir: safefs.Name(found.Dir), CommonDir: safefs.Name(found.Common), site: s, merged: map[string][]entry{},
 	}
 	err = r.onHost(func(view View) error {
 		r.Reftable = usesReftable(view, found.Common)
@@ -99,9 +108,7 @@ func (s Site) Open(workspace, workTree string) (*Repo, error) {
 			r.logSize = log.Size()
 		}
 		r.Shallow = optional(view.CommonDir, "shallow")
-		for _, entry := range readLog(view.CommonDir, "refs/stash") {
-			r.Stashes = append(r.Stashes, entry.id)
-		}
+		r.Stashes = stashes(view.CommonDir, r.Files, r.Reftable, r.IDSize)
 		return nil
 	})
 	if err != nil {
@@ -115,21 +122,29 @@ func (s Site) Open(workspace, workTree string) (*Repo, error) {
 
 // HostHad notes a version of a guarded path that the host's own index or work tree has held
 // during the run. A mode of zero is the path's absence. A unit may commit that version, and put it back.
+// It may be called at any time.
 func (r *Repo) HostHad(name string, mode uint32, id []byte) {
 	version := entry{}
 	if mode != 0 {
 		version = entry{mode, hex.EncodeToString(id)}
 	}
-	r.allow(name, version)
-}
-
-func (r *Repo) allow(name string, version entry) {
+	r.hadMu.Lock()
+	defer r.hadMu.Unlock()
 	if r.had == nil {
 		r.had = map[string][]entry{}
 	}
 	if !slices.Contains(r.had[name], version) {
 		r.had[name] = append(r.had[name], version)
 	}
+}
+
+// mayHold lists the versions of a path that are vouched for in this run with no commit.
+func (r *Repo) mayHold(name string) []entry { return append(r.hadAt(name), r.merged[name]...) }
+
+func (r *Repo) hadAt(name string) []entry {
+	r.hadMu.Lock()
+	defer r.hadMu.Unlock()
+	return slices.Clone(r.had[name])
 }
 
 // WorkTree returns the work tree's path on the host.

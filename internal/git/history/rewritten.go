@@ -24,13 +24,15 @@ func (w *Work) endangered() []Tip {
 		target, _ := symbolic(refs["HEAD"])
 		own[target] = true
 	}
-	log := optional(w.view.GitDir, "logs/HEAD")
-	for _, entry := range parseLog(log[min(w.repo.logSize, int64(len(log))):]) {
-		if words := strings.Fields(entry.message); len(words) > 2 && words[len(words)-2] == "to" {
-			own["refs/heads/"+strings.TrimPrefix(words[len(words)-1], "refs/heads/")] = true
+	t := w.repo.watch
+	if !t.sees() {
+		log := optional(w.view.GitDir, "logs/HEAD")
+		for _, entry := range parseLog("", log[min(w.repo.logSize, int64(len(log))):]) {
+			if words := strings.Fields(entry.message); len(words) > 2 && words[len(words)-2] == "to" {
+				own["refs/heads/"+strings.TrimPrefix(words[len(words)-1], "refs/heads/")] = true
+			}
 		}
 	}
-	t := w.repo.watch
 	return slices.DeleteFunc(slices.Clone(w.Moved), func(tip Tip) bool {
 		ref := string(tip.Ref)
 		if !strings.HasPrefix(ref, "refs/heads/") && !strings.HasPrefix(ref, "refs/tags/") || !isID(w.before[ref]) || t != nil && t.byHost[ref] {
@@ -38,8 +40,8 @@ func (w *Work) endangered() []Tip {
 		}
 		if other := w.otherWorkTree(ref); other != "" {
 			// The unit cannot write that worktree's log.
-			log := parseLog(optional(w.view.CommonDir, path.Join(path.Dir(other), "logs/HEAD")))
-			return len(log) > 0 && log[len(log)-1].id == tip.ID
+			log := parseLog("", optional(w.view.CommonDir, path.Join(path.Dir(other), "logs/HEAD")))
+			return !t.sees() && len(log) > 0 && log[len(log)-1].id == tip.ID
 		}
 		return own[ref] || t != nil && t.checkedOut[ref]
 	})
@@ -60,8 +62,13 @@ func (w *Work) otherWorkTree(ref string) string {
 func (c *checker) checkRewritten(tip Tip) error {
 	w, ref := c.work, string(tip.Ref)
 	old := w.before[ref]
-	if t := w.repo.watch; t != nil && t.fromHost[ref] != "" {
-		old = t.fromHost[ref]
+	if t := w.repo.watch; t != nil {
+		if hosts, moved := t.fromHost[ref]; moved {
+			old = hosts
+		}
+	}
+	if !isID(old) || old == tip.ID {
+		return nil
 	}
 	what, keepers := "was moved off its commits", []string{tip.ID}
 	if !isID(tip.ID) {

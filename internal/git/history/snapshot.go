@@ -1,17 +1,10 @@
 package history
 
 import (
-	"bytes"
-	"compress/zlib"
-	"encoding/binary"
-	"encoding/hex"
 	"io/fs"
-	"maps"
 	"path"
 	"slices"
 	"strings"
-
-	"agent-supervisor/internal/safefs"
 )
 
 // Snapshot is what the refs of a repository and of all its worktrees say.
@@ -63,89 +56,10 @@ func ReadSnapshot(dir func(name string) fs.FS, reftable bool) Snapshot {
 		}
 	}
 	if newest := s.Refs[stashRef]; newest != "" {
-		s.Stashes = tableStashes(files, len(newest)/2)
-		for _, entry := range readLog(common, stashRef) {
-			s.Stashes = append(s.Stashes, entry.id)
-		}
+		s.Stashes = stashes(common, files, reftable, func() int { return len(newest) / 2 })
 		if !slices.Contains(s.Stashes, newest) {
 			s.Stashes = append(s.Stashes, newest)
 		}
 	}
 	return s
-}
-
-const stashRef = "refs/stash"
-
-// tableStashes returns the stash's log from those files that are reftables.
-func tableStashes(files []RefFile, idSize int) (ids []string) {
-	log := map[string]string{}
-	for _, file := range files {
-		if strings.HasPrefix(string(file.Name), "reftable/") {
-			for _, block := range logBlocks(file.Data) {
-				addStashRecords(log, &tableReader{data: block}, idSize)
-			}
-		}
-	}
-	// Keys sort newest first.
-	for _, key := range slices.Backward(slices.Sorted(maps.Keys(log))) {
-		if strings.Trim(log[key], "0") != "" {
-			ids = append(ids, log[key])
-		}
-	}
-	return ids
-}
-
-// logBlocks returns the records of each of a table's log blocks, inflated.
-func logBlocks(table []byte) (blocks [][]byte) {
-	const headerV1, headerV2, blockHeader, logPositionFromEnd = 24, 28, 4, 20
-	if len(table) < headerV2+logPositionFromEnd {
-		return nil
-	}
-	start := uint64(headerV1)
-	if table[4] == 2 {
-		start = headerV2
-	}
-	start = max(start, binary.BigEndian.Uint64(table[len(table)-logPositionFromEnd:]))
-	rest := table[min(start, uint64(len(table))):]
-	for room := int64(maxLogBytes); len(rest) > blockHeader && rest[0] == 'g'; {
-		deflated := bytes.NewReader(rest[blockHeader:])
-		inflater, err := zlib.NewReader(deflated)
-		if err != nil {
-			break
-		}
-		block, err := safefs.ReadAll(inflater, room)
-		if err != nil || len(block) < 2 {
-			break
-		}
-		end := len(block) - 2 - 3*int(binary.BigEndian.Uint16(block[len(block)-2:]))
-		blocks = append(blocks, block[:max(end, 0)])
-		room -= int64(len(block))
-		rest = rest[len(rest)-deflated.Len():]
-	}
-	return blocks
-}
-
-func addStashRecords(log map[string]string, t *tableReader, idSize int) {
-	const deletion, zoneSize, maxKey = 0, 2, 4096
-	for key := ""; len(t.data) > 0 && !t.broken; {
-		shared, header := t.varint(), t.varint()
-		if shared > len(key) || shared+header>>3 > maxKey {
-			return
-		}
-		key = key[:shared] + string(t.take(header>>3))
-		if header&7 == deletion {
-			delete(log, key)
-			continue
-		}
-		t.take(idSize) // the old ID
-		id := t.take(idSize)
-		t.take(t.varint()) // the name
-		t.take(t.varint()) // the address
-		t.varint()         // the time
-		t.take(zoneSize)
-		t.take(t.varint()) // the message
-		if strings.HasPrefix(key, stashRef+"\x00") {
-			log[key] = hex.EncodeToString(id)
-		}
-	}
 }

@@ -149,10 +149,7 @@ func (s *Store) Changed(from, to string, limit int) (names []string, err error) 
 
 // Blob returns a file's content, unless it is missing or too large.
 func (s *Store) Blob(id string) (content string, ok bool) {
-	o := s.reader()
-	held := o.bytes
-	kind, content, err := o.read(id)
-	o.bytes = held // a blob does not stay in memory
+	kind, content, err := s.reader().read(id)
 	return content, err == nil && kind == "blob"
 }
 

@@ -56,6 +56,10 @@ func (o *objects) children(e entry) (listing, error) {
 	if kind != "tree" || !ok {
 		return nil, fmt.Errorf("tree %.12s is malformed", e.id)
 	}
+	if o.treeBytes += len(content); o.treeBytes > maxTrees {
+		clear(o.trees)
+		o.treeBytes = len(content)
+	}
 	o.trees[e.id] = t
 	return t, nil
 }
@@ -88,6 +92,11 @@ func (o *objects) lookup(c *commit, name string) (entry, error) {
 		e = t[part]
 	}
 	return e.leaf(), nil
+}
+
+func (o *objects) has(in *commit, name string, want entry) (bool, error) {
+	got, err := o.lookup(in, name)
+	return err == nil && got == want, err
 }
 
 // differences calls visit for each path at or below name where a and b differ.

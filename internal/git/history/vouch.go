@@ -1,7 +1,6 @@
 package history
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -16,15 +15,11 @@ import (
 	"agent-supervisor/internal/git/gitdir"
 )
 
+// maxRecent bounds a search among a remote's commits.
+const maxRecent = 1000
+
 // ErrUnvouched is in the error for content that no branch and no remote has.
 var ErrUnvouched = errors.New("that version is not at the tip of a branch as the host left it")
-
-// Content is what a work tree holds at a path. The zero value is nothing.
-type Content struct {
-	// Mode is as in a git tree: a link's, or a regular file's with 0644 or 0755.
-	Mode uint32
-	Data []byte
-}
 
 // Proof says why some content may stand at a path.
 type Proof struct {
@@ -41,8 +36,11 @@ type Voucher struct {
 	record *record
 	// The commits that vouch: the host's, those that a remote has confirmed before, and those that it does now.
 	local, confirmed, remote []candidate
-	asked                    bool
-	unasked                  error
+	// stash holds the newest entry of the stash as the host left it, and recent the host's latest commits.
+	stash   []candidate
+	recent  []*commit
+	asked   bool
+	unasked error
 	// crlf and modes say that git converts line ends here, and that it heeds the executable bit.
 	crlf, modes bool
 }
@@ -67,7 +65,9 @@ func (r *Repo) Voucher(ctx context.Context) (_ *Voucher, err error) {
 		return nil, errors.Join(err, v.Close())
 	}
 	for _, ref := range slices.Sorted(maps.Keys(branches)) {
-		if ref != "HEAD" {
+		if ref == stashRef {
+			v.add(&v.stash, branches[ref], "the stash")
+		} else if ref != "HEAD" {
 			v.add(&v.local, branches[ref], "the branch "+strings.TrimPrefix(ref, "refs/heads/"))
 		}
 	}
@@ -118,9 +118,25 @@ func (v *Voucher) VouchHere(name string, content Content) (Proof, bool) {
 			return Proof{c.id, c.source}, true
 		}
 	}
-	for _, version := range v.repo.had[name] {
+	for _, version := range v.repo.mayHold(name) {
 		if v.is(version, content, v.start()) {
-			return Proof{Source: "what the host had there"}, true
+			return Proof{Source: "the host's own changes"}, true
+		}
+	}
+	return v.vouchAccepted(name, content)
+}
+
+// vouchAccepted finds a branch on which a unit has merged or committed the host's changes, with this result.
+func (v *Voucher) vouchAccepted(name string, content Content) (Proof, bool) {
+	if !slices.ContainsFunc(v.record.Accepted, func(ch change) bool {
+		return string(ch.Name) == name && v.is(parseEntry(ch.To), content, v.start())
+	}) {
+		return Proof{}, false
+	}
+	tips, _ := v.present(v.refStore.refs().ids("refs/heads/")) // A commit that cannot be read vouches for nothing.
+	for _, tip := range tips {
+		if v.holds(tip, name, content) {
+			return Proof{tip.id, "the host's changes, as a unit committed them"}, true
 		}
 	}
 	return Proof{}, false
@@ -166,21 +182,7 @@ func (v *Voucher) holds(c *commit, name string, content Content) bool {
 
 // is says whether git would check a version out as the content, under the attributes of a commit.
 func (v *Voucher) is(e entry, content Content, c *commit) bool {
-	if e.mode != content.Mode {
-		return false
-	}
-	is := func(data []byte) bool { return blob(e.mode, e.id, bytes.NewReader(data), int64(len(data))) == e }
-	switch {
-	case content.Mode == 0 || is(content.Data):
-		return true
-	case content.Mode == unix.S_IFLNK:
-		return false
-	case is(fmt.Appendf(nil, "version https://git-lfs.github.com/spec/v1\noid sha256:%x\nsize %d\n", sha256.Sum256(content.Data), len(content.Data))):
-		return true
-	}
-	// Git converts every line end or none.
-	plain := bytes.ReplaceAll(content.Data, []byte("\r\n"), []byte("\n"))
-	return len(content.Data)-len(plain) == bytes.Count(plain, []byte("\n")) && is(plain) && (v.crlf || v.asksForCRLF(c))
+	return e.is(content) || e.isWithCRLF(content) && (v.crlf || v.asksForCRLF(c))
 }
 
 func (v *Voucher) asksForCRLF(c *commit) bool {
@@ -256,11 +258,7 @@ func (v *Voucher) askRemote(ctx context.Context, r remote) error {
 	}); err != nil {
 		return err
 	}
-	var known []*commit
-	for _, c := range v.local {
-		known = append(known, c.commit)
-	}
-	fresh, err := v.exclusive([]*commit{tip}, known, maxRecent)
+	fresh, err := v.exclusive([]*commit{tip}, commitsOf(v.local), maxRecent)
 	// The unit may have fetched before the latest push. Only the branch's own
 	// line counts, and not the commits that were merged into it.
 	for c := tip; c != nil && (c == tip || slices.Contains(fresh, c)); {

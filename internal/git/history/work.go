@@ -1,7 +1,6 @@
 package history
 
 import (
-	"bytes"
 	"maps"
 	"slices"
 	"strings"
@@ -25,6 +24,7 @@ type Work struct {
 
 	repo   *Repo
 	view   View
+	files  []RefFile
 	before refValues
 	after  refValues
 	host   refValues
@@ -36,14 +36,12 @@ type Work struct {
 func (r *Repo) Compare(view View) *Work {
 	w := &Work{repo: r, view: view}
 	files := r.readRefFiles(view)
-	if slices.EqualFunc(r.Files, files, func(a, b RefFile) bool {
-		return a.Name == b.Name && a.Broken == b.Broken && bytes.Equal(a.Data, b.Data)
-	}) {
+	w.files = files
+	if slices.EqualFunc(r.Files, files, RefFile.equal) {
 		return w
 	}
-	w.before = r.parseRefs(r.Files)
-	after := r.parseRefs(files)
-	w.after = after
+	w.parse()
+	after := w.after
 	all := maps.Clone(w.before)
 	maps.Copy(all, after)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
@@ -58,18 +56,29 @@ func (r *Repo) Compare(view View) *Work {
 		w.Moved = append(w.Moved, Tip{"HEAD", id})
 	}
 	if t := r.watch; t != nil {
-		t.look(everything, t.refs())
-		t.look(r.head(), refValues{r.head(): after["HEAD"]})
+		t.look(t.refs())
+		t.saw(r.head(), after["HEAD"], t.whole)
+		// The host may have built on the unit's commits, which must still be checked.
 		w.Moved = slices.DeleteFunc(w.Moved, func(tip Tip) bool {
-			ref := string(tip.Ref)
-			if ref == "HEAD" {
-				ref = r.head()
-			}
-			// The host may have built on the unit's commits, which must still be checked.
-			return t.byHost[ref] && !t.byUnit[ref]
+			return !w.movedByUnit(string(tip.Ref)) && (tip.ID != unreadable || len(t.byUnit) == 0)
 		})
 	}
 	return w
+}
+
+// parse reads the refs of before and after the run, which most runs have no need of.
+func (w *Work) parse() {
+	if w.before == nil {
+		w.before, w.after = w.repo.parseRefs(w.repo.Files), w.repo.parseRefs(w.files)
+	}
+}
+
+// movedByUnit says whether the unit may have moved a ref that differs from how it was.
+func (w *Work) movedByUnit(ref string) bool {
+	if ref == "HEAD" {
+		ref = w.repo.head()
+	}
+	return !w.repo.watch.sees() || w.repo.watch.byUnit[ref]
 }
 
 // ExceptHost is for a view whose writes did not reach the repository: whatever
