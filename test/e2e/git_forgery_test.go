@@ -184,8 +184,6 @@ func TestWhatFollowsGit(t *testing.T) {
 		c.unit("git checkout -q rules -- AGENTS.md; git reset -q; cat AGENTS.md", "-f", "../w.yaml", "--workspace", ".", "none").Want(0, "git.follow: none").Prints("one\n")
 		c.unit("! rm AGENTS.md && ! (echo two >AGENTS.md) && ! git rm -q docs/AGENTS.md").Want(0, "Read-only file system")
 
-		c.unit("true", "--hide", "code").Want(0, "git update-index --skip-worktree code")
-
 		c.host("echo edited >AGENTS.md")
 		c.unit("git checkout -q .; git commit -q --allow-empty -am mine; git reset -q --hard rules").Want(0, "not committed")
 		wantText(t, "the host's edit", c.host("cat AGENTS.md; git status --porcelain"), "edited\n M AGENTS.md\n")

@@ -116,7 +116,7 @@ func TestAHostEditDuringApplyIsNotOverwritten(t *testing.T) {
 	must(t, err)
 	defer p.Close()
 	files{"f": "644 the host's"}.edit(t, f.host)
-	for _, act := range f.stage.actions(p) {
+	for _, act := range f.stage.actions(p, nil) {
 		if err = act(); err != nil {
 			break
 		}
