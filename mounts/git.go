@@ -1,6 +1,7 @@
 package mounts
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -23,6 +24,11 @@ func (p *planner) guardRepos(s *scan) error {
 	if !p.policy.Git {
 		p.workTrees = s.workTrees
 		return nil
+	}
+	// The user's own settings hold in every repository, also in one that is yet to be made.
+	none := gitdir.Repo{Dir: os.DevNull, Common: os.DevNull}
+	for _, named := range rules.Configured(none, p.policy.Workspace, p.options.Home, p.userFiles()) {
+		p.noteNamed(named, p.policy.Workspace, OwnRepo)
 	}
 	var errs []error
 	for _, b := range p.binds {
@@ -178,11 +184,16 @@ func (p *planner) guardWorktrees(dir string) error {
 	return errors.Join(errs...)
 }
 
+// userFiles has the usual ones even where a variable names others, as it may not in the user's next shell.
+func (l *Layout) userFiles() []string {
+	home := l.options.Home
+	return append(gitdir.User{Home: home, LookupEnv: os.LookupEnv}.Files(), home+"/.config/git/config", home+"/.gitconfig")
+}
+
 // guardConfigured protects the files that a repository's configuration brings in.
 func (p *planner) guardConfigured(repo repository) error {
 	var errs []error
-	// The usual files count even where a variable names others, as it may not in the user's next shell.
-	user := append(gitdir.User{Home: p.options.Home, LookupEnv: os.LookupEnv}.Files(), p.options.Home+"/.config/git/config", p.options.Home+"/.gitconfig")
+	user := p.userFiles()
 	for _, file := range user {
 		// Dotfile repositories link these into a work tree.
 		if r := safefs.Trace(file); filepath.IsAbs(file) && r.Err == nil && r.Info.Type == fileType && (len(r.Links) > 0 || p.view.writable(r.Path)) {
@@ -190,6 +201,7 @@ func (p *planner) guardConfigured(repo repository) error {
 		}
 	}
 	for _, named := range rules.Configured(repo.Repo, repo.workTree, p.options.Home, user) {
+		p.noteNamed(named, cmp.Or(repo.workTree, repo.Dir), Linked)
 		if named.Key == "core.hookspath" {
 			errs = append(errs, p.guardHooksPath(repo, named.Path))
 		} else {

@@ -21,7 +21,13 @@ func (p *planner) noteFile(path string, info safefs.Info, why reason) {
 	if why.Kind == Hide {
 		p.hidden[path] = true
 	}
-	if info.Links < 2 || why.Volatile {
+	if why.Volatile {
+		return
+	}
+	if known := p.files[info.ID]; known == nil || known.Kind < why.Kind {
+		p.files[info.ID] = &reason{Kind: why.Kind, Rule: why.Rule, Via: path}
+	}
+	if info.Links < 2 {
 		return
 	}
 	link := p.shared[info.ID]
@@ -33,6 +39,15 @@ func (p *planner) noteFile(path string, info safefs.Info, why reason) {
 	if why.Kind == link.Kind {
 		link.names[path] = true
 	}
+}
+
+// OtherName returns the guard on a regular file under another name, which the host may give it at any time.
+func (p *Plan) OtherName(file FileID) (Refusal, bool) {
+	why := p.facts.Files[safefs.ID(file)]
+	if why == nil {
+		return Refusal{}, false
+	}
+	return Refusal{Kind: why.Kind, Rule: why.Rule, Via: why.Via}, true
 }
 
 // guardHardLinks searches the binds for the other names of guarded files. It

@@ -51,7 +51,7 @@ type Layout struct {
 func Lay(p *policy.Policy, o Options) (*Layout, error) {
 	l := &Layout{policy: p, options: o}
 	var err error
-	if l.patterns, err = compile(p.Workspace, slices.Concat(p.Protect, p.Hide), asItIs); err != nil {
+	if l.patterns, err = compile(p.Workspace, slices.Concat(p.Protect, p.Hide), len(p.Protect), asItIs); err != nil {
 		return nil, err
 	}
 	for _, path := range slices.Concat(o.Deny, daemonSockets(o.Home)) {

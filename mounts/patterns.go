@@ -18,6 +18,7 @@ import (
 type patterns struct {
 	workspace string
 	rules     []policy.Rule
+	protect int
 	root      pattern.Cursor
 	spell     spelling
 }
@@ -29,27 +30,47 @@ func asItIs(name string) string { return name }
 
 func foldCase(name string) string { return cases.Fold().String(name) }
 
-func compile(workspace string, rules []policy.Rule, spell spelling) (patterns, error) {
+// compile takes rules of which the first so many protect, and the others hide.
+func compile(workspace string, rules []policy.Rule, protect int, spell spelling) (patterns, error) {
 	whole := func(spelled string) string {
-		if !filepath.IsAbs(spelled) {
+		if spelled != "" && !filepath.IsAbs(spelled) {
 			spelled = glob.Literal(workspace) + "/" + spelled
 		}
 		return spell(spelled)
 	}
+	spelt := slices.Clone(rules)
+	for i, rule := range rules {
+		spelt[i].Pattern, spelt[i].Unless = whole(rule.Pattern), whole(rule.Unless)
+	}
+	root, err := compileRules(spelt, func(i int) bool { return i >= protect })
+	return patterns{workspace, rules, protect, root, spell}, err
+}
+
+func compileRules(rules []policy.Rule, hides func(i int) bool) (pattern.Cursor, error) {
 	globs := make([]string, len(rules))
 	for i, rule := range rules {
-		globs[i] = whole(rule.Pattern)
+		globs[i] = rule.Pattern
 	}
 	root, err := pattern.Compile(globs)
 	for i, rule := range rules {
 		if err == nil && rule.Unless != "" {
-			err = root.Unless(i, whole(rule.Unless))
+			err = root.Unless(i, rule.Unless)
 		}
 		if rule.AnyCase {
 			root.IgnoreCase(i)
 		}
+		if err == nil && hides(i) {
+			root.AddCopies(i)
+		}
 	}
-	return patterns{workspace, rules, root, spell}, err
+	return root, err
+}
+
+func (p patterns) reason(i int) reason {
+	if i < p.protect {
+		return reason{Kind: Protect, Rule: p.rules[i]}
+	}
+	return reason{Kind: Hide, Rule: p.rules[i]}
 }
 
 // at returns the cursor at a host path. Outside the workspace only patterns
@@ -71,7 +92,7 @@ func (p patterns) at(path string) pattern.Cursor {
 
 // anywhere is the cursor of the patterns that match at any depth of the workspace.
 func (p patterns) anywhere() pattern.Cursor {
-	return p.at(p.workspace).Only(func(i int) bool { return strings.HasPrefix(p.rules[i].Pattern, "**/") })
+	return p.at(p.workspace).Only(func(i int) bool { return anyDepth(p.rules[i]) })
 }
 
 func isSlash(r rune) bool { return r == '/' }

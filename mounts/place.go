@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/pattern"
@@ -17,6 +18,8 @@ type Refusal struct {
 	Rule policy.Rule
 	// Top is the path, at or above the one asked about, that the rule names.
 	Top string
+	// Tree is the top of the work tree or mount from which the rule holds, unless that is the workspace.
+	Tree string
 	// Via is the protected path of which this is a link's target or another name.
 	Via string
 	// ReadOnly says that no rule applies, and the mount that shows the path is read-only.
@@ -33,12 +36,43 @@ type index struct {
 	patterns, expect patterns
 	nodes            map[string]*node
 	exceptions       []string
+	// Most runs need these late, or never.
+	trees    func() treeRules
+	topNames func() pattern.Cursor
+}
+
+// cursor is how far some rules have come.
+type cursor struct {
+	pattern.Cursor
+	*source
+}
+
+// source says what a cursor's matches mean.
+type source struct {
+	reasons []reason
+	tree    string
+	hold    hold
+}
+
+// hold says how far a rule holds. All but firm ones are for Place.Unwalked.
+type hold uint8
+
+const (
+	firm hold = iota
+	inMount
+	inPackages
+)
+
+// unwalked is a match that is not firm.
+type unwalked struct {
+	Refusal
+	hold hold
 }
 
 // node is a path of the unit where the plan has something to say, or one on the way there.
 type node struct {
 	mount   *shown
-	cursors []pattern.Cursor
+	cursors []cursor
 	name    *reason
 	// below says that there are more nodes further down.
 	below bool
@@ -47,6 +81,8 @@ type node struct {
 	// holds is the strongest guard among its own entries; Pin stands for none.
 	holds Kind
 	repo  bool
+	// workTree says that the rules for a top hold from here.
+	workTree bool
 }
 
 func (p *Plan) build() (err error) {
@@ -55,10 +91,10 @@ func (p *Plan) build() (err error) {
 	if f.Folds {
 		x.spell = foldCase
 	}
-	if x.patterns, err = compile(f.Workspace, f.Rules, x.spell); err != nil {
+	if x.patterns, err = compile(f.Workspace, f.Rules, f.Protect, x.spell); err != nil {
 		return err
 	}
-	if x.expect, err = compile(f.Workspace, f.Expect, x.spell); err != nil {
+	if x.expect, err = compile(f.Workspace, f.Expect, len(f.Expect), x.spell); err != nil {
 		return err
 	}
 	for path, w := range f.Mounts {
@@ -68,17 +104,22 @@ func (p *Plan) build() (err error) {
 			x.node(dir).bindBelow = true
 		}
 	}
+	own := &source{}
+	for i := range f.Rules {
+		own.reasons = append(own.reasons, x.patterns.reason(i))
+	}
 	for path, anchors := range f.Anchors {
 		for _, a := range anchors {
-			cursor := x.patterns.at(a.Host)
+			c := x.patterns.at(a.Host)
 			if a.Supplied {
-				cursor = supplied(cursor)
+				c = supplied(c)
 			} else if a.Shallow {
-				cursor = cursor.Shallow()
+				c = c.Shallow()
 			}
-			x.node(path).cursors = append(x.node(path).cursors, cursor)
+			x.node(path).cursors = append(x.node(path).cursors, cursor{c, own})
 		}
 	}
+	p.buildTops()
 	for path, why := range f.Names {
 		x.node(path).name = &why
 		if why.Kind != Pin && !why.Sealed {
@@ -91,9 +132,27 @@ func (p *Plan) build() (err error) {
 	}
 	for _, path := range f.Exceptions {
 		x.exceptions = append(x.exceptions, x.spell(path))
-		x.node(path).cursors = append(x.node(path).cursors, x.patterns.anywhere())
+		x.node(path).cursors = append(x.node(path).cursors, cursor{x.patterns.anywhere(), own})
 	}
 	return nil
+}
+
+func (p *Plan) buildTops() {
+	f, x := &p.facts, &p.index
+	x.trees = sync.OnceValue(func() treeRules { return compileTrees(f.TreeRules, x.spell) })
+	x.topNames = sync.OnceValue(func() pattern.Cursor {
+		return x.trees().only(func(r treeRule) bool { return r.From <= UsersTree && !anyDepth(r.Why.Rule) })
+	})
+	x.node(f.Workspace).workTree = true
+	for path, t := range f.Tops {
+		n, c := x.node(path), x.trees().only(t.holds)
+		n.workTree = !t.Mount
+		if t.Mount {
+			n.cursors = append(n.cursors, cursor{c, &source{x.trees().reasons, path, inMount}})
+			c = c.Shallow()
+		}
+		n.cursors = append(n.cursors, cursor{c, &source{x.trees().reasons, path, firm}})
+	}
 }
 
 func (x *index) node(path string) *node {
@@ -114,9 +173,10 @@ type Place struct {
 	path, key string
 	node      *node // nil unless the plan names this path or one below it
 	mount     *shown
-	cursors   []pattern.Cursor
+	cursors   []cursor
 	// above is the strongest guard at or above the path, other than a pin.
 	above *Refusal
+	unwalked *unwalked
 }
 
 // At looks up a clean, absolute path of the unit, in which no directory is a link.
@@ -149,13 +209,14 @@ func (at Place) step(name string, further bool) Place {
 	if n != nil && n.mount != nil {
 		next.mount = n.mount
 	} else {
-		for _, cursor := range at.cursors {
-			if !further && !cursor.Names(name) {
+		next.unwalked = at.unwalked
+		for _, c := range at.cursors {
+			if !further && !c.Names(name) {
 				continue
 			}
-			cursor = cursor.Step(name)
-			if cursor.Live() || len(cursor.Matched()) > 0 {
-				next.cursors = append(next.cursors, cursor)
+			next.keep(cursor{c.Step(name), c.source})
+			if pattern.Skipped(name) && c.hold != inPackages {
+				next.keep(cursor{c.Deep().Step(name), &source{c.reasons, c.tree, inPackages}})
 			}
 		}
 	}
@@ -166,9 +227,14 @@ func (at Place) step(name string, further bool) Place {
 	return next
 }
 
+func (at *Place) keep(c cursor) {
+	if c.Live() || len(c.Matched()) > 0 {
+		at.cursors = append(at.cursors, c)
+	}
+}
+
 // judge applies the rules that name this very path.
 func (at *Place) judge() {
-	f := &at.plan.facts
 	if at.above != nil && at.above.Way {
 		above := *at.above
 		above.Way = at.leadsToException()
@@ -186,12 +252,17 @@ func (at *Place) judge() {
 	if at.node != nil && at.node.name != nil && at.node.name.Kind != Pin {
 		at.apply(Refusal{Kind: at.node.name.Kind, Rule: at.node.name.Rule, Via: at.node.name.Via})
 	}
-	for _, cursor := range at.cursors {
-		for _, i := range cursor.Matched() {
-			if rule := f.Rules[i]; i < f.Protect {
-				at.apply(Refusal{Kind: Protect, Rule: rule, Way: rule.Origin.Source == policy.DefaultSource && at.leadsToException()})
-			} else if !shown {
-				at.apply(Refusal{Kind: Hide, Rule: rule})
+	for _, c := range at.cursors {
+		for _, i := range c.Matched() {
+			why := c.reasons[i]
+			r := Refusal{Kind: why.Kind, Rule: why.Rule, Via: why.Via, Tree: c.tree, Top: at.path}
+			r.Way = r.Kind == Protect && r.Rule.Origin.Source == policy.DefaultSource && at.leadsToException()
+			switch {
+			case r.Kind == Hide && shown:
+			case c.hold == firm:
+				at.apply(r)
+			case at.unwalked == nil || r.Kind > at.unwalked.Kind:
+				at.unwalked = &unwalked{r, c.hold}
 			}
 		}
 	}
@@ -258,7 +329,7 @@ func (at Place) LeadsToBind() bool { return at.node != nil && at.node.bindBelow 
 
 // Live says whether anything below the path can be guarded.
 func (at Place) Live() bool {
-	return at.above != nil || at.node != nil && at.node.below || slices.ContainsFunc(at.cursors, pattern.Cursor.Live)
+	return at.above != nil || at.node != nil && at.node.below || slices.ContainsFunc(at.cursors, func(c cursor) bool { return c.hold == firm && c.Live() })
 }
 
 // Holds returns the strongest guard among the directory's own entries, if one is guarded.
@@ -280,15 +351,16 @@ func (p *Plan) HasRepo(path string) bool {
 func (at Place) Leads(name string) bool {
 	next := at.Step(name)
 	return next.node != nil && next.node.below ||
-		slices.ContainsFunc(at.cursors, func(c pattern.Cursor) bool { return c.Follow(at.plan.index.spell(name)).Live() })
+		slices.ContainsFunc(at.cursors, func(c cursor) bool { return c.hold == firm && c.Follow(at.plan.index.spell(name)).Live() })
 }
 
 // InClone lifts, from here down, the patterns that begin with "**". They are
 // meant for the user's files, and not for a repository that the unit has cloned.
+// So are those for the top of a mount, if the clone fills it.
 func (at Place) InClone() Place {
 	at.cursors = slices.Clone(at.cursors)
-	for i, cursor := range at.cursors {
-		at.cursors[i] = cursor.Only(func(rule int) bool { return !strings.HasPrefix(at.plan.facts.Rules[rule].Pattern, "**/") })
+	for i, c := range at.cursors {
+		at.cursors[i].Cursor = c.Only(func(rule int) bool { return c.tree != at.path && !anyDepth(c.reasons[rule].Rule) })
 	}
 	return at
 }

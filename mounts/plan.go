@@ -29,7 +29,12 @@ type facts struct {
 	Folds     bool        // the workspace ignores case
 	Repo      gitdir.Repo // the workspace's
 
+	// TreeRules hold from the tops of work trees. Outside has those whose Glob is a path that leads out of one.
+	TreeRules, Outside []treeRule
+	Files              map[safefs.ID]*reason
+
 	// These are by the unit's paths.
+	Tops       map[string]top
 	Mounts     map[string]shown
 	Anchors    map[string][]anchor
 	Names      map[string]reason
@@ -39,6 +44,7 @@ type facts struct {
 
 	// These are by the host's.
 	Targets     map[string]target
+	HostTops    map[string]top
 	Repos       []string
 	WorkTrees   []string
 	Followed    []string
@@ -89,6 +95,13 @@ func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
 		p.anchor(f.Anchors, path)
 	}
 	f.Exceptions, f.GitDirs = p.view.inUnit(p.exceptions()), p.view.inUnit(f.Repos)
+	f.TreeRules, f.Outside, f.Files = slices.Concat(p.named, p.patternRules(), p.targetRules()), p.outside, p.files
+	f.HostTops, f.Tops = p.knownTops, map[string]top{}
+	for dir, t := range p.knownTops {
+		for _, at := range p.view.places(dir, false) {
+			f.Tops[at.unit()] = t
+		}
+	}
 	plan := &Plan{facts: f}
 	return plan, plan.build()
 }
@@ -164,11 +177,13 @@ func (p *Plan) Repos() []string { return slices.Clone(p.facts.Repos) }
 // Matches lists the topmost matches of a protect pattern, from the workspace.
 func (p *Plan) Matches(pattern string) []string { return slices.Clone(p.facts.Matches[pattern]) }
 
-// WorkTrees lists the work trees nested in the workspace, from its root.
+// WorkTrees lists the other work trees that the unit can write, by their paths from the workspace.
 func (p *Plan) WorkTrees() []string {
 	var nested []string
 	for _, workTree := range p.facts.WorkTrees {
-		if rel, ok := safefs.Rel(p.facts.Workspace, workTree); ok && rel != "" {
+		inMount := p.facts.HostTops[workTree].Writable && !safefs.Within(workTree, p.facts.Workspace)
+		rel, _ := filepath.Rel(p.facts.Workspace, workTree)
+		if rel != "." && (inMount || filepath.IsLocal(rel)) {
 			nested = append(nested, rel)
 		}
 	}
@@ -179,6 +194,18 @@ func (p *Plan) WorkTrees() []string {
 // Protects says whether a path from the workspace root is protected or hidden:
 // by a pattern, or as another way to something that is.
 func (p *Plan) Protects(rel string) bool {
-	r, ok := p.At(filepath.Join(p.facts.Workspace, rel)).Refusal()
-	return ok && r.Kind != Pin && !r.ReadOnly
+	protects := func(path string) bool {
+		r, ok := p.At(path).Refusal()
+		return ok && r.Kind != Pin && !r.ReadOnly
+	}
+	host := filepath.Join(p.facts.Workspace, rel)
+	if filepath.IsLocal(rel) {
+		return protects(host)
+	}
+	for target, w := range p.facts.Mounts {
+		if below, ok := safefs.Rel(w.Source, host); ok && protects(safefs.Join(target, below)) {
+			return true
+		}
+	}
+	return false
 }

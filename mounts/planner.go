@@ -29,12 +29,17 @@ type planner struct {
 	repos     map[string]repository // by git directory
 	shared    map[safefs.ID]*hardLink
 	hidden    map[string]bool
+	files map[safefs.ID]*reason
+	knownTops map[string]top
+	// named and outside hold the relative paths in git's settings: those in a work tree, and those that lead out of it.
+	named, outside []treeRule
 }
 
 func (l *Layout) newPlanner() *planner {
 	return &planner{
 		Layout: *l, unitMade: func(string) bool { return false }, targets: map[string]target{},
 		repos: map[string]repository{}, shared: map[safefs.ID]*hardLink{}, hidden: map[string]bool{},
+files: map[safefs.ID]*reason{},
 	}
 }
 
@@ -95,7 +100,7 @@ func (p *planner) guardAll(s *scan) error {
 	if s.err != nil {
 		return s.err
 	}
-	for _, step := range []func(*scan) error{p.guardDenied, p.guardMatches, p.guardRepos, p.guardSockets, p.guardSources, p.guardCanaries} {
+	for _, step := range []func(*scan) error{p.guardDenied, p.guardMatches, p.guardRepos, p.guardTops, p.hideUnwalked, p.guardSockets, p.guardSources, p.guardCanaries} {
 		if err := step(s); err != nil {
 			return err
 		}
@@ -105,10 +110,7 @@ func (p *planner) guardAll(s *scan) error {
 
 func (p *planner) guardMatches(s *scan) error {
 	for _, m := range s.matches {
-		why := reason{Kind: Protect, Rule: p.patterns.rules[m.rule]}
-		if m.rule >= len(p.policy.Protect) {
-			why.Kind = Hide
-		}
+		why := p.patterns.reason(m.rule)
 		if err := p.guardAround(m.path, why); err != nil {
 			return err
 		}

@@ -43,7 +43,7 @@ func (l *Layout) Revise(ctx context.Context, earlier *Plan, news News) (*Plan, e
 	}
 	s.workTrees = slices.DeleteFunc(slices.Clone(old.WorkTrees), func(dir string) bool { return !exists(dir + "/.git") })
 	s.bare = slices.DeleteFunc(slices.Clone(old.Repos), func(dir string) bool { return !exists(dir) })
-	steps := []func(*scan) error{p.guardMatches, p.guardRepos, p.guardSources}
+	steps := []func(*scan) error{p.guardMatches, p.guardRepos, p.guardTops, p.guardSources}
 	if i := slices.IndexFunc(l.binds, func(b bind) bool { return b.Target == news.Added }); i >= 0 {
 		s.run(l.root(&l.binds[i]))
 		s.sockets, steps = append(s.sockets, boundSockets()...), append(steps, p.guardDenied, p.guardSockets)

@@ -1,6 +1,8 @@
 package mounts
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -108,10 +110,11 @@ func (l *Layout) Sweep(ctx context.Context, since *Plan) ([]Access, error) {
 	s := sweep{Layout: l, before: since.facts, found: map[string]policy.Rule{}, judged: map[string]bool{}}
 	seen := l.walk(ctx)
 	for _, m := range seen.matches {
-		if m.rule < len(l.policy.Protect) && !s.inNewRepo(m) {
+		if m.rule < len(l.policy.Protect) && (!anyDepth(l.patterns.rules[m.rule]) || !s.inNewClone(m.path)) {
 			s.suspect(m.path, l.patterns.rules[m.rule])
 		}
 	}
+	err := cmp.Or(seen.err, s.judgeTops(seen))
 	for _, d := range seen.closed {
 		if canOpenUp(d.path) {
 			s.suspect(d.path, unreadable)
@@ -122,7 +125,6 @@ func (l *Layout) Sweep(ctx context.Context, since *Plan) ([]Access, error) {
 			s.suspect(path, t.Why.Rule)
 		}
 	}
-	err := seen.err
 	if l.policy.Git && err == nil {
 		err = s.judgeRepos(seen)
 	}
@@ -166,18 +168,57 @@ func (s sweep) suspect(path string, rule policy.Rule) {
 	}
 }
 
-// inNewRepo spares the files of a repository that was cloned into a new
-// directory, unless a pattern spells out the way there.
-func (s sweep) inNewRepo(m match) bool {
-	if !strings.HasPrefix(s.patterns.rules[m.rule].Pattern, "**/") {
-		return false
-	}
-	for dir := filepath.Dir(m.path); dir != s.policy.Workspace && safefs.Trace(dir).Info.Born >= s.before.Began; dir = filepath.Dir(dir) {
-		if exists(dir + "/.git") {
+// inNewClone says whether a path lies in a repository that was cloned into a new directory, or in a new worktree.
+func (s sweep) inNewClone(path string) bool {
+	for dir := filepath.Dir(path); dir != s.policy.Workspace && dir != "/" && safefs.Trace(dir).Info.Born >= s.before.Began; dir = filepath.Dir(dir) {
+		if repo, err := gitdir.Find(dir); err == nil && (repo.Fetched() || repo.Dir != repo.Common) {
 			return true
 		}
 	}
 	return false
+}
+
+// judgeTops looks at the user's mounts and other work trees.
+func (s sweep) judgeTops(seen *scan) error {
+	tops := s.tops(s.before.WorkTrees, func(dir string) bool { return s.before.HostTops[dir].Tree == Checkout })
+	maps.DeleteFunc(tops, func(_ string, t top) bool { return !t.Writable })
+	return s.searchTops(seen, tops, func(path string, why reason) error {
+		if why.Kind == Protect && (!anyDepth(why.Rule) || !s.inNewClone(path)) {
+			s.suspect(path, why.Rule)
+		}
+		return nil
+	})
+}
+
+// judgeNamed looks at what git's settings name in a new work tree. It may be what the workspace has.
+func (s sweep) judgeNamed(repo gitdir.Repo, workTree string) {
+	if slices.Contains(s.before.WorkTrees, workTree) || !s.changed(workTree+"/.git") {
+		return
+	}
+	var compare func(rel string, rule policy.Rule)
+	compare = func(rel string, rule policy.Rule) {
+		entries, err := safefs.List(workTree + "/" + rel)
+		for _, entry := range entries {
+			compare(rel+"/"+entry.Name, rule)
+		}
+		if err != nil && !sameContent(workTree+"/"+rel, s.policy.Workspace+"/"+rel) {
+			s.suspect(workTree+"/"+rel, rule)
+		}
+	}
+	for _, named := range rules.Configured(repo, workTree, s.options.Home, s.userFiles()) {
+		if rel, ok := strings.CutPrefix(named.Path, workTree+"/"); ok && named.Rule != rules.Include {
+			compare(rel, named.Rule)
+		}
+	}
+}
+
+func sameContent(a, b string) bool {
+	first, err := gitdir.ReadFile(a)
+	if err != nil {
+		return false
+	}
+	second, err := gitdir.ReadFile(b)
+	return err == nil && bytes.Equal(first, second)
 }
 
 func (s sweep) judgeRepos(seen *scan) error {
@@ -208,6 +249,7 @@ func (s sweep) judgeRepos(seen *scan) error {
 func (s sweep) judgeWorkTree(workTree string) {
 	if repo, err := gitdir.Find(workTree); err == nil {
 		s.judgeRepo(repo.Dir)
+		s.judgeNamed(repo, workTree)
 	} else if errors.Is(err, fs.ErrPermission) {
 		s.suspect(workTree+"/.git", rules.Pointer)
 	}

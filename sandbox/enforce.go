@@ -102,6 +102,10 @@ func (b *Box) Actor(host string, since time.Time) (audit.Actor, string) {
 	return b.journal.Actor(host, since)
 }
 
+// Cloned says whether a path of the workspace lies in a directory that the unit has made a work tree,
+// even if it has removed the .git since. CheckPaths judges what it leaves there.
+func (b *Box) Cloned(path string) bool { return b.repos.InClone(path) }
+
 // Confines says whether Landlock keeps the unit from changing files at a path
 // of the unit. Its rules are fixed at the start, so only there can a writable mount be added.
 func (b *Box) Confines(path string) bool {
@@ -118,7 +122,15 @@ func (b *Box) Mount(ctx context.Context, m policy.Mount) error {
 }
 
 // CheckPaths follows Finish. It lists the protected paths that have appeared
-// and that the unit may have made, which only happens without a broker.
+// and that the unit may have made, which only happens without a broker. With one,
+// it records a path.left for those that the unit was let write, or has made a link to.
 func (b *Box) CheckPaths(ctx context.Context) (appeared []string, err error) {
-	return b.guards.Appeared(ctx)
+	if appeared, err = b.guards.Appeared(ctx); err != nil {
+		return nil, err
+	}
+	left, err := b.repos.Left(ctx, b.Plan(), b.exposed())
+	if left != nil {
+		b.config.Observer.Record(*left)
+	}
+	return appeared, err
 }

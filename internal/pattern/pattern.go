@@ -34,9 +34,14 @@ type segment struct {
 	kind    kind
 	text    string
 	pattern int
+	// copies says that it also takes an editor's copy of a name.
+	copies bool
 }
 
 func (s *segment) accepts(name string) bool {
+	if s.copies && s.acceptsCopy(name) {
+		return true
+	}
 	if s.kind == caseless {
 		return doublestar.MatchUnvalidated(s.text, strings.ToLower(name))
 	}
@@ -47,7 +52,8 @@ func (s *segment) accepts(name string) bool {
 type Cursor struct {
 	segments []segment // of all patterns, each closed by an end
 	at       []int
-	shallow  bool
+	// shallow says that "**" enters no directory, and deep that it enters all but .git.
+	shallow, deep bool
 }
 
 // Compile returns the cursor at the root. Patterns are known by their index.
@@ -66,7 +72,7 @@ func Compile(patterns []string) (Cursor, error) {
 func (c *Cursor) IgnoreCase(pattern int) {
 	for i, s := range c.segments {
 		if s.pattern == pattern && s.kind <= glob {
-			c.segments[i] = segment{caseless, strings.ToLower(s.text), pattern}
+			c.segments[i].kind, c.segments[i].text = caseless, strings.ToLower(s.text)
 		}
 	}
 }
@@ -89,14 +95,14 @@ func (c *Cursor) compile(pattern string, i int, last kind) error {
 			switch {
 			case text == "" || text == ".":
 			case text == "**":
-				c.segments = append(c.segments, segment{anyDepth, text, i})
+				c.segments = append(c.segments, segment{kind: anyDepth, text: text, pattern: i})
 			case strings.ContainsAny(text, `*?[\`):
-				c.segments = append(c.segments, segment{glob, text, i})
+				c.segments = append(c.segments, segment{kind: glob, text: text, pattern: i})
 			default:
-				c.segments = append(c.segments, segment{literal, text, i})
+				c.segments = append(c.segments, segment{kind: literal, text: text, pattern: i})
 			}
 		}
-		c.segments = append(c.segments, segment{last, "", i})
+		c.segments = append(c.segments, segment{kind: last, pattern: i})
 		c.add(start)
 	}
 	return nil
@@ -147,13 +153,15 @@ func (c *Cursor) add(i int) {
 
 // Step moves to an entry of the directory. Patterns that matched the directory
 // drop out, so only topmost matches are seen.
-func (c Cursor) Step(name string) Cursor { return c.step(name, !c.shallow && !Skipped(name)) }
+func (c Cursor) Step(name string) Cursor { return c.step(name, c.descends(name)) }
+
+func (c Cursor) descends(name string) bool { return !c.shallow && (!Skipped(name) || c.deep && name != ".git") }
 
 // Follow is Step for a name that "**" must not pass, such as a symbolic link.
 func (c Cursor) Follow(name string) Cursor { return c.step(name, false) }
 
 func (c Cursor) step(name string, descend bool) Cursor {
-	next, matched := Cursor{c.segments, make([]int, 0, len(c.at)), c.shallow}, c.Matched()
+	next, matched := Cursor{c.segments, make([]int, 0, len(c.at)), c.shallow, c.deep}, c.Matched()
 	for _, i := range c.at {
 		switch s := &c.segments[i]; {
 		case slices.Contains(matched, s.pattern):
@@ -225,12 +233,18 @@ func (c Cursor) Shallow() Cursor {
 	return c
 }
 
+// Deep is the cursor whose "**" also goes among packages, unless it is shallow.
+func (c Cursor) Deep() Cursor {
+	c.deep = true
+	return c
+}
+
 // Enter is Step for a caller that starts below a match: what has matched stays matched.
 // On the way to the root of a walk no directory is skipped, whatever its name.
 func (c Cursor) Enter(name string, toRoot bool) Cursor {
 	matched := c
 	matched.at = slices.DeleteFunc(slices.Clone(c.at), func(i int) bool { return c.segments[i].kind != end })
-	return c.step(name, toRoot || !c.shallow && !Skipped(name)).Join(matched)
+	return c.step(name, toRoot || c.descends(name)).Join(matched)
 }
 
 // Only is the cursor with just the patterns that keep accepts.

@@ -133,6 +133,9 @@ func (w *Watch) Follow(c *fileop.Change, r mounts.Refusal, drafts *draft.Queue) 
 	if fd, taken, err := w.followHook(c, r, drafts); taken {
 		return fd, true, err
 	}
+	if fd, taken, err := w.followAdded(c, r, drafts); taken {
+		return fd, true, err
+	}
 	// Git tries to remove the directories above each file that it removes, its own included.
 	if c.RemovesDir() && r.Kind <= mounts.Protect && fileop.HasEntries(w.unit.Files, &c.Entry) {
 		return -1, true, unix.ENOTEMPTY

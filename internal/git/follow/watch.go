@@ -62,6 +62,8 @@ type Watch struct {
 	servers func() ([]*server, error)
 	leaving sync.WaitGroup
 
+	added addedTrees
+
 	mu sync.Mutex
 	// trees are the work trees that were there at the start, unless they are staged.
 	trees []*workTree

@@ -8,7 +8,6 @@ package repos
 import (
 	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -35,11 +34,17 @@ type Tracker struct {
 	made, clones map[string]safefs.ID
 	// locks holds the unit's config.lock files. They are kept open, so that no file of the host gets their number.
 	locks map[string]int
+	// written is for AddWritten, and roots holds a handle of each bind that it was told of, by target.
+	written map[safefs.ID]Writer
+	roots   map[string]int
 }
 
 // New begins to track, before the unit starts.
 func New(files fileop.Files) *Tracker {
-	return &Tracker{files: files, began: time.Now(), made: map[string]safefs.ID{}, clones: map[string]safefs.ID{}, locks: map[string]int{}}
+	return &Tracker{
+		files: files, began: time.Now(), made: map[string]safefs.ID{}, clones: map[string]safefs.ID{},
+		locks: map[string]int{}, written: map[safefs.ID]Writer{}, roots: map[string]int{},
+	}
 }
 
 // Close releases the tracker.
@@ -47,6 +52,16 @@ func (t *Tracker) Close() {
 	for _, fd := range t.locks {
 		unix.Close(fd)
 	}
+	for _, fd := range t.roots {
+		unix.Close(fd)
+	}
+}
+
+// has is stillThere for one who holds no lock.
+func (t *Tracker) has(known map[string]safefs.ID, path string) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.stillThere(known, path)
 }
 
 // stillThere says whether the host has left alone what the unit made at a path.
@@ -79,47 +94,41 @@ func (t *Tracker) Owns(plan *mounts.Plan, dir string) bool {
 	if plan.HasRepo(dir) {
 		return false
 	}
-	if !AreUsers(plan, dir) && !InPlan(plan, dir) {
+	if (!plan.GuardsGit() || AmongPackages(plan, dir)) && !InPlan(plan, dir) {
 		return true
 	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for ; dir != "/"; dir = filepath.Dir(dir) {
-		if t.stillThere(t.made, dir) {
+	for made := dir; made != "/"; made = filepath.Dir(made) {
+		if keeps(made, dir) && t.stillThere(t.made, made) {
 			return true
 		}
 	}
 	return false
 }
 
+// keeps says whether a path is a git directory itself, or one of those that it keeps for its submodules and worktrees.
+// Any other repository below it may have been there first.
+func keeps(gitDir, path string) bool {
+	rel, inside := safefs.Rel(gitDir, path)
+	first, _, _ := strings.Cut(rel, "/")
+	return inside && (rel == "" || rules.Is(first, "modules", "worktrees") && !strings.Contains(rel+"/", "/.git/"))
+}
+
 // UnitMade says whether a path of the host lies in a repository or a clone of the unit's.
 func (t *Tracker) UnitMade(plan *mounts.Plan, host string) bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for _, known := range []map[string]safefs.ID{t.made, t.clones} {
+	holds := func(known map[string]safefs.ID, within func(dir, path string) bool) bool {
 		for path := range known {
 			made, _ := plan.At(path).Host()
-			if safefs.Within(made, host) && t.stillThere(known, path) {
+			if within(made, host) && t.stillThere(known, path) {
 				return true
 			}
 		}
+		return false
 	}
-	return false
-}
-
-// At is Plan.At, less the patterns that do not apply in the unit's clones.
-func (t *Tracker) At(plan *mounts.Plan, path string) mounts.Place {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	at, walked := plan.At("/"), ""
-	for name := range strings.SplitSeq(strings.TrimPrefix(path, "/"), "/") {
-		if t.stillThere(t.clones, walked) {
-			at = at.InClone()
-		}
-		at = at.Step(name)
-		walked += "/" + name
-	}
-	return at
+	return holds(t.made, keeps) || holds(t.clones, safefs.Within)
 }
 
 // IsClone says whether a directory is a work tree that the unit made.
@@ -128,19 +137,6 @@ func (t *Tracker) IsClone(dir string) bool {
 	defer t.mu.RUnlock()
 	_, ok := t.clones[dir]
 	return ok
-}
-
-// InWholeClone says whether a path lies in a clone that has a git directory of its own.
-func (t *Tracker) InWholeClone(path string) bool {
-	for ; path != "/"; path = filepath.Dir(path) {
-		if !t.IsClone(path) {
-			continue
-		}
-		if info, _ := t.files.Stat(fileop.At(path + "/.git")); info.Type == unix.DT_DIR {
-			return true
-		}
-	}
-	return false
 }
 
 // IsNew says whether a file was made during the run.
@@ -203,21 +199,30 @@ func (t *Tracker) Follow(c *fileop.Change) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.dropLock(gone.Path)
+	if c.Op == fileop.Remove && gone.Links == 1 {
+		delete(t.written, gone.ID)
+	}
 	for _, known := range []map[string]safefs.ID{t.made, t.clones} {
 		if c.Op == fileop.Remove {
 			delete(known, gone.Path)
-		} else if gone.Type == unix.DT_DIR {
-			move(known, gone.Path, c.Path)
+		} else if gone.Type == unix.DT_DIR || c.Exchanges() {
+			move(known, gone.Path, c.Path, c.Exchanges())
+		} else if id, ok := known[gone.Path]; ok && id == gone.ID {
+			delete(known, gone.Path)
 		}
 	}
 }
 
-func move(known map[string]safefs.ID, from, to string) {
-	for _, path := range slices.Collect(maps.Keys(known)) {
+func move(known map[string]safefs.ID, from, to string, exchange bool) {
+	moved := map[string]safefs.ID{}
+	for path, id := range known {
 		if rel, ok := safefs.Rel(from, path); ok {
-			id := known[path]
+			moved[safefs.Join(to, rel)] = id
 			delete(known, path)
-			known[safefs.Join(to, rel)] = id
+		} else if rel, ok := safefs.Rel(to, path); ok && exchange {
+			moved[safefs.Join(from, rel)] = id
+			delete(known, path)
 		}
 	}
+	maps.Copy(known, moved)
 }

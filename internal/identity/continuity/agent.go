@@ -38,8 +38,8 @@ type Agent struct {
 	source    *receipt.Source
 	addresses map[string]outbox.Address
 	sender    *outbox.Sender
-	// unitMade says, during a run, whether a unit has made a path of the workspace.
-	unitMade func(name string) bool
+	// cameWithAUnit is the checker's, during a run.
+	cameWithAUnit func(name string, inRepo bool) bool
 }
 
 // Open finds the agent of a policy, outside a run. stateDir is the supervisor's
@@ -79,10 +79,11 @@ func (a *Agent) patterns() []string {
 // searched now must not make its files count as removed.
 func (a *Agent) addRoots(matches func(pattern string) []string) {
 	for facet, patterns := range facetPatterns(a.policy.Identity) {
-		roots := a.source.Roots[facet]
+		roots := slices.Clone(a.source.Roots[facet])
 		for _, pattern := range patterns {
 			for _, root := range matches(pattern) {
-				if !strings.HasPrefix(pattern, "**/") || !a.isForeign(root) {
+				_, known := slices.BinarySearch(a.source.Roots[facet], root)
+				if !known && (!strings.HasPrefix(pattern, "**/") || !a.isForeign(root)) {
 					roots = append(roots, root)
 				}
 			}
@@ -96,14 +97,16 @@ func (a *Agent) addRoots(matches func(pattern string) []string) {
 // part of the agent. A linked worktree is another checkout of the agent, and may
 // come and go. A repository that a unit clones counts only from the next run on.
 func (a *Agent) isForeign(name string) bool {
+	inRepo := false
 	for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
 		tree := filepath.Join(a.workspace(), dir)
 		repo, err := gitdir.Find(tree)
-		if err == nil && (repo.Dir != repo.Common && repo.Owns(tree) || a.unitMade != nil && a.unitMade(name)) {
+		if err == nil && repo.Dir != repo.Common && repo.Owns(tree) {
 			return true
 		}
+		inRepo = inRepo || err == nil
 	}
-	return false
+	return filepath.Dir(name) != "." && a.cameWithAUnit != nil && a.cameWithAUnit(name, inRepo)
 }
 
 func newAgent(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)) (*Agent, error) {

@@ -2,12 +2,14 @@ package continuity
 
 import (
 	"cmp"
+	"os"
 	"path/filepath"
 	"slices"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/internal/safefs"
 )
 
 // author is who made a change.
@@ -56,12 +58,22 @@ func (c *Checker) blame(now observation) author {
 	return cmp.Or(by, byUnknown)
 }
 
-func (c *Checker) unitMade(name string) bool {
+// cameWithAUnit says whether a new file is for the check of paths to judge, and no change of identity: it lies in
+// a unit's clone, or in a new directory where a unit without a broker works. InRepo says that a nested repository holds it.
+func (c *Checker) cameWithAUnit(name string, inRepo bool) bool {
 	if c.actor == nil {
 		return false
 	}
-	actor, _ := c.actor(filepath.Join(c.agent.policy.Workspace, name), c.began)
-	return actor == audit.ByUnit
+	host, file := filepath.Join(c.agent.policy.Workspace, name), filepath.Join(c.agent.workspace(), name)
+	if c.cloned != nil && c.cloned(host) {
+		return true
+	}
+	// The unit may have taken its clone away since the file was found.
+	if _, err := os.Lstat(file); safefs.Gone(err) {
+		return true
+	}
+	actor, _ := c.actor(host, c.began)
+	return actor == audit.ByUnit && inRepo || actor == audit.ByUnknown && safefs.Trace(filepath.Dir(file)).Info.Born >= c.began.UnixNano()
 }
 
 // excuses says that the change is the user's own business. With no identity

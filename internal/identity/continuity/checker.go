@@ -34,6 +34,8 @@ type Options struct {
 	// Actor says who last changed, made or removed a path since a moment, and
 	// gives the ID of another unit if it was one. If it is nil, nobody knows.
 	Actor func(hostPath string, since time.Time) (actor audit.Actor, otherUnit string)
+	// Cloned says whether a path lies in a directory that this unit has made a work tree. It may be nil.
+	Cloned func(hostPath string) bool
 }
 
 // Outcome is what a check found.
@@ -62,6 +64,7 @@ type Checker struct {
 	agent  *Agent
 	expect string
 	actor  func(string, time.Time) (audit.Actor, string)
+	cloned func(string) bool
 	start  Outcome
 	// at and base are the identity that the unit runs as; seen is the last look.
 	at         ledger.Position
@@ -87,12 +90,12 @@ func Begin(p *policy.Policy, stateDir string, o Options) (*Checker, error) {
 		return nil, err
 	}
 	a.addRoots(o.Matches)
-	c := &Checker{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, changed: map[string]time.Time{}}
+	c := &Checker{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, cloned: o.Cloned, changed: map[string]time.Time{}}
 	if o.Expect != "" && (len(c.expect) != 64 || strings.Trim(c.expect, "0123456789abcdef") != "") {
 		a.Close()
 		return nil, fmt.Errorf("--expect-identity takes a state digest of 64 hex digits; %s prints one", a.command("status"))
 	}
-	a.unitMade = c.unitMade
+	a.cameWithAUnit = c.cameWithAUnit
 	switch err = c.begin(); {
 	case errors.Is(err, ErrHalt):
 		c.start.Notes = append(c.start.Notes, a.Close()...)

@@ -65,12 +65,12 @@ func (w *Worker) findFile(s subject) (f file, err error) {
 }
 
 // alter calls byFD for a subject that is a descriptor, so that the kernel checks it as it would the caller's.
-func (w *Worker) alter(s subject, mode uint32, byFD func(fd int) error, byPath func(path string) error) error {
+func (w *Worker) alter(s subject, sets fileop.Setting, byFD func(fd int) error, byPath func(path string) error) error {
 	f, err := w.findFile(s)
 	if err != nil {
 		return err
 	}
-	if mode&setID != 0 {
+	if sets.Mode&setID != 0 {
 		// On a directory these bits only choose the group of new files.
 		if info, err := safefs.StatEntry(f.handle, ""); err != nil || info.Type != unix.DT_DIR {
 			return errSetID
@@ -80,7 +80,7 @@ func (w *Worker) alter(s subject, mode uint32, byFD func(fd int) error, byPath f
 		// It was judged when it was opened. Tar and cp do this to every file.
 		return byFD(f.handle)
 	}
-	return w.change(fileop.Change{Op: fileop.Alter, Entry: f.entry(), Mode: mode}, func(*fileop.Change) error {
+	return w.change(fileop.Change{Op: fileop.Alter, Entry: f.entry(), Mode: sets.Mode, Sets: sets}, func(*fileop.Change) error {
 		if s.open {
 			return byFD(f.handle)
 		}
@@ -95,11 +95,13 @@ func isWritable(fd int) bool {
 
 func (w *Worker) chmod(s subject, mode uint32) error {
 	mode &= 0o7777
-	return w.alter(s, mode, func(fd int) error { return unix.Fchmod(fd, mode) }, func(path string) error { return unix.Chmod(path, mode) })
+	sets := fileop.Setting{Property: fileop.Mode, Mode: mode}
+	return w.alter(s, sets, func(fd int) error { return unix.Fchmod(fd, mode) }, func(path string) error { return unix.Chmod(path, mode) })
 }
 
 func (w *Worker) chown(s subject, uid, gid int) error {
-	return w.alter(s, 0, func(fd int) error { return unix.Fchown(fd, uid, gid) }, func(path string) error { return unix.Chown(path, uid, gid) })
+	sets := fileop.Setting{Property: fileop.Owner, UID: uid, GID: gid}
+	return w.alter(s, sets, func(fd int) error { return unix.Fchown(fd, uid, gid) }, func(path string) error { return unix.Chown(path, uid, gid) })
 }
 
 // setTimes reads two times whose fractions are in the given unit. With seconds there are no fractions.
@@ -130,7 +132,7 @@ func (w *Worker) setTimes(s subject, address uint64, unit time.Duration) error {
 			return nil
 		}
 	}
-	return w.alter(s, 0, func(fd int) error {
+	return w.alter(s, fileop.Setting{}, func(fd int) error {
 		_, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(fd), 0, uintptr(unsafe.Pointer(times)), 0, 0, 0)
 		return errorOf(errno)
 	}, func(path string) error {
@@ -166,7 +168,8 @@ func (w *Worker) setXattr(s subject, a arguments) error {
 	if err != nil {
 		return err
 	}
-	return w.alter(s, 0, func(fd int) error { return unix.Fsetxattr(fd, name, value, a.int(3)) },
+	sets := fileop.Setting{Property: fileop.Attribute, Name: name, Value: value}
+	return w.alter(s, sets, func(fd int) error { return unix.Fsetxattr(fd, name, value, a.int(3)) },
 		func(path string) error { return unix.Setxattr(path, name, value, a.int(3)) })
 }
 
@@ -175,7 +178,8 @@ func (w *Worker) removeXattr(s subject, address uint64) error {
 	if err != nil {
 		return err
 	}
-	return w.alter(s, 0, func(fd int) error { return unix.Fremovexattr(fd, name) }, func(path string) error { return unix.Removexattr(path, name) })
+	sets := fileop.Setting{Property: fileop.Attribute, Name: name}
+	return w.alter(s, sets, func(fd int) error { return unix.Fremovexattr(fd, name) }, func(path string) error { return unix.Removexattr(path, name) })
 }
 
 // setFlags is chattr.
@@ -192,7 +196,7 @@ func (w *Worker) setFlags(fd int, request uint32, address uint64) error {
 	}
 	// A driver may read as much as the request's number says, which is a long.
 	value = append(value, 0, 0, 0, 0)
-	return w.alter(byDescriptor(fd), 0, func(fd int) error {
+	return w.alter(byDescriptor(fd), fileop.Setting{}, func(fd int) error {
 		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), uintptr(request), uintptr(unsafe.Pointer(&value[0])))
 		return errorOf(errno)
 	}, nil)

@@ -114,9 +114,6 @@ func (b *Broker) carryOut(c *fileop.Change, d *judge.Decision, do call) (fd int,
 // before is the place to act just before a change to the host's files. The change has
 // been allowed, its entries are as they were judged, and an error keeps it from being made.
 func (b *Broker) before(c *fileop.Change, d *judge.Decision) error {
-	for _, host := range d.Lifted {
-		b.Journal.Note(host, audit.ByUnit)
-	}
 	b.Journal.Add(c)
 	for _, file := range d.Vetted {
 		if err := b.installVetted(c, file); err != nil {

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -11,7 +10,7 @@ import (
 	"agent-supervisor/internal/safefs"
 )
 
-// notes are the changes to guarded names that this unit was allowed.
+// notes are the changes to guarded names that were made for git in this unit. It is allowed no others.
 type notes struct {
 	mu     sync.Mutex
 	byPath map[string]note
@@ -19,9 +18,25 @@ type notes struct {
 
 type note struct {
 	actor audit.Actor
-	at    time.Time
-	// file is what the change left at the path, once that is known.
-	file *safefs.ID
+	// left is what the change left at the path. It is nil until the change is complete.
+	left *state
+}
+
+// state tells what stands at a path from anything that the host could make of it.
+type state struct {
+	file     safefs.ID
+	size     int64
+	modified unix.Timespec
+}
+
+// stateOf is zero where nothing is.
+func stateOf(path string) state {
+	info, _ := safefs.Stat(unix.AT_FDCWD, path)
+	var stat unix.Stat_t
+	if info.Type != unix.DT_DIR {
+		_ = unix.Lstat(path, &stat)
+	}
+	return state{info.ID, stat.Size, stat.Mtim}
 }
 
 // Note says that a guarded path of the host is about to be changed for this unit.
@@ -29,7 +44,7 @@ func (j *Journal) Note(host string, actor audit.Actor) {
 	j.add(host, changed)
 	j.notes.mu.Lock()
 	defer j.notes.mu.Unlock()
-	j.notes.byPath[host] = note{actor: actor, at: time.Now()}
+	j.notes.byPath[host] = note{actor: actor}
 }
 
 // Settle remembers what the noted changes left, so that a later change by the host is told from them.
@@ -37,30 +52,18 @@ func (j *Journal) Settle() {
 	j.notes.mu.Lock()
 	defer j.notes.mu.Unlock()
 	for path, n := range j.notes.byPath {
-		if n.file == nil && n.actor == audit.ByGit {
-			info, _ := safefs.Stat(unix.AT_FDCWD, path) // It may have been removed.
-			n.file = &info.ID
-			j.notes.byPath[path] = n
+		if n.left == nil {
+			j.notes.byPath[path] = note{n.actor, new(stateOf(path))}
 		}
 	}
 }
 
-func (j *Journal) noted(host string, since time.Time) (audit.Actor, bool) {
+// noted says who changed a path, if it is still as a noted change left it.
+func (j *Journal) noted(host string) (audit.Actor, bool) {
 	j.notes.mu.Lock()
 	defer j.notes.mu.Unlock()
-	for path := host; path != "/"; path = filepath.Dir(path) {
-		n, ok := j.notes.byPath[path]
-		if !ok {
-			continue
-		}
-		// A look that began during the change has seen only a part of it.
-		if n.file == nil {
-			return n.actor, n.actor == audit.ByGit || !n.at.Before(since)
-		}
-		info, _ := safefs.Stat(unix.AT_FDCWD, path)
-		return n.actor, info.ID == *n.file && n.at.After(since.Add(-time.Second))
-	}
-	return "", false
+	n, ok := j.notes.byPath[host]
+	return n.actor, ok && (n.left == nil || *n.left == stateOf(host))
 }
 
 // Actor says who has changed a path of the host since a time. If it was
@@ -70,7 +73,7 @@ func (j *Journal) Actor(host string, since time.Time) (audit.Actor, string) {
 	if other != "" && certain {
 		return audit.ByUnit, other
 	}
-	if actor, ok := j.noted(host, since); ok {
+	if actor, ok := j.noted(host); ok {
 		return actor, ""
 	}
 	if !certain || !j.Complete && j.covers(host) {

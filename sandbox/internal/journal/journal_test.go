@@ -4,6 +4,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"agent-supervisor/audit"
 )
 
 func open(t *testing.T, state, unit string, complete bool, roots ...string) *Journal {
@@ -66,4 +68,31 @@ func TestAJournalOfAnotherVersionVouchesForNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantBlame(t, asking, "/w/f", began, "", false)
+}
+
+func TestAFileIsGitsWhileItIsAsGitLeftIt(t *testing.T) {
+	dir, began := t.TempDir(), time.Now()
+	j := open(t, t.TempDir(), "unit", true, dir)
+	write := func(name, content string) {
+		if err := os.WriteFile(dir+name, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want := func(name string, actor audit.Actor) {
+		t.Helper()
+		if got, _ := j.Actor(dir+name, began); got != actor {
+			t.Errorf("%s: got %s, want %s", name, got, actor)
+		}
+	}
+	j.Note(dir, audit.ByGit)
+	j.Note(dir+"/followed", audit.ByGit)
+	write("/followed", "git")
+	want("/followed", audit.ByGit)
+	j.Settle()
+	want("/followed", audit.ByGit)
+
+	write("/followed", "the host, in place")
+	write("/beside", "the host")
+	want("/followed", audit.ByHost)
+	want("/beside", audit.ByHost)
 }

@@ -8,47 +8,111 @@ import (
 
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/git/repos"
 	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 )
 
-// Patterns that begin with "**" are meant for the user's files, and not for a repository that the unit has cloned.
-
-// guardInClone judges a guarded name again, as it may lie in a clone of the unit's.
-func (q *question) guardInClone(n *name, r mounts.Refusal) (mounts.Refusal, bool) {
-	if r.Kind == mounts.Pin || !strings.HasPrefix(r.Rule.Pattern, "**/") {
+// guardInTree judges a guarded name again, as it may lie in a work tree of the unit's making.
+//
+// In a repository of the unit's own, the default patterns are lifted, and repos.Tracker.Left looks at what came of that.
+// In a worktree of the user's repository, and at a path that git would run, the refusal stands and names its Tree.
+// Package follow then lets in what is a copy of the user's.
+func (q *question) guardInTree(n *name, r mounts.Refusal) (mounts.Refusal, bool) {
+	if r.Kind == mounts.Pin || r.Tree == "" && !strings.HasPrefix(r.Rule.Pattern, "**/") {
 		return r, true
 	}
-	r, guarded := q.repos.At(q.plan, n.Path).Refusal()
-	if !guarded {
-		q.decision.Lifted = append(q.decision.Lifted, n.Host)
+	held, holds := q.repos.At(q.plan, n.Path).Refusal()
+	if holds {
+		r = held
 	}
-	return r, guarded
+	top := q.repos.UnitsTree(r)
+	if top == "" || holds && top != r.Tree {
+		r.Tree = ""
+		return r, true
+	}
+	r.Tree = top
+	switch {
+	case q.Op == fileop.Remove, q.MakesDir(), q.Op == fileop.Alter && n.Type == unix.DT_DIR:
+		return r, false
+	case holds || !q.repos.HasOwnRepo(q.plan, top):
+		return r, true
+	}
+	q.decision.noted = true
+	isDefault := r.Kind == mounts.Protect && r.Rule.Origin.Source == policy.DefaultSource
+	return r, !isDefault && writerOf(q.Change) != repos.ItsGit
 }
 
-// checkLifted takes back most of what guardInClone gave, where the files are the
-// user's after all: in a worktree or a submodule, and under a rule that is no
-// default. There they may only be removed, or checked out by git.
-//
-// A unit can pose as git. That gains it a file in a directory of its own
-// making, and the commit check finds the change if it reaches a branch.
-func (q *question) checkLifted(n *name) error {
-	r, guarded := n.at.Refusal()
-	if !guarded || r.Kind == mounts.Pin || n.bind.Staged || q.Op == fileop.Remove {
+func writerOf(c *fileop.Change) repos.Writer {
+	makesNew := c.Op == fileop.Symlink || c.Op == fileop.Open && c.Flags&unix.O_EXCL != 0
+	if makesNew && command.ChecksOut(c.Caller.Argv()) {
+		return repos.ItsGit
+	}
+	return repos.ItsOther
+}
+
+// noteWritten tells the tracker of each link, and of each file that a rule matches and the unit has been let write.
+func (j *Judge) noteWritten(plan *mounts.Plan, c *fileop.Change, d *Decision) {
+	movesLink := c.From != nil && c.From.Type == unix.DT_LNK
+	if c.Op != fileop.Symlink && !movesLink && !d.noted || c.Op == fileop.Alter || c.Op == fileop.Remove || c.MakesDir() {
+		return
+	}
+	at := plan.At(c.Path)
+	if _, bind := at.Host(); at.IsUsers() {
+		j.repos.AddWritten(&c.Entry, bind, writerOf(c))
+		if c.Exchanges() {
+			j.repos.AddWritten(c.From, bind, repos.ItsOther)
+		}
+	}
+}
+
+// checkNewTree judges the arrival of a .git. Until now the unit could put anything at the names that it gives a meaning.
+func (q *question) checkNewTree() error {
+	if !q.plan.GuardsGit() || !rules.Is(q.Name, ".git") || !q.Creates() {
 		return nil
 	}
-	if _, notLifted := q.repos.At(q.plan, n.Path).Refusal(); notLifted {
-		return nil // checkNames has permitted it.
+	if err := q.Look(q.files); err != nil || q.Type != 0 {
+		return err
 	}
-	if r.Rule.Origin.Source == policy.DefaultSource && q.repos.InWholeClone(n.Path) {
+	dir, kind := filepath.Dir(q.Path), mounts.Checkout
+	if q.MakesDir() || q.From != nil && q.From.Type == unix.DT_DIR {
+		kind = mounts.OwnRepo
+	} else if repos.AmongPackages(q.plan, dir) {
+		kind = mounts.Linked
+	}
+	at := q.repos.At(q.plan, dir)
+	if err := checkOutside(at, kind); err != nil {
+		return err
+	}
+	return q.checkVacant(fileop.At(dir), at.Bare().AsTop(kind))
+}
+
+func checkOutside(top mounts.Place, kind mounts.Tree) error {
+	if r, open := top.Outside(kind); open {
+		return &Refusal{Refusal: r, Path: r.Top, Detail: r.Via + " would lead git here from the new work tree; make that path absolute"}
+	}
+	return nil
+}
+
+// checkVacant refuses if anything protected stands below a directory.
+func (q *question) checkVacant(dir *fileop.Entry, at mounts.Place) error {
+	if !at.Live() {
 		return nil
 	}
-	makesNew := q.MakesDir() || q.Op == fileop.Symlink || q.Op == fileop.Open && q.Flags&unix.O_EXCL != 0
-	if makesNew && command.ChecksOut(q.Caller.Argv()) {
+	return q.files.List(dir, func(entry *fileop.Entry) error {
+		next := at.Step(entry.Name)
+		r, guarded := next.Refusal()
+		switch {
+		case guarded && r.Kind == mounts.Protect:
+			return &Refusal{Refusal: r, Path: entry.Path, Detail: "a .git would make this a protected path of a work tree; move it away first"}
+		case entry.Type == unix.DT_LNK && at.Leads(entry.Name):
+			return refuseWay(q.plan, entry.Path)
+		case entry.Type == unix.DT_DIR:
+			return q.checkVacant(entry, next)
+		}
 		return nil
-	}
-	return &Refusal{Refusal: r, Path: n.Path}
+	})
 }
 
 // adopt marks a git directory or a .git file as the unit's, and its work tree too if that is unused.

@@ -46,8 +46,6 @@ type Decision struct {
 	Own bool
 	// NoReplace says that a rename must fail if its target has appeared since it was judged.
 	NoReplace bool
-	// Lifted lists the host paths that would be protected, if they did not lie in a clone of the unit's.
-	Lifted []string
 	// Vetted lists the configuration of a directory that the change makes a repository.
 	// The unit may have these files open, so copies must take their place first.
 	Vetted []File
@@ -56,6 +54,8 @@ type Decision struct {
 
 	// adopts is the path that is a repository of the unit's own once the change is made.
 	adopts string
+	// noted says that a rule matches the entry, although the unit may write it.
+	noted bool
 	// besideGuard says that the entry's directory holds a guarded name.
 	besideGuard bool
 }

@@ -26,9 +26,6 @@ func (q *question) checkGit() error {
 		if n.Host == "" {
 			continue
 		}
-		if err := q.checkLifted(n); err != nil {
-			return err
-		}
 		part := q.repos.Find(q.plan, n.bind.Target, n.Path)
 		if n == &q.from {
 			source = part

@@ -102,10 +102,16 @@ func (q *question) check() error {
 		return nil
 	}
 	q.decision.Shared = true
+	if err := q.checkAccess(); err != nil {
+		return err
+	}
 	if err := q.checkGit(); err != nil {
 		return err
 	}
 	if err := q.checkMove(); err != nil {
+		return err
+	}
+	if err := q.checkNewTree(); err != nil {
 		return err
 	}
 	if err := q.checkLinks(); err != nil {
@@ -120,6 +126,10 @@ func (j *Judge) Made(plan *mounts.Plan, c *fileop.Change, d *Decision) {
 		j.adopt(plan, d.adopts)
 	}
 	j.repos.Follow(c)
+	j.noteWritten(plan, c, d)
+	if d.Reshapes || rules.Is(c.Name, ".git") {
+		j.last.Store(nil)
+	}
 	j.configs.follow(c)
 	j.fresh.note(c, d.besideGuard)
 }
@@ -162,10 +172,11 @@ func (j *Judge) place(plan *mounts.Plan, entry *fileop.Entry) name {
 	dir := j.last.Load()
 	if dir == nil || dir.plan != plan || dir.path != path {
 		plain := !repos.InPlan(plan, path) && !slices.ContainsFunc(strings.Split(path, "/"), rules.IsGitName)
-		dir = &directory{plan, path, plan.At(path), plain}
+		dir = &directory{plan, path, j.repos.Place(plan, path), plain}
 		j.last.Store(dir)
 	}
-	n := name{Entry: entry, parent: dir.at, at: dir.at.Entry(entry.Name)}
+	n := name{Entry: entry, parent: j.repos.Enter(plan, dir.at, path, entry.Name)}
+	n.at = n.parent.Entry(entry.Name)
 	n.plain = dir.plain && !rules.IsGitName(entry.Name) && entry.Name != "packed-refs"
 	entry.Host, n.bind = n.at.Host()
 	return n

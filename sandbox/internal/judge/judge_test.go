@@ -136,7 +136,7 @@ func TestDefaultPatternsAreLiftedInAClone(t *testing.T) {
 		clone + "git checkout: write c/key.pem":                   "allow",
 		workTree + "write c/AGENTS.md":                            "refuse c/AGENTS.md: **/AGENTS.md",
 		workTree + "git apply: write c/AGENTS.md":                 "refuse c/AGENTS.md: **/AGENTS.md",
-		workTree + "git reset: write c/AGENTS.md":                 "allow",
+		workTree + "git reset: write c/AGENTS.md":                 "refuse c/AGENTS.md: **/AGENTS.md",
 		"mkdir docs/.git; write docs/AGENTS.md":                   "refuse docs/AGENTS.md: **/AGENTS.md",
 	}.check(t, "mkdir docs; write docs/AGENTS.md", nil)
 }

@@ -30,10 +30,18 @@ func (q *question) checkMove() error {
 		case from.Type != unix.DT_DIR || q.Op != fileop.Rename:
 			return nil
 		}
-		m := move{Judge: q.Judge, plan: q.plan, toPath: to.Path, from: q.repos.At(q.plan, from.Path), to: q.repos.At(q.plan, to.Path)}
+		m := move{Judge: q.Judge, plan: q.plan, toPath: to.Path, from: q.repos.At(q.plan, from.Path), to: q.repos.Place(q.plan, to.Path)}
+		if q.inOwnRepo(from) && q.inOwnRepo(to) {
+			m.to = q.repos.At(q.plan, to.Path)
+		}
 		m.setAside = q.decision.Action == SetAside
 		return m.check(from.Entry)
 	})
+}
+
+func (q *question) inOwnRepo(n *name) bool {
+	top := q.repos.UnitsTree(mounts.Refusal{Top: n.Path})
+	return top != "" && q.repos.HasOwnRepo(q.plan, top)
 }
 
 // eachWay calls check for the file that a rename or a link takes to a new name, and for the one that an exchange brings back.
@@ -70,7 +78,7 @@ func (m move) check(dir *fileop.Entry) error {
 	if m.repos.IsClone(dir.Path) {
 		m.from, m.to = m.from.InClone(), m.to.InClone()
 	}
-	if !m.from.Live() && !m.to.Live() && !repos.AreUsers(m.plan, dir.Path) && m.depth >= commonDepth {
+	if !m.from.Live() && !m.to.Live() && !m.from.MayHide() && !repos.AreUsers(m.plan, dir.Path) && m.depth >= commonDepth {
 		return nil
 	}
 	err := m.files.List(dir, m.checkEntry)
@@ -89,6 +97,9 @@ func (m move) checkEntry(entry *fileop.Entry) error {
 	if r, guarded := next.to.Refusal(); guarded && r.Kind != mounts.Pin {
 		return &Refusal{Refusal: r, Path: next.toPath}
 	}
+	if err := m.checkHidden(entry, next); err != nil {
+		return err
+	}
 	switch {
 	case m.setAside && entry.Name == "commondir":
 	case entry.Type == unix.DT_LNK && m.to.Leads(entry.Name):
@@ -97,8 +108,29 @@ func (m move) checkEntry(entry *fileop.Entry) error {
 		return unix.EXDEV
 	case rules.Is(entry.Name, ".git") && m.plan.GuardsGit() && !m.repos.Owns(m.plan, entry.Path):
 		return refuse(m.plan, entry.Path, rules.Pointer, "")
+	case rules.Is(entry.Name, ".git") && entry.Type == unix.DT_DIR:
+		if err := checkOutside(m.to, mounts.OwnRepo); err != nil {
+			return err
+		}
+		return next.check(entry)
+	case rules.Is(entry.Name, ".git"):
+		return checkOutside(m.to, mounts.Linked)
 	case entry.Type == unix.DT_DIR:
 		return next.check(entry)
 	}
 	return nil
+}
+
+// checkHidden keeps a file that is hidden only by its name from losing that name.
+func (m move) checkHidden(entry *fileop.Entry, next move) error {
+	r, _, matches := next.from.Unwalked()
+	there, _, stays := next.to.Unwalked()
+	if !matches || r.Kind != mounts.Hide || stays && there.Rule == r.Rule {
+		return nil
+	}
+	var err error
+	if entry.Info, err = m.files.Stat(entry); err != nil || !m.isHidden(entry, r) {
+		return err
+	}
+	return &Refusal{Refusal: r, Path: entry.Path}
 }

@@ -13,8 +13,11 @@ import (
 func (q *question) checkNames() error {
 	moves := q.Op == fileop.Remove || q.Op == fileop.Rename
 	for _, n := range q.names() {
-		r, guarded := q.guardOf(n)
-		if guarded || moves {
+		r, guarded, err := q.guardOf(n)
+		if err != nil {
+			return err
+		}
+		if moves {
 			if err := n.Look(q.files); err != nil {
 				return err
 			}
@@ -37,16 +40,23 @@ func (q *question) checkNames() error {
 }
 
 // guardOf returns the guard that holds for a name.
-func (q *question) guardOf(n *name) (mounts.Refusal, bool) {
+func (q *question) guardOf(n *name) (mounts.Refusal, bool, error) {
 	r, guarded := n.at.Refusal()
 	if !guarded {
-		return r, false
+		if r, guarded, err := q.guardUnwalked(n); guarded || err != nil {
+			return r, guarded, err
+		}
+		return q.guardOtherName(n)
 	}
 	n.plain = false
 	if n.bind.Staged {
-		return r, q.plan.Mounts(r.Top)
+		return r, q.plan.Mounts(r.Top), nil
 	}
-	return q.guardInClone(n, r)
+	if err := n.Look(q.files); err != nil {
+		return r, true, err
+	}
+	r, guarded = q.guardInTree(n, r)
+	return r, guarded, nil
 }
 
 // permits names the few things that may be done to a guarded path.
@@ -80,6 +90,13 @@ func refuse(plan *mounts.Plan, path string, rule policy.Rule, detail string) *Re
 // checkRead keeps a hidden file from the unit, even while its guard is away.
 func (q *question) checkRead() error {
 	r, guarded := q.to.at.Refusal()
+	if !guarded || r.Kind < mounts.Hide {
+		if other, hidden, err := q.hiddenElsewise(); err != nil {
+			return err
+		} else if hidden {
+			r, guarded = other, true
+		}
+	}
 	if guarded && r.Kind >= mounts.Hide {
 		q.decision = Decision{Action: Hide, Refusal: &Refusal{Refusal: r, Path: q.Path}}
 		return nil
@@ -89,6 +106,18 @@ func (q *question) checkRead() error {
 		return q.checkFresh()
 	}
 	return nil
+}
+
+// hiddenElsewise judges the reading of a file that no mount would hide.
+func (q *question) hiddenElsewise() (mounts.Refusal, bool, error) {
+	if r, _, matches := q.to.at.Unwalked(); matches && r.Kind == mounts.Hide {
+		r.Top = q.Path
+		if err := q.Look(q.files); err != nil || q.isHidden(&q.Entry, r) {
+			return r, true, err
+		}
+	}
+	r, guarded, err := q.guardOtherName(&q.to)
+	return r, guarded && r.Kind >= mounts.Hide, err
 }
 
 // checkOverwrite judges a rename onto a file that is mounted by itself, which

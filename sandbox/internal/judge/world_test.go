@@ -26,7 +26,7 @@ import (
 //
 //	read P, write P [TEXT], mkdir P, mkfifo P, chmod P, rm P, rmdir P, symlink TARGET P, link A B, mv A B, swap A B
 //
-// A line that begins with "git COMMAND:" comes from that git.
+// In a TEXT, ":_" stands for a colon and a space. A line that begins with "git COMMAND:" comes from that git.
 
 // project is what the host has made before each test.
 const project = `write AGENTS.md rules; write code; write .env secret; mkdir conf; write conf/goals goals; write conf/other
@@ -111,7 +111,7 @@ func (w *world) parse(line string) (*call, error) {
 	case "read":
 		c.Op = fileop.Read
 	case "write":
-		c.Op, c.Flags, c.text = fileop.Open, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_EXCL, words[2]
+		c.Op, c.Flags, c.text = fileop.Open, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_EXCL, strings.Replace(words[2], ":_", ": ", 1)
 	case "mkdir":
 		c.Op, c.Mode = fileop.Make, unix.S_IFDIR
 	case "mkfifo":

@@ -1,0 +1,84 @@
+package mounts
+
+import (
+	"path/filepath"
+	"slices"
+
+	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/safefs"
+)
+
+// No walk goes among packages, or far down a mount. A broker judges by name what the rules match there.
+
+// Unwalked returns a rule that matches the path where no walk goes. Such a place may hold the user's
+// files or a package's, so the rule holds only in part. Packages says that it lies in vendor or the like.
+func (at Place) Unwalked() (r Refusal, packages, ok bool) {
+	if at.unwalked == nil {
+		return r, false, false
+	}
+	r = at.unwalked.Refusal
+	r.Expected = at.plan.Expects(at.path)
+	return r, at.unwalked.hold == inPackages, true
+}
+
+// MayHide says whether Unwalked can find anything hidden at or below the path.
+func (at Place) MayHide() bool {
+	return at.unwalked != nil && at.unwalked.Kind == Hide || slices.ContainsFunc(at.cursors, func(c cursor) bool {
+		return c.hold != firm && c.Only(func(i int) bool { return c.reasons[i].Kind == Hide }).Live()
+	})
+}
+
+// hideUnwalked walks those places after all for a unit without a broker, in which only a mount can hide a file.
+func (p *planner) hideUnwalked(s *scan) error {
+	if p.options.Broker || len(p.policy.Hide) == 0 {
+		return nil
+	}
+	search := func(dir string, cursor pattern.Cursor, why func(rule int) reason) error {
+		here := &scan{ctx: s.ctx, workspace: p.policy.Workspace}
+		here.run(directory{path: dir, cursor: cursor})
+		for _, m := range here.matches {
+			if err := p.hideUnpublished(m.path, why(m.rule)); err != nil {
+				return err
+			}
+		}
+		return here.err
+	}
+	for _, dir := range s.skipped {
+		cursor := p.patterns.at(filepath.Dir(dir)).Only(func(i int) bool { return i >= p.patterns.protect })
+		if err := search(dir, cursor.Deep().Step(filepath.Base(dir)), p.patterns.reason); err != nil {
+			return err
+		}
+	}
+	rules := compileTrees(p.patternRules(), asItIs)
+	cursor := rules.only(func(r treeRule) bool { return r.From == UsersTree && r.Why.Kind == Hide }).Deep()
+	for dir := range p.knownTops {
+		if safefs.Within(p.policy.Workspace, dir) {
+			continue
+		}
+		if err := search(dir, cursor, func(i int) reason { return rules.reasons[i] }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hideUnpublished hides the files at or below a path, but for those that are plainly a package's.
+func (p *planner) hideUnpublished(path string, why reason) error {
+	if p.targets[path].Why.Kind >= Hide || p.shown(path) {
+		return nil
+	}
+	entries, err := safefs.List(path)
+	for _, entry := range entries {
+		if err := p.hideUnpublished(safefs.Join(path, entry.Name), why); err != nil {
+			return err
+		}
+	}
+	content := func() []byte {
+		text, _ := safefs.ReadFile(path, pattern.MaxCertificates) // What cannot be read is hidden.
+		return text
+	}
+	if err == nil || pattern.Published(why.Rule.Pattern, filepath.Base(path), content) {
+		return nil
+	}
+	return p.guard(path, why)
+}
