@@ -16,6 +16,7 @@ type filter struct {
 
 const (
 	maxStride = 16
+	maxGram   = 6
 	// The table is at most 512 KiB, to stay in the second-level cache.
 	maxWordBits = 16
 )
@@ -25,9 +26,10 @@ func newFilter(patterns []pattern) filter {
 	for _, p := range patterns {
 		shortest = min(shortest, len(p.text))
 	}
-	gram := min(8, shortest/2+1)
+	// Runs keep the shortest pattern at 16 bytes, so a short gram is what makes for a long stride.
+	gram := min(maxGram, shortest/2+1)
 	f := filter{mask: ^uint64(0) >> (64 - 8*gram), stride: min(shortest-gram+1, maxStride)}
-	f.words = make([]uint64, 1<<min(bits.Len(uint(len(patterns)*f.stride/2)), maxWordBits))
+	f.words = make([]uint64, 1<<min(bits.Len(uint(len(patterns)*f.stride/4)), maxWordBits))
 	for _, p := range patterns {
 		var head [maxStride + 8]byte
 		copy(head[:], p.text)

@@ -12,7 +12,7 @@ import (
 	"unicode/utf8"
 )
 
-// fragment is the shortest piece of a canary that is a leak.
+// fragment is the shortest piece of a canary that is a leak, and the shortest run of a secret that is redacted.
 const fragment = 16
 
 // A secret of minCuttable bytes or more is found without its last maxCut too.
@@ -70,6 +70,7 @@ func (p *patterns) addSecret(index int32, secret Secret) {
 	for cut := 1; cut <= maxCut && visible(value) >= minCuttable; cut++ {
 		p.add(asPlain, value[:len(value)-cut])
 	}
+	p.addRuns(string(value))
 	for _, part := range parts(string(value)) {
 		p.addForms([]byte(part))
 		p.addQuoted([]byte(part), false)

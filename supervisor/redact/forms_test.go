@@ -134,7 +134,7 @@ func TestForms(t *testing.T) {
 
 func TestCanaryFragments(t *testing.T) {
 	t.Parallel()
-	canary, secret := compile(t, Secret{"C", token, true}), compile(t, Secret{"S", token, false})
+	canary := compile(t, Secret{"C", token, true})
 	for i := 0; i+fragment <= len(token); i++ {
 		piece := token[i : i+fragment]
 		for _, form := range forms {
@@ -142,8 +142,8 @@ func TestCanaryFragments(t *testing.T) {
 				t.Errorf("%s of bytes %d on: %q", form.name, i, text)
 			}
 		}
-		if canary.String(piece) != "[REDACTED:C]" || canary.String(piece[1:]) != piece[1:] || secret.String(piece) != piece {
-			t.Errorf("bytes %d on: only 16 bytes, and only of a canary, are a match", i)
+		if canary.String(piece) != "[REDACTED:C]" || canary.String(piece[1:]) != piece[1:] {
+			t.Errorf("bytes %d on: only 16 bytes are a match", i)
 		}
 	}
 }
@@ -157,9 +157,9 @@ func TestReplacements(t *testing.T) {
 	)
 	for _, c := range []struct{ name, secret, text, want string }{
 		{"twice in a row", token, token + token, "##"},
-		{"after a false start", token, token[:20] + token, token[:20] + "#"},
+		{"after a false start", token, token[:15] + token, token[:15] + "#"},
 		{"without its last byte", token, token[:39] + "!", "#!"},
-		{"cut short", token, token[:37], token[:37]},
+		{"cut short", token, token[:37] + " " + token[:15], "# " + token[:15]},
 		{"in a box", token, "│ " + every(15, " │\n│ ", token) + " │", "│ # │"},
 		{"continued in YAML", token, `"` + every(15, "\\\n  ", token) + `"`, `"#"`},
 		{"continued in YAML at a space", "correct horse battery", "correct horse\\\n  \\ battery", "#"},

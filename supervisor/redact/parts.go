@@ -15,10 +15,18 @@ const (
 // parts returns the pieces of a structured secret that are secrets alone: the
 // strings of a JSON document, or the lines of a text and the values that they set.
 func parts(value string) []string {
-	if (strings.HasPrefix(value, "{") || strings.HasPrefix(value, "[")) && json.Valid([]byte(value)) {
-		return jsonParts(value)
+	if !isJSON(value) {
+		return lineParts(value)
 	}
-	return lineParts(value)
+	var found []string
+	for _, text := range jsonStrings(value) {
+		found = append(appendPart(found, strings.TrimSpace(text)), lineParts(text)...)
+	}
+	return found
+}
+
+func isJSON(value string) bool {
+	return (strings.HasPrefix(value, "{") || strings.HasPrefix(value, "[")) && json.Valid([]byte(value))
 }
 
 func lineParts(value string) []string {
@@ -28,7 +36,7 @@ func lineParts(value string) []string {
 	var found []string
 	for line := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == '\r' || r == '\n' }) {
 		line = strings.TrimSpace(line)
-		if strings.HasPrefix(line, "-----") && strings.HasSuffix(line, "-----") {
+		if strings.HasPrefix(line, armour) && strings.HasSuffix(line, armour) {
 			continue // the same in every key of its kind
 		}
 		found = appendPart(found, line)
@@ -39,7 +47,8 @@ func lineParts(value string) []string {
 	return found
 }
 
-func jsonParts(document string) []string {
+// jsonStrings returns the strings of a document, less its keys.
+func jsonStrings(document string) []string {
 	var found []string
 	decoder := json.NewDecoder(strings.NewReader(document))
 	decoder.UseNumber()
@@ -50,7 +59,7 @@ func jsonParts(document string) []string {
 		}
 		isKey := strings.HasPrefix(strings.TrimSpace(document[decoder.InputOffset():]), ":")
 		if value, ok := token.(string); ok && !isKey {
-			found = append(appendPart(found, strings.TrimSpace(value)), lineParts(value)...)
+			found = append(found, value)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package redact replaces secrets in a stream with [REDACTED:name], even when
-// they are encoded, wrapped, coloured or split across writes. All other bytes
+// they are encoded, wrapped, coloured, cut or split across writes. All other bytes
 // pass unchanged.
 //
 // It knows base64, base32, hex and hex dumps, percent and JSON escapes, UTF-16

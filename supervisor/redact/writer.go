@@ -31,6 +31,7 @@ type Options struct {
 type Writer struct {
 	mu       sync.Mutex
 	to       io.Writer
+	onMatch  func(Match)
 	stream   *stream // nil if there is nothing to redact
 	err      error
 	terminal bool
@@ -40,11 +41,28 @@ type Writer struct {
 
 // Writer returns a Writer that writes to w.
 func (s *Set) Writer(w io.Writer, o Options) *Writer {
-	writer := &Writer{to: w, terminal: o.Terminal}
-	if s.machine != nil {
-		writer.stream = newStream(s, o.OnMatch)
-	}
+	writer := &Writer{to: w, onMatch: o.OnMatch, terminal: o.Terminal}
+	writer.Use(s)
 	return writer
+}
+
+// Use goes on with another set, for a stream whose secrets have grown in number.
+// What is held back is judged again by that set. An empty one changes nothing.
+func (w *Writer) Use(s *Set) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	old := w.stream
+	if s.machine == nil || old != nil && old.set == s {
+		return
+	}
+	w.stream = newStream(s, w.onMatch)
+	if old == nil {
+		return
+	}
+	for piece := range slices.Chunk(old.between(old.written, old.end()), blockSize) {
+		w.stream.window = append(w.stream.window, piece...)
+		w.stream.advance()
+	}
 }
 
 // Write redacts p. Once the underlying writer has failed, so does every call.

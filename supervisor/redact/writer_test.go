@@ -48,7 +48,7 @@ func (s *screen) shows(want string) {
 func TestPausesOnAPipeReleaseNothing(t *testing.T) {
 	set := compile(t, Secret{Name: "T", Value: token})
 	synctest.Test(t, func(t *testing.T) {
-		for cut := range len(token) - maxCut { // a longer start is a match itself
+		for cut := range fragment { // a longer start is a match itself
 			s := newScreen(t, set, false)
 			s.print("> "+token[:cut], time.Hour).shows("> ")
 			s.print(token[cut:], 0).shows("> [REDACTED:T]")
@@ -79,7 +79,7 @@ func TestLeakIsReportedWithoutMoreOutput(t *testing.T) {
 func TestTerminalReleasesAShortStart(t *testing.T) {
 	set := compile(t, Secret{Name: "T", Value: token})
 	synctest.Test(t, func(t *testing.T) {
-		for cut := 1; cut < len(token)-maxCut; cut++ {
+		for cut := 1; cut < fragment; cut++ {
 			s, early := newScreen(t, set, true), ""
 			if cut < 8 {
 				early = token[:cut]
