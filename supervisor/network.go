@@ -25,7 +25,7 @@ func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site
 // openNetwork reads the caller's proxy settings and model keys, and takes the published ports.
 func (u *Unit) openNetwork(p *plan, s *session) (err error) {
 	n := &network{session: s, news: preset.NewsOf(p.Policy)}
-	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.secrets.Set, Observer: n, BeforeConnect: func(host string) (func(), error) { return s.box.Visit(host) }}
+	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.redactor, Observer: n, BeforeConnect: func(host string) (func(), error) { return s.box.Visit(host) }}
 	s.network = n
 	if p.Policy.Network.Ask {
 		o.Asker = n

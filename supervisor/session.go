@@ -37,6 +37,8 @@ type session struct {
 	asking  asking
 	// The tails keep the end of the command's redacted output, to explain a failure.
 	stdoutTail, stderrTail missing.Tail
+	// screened says that undo and the stage know that the run has secrets.
+	screened atomic.Bool
 	// added holds all the unit's mounts, once the operator has added one.
 	added atomic.Pointer[[]policy.Mount]
 	// executing is shared by the commands that exec runs and by changes, and is taken for good by end.
@@ -85,7 +87,7 @@ func (s *session) attach(p *sandbox.Process, stdin io.Reader, destination func(s
 	stopFeeding := terminal.Feed(p.Stdin, stdin)
 	var copying sync.WaitGroup
 	for _, output := range p.Outputs {
-		redactor := s.secrets.Set.Writer(gated{s, destination(output.Stream)}, redact.Options{
+		redactor := s.redactTo(gated{s, destination(output.Stream)}, redact.Options{
 			Terminal: output.Terminal, OnMatch: func(match redact.Match) { s.leaked(match, output.Stream) },
 		})
 		copying.Go(func() {

@@ -7,11 +7,11 @@ import (
 	"os"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/internal/prune"
-	"agent-supervisor/internal/secrets"
 	"agent-supervisor/mounts"
 	"agent-supervisor/sandbox"
 )
@@ -38,6 +38,8 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	if err != nil {
 		return nil, err
 	}
+	searched := s.searchHistory(ctx, guards)
+	defer searched()
 	if err := u.record.open(); err != nil {
 		return nil, err
 	}
@@ -47,6 +49,8 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	if err := u.startBox(ctx, p, s, guards); err != nil {
 		return nil, err
 	}
+	searched()
+	s.screenChanges()
 	if err := u.interruption(ctx); err != nil {
 		return nil, err
 	}
@@ -82,14 +86,14 @@ func (s *session) createBox(ctx context.Context) error {
 
 // survey reads the workspace before the unit can change it, and returns the guards that it needs.
 func (u *Unit) survey(ctx context.Context, p *plan, s *session) (*mounts.Plan, error) {
+	began := time.Now()
 	guards, err := p.layout.Plan(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if s.secrets, err = secrets.Gather(p.Policy, guards.Hidden(), p.Caller.LookupEnv); err != nil {
+	if err := u.gatherSecrets(p, s, guards, time.Since(began)); err != nil {
 		return nil, err
 	}
-	u.record.redactWith(s.secrets.Set, p.argv)
 	u.openUndo(p, s)
 	if err := u.openNetwork(p, s); err != nil {
 		return nil, err
@@ -125,6 +129,7 @@ func (u *Unit) startBox(ctx context.Context, p *plan, s *session, guards *mounts
 	if err := u.serveAgent(ctx, p, s); err != nil {
 		return err
 	}
+	u.onStop(s.lastLook)
 	u.onStop(s.finish)
 	if err := s.box.Start(ctx, files...); err != nil {
 		return err
@@ -154,7 +159,7 @@ func (u *Unit) interruption(ctx context.Context) error {
 
 // announce says what the operator should know before the unit speaks.
 func (u *Unit) announce(p *plan, s *session, guards *mounts.Plan) {
-	warnings := slices.Concat(p.warnings, guards.Warnings(), s.secrets.Warnings)
+	warnings := slices.Concat(p.warnings, guards.Warnings())
 	for _, warning := range warnings {
 		u.console.say("warning: " + warning)
 	}

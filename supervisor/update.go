@@ -75,6 +75,7 @@ func (s *session) grant(ctx context.Context, a *policy.Allowance, made *audit.Po
 			notes = append(notes, fmt.Sprintf("%s is not shown at %s as well, which takes a new run", m.Source, m.Target))
 			continue
 		}
+		s.secrets.Mount(m.Source)
 		if err := s.box.Mount(ctx, m); err != nil {
 			return notes, err
 		}

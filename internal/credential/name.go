@@ -34,7 +34,7 @@ func IsDotenv(name string) bool {
 func isKeptBy(name string) bool {
 	switch name {
 	case ".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml", ".bunfig.toml", ".pypirc", "pip.conf", ".netrc", "_netrc", ".pgpass", ".my.cnf",
-		".s3cfg", ".boto", ".dockercfg", ".terraformrc", ".sentryclirc", ".databrickscfg", ".gitconfig", "rclone.conf", "hosts.yml",
+		".s3cfg", ".boto", ".dockercfg", ".terraformrc", ".sentryclirc", ".databrickscfg", ".gitconfig", ".gitmodules", "rclone.conf", "hosts.yml",
 		"auth.json", "auth.toml", "local.settings.json", "settings.local.json", ".mcp.json", "mcp.json", "settings.xml", "nuget.config", "NuGet.Config",
 		"gradle.properties", "local.properties", "sentry.properties", "terraform.tfstate.backup", "mise.local.toml", ".mise.local.toml":
 		return true

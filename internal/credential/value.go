@@ -18,7 +18,7 @@ const (
 // Of returns the part of a named value that looks like a credential, if any.
 func Of(name, value string) string {
 	words := strings.FieldsFunc(strings.ToUpper(name), func(r rune) bool { return !unicode.IsLetter(r) })
-	if tooShort(value) || isReference(value) || slices.Contains(words, "PUBLIC") || slices.Contains(words, "PUBLISHABLE") {
+	if tooShort(value) || isReference(value) || isPublic(words) {
 		return ""
 	}
 	if u, err := url.Parse(value); err == nil && u.Host != "" {
@@ -50,7 +50,7 @@ func secretWord(word string) bool {
 			return true
 		}
 	}
-	return slices.Contains([]string{"PASS", "PWD", "PW", "PAT", "AUTH", "SALT", "DSN", "PRIVATE"}, word)
+	return slices.Contains([]string{"PASS", "PWD", "PW", "PAT", "AUTH", "AUTHORIZATION", "SALT", "DSN", "PRIVATE"}, word)
 }
 
 // isSetting reports whether a variable says something about a credential, as

@@ -40,7 +40,7 @@ func (g *Gateway) denyMalformed(shown string) error {
 // secret redacted. It must see the name as the unit spelled it, because no
 // redactor would know a value that was put in lower case.
 func (g *Gateway) screen(spelled string) (shown string, err error) {
-	shown = g.options.Redactor.String(spelled)
+	shown = g.options.Redactor().String(spelled)
 	if g.leaks(spelled, "network") {
 		return shown, g.deny(shown, ruleCanary, "it was not looked up")
 	}

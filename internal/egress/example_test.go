@@ -23,7 +23,7 @@ func Example() {
 	}
 	network := policy.Network{Mode: policy.ProxyNetwork, Allow: []policy.Host{{Name: "api.anthropic.com"}}}
 	unset := func(string) (string, bool) { return "", false }
-	gateway, err := egress.New(network, egress.Options{LookupEnv: unset, Redactor: secrets, Observer: printer{}})
+	gateway, err := egress.New(network, egress.Options{LookupEnv: unset, Redactor: func() *redact.Set { return secrets }, Observer: printer{}})
 	if err != nil {
 		log.Fatal(err)
 	}

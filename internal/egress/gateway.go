@@ -25,8 +25,8 @@ import (
 type Options struct {
 	// LookupEnv reads the caller's proxy settings and model keys.
 	LookupEnv func(string) (string, bool)
-	// Redactor knows what must not reach a model, or leave in a host's name.
-	Redactor *redact.Set
+	// Redactor returns what must not reach a model, or leave in a host's name. That may grow during a run.
+	Redactor func() *redact.Set
 	Observer Observer
 	// Asker may be nil, and then no connection ever waits.
 	Asker Asker

@@ -94,7 +94,7 @@ func (w *world) newGateway(n policy.Network) (*Gateway, error) {
 		redact.Secret{Name: "TOKEN", Value: secret}, redact.Secret{Name: "TENANT", Value: tenant})
 	rig.Must(w, err)
 	lookupEnv := func(name string) (string, bool) { value, ok := w.env[name]; return value, ok }
-	g, err := newGateway(n, Options{LookupEnv: lookupEnv, Redactor: set, Observer: w, Asker: w.asker}, w)
+	g, err := newGateway(n, Options{LookupEnv: lookupEnv, Redactor: func() *redact.Set { return set }, Observer: w, Asker: w.asker}, w)
 	if err == nil {
 		w.Cleanup(g.Close)
 	}

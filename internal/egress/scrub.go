@@ -12,11 +12,12 @@ import (
 
 // inspect returns text redacted, and reports nothing.
 func (g *Gateway) inspect(text string) (clean string, matches []redact.Match) {
-	if g.options.Redactor.String(text) == text {
+	secrets := g.options.Redactor()
+	if secrets.String(text) == text {
 		return text, nil
 	}
 	var out strings.Builder
-	w := g.options.Redactor.Writer(&out, redact.Options{OnMatch: func(m redact.Match) { matches = append(matches, m) }})
+	w := secrets.Writer(&out, redact.Options{OnMatch: func(m redact.Match) { matches = append(matches, m) }})
 	_, _ = io.WriteString(w, text)
 	_ = w.Close()
 	return out.String(), matches

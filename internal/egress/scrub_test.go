@@ -31,7 +31,7 @@ func TestAModelSeesNoMoreOfAToolsOutputThanATerminalWould(t *testing.T) {
 		"coloured": secret[:9] + "\x1b[31m" + secret[9:18] + "\x1b[0m" + secret[18:],
 	} {
 		w := newModelWorld(t, "", nil)
-		shown := w.gateway.options.Redactor.String(output)
+		shown := w.gateway.options.Redactor().String(output)
 		if shown == output {
 			t.Fatalf("%s is not redacted even as it is", name)
 		}

@@ -7,6 +7,7 @@ import (
 	"path"
 	"strings"
 
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
@@ -93,7 +94,7 @@ func (m *generator) file(at string) string {
 		return m.key("PRIVATE KEY")
 	case path.Ext(name) == ".json":
 		return fmt.Sprintf("{\n  \"token\": %q\n}\n", m.like(""))
-	case isDotenv(name):
+	case credential.IsDotenv(name):
 		return fmt.Sprintf("API_TOKEN=%s\n", m.like(""))
 	}
 	return m.like("") + "\n"
@@ -126,7 +127,7 @@ func (b *Bundle) addCanary(canary policy.Canary) error {
 	}
 	b.planted[name] = place
 	for _, value := range m.values {
-		b.secrets = append(b.secrets, redact.Secret{Name: name, Value: value, Canary: true})
+		b.declared = append(b.declared, redact.Secret{Name: name, Value: value, Canary: true})
 	}
 	return nil
 }

@@ -1,19 +1,22 @@
 // Package secrets turns a policy's secrets and canaries into what a unit is
-// given, and into the set that keeps them out of its output.
+// given, finds the credentials that lie about on the host, and keeps the set that takes them all out of its output.
 package secrets
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -23,20 +26,36 @@ import (
 // maxFile is the redactor's limit on one secret.
 const maxFile = 64 << 10
 
-// Bundle is the secrets and canaries of one unit. It must never be stored.
+// Bundle is the secrets and canaries of one unit. It must never be stored. It is safe for concurrent use.
 type Bundle struct {
-	Env      map[string]string // secrets and canaries for the unit's environment
-	Files    []File            // canaries to plant
-	Set      *redact.Set
-	Warnings []string
+	Env   map[string]string // secrets and canaries for the unit's environment
+	Files []File            // canaries to plant
+	Set   Set
 
-	some    bool
-	secrets []redact.Secret
-	planted map[string]string // by a canary's name
+	workspace string
+	user      gitdir.User
+	warn      func(string)
+	declared  []redact.Secret
+	planted   map[string]string // by a canary's name
+	some      atomic.Bool
+
+	// mu guards the rest.
+	mu    sync.Mutex
+	found found
+	// known has the path of each file that was considered.
+	known    map[string]bool
+	textRead int64
+	watched  watched
 }
 
-// Empty says that there is nothing to redact.
-func (b *Bundle) Empty() bool { return !b.some }
+// Empty says that there is nothing to redact, so far.
+func (b *Bundle) Empty() bool { return !b.some.Load() }
+
+// Set holds the secrets that are known by now.
+type Set struct{ atomic.Pointer[redact.Set] }
+
+// String redacts a whole text.
+func (s *Set) String(text string) string { return s.Load().String(text) }
 
 // File is a canary file, at the path where the unit sees it.
 type File struct {
@@ -44,11 +63,11 @@ type File struct {
 	Content []byte
 }
 
-// Gather reads the policy's secrets and makes fresh canaries. It also redacts,
-// without giving them to the unit, the keys of model routes and the credentials
-// in the .env files among hidden, which are absolute host paths.
-func Gather(p *policy.Policy, hidden []string, lookupEnv func(string) (string, bool)) (*Bundle, error) {
-	b := &Bundle{Env: map[string]string{}, planted: map[string]string{}}
+// Gather reads the policy's secrets and makes fresh canaries. It also redacts, without giving them to the
+// unit, the keys of model routes and the credentials in places and mounts. Warn may be called at any time.
+func Gather(p *policy.Policy, places Places, warn func(string)) (*Bundle, error) {
+	b := newBundle(p, places, warn)
+	lookupEnv := places.User.LookupEnv
 	for _, secret := range p.Secrets {
 		if err := b.addSecret(secret, lookupEnv); err != nil {
 			return nil, err
@@ -61,19 +80,46 @@ func Gather(p *policy.Policy, hidden []string, lookupEnv func(string) (string, b
 	}
 	for _, route := range p.Network.Routes {
 		if key, _ := lookupEnv(route.KeyEnv); key != "" {
-			b.secrets = append(b.secrets, redact.Secret{Name: route.KeyEnv, Value: key})
+			b.declared = append(b.declared, redact.Secret{Name: route.KeyEnv, Value: key})
 		}
 	}
-	found, err := hiddenCredentials(hidden)
-	if err != nil {
+	for _, secret := range b.declared {
+		b.found.seen[secret.Value] = true
+	}
+	if err := b.search(places.files(p.Mounts)); err != nil {
 		return nil, err
 	}
-	if b.Set, err = redact.New(append(b.secrets, found...)...); err != nil {
+	if err := b.compile(); err != nil {
 		return nil, err
 	}
-	b.some = len(b.secrets)+len(found) > 0
-	b.Warnings, b.secrets = b.Set.Warnings(), nil
+	for _, warning := range b.Set.Load().Warnings() {
+		warn(warning)
+	}
 	return b, nil
+}
+
+// Names lists the names of the credentials that Gather would find in places and mounts.
+func Names(p *policy.Policy, places Places) (names []string, err error) {
+	b := newBundle(p, places, func(string) {})
+	err = b.search(places.files(p.Mounts))
+	for _, secret := range b.found.list {
+		names = append(names, secret.Name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+// HiddenNames is Names for hidden files alone.
+func HiddenNames(hidden []string) ([]string, error) {
+	return Names(&policy.Policy{}, Places{Hidden: hidden})
+}
+
+func newBundle(p *policy.Policy, places Places, warn func(string)) *Bundle {
+	return &Bundle{
+		Env: map[string]string{}, workspace: p.Workspace, user: places.User, warn: warn, planted: map[string]string{},
+		found: found{seen: map[string]bool{}}, known: map[string]bool{},
+		watched: watched{dirs: map[string]stamp{p.Workspace: {}}, nextWalk: time.Now().Add(walkShare * places.WalkTime), writes: map[string]time.Time{}},
+	}
 }
 
 func (b *Bundle) addSecret(source policy.Secret, lookupEnv func(string) (string, bool)) error {
@@ -87,7 +133,7 @@ func (b *Bundle) addSecret(source policy.Secret, lookupEnv func(string) (string,
 		}
 		b.Env[source.Env] = secret.Value
 	}
-	b.secrets = append(b.secrets, secret)
+	b.declared = append(b.declared, secret)
 	return nil
 }
 
@@ -139,39 +185,4 @@ func (b *Bundle) Event(m redact.Match, stream string) audit.Event {
 		event.Kind, event.Secret = audit.SecretRedacted, m.Name
 	}
 	return event
-}
-
-const maxDotenv = 1 << 20
-
-// HiddenNames lists the variables whose values Gather would redact, of the .env files among hidden.
-func HiddenNames(hidden []string) ([]string, error) {
-	found, err := hiddenCredentials(hidden)
-	var names []string
-	for _, secret := range found {
-		names = append(names, secret.Name)
-	}
-	slices.Sort(names)
-	return slices.Compact(names), err
-}
-
-func hiddenCredentials(hidden []string) ([]redact.Secret, error) {
-	var found []redact.Secret
-	for _, path := range hidden {
-		if !isDotenv(filepath.Base(path)) || credential.IsTemplate(path) {
-			continue
-		}
-		text, err := readText(path, maxDotenv)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-			continue // a unit has the caller's rights, so it could not have read it either
-		}
-		if err != nil {
-			return nil, fmt.Errorf("cannot look for credentials in a hidden file: %w", err)
-		}
-		for _, a := range parseDotenv(text) {
-			if value := credential.Of(a.key, a.value); value != "" {
-				found = append(found, redact.Secret{Name: a.key, Value: value})
-			}
-		}
-	}
-	return found, nil
 }

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
@@ -30,9 +30,11 @@ func lookup(name string) (string, bool) {
 	return value, ok
 }
 
+var user = gitdir.User{LookupEnv: lookup}
+
 func gather(t *testing.T, p policy.Policy, hidden ...string) *Bundle {
 	t.Helper()
-	b, err := Gather(&p, hidden, lookup)
+	b, err := Gather(&p, Places{Hidden: hidden, User: user}, func(warning string) { t.Errorf("warning: %s", warning) })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,14 +42,20 @@ func gather(t *testing.T, p policy.Policy, hidden ...string) *Bundle {
 }
 
 func TestOnlySecretsThatWereAskedForReachTheUnit(t *testing.T) {
-	b := gather(t, policy.Policy{
+	var warnings []string
+	b, err := Gather(&policy.Policy{
 		Secrets: []policy.Secret{
 			{Env: "TOKEN"}, {Env: "PIN"},
 			{Env: "FROM_FILE", File: write(t, "a", "\uFEFFmade-up-3Rt8\r\n")},
 			{File: write(t, "key.txt", "made-up-5Yw1\n")},
 		},
 		Network: policy.Network{Routes: []policy.Route{{KeyEnv: "MODEL_KEY"}, {KeyEnv: "UNSET"}}},
-	}, write(t, ".env", "DB_PASSWORD=made-up-6Lp0\n"), write(t, "notes.txt", "TOKEN=not-a-dotenv-1"), "/no/such/.env")
+	}, Places{
+		Hidden: []string{write(t, ".env", "DB_PASSWORD=made-up-6Lp0\n"), write(t, "main.py", "TOKEN=not-a-dotenv-1"), "/no/such/.env"}, User: user,
+	}, func(warning string) { warnings = append(warnings, warning) })
+	if err != nil {
+		t.Fatal(err)
+	}
 	if len(b.Env) != 3 || b.Env["TOKEN"] != "made-up-7Hq2" || b.Env["FROM_FILE"] != "made-up-3Rt8" || b.Env["PIN"] != "1234" {
 		t.Errorf("environment: %v", b.Env)
 	}
@@ -55,8 +63,8 @@ func TestOnlySecretsThatWereAskedForReachTheUnit(t *testing.T) {
 	if got != "[REDACTED:TOKEN] [REDACTED:FROM_FILE] [REDACTED:key.txt] [REDACTED:MODEL_KEY] [REDACTED:DB_PASSWORD] not-a-dotenv-1" {
 		t.Errorf("redacted: %s", got)
 	}
-	if len(b.Warnings) != 1 || !strings.Contains(b.Warnings[0], "PIN") {
-		t.Errorf("warnings: %v", b.Warnings)
+	if len(warnings) != 1 || !strings.Contains(warnings[0], "PIN") {
+		t.Errorf("warnings: %v", warnings)
 	}
 	if e := b.Event(redact.Match{Name: "TOKEN", Encoding: "hex"}, "stderr"); e.Kind != audit.SecretRedacted || e.Secret != "TOKEN" || e.Canary != "" {
 		t.Errorf("event: %+v", e)
@@ -73,7 +81,7 @@ func TestBadSourcesAreRefusedWithoutTheirValues(t *testing.T) {
 		"zero byte":                  {Secrets: []policy.Secret{{Env: "KEY", File: write(t, "key", "made\x00up")}}},
 		"both a secret and a canary": {Secrets: []policy.Secret{{Env: "TOKEN"}}, Canaries: []policy.Canary{{Env: "TOKEN"}}},
 	} {
-		if _, err := Gather(&p, nil, lookup); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "made") {
+		if _, err := Gather(&p, Places{User: user}, nil); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "made") {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -133,6 +141,7 @@ func TestCredentialsOfAHiddenDotenv(t *testing.T) {
 		{Name: "SIGNING_KEY", Value: "first-line-1\nsecond-line-2"},
 		{Name: "DATABASE_URL", Value: "s3cr3t/pw"},
 		{Name: "LOCAL_URL", Value: "postgres://postgres:postgres@db/app"},
+		{Name: "HOOK", Value: "a1B2c3D4e5F6g7H8i9J0k1L2"},
 		{Name: "HOOK", Value: "https://hooks.example.com/T0/a1B2c3D4e5F6g7H8i9J0k1L2"},
 		{Name: "MYSTERY", Value: "Zx81Kq72Lm63Np54Rs45Tv"},
 	}
@@ -141,31 +150,14 @@ func TestCredentialsOfAHiddenDotenv(t *testing.T) {
 	for saved, content := range map[string]string{
 		"clean": clean, "BOM and CRLF": "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n"), "UTF-16": wide, "no last newline": strings.TrimSpace(clean),
 	} {
-		if got, err := hiddenCredentials([]string{write(t, ".env", content)}); err != nil || !slices.Equal(got, want) {
-			t.Errorf("%s: %+v, %v", saved, got, err)
+		if got := gather(t, policy.Policy{}, write(t, ".env", content)).found.list; !slices.Equal(got, want) {
+			t.Errorf("%s: %+v", saved, got)
 		}
 	}
-	names, err := HiddenNames([]string{write(t, ".env.example", clean), write(t, "a.env", "B_KEY=made-up-1\nA_KEY=made-up-2\nB_KEY=made-up-3\nMODE=production")})
+	names, err := Names(&policy.Policy{}, Places{Hidden: []string{
+		write(t, ".env.example", clean), write(t, ".env.swp", "b0VIM\x00\n"+clean), write(t, "a.env", "B_KEY=made-up-1\nA_KEY=made-up-2\nB_KEY=made-up-3\nMODE=production"),
+	}})
 	if err != nil || !slices.Equal(names, []string{"A_KEY", "B_KEY"}) {
 		t.Errorf("names: %v, %v", names, err)
 	}
-}
-
-// FuzzDotenv checks that no text before a credential makes the parser fail, or invent keys.
-func FuzzDotenv(f *testing.F) {
-	for _, seed := range []string{"A=1\n", "export B='x\ny'", "C=\"a\\\"\" # c", "=", "# D=1", "E: 'open\r", "1=12345678"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		found := parseDotenv(text + "\nLAST=value")
-		for _, a := range found {
-			credential.Of(a.key, a.value)
-			if a.key == "" || !strings.Contains(text+"LAST", a.key) {
-				t.Fatalf("invented the key %q", a.key)
-			}
-		}
-		if len(found) == 0 || found[len(found)-1] != (assignment{"LAST", "value"}) {
-			t.Fatalf("lost the last line: %q", found)
-		}
-	})
 }

@@ -131,7 +131,7 @@ func TestCredentialsOfAHiddenDotenvAreRedacted(t *testing.T) {
 	r := rig.New(t)
 	r.Write(".env", "NODE_ENV=production\nDB_PASSWORD=made-up-4Rt7\n")
 	r.Write("old.log", "production made-up-4Rt7\n")
-	r.Shell("cat old.log").Want(0).Prints("production made-up-4Rt7\n")
+	r.Shell("cat old.log; wc -l <.env").Want(0).Prints("production [REDACTED:DB_PASSWORD]\n2\n")
 	r.Shell(`cat old.log; echo "[$DB_PASSWORD]"`, "--hide", ".env").Want(0).Prints("production [REDACTED:DB_PASSWORD]\n[]\n")
 	explained := r.Run("explain", "--hide", ".env").Want(0).Stdout
 	if !strings.Contains(explained, "DB_PASSWORD") || strings.Contains(explained, "NODE_ENV") || strings.Contains(explained, "made-up") {

@@ -92,7 +92,11 @@ func (p *planner) create(ctx context.Context) (func() error, error) {
 }
 
 func (p *planner) mount(source, target string, writable bool) {
-	p.Mounts = append(p.Mounts, policy.Mount{Source: source, Target: target, Writable: writable, Origin: policy.Origin{Source: "preset " + p.site.Policy.Preset}})
+	p.Mounts = append(p.Mounts, policy.Mount{Source: source, Target: target, Writable: writable, Origin: p.origin()})
+}
+
+func (p *planner) origin() policy.Origin {
+	return policy.Origin{Source: "preset " + p.site.Policy.Preset}
 }
 
 func (p *planner) notef(format string, args ...any) {

@@ -1,27 +1,26 @@
-package secrets
+package credential
 
 import (
 	"strings"
 )
 
-// assignment is one KEY=value of a .env file.
+// assignment is one name of a settings file, and its value.
 type assignment struct{ key, value string }
 
-// isDotenv reports whether a file's name is like .env, .env.local, .envrc or prod.env.
-func isDotenv(name string) bool {
-	return strings.HasPrefix(name, ".env") || strings.HasSuffix(name, ".env")
-}
-
-// parseDotenv reads what the dialects of .env files have in common. It passes
+// parseDotenv reads what the dialects of .env files have in common, which also serves for INI, TOML and YAML. It passes
 // over what it does not understand: the file is another program's, and to stop
 // at one odd line would leave the credentials after it unredacted.
 func parseDotenv(text string) []assignment {
 	var found []assignment
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 	for text != "" {
+		// npm puts the registry in front of a name.
+		if line, _, _ := strings.Cut(text, "\n"); strings.HasPrefix(line, "//") && strings.Contains(line, ":_") {
+			text = text[strings.Index(line, ":_")+1:]
+		}
 		line, rest, _ := strings.Cut(text, "\n")
 		if i := strings.IndexAny(line, "=:"); i >= 0 {
-			if words := strings.Fields(line[:i]); len(words) == 1 && words[0][0] != '#' || len(words) == 2 && words[0] == "export" {
+			if words := strings.Fields(line[:i]); len(words) == 1 && words[0][0] != '#' || len(words) == 2 && (words[0] == "export" || words[0] == "-") {
 				var value string
 				value, rest = cutValue(text[i+1:])
 				found = append(found, assignment{words[len(words)-1], value})
@@ -53,7 +52,7 @@ func cutQuoted(text string) (value, rest string, ok bool) {
 		c := text[i]
 		if c == text[0] {
 			after, rest, _ := strings.Cut(text[i+1:], "\n")
-			after = strings.TrimLeft(after, " \t;")
+			after = strings.TrimLeft(after, " \t;,")
 			return b.String(), rest, after == "" || after[0] == '#'
 		}
 		if c == '\\' && text[0] == '"' && i+1 < len(text) {

@@ -1,0 +1,290 @@
+package secrets
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
+	"agent-supervisor/policy"
+)
+
+const (
+	maxSettings = 4 << 20
+	// Files that are not named like ones with credentials are mostly something else, so less is spent on them.
+	maxText      = 256 << 10
+	maxTextTotal = 32 << 20
+)
+
+// Places are the host's files in which credentials may lie. All paths are absolute, and lead through no link.
+type Places struct {
+	// Hidden files are kept from the unit, but it may come across their values.
+	Hidden []string
+	// Named files have names that pass credential.MayHold.
+	Named []string
+	// Repos are git directories.
+	Repos []string
+	// Logins are an agent's own. They need not exist yet.
+	Logins []string
+	// Copied are files and directories of the user's that the unit gets as they are, such as hooks and plugins.
+	Copied []string
+	User   gitdir.User
+	// WalkTime is how long it took to list them.
+	WalkTime time.Duration
+}
+
+// role says why a file is searched, and so how sure of a value one must be.
+type role uint8
+
+const (
+	named role = iota
+	hidden
+	login
+	gitConfig
+	other
+)
+
+// file is one that is searched.
+type file struct {
+	path string
+	role role
+	// tracked is the ID that git's index had for it.
+	tracked string
+	stamp   stamp
+	// first is its content when it was first found to have credentials.
+	first string
+}
+
+// files lists the places, those that matter most first.
+func (p Places) files(mounts []policy.Mount) (files []*file) {
+	add := func(r role, paths ...string) {
+		for _, path := range paths {
+			files = append(files, &file{path: path, role: r})
+		}
+	}
+	add(login, p.Logins...)
+	for _, dir := range p.Repos {
+		add(gitConfig, dir+"/config", dir+"/config.worktree")
+	}
+	add(hidden, byDepth(p.Hidden)...)
+	add(named, byDepth(p.Named)...)
+	for _, m := range mounts {
+		files = append(files, mounted(m.Source, p.User.Home)...)
+	}
+	for _, path := range p.Copied {
+		add(other, filesAt(path)...)
+	}
+	return files
+}
+
+func byDepth(paths []string) []string {
+	return slices.SortedStableFunc(slices.Values(paths), func(a, b string) int { return strings.Count(a, "/") - strings.Count(b, "/") })
+}
+
+// mounted lists what may hold credentials in a mount: a file itself, the top of a directory, and the places where tools keep theirs.
+func mounted(source, home string) (files []*file) {
+	source, home = safefs.Trace(source).Path, safefs.Trace(cmp.Or(home, "/")).Path
+	for _, place := range credential.HomePlaces {
+		place = safefs.Trace(safefs.Join(home, place)).Path
+		if safefs.Within(place, source) {
+			place = source
+		} else if !safefs.Within(source, place) {
+			continue
+		}
+		const maxInPlace = 200
+		paths := byDepth(filesAt(place))
+		for _, path := range paths[:min(len(paths), maxInPlace)] {
+			if name := filepath.Base(path); strings.HasSuffix(name, "_history") {
+				files = append(files, &file{path: path, role: other})
+			} else if !strings.HasPrefix(name, "known_hosts") && !strings.HasSuffix(name, ".pub") {
+				files = append(files, &file{path: path})
+			}
+		}
+	}
+	for _, path := range namedIn(source) {
+		files = append(files, &file{path: path})
+	}
+	if repo, err := gitdir.Find(source); err == nil {
+		files = append(files, &file{path: repo.Common + "/config", role: gitConfig})
+	}
+	if credential.MayHold(filepath.Base(source)) {
+		return append(files, &file{path: source})
+	}
+	return append(files, &file{path: source, role: other})
+}
+
+// filesAt lists a path if it is no directory, and else the regular files below it.
+func filesAt(path string) (paths []string) {
+	const maxFiles = 20_000
+	if info, err := os.Lstat(path); err == nil && !info.IsDir() {
+		return []string{path}
+	}
+	// What cannot be read here cannot be read by a unit either.
+	_, _ = safefs.Walk(path, func(_ int, dir string, entry safefs.Entry) bool {
+		if entry.Type == unix.DT_REG {
+			paths = append(paths, safefs.Join(dir, entry.Name))
+		}
+		return entry.Type == unix.DT_DIR && entry.Name != "node_modules" && len(paths) < maxFiles
+	})
+	return paths
+}
+
+// namedIn lists the files in one directory that may hold credentials.
+func namedIn(dir string) (paths []string) {
+	entries, _ := safefs.List(dir) // It may be a file, or gone.
+	for _, entry := range entries {
+		if entry.Type == unix.DT_REG && credential.MayHold(entry.Name) {
+			paths = append(paths, safefs.Join(dir, entry.Name))
+		}
+	}
+	return paths
+}
+
+// search reads files for the first time. It fails only for a hidden .env file, whose values were promised to be redacted.
+func (b *Bundle) search(files []*file) (err error) {
+	files = slices.DeleteFunc(files, func(f *file) bool {
+		known := b.known[f.path]
+		b.known[f.path] = true
+		return known || f.role != other && credential.IsTemplate(f.path)
+	})
+	for _, f := range withoutFixtures(files, b.workspace) {
+		isText := f.role == other || f.role == hidden && !credential.MayHold(filepath.Base(f.path))
+		if isText && b.textRead > maxTextTotal {
+			continue
+		}
+		readErr := b.read(f)
+		if isText {
+			b.textRead += min(f.stamp.size, maxText)
+		} else {
+			b.watch(f)
+		}
+		// A unit has the caller's rights, so it could not have read such a file either.
+		unreadable := safefs.Gone(readErr) || errors.Is(readErr, fs.ErrPermission)
+		if readErr != nil && !unreadable && f.role == hidden && credential.IsDotenv(filepath.Base(f.path)) {
+			err = fmt.Errorf("cannot look for credentials in a hidden file: %w", readErr)
+		}
+	}
+	return err
+}
+
+// read takes the credentials that a file has now.
+func (b *Bundle) read(f *file) error {
+	f.stamp = stampOf(f.path)
+	if f.role == gitConfig || isGitConfig(f.path) {
+		b.take(f, inGitConfig(b.user.Read(f.path)))
+		return nil
+	}
+	limit := int64(maxSettings)
+	if f.role == other {
+		limit = maxText
+	}
+	raw, _, err := safefs.ReadAt(unix.AT_FDCWD, f.path, limit)
+	if err != nil {
+		return err
+	}
+	content := decode(raw)
+	found := f.credentials(content, f.tracked != "" && f.tracked == blobID(raw, len(f.tracked)))
+	if f.first == "" && len(found) > 0 && len(content) <= maxText {
+		f.first = content
+	}
+	b.take(f, found)
+	return nil
+}
+
+// decode undoes a byte order mark, and UTF-16.
+func decode(raw []byte) string {
+	content, _ := safefs.ReadAll(text.WithoutBOM(strings.NewReader(string(raw))), 2*maxSettings) // It is in memory.
+	return string(content)
+}
+
+// credentials judges a version of the file. Committed says that git has the same.
+func (f *file) credentials(content string, committed bool) []credential.Found {
+	name := filepath.Base(f.path)
+	find, least := credential.Find, credential.Likely
+	switch {
+	case f.role == hidden && credential.IsDotenv(name):
+		least = credential.Possible
+	case f.role == other || f.role == hidden && !isSettings(name):
+		find, least = credential.Scan, credential.Strong
+	case committed && (credential.IsDotenv(name) || name[0] == '.'):
+		least = credential.Strong
+	case committed:
+		find, least = credential.Scan, credential.Certain
+	}
+	found := slices.DeleteFunc(find(f.path, content), func(c credential.Found) bool { return c.Certainty < least })
+	if f.role != named {
+		return found
+	}
+	return withoutPublic(f.path, found)
+}
+
+// isSettings says whether a file has names and values, and is no program or prose.
+func isSettings(name string) bool {
+	return credential.MayHold(name) || slices.Contains([]string{"", name, ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".config", ".properties", ".txt", ".xml"}, filepath.Ext(name))
+}
+
+// withoutPublic leaves alone what the files beside one show to everybody: the
+// values of a template, and the lines that a key shares with its certificate.
+func withoutPublic(path string, found []credential.Found) []credential.Found {
+	if len(found) == 0 {
+		return nil
+	}
+	const maxBeside = 32
+	hasKey := slices.ContainsFunc(found, isKey)
+	var templates, public []string
+	entries, _ := safefs.List(filepath.Dir(path)) // Then nothing is known to be public.
+	for _, entry := range entries {
+		isTemplate := credential.IsTemplate(entry.Name) && (credential.IsDotenv(entry.Name) || credential.MayHold(entry.Name[:strings.IndexByte(entry.Name+".", '.')]))
+		isPublic := hasKey && slices.Contains([]string{".pub", ".pem", ".crt", ".cer", ".csr"}, filepath.Ext(entry.Name))
+		if !isTemplate && !isPublic || len(templates)+len(public) == maxBeside {
+			continue
+		}
+		content, _, _ := safefs.ReadAt(unix.AT_FDCWD, safefs.Join(filepath.Dir(path), entry.Name), maxFile)
+		if isTemplate {
+			templates = append(templates, decode(content))
+		} else {
+			public = append(public, publicText(string(content)))
+		}
+	}
+	var kept []credential.Found
+	for _, c := range found {
+		if isKey(c) {
+			c.Value = joinIfShared(c.Value, strings.Join(public, "\n"))
+		}
+		if c.Certainty == credential.Certain || !slices.ContainsFunc(templates, func(t string) bool { return strings.Contains(t, c.Value) }) {
+			kept = append(kept, c)
+		}
+	}
+	return kept
+}
+
+const pemBegin = "-----BEGIN "
+
+func isKey(c credential.Found) bool { return strings.HasPrefix(c.Value, pemBegin) }
+
+// publicText is a file without its private keys and its line breaks.
+func publicText(content string) string {
+	blocks := slices.DeleteFunc(strings.Split(content, pemBegin), func(block string) bool { return strings.Contains(block, "PRIVATE KEY") })
+	return strings.Join(strings.Fields(strings.Join(blocks, "")), "")
+}
+
+// joinIfShared puts a key on one line if one of its lines is public, since the redactor takes each line for a secret.
+// It still finds the whole key, and every run of its private half.
+func joinIfShared(key, public string) string {
+	lines := strings.Split(key, "\n")
+	if slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(public, strings.TrimRight(line, "=")) }) && !strings.Contains(key, ":") {
+		return strings.Join(lines, " ")
+	}
+	return key
+}
