@@ -16,9 +16,17 @@ func HasMarker(text string) bool { return strings.Contains(text, marker) }
 // Overwrites says whether an edit has put a marker where a secret was, as
 // an agent does that reads a file through the redactor and writes it back.
 func (b *Bundle) Overwrites(before, after string) bool {
-	markers := func(text string) int { return strings.Count(text, marker) }
-	values := func(text string) int { return markers(b.Set.String(text)) - markers(text) }
-	return markers(after) > markers(before) && values(after) < values(before)
+	values := func(text string) int { return strings.Count(b.Set.String(text), marker) - strings.Count(text, marker) }
+	old := map[string]bool{}
+	for line := range strings.Lines(before) {
+		old[strings.TrimSpace(line)] = true
+	}
+	for line := range strings.Lines(after) {
+		if HasMarker(line) && !old[strings.TrimSpace(line)] {
+			return values(after) < values(before)
+		}
+	}
+	return false
 }
 
 // Overwritten lists the files with credentials that have had such an edit, by whomever.
@@ -30,7 +38,7 @@ func (b *Bundle) Overwritten() (paths []string) {
 			continue
 		}
 		now, _, _ := safefs.ReadAt(unix.AT_FDCWD, f.path, maxSettings) // What is gone holds no marker.
-		if b.Overwrites(f.first, decode(now)) {
+		if text := decode(now); HasMarker(text) && b.Overwrites(f.first, text) {
 			paths = append(paths, f.path)
 		}
 	}
