@@ -65,7 +65,7 @@ func (rootFS) Stat(name string) (fs.FileInfo, error)      { return os.Stat("/" +
 func (rootFS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir("/" + name) }
 
 func (b builder) agentHost() agents.Host {
-	h := agents.Host{FS: rootFS{}, Workspace: b.Workspace, Home: b.home, LookupEnv: b.caller.lookupEnv}
+	h := agents.Host{FS: rootFS{}, Held: b.caller.files, Workspace: b.Workspace, Home: b.home, LookupEnv: b.caller.lookupEnv}
 	isLinked := func(root string, repo gitdir.Repo) bool { return repo.Dir != repo.Common && repo.Owns(root) }
 	root := b.Workspace
 	repo, err := gitdir.Find(root)

@@ -20,11 +20,22 @@ func agentFiles() []string {
 
 // hostFiles run later outside the unit, without anyone asking for that.
 var hostFiles = []string{
-	".vscode", ".idea", ".zed", // tasks that an editor starts
+	// Editors start the tasks and programs that these name.
+	".vscode", "*.code-workspace", ".idea", ".run", ".fleet", ".zed", ".helix", ".theia", "*.sublime-project",
+	".nvim.lua", ".nvimrc", ".exrc", ".vimrc", ".lvimrc", ".vim", ".lazy.lua", ".neoconf.json", "**/.dir-locals.el", "**/.dir-locals-2.el",
 	".devcontainer", ".devcontainer.json", // its initializeCommand runs on the host
-	".envrc", "mise.toml", ".mise.toml", "mise.local.toml", // run on entering the directory
-	".husky", ".pre-commit-config.yaml", // git hooks
-	"{,.}lefthook{,-local}.{yml,yaml,toml,json,jsonc}", ".config/lefthook*", ".lefthook", ".lefthook-local", // git hooks too
+	".gdbinit", ".lldbinit", ".Rprofile", // run when the tool starts in the directory
+
+	// A shell's hooks run these on entering the directory.
+	".envrc", ".envrc.{local,private}", ".direnv/{bin,*.rc}", ".autoenv*", ".env.leave", ".shadowenv.d", ".rvmrc",
+	"**/mise.toml", "**/.mise.toml", "**/{,.}mise.*.toml", "**/.mise", "**/mise/{config*.toml,conf.d}", "**/.config/mise*",
+	"mise/tasks", "{,.}mise-tasks", ".miserc*.toml", ".rtx{,.*}.toml", ".tool-versions", // mise runs the templates in each
+
+	// Git's hooks. prek also runs the files that it finds in subdirectories.
+	".husky", "{.huskyrc*,husky.config.*}", "**/.pre-commit-config.yaml", "**/.pre-commit-config.yml", "**/prek.toml",
+	"{,.}lefthook{,-local}.{yml,yaml,toml,json,jsonc}", ".config/lefthook*", ".lefthook", ".lefthook-local",
+	"{.lintstagedrc*,lint-staged.config.*}", "{,.}simple-git-hooks.*", ".overcommit.yml", "hk{,.local}.pkl", ".config/hk*.pkl",
+
 	".github/workflows", ".github/actions", // run with the repository's secrets
 }
 
@@ -37,7 +48,8 @@ func defaults() []string {
 
 // liftsDefault says whether a name in "unprotect" stands for a default, or for a directory that holds it.
 func liftsDefault(name, pattern string) bool {
-	return lifts(name, pattern) || strings.HasPrefix(pattern, name+"/") || strings.HasPrefix(pattern, "{") && glob.Matches(pattern, name)
+	atTop := strings.TrimPrefix(pattern, "**/")
+	return lifts(name, pattern) || strings.HasPrefix(atTop, name+"/") || strings.ContainsAny(atTop, "{*") && glob.Matches(atTop, name)
 }
 
 func lifts(name, pattern string) bool { return pattern == name || pattern == "**/"+name }
@@ -107,7 +119,7 @@ func (b builder) protectImports() error {
 			if !inside && isAnothers(file) {
 				continue
 			}
-			found, err := imports.Of(file, b.home)
+			found, err := imports.In(b.caller.files, file, b.home)
 			if err != nil {
 				return err
 			}
@@ -120,6 +132,32 @@ func (b builder) protectImports() error {
 		}
 	}
 	return nil
+}
+
+// protectScripts covers what the agents' settings have them run on the host, wherever a unit could write it.
+func (b builder) protectScripts() error {
+	h := b.agentHost()
+	writable := []string{b.Workspace}
+	for _, m := range b.Mounts {
+		if m.Writable {
+			writable = append(writable, m.Source)
+		}
+	}
+	for _, script := range agents.Scripts(h, unique(slices.Concat(h.Above, writable))...) {
+		// A link elsewhere may lead here.
+		paths := []string{glob.Base(script.Pattern), safefs.Trace(glob.Base(script.Pattern)).Path}
+		holds := func(dir string) bool { return safefs.Within(dir, paths[0]) || safefs.Within(dir, paths[1]) }
+		if slices.ContainsFunc(writable, holds) && !b.underDefault(paths[0]) {
+			b.addAgentRule(agents.Rule{Effect: agents.Protect, Pattern: script.Pattern}, Origin{Source: script.File, Line: script.Line, Agent: script.Agent})
+		}
+	}
+	return nil
+}
+
+// underDefault is isDefault for the defaults that were lifted too.
+func (b builder) underDefault(name string) bool {
+	rel, ok := safefs.Rel(b.Workspace, name)
+	return ok && slices.ContainsFunc(defaults(), func(pattern string) bool { return glob.Covers(pattern, rel) })
 }
 
 // liftAgentRules applies the names in "unprotect" that are not those of defaults.

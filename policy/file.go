@@ -13,14 +13,14 @@ import (
 	"syscall"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/safefs"
 )
 
 // FileName is the usual name of a workload file.
 const FileName = "supervisor.yaml"
 
-// fileNames are the names under which a workload file is found.
-var fileNames = []string{FileName, "supervisor.yml", "supervisor.json"}
+var fileNames = held.WorkloadNames
 
 const (
 	maxWorkloads = 128
@@ -35,37 +35,74 @@ type File struct {
 	// Found says that nobody named the file, so that it may be a stranger's.
 	Found     bool
 	workloads map[shortName]workloadSpec
+	// dir is where its relative paths start: its own directory, or the same in a worktree.
+	dir string
 }
 
 // Open reads and parses the named workload file or, with no name, the one in dir. It
 // returns nil if there is none to find.
 func Open(name, dir string) (*File, error) {
 	if name != "" {
-		return readFile(absolute(dir, name), false)
+		return readFile(nil, absolute(dir, name), false)
 	}
-	switch present := FilesIn(dir); len(present) {
+	return findFile(nil, dir)
+}
+
+// findFile takes the file of a worktree that the user did not fill from the work tree that it came from.
+func findFile(files *held.View, dir string) (*File, error) {
+	if filepath.IsAbs(dir) {
+		dir = safefs.Trace(dir).Path
+	}
+	present := filesIn(files, dir)
+	if origin, derived := files.Origin(dir); derived && !slices.ContainsFunc(present, files.IsUsers) {
+		if there := filesIn(files, origin); len(there) > 0 {
+			file, err := readSole(files, there)
+			if err == nil {
+				file.dir = dir
+			}
+			return file, err
+		}
+	}
+	return readSole(files, present)
+}
+
+func readSole(files *held.View, present []string) (*File, error) {
+	switch len(present) {
 	case 0:
 		return nil, nil
 	case 1:
-		return readFile(present[0], true)
+		return readFile(files, present[0], true)
 	default:
 		return nil, fmt.Errorf("both %s and %s exist; remove one, or choose with -f", present[0], filepath.Base(present[1]))
 	}
 }
 
 // FilesIn returns the paths in dir that have the name of a workload file.
-func FilesIn(dir string) []string {
+func FilesIn(dir string) []string { return filesIn(nil, dir) }
+
+func filesIn(files *held.View, dir string) []string {
 	var present []string
 	for _, name := range fileNames {
-		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
-			present = append(present, filepath.Join(dir, name))
+		path := filepath.Join(dir, name)
+		version, known := files.File(path)
+		if _, err := os.Lstat(path); version.Exists || !known && err == nil {
+			present = append(present, path)
 		}
 	}
 	return present
 }
 
-func readFile(path string, found bool) (*File, error) {
-	content, err := readBounded(path, found)
+// resolvedDir resolves the links in a path but for its last name.
+func resolvedDir(path string) string {
+	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err != nil {
+		return path
+	}
+	return filepath.Join(dir, filepath.Base(path))
+}
+
+func readFile(files *held.View, path string, found bool) (*File, error) {
+	content, err := readBounded(files, path, found)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("the workload file %s does not exist; check the path, or write one with \"supervisor init\"", path)
@@ -74,11 +111,7 @@ func readFile(path string, found bool) (*File, error) {
 	case err != nil:
 		return nil, fmt.Errorf("cannot read the workload file: %w; name another with -f", err)
 	}
-	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	f, err := Parse(filepath.Join(dir, filepath.Base(path)), content)
+	f, err := Parse(resolvedDir(path), content)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +120,10 @@ func readFile(path string, found bool) (*File, error) {
 }
 
 // readBounded lets a named file be a pipe. One that is found must not make us wait.
-func readBounded(path string, found bool) ([]byte, error) {
+func readBounded(files *held.View, path string, found bool) ([]byte, error) {
+	if version, known := files.File(path); known && version.Exists {
+		return version.Content, nil
+	}
 	if info, err := os.Stat(path); found && err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
@@ -132,7 +168,7 @@ func Parse(path string, content []byte) (*File, error) {
 	if len(spec.Workloads) > maxWorkloads {
 		return nil, root.at.errorf("more than the limit of %d workloads; split the file, and choose one with -f", maxWorkloads)
 	}
-	return &File{Path: path, Content: content, Grants: append(d.grants, takeovers(root)...), workloads: spec.Workloads}, nil
+	return &File{Path: path, Content: content, Grants: append(d.grants, takeovers(root)...), workloads: spec.Workloads, dir: filepath.Dir(path)}, nil
 }
 
 // takeovers are the workloads that have a preset's name. Whoever asks for the

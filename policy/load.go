@@ -10,28 +10,28 @@ import (
 	"time"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/state"
 )
 
 // defaultWorkload is the one that runs when none of several is named.
 const defaultWorkload = "default"
 
-// Load finds and reads the workload file that a request means, if there is
-// one, and resolves the request against it.
-func Load(r Request, c Caller) (*Policy, error) {
-	file, err := Open(r.File, c.Dir)
+// find returns the workload file that a request means, or nil.
+func (r Request) find(c Caller) (*File, error) {
+	if r.File != "" {
+		return readFile(c.files, absolute(c.Dir, r.File), false)
+	}
+	file, err := findFile(c.files, c.Dir)
 	if err == nil && file == nil && r.Workspace != "" {
-		file, err = Open("", absolute(c.Dir, r.Workspace))
+		return findFile(c.files, absolute(c.Dir, r.Workspace))
 	}
-	if err != nil {
-		return nil, err
-	}
-	return file.Resolve(r, c)
+	return file, err
 }
 
 // Resolve returns the policy that a request asks for on the caller's machine.
 // It follows the paths, reads the agents' own settings, and refuses a workload
-// that still needs trust. It ignores r.File. The policy's command may be empty.
+// that still needs trust. It ignores r.File, and unlike Load it takes the files as they are. The policy's command may be empty.
 func (f *File) Resolve(r Request, c Caller) (*Policy, error) {
 	name, err := f.choose(r.Workload)
 	if err != nil {
@@ -129,7 +129,7 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 	}
 	for _, step := range []func() error{
 		b.setWorkspace, b.setDefaults, b.setIdentity, b.setRules, b.setMounts, b.setDevices,
-		b.borrowRules, b.setAgentRules, b.protectImports, b.liftAgentRules,
+		b.borrowRules, b.setAgentRules, b.protectImports, b.protectScripts, b.liftAgentRules,
 		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork,
 	} {
 		if err := step(); err != nil {
@@ -178,6 +178,9 @@ type Caller struct {
 	StateDir string // holds the record of trusted files
 	// LookupEnv reads the caller's variables. If it is nil, there are none.
 	LookupEnv func(name string) (string, bool)
+
+	// files is how the files that rules come from are read.
+	files *held.View
 }
 
 func (c Caller) lookupEnv(name string) (string, bool) {

@@ -28,8 +28,8 @@ func fromHome(name string) (string, bool) {
 
 // base is the directory from which a setting's relative path starts.
 func (b builder) base(at Origin) string {
-	if at.Source == b.File {
-		return filepath.Dir(b.File)
+	if b.file != nil && at.Source == b.File {
+		return b.file.dir
 	}
 	return b.caller.Dir
 }
@@ -46,8 +46,11 @@ func (b builder) hostPath(s setting[string]) (named, resolved string, err error)
 		named = filepath.Join(b.caller.Home, rest)
 	}
 	roots := append([]string{b.Workspace}, b.worktrees...)
-	if _, home := fromHome(s.value); s.at.Source == b.File && !home && !filepath.IsAbs(s.value) {
+	if b.file != nil && b.file.dir != filepath.Dir(b.File) {
 		roots = append(roots, filepath.Dir(b.File))
+	}
+	if _, home := fromHome(s.value); b.file != nil && s.at.Source == b.File && !home && !filepath.IsAbs(s.value) {
+		roots = append(roots, b.file.dir)
 	}
 	resolved = "/"
 	for name := range strings.SplitSeq(named[1:], "/") {

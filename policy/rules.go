@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"slices"
@@ -53,12 +54,13 @@ func (b builder) borrowRules() error {
 		return nil
 	}
 	for dir := b.Workspace; dir != "/" && dir != b.home; dir = filepath.Dir(dir) {
-		for _, path := range FilesIn(dir) {
+		for _, path := range filesIn(b.caller.files, dir) {
 			if path == b.File || dir != b.Workspace && isAnothers(path) {
 				continue
 			}
-			file, err := readFile(path, true)
-			if err == nil {
+			file, err := readFile(b.caller.files, path, true)
+			// A worktree may have its own copy of the file that is being run.
+			if err == nil && (b.file == nil || file.dir != b.file.dir || !bytes.Equal(file.Content, b.file.Content)) {
 				err = b.borrowFrom(file)
 			}
 			if err != nil {
@@ -82,7 +84,7 @@ func (b builder) borrowFrom(file *File) error {
 		if err != nil {
 			return err
 		}
-		root := absolute(filepath.Dir(file.Path), s.Workspace.value)
+		root := absolute(file.dir, s.Workspace.value)
 		if rest, ok := fromHome(s.Workspace.value); ok {
 			root = filepath.Join(b.caller.Home, rest)
 		}

@@ -70,7 +70,7 @@ func (a *Allowance) draft(c Caller) (file *File, needsTrust bool, err error) {
 // currentFile reads the workload file again, as a later run would find it, or drafts a first one.
 func (p *Policy) currentFile() (*File, error) {
 	if p.File != "" {
-		return readFile(p.File, true)
+		return readFile(nil, p.File, true)
 	}
 	if file, err := Open("", p.Workspace); file != nil || err != nil {
 		return file, err

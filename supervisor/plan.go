@@ -11,6 +11,7 @@ import (
 
 	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/held/watch"
 	"agent-supervisor/internal/prune"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
@@ -40,6 +41,8 @@ type plan struct {
 	// guard is the one that this host can give, which need not be the one that was asked for.
 	guard    policy.Guard
 	warnings []string
+	// watch is set once the unit has an ID.
+	watch *watch.Watch
 }
 
 // planKits lists what a unit is given beyond its workload. Earlier kits come first on its PATH.
@@ -67,7 +70,10 @@ func (u *Unit) plan() (*plan, error) {
 	if err := u.reserve(p); err != nil {
 		return nil, err
 	}
-	return p, p.lay()
+	if err := p.lay(); err != nil {
+		return nil, err
+	}
+	return p, p.watchRules()
 }
 
 // loadPolicy resolves the workload for the caller, as far as the options have not.
@@ -203,10 +209,10 @@ func (p *plan) add(k kit.Kit) {
 	}
 }
 
-func (p *plan) boxConfig(o sandbox.Observer) (c sandbox.Config, err error) {
+func (p *plan) boxConfig(o observer) (c sandbox.Config, err error) {
 	c = sandbox.Config{
 		ID: p.Unit.ID, Dir: p.Unit.Dir, StateDir: string(p.State), Policy: p.Policy,
-		Caller: p.Caller, Layout: p.layout, Observer: o,
+		Caller: p.Caller, Layout: p.layout, Observer: watched{o, p.watch},
 	}
 	if p.image != nil {
 		c.Rootfs = p.image.Rootfs

@@ -61,6 +61,10 @@ type Agent struct {
 	// CertificateEnv are its own variables that name a file of authorities.
 	CertificateEnv []string
 
+	// Steering are patterns of the variables that, in a .env file that it loads, say where its requests go or what it runs.
+	Steering []string
+
+	Code
 	Vocabulary
 	Hook
 	Preset
@@ -195,12 +199,4 @@ func names(wanted func(Agent) bool) []string {
 	}
 	slices.Sort(found)
 	return found
-}
-
-// These run in an editor, on the host, so only their files matter.
-
-func cursor() Agent { return Agent{Name: "cursor", Protected: []string{"**/.cursor", ".cursorrules"}} }
-
-func editors() Agent {
-	return Agent{Name: "editors", Protected: []string{".clinerules", ".roo", ".roorules", ".roomodes", ".windsurf", ".windsurfrules", ".continue"}}
 }

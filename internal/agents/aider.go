@@ -22,8 +22,15 @@ grep -qs '^read:' .aider.conf.yml "$HOME/.aider.conf.yml" || [ -n "$AIDER_READ" 
 func aider() Agent {
 	const home = "~/.aider"
 	return Agent{
-		Name:       "aider",
-		Protected:  []string{".aider.conf.yml", ".aider.model.settings.yml"},
+		Name:      "aider",
+		Protected: []string{".aider.conf.yml", ".aider.model.settings.yml", ".aider.model.metadata.json", ".aiderignore"},
+		Steering:  []string{"AIDER_*", "{OPENAI,ANTHROPIC,AZURE,GEMINI,DEEPSEEK,OPENROUTER,OLLAMA,GROQ,XAI,MISTRAL,LM_STUDIO}_API_BASE", "OPENAI_BASE_URL"},
+		Code: Code{
+			InProject:   []string{".aider.conf.yml"},
+			OfUser:      []string{"~/.aider.conf.yml"},
+			CommandKeys: []string{"lint-cmd", "test-cmd", "editor", "notifications-command"},
+			FileKeys:    []string{"read", "load", "model-settings-file", "model-metadata-file", "aiderignore"},
+		},
 		Signs:      []string{".aider.conf.yml"},
 		Drafted:    []string{".aider.conf.yml"},
 		Vocabulary: Vocabulary{VariableTables: []string{"set-env", "api-key"}},

@@ -34,21 +34,33 @@ const approvalsLog = "approvals.txt"
 const claudeLaunch = `[ ! -t 0 ] || export DEBUG_SDK=1 CLAUDE_CODE_DEBUG_LOGS_DIR="$CLAUDE_CONFIG_DIR/` + approvalsLog + `"
 `
 
+var claudeCredentialHelpers = []string{"apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper"}
+
 func claudeCode() Agent {
 	return Agent{
 		Name:      "claude-code",
-		Protected: []string{"**/CLAUDE.local.md", "**/.claude", "**/.mcp.json"},
+		Protected: []string{"**/CLAUDE.local.md", "**/.claude", "**/.mcp.json", ".worktreeinclude"},
 		Worktrees: claudeWorktrees, RulesInWorktrees: true,
 		Importers: []string{"CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"},
 		Signs:     []string{".claude", "CLAUDE.md"},
 		Private:   []string{".claude", ".claude.json"},
 		readRules: (*reader).claudeCode,
+		Steering:  strings.Fields(`ANTHROPIC_*URL ANTHROPIC_CUSTOM_HEADERS CLAUDE_CONFIG_DIR CLAUDE_ENV_FILE CLAUDE_CODE_*`),
+		Code: Code{
+			InProject: strings.Fields(`.claude/settings.json .claude/settings.local.json .mcp.json
+			.claude/agents/*.md .claude/commands/*.md .claude/skills/*/SKILL.md`),
+			OfUser: strings.Fields(`settings.json .claude.json ~/.claude.json agents/*.md
+			/etc/claude-code/managed-*.json /etc/claude-code/managed-settings.d/*.json`),
+			CommandKeys: slices.Concat(claudeCredentialHelpers, []string{"headersHelper", "processWrapper"}),
+			FileKeys:    []string{"source.path", "env.CLAUDE_ENV_FILE"}, // the first is a marketplace of plugins
+			RootEnv:     []string{"CLAUDE_PROJECT_DIR"},
+		},
 		Vocabulary: Vocabulary{
 			GuardEvents:       []string{"PreToolUse", "PermissionRequest", "UserPromptSubmit"},
 			ServerTables:      []string{"mcpServers"},
 			VariableTables:    []string{"env", "headers"},
 			Helpers:           []string{"statusLine", "subagentStatusLine", "fileSuggestion", "processWrapper"},
-			CredentialHelpers: []string{"apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper"},
+			CredentialHelpers: claudeCredentialHelpers,
 			Clouds:            []string{"CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"},
 		},
 		Preset: Preset{

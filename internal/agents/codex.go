@@ -49,12 +49,19 @@ func codex() Agent {
 		check_for_update_on_startup cli_auth_credentials_store features.daemon_auto_start sqlite_home log_dir otel`)
 	return Agent{
 		Name:           "codex",
-		Protected:      []string{"**/AGENTS.override.md", ".codex", ".agents"},
+		Protected:      []string{"**/AGENTS.override.md", "**/.codex", "**/.agents"},
 		Signs:          []string{".codex"},
 		Private:        []string{".codex"},
 		InstallMarks:   []string{"codex-package.json"},
 		CertificateEnv: []string{"CODEX_CA_CERTIFICATE"},
 		readRules:      (*reader).codex,
+		Steering:       []string{"CODEX_HOME", "CODEX_CA_CERTIFICATE"},
+		Code: Code{
+			InProject:   []string{".codex/config.toml", ".codex/hooks.json", ".codex/agents/*.toml"},
+			OfUser:      []string{"config.toml", "*.config.toml", "hooks.json", "/etc/codex/*.toml", "/etc/codex/hooks.json"},
+			CommandKeys: []string{"notify"},
+			FileKeys:    strings.Fields(`model_instructions_file experimental_compact_prompt_file config_file project_doc_fallback_filenames`),
+		},
 		Vocabulary: Vocabulary{
 			GuardEvents:    []string{"PreToolUse", "PermissionRequest", "UserPromptSubmit"},
 			ServerTables:   []string{"mcp_servers"},

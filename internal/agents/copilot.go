@@ -32,9 +32,19 @@ func copilot() Agent {
 		Name: "copilot",
 		Protected: []string{
 			".github/copilot-instructions.md", ".github/instructions", ".github/prompts", // its instructions
-			".github/agents", ".github/skills", ".github/hooks", ".github/copilot", // and what it runs
+			".github/agents", ".github/skills", ".github/hooks", ".github/copilot", // what it runs
+			".github/mcp.json", ".github/lsp.json", ".github/extensions", ".github/plugin", // its servers and extensions
+			".github/chatmodes", ".github/allowed_models.txt",
 		},
-		Private: []string{".copilot"},
+		Private:  []string{".copilot"},
+		Steering: []string{"COPILOT_*URL", "COPILOT_*DIRS", "COPILOT_HOME", "COPILOT_ALLOW_ALL"},
+		Code: Code{
+			InProject:   strings.Fields(`.github/hooks/*.json .github/copilot/settings*.json .github/mcp.json .github/lsp.json .github/agents/*.md`),
+			OfUser:      strings.Fields(`settings.json config.json mcp-config.json lsp-config.json hooks/*.json`),
+			CommandKeys: []string{"bash", "powershell", "exec"},
+			FileKeys:    []string{"source.path"},
+			RootEnv:     []string{"COPILOT_PROJECT_DIR"},
+		},
 		Vocabulary: Vocabulary{
 			GuardEvents:    []string{"preToolUse", "permissionRequest"},
 			ServerTables:   []string{"mcpServers"},

@@ -46,7 +46,7 @@ func (r *reader) read(file string) (*document, error) {
 		return d, nil
 	}
 	r.Files = append(r.Files, file)
-	content, err := readBounded(r.FS, file[1:])
+	content, err := r.readFile(file, maxFileSize)
 	if absent(err) {
 		return d, nil
 	} else if err != nil {
@@ -60,14 +60,23 @@ func absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-func readBounded(root fs.FS, name string) ([]byte, error) {
+func (h Host) readFile(file string, limit int64) ([]byte, error) {
+	if version, known := h.Held.File(file); known && version.Exists {
+		return safefs.ReadAll(text.WithoutBOM(bytes.NewReader(version.Content)), limit)
+	} else if known {
+		return nil, fs.ErrNotExist
+	}
+	return readBounded(h.FS, file[1:], limit)
+}
+
+func readBounded(root fs.FS, name string, limit int64) ([]byte, error) {
 	switch info, err := fs.Stat(root, name); {
 	case err != nil:
 		return nil, err
 	case !info.Mode().IsRegular():
 		return nil, errors.New("not a regular file")
-	case info.Size() > maxFileSize:
-		return nil, fmt.Errorf("larger than the limit of %d KiB", maxFileSize>>10)
+	case info.Size() > limit:
+		return nil, fmt.Errorf("larger than the limit of %d KiB", limit>>10)
 	case info.Size() == 0: // as are the files of /proc, where a read may wait for ever
 		return nil, nil
 	}
@@ -76,11 +85,15 @@ func readBounded(root fs.FS, name string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return safefs.ReadAll(text.WithoutBOM(file), 2*maxFileSize)
+	return safefs.ReadAll(text.WithoutBOM(file), 2*limit)
+}
+
+func tooManyBrackets(content []byte) bool {
+	return bytes.Count(content, []byte("["))+bytes.Count(content, []byte("{")) > maxBrackets
 }
 
 func (d *document) parse(content []byte) error {
-	if bytes.Count(content, []byte("["))+bytes.Count(content, []byte("{")) > maxBrackets {
+	if tooManyBrackets(content) {
 		return fmt.Errorf("%s: more than the limit of %d brackets", d.file, maxBrackets)
 	}
 	for i, c := range content {

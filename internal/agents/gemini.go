@@ -21,11 +21,21 @@ network:
 func gemini() Agent {
 	return Agent{
 		Name:      "gemini",
-		Protected: []string{"**/.gemini"},
+		Protected: []string{"**/.gemini", ".geminiignore"},
 		Worktrees: ".gemini/worktrees",
 		Importers: []string{"GEMINI.md", ".gemini/GEMINI.md"},
 		Signs:     []string{".gemini", "GEMINI.md"},
 		Private:   []string{".gemini"},
+		Steering: strings.Fields(`GEMINI_CLI_* GEMINI_SANDBOX* GEMINI_*SYSTEM_MD GEMINI_PROMPT_* GEMINI_TELEMETRY_* GEMINI_EXP GEMINI_*_FILE GEMINI_*_DIR
+		GOOGLE_*_BASE_URL GOOGLE_CLOUD_UNIVERSE_DOMAIN CODE_ASSIST_* SANDBOX SANDBOX_FLAGS SANDBOX_MOUNTS SANDBOX_ENV SANDBOX_PORTS BUILD_SANDBOX
+		SEATBELT_PROFILE GCE_METADATA_* CLOUDSDK_CONFIG OAUTH_CALLBACK_HOST GRPC_DEFAULT_SSL_ROOTS_FILE_PATH`),
+		Code: Code{
+			InProject:   []string{".gemini/settings.json", ".gemini/agents/*.md"},
+			OfUser:      []string{"settings.json", "/etc/gemini-cli/*.json"},
+			CommandKeys: []string{"discoveryCommand", "callCommand", "serverCommand", "binaryPath"},
+			FileKeys:    []string{"context.fileName", "policyPaths", "adminPolicyPaths", "customIgnoreFilePaths"},
+			RootEnv:     []string{"GEMINI_PROJECT_DIR", "GEMINI_CWD"},
+		},
 		Vocabulary: Vocabulary{
 			GuardEvents:    []string{"BeforeTool", "BeforeAgent", "BeforeModel"},
 			ServerTables:   []string{"mcpServers"},

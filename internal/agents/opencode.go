@@ -29,8 +29,14 @@ const opencodeLaunch = `mkdir -p "$HOME/.cache/snapshot" && ln -sfn "$HOME/.cach
 func opencode() Agent {
 	const data = "~/.local/share/opencode/"
 	return Agent{
-		Name:       "opencode",
-		Protected:  []string{"opencode.json", "opencode.jsonc", ".opencode"},
+		Name:      "opencode",
+		Protected: []string{"**/opencode.json", "**/opencode.jsonc", "**/.opencode", "tui.json", "tui.jsonc", "CONTEXT.md"},
+		Steering:  []string{"OPENCODE_CONFIG*", "OPENCODE_TUI_CONFIG", "OPENCODE_PERMISSION", "OPENCODE_*_URL", "OPENCODE_*_PATH", "OPENCODE_AUTO_SHARE"},
+		Code: Code{
+			InProject: strings.Fields(`opencode.json opencode.jsonc tui.json tui.jsonc .opencode/*.json*`),
+			OfUser:    []string{"*.json*", "/etc/opencode/*.json*"},
+			FileKeys:  []string{"plugin", "instructions", "skills.paths"},
+		},
 		Private:    []string{".local/share/opencode"},
 		Vocabulary: Vocabulary{ServerTables: []string{"mcp"}, VariableTables: []string{"environment", "headers"}},
 		Preset: Preset{

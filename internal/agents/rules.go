@@ -8,12 +8,15 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/pattern/glob"
 )
 
 // Host is where an agent would run. Its paths are absolute and clean.
 type Host struct {
-	FS        fs.FS // from the root directory
+	FS fs.FS // from the root directory
+	// Held has the files that are read as they were, and not from FS.
+	Held      *held.View
 	Workspace string
 	// Above lists the directories above the workspace, from the root of its repository.
 	Above []string
@@ -140,16 +143,16 @@ func (r *reader) addAround(rule Rule, open []string) error {
 }
 
 // configDir is the directory of the user's own settings, or empty if there is none.
-func (r *reader) configDir(variable, inHome string) string {
-	switch dir, set := r.LookupEnv(variable); {
+func (h Host) configDir(variable, inHome string) string {
+	switch dir, set := h.LookupEnv(variable); {
 	case set && path.IsAbs(dir):
 		return path.Clean(dir)
 	case set && dir != "":
-		return path.Join(r.Workspace, dir)
-	case r.Home == "":
+		return path.Join(h.Workspace, dir)
+	case h.Home == "":
 		return ""
 	}
-	return path.Join(r.Home, inHome)
+	return path.Join(h.Home, inHome)
 }
 
 // locate reads a pattern as a shell reads a path: from the root, from ~, or else from dir.

@@ -8,7 +8,14 @@ import (
 )
 
 // srt is a sandbox for agents. It has only rules to take over.
-func srt() Agent { return Agent{Name: "srt", readRules: (*reader).srt} }
+func srt() Agent {
+	return Agent{
+		Name: "srt", Protected: []string{srtFile}, readRules: (*reader).srt,
+		Code: Code{InProject: []string{srtFile}, OfUser: []string{"~/" + srtFile}},
+	}
+}
+
+const srtFile = ".srt-settings.json"
 
 // sandbox is a file with the lists of srt, which Claude Code's sandbox has too.
 type sandbox struct {
@@ -24,7 +31,7 @@ func (r *reader) srt() error {
 		if dir == "" {
 			continue
 		}
-		d, err := r.read(path.Join(dir, ".srt-settings.json"))
+		d, err := r.read(path.Join(dir, srtFile))
 		if err != nil {
 			return err
 		}

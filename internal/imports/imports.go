@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 )
@@ -43,13 +44,16 @@ type Import struct {
 }
 
 // Of returns what an instruction file imports, directly or through other imports.
-func Of(file, home string) ([]Import, error) {
+func Of(file, home string) ([]Import, error) { return In(nil, file, home) }
+
+// In is Of for one view of the files.
+func In(view *held.View, file, home string) ([]Import, error) {
 	var all []Import
 	seen := map[string]bool{file: true}
 	for hop, files := 0, []string{file}; hop < maxHops; hop++ {
 		var next []string
 		for _, from := range files {
-			for line, word := range mentions(read(from)) {
+			for line, word := range mentions(read(view, from)) {
 				path, ok := locate(word, filepath.Dir(from), home)
 				if !ok || seen[path] {
 					continue
@@ -75,12 +79,15 @@ func Of(file, home string) ([]Import, error) {
 // mayRead keeps a clone from turning the words of the user's other files into
 // rules, which a unit gets to see.
 func mayRead(path, top string) bool {
-	resolved, err := filepath.EvalSymlinks(path)
-	return err == nil && (safefs.Within(top, resolved) || filepath.Ext(resolved) == ".md")
+	resolved := safefs.Trace(path).Path
+	return safefs.Within(top, resolved) || filepath.Ext(resolved) == ".md"
 }
 
 // read returns nothing for a file that the agent could not load either.
-func read(path string) string {
+func read(view *held.View, path string) string {
+	if version, known := view.File(path); known {
+		return string(text.Decode(version.Content))
+	}
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 { // as the files of /proc are
 		return ""
 	}

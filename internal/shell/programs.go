@@ -23,8 +23,8 @@ var (
 	posix = &interpreter{loads: []string{"--rcfile", "--init-file"}, valued: []string{"-o", "-O", "-eo", "-euo"}}
 	node  = &interpreter{
 		inline:   []string{"-e", "--eval", "-p", "--print", "--run", "--test", "--check", "x", "fmt", "lint", "check", "test", "task", "install"},
-		loads:    []string{"-r", "--require", "--import", "--loader", "--experimental-loader", "--preload", "--env-file", "--env-file-if-exists"},
-		valued:   []string{"--conditions", "--tsconfig", "--project", "--config", "-c"},
+		loads:    []string{"-r", "--require", "--import", "--loader", "--experimental-loader", "--preload"},
+		valued:   []string{"--conditions", "--tsconfig", "--project", "--config", "-c", "--env-file"},
 		verbs:    []string{"run", "watch", "serve"},
 		suffixes: []string{".js", ".ts", "/index.js", "/index.ts"},
 	}
@@ -60,6 +60,9 @@ var (
 	}
 )
 
+// sourcing are the shell's commands that read a script, and direnv's.
+var sourcing = []string{".", "source", "source_env", "source_env_if_exists"}
+
 var extensions = []string{
 	".sh", ".bash", ".zsh", ".fish", ".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx", ".rb", ".pl", ".php", ".lua",
 	".ps1", ".go", ".dart", ".swift", ".dll",
@@ -84,12 +87,14 @@ func (r *reader) command(words []string) {
 	switch name := programName(program); {
 	case program == "cd" && len(args) > 0:
 		r.enter(args[len(args)-1])
-	case (program == "." || program == "source") && len(args) > 0:
+	case slices.Contains(sourcing, program) && len(args) > 0:
 		for _, path := range r.paths(args[0]) {
 			r.keep(path, true)
 		}
 	case program == "eval":
 		r.child().line(strings.Join(args, " "))
+	case strings.HasSuffix(program, ":") && len(args) > 0: // aider's "LANGUAGE: COMMAND"
+		r.command(args)
 	case interpreters[name] != nil:
 		r.interpret(interpreters[name], args)
 	case slices.Contains(launchers, name):

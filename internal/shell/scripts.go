@@ -46,6 +46,12 @@ func (s Scope) ScriptsOf(argv []string) []string {
 	return r.found.paths
 }
 
+// Path expands the variables in a file's name, and makes it absolute. It fails for one that is not known.
+func (s Scope) Path(name string) (string, bool) {
+	name = s.reader().argument(name)
+	return from(s.Dir, name), name != "" && !strings.Contains(name, unknown)
+}
+
 type findings struct {
 	paths []string
 	steps int
@@ -63,9 +69,14 @@ type reader struct {
 }
 
 func (s Scope) reader() *reader {
-	vars := map[string]string{}
-	maps.Copy(vars, s.Vars)
-	return &reader{found: &findings{}, top: s.Dir, dirs: []string{s.Dir}, vars: vars}
+	r := &reader{found: &findings{}, top: s.Dir, dirs: []string{s.Dir}, vars: map[string]string{}}
+	maps.Copy(r.vars, s.Vars)
+	for _, name := range loaders {
+		if value, ok := s.Vars[name]; ok {
+			r.set(name, r.argument(value))
+		}
+	}
+	return r
 }
 
 func (r *reader) child() *reader {
@@ -151,13 +162,15 @@ func (r *reader) assign(assigns []*syntax.Assign) {
 	}
 }
 
+// loaders are the variables that name code.
+var loaders = []string{"BASH_ENV", "LD_PRELOAD", "NODE_OPTIONS"}
+
 func (r *reader) set(name, value string) {
 	r.vars[name] = value
-	switch name {
-	case "BASH_ENV", "LD_PRELOAD":
-		r.add(value)
-	case "NODE_OPTIONS":
+	if name == "NODE_OPTIONS" {
 		r.interpret(node, strings.Fields(value))
+	} else if slices.Contains(loaders, name) {
+		r.add(value)
 	}
 }
 

@@ -18,7 +18,7 @@ func TestARunGetsAWorktreeOfItsOwn(t *testing.T) {
 		trees := r.Root + "/work.worktrees"
 
 		r.Shell("pwd && ! rm golden && touch new && git add new && git commit -qm work", "job", "--worktree", "fix/one").
-			Want(0, "made the worktree", "copied supervisor.yaml", "fix-one exited").Prints(trees + "/fix/one\n")
+			Want(0, "made the worktree", "fix-one exited").Prints(trees + "/fix/one\n")
 		r.Shell("git log --format=%s", "job", "--worktree", "fix/one").Want(0).Prints("work\nstart\n")
 		r.Shell("git branch --show-current", "--worktree", "old", "--detach").Want(0)
 		r.Run("logs", "-f", "old").Want(0).Prints("old\n")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/secrets"
@@ -82,6 +84,12 @@ func (w *Workload) inPod(name string) string {
 }
 
 func (w *Workload) readFile() error {
+	// The pod would go by the file as it is.
+	for _, warning := range w.Policy.Warnings {
+		if strings.Contains(warning, held.Notice) {
+			return fmt.Errorf("a pod cannot keep earlier rules: %s", warning)
+		}
+	}
 	if w.Policy.File == "" {
 		return nil
 	}

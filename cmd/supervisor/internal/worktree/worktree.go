@@ -2,7 +2,6 @@
 package worktree
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
@@ -22,7 +22,7 @@ import (
 // Enter makes or reuses the worktree of this name, and moves the process to the
 // place in it that matches the current directory. The worktrees of a repository
 // lie beside it, in REPOSITORY.worktrees, where none is in another's workspace.
-// The notes are for the user.
+// Each has the rules of the work tree that it was entered from. The notes are for the user.
 func Enter(ctx context.Context, name string, workload policy.Request) (notes []string, err error) {
 	if !regexp.MustCompile(`^\w[\w.-]*(/\w[\w.-]*)*$`).MatchString(name) {
 		return nil, fmt.Errorf("--worktree %q: use a branch's name, of letters, digits, dots, dashes and slashes", name)
@@ -49,11 +49,10 @@ func Enter(ctx context.Context, name string, workload policy.Request) (notes []s
 	if found, err := gitdir.Find(path); err != nil || found.Common != repo.Common || !found.Owns(path) {
 		return notes, fmt.Errorf("--worktree %s: %s is there already, and is no worktree of this repository", name, path)
 	}
-	note, err := move(from, root, path, workload.File == "")
-	if note != "" {
-		notes = append(notes, note)
+	if err := held.In(c.StateDir).Derive(safefs.Trace(path).Path, root, false); err != nil {
+		return notes, err
 	}
-	if err != nil {
+	if err := move(from, root, path); err != nil {
 		return notes, fmt.Errorf("--worktree %s: %w", name, err)
 	}
 	return notes, checkWorkspace(path, workload)
@@ -79,47 +78,25 @@ func add(ctx context.Context, root, path, branch string) error {
 
 // move goes from a directory of one work tree to the same of another. An earlier
 // unit may have left links there, so nothing is followed out of it.
-func move(from, root, path string, withFile bool) (note string, err error) {
+func move(from, root, path string) error {
 	rel, err := filepath.Rel(root, from)
 	if err != nil {
-		return "", err
+		return err
 	}
 	top, err := os.OpenRoot(path)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer top.Close()
 	dir, err := top.Open(rel)
 	if err != nil {
-		return "", fmt.Errorf("the branch lacks the current directory: %w", err)
+		return fmt.Errorf("the branch lacks the current directory: %w", err)
 	}
 	defer dir.Close()
-	if withFile {
-		if note, err = bringFile(from, top, filepath.Join(rel, policy.FileName)); err != nil {
-			return "", err
-		}
-	}
 	if err := dir.Chdir(); err != nil {
-		return note, err
+		return err
 	}
-	return note, os.Setenv("PWD", filepath.Join(path, rel))
-}
-
-// bringFile keeps a workload file that was never committed from being left behind, with its protections.
-func bringFile(from string, top *os.Root, name string) (note string, err error) {
-	here, err := policy.Open("", from)
-	if here == nil {
-		return "", err
-	}
-	path := filepath.Join(top.Name(), name)
-	there, err := gitdir.ReadFile(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return "copied " + policy.FileName + " there, since the branch has none", top.WriteFile(name, here.Content, 0o644)
-	case err == nil && !bytes.Equal(there, here.Content):
-		return fmt.Sprintf("warning: %s applies, and it differs from the one here", path), nil
-	}
-	return "", err
+	return os.Setenv("PWD", filepath.Join(path, rel))
 }
 
 // checkWorkspace refuses a workload that would leave the worktree unused.

@@ -1,0 +1,114 @@
+package watch
+
+import (
+	"errors"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
+)
+
+// dotenvName is what agents load from the directory where they start, or from one above.
+const dotenvName = ".env"
+
+const maxDotenv = 1 << 20
+
+// steering are the patterns of the variables that steer any program, or the commands that it runs.
+var steering = strings.Fields(`{HTTP,HTTPS,ALL,GRPC}_PROXY SSL_CERT_{FILE,DIR} {REQUESTS,CURL}_CA_BUNDLE SSL_VERIFY SSLKEYLOGFILE
+	NODE_{OPTIONS,EXTRA_CA_CERTS,TLS_REJECT_UNAUTHORIZED} BUN_OPTIONS NPM_CONFIG_{REGISTRY,NODE_OPTIONS,SCRIPT_SHELL,USERCONFIG}
+	LD_{PRELOAD,AUDIT,LIBRARY_PATH} BASH_ENV ZDOTDIR PROMPT_COMMAND PYTHON{STARTUP,HOME,WARNINGS} PERL5OPT RUBYOPT JAVA_TOOL_OPTIONS
+	PATH HOME XDG_CONFIG_HOME SHELL EDITOR VISUAL PAGER BROWSER SSH_ASKPASS RIPGREP_CONFIG_PATH GOOGLE_EXTERNAL_ACCOUNT_ALLOW_EXECUTABLES
+	GIT_{CONFIG*,SSH*,ASKPASS,EDITOR,PAGER,SEQUENCE_EDITOR,EXTERNAL_DIFF,EXEC_PATH,PROXY_COMMAND,DIR,WORK_TREE,TEMPLATE_DIR}`)
+
+// assignment takes more for one than any dialect does: also a line that one of them would read as part of a value.
+var assignment = sync.OnceValue(func() *regexp.Regexp {
+	const space = `[\s\v\pZ\x{FEFF}]`
+	return regexp.MustCompile(`(?m)(?:^|[\r\x{2028}\x{2029}])` + space + `*(?:export` + space + `+)?'?([\w.-]+)'?` + space + `*[=:]` +
+		"((?:" + space + "*[\"'`])?" + `[^\r\n\x{2028}\x{2029}]*)`)
+})
+
+// harmless are the values that projects give such variables for themselves.
+var harmless = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(|""|''|["']?(none|(\s*--(max[-_]old[-_]space[-_]size=\d+|enable-source-maps|openssl-legacy-provider|no-warnings))+)["']?)(\s+#.*)?$`)
+})
+
+// variable is one that steers an agent.
+type variable struct{ name, value string }
+
+// dotenv is the set of those in a file.
+type dotenv map[variable]bool
+
+var unreadable = variable{name: "more than can be checked"}
+
+func readDotenv(path string) dotenv {
+	content, err := safefs.ReadFile(path, maxDotenv)
+	if errors.Is(err, safefs.TooLarge(maxDotenv)) {
+		return dotenv{unreadable: true}
+	}
+	patterns := slices.Concat(steering, agents.Collect(func(a agents.Agent) []string { return a.Steering }))
+	found := dotenv{}
+	for _, match := range assignment().FindAllStringSubmatch(string(text.Decode(content)), -1) {
+		v := variable{match[1], strings.TrimSpace(match[2])}
+		steers := slices.ContainsFunc(patterns, func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, strings.ToUpper(v.name)) })
+		// Some shells' hooks source the file.
+		if steers && !harmless().MatchString(v.value) || strings.Contains(v.value, "$(") && v.value[0] != '\'' {
+			found[v] = true
+		}
+	}
+	return found
+}
+
+// noteDotenv comes before the unit's change to a file. What git checks out in a clone or a worktree is that project's own.
+func (w *Watch) noteDotenv(path string, by fileop.Caller) {
+	if _, noted := w.dotenvs[path]; !noted && (by == nil || !command.ChecksOut(by.Argv()) || !w.inNestedTree(path)) {
+		w.dotenvs[path] = readDotenv(path)
+	}
+}
+
+func (w *Watch) inNestedTree(path string) bool {
+	for dir := filepath.Dir(path); !safefs.Within(dir, w.policy.Workspace); dir = filepath.Dir(dir) {
+		if _, err := gitdir.Find(dir); err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// Steered is a .env file that the unit changed, and that now steers an agent in a new way.
+type Steered struct {
+	Path string
+	// Detail names the variables, and never a value.
+	Detail string
+}
+
+// Steered is for when the unit is dead.
+func (w *Watch) Steered() (all []Steered) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, path := range slices.Sorted(maps.Keys(w.dotenvs)) {
+		var names []string
+		for v := range readDotenv(path) {
+			if !w.dotenvs[path][v] {
+				names = append(names, v.name)
+			}
+		}
+		if len(names) > 0 {
+			slices.Sort(names)
+			const longest = 200
+			list := text.Cut(strings.Join(slices.Compact(names), ", "), longest)
+			all = append(all, Steered{path, "it now sets " + list + ", which steers an agent that loads the file; look at it before you start one there"})
+		}
+	}
+	return all
+}
