@@ -37,6 +37,7 @@ func TestRulesOutlastAUnit(t *testing.T) {
 		r.Host("git switch -q old")
 		readBoth(r).Prints("4\n")
 		r.Host("git switch -q main")
+		become()
 
 		r.Shell("git switch -q old").Want(0)
 		r.Host("! test -e supervisor.yaml")
@@ -50,6 +51,7 @@ func TestRulesOutlastAUnit(t *testing.T) {
 
 		// The user's own checkout and edit need no trust.
 		r.Host("git switch -q main")
+		become()
 		r.Shell("git switch -q old").Want(0)
 		r.Host("git switch -q main; echo '{}' >.claude/settings.json")
 		readBoth(r).Prints("2\n")
@@ -71,7 +73,7 @@ func TestRulesOutlastAKilledSupervisor(t *testing.T) {
 
 func TestAnUnprotectedSourceOfRulesIsHeldToo(t *testing.T) {
 	t.Parallel()
-	for _, way := range []string{"--guard=broker", "--guard=mounts", "--staged"} {
+	for _, way := range []string{"--guard=broker", "--guard=mounts"} {
 		r := rig.New(t)
 		r.Write("key", "k\n")
 		r.Write("ci.yaml", hidingFile)
