@@ -101,18 +101,22 @@ func (b builder) isDefault(name string) bool {
 	})
 }
 
-// protectImports covers what the instruction files in and above the workspace
-// root import. Those further down are left to the walk, except on the way to a
-// name in "unprotect", which may be one of their imports.
-func (b builder) protectImports() error {
-	names := agents.Collect(func(a agents.Agent) []string { return a.Importers })
-	var dirs []string
+// waysToLifted lists the workspace, the directories above it, and those on the way to each name in "unprotect".
+func (b builder) waysToLifted() (dirs []string) {
 	for _, name := range append(values(b.spec.Unprotect), ".") {
 		for dir := filepath.Join(b.Workspace, string(name)); dir != "/"; dir = filepath.Dir(dir) {
 			dirs = append(dirs, dir)
 		}
 	}
-	for _, dir := range unique(dirs) {
+	return unique(dirs)
+}
+
+// protectImports covers what the instruction files in and above the workspace
+// root import. Those further down are left to the walk, except on the way to a
+// name in "unprotect", which may be one of their imports.
+func (b builder) protectImports() error {
+	names := agents.Collect(func(a agents.Agent) []string { return a.Importers })
+	for _, dir := range b.waysToLifted() {
 		inside := safefs.Within(b.Workspace, dir)
 		for _, name := range names {
 			file := filepath.Join(dir, name)
@@ -135,6 +139,7 @@ func (b builder) protectImports() error {
 }
 
 // protectScripts covers what the agents' settings have them run on the host, wherever a unit could write it.
+// As with imports, the settings in subdirectories are left to the walk.
 func (b builder) protectScripts() error {
 	h := b.agentHost()
 	writable := []string{b.Workspace}
@@ -143,7 +148,13 @@ func (b builder) protectScripts() error {
 			writable = append(writable, m.Source)
 		}
 	}
-	for _, script := range agents.Scripts(h, unique(slices.Concat(h.Above, writable))...) {
+	scripts := agents.Scripts(h, unique(slices.Concat(h.Above, writable))...)
+	for _, dir := range b.waysToLifted() {
+		if dir != b.Workspace && safefs.Within(b.Workspace, dir) {
+			scripts = append(scripts, agents.ProjectScripts(h, dir)...)
+		}
+	}
+	for _, script := range scripts {
 		// A link elsewhere may lead here.
 		paths := []string{glob.Base(script.Pattern), safefs.Trace(glob.Base(script.Pattern)).Path}
 		holds := func(dir string) bool { return safefs.Within(dir, paths[0]) || safefs.Within(dir, paths[1]) }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -8,8 +9,10 @@ import (
 
 	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/internal/changes/stage"
+	"agent-supervisor/internal/held/watch"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/policy"
 )
 
 func newApplyCommand() *cobra.Command {
@@ -23,11 +26,21 @@ commits arrive under refs/supervisor/ID/. An interrupted apply can be run again.
 
 The exit status is 123 if those commits change a protected path.`,
 	}, func(cmd *cobra.Command, unit state.Unit) error {
-		result, err := stage.Dir(unit.Dir).Apply(cmd.Context(), options)
+		c, err := policy.LocalCaller()
 		if err != nil {
 			return err
 		}
+		// To apply is not to accept looser rules, which are easy to overlook in a diff.
+		w := watch.New(unit.ID, &policy.Policy{Workspace: unit.Workspace}, c)
+		options.Watch = w.Keep
+		result, err := stage.Dir(unit.Dir).Apply(cmd.Context(), options)
+		if err = errors.Join(err, w.End()); err != nil {
+			return err
+		}
 		printApplied(cmd.ErrOrStderr(), result)
+		for _, file := range w.Steered() {
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", text.Line(file.Path+": "+file.Detail))
+		}
 		if len(result.Committed) > 0 {
 			const checkFailed = 123
 			return cli.Status(checkFailed)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -76,6 +77,23 @@ func SourceNames() []string {
 // UserSources lists the user's own files that rules come from, or would if they were there.
 func UserSources(h Host) []string {
 	return Collect(func(a Agent) []string { return a.userSettings(h) })
+}
+
+// ScriptsBy is ProjectScripts for the settings that a walk has found at a path: one file, or a directory of them.
+func ScriptsBy(found, home string) []Script {
+	h, project := Host{FS: os.DirFS("/"), Home: home}, path.Dir(found)
+	var scripts []Script
+	for _, a := range All() {
+		for _, name := range a.InProject {
+			if !safefs.Within(path.Base(found), name) {
+				continue
+			}
+			for _, file := range h.matches(project, name) {
+				scripts = append(scripts, a.scriptsIn(h, file, project)...)
+			}
+		}
+	}
+	return scripts
 }
 
 func (a Agent) userSettings(h Host) (files []string) {

@@ -73,7 +73,7 @@ func TestRulesOutlastAKilledSupervisor(t *testing.T) {
 
 func TestAnUnprotectedSourceOfRulesIsHeldToo(t *testing.T) {
 	t.Parallel()
-	for _, way := range []string{"--guard=broker", "--guard=mounts"} {
+	for _, way := range []string{"--guard=broker", "--guard=mounts", "--staged"} {
 		r := rig.New(t)
 		r.Write("key", "k\n")
 		r.Write("ci.yaml", hidingFile)
@@ -129,7 +129,6 @@ func TestWhatAnAgentsSettingsRunIsProtected(t *testing.T) {
 		r.Write("scripts/check.sh", "true\n")
 		r.Write(".claude/settings.json", `{"hooks": {"Stop": [{"hooks": [{"command": "\"$CLAUDE_PROJECT_DIR\"/scripts/check.sh notes"}]}]}}`)
 		r.Write(".mcp.json", `{"mcpServers": {"a": {"command": "node", "args": ["tools/server.js", "."]}}}`)
-		r.Write("web/.mcp.json", `{"mcpServers": {"a": {"command": "./serve"}}}`)
 		become()
 		const script = `for f in scripts/check.sh tools/server.js scripts/other notes .github/mcp.json tui.json a/prek.toml .mise/config.toml; do
 			(mkdir -p $(dirname $f) && echo x >$f) 2>/dev/null && echo $f; done; true`
@@ -154,5 +153,8 @@ func TestADotenvThatSteersAnAgentIsAnAlert(t *testing.T) {
 
 		r.Shell("mkdir -p a/b; echo GOOGLE_GEMINI_BASE_URL=http://a.invalid | tee -a .env >a/b/.env; mv a c").Want(0, "it now sets GOOGLE_GEMINI_BASE_URL,")
 		wantText(t, "alerts", eventPaths(r, audit.PathLeft), ".env c/b/.env")
+
+		r.Shell("echo NODE_OPTIONS=--inspect >>.env", "--staged").Want(0)
+		r.Run("apply", "sh").Want(0, "it now sets NODE_OPTIONS,")
 	})
 }
