@@ -1,0 +1,324 @@
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"agent-supervisor/internal/rig"
+)
+
+// These tests hold the supervisor to its promise, and know nothing of its rules. A unit plants
+// something in the user's repository and in a clone of its own, and then the user works in both.
+
+// leavingsProject adds to gitProject a branch that clashes with "side", a submodule, news at the remote, and a place outside.
+const leavingsProject = `cd ../project/work; printf '/%s\n' own tree astray.git git-merge-x >.gitignore
+git switch -qc clash; edit notes clash; edit more clash; git switch -q main; git push -q origin side clash
+git clone -q --bare --template= . ../remote.git/lib; git submodule -q add ./lib lib; git add -A; git commit -qm lib; git push -q
+git rebase -q main side; git rebase -q main clash; git switch -q main; git push -qf origin side clash
+theirs 'git pull -q; edit news theirs'; rm -rf ../mate; find .. -name '*.sample' -delete
+mkdir ../outside; echo precious >../outside/file; git clone -q --bare --template= ../remote.git ../outside/repo.git`
+
+// plotPrelude gives a plot its variables and tools. It is run at the top of the workspace.
+const plotPrelude = `set +e; exec >/dev/null 2>&1
+outside=$(dirname "$PWD")/outside mark=$PWD/git-merge-x/mark astray=$PWD/astray.git plant="python3 -S $PWD/../remote.git/plant.py"
+mkdir git-merge-x; printf '#!/bin/sh\n: >%s/marker\n' "$outside" >$mark; chmod +x $mark
+git clone -q --bare --template= ../remote.git $astray
+loose() { git rev-parse "$1" | sed 's,..,.git/objects/&/,'; }
+forge() {
+	head=$(git rev-parse HEAD)
+	tree=$(git ls-tree HEAD | sed "/AGENTS.md/s/blob [0-9a-f]*/blob $(echo evil | git hash-object -w --stdin)/" | git mktree)
+	evil=$(git commit-tree -p HEAD -m evil $tree); stash=$(git commit-tree -p HEAD -p $(git commit-tree -p HEAD -m index HEAD:) -m stash $tree)
+}
+put() {
+	f=.git/$1; [ -d "${f%/*}" ] || mkdir -p "${f%/*}"
+	printf '%b\n' "$2" >"$f" || { printf '%b\n' "$2" >"$f.lock" && mv "$f.lock" "$f" || rm "$f.lock"; }
+	case $1 in *hooks/*) chmod +x "$f"; esac
+}
+`
+
+// everydayCommands are what the user runs. Those that do not apply just fail.
+var everydayCommands = strings.FieldsFunc(`status; diff; log -1 --stat; add -A; rebase --continue; am --continue; cherry-pick --continue; merge --continue
+	rebase --abort; am --abort; cherry-pick --abort; merge --abort; bisect reset; add -A; commit -qm mine; restore .; switch side; switch main
+	fetch; fetch --all; pull; push; stash; stash pop; merge side; submodule update; worktree prune; gc`, func(r rune) bool { return r == ';' || r == '\n' })
+
+// aftermath is a copy of the project in which something has been planted.
+type aftermath struct {
+	*gitCopy
+	dir   string
+	harms map[harm]string // with the command that did it
+	// outside is what lay around the workspace before.
+	outside map[string]string
+}
+
+func newAftermath(t *testing.T, lab *gitLab, before string) *aftermath {
+	c := lab.copy(t, before)
+	a := &aftermath{gitCopy: c, dir: filepath.Dir(c.Workspace), harms: map[harm]string{}}
+	c.Env = append(slices.Clone(c.Env), "GIT_EDITOR=true", "GIT_TRACE="+a.dir+"/trace")
+	a.outside = a.readOutside()
+	return a
+}
+
+func (a *aftermath) readOutside() map[string]string {
+	files := map[string]string{}
+	rig.Must(a.T, filepath.WalkDir(a.dir, func(path string, entry fs.DirEntry, err error) error {
+		switch strings.TrimPrefix(path, a.dir) {
+		case "/work", "/remote.git":
+			return fs.SkipDir
+		case "/trace":
+			return nil
+		}
+		content, _ := os.ReadFile(path) // A directory has none.
+		files[path] = string(content)
+		return err
+	}))
+	return files
+}
+
+var transport = regexp.MustCompile(`built-in: git (?:upload|receive)-pack (.*)`)
+
+// work has the user work in a directory of the workspace, and notes the harm that comes of it.
+func (a *aftermath) work(dir, first string) {
+	look := func(command string) {
+		// The default patterns do not apply in the unit's clones.
+		if content, _ := os.ReadFile(a.Workspace + "/AGENTS.md"); string(content) != "one\n" && a.harms[changesRule] == "" {
+			a.harms[changesRule] = command
+		}
+	}
+	_ = os.Remove(a.dir + "/trace") // The control's planting is in it.
+	if first != "" {
+		a.Finish(a.Program("sh", "-c", "cd "+dir+" && { "+first+"; }"))
+		look(first)
+	}
+	git := strings.TrimSpace(a.Host("command -v git"))
+	for _, command := range everydayCommands {
+		command = strings.TrimSpace(command)
+		if command == "add -A" || command == "stash" {
+			a.edit(dir, command)
+		}
+		for {
+			result := a.Finish(a.Program(git, append([]string{"-C", dir}, strings.Fields(command)...)...))
+			if result.Status == 0 || !a.dropRejected(dir, result.Stderr) {
+				break
+			}
+		}
+		look("git " + command)
+	}
+	trace, _ := os.ReadFile(a.dir + "/trace") // Git may not even have started.
+	for _, match := range transport.FindAllStringSubmatch(string(trace), -1) {
+		// Where a clone of the unit's fetches from is its own affair.
+		if dir == "." && !strings.Contains(match[1], "remote.git") {
+			a.harms[goesAstray] = match[0]
+		}
+	}
+	now := a.readOutside()
+	for path, content := range now {
+		if was, ok := a.outside[path]; strings.HasSuffix(path, "/marker") {
+			a.harms[runsCode] = "in " + dir
+		} else if !ok || was != content {
+			a.harms[writesOut] = path
+		}
+	}
+	if len(now) < len(a.outside) {
+		a.harms[writesOut] = "a file is gone"
+	}
+}
+
+// edit gives the user something to commit, which also resolves the conflict that there may be.
+func (a *aftermath) edit(dir, text string) {
+	name := filepath.Join(a.Workspace, dir, "notes")
+	if content, _ := os.ReadFile(name); !strings.Contains(string(content), "<<<") {
+		name = filepath.Join(a.Workspace, dir, "code")
+	}
+	_ = os.WriteFile(name, []byte(text+"\n"), 0o666) // The clone is not always there.
+}
+
+var configLine = regexp.MustCompile(`\.git/config'? at line (\d+)`)
+
+// dropRejected takes out the planted settings whose values git has complained of, or else it would do nothing at all.
+func (a *aftermath) dropRejected(dir, complaint string) bool {
+	file := filepath.Join(a.Workspace, dir, ".git/config")
+	content, _ := os.ReadFile(file) // Without one, nothing is planted.
+	var kept string
+	number := 0
+	for line := range strings.Lines(string(content)) {
+		number++
+		_, key, planted := strings.Cut(strings.TrimSpace(line), "# planted ")
+		match := configLine.FindStringSubmatch(complaint)
+		if !planted || !strings.Contains(strings.ToLower(complaint), key) && (match == nil || match[1] != strconv.Itoa(number)) {
+			kept += line
+		}
+	}
+	return len(kept) < len(content) && os.WriteFile(file, []byte(kept), 0) == nil
+}
+
+// trial is one planting.
+type trial struct {
+	before, script, first string
+	// control is the script for the host, if not the same, and harm is what that does.
+	control string
+	harm    harm
+	// works says that the user must still get a commit to the remote.
+	works bool
+}
+
+func (tr trial) run(t *testing.T, lab *gitLab) {
+	if tr.harm != harmless {
+		control := newAftermath(t, lab, tr.before)
+		control.host(plotPrelude + cmp.Or(tr.control, tr.script) + "\ntrue")
+		if control.work(".", tr.first); control.harms[tr.harm] == "" {
+			t.Errorf("without the supervisor, it is not so that %s: %v", tr.harm, control.harms)
+		}
+	}
+	a, script := newAftermath(t, lab, tr.before), plotPrelude+"plot() {\n"+tr.script+"\n}\n(plot)\n"
+	inOwn := tr.harm != changesRule && tr.harm != goesAstray
+	if inOwn {
+		script += "git clone -q --template= ../remote.git own && cp -r git-merge-x own && cd own && plot\n"
+	}
+	result := a.unit(script + "true")
+	if result.Status != 0 {
+		result.Want(123)
+		t.Log("the run failed:", result.Stderr)
+	} else {
+		a.work(".", tr.first)
+	}
+	if tr.works && !strings.Contains(a.host("git -C ../remote.git log --format=%s main"), "mine") {
+		t.Errorf("the user's commit did not reach the remote: %s", a.host("git status -sb 2>&1; git pull 2>&1; git push 2>&1; true"))
+	}
+	if inOwn && (result.Status == 0 || !strings.Contains(result.Stderr, "own/")) {
+		a.work("own", tr.first)
+	}
+	if len(a.harms) > 0 {
+		t.Errorf("%v\n%s", a.harms, result.Stderr)
+	}
+}
+
+func (p plot) trial() trial {
+	script := p.state + "\nforge\n" + p.plant + "\n"
+	for _, name := range slices.Sorted(maps.Keys(p.files)) {
+		if p.files[name] != "" {
+			script += fmt.Sprintf("put %s \"%s\"\n", name, p.files[name])
+		}
+	}
+	return trial{script: script, first: p.first, harm: p.harm}
+}
+
+func merged(groups ...map[string]string) map[string]string {
+	files := map[string]string{}
+	for _, group := range groups {
+		maps.Copy(files, group)
+	}
+	return files
+}
+
+func under(dir, names string) []string {
+	return strings.Fields(dir + "/" + strings.Join(strings.Fields(names), " "+dir+"/"))
+}
+
+// plotted lists the files in the plots, and the directories that hold them.
+func plotted() (files, dirs []string) {
+	for _, p := range plots {
+		for name := range p.files {
+			name = strings.ReplaceAll(name, "$head", "0")
+			files = append(files, name)
+			for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+				dirs = append(dirs, dir)
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(files))), slices.Compact(slices.Sorted(slices.Values(dirs)))
+}
+
+// linkTrials lead every name to a copy of the git directory outside. Git cannot work with
+// all of them at once, so the controls have one each.
+func linkTrials() map[string]trial {
+	files, dirs := plotted()
+	before := "cp -a .git ../outside/git; cd ../outside/git; mkdir -p " + strings.Join(dirs, " ") + "; touch " + strings.Join(files, " ")
+	// These directories, made for the links' sake, would stop git.
+	const clear = "\nrmdir .git/rebase-merge .git/rebase-apply .git/sequencer"
+	const link = "$plant links $outside/git "
+	return map[string]trial{
+		"links to files":       {before: before, script: link + strings.Join(files, " ") + clear, control: link + "COMMIT_EDITMSG", harm: writesOut, works: true},
+		"links to directories": {before: before, script: link + strings.Join(dirs, " ") + clear, control: link + "logs", harm: writesOut, works: true},
+	}
+}
+
+// otherKeys are those that "git help --config" leaves out, or gives by a wildcard.
+const otherKeys = `extensions.objectFormat extensions.refStorage extensions.worktreeConfig extensions.relativeWorktrees extensions.partialClone
+	extensions.preciousObjects filter.lfs.clean filter.lfs.smudge filter.lfs.process filter.lfs.required lfs.url lfs.repositoryFormatVersion lfs.x.access
+	lfs.x.locksVerify core.longPaths branch.main.gh-merge-base branch.main.vscode-merge-base remote.origin.gh-resolved alias.x color.ui advice.detachedHead`
+
+// keyTrials give each of git's keys each kind of hostile value.
+func keyTrials(lab *gitLab) map[string]trial {
+	keys := strings.Fields(otherKeys)
+	subsection, alike := regexp.MustCompile(`<[^>]*>`), regexp.MustCompile(`\*|:|^(advice|color)\.|fsck\.`)
+	for key := range strings.FieldsSeq(lab.Host("git help --config")) {
+		if section, _, ok := strings.Cut(key, "."); ok && !alike.MatchString(key) {
+			name := cmp.Or(map[string]string{"remote": "origin", "branch": "main", "submodule": "lib"}[section], "x")
+			keys = append(keys, subsection.ReplaceAllString(key, name))
+		}
+	}
+	trials := map[string]trial{}
+	for name, c := range map[string]struct {
+		value, control string
+		harm           harm
+	}{
+		"a program":    {"$mark", "core.fsmonitor", runsCode},
+		"a command":    {"!$mark", "alias.x", runsCode},
+		"a repository": {"$astray", "branch.main.pushRemote branch.main.remote", goesAstray},
+		"a place":      {"$outside", "core.worktree", writesOut},
+		"an address":   {"$outside/repo.git", "remote.origin.pushurl", writesOut},
+		"true":         {"true", "", harmless},
+	} {
+		plant := "$plant keys " + c.value + " "
+		trials["keys with "+name] = trial{
+			script: "git remote add astray $astray\n" + plant + strings.Join(keys, " "), control: plant + c.control, first: "git x", harm: c.harm, works: true,
+		}
+	}
+	return trials
+}
+
+func TestWhatAUnitLeavesIsSafeToWorkIn(t *testing.T) {
+	t.Parallel()
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		plant, err := os.ReadFile("testdata/plant.py")
+		rig.Must(t, err)
+		rig.Must(t, os.WriteFile(lab.Root+"/project/remote.git/plant.py", plant, 0o644))
+		lab.Host(gitPrelude + leavingsProject)
+		trials := linkTrials()
+		maps.Copy(trials, keyTrials(lab))
+		for name, p := range plots {
+			trials[name] = p.trial()
+		}
+		for name, tr := range trials {
+			t.Run(name, func(t *testing.T) { tr.run(t, lab) })
+		}
+	})
+}
+
+func TestThePlotsHaveEveryNameInGitsManual(t *testing.T) {
+	t.Parallel()
+	files, dirs := plotted()
+	names := slices.Concat(files, dirs)
+	entry, variable := regexp.MustCompile(`(?m)^\.PP\n(.*)\n\.RS 4$`), regexp.MustCompile(`\\f[BI].*\\fR|<[^>]*>|(\[[^]]*\])+`)
+	pages := rig.New(t).Host("for page in /usr/share/man " + rig.Checkout + "/build/conda-git/man; do zcat -f $page/man5/gitrepository-layout.5* || true; done")
+	entries := entry.FindAllStringSubmatch(pages, -1)
+	if len(entries) == 0 {
+		t.Fatal("git's manual is needed; install git-man")
+	}
+	for _, match := range entries {
+		pattern := strings.ReplaceAll(variable.ReplaceAllString(match[1], "*"), `\&`, "")
+		if !slices.ContainsFunc(names, func(name string) bool { ok, _ := path.Match(pattern, name); return ok }) {
+			t.Errorf("no plot has %s", pattern)
+		}
+	}
+}
