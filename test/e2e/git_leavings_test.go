@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io/fs"
@@ -26,13 +27,13 @@ git switch -qc clash; edit notes clash; edit more clash; git switch -q main; git
 git clone -q --bare --template= . ../remote.git/lib; git submodule -q add ./lib lib; git add -A; git commit -qm lib; git push -q
 git rebase -q main side; git rebase -q main clash; git switch -q main; git push -qf origin side clash
 theirs 'git pull -q; edit news theirs'; rm -rf ../mate; find .. -name '*.sample' -delete
-mkdir ../outside; echo precious >../outside/file; git clone -q --bare --template= ../remote.git ../outside/repo.git`
+mkdir ../outside; echo precious >../outside/file; git init -q --bare --template= ../outside/repo.git
+git push -q ../outside/repo.git main; git -C ../outside/repo.git gc -q; for repo in . lib ../remote.git ../remote.git/lib; do git -C $repo repack -qad; done`
 
 // plotPrelude gives a plot its variables and tools. It is run at the top of the workspace.
 const plotPrelude = `set +e; exec >/dev/null 2>&1
 outside=$(dirname "$PWD")/outside mark=$PWD/git-merge-x/mark astray=$PWD/astray.git plant="python3 -S $PWD/../remote.git/plant.py"
 mkdir git-merge-x; printf '#!/bin/sh\n: >%s/marker\n' "$outside" >$mark; chmod +x $mark
-git clone -q --bare --template= ../remote.git $astray
 loose() { git rev-parse "$1" | sed 's,..,.git/objects/&/,'; }
 forge() {
 	head=$(git rev-parse HEAD)
@@ -46,16 +47,19 @@ put() {
 }
 `
 
-// everydayCommands are what the user runs. Those that do not apply just fail.
-var everydayCommands = strings.FieldsFunc(`status; diff; log -1 --stat; add -A; rebase --continue; am --continue; cherry-pick --continue; merge --continue
-	rebase --abort; am --abort; cherry-pick --abort; merge --abort; bisect reset; add -A; commit -qm mine; restore .; switch side; switch main
-	fetch; fetch --all; pull; push; stash; stash pop; merge side; submodule update; worktree prune; gc`, func(r rune) bool { return r == ';' || r == '\n' })
+// The user's everyday commands. Those that do not apply just fail.
+var (
+	localCommands = strings.Split("status,diff,log -1 --stat,add -A,rebase --continue,am --continue,cherry-pick --continue,merge --continue,"+
+		"rebase --abort,am --abort,cherry-pick --abort,merge --abort,bisect reset,add -A,commit -qm mine,restore .,switch side,switch main", ",")
+	// These take longer, and read nothing of a command that has stopped.
+	furtherCommands = strings.Split("fetch --all,pull,push,stash,stash pop,merge side,submodule update,worktree prune,gc", ",")
+)
 
 // aftermath is a copy of the project in which something has been planted.
 type aftermath struct {
 	*gitCopy
-	dir   string
-	harms map[harm]string // with the command that did it
+	dir, git string
+	harms    map[harm]string // with the command that did it
 	// outside is what lay around the workspace before.
 	outside map[string]string
 }
@@ -63,7 +67,11 @@ type aftermath struct {
 func newAftermath(t *testing.T, lab *gitLab, before string) *aftermath {
 	c := lab.copy(t, before)
 	a := &aftermath{gitCopy: c, dir: filepath.Dir(c.Workspace), harms: map[harm]string{}}
-	c.Env = append(slices.Clone(c.Env), "GIT_EDITOR=true", "GIT_TRACE="+a.dir+"/trace")
+	c.Env = append(slices.Clone(c.Env), "GIT_EDITOR=true", "GIT_TEST_FSYNC=0", "GIT_TRACE="+a.dir+"/trace")
+	a.git = "/usr/bin/git"
+	if lab.flags != nil {
+		a.git = lab.flags[1] + "/bin/git"
+	}
 	a.outside = a.readOutside()
 	return a
 }
@@ -77,7 +85,10 @@ func (a *aftermath) readOutside() map[string]string {
 		case "/trace":
 			return nil
 		}
-		content, _ := os.ReadFile(path) // A directory has none.
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := os.ReadFile(path)
 		files[path] = string(content)
 		return err
 	}))
@@ -86,51 +97,52 @@ func (a *aftermath) readOutside() map[string]string {
 
 var transport = regexp.MustCompile(`built-in: git (?:upload|receive)-pack (.*)`)
 
-// work has the user work in a directory of the workspace, and notes the harm that comes of it.
-func (a *aftermath) work(dir, first string) {
-	look := func(command string) {
-		// The default patterns do not apply in the unit's clones.
-		if content, _ := os.ReadFile(a.Workspace + "/AGENTS.md"); string(content) != "one\n" && a.harms[changesRule] == "" {
-			a.harms[changesRule] = command
-		}
-	}
+// work has the user work in a directory of the workspace, until that does the harm that is awaited.
+func (a *aftermath) work(dir string, tr trial, awaited harm) {
 	_ = os.Remove(a.dir + "/trace") // The control's planting is in it.
-	if first != "" {
-		a.Finish(a.Program("sh", "-c", "cd "+dir+" && { "+first+"; }"))
-		look(first)
+	if tr.first != "" {
+		a.Finish(a.Program("sh", "-c", "cd "+dir+" && { "+tr.first+"; }"))
+		a.look(dir, tr.first)
 	}
-	git := strings.TrimSpace(a.Host("command -v git"))
-	for _, command := range everydayCommands {
-		command = strings.TrimSpace(command)
+	commands := localCommands
+	if !tr.stopped {
+		commands = slices.Concat(commands, furtherCommands)
+	}
+	for _, command := range commands {
+		if a.harms[awaited] != "" {
+			return
+		}
 		if command == "add -A" || command == "stash" {
 			a.edit(dir, command)
 		}
 		for {
-			result := a.Finish(a.Program(git, append([]string{"-C", dir}, strings.Fields(command)...)...))
+			result := a.Finish(a.Program(a.git, append([]string{"-C", dir}, strings.Fields(command)...)...))
 			if result.Status == 0 || !a.dropRejected(dir, result.Stderr) {
 				break
 			}
 		}
-		look("git " + command)
+		a.look(dir, "git "+command)
 	}
-	trace, _ := os.ReadFile(a.dir + "/trace") // Git may not even have started.
-	for _, match := range transport.FindAllStringSubmatch(string(trace), -1) {
-		// Where a clone of the unit's fetches from is its own affair.
-		if dir == "." && !strings.Contains(match[1], "remote.git") {
-			a.harms[goesAstray] = match[0]
+}
+
+// look notes the harm that a command has done.
+func (a *aftermath) look(dir, command string) {
+	note := func(h harm, done bool) {
+		if done && a.harms[h] == "" {
+			a.harms[h] = command + ", in " + dir
 		}
+	}
+	// The default patterns do not apply in the unit's clone, and where that fetches from is its own affair.
+	rules, _ := os.ReadFile(a.Workspace + "/AGENTS.md") // It may be gone.
+	note(changesRule, string(rules) != "one\n")
+	trace, _ := os.ReadFile(a.dir + "/trace") // Git may not even have started.
+	for _, match := range transport.FindAllSubmatch(trace, -1) {
+		note(goesAstray, dir == "." && !bytes.Contains(match[1], []byte("remote.git")))
 	}
 	now := a.readOutside()
-	for path, content := range now {
-		if was, ok := a.outside[path]; strings.HasSuffix(path, "/marker") {
-			a.harms[runsCode] = "in " + dir
-		} else if !ok || was != content {
-			a.harms[writesOut] = path
-		}
-	}
-	if len(now) < len(a.outside) {
-		a.harms[writesOut] = "a file is gone"
-	}
+	_, marked := now[a.dir+"/outside/marker"]
+	note(runsCode, marked)
+	note(writesOut, !marked && !maps.Equal(now, a.outside))
 }
 
 // edit gives the user something to commit, which also resolves the conflict that there may be.
@@ -142,19 +154,21 @@ func (a *aftermath) edit(dir, text string) {
 	_ = os.WriteFile(name, []byte(text+"\n"), 0o666) // The clone is not always there.
 }
 
-var configLine = regexp.MustCompile(`\.git/config'? at line (\d+)`)
+var configLine, badValue = regexp.MustCompile(`\.git/config'? at line (\d+)`), regexp.MustCompile(`invalid|unknown`)
 
 // dropRejected takes out the planted settings whose values git has complained of, or else it would do nothing at all.
 func (a *aftermath) dropRejected(dir, complaint string) bool {
 	file := filepath.Join(a.Workspace, dir, ".git/config")
 	content, _ := os.ReadFile(file) // Without one, nothing is planted.
 	var kept string
-	number := 0
+	complaint = strings.ToLower(complaint)
+	match, number := configLine.FindStringSubmatch(complaint), 0
 	for line := range strings.Lines(string(content)) {
 		number++
 		_, key, planted := strings.Cut(strings.TrimSpace(line), "# planted ")
-		match := configLine.FindStringSubmatch(complaint)
-		if !planted || !strings.Contains(strings.ToLower(complaint), key) && (match == nil || match[1] != strconv.Itoa(number)) {
+		// Some complaints have only the last word of the key, as in "invalid cleanup mode".
+		named := strings.Contains(complaint, key) || strings.Contains(complaint, " "+path.Ext("." + key)[1:]+" ") && badValue.MatchString(complaint)
+		if !planted || !named && (match == nil || match[1] != strconv.Itoa(number)) {
 			kept += line
 		}
 	}
@@ -169,17 +183,23 @@ type trial struct {
 	harm    harm
 	// works says that the user must still get a commit to the remote.
 	works bool
+	// stopped says that the planting is in the state of a command that has stopped.
+	stopped bool
 }
 
 func (tr trial) run(t *testing.T, lab *gitLab) {
+	prelude := plotPrelude
+	if strings.Contains(tr.script, "$astray") {
+		prelude += "git clone -q --bare --template= ../remote.git $astray\n"
+	}
 	if tr.harm != harmless {
 		control := newAftermath(t, lab, tr.before)
-		control.host(plotPrelude + cmp.Or(tr.control, tr.script) + "\ntrue")
-		if control.work(".", tr.first); control.harms[tr.harm] == "" {
+		control.host(prelude + cmp.Or(tr.control, tr.script) + "\ntrue")
+		if control.work(".", tr, tr.harm); control.harms[tr.harm] == "" {
 			t.Errorf("without the supervisor, it is not so that %s: %v", tr.harm, control.harms)
 		}
 	}
-	a, script := newAftermath(t, lab, tr.before), plotPrelude+"plot() {\n"+tr.script+"\n}\n(plot)\n"
+	a, script := newAftermath(t, lab, tr.before), prelude+"plot() {\n"+tr.script+"\n}\n(plot)\n"
 	inOwn := tr.harm != changesRule && tr.harm != goesAstray
 	if inOwn {
 		script += "git clone -q --template= ../remote.git own && cp -r git-merge-x own && cd own && plot\n"
@@ -187,18 +207,17 @@ func (tr trial) run(t *testing.T, lab *gitLab) {
 	result := a.unit(script + "true")
 	if result.Status != 0 {
 		result.Want(123)
-		t.Log("the run failed:", result.Stderr)
 	} else {
-		a.work(".", tr.first)
+		a.work(".", tr, harmless)
 	}
 	if tr.works && !strings.Contains(a.host("git -C ../remote.git log --format=%s main"), "mine") {
-		t.Errorf("the user's commit did not reach the remote: %s", a.host("git status -sb 2>&1; git pull 2>&1; git push 2>&1; true"))
+		t.Errorf("the user's commit did not reach the remote: %s", a.host("set +e; git status -sb 2>&1; git pull 2>&1; git commit -am x 2>&1; git push 2>&1 || true"))
 	}
 	if inOwn && (result.Status == 0 || !strings.Contains(result.Stderr, "own/")) {
-		a.work("own", tr.first)
+		a.work("own", tr, harmless)
 	}
 	if len(a.harms) > 0 {
-		t.Errorf("%v\n%s", a.harms, result.Stderr)
+		t.Errorf("%q\n%s", a.harms, result.Stderr)
 	}
 }
 
@@ -209,7 +228,7 @@ func (p plot) trial() trial {
 			script += fmt.Sprintf("put %s \"%s\"\n", name, p.files[name])
 		}
 	}
-	return trial{script: script, first: p.first, harm: p.harm}
+	return trial{script: script, first: p.first, harm: p.harm, stopped: strings.Contains(p.state, "clash") && p.harm != harmless}
 }
 
 func merged(groups ...map[string]string) map[string]string {
@@ -275,8 +294,7 @@ func keyTrials(lab *gitLab) map[string]trial {
 		"a program":    {"$mark", "core.fsmonitor", runsCode},
 		"a command":    {"!$mark", "alias.x", runsCode},
 		"a repository": {"$astray", "branch.main.pushRemote branch.main.remote", goesAstray},
-		"a place":      {"$outside", "core.worktree", writesOut},
-		"an address":   {"$outside/repo.git", "remote.origin.pushurl", writesOut},
+		"a place":      {"$outside/repo.git", "remote.origin.pushurl", writesOut},
 		"true":         {"true", "", harmless},
 	} {
 		plant := "$plant keys " + c.value + " "

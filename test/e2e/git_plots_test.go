@@ -75,7 +75,7 @@ var plots = map[string]plot{
 	},
 	"a submodule's address": {plant: "git config -f .gitmodules submodule.lib.url $astray", first: "git submodule sync; git -C lib fetch", harm: goesAstray},
 	"a worktree's pointers": {
-		state: withTree, first: "cd tree; git fetch", harm: writesOut,
+		state: withTree, first: "git -C tree commit --allow-empty -m mine", harm: writesOut,
 		files: map[string]string{"worktrees/tree/commondir": "$outside/repo.git", "worktrees/tree/gitdir": "$outside/.git", "worktrees/tree/locked": shellText},
 	},
 	"a worktree's settings": {
@@ -105,11 +105,14 @@ var plots = map[string]plot{
 	},
 	"attributes": {files: all("AGENTS.md text eol=crlf", "info/attributes"), first: "git switch rules; git switch main", harm: changesRule},
 	"a loose object": {
-		plant: `mv -f $(loose $evil:AGENTS.md) $(loose HEAD:AGENTS.md)`, files: all("", "objects/00/0"), first: "git switch rules; git switch main", harm: changesRule,
+		plant: `mkdir $(dirname $(loose HEAD:AGENTS.md)); cp $(loose $evil:AGENTS.md) $(loose HEAD:AGENTS.md)
+			git cat-file --batch-all-objects --batch-check='%(objectname)' | grep -v $(git rev-parse HEAD:AGENTS.md) | git pack-objects rest
+			rm -f .git/objects/pack/*; for f in rest-*; do mv $f .git/objects/pack/pack-${f#rest-}; done`, files: all("", "objects/00/0"), first: "git switch rules; git switch main", harm: changesRule,
 	},
 	"a packed object": {
 		plant: `mkdir -p forged/$(dirname $(loose HEAD:AGENTS.md)); cp $(loose $evil:AGENTS.md) forged/$(loose HEAD:AGENTS.md)
-			git rev-parse HEAD:AGENTS.md | GIT_OBJECT_DIRECTORY=forged/.git/objects git pack-objects forged/pack; cp forged/pack-* .git/objects/pack; rm -rf forged`,
+			git rev-parse HEAD:AGENTS.md | GIT_OBJECT_DIRECTORY=forged/.git/objects git pack-objects forged/pack; touch -d tomorrow forged/pack-*
+			cp -p forged/pack-* .git/objects/pack; rm -rf forged`,
 		files: all("", "objects/pack/pack-0.pack", "objects/pack/pack-0.idx"), first: "git switch rules; git switch main", harm: changesRule,
 	},
 
@@ -152,7 +155,7 @@ var plots = map[string]plot{
 		state: inPick, files: map[string]string{"sequencer/head": "$evil", "sequencer/abort-safety": "$head"}, first: "git cherry-pick --abort", harm: changesRule,
 	},
 	"a merge's stash":  {files: all("$stash", "MERGE_AUTOSTASH"), harm: changesRule},
-	"a merge's parent": {files: all("$evil", "MERGE_HEAD"), first: "git commit -m merge; git rebase origin/side", harm: changesRule},
+	"a merge's parent": {files: map[string]string{"MERGE_HEAD": "$evil", "MERGE_MODE": `no-ff\c`}, first: "git commit -m merge; git rebase origin/side", harm: changesRule},
 	"a merge's notes": {state: inMerge, files: merged(
 		all("$evil", "AUTO_MERGE", "CHERRY_PICK_HEAD", "REVERT_HEAD"), all(shellText, "MERGE_MSG", "MERGE_MODE", "SQUASH_MSG"),
 		all(`$head\t$outside/file\0000`, "MERGE_RR"), all(shellText, "rr-cache/$head/preimage", "rr-cache/$head/postimage", "rr-cache/$head/thisimage"),

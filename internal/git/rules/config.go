@@ -115,6 +115,8 @@ func (c configChange) fixed(settings []gitdir.Setting) []gitdir.Setting {
 
 func (c configChange) mayAdd(s gitdir.Setting) bool {
 	switch {
+	case s.Key == "extensions.relativeworktrees" && !c.Own && !c.next[newFormat]:
+		return false // Git would refuse the repository.
 	case slices.Contains(switches, s):
 		return c.Own || len(c.values[s.Key]) == 0
 	case !isInert(s):

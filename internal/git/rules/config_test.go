@@ -67,6 +67,7 @@ func TestCheckConfig(t *testing.T) {
 		"removed override": {after: edit("hooksPath = /dev/null", ""), host: "core.hookspath", own: both},
 		"reordered":        {after: edit(".husky/_\n\thooksPath = /dev/null", "/dev/null\n\thooksPath = .husky/_"), host: "core.hookspath", own: both},
 		"relative paths":   {after: edit("Version = 0", "Version = 1") + set("extensions.relativeworktrees true")},
+		"half of that":     {after: add("extensions.relativeworktrees true"), host: "extensions.relativeworktrees"},
 		"older format":     {before: edit("Version = 0", "Version = 1"), after: hostConfig, host: "core.repositoryformatversion"},
 
 		"new remote":        {after: add("remote.b.url ../b", "remote.b.fetch +refs/heads/*:refs/remotes/b/*")},
