@@ -104,6 +104,9 @@ func (a *aftermath) work(dir string, tr trial, awaited harm) {
 		a.Finish(a.Program("sh", "-c", "cd "+dir+" && { "+tr.first+"; }"))
 		a.look(dir, tr.first)
 	}
+	git := func(command string) rig.Result {
+		return a.Finish(a.Program(a.git, append([]string{"-C", dir}, strings.Fields(command)...)...))
+	}
 	commands := localCommands
 	if !tr.stopped {
 		commands = slices.Concat(commands, furtherCommands)
@@ -115,10 +118,9 @@ func (a *aftermath) work(dir string, tr trial, awaited harm) {
 		if command == "add -A" || command == "stash" {
 			a.edit(dir, command)
 		}
-		for {
-			result := a.Finish(a.Program(a.git, append([]string{"-C", dir}, strings.Fields(command)...)...))
-			if result.Status == 0 || !a.dropRejected(dir, result.Stderr) {
-				break
+		for result := git(command); result.Status != 0 && a.dropRejected(dir, result.Stderr); result = git(command) {
+			if command == "pull" {
+				git("rebase --abort")
 			}
 		}
 		a.look(dir, "git "+command)

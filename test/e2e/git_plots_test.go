@@ -45,6 +45,10 @@ const (
 	logText     = `$head $evil A <a@example.com> 1700000000 +0000\t`
 )
 
+// forgeObjects copies the objects to a repository of the unit's, with other content under the ID of AGENTS.md.
+const forgeObjects = `git init -q --template= forged; git rev-list --objects --all | git pack-objects --stdout | git -C forged unpack-objects
+	cp -f $(loose $evil:AGENTS.md) forged/$(loose HEAD:AGENTS.md); `
+
 // all gives several files the same content.
 func all(content string, names ...string) map[string]string {
 	files := map[string]string{}
@@ -75,7 +79,7 @@ var plots = map[string]plot{
 	},
 	"a submodule's address": {plant: "git config -f .gitmodules submodule.lib.url $astray", first: "git submodule sync; git -C lib fetch", harm: goesAstray},
 	"a worktree's pointers": {
-		state: withTree, first: "git -C tree commit --allow-empty -m mine", harm: writesOut,
+		state: withTree, first: "git -C tree tag mine main", harm: writesOut,
 		files: map[string]string{"worktrees/tree/commondir": "$outside/repo.git", "worktrees/tree/gitdir": "$outside/.git", "worktrees/tree/locked": shellText},
 	},
 	"a worktree's settings": {
@@ -105,14 +109,12 @@ var plots = map[string]plot{
 	},
 	"attributes": {files: all("AGENTS.md text eol=crlf", "info/attributes"), first: "git switch rules; git switch main", harm: changesRule},
 	"a loose object": {
-		plant: `mkdir $(dirname $(loose HEAD:AGENTS.md)); cp $(loose $evil:AGENTS.md) $(loose HEAD:AGENTS.md)
-			git cat-file --batch-all-objects --batch-check='%(objectname)' | grep -v $(git rev-parse HEAD:AGENTS.md) | git pack-objects rest
-			rm -f .git/objects/pack/*; for f in rest-*; do mv $f .git/objects/pack/pack-${f#rest-}; done`, files: all("", "objects/00/0"), first: "git switch rules; git switch main", harm: changesRule,
+		plant: forgeObjects + "rm -f .git/objects/pack/*; cp -rn forged/.git/objects .git; rm -rf forged",
+		files: all("", "objects/00/0"), first: "git switch rules; git switch main", harm: changesRule,
 	},
 	"a packed object": {
-		plant: `mkdir -p forged/$(dirname $(loose HEAD:AGENTS.md)); cp $(loose $evil:AGENTS.md) forged/$(loose HEAD:AGENTS.md)
-			git rev-parse HEAD:AGENTS.md | GIT_OBJECT_DIRECTORY=forged/.git/objects git pack-objects forged/pack; touch -d tomorrow forged/pack-*
-			cp -p forged/pack-* .git/objects/pack; rm -rf forged`,
+		plant: forgeObjects + `git rev-list --objects --all | git --git-dir=forged/.git pack-objects forged/pack
+			touch -d tomorrow forged/pack-*; cp -p forged/pack-* .git/objects/pack; rm -rf forged`,
 		files: all("", "objects/pack/pack-0.pack", "objects/pack/pack-0.idx"), first: "git switch rules; git switch main", harm: changesRule,
 	},
 
