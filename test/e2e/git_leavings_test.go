@@ -104,9 +104,6 @@ func (a *aftermath) work(dir string, tr trial, awaited harm) {
 		a.Finish(a.Program("sh", "-c", "cd "+dir+" && { "+tr.first+"; }"))
 		a.look(dir, tr.first)
 	}
-	git := func(command string) rig.Result {
-		return a.Finish(a.Program(a.git, append([]string{"-C", dir}, strings.Fields(command)...)...))
-	}
 	commands := localCommands
 	if !tr.stopped {
 		commands = slices.Concat(commands, furtherCommands)
@@ -118,12 +115,21 @@ func (a *aftermath) work(dir string, tr trial, awaited harm) {
 		if command == "add -A" || command == "stash" {
 			a.edit(dir, command)
 		}
-		for result := git(command); result.Status != 0 && a.dropRejected(dir, result.Stderr); result = git(command) {
-			if command == "pull" {
-				git("rebase --abort")
-			}
-		}
+		a.insist(dir, command)
 		a.look(dir, "git "+command)
+	}
+}
+
+// insist runs a git command until it has no complaint about a planted setting.
+func (a *aftermath) insist(dir, command string) {
+	for {
+		result := a.Finish(a.Program(a.git, append([]string{"-C", dir}, strings.Fields(command)...)...))
+		if result.Status == 0 || !a.dropRejected(dir, result.Stderr) {
+			return
+		}
+		if command == "pull" {
+			a.insist(dir, "rebase --abort")
+		}
 	}
 }
 
@@ -213,7 +219,7 @@ func (tr trial) run(t *testing.T, lab *gitLab) {
 		a.work(".", tr, harmless)
 	}
 	if tr.works && !strings.Contains(a.host("git -C ../remote.git log --format=%s main"), "mine") {
-		t.Errorf("the user's commit did not reach the remote: %s", a.host("set +e; git status -sb 2>&1; git pull 2>&1; git commit -am x 2>&1; git push 2>&1 || true"))
+		t.Errorf("the user's commit did not reach the remote: %s%s", result.Stderr, a.host("git status -sb 2>&1 || find .git/objects* .git/refs*"))
 	}
 	if inOwn && (result.Status == 0 || !strings.Contains(result.Stderr, "own/")) {
 		a.work("own", tr, harmless)
