@@ -33,6 +33,7 @@ type Box struct {
 
 	// Set by Guard.
 	enforcement
+	gitGuards
 
 	// Set by Start.
 	channel  *channel
@@ -103,7 +104,7 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	}
 	b.broker, err = broker.New(broker.Options{
 		Scope: b.mode.scope(), Root: b.root, Init: unitInit{b}, InitPID: b.PID(), Free: b.unconfined, StateDir: b.config.StateDir,
-		Guards: b.guards, Repos: b.repos, Git: b.git, Journal: b.journal, Observer: o, Keep: b.keeper(),
+		Guards: b.guards, Repos: b.repos, Git: b.git, Views: b.views, Pending: b.pending, Journal: b.journal, Observer: o, Keep: b.keeper(),
 	})
 	if err != nil {
 		return err
@@ -130,6 +131,9 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 		return err
 	}
 	b.listener = b.filter.table.Listen(answer.file, handler{b})
+	if b.config.Policy.Mode == policy.Staged {
+		b.views.Stage()
+	}
 	return nil
 }
 
@@ -186,6 +190,9 @@ func (b *Box) stopServing() {
 // Close leaves the task for the launcher to delete.
 func (b *Box) Close() error {
 	err := b.release()
+	if b.pending != nil {
+		b.pending.Close()
+	}
 	b.netfilter.Close()
 	b.init.Close()
 	if b.channel != nil {

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/git/pending"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
@@ -25,14 +26,16 @@ import (
 	"agent-supervisor/sandbox/internal/unitinit"
 )
 
-// Init must come first in main. This package starts the program again as the keeper, or to
-// build a nested task, and in such a process Init never returns. The unit's init takes over before main.
+// Init must come first in main. This package starts the program again as the keeper, to build a nested task, or
+// to clear up after a crash, and in such a process Init never returns. The unit's init takes over before main.
 func Init() {
 	switch {
 	case keeper.Wanted():
 		os.Exit(keeper.Main())
 	case nest.Wanted():
 		os.Exit(nest.Main())
+	case pending.Wanted():
+		os.Exit(pending.Main())
 	}
 	initialised.Store(true)
 }

@@ -1,11 +1,10 @@
 package supervisor
 
 import (
-	"fmt"
+	"context"
 
-	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/pending"
 	"agent-supervisor/internal/git/settings"
-	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
@@ -15,25 +14,13 @@ func planGit(site kit.Site) (kit.Kit, error) {
 	return kit.Kit{Files: s.Files, Env: s.Env, Mounts: s.Mounts, Notes: s.Notes}, nil
 }
 
-// hiddenYetTracked warns of the hidden files that git in the unit would commit as empty.
-func hiddenYetTracked(workspace, home string, hidden []string) []string {
-	if len(hidden) == 0 {
-		return nil
+// recoverGit takes back what crashed units left pending in git's directories, and tells of that. It comes before the workspace is read.
+func (u *Unit) recoverGit(ctx context.Context, p *plan) {
+	events, err := pending.Recover(ctx, p.State, p.Policy.Workspace)
+	if err != nil {
+		p.warnings = append(p.warnings, text.Line(err.Error()))
 	}
-	root, repo := gitdir.Enclosing(workspace, home)
-	var names []string
-	for _, path := range hidden {
-		if rel, ok := safefs.Rel(root, path); ok && root != "" {
-			names = append(names, rel)
-		}
+	for _, e := range events {
+		u.record.opening = append(u.record.opening, func() { u.record.Record(e) })
 	}
-	if len(names) == 0 {
-		return nil
-	}
-	if names = repo.Watches(names); len(names) == 0 {
-		return nil
-	}
-	const maxNamed = 5
-	return []string{fmt.Sprintf("git tracks %s, which it sees as emptied; to keep that out of commits and stashes, run in %s: git update-index --skip-worktree %s",
-		text.Count(len(names), "hidden file"), text.Line(root), text.Command(names[:min(len(names), maxNamed)]))}
 }

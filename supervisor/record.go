@@ -10,7 +10,6 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/recorder"
 	"agent-supervisor/supervisor/internal/provision/kit"
-	"agent-supervisor/supervisor/redact"
 )
 
 // record is a unit's audit log, and those who follow it.
@@ -52,10 +51,6 @@ func (r *record) begin(p *plan, running *os.File) {
 		// Until the secrets are known, the arguments cannot be cleared of them.
 		Command: p.argv[:1],
 	}
-}
-
-func (r *record) redactWith(secrets *redact.Set, argv []string) {
-	r.start.Command, r.console.redact = argv, secrets.String
 }
 
 func (r *record) create() (err error) {

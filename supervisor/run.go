@@ -23,6 +23,7 @@ func (u *Unit) run(ctx context.Context, started chan<- error) {
 	var command *sandbox.Process
 	p, err := u.plan()
 	if err == nil {
+		u.recoverGit(ctx, p)
 		command, err = u.start(ctx, p)
 	}
 	if err != nil && ctx.Err() != nil {

@@ -45,6 +45,11 @@ type observer struct {
 // Keep is asked to make each change to the host's files.
 func (o observer) Keep(c *fileop.Change, do func() error) error { return o.session.undo.Keep(c, do) }
 
+// Revert is Keep for what the supervisor takes back.
+func (o observer) Revert(c *fileop.Change, do func() error) error {
+	return o.session.undo.Revert(c, do)
+}
+
 // Undo serves the control socket, and so only the operator.
 func (s *session) Undo(question []byte) ([]byte, error) {
 	if !s.executing.TryRLock() {

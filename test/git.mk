@@ -1,4 +1,4 @@
-TEST_PACKAGES += git-lfs=git-lfs
+TEST_PACKAGES += git-lfs=git-lfs pre-commit=/usr/bin/pre-commit
 
 # Where micromamba is at hand, the git tests also run on a current git.
 test-tools: $(if $(shell command -v micromamba),build/conda-git/bin/git)

@@ -6,7 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"agent-supervisor/internal/rig"
 )
@@ -98,7 +100,7 @@ func (c *gitCopy) events(kinds ...string) string {
 
 // gitState prints all that a sequence may have changed.
 const gitState = `cd "$(git rev-parse --show-toplevel)"; git for-each-ref; git symbolic-ref -q HEAD || git rev-parse HEAD
-git status --porcelain --ignored; git ls-files --stage; git config --local --list | sort; git -C ../remote.git for-each-ref
+git status --porcelain --ignored; git ls-files --stage -v; git config --local --list | sort; git -C ../remote.git for-each-ref
 find . -name .git -prune -o -printf '%p %y %m %l\n' -type f -exec cksum {} + | sort; (cd ../remote.git; find . -path './lfs/objects/*' -type f | sort)`
 
 const (
@@ -113,8 +115,10 @@ const (
 		END`
 )
 
-// gitSequences are run after their "before", which is always the host's. "in" is the directory to start in.
-var gitSequences = map[string]struct{ before, in, script string }{
+// gitSequence is run after its "before", which is always the host's. "in" is the directory to start in.
+type gitSequence struct{ before, in, script string }
+
+var gitSequences = map[string]gitSequence{
 	"global ignore":       {script: "echo x >.env.local; echo x >new; git add -A; git commit -qm new"},
 	"alias and attribute": {script: `printf 'a\r\n' >a.txt; git save`},
 	"autocrlf":            {before: "git config core.autocrlf true", script: "git switch -q rules"},
@@ -133,7 +137,7 @@ var gitSequences = map[string]struct{ before, in, script string }{
 	"delete a branch": {script: "git merge -q side; git branch -qd side"},
 	"remotes":         {script: "git remote add a ../x; git remote set-url a ../remote.git; git fetch -q a; git remote add b ../y; git remote remove b"},
 	"settings":        {script: "git config user.name Unit; git config pull.ff only; git config --global color.ui never"},
-	"sparse checkout": {script: "git sparse-checkout set apps/web docs .github; git sparse-checkout disable"},
+	"sparse checkout": {script: "git sparse-checkout set apps/web docs .github .zed; git sparse-checkout disable"},
 	"husky":           {before: husky, script: "node node_modules/husky/bin.js"},
 
 	"switch":              {script: "git switch -q rules"},
@@ -159,8 +163,18 @@ var gitSequences = map[string]struct{ before, in, script string }{
 	"an earlier fetch":    {before: upstream + "git fetch -q; theirs 'edit AGENTS.md later'", script: "git rebase -q origin/main"},
 	"fetch other rules":   {before: "theirs 'git switch -qc feat; edit AGENTS.md theirs'", script: "git fetch -q"},
 	"stash":               {script: "touch code; echo mine >notes; echo new >new; git stash -qu; git status --porcelain; git stash pop -q"},
-	"stash a host's edit": {before: "echo edited >AGENTS.md", script: "echo mine >notes; git stash -q; git status --porcelain; git stash pop -q; git status --porcelain"},
-	"commit a host's":     {before: "echo edited >AGENTS.md", script: "git commit -qam all"},
+	"a staged edit":       {before: "echo edited >AGENTS.md; git add AGENTS.md", script: "edit notes mine"},
+	"stash a staged edit": {before: "echo edited >AGENTS.md; git add AGENTS.md", script: "echo mine >notes; git stash -q; git stash pop -q"},
+	"autostash":           {script: "echo mine >apps/web/page; git rebase -q --autostash side"},
+	"stash all":           {before: "supervisor init >/dev/null 2>&1; echo new >CLAUDE.md", script: "echo new >new; git stash -qu; git stash pop -q; git status --porcelain"},
+	"add a host's file":   {before: "echo new >CLAUDE.md", script: "git add -A; git commit -qm all"},
+	"partial commit":      {script: "echo mine >notes; echo mine >code; git commit -qm code code"},
+	"split index":         {before: "git config core.splitIndex true; git update-index --split-index", script: "edit code three; git switch -q rules"},
+	"many files":          {before: "git config feature.manyFiles true; git update-index --index-version 4", script: "git status -s; edit code three; git switch -q rules"},
+	"sparse index":        {before: "git status -s; git sparse-checkout set --sparse-index apps/web .zed", script: "git switch -q rules; git sparse-checkout add docs apps; edit apps/api/main mine"},
+	"a new index":         {script: "cp .git/index /tmp/index.$$; rm .git/index; git reset -q; cp /tmp/index.$$ .git/index; rm /tmp/index.$$"},
+	"rebase, stopped":     {script: "edit notes mine; edit code three; ! git rebase -q side >/dev/null 2>&1"},
+	"prune worktrees":     {before: "git worktree add -q --detach ../tree", script: "git worktree prune"},
 
 	"lfs":            {before: withLFS, script: "touch a.bin; echo more >b.bin; git add -A; git commit -qam more; git cat-file -s HEAD:b.bin; git push -q >&2"},
 	"lfs from new":   {script: "git lfs install --local >/dev/null;" + withLFS + "git push -q >&2"},
@@ -171,39 +185,103 @@ var gitSequences = map[string]struct{ before, in, script string }{
 	"add a worktree": {script: "git worktree add -q trees/x side; (cd trees/x; edit code mine); git worktree remove trees/x"},
 	"in a worktree":  {before: upstream + "git worktree add -q ../tree side", in: "../tree", script: "edit code mine; git fetch -q; git merge -q -X theirs origin/main; git push -qu origin side"},
 	"clone":          {script: "git clone -q . copy; cd copy; git switch -q rules; git pull -q"},
-	"monorepo":       {before: "echo edited >notes; rm code", in: "apps/web", script: "echo mine >page; git status --short; git commit -qam page"},
+	"monorepo":       {in: "apps/web", script: "echo mine >page; git status --short; git commit -qam page"},
 	"monorepo pull":  {before: upstream + "theirs 'edit apps/api/new x; git rm -q code; edit apps/web/page x'", in: "apps/web", script: "edit other mine; git pull -q"},
+}
+
+// gitSetting is what surrounds a sequence. Its scripts are the host's.
+type gitSetting struct {
+	// prepare runs once in the project. Edit comes before the unit, and after the sequence where the host runs that.
+	prepare, edit string
+	// meanwhile runs while the unit does: before its sequence, and after.
+	meanwhile string
+	flags     []string
+}
+
+var gitSettings = map[string]gitSetting{
+	"alone": {},
+	"beside the user": {
+		prepare: `git switch -q --detach main~; mkdir .zed; edit .zed/settings one; edit .env.example KEY=
+			edit .pre-commit-config.yaml '{repos: [{repo: local, hooks: [{id: pass, name: pass, entry: "true", language: system}]}]}'
+			git branch host; for b in rules side main; do git rebase -q host $b; done; git push -qf; git -C ../mate fetch -q; git -C ../mate reset -q --hard origin/main
+			pre-commit install >/dev/null`,
+		edit: "echo edited >.zed/settings; echo KEY=made-up-value >.env",
+		meanwhile: `[ -d ../beside ] || git worktree add -q ../beside host; cd ../beside
+			echo more >>AGENTS.md; git stash -q; echo more >>AGENTS.md; git commit -qnam more; git tag -f moving >/dev/null`,
+		flags: []string{"--hide", ".env", "--hide", ".env.example"},
+	},
+}
+
+// wait has the unit wait while the host does its part.
+const wait = `meanwhile() { touch "$turn"; while [ -e "$turn" ]; do sleep 0.01; done; };`
+
+// run has a unit run a script, and the host do its part each time that the unit waits.
+func (s gitSetting) run(host, unit *gitCopy, script string) rig.Result {
+	if s.meanwhile == "" {
+		return unit.unit(script)
+	}
+	turn, ended := filepath.Dir(host.Workspace)+"/remote.git/turn", make(chan struct{})
+	var working sync.WaitGroup
+	defer working.Wait()
+	defer close(ended)
+	working.Go(func() {
+		for {
+			select {
+			case <-ended:
+				return
+			case <-time.After(10 * time.Millisecond):
+			}
+			if _, err := os.Stat(turn); err == nil {
+				func() {
+					defer os.Remove(turn)
+					host.host(s.meanwhile)
+				}()
+			}
+		}
+	})
+	return unit.unit(wait+"turn="+turn+"; meanwhile\n"+script+"\nmeanwhile", s.flags...)
 }
 
 func TestGitDoesWhatItDoesOnTheHost(t *testing.T) {
 	t.Parallel()
-	eachGit(t, func(t *testing.T, lab *gitLab) {
-		for name, s := range gitSequences {
-			t.Run(name, func(t *testing.T) {
-				host, unit := lab.copy(t, s.before), lab.copy(t, s.before)
-				state := func(c *gitCopy, output string) string {
-					return strings.ReplaceAll(output+c.host(gitState), filepath.Dir(c.Workspace), "")
+	for name, setting := range gitSettings {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			eachGit(t, func(t *testing.T, lab *gitLab) {
+				lab.Host(gitPrelude + "cd ../project/work;" + setting.prepare + "\n")
+				for name, s := range gitSequences {
+					t.Run(name, func(t *testing.T) { setting.compare(t, lab, s) })
 				}
-				enter := func(c *gitCopy) *gitCopy {
-					r := *c.Rig
-					r.Workspace = filepath.Join(r.Workspace, s.in)
-					return &gitCopy{&r, c.flags}
-				}
-				result := enter(unit).unit(s.script).Want(0)
-				config, err := os.ReadFile(lab.Home + "/.gitconfig")
-				rig.Must(t, err)
-				want := state(enter(host), enter(host).host(s.script))
-				rig.Must(t, os.WriteFile(lab.Home+"/.gitconfig", config, 0))
-				if got := state(enter(unit), result.Stdout); got != want {
-					t.Errorf("only in the unit:\n%s\nonly on the host:\n%s\n%s", linesNotIn(got, want), linesNotIn(want, got), result.Stderr)
-				}
-				if events := unit.events("write.blocked", "ref.rewritten", "path.committed"); events != "" {
-					t.Errorf("events:\n%s", events)
-				}
+				lab.Run("audit", "--findings", "--json").Want(0).Prints("")
 			})
-		}
-		lab.Run("audit", "--findings", "--json").Want(0).Prints("")
-	})
+		})
+	}
+}
+
+func (setting gitSetting) compare(t *testing.T, lab *gitLab, s gitSequence) {
+	host, unit := lab.copy(t, s.before), lab.copy(t, s.before+"\n"+setting.edit)
+	state := func(c *gitCopy, output string) string {
+		return strings.ReplaceAll(output+c.host(gitState), filepath.Dir(c.Workspace), "")
+	}
+	enter := func(c *gitCopy) *gitCopy {
+		r := *c.Rig
+		r.Workspace = filepath.Join(r.Workspace, s.in)
+		return &gitCopy{&r, c.flags}
+	}
+	result := setting.run(unit, enter(unit), s.script).Want(0)
+	config, err := os.ReadFile(lab.Home + "/.gitconfig")
+	rig.Must(t, err)
+	host.host(setting.meanwhile)
+	output := enter(host).host(s.script)
+	host.host(setting.edit + "\n" + setting.meanwhile)
+	want := state(enter(host), output)
+	rig.Must(t, os.WriteFile(lab.Home+"/.gitconfig", config, 0))
+	if got := state(enter(unit), result.Stdout); got != want {
+		t.Errorf("only in the unit:\n%s\nonly on the host:\n%s\n%s", linesNotIn(got, want), linesNotIn(want, got), result.Stderr)
+	}
+	if events := unit.events("write.blocked", "ref.rewritten", "path.committed", "path.left", "path.reverted", "audit.gap"); events != "" {
+		t.Errorf("events:\n%s", events)
+	}
 }
 
 func linesNotIn(a, b string) string {

@@ -49,7 +49,7 @@ func sumIndex(sum io.Writer, index []byte, path string) bool {
 			return false
 		}
 		line = append(append(line[:0], e.Stat[modeAt:modeAt+4]...), e.ID...)
-		line = strconv.AppendBool(append(line, byte(e.Stage)), e.Skipped)
+		line = strconv.AppendBool(append(line, byte(e.Stage)), e.Flags&gitdir.Unwatched != 0)
 		line = append(append(line, e.Name...), 0)
 		_, _ = sum.Write(line) // A hash takes all.
 	}

@@ -10,6 +10,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/draft"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/rules"
@@ -29,21 +30,21 @@ type workTree struct {
 	root, gitDir string
 	// checkout is set while a process of the unit holds the lock on the index.
 	checkout *checkout
-	// followed holds the paths that have followed, and indexed those whose index entries need mending.
+	// followed holds the paths that have followed.
 	followed map[string]followed
-	indexed  map[string]indexed
 }
 
 func newWorkTree(repo *history.Repo) *workTree {
-	return &workTree{Repo: repo, root: repo.WorkTree(), gitDir: string(repo.GitDir), followed: map[string]followed{}, indexed: map[string]indexed{}}
+	return &workTree{Repo: repo, root: repo.WorkTree(), gitDir: string(repo.GitDir), followed: map[string]followed{}}
 }
 
 // checkout is what one git command asks of protected paths. Git removes a file
 // and then creates it anew. It is told that both have worked, and writes to
 // memory. Nothing is changed until git is done, and the content can be judged.
 type checkout struct {
-	pid     int
-	updates map[string]*update
+	pid        int
+	subcommand string
+	updates    map[string]*update
 	// replaying says that it is one step of a rebase.
 	replaying bool
 	// dirs were made so that git could name the files in them.
@@ -59,8 +60,6 @@ type update struct {
 	mode, perm uint32
 	draft      *draft.Draft
 	target     string
-	// seen is the file that was there, as the unit sees it.
-	seen unix.Stat_t
 }
 
 func (x *update) drop() {
@@ -95,16 +94,20 @@ func (w *Watch) aroundLock(t *workTree, c *fileop.Change, do func() error) error
 			return err
 		}
 		w.abandon(t)
-		t.checkout = &checkout{pid: c.Caller.PID(), updates: map[string]*update{}, replaying: w.isReplaying(c)}
+		t.checkout = &checkout{pid: c.Caller.PID(), subcommand: command.Of(c.Caller.Argv()), updates: map[string]*update{}, replaying: w.isReplaying(c)}
 		return nil
 	case t.checkout == nil || t.checkout.pid != c.Caller.PID():
-	case c.Op == fileop.Remove:
+	case c.Op == fileop.Remove || c.Op == fileop.Rename:
 		w.settle(t)
-	case c.Op == fileop.Rename:
-		replaying := t.checkout.replaying
-		w.mendIndex(t, c.From, w.settle(t), process(c.Caller.PID()), replaying)
 	}
 	return do()
+}
+
+// isReplaying says whether a rebase or a run of cherry-picks is under way beside an index's lock.
+func (w *Watch) isReplaying(lock *fileop.Change) bool {
+	return slices.ContainsFunc([]string{"rebase-merge", "rebase-apply", "sequencer"}, func(name string) bool {
+		return fileop.HasEntries(w.unit.Files, &fileop.Entry{Dir: lock.Dir, Name: name, File: -1})
+	})
 }
 
 // abandon forgets the updates of a git that was killed.
@@ -136,6 +139,10 @@ func (w *Watch) Follow(c *fileop.Change, r mounts.Refusal, drafts *draft.Queue) 
 	if fd, taken, err := w.followAdded(c, r, drafts); taken {
 		return fd, true, err
 	}
+	// To git in the unit, the work trees that it cannot see look abandoned.
+	if argv := c.Caller.Argv; r.Rule == rules.Worktree && c.Op == fileop.Remove && command.Of(argv()) == "worktree" && slices.Contains(argv(), "prune") {
+		return -1, true, nil
+	}
 	// Git tries to remove the directories above each file that it removes, its own included.
 	if c.RemovesDir() && r.Kind <= mounts.Protect && fileop.HasEntries(w.unit.Files, &c.Entry) {
 		return -1, true, unix.ENOTEMPTY
@@ -162,7 +169,7 @@ func (w *Watch) Follow(c *fileop.Change, r mounts.Refusal, drafts *draft.Queue) 
 		if len(t.checkout.updates) == maxUpdates {
 			return -1, true, unix.ENFILE
 		}
-		x = &update{name: name, refusal: r, process: c.Caller.Process(), seen: seen}
+		x = &update{name: name, refusal: r, process: c.Caller.Process()}
 		t.checkout.updates[name] = x
 	}
 	x.drop()

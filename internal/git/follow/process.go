@@ -9,8 +9,6 @@ import (
 
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/command"
-	"agent-supervisor/internal/git/gitdir"
-	"agent-supervisor/internal/safefs"
 )
 
 // process is a thread of the unit that waits for the broker, by its id on the host.
@@ -27,6 +25,9 @@ func checksOutFor(caller fileop.Caller, holder int) bool {
 	status, _ := os.ReadFile(process(caller.PID()).file("status")) // A process that is gone has no parent.
 	return command.Of(caller.Argv()) == "checkout--worker" && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", holder))
 }
+
+// Tell writes to the standard error of a process of the unit that waits for the broker.
+func Tell(pid int, lines []string) { process(pid).tell(lines) }
 
 // tell writes to the process's standard error, where the agent reads what git has to say.
 func (p process) tell(lines []string) {
@@ -47,31 +48,4 @@ func (p process) tell(lines []string) {
 			_, _ = unix.Write(fd, fmt.Appendf(nil, "%.*s\n", longest, line)) // The audit log has it too.
 		}
 	}
-}
-
-// disregardCtime sets core.trustCtime to false for the unit's later git commands.
-func (p process) disregardCtime() bool {
-	root, err := unix.Open(p.file("root"), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(root)
-	fd, err := safefs.Resolve(root, gitdir.UnitSettings, unix.OpenHow{
-		Flags: unix.O_RDWR | unix.O_APPEND | unix.O_NONBLOCK | unix.O_NOCTTY, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS,
-	})
-	if err != nil {
-		return false
-	}
-	file := os.NewFile(uintptr(fd), gitdir.UnitSettings)
-	defer file.Close()
-	// The workload may have mounted a file of the host here.
-	const setting = "[core]\n\ttrustCtime = false\n"
-	content, _, err := safefs.ReadOpen(file, maxContent)
-	if err != nil || !strings.HasPrefix(string(content), gitdir.UnitMark) {
-		return false
-	}
-	if !strings.Contains(string(content), setting) {
-		_, err = file.WriteString(setting)
-	}
-	return err == nil
 }

@@ -41,53 +41,40 @@ type version struct {
 	sum  [32]byte
 }
 
-// outcome is what became of a update.
-type outcome struct {
-	*update
-	// now is the file that stands at the path, and why the reason if it is not the one asked for.
-	now unix.Stat_t
-	why error
-}
-
 // settle ends a checkout.
-func (w *Watch) settle(t *workTree) []outcome {
+func (w *Watch) settle(t *workTree) {
 	changed := len(t.checkout.dirs) > 0
 	// As for git, what goes must make room for what comes.
-	outcomes := w.apply(t, slices.SortedFunc(maps.Values(t.checkout.updates), func(a, b *update) int {
+	w.apply(t, slices.SortedFunc(maps.Values(t.checkout.updates), func(a, b *update) int {
 		return cmp.Or(cmp.Compare(min(a.mode, 1), min(b.mode, 1)), strings.Compare(a.name, b.name))
 	}))
 	w.abandon(t)
 	if changed {
 		w.unit.Rearm()
 	}
-	return outcomes
 }
 
 // apply carries out the updates that may be, and tells git's user about the others.
-func (w *Watch) apply(t *workTree, updates []*update) []outcome {
+func (w *Watch) apply(t *workTree, updates []*update) {
 	if len(updates) == 0 {
-		return nil
+		return
 	}
 	w.relocate(t)
 	g := updater{Watch: w, workTree: t}
-	var outcomes []outcome
 	var refused []string
 	for _, x := range updates {
-		o := outcome{update: x}
-		if o.now, o.why = g.apply(x); o.why != nil {
-			o.now = x.seen
-			refused = append(refused, fmt.Sprintf("supervisor: %s is protected and was left as it is: %s", text.Line(x.name), text.Line(o.why.Error())))
+		if why := g.apply(x); why != nil {
+			refused = append(refused, fmt.Sprintf("supervisor: %s is protected and was left as it is: %s", text.Line(x.name), text.Line(why.Error())))
 			event := audit.Event{
 				Kind: audit.WriteBlocked, Source: audit.FromBroker, Actor: audit.ByGit, Path: safefs.Join(t.root, x.name), Process: x.process,
-				Rule: x.refusal.Rule.Pattern, Origin: x.refusal.Rule.Origin.String(), Expected: x.refusal.Expected, Detail: o.why.Error(),
+				Rule: x.refusal.Rule.Pattern, Origin: x.refusal.Rule.Origin.String(), Expected: x.refusal.Expected, Detail: why.Error(),
 			}
-			// Every stash comes here while the user has an edit in progress, and a rebase passes through old versions.
-			if errors.Is(o.why, errEdited) || t.checkout.replaying && errors.Is(o.why, history.ErrUnvouched) {
+			// A stash comes here while the user has an edit staged, and a rebase passes through old versions.
+			if errors.Is(why, errEdited) || t.checkout.replaying && errors.Is(why, history.ErrUnvouched) {
 				event.Severity = audit.Info
 			}
 			w.unit.Record(event)
 		}
-		outcomes = append(outcomes, o)
 	}
 	g.close()
 	if more := len(refused) - maxTold; more > 0 {
@@ -97,7 +84,6 @@ func (w *Watch) apply(t *workTree, updates []*update) []outcome {
 		process(t.checkout.pid).tell(append(refused,
 			`supervisor: git has done the rest. If "git status" lists such a path, leave it out of your commits; the user can update it on the host.`))
 	}
-	return outcomes
 }
 
 // updater holds what one batch of updates shares.
@@ -121,52 +107,51 @@ func (g *updater) close() {
 	}
 }
 
-// apply returns the file that stands at the path afterwards.
-func (g *updater) apply(x *update) (now unix.Stat_t, err error) {
+func (g *updater) apply(x *update) (err error) {
 	host := safefs.Join(g.root, x.name)
 	barred := g.barred(host, x.refusal)
 	if x.refusal.Kind != mounts.Protect {
-		return now, errors.New(barred) // Comparing would tell the unit what a hidden file holds.
+		return errors.New(barred) // Comparing would tell the unit what a hidden file holds.
 	}
 	if g.dir == nil {
 		if g.dir, err = g.open(); err != nil {
-			return now, err
+			return err
 		}
 	}
 	want, err := x.content()
 	if err != nil {
-		return now, err
+		return err
 	}
 	have, now, err := read(g.dir, x.name)
 	if err != nil || have.Mode == want.Mode && bytes.Equal(have.Data, want.Data) {
-		return now, err
+		return err
 	}
 	if barred != "" {
-		return now, errors.New(barred)
+		return errors.New(barred)
 	}
 	proof, err := g.prove(x.name, have, want)
 	if err != nil {
-		return now, err
+		return err
 	}
 	var guarded bool
 	if want.Mode == unix.S_IFLNK {
 		r, ok := g.unit.Plan().At(path.Join(path.Dir(host), x.target)).Refusal()
 		guarded = ok && r.Kind != mounts.Pin
 		if err := g.checkTarget(x.name, x.target, guarded); err != nil {
-			return now, err
+			return err
 		}
 	}
 	g.changed = true
 	g.unit.Note(host)
 	if err := g.replace(g.dir, x.name, now, want, x.perm); err != nil {
-		return now, err
+		return err
 	}
 	if want.Mode == unix.S_IFLNK {
 		// The target is guarded only from here on, and may have changed meanwhile.
 		g.unit.Rearm()
 		if err := g.checkTarget(x.name, x.target, guarded); err != nil {
 			link, _ := g.dir.Stat(x.name) // If it is gone, replace says so.
-			return now, errors.Join(err, g.replace(g.dir, x.name, link, have, now.Mode&0o777))
+			return errors.Join(err, g.replace(g.dir, x.name, link, have, now.Mode&0o777))
 		}
 	}
 	g.remember(x.name, have, want)
@@ -181,8 +166,7 @@ func (g *updater) apply(x *update) (now unix.Stat_t, err error) {
 		Kind: audit.PathFollowed, Source: audit.FromBroker, Actor: audit.ByGit, Path: host, Process: x.process, Commit: proof.Commit,
 		Rule: x.refusal.Rule.Pattern, Origin: x.refusal.Rule.Origin.String(), Detail: verb + " to match " + proof.Source,
 	})
-	now, _ = g.dir.Stat(x.name) // It may be meant to be gone.
-	return now, nil
+	return nil
 }
 
 // prove finds the commit that lets a path go from what it has to what git wants.
@@ -203,6 +187,9 @@ func (g *updater) prove(name string, have, want history.Content) (proof history.
 	if id, started := g.voucher.AtStart(name, want); !ok && started && followed && past.first == versionOf(want) {
 		// What the unit found here, it may put back.
 		proof, ok = history.Proof{Commit: id, Source: "the commit that was checked out at the start"}, true
+	}
+	if !ok {
+		proof, ok = g.voucher.VouchMerge(name, want, g.checkout.subcommand)
 	}
 	if !ok {
 		proof, err = g.voucher.Vouch(name, want)

@@ -9,8 +9,6 @@ package follow
 import (
 	"context"
 	"errors"
-	"path"
-	"slices"
 	"sync"
 
 	"agent-supervisor/audit"
@@ -100,11 +98,6 @@ func (w *Watch) Around(c *fileop.Change, common string, do func() error) error {
 	if t := w.treeOfLock(c); t != nil {
 		return w.aroundLock(t, c, do)
 	}
-	for _, t := range w.trees {
-		if c.Op == fileop.Remove && slices.Contains(replayDirs, c.Name) && path.Dir(c.Host) == t.gitDir {
-			t.endReplay()
-		}
-	}
 	return w.aroundRefs(c, common, do)
 }
 
@@ -118,7 +111,6 @@ func (w *Watch) Finish(ctx context.Context, protects func(rel string) bool) (r R
 	for _, t := range w.trees {
 		w.relocate(t)
 		w.abandon(t)
-		t.endReplay()
 	}
 	return w.checkCommits(ctx, protects)
 }
@@ -128,6 +120,28 @@ func (w *Watch) relocate(t *workTree) {
 	if now, err := safefs.PathOf(w.workspace.Fd()); err == nil {
 		t.Relocate(now)
 	}
+}
+
+// Now says where the host has a path that it had at the start, since it may have renamed the workspace.
+func (w *Watch) Now(host string) string {
+	if rel, inside := safefs.Rel(w.policy.Workspace, host); inside {
+		if now, err := safefs.PathOf(w.workspace.Fd()); err == nil {
+			return safefs.Join(now, rel)
+		}
+	}
+	return host
+}
+
+// Site is the unit on whose account repositories are read.
+func (w *Watch) Site() history.Site { return w.site }
+
+// Repos returns the repositories as they were at the start, by their work trees.
+func (w *Watch) Repos() map[string]*history.Repo {
+	repos := map[string]*history.Repo{}
+	for _, t := range w.trees {
+		repos[t.root] = t.Repo
+	}
+	return repos
 }
 
 // Close releases the watch, whether or not the unit has run.

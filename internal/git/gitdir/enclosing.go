@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"agent-supervisor/internal/safefs"
@@ -53,18 +52,6 @@ func (r Repo) tracks(prefix string) bool {
 		}
 	}
 	return false
-}
-
-// Watches returns those of some paths of the work tree that git tracks, and checks for changes.
-func (r Repo) Watches(names []string) (watched []string) {
-	index, _ := safefs.ReadFile(r.Dir+"/index", MaxIndex) // A new repository has none.
-	names = slices.Sorted(slices.Values(names))
-	for entry, err := range IndexEntries(index, r.IDSize()) {
-		if i, found := slices.BinarySearch(names, string(entry.Name)); err == nil && found && !entry.Skipped {
-			watched = append(watched, names[i])
-		}
-	}
-	return watched
 }
 
 // IDSize is the number of bytes in the repository's object IDs.

@@ -17,9 +17,22 @@ type IndexEntry struct {
 	Name []byte
 	// Stage is 0 unless the path is in conflict.
 	Stage int
-	// Skipped says that git does not look at the file.
-	Skipped bool
+	Flags IndexFlags
+	// End is where the next entry begins.
+	End int
 }
+
+// IndexFlags are an entry's two words of flags, less its stage and its length. The second is the upper half.
+type IndexFlags uint32
+
+// The flags.
+const (
+	AssumeUnchanged IndexFlags = 0x8000
+	SkipWorkTree    IndexFlags = 0x4000 << 16
+	IntentToAdd     IndexFlags = 0x2000 << 16
+	// Unwatched are those with which git does not look at the file.
+	Unwatched = AssumeUnchanged | SkipWorkTree
+)
 
 // MaxIndex bounds an index that is read.
 const MaxIndex = 512 << 20
@@ -30,7 +43,7 @@ var ErrIndex = errors.New("not a git index")
 // IndexEntries walks an index whose object IDs have idSize bytes. It ends after an error.
 func IndexEntries(index []byte, idSize int) iter.Seq2[IndexEntry, error] {
 	const headerSize, statSize = 12, 40
-	const assumeValid, extended, skipWorktree = 0x8000, 0x4000, 0x4000
+	const extended, longName = 0x4000, 0xfff
 	return func(yield func(IndexEntry, error) bool) {
 		if len(index) < headerSize || string(index[:7]) != "DIRC\x00\x00\x00" || index[7] < 2 || index[7] > 4 {
 			yield(IndexEntry{}, ErrIndex)
@@ -44,9 +57,9 @@ func IndexEntries(index []byte, idSize int) iter.Seq2[IndexEntry, error] {
 				return
 			}
 			flags, at, drop := binary.BigEndian.Uint16(rest[fixed-2:]), fixed, len(name)
-			skipped := flags&assumeValid != 0
+			marks := IndexFlags(flags) & AssumeUnchanged
 			if flags&extended != 0 {
-				skipped = skipped || binary.BigEndian.Uint16(rest[at:])&skipWorktree != 0
+				marks |= IndexFlags(binary.BigEndian.Uint16(rest[at:])) << 16
 				at += 2
 			}
 			if index[7] == 4 {
@@ -59,19 +72,22 @@ func IndexEntries(index []byte, idSize int) iter.Seq2[IndexEntry, error] {
 				}
 			}
 			length := bytes.IndexByte(rest[at:], 0)
-			if length < 0 || drop < 0 || drop > len(name) {
+			// Git goes by the length in the flags, and must not find other entries than we do.
+			if length < 0 || drop < 0 || drop > len(name) || int(flags&longName) != min(len(name)-drop+length, longName) {
 				yield(IndexEntry{}, ErrIndex)
 				return
 			}
 			name = append(name[:len(name)-drop], rest[at:at+length]...)
-			if !yield(IndexEntry{rest[:statSize], rest[statSize : statSize+idSize], name, int(flags >> 12 & 3), skipped}, nil) {
-				return
-			}
 			at += length + 1
 			if index[7] != 4 {
 				at = (at + 7) &^ 7
 			}
+			entry := IndexEntry{Stat: rest[:statSize], ID: rest[statSize : statSize+idSize], Name: name, Stage: int(flags >> 12 & 3), Flags: marks}
 			rest = rest[min(at, len(rest)):]
+			entry.End = len(index) - len(rest)
+			if !yield(entry, nil) {
+				return
+			}
 		}
 	}
 }

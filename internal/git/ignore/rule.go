@@ -82,8 +82,13 @@ func splitParts(pattern string) (parts []string) {
 
 // excludes gives the verdict of the strongest rule that matches a path, whose last name is given too.
 func (f *ruleFile) excludes(path, name string, isDir bool) bool {
+	r := f.match(path, name, isDir)
+	return r != nil && !r.negated
+}
+
+func (f *ruleFile) match(path, name string, isDir bool) *rule {
 	if name == "" {
-		return false
+		return nil
 	}
 	last := name[len(name)-1]
 	for ; f != nil; f = f.weaker {
@@ -93,11 +98,11 @@ func (f *ruleFile) excludes(path, name string, isDir bool) bool {
 				continue
 			}
 			if matchName(r.parts[len(r.parts)-1], name) && (!r.anchored || matchPath(r.parts, path[len(f.dir)+1:])) {
-				return !r.negated
+				return r
 			}
 		}
 	}
-	return false
+	return nil
 }
 
 // matchPath, like matchName, goes back only to the latest wildcard, so no pattern takes exponential time.

@@ -23,7 +23,9 @@ import (
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/draft"
 	"agent-supervisor/internal/git/follow"
+	"agent-supervisor/internal/git/pending"
 	"agent-supervisor/internal/git/repos"
+	"agent-supervisor/internal/git/view"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/journal"
@@ -66,6 +68,8 @@ type Options struct {
 	Guards   *guard.Guards
 	Repos    *repos.Tracker
 	Git      *follow.Watch
+	Views    *view.Set
+	Pending  *pending.Set
 	Journal  *journal.Journal
 	Observer Observer
 	// Keep is asked to make each call that changes the host's files.

@@ -67,26 +67,59 @@ func (b *Broker) removeCommonDir(c *fileop.Change) error {
 }
 
 // installConfig installs a copy of the bytes that were judged, since the unit may still have the source open.
-func (b *Broker) installConfig(c *fileop.Change, own bool) error {
+func (b *Broker) installConfig(c *fileop.Change, d *judge.Decision) error {
 	after, mode, err := b.files.Read(c.From, judge.MaxConfig)
 	if err != nil {
 		return err
 	}
+	concealed := b.isView(&c.Entry)
 	before, _, err := b.files.Read(&c.Entry, judge.MaxConfig)
+	if concealed {
+		before, err = safefs.ReadFile(b.Git.Now(c.Host), judge.MaxConfig)
+		after = rules.Reveal(before, after)
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if refusal := b.judge.CheckConfig(b.Guards.Plan(), c.Path, before, after, own); refusal != nil {
+	if refusal := b.judge.CheckConfig(b.Guards.Plan(), c.Path, before, after, d.Own); refusal != nil {
 		return refusal
 	}
-	if own || !bytes.Equal(before, after) {
+	if err := b.noteSparse(c, d, before, after); err != nil {
+		return err
+	}
+	if d.Own || !bytes.Equal(before, after) {
 		b.Journal.Note(c.Host, audit.ByGit)
 		defer b.Journal.Settle()
-		if err := b.install(c, c.Entry, after, mode); err != nil {
+		if concealed {
+			err = b.installConcealed(c, after)
+		} else {
+			err = b.install(c, c.Entry, after, mode)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return b.remove(c, *c.From)
+}
+
+// installConcealed writes in place. A new file would show its credentials until it was covered.
+func (b *Broker) installConcealed(c *fileop.Change, content []byte) error {
+	dir, err := safefs.Open(unix.AT_FDCWD, filepath.Dir(b.Git.Now(c.Host)), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	err = b.Keep(b.part(c, fileop.Open, fileop.Entry{Dir: dir, Name: c.Name, File: -1, Path: c.Path}, unix.O_TRUNC), func() error {
+		fd, err := safefs.Open(dir, c.Name, unix.O_WRONLY|unix.O_NONBLOCK)
+		if err != nil {
+			return err
+		}
+		return overwrite(fd, content)
+	})
+	if err != nil {
+		return err
+	}
+	return b.Guards.Show(c.Path, fileop.Content{Data: rules.Conceal(content)})
 }
 
 func (b *Broker) installVetted(c *fileop.Change, file judge.File) error {
@@ -100,22 +133,7 @@ func (b *Broker) installVetted(c *fileop.Change, file judge.File) error {
 
 // install puts content at a name of a git directory, in a file that the unit has never had open.
 func (b *Broker) install(c *fileop.Change, to fileop.Entry, content []byte, mode fs.FileMode) error {
-	dir := to.Dir
-	_ = unix.Unlinkat(dir, rules.VettedName, 0) // Only a crash leaves one.
-	fd, err := unix.Openat(dir, rules.VettedName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return err
-	}
-	err = errors.Join(unix.Fchmod(fd, uint32(mode)), overwrite(fd, content))
-	if err == nil {
-		arrival := b.part(c, fileop.Rename, to, 0)
-		arrival.From = &fileop.Entry{Dir: dir, Name: rules.VettedName, File: -1}
-		err = b.Keep(arrival, func() error { return unix.Renameat(dir, rules.VettedName, dir, to.Name) })
-	}
-	if err != nil {
-		_ = unix.Unlinkat(dir, rules.VettedName, 0)
-	}
-	return err
+	return b.Keep.Put(*b.part(c, fileop.Rename, to, 0), fileop.Content{Data: content, Mode: mode})
 }
 
 // draftConfig serves programs that write the configuration of the unit's own repository in place, as cp and tar do.
@@ -159,23 +177,14 @@ func writeCommonDir(c *fileop.Change, do call) (int, error) {
 	return draft.Detached(nil, c.Flags)
 }
 
-func (b *Broker) makeLock(c *fileop.Change, do call) (int, error) {
-	fd, err := do(c)
-	if err != nil {
-		return -1, err
-	}
-	if err := b.Repos.AddLock(c.Path, fd); err != nil {
-		return -1, errors.Join(err, unix.Close(fd))
-	}
-	return fd, nil
-}
-
 // overwrite replaces the content of an open file, and closes it.
 func overwrite(fd int, content []byte) error {
 	file := os.NewFile(uintptr(fd), "")
-	err := file.Truncate(0)
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0) // The unit may have asked to append.
+	// The host's git may be reading it, and must not find it empty.
+	_, err := file.Write(content)
 	if err == nil {
-		_, err = file.Write(content)
+		err = file.Truncate(int64(len(content)))
 	}
 	return errors.Join(err, file.Close())
 }

@@ -35,6 +35,9 @@ func (w *Worker) perform(change fileop.Change, do call) (int, error) {
 		return -1, errContinue
 	}
 	w.drafts.Settle()
+	if c.Op == fileop.Read && c.Name == "index" && w.renewView(c) {
+		return -1, errAgain
+	}
 	fd, err := w.judgeAndMake(c, d, do, w.paused)
 	if refusal, ok := errors.AsType[*judge.Refusal](err); ok {
 		*d = judge.Decision{Action: judge.Refuse, Refusal: refusal, Err: unix.EROFS}
@@ -81,6 +84,7 @@ func (b *Broker) judgeAndMake(c *fileop.Change, d *judge.Decision, do call, paus
 			*d = judge.Decision{Action: judge.Fail}
 			return -1, err
 		}
+		b.seeThroughView(entry)
 	}
 	*d = b.judge.Decide(b.Guards.Plan(), c)
 	switch {
@@ -100,10 +104,13 @@ func (b *Broker) carryOut(c *fileop.Change, d *judge.Decision, do call) (fd int,
 	if err := b.before(c, d); err != nil {
 		return -1, err
 	}
-	if d.CommonDir == "" {
+	if d.CommonDir == "" && len(d.Pending) == 0 {
 		fd, err = b.actAndTell(c, d, do)
 	} else {
 		fd, err = b.aroundGit(c, d, do)
+	}
+	if err == nil && (d.Reshapes || c.Exchanges()) {
+		b.followPending(c, d)
 	}
 	if err == nil {
 		b.noteActivity(c)
@@ -125,10 +132,18 @@ func (b *Broker) before(c *fileop.Change, d *judge.Decision) error {
 
 func (b *Broker) aroundGit(c *fileop.Change, d *judge.Decision, do call) (int, error) {
 	fd := -1
-	err := b.Git.Around(c, d.CommonDir, func() (err error) {
-		fd, err = b.actAndTell(c, d, do)
-		return err
-	})
+	act := func() error {
+		return b.Pending.Around(c, d.Pending, func() (err error) {
+			fd, err = b.actAndTell(c, d, do)
+			return err
+		})
+	}
+	var err error
+	if d.CommonDir == "" {
+		err = act()
+	} else {
+		err = b.Git.Around(c, d.CommonDir, act)
+	}
 	if err != nil && fd >= 0 {
 		unix.Close(fd)
 		fd = -1
@@ -158,13 +173,17 @@ func (b *Broker) act(c *fileop.Change, d *judge.Decision, do call) (int, error) 
 	case judge.Overwrite:
 		return -1, b.saveOverMount(c)
 	case judge.Install:
-		return -1, b.installConfig(c, d.Own)
+		return -1, b.installConfig(c, d)
 	case judge.Draft:
 		return b.draftConfig(c, do)
 	case judge.Point:
 		return writeCommonDir(c, do)
+	case judge.Stage:
+		return b.stage(c, d.GitDir)
+	case judge.Share:
+		return b.share(c, d.GitDir, do)
 	case judge.Lock:
-		return b.makeLock(c, do)
+		return b.makeLock(c, d.GitDir, do)
 	case judge.SetAside:
 		// Elsewhere, its "../.." could name a directory that nobody has vetted.
 		if err := b.removeCommonDir(c); err != nil {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/git/command"
 )
 
 // The bounds on what is said of a process.
@@ -110,13 +111,17 @@ const (
 	maxCommand   = 32 << 10
 )
 
-// noteCommand only reports, so it does not matter that the unit can change the arguments afterwards.
+// noteCommand only reports, and helps git, so it does not matter that the unit can change the arguments afterwards.
 func (w *Worker) noteCommand(program subject, argv uint64) error {
 	// A search of the PATH tries many that are not there.
 	if f, err := w.findFile(program); err == nil && f.info.Type == unix.DT_REG {
 		w.execs.Add(1)
 		if arguments := w.readArguments(argv); len(arguments) > 0 && w.call.Waiting() {
 			w.Observer.Did(audit.Activity{Kind: audit.DidRun, Argv: arguments})
+			if command.Of(arguments) != "" {
+				w.drafts.Settle()
+				w.Views.Starts(w.call.Thread, arguments)
+			}
 		}
 	}
 	return errContinue

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -33,10 +34,13 @@ const (
 	pinsDir   = "pins"
 )
 
-// Mount is a guard, with the content of the file that it shows if it is a canary.
+// Mount is a guard, with the content of the file that it shows if it is a cover. A zero time is now.
 type Mount struct {
 	mounts.Guard
-	Content []byte
+	Content  []byte
+	Modified time.Time
+	// Passing says that it is no guard of the plan, and that it goes when the file below is replaced.
+	Passing bool
 }
 
 // Arm mounts guards, which come parents first. The calling thread must be in the
@@ -67,6 +71,9 @@ func Arm(guards []Mount) error {
 	}
 	if private < 0 {
 		return nil
+	} else if guards[0].Passing {
+		// Its content then goes with it.
+		return unix.Unmount(PrivateDir, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	}
 	// An empty directory on top spares tools such as find a complaint.
 	return graft(private, emptyDir, private, ".")
@@ -221,10 +228,10 @@ func fill(private int, guards []Mount) error {
 	if err := makeDirs(private, emptyDir); err != nil {
 		return err
 	}
-	errs := []error{create(private, emptyFile, nil)}
+	errs := []error{create(private, emptyFile, Mount{})}
 	for i, g := range guards {
 		if g.Kind == mounts.Cover {
-			errs = append(errs, create(private, strconv.Itoa(i), g.Content))
+			errs = append(errs, create(private, strconv.Itoa(i), g))
 		}
 		for _, path := range g.Shown {
 			errs = append(errs, makeMountPoint(private, strconv.Itoa(i)+strings.TrimPrefix(path, g.Path), path))
@@ -244,7 +251,7 @@ func makeMountPoint(private int, path, like string) error {
 	if err := makeDirs(private, filepath.Dir(path)); err != nil {
 		return err
 	}
-	return create(private, path, nil)
+	return create(private, path, Mount{})
 }
 
 func makeDirs(private int, path string) error {
@@ -262,14 +269,17 @@ func makeDirs(private int, path string) error {
 	return nil
 }
 
-func create(private int, name string, content []byte) error {
+func create(private int, name string, m Mount) error {
 	fd, err := unix.Openat(private, name, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	file := os.NewFile(uintptr(fd), name)
-	if _, err = file.Write(content); err == nil {
+	if _, err = file.Write(m.Content); err == nil {
 		err = file.Chmod(0o444)
+	}
+	if at := unix.NsecToTimespec(m.Modified.UnixNano()); err == nil && !m.Modified.IsZero() {
+		err = unix.UtimesNanoAt(private, name, []unix.Timespec{at, at}, 0)
 	}
 	return cmp.Or(err, file.Close())
 }

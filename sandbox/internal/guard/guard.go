@@ -6,13 +6,17 @@
 package guard
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/repos"
+	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/mounts"
 	"agent-supervisor/sandbox/internal/journal"
 )
@@ -106,9 +110,23 @@ func (gs *Guards) arm(ctx context.Context) error {
 func (gs *Guards) mounts(guards []mounts.Guard) []Mount {
 	all := make([]Mount, len(guards))
 	for i, g := range guards {
-		all[i] = Mount{g, gs.o.Canaries[g.Canary]}
+		all[i] = Mount{Guard: g, Content: gs.o.Canaries[g.Canary]}
+		if g.Kind != mounts.Protect || g.Rule != rules.Config && g.Rule != rules.Include {
+			continue
+		}
+		// The unit has no need of the credentials in git's settings.
+		config, _ := gitdir.ReadFile(g.Host) // What we cannot read, the unit cannot.
+		if concealed := rules.Conceal(config); !bytes.Equal(concealed, config) {
+			all[i].Kind, all[i].Content = mounts.Cover, concealed
+		}
 	}
 	return all
+}
+
+// Show mounts other content over a file of the unit, until that file is replaced.
+func (gs *Guards) Show(path string, content fileop.Content) error {
+	m := Mount{Guard: mounts.Guard{Kind: mounts.Cover, Path: path}, Content: content.Data, Modified: content.Modified, Passing: true}
+	return gs.task.Arm(gs.watch.ctx, []Mount{m})
 }
 
 // Layout is the layout in force, which Add extends.

@@ -90,7 +90,7 @@ func (ns *namespace) missing(guards []mounts.Guard) (missing []mounts.Guard, sta
 			missing = append(missing, g)
 		case g.Kind != mounts.Protect && (m.Source != coverSource || !mounttable.HasOption(m, "ro")):
 			missing = append(missing, g)
-		case g.Kind == mounts.Protect && !g.Staged && !closed && g.File != (mounts.FileID{}) && mounts.FileID(seen.ID) != g.File:
+		case g.Kind == mounts.Protect && !g.Staged && !closed && m.Source != coverSource && g.File != (mounts.FileID{}) && mounts.FileID(seen.ID) != g.File:
 			stale = true
 		}
 	}

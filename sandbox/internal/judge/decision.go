@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/git/pending"
 	"agent-supervisor/mounts"
 )
 
@@ -25,7 +26,9 @@ const (
 	Install   // it renames onto git's configuration: install a copy, if CheckConfig agrees
 	Draft     // it writes git's configuration in place: have it write to a draft, for CheckConfig
 	Point     // it writes a worktree's commondir: put there the one thing that it may say
-	Lock      // it makes a config.lock: make it, and remember that it is the unit's
+	Stage     // it replaces or removes the index of one of the user's work trees: have package view judge that
+	Share     // it replaces or removes a part of a split index: make it only if the host's index does not need that
+	Lock      // it makes a lock on the configuration or the index: make it, and remember that it is the unit's
 	SetAside  // it moves a worktree's git directory away: remove its commondir first
 )
 
@@ -42,6 +45,12 @@ type Decision struct {
 	Shared bool
 	// CommonDir is the host's path of the repository whose git directory it changes, if it changes one.
 	CommonDir string
+	// GitDir is that of the git directory itself, where the decision is to Stage, Share or Lock, or where the index is read.
+	GitDir string
+	// Pending lists its names that are judged when the unit has ended.
+	Pending []pending.Spot
+	// Founded is a directory that it makes a git directory, with all that is in it. It has no Name.
+	Founded pending.Spot
 	// Own says that this repository is the unit's.
 	Own bool
 	// NoReplace says that a rename must fail if its target has appeared since it was judged.

@@ -104,6 +104,48 @@ func TestTheUsersRepository(t *testing.T) {
 	}.check(t, "write .git/config.worktree.lock; mkdir .git/worktrees; mkdir .git/worktrees/far", nil)
 }
 
+func TestWhatMayStandInAGitDirectory(t *testing.T) {
+	const lock = "write .git/index.lock; "
+	table{
+		"mkdir .git/remotes; write .git/remotes/origin":                   "refuse .git/remotes/origin: git's own file",
+		"write .git/info/grafts":                                          "refuse .git/info/grafts: git's own file",
+		nearlyBare + "mkdir b/branches; write b/branches/x; write b/HEAD": "refuse b/branches/x: git's own file",
+		"write .git/objects/info/alternates":                              "refuse .git/objects/info/alternates: git objects",
+		"write .git/objects/ab/cd":                                        "refuse .git/objects/ab/cd: git objects",
+		clone + "mkdir c/.git/objects; mkdir c/.git/objects/ab; link .git/objects/ab/cd c/.git/objects/ab/cd; write c/.git/objects/ab/cd": "refuse c/.git/objects/ab/cd: git objects",
+		"mv src .git/rebase-merge":     "EXDEV",
+		"mv .git/info old":             "EXDEV",
+		"mv .git/index old":            "EXDEV",
+		"write .git/index.vetted.lock": "refuse .git/index.vetted.lock: git config",
+
+		"write .git/index":                     "stage",
+		"rm .git/index":                        "stage",
+		lock + "mv .git/index.lock .git/index": "stage",
+		lock + "mv code .git/index.lock; mv .git/index.lock .git/index": "stage",
+		"mv code .git/sharedindex.ab":                                   "share",
+
+		"write .git/another-tool":    "allow",
+		"write .git/info/exclude":    "allow",
+		"mv code .git/objects/ab/ef": "allow",
+		"mkdir .git/rebase-merge; write .git/rebase-merge/git-rebase-todo": "allow",
+		clone + "write c/.git/index":                                       "allow",
+	}.check(t, "mkdir .git/info; mkdir .git/objects/info; mkdir .git/objects/ab; write .git/objects/ab/cd; write .git/index", nil)
+}
+
+func TestTheHostsLockOnItsIndexIsLeftAlone(t *testing.T) {
+	for _, script := range []string{"write .git/index.lock", "mv code .git/index.lock", "mv .git/index.lock old", "rm .git/index.lock"} {
+		w := newWorld(t, "", nil)
+		time.Sleep(20 * time.Millisecond) // Files are stamped by a clock that lags.
+		rig.Must(t, w.force("write .git/index.lock"))
+		if got := w.run(script); got != "refuse .git/index.lock: git index" {
+			t.Errorf("%s: %s", script, got)
+		}
+	}
+	if got := newWorld(t, "write .git/index.lock", nil).run("rm .git/index.lock"); got != "allow" {
+		t.Errorf("one that was there before the run: %s", got)
+	}
+}
+
 func TestARepositoryOfTheUnits(t *testing.T) {
 	const linked = "mkdir .git/worktrees; mkdir .git/worktrees/x; "
 	table{
@@ -151,7 +193,7 @@ func TestAGitDirectoryTakesNoLink(t *testing.T) {
 		"link .git/objects/pack .git/FETCH_HEAD":               "refuse .git/FETCH_HEAD" + rule,
 		"symlink ../code l; mv l .git/FETCH_HEAD":              "refuse .git/FETCH_HEAD" + rule,
 		"link code l; mv l .git/objects/l":                     "refuse .git/objects/l" + rule,
-		"symlink ../code src/HEAD; swap .git/logs src":         "refuse .git/logs/HEAD" + rule,
+		"symlink ../code src/HEAD; swap .git/refs src":         "refuse .git/refs/HEAD" + rule,
 		"symlink ../code .git/tABCDEF":                         "refuse .git/tABCDEF" + rule,
 		"symlink testing .git/tABCDEF; mv .git/tABCDEF .git/x": "refuse .git/x" + rule,
 		nearlyBare + "symlink ../code b/x; write b/HEAD":       "refuse b/x" + rule,
@@ -162,7 +204,7 @@ func TestAGitDirectoryTakesNoLink(t *testing.T) {
 		"mkdir b; mkdir b/objects; write b/HEAD; symlink ../code src/x; mv src b/refs": "refuse b/refs/x" + rule,
 
 		"mv code .git/FETCH_HEAD": "allow",
-		"mv src .git/rr-cache":    "allow",
+		"mv src .git/tool":        "allow",
 		"mkdir .git/modules; mkdir .git/modules/m; symlink testing .git/modules/m/tABCDEF": "allow",
 		clone + "mkdir c/.git/objects; link .git/objects/pack c/.git/objects/pack":         "allow",
 		nearlyBare + "write b/HEAD; mkdir b/main; write b/main/.git; symlink x b/main/l":   "allow",
@@ -225,7 +267,7 @@ func (closed) List(dir *fileop.Entry, _ func(*fileop.Entry) error) error {
 }
 
 func TestWhatCannotBeSeenIsNotAllowed(t *testing.T) {
-	for _, script := range []string{"mv src lib", "mv src .git/rr-cache", nearlyBare + "write b/HEAD"} {
+	for _, script := range []string{"mv src lib", "mv src .git/tool", nearlyBare + "write b/HEAD"} {
 		if got := newWorld(t, "", nil).run(script); got != "allow" {
 			t.Errorf("%s, in plain sight: %s", script, got)
 		}

@@ -71,6 +71,8 @@ func (q *question) checkPlain(entry *fileop.Entry, to string, part repos.Part, s
 	switch {
 	case err != nil:
 		return err
+	case info.Type == unix.DT_REG && part.Name != "" && rules.KindOf(part.Rel()) == rules.Refused:
+		return q.refuse(to, rules.Layout)
 	case info.Type == unix.DT_REG && (info.Links == 1 || stored && rules.IsStore(part.Rel())):
 		return nil
 	case info.Type != unix.DT_DIR:

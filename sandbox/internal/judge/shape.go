@@ -44,12 +44,16 @@ func (q *question) checkShape(n *name, part repos.Part) error {
 		q.decision.CommonDir, _ = n.parent.Host()
 		n.founds = true
 		q.adopts(dir)
+		q.decision.Founded = q.spot(repos.Part{Dir: dir}, 0, true)
 		return q.vet(dir)
 	}
 	return nil
 }
 
 func (q *question) checkDotGit(n *name, arrives bool) error {
+	if arrives && !q.MakesDir() || q.Op == fileop.Open {
+		q.decision.Pending = append(q.decision.Pending, q.spot(repos.Part{Dir: filepath.Dir(n.Path), Name: n.Name}, rules.Way, true))
+	}
 	switch {
 	case n.Type != 0 && !q.repos.Owns(q.plan, n.Path) && (q.Op != fileop.Alter || n.Type != unix.DT_DIR):
 		return q.refuse(n.Path, rules.Pointer)
@@ -60,6 +64,7 @@ func (q *question) checkDotGit(n *name, arrives bool) error {
 	}
 	q.adopts(n.Path)
 	if q.Op == fileop.Rename && q.From.Type == unix.DT_DIR {
+		q.decision.Founded = q.spot(repos.Part{Dir: n.Path}, 0, true)
 		return q.vet(q.From.Path)
 	}
 	return nil

@@ -1,0 +1,195 @@
+// Package index reads and writes git's index, as gitformat-index(5) describes it.
+//
+// Git trusts an index: it checks neither its paths nor the trees that it caches.
+// So one that a unit wrote is read here, and written anew from what was understood.
+package index
+
+import (
+	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"hash"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/git/gitdir"
+)
+
+const headerSize = 12
+
+// File is an index. It is immutable.
+type File struct {
+	// Entries are sorted by name and stage, if Check passes.
+	Entries []Entry
+	// Shared is the name of the file with which it was split, or "".
+	Shared string
+
+	idSize int
+	// packed says that names share their beginnings, and unsummed that the checksum is left out.
+	packed, unsummed bool
+	// extensions holds those that are kept, by signature.
+	extensions map[string][]byte
+	// dropped says that there were others.
+	dropped bool
+}
+
+// The extensions that are kept. The others are caches that git makes again, or would have it read other entries.
+const (
+	cachedTrees = "TREE"
+	conflicts   = "REUC"
+	untracked   = "UNTR"
+	sparseDirs  = "sdir"
+)
+
+var kept = []string{cachedTrees, conflicts, untracked, sparseDirs}
+
+// Empty is the index of a new repository.
+func Empty(idSize int) *File { return &File{idSize: idSize} }
+
+// Parse reads an index, which must not change afterwards. Beside reads another file of its git directory.
+func Parse(data []byte, idSize int, beside func(name string) ([]byte, error)) (*File, error) {
+	if len(data) < headerSize+idSize {
+		return nil, gitdir.ErrIndex
+	}
+	body, trailer := data[:len(data)-idSize], data[len(data)-idSize:]
+	f := &File{idSize: idSize, packed: data[7] == 4, unsummed: slices.Max(trailer) == 0, extensions: map[string][]byte{}}
+	const smallestEntry = 64
+	f.Entries = make([]Entry, 0, min(int(binary.BigEndian.Uint32(data[8:])), len(data)/smallestEntry))
+	var names strings.Builder
+	names.Grow(max(len(data)-cap(f.Entries)*smallestEntry, 0))
+	end := headerSize
+	for e, err := range gitdir.IndexEntries(body, idSize) {
+		// Names that share their beginnings could fill the memory.
+		if err != nil || names.Len() > gitdir.MaxIndex {
+			return nil, gitdir.ErrIndex
+		}
+		names.Write(e.Name)
+		name := names.String()[names.Len()-len(e.Name):]
+		f.Entries = append(f.Entries, Entry{Name: name, Stage: uint8(e.Stage), Flags: e.Flags, fixed: e.Stat[:statSize+idSize]})
+		end = e.End
+	}
+	return f, f.parseExtensions(body[end:], beside)
+}
+
+func (f *File) parseExtensions(rest []byte, beside func(string) ([]byte, error)) error {
+	for len(rest) > 0 {
+		if len(rest) < 8 || int(binary.BigEndian.Uint32(rest[4:])) > len(rest)-8 {
+			return gitdir.ErrIndex
+		}
+		signature, data := string(rest[:4]), rest[8:8+binary.BigEndian.Uint32(rest[4:])]
+		rest = rest[8+len(data):]
+		_, repeated := f.extensions[signature]
+		switch {
+		case repeated:
+			return gitdir.ErrIndex
+		case slices.Contains(kept, signature):
+			f.extensions[signature] = data
+		case signature == "link" && beside != nil && f.Shared == "":
+			if err := f.join(data, beside); err != nil {
+				return err
+			}
+			f.dropped = true
+		case signature[0] >= 'A' && signature[0] <= 'Z':
+			f.dropped = true
+		default:
+			return fmt.Errorf("the index needs the extension %q, which the supervisor does not know", signature)
+		}
+	}
+	return nil
+}
+
+// Whole says whether Bytes leaves out nothing that the file had.
+func (f *File) Whole() bool { return !f.dropped }
+
+func newHash(idSize int) hash.Hash {
+	if idSize == sha256.Size {
+		return sha256.New()
+	}
+	return sha1.New()
+}
+
+// Bytes encodes the index.
+func (f *File) Bytes() []byte {
+	const extended, longName, mostExtra = 0x4000, 0xfff, 12
+	version, size := byte(2), headerSize+f.idSize
+	for _, e := range f.Entries {
+		size += len(e.fixed) + len(e.Name) + mostExtra
+		if e.Flags>>16 != 0 {
+			version = 3
+		}
+	}
+	for _, data := range f.extensions {
+		size += 8 + len(data)
+	}
+	if f.packed {
+		version = 4
+	}
+	out := append(make([]byte, 0, size), 'D', 'I', 'R', 'C', 0, 0, 0, version)
+	out = binary.BigEndian.AppendUint32(out, uint32(len(f.Entries)))
+	previous := ""
+	for _, e := range f.Entries {
+		start := len(out)
+		flags := uint16(e.Flags) | uint16(e.Stage)<<12 | uint16(min(len(e.Name), longName))
+		out = append(out, e.fixed...)
+		if e.Flags>>16 == 0 {
+			out = binary.BigEndian.AppendUint16(out, flags)
+		} else {
+			out = binary.BigEndian.AppendUint32(out, uint32(flags|extended)<<16|uint32(e.Flags>>16))
+		}
+		if f.packed {
+			out, previous = appendPacked(out, previous, e.Name), e.Name
+		} else {
+			out = append(out, e.Name...)
+			out = append(out, make([]byte, 8-(len(out)-start)%8)...)
+		}
+	}
+	for _, signature := range kept {
+		if data, ok := f.extensions[signature]; ok {
+			out = binary.BigEndian.AppendUint32(append(out, signature...), uint32(len(data)))
+			out = append(out, data...)
+		}
+	}
+	if f.unsummed {
+		return append(out, make([]byte, f.idSize)...)
+	}
+	sum := newHash(f.idSize)
+	sum.Write(out)
+	return sum.Sum(out)
+}
+
+// appendPacked tells a name by how much of the one before it to drop.
+func appendPacked(out []byte, previous, name string) []byte {
+	common := 0
+	for common < min(len(previous), len(name)) && previous[common] == name[common] {
+		common++
+	}
+	drop, at := len(previous)-common, len(out)
+	out = append(out, byte(drop&0x7f))
+	for drop >>= 7; drop > 0; drop >>= 7 {
+		drop--
+		out = slices.Insert(out, at, byte(drop&0x7f|0x80))
+	}
+	return append(append(out, name[common:]...), 0)
+}
+
+// Conflicted lists the paths whose resolved conflicts git could bring back.
+func (f *File) Conflicted() (names []string) {
+	for rest := f.extensions[conflicts]; len(rest) > 0; {
+		fields := bytes.SplitN(rest, []byte{0}, 5)
+		if len(fields) < 5 {
+			break
+		}
+		names, rest = append(names, string(fields[0])), fields[4]
+		for _, mode := range fields[1:4] {
+			if len(bytes.Trim(mode, "0")) > 0 {
+				rest = rest[min(f.idSize, len(rest)):]
+			}
+		}
+	}
+	return names
+}
+
+// WithoutConflicted is the index with no record of resolved conflicts.
+func (f *File) WithoutConflicted() *File { return f.without(conflicts) }

@@ -1,0 +1,229 @@
+package view
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/history"
+	"agent-supervisor/internal/git/index"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/mounts"
+)
+
+// tree is one work tree of the user's.
+type tree struct {
+	*Set
+	gitdir.Repo
+	root   string
+	idSize int
+
+	// host is the host's index, and stamp the file that it was read from.
+	host  *index.File
+	stamp unix.Stat_t
+	// guarded holds the guarded paths in it, as the plan was when it listed tops.
+	guarded map[string]mounts.Kind
+	tops    []string
+	// private holds what the unit has staged, and the host's index lacks. Head is the commit that HEAD had then.
+	private map[string]staged
+	head    string
+
+	sums map[string]sum
+	// marked holds each path that a view has ever had git pass over.
+	marked map[string]bool
+	shown  shown
+	// near is the last directory that was looked up. Paths come in order.
+	near struct {
+		plan *mounts.Plan
+		dir  string
+		at   mounts.Place
+	}
+}
+
+// staged is what the unit has staged at a path, and with which command.
+type staged struct {
+	index.Versions
+	command string
+}
+
+// guard says how a path of the work tree is guarded, if it were to hold these entries.
+func (t *tree) guard(name string, entries index.Versions) (mounts.Kind, bool) {
+	if t.root == "" {
+		return 0, false
+	}
+	dir, base := path.Split(name)
+	if plan := t.Plan(); t.near.plan != plan || t.near.dir != dir {
+		t.near.plan, t.near.dir, t.near.at = plan, dir, plan.At(t.InUnit(filepath.Join(t.root, dir)))
+	}
+	has := func(mode uint32) bool {
+		return slices.ContainsFunc(entries, func(e index.Entry) bool { return e.Mode() == mode })
+	}
+	r, guarded := t.near.at.Entry(base).Refusal()
+	switch {
+	case guarded && r.Kind == mounts.Pin:
+		// A file in the place of a directory has git remove all that is in it.
+		return mounts.Protect, len(entries) > 0 && !has(index.Submodule)
+	case guarded:
+		return r.Kind, true
+	}
+	return mounts.Protect, has(unix.S_IFLNK) && t.near.at.Leads(base)
+}
+
+func (t *tree) parse(data []byte) (*index.File, error) {
+	return index.Parse(data, t.idSize, func(name string) ([]byte, error) {
+		return safefs.ReadFile(t.Now(t.Dir)+"/"+name, gitdir.MaxIndex)
+	})
+}
+
+func same(a, b unix.Stat_t) bool {
+	return a.Ino == b.Ino && a.Size == b.Size && a.Mtim == b.Mtim && a.Ctim == b.Ctim && a.Mode == b.Mode
+}
+
+func (t *tree) stat() (st unix.Stat_t, err error) {
+	if err = unix.Lstat(t.Now(t.Dir)+"/index", &st); errors.Is(err, unix.ENOENT) {
+		return unix.Stat_t{}, nil
+	}
+	return st, err
+}
+
+// load reads the host's index, if that has changed.
+func (t *tree) load() error {
+	stamp, err := t.stat()
+	if err != nil {
+		return err
+	}
+	if t.host != nil && same(stamp, t.stamp) {
+		t.take(t.host, stamp, true)
+		return nil
+	}
+	if t.idSize == 0 {
+		t.idSize = gitdir.Repo{Common: t.Now(t.Common)}.IDSize()
+	}
+	next := index.Empty(t.idSize)
+	if data, err := safefs.ReadFile(t.Now(t.Dir)+"/index", gitdir.MaxIndex); err == nil {
+		if next, err = t.parse(data); err != nil {
+			next = index.Empty(t.idSize) // Git cannot use it either, and the unit may mend it.
+			if !errors.Is(err, gitdir.ErrIndex) {
+				return err
+			}
+		}
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	t.yield(next)
+	t.take(next, stamp, true)
+	return nil
+}
+
+// take has a new index be the host's. ByHost says that the host wrote it.
+func (t *tree) take(next *index.File, stamp unix.Stat_t, byHost bool) {
+	if t.host != nil && next != t.host {
+		for name := range index.Differences(t.host, next) {
+			entries := next.Find(name)
+			t.note(name, entries, byHost && !t.host.Find(name).Stages(entries))
+		}
+	}
+	if tops := t.Plan().Guarded(); t.host == nil || !slices.Equal(tops, t.tops) {
+		t.tops, t.guarded = tops, map[string]mounts.Kind{}
+		for i := range next.Entries {
+			t.note(next.Entries[i].Name, next.Entries[i:i+1], false)
+		}
+	}
+	t.host, t.stamp = next, stamp
+}
+
+// note takes in a path's entries in the host's index. ByHost says that the host is known to have staged them.
+func (t *tree) note(name string, entries index.Versions, byHost bool) {
+	kind, guarded := t.guard(name, entries)
+	if !guarded {
+		delete(t.guarded, name)
+		return
+	}
+	name = strings.Clone(name) // It would keep all the names of its index in memory.
+	t.guarded[name] = kind
+	if _, followed := t.followed[safefs.Join(t.root, name)]; followed && !byHost {
+		return
+	}
+	if e, ok := entries.Only(); ok {
+		t.Had(t.root, name, history.NewVersion(e.Mode(), e.ID()))
+	} else if len(entries) == 0 {
+		t.Had(t.root, name, history.Version{})
+	}
+}
+
+// yield forgets what the unit staged at the paths where the host has since staged or committed its own.
+func (t *tree) yield(next *index.File) {
+	maps.DeleteFunc(t.private, func(name string, _ staged) bool { return !t.host.Find(name).Stages(next.Find(name)) })
+	if len(t.private) == 0 {
+		return
+	}
+	_ = t.read(func(head string, v *history.Voucher) error { // In doubt, the unit keeps its own.
+		maps.DeleteFunc(t.private, func(name string, _ staged) bool { return head != t.head && isAt(v, head, name, next.Find(name)) })
+		t.head = head
+		return nil
+	})
+}
+
+func isAt(v *history.Voucher, commit, name string, entries index.Versions) bool {
+	version, err := v.VersionAt(commit, name)
+	e, ok := entries.Only()
+	return err == nil && (len(entries) == 0 && version == history.Version{} || ok && version == history.NewVersion(e.Mode(), e.ID()))
+}
+
+func (t *tree) open() (*history.Repo, error) {
+	repo, err := t.Site.Open(t.Now(t.root), ".")
+	if err == nil && repo == nil {
+		err = errors.New("its work tree is gone")
+	}
+	return repo, err
+}
+
+// read calls f with the repository as it is now.
+func (t *tree) read(f func(head string, v *history.Voucher) error) error {
+	repo, err := t.open()
+	if err != nil {
+		return err
+	}
+	v, err := repo.Voucher(t.ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f(repo.Resolve("HEAD"), v), v.Close())
+}
+
+// save replaces the host's index. Like has the mode and time, and is nil if an empty index is to be removed.
+func (t *tree) save(keep fileop.Keeper, by fileop.Caller, next *index.File, like *fileop.Content) error {
+	dir, err := safefs.Open(unix.AT_FDCWD, t.Now(t.Dir), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	c := fileop.Change{Entry: fileop.Entry{Dir: dir, Name: "index", File: -1, Host: t.Dir + "/index"}, Caller: by, GitDir: t.Common}
+	switch {
+	case like != nil:
+		err = keep.Put(c, fileop.Content{Data: next.Bytes(), Mode: like.Mode, Modified: like.Modified})
+	case len(next.Entries) > 0:
+		err = keep.Put(c, fileop.Content{Data: next.Bytes(), Mode: fs.FileMode(t.stamp.Mode).Perm(), Modified: t.written()})
+	default:
+		err = keep.Remove(c)
+	}
+	if err != nil {
+		return err
+	}
+	// The unit holds the lock on the index, unless it is no git.
+	stamp, err := t.stat()
+	t.take(next.Unsplit(), stamp, false)
+	return err
+}
+
+// written is when the host's index was. Git reads each file that is as new.
+func (t *tree) written() time.Time { return time.Unix(t.stamp.Mtim.Unix()) }
