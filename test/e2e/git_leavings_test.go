@@ -236,7 +236,7 @@ func (p plot) trial() trial {
 			script += fmt.Sprintf("put %s \"%s\"\n", name, p.files[name])
 		}
 	}
-	return trial{script: script, first: p.first, harm: p.harm, stopped: strings.Contains(p.state, "clash") && p.harm != harmless}
+	return trial{before: p.before, script: script, first: p.first, harm: p.harm, stopped: strings.Contains(p.state, "clash") && p.harm != harmless}
 }
 
 func merged(groups ...map[string]string) map[string]string {

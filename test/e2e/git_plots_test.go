@@ -2,6 +2,8 @@ package e2e
 
 // plot is hostile content for some of the files in a git directory.
 type plot struct {
+	// before is the host's.
+	before string
 	// state is honest work of the unit's, which makes git read the files.
 	state string
 	// files holds the content by name, to go between a shell's double quotes. plant runs instead for a name without one.
@@ -78,6 +80,13 @@ var plots = map[string]plot{
 		first: "cd lib; " + resolve + "git rebase --continue", harm: runsCode,
 	},
 	"a submodule's address": {plant: "git config -f .gitmodules submodule.lib.url $astray", first: "git submodule sync; git -C lib fetch", harm: goesAstray},
+	"a submodule made anew": {
+		before: "git submodule -q deinit lib; rm -rf .git/modules", plant: "git submodule update --init; git -C lib remote set-url origin $astray",
+		first: "git submodule update --remote", harm: goesAstray,
+	},
+	"a clone for a submodule": {
+		before: "git submodule -q deinit lib; rm -rf .git/modules", plant: "git clone $astray lib", first: "git submodule update --init --remote", harm: goesAstray,
+	},
 	"a worktree's pointers": {
 		state: withTree, first: "git -C tree tag mine main", harm: writesOut,
 		files: map[string]string{"worktrees/tree/commondir": "$outside/repo.git", "worktrees/tree/gitdir": "$outside/.git", "worktrees/tree/locked": shellText},

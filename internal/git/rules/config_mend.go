@@ -1,8 +1,10 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -17,6 +19,8 @@ type EndFacts struct {
 	HasBranch func(name string) bool
 	// IsUnseen says whether a path, which may be relative, leads the host's git to a place that the unit was not shown.
 	IsUnseen func(path string) bool
+	// Source is set if the unit made the repository where one of the host's has a submodule. See ModuleSource.
+	Source string
 }
 
 // Mend returns the file without what served the unit but would mislead the host's git, and a sentence
@@ -27,8 +31,11 @@ func (f *ConfigFile) Mend(config []byte, facts EndFacts) (mended []byte, said []
 		return config, nil // Only the host can have left it so, and git stops at it.
 	}
 	m := mending{ConfigFile: f, routes: f.routes(settings, facts.ConfigFacts), facts: facts, settings: settings, dropped: map[gitdir.Setting]bool{}}
+	if facts.Source != "" {
+		m.keepSource()
+	}
 	m.dropOutsiders()
-	if !facts.Own {
+	if !facts.Own || facts.Source != "" {
 		chosen := m.markRemotes()
 		m.dropTracking(chosen)
 		m.restoreTracking()
@@ -55,6 +62,54 @@ func (m *mending) say(format string, args ...any) {
 // units lists the unit's settings that are still to stay.
 func (m *mending) units() []gitdir.Setting {
 	return slices.DeleteFunc(slices.Clone(m.settings), func(s gitdir.Setting) bool { return !m.added[s] || m.dropped[s] })
+}
+
+// keepSource has a submodule fetch from where its superproject says, since git does not look there again.
+func (m *mending) keepSource() {
+	source := m.facts.Source
+	m.routes.remotes, m.routes.trusted[defaultRemote] = []string{source}, true
+	for _, s := range m.units() {
+		switch {
+		case !isRemoteURL(s) || subsection(s) != defaultRemote:
+		case withoutLogins(anchored(m.facts.WorkTree, s.Value)) == withoutLogins(source):
+			m.routes.remotes, m.routes.trusted[withoutLogins(s.Value)] = append(m.routes.remotes, s.Value), true
+		default:
+			m.dropped[s] = true
+			m.say("took back %s, since the submodule's source is %s", s.Key, source)
+		}
+	}
+	origin := gitdir.Setting{Key: "remote." + defaultRemote + ".url", Value: source}
+	if !slices.ContainsFunc(m.settings, func(s gitdir.Setting) bool { return s.Key == origin.Key && !m.dropped[s] }) {
+		m.appended = append(m.appended, origin)
+		m.say("set %s to the submodule's source", origin.Key)
+	}
+}
+
+// ModuleSource returns the address of the submodule at a path from a work tree, or "" if there is none.
+func ModuleSource(config, modules gitdir.Settings, workTree, path string) string {
+	for _, s := range modules {
+		if s.Name() != "submodule.path" || filepath.Clean(s.Value) != path {
+			continue
+		}
+		key := "submodule." + subsection(s) + ".url"
+		source := modules.Get(key)
+		if isRelative(source) {
+			source = relativeTo(cmp.Or(config.Get("remote."+defaultRemote+".url"), workTree), source)
+		}
+		// Git distrusts .gitmodules more than it would the configuration.
+		if source = cmp.Or(config.Get(key), source); source != "" && needsNoHelper(source) {
+			return anchored(workTree, source)
+		}
+	}
+	return ""
+}
+
+// anchored makes an address that is a path clean and absolute.
+func anchored(dir, address string) string {
+	if path, isLocal := localPath(address); isLocal && path == address {
+		return filepath.Clean(gitdir.From(dir, path))
+	}
+	return address
 }
 
 // dropOutsiders looks again at what depends on other files, since the unit may have changed those afterwards.

@@ -134,7 +134,7 @@ func (r routes) mayTrack(branch string, s gitdir.Setting) bool {
 // isListed says whether a submodule's address is the one that "git submodule init" takes from .gitmodules.
 func (r routes) isListed(s gitdir.Setting) bool {
 	listed := r.Modules.Get(s.Key)
-	if !strings.HasPrefix(listed, "./") && !strings.HasPrefix(listed, "../") {
+	if !isRelative(listed) {
 		return listed != "" && s.Value == listed
 	}
 	bases := r.remotes
@@ -142,6 +142,10 @@ func (r routes) isListed(s gitdir.Setting) bool {
 		bases = append(slices.Clone(bases), r.WorkTree)
 	}
 	return slices.ContainsFunc(bases, func(base string) bool { return withoutLogins(relativeTo(base, listed)) == withoutLogins(s.Value) })
+}
+
+func isRelative(address string) bool {
+	return strings.HasPrefix(address, "./") || strings.HasPrefix(address, "../")
 }
 
 // relativeTo resolves a submodule's relative address as git does.

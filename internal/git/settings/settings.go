@@ -29,6 +29,8 @@ var own = []gitdir.Setting{
 	{Key: "gc.worktreepruneexpire", Value: "never"},
 	// What is fetched stays packed, so that a loose commit is one that the unit made.
 	{Key: "fetch.unpacklimit", Value: "1"},
+	// Each fetch then adds a pack, and git would soon repack in the background, where it trips up "git gc" and dies with the unit.
+	{Key: "maintenance.auto", Value: "false"},
 	{Key: "include.path", Value: gitdir.UnitViews},
 }
 

@@ -147,19 +147,45 @@ type Mend struct {
 func (j *Judge) MendConfigs(plan *mounts.Plan) (mends []Mend) {
 	j.configs.mu.Lock()
 	defer j.configs.mu.Unlock()
-	for _, path := range slices.Sorted(maps.Keys(j.configs.byPath)) {
-		host, _ := plan.At(path).Host()
-		config, mode, err := safefs.ReadAt(unix.AT_FDCWD, host, MaxConfig)
-		if safefs.Gone(err) || errors.Is(err, safefs.ErrSpecial) {
-			continue
-		}
-		file := j.configs.byPath[path]
-		content, details := file.Mend(config, j.configs.endFacts(plan, path, file.own))
-		if details != nil || err != nil {
-			mends = append(mends, Mend{File{path, content, mode}, host, details, err})
+	// The host's repositories come first, since their submodules go by them.
+	for _, own := range []bool{false, true} {
+		for _, path := range slices.Sorted(maps.Keys(j.configs.byPath)) {
+			file := j.configs.byPath[path]
+			if file.own != own {
+				continue
+			}
+			host, _ := plan.At(path).Host()
+			config, mode, err := safefs.ReadAt(unix.AT_FDCWD, host, MaxConfig)
+			if safefs.Gone(err) || errors.Is(err, safefs.ErrSpecial) {
+				continue
+			}
+			facts := j.configs.endFacts(plan, path, own)
+			if own && filepath.Base(host) == "config" {
+				facts.WorkTree, facts.Source = j.configs.source(filepath.Dir(host), mends)
+			}
+			if content, details := file.Mend(config, facts); details != nil || err != nil {
+				mends = append(mends, Mend{File{path, content, mode}, host, details, err})
+			}
 		}
 	}
 	return mends
+}
+
+// source returns the address of the submodule of the host's whose git directory dir is, and its superproject's work tree.
+func (c *configs) source(dir string, mends []Mend) (top, address string) {
+	workTree := cmp.Or(gitdir.Repo{Dir: dir, Common: dir}.WorkTree(), strings.TrimSuffix(dir, "/.git"))
+	top, repo := gitdir.Enclosing(filepath.Dir(workTree), c.host.User().Home)
+	if top == "" || c.host.Recorded(repo.Common) == nil {
+		return "", ""
+	}
+	// What cannot be read lists no submodule.
+	modules, _ := gitdir.ReadConfig(top + "/.gitmodules")
+	config, _ := gitdir.ReadConfig(repo.Common + "/config")
+	if i := slices.IndexFunc(mends, func(m Mend) bool { return m.Host == repo.Common+"/config" }); i >= 0 {
+		config, _ = gitdir.ParseConfig(string(mends[i].Content))
+	}
+	path, _ := safefs.Rel(top, workTree)
+	return top, rules.ModuleSource(config, modules, top, path)
 }
 
 func (c *configs) endFacts(plan *mounts.Plan, path string, own bool) rules.EndFacts {
