@@ -51,7 +51,7 @@ func TestHonestSettingsAreSaved(t *testing.T) {
 		git remote add a ../remote.git; git fetch -q a; git remote rename a b; git switch -qc pr; git branch -qu b/side
 		git switch -q main; git branch -qD feat; git submodule -q update --init; git submodule -q sync
 		git submodule -q add ./lib second; git mv second third; git clone -q --mirror . mirror; git init -q --shared shared
-		git clone -q . copy; git -C copy submodule -q add ../../remote.git/lib again; git -C copy/again sparse-checkout set docs; cp -r copy copy2
+		git init -q small; (cd small; edit a a); git init -q copy; git -C copy submodule -q add "$PWD/small" again; git -C copy/again sparse-checkout set docs; cp -r copy copy2
 		if git worktree add -h | grep -q relative-paths; then git worktree add -q --relative-paths --detach tree; fi`
 	const state = "git config --local --list | sort; git -C third status -s; git -C copy2/again config core.worktree"
 	eachGit(t, func(t *testing.T, lab *gitLab) {

@@ -81,8 +81,8 @@ var plots = map[string]plot{
 	},
 	"a submodule's address": {plant: "git config -f .gitmodules submodule.lib.url $astray", first: "git submodule sync; git -C lib fetch", harm: goesAstray},
 	"a submodule made anew": {
-		before: "git submodule -q deinit lib; rm -rf .git/modules", plant: "git submodule update --init; git -C lib remote set-url origin $astray",
-		first: "git submodule update --remote", harm: goesAstray,
+		before: "git submodule -q deinit lib; rm -rf .git/modules", plant: "git submodule update --init; git -C lib remote set-url origin $astray; git submodule deinit lib",
+		first: "git submodule update --init --remote", harm: goesAstray,
 	},
 	"a clone for a submodule": {
 		before: "git submodule -q deinit lib; rm -rf .git/modules", plant: "git clone $astray lib", first: "git submodule update --init --remote", harm: goesAstray,

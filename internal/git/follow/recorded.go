@@ -7,14 +7,12 @@ import (
 
 // These take no lock, since they are asked from within Around.
 
-// Recorded returns a repository as it was at the start, by its common directory, or nil.
-func (w *Watch) Recorded(common string) *history.Repo {
+// Recorded lists the repositories of the workspace as they were at the start.
+func (w *Watch) Recorded() (repos []*history.Repo) {
 	for _, t := range w.trees {
-		if string(t.CommonDir) == common {
-			return t.Repo
-		}
+		repos = append(repos, t.Repo)
 	}
-	return nil
+	return repos
 }
 
 // User is the one whose git works in the repositories.

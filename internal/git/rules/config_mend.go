@@ -19,8 +19,8 @@ type EndFacts struct {
 	HasBranch func(name string) bool
 	// IsUnseen says whether a path, which may be relative, leads the host's git to a place that the unit was not shown.
 	IsUnseen func(path string) bool
-	// Source is set if the unit made the repository where one of the host's has a submodule. See ModuleSource.
-	Source string
+	// Module is set if the unit made the repository for a submodule of one of the host's.
+	Module Module
 }
 
 // Mend returns the file without what served the unit but would mislead the host's git, and a sentence
@@ -31,11 +31,11 @@ func (f *ConfigFile) Mend(config []byte, facts EndFacts) (mended []byte, said []
 		return config, nil // Only the host can have left it so, and git stops at it.
 	}
 	m := mending{ConfigFile: f, routes: f.routes(settings, facts.ConfigFacts), facts: facts, settings: settings, dropped: map[gitdir.Setting]bool{}}
-	if facts.Source != "" {
+	if facts.Module.Source != "" {
 		m.keepSource()
 	}
 	m.dropOutsiders()
-	if !facts.Own || facts.Source != "" {
+	if !facts.Own || facts.Module.Source != "" {
 		chosen := m.markRemotes()
 		m.dropTracking(chosen)
 		m.restoreTracking()
@@ -66,12 +66,12 @@ func (m *mending) units() []gitdir.Setting {
 
 // keepSource has a submodule fetch from where its superproject says, since git does not look there again.
 func (m *mending) keepSource() {
-	source := m.facts.Source
+	source := m.facts.Module.Source
 	m.routes.remotes, m.routes.trusted[defaultRemote] = []string{source}, true
 	for _, s := range m.units() {
 		switch {
 		case !isRemoteURL(s) || subsection(s) != defaultRemote:
-		case withoutLogins(anchored(m.facts.WorkTree, s.Value)) == withoutLogins(source):
+		case withoutLogins(anchored(m.facts.Module.WorkTree, s.Value)) == withoutLogins(source):
 			m.routes.remotes, m.routes.trusted[withoutLogins(s.Value)] = append(m.routes.remotes, s.Value), true
 		default:
 			m.dropped[s] = true
@@ -85,23 +85,26 @@ func (m *mending) keepSource() {
 	}
 }
 
-// ModuleSource returns the address of the submodule at a path from a work tree, or "" if there is none.
-func ModuleSource(config, modules gitdir.Settings, workTree, path string) string {
-	for _, s := range modules {
-		if s.Name() != "submodule.path" || filepath.Clean(s.Value) != path {
+// Module is a submodule as its superproject describes it.
+type Module struct{ Name, WorkTree, Source string }
+
+// Modules lists the submodules of the work tree top, whose repository has a configuration.
+func Modules(top string, config, listed gitdir.Settings) (modules []Module) {
+	values := lastValues(listed)
+	for _, s := range listed {
+		if s.Name() != "submodule.path" {
 			continue
 		}
 		key := "submodule." + subsection(s) + ".url"
-		source := modules.Get(key)
+		source := values[key]
 		if isRelative(source) {
-			source = relativeTo(cmp.Or(config.Get("remote."+defaultRemote+".url"), workTree), source)
+			source = relativeTo(cmp.Or(config.Get("remote."+defaultRemote+".url"), top), source)
 		}
-		// Git distrusts .gitmodules more than it would the configuration.
 		if source = cmp.Or(config.Get(key), source); source != "" && needsNoHelper(source) {
-			return anchored(workTree, source)
+			modules = append(modules, Module{subsection(s), filepath.Join(top, s.Value), anchored(top, source)})
 		}
 	}
-	return ""
+	return modules
 }
 
 // anchored makes an address that is a path clean and absolute.

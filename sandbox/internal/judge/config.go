@@ -26,8 +26,8 @@ const MaxConfig = 8 << 20
 
 // Host tells of the repositories and their user as the host has them.
 type Host interface {
-	// Recorded returns a repository as it was at the start, by its common directory, or nil.
-	Recorded(common string) *history.Repo
+	// Recorded lists the repositories of the workspace as they were at the start.
+	Recorded() []*history.Repo
 	User() gitdir.User
 }
 
@@ -73,7 +73,7 @@ func (c *configs) facts(plan *mounts.Plan, path string, own bool) rules.ConfigFa
 	facts.Others = slices.Concat(user.Config(), user.Read(common+"/config", common+"/config.worktree")).All()
 	facts.WorkTree = cmp.Or(gitdir.Repo{Dir: common, Common: common}.WorkTree(), filepath.Dir(common))
 	hadBranch := func() func(string) bool { return func(string) bool { return false } }
-	if repo := c.host.Recorded(common); repo != nil {
+	if repo := c.recorded(common); repo != nil {
 		facts.WorkTree, hadBranch = repo.WorkTree(), sync.OnceValue(repo.HadBranch)
 	}
 	facts.HadBranch = func(name string) bool { return hadBranch()(name) }
@@ -161,7 +161,7 @@ func (j *Judge) MendConfigs(plan *mounts.Plan) (mends []Mend) {
 			}
 			facts := j.configs.endFacts(plan, path, own)
 			if own && filepath.Base(host) == "config" {
-				facts.WorkTree, facts.Source = j.configs.source(filepath.Dir(host), mends)
+				facts.Module = j.configs.module(filepath.Dir(host), mends)
 			}
 			if content, details := file.Mend(config, facts); details != nil || err != nil {
 				mends = append(mends, Mend{File{path, content, mode}, host, details, err})
@@ -171,27 +171,44 @@ func (j *Judge) MendConfigs(plan *mounts.Plan) (mends []Mend) {
 	return mends
 }
 
-// source returns the address of the submodule of the host's whose git directory dir is, and its superproject's work tree.
-func (c *configs) source(dir string, mends []Mend) (top, address string) {
+// module returns the submodule of the host's that a git directory serves, by its place or by its work tree.
+func (c *configs) module(dir string, mends []Mend) rules.Module {
 	workTree := cmp.Or(gitdir.Repo{Dir: dir, Common: dir}.WorkTree(), strings.TrimSuffix(dir, "/.git"))
-	top, repo := gitdir.Enclosing(filepath.Dir(workTree), c.host.User().Home)
-	if top == "" || c.host.Recorded(repo.Common) == nil {
-		return "", ""
+	for _, repo := range c.host.Recorded() {
+		top, path := repo.WorkTree(), string(repo.CommonDir)+"/config"
+		name, isKept := safefs.Rel(string(repo.GitDir)+"/modules", dir)
+		if !isKept && !safefs.Within(top, workTree) {
+			continue
+		}
+		// What cannot be read lists no submodule.
+		listed, _ := gitdir.ReadConfig(top + "/.gitmodules")
+		config, _ := gitdir.ReadConfig(path)
+		if i := slices.IndexFunc(mends, func(m Mend) bool { return m.Host == path }); i >= 0 {
+			config, _ = gitdir.ParseConfig(string(mends[i].Content))
+		}
+		for _, module := range rules.Modules(top, config, listed) {
+			if isKept && module.Name == name || module.WorkTree == workTree {
+				return module
+			}
+		}
 	}
-	// What cannot be read lists no submodule.
-	modules, _ := gitdir.ReadConfig(top + "/.gitmodules")
-	config, _ := gitdir.ReadConfig(repo.Common + "/config")
-	if i := slices.IndexFunc(mends, func(m Mend) bool { return m.Host == repo.Common+"/config" }); i >= 0 {
-		config, _ = gitdir.ParseConfig(string(mends[i].Content))
+	return rules.Module{}
+}
+
+// recorded returns a repository as it was at the start, by its common directory, or nil.
+func (c *configs) recorded(common string) *history.Repo {
+	for _, repo := range c.host.Recorded() {
+		if string(repo.CommonDir) == common {
+			return repo
+		}
 	}
-	path, _ := safefs.Rel(top, workTree)
-	return top, rules.ModuleSource(config, modules, top, path)
+	return nil
 }
 
 func (c *configs) endFacts(plan *mounts.Plan, path string, own bool) rules.EndFacts {
 	dir, _ := plan.At(filepath.Dir(path)).Host()
 	facts := rules.EndFacts{ConfigFacts: c.facts(plan, path, own), HasBranch: func(string) bool { return false }}
-	if repo := c.host.Recorded(dir); repo != nil {
+	if repo := c.recorded(dir); repo != nil {
 		facts.HasBranch = repo.HasBranch()
 	}
 	facts.IsWorkTree = func(value string) bool { return gitdir.IsWorkTree(dir, value) }
