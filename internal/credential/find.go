@@ -155,7 +155,11 @@ func jsonAssignments(document string) (all []assignment) {
 
 // csvAssignments reads a table under a heading, as clouds hand out keys.
 func csvAssignments(table string) (all []assignment) {
+	const maxRows = 10 // More is data.
 	heading, rows, _ := strings.Cut(table, "\n")
+	if strings.Count(rows, "\n") > maxRows {
+		return nil
+	}
 	names := strings.Split(heading, ",")
 	for row := range strings.Lines(rows) {
 		cells := strings.Split(row, ",")

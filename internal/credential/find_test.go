@@ -15,8 +15,9 @@ const (
 func TestNamesOfFiles(t *testing.T) {
 	for want, names := range map[bool]string{
 		true: `.env .env.local prod.env .envrc .dev.vars id_rsa id_ed25519 deploy_key server.key key.pem AuthKey_1.p8 .npmrc .pypirc .netrc .git-credentials .pgpass
-			credentials credentials.json service-account.json client_secret_1.json my-project-0123456789ab.json secrets.yml prod.tfvars .vault-token token.txt kubeconfig`,
-		false: ".env.example .env.local.sample secrets.example.yml id_rsa.pub package.json main.go token.go secrets.py keyboard.json README.md Makefile .gitignore",
+			credentials credentials.json service-account.json client_secret_1.json my-project-0123456789ab.json secrets.yml prod.tfvars .vault-token token.txt kubeconfig
+			key.pem.bak prod.env~ config.json application-local.yml docker-compose.override.yml terraform.tfstate.backup`,
+		false: ".env.example .env.local.sample secrets.example.yml id_rsa.pub package.json main.go token.go secrets.py keyboard.json README.md Makefile .gitignore main.go.orig .bak ~",
 	} {
 		for name := range strings.FieldsSeq(names) {
 			if MayHold(name) != want {

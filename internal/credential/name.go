@@ -11,6 +11,10 @@ import (
 func MayHold(name string) bool {
 	extension := filepath.Ext(name)
 	switch {
+	case strings.HasSuffix(name, "~"):
+		return MayHold(strings.TrimRight(name, "~"))
+	case extension == ".bak" || extension == ".old" || extension == ".orig" || extension == ".backup" || extension == ".local":
+		return MayHold(strings.TrimSuffix(name, extension))
 	case IsDotenv(name):
 		return !IsTemplate(name)
 	case isKeptBy(name):
@@ -35,19 +39,20 @@ func isKeptBy(name string) bool {
 	switch name {
 	case ".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml", ".bunfig.toml", ".pypirc", "pip.conf", ".netrc", "_netrc", ".pgpass", ".my.cnf",
 		".s3cfg", ".boto", ".dockercfg", ".terraformrc", ".sentryclirc", ".databrickscfg", ".gitconfig", ".gitmodules", "rclone.conf", "hosts.yml",
-		"auth.json", "auth.toml", "local.settings.json", "settings.local.json", ".mcp.json", "mcp.json", "settings.xml", "nuget.config", "NuGet.Config",
-		"gradle.properties", "local.properties", "sentry.properties", "terraform.tfstate.backup", "mise.local.toml", ".mise.local.toml":
+		"auth.json", "auth.toml", ".mcp.json", "mcp.json", "settings.xml", "nuget.config", "NuGet.Config",
+		"gradle.properties", "sentry.properties", "appsettings.Development.json", "database.yml", "wp-config.php",
+		"config", "config.json", "config.yml", "config.yaml", "config.toml", "config.ini":
 		return true
 	}
 	return false
 }
 
-// tells says whether a name in lower case has a word for a credential.
+// tells says whether a name in lower case has a word for a credential, or for settings that stay on one machine.
 func tells(name string) bool {
 	for word := range strings.FieldsFuncSeq(name, func(r rune) bool { return r < 'a' || r > 'z' }) {
 		switch strings.TrimSuffix(word, "s") {
 		case "secret", "credential", "cred", "token", "password", "passwd", "pas", "key", "apikey", "accesskey", "privatekey", "keyfile", "keystore",
-			"serviceaccount", "serviceaccountkey", "account", "sa", "adminsdk", "kubeconfig", "rsa", "dsa", "ecdsa":
+			"serviceaccount", "serviceaccountkey", "account", "sa", "adminsdk", "kubeconfig", "rsa", "dsa", "ecdsa", "local", "override":
 			return true
 		}
 	}

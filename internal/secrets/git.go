@@ -116,12 +116,23 @@ func isTestData(path string) bool {
 	return false
 }
 
-// blobID is the ID, of so many bytes, that git gives to content.
-func blobID(content []byte, size int) string {
+// isTrackedAs says whether the index has this content for the file.
+func (f *file) isTrackedAs(content []byte) bool {
+	if f.tracked == "" {
+		return false
+	}
 	hash := sha1.New()
-	if size == sha256.Size {
+	if len(f.tracked) == sha256.Size {
 		hash = sha256.New()
 	}
 	fmt.Fprintf(hash, "blob %d\x00%s", len(content), content)
-	return string(hash.Sum(nil))
+	return string(hash.Sum(nil)) == f.tracked
+}
+
+func isCommitted(path string, content []byte) bool {
+	f := &file{path: path}
+	for _, tree := range byWorkTree([]*file{f}) {
+		tree.noteTracked()
+	}
+	return f.isTrackedAs(content)
 }

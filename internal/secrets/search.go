@@ -25,6 +25,10 @@ const (
 	// Files that are not named like ones with credentials are mostly something else, so less is spent on them.
 	maxText      = 256 << 10
 	maxTextTotal = 32 << 20
+	// entryCost makes many small files reach that bound too.
+	entryCost = 8 << 10
+	// maxOptional bounds the hidden files of any name that are looked at again, and the tracked files that are read.
+	maxOptional = 200
 )
 
 // Places are the host's files in which credentials may lie. All paths are absolute, and lead through no link.
@@ -159,19 +163,22 @@ func (b *Bundle) search(files []*file) (err error) {
 		return known || f.role != other && credential.IsTemplate(f.path)
 	})
 	for _, f := range withoutFixtures(files, b.workspace) {
-		isText := f.role == other || f.role == hidden && !credential.MayHold(filepath.Base(f.path))
-		if isText && b.textRead > maxTextTotal {
+		name := filepath.Base(f.path)
+		isText := f.role == other || f.role == hidden && !credential.MayHold(name)
+		isSource := f.tracked != "" && !credential.IsDotenv(name)
+		if isText && b.textRead > maxTextTotal || isSource && len(b.watched.files) > maxOptional {
 			continue
 		}
 		readErr := b.read(f)
 		if isText {
-			b.textRead += min(f.stamp.size, maxText)
-		} else {
+			b.textRead += max(min(f.stamp.size, maxText), entryCost)
+		}
+		if !isText || f.role == hidden && len(b.watched.files) < maxOptional {
 			b.watch(f)
 		}
 		// A unit has the caller's rights, so it could not have read such a file either.
 		unreadable := safefs.Gone(readErr) || errors.Is(readErr, fs.ErrPermission)
-		if readErr != nil && !unreadable && f.role == hidden && credential.IsDotenv(filepath.Base(f.path)) {
+		if readErr != nil && !unreadable && f.role == hidden && credential.IsDotenv(name) {
 			err = fmt.Errorf("cannot look for credentials in a hidden file: %w", readErr)
 		}
 	}
@@ -186,7 +193,7 @@ func (b *Bundle) read(f *file) error {
 		return nil
 	}
 	limit := int64(maxSettings)
-	if f.role == other {
+	if f.role == other || f.role == hidden && !credential.MayHold(filepath.Base(f.path)) {
 		limit = maxText
 	}
 	raw, _, err := safefs.ReadAt(unix.AT_FDCWD, f.path, limit)
@@ -194,7 +201,7 @@ func (b *Bundle) read(f *file) error {
 		return err
 	}
 	content := decode(raw)
-	found := f.credentials(content, f.tracked != "" && f.tracked == blobID(raw, len(f.tracked)))
+	found := f.credentials(content, f.isTrackedAs(raw))
 	if f.first == "" && len(found) > 0 && len(content) <= maxText {
 		f.first = content
 	}
@@ -211,80 +218,28 @@ func decode(raw []byte) string {
 // credentials judges a version of the file. Committed says that git has the same.
 func (f *file) credentials(content string, committed bool) []credential.Found {
 	name := filepath.Base(f.path)
+	isData := len(content) > maxFile && !credential.IsDotenv(name) && !strings.Contains(name, ".tfstate")
 	find, least := credential.Find, credential.Likely
 	switch {
 	case f.role == hidden && credential.IsDotenv(name):
 		least = credential.Possible
-	case f.role == other || f.role == hidden && !isSettings(name):
+	case f.role == other || f.role == hidden && !isSettings(name) || isData && !committed:
 		find, least = credential.Scan, credential.Strong
 	case committed && (credential.IsDotenv(name) || name[0] == '.'):
 		least = credential.Strong
 	case committed:
 		find, least = credential.Scan, credential.Certain
+	case f.role == named && f.tracked != "" && !credential.IsDotenv(name):
+		least = credential.Strong
 	}
 	found := slices.DeleteFunc(find(f.path, content), func(c credential.Found) bool { return c.Certainty < least })
 	if f.role != named {
 		return found
 	}
-	return withoutPublic(f.path, found)
+	return f.withoutPublic(found)
 }
 
 // isSettings says whether a file has names and values, and is no program or prose.
 func isSettings(name string) bool {
 	return credential.MayHold(name) || slices.Contains([]string{"", name, ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".config", ".properties", ".txt", ".xml"}, filepath.Ext(name))
-}
-
-// withoutPublic leaves alone what the files beside one show to everybody: the
-// values of a template, and the lines that a key shares with its certificate.
-func withoutPublic(path string, found []credential.Found) []credential.Found {
-	if len(found) == 0 {
-		return nil
-	}
-	const maxBeside = 32
-	hasKey := slices.ContainsFunc(found, isKey)
-	var templates, public []string
-	entries, _ := safefs.List(filepath.Dir(path)) // Then nothing is known to be public.
-	for _, entry := range entries {
-		isTemplate := credential.IsTemplate(entry.Name) && (credential.IsDotenv(entry.Name) || credential.MayHold(entry.Name[:strings.IndexByte(entry.Name+".", '.')]))
-		isPublic := hasKey && slices.Contains([]string{".pub", ".pem", ".crt", ".cer", ".csr"}, filepath.Ext(entry.Name))
-		if !isTemplate && !isPublic || len(templates)+len(public) == maxBeside {
-			continue
-		}
-		content, _, _ := safefs.ReadAt(unix.AT_FDCWD, safefs.Join(filepath.Dir(path), entry.Name), maxFile)
-		if isTemplate {
-			templates = append(templates, decode(content))
-		} else {
-			public = append(public, publicText(string(content)))
-		}
-	}
-	var kept []credential.Found
-	for _, c := range found {
-		if isKey(c) {
-			c.Value = joinIfShared(c.Value, strings.Join(public, "\n"))
-		}
-		if c.Certainty == credential.Certain || !slices.ContainsFunc(templates, func(t string) bool { return strings.Contains(t, c.Value) }) {
-			kept = append(kept, c)
-		}
-	}
-	return kept
-}
-
-const pemBegin = "-----BEGIN "
-
-func isKey(c credential.Found) bool { return strings.HasPrefix(c.Value, pemBegin) }
-
-// publicText is a file without its private keys and its line breaks.
-func publicText(content string) string {
-	blocks := slices.DeleteFunc(strings.Split(content, pemBegin), func(block string) bool { return strings.Contains(block, "PRIVATE KEY") })
-	return strings.Join(strings.Fields(strings.Join(blocks, "")), "")
-}
-
-// joinIfShared puts a key on one line if one of its lines is public, since the redactor takes each line for a secret.
-// It still finds the whole key, and every run of its private half.
-func joinIfShared(key, public string) string {
-	lines := strings.Split(key, "\n")
-	if slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(public, strings.TrimRight(line, "=")) }) && !strings.Contains(key, ":") {
-		return strings.Join(lines, " ")
-	}
-	return key
 }

@@ -79,7 +79,8 @@ func TestFixturesAndTemplatesAreNoCredentials(t *testing.T) {
 		echo "TOKEN=$(token 0)" >tests/.env; echo "TOKEN=$(token 1)" >.env.example; echo "{\"token\": \"$(token 2)\"}" >tokens.json
 		printf 'TOKEN=%s\nPASSWORD=shared-by-all\n' $(token 3) >app/.env; echo PASSWORD=shared-by-all >edited.env; git add -A
 		echo PASSWORD=made-up-4Rt7 >edited.env; cat .env.example >.env; echo "KEY=$(token 4)" >>.env; token 5 >app/deep/master.key
-		echo "TOKEN=$(token 6)" >tests/.env.local; token 7 >cache/mod/x/y/testdata/a.key`)
+		echo "TOKEN=$(token 6)" >tests/.env.local; token 7 >cache/mod/x/y/testdata/a.key
+		until [ tests/.env.example -nt tests/.env.local ]; do cp tests/.env.local tests/.env.example; done; touch .env.example`)
 	b := h.gather(Places{})
 	h.wantRedacted(b, "3456")
 	if got := b.Set.String("shared-by-all made-up-4Rt7"); got != "shared-by-all [REDACTED:PASSWORD]" {

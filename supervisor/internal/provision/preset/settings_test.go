@@ -142,7 +142,7 @@ func TestARepositorysHooksMountNothing(t *testing.T) {
 	m.write("work/.claude/settings.local.json", hookSettings("PreToolUse", `"$CLAUDE_PROJECT_DIR"/scripts/check.sh`))
 	u := m.start("claude-code")
 	has(t, u.everything(), "!private")
-	has(t, u.notes(), "will not work: it needs ~/bin/deploy.sh", "--protect scripts/check.sh")
+	has(t, u.notes(), "will not work: it needs ~/bin/deploy.sh", "!--protect scripts/check.sh")
 	m.write("work/.claude/settings.json", hookSettings("PreToolUse", "~/bin/deploy.sh"))
 	_, err := m.plan(shellIn("claude-code"))
 	has(t, fmt.Sprint(err), "--mount")
