@@ -198,7 +198,7 @@ func namesPassword(words []string, value string) bool {
 	if strings.Trim(value, "0123456789.") == "" {
 		return hasAny([]string{last}, "PASSWORD", "PASS", "PWD")
 	}
-	if hasAny(words, "API", "ACCESS", "MASTER", "SIGNING", "ENCRYPTION", "LICENSE", "APIKEY") || len(value) >= minChosenKey && isMixed(value) {
+	if hasAny(words, "API", "ACCESS", "MASTER", "SIGNING", "ENCRYPTION", "LICENSE", "APIKEY") || len(value) >= minChosenKey && isMixed(value) && !strings.Contains(value, " ") {
 		return true
 	}
 	return slices.ContainsFunc(words, func(word string) bool {

@@ -11,10 +11,10 @@ const pemBegin = "-----BEGIN "
 func scan(text string) []Found {
 	found := privateKeys(text)
 	for line := range strings.Lines(text) {
-		if strings.Contains(line, "://") {
+		if strings.Contains(line, "://") && (strings.ContainsAny(line, "@?") || strings.Contains(line, "hooks")) {
 			for _, f := range inURLs(line) {
 				// Prose links to much that looks random.
-				if f.Certainty >= Strong || strings.Contains(line, f.Value+"@") || strings.Contains(line, "hooks") {
+				if f.Certainty >= Strong && hasToken(f.Value) || strings.Contains(line, ":"+f.Value+"@") || strings.Contains(line, "hooks") {
 					found = append(found, f)
 				}
 			}
@@ -23,7 +23,7 @@ func scan(text string) []Found {
 			for end = start; end < len(line) && inTokens[line[end]]; {
 				end++
 			}
-			if end-start < minRandom {
+			if token := line[start:end]; len(token) < minRandom || !strings.ContainsAny(token, "0123456789") && !isIssued(token) {
 				continue
 			}
 			for end < len(line) && line[end] == '=' {
@@ -45,6 +45,10 @@ var inTokens = func() (table [256]bool) {
 // afterName judges a token by the last word of the text before it.
 func afterName(before, token string) (found []Found) {
 	const maxName = 80
+	// A shell's ${NAME:-default} leaves a dash.
+	if token = strings.TrimLeft(token, "-"); !hasToken(token) && !isIssued(token) {
+		return nil
+	}
 	before = strings.TrimRight(before[max(len(before)-maxName, 0):], " \t\"'`=:>(")
 	name := before[strings.LastIndexFunc(before, func(r rune) bool { return r > '~' || !inTokens[r] || r == '/' })+1:]
 	words := wordsOf(name)
@@ -54,9 +58,8 @@ func afterName(before, token string) (found []Found) {
 	if name = strings.TrimLeft(name, "-"); !slices.ContainsFunc(wordsOf(name), secretWord) {
 		name = ""
 	}
-	// A shell's ${NAME:-default} leaves a dash.
-	for _, f := range inToken(words, strings.TrimLeft(token, "-")) {
-		if f.Certainty == Certain || f.Certainty == Strong && hasToken(f.Value) {
+	for _, f := range inToken(words, token) {
+		if f.Certainty >= Strong {
 			found = append(found, Found{name, f.Value, f.Certainty})
 		}
 	}

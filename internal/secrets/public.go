@@ -72,7 +72,12 @@ func publicText(content string) string {
 // It still finds the whole key, and every run of its private half.
 func joinIfShared(key, public string) string {
 	lines := strings.Split(key, "\n")
-	if slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(public, strings.TrimRight(line, "=")) }) && !strings.Contains(key, ":") {
+	shared := func(line string) bool {
+		// The redactor finds the start of a line too, but no line of a few characters.
+		const lineStart, shortest = 40, 8
+		return len(line) >= shortest && strings.Contains(public, strings.TrimRight(line[:min(len(line), lineStart)], "="))
+	}
+	if slices.ContainsFunc(lines, shared) && !strings.Contains(key, ":") {
 		return strings.Join(lines, " ")
 	}
 	return key

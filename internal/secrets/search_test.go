@@ -90,12 +90,13 @@ func TestFixturesAndTemplatesAreNoCredentials(t *testing.T) {
 
 func TestAKeysCertificateStaysReadable(t *testing.T) {
 	h := newHost(t)
-	h.run(`ssh-keygen -q -t ecdsa -N '' -f id_ecdsa; ssh-keygen -q -t rsa -b 2048 -m PEM -N '' -f id_rsa; ssh-keygen -e -m PKCS8 -f id_rsa >public.pem`)
+	h.run(`ssh-keygen -q -t ecdsa -N '' -f id_ecdsa; ssh-keygen -q -t rsa -b 2048 -m PEM -N '' -f id_rsa; ssh-keygen -e -m PKCS8 -f id_rsa >public.pem
+		ssh-keygen -q -t ed25519 -N '' -C me@example.com -f id_ed25519`)
 	b := h.gather(Places{})
 	if public := h.run("cat *.pub public.pem"); b.Set.String(public) != public {
 		t.Error(b.Set.String(public))
 	}
-	if got := b.Set.String(h.run("cat id_ecdsa id_rsa; sed -n 15p id_rsa")); got != "[REDACTED:id_ecdsa]\n[REDACTED:id_rsa]\n[REDACTED:id_rsa]\n" {
+	if got := b.Set.String(h.run("cat id_ecdsa id_rsa; sed -n 15p id_rsa; sed -n 3p id_ed25519")); got != "[REDACTED:id_ecdsa]\n[REDACTED:id_rsa]\n[REDACTED:id_rsa]\n[REDACTED:id_ed25519]\n" {
 		t.Error(got)
 	}
 }
@@ -140,6 +141,9 @@ func TestTheUsersChangesAreFollowedAndTheUnitsAreNot(t *testing.T) {
 	h.wantRedacted(b, "0123")
 	<-b.startWalk()
 	h.wantRedacted(b, "01234")
+	h.run(`echo "OTHER_TOKEN=$(token 7)" >>own.env`)
+	b.Look()
+	h.wantRedacted(b, "012347")
 }
 
 func TestTooManyKeysCrowdOutNoPassword(t *testing.T) {

@@ -82,11 +82,16 @@ func (b *Bundle) Wrote(path string) {
 	w.writes[path] = time.Now()
 }
 
+// unitWrote is true only once for each change, so that it cannot stand for the user's next one.
 func (b *Bundle) unitWrote(f *file) bool {
 	w := &b.watched
 	w.writesMu.Lock()
 	defer w.writesMu.Unlock()
-	return time.Unix(0, f.stamp.changed).Before(w.writes[f.path].Add(writeTime))
+	wrote := time.Unix(0, f.stamp.changed).Before(w.writes[f.path].Add(writeTime))
+	if f.stamp.size > 0 {
+		delete(w.writes, f.path)
+	}
+	return wrote
 }
 
 // Current returns the set for what the unit says now. Besides a look, it may take a walk of the workspace.

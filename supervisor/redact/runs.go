@@ -21,6 +21,8 @@ const (
 	minEncodedRuns, maxEncodedRuns = 2 * fragment, 512
 	// minShortened is the fewest bytes on each side of the dots in "abcdefg...tuvwxyz".
 	minShortened = 7
+	// The start of a key's line is sought at every lineStep-th length.
+	minLineStart, lineStep, maxKeyLine = 40, 5, 76
 )
 
 // addRuns adds the long runs of a secret, less what it has in common with honest text.
@@ -34,10 +36,25 @@ func (p *patterns) addRuns(value string) {
 		for _, key := range keys {
 			p.addRunsOf(key, slices.Repeat([]bool{true}, len(key)), false, false)
 		}
+		if len(keys) > 0 {
+			p.addLineStarts(text)
+		}
 		phrase := rest == value && !strings.ContainsAny(value, "\r\n;") && !strings.Contains(value, "://") && !isJWT(value)
 		p.addRunsOf(rest, telling(rest), phrase, minEncodedRuns <= len(value) && len(value) <= maxEncodedRuns)
 	}
 	p.addShortened(value)
+}
+
+// addLineStarts adds most of each line of a key, be it private or not, as "cut" or a narrow pane would leave it.
+func (p *patterns) addLineStarts(key string) {
+	for line := range strings.Lines(key) {
+		if line = strings.TrimSpace(line); len(line) > maxKeyLine || strings.Contains(line, armour) {
+			continue
+		}
+		for end := minLineStart; end < len(line); end += lineStep {
+			p.add(asPlain, []byte(line[:end]))
+		}
+	}
 }
 
 // addRunsOf adds the shortest run from each byte on. None starts inside a word of

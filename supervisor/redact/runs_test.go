@@ -117,6 +117,9 @@ func TestRunsOfAKeyLeaveItsPublicHalfReadable(t *testing.T) {
 		if got := set.String(cut.String()); len(stretches) != 1 || len(stretches[0]) < 40 || longestLeft(got, stretches[0]) >= fragment {
 			t.Errorf("%q was left of %q", got, stretches)
 		}
+		if got := compile(t, Secret{Name: "K", Value: key}).String(cut.String()); !strings.Contains(got, "-----\n+[REDACTED:K]\n") {
+			t.Errorf("cut lines: %s", got)
+		}
 	}
 }
 

@@ -206,6 +206,7 @@ func TestOtherFormats(t *testing.T) {
 	rows := []row{
 		{staged + notes, "git stash -qu; rm b", ""},
 		{notes, "cp -r notes docs; rm -r notes", ""},
+		{"git sparse-checkout set --sparse-index other", "git sparse-checkout add src", ""},
 		{stashes + onTopic + garbage, "git rebase -q main; git stash pop; git gc -q --prune=now", ""},
 		{staged + "c b; " + dirty, "git reset -q --hard HEAD~1", "1 commit of main; " + lostA},
 		{stashes, "git stash drop stash@{1}", "1 stash"},

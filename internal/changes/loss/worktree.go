@@ -48,14 +48,15 @@ type listing struct {
 }
 
 func parseIndex(data []byte, dir subtree, idSize int) *index {
-	const modifiedAt, modeAt, sizeAt, submodule, smallestEntry = 8, 24, 36, 0o160000, 80
+	const modifiedAt, modeAt, sizeAt, directory, smallestEntry = 8, 24, 36, 0o040000, 80
 	x := &index{entries: make(map[string]indexEntry, len(data)/smallestEntry)}
 	if info, err := fs.Stat(dir, "index"); err == nil {
 		x.written = info.ModTime().UnixNano()
 	}
 	for e, err := range gitdir.IndexEntries(data, idSize) {
 		word := func(at int) uint32 { return binary.BigEndian.Uint32(e.Stat[at:]) }
-		if err == nil && word(modeAt) != submodule {
+		// A submodule has this bit too, as the directories of a sparse index do.
+		if err == nil && word(modeAt)&directory == 0 {
 			modified := int64(word(modifiedAt))*1e9 + int64(word(modifiedAt+4))
 			x.entries[string(e.Name)] = indexEntry{blobOf(e.ID), modified, word(sizeAt), e.Stage != 0}
 		}
