@@ -46,6 +46,9 @@ func (p *Plan) access(path string) Access {
 		a.Source = host
 	}
 	r, refused := at.Refusal()
+	if hide, hidden := at.Hidden(host); hidden && (refused || safefs.Trace(host).Info.Type != dirType) {
+		r, refused = hide, true
+	}
 	switch {
 	case host == "":
 		a.State = Unmounted

@@ -46,7 +46,7 @@ func (l *Layout) Revise(ctx context.Context, earlier *Plan, news News) (*Plan, e
 	steps := []func(*scan) error{p.guardMatches, p.guardRepos, p.guardTops, p.guardSources}
 	if i := slices.IndexFunc(l.binds, func(b bind) bool { return b.Target == news.Added }); i >= 0 {
 		s.run(l.root(&l.binds[i]))
-		s.sockets, steps = append(s.sockets, boundSockets()...), append(steps, p.guardDenied, p.guardSockets)
+		s.sockets, steps = append(s.sockets, boundSockets()...), append(steps, p.hideUnwalked, p.guardDenied, p.guardSockets)
 	}
 	if s.err != nil {
 		return nil, s.err

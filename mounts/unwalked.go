@@ -6,6 +6,7 @@ import (
 
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/policy"
 )
 
 // No walk goes among packages, or far down a mount. A broker judges by name what the rules match there.
@@ -21,6 +22,22 @@ func (at Place) Unwalked() (r Refusal, packages, ok bool) {
 	return r, at.unwalked.hold == inPackages, true
 }
 
+// Hidden returns the rule that hides the file at the path, wherever that lies. Host is the file's path on the host.
+func (at Place) Hidden(host string) (Refusal, bool) {
+	if r, guarded := at.Refusal(); guarded && r.Kind >= Hide {
+		return r, true
+	}
+	r, _, matches := at.Unwalked()
+	return r, matches && r.Kind == Hide && !published(host, r.Rule)
+}
+
+func published(host string, rule policy.Rule) bool {
+	return pattern.Published(rule.Pattern, filepath.Base(host), func() []byte {
+		text, _ := safefs.ReadFile(host, pattern.MaxCertificates) // What cannot be read is hidden.
+		return text
+	})
+}
+
 // MayHide says whether Unwalked can find anything hidden at or below the path.
 func (at Place) MayHide() bool {
 	return at.unwalked != nil && at.unwalked.Kind == Hide || slices.ContainsFunc(at.cursors, func(c cursor) bool {
@@ -28,9 +45,9 @@ func (at Place) MayHide() bool {
 	})
 }
 
-// hideUnwalked walks those places after all for a unit without a broker, in which only a mount can hide a file.
+// hideUnwalked walks those places after all where no broker judges the changes, so that only a mount can hide a file.
 func (p *planner) hideUnwalked(s *scan) error {
-	if p.options.Broker || len(p.policy.Hide) == 0 {
+	if p.options.Broker && !p.staged() || len(p.policy.Hide) == 0 {
 		return nil
 	}
 	search := func(dir string, cursor pattern.Cursor, why func(rule int) reason) error {
@@ -52,7 +69,7 @@ func (p *planner) hideUnwalked(s *scan) error {
 	rules := compileTrees(p.patternRules(), asItIs)
 	cursor := rules.only(func(r treeRule) bool { return r.From == UsersTree && r.Why.Kind == Hide }).Deep()
 	for dir := range p.knownTops {
-		if safefs.Within(p.policy.Workspace, dir) {
+		if p.options.Broker || safefs.Within(p.policy.Workspace, dir) {
 			continue
 		}
 		if err := search(dir, cursor, func(i int) reason { return rules.reasons[i] }); err != nil {
@@ -73,11 +90,7 @@ func (p *planner) hideUnpublished(path string, why reason) error {
 			return err
 		}
 	}
-	content := func() []byte {
-		text, _ := safefs.ReadFile(path, pattern.MaxCertificates) // What cannot be read is hidden.
-		return text
-	}
-	if err == nil || pattern.Published(why.Rule.Pattern, filepath.Base(path), content) {
+	if err == nil || published(path, why.Rule) {
 		return nil
 	}
 	return p.guard(path, why)

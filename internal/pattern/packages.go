@@ -22,6 +22,8 @@ func Published(pattern, name string, content func() []byte) bool {
 	switch extension := path.Ext(name); {
 	case path.Base(pattern) == name:
 		return false
+	case credential.IsTemplate(name):
+		return true
 	case extension == ".pem" || extension == ".crt":
 		text := content()
 		blocks := bytes.Count(text, []byte("-----BEGIN "))

@@ -155,3 +155,22 @@ func TestAHiddenNameIsHiddenWhereverTheUnitSees(t *testing.T) {
 		read(".env~ ../sibling/.env ../../.env", "--hide", ".env").Prints("example\n")
 	})
 }
+
+func TestTrackedHiddenFilesInAWorktreeOfTheUnits(t *testing.T) {
+	withEachGit(t, "echo example >.env.example; echo use >.envrc; touch code;"+firstCommit, func(t *testing.T, r *rig.Rig, flags []string) {
+		r.Shell(`set -e; git worktree add -q w; git clone -q . c
+			for tree in w c; do cat $tree/.env*; echo new >$tree/code; git -C $tree commit -qam new; git -C $tree show --name-only --format=; done`,
+			append(flags, "--hide", "**/.env*")...).Want(0).Prints("code\ncode\n")
+		wantNothingFound(r)
+		wantText(t, "the host's view", r.Host("cat w/.env*; git -C w status --porcelain"), "example\nuse\n")
+	})
+}
+
+func TestASubmoduleFollowsItsSuperproject(t *testing.T) {
+	r := mountsRig(t, "mkdir ../lib; (cd ../lib; echo one >.envrc;"+firstCommit+`git switch -qc side; echo two >.envrc; git commit -qam two; git switch -q main);`+
+		firstCommit+`git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm one
+		git switch -qc side; git -C lib checkout -q origin/side; git commit -qam two; git switch -q main; git submodule -q update`)
+	r.Shell("git switch -q side; git submodule -q update; cat lib/.envrc; git status --porcelain").Want(0).Prints("two\n")
+	wantNothingFound(r)
+	r.Shell(`cd lib; git update-index --cacheinfo 100644,$(echo own | git hash-object -w --stdin),.envrc; git checkout-index -af; git reset -q; cat .envrc`).Prints("two\n")
+}

@@ -72,6 +72,9 @@ func (w *Watch) followAdded(c *fileop.Change, r mounts.Refusal, drafts *draft.Qu
 		if err == nil {
 			err = w.installAdded(f, history.Content{Mode: mode, Data: data}, umask)
 		}
+		if err == nil && r.Kind == mounts.Hide {
+			w.unit.Copied(dropped.Path)
+		}
 		if err != nil {
 			dropped.Detail = err.Error()
 			w.unit.Record(dropped)

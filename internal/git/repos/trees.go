@@ -106,7 +106,7 @@ func (t *Tracker) InClone(path string) bool {
 }
 
 // stores matches the host's paths at which package managers and build tools keep what they fetch.
-var stores = regexp.MustCompile(`(?i)([/._-](caches?|store)|/(ccache|sccache|gomodcache|pkg/mod)|` +
+var stores = regexp.MustCompile(`(?i)([/._-](caches?|store)|/(ccache|sccache|gomodcache|pkg/mod|pkgs|deps)|` +
 	`/\.(npm|bun|deno|yarn|cargo|rustup|m2|gradle|ivy2|nuget|gem|conda|conan2?|composer|hex|opam|stack|cabal))(/|$)`)
 
 // AmongPackages says whether what lies at a path comes and goes with packages: under vendor and the like, or in a cache.

@@ -41,6 +41,15 @@ func (t *Tracker) AddWritten(entry *fileop.Entry, bind mounts.Bind, by Writer) {
 	}
 }
 
+// AddCopy remembers that a file in a worktree of the unit's was checked out of a commit.
+func (t *Tracker) AddCopy(path string) {
+	if info, err := t.files.Stat(fileop.At(path)); err == nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.written[info.ID] = ItsGit
+	}
+}
+
 // Writer says what AddWritten was told of a file.
 func (t *Tracker) Writer(file safefs.ID) Writer {
 	t.mu.RLock()

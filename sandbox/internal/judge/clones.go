@@ -28,7 +28,7 @@ func (q *question) guardInTree(n *name, r mounts.Refusal) (mounts.Refusal, bool)
 		r = held
 	}
 	top := q.repos.UnitsTree(r)
-	if top == "" || holds && top != r.Tree {
+	if top == "" || holds && (top != r.Tree || r.Via == "") {
 		r.Tree = ""
 		return r, true
 	}
@@ -42,6 +42,12 @@ func (q *question) guardInTree(n *name, r mounts.Refusal) (mounts.Refusal, bool)
 	q.decision.noted = true
 	isDefault := r.Kind == mounts.Protect && r.Rule.Origin.Source == policy.DefaultSource
 	return r, !isDefault && writerOf(q.Change) != repos.ItsGit
+}
+
+// rereads says whether git is reading a hidden file that it has checked out in a work tree of the unit's.
+// It would take an empty one for changed, and the unit learns nothing that "git show" would not tell it.
+func (q *question) rereads() bool {
+	return q.Look(q.files) == nil && q.repos.Writer(q.ID) == repos.ItsGit && command.Of(q.Caller.Argv()) != ""
 }
 
 func writerOf(c *fileop.Change) repos.Writer {

@@ -97,7 +97,7 @@ func (q *question) checkRead() error {
 			r, guarded = other, true
 		}
 	}
-	if guarded && r.Kind >= mounts.Hide {
+	if guarded && r.Kind >= mounts.Hide && !q.rereads() {
 		q.decision = Decision{Action: Hide, Refusal: &Refusal{Refusal: r, Path: q.Path}}
 		return nil
 	}
