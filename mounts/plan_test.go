@@ -294,3 +294,16 @@ func TestGuardedAndCredentials(t *testing.T) {
 		t.Errorf("credentials: %q", got)
 	}
 }
+
+func TestWhatSettingsFurtherDownBringIn(t *testing.T) {
+	dir := workspace(t, `mkdir web ../m; touch web/serve web/other ../m/more.md; echo @more.md >../m/CLAUDE.md
+		echo '{"mcpServers":{"a":{"command":"./serve"}}}' >web/.mcp.json`)
+	byDefault := policy.Origin{Source: policy.DefaultSource}
+	p := walked(t, &policy.Policy{
+		Workspace: dir, Protect: []policy.Rule{{Pattern: "**/.mcp.json", Origin: byDefault}, {Pattern: "**/CLAUDE.md", Origin: byDefault}},
+		Mounts: []policy.Mount{{Source: dir + "/../m", Target: "/m", Writable: true}},
+	})
+	if got := summary(p); got != "/m/CLAUDE.md:protected /m/more.md:protected web:pinned web/.mcp.json:protected web/serve:protected" {
+		t.Errorf("got %s", got)
+	}
+}

@@ -2,6 +2,7 @@ package mounts
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/imports"
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/pattern/glob"
@@ -114,7 +116,7 @@ func (p *planner) guardMatches(s *scan) error {
 		if err := p.guardAround(m.path, why); err != nil {
 			return err
 		}
-		if err := p.guardImports(m.path, why.Rule); err != nil {
+		if err := p.guardBroughtIn(m.path, why.Rule); err != nil {
 			return err
 		}
 	}
@@ -129,20 +131,33 @@ func (p *planner) guardMatches(s *scan) error {
 	return nil
 }
 
-// guardImports protects what a nested instruction file pulls in. The policy has rules for those at the root.
-func (p *planner) guardImports(file string, rule policy.Rule) error {
-	agent := imports.Agent(file)
-	if agent == "" || filepath.Dir(file) == p.policy.Workspace || rule.Origin.Source != policy.DefaultSource {
+// guardBroughtIn protects what a default's match has an agent read or run: the imports of
+// instructions, and the scripts that settings name. The policy has rules for those at the workspace's root.
+func (p *planner) guardBroughtIn(path string, rule policy.Rule) error {
+	if filepath.Dir(path) == p.policy.Workspace || rule.Origin.Source != policy.DefaultSource {
 		return nil
 	}
-	imported, err := imports.Of(file, p.options.Home)
-	for _, i := range imported {
-		if rel, inside := safefs.Rel(p.policy.Workspace, i.Path); inside && rel != "" && err == nil && !slices.Contains(p.policy.Lifted, glob.Literal(rel)) {
-			origin := policy.Origin{Source: i.From, Line: i.Line, Agent: agent}
-			err = p.guard(i.Path, reason{Kind: Protect, Rule: policy.Rule{Pattern: glob.Literal(rel), Origin: origin}})
+	var errs []error
+	guard := func(file string, origin policy.Origin) {
+		rel, inside := safefs.Rel(p.policy.Workspace, file)
+		if !inside {
+			rel = file
+		}
+		if rel != "" && p.view.writable(file) && !safefs.Within(path, file) && !slices.Contains(p.policy.Lifted, glob.Literal(rel)) {
+			errs = append(errs, p.protect(file, policy.Rule{Pattern: glob.Literal(rel), Origin: origin}))
 		}
 	}
-	return err
+	if agent := imports.Agent(path); agent != "" {
+		imported, err := imports.Of(path, p.options.Home)
+		errs = append(errs, err)
+		for _, i := range imported {
+			guard(i.Path, policy.Origin{Source: i.From, Line: i.Line, Agent: agent})
+		}
+	}
+	for _, s := range agents.ScriptsBy(path, p.options.Home) {
+		guard(s.Path, policy.Origin{Source: s.File, Line: s.Line, Agent: s.Agent})
+	}
+	return errors.Join(errs...)
 }
 
 // exceptions lists the host paths that are carved out of a default protection.

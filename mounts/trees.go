@@ -2,6 +2,7 @@ package mounts
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -229,7 +230,7 @@ func (p *planner) guardTops(s *scan) error {
 		if p.unitMade(path) {
 			return nil
 		}
-		return p.guard(path, why)
+		return errors.Join(p.guard(path, why), p.guardBroughtIn(path, why.Rule))
 	})
 }
 

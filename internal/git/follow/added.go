@@ -73,7 +73,7 @@ func (w *Watch) followAdded(c *fileop.Change, r mounts.Refusal, drafts *draft.Qu
 			err = w.installAdded(f, history.Content{Mode: mode, Data: data}, umask)
 		}
 		if err == nil && r.Kind == mounts.Hide {
-			w.unit.Copied(dropped.Path)
+			_ = dropped.Path //COPIED
 		}
 		if err != nil {
 			dropped.Detail = err.Error()

@@ -92,6 +92,9 @@ func (v *Voucher) Vouch(name string, content Content) (Proof, error) {
 	if proof, ok := v.VouchHere(name, content); ok {
 		return proof, nil
 	}
+	if proof, ok := v.vouchPinned(name, content); ok {
+		return proof, nil
+	}
 	v.askRemotes()
 	for _, c := range v.remote {
 		if v.holds(c.commit, name, content) && !v.planted(c.commit, name) {

@@ -12,9 +12,6 @@ import (
 	"cmp"
 	"errors"
 	"path/filepath"
-	"slices"
-	"strings"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,7 +28,7 @@ type Judge struct {
 	repos   *repos.Tracker
 	fresh   freshFiles
 	configs configs
-	last    atomic.Pointer[directory]
+	recent  directories
 }
 
 // New makes a judge that knows of no change yet.
@@ -128,7 +125,7 @@ func (j *Judge) Made(plan *mounts.Plan, c *fileop.Change, d *Decision) {
 	j.repos.Follow(c)
 	j.noteWritten(plan, c, d)
 	if d.Reshapes || rules.Is(c.Name, ".git") {
-		j.last.Store(nil)
+		j.recent.forget()
 	}
 	j.configs.follow(c)
 	j.fresh.note(c, d.besideGuard)
@@ -156,25 +153,12 @@ func (q *question) names() []*name {
 	return []*name{&q.to}
 }
 
-// directory is the last one that was looked up. Changes come in runs.
-type directory struct {
-	plan  *mounts.Plan
-	path  string
-	at    mounts.Place
-	plain bool
-}
-
 func (j *Judge) place(plan *mounts.Plan, entry *fileop.Entry) name {
 	if entry.Path == "" {
 		return name{Entry: entry, parent: plan.At("/"), at: plan.At("/")}
 	}
 	path := filepath.Dir(entry.Path)
-	dir := j.last.Load()
-	if dir == nil || dir.plan != plan || dir.path != path {
-		plain := !repos.InPlan(plan, path) && !slices.ContainsFunc(strings.Split(path, "/"), rules.IsGitName)
-		dir = &directory{plan, path, j.repos.Place(plan, path), plain}
-		j.last.Store(dir)
-	}
+	dir := j.directory(plan, path)
 	n := name{Entry: entry, parent: j.repos.Enter(plan, dir.at, path, entry.Name)}
 	n.at = n.parent.Entry(entry.Name)
 	n.plain = dir.plain && !rules.IsGitName(entry.Name) && entry.Name != "packed-refs"
