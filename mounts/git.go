@@ -185,8 +185,7 @@ func (p *planner) guardWorktrees(dir string) error {
 }
 
 // userFiles has the usual ones even where a variable names others, as it may not in the user's next shell.
-func (l *Layout) userFiles() []string {
-	home := l.options.Home
+func userFiles(home string) []string {
 	return append(gitdir.User{Home: home, LookupEnv: os.LookupEnv}.Files(), home+"/.config/git/config", home+"/.gitconfig")
 }
 

@@ -10,6 +10,7 @@ package mounts
 import (
 	"fmt"
 	"slices"
+	"sync"
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
@@ -45,11 +46,14 @@ type Layout struct {
 	patterns patterns
 	repo     gitdir.Repo // the workspace's, if the unit can see it
 	warnings []string
+	// userFiles lists the user's git settings.
+	userFiles func() []string
 }
 
 // Lay checks the sources of the policy's mounts. It walks nothing.
 func Lay(p *policy.Policy, o Options) (*Layout, error) {
 	l := &Layout{policy: p, options: o}
+	l.userFiles = sync.OnceValue(func() []string { return userFiles(o.Home) })
 	var err error
 	if l.patterns, err = compile(p.Workspace, slices.Concat(p.Protect, p.Hide), len(p.Protect), asItIs); err != nil {
 		return nil, err

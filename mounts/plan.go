@@ -50,6 +50,7 @@ type facts struct {
 	Followed    []string
 	Links       []string // in git directories that no broker guards
 	Hidden      []string
+	Unmounted   []string // hidden by name alone
 	Credentials []string
 	Matches     map[string][]string
 	Warnings    []string
@@ -77,6 +78,10 @@ func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
 	f.Rules, f.Protect, f.Expect = p.patterns.rules, len(p.policy.Protect), p.policy.Expect
 	f.Targets, f.Repos, f.WorkTrees = p.targets, slices.Sorted(maps.Keys(p.repos)), p.workTrees
 	f.Links = p.linksInRepos()
+	f.Unmounted = p.unmounted
+	for _, path := range p.unmounted {
+		p.hidden[path] = true
+	}
 	f.Hidden, f.Warnings = slices.Sorted(maps.Keys(p.hidden)), p.warnings
 	f.Mounts, f.Anchors = map[string]shown{}, map[string][]anchor{}
 	for _, w := range p.view.mounts {
@@ -157,7 +162,7 @@ func (p *Plan) Guarded() []string {
 		t := p.facts.Targets[path]
 		return t.present() && t.Why.Kind != Pin
 	}
-	var tops []string
+	tops := slices.Clone(p.facts.Unmounted)
 	for path := range p.facts.Targets {
 		above := filepath.Dir(path)
 		for above != "/" && !guarded(above) {

@@ -31,7 +31,9 @@ type planner struct {
 	repos     map[string]repository // by git directory
 	shared    map[safefs.ID]*hardLink
 	hidden    map[string]bool
-	files map[safefs.ID]*reason
+	files     map[safefs.ID]*reason
+	// unmounted lists the files that only the broker hides.
+	unmounted []string
 	knownTops map[string]top
 	// named and outside hold the relative paths in git's settings: those in a work tree, and those that lead out of it.
 	named, outside []treeRule
@@ -41,7 +43,7 @@ func (l *Layout) newPlanner() *planner {
 	return &planner{
 		Layout: *l, unitMade: func(string) bool { return false }, targets: map[string]target{},
 		repos: map[string]repository{}, shared: map[safefs.ID]*hardLink{}, hidden: map[string]bool{},
-files: map[safefs.ID]*reason{},
+		files: map[safefs.ID]*reason{},
 	}
 }
 

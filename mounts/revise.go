@@ -32,7 +32,7 @@ func (l *Layout) Revise(ctx context.Context, earlier *Plan, news News) (*Plan, e
 		return nil, err
 	}
 	p, old := l.newPlanner(), earlier.facts
-	p.unitMade, p.revising = news.UnitMade, true
+	p.unitMade, p.revising, p.unmounted = news.UnitMade, true, slices.Clone(old.Unmounted)
 	s := &scan{ctx: ctx, workspace: old.Workspace}
 	for _, dir := range slices.Concat([]string{old.Workspace}, old.Followed, news.Dirs) {
 		s.run(directory{path: dir, cursor: l.patterns.at(dir).Shallow()})

@@ -182,7 +182,7 @@ func (s sweep) inNewClone(path string) bool {
 func (s sweep) judgeTops(seen *scan) error {
 	tops := s.tops(s.before.WorkTrees, func(dir string) bool { return s.before.HostTops[dir].Tree == Checkout })
 	maps.DeleteFunc(tops, func(_ string, t top) bool { return !t.Writable })
-	return s.searchTops(seen, tops, func(path string, why reason) error {
+	return s.searchTops(seen, tops, func(top) bool { return true }, func(path string, why reason) error {
 		if why.Kind == Protect && (!anyDepth(why.Rule) || !s.inNewClone(path)) {
 			s.suspect(path, why.Rule)
 		}

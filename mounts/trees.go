@@ -194,9 +194,9 @@ func (p *planner) isCheckout(workTree string) bool {
 	return false
 }
 
-// searchTops finds what the rules match at some tops. It goes no further down than a pattern
-// spells out, since a mount may be huge, and the broker judges the rest by name.
-func (l *Layout) searchTops(s *scan, tops map[string]top, visit func(path string, why reason) error) error {
+// searchTops finds what the rules match at some tops. Unless deep says so, it goes no further
+// down than a pattern spells out, since a mount may be huge, and the broker judges the rest by name.
+func (l *Layout) searchTops(s *scan, tops map[string]top, deep func(top) bool, visit func(path string, why reason) error) error {
 	if len(tops) == 0 {
 		return nil
 	}
@@ -204,7 +204,7 @@ func (l *Layout) searchTops(s *scan, tops map[string]top, visit func(path string
 	for _, dir := range slices.Sorted(maps.Keys(tops)) {
 		t, here := tops[dir], &scan{ctx: s.ctx, workspace: l.policy.Workspace}
 		cursor := rules.only(t.holds)
-		if l.options.Broker || t.Mount || safefs.Within(l.policy.Workspace, dir) && t.Tree != Checkout {
+		if !deep(t) || t.Mount || safefs.Within(l.policy.Workspace, dir) && t.Tree != Checkout {
 			cursor = cursor.Shallow()
 		}
 		here.run(directory{path: dir, cursor: cursor})
@@ -226,7 +226,9 @@ func (l *Layout) searchTops(s *scan, tops map[string]top, visit func(path string
 
 func (p *planner) guardTops(s *scan) error {
 	p.knownTops = p.tops(p.workTrees, p.isCheckout)
-	return p.searchTops(s, p.knownTops, func(path string, why reason) error {
+	// Git in the unit reads all of the workspace's repository, and must be told what is hidden there.
+	deep := func(t top) bool { return !p.revising && (!p.options.Broker || t.Tree == rest) }
+	return p.searchTops(s, p.knownTops, deep, func(path string, why reason) error {
 		if p.unitMade(path) {
 			return nil
 		}

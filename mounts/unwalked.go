@@ -46,8 +46,9 @@ func (at Place) MayHide() bool {
 }
 
 // hideUnwalked walks those places after all where no broker judges the changes, so that only a mount can hide a file.
+// With one it only lists what is hidden under vendor. That is part of a repository, and git must be told.
 func (p *planner) hideUnwalked(s *scan) error {
-	if p.options.Broker && !p.staged() || len(p.policy.Hide) == 0 {
+	if len(p.policy.Hide) == 0 {
 		return nil
 	}
 	search := func(dir string, cursor pattern.Cursor, why func(rule int) reason) error {
@@ -61,15 +62,21 @@ func (p *planner) hideUnwalked(s *scan) error {
 		return here.err
 	}
 	for _, dir := range s.skipped {
+		if p.brokered(dir) && filepath.Base(dir) != "vendor" {
+			continue
+		}
 		cursor := p.patterns.at(filepath.Dir(dir)).Only(func(i int) bool { return i >= p.patterns.protect })
 		if err := search(dir, cursor.Deep().Step(filepath.Base(dir)), p.patterns.reason); err != nil {
 			return err
 		}
 	}
+	if p.options.Broker {
+		return nil
+	}
 	rules := compileTrees(p.patternRules(), asItIs)
 	cursor := rules.only(func(r treeRule) bool { return r.From == UsersTree && r.Why.Kind == Hide }).Deep()
 	for dir := range p.knownTops {
-		if p.options.Broker || safefs.Within(p.policy.Workspace, dir) {
+		if safefs.Within(p.policy.Workspace, dir) {
 			continue
 		}
 		if err := search(dir, cursor, func(i int) reason { return rules.reasons[i] }); err != nil {
@@ -91,6 +98,10 @@ func (p *planner) hideUnpublished(path string, why reason) error {
 		}
 	}
 	if err == nil || published(path, why.Rule) {
+		return nil
+	}
+	if p.brokered(path) {
+		p.unmounted = append(p.unmounted, path)
 		return nil
 	}
 	return p.guard(path, why)

@@ -153,6 +153,9 @@ func TestAHiddenNameIsHiddenWhereverTheUnitSees(t *testing.T) {
 		read(files, "--hide", "**/.env").Prints("example\n")
 		read(files, "--hide", "**/.env", "--guard", "mounts").Prints("example\n")
 		read(".env~ ../sibling/.env ../../.env", "--hide", ".env").Prints("example\n")
+
+		r.Shell("git add -A; git commit -qm all; git show --name-only --format=", "--workspace", "apps/web", "--hide", "**/.env").
+			Want(0).Prints("apps/web/.env.example\n")
 	})
 }
 

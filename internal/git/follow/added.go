@@ -73,7 +73,7 @@ func (w *Watch) followAdded(c *fileop.Change, r mounts.Refusal, drafts *draft.Qu
 			err = w.installAdded(f, history.Content{Mode: mode, Data: data}, umask)
 		}
 		if err == nil && r.Kind == mounts.Hide {
-			_ = dropped.Path //COPIED
+			w.unit.Copied(dropped.Path)
 		}
 		if err != nil {
 			dropped.Detail = err.Error()

@@ -42,6 +42,8 @@ type Unit struct {
 	Note   func(host string)
 	Rearm  func()
 	Record func(audit.Event)
+	// Copied is told the unit's path of a hidden file that has been checked out in a worktree of its own.
+	Copied func(path string)
 	// Keep is asked to make each change.
 	Keep fileop.Keeper
 }

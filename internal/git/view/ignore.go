@@ -145,7 +145,9 @@ func (s *Set) unitsConfig(name string, depth int) (config gitdir.Config) {
 // unitsFile is empty for a file that the unit could not read itself.
 func (s *Set) unitsFile(name string) string {
 	name = path.Clean("/" + name)
-	if r, guarded := s.Plan().At(name).Refusal(); guarded && r.Kind >= mounts.Hide {
+	at := s.Plan().At(name)
+	host, _ := at.Host()
+	if _, hidden := at.Hidden(host); hidden {
 		return ""
 	}
 	content, _, _ := safefs.ReadAt(s.Root, "."+name, maxSetting)

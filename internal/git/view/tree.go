@@ -67,7 +67,11 @@ func (t *tree) guard(name string, entries index.Versions) (mounts.Kind, bool) {
 	has := func(mode uint32) bool {
 		return slices.ContainsFunc(entries, func(e index.Entry) bool { return e.Mode() == mode })
 	}
-	r, guarded := t.near.at.Entry(base).Refusal()
+	at := t.near.at.Entry(base)
+	r, guarded := at.Refusal()
+	if !guarded && at.MayHide() {
+		r, guarded = at.Hidden(t.Now(safefs.Join(t.root, name)))
+	}
 	switch {
 	case guarded && r.Kind == mounts.Pin:
 		// A file in the place of a directory has git remove all that is in it.
