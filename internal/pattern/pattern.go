@@ -34,6 +34,8 @@ type segment struct {
 	kind    kind
 	text    string
 	pattern int
+	// prefix is what a glob spells out before its first wildcard, which settles most names.
+	prefix string
 	// copies says that it also takes an editor's copy of a name.
 	copies bool
 }
@@ -45,7 +47,7 @@ func (s *segment) accepts(name string) bool {
 	if s.kind == caseless {
 		return doublestar.MatchUnvalidated(s.text, strings.ToLower(name))
 	}
-	return s.kind == literal && s.text == name || s.kind == glob && doublestar.MatchUnvalidated(s.text, name)
+	return s.kind == literal && s.text == name || s.kind == glob && strings.HasPrefix(name, s.prefix) && doublestar.MatchUnvalidated(s.text, name)
 }
 
 // Cursor is how far each pattern has come at some path. It is immutable.
@@ -58,7 +60,7 @@ type Cursor struct {
 
 // Compile returns the cursor at the root. Patterns are known by their index.
 func Compile(patterns []string) (Cursor, error) {
-	var c Cursor
+	c := Cursor{segments: make([]segment, 0, 12*len(patterns))}
 	for i, pattern := range patterns {
 		if err := c.compile(pattern, i, end); err != nil {
 			return c, err
@@ -97,7 +99,7 @@ func (c *Cursor) compile(pattern string, i int, last kind) error {
 			case text == "**":
 				c.segments = append(c.segments, segment{kind: anyDepth, text: text, pattern: i})
 			case strings.ContainsAny(text, `*?[\`):
-				c.segments = append(c.segments, segment{kind: glob, text: text, pattern: i})
+				c.segments = append(c.segments, segment{kind: glob, text: text, pattern: i, prefix: text[:strings.IndexAny(text, `*?[\`)]})
 			default:
 				c.segments = append(c.segments, segment{kind: literal, text: text, pattern: i})
 			}

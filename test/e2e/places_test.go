@@ -144,7 +144,7 @@ func TestPinnedDirectoriesKeepTheirPermissions(t *testing.T) {
 
 func TestAHiddenNameIsHiddenWhereverTheUnitSees(t *testing.T) {
 	const files = `.env .env.swp .env~ .env.bak '#.env#' src/vendor/.env node_modules/p/.env ../sibling/.env ../../.env ../../../other/deep/er/.env`
-	rootedAndRootless(t, `mkdir -p apps/web/src/vendor apps/web/node_modules/p apps/sibling ../other/deep/er; touch apps/web/code;`+firstCommit+
+	rootedAndRootless(t, `mkdir -p apps/web/src/vendor apps/web/node_modules/p apps/sibling ../other/deep/er; touch apps/web/code; echo node_modules >.gitignore;`+firstCommit+
 		`cd apps/web; echo example >.env.example; for file in `+files+`; do echo seen >$file; done`, func(t *testing.T, r *rig.Rig) {
 		read := func(files string, flags ...string) rig.Result {
 			return r.Shell("cat .env.example "+files, append(flags, "--workspace", "apps/web", "--mount", r.Root+"/other")...).Want(0)
