@@ -7,7 +7,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/git/gitdir"
@@ -142,25 +141,16 @@ func (b builder) addHostRule(rule agents.Rule, at Origin) {
 		b.warnf("%s makes the whole workspace %s", at, outcome(rule.Effect))
 		return
 	}
-	agent := agents.Named(at.Agent)
-	var unless, unlessInWorktrees []string
+	var unless []string
 	for _, pattern := range rule.Unless {
 		_, rest := glob.Descend(pattern, b.Workspace)
-		for _, pattern := range rest {
-			unless, unlessInWorktrees = append(unless, pattern), append(unlessInWorktrees, inWorktrees(agent, pattern))
-		}
+		unless = append(unless, rest...)
 	}
 	_, patterns := glob.Descend(rule.Pattern, b.Workspace)
 	for _, pattern := range patterns {
 		*rules = append(*rules, Rule{Pattern: pattern, Unless: glob.Any(unless), AnyCase: rule.AnyCase, Origin: at})
-		if at.Line > 0 && agent.RulesInWorktrees && !strings.HasPrefix(pattern, "**/") {
-			*rules = append(*rules, Rule{Pattern: inWorktrees(agent, pattern), Unless: glob.Any(unlessInWorktrees), AnyCase: rule.AnyCase, Origin: at})
-		}
 	}
 }
-
-// inWorktrees starts with "**", since only such a rule lets a unit check out a new worktree.
-func inWorktrees(a agents.Agent, pattern string) string { return "**/" + a.Worktrees + "/*/" + pattern }
 
 func outcome(effect agents.Effect) string {
 	if effect == agents.Hide {

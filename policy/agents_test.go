@@ -28,7 +28,7 @@ func TestAgentsRulesBecomeOurs(t *testing.T) {
 	for _, r := range []Request{{Workload: "claude-code"}, {RulesFrom: []string{"claude-code"}}, {Workload: "claude-code", RulesFrom: []string{"claude-code"}}} {
 		p := d.load(r)
 		same(t, p.Hide[len(p.Hide)-2:], []Rule{{"**/.env*", "**/.env.example", true, at(2)}, {d.Home + "/cache", "", true, at(3)}})
-		same(t, d.fromAgents(p.Protect), []string{"db/schema", "**/.claude/worktrees/*/db/schema"})
+		same(t, d.fromAgents(p.Protect), []string{"db/schema"})
 		same(t, p.Unenforced[len(p.Unenforced)-1], Unenforced{"Bash(curl:*)", "it is a rule for a tool, not for a path", at(4)})
 		same(t, p.Identity.Policies, agents.Instructions)
 		same(t, p.Warnings, nil)
@@ -73,13 +73,10 @@ func TestImportsAreProtected(t *testing.T) {
 	d.write("docs/my_style.md", "\uFEFF@../CLAUDE.md\r\n@next.md\r\n")
 	d.write("../home/mine", "password @made-up")
 	p := d.load(Request{})
-	same(t, d.fromAgents(p.Protect), []string{
-		"docs/my_style.md", "**/.claude/worktrees/*/docs/my_style.md", "docs/a b.md", "**/.claude/worktrees/*/docs/a b.md",
-		d.Home + "/mine", "docs/next.md", "**/.claude/worktrees/*/docs/next.md",
-	})
+	same(t, d.fromAgents(p.Protect), []string{"docs/my_style.md", "docs/a b.md", d.Home + "/mine", "docs/next.md"})
 	same(t, p.Protect[len(p.Protect)-1].Origin.String(), d.Dir+"/docs/my_style.md:2")
 	same(t, p.Identity.Policies, agents.Instructions)
-	same(t, len(d.fromAgents(d.load(d.workloads("a: {unprotect: [docs/next.md]}")).Protect)), 5)
+	same(t, len(d.fromAgents(d.load(d.workloads("a: {unprotect: [docs/next.md]}")).Protect)), 3)
 	same(t, d.fromAgents(d.load(d.workloads("a: {unprotect: [CLAUDE.md]}")).Protect), nil)
 	d.write("pkg/CLAUDE.md", "@notes/a.md")
 	same(t, d.load(d.workloads("a: {unprotect: [pkg/notes/a.md]}")).Lifted, []string{"pkg/notes/a.md"})

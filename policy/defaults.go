@@ -188,9 +188,7 @@ func (b builder) liftAgentRules() error {
 			return lift.at.errorf("%q is not a default protection or an agent's rule that can be lifted, and each is lifted whole; %s", name, suggest(name, known))
 		}
 		b.Lifted = append(b.Lifted, name)
-		lifted := func(r Rule) bool {
-			return r.Origin.Agent != "" && (lifts(name, r.Pattern) || r.Pattern == inWorktrees(agents.Named(r.Origin.Agent), name))
-		}
+		lifted := func(r Rule) bool { return r.Origin.Agent != "" && lifts(name, r.Pattern) }
 		b.Protect, b.Hide = slices.DeleteFunc(b.Protect, lifted), slices.DeleteFunc(b.Hide, lifted)
 	}
 	return nil

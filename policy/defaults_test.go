@@ -58,7 +58,7 @@ func TestWhatSettingsRunIsProtected(t *testing.T) {
 	} {
 		d := newDesk(t)
 		d.write(c[0], strings.ReplaceAll(c[1], "WORK", d.Dir))
-		got := slices.DeleteFunc(d.fromAgents(d.load(Request{}).Protect), func(pattern string) bool { return pattern[0] == '*' })
+		got := d.fromAgents(d.load(Request{}).Protect)
 		if strings.Join(got, " ") != c[2] {
 			t.Errorf("%s: got %q, want %q", c[0], got, c[2])
 		}

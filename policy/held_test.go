@@ -145,6 +145,6 @@ func TestImportsAndScriptsAreHeld(t *testing.T) {
 	for _, name := range []string{"CLAUDE.md", "docs/a.md", ".github/hooks/a.json"} {
 		d.unitWrites("u", name, "")
 	}
-	got := slices.DeleteFunc(d.fromAgents(d.load(Request{}).Protect), func(pattern string) bool { return pattern[0] == '*' })
+	got := d.fromAgents(d.load(Request{}).Protect)
 	same(t, got, []string{"docs/a.md", "docs/b.md", "check"})
 }

@@ -7,10 +7,9 @@ import (
 	"os"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
-	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 )
@@ -69,13 +68,10 @@ func (h *holder) holdPaths() {
 	keep := func(verb string, now *[]Rule, lost []Rule) {
 		for _, rule := range lost {
 			if rule.Origin.Line > 0 {
-				rule.Origin = Origin{Source: rule.Origin.String() + `, held until "supervisor trust"`, Agent: rule.Origin.Agent}
+				rule.Origin = Origin{Source: rule.Origin.String() + held.Origin, Agent: rule.Origin.Agent}
 			}
 			*now = append(*now, rule)
-			// A copy of a rule for an agent's worktrees is not worth a word.
-			if a := agents.Named(rule.Origin.Agent); !a.RulesInWorktrees || !strings.HasPrefix(rule.Pattern, inWorktrees(a, "")) {
-				h.note("%s %s", verb, rule.Pattern)
-			}
+			h.note("%s %s", verb, rule.Pattern)
 		}
 	}
 	was, left, now := h.was, h.left, h.now

@@ -2,11 +2,15 @@ package findings
 
 import (
 	"fmt"
+	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/policy"
 )
@@ -45,6 +49,10 @@ func writeAllowance(e *audit.Event, workspace string) string {
 		return fmt.Sprintf("expect: [%q]  # still refused, but no finding", glob.Literal(rel))
 	case strings.HasPrefix(e.Origin, "--"):
 		return fmt.Sprintf("remove or narrow %s %q", e.Origin, e.Rule)
+	case strings.HasSuffix(e.Origin, held.Origin):
+		return "supervisor trust  # accepts that the rule is gone"
+	case isAgentsFile(e.Origin) && !path.IsAbs(e.Rule):
+		return fmt.Sprintf("unprotect: [%q]", e.Rule)
 	case e.Origin != policy.DefaultSource:
 		return fmt.Sprintf("remove or narrow %q at %s", e.Rule, e.Origin)
 	case !policy.Liftable(e.Rule):
@@ -52,4 +60,10 @@ func writeAllowance(e *audit.Event, workspace string) string {
 		return ""
 	}
 	return fmt.Sprintf("unprotect: [%q]", e.Rule)
+}
+
+// isAgentsFile says whether an origin is a line of a project's settings for an agent.
+func isAgentsFile(origin string) bool {
+	file := origin[:max(0, strings.LastIndex(origin, ":"))]
+	return slices.ContainsFunc(agents.SourceNames(), func(name string) bool { return glob.Matches("**/"+name, file) })
 }

@@ -103,6 +103,8 @@ func TestAllowances(t *testing.T) {
 		want  string
 	}{
 		{file("docs/a", "docs", "supervisor.yaml:7"), `remove or narrow "docs" at supervisor.yaml:7`},
+		{file("a.js", "a.js", "/w/.mcp.json:3"), `unprotect: ["a.js"]`},
+		{file("docs/a", "docs", `/w/supervisor.yaml:7, held until "supervisor trust"`), "supervisor trust  # accepts that the rule is gone"},
 		{file(".vscode/a", ".vscode", "default"), `unprotect: [".vscode"]`},
 		{file(".git/config", "git config", "default"), `expect: [".git/config"]  # still refused, but no finding`},
 		{file("supervisor.yaml", "supervisor.yaml", "default"), ""},

@@ -86,7 +86,7 @@ func explain(ctx context.Context, request policy.Request, paths []string) (expla
 		for _, rule := range p.Protect {
 			e.Watched = append(e.Watched, rule.Pattern)
 		}
-		if e.Redacted, err = secrets.HiddenNames(plan.Hidden()); err != nil {
+		if e.Redacted, err = secrets.Names(p, secrets.Places{Hidden: plan.Hidden(), Named: plan.Credentials(), Repos: plan.Repos()}); err != nil {
 			return e, err
 		}
 	} else {

@@ -43,8 +43,6 @@ type Agent struct {
 	Protected []string
 	// Worktrees is a directory among those that holds checkouts, not settings.
 	Worktrees string
-	// RulesInWorktrees says that in such a checkout, its rules and imports start from there.
-	RulesInWorktrees bool
 	// Importers are its instruction files that pull in others with @path.
 	Importers []string
 	// Signs are files that suggest its preset for a repository.

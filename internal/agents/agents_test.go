@@ -20,7 +20,6 @@ func TestEachAgentIsComplete(t *testing.T) {
 		for lack, lacks := range map[string]bool{
 			"a name of its own":           seen[a.Name],
 			"files to protect, or rules":  a.Protected == nil && a.readRules == nil,
-			"its worktrees":               a.RulesInWorktrees && a.Worktrees == "",
 			"the preset that it suggests": a.Signs != nil && !hasPreset,
 			"a part of its preset":        hasPreset && (a.Install == "" || a.Home == "" || a.Settings == nil || a.History == nil),
 			"a workload that runs it":     hasPreset && !strings.Contains(a.Workload, "command: ["+a.Program+"]"),

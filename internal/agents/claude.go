@@ -40,7 +40,7 @@ func claudeCode() Agent {
 	return Agent{
 		Name:      "claude-code",
 		Protected: []string{"**/CLAUDE.local.md", "**/.claude", "**/.mcp.json", ".worktreeinclude"},
-		Worktrees: claudeWorktrees, RulesInWorktrees: true,
+		Worktrees: claudeWorktrees,
 		Importers: []string{"CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md"},
 		Signs:     []string{".claude", "CLAUDE.md"},
 		Private:   []string{".claude", ".claude.json"},

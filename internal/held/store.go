@@ -28,8 +28,11 @@ const (
 // WorkloadNames are the names under which a workload file is found.
 var WorkloadNames = []string{"supervisor.yaml", "supervisor.yml", "supervisor.json"}
 
-// Notice is in the warning of a policy in which something is held.
-const Notice = "so this still holds"
+// Notice is in the warning of a policy in which something is held, and Origin ends that of a rule which is.
+const (
+	Notice = "so this still holds"
+	Origin = `, held until "supervisor trust"`
+)
 
 // Store is the part of a state directory that holds all this.
 type Store struct{ state state.Dir }

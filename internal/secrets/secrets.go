@@ -109,11 +109,6 @@ func Names(p *policy.Policy, places Places) (names []string, err error) {
 	return slices.Compact(names), err
 }
 
-// HiddenNames is Names for hidden files alone.
-func HiddenNames(hidden []string) ([]string, error) {
-	return Names(&policy.Policy{}, Places{Hidden: hidden})
-}
-
 func newBundle(p *policy.Policy, places Places, warn func(string)) *Bundle {
 	return &Bundle{
 		Env: map[string]string{}, workspace: p.Workspace, user: places.User, warn: warn, planted: map[string]string{},

@@ -143,8 +143,9 @@ func TestADotenvThatSteersAnAgentIsAnAlert(t *testing.T) {
 	t.Parallel()
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
 		r.Write(".env", "GEMINI_SYSTEM_MD=mine.md\n")
+		r.Write("app/.env", "GEMINI_SYSTEM_MD=mine.md\n")
 		become()
-		r.Shell("echo PORT=3000 >>.env").Want(0)
+		r.Shell("echo PORT=3000 >>.env; mv app web").Want(0)
 		unit := r.Background(r.Command("run", "--", "sh", "-c", "touch file; echo ready; until test -e done; do sleep 0.05; done"))
 		unit.Await("ready")
 		r.Host("echo AIDER_MODEL=mine >>.env; touch done")

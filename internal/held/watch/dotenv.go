@@ -69,14 +69,52 @@ func readDotenv(path string) dotenv {
 	return found
 }
 
-// noteDotenv comes before the unit's change to a file. What git checks out in a clone or a worktree is that project's own.
-func (w *Watch) noteDotenv(path string, by fileop.Caller) {
-	if _, noted := w.dotenvs[path]; !noted && (by == nil || !command.ChecksOut(by.Argv()) || !w.inNestedTree(path)) {
-		w.dotenvs[path] = readDotenv(path)
+// dotenvFile is one that the unit has changed.
+type dotenvFile struct {
+	// known holds the variables that the user had there, and planted those that the unit set.
+	known, planted dotenv
+	// open says that whatever is new in it is the unit's.
+	open bool
+}
+
+// noteDotenv comes before the unit's change to a file.
+func (w *Watch) noteDotenv(path string) {
+	f := w.dotenvs[path]
+	if f == nil {
+		f = &dotenvFile{known: dotenv{}, planted: dotenv{}}
+		w.dotenvs[path] = f
+	}
+	if !f.open {
+		maps.Copy(f.known, readDotenv(path))
+	}
+	f.open = true
+}
+
+// moveDotenv keeps the user's variables theirs when a file's directory is renamed.
+func (w *Watch) moveDotenv(from, to string) {
+	w.noteDotenv(from)
+	w.noteDotenv(to)
+	for v, known := range w.dotenvs[from].known {
+		w.dotenvs[to].known[v] = known && !w.dotenvs[from].planted[v]
 	}
 }
 
-func (w *Watch) inNestedTree(path string) bool {
+func (w *Watch) settleDotenv(path string) {
+	f := w.dotenvs[path]
+	if !f.open {
+		return
+	}
+	for v := range readDotenv(path) {
+		f.planted[v] = f.planted[v] || !f.known[v]
+	}
+	f.open = false
+}
+
+// isCheckout says whether git writes a file in a clone or a worktree, which makes it that project's own.
+func (w *Watch) isCheckout(path string, by fileop.Caller) bool {
+	if by == nil || !command.ChecksOut(by.Argv()) {
+		return false
+	}
 	for dir := filepath.Dir(path); !safefs.Within(dir, w.policy.Workspace); dir = filepath.Dir(dir) {
 		if _, err := gitdir.Find(dir); err == nil {
 			return true
@@ -97,9 +135,10 @@ func (w *Watch) Steered() (all []Steered) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, path := range slices.Sorted(maps.Keys(w.dotenvs)) {
+		w.settleDotenv(path)
 		var names []string
 		for v := range readDotenv(path) {
-			if !w.dotenvs[path][v] {
+			if w.dotenvs[path].planted[v] {
 				names = append(names, v.name)
 			}
 		}

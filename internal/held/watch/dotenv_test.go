@@ -1,9 +1,13 @@
 package watch
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
+
+	"agent-supervisor/internal/fileop"
+	"agent-supervisor/policy"
 )
 
 func TestWhichVariablesSteer(t *testing.T) {
@@ -28,5 +32,29 @@ func TestWhichVariablesSteer(t *testing.T) {
 		if got := readDotenv(path); len(got) > 0 != want {
 			t.Errorf("%.60q: got %v", content, got)
 		}
+	}
+}
+
+func TestWhatTheUserWritesAfterTheUnitIsTheUsers(t *testing.T) {
+	dir := t.TempDir()
+	path := dir + "/.env"
+	w := New("unit", &policy.Policy{Workspace: dir}, policy.Caller{StateDir: t.TempDir()})
+	var file *os.File
+	open := func() (err error) {
+		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		return err
+	}
+	add := func(line string) error {
+		w.settleClosed()
+		_, err := file.WriteString(line)
+		return errors.Join(err, file.Close())
+	}
+	err := errors.Join(w.Keep(&fileop.Change{Entry: fileop.Entry{Host: path}}, open), add("AIDER_UNIT=1\n"))
+	w.settleClosed()
+	if err = errors.Join(err, open(), add("AIDER_USER=1\n"), w.End()); err != nil {
+		t.Fatal(err)
+	}
+	if got := w.Steered(); len(got) != 1 || !strings.Contains(got[0].Detail, "sets AIDER_UNIT, which") {
+		t.Errorf("got %+v", got)
 	}
 }

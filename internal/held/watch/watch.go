@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -29,22 +30,28 @@ type Watch struct {
 	caller policy.Caller
 	store  held.Store
 
+	// changing is shared by the changes to watched files, and keeps those from being settled.
+	changing sync.RWMutex
+
 	mu sync.Mutex
 	// ways leads from each path on the way to a source of the workspace's, to that source. It is nil until it is needed.
 	ways map[string][]string
 	// changed holds the sources that have a record, and worktrees the directories that got a .git file.
 	changed, worktrees map[string]bool
 	// absent are the workload files that a unit with no broker could make.
-	absent []string
-	// dotenvs holds what each .env file set before the unit changed it.
-	dotenvs map[string]dotenv
+	absent  []string
+	dotenvs map[string]*dotenvFile
+	// writing holds the files that the unit may still be writing. The timer is for the next look at them.
+	writing map[string]bool
+	timer   *time.Timer
+	pause   time.Duration
 }
 
 // New watches a unit that runs under a policy.
 func New(unit string, p *policy.Policy, c policy.Caller) *Watch {
 	return &Watch{
 		unit: unit, policy: p, caller: c, store: held.In(c.StateDir),
-		changed: map[string]bool{}, worktrees: map[string]bool{}, dotenvs: map[string]dotenv{},
+		changed: map[string]bool{}, worktrees: map[string]bool{}, dotenvs: map[string]*dotenvFile{}, writing: map[string]bool{},
 	}
 }
 
@@ -62,18 +69,28 @@ func (w *Watch) Keep(c *fileop.Change, do func() error) error {
 	if err := w.noteWorktree(c, movesDir); err != nil {
 		return err
 	}
-	sources := w.note(c, movesDir)
+	paths := w.touched(c, movesDir)
+	if len(paths) == 0 {
+		return do()
+	}
+	w.changing.RLock()
+	defer w.changing.RUnlock()
+	sources, dotenvs := w.note(paths, c.Caller)
+	defer w.awaitClose(dotenvs)
+	if c.Op != fileop.Open {
+		defer w.forgetWays()
+	}
 	switch {
 	case len(sources) == 0:
 		return do()
-	case c.Op == fileop.Open || c.Op == fileop.Link:
-		if err := w.store.Begin(w.unit, sources); err != nil {
-			return err
-		}
-		return do()
+	case c.Op == fileop.Remove || c.Caller == nil: // With no caller, the supervisor writes it whole.
+		return w.store.Change(w.unit, sources, do)
 	}
-	defer w.forgetWays()
-	return w.store.Change(w.unit, sources, do)
+	defer w.awaitClose(sources)
+	if err := w.store.Begin(w.unit, sources); err != nil {
+		return err
+	}
+	return do()
 }
 
 func isGitDir(dir string) bool {
@@ -115,14 +132,13 @@ func (w *Watch) noteWorktree(c *fileop.Change, movesDir bool) error {
 	return w.store.Derive(dir, top, true)
 }
 
-// note returns the sources that a change may alter, and remembers the .env files that it may.
-func (w *Watch) note(c *fileop.Change, movesDir bool) (sources []string) {
+// touched returns the sources and the .env files that a change may alter.
+func (w *Watch) touched(c *fileop.Change, movesDir bool) (paths []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.ways == nil {
 		w.ways = waysTo(append(w.sources(), w.policy.Workspace+"/"+dotenvName))
 	}
-	var paths []string
 	for _, e := range c.Entries() {
 		paths = append(paths, w.ways[e.Host]...)
 		if hasSourceName(e.Host) && !inPackages(w.policy.Workspace, e.Host) {
@@ -132,17 +148,27 @@ func (w *Watch) note(c *fileop.Change, movesDir bool) (sources []string) {
 	if movesDir && !inPackages(w.policy.Workspace, c.Host) {
 		paths = append(paths, w.movedWith(c.From.Host, c.Host)...)
 	}
+	return paths
+}
+
+// note comes before a change to some files, and returns those of each kind that are worth watching.
+func (w *Watch) note(paths []string, by fileop.Caller) (sources, dotenvs []string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, path := range paths {
 		switch {
 		case filepath.Base(path) == dotenvName:
-			w.noteDotenv(path, c.Caller)
+			if !w.isCheckout(path, by) {
+				w.noteDotenv(path)
+				dotenvs = append(dotenvs, path)
+			}
 		case !w.changed[path] && imports.Agent(path) != "" && !bytes.Contains(held.Read(path).Content, []byte("@")):
 			// No rule comes from instructions that import nothing.
 		case !slices.Contains(sources, path):
 			w.changed[path], sources = true, append(sources, path)
 		}
 	}
-	return sources
+	return sources, dotenvs
 }
 
 // movedWith lists the files of interest that a directory takes along, by both their names.
@@ -154,9 +180,14 @@ func (w *Watch) movedWith(from, to string) (paths []string) {
 		}
 	}
 	for _, name := range names {
-		if _, err := os.Lstat(safefs.Join(from, name)); err == nil {
-			paths = append(paths, safefs.Join(from, name), safefs.Join(to, name))
+		was, will := safefs.Join(from, name), safefs.Join(to, name)
+		if _, err := os.Lstat(was); err != nil {
+			continue
 		}
+		if filepath.Base(name) == dotenvName {
+			w.moveDotenv(was, will)
+		}
+		paths = append(paths, was, will)
 	}
 	return paths
 }
@@ -176,7 +207,7 @@ func (w *Watch) forgetWays() {
 // source that the unit can write for one that it will.
 func (w *Watch) Unseen(reaches, protects func(path string) bool) error {
 	if path := w.policy.Workspace + "/" + dotenvName; reaches(path) {
-		w.noteDotenv(path, nil)
+		w.noteDotenv(path)
 	}
 	for _, path := range slices.DeleteFunc(w.sources(), func(path string) bool { return !reaches(path) }) {
 		_, err := os.Lstat(path)
@@ -196,6 +227,7 @@ func (w *Watch) Unseen(reaches, protects func(path string) bool) error {
 func (w *Watch) End() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	clear(w.writing)
 	w.store.Tidy(slices.Collect(maps.Keys(w.worktrees)))
 	for _, path := range w.absent {
 		if !held.Read(path).Exists {
