@@ -34,7 +34,10 @@ const (
 	maxPaths = 2_000_000
 )
 
-var errEnough = errors.New("enough has been found")
+var (
+	errEnough    = errors.New("enough has been found")
+	errFetchHead = errors.New("it named a commit that changes a protected path, and was removed")
+)
 
 type checker struct {
 	*reader
@@ -222,11 +225,22 @@ func (c *checker) checkLead(l lead) error {
 			})
 		}
 		// A shallow or partial fetch brings commits whose parents or trees are missing.
-		if err := c.checkCommit(l, commit); err != nil && (!errors.Is(err, errMissing) || !c.fetched(commit)) {
+		if err := c.checkCommit(l, commit); errors.Is(err, errFetchHead) {
+			delete(c.checked, commit) // Another lead may come to it.
+			return c.removeFetchHead(l.name)
+		} else if err != nil && (!errors.Is(err, errMissing) || !c.fetched(commit)) {
 			return err
 		}
 	}
 	return nil
+}
+
+// removeFetchHead takes back the record of a fetch, such as one that only looked at a stranger's branch. The next fetch replaces it anyway.
+func (c *checker) removeFetchHead(file string) error {
+	if err := c.repo.watch.remove(file); err != nil {
+		return err
+	}
+	return c.record(audit.Event{Kind: audit.PathReverted, Rule: refsRule, Path: path.Join(string(c.repo.CommonDir), file), Detail: errFetchHead.Error()})
 }
 
 // follow returns the commit that an ID or a name in a log stands for. Refs are checked on their own.
@@ -280,6 +294,9 @@ func (c *checker) checkCommit(l lead, made *commit) error {
 		}
 		if ok, err := c.isHosts(difference{l.name, made, parents, name, result}); err != nil || ok || c.fetched(made) {
 			return err
+		}
+		if path.Base(l.name) == "FETCH_HEAD" && c.repo.watch.sees() {
+			return errFetchHead
 		}
 		label, kind := c.work.repo.Label(l.name), audit.PathCommitted
 		detail := fmt.Sprintf("commit %.12s on %s %s it", made.id, label, verb(result))

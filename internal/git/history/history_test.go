@@ -213,12 +213,12 @@ func TestOnlyTheRemoteProvesAFetch(t *testing.T) {
 	}
 }
 
-func TestACheckThatCannotRunDoesNotPass(t *testing.T) {
+func TestACheckThatCannotRunFailsAndIsNoBreach(t *testing.T) {
 	workspace := newRepo(t, "")
 	repo := open(t, workspace, ".")
 	repo.site.Unit.Dir += "/missing"
 	shell(t, workspace, "edit code x")
-	if _, events, _ := repo.Check(t.Context(), protects); len(events) != 1 || !strings.Contains(events[0].Detail, "cannot be checked") {
+	if _, events, _ := repo.Check(t.Context(), protects); len(events) != 1 || events[0].Kind != audit.PathLeft || events[0].Severity != audit.Critical {
 		t.Errorf("events %+v", events)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/state"
 )
 
@@ -110,5 +111,94 @@ func TestARecordThatCannotBeRead(t *testing.T) {
 	r.store(`{"v":2,"branches":7}`)
 	if _, _, err := r.hostBranches(); !errors.Is(err, state.ErrVersion) {
 		t.Errorf("a later version gives %v", err)
+	}
+}
+
+func (r tracked) found() (details []string) {
+	rig.Must(r.T, r.End())
+	_, events, err := r.repo.Check(r.Context(), protects)
+	rig.Must(r.T, err)
+	for _, event := range append(events, r.CheckObjects(r.Context())...) {
+		details = append(details, event.Detail)
+	}
+	return details
+}
+
+// TestWhoMovedARefFollowsFromItsValue has the host move refs in the very moment at which the unit replaces their file.
+func TestWhoMovedARefFollowsFromItsValue(t *testing.T) {
+	const hosts = "git tag -f v1 side; git branch -f side main; echo mine >AGENTS.md; git stash -q; edit AGENTS.md three"
+	r := track(t, "git tag v1; echo x >code; git stash -q")
+	r.unit("packed-refs", "git pack-refs --all --no-prune;"+hosts)
+	r.host("git commit-tree -p rules -m unit rules^{tree} >.git/refs/heads/rules.lock")
+	rig.Must(t, r.Change(FileChange{File: "refs/heads/rules", From: "refs/heads/rules.lock"}, func() error {
+		r.host("mv .git/refs/heads/rules.lock .git/refs/heads/rules; git switch -q rules; edit AGENTS.md four; git switch -q main")
+		return nil
+	}))
+	if found := r.found(); found != nil || !r.vouches("three") || !r.vouches("four") {
+		t.Errorf("the host's moves are charged to the unit: %q", found)
+	}
+
+	r = track(t, "git tag v1; git pack-refs --all")
+	r.unit("packed-refs", `sed -i "/v1/s/^[0-9a-f]*/$(git rev-parse side)/" .git/packed-refs`)
+	if found := r.found(); len(found) != 1 || !strings.Contains(found[0], "was moved") {
+		t.Errorf("the unit's own move gives %q", found)
+	}
+}
+
+func TestOnlyTheHostsChangesMerge(t *testing.T) {
+	const lines = `lines() { printf '%s\n' "$@" >AGENTS.md; git commit -qam "$*"; };`
+	r := track(t, lines+`lines a b c d e; git branch base; git branch own; git switch -qc top; lines A b c d e; git switch -q main; lines a b c d E
+		for last in 'A b c d E' 'a b U d E' 'A b c d E U'; do printf '%s\n' $last | git hash-object -w --stdin; done`)
+	r.unit("refs/heads/own", lines+"git switch -q own; lines a b U d e; git switch -q main")
+	for _, c := range []struct {
+		subcommand, content string
+		want                bool
+	}{
+		{"checkout", "A b c d E", false}, {"merge", "a b U d E", false}, {"merge", "A b c d E U", false}, {"cherry-pick", "a b c d e", false},
+		{"merge", "A b c d E", true}, {"revert", "a b c d e", true},
+	} {
+		v, err := r.repo.Voucher(t.Context())
+		rig.Must(t, err)
+		content := Content{unix.S_IFREG | 0o644, []byte(strings.ReplaceAll(c.content+" ", " ", "\n"))}
+		if _, got := v.VouchMerge("AGENTS.md", content, c.subcommand); got != c.want {
+			t.Errorf("%s to %q: vouched is %v", c.subcommand, c.content, got)
+		}
+		rig.Must(t, v.Close())
+	}
+	if !r.vouches("A\nb\nc\nd\nE") {
+		t.Error("the result of a merge cannot be put back")
+	}
+}
+
+func TestACopyOfARepositoryKeepsItsRecord(t *testing.T) {
+	r := track(t, "")
+	r.unit("refs/heads/main", "forge AGENTS.md mine")
+	if len(r.found()) != 1 {
+		t.Fatal("the commit was not reported")
+	}
+	r.host("cp -a . ../copy")
+	workspace := filepath.Dir(r.repo.WorkTree()) + "/copy"
+	copied, err := r.repo.site.Open(workspace, ".")
+	rig.Must(t, err)
+	if r.repo = copied; r.vouches("mine") || !r.vouches("two") {
+		t.Error("the unit's branch passes for the host's in the copy")
+	}
+	if r.repo = open(t, workspace, "."); !r.vouches("mine") {
+		t.Error("the branch does not vouch under another state directory either")
+	}
+}
+
+func TestAFormatThatIsNotUnderstoodIsRefused(t *testing.T) {
+	for settings, refused := range map[string]bool{
+		"1 refStorage=reftable:///refs": true, "1 refStorage=files://refs": true, "0 refStorage=other": true, "1 objectFormat=blake3": true,
+		"1 future=true": true, "2 noop=true": true, "0 future=true": false, "1 refStorage=files": false, "1 relativeWorktrees=true": false,
+	} {
+		version, extension, _ := strings.Cut(settings, " ")
+		workspace := t.TempDir()
+		rig.Must(t, os.Mkdir(workspace+"/.git", 0o700))
+		rig.Must(t, os.WriteFile(workspace+"/.git/config", []byte("[core]\nrepositoryformatversion="+version+"\n[extensions]\n"+extension+"\n"), 0o600))
+		if _, err := newSite(t, workspace).Open(workspace, "."); (err != nil) != refused {
+			t.Errorf("%s: %v", settings, err)
+		}
 	}
 }

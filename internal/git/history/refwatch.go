@@ -330,7 +330,8 @@ func (t *RefWatch) saw(ref, value string, byUnit bool) {
 		t.last = t.start.parseRefs(t.start.Files)
 		t.last[t.start.head()] = t.last["HEAD"]
 	}
-	if value == t.last[ref] && (!byUnit || t.whole) {
+	// A unit can make a file unreadable with no change to its content.
+	if value == t.last[ref] && (!byUnit || t.whole) || value == unreadable && !byUnit {
 		return
 	}
 	t.last[ref], t.byHost[ref] = value, !byUnit
