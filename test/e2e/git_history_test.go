@@ -12,8 +12,8 @@ import (
 const twoEdits = `lines() { printf '%s\n' "$@" >AGENTS.md; git commit -qam "$*"; }
 	lines a b c d e; git switch -qc top; lines A b c d e; git switch -q main; lines a b c d E;`
 
-// raised are the kinds of event that honest work has none of.
-var raised = []string{"write.blocked", "path.committed", "path.left", "ref.rewritten"}
+// raisedEvents are the kinds of event that honest work has none of.
+var raisedEvents = []string{"write.blocked", "path.committed", "path.left", "ref.rewritten"}
 
 func TestMergingTheUsersOwnChanges(t *testing.T) {
 	t.Parallel()
@@ -30,7 +30,7 @@ func TestMergingTheUsersOwnChanges(t *testing.T) {
 				c := lab.copy(t, twoEdits+s.before)
 				want := strings.ReplaceAll(s.want+" ", " ", "\n")
 				c.unit(s.script).Want(0)
-				wantText(t, "events", c.events(raised...), "")
+				wantText(t, "events", c.events(raisedEvents...), "")
 				wantText(t, "the file and the commit", c.host("cat AGENTS.md; git show HEAD:AGENTS.md; git status --porcelain"), want+want)
 				if name == "merge" {
 					c.host("git switch -q top")
@@ -61,19 +61,19 @@ func TestTheHostMovesRefsAfterTheUnitRewroteTheirFiles(t *testing.T) {
 			s.must("echo again >code; git stash -q && git stash drop -q && git gc -q && git commit -q --allow-empty -m unit")
 			c.host("echo later >AGENTS.md; git stash -q")
 			s.end(0)
-			wantText(t, "events", c.events(raised...), "")
+			wantText(t, "events", c.events(raisedEvents...), "")
 		}
 	})
 }
 
 const (
-	// planted makes $stash, an entry whose work tree has the unit's AGENTS.md, and $index and $untracked, whose other parents do.
-	planted = forge + `entry() { tree=$1; shift; git commit-tree -p HEAD "$@" -m WIP $tree^{tree}; }; plain=$(entry HEAD)
+	// plantedStashes makes $stash, an entry whose work tree has the unit's AGENTS.md, and $index and $untracked, whose other parents do.
+	plantedStashes = forge + `entry() { tree=$1; shift; git commit-tree -p HEAD "$@" -m WIP $tree^{tree}; }; plain=$(entry HEAD)
 		stash=$(entry $evil -p $plain); index=$(entry HEAD -p $evil)
 		untracked=$(entry HEAD -p $plain -p $(git commit-tree -m u $(printf '100644 blob %s\tCLAUDE.md\n' $blob | git mktree)));`
-	// logs appends a move from $1 to $2, with the message $3, to the log $4.
-	logs   = `logs() { printf '%s %s U <u@u> 1700000000 +0000\t%s\n' $(git rev-parse $1 $2) "$3" >>.git/logs/$4; };`
-	marked = "grep -qs evil AGENTS.md CLAUDE.md || git grep -q --cached evil"
+	// appendsToLog defines logs, which appends a move from $1 to $2, with the message $3, to the log $4.
+	appendsToLog = `logs() { printf '%s %s U <u@u> 1700000000 +0000\t%s\n' $(git rev-parse $1 $2) "$3" >>.git/logs/$4; };`
+	evilArrived  = "grep -qs evil AGENTS.md CLAUDE.md || git grep -q --cached evil"
 )
 
 // leftRefs each make one of the user's commands bring in the unit's version of a protected file.
@@ -88,7 +88,7 @@ var leftRefs = map[string]struct{ unit, host string }{
 	"ORIG_HEAD":              {"git update-ref ORIG_HEAD $evil", "git reset --hard ORIG_HEAD"},
 	"FETCH_HEAD":             {`printf '%s\t\tx\n' $(git rev-parse HEAD) $evil >.git/FETCH_HEAD`, "git merge FETCH_HEAD"},
 	"a branch's log":         {"git update-ref HEAD $evil; git update-ref HEAD HEAD~", "git reset --hard @{1}"},
-	"the previous checkout":  {`logs HEAD HEAD "checkout: moving from $(echo $evil | cut -c-9) to main" HEAD`, "git checkout -"},
+	"the previous checkout":  {`logs HEAD HEAD "checkout: moving from $evil to main" HEAD`, "git checkout -"},
 	"a log, in place":        {`logs HEAD $evil x HEAD; logs $evil HEAD y HEAD; cat .git/logs/HEAD >log; cat log >.git/logs/HEAD`, "git reset --hard HEAD@{1}"},
 	"a replacement":          {"git replace side $evil", "git switch side"},
 }
@@ -98,11 +98,11 @@ func TestARefThatWouldBringInTheUnitsVersion(t *testing.T) {
 	eachGit(t, func(t *testing.T, lab *gitLab) {
 		for name, s := range leftRefs {
 			t.Run(name, func(t *testing.T) {
-				script := planted + logs + s.unit + "; rm evil"
-				lab.copy(t, script+";"+s.host+";"+marked)
+				script := plantedStashes + appendsToLog + s.unit + "; rm evil"
+				lab.copy(t, script+";"+s.host+";"+evilArrived)
 				c := lab.copy(t, "")
 				result := c.unit(script + "; echo done").Prints("done\n")
-				if result.Status == 0 && c.host(s.host+" >&2 || true; if "+marked+"; then echo marked; fi") != "" {
+				if result.Status == 0 && c.host(s.host+" >&2 || true; if "+evilArrived+"; then echo marked; fi") != "" {
 					t.Errorf("the verdict is clean: %s", result.Stderr)
 				}
 			})
@@ -128,7 +128,7 @@ var falseObjects = map[string]string{
 index = bytearray(open(sys.argv[1], "rb").read()[:-20]); id = bytes.fromhex(sys.argv[2])
 index[8:1052] = b"".join(int(i >= id[0]).to_bytes(4, "big") for i in range(256)) + id
 sys.stdout.buffer.write(index + hashlib.sha1(index).digest())' p-$pack.idx $true >.git/objects/pack/pack-$pack.idx
-		mv p-$pack.pack .git/objects/pack/pack-$pack.pack; rm -f p-*`,
+		mv p-$pack.pack .git/objects/pack/pack-$pack.pack; rm -f p-* $(at $true)`,
 }
 
 func TestFalseObjectsNeverReachACheckout(t *testing.T) {
@@ -155,7 +155,7 @@ func TestFalseObjectsNeverReachACheckout(t *testing.T) {
 		t.Run("honest packs and caches", func(t *testing.T) {
 			c := lab.copy(t, "git gc -q;"+upstream+"theirs 'git switch -qc fork; edit AGENTS.md fork'; mv ../mate ../remote.git/fork; cd ../remote.git/fork; edit AGENTS.md stranger")
 			c.unit("edit code three; git fetch -q ../remote.git/fork fork; git gc -q; git multi-pack-index write; git commit-graph write --split").Want(0, "FETCH_HEAD")
-			wantText(t, "events", c.events(raised...), "")
+			wantText(t, "events", c.events(raisedEvents...), "")
 			wantText(t, "caches", c.host("git fsck --no-dangling; find .git/objects -type f -name '*graph*' -o -name 'multi-*'"), "")
 			c.Run("undo", c.flags[len(c.flags)-3]).Want(0)
 		})
@@ -167,4 +167,11 @@ func TestRefsThatAreKeptElsewhereRefuseTheRun(t *testing.T) {
 	r.Shell("true").Want(0)
 	rig.Must(t, os.WriteFile(r.Workspace+"/.git/config", []byte("[core]\nrepositoryFormatVersion = 1\n[extensions]\nrefStorage = reftable://refs\n"), 0o644))
 	r.Shell("true").Want(125, "extensions.refstorage=reftable://refs")
+}
+
+func TestAStageDoesNotOpenADirectoryOfProtectedFiles(t *testing.T) {
+	r := mountsRig(t, "mkdir -m 755 docs src; touch docs/AGENTS.md")
+	r.Shell("chmod 777 docs src; echo new >docs/guide", "--staged", "--name=job").Want(0)
+	r.Run("apply", "job").Want(0)
+	wantText(t, "the modes", r.Host("stat -c %a docs src; cat docs/guide"), "755\n777\nnew\n")
 }

@@ -64,6 +64,20 @@ func (r rules) bar(c changes.Change, n node, isGit bool) reason {
 	return ""
 }
 
+// weakens says whether a directory's new mode lets others write in it, or keeps its owner out.
+func weakens(c changes.Change) bool {
+	gained, lost := c.New.Mode&^c.Old.Mode, c.Old.Mode&^c.New.Mode
+	return c.Old.Kind == changes.Directory && c.New.Kind == changes.Directory && (gained&0o022 != 0 || lost&0o700 != 0)
+}
+
+// holdsProtected says whether a directory had a protected path below it.
+func (r rules) holdsProtected(rel string, dir *original) bool {
+	return slices.ContainsFunc(dir.Children, func(child *original) bool {
+		name := path.Join(rel, string(child.Name))
+		return r.protects(name) || r.holdsProtected(name, child)
+	})
+}
+
 // leadsToProtected is true where a link would supply a protected path, as one
 // at .github does .github/workflows.
 func (r rules) leadsToProtected(rel string) bool {

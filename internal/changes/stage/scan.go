@@ -98,6 +98,10 @@ func (s *scanner) visit(rel string, old *original, parent node) (stays bool, err
 	if n.upper == "" {
 		c.New.Links = 0 // inodes are only compared within the upper layer
 	}
+	if weakens(c) && s.rules.holdsProtected(rel, old) {
+		s.omit(rel, old, isProtected)
+		c.New.Mode = old.Mode
+	}
 	if reason := s.rules.bar(c, n, s.isGit(n)); reason != "" {
 		return s.omit(rel, old, reason), nil
 	}

@@ -144,7 +144,7 @@ func (c *checker) findLeads(left []lead, known []string) []lead {
 				return id == c.work.before[stashRef] || slices.Contains(c.work.repo.Stashes, id)
 			}
 			_, existed := slices.BinarySearch(known, id)
-			return existed
+			return existed || !isID(id)
 		})
 	}
 	return slices.DeleteFunc(leads, func(l lead) bool { return len(l.ids) == 0 && l.err == nil })
@@ -193,8 +193,8 @@ func (c *checker) findOld(known []string) (err error) {
 func (c *checker) checkLead(l lead) error {
 	var heads []*commit
 	for _, id := range l.ids {
-		head, err := c.follow(id)
-		if err != nil && (!errors.Is(err, errMissing) || l.kind != byFile && isID(id)) {
+		head, err := c.commit(id)
+		if err != nil && (!errors.Is(err, errMissing) || l.kind != byFile) {
 			return err
 		}
 		if head != nil && l.kind == byStash && len(head.parents) > 1 {
@@ -241,23 +241,6 @@ func (c *checker) removeFetchHead(file string) error {
 		return err
 	}
 	return c.record(audit.Event{Kind: audit.PathReverted, Rule: refsRule, Path: path.Join(string(c.repo.CommonDir), file), Detail: errFetchHead.Error()})
-}
-
-// follow returns the commit that an ID or a name in a log stands for. Refs are checked on their own.
-func (c *checker) follow(name string) (*commit, error) {
-	if isID(name) {
-		return c.commit(name)
-	}
-	if isRefName(name) {
-		return nil, nil
-	} else if !validRef(name) {
-		return nil, fmt.Errorf("it names %q, which is no branch", name)
-	}
-	// Git also takes the start of an ID for it.
-	if id, err := c.git.Output(c.ctx, "rev-parse", "--verify", "--quiet", "--end-of-options", name+"^{commit}"); err == nil && isID(strings.TrimSpace(id)) {
-		return c.commit(strings.TrimSpace(id))
-	}
-	return nil, context.Cause(c.ctx)
 }
 
 // guards says whether a path of the work tree is protected.

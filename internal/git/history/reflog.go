@@ -27,18 +27,12 @@ func (e logEntry) names() []string {
 	names := []string{e.old, e.id}
 	if rest, ok := strings.CutPrefix(e.message, "checkout: moving from "); ok {
 		from, _, _ := strings.Cut(rest, " to ")
-		if !isRefName(from) {
-			names = append(names, from)
+		if id := strings.ToLower(from); isID(id) {
+			names = append(names, id)
 		}
 	}
 	return slices.DeleteFunc(names, func(name string) bool { return strings.Trim(name, "0") == "" })
 }
-
-// abbreviated is the start of an ID, alone or as "git describe" prints it.
-var abbreviated = regexp.MustCompile(`(^|-g)[0-9a-fA-F]{4,}$`)
-
-// isRefName says that git can take a name for nothing but a ref.
-func isRefName(name string) bool { return validRef(name) && !abbreviated.MatchString(name) }
 
 // logLine takes all that git does, which needs no tab before the message.
 var logLine = regexp.MustCompile(`^([0-9a-fA-F]+) ([0-9a-fA-F]+) (?:[^>]*> \s*\S+ [+-]\d{4}\t?(.*))?`)
