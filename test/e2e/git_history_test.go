@@ -23,7 +23,6 @@ func TestMergingTheUsersOwnChanges(t *testing.T) {
 			"rebase":      {script: "edit code three; git rebase -q top", want: "A b c d E"},
 			"cherry-pick": {before: "git switch -q top; lines A b C d e; git switch -q main", script: "git cherry-pick top~", want: "A b c d E"},
 			"revert":      {before: "git merge -q top", script: "git revert -n top; git commit -qm back", want: "a b c d E"},
-			"stash pop":   {before: "sed -i s/a/S/ AGENTS.md; git stash -q; lines a b c d F", script: "git stash pop -q; git commit -qam both", want: "S b c d F"},
 			"pull":        {before: "git push -q origin main~:main; theirs 'git pull -q; lines T b c d e'", script: "git pull -q --no-rebase", want: "T b c d E"},
 		} {
 			t.Run(name, func(t *testing.T) {
@@ -38,6 +37,11 @@ func TestMergingTheUsersOwnChanges(t *testing.T) {
 				}
 			})
 		}
+		t.Run("stash pop", func(t *testing.T) {
+			c := lab.copy(t, twoEdits+"sed -i s/a/S/ AGENTS.md; git stash -q; lines a b c d F")
+			c.unit("git stash pop -q").Want(0)
+			wantText(t, "the file", c.host("xargs <AGENTS.md; git status --porcelain"), "S b c d F\n M AGENTS.md\n")
+		})
 		t.Run("a merge that drops a change", func(t *testing.T) {
 			lab.copy(t, twoEdits).unit("git merge -q -s ours top").Want(123, "AGENTS.md")
 		})
@@ -174,4 +178,18 @@ func TestAStageDoesNotOpenADirectoryOfProtectedFiles(t *testing.T) {
 	r.Shell("chmod 777 docs src; echo new >docs/guide", "--staged", "--name=job").Want(0)
 	r.Run("apply", "job").Want(0)
 	wantText(t, "the modes", r.Host("stat -c %a docs src; cat docs/guide"), "755\n777\nnew\n")
+}
+
+func TestTheHostAndTheUnitMoveRefsAtOnce(t *testing.T) {
+	t.Parallel()
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		c := lab.copy(t, "git tag v1; git worktree add -q ../other side")
+		s := startLiveShell(c.Rig, c.flags...)
+		// Either side may find a lock taken, as on the host.
+		s.must(`(i=0; until test -e stop; do i=$((i+1)); echo $i >code; git stash -q; git pack-refs --all; git tag -f unit; done >/dev/null 2>&1) &`)
+		c.host(`cd ../other; set +e; for i in $(seq 15); do edit AGENTS.md $i; echo edit $i >AGENTS.md; git stash -q; git tag -f v1; done 2>&1; touch ../work/stop`)
+		s.must("wait")
+		s.end(0)
+		wantText(t, "events", c.events(raisedEvents...), "")
+	})
 }

@@ -31,11 +31,11 @@ func (c *checker) isHosts(d difference) (ok bool, err error) {
 		ok = true
 	case isNew && c.isEdit(d):
 		ok = true
+		if c.repo.watch.sees() {
+			c.accepted = newest(c.accepted, newChange(d.name, versions[0], d.result), maxAccepted)
+		}
 	case len(versions) == 1:
 		ok = c.replays(c.pastOf(d), versions[0], d.result, d.made.reverts)
-	}
-	if ok && isNew {
-		c.accepted = newest(c.accepted, newChange(d.name, versions[0], d.result), maxAccepted)
 	}
 	// What could not be read is no evidence against the unit.
 	return ok, cmp.Or(c.failed, context.Cause(c.ctx))

@@ -31,6 +31,8 @@ type objects struct {
 	answers   *bufio.Reader
 	// bytes counts all that has been read, and the others what is kept of it.
 	bytes, commitBytes, treeBytes int
+	// pastBytes counts what readPast has read.
+	pastBytes int
 	// failed is set once the answers are out of step with the questions.
 	failed  error
 	commits map[string]*commit

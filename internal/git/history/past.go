@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// maxPast and maxPastBytes bound the commits, and the trees of theirs, in which the host's changes to a path are looked for.
-	maxPast, maxPastBytes = 5000, 128 << 20
+	// maxPast bounds the commits in which the host's changes to a path are looked for.
+	// Once a reader has read maxPastBytes for that, it is minPast.
+	minPast, maxPast, maxPastBytes = 200, 5000, 256 << 20
 	// maxSquashed is how many successive changes a merge of lines may take at once.
 	maxSquashed = 20
 )
@@ -66,7 +67,7 @@ func (p *past) after(version entry) []entry {
 // behind returns some commits and the newest of their ancestors.
 func (o *objects) behind(tips []*commit) []*commit {
 	commits, _ := o.exclusive(tips, nil, maxPast) // A failure stays in o.failed.
-	return slices.Concat(tips[:min(len(tips), maxRecent)], commits)
+	return append(commits, tips[:min(len(tips), maxRecent)]...)
 }
 
 // readPast finds the changes that some commits make to a path. The versions at tips are the host's, whoever made them.
@@ -76,21 +77,15 @@ func (o *objects) readPast(name string, commits, tips []*commit, rec *record) *p
 	for _, id := range slices.Concat(rec.Made, rec.Doubted) {
 		made[id] = true
 	}
-	for _, ch := range rec.Accepted {
-		if string(ch.Name) == name {
-			p.add(parseEntry(ch.From), parseEntry(ch.To))
-			hosts[parseEntry(ch.To)] = true
-		}
-	}
 	for _, tip := range tips {
 		if version, err := o.lookup(tip, name); err == nil {
 			p.add(version, version)
 			hosts[version] = true
 		}
 	}
-	limit := o.bytes + maxPastBytes
-	for _, c := range commits {
-		if o.bytes > limit {
+	began := o.bytes
+	for i, c := range commits {
+		if i >= minPast && o.pastBytes+o.bytes-began > maxPastBytes {
 			break
 		}
 		parents, _ := o.present(c.parents) // A failure stays in o.failed.
@@ -115,6 +110,18 @@ func (o *objects) readPast(name string, commits, tips []*commit, rec *record) *p
 		} else {
 			hosts[to] = true
 		}
+	}
+	o.pastBytes += o.bytes - began
+	for _, ch := range rec.Accepted {
+		if string(ch.Name) != name {
+			continue
+		}
+		from, to := parseEntry(ch.From), parseEntry(ch.To)
+		if !p.has(from) {
+			from = to // What the host's edit replaced may have been a unit's.
+		}
+		p.add(from, to)
+		hosts[to] = true
 	}
 	maps.DeleteFunc(p.units, func(version entry, _ bool) bool { return hosts[version] })
 	return p
@@ -147,6 +154,13 @@ var mergers = []string{"merge", "merge-recursive", "cherry-pick", "revert", "reb
 // VouchMerge says whether some content is the clean result of a git subcommand that merges,
 // repeats or reverts the host's changes to a path. From then on it is vouched for.
 func (v *Voucher) VouchMerge(name string, content Content, subcommand string) (Proof, bool) {
+	if !slices.Contains(mergers, subcommand) {
+		return Proof{}, false
+	}
+	// Most of what a pull brings needs no search.
+	if proof, err := v.Vouch(name, content); err == nil {
+		return proof, true
+	}
 	like := string(make([]byte, 2*v.repo.IDSize()))
 	versions := []entry{{}}
 	if content.Mode != 0 {
@@ -161,9 +175,6 @@ func (v *Voucher) VouchMerge(name string, content Content, subcommand string) (P
 
 // merges is VouchMerge for a version that git has stored.
 func (v *Voucher) merges(name string, result entry, subcommand string) bool {
-	if !slices.Contains(mergers, subcommand) {
-		return false
-	}
 	refs, _ := v.repo.refsOnHost()      // Without a HEAD, the path is absent there.
 	head, _ := v.commitOf(refs, "HEAD") // The same.
 	atHead, err := v.lookup(head, name)
@@ -174,38 +185,39 @@ func (v *Voucher) merges(name string, result entry, subcommand string) bool {
 		v.recent = v.behind(commitsOf(slices.Concat(v.local, v.stash)))
 	}
 	p := v.readPast(name, v.recent, commitsOf(v.local), v.record)
-	// A remote's commit counts as one change from where it and HEAD part.
-	var remotes []entry
-	addRemote := func(candidates []candidate) {
-		for _, c := range candidates {
-			version, err := v.lookup(c.commit, name)
-			if err != nil || head == nil || slices.Contains(remotes, version) || v.planted(c.commit, name) {
-				continue
-			}
-			base, _ := v.mergeBase(head, c.commit) // A failure stays in v.failed.
-			if original, err := v.lookup(base, name); err == nil {
-				remotes = append(remotes, version)
-				p.add(original, version)
-			}
+	v.addRemotes(p, name, head)
+	candidates := v.repo.mayHold(name)
+	if (p.has(atHead) || atHead == entry{}) && !p.units[atHead] {
+		candidates = append([]entry{atHead}, candidates...)
+	}
+	for _, ours := range candidates {
+		if v.replays(p, ours, result, subcommand == "revert") {
+			return v.accept(name, ours, result)
 		}
-	}
-	found := func() bool {
-		ours := v.repo.mayHold(name)
-		if (p.has(atHead) || atHead == entry{}) && !p.units[atHead] {
-			ours = append([]entry{atHead}, ours...)
-		}
-		i := slices.IndexFunc(ours, func(ours entry) bool { return v.replays(p, ours, result, subcommand == "revert") })
-		return i >= 0 && v.accept(name, ours[i], result)
-	}
-	if addRemote(v.confirmed); found() {
-		return true
-	}
-	v.askRemotes()
-	// What a remote holds as it is, Vouch confirms.
-	if addRemote(v.remote); len(v.remote) > 0 && !slices.Contains(remotes, result) && found() {
-		return true
 	}
 	return subcommand == "merge" && v.renamed(name, result, head) && v.accept(name, atHead, result)
+}
+
+// addRemotes counts each version that a remote vouches for as one change, from where its commit and HEAD part.
+func (v *Voucher) addRemotes(p *past, name string, head *commit) {
+	added := map[entry]bool{}
+	for _, c := range slices.Concat(v.confirmed, v.remote) {
+		version, err := v.lookup(c.commit, name)
+		if err != nil || head == nil || added[version] || v.planted(c.commit, name) {
+			continue
+		}
+		base, _ := v.mergeBase(head, c.commit) // A failure stays in v.failed.
+		original, err := v.lookup(base, name)
+		if err != nil {
+			continue
+		}
+		if !p.has(original) {
+			p.units[original] = true // The unit chooses HEAD, and may have pushed it.
+		}
+		p.add(original, version)
+		added[version] = true
+		delete(p.units, version)
+	}
 }
 
 // renamed says whether merging one of the host's branches gives a version, where git follows a rename to it.

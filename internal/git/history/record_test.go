@@ -147,9 +147,9 @@ func TestWhoMovedARefFollowsFromItsValue(t *testing.T) {
 
 func TestOnlyTheHostsChangesMerge(t *testing.T) {
 	const lines = `lines() { printf '%s\n' "$@" >AGENTS.md; git commit -qam "$*"; };`
-	r := track(t, lines+`lines a b c d e; git branch base; git branch own; git switch -qc top; lines A b c d e; git switch -q main; lines a b c d E
+	r := track(t, lines+`lines a b c d e; git switch -qc top; lines A b c d e; git switch -q main; lines a b c d E
 		for last in 'A b c d E' 'a b U d E' 'A b c d E U'; do printf '%s\n' $last | git hash-object -w --stdin; done`)
-	r.unit("refs/heads/own", lines+"git switch -q own; lines a b U d e; git switch -q main")
+	r.unit("refs/heads/own", lines+"git switch -qc own main~; lines a b U d e; git switch -q main")
 	for _, c := range []struct {
 		subcommand, content string
 		want                bool
@@ -200,5 +200,23 @@ func TestAFormatThatIsNotUnderstoodIsRefused(t *testing.T) {
 		if _, err := newSite(t, workspace).Open(workspace, "."); (err != nil) != refused {
 			t.Errorf("%s: %v", settings, err)
 		}
+	}
+}
+
+// TestAMergeOntoAUnitsVersionVouchesForNothing has the host's change applied to a line that an earlier unit committed.
+func TestAMergeOntoAUnitsVersionVouchesForNothing(t *testing.T) {
+	r := track(t, `lines() { printf '%s\n' "$@" >AGENTS.md; git commit -qam "$*"; }
+		lines a b c d e; git switch -qc top; lines A b c d e; git switch -q main`)
+	r.unit("refs/heads/main", "sed -i s/e/U/ AGENTS.md; git commit -qam unit; git merge -q top; git show top:AGENTS.md >AGENTS.md")
+	if found := r.found(); len(found) != 1 {
+		t.Errorf("found %q", found)
+	}
+	r.unit("refs/heads/main", "git reset -q HEAD~")
+	r.unit("refs/heads/kept", "git branch kept ORIG_HEAD")
+	v, err := r.repo.Voucher(t.Context())
+	rig.Must(t, err)
+	defer v.Close()
+	if _, ok := v.VouchMerge("AGENTS.md", Content{unix.S_IFREG | 0o644, []byte("A\nb\nc\nd\nU\n")}, "merge"); ok {
+		t.Error("the unit's line is vouched for")
 	}
 }
