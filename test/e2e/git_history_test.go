@@ -19,11 +19,12 @@ func TestMergingTheUsersOwnChanges(t *testing.T) {
 	t.Parallel()
 	eachGit(t, func(t *testing.T, lab *gitLab) {
 		for name, s := range map[string]struct{ before, script, want string }{
-			"merge":       {script: "git merge -q top", want: "A b c d E"},
-			"rebase":      {script: "edit code three; git rebase -q top", want: "A b c d E"},
-			"cherry-pick": {before: "git switch -q top; lines A b C d e; git switch -q main", script: "git cherry-pick top~", want: "A b c d E"},
-			"revert":      {before: "git merge -q top", script: "git revert -n top; git commit -qm back", want: "a b c d E"},
-			"pull":        {before: "git push -q origin main~:main; theirs 'git pull -q; lines T b c d e'", script: "git pull -q --no-rebase", want: "T b c d E"},
+			"merge":              {script: "git merge -q top", want: "A b c d E"},
+			"rebase":             {script: "edit code three; git rebase -q top", want: "A b c d E"},
+			"cherry-pick":        {before: "git switch -q top; lines A b C d e; git switch -q main", script: "git cherry-pick top~", want: "A b c d E"},
+			"revert":             {before: "git merge -q top", script: "git revert -n top; git commit -qm back", want: "a b c d E"},
+			"revert to a branch": {before: "git branch old; git merge -q top", script: "git revert -n top; git commit -qm back", want: "a b c d E"},
+			"pull":               {before: "git push -q origin main~:main; theirs 'git pull -q; lines T b c d e'", script: "git pull -q --no-rebase", want: "T b c d E"},
 		} {
 			t.Run(name, func(t *testing.T) {
 				c := lab.copy(t, twoEdits+s.before)

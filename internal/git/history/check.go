@@ -160,7 +160,7 @@ func (c *checker) remember() error {
 			rec.Accepted = newest(rec.Accepted, ch, maxAccepted)
 		}
 		for _, id := range c.refused {
-			rec.Made = newest(rec.Made, id, maxMade)
+			rec.Reported, rec.Made = true, newest(rec.Made, id, maxMade)
 		}
 	})
 }

@@ -35,7 +35,7 @@ func (c *checker) isHosts(d difference) (ok bool, err error) {
 			c.accepted = newest(c.accepted, newChange(d.name, versions[0], d.result), maxAccepted)
 		}
 	case len(versions) == 1:
-		ok = c.replays(c.pastOf(d), versions[0], d.result, d.made.reverts)
+		ok = c.replays(c.pastOf(d), versions[0], d.result, d.made.reverts || c.repo.watch.sees() && c.repo.watch.reverted)
 	}
 	// What could not be read is no evidence against the unit.
 	return ok, cmp.Or(c.failed, context.Cause(c.ctx))

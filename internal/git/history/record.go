@@ -36,6 +36,8 @@ type record struct {
 	V int `json:"v"`
 	// Born says that a unit made the repository, and so chose its remotes.
 	Born bool `json:"born,omitempty"`
+	// Reported says that a unit has committed to a protected path.
+	Reported bool `json:"reported,omitempty"`
 	// Branches holds HEAD, the stash and the branches that are not as the host left them.
 	Branches map[string]branch `json:"branches,omitempty"`
 	// Busy lists, by unit, the branches that it may be changing right now.
@@ -248,7 +250,7 @@ func (b *refStore) load() (rec *record, stored string, err error) {
 }
 
 // inherit starts a record. A repository may be a copy of one that has a record, or have been moved to another
-// file system. So a branch that stands where a unit left it in any repository is still that unit's.
+// file system. So a branch that stands where a unit left it, in any repository with a reported commit, is still that unit's.
 func (b *refStore) inherit() *record {
 	rec := &record{V: recordVersion, Branches: map[string]branch{}, Busy: map[string][]string{}}
 	if b.born {
@@ -259,7 +261,7 @@ func (b *refStore) inherit() *record {
 	for _, file := range files {
 		var other record
 		data, _ := os.ReadFile(filepath.Join(filepath.Dir(b.path), file.Name())) // One that cannot be read passes nothing on.
-		if json.Unmarshal(data, &other) != nil {
+		if json.Unmarshal(data, &other) != nil || !other.Reported {
 			continue
 		}
 		related := false
@@ -270,7 +272,7 @@ func (b *refStore) inherit() *record {
 			}
 		}
 		if related {
-			rec.Made, rec.Doubted, rec.Accepted = other.Made, other.Doubted, other.Accepted
+			rec.Reported, rec.Made, rec.Doubted, rec.Accepted = true, other.Made, other.Doubted, other.Accepted
 			rec.Remotes = append(rec.Remotes, other.Remotes...)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -41,7 +42,9 @@ type RefWatch struct {
 	byHost, byUnit map[string]bool
 	fromHost       refValues
 	checkedOut     map[string]bool
-	nextLook       time.Time
+	// reverted says that the unit has begun a revert, whose commit may have any message.
+	reverted bool
+	nextLook time.Time
 	traces
 }
 
@@ -50,6 +53,8 @@ type writing struct {
 	before refValues
 	files  []string
 }
+
+const revertHead = "REVERT_HEAD"
 
 // step is one move of a ref.
 type step struct {
@@ -171,6 +176,7 @@ func (t *RefWatch) Change(c FileChange, do func() error) error {
 	}
 	t.settle()
 	defer t.settle()
+	t.reverted = t.reverted || path.Base(c.File) == revertHead && c.From != ""
 	s, isLock := t.scopeOf(c.File)
 	if s.kind == refStack {
 		// Git reads only the tables that are listed, whatever their names.
@@ -336,7 +342,7 @@ func (t *RefWatch) saw(ref, value string, byUnit bool) {
 	}
 	t.last[ref], t.byHost[ref] = value, !byUnit
 	if byUnit {
-		t.byUnit[ref] = true
+		t.byUnit[ref], t.reverted = true, t.reverted || path.Base(ref) == revertHead
 	} else {
 		t.fromHost[ref] = value
 	}
