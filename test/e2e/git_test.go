@@ -93,7 +93,7 @@ func (c *gitCopy) unit(script string, flags ...string) rig.Result {
 // events prints the latest unit's events of these kinds, but for refusals that need no attention.
 func (c *gitCopy) events(kinds ...string) string {
 	c.T.Helper()
-	name := c.flags[slices.Index(c.flags, "--name")+1]
+	name := c.name()
 	return c.Host(fmt.Sprintf(`supervisor audit %s --json --kind %s | jq -r 'select(.kind != "write.blocked" or .severity != "info") | "\(.kind) \(.path) \(.detail)"'`,
 		name, strings.Join(kinds, " --kind ")))
 }

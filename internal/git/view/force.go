@@ -1,27 +1,22 @@
 package view
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/git/gitdir"
 )
 
 // process is one of the unit's, by its id on the host.
 type process int
 
-// status returns its state, its parent, and so on. There are none if it is gone.
-func (p process) status() []string {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", int(p)))
-	return strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-}
-
 func (p process) ended() bool {
-	status := p.status()
-	return len(status) == 0 || status[0] == "Z"
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", int(p)))
+	return err != nil || bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" Z"))
 }
 
 type processes []process
@@ -42,14 +37,20 @@ func (s *Set) noteForce(p process, argv []string) {
 	switch subcommand := command.Of(argv); {
 	case strings.HasPrefix(subcommand, "diff") && has("--binary"):
 		s.saving = append(s.saving, p)
-	case subcommand == "stash" && has("create") && len(p.status()) > 1:
-		// Its parent makes an autostash.
-		parent, _ := strconv.Atoi(p.status()[1])
-		if argv, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", parent)); command.Of(strings.Split(string(argv), "\x00")) != "" {
-			s.forcing = append(s.forcing, process(parent))
-		}
 	case subcommand == "stash" && !has("list", "show", "drop", "pop", "apply"), subcommand == "clean",
+		slices.Contains([]string{"rebase", "pull", "merge"}, subcommand) && !has("--no-autostash") && (has("--autostash") || s.autostashes()),
 		slices.Contains([]string{"reset", "checkout", "switch", "read-tree"}, subcommand) && has("--hard", "--reset", "--discard-changes", "--force", "-f", "-qf", "-fq"):
 		s.forcing = append(s.forcing, p)
 	}
+}
+
+func (s *Set) autostashes() bool {
+	user := s.Site.User.Config()
+	for _, t := range s.trees {
+		users, local := s.Site.User.Effective(user, t.Repo)
+		if slices.ContainsFunc(append(users, local...), func(s gitdir.Setting) bool { return strings.HasSuffix(s.Key, ".autostash") && gitdir.IsTrue(s.Value) }) {
+			return true
+		}
+	}
+	return false
 }
