@@ -106,6 +106,7 @@ func (s *Set) Stage() {
 		s.add(root, repo).refresh()
 		s.ignore(true)
 		clear(s.trees)
+		s.ignores = nil // Nothing is to replace them.
 	}
 }
 
