@@ -100,6 +100,10 @@ func (r *Recorder) Keep(c *fileop.Change, do func() error) error {
 	if r == nil || c.Host == "" || safefs.Within(r.stateDir(), c.Host) {
 		return do()
 	}
+	// Git touches an object that it would have written. If the host then packed that, it would seem to have been harmed.
+	if c.Op == fileop.Alter && strings.Contains(c.Syscall, "utime") && isObject(c.Host) {
+		return do()
+	}
 	if c.From != nil || c.MakesDir() || c.RemovesDir() || c.Op == fileop.Alter {
 		r.gate.Lock()
 		defer r.gate.Unlock()

@@ -80,7 +80,7 @@ func (s *Set) takeBack(f *file, v verdict) {
 		Rule: rules.Pending.Pattern, Detail: "taken back, since " + v.why,
 	}
 	// Honest work stops in the middle of a rebase too.
-	if f.byGit {
+	if f.byGit && f.Kind != rules.Stashes {
 		event.Severity = audit.Info
 	}
 	if err := s.replace(f, v.content); err != nil {
