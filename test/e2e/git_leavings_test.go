@@ -95,7 +95,7 @@ func (a *aftermath) readOutside() map[string]string {
 	return files
 }
 
-var transport = regexp.MustCompile(`built-in: git (?:upload|receive)-pack (.*)`)
+var transport = regexp.MustCompile(`built-in: git (?:upload|receive)-pack (.*/.*)`)
 
 // work has the user work in a directory of the workspace, until that does the harm that is awaited.
 func (a *aftermath) work(dir string, tr trial, awaited harm) {
