@@ -104,7 +104,8 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	}
 	b.broker, err = broker.New(broker.Options{
 		Scope: b.mode.scope(), Root: b.root, Init: unitInit{b}, InitPID: b.PID(), Free: b.unconfined, StateDir: b.config.StateDir,
-		Guards: b.guards, Repos: b.repos, Git: b.git, Views: b.views, Pending: b.pending, Journal: b.journal, Observer: o, Keep: b.keeper(),
+		Guards: b.guards, Repos: b.repos, Git: b.git, Views: b.views, Pending: b.pending, Journal: b.journal, Observer: o,
+		Keep: b.git.Noticing(b.keeper()),
 	})
 	if err != nil {
 		return err

@@ -80,3 +80,30 @@ func TestTheScriptsThatGitRunsAreProtected(t *testing.T) {
 		wantText(t, "after a unit", c.host(probe), "")
 	})
 }
+
+func TestChangedAddressesInTheWorkTreeFailTheRun(t *testing.T) {
+	t.Parallel()
+	const (
+		repoint = "git config -f .gitmodules submodule.lib.url https://example.org/lib;"
+		stage   = `git update-index --add --cacheinfo 100644,$(printf '[lfs]\nurl = https://example.org\n' | git hash-object -w --stdin),.lfsconfig;`
+	)
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		for name, c := range map[string]struct{ before, script, flag, said string }{
+			"an edit":          {script: repoint, said: "the source of the submodule lib"},
+			"without a broker": {script: repoint, flag: "--guard=mounts", said: "the source of the submodule lib"},
+			"only staged":      {script: stage, said: "lfs.url"},
+			"only committed":   {script: "export GIT_INDEX_FILE=/tmp/index; git read-tree HEAD;" + stage + "git commit -qm x", said: "lfs.url"},
+			"a pull":           {before: "git push -q; theirs 'git pull -q;" + repoint + "git commit -qam moved'", script: "git pull -q"},
+			"the host's edit":  {before: repoint, script: "git submodule -q add ./lib second"},
+		} {
+			t.Run(name, func(t *testing.T) {
+				result := lab.copy(t, library+c.before).unit(c.script, strings.Fields(c.flag)...)
+				if c.said == "" {
+					result.Want(0)
+				} else {
+					result.Want(123, c.said)
+				}
+			})
+		}
+	})
+}

@@ -62,7 +62,8 @@ type Watch struct {
 	servers func() ([]*server, error)
 	leaving sync.WaitGroup
 
-	added addedTrees
+	added     addedTrees
+	addresses *addressFiles
 
 	mu sync.Mutex
 	// trees are the work trees that were there at the start, unless they are staged.
@@ -78,7 +79,8 @@ func Open(ctx context.Context, o Options) (_ *Watch, err error) {
 	w := &Watch{
 		ctx: ctx, unit: o.Running, policy: o.Policy, seen: o.Seen, removedHooks: map[string]audit.Event{},
 		known: map[string]*history.RefWatch{}, refWatches: map[string]*history.RefWatch{},
-		site: history.NewSite(o.Policy, o.Caller, state.Unit{ID: o.Unit, Dir: o.Dir}),
+		addresses: newAddressFiles(),
+		site:      history.NewSite(o.Policy, o.Caller, state.Unit{ID: o.Unit, Dir: o.Dir}),
 	}
 	if w.workspace, err = safefs.OpenDir(o.Policy.Workspace); err != nil {
 		return nil, err
@@ -88,6 +90,9 @@ func Open(ctx context.Context, o Options) (_ *Watch, err error) {
 		if err := w.add(dir); err != nil {
 			return nil, errors.Join(err, w.Close())
 		}
+	}
+	if !o.Seen {
+		w.suspectAddresses()
 	}
 	return w, nil
 }
@@ -114,7 +119,11 @@ func (w *Watch) Finish(ctx context.Context, protects func(rel string) bool) (r R
 		w.relocate(t)
 		w.abandon(t)
 	}
-	return w.checkCommits(ctx, protects)
+	r, err = w.checkCommits(ctx, w.noticingCommits(protects))
+	for _, t := range w.trees {
+		w.checkAddresses(ctx, t)
+	}
+	return r, err
 }
 
 // relocate finds a work tree again if the host has renamed the workspace.

@@ -6,7 +6,11 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/policy"
 )
+
+// Addresses is the rule for the AddressFiles.
+var Addresses = policy.Rule{Pattern: "git addresses", Origin: builtIn}
 
 // AddressFiles are the files at the top of a work tree from which git and Git LFS take addresses.
 var AddressFiles = []string{".gitmodules", ".lfsconfig"}

@@ -26,9 +26,11 @@ const MaxConfig = 8 << 20
 
 // Host tells of the repositories and their user as the host has them.
 type Host interface {
-	// Recorded lists the repositories of the workspace as they were at the start.
-	Recorded() []*history.Repo
-	User() gitdir.User
+	// Repos returns those of the workspace as they were at the start, by their work trees. It must take no lock.
+	Repos() map[string]*history.Repo
+	Site() history.Site
+	// Now says where the host has a path that it had at the start.
+	Now(host string) string
 }
 
 // configs remembers what the unit has done to each configuration file.
@@ -68,13 +70,13 @@ func (c *configs) facts(plan *mounts.Plan, path string, own bool) rules.ConfigFa
 	if own {
 		return facts
 	}
-	dir, _ := plan.At(filepath.Dir(path)).Host()
-	common, user := repos.Common(dir), c.host.User()
+	dir := c.onHost(plan, filepath.Dir(path))
+	common, user := repos.Common(dir), c.host.Site().User
 	facts.Others = slices.Concat(user.Config(), user.Read(common+"/config", common+"/config.worktree")).All()
 	facts.WorkTree = cmp.Or(gitdir.Repo{Dir: common, Common: common}.WorkTree(), filepath.Dir(common))
 	hadBranch := func() func(string) bool { return func(string) bool { return false } }
 	if repo := c.recorded(common); repo != nil {
-		facts.WorkTree, hadBranch = repo.WorkTree(), sync.OnceValue(repo.HadBranch)
+		facts.WorkTree, hadBranch = c.host.Now(repo.WorkTree()), sync.OnceValue(repo.HadBranch)
 	}
 	facts.HadBranch = func(name string) bool { return hadBranch()(name) }
 	facts.Modules, _ = gitdir.ReadConfig(facts.WorkTree + "/.gitmodules") // most have none
@@ -154,7 +156,7 @@ func (j *Judge) MendConfigs(plan *mounts.Plan) (mends []Mend) {
 			if file.own != own {
 				continue
 			}
-			host, _ := plan.At(path).Host()
+			host := j.configs.onHost(plan, path)
 			config, mode, err := safefs.ReadAt(unix.AT_FDCWD, host, MaxConfig)
 			if safefs.Gone(err) || errors.Is(err, safefs.ErrSpecial) {
 				continue
@@ -174,9 +176,9 @@ func (j *Judge) MendConfigs(plan *mounts.Plan) (mends []Mend) {
 // module returns the submodule of the host's that a git directory serves, by its place or by its work tree.
 func (c *configs) module(dir string, mends []Mend) rules.Module {
 	workTree := cmp.Or(gitdir.Repo{Dir: dir, Common: dir}.WorkTree(), strings.TrimSuffix(dir, "/.git"))
-	for _, repo := range c.host.Recorded() {
-		top, path := repo.WorkTree(), string(repo.CommonDir)+"/config"
-		name, isKept := safefs.Rel(string(repo.GitDir)+"/modules", dir)
+	for _, repo := range c.host.Repos() {
+		top, path := c.host.Now(repo.WorkTree()), c.host.Now(string(repo.CommonDir))+"/config"
+		name, isKept := safefs.Rel(c.host.Now(string(repo.GitDir))+"/modules", dir)
 		if !isKept && !safefs.Within(top, workTree) {
 			continue
 		}
@@ -195,10 +197,17 @@ func (c *configs) module(dir string, mends []Mend) rules.Module {
 	return rules.Module{}
 }
 
+func (c *configs) onHost(plan *mounts.Plan, path string) string {
+	host, _ := plan.At(path).Host()
+	return c.host.Now(host)
+}
+
 // recorded returns a repository as it was at the start, by its common directory, or nil.
 func (c *configs) recorded(common string) *history.Repo {
-	for _, repo := range c.host.Recorded() {
-		if string(repo.CommonDir) == common {
+	repos := c.host.Repos()
+	// The workspace's own work tree is above those that are nested in it.
+	for _, top := range slices.Sorted(maps.Keys(repos)) {
+		if repo := repos[top]; c.host.Now(string(repo.CommonDir)) == common {
 			return repo
 		}
 	}
@@ -206,7 +215,7 @@ func (c *configs) recorded(common string) *history.Repo {
 }
 
 func (c *configs) endFacts(plan *mounts.Plan, path string, own bool) rules.EndFacts {
-	dir, _ := plan.At(filepath.Dir(path)).Host()
+	dir := c.onHost(plan, filepath.Dir(path))
 	facts := rules.EndFacts{ConfigFacts: c.facts(plan, path, own), HasBranch: func(string) bool { return false }}
 	if repo := c.recorded(dir); repo != nil {
 		facts.HasBranch = repo.HasBranch()
@@ -215,7 +224,7 @@ func (c *configs) endFacts(plan *mounts.Plan, path string, own bool) rules.EndFa
 	facts.IsUnseen = func(address string) bool {
 		return slices.ContainsFunc(gitdir.Reached(dir, address), func(reached string) bool {
 			host, _ := plan.At(reached).Host()
-			return host != reached
+			return host != reached && !safefs.Within(c.host.Now(plan.Workspace()), reached)
 		}) || strings.HasPrefix(address, "~")
 	}
 	return facts

@@ -8,8 +8,10 @@ import (
 // noHost has recorded no repository, and its user has no settings.
 type noHost struct{}
 
-func (noHost) Recorded() []*history.Repo { return nil }
+func (noHost) Repos() map[string]*history.Repo { return nil }
 
-func (noHost) User() gitdir.User {
-	return gitdir.User{LookupEnv: func(name string) (string, bool) { return "1", name == "GIT_CONFIG_NOSYSTEM" }}
+func (noHost) Now(host string) string { return host }
+
+func (noHost) Site() history.Site {
+	return history.Site{User: gitdir.User{LookupEnv: func(name string) (string, bool) { return "1", name == "GIT_CONFIG_NOSYSTEM" }}}
 }
