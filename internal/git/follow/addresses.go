@@ -38,7 +38,7 @@ func (w *Watch) Noticing(keep fileop.Keeper) fileop.Keeper {
 			if e.Host == "" {
 				continue
 			}
-			if rules.Is(e.Name, "index") {
+			if rules.Is(e.Name, "index", "index.lock") {
 				w.addresses.mark(w.addresses.staged, path.Dir(e.Host))
 			} else if rules.Is(e.Name, rules.AddressFiles...) {
 				w.keepAddresses(path.Join(path.Dir(e.Host), strings.ToLower(e.Name)))
@@ -167,7 +167,7 @@ func isVouched(voucher *history.Voucher, name string, data []byte) bool {
 	if data != nil {
 		content.Mode = fileMode(0o644)
 	}
-	if _, ok := voucher.AtStart(name, content); ok {
+	if _, ok := voucher.AtStart(name, content); ok || voucher.Formerly(name, content) {
 		return true
 	}
 	_, err := voucher.Vouch(name, content)
