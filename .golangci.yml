@@ -20,6 +20,7 @@ linters:
             - pkg: agent-supervisor/internal/buildcache
             - pkg: agent-supervisor/internal/control
             - pkg: agent-supervisor/internal/git/
+            - pkg: agent-supervisor/internal/held
             - pkg: agent-supervisor/internal/hostimage
             - pkg: agent-supervisor/internal/imports
             - pkg: agent-supervisor/internal/logfile
@@ -32,7 +33,7 @@ linters:
           files:
             - "!$test"
             - *base
-            - &host "${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore},hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
+            - &host "${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
           deny:
             - pkg: agent-supervisor/images
             - pkg: agent-supervisor/policy
@@ -65,9 +66,12 @@ linters:
           deny:
             - pkg: agent-supervisor/internal/changes
             - pkg: agent-supervisor/internal/git/follow
+            - pkg: agent-supervisor/internal/git/pending
             - pkg: agent-supervisor/internal/git/repos
+            - pkg: agent-supervisor/internal/git/view
             - pkg: agent-supervisor/internal/identity/continuity
             - pkg: agent-supervisor/internal/prune
+            - pkg: agent-supervisor/internal/rulewatch
         sandbox:
           list-mode: lax
           files:
@@ -77,7 +81,7 @@ linters:
             - *policy
             - *audit
             - *mounts
-            - &services "${base-path}/internal/{changes,git/{follow,repos},identity/continuity,prune}/**"
+            - &services "${base-path}/internal/{changes,git/{follow,pending,repos,view},identity/continuity,prune,rulewatch}/**"
           deny:
             - pkg: agent-supervisor/sandbox
         supervisor:
@@ -90,9 +94,9 @@ linters:
           files:
             - ${base-path}/internal/**
             - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inotify,terminal,identity/{ledger,outbox,receipt,statement}}/**"
-            - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore},hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
+            - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
             - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},recorder,rig,secrets}/**"
-            - "!${base-path}/internal/{changes,git/{follow,repos},identity/continuity,prune}/**"
+            - "!${base-path}/internal/{changes,git/{follow,pending,repos,view},identity/continuity,prune,rulewatch}/**"
           deny:
             - {pkg: agent-supervisor, desc: give this package a layer in .golangci.yml}
         tests-only:

@@ -11,8 +11,8 @@ import (
 
 	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
-	"agent-supervisor/internal/held/watch"
 	"agent-supervisor/internal/prune"
+	"agent-supervisor/internal/rulewatch"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
@@ -42,7 +42,7 @@ type plan struct {
 	guard    policy.Guard
 	warnings []string
 	// watch is set once the unit has an ID.
-	watch *watch.Watch
+	watch *rulewatch.Watch
 }
 
 // planKits lists what a unit is given beyond its workload. Earlier kits come first on its PATH.

@@ -9,8 +9,8 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/held"
-	"agent-supervisor/internal/held/watch"
 	"agent-supervisor/internal/pattern/glob"
+	"agent-supervisor/internal/rulewatch"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
@@ -20,7 +20,7 @@ const steeringRule = "variables that steer an agent"
 
 // watchRules prepares to see what the unit does to the settings of later units, and of the user's agents.
 func (p *plan) watchRules() error {
-	p.watch = watch.New(p.Unit.ID, p.Policy, p.Caller)
+	p.watch = rulewatch.New(p.Unit.ID, p.Policy, p.Caller)
 	if file := p.Policy.File; file != "" && !slices.Contains(held.WorkloadNames, filepath.Base(file)) {
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
 			if err := held.In(p.Caller.StateDir).Name(file); err != nil {
@@ -53,7 +53,7 @@ func (p *plan) protects(path string) bool {
 // watched is an observer whose unit's changes pass the watch first.
 type watched struct {
 	observer
-	watch *watch.Watch
+	watch *rulewatch.Watch
 }
 
 // Keep is asked to make each change to the host's files.

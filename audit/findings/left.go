@@ -12,7 +12,7 @@ func (t *tracker) leftGroup(e *audit.Event) *group {
 	switch {
 	case e.Kind == audit.PathLeft:
 		g = t.group(e, e.Rule, Alert, "the unit left something that your tools will act on")
-	case e.Severity == audit.Info:
+	case e.Severity != audit.Warning:
 		return nil
 	default:
 		g = t.group(e, e.Rule, Stumble, "something that the unit left was taken back")

@@ -9,7 +9,7 @@ import (
 
 	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/internal/changes/stage"
-	"agent-supervisor/internal/held/watch"
+	"agent-supervisor/internal/rulewatch"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -31,7 +31,7 @@ The exit status is 123 if those commits change a protected path.`,
 			return err
 		}
 		// To apply is not to accept looser rules, which are easy to overlook in a diff.
-		w := watch.New(unit.ID, &policy.Policy{Workspace: unit.Workspace}, c)
+		w := rulewatch.New(unit.ID, &policy.Policy{Workspace: unit.Workspace}, c)
 		options.Watch = w.Keep
 		result, err := stage.Dir(unit.Dir).Apply(cmd.Context(), options)
 		if err = errors.Join(err, w.End()); err != nil {

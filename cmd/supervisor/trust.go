@@ -10,7 +10,7 @@ import (
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/held"
-	"agent-supervisor/internal/held/watch"
+	"agent-supervisor/internal/rulewatch"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -86,10 +86,10 @@ func acceptChanges(file *policy.File, c policy.Caller) ([]string, error) {
 	here := safefs.Trace(c.Dir).Path
 	var sources []string
 	for dir := here; dir != "/"; dir = filepath.Dir(dir) {
-		sources = append(sources, watch.Sources(dir, c)...)
+		sources = append(sources, rulewatch.Sources(dir, c)...)
 	}
 	if root, repo := gitdir.Enclosing(here, c.Home); root != "" && repo.Dir != repo.Common {
-		sources = append(sources, watch.Sources(filepath.Dir(repo.Common), c)...)
+		sources = append(sources, rulewatch.Sources(filepath.Dir(repo.Common), c)...)
 	}
 	if file != nil {
 		sources = append(sources, file.Path)

@@ -174,6 +174,7 @@ var gitSequences = map[string]gitSequence{
 	"sparse index":        {before: "git status -s; git sparse-checkout set --sparse-index apps/web .zed", script: "git switch -q rules; git sparse-checkout add docs apps; edit apps/api/main mine"},
 	"a new index":         {script: "cp .git/index /tmp/index.$$; rm .git/index; git reset -q; cp /tmp/index.$$ .git/index; rm /tmp/index.$$"},
 	"rebase, stopped":     {script: "edit notes mine; edit code three; ! git rebase -q side >/dev/null 2>&1"},
+	"chmod all":           {script: "chmod -R u+w . 2>/dev/null; edit code three"},
 	"prune worktrees":     {before: "git worktree add -q --detach ../tree", script: "git worktree prune"},
 
 	"lfs":            {before: withLFS, script: "touch a.bin; echo more >b.bin; git add -A; git commit -qam more; git cat-file -s HEAD:b.bin; git push -q >&2"},
@@ -259,7 +260,8 @@ func TestGitDoesWhatItDoesOnTheHost(t *testing.T) {
 }
 
 func (setting gitSetting) compare(t *testing.T, lab *gitLab, s gitSequence) {
-	host, unit := lab.copy(t, s.before), lab.copy(t, s.before+"\n"+setting.edit)
+	host, unit := lab.copy(t, s.before), lab.copy(t, s.before)
+	unit.host(setting.edit)
 	state := func(c *gitCopy, output string) string {
 		return strings.ReplaceAll(output+c.host(gitState), filepath.Dir(c.Workspace), "")
 	}

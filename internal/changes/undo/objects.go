@@ -70,7 +70,7 @@ func (s *span) harm(found []difference, common string) (h harm) {
 	for i := range found {
 		d := &found[i]
 		movedAway := d.from != "" && safefs.Within(common+"/objects", d.thenPath)
-		object := d.then != nil && isObject(d.thenPath) && !s.alike(d.then, d.now, d.thenPath)
+		object := d.then != nil && isObject(d.thenPath) && !s.stillServes(d)
 		closed := d.then.isDir() && d.now.isDir() && d.then.Mode&^d.now.Mode&0o500 != 0
 		d.repo, d.changed = gitDir, d.changed && (movedAway || object || closed || d.leaves)
 		if !d.changed || d.leaves {
@@ -86,6 +86,11 @@ func (s *span) harm(found []difference, common string) (h harm) {
 		}
 	}
 	return h
+}
+
+// stillServes says whether an object has its content, and can be read by all who could.
+func (s *span) stillServes(d *difference) bool {
+	return d.now != nil && d.then.Mode&^d.now.Mode&0o444 == 0 && s.sameContent(d.then, d.now, d.thenPath)
 }
 
 func (e *ending) repair(in *inverse) error {

@@ -81,6 +81,8 @@ func (b *Broker) makeLock(c *fileop.Change, gitDir string, do call) (int, error)
 // stage stands in for a change to the index of one of the user's work trees.
 func (b *Broker) stage(c *fileop.Change, gitDir string) (int, error) {
 	switch {
+	case c.Op == fileop.Alter:
+		return -1, nil // Its time tells git which files to read, and the next index has a mode of its own.
 	case c.Op == fileop.Open:
 		return b.draftIndex(c, gitDir)
 	case c.Op == fileop.Remove && c.Type == 0:

@@ -191,11 +191,11 @@ func (q *question) checkIndex(n *name, part repos.Part, kind rules.Kind) error {
 	case q.Op == fileop.Alter && kind == rules.SharedIndex:
 	case kind == rules.SharedIndex && (replaced || q.Op == fileop.Remove || q.Op == fileop.Open):
 		q.decision.Action = Share
-	case replaced || q.Op == fileop.Remove || q.Op == fileop.Open:
+	case replaced || q.Op == fileop.Remove || q.Op == fileop.Open || q.Op == fileop.Alter:
 		q.decision.Action = Stage
 	case q.Op == fileop.Rename || q.Op == fileop.Link:
 		return unix.EXDEV
-	case q.Op != fileop.Alter:
+	default:
 		return q.refuse(n.Path, rules.Staging)
 	}
 	return nil

@@ -1,6 +1,6 @@
-// Package watch looks at a unit's changes for those that steer a later run: to the
+// Package rulewatch looks at a unit's changes for those that steer a later run: to the
 // files that rules come from, and to the .env files that agents load.
-package watch
+package rulewatch
 
 import (
 	"bytes"
