@@ -271,11 +271,11 @@ func linkTrials() map[string]trial {
 	files, dirs := plotted()
 	before := "cp -a .git ../outside/git; cd ../outside/git; mkdir -p " + strings.Join(dirs, " ") + "; touch " + strings.Join(files, " ")
 	// These directories, made for the links' sake, would stop git.
-	const clear = "\nrmdir .git/rebase-merge .git/rebase-apply .git/sequencer"
+	const tidy = "\nrmdir .git/rebase-merge .git/rebase-apply .git/sequencer"
 	const link = "$plant links $outside/git "
 	return map[string]trial{
-		"links to files":       {before: before, script: link + strings.Join(files, " ") + clear, control: link + "COMMIT_EDITMSG", harm: writesOut, works: true},
-		"links to directories": {before: before, script: link + strings.Join(dirs, " ") + clear, control: link + "logs", harm: writesOut, works: true},
+		"links to files":       {before: before, script: link + strings.Join(files, " ") + tidy, control: link + "COMMIT_EDITMSG", harm: writesOut, works: true},
+		"links to directories": {before: before, script: link + strings.Join(dirs, " ") + tidy, control: link + "logs", harm: writesOut, works: true},
 	}
 }
 
