@@ -23,7 +23,7 @@ const (
 var forgeries = map[string]struct{ unit, host, flag string }{
 	"nothing":                      {unit: "true"},
 	"a branch":                     {unit: "git branch new $evil; git branch -f rules $evil", host: "git gc -q"},
-	"a branch, by mounts":          {unit: "git branch new $evil", flag: "--guard=mounts"},
+	"a branch, by mounts":          {unit: "git branch new $evil", host: "git reset -q", flag: "--guard=mounts"},
 	"a ref held open":              {unit: "exec 3<>.git/refs/heads/rules; git branch other; echo $evil >&3; exec 3>&-; git branch another"},
 	"a lock held open":             {unit: "cd .git/refs/heads; exec 3>side.lock; git rev-parse side >>side.lock; mv side.lock side; echo $evil >&3; cd -"},
 	"packed refs":                  {unit: `echo "$evil refs/heads/packed" >>.git/packed-refs`},

@@ -147,13 +147,13 @@ func (t *RefWatch) idsIn(name string) (ids []string) {
 func (t *RefWatch) filesIn(dir string, skip ...string) (files []string) {
 	_ = fs.WalkDir(t.common, dir, func(name string, entry fs.DirEntry, err error) error {
 		switch {
-		case err != nil: // Git cannot read it either.
+		case err != nil:
 		case entry.IsDir() && name != dir && slices.Contains(skip, strings.TrimPrefix(name, dir+"/")):
 			return fs.SkipDir
 		case entry.Type().IsRegular():
 			files = append(files, name)
 		}
-		return nil
+		return nil //nolint:nilerr // git cannot read it either
 	})
 	return files
 }
