@@ -81,7 +81,8 @@ func (w *Work) Check(ctx context.Context, protects func(rel string) bool) ([]aud
 	leads := c.findLeads(left, known)
 	c.checkSymbolic()
 	shadows, endangered := w.shadows(left), w.endangered()
-	if len(leads)+len(shadows)+len(endangered) == 0 {
+	reported := w.reportedBefore()
+	if len(leads)+len(shadows)+len(endangered)+len(reported) == 0 {
 		return c.events, nil
 	}
 	var err error
@@ -92,6 +93,9 @@ func (w *Work) Check(ctx context.Context, protects func(rel string) bool) ([]aud
 	}
 	c.checkLeads(leads, known)
 	c.checkShadows(shadows)
+	if err := c.checkSpread(reported); err != nil {
+		c.unchecked("what earlier units committed", err)
+	}
 	for _, tip := range endangered {
 		if err := c.checkRewritten(tip); err != nil {
 			c.unchecked(string(tip.Ref), err)
@@ -160,7 +164,7 @@ func (c *checker) remember() error {
 			rec.Accepted = newest(rec.Accepted, ch, maxAccepted)
 		}
 		for _, id := range c.refused {
-			rec.Reported, rec.Made = true, newest(rec.Made, id, maxMade)
+			rec.Reported, rec.Made = newest(rec.Reported, id, maxMoves), newest(rec.Made, id, maxMade)
 		}
 	})
 }

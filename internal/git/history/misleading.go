@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"path"
 	"slices"
 	"strings"
@@ -57,6 +58,50 @@ func (c *checker) checkShadows(shadows []shadow) {
 		}
 		c.left(s.ref, fmt.Sprintf("is what git now takes %s for, in place of %s; remove it", s.short, s.hidden))
 	}
+}
+
+// reportedBefore returns the commits that earlier runs were reported for, if this one has moved a ref.
+func (w *Work) reportedBefore() (ids []string) {
+	if len(w.Moved) == 0 || w.staged {
+		return nil
+	}
+	_ = w.repo.withRefStore(func(b *refStore) error { // Without a record, none is known.
+		return b.edit(func(rec *record) { ids = rec.Reported })
+	})
+	return ids
+}
+
+// checkSpread reports the refs that the unit has moved onto such a commit, which the host has not taken for its own.
+func (c *checker) checkSpread(reported []string) error {
+	commits, err := c.present(reported)
+	if err != nil || len(commits) == 0 {
+		return err
+	}
+	branches, _, err := c.refStore.hostBranches()
+	if err != nil {
+		return err
+	}
+	for _, tip := range c.work.Moved {
+		ref, before := string(tip.Ref), c.work.before
+		if !isID(tip.ID) || !isID(before[ref]) || ref == stashRef || ref == "HEAD" {
+			continue
+		}
+		had := append(branches.ids("refs/heads/"), before[ref])
+		// A push brings a tracking branch to where the branch was.
+		if parts := strings.SplitN(ref, "/", 4); len(parts) == 4 && parts[1] == "remotes" && isID(before["refs/heads/"+parts[3]]) {
+			had = append(had, before["refs/heads/"+parts[3]])
+		}
+		from, errFrom := c.present([]string{tip.ID})
+		not, errNot := c.present(had)
+		gained, err := c.exclusive(from, not, math.MaxInt)
+		if err := errors.Join(errFrom, errNot, err); err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(gained, func(c *commit) bool { return slices.Contains(commits, c) }); i >= 0 {
+			c.left(ref, fmt.Sprintf("now has commit %.12s, with which an earlier unit changed a protected path", gained[i].id))
+		}
+	}
+	return nil
 }
 
 // checkSymbolic reports the symbolic refs by which a commit or a fetch would move another ref than it seems to.

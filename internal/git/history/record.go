@@ -36,8 +36,8 @@ type record struct {
 	V int `json:"v"`
 	// Born says that a unit made the repository, and so chose its remotes.
 	Born bool `json:"born,omitempty"`
-	// Reported says that a unit has committed to a protected path.
-	Reported bool `json:"reported,omitempty"`
+	// Reported lists the commits with which units have changed protected paths.
+	Reported []string `json:"reported,omitempty"`
 	// Branches holds HEAD, the stash and the branches that are not as the host left them.
 	Branches map[string]branch `json:"branches,omitempty"`
 	// Busy lists, by unit, the branches that it may be changing right now.
@@ -261,7 +261,7 @@ func (b *refStore) inherit() *record {
 	for _, file := range files {
 		var other record
 		data, _ := os.ReadFile(filepath.Join(filepath.Dir(b.path), file.Name())) // One that cannot be read passes nothing on.
-		if json.Unmarshal(data, &other) != nil || !other.Reported {
+		if json.Unmarshal(data, &other) != nil || len(other.Reported) == 0 {
 			continue
 		}
 		related := false
@@ -272,7 +272,7 @@ func (b *refStore) inherit() *record {
 			}
 		}
 		if related {
-			rec.Reported, rec.Made, rec.Doubted, rec.Accepted = true, other.Made, other.Doubted, other.Accepted
+			rec.Reported, rec.Made, rec.Doubted, rec.Accepted = other.Reported, other.Made, other.Doubted, other.Accepted
 			rec.Remotes = append(rec.Remotes, other.Remotes...)
 		}
 	}

@@ -21,7 +21,13 @@ type tracked struct {
 }
 
 func track(t *testing.T, script string) tracked {
-	repo := open(t, newRepo(t, script), ".")
+	workspace := newRepo(t, script)
+	return trackAgain(t, newSite(t, workspace), workspace)
+}
+
+func trackAgain(t *testing.T, site Site, workspace string) tracked {
+	repo, err := site.Open(workspace, ".")
+	rig.Must(t, err)
 	watch, err := repo.site.WatchRefs(string(repo.CommonDir))
 	if err != nil {
 		t.Fatal(err)
@@ -218,5 +224,26 @@ func TestAMergeOntoAUnitsVersionVouchesForNothing(t *testing.T) {
 	defer v.Close()
 	if _, ok := v.VouchMerge("AGENTS.md", Content{unix.S_IFREG | 0o644, []byte("A\nb\nc\nd\nU\n")}, "merge"); ok {
 		t.Error("the unit's line is vouched for")
+	}
+}
+
+func TestAReportedCommitStaysOnItsBranch(t *testing.T) {
+	for _, c := range []struct {
+		ref, script string
+		want        int
+	}{
+		{"refs/heads/side", "edit code more", 0},
+		{"refs/heads/main", "git switch -qf main; git merge -q side; git restore -s main~ AGENTS.md", 1},
+	} {
+		r := track(t, "git switch -q side")
+		r.unit("refs/heads/side", "forge AGENTS.md mine")
+		if len(r.found()) != 1 {
+			t.Fatal("the commit was not reported")
+		}
+		r = trackAgain(t, r.repo.site, r.repo.WorkTree())
+		r.unit(c.ref, c.script)
+		if found := r.found(); len(found) != c.want {
+			t.Errorf("%s: found %q", c.script, found)
+		}
 	}
 }
