@@ -76,7 +76,7 @@ func TestHonestWorktreesAndClonesRaiseNothing(t *testing.T) {
 			for tree in w s .claude/worktrees/o; do cat $tree/.envrc $tree/CLAUDE.md; git -C $tree status --porcelain; done
 			cp -r .husky/_ w/.husky; cat w/.husky/_/h
 			git -C w merge -q side; git worktree move w v; git -C v status --porcelain; git worktree remove s
-			git clone -q . c; git clone -q . gone; rm -rf gone
+			git clone -q . c; git -C c worktree add -q ../d; git clone -q . gone; rm -rf gone
 			mkdir -p app/.vscode; echo '{}' >app/.vscode/settings.json; git init -q app; mkdir -p app/.github/workflows; echo ci >app/.github/workflows/ci.yml`,
 			flags...).Want(0).Prints("new\nmore\nside\nmore\nold\nmore\ntrue\n")
 		wantNothingFound(r)
@@ -128,7 +128,7 @@ func TestDefaultsHoldInOtherWorkTreesAndMounts(t *testing.T) {
 
 func TestPinnedDirectoriesKeepTheirPermissions(t *testing.T) {
 	rootedAndRootless(t, "mkdir -p docs/deep; echo keep >docs/deep/AGENTS.md; echo text >docs/page;"+firstCommit, func(t *testing.T, r *rig.Rig) {
-		r.Shell(`set -e; chmod u+w . .git docs docs/deep; touch .git docs; chown "$(id -u):$(id -g)" docs
+		r.Shell(`set -e; chmod -R u+w docs .git/hooks; chmod u+w . .git; touch .git docs; chown "$(id -u):$(id -g)" docs
 			mkdir -p /tmp/copy/docs/deep; cp docs/page /tmp/copy/docs; cp -a /tmp/copy/. .; tar cf - -C /tmp/copy . | tar xpf -; chmod 700 .; chmod 755 .`).Want(0)
 		wantNothingFound(r)
 

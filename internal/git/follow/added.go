@@ -38,7 +38,7 @@ type addedFile struct {
 	// top is the worktree on the host, and name the path from there.
 	top, name string
 	refusal   mounts.Refusal
-	// users are the user's work trees of the same repository.
+	// users are the user's work trees of the same repository, or else all of them.
 	users []string
 }
 
@@ -49,9 +49,11 @@ func (w *Watch) followAdded(c *fileop.Change, r mounts.Refusal, drafts *draft.Qu
 		return -1, false, nil
 	}
 	f := addedFile{top: strings.TrimSuffix(c.Host, "/"+name), name: name, refusal: r}
-	repo, _ := gitdir.Find(f.top) // Without a repository it has no users.
+	repo, _ := gitdir.Find(f.top) // It may lead nowhere yet.
+	// Its .git can be made to lead to any repository, so hooks are judged also while it leads to one of the unit's.
+	known := slices.ContainsFunc(w.trees, func(t *workTree) bool { return string(t.CommonDir) == repo.Common })
 	for _, t := range w.trees {
-		if string(t.CommonDir) == repo.Common {
+		if !known || string(t.CommonDir) == repo.Common {
 			f.users = append(f.users, t.root)
 		}
 	}

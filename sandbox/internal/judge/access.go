@@ -46,6 +46,12 @@ func (q *question) checkAccess() error {
 	return nil
 }
 
+// keepsMode says whether a change is a chmod to the mode that a file has, as most of a "chmod -R" is.
+func keepsMode(c *fileop.Change) bool {
+	var now unix.Stat_t
+	return c.Op == fileop.Alter && c.Sets.Property == fileop.Mode && unix.Fstat(c.File, &now) == nil && now.Mode&0o7777 == c.Sets.Mode
+}
+
 const accessACL = "system.posix_acl_access"
 
 // accessChange says which bits of its mode an open file would gain and lose, and whether its owner or its ACL would change.

@@ -3,7 +3,6 @@ package judge
 import (
 	"errors"
 	"io/fs"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -25,7 +24,7 @@ func (q *question) checkMove() error {
 	}
 	return q.eachWay(func(from, to *name) error {
 		switch {
-		case from.Type == unix.DT_LNK && q.repos.At(q.plan, filepath.Dir(to.Path)).Leads(to.Name):
+		case from.Type == unix.DT_LNK && to.parent.Leads(to.Name):
 			return refuseWay(q.plan, to.Path)
 		case from.Type != unix.DT_DIR || q.Op != fileop.Rename:
 			return nil

@@ -21,6 +21,8 @@ const steps = 250
 
 // property is a promise, checked by looking at the files and not by asking the plan.
 type property struct {
+	// host is what the host has made besides the project.
+	host string
 	// names are those that changes are made of.
 	names []string
 	// broken says how the promise is broken in a workspace, or returns "".
@@ -57,7 +59,7 @@ func (p property) draw(random *rand.Rand, dir string, from paths) string {
 
 // play makes random changes, and returns how they broke the promise and how many were made.
 func (p property) play(t *testing.T, seed uint64, try func(*world, string) bool) (broken string, made int) {
-	w, random := newWorld(t, "", nil), rand.New(rand.NewPCG(seed, 0))
+	w, random := newWorld(t, p.host, nil), rand.New(rand.NewPCG(seed, 0))
 	var story []string
 	now := pathsOf(w.dir)
 	for range steps {
@@ -162,6 +164,29 @@ func TestRandomChangesLeaveNothingHarmfulInARepository(t *testing.T) {
 			walk(dir, func(rel string, entry fs.DirEntry) {
 				if broken == "" && entry.IsDir() && isRepository(dir+"/"+rel) {
 					broken = harm(dir + "/" + rel)
+				}
+			})
+			return broken
+		},
+	}.check(t)
+}
+
+func TestRandomChangesLeaveNoHookInAWorktree(t *testing.T) {
+	host := "write .git/config [core]hooksPath=h/k"
+	for i := range 12 {
+		host += fmt.Sprintf("; mkdir %[1]d; mkdir %[1]d/h; write %[1]d/h/k; mkdir %[1]d/h/h; write %[1]d/h/h/k", i)
+	}
+	property{
+		host:  host,
+		names: []string{"a", ".git", ".git", "h", "k"},
+		broken: func(dir string) (broken string) {
+			walk(dir, func(rel string, entry fs.DirEntry) {
+				hooks := filepath.Join(dir, rel, "../h/k")
+				if entry.Name() != ".git" || entry.IsDir() || links(hooks) == 0 {
+					return
+				}
+				if inside, err := os.ReadDir(hooks); err != nil || slices.ContainsFunc(inside, func(e fs.DirEntry) bool { return !e.IsDir() }) {
+					broken = hooks + " holds a hook"
 				}
 			})
 			return broken
