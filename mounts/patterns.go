@@ -18,7 +18,7 @@ import (
 type patterns struct {
 	workspace string
 	rules     []policy.Rule
-	protect int
+	protect   int
 	root      pattern.Cursor
 	spell     spelling
 }

@@ -175,7 +175,7 @@ type Place struct {
 	mount     *shown
 	cursors   []cursor
 	// above is the strongest guard at or above the path, other than a pin.
-	above *Refusal
+	above    *Refusal
 	unwalked *unwalked
 }
 

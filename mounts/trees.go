@@ -173,6 +173,8 @@ func (l *Layout) tops(workTrees []string, isCheckout func(workTree string) bool)
 		t := top{Tree: UsersTree, Writable: l.view.writable(dir)}
 		if isCheckout(dir) {
 			t.Tree = Checkout
+		} else if pattern.InCache(dir) && !safefs.Within(l.policy.Workspace, dir) && !l.shown(dir) {
+			continue // A package manager checks out what it likes there.
 		}
 		tops[dir] = t
 	}

@@ -32,3 +32,18 @@ func Published(pattern, name string, content func() []byte) bool {
 		return slices.Contains(code, extension) && !credential.MayHold(name)
 	}
 }
+
+// cacheNames are those of the directories in which package managers and build tools keep what they fetch.
+var cacheNames = strings.Fields(`cache caches store ccache sccache gomodcache pkgs deps
+	.npm .bun .deno .yarn .cargo .rustup .m2 .gradle .ivy2 .nuget .gem .conda .conan .conan2 .composer .hex .opam .stack .cabal`)
+
+// InCache says whether a path of the host lies in such a directory, or in one with a name like "go-cache".
+func InCache(host string) bool {
+	for name := range strings.SplitSeq(strings.ToLower(host), "/") {
+		word := name[strings.LastIndexAny(name, "._-")+1:]
+		if slices.Contains(cacheNames, name) || word == "cache" || word == "store" {
+			return true
+		}
+	}
+	return strings.Contains(host+"/", "/pkg/mod/")
+}

@@ -157,7 +157,9 @@ func (c *Cursor) add(i int) {
 // drop out, so only topmost matches are seen.
 func (c Cursor) Step(name string) Cursor { return c.step(name, c.descends(name)) }
 
-func (c Cursor) descends(name string) bool { return !c.shallow && (!Skipped(name) || c.deep && name != ".git") }
+func (c Cursor) descends(name string) bool {
+	return !c.shallow && (!Skipped(name) || c.deep && name != ".git")
+}
 
 // Follow is Step for a name that "**" must not pass, such as a symbolic link.
 func (c Cursor) Follow(name string) Cursor { return c.step(name, false) }

@@ -2,7 +2,6 @@ package repos
 
 import (
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -105,17 +104,13 @@ func (t *Tracker) InClone(path string) bool {
 	return false
 }
 
-// stores matches the host's paths at which package managers and build tools keep what they fetch.
-var stores = regexp.MustCompile(`(?i)([/._-](caches?|store)|/(ccache|sccache|gomodcache|pkg/mod|pkgs|deps)|` +
-	`/\.(npm|bun|deno|yarn|cargo|rustup|m2|gradle|ivy2|nuget|gem|conda|conan2?|composer|hex|opam|stack|cabal))(/|$)`)
-
 // AmongPackages says whether what lies at a path comes and goes with packages: under vendor and the like, or in a cache.
 func AmongPackages(plan *mounts.Plan, path string) bool {
 	rel, inside := safefs.Rel(plan.Workspace(), path)
 	if !inside {
 		at := plan.At(path)
 		host, bind := at.Host()
-		if !at.IsUsers() || stores.MatchString(host) {
+		if !at.IsUsers() || pattern.InCache(host) {
 			return true
 		}
 		rel, _ = safefs.Rel(bind.Target, path)

@@ -105,10 +105,11 @@ func TestRulesHoldInOtherMounts(t *testing.T) {
 		"git pull: write @/old/deep/AGENTS.md":                                                     "allow",
 		"rm @/old/AGENTS.md":                                                                       "allow",
 		"write @/vault":                                                                            "allow",
+		"write ../cache/clone/AGENTS.md":                                                           "allow",
 		"write ../cache/old/AGENTS.md":                                                             "allow",
 	}
 	host := "mkdir @; mkdir @/old; write @/old/AGENTS.md; write @/.env; write @/old/a.key; mkdir ../cache; mkdir ../cache/old;" +
-		repoAt("@/repo") + repoAt("@/old/deep") + "write @/old/deep/.env; write @/old/deep/.git/config"
+		repoAt("../cache/clone") + repoAt("@/repo") + repoAt("@/old/deep") + "write @/old/deep/.env; write @/old/deep/.git/config"
 	for script, want := range cases {
 		w := newWorld(t, strings.ReplaceAll(host, "@", "../other"), withMounts)
 		w.outlastClock()
