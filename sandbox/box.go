@@ -111,6 +111,7 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 		return err
 	}
 	b.pause = b.broker.Pause
+	b.watching.Go(b.views.Prepare)
 	setup := unitinit.Setup{Filter: b.filter.program, Confine: b.mode.scope().Changes, Free: b.unconfined}
 	for _, f := range files {
 		setup.Files = append(setup.Files, unitinit.File{Path: f.Path, Content: f.Content, Optional: f.Optional})
@@ -190,6 +191,9 @@ func (b *Box) stopServing() {
 
 // Close leaves the task for the launcher to delete.
 func (b *Box) Close() error {
+	if b.views != nil {
+		b.views.Close()
+	}
 	err := b.release()
 	if b.pending != nil {
 		b.pending.Close()

@@ -2,10 +2,11 @@ package index
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"hash"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,25 +18,35 @@ import (
 // Check refuses an index that git would not have written: one with a path that leads out of the
 // work tree or into a git directory, or whose cached trees would be committed in place of its entries.
 func (f *File) Check() error {
-	var previous Entry
-	for _, e := range f.Entries {
-		switch order := cmp.Or(strings.Compare(previous.Name, e.Name), cmp.Compare(previous.Stage, e.Stage)); {
-		case !e.isValid():
-			return fmt.Errorf("the index has the entry %.200q, which git would never add", e.Name)
-		case order >= 0 || previous.Name == e.Name && previous.Stage == 0:
-			return errors.New("the entries of the index are out of order")
+	_, err := f.Since(Empty(f.idSize))
+	return err
+}
+
+// Since is Check for what has changed since an index that is trusted. It returns the paths whose entries differ.
+func (f *File) Since(trusted *File) (names []string, err error) {
+	for i := 1; i < len(f.Entries); i++ {
+		previous, e := &f.Entries[i-1], &f.Entries[i]
+		switch order := strings.Compare(previous.Name, e.Name); {
+		case order > 0 || order == 0 && (previous.Stage == 0 || previous.Stage >= e.Stage):
+			return nil, errors.New("the entries of the index are out of order")
 		case strings.HasSuffix(previous.Name, "/") && strings.HasPrefix(e.Name, previous.Name):
-			return errors.New("the index has entries in a directory that stands for them")
-		}
-		previous = e
-	}
-	if trees, cached := f.extensions[cachedTrees]; cached {
-		c := treeCheck{rest: trees, idSize: f.idSize, sum: newHash(f.idSize)}
-		if name, ok := c.name(); !ok || name != "" || !c.check(f.Entries, "") || len(c.rest) > 0 {
-			return errors.New("the trees that the index caches are not those of its entries")
+			return nil, errors.New("the index has entries in a directory that stands for them")
 		}
 	}
-	return nil
+	c := treeCheck{File: f, sum: newHash(f.idSize), restaged: map[string]bool{}, ids: map[string][]byte{}}
+	for name, change := range Differences(trusted, f) {
+		if i := slices.IndexFunc(change.After, func(e Entry) bool { return !e.isValid() }); i >= 0 {
+			return nil, fmt.Errorf("the index has the entry %.200q, which git would never add", name)
+		}
+		names = append(names, name)
+		if !change.Before.Stages(change.After) {
+			c.restage(name)
+		}
+	}
+	if !c.check(trusted) {
+		return nil, errors.New("the trees that the index caches are not those of its entries")
+	}
+	return names, nil
 }
 
 func (e Entry) isValid() bool {
@@ -60,54 +71,89 @@ func (e Entry) isValid() bool {
 	return e.Flags&^(gitdir.Unwatched|gitdir.IntentToAdd) == 0
 }
 
-// treeCheck reads the cached trees, each of which is followed by those inside it.
+// cachedTree is what an index claims of one directory: how many entries lie in it, and its tree's ID.
+type cachedTree struct {
+	// dir is "" or ends in a slash.
+	dir   string
+	count int
+	id    []byte
+}
+
+// cachedTrees lists those that are not marked as out of date, each before the ones inside it.
+func (f *File) cachedTrees() (trees []cachedTree, ok bool) {
+	type level struct {
+		dir  string
+		left int
+	}
+	rest, size := f.extensions[cachedTrees], 0
+	for levels := []level{{left: min(len(rest), 1)}}; len(levels) > 0; {
+		top := &levels[len(levels)-1]
+		if top.left <= 0 {
+			levels = levels[:len(levels)-1]
+			continue
+		}
+		top.left--
+		name, after, _ := bytes.Cut(rest, []byte{0})
+		numbers, after, _ := bytes.Cut(after, []byte("\n"))
+		first, second, _ := bytes.Cut(numbers, []byte(" "))
+		count, countErr := strconv.Atoi(string(first))
+		inner, innerErr := strconv.Atoi(string(second))
+		dir := ""
+		if len(levels) > 1 {
+			dir = top.dir + string(name) + "/"
+		}
+		size += len(dir)
+		if countErr != nil || innerErr != nil || len(name) == 0 != (len(levels) == 1) || bytes.Contains(name, []byte("/")) ||
+			size > gitdir.MaxIndex || count >= 0 && len(after) < f.idSize {
+			return nil, false
+		}
+		if rest = after; count >= 0 {
+			trees, rest = append(trees, cachedTree{dir, count, after[:f.idSize]}), after[f.idSize:]
+		}
+		levels = append(levels, level{dir, inner})
+	}
+	return trees, len(rest) == 0
+}
+
+// treeCheck compares the cached trees of an index with its entries.
 type treeCheck struct {
-	rest   []byte
-	idSize int
-	sum    hash.Hash
-	// ids holds the trees that were found true, by directory.
-	ids map[string][]byte
+	*File
+	sum hash.Hash
+	// restaged holds the directories in which something has changed, and ids the trees that were found true.
+	restaged map[string]bool
+	ids      map[string][]byte
 }
 
-func (c *treeCheck) until(end byte) (string, bool) {
-	field, rest, ok := bytes.Cut(c.rest, []byte{end})
-	c.rest = rest
-	return string(field), ok
-}
-
-func (c *treeCheck) name() (string, bool) { return c.until(0) }
-
-func (c *treeCheck) number(end byte) (int, bool) {
-	field, ok := c.until(end)
-	n, err := strconv.Atoi(field)
-	return n, ok && err == nil
-}
-
-// check is given the entries in a directory, which is "" or ends in a slash.
-func (c *treeCheck) check(entries []Entry, dir string) bool {
-	count, hasCount := c.number(' ')
-	inner, hasInner := c.number('\n')
-	if !hasCount || !hasInner || len(dir) > unix.PathMax || count >= 0 && len(c.rest) < c.idSize {
-		return false
-	}
-	var id []byte
-	if count >= 0 {
-		id, c.rest = c.rest[:c.idSize], c.rest[c.idSize:]
-	}
-	for range inner {
-		name, ok := c.name()
-		if !ok || name == "" || strings.Contains(name, "/") || !c.check(below(entries, dir+name), dir+name+"/") {
-			return false
+func (c *treeCheck) restage(name string) {
+	for dir := name; dir != ""; c.restaged[dir] = true {
+		dir, _ = path.Split(strings.TrimSuffix(dir, "/"))
+		if c.restaged[dir] {
+			break
 		}
 	}
-	if count < 0 {
-		return true // It is marked as out of date.
+	c.restaged[name] = true // It may stand for a directory.
+}
+
+func (c *treeCheck) check(trusted *File) bool {
+	before, _ := trusted.cachedTrees() // Then none is taken on trust.
+	known := make(map[string]*cachedTree, len(before))
+	for i := range before {
+		known[before[i].dir] = &before[i]
 	}
-	if c.ids == nil {
-		c.ids = map[string][]byte{}
+	trees, ok := c.cachedTrees()
+	for _, tree := range slices.Backward(trees) {
+		if old := known[tree.dir]; old == nil || c.restaged[tree.dir] || old.count != tree.count || !bytes.Equal(old.id, tree.id) {
+			entries := c.Entries
+			if tree.dir != "" {
+				entries = below(entries, tree.dir[:len(tree.dir)-1])
+			}
+			if tree.count != len(entries) || !bytes.Equal(tree.id, c.hash(entries, tree.dir)) {
+				return false
+			}
+		}
+		c.ids[tree.dir] = tree.id
 	}
-	c.ids[dir] = id
-	return count == len(entries) && bytes.Equal(id, c.hash(entries, dir))
+	return ok
 }
 
 func below(entries []Entry, dir string) []Entry {

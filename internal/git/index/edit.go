@@ -48,20 +48,27 @@ func (f *File) HasBelow(dir string) bool {
 	return len(rest) > 0 && strings.HasPrefix(rest[0].Name, dir+"/")
 }
 
+// Change is a path's entries in two indexes.
+type Change struct{ Before, After Versions }
+
 // Differences yields the paths whose entries differ in any way.
-func Differences(a, b *File) iter.Seq[string] {
-	return func(yield func(string) bool) {
+func Differences(a, b *File) iter.Seq2[string, Change] {
+	return func(yield func(string, Change) bool) {
 		for x, y := a.Entries, b.Entries; len(x)+len(y) > 0; {
 			var name string
-			if len(y) == 0 || len(x) > 0 && x[0].Name <= y[0].Name {
+			switch {
+			case len(x) > 0 && len(y) > 0 && x[0].Stage == 0 && x[0].Name == y[0].Name && x[0].equal(y[0]):
+				x, y = x[1:], y[1:]
+				continue
+			case len(y) == 0 || len(x) > 0 && x[0].Name <= y[0].Name:
 				name = x[0].Name
-			} else {
+			default:
 				name = y[0].Name
 			}
-			var was, is Versions
-			was, x = cut(x, name)
-			is, y = cut(y, name)
-			if !was.Equal(is) && !yield(name) {
+			var c Change
+			c.Before, x = cut(x, name)
+			c.After, y = cut(y, name)
+			if !c.Before.Equal(c.After) && !yield(name, c) {
 				return
 			}
 		}
@@ -70,7 +77,11 @@ func Differences(a, b *File) iter.Seq[string] {
 
 // With is the index in which some paths have other entries.
 func (f *File) With(changes map[string]Versions) *File {
-	if len(changes) == 0 {
+	same := true
+	for name, entries := range changes {
+		same = same && f.Find(name).Equal(entries)
+	}
+	if same {
 		return f
 	}
 	entries, rest, restaged := make([]Entry, 0, len(f.Entries)+len(changes)), f.Entries, false
@@ -91,6 +102,7 @@ func (f *File) With(changes map[string]Versions) *File {
 
 func (f *File) without(extensions ...string) *File {
 	next := *f
+	next.read = nil
 	next.extensions = maps.Clone(f.extensions)
 	for _, signature := range extensions {
 		delete(next.extensions, signature)

@@ -1,7 +1,7 @@
 // Package index reads and writes git's index, as gitformat-index(5) describes it.
 //
 // Git trusts an index: it checks neither its paths nor the trees that it caches.
-// So one that a unit wrote is read here, and written anew from what was understood.
+// So one that a unit wrote is read here, and written anew if it holds more than was understood.
 package index
 
 import (
@@ -33,6 +33,8 @@ type File struct {
 	extensions map[string][]byte
 	// dropped says that there were others.
 	dropped bool
+	// read is what it was parsed from, unless it has been changed since.
+	read []byte
 }
 
 // The extensions that are kept. The others are caches that git makes again, or would have it read other entries.
@@ -54,7 +56,7 @@ func Parse(data []byte, idSize int, beside func(name string) ([]byte, error)) (*
 		return nil, gitdir.ErrIndex
 	}
 	body, trailer := data[:len(data)-idSize], data[len(data)-idSize:]
-	f := &File{idSize: idSize, packed: data[7] == 4, unsummed: slices.Max(trailer) == 0, extensions: map[string][]byte{}}
+	f := &File{read: data, idSize: idSize, packed: data[7] == 4, unsummed: slices.Max(trailer) == 0, extensions: map[string][]byte{}}
 	const smallestEntry = 64
 	f.Entries = make([]Entry, 0, min(int(binary.BigEndian.Uint32(data[8:])), len(data)/smallestEntry))
 	var names strings.Builder
@@ -112,6 +114,13 @@ func newHash(idSize int) hash.Hash {
 
 // Bytes encodes the index.
 func (f *File) Bytes() []byte {
+	if f.read != nil && f.Whole() {
+		return f.read
+	}
+	return f.encode()
+}
+
+func (f *File) encode() []byte {
 	const extended, longName, mostExtra = 0x4000, 0xfff, 12
 	version, size := byte(2), headerSize+f.idSize
 	for _, e := range f.Entries {

@@ -3,6 +3,7 @@ package index
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -69,7 +70,7 @@ func TestGitReadsWhatWasWrittenBack(t *testing.T) {
 			format := []string{"sha1", "sha256"}[len(name)%2]
 			r, data, f := load(t, format, c.script)
 			rig.Must(t, f.Check())
-			if same := bytes.Equal(f.Bytes(), data); same == c.anew || f.Whole() == c.anew {
+			if same := bytes.Equal(f.encode(), data); same == c.anew || f.Whole() == c.anew {
 				t.Errorf("written back byte for byte: %t; whole: %t", same, f.Whole())
 			}
 			if got := f.Conflicted(); name == "resolved" && !slices.Equal(got, []string{"z"}) {
@@ -100,6 +101,9 @@ func TestAnIndexThatGitWouldNotWriteIsRefused(t *testing.T) {
 	if err := honest.Check(); err == nil || !strings.Contains(err.Error(), "caches") {
 		t.Errorf("a false cached tree: %v", err)
 	}
+	if _, err := honest.Since(f); err == nil {
+		t.Error("a cached tree that was true before passes")
+	}
 	unsorted := *f
 	unsorted.Entries, unsorted.extensions = slices.Concat(f.Entries[1:], f.Entries[:1]), nil
 	if unsorted.Check() == nil {
@@ -113,8 +117,8 @@ func TestDifferences(t *testing.T) {
 	e := f.Find("z")[0]
 	e.Flags |= gitdir.SkipWorkTree
 	next := f.With(map[string]Versions{"a/y": nil, "b": {NewEntry("b", unix.S_IFLNK, e.ID())}, "z": {e}})
-	if got := fmt.Sprint(slices.Collect(Differences(f, next))); got != "[a/y b z]" {
-		t.Errorf("got %s", got)
+	if got, err := next.Since(f); fmt.Sprint(got) != "[a/y b z]" || err != nil {
+		t.Errorf("got %s, %v", got, err)
 	}
 }
 
@@ -129,8 +133,8 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		parsed.Conflicted()
-		again, err := Parse(parsed.Bytes(), 20, nil)
-		if err != nil || len(slices.Collect(Differences(parsed, again))) > 0 {
+		again, err := Parse(parsed.encode(), 20, nil)
+		if err != nil || len(maps.Collect(Differences(parsed, again))) > 0 {
 			t.Errorf("it reads differently once it is written: %v", err)
 		}
 	})

@@ -28,7 +28,7 @@ var byHand = []string{"", "update-index", "rm", "mv", "apply"}
 func (s *Set) Finish(ctx context.Context, committed func(host string) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ctx = ctx
+	s.ctx, s.Show = ctx, nil
 	for _, dir := range slices.Sorted(maps.Keys(s.trees)) {
 		if t := s.trees[dir]; len(t.private) > 0 {
 			if failure := t.finish(committed); failure != nil && !safefs.Gone(failure) {

@@ -31,12 +31,17 @@ type install struct {
 // judge returns the index that the host is to have.
 func (in *install) judge(theirs *index.File) (*index.File, error) {
 	host := in.host
-	names := slices.Collect(index.Differences(host, theirs))
+	names, err := theirs.Since(host)
+	if err != nil {
+		return nil, err
+	}
 	if dirs := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasSuffix(name, "/") }); len(dirs) > 0 {
 		if err := in.expand(dirs, &host, &theirs); err != nil {
 			return nil, err
 		}
-		names = slices.Collect(index.Differences(host, theirs))
+		if names, err = theirs.Since(host); err != nil {
+			return nil, err
+		}
 	}
 	changes := map[string]index.Versions{}
 	for _, name := range names {
@@ -83,9 +88,6 @@ func (in *install) expand(dirs []string, indexes ...**index.File) error {
 				}
 			}
 			*f = (*f).With(changes)
-			if err := (*f).Check(); err != nil {
-				return err
-			}
 		}
 		return nil
 	})

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -41,11 +40,31 @@ type tree struct {
 	// marked holds each path that a view has ever had git pass over.
 	marked map[string]bool
 	shown  shown
-	// near is the last directory that was looked up. Paths come in order.
-	near struct {
-		plan *mounts.Plan
-		dir  string
-		at   mounts.Place
+	// way leads to the last directory that was looked up in a plan. Paths come in order.
+	plan *mounts.Plan
+	way  []place
+}
+
+// place is a directory of the work tree, which is "" or ends in a slash.
+type place struct {
+	dir string
+	at  mounts.Place
+}
+
+func (t *tree) place(dir string) *mounts.Place {
+	if plan := t.Plan(); t.plan != plan {
+		t.plan, t.way = plan, []place{{"", plan.At(t.InUnit(t.root))}}
+	}
+	for !strings.HasPrefix(dir, t.way[len(t.way)-1].dir) {
+		t.way = t.way[:len(t.way)-1]
+	}
+	for {
+		last := &t.way[len(t.way)-1]
+		name, _, further := strings.Cut(dir[len(last.dir):], "/")
+		if !further {
+			return &last.at
+		}
+		t.way = append(t.way, place{last.dir + name + "/", last.at.Step(name)})
 	}
 }
 
@@ -61,13 +80,11 @@ func (t *tree) guard(name string, entries index.Versions) (mounts.Kind, bool) {
 		return 0, false
 	}
 	dir, base := path.Split(name)
-	if plan := t.Plan(); t.near.plan != plan || t.near.dir != dir {
-		t.near.plan, t.near.dir, t.near.at = plan, dir, plan.At(t.InUnit(filepath.Join(t.root, dir)))
-	}
+	parent := t.place(dir)
 	has := func(mode uint32) bool {
 		return slices.ContainsFunc(entries, func(e index.Entry) bool { return e.Mode() == mode })
 	}
-	at := t.near.at.Entry(base)
+	at := parent.Entry(base)
 	r, guarded := at.Refusal()
 	if !guarded && at.MayHide() {
 		r, guarded = at.Hidden(t.Now(safefs.Join(t.root, name)))
@@ -79,7 +96,7 @@ func (t *tree) guard(name string, entries index.Versions) (mounts.Kind, bool) {
 	case guarded:
 		return r.Kind, true
 	}
-	return mounts.Protect, has(unix.S_IFLNK) && t.near.at.Leads(base)
+	return mounts.Protect, has(unix.S_IFLNK) && parent.Leads(base)
 }
 
 func (t *tree) parse(data []byte) (*index.File, error) {
@@ -97,6 +114,12 @@ func (t *tree) stat() (st unix.Stat_t, err error) {
 		return unix.Stat_t{}, nil
 	}
 	return st, err
+}
+
+func (t *tree) isLarge() bool {
+	const large = 1 << 20
+	st, _ := t.stat() // What cannot be read takes no time.
+	return st.Size > large
 }
 
 // load reads the host's index, if that has changed.
@@ -131,9 +154,8 @@ func (t *tree) load() error {
 // take has a new index be the host's. ByHost says that the host wrote it.
 func (t *tree) take(next *index.File, stamp unix.Stat_t, byHost bool) {
 	if t.host != nil && next != t.host {
-		for name := range index.Differences(t.host, next) {
-			entries := next.Find(name)
-			t.note(name, entries, byHost && !t.host.Find(name).Stages(entries))
+		for name, change := range index.Differences(t.host, next) {
+			t.note(name, change.After, byHost && !change.Before.Stages(change.After))
 		}
 	}
 	if tops := t.Plan().Guarded(); t.host == nil || !slices.Equal(tops, t.tops) {

@@ -11,12 +11,14 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/index"
@@ -56,7 +58,7 @@ type Set struct {
 	followed map[string]*unix.Stat_t
 }
 
-// New touches no file. A view is first made when the unit runs git.
+// New touches no file.
 func New(ctx context.Context, o Options, repos map[string]*history.Repo) *Set {
 	s := &Set{Options: o, ctx: ctx, trees: map[string]*tree{}, followed: map[string]*unix.Stat_t{}}
 	for _, r := range repos {
@@ -96,6 +98,24 @@ func (s *Set) Starts(pid int, argv []string) {
 		t.refresh()
 	}
 	s.ignore(s.forcing.any())
+}
+
+// Prepare reads the large indexes while the unit starts. Any other view is first made when the unit runs git.
+func (s *Set) Prepare() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range s.trees {
+		if t.isLarge() {
+			t.refresh()
+		}
+	}
+}
+
+// Close returns once no view is being made, and has no more made.
+func (s *Set) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.Show = nil
 }
 
 // Stage shows a staged unit the view of its workspace, once. Its git keeps the flags from then on.
@@ -162,10 +182,7 @@ func (s *Set) Install(dir string, c *fileop.Change, content *fileop.Content) (no
 	}
 	theirs := index.Empty(t.idSize)
 	if content != nil {
-		if theirs, err = t.parse(content.Data); err == nil {
-			err = theirs.Check()
-		}
-		if err != nil {
+		if theirs, err = t.parse(content.Data); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrForged, err)
 		}
 	}
@@ -178,6 +195,11 @@ func (s *Set) Install(dir string, c *fileop.Change, content *fileop.Content) (no
 		return nil, err
 	}
 	t.private = in.private
+	// These are done with the index, and the next git waits for the view.
+	if slices.Contains([]string{"commit", "add", "status"}, command.Of(in.argv)) && t.isLarge() {
+		go s.Reads(dir)
+		return in.notes, nil
+	}
 	t.refresh()
 	s.ignore(s.forcing.any())
 	return in.notes, nil
