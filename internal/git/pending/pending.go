@@ -71,7 +71,7 @@ type file struct {
 	units map[sum]bool
 	// byGit says that the last to change it called itself git.
 	byGit bool
-	// unsure says that the unit may open it at any time.
+	// unsure says that it could not be read, so that all of it stays the unit's.
 	unsure bool
 }
 
@@ -118,11 +118,8 @@ func (s *Set) Around(c *fileop.Change, spots []Spot, do func() error) error {
 		changed = append(changed, f)
 	}
 	err := do()
-	_, failed := errors.AsType[unix.Errno](err)
 	for _, f := range changed {
 		f.byGit = command.Of(c.Caller.Argv()) != ""
-		// An open that must wait is made later.
-		f.unsure = f.unsure || err != nil && !failed
 	}
 	s.settle(false)
 	return err

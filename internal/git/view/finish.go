@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/index"
 	"agent-supervisor/internal/git/rules"
@@ -70,7 +68,7 @@ func (t *tree) finish(committed func(string) bool) error {
 	if err != nil || len(changes) == 0 {
 		return err
 	}
-	return t.save(t.Keep, nil, t.host.With(changes), &fileop.Content{Mode: fs.FileMode(t.stamp.Mode).Perm(), Modified: t.written()})
+	return t.save(nil, t.host.With(changes), nil)
 }
 
 // isUsersConflict says whether both sides of a conflict are vouched for.

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/index"
@@ -224,31 +223,6 @@ func (t *tree) read(f func(head string, v *history.Voucher) error) error {
 		return err
 	}
 	return errors.Join(f(repo.Resolve("HEAD"), v), v.Close())
-}
-
-// save replaces the host's index. Like has the mode and time, and is nil if an empty index is to be removed.
-func (t *tree) save(keep fileop.Keeper, by fileop.Caller, next *index.File, like *fileop.Content) error {
-	dir, err := safefs.Open(unix.AT_FDCWD, t.Now(t.Dir), unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(dir)
-	c := fileop.Change{Entry: fileop.Entry{Dir: dir, Name: "index", File: -1, Host: t.Dir + "/index"}, Caller: by, GitDir: t.Common}
-	switch {
-	case like != nil:
-		err = keep.Put(c, fileop.Content{Data: next.Bytes(), Mode: like.Mode, Modified: like.Modified})
-	case len(next.Entries) > 0:
-		err = keep.Put(c, fileop.Content{Data: next.Bytes(), Mode: fs.FileMode(t.stamp.Mode).Perm(), Modified: t.written()})
-	default:
-		err = keep.Remove(c)
-	}
-	if err != nil {
-		return err
-	}
-	// The unit holds the lock on the index, unless it is no git.
-	stamp, err := t.stat()
-	t.take(next.Unsplit(), stamp, false)
-	return err
 }
 
 // written is when the host's index was. Git reads each file that is as new.

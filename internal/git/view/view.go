@@ -168,9 +168,16 @@ func (s *Set) Needs(dir, shared string) bool {
 // ErrForged is in the error for an index that git would not have written.
 var ErrForged = errors.New("the index was not installed")
 
+// Written is an index that the unit has written.
+type Written struct {
+	fileop.Content
+	// InLock says that it is in index.lock, which nobody can write any more. That file then becomes the index.
+	InLock bool
+}
+
 // Install makes the host's index of what the unit wrote, which is nil if it removes the index.
 // The change is the unit's call. What the unit should be told is returned.
-func (s *Set) Install(dir string, c *fileop.Change, content *fileop.Content) (notes []string, err error) {
+func (s *Set) Install(dir string, c *fileop.Change, content *Written) (notes []string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t, err := s.tree(dir)
@@ -191,7 +198,7 @@ func (s *Set) Install(dir string, c *fileop.Change, content *fileop.Content) (no
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrForged, err)
 	}
-	if err := t.save(s.Keep, c.Caller, next, content); err != nil {
+	if err := t.save(c.Caller, next, content); err != nil {
 		return nil, err
 	}
 	t.private = in.private

@@ -102,17 +102,19 @@ func (b *Broker) stage(c *fileop.Change, gitDir string) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	content := fileop.Content{Modified: info.ModTime()}
+	// No file is opened for the unit while a rename is judged.
+	content := view.Written{InLock: c.From.Path == c.Path+".lock" && safefs.Writers(fd) == nil}
+	content.Modified = info.ModTime()
 	if content.Data, content.Mode, err = safefs.ReadOpen(file, gitdir.MaxIndex); err != nil {
 		return -1, err
 	}
-	if err := b.installIndex(c, gitDir, &content); err != nil {
+	if err := b.installIndex(c, gitDir, &content); err != nil || content.InLock {
 		return -1, err
 	}
 	return -1, b.remove(c, *c.From)
 }
 
-func (b *Broker) installIndex(c *fileop.Change, gitDir string, content *fileop.Content) error {
+func (b *Broker) installIndex(c *fileop.Change, gitDir string, content *view.Written) error {
 	notes, err := b.Views.Install(gitDir, c, content)
 	if errors.Is(err, view.ErrForged) {
 		return &judge.Refusal{Refusal: mounts.Refusal{Kind: mounts.Protect, Rule: rules.Staging, Top: c.Path}, Path: c.Path, Detail: err.Error()}
@@ -144,7 +146,7 @@ func (b *Broker) draftIndex(c *fileop.Change, gitDir string) (int, error) {
 	opened.Caller = ended{c.Caller.Argv(), c.Caller.Process()}
 	return b.drafts.Open(start, c.Flags, func(d *draft.Draft) {
 		data, _ := d.Content(gitdir.MaxIndex) // Too much is refused like too little.
-		if refusal, ok := errors.AsType[*judge.Refusal](b.installIndex(&opened, gitDir, &fileop.Content{Data: data, Mode: 0o644})); ok {
+		if refusal, ok := errors.AsType[*judge.Refusal](b.installIndex(&opened, gitDir, &view.Written{Content: fileop.Content{Data: data, Mode: 0o644}})); ok {
 			b.record(&opened, opened.Caller.Process(), refusal)
 		}
 	})

@@ -191,10 +191,18 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 		}
 		return fd, err
 	})
-	if errors.Is(err, errBlocks) {
+	switch {
+	case !errors.Is(err, errBlocks):
+		return fd, err
+	case f.info.Type == unix.DT_FIFO:
 		return w.openBlocking(f.handle, flags)
 	}
-	return fd, err
+	// By the time that the lease is given up, the file may have a name under which it must not be written.
+	if fd, err = w.openBlocking(f.handle, flags&^unix.O_TRUNC); err != nil {
+		return -1, err
+	}
+	unix.Close(fd)
+	return -1, errAgain
 }
 
 // openTemporary makes a file with no name, which is judged if it is ever given one.
