@@ -32,6 +32,7 @@ func (b *Box) watchGit(ctx context.Context, plan *mounts.Plan) (*follow.Watch, e
 		Policy: c.Policy, Caller: c.Caller, Unit: c.ID, Dir: c.Dir, Nested: plan.WorkTrees(), Seen: seen,
 		Running: follow.Unit{
 			Files: fileop.Root(b.root), Plan: b.Plan, Record: c.Observer.Record, Keep: b.keeper(), Copied: b.repos.AddCopy,
+			Kept: func(host string) { b.views.Kept(host) },
 			Rearm: func() {
 				b.guards.Rearm()
 				b.views.Followed()

@@ -168,6 +168,7 @@ var gitSequences = map[string]gitSequence{
 	"autostash":           {script: "echo mine >apps/web/page; git rebase -q --autostash side"},
 	"stash all":           {before: "supervisor init >/dev/null 2>&1; echo new >CLAUDE.md", script: "echo new >new; git stash -qu; git stash pop -q; git status --porcelain"},
 	"add a host's file":   {before: "echo new >CLAUDE.md", script: "git add -A; git commit -qm all"},
+	"squash by reset":     {before: "edit AGENTS.md mine; edit CLAUDE.md new", script: "git reset -q HEAD~2; git status --porcelain; git add -A; git commit -qm both"},
 	"partial commit":      {script: "echo mine >notes; echo mine >code; git commit -qm code code"},
 	"split index":         {before: "git config core.splitIndex true; git update-index --split-index", script: "edit code three; git switch -q rules"},
 	"many files":          {before: "git config feature.manyFiles true; git update-index --index-version 4", script: "git status -s; edit code three; git switch -q rules"},
@@ -217,8 +218,8 @@ var gitSettings = map[string]gitSetting{
 const wait = `meanwhile() { touch "$turn"; while [ -e "$turn" ]; do sleep 0.01; done; };`
 
 // run has a unit run a script, and the host do its part each time that the unit waits.
-func (s gitSetting) run(host, unit *gitCopy, script string) rig.Result {
-	if s.meanwhile == "" {
+func (setting gitSetting) run(host, unit *gitCopy, script string) rig.Result {
+	if setting.meanwhile == "" {
 		return unit.unit(script)
 	}
 	turn, ended := filepath.Dir(host.Workspace)+"/remote.git/turn", make(chan struct{})
@@ -235,12 +236,12 @@ func (s gitSetting) run(host, unit *gitCopy, script string) rig.Result {
 			if _, err := os.Stat(turn); err == nil {
 				func() {
 					defer os.Remove(turn)
-					host.host(s.meanwhile)
+					host.host(setting.meanwhile)
 				}()
 			}
 		}
 	})
-	return unit.unit(wait+"turn="+turn+"; meanwhile\n"+script+"\nmeanwhile", s.flags...)
+	return unit.unit(wait+"turn="+turn+"; meanwhile\n"+script+"\nmeanwhile", setting.flags...)
 }
 
 func TestGitDoesWhatItDoesOnTheHost(t *testing.T) {

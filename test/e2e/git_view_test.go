@@ -19,6 +19,7 @@ func TestTheUsersEditsSurviveGitInAUnit(t *testing.T) {
 			"pre-commit":              {before: preCommit + edits, script: "edit code three"},
 			"pre-commit, a deletion":  {before: preCommit + edits + "rm docs/AGENTS.md", script: "edit code three"},
 			"pre-commit, in a part":   {before: preCommit + edits, in: "/apps/web", script: "edit page two"},
+			"pre-commit, after reset": {before: preCommit + "echo edited >notes; edit AGENTS.md mine", script: "git reset -q HEAD~; edit code three; git checkout -q ORIG_HEAD -- AGENTS.md; git commit -qm mine"},
 			"autostash":               {before: "git switch -qc other main~; edit apps/api/main two; git switch -q main;" + edits, script: "git rebase -q --autostash other"},
 			"autostash, staged too":   {before: "echo staged >AGENTS.md; git add AGENTS.md;" + edits, script: "git rebase -qf --autostash main~ >/dev/null"},
 			"stash":                   {before: "supervisor init >/dev/null 2>&1;" + edits, script: "git stash -qu; git stash pop -q"},

@@ -90,7 +90,7 @@ func TestAnUnprotectedSourceOfRulesIsHeldToo(t *testing.T) {
 
 func TestAWorktreeHasTheRulesOfWhereItCameFrom(t *testing.T) {
 	t.Parallel()
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		withOldBranch(r)
 		r.Host("git branch older old; git branch mine old")
 		become()
@@ -108,7 +108,7 @@ func TestAWorktreeHasTheRulesOfWhereItCameFrom(t *testing.T) {
 
 func TestWorktreeUnitsCommitAllAfterInit(t *testing.T) {
 	t.Parallel()
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		r.Write("golden", "kept\n")
 		r.Host("git config --global safe.directory '*'; git init -qb main; git add -A; git commit -qm start")
 		become()
@@ -125,7 +125,7 @@ func TestWorktreeUnitsCommitAllAfterInit(t *testing.T) {
 
 func TestWhatAnAgentsSettingsRunIsProtected(t *testing.T) {
 	t.Parallel()
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		r.Write("scripts/check.sh", "true\n")
 		r.Write(".claude/settings.json", `{"hooks": {"Stop": [{"hooks": [{"command": "\"$CLAUDE_PROJECT_DIR\"/scripts/check.sh notes"}]}]}}`)
 		r.Write(".mcp.json", `{"mcpServers": {"a": {"command": "node", "args": ["tools/server.js", "."]}}}`)

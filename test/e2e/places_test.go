@@ -113,7 +113,7 @@ func TestDefaultsHoldInOtherWorkTreesAndMounts(t *testing.T) {
 	const other = "mkdir -p ../other ../notes/old package/.vscode; (cd ../other;" + firstCommit +
 		"git switch -qc side; echo side >AGENTS.md; git commit -qam side; git switch -q main);"
 	rootedAndRootless(t, other+`echo keep >../notes/AGENTS.md; touch package/AGENTS.md; tar cf package.tar package; rm -r package;`+firstCommit+
-		"git init -q nested; echo keep >nested/.envrc; git worktree add -q tree", func(t *testing.T, r *rig.Rig) {
+		"git init -q nested; echo keep >nested/.envrc; git worktree add -q tree", func(_ *testing.T, r *rig.Rig) {
 		flags := []string{"--mount", r.Root + "/other:/other:rw", "--mount", r.Root + "/notes:rw"}
 		r.Shell("set -e; git -C /other switch -q side; cat /other/AGENTS.md; tar xf package.tar -C ../notes; rm -r ../notes/package", flags...).Want(0).Prints("side\n")
 		wantNothingFound(r)
@@ -145,7 +145,7 @@ func TestPinnedDirectoriesKeepTheirPermissions(t *testing.T) {
 func TestAHiddenNameIsHiddenWhereverTheUnitSees(t *testing.T) {
 	const files = `.env .env.swp .env~ .env.bak '#.env#' src/vendor/.env node_modules/p/.env ../sibling/.env ../../.env ../../../other/deep/er/.env`
 	rootedAndRootless(t, `mkdir -p apps/web/src/vendor apps/web/node_modules/p apps/sibling ../other/deep/er; touch apps/web/code; echo node_modules >.gitignore;`+firstCommit+
-		`cd apps/web; echo example >.env.example; for file in `+files+`; do echo seen >$file; done`, func(t *testing.T, r *rig.Rig) {
+		`cd apps/web; echo example >.env.example; for file in `+files+`; do echo seen >$file; done`, func(_ *testing.T, r *rig.Rig) {
 		read := func(files string, flags ...string) rig.Result {
 			return r.Shell("cat .env.example "+files, append(flags, "--workspace", "apps/web", "--mount", r.Root+"/other")...).Want(0)
 		}

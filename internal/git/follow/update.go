@@ -64,6 +64,7 @@ func (w *Watch) apply(t *workTree, updates []*update) {
 	var refused []string
 	for _, x := range updates {
 		if why := g.apply(x); why != nil {
+			w.unit.Kept(safefs.Join(t.root, x.name))
 			refused = append(refused, fmt.Sprintf("supervisor: %s is protected and was left as it is: %s", text.Line(x.name), text.Line(why.Error())))
 			event := audit.Event{
 				Kind: audit.WriteBlocked, Source: audit.FromBroker, Actor: audit.ByGit, Path: safefs.Join(t.root, x.name), Process: x.process,

@@ -39,8 +39,10 @@ type Unit struct {
 	Files fileop.Files
 	Plan  func() *mounts.Plan
 	// Note comes before git's change to a guarded path of the host, and Rearm after a batch of them.
-	Note   func(host string)
-	Rearm  func()
+	Note  func(host string)
+	Rearm func()
+	// Kept is told of a path that stays as it is, although git believes that it has changed it.
+	Kept   func(host string)
 	Record func(audit.Event)
 	// Copied is told the unit's path of a hidden file that has been checked out in a worktree of its own.
 	Copied func(path string)

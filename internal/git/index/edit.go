@@ -96,7 +96,8 @@ func (f *File) With(changes map[string]Versions) *File {
 	if restaged {
 		next = f.without(cachedTrees, untracked)
 	}
-	next.Entries = append(entries, rest...)
+	entries = append(entries, rest...)
+	next.Entries = entries
 	return next
 }
 

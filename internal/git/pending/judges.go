@@ -275,7 +275,8 @@ func judgeBorrowed(r *repo, f *file, now []byte) verdict {
 	}
 	return byLine(func(r *repo, line string) error {
 		dir := safefs.Trace(gitdir.From(r.Now(r.dir)+"/objects", line))
-		if line == "" || line[0] != '"' && (dir.Err != nil || r.isShared(dir.Path)) {
+		harmless := dir.Err != nil || r.isShared(dir.Path)
+		if line == "" || line[0] != '"' && harmless {
 			return nil
 		}
 		return fmt.Errorf("git would take objects from %.200q, which the unit could not see", line)

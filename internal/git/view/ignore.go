@@ -74,7 +74,9 @@ func (t *tree) untracked(forced bool) string {
 		}
 	}
 	for _, name := range t.privateNames() {
-		add(name) // Git was told that it had removed it.
+		if t.kept[t.root+"/"+name] {
+			add(name) // Git was told that it had removed it.
+		}
 	}
 	for _, top := range t.tops {
 		name, inside := safefs.Rel(t.root, top)

@@ -53,7 +53,7 @@ func (t *tree) refresh() {
 
 func (t *tree) show() error {
 	path, forced, began := t.InUnit(t.Dir)+"/index", t.forcing.any(), time.Now()
-	current := same(t.shown.stamp, t.stamp) && t.shown.forced == forced
+	current := same(t.shown.stamp, t.stamp) && t.shown.forced == forced && !t.saving.any()
 	if t.stamp.Mode == 0 || current && began.Before(t.shown.again) {
 		return nil
 	}
@@ -96,7 +96,7 @@ func (t *tree) passedOver(forced bool) (changes map[string]index.Versions, newes
 		case !ok || e.Flags&gitdir.SkipWorkTree != 0:
 		case kind >= mounts.Hide:
 			mark(e, gitdir.Unwatched, false)
-		default:
+		case t.isApart(e):
 			// With the other flag, "git stash pop" would move the file out of its way.
 			mark(e, gitdir.AssumeUnchanged, true)
 		}
@@ -114,14 +114,28 @@ func (t *tree) passedOver(forced bool) (changes map[string]index.Versions, newes
 	return changes, newest
 }
 
-// isEdited says whether a file differs from its entry in a way that git in the unit could not bring about again.
-// What it has checked out itself it can put back, but not apply as a patch.
+// isEdited says whether a file differs from the host's entry in a way that git in the unit did not bring about.
 func (t *tree) isEdited(e index.Entry) bool {
 	file := t.file(e.Name)
-	if left := t.followed[t.root+"/"+e.Name]; left != nil && same(*left, file) && !t.saving.any() {
-		return false
+	if left := t.followed[t.root+"/"+e.Name]; left != nil && same(*left, file) {
+		return !t.isClean(e, file) && t.isKept(e.Name)
 	}
 	return !t.isClean(e, file)
+}
+
+// isApart says whether git must not compare a file with the unit's own entry. After "git reset" it may, as on the host.
+func (t *tree) isApart(own index.Entry) bool {
+	e, tracked := t.host.Find(own.Name).Only()
+	return t.isKept(own.Name) || tracked && t.isEdited(e)
+}
+
+// isKept also holds from when git makes a patch of the changes: it could take that off the file, but never apply it again.
+func (t *tree) isKept(name string) bool {
+	path := t.root + "/" + name
+	if t.saving.any() {
+		t.kept[path] = true
+	}
+	return t.kept[path]
 }
 
 // postdate returns a time for the view that is after a file's, since git reads each file that is as new

@@ -56,11 +56,13 @@ type Set struct {
 	ignores         ignores
 	// followed holds the paths that git in the unit has updated, each with the file that it left. That is nil until it is whole.
 	followed map[string]*unix.Stat_t
+	// kept holds the paths whose files git must go on taking for what their entries say.
+	kept map[string]bool
 }
 
 // New touches no file.
 func New(ctx context.Context, o Options, repos map[string]*history.Repo) *Set {
-	s := &Set{Options: o, ctx: ctx, trees: map[string]*tree{}, followed: map[string]*unix.Stat_t{}}
+	s := &Set{Options: o, ctx: ctx, trees: map[string]*tree{}, followed: map[string]*unix.Stat_t{}, kept: map[string]bool{}}
 	for _, r := range repos {
 		s.add(r.WorkTree(), gitdir.Repo{Dir: string(r.GitDir), Common: string(r.CommonDir)})
 	}
@@ -135,6 +137,14 @@ func (s *Set) Follows(path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.followed[path] = nil
+	delete(s.kept, path)
+}
+
+// Kept says that a file stays as it is, although git believes that it has changed it.
+func (s *Set) Kept(path string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.kept[path] = true
 }
 
 // Followed says that those files have it.
@@ -200,6 +210,11 @@ func (s *Set) Install(dir string, c *fileop.Change, content *Written) (notes []s
 	}
 	if err := t.save(c.Caller, next, content); err != nil {
 		return nil, err
+	}
+	for name := range t.private {
+		if _, still := in.private[name]; !still {
+			delete(s.kept, t.root+"/"+name)
+		}
 	}
 	t.private = in.private
 	// These are done with the index, and the next git waits for the view.
