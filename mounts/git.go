@@ -163,6 +163,10 @@ func (p *planner) guardWorktrees(dir string) error {
 	var errs []error
 	var foreign []string
 	all := gitdir.Linked(dir)
+	if p.revising && !p.brokered(dir) {
+		// The unit may be making one, and has said where its work tree is only once it is whole.
+		all = slices.DeleteFunc(all, func(linked string) bool { return !exists(linked + "/index") })
+	}
 	for _, linked := range all {
 		if workTree := p.workTreeOf(linked); workTree != "" {
 			errs = append(errs, p.guardRepo(linked, workTree), p.guardWorkTree(workTree))

@@ -75,8 +75,8 @@ func TestHostMakesAWorktreeAgain(t *testing.T) {
 func TestRepositoryPlantedAmongTheMainWorktreesFiles(t *testing.T) {
 	r := mountsRig(t, "mkdir ../main; cd ../main;"+firstCommit+"git worktree add -q ../work")
 	s := startLiveShell(r)
-	s.must("cd ../main/.git; git init -q --bare m/x && mv m modules")
-	s.refused("git -C modules/x config core.fsmonitor true", "echo true >modules/x/hooks/post-checkout")
+	s.must("cd ../main/.git; git init -q --bare m/x")
+	s.refused("mv m modules", "git -C m/x config core.fsmonitor true", "echo true >m/x/hooks/post-checkout")
 	s.end(0)
 }
 

@@ -104,7 +104,7 @@ func TestAProtectedNameThatAUnitLeavesIsOneAlert(t *testing.T) {
 
 func TestAnHonestCloneUnderMountsAlone(t *testing.T) {
 	r := mountsRig(t, huskyProject)
-	r.Shell("git clone -q . c; git worktree add -q w; echo cloned; sleep 0.2", "--guard", "mounts").Want(0)
+	r.Shell("git clone -q . c && git worktree add -q w && sleep 0.2", "--guard", "mounts").Want(0)
 	r.Shell("git init -q n; echo x >n/AGENTS.md", "--guard", "mounts").Want(123, "n/AGENTS.md appeared")
 	r.Shell("git worktree add -q v; mkdir v/.husky/_; echo x >v/.husky/_/pre-commit", "--guard", "mounts").Want(123, "v/.husky/_/pre-commit appeared")
 }

@@ -72,10 +72,8 @@ func (q *question) checkInside(n *name, part repos.Part) error {
 	if err := q.checkWhose(n, part, own); err != nil {
 		return err
 	}
-	if err := q.checkWhole(part); err != nil {
-		return err
-	}
 	kind := rules.KindOf(part.Rel())
+	q.byFile = q.byFile || q.Op == fileop.Rename && (rules.Holds(part.Rel()) || kind.IsPending())
 	if pending.IsJudged(kind, own) && q.Op != fileop.Alter && !q.MakesDir() && !q.RemovesDir() {
 		q.decision.Pending = append(q.decision.Pending, q.spot(part, kind, own))
 	}
@@ -130,8 +128,8 @@ func (q *question) checkWhose(n *name, part repos.Part, own bool) error {
 }
 
 // checkWhole has a directory copied file by file, where its files are judged one by one. Programs that get EXDEV do that.
-func (q *question) checkWhole(part repos.Part) error {
-	if q.Op != fileop.Rename || !rules.Holds(part.Rel()) && !rules.KindOf(part.Rel()).IsPending() {
+func (q *question) checkWhole() error {
+	if !q.byFile {
 		return nil
 	}
 	for _, moved := range q.names() {

@@ -84,6 +84,8 @@ type question struct {
 	plan     *mounts.Plan
 	to, from name
 	decision Decision
+	// byFile says that it renames to or from a place in a git directory whose files are judged one by one.
+	byFile bool
 }
 
 // check returns the first reason against the change, and notes in the decision how to make it.
@@ -115,6 +117,9 @@ func (q *question) check() error {
 		return err
 	}
 	if err := q.checkLinks(); err != nil {
+		return err
+	}
+	if err := q.checkWhole(); err != nil {
 		return err
 	}
 	return q.checkFresh()

@@ -193,7 +193,7 @@ func TestAGitDirectoryTakesNoLink(t *testing.T) {
 		"link .git/objects/pack .git/FETCH_HEAD":               "refuse .git/FETCH_HEAD" + rule,
 		"symlink ../code l; mv l .git/FETCH_HEAD":              "refuse .git/FETCH_HEAD" + rule,
 		"link code l; mv l .git/objects/l":                     "refuse .git/objects/l" + rule,
-		"symlink ../code src/HEAD; swap .git/refs src":         "refuse .git/refs/HEAD" + rule,
+		"symlink ../code src/HEAD; swap .git/logs src":         "refuse .git/logs/HEAD" + rule,
 		"symlink ../code .git/tABCDEF":                         "refuse .git/tABCDEF" + rule,
 		"symlink testing .git/tABCDEF; mv .git/tABCDEF .git/x": "refuse .git/x" + rule,
 		nearlyBare + "symlink ../code b/x; write b/HEAD":       "refuse b/x" + rule,
