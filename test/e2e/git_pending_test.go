@@ -72,6 +72,18 @@ func (c *gitCopy) findings() string {
 	return c.Host("supervisor audit " + c.name() + ` --findings --json | jq -r '"\(.level) \(.kind)"'`)
 }
 
+func TestAPendingFileIsNotWrittenByANameThatItHasLost(t *testing.T) {
+	t.Parallel()
+	const script = stoppedRebase + `todo=.git/rebase-merge/git-rebase-todo; cp $todo a; ln a b; exec 3<a; rm a; mv b $todo; sleep 0.1
+		echo 'x touch marker' >>/proc/self/fd/3 || true`
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		wantText(t, "without the supervisor", lab.copy(t, script).host(goOn+" >/dev/null"+showHarm), "marker\none\none\n")
+		c := lab.copy(t, "")
+		c.unit(script).Want(0)
+		wantText(t, "with it", c.host(goOn+" >/dev/null"+showHarm), "one\none\n")
+	})
+}
+
 func TestWhatWasTakenBackIsKeptForUndo(t *testing.T) {
 	t.Parallel()
 	eachGit(t, func(t *testing.T, lab *gitLab) {

@@ -95,7 +95,7 @@ func TestObjectsArePutBackUnasked(t *testing.T) {
 	t.Parallel()
 	for _, script := range []string{
 		"rm -rf .git/objects", "git commit -qam mine; rm -rf .git/objects", "git gc -q; rm -f .git/objects/pack/*.pack",
-		"mv .git/objects .git/elsewhere", `for f in .git/objects/??/*; do chmod u+w $f; echo bad >$f; done`,
+		"mv .git/objects .git/elsewhere", `for f in .git/objects/??/*; do rm -f $f; echo bad >$f; done`,
 	} {
 		t.Run(script, func(t *testing.T) {
 			rootedAndRootless(t, usersWork, func(t *testing.T, r *rig.Rig) {

@@ -88,7 +88,7 @@ func (w *Watch) noticingCommits(protects func(rel string) bool) func(rel string)
 
 // checkAddresses fails the run if the dead unit has changed where a submodule or Git LFS is fetched from.
 func (w *Watch) checkAddresses(ctx context.Context, t *workTree) {
-	staged := sync.OnceValues(t.readIndex)
+	staged := sync.OnceValues(func() (*index.File, error) { return index.Read(string(t.GitDir), t.IDSize()) })
 	for _, name := range rules.AddressFiles {
 		changed, err := w.changedAddresses(ctx, t, name, staged)
 		detail := "the unit changed " + strings.Join(changed, ", ") + "; check that before you fetch or push"
@@ -99,15 +99,6 @@ func (w *Watch) checkAddresses(ctx context.Context, t *workTree) {
 			w.unit.Record(audit.Event{Kind: audit.PathLeft, Severity: audit.Critical, Path: t.root + "/" + name, Rule: rules.Addresses.Pattern, Detail: detail})
 		}
 	}
-}
-
-func (t *workTree) readIndex() (*index.File, error) {
-	read := func(name string) ([]byte, error) { return safefs.ReadFile(string(t.GitDir)+"/"+name, gitdir.MaxIndex) }
-	data, err := read("index")
-	if err != nil {
-		return nil, err
-	}
-	return index.Parse(data, t.IDSize(), read)
 }
 
 // changedAddresses also looks at the index and at HEAD, where git and Git LFS turn if the file is missing.

@@ -17,10 +17,9 @@ const (
 	maxIncluded = 200
 )
 
-// UnitSettings is the file, in a unit, with the settings that the supervisor adds. It begins with UnitMark.
+// UnitSettings is the file, in a unit, with the settings that the supervisor adds.
 const (
 	UnitSettings = "/home/unit/.config/git/config"
-	UnitMark     = "# Written by the supervisor.\n"
 )
 
 // UnitViews is included last in a unit's settings. The supervisor writes it only if the unit needs it.

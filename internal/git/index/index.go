@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 )
 
 const headerSize = 12
@@ -50,8 +51,19 @@ var kept = []string{cachedTrees, conflicts, untracked, sparseDirs}
 // Empty is the index of a new repository.
 func Empty(idSize int) *File { return &File{idSize: idSize} }
 
-// Parse reads an index, which must not change afterwards. Beside reads another file of its git directory.
-func Parse(data []byte, idSize int, beside func(name string) ([]byte, error)) (*File, error) {
+// Read reads the index of a git directory. One that is not there is empty.
+func Read(dir string, idSize int) (*File, error) {
+	data, err := safefs.ReadFile(dir+"/index", gitdir.MaxIndex)
+	if safefs.Gone(err) {
+		return Empty(idSize), nil
+	} else if err != nil {
+		return nil, err
+	}
+	return Parse(data, idSize, dir)
+}
+
+// Parse reads an index, which must not change afterwards. If it is split, its other part is in dir.
+func Parse(data []byte, idSize int, dir string) (*File, error) {
 	if len(data) < headerSize+idSize {
 		return nil, gitdir.ErrIndex
 	}
@@ -72,10 +84,10 @@ func Parse(data []byte, idSize int, beside func(name string) ([]byte, error)) (*
 		f.Entries = append(f.Entries, Entry{Name: name, Stage: uint8(e.Stage), Flags: e.Flags, fixed: e.Stat[:statSize+idSize]})
 		end = e.End
 	}
-	return f, f.parseExtensions(body[end:], beside)
+	return f, f.parseExtensions(body[end:], dir)
 }
 
-func (f *File) parseExtensions(rest []byte, beside func(string) ([]byte, error)) error {
+func (f *File) parseExtensions(rest []byte, dir string) error {
 	for len(rest) > 0 {
 		if len(rest) < 8 || int(binary.BigEndian.Uint32(rest[4:])) > len(rest)-8 {
 			return gitdir.ErrIndex
@@ -88,8 +100,8 @@ func (f *File) parseExtensions(rest []byte, beside func(string) ([]byte, error))
 			return gitdir.ErrIndex
 		case slices.Contains(kept, signature):
 			f.extensions[signature] = data
-		case signature == "link" && beside != nil && f.Shared == "":
-			if err := f.join(data, beside); err != nil {
+		case signature == "link" && dir != "" && f.Shared == "":
+			if err := f.join(data, dir); err != nil {
 				return err
 			}
 			f.dropped = true

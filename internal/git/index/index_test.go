@@ -57,7 +57,7 @@ func load(t testing.TB, format, script string) (repo, []byte, *File) {
 	r.run(t, "git init -q --object-format "+format+";"+project+script)
 	data, err := r.read("index")
 	rig.Must(t, err)
-	f, err := Parse(data, gitdir.Repo{Common: string(r) + "/.git"}.IDSize(), r.read)
+	f, err := Parse(data, gitdir.Repo{Common: string(r) + "/.git"}.IDSize(), string(r)+"/.git")
 	rig.Must(t, err)
 	return r, data, f
 }
@@ -123,17 +123,19 @@ func TestDifferences(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
+	var r repo
 	for _, name := range []string{"flags", "version 4", "resolved", "split"} {
-		_, data, _ := load(f, "sha1", "git rm -qr c; touch z; git commit -qm less; mkdir c; touch c/7 c/150; git add c;"+indexes[name].script)
+		var data []byte
+		r, data, _ = load(f, "sha1", "git rm -qr c; touch z; git commit -qm less; mkdir c; touch c/7 c/150; git add c;"+indexes[name].script)
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		parsed, err := Parse(data, 20, func(string) ([]byte, error) { return data, nil })
+		parsed, err := Parse(data, 20, string(r)+"/.git")
 		if err != nil || parsed.Check() != nil {
 			return
 		}
 		parsed.Conflicted()
-		again, err := Parse(parsed.encode(), 20, nil)
+		again, err := Parse(parsed.encode(), 20, "")
 		if err != nil || len(maps.Collect(Differences(parsed, again))) > 0 {
 			t.Errorf("it reads differently once it is written: %v", err)
 		}

@@ -9,10 +9,11 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 )
 
 // join makes a split index whole. Its own entries first replace some of the shared file's, and then add to them.
-func (f *File) join(link []byte, beside func(string) ([]byte, error)) error {
+func (f *File) join(link []byte, dir string) error {
 	if len(link) < f.idSize {
 		return gitdir.ErrIndex
 	}
@@ -21,11 +22,11 @@ func (f *File) join(link []byte, beside func(string) ([]byte, error)) error {
 		return nil
 	}
 	f.Shared = "sharedindex." + hex.EncodeToString(id)
-	data, err := beside(f.Shared)
+	data, err := safefs.ReadFile(dir+"/"+f.Shared, gitdir.MaxIndex)
 	if err != nil {
 		return fmt.Errorf("the index is split, and its other part cannot be read: %w", err)
 	}
-	shared, err := Parse(data, f.idSize, nil)
+	shared, err := Parse(data, f.idSize, "")
 	if err != nil {
 		return err
 	}

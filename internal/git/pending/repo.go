@@ -66,15 +66,7 @@ func (r *repo) text(name string) string {
 func (r *repo) has(name string) bool { return safefs.Trace(r.Now(r.dir)+"/"+name).Err == nil }
 
 func (r *repo) readIndex() (*index.File, error) {
-	read := func(name string) ([]byte, error) { return safefs.ReadFile(r.Now(r.dir)+"/"+name, gitdir.MaxIndex) }
-	size := gitdir.Repo{Common: r.Now(repos.Common(r.dir))}.IDSize()
-	data, err := read("index")
-	if safefs.Gone(err) {
-		return index.Empty(size), nil
-	} else if err != nil {
-		return nil, err
-	}
-	return index.Parse(data, size, read)
+	return index.Read(r.Now(r.dir), gitdir.Repo{Common: r.Now(repos.Common(r.dir))}.IDSize())
 }
 
 // withImplied adds the file to which "git am" gives a new meaning, even if the unit has not changed it.

@@ -69,7 +69,7 @@ func Plan(pol *policy.Policy, caller policy.Caller, stateDir string) Unit {
 	}
 	p.unit.Files[global] = gitdir.FormatConfig(append(p.translate(append(usual, config...)), own...))
 	// A workload may mount a ~/.gitconfig of its own.
-	p.unit.Files[gitdir.UnitSettings] = append([]byte(gitdir.UnitMark), gitdir.FormatConfig(own)...)
+	p.unit.Files[gitdir.UnitSettings] = gitdir.FormatConfig(own)
 	if email := user.Getenv("EMAIL"); email != "" {
 		p.unit.Env["EMAIL"] = email
 	}

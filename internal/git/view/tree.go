@@ -2,7 +2,6 @@ package view
 
 import (
 	"errors"
-	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -98,12 +97,6 @@ func (t *tree) guard(name string, entries index.Versions) (mounts.Kind, bool) {
 	return mounts.Protect, has(unix.S_IFLNK) && parent.Leads(base)
 }
 
-func (t *tree) parse(data []byte) (*index.File, error) {
-	return index.Parse(data, t.idSize, func(name string) ([]byte, error) {
-		return safefs.ReadFile(t.Now(t.Dir)+"/"+name, gitdir.MaxIndex)
-	})
-}
-
 func same(a, b unix.Stat_t) bool {
 	return a.Ino == b.Ino && a.Size == b.Size && a.Mtim == b.Mtim && a.Ctim == b.Ctim && a.Mode == b.Mode
 }
@@ -134,15 +127,10 @@ func (t *tree) load() error {
 	if t.idSize == 0 {
 		t.idSize = gitdir.Repo{Common: t.Now(t.Common)}.IDSize()
 	}
-	next := index.Empty(t.idSize)
-	if data, err := safefs.ReadFile(t.Now(t.Dir)+"/index", gitdir.MaxIndex); err == nil {
-		if next, err = t.parse(data); err != nil {
-			next = index.Empty(t.idSize) // Git cannot use it either, and the unit may mend it.
-			if !errors.Is(err, gitdir.ErrIndex) {
-				return err
-			}
-		}
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	next, err := index.Read(t.Now(t.Dir), t.idSize)
+	if errors.Is(err, gitdir.ErrIndex) {
+		next = index.Empty(t.idSize) // Git cannot use it either, and the unit may mend it.
+	} else if err != nil {
 		return err
 	}
 	t.yield(next)

@@ -199,7 +199,7 @@ func (s *Set) Install(dir string, c *fileop.Change, content *Written) (notes []s
 	}
 	theirs := index.Empty(t.idSize)
 	if content != nil {
-		if theirs, err = t.parse(content.Data); err != nil {
+		if theirs, err = index.Parse(content.Data, t.idSize, t.Now(t.Dir)); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrForged, err)
 		}
 	}

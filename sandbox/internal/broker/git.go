@@ -44,7 +44,7 @@ func (b *Broker) seeThroughView(e *fileop.Entry) {
 
 // renewView is for a unit whose reads are judged. It says whether a view has come over the index that git is about to read.
 func (b *Broker) renewView(c *fileop.Change) bool {
-	if command.Of(c.Caller.Argv()) == "" || b.locate(&c.Entry) != nil || !b.Guards.Plan().HasRepo(filepath.Dir(c.Path)) || guard.Covers(c.File) {
+	if command.Of(c.Caller.Argv()) == "" || b.locate(&c.Entry, false) != nil || !b.Guards.Plan().HasRepo(filepath.Dir(c.Path)) || guard.Covers(c.File) {
 		return false
 	}
 	dir, bind := b.Guards.Plan().At(filepath.Dir(c.Path)).Host()

@@ -13,7 +13,8 @@ import (
 )
 
 // locate finds the entry's path. It is "" for a file that is in no directory of the unit.
-func (b *Broker) locate(e *fileop.Entry) (err error) {
+// Writes says that the call would write the file, or give it a further name.
+func (b *Broker) locate(e *fileop.Entry, writes bool) (err error) {
 	if e.Dir >= 0 {
 		dir, err := b.pathOfDir(e.Dir)
 		e.Path = safefs.Join(dir, e.Name)
@@ -31,10 +32,13 @@ func (b *Broker) locate(e *fileop.Entry) (err error) {
 		e.Path = ""
 		return nil
 	}
-	// A file that has lost its name is judged by the name that it had.
+	// A file that has lost its name is judged by the name that it had. If it has another, that could be any.
 	if name, cut := strings.CutSuffix(e.Path, " (deleted)"); cut {
 		if there, _ := b.files.Stat(fileop.At(e.Path)); there.ID != e.ID {
 			e.Path = name
+			if host, bind := b.Guards.Plan().At(name).Host(); writes && e.Links > 0 && host != "" && !bind.Staged {
+				return unix.ENOENT
+			}
 		}
 	}
 	e.Name = filepath.Base(e.Path)

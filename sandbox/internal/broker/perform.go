@@ -80,7 +80,7 @@ func (b *Broker) judgeAndMake(c *fileop.Change, d *judge.Decision, do call, paus
 		return -1, errAgain
 	}
 	for _, entry := range c.Entries() {
-		if err := b.locate(entry); err != nil {
+		if err := b.locate(entry, c.Op == fileop.Open || c.Op == fileop.Link); err != nil {
 			*d = judge.Decision{Action: judge.Fail}
 			return -1, err
 		}

@@ -19,7 +19,7 @@ func (w *Worker) witness(c *fileop.Change) {
 	plan := w.Guards.Plan()
 	for _, entry := range c.Entries() {
 		readOnly := isReadOnly(entry)
-		if !readOnly && c.Gone() == nil || w.locate(entry) != nil || entry.Look(w.files) != nil {
+		if !readOnly && c.Gone() == nil || w.locate(entry, false) != nil || entry.Look(w.files) != nil {
 			continue
 		}
 		r, guarded := plan.At(entry.Path).Refusal()
