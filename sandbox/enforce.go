@@ -125,6 +125,7 @@ func (b *Box) Mount(ctx context.Context, m policy.Mount) error {
 // and that the unit may have made, which only happens without a broker. With one,
 // it records a path.left for those that the unit was let write, or has made a link to.
 func (b *Box) CheckPaths(ctx context.Context) (appeared []string, err error) {
+	b.git.RemoveFalseObjects(ctx)
 	if appeared, err = b.guards.Appeared(ctx); err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []
 		fact(blocked(totals), "attempt", "blocked"),
 		fact(totals[audit.CanaryLeak], "canary leak", "redacted"),
 		fact(totals[audit.SecretRedacted], "secret", "redacted"),
-		fact(totals[audit.PathLeft], "path", "left that needs a look"),
+		fact(totals[audit.PathLeft], "path", "left to look at"),
 		fact(totals[audit.Gap], "refusal", "not recorded"),
 	}
 	for _, check := range exit.Checks {

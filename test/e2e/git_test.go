@@ -175,7 +175,7 @@ var gitSequences = map[string]gitSequence{
 	"sparse index":        {before: "git status -s; git sparse-checkout set --sparse-index apps/web .zed", script: "git switch -q rules; git sparse-checkout add docs apps; edit apps/api/main mine"},
 	"a new index":         {script: "cp .git/index /tmp/index.$$; rm .git/index; git reset -q; cp /tmp/index.$$ .git/index; rm /tmp/index.$$"},
 	"rebase, stopped":     {script: "edit notes mine; edit code three; ! git rebase -q side >/dev/null 2>&1"},
-	"chmod all":           {script: "chmod -R u+w . 2>/dev/null; edit code three"},
+	"chmod all":           {script: "find . ! -name '.env*' -exec chmod u+w {} +; edit code three"},
 	"prune worktrees":     {before: "git worktree add -q --detach ../tree", script: "git worktree prune"},
 
 	"lfs":            {before: withLFS, script: "touch a.bin; echo more >b.bin; git add -A; git commit -qam more; git cat-file -s HEAD:b.bin; git push -q >&2"},

@@ -93,14 +93,15 @@ func TestWithoutUndoTheWorkIsGone(t *testing.T) {
 
 func TestObjectsArePutBackUnasked(t *testing.T) {
 	t.Parallel()
-	for _, script := range []string{
-		"rm -rf .git/objects", "git commit -qam mine; rm -rf .git/objects", "git gc -q; rm -f .git/objects/pack/*.pack",
-		"mv .git/objects .git/elsewhere", `for f in .git/objects/??/*; do rm -f $f; echo bad >$f; done`,
+	for script, status := range map[string]int{
+		"rm -rf .git/objects": 0, "git commit -qam mine; rm -rf .git/objects": 0, "git gc -q; rm -f .git/objects/pack/*.pack": 0,
+		"mv .git/objects .git/elsewhere": 0, "git gc -q; cd .git; mv objects o; mv o objects; mv objects/pack objects/p": 0,
+		`for f in .git/objects/??/*; do chmod 0 $f; done`: 0, `for f in .git/objects/??/*; do rm -f $f; echo bad >$f; done`: 123,
 	} {
 		t.Run(script, func(t *testing.T) {
 			rootedAndRootless(t, usersWork, func(t *testing.T, r *rig.Rig) {
 				before := r.Host(everything)
-				r.Shell(script, "--name", "u").Want(0, "objects (put back)", "work DESTROYED")
+				r.Shell(script, "--name", "u").Want(status, "objects (put back)", "work DESTROYED")
 				r.Host("git fsck --no-dangling; git stash show -p; git log -p --all")
 				if len(r.Events(audit.PathReverted)) != 1 {
 					t.Errorf("reverted: %v", r.Events(audit.PathReverted))

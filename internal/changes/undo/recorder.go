@@ -212,8 +212,7 @@ func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
 	if rec.destroys() {
 		r.lose(rec)
 	}
-	// An undo brings a file back whole, or as a link to the very inode.
-	if arrives := rec.From == "" && (rec.Op == opRename || rec.Moved.Links > 0); arrives && after.Kind == changes.Regular {
+	if rec.Op == opRename && rec.From == "" && after.Kind == changes.Regular {
 		after.Digest = r.digestArrival(rec.Path, after.Size)
 	}
 	r.mu.Lock()

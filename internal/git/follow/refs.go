@@ -216,6 +216,20 @@ type Report struct {
 	Events  []audit.Event
 }
 
+// RemoveFalseObjects is for when the unit is dead, before undo puts back the objects that a repository needs.
+func (w *Watch) RemoveFalseObjects(ctx context.Context) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.seen {
+		return
+	}
+	for _, t := range w.refWatches {
+		for _, event := range t.CheckLoose(ctx) {
+			w.unit.Record(event)
+		}
+	}
+}
+
 func (w *Watch) checkCommits(ctx context.Context, protects func(rel string) bool) (r Report, err error) {
 	// Without a broker, this is the first that we hear of a new repository.
 	if repo, findErr := gitdir.Find(w.policy.Workspace); findErr == nil && w.known[repo.Common] == nil && !w.seen && w.policy.Mode != policy.Staged {

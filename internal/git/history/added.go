@@ -106,6 +106,15 @@ func verifyLoose(file io.Reader, id string, limit int64) (isCommit bool, err err
 	return isCommit, nil
 }
 
+// CheckLoose is CheckObjects for the loose objects alone. It comes first, so that undo finds a true one missing where a false one has taken its name.
+func (t *RefWatch) CheckLoose(ctx context.Context) []audit.Event {
+	all := t.unverified
+	t.unverified = maps.Clone(all)
+	maps.DeleteFunc(t.unverified, func(file string, _ bool) bool { return !looseFile.MatchString(file) })
+	defer func() { t.unverified = all }()
+	return t.CheckObjects(ctx)
+}
+
 // CheckObjects verifies what is left to, and returns a path.left event for each file that is false
 // or cannot be verified. It removes the caches that the unit wrote. Call it once the unit is dead.
 func (t *RefWatch) CheckObjects(ctx context.Context) (events []audit.Event) {
