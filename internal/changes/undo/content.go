@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"bufio"
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
@@ -43,17 +44,17 @@ func sumIndex(sum io.Writer, index []byte, path string) bool {
 		return false
 	}
 	const modeAt = 24
-	var line []byte
+	lines := bufio.NewWriterSize(sum, 64<<10)
 	for e, err := range gitdir.IndexEntries(index[:len(index)-size], size) {
 		if err != nil {
 			return false
 		}
-		line = append(append(line[:0], e.Stat[modeAt:modeAt+4]...), e.ID...)
+		line := append(append(lines.AvailableBuffer(), e.Stat[modeAt:modeAt+4]...), e.ID...)
 		line = strconv.AppendBool(append(line, byte(e.Stage)), e.Flags&gitdir.Unwatched != 0)
 		line = append(append(line, e.Name...), 0)
-		_, _ = sum.Write(line) // A hash takes all.
+		_, _ = lines.Write(line) // A hash takes all.
 	}
-	return true
+	return lines.Flush() == nil
 }
 
 func (p *past) digestAt(in *safefs.Dir, name, path string) (string, error) {
