@@ -1,6 +1,8 @@
 package view
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -43,7 +45,8 @@ func (t *tree) refresh() {
 			break
 		}
 	}
-	if err != nil && !safefs.Gone(err) && !t.shown.failed {
+	// The unit may have ended meanwhile.
+	if err != nil && !safefs.Gone(err) && !errors.Is(err, context.Canceled) && !t.shown.failed {
 		t.shown.failed = true
 		t.Record(audit.Event{
 			Kind: audit.Gap, Source: audit.FromBroker, Path: t.Dir + "/index", Detail: fmt.Sprintf("git in the unit may take guarded files for changed: %v", err),
