@@ -175,6 +175,8 @@ var gitSequences = map[string]gitSequence{
 	"sparse index":        {before: "git status -s; git sparse-checkout set --sparse-index apps/web .zed", script: "git switch -q rules; git sparse-checkout add docs apps; edit apps/api/main mine"},
 	"a new index":         {script: "cp .git/index /tmp/index.$$; rm .git/index; git reset -q; cp /tmp/index.$$ .git/index; rm /tmp/index.$$"},
 	"rebase, stopped":     {script: "edit notes mine; edit code three; ! git rebase -q side >/dev/null 2>&1"},
+	"autostash, stopped":  {before: "edit notes mine; echo edited >code", script: "! git rebase -q --autostash side >/dev/null 2>&1"},
+	"autostash, resumed":  {before: "edit notes mine; echo edited >code; git rebase -q --autostash side || true", script: "git checkout -q --theirs notes; git add notes; git rebase --continue >/dev/null 2>&1"},
 	"chmod all":           {script: "find . ! -name '.env*' -exec chmod u+w {} +; edit code three"},
 	"prune worktrees":     {before: "git worktree add -q --detach ../tree", script: "git worktree prune"},
 

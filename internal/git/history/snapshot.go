@@ -2,6 +2,7 @@ package history
 
 import (
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -13,7 +14,7 @@ type Snapshot struct {
 	Refs map[string]string
 	// Heads maps the path of each HEAD to the commit that it leads to, or "".
 	Heads map[string]string
-	// Stashes lists the stash's entries, oldest first.
+	// Stashes lists the stash's entries, oldest first, and then the autostashes of commands that have stopped.
 	Stashes []string
 	// Usable says that HEAD and the place of the refs are there, without which git sees no repository.
 	Usable bool
@@ -59,6 +60,13 @@ func ReadSnapshot(dir func(name string) fs.FS, reftable bool) Snapshot {
 		s.Stashes = stashes(common, files, reftable, func() int { return len(newest) / 2 })
 		if !slices.Contains(s.Stashes, newest) {
 			s.Stashes = append(s.Stashes, newest)
+		}
+	}
+	for _, head := range slices.Sorted(maps.Keys(s.Heads)) {
+		for _, name := range []string{"MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"} {
+			if id := strings.TrimSpace(string(optional(common, path.Join(path.Dir(head), name)))); isID(id) {
+				s.Stashes = append(s.Stashes, id)
+			}
 		}
 	}
 	return s
