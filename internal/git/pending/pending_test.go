@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"agent-supervisor/audit"
@@ -67,6 +68,9 @@ type shell struct{ fileop.Caller }
 func (shell) Argv() []string { return []string{"sh"} }
 
 func (w *world) hostWrites(name, content string) {
+	// A child that is forked meanwhile would keep the file open after this has returned.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	rig.Must(w.t, os.MkdirAll(path.Dir(w.dir+"/.git/"+name), 0o755))
 	rig.Must(w.t, os.WriteFile(w.dir+"/.git/"+name, []byte(content), 0o644))
 }
