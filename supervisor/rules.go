@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,7 +61,7 @@ func (w watched) Keep(c *fileop.Change, do func() error) error {
 }
 
 // checkRules settles what the unit did to the files that rules come from, and looks at its .env files.
-func (u *Unit) checkRules(_ context.Context, s *session, _ *verdict) {
+func (u *Unit) checkRules(s *session) {
 	u.ending.fail(s.plan.watch.End())
 	for _, file := range s.plan.watch.Steered() {
 		event := audit.Event{Kind: audit.PathLeft, Path: file.Path, Rule: steeringRule, Detail: file.Detail, Actor: audit.ByUnit}

@@ -118,7 +118,7 @@ type overwrite struct {
 }
 
 // checkSecrets looks for markers that an agent has saved over the values that they stood for.
-func (u *Unit) checkSecrets(_ context.Context, s *session, v *verdict) {
+func (u *Unit) checkSecrets(s *session, v *verdict) {
 	const maxReported = 20
 	if s.secrets.Empty() || !u.ran {
 		return

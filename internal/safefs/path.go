@@ -28,6 +28,17 @@ func Within(dir, path string) bool {
 	return ok
 }
 
+// Moved says where a path is once from has been renamed to to, or exchanged with it. It is false for one that stays.
+func Moved(path, from, to string, exchanged bool) (string, bool) {
+	if rel, inside := Rel(from, path); inside {
+		return Join(to, rel), true
+	}
+	if rel, inside := Rel(to, path); inside && exchanged {
+		return Join(from, rel), true
+	}
+	return path, false
+}
+
 // Name is a path as the kernel has it: any bytes. In JSON, which holds only
 // UTF-8, its elements are percent-encoded.
 type Name string

@@ -1,15 +1,13 @@
 package secrets
 
 import (
-	"crypto/sha1"
-	"crypto/sha256"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/index"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -78,8 +76,8 @@ func (t *workTree) noteTracked() {
 	idSize := t.repo.IDSize()
 	shared, _ := filepath.Glob(t.repo.Dir + "/sharedindex.*") // These hold most of a split index.
 	for _, path := range append(shared, t.repo.Dir+"/index") {
-		index, _ := safefs.ReadFile(path, gitdir.MaxIndex) // A new repository has none.
-		for entry, err := range gitdir.IndexEntries(index, idSize) {
+		data, _ := safefs.ReadFile(path, gitdir.MaxIndex) // A new repository has none.
+		for entry, err := range gitdir.IndexEntries(data, idSize) {
 			if f := t.files[string(entry.Name)]; err == nil && f != nil {
 				f.tracked = string(entry.ID)
 			}
@@ -118,15 +116,7 @@ func isTestData(path string) bool {
 
 // isTrackedAs says whether the index has this content for the file.
 func (f *file) isTrackedAs(content []byte) bool {
-	if f.tracked == "" {
-		return false
-	}
-	hash := sha1.New()
-	if len(f.tracked) == sha256.Size {
-		hash = sha256.New()
-	}
-	fmt.Fprintf(hash, "blob %d\x00%s", len(content), content)
-	return string(hash.Sum(nil)) == f.tracked
+	return f.tracked != "" && index.IsBlob([]byte(f.tracked), content)
 }
 
 func isCommitted(path string, content []byte) bool {

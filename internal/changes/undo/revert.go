@@ -2,6 +2,7 @@ package undo
 
 import (
 	"errors"
+	"sync"
 
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/state"
@@ -26,7 +27,7 @@ func (r *Recorder) Revert(c *fileop.Change, do func() error) error {
 func Reverter(unit state.Unit) (revert fileop.Keeper, done func() error) {
 	var r *Recorder
 	var p *past
-	open := func() (err error) {
+	open := sync.OnceValue(func() error {
 		s, err := openStore(unit)
 		if err == nil {
 			p, err = s.newPast()
@@ -38,13 +39,9 @@ func Reverter(unit state.Unit) (revert fileop.Keeper, done func() error) {
 			r, err = p.resume()
 		}
 		return err
-	}
-	opened := false
+	})
 	revert = func(c *fileop.Change, do func() error) error {
-		if !opened {
-			opened = true
-			_ = open() // Taking back matters more than keeping.
-		}
+		_ = open() // Taking back matters more than keeping.
 		return r.Revert(c, do)
 	}
 	return revert, func() error {

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"agent-supervisor/audit"
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/draft"
@@ -65,10 +64,7 @@ func (w *Watch) followAdded(c *fileop.Change, r mounts.Refusal, drafts *draft.Qu
 		return -1, taken, nil
 	}
 	mode, umask, writer := fileMode(c.Mode), c.Caller.Umask(), process(c.Caller.PID())
-	dropped := audit.Event{
-		Kind: audit.WriteBlocked, Source: audit.FromBroker, Path: c.Path, Rule: r.Rule.Pattern, Origin: r.Rule.Origin.String(),
-		Expected: r.Expected, Syscall: c.Syscall, Process: c.Caller.Process(),
-	}
+	dropped := blocked(c, r)
 	fd, err = drafts.Open(nil, c.Flags, func(d *draft.Draft) {
 		data, err := d.Content(maxContent)
 		if err == nil {

@@ -42,10 +42,8 @@ func (w *Watch) followHook(c *fileop.Change, r mounts.Refusal, drafts *draft.Que
 	if !isLFS && (!installers.MatchString(program) || there.Type != unix.DT_REG) {
 		return -1, false, nil
 	}
-	dropped := audit.Event{
-		Kind: audit.WriteBlocked, Source: audit.FromBroker, Path: c.Path, Rule: r.Rule.Pattern, Origin: r.Rule.Origin.String(),
-		Expected: r.Expected, Syscall: c.Syscall, Process: c.Caller.Process(), Detail: "the installer's version differs, and was dropped",
-	}
+	dropped := blocked(c, r)
+	dropped.Detail = "the installer's version differs, and was dropped"
 	switch {
 	case c.Op == fileop.Open:
 		delete(w.removedHooks, host)
@@ -86,4 +84,12 @@ func (w *Watch) acceptHook(host string, d *draft.Draft, isLFS bool) bool {
 	w.unit.Note(host)
 	defer w.unit.Rearm()
 	return w.replace(root, host[1:], unix.Stat_t{}, history.Content{Mode: fileMode(0o755), Data: want}, 0o755) == nil
+}
+
+// blocked is the event for a write that is dropped after its call has returned.
+func blocked(c *fileop.Change, r mounts.Refusal) audit.Event {
+	return audit.Event{
+		Kind: audit.WriteBlocked, Source: audit.FromBroker, Path: c.Path, Rule: r.Rule.Pattern, Origin: r.Rule.Origin.String(),
+		Expected: r.Expected, Syscall: c.Syscall, Process: c.Caller.Process(),
+	}
 }

@@ -178,7 +178,7 @@ func (w *Watch) trackObject(t *history.RefWatch, c *fileop.Change, e *fileop.Ent
 		err := t.Adds(file, c.From.Dir, c.From.Name)
 		if errors.Is(err, history.ErrFalseObject) {
 			w.unit.Record(audit.Event{
-				Kind: audit.WriteBlocked, Source: audit.FromBroker, Actor: audit.ByUnit, Path: e.Host, Process: c.Caller.Process(), Rule: "git objects", Detail: err.Error(),
+				Kind: audit.WriteBlocked, Source: audit.FromBroker, Actor: audit.ByUnit, Path: e.Host, Process: c.Caller.Process(), Rule: rules.Objects.Pattern, Detail: err.Error(),
 			})
 			return unix.EPERM
 		}

@@ -93,12 +93,11 @@ func (v *Voucher) Differences(from, to string, visit func(name string) error) er
 
 // bounded stops a walk of trees that share their subtrees, of which a few can name billions of paths.
 func (v *Voucher) bounded(visit func(string) error) func(string) error {
-	const most = 2_000_000
 	count := 0
 	return func(name string) error {
 		count++
-		if count > most {
-			return fmt.Errorf("it has over %d paths", most)
+		if count > maxPaths {
+			return fmt.Errorf("it has over %d paths", maxPaths)
 		}
 		return visit(name)
 	}
@@ -129,8 +128,8 @@ func (v *Voucher) Files(dir string, tree Version, visit func(name string, file V
 func (v *Voucher) Vouches(name string, version Version) bool {
 	want := entry{version.Mode, version.ID}
 	has := func(c candidate) bool {
-		e, err := v.lookup(c.commit, name)
-		return err == nil && e == want
+		found, _ := v.has(c.commit, name, want) // What cannot be read vouches for nothing.
+		return found
 	}
 	return slices.Contains(v.repo.mayHold(name), want) || slices.ContainsFunc(v.local, has) ||
 		slices.ContainsFunc(v.confirmed, func(c candidate) bool { return has(c) && !v.planted(c.commit, name) })

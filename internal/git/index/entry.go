@@ -86,12 +86,15 @@ func (e Entry) Saw(st unix.Stat_t) bool {
 
 // Holds says whether git would check the entry out as this content: as it is, with other line ends, or through Git LFS.
 func (e Entry) Holds(content []byte) bool {
-	is := func(blob []byte) bool {
-		sum := newHash(len(e.ID()))
-		fmt.Fprintf(sum, "blob %d\x00", len(blob))
-		sum.Write(blob)
-		return bytes.Equal(sum.Sum(nil), e.ID())
-	}
+	is := func(blob []byte) bool { return IsBlob(e.ID(), blob) }
 	return is(content) || is(bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))) ||
 		is(fmt.Appendf(nil, "version https://git-lfs.github.com/spec/v1\noid sha256:%x\nsize %d\n", sha256.Sum256(content), len(content)))
+}
+
+// IsBlob says whether a raw ID names the blob with just this content.
+func IsBlob(id, content []byte) bool {
+	sum := newHash(len(id))
+	fmt.Fprintf(sum, "blob %d\x00", len(content))
+	sum.Write(content)
+	return bytes.Equal(sum.Sum(nil), id)
 }

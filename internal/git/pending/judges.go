@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/ignore"
@@ -94,8 +95,9 @@ func whole(c check) judge {
 }
 
 func matching(pattern, objection string) check {
+	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 	return func(_ *repo, line string) error {
-		if matched, _ := regexp.MatchString(pattern, line); !matched { // The patterns are well formed.
+		if !compiled().MatchString(line) {
 			return fmt.Errorf(objection, line)
 		}
 		return nil
@@ -212,8 +214,9 @@ func judgeOptions(r *repo, f *file, now []byte) verdict {
 			}
 		}
 	}
+	checkOption := matching(harmless, "git would be given %.80q")
 	for word := range strings.FieldsSeq(words) {
-		if err := matching(harmless, "git would be given %.80q")(r, strings.Trim(word, `'"`)); err != nil {
+		if err := checkOption(r, strings.Trim(word, `'"`)); err != nil {
 			return f.revert(err.Error())
 		}
 	}

@@ -234,15 +234,11 @@ func (s *Set) Moved(from, to string, exchanged bool) (err error) {
 	defer s.mu.Unlock()
 	var moved []*file
 	for name, f := range s.files {
-		if rel, inside := safefs.Rel(from, f.Dir); inside {
-			f.Dir = safefs.Join(to, rel)
-		} else if rel, inside := safefs.Rel(to, f.Dir); inside && exchanged {
-			f.Dir = safefs.Join(from, rel)
-		} else {
-			continue
+		if dir, ok := safefs.Moved(f.Dir, from, to, exchanged); ok {
+			f.Dir = dir
+			delete(s.files, name)
+			moved = append(moved, f)
 		}
-		delete(s.files, name)
-		moved = append(moved, f)
 	}
 	for _, f := range moved {
 		s.files[f.path()], s.open[f] = f, true

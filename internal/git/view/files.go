@@ -75,5 +75,6 @@ func (t *tree) content(name string, st unix.Stat_t) ([]byte, error) {
 
 func (t *tree) heedsModes() bool {
 	settings, _ := gitdir.ReadConfig(t.Now(t.Common) + "/config") // Git cannot use a broken one either.
-	return gitdir.Settings(settings).Get("core.filemode") == "" || gitdir.IsTrue(gitdir.Settings(settings).Get("core.filemode"))
+	value := gitdir.Settings(settings).Get("core.filemode")
+	return value == "" || gitdir.IsTrue(value)
 }

@@ -27,17 +27,20 @@ func (b *Broker) saveOverMount(c *fileop.Change) error {
 	if err != nil {
 		return err
 	}
-	err = b.Keep(b.part(c, fileop.Open, c.Entry, unix.O_TRUNC), func() error {
-		fd, err := safefs.Open(c.Dir, c.Name, unix.O_WRONLY|unix.O_NONBLOCK)
+	if err := b.writeInPlace(c, c.Entry, content); err != nil {
+		return err
+	}
+	return b.remove(c, *c.From)
+}
+
+func (b *Broker) writeInPlace(c *fileop.Change, e fileop.Entry, content []byte) error {
+	return b.Keep(b.part(c, fileop.Open, e, unix.O_TRUNC), func() error {
+		fd, err := safefs.Open(e.Dir, e.Name, unix.O_WRONLY|unix.O_NONBLOCK)
 		if err != nil {
 			return err
 		}
 		return overwrite(fd, content)
 	})
-	if err != nil {
-		return err
-	}
-	return b.remove(c, *c.From)
 }
 
 // part describes one of the calls that stand in for a change. What lies on a stage is not the host's.
@@ -109,14 +112,7 @@ func (b *Broker) installConcealed(c *fileop.Change, content []byte) error {
 		return err
 	}
 	defer unix.Close(dir)
-	err = b.Keep(b.part(c, fileop.Open, fileop.Entry{Dir: dir, Name: c.Name, File: -1, Path: c.Path}, unix.O_TRUNC), func() error {
-		fd, err := safefs.Open(dir, c.Name, unix.O_WRONLY|unix.O_NONBLOCK)
-		if err != nil {
-			return err
-		}
-		return overwrite(fd, content)
-	})
-	if err != nil {
+	if err := b.writeInPlace(c, fileop.Entry{Dir: dir, Name: c.Name, File: -1, Path: c.Path}, content); err != nil {
 		return err
 	}
 	return b.Guards.Show(c.Path, fileop.Content{Data: rules.Conceal(content)})

@@ -125,11 +125,8 @@ func (c *configs) follow(change *fileop.Change) {
 	defer c.mu.Unlock()
 	moved := map[string]*configFile{}
 	for path, file := range c.byPath {
-		if rel, ok := safefs.Rel(change.From.Path, path); ok {
-			moved[safefs.Join(change.Path, rel)] = file
-			delete(c.byPath, path)
-		} else if rel, ok := safefs.Rel(change.Path, path); ok && change.Exchanges() {
-			moved[safefs.Join(change.From.Path, rel)] = file
+		if now, ok := safefs.Moved(path, change.From.Path, change.Path, change.Exchanges()); ok {
+			moved[now] = file
 			delete(c.byPath, path)
 		}
 	}
