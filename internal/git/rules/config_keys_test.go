@@ -25,32 +25,44 @@ var elsewhere = map[string]string{
 	"delta":             "delta.pager",
 }
 
-// newer are the keys that the oldest git does not know.
-const newer = "worktree.userelativepaths maintenance.autodetach index.skiphash gc.recentobjectshook hook.command sendemail.headercmd"
+// newer are the keys that the oldest git does not list.
+const newer = "worktree.userelativepaths maintenance.autodetach index.skiphash gc.recentobjectshook hook.command " +
+	"sendemail.headercmd trailer.cmd trailer.command"
 
-// gitsKeys lists the keys of each git that is installed, without their subsections.
-func gitsKeys(t *testing.T) (keys []string) {
-	const newest = "../../../build/conda-git/bin/git"
-	gits := []string{"git", newest}
-	if _, err := os.Stat(newest); err != nil {
-		gits, keys = gits[:1], strings.Fields(newer)
+// newestGit is installed by "make test", which comes after the quick tests.
+const newestGit = "../../../build/conda-git/bin/git"
+
+// keysOf lists the keys of a git, without their subsections.
+func keysOf(t *testing.T, git string) (keys []string) {
+	list, err := exec.CommandContext(t.Context(), git, "help", "--config").Output()
+	if err != nil {
+		t.Fatal(err)
 	}
-	for _, git := range gits {
-		list, err := exec.CommandContext(t.Context(), git, "help", "--config").Output()
-		if err != nil {
-			t.Fatal(err)
-		}
-		for key := range strings.FieldsSeq(strings.ToLower(string(list))) {
-			if strings.Contains(key, ".") {
-				keys = append(keys, gitdir.Setting{Key: key}.Name())
-			}
+	for key := range strings.FieldsSeq(strings.ToLower(string(list))) {
+		if strings.Contains(key, ".") {
+			keys = append(keys, gitdir.Setting{Key: key}.Name())
 		}
 	}
 	return keys
 }
 
+// newestKeys lists the keys of the newest git, or those that we know it to add.
+func newestKeys(t *testing.T) []string {
+	if _, err := os.Stat(newestGit); err != nil {
+		return strings.Fields(newer)
+	}
+	return keysOf(t, newestGit)
+}
+
 func TestEveryKeyIsGitsOrANamedTools(t *testing.T) {
-	known := gitsKeys(t)
+	newest := newestKeys(t)
+	for key := range strings.FieldsSeq(newer) {
+		if !slices.Contains(newest, key) {
+			t.Errorf("the newest git does not know %s", key)
+		}
+	}
+	// Without the newest git's own list, so that what is installed does not decide the result.
+	known := append(keysOf(t, "git"), strings.Fields(newer)...)
 	for _, keys := range elsewhere {
 		known = append(known, strings.Fields(keys)...)
 	}
@@ -75,7 +87,7 @@ func TestEveryKeyIsGitsOrANamedTools(t *testing.T) {
 func TestEveryKeyThatNamesAProgramIsKnown(t *testing.T) {
 	suspect := regexp.MustCompile(`(cmd|command|program|hook|helper|editor|pager|driver|\.path)$`)
 	others := strings.Fields("advice.ignoredhook advice.waitingforeditor alias.command color.pager gitcvs.dbdriver include.path includeif.path")
-	for _, key := range gitsKeys(t) {
+	for _, key := range append(keysOf(t, "git"), newestKeys(t)...) {
 		s := gitdir.Setting{Key: key}
 		runs := commandLines.has(s) || programs.has(s)
 		if runs && isInert(s) {
