@@ -8,9 +8,10 @@ LINK := -ldflags '-s -w -X main.version=$(VERSION) -linkmode external -extldflag
 # Each package is given as NAME=PROOF: a program on PATH, or a file.
 BUILD_PACKAGES := gcc=gcc libc6-dev=/usr/include/stdio.h pkg-config=pkg-config libseccomp-dev=/usr/include/seccomp.h
 RUN_PACKAGES := containerd=containerd runc=runc
-TEST_PACKAGES := git=git python3=/usr/bin/python3 curl=curl jq=jq xxd=xxd tmux=tmux vim-tiny=vim.tiny sudo=sudo \
-	strace=strace openssh-client=ssh-keygen nodejs=node npm=npm busybox-static=/usr/share/doc/busybox-static \
-	docker-registry=docker-registry chromium=chromium apparmor=apparmor_parser man-db=man ripgrep=rg socat=socat
+QUICK_PACKAGES := git=git openssh-client=ssh-keygen apparmor=/sbin/apparmor_parser rpm=rpmbuild
+TEST_PACKAGES := $(QUICK_PACKAGES) python3=/usr/bin/python3 curl=curl jq=jq xxd=xxd tmux=tmux vim-tiny=vim.tiny sudo=sudo \
+	strace=strace nodejs=node npm=npm busybox-static=/usr/share/doc/busybox-static \
+	docker-registry=docker-registry chromium=chromium man-db=man ripgrep=rg socat=socat
 NEED := tools/need-packages
 
 AGENTS := build/tools/node_modules/.package-lock.json
@@ -47,7 +48,7 @@ demo:
 
 # Files of tests that need root, a daemon or a download are marked "!quick", unless they lie in test/.
 test-quick:
-	@$(NEED) $(BUILD_PACKAGES) git=git openssh-client=ssh-keygen
+	@$(NEED) $(BUILD_PACKAGES) $(QUICK_PACKAGES)
 	$(QUICK_TEST) $$(go list ./... | grep -v ^agent-supervisor/test/)
 	cd $(KUBE) && $(QUICK_TEST) ./...
 

@@ -1,5 +1,5 @@
 # What the suite's own tests of host programs need.
-TEST_PACKAGES += rpm=rpmbuild libnss-extrausers=/usr/share/doc/libnss-extrausers
+TEST_PACKAGES += libnss-extrausers=/usr/share/doc/libnss-extrausers
 
 # "make test-projects" builds and tests a real project of each common kind in a unit.
 # It takes some minutes and a gigabyte of packages, so "make test" leaves it out.
