@@ -112,7 +112,7 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	}
 	b.pause = b.broker.Pause
 	b.watching.Go(b.views.Prepare)
-	setup := unitinit.Setup{Filter: b.filter.program, Confine: b.mode.scope().Changes, Free: b.unconfined}
+	setup := unitinit.Setup{Filter: b.filter.program, Confine: b.mode.scope().Changes, Free: b.unconfined, Sockets: b.sockets()}
 	for _, f := range files {
 		setup.Files = append(setup.Files, unitinit.File{Path: f.Path, Content: f.Content, Optional: f.Optional})
 	}

@@ -114,11 +114,14 @@ func (b *Box) Confines(path string) bool {
 
 // Mount shows one more host path to the running unit, under the same checks as at the start.
 func (b *Box) Mount(ctx context.Context, m policy.Mount) error {
+	if b.confinesSockets() && isSocket(m.Source) {
+		return b.mountSocket(ctx, m)
+	}
 	if m.Writable && !b.Confines(m.Target) {
 		return fmt.Errorf("a writable mount cannot be added at %s while the unit runs, since the unit writes there unguarded; give it a target such as /mnt/%s",
 			m.Target, filepath.Base(m.Target))
 	}
-	return b.guards.Add(ctx, m)
+	return b.guards.Add(ctx, m, "")
 }
 
 // CheckPaths follows Finish. It lists the protected paths that have appeared

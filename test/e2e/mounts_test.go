@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/rig"
@@ -242,6 +245,37 @@ func TestPinsLetFilesMove(t *testing.T) {
 		})
 }
 
+const connect = `python3 -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])' `
+
+func TestASocketThatTheHostOpensDuringTheRun(t *testing.T) {
+	t.Parallel()
+	landlock, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+		r.Host("mkdir ../shared")
+		become()
+		inside := liveUnit(r, "--mount", r.Root+"/shared:/shared")
+		for _, path := range []string{r.Workspace + "/s", r.Root + "/shared/s", r.Root + "/granted"} {
+			listener, err := net.Listen("unix", path)
+			rig.Must(t, err)
+			defer listener.Close()
+			rig.Must(t, os.Chmod(path, 0o777))
+			r.Host(connect + path)
+		}
+		for _, path := range []string{"s", "/shared/s"} {
+			// Only a newer kernel can refuse it.
+			if reached := inside(connect+path).Status == 0; reached != (landlock < 9) {
+				t.Errorf("with Landlock %d, reaching %s gives %v", landlock, path, reached)
+			}
+		}
+		for _, target := range []string{r.Root + "/granted", "/tmp/agent", "/run/user/1/agent"} {
+			r.Run("allow", "live", "--mount", r.Root+"/granted:"+target).Want(0)
+			inside(connect + target).Want(0)
+		}
+		inside("socat UNIX-LISTEN:own,fork /dev/null >/dev/null 2>&1 &").Want(0)
+		r.Eventually("a later command reaches the unit's own socket", func() bool { return inside(connect+"own").Status == 0 })
+	})
+}
+
 func TestHostSocketsAndStateAreOutOfReach(t *testing.T) {
 	r := mountsRig(t, "mkdir ../shared; mkfifo fifo")
 	r.Env = append(r.Env, "SUPERVISOR_STATE_DIR="+r.Workspace+"/var/state")
@@ -250,7 +284,6 @@ func TestHostSocketsAndStateAreOutOfReach(t *testing.T) {
 		rig.Must(t, err)
 		defer listener.Close()
 	}
-	const connect = `python3 -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])' `
 	s := startLiveShell(r, "--mount", r.Root+"/shared:/shared")
 	s.must("! " + connect + "s && ! " + connect + "/shared/s && ! test -p fifo")
 	wantText(t, "the state", s.must("ls -A var/state"), "")

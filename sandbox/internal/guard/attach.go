@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -20,11 +21,13 @@ type Addition struct {
 	mounts.Bind
 	File   mounts.FileID
 	Guards []Mount
+	// Link is a path of the unit that is to lead to the bind, if any.
+	Link string
 }
 
 // Add shows one more host path to the running unit, under the same checks as at
-// the start. After an error the unit sees no more than it did.
-func (gs *Guards) Add(ctx context.Context, m policy.Mount) error {
+// the start, and makes a link to it if given a path for one. After an error the unit sees no more than it did.
+func (gs *Guards) Add(ctx context.Context, m policy.Mount, link string) error {
 	if err := gs.o.Mode.checkAdd(m); err != nil {
 		return err
 	}
@@ -50,7 +53,7 @@ func (gs *Guards) Add(ctx context.Context, m policy.Mount) error {
 		gs.o.Journal.Widen(bind.Source)
 	}
 	gs.plan.Store(plan)
-	if err := gs.task.Attach(context.WithoutCancel(ctx), Addition{bind, layout.Source(m.Target), gs.mounts(guards)}); err != nil {
+	if err := gs.task.Attach(context.WithoutCancel(ctx), Addition{bind, layout.Source(m.Target), gs.mounts(guards), link}); err != nil {
 		gs.plan.Store(before)
 		return fmt.Errorf("cannot mount at %s: %w", m.Target, err)
 	}
@@ -105,6 +108,7 @@ func guardApart(namespace int, bind *os.File, a Addition) (*os.File, error) {
 		},
 		func() error { return mountfd.Attach(bind, a.Target, mountfd.Owner{}) },
 		func() error { return Arm(a.Guards) },
+		a.makeLink,
 	} {
 		if err := step(); err != nil {
 			return nil, safefs.Cause(err)
@@ -117,4 +121,20 @@ func guardApart(namespace int, bind *os.File, a Addition) (*os.File, error) {
 	}
 	defer unix.Close(top)
 	return mountfd.CloneAt(top, a.Target, true, 0, 0)
+}
+
+func (a Addition) makeLink() error {
+	if a.Link == "" {
+		return nil
+	}
+	dir := filepath.Dir(a.Link)
+	if err := mountfd.MakeTarget(dir, true, mountfd.Owner{}); err != nil {
+		return err
+	}
+	parent, err := safefs.Open(unix.AT_FDCWD, dir, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	return unix.Symlinkat(a.Target, parent, filepath.Base(a.Link))
 }

@@ -21,6 +21,8 @@ const (
 	// changeNames are the rights to remove, to make each kind of file, and to move between directories.
 	changeNames = 1<<14 - 1<<4
 	truncate    = 1 << 14
+	// connect is the right to reach a socket that someone outside the unit has opened.
+	connect = 1 << 16
 )
 
 // Landlock returns the version of the kernel's Landlock, or zero if it has none.
@@ -32,6 +34,9 @@ func Landlock() int {
 	return int(version)
 }
 
+// ConfinesSockets says whether Landlock can keep a unit from the host's sockets, as it can from Linux 7.1.
+func ConfinesSockets() bool { return Landlock() >= 9 }
+
 // forker is the thread that starts commands. Landlock binds a thread and all
 // that it forks, so the rest of the init can still act for the broker.
 type forker chan<- func()
@@ -42,7 +47,7 @@ func newForker(s *Setup) (forker, error) {
 		runtime.LockOSThread()
 		var err error
 		if s.Confine {
-			err = confine(s.Free)
+			err = confine(s.Free, s.Sockets)
 		}
 		ready <- err
 		for fork := range work {
@@ -65,20 +70,28 @@ func (f forker) start(program string, argv []string, attributes *syscall.ProcAtt
 	return pid, err
 }
 
-// confine takes from this thread the right to change files, but for those at or below the free paths.
-func confine(free []string) error {
-	rights := uint64(writeFile | changeNames)
+// confine takes from this thread the right to change files, but for those at or below the free paths,
+// and the right to reach the host's sockets, but for those at or below the given ones.
+func confine(free, sockets []string) error {
+	change := uint64(writeFile | changeNames)
 	if Landlock() >= 3 {
-		rights |= truncate
+		change |= truncate
+	}
+	rights, granted := change, map[uint64][]string{change: free}
+	if ConfinesSockets() {
+		rights |= connect
+		granted[connect] = sockets
 	}
 	ruleset, _, errno := syscall.RawSyscall(createRuleset, uintptr(unsafe.Pointer(&rights)), unsafe.Sizeof(rights), 0)
 	if errno != 0 {
 		return errno
 	}
 	defer syscall.Close(int(ruleset))
-	for _, path := range free {
-		if err := allow(ruleset, path, rights); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
+	for right, paths := range granted {
+		for _, path := range paths {
+			if err := allow(ruleset, path, right); err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
 		}
 	}
 	if _, _, errno := syscall.RawSyscall(restrictSelf, ruleset, 0, 0); errno != 0 {

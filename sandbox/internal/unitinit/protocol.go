@@ -44,9 +44,10 @@ type Bind struct {
 type Setup struct {
 	Filter []byte // classic BPF
 	Files  []File
-	// Confine has Landlock keep commands from changing anything outside Free.
+	// Confine has Landlock keep commands from changing anything outside Free, and from the host's sockets outside Sockets.
 	Confine bool
 	Free    []string
+	Sockets []string
 }
 
 // File is written before any command starts.
