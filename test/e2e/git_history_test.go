@@ -55,6 +55,46 @@ func TestMergingTheUsersOwnChanges(t *testing.T) {
 	})
 }
 
+func TestRepeatingTheUsersChangesAcrossARename(t *testing.T) {
+	t.Parallel()
+	const rename = "git mv AGENTS.md CLAUDE.md; git commit -qm rename;"
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		for name, s := range map[string]struct{ before, script, want string }{
+			"a merge":             {rename, "git merge -q top", "A b c d E"},
+			"a pick onto it":      {rename, "git cherry-pick top", "A b c d E"},
+			"a pick of it":        {rename + "git switch -q top", "git cherry-pick main", "A b c d e"},
+			"a rebase onto it":    {rename + "git switch -q top; edit code three", "git rebase -q main", "A b c d E"},
+			"a rebase of it":      {rename + "edit code three", "git rebase -q top", "A b c d E"},
+			"a revert, behind it": {"git merge -q top;" + rename, "git revert --no-edit top", "a b c d E"},
+			"two of them":         {"git mv AGENTS.md GEMINI.md; git commit -qm first; git mv GEMINI.md CLAUDE.md; git commit -qm second", "git cherry-pick top", "A b c d E"},
+		} {
+			t.Run(name, func(t *testing.T) {
+				c := lab.copy(t, twoEdits+s.before)
+				c.unit(s.script).Want(0)
+				wantText(t, "events", c.events(raisedEvents...), "")
+				wantText(t, "the file and the commit", c.host("xargs <CLAUDE.md; git show HEAD:CLAUDE.md | xargs; git status --porcelain"), s.want+"\n"+s.want+"\n")
+			})
+		}
+	})
+}
+
+func TestMergingByUnion(t *testing.T) {
+	t.Parallel()
+	const both = `; git add .gitattributes; lines a; git switch -qc both; lines a B; git switch -q main; lines a C;`
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		for _, script := range []string{"git merge -q both", "git cherry-pick both"} {
+			c := lab.copy(t, twoEdits+"echo '*.md merge=union' >.gitattributes"+both)
+			c.unit(script).Want(0)
+			wantText(t, "events", c.events(raisedEvents...), "")
+			wantText(t, "the file", c.host("xargs <AGENTS.md; git status --porcelain"), "a C B\n")
+
+			c = lab.copy(t, twoEdits+"echo 'NEWS merge=union' >.gitattributes"+both)
+			c.unit("echo '* merge=union' >.git/info/attributes;"+script).Want(123, "AGENTS.md")
+			wantText(t, "the file, where the unit chose the driver", c.host("xargs <AGENTS.md"), "a C\n")
+		}
+	})
+}
+
 func TestTheHostMovesRefsAfterTheUnitRewroteTheirFiles(t *testing.T) {
 	t.Parallel()
 	eachGit(t, func(t *testing.T, lab *gitLab) {

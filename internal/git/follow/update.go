@@ -190,12 +190,18 @@ func (g *updater) prove(name string, have, want history.Content) (proof history.
 		proof, ok = history.Proof{Commit: id, Source: "the commit that was checked out at the start"}, true
 	}
 	if !ok {
-		proof, ok = g.voucher.VouchMerge(name, want, g.checkout.subcommand)
+		proof, ok = g.voucher.VouchMerge(name, want, g.checkout.subcommand, g.protects)
 	}
 	if !ok {
 		proof, err = g.voucher.Vouch(name, want)
 	}
 	return proof, err
+}
+
+// protects says whether a path of the work tree is protected.
+func (g *updater) protects(name string) bool {
+	r, guarded := g.unit.Plan().At(safefs.Join(g.root, name)).Refusal()
+	return guarded && r.Kind == mounts.Protect
 }
 
 // checkTarget refuses a link to something that the unit could have prepared.

@@ -35,15 +35,22 @@ func (c *checker) isHosts(d difference) (ok bool, err error) {
 			c.accepted = newest(c.accepted, newChange(d.name, versions[0], d.result), maxAccepted)
 		}
 	case len(versions) == 1:
-		ok = c.replays(c.pastOf(d), versions[0], d.result, d.made.reverts || c.repo.watch.sees() && c.repo.watch.reverted)
+		ok = c.isReplay(d, versions[0])
 	}
 	// What could not be read is no evidence against the unit.
 	return ok, cmp.Or(c.failed, context.Cause(c.ctx))
 }
 
+// isReplay says whether the result comes of repeating or reverting what others did.
+func (c *checker) isReplay(d difference, ours entry) bool {
+	backward := d.made.reverts || c.repo.watch.sees() && c.repo.watch.reverted
+	pastOf := func(name string) *past { return c.pastOf(d.ref, name) }
+	return c.replays(pastOf(d.name), ours, d.result, backward) || c.replaysAcrossRename(pastOf, c.guards, d.parents[0], d.name, d.result, backward)
+}
+
 // isMerge says whether the result is what git makes of the parents' versions, with no conflict.
 func (c *checker) isMerge(d difference, versions []entry) bool {
-	merges := slices.ContainsFunc(diffAlgorithms, func(algorithm []string) bool {
+	merges := c.anyMerge(d.name, func(options []string) bool {
 		merged, clean := versions[0], true
 		for i := 1; i < len(versions) && clean; i++ {
 			base := c.baseOf(d.parents[0], d.parents[i])
@@ -54,12 +61,12 @@ func (c *checker) isMerge(d difference, versions []entry) bool {
 			if err != nil {
 				return false
 			}
-			merged, clean = c.merge(original, merged, versions[i], algorithm)
+			merged, clean = c.merge(original, merged, versions[i], options)
 		}
 		return clean && merged == d.result
 	})
 	base := c.baseOf(d.parents[0], d.parents[1])
-	return merges || len(versions) == 2 && base != nil && c.mergesAcrossRename(base, d.parents[0], d.parents[1], d.name, d.result, c.guards)
+	return merges || len(versions) == 2 && base != nil && c.mergesAcrossRename(threeWay{base, d.parents[0], d.parents[1]}, d.name, d.result, c.guards)
 }
 
 func (c *checker) baseOf(a, b *commit) *commit {
@@ -86,7 +93,7 @@ func (c *checker) isEdit(d difference) bool {
 		return outside && onDisk(c.repo.WorkTree(), d.name, d.result)
 	}
 	holds := func(workTree string) bool { return onDisk(workTree, d.name, d.result) }
-	return slices.ContainsFunc(c.repo.workTrees(), holds) && !c.pastOf(d).has(d.result)
+	return slices.ContainsFunc(c.repo.workTrees(), holds) && !c.pastOf(d.ref, d.name).has(d.result)
 }
 
 func (c *checker) hostHad(name string, version entry) bool {
@@ -94,8 +101,8 @@ func (c *checker) hostHad(name string, version entry) bool {
 }
 
 // pastOf returns what others than the unit have done to a path.
-func (c *checker) pastOf(d difference) *past {
-	if p := c.pasts[d.name]; p != nil {
+func (c *checker) pastOf(ref, name string) *past {
+	if p := c.pasts[name]; p != nil {
 		return p
 	}
 	branches, rec, err := c.refStore.hostBranches()
@@ -105,7 +112,7 @@ func (c *checker) pastOf(d difference) *past {
 	}
 	// A rebase repeats what its branch had, whoever put it there.
 	ids := branches.ids("refs/heads/")
-	if id := c.work.before.resolve(strings.TrimPrefix(d.ref, "logs/")); isID(id) {
+	if id := c.work.before.resolve(strings.TrimPrefix(ref, "logs/")); isID(id) {
 		ids = append(ids, id)
 	}
 	tips, _ := c.present(ids) // A failure stays in c.failed.
@@ -120,6 +127,6 @@ func (c *checker) pastOf(d difference) *past {
 	}
 	// Where nobody saw who moved a branch, the unit's own may be among the host's.
 	tips = slices.DeleteFunc(tips, func(tip *commit) bool { return !c.others[tip] && !slices.Contains(c.old, tip) })
-	c.pasts[d.name] = c.readPast(d.name, c.recent, tips, rec)
-	return c.pasts[d.name]
+	c.pasts[name] = c.readPast(name, c.recent, tips, rec)
+	return c.pasts[name]
 }

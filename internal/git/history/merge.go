@@ -11,8 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// diffAlgorithms are options of merge-file. Git's merges use the second, which older versions of that command lack.
-var diffAlgorithms = [][]string{nil, {"--diff-algorithm=histogram"}}
+// anyMerge tries the options of merge-file with which git may have merged a path.
+// Git's merges use the histogram, which older versions of that command lack.
+func (r *reader) anyMerge(name string, works func(options []string) bool) bool {
+	const histogram = "--diff-algorithm=histogram"
+	if works(nil) || works([]string{histogram}) {
+		return true
+	}
+	return r.mergesByUnion(name) && (works([]string{"--union"}) || works([]string{"--union", histogram}))
+}
 
 // choose is a three-way merge of something that has no parts.
 func choose[T comparable](base, ours, theirs T) (merged T, clean bool) {
@@ -71,8 +78,8 @@ func (r *reader) text(file entry) (text string, ok bool) {
 	return text, ok
 }
 
-// gives says whether a change from base to theirs, made to ours, gives a result with no conflict.
-func (r *reader) gives(base, ours, theirs, result entry) bool {
+// gives says whether a change from base to theirs, made to ours at a path, gives a result with no conflict.
+func (r *reader) gives(name string, base, ours, theirs, result entry) bool {
 	if merged, clean := choose(base, ours, theirs); clean {
 		return merged == result
 	}
@@ -97,45 +104,10 @@ func (r *reader) gives(base, ours, theirs, result entry) bool {
 			return false
 		}
 	}
-	return slices.ContainsFunc(diffAlgorithms, func(options []string) bool {
+	return r.anyMerge(name, func(options []string) bool {
 		merged, clean := r.merge(base, ours, theirs, options)
 		return clean && merged == result
 	})
-}
-
-// mergesAcrossRename says whether a result is what git makes of a path to or from which one commit has
-// renamed a file that the other has changed. The file must be one of the host's under both names.
-func (r *reader) mergesAcrossRename(base, ours, theirs *commit, name string, result entry, isHosts func(name string) bool) bool {
-	at := func(c *commit, name string) entry {
-		version, _ := r.lookup(c, name) // One that cannot be read merges with nothing.
-		return version
-	}
-	found := errors.New("found")
-	for _, pair := range [][2]*commit{{ours, theirs}, {theirs, ours}} {
-		renamer, editor := pair[0], pair[1]
-		tried := 0
-		err := r.differences("", base.root(), renamer.root(), func(other string) error {
-			from, to := other, name
-			if result == (entry{}) {
-				from, to = name, other
-			}
-			original, edited, moved := at(base, from), at(editor, from), at(renamer, to)
-			if !original.isFile() || !edited.isFile() || !moved.isFile() || at(renamer, from) != (entry{}) || at(base, to) != (entry{}) || at(editor, to) != (entry{}) || !isHosts(other) {
-				return nil
-			}
-			if merged, clean := r.merge(original, edited, moved, nil); clean && (result == entry{} || merged == result) {
-				return found
-			}
-			if tried++; tried == maxSquashed {
-				return errEnough
-			}
-			return nil
-		})
-		if errors.Is(err, found) {
-			return true
-		}
-	}
-	return false
 }
 
 // String is the form in which a record stores a version.

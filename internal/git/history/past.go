@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -11,18 +12,26 @@ const (
 	// maxPast bounds the commits in which the host's changes to a path are looked for.
 	// Once a reader has read maxPastBytes for that, it is minPast.
 	minPast, maxPast, maxPastBytes = 200, 5000, 256 << 20
+	// A branch may have begun before those. So the last few commits of each of the latest branches count too.
+	maxBranches, maxBranchPast = 50, 200
 	// maxSquashed is how many successive changes a merge of lines may take at once.
 	maxSquashed = 20
 )
 
 // past holds the changes that have been made to one path.
 type past struct {
+	name string
+	// edits holds the host's commits that changed the path.
+	edits []edit
 	// next holds the versions that followed each, and versions all of them, newest first.
 	next     map[entry][]entry
 	versions []entry
 	// units holds the versions that a unit chose, and that the host has not taken for its own.
 	units map[entry]bool
 }
+
+// edit is a commit with its first parent, which may be nil.
+type edit struct{ parent, commit *commit }
 
 // change is one that a unit made to a path with the host's content alone, as a record stores it.
 type change struct {
@@ -51,6 +60,11 @@ func (p *past) has(version entry) bool {
 	return ok
 }
 
+// isHosts says whether no unit chose a version.
+func (p *past) isHosts(version entry) bool {
+	return (p.has(version) || version == entry{}) && !p.units[version]
+}
+
 // after returns the versions that came of one, nearest first.
 func (p *past) after(version entry) []entry {
 	found, seen := []entry{version}, map[entry]bool{version: true}
@@ -70,9 +84,28 @@ func (o *objects) behind(tips []*commit) []*commit {
 	return append(commits, tips[:min(len(tips), maxRecent)]...)
 }
 
+// latest returns the newest of some commits.
+func latest(commits []*commit, count int) []*commit {
+	sorted := slices.SortedFunc(slices.Values(commits), func(a, b *commit) int { return cmp.Compare(b.time, a.time) })
+	return sorted[:min(len(sorted), count)]
+}
+
+// withBranches adds the last commits of some branches, if there were too many others to reach them.
+func (o *objects) withBranches(commits, tips []*commit) []*commit {
+	if len(commits) < maxPast {
+		return commits
+	}
+	commits = slices.Clip(commits)
+	for _, tip := range latest(tips, maxBranches) {
+		last, _ := o.exclusive([]*commit{tip}, nil, maxBranchPast) // A failure stays in o.failed.
+		commits = append(commits, last...)
+	}
+	return commits
+}
+
 // readPast finds the changes that some commits make to a path. The versions at tips are the host's, whoever made them.
 func (o *objects) readPast(name string, commits, tips []*commit, rec *record) *past {
-	p := &past{next: map[entry][]entry{}, units: map[entry]bool{}}
+	p := &past{name: name, next: map[entry][]entry{}, units: map[entry]bool{}}
 	hosts, made := map[entry]bool{}, map[string]bool{}
 	for _, id := range slices.Concat(rec.Made, rec.Doubted) {
 		made[id] = true
@@ -84,7 +117,7 @@ func (o *objects) readPast(name string, commits, tips []*commit, rec *record) *p
 		}
 	}
 	began := o.bytes
-	for i, c := range commits {
+	for i, c := range o.withBranches(commits, tips) {
 		if i >= minPast && o.pastBytes+o.bytes-began > maxPastBytes {
 			break
 		}
@@ -109,6 +142,7 @@ func (o *objects) readPast(name string, commits, tips []*commit, rec *record) *p
 			p.units[to] = true
 		} else {
 			hosts[to] = true
+			p.edits = append(p.edits, edit{first, c})
 		}
 	}
 	o.pastBytes += o.bytes - began
@@ -124,6 +158,7 @@ func (o *objects) readPast(name string, commits, tips []*commit, rec *record) *p
 		hosts[to] = true
 	}
 	maps.DeleteFunc(p.units, func(version entry, _ bool) bool { return hosts[version] })
+	p.edits = slices.DeleteFunc(p.edits, func(e edit) bool { return p.units[o.versionAt(e.parent, name)] })
 	return p
 }
 
@@ -139,7 +174,7 @@ func (r *reader) replays(p *past, ours, result entry, backward bool) bool {
 	for _, older := range p.versions {
 		later := p.after(older)
 		for _, newer := range later[:min(len(later), maxSquashed)] {
-			if !p.units[newer] && r.gives(older, ours, newer, result) || backward && !p.units[older] && r.gives(newer, ours, older, result) {
+			if !p.units[newer] && r.gives(p.name, older, ours, newer, result) || backward && !p.units[older] && r.gives(p.name, newer, ours, older, result) {
 				return true
 			}
 		}
@@ -152,8 +187,8 @@ func (r *reader) replays(p *past, ours, result entry, backward bool) bool {
 var mergers = []string{"merge", "merge-recursive", "cherry-pick", "revert", "rebase", "stash", "am"}
 
 // VouchMerge says whether some content is the clean result of a git subcommand that merges,
-// repeats or reverts the host's changes to a path. From then on it is vouched for.
-func (v *Voucher) VouchMerge(name string, content Content, subcommand string) (Proof, bool) {
+// repeats or reverts the host's changes to a path. From then on it is vouched for. guards says which other paths are protected.
+func (v *Voucher) VouchMerge(name string, content Content, subcommand string, guards func(name string) bool) (Proof, bool) {
 	if !slices.Contains(mergers, subcommand) {
 		return Proof{}, false
 	}
@@ -166,36 +201,54 @@ func (v *Voucher) VouchMerge(name string, content Content, subcommand string) (P
 	if content.Mode != 0 {
 		versions = []entry{blob(content.Mode, like, content.Data)}
 	}
-	if plain, ok := withoutCRLF(content); ok && (v.crlf || v.asksForCRLF(v.start())) {
+	if plain, ok := withoutCRLF(content); ok && v.asksForCRLF(v.startCommit(), name) {
 		versions = append(versions, blob(content.Mode, like, plain.Data))
 	}
-	ok := slices.ContainsFunc(versions, func(version entry) bool { return v.merges(name, version, subcommand) })
+	ok := slices.ContainsFunc(versions, func(version entry) bool { return v.merges(name, version, subcommand, guards) })
 	return Proof{Source: "a clean " + subcommand + " of the host's changes"}, ok
 }
 
 // merges is VouchMerge for a version that git has stored.
-func (v *Voucher) merges(name string, result entry, subcommand string) bool {
+func (v *Voucher) merges(name string, result entry, subcommand string, guards func(name string) bool) bool {
 	refs, _ := v.repo.refsOnHost()      // Without a HEAD, the path is absent there.
 	head, _ := v.commitOf(refs, "HEAD") // The same.
 	atHead, err := v.lookup(head, name)
 	if err != nil {
 		return false
 	}
+	pasts := map[string]*past{}
+	pastOf := func(name string) *past {
+		if pasts[name] == nil {
+			pasts[name] = v.pastOf(name, head)
+		}
+		return pasts[name]
+	}
+	p, backward := pastOf(name), subcommand == "revert"
+	candidates := v.repo.mayHold(name)
+	if p.isHosts(atHead) {
+		candidates = append([]entry{atHead}, candidates...)
+	}
+	for _, ours := range candidates {
+		if v.replays(p, ours, result, backward) {
+			return v.accept(name, ours, result)
+		}
+	}
+	if subcommand == "merge" {
+		return v.renamed(name, result, head) && v.accept(name, atHead, result)
+	}
+	// The unit chooses HEAD, and its commits are not checked before it ends.
+	isHosts := func(other string) bool { return guards(other) && pastOf(other).isHosts(v.versionAt(head, other)) }
+	return p.isHosts(atHead) && v.replaysAcrossRename(pastOf, isHosts, head, name, result, backward) && v.accept(name, atHead, result)
+}
+
+// pastOf returns what the host and its remotes have done to a path.
+func (v *Voucher) pastOf(name string, head *commit) *past {
 	if v.recent == nil {
 		v.recent = v.behind(commitsOf(slices.Concat(v.local, v.stash)))
 	}
 	p := v.readPast(name, v.recent, commitsOf(v.local), v.record)
 	v.addRemotes(p, name, head)
-	candidates := v.repo.mayHold(name)
-	if (p.has(atHead) || atHead == entry{}) && !p.units[atHead] {
-		candidates = append([]entry{atHead}, candidates...)
-	}
-	for _, ours := range candidates {
-		if v.replays(p, ours, result, subcommand == "revert") {
-			return v.accept(name, ours, result)
-		}
-	}
-	return subcommand == "merge" && v.renamed(name, result, head) && v.accept(name, atHead, result)
+	return p
 }
 
 // addRemotes counts each version that a remote vouches for as one change, from where its commit and HEAD part.
@@ -218,19 +271,6 @@ func (v *Voucher) addRemotes(p *past, name string, head *commit) {
 		added[version] = true
 		delete(p.units, version)
 	}
-}
-
-// renamed says whether merging one of the host's branches gives a version, where git follows a rename to it.
-func (v *Voucher) renamed(name string, result entry, head *commit) bool {
-	const maxTried = 16
-	if head == nil || !slices.Contains(commitsOf(v.local), head) {
-		return false
-	}
-	newestFirst := slices.SortedFunc(slices.Values(commitsOf(v.local)), func(a, b *commit) int { return int(b.time - a.time) })
-	return slices.ContainsFunc(newestFirst[:min(len(newestFirst), maxTried)], func(tip *commit) bool {
-		base, _ := v.mergeBase(head, tip) // A failure stays in v.failed.
-		return base != nil && v.mergesAcrossRename(base, head, tip, name, result, func(string) bool { return true })
-	})
 }
 
 // accept remembers a result for this run and for later ones.

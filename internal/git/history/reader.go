@@ -124,6 +124,8 @@ type reader struct {
 	cancel   context.CancelFunc
 	// texts holds the content of some files, by ID.
 	texts map[string]string
+	// unions holds the answers of mergesByUnion.
+	unions map[string]bool
 }
 
 func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool) (*reader, error) {
@@ -137,11 +139,17 @@ func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool) 
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("reading the commits took over %v", patience))
 	o := &objects{ctx: ctx, commits: map[string]*commit{}, trees: map[string]listing{}}
-	opened := &reader{s, o, r, b, cancel, map[string]string{}}
+	opened := &reader{s, o, r, b, cancel, map[string]string{}, map[string]bool{}}
 	if err := opened.restart(); err != nil {
 		return nil, errors.Join(err, opened.Close())
 	}
 	return opened, nil
+}
+
+// startCommit returns the commit that was checked out when the unit started, or nil.
+func (r *reader) startCommit() *commit {
+	c, _ := r.commitOf(r.repo.parseRefs(r.repo.Files), "HEAD") // A commit that cannot be read has nothing.
+	return c
 }
 
 // restart lets git find the objects that have been added to the scratch repository.

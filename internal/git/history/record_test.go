@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -166,7 +167,7 @@ func TestOnlyTheHostsChangesMerge(t *testing.T) {
 		v, err := r.repo.Voucher(t.Context())
 		rig.Must(t, err)
 		content := Content{unix.S_IFREG | 0o644, []byte(strings.ReplaceAll(c.content+" ", " ", "\n"))}
-		if _, got := v.VouchMerge("AGENTS.md", content, c.subcommand); got != c.want {
+		if _, got := v.VouchMerge("AGENTS.md", content, c.subcommand, protects); got != c.want {
 			t.Errorf("%s to %q: vouched is %v", c.subcommand, c.content, got)
 		}
 		rig.Must(t, v.Close())
@@ -222,7 +223,7 @@ func TestAMergeOntoAUnitsVersionVouchesForNothing(t *testing.T) {
 	v, err := r.repo.Voucher(t.Context())
 	rig.Must(t, err)
 	defer v.Close()
-	if _, ok := v.VouchMerge("AGENTS.md", Content{unix.S_IFREG | 0o644, []byte("A\nb\nc\nd\nU\n")}, "merge"); ok {
+	if _, ok := v.VouchMerge("AGENTS.md", Content{unix.S_IFREG | 0o644, []byte("A\nb\nc\nd\nU\n")}, "merge", protects); ok {
 		t.Error("the unit's line is vouched for")
 	}
 }
@@ -244,6 +245,57 @@ func TestAReportedCommitStaysOnItsBranch(t *testing.T) {
 		r.unit(c.ref, c.script)
 		if found := r.found(); len(found) != c.want {
 			t.Errorf("%s: found %q", c.script, found)
+		}
+	}
+}
+
+func TestAnOldBranchCanBeRebased(t *testing.T) {
+	r := track(t, `git switch -q rules; edit other later
+		{ echo "reset refs/heads/main"; echo "from $(git rev-parse main)"
+		for i in $(seq `+strconv.Itoa(maxPast)+`); do printf 'commit refs/heads/main\ncommitter T <t@example.com> %s +0000\ndata 0\n' $((4000000000+i)); done; } | git fast-import --quiet`)
+	r.unit("refs/heads/rules", "git rebase -q main")
+	if found := r.found(); found != nil {
+		t.Errorf("found %q", found)
+	}
+}
+
+func TestLineEndsThatASubdirectoryAsksFor(t *testing.T) {
+	r := track(t, "edit ci/.gitattributes '* text eol=crlf'")
+	v, err := r.repo.Voucher(t.Context())
+	rig.Must(t, err)
+	defer v.Close()
+	for name, want := range map[string]bool{"ci/job": true, "AGENTS.md": false} {
+		if _, got := v.VouchHere(name, Content{unix.S_IFREG | 0o644, []byte("one\r\n")}); got != want {
+			t.Errorf("%s: vouched is %v", name, got)
+		}
+	}
+}
+
+func TestARenameCarriesOnlyTheHostsLines(t *testing.T) {
+	const write = `write() { file=$1; shift; printf '%s\n' "$@" >$file; git add $file; git commit -qm "$*"; };`
+	for _, c := range []struct {
+		name, from, before, unit, result string
+		want                             bool
+	}{
+		{name: "the host's", from: "AGENTS.md", before: "write AGENTS.md A b c d e", result: "A b c d e", want: true},
+		{name: "the unit's", from: "AGENTS.md", unit: "write AGENTS.md U b c d e", result: "U b c d e"},
+		{name: "from a file that is not protected", from: "notes", before: "write notes U b c d e", result: "U b c d e"},
+	} {
+		before := write + "write " + c.from + " a b c d e; git switch -qc moved; git mv " + c.from + " ci/rules; git commit -qm moved; git switch -q main;" + c.before
+		r := track(t, before)
+		r.unit("refs/heads/main", write+c.unit)
+		v, err := r.repo.Voucher(t.Context())
+		rig.Must(t, err)
+		content := Content{unix.S_IFREG | 0o644, []byte(strings.ReplaceAll(c.result+" ", " ", "\n"))}
+		if _, got := v.VouchMerge("ci/rules", content, "cherry-pick", protects); got != c.want {
+			t.Errorf("%s: vouched is %v", c.name, got)
+		}
+		rig.Must(t, v.Close())
+
+		r = track(t, before)
+		r.unit("refs/heads/main", write+c.unit+"\ngit cherry-pick moved; rm ci/rules")
+		if found := r.found(); (found == nil) != c.want {
+			t.Errorf("%s: found %q", c.name, found)
 		}
 	}
 }

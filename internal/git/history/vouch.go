@@ -122,7 +122,7 @@ func (v *Voucher) VouchHere(name string, content Content) (Proof, bool) {
 		}
 	}
 	for _, version := range v.repo.mayHold(name) {
-		if v.is(version, content, v.start()) {
+		if v.is(name, version, content, v.startCommit()) {
 			return Proof{Source: "the host's own changes"}, true
 		}
 	}
@@ -132,7 +132,7 @@ func (v *Voucher) VouchHere(name string, content Content) (Proof, bool) {
 // vouchAccepted finds a branch on which a unit has merged or committed the host's changes, with this result.
 func (v *Voucher) vouchAccepted(name string, content Content) (Proof, bool) {
 	if !slices.ContainsFunc(v.record.Accepted, func(ch change) bool {
-		return string(ch.Name) == name && v.is(parseEntry(ch.To), content, v.start())
+		return string(ch.Name) == name && v.is(name, parseEntry(ch.To), content, v.startCommit())
 	}) {
 		return Proof{}, false
 	}
@@ -143,12 +143,6 @@ func (v *Voucher) vouchAccepted(name string, content Content) (Proof, bool) {
 		}
 	}
 	return Proof{}, false
-}
-
-// start returns the commit that was checked out when the unit started, or nil.
-func (v *Voucher) start() *commit {
-	c, _ := v.commitOf(v.repo.parseRefs(v.repo.Files), "HEAD") // A commit that cannot be read has nothing.
-	return c
 }
 
 // AtStart says whether the content is what HEAD had when the unit started, and returns that commit.
@@ -180,21 +174,12 @@ func (v *Voucher) at(id, name string, content Content) bool {
 // holds says whether git would check the content out from a commit.
 func (v *Voucher) holds(c *commit, name string, content Content) bool {
 	e, err := v.lookup(c, name)
-	return err == nil && v.is(e, content, c)
+	return err == nil && v.is(name, e, content, c)
 }
 
-// is says whether git would check a version out as the content, under the attributes of a commit.
-func (v *Voucher) is(e entry, content Content, c *commit) bool {
-	return e.is(content) || e.isWithCRLF(content) && (v.crlf || v.asksForCRLF(c))
-}
-
-func (v *Voucher) asksForCRLF(c *commit) bool {
-	e, err := v.lookup(c, ".gitattributes")
-	if err != nil || e == (entry{}) {
-		return false
-	}
-	_, attributes, _ := v.read(e.id) // What cannot be read asks for nothing.
-	return strings.Contains(attributes, "eol=crlf")
+// is says whether git would check a path's version out as the content, under the attributes of a commit.
+func (v *Voucher) is(name string, e entry, content Content, c *commit) bool {
+	return e.is(content) || e.isWithCRLF(content) && v.asksForCRLF(c, name)
 }
 
 // askRemotes finds the commits of the default branch that are newer than what the host has.
