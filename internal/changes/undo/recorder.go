@@ -212,7 +212,8 @@ func (r *Recorder) made(rec *record, c *fileop.Change, was fact) {
 	if rec.destroys() {
 		r.lose(rec)
 	}
-	if rec.Op == opRename && rec.From == "" && after.Kind == changes.Regular {
+	relinked := rec.Op == opCreate && rec.Moved.Links > 0 && r.undoing != 0
+	if after.Kind == changes.Regular && (rec.Op == opRename || relinked) {
 		after.Digest = r.digestArrival(rec.Path, after.Size)
 	}
 	r.mu.Lock()

@@ -89,6 +89,7 @@ func (h *history) make(c *record, after changes.Entry) {
 	}
 	if moved != nil && moved.ID() == after.ID() {
 		moved.Changed, moved.Links = after.Changed, after.Links
+		moved.Digest = cmp.Or(after.Digest, moved.Digest)
 	}
 	h.turn(s, moved)
 	if moved != nil && len(moved.file.slots) > 1 && c.Op == opCreate {

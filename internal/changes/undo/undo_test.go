@@ -161,6 +161,18 @@ func TestAnOriginalOutlastsTheHostsEditOfWhatCameBack(t *testing.T) {
 	}
 }
 
+func TestTheHostsEditOfALinkThatCameBackIsAConflict(t *testing.T) {
+	s := startWithFiles(t)
+	s.play("host ln g h; rm h")
+	s.end()
+	s.undo(Request{})
+	s.undo(Request{To: Last})
+	s.undo(Request{})
+	s.host("forge h h")
+	_, err := s.tryUndo(Request{To: Last})
+	wantError(t, err, "h was also changed")
+}
+
 func TestTwoUnitsAreUndoneInReverse(t *testing.T) {
 	first := startWithFiles(t)
 	start := first.tree()
