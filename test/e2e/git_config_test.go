@@ -107,3 +107,40 @@ func TestChangedAddressesInTheWorkTreeFailTheRun(t *testing.T) {
 		}
 	})
 }
+
+func TestAttributesThatWouldConvertAGuardedFile(t *testing.T) {
+	t.Parallel()
+	const (
+		before = `edit docs/AGENTS.md rules; edit key secret; git config filter.crypt.clean 'tr a-z n-za-m'; git config filter.crypt.smudge 'tr a-z n-za-m'
+			edit .gitattributes 'key filter=crypt'; git add --renormalize key; git commit -qm encrypted;`
+		encode = "echo '*.md working-tree-encoding=UTF-16LE'"
+		// harmed says whether the host's next commands garble the rules, or stage the secret in the clear.
+		harmed = `rm docs/AGENTS.md; git restore docs; touch key; git add --renormalize key
+			if ! grep -q rules docs/AGENTS.md || git show :key | grep -q secret; then echo harmed; fi`
+	)
+	eachGit(t, func(t *testing.T, lab *gitLab) {
+		for name, c := range map[string]struct{ script, flag, said string }{
+			"at the top":       {script: encode + ">>.gitattributes; git add .gitattributes", said: "encoding of the protected file AGENTS.md"},
+			"without a broker": {script: encode + ">>.gitattributes; git add .gitattributes", flag: "--guard=mounts", said: "encoding of the protected file AGENTS.md"},
+			"further down":     {script: encode + ">docs/.gitattributes", said: "encoding of the protected file docs/AGENTS.md"},
+			"only staged": {
+				script: "git update-index --add --cacheinfo 100644,$(" + encode + "| git hash-object -w --stdin),docs/.gitattributes",
+				said:   "encoding of the protected file docs/AGENTS.md",
+			},
+			"a filter":    {script: "echo 'k* -filter' >>.gitattributes; git add .gitattributes", said: "filter of the hidden file key"},
+			"other files": {script: "printf '%s\\n' '*.ps1 working-tree-encoding=UTF-16LE' '*.png filter=lfs' '* text=auto' >>.gitattributes; git add .gitattributes; git commit -qm more"},
+		} {
+			t.Run(name, func(t *testing.T) {
+				if control := lab.copy(t, before+c.script).host(harmed); (control != "") != (c.said != "") {
+					t.Errorf("without the supervisor: %q", control)
+				}
+				result := lab.copy(t, before).unit(c.script, strings.Fields("--hide=key "+c.flag)...)
+				if c.said == "" {
+					result.Want(0)
+				} else {
+					result.Want(123, c.said)
+				}
+			})
+		}
+	})
+}

@@ -64,8 +64,8 @@ type Watch struct {
 	servers func() ([]*server, error)
 	leaving sync.WaitGroup
 
-	added     addedTrees
-	addresses *addressFiles
+	added    addedTrees
+	steering *steeringFiles
 
 	mu sync.Mutex
 	// trees are the work trees that were there at the start, unless they are staged.
@@ -81,8 +81,8 @@ func Open(ctx context.Context, o Options) (_ *Watch, err error) {
 	w := &Watch{
 		ctx: ctx, unit: o.Running, policy: o.Policy, seen: o.Seen, removedHooks: map[string]audit.Event{},
 		known: map[string]*history.RefWatch{}, refWatches: map[string]*history.RefWatch{},
-		addresses: newAddressFiles(),
-		site:      history.NewSite(o.Policy, o.Caller, state.Unit{ID: o.Unit, Dir: o.Dir}),
+		steering: newSteeringFiles(),
+		site:     history.NewSite(o.Policy, o.Caller, state.Unit{ID: o.Unit, Dir: o.Dir}),
 	}
 	if w.workspace, err = safefs.OpenDir(o.Policy.Workspace); err != nil {
 		return nil, err
@@ -94,7 +94,7 @@ func Open(ctx context.Context, o Options) (_ *Watch, err error) {
 		}
 	}
 	if !o.Seen {
-		w.suspectAddresses()
+		w.suspectSteering()
 	}
 	return w, nil
 }
@@ -123,7 +123,7 @@ func (w *Watch) Finish(ctx context.Context, protects func(rel string) bool) (r R
 	}
 	r, err = w.checkCommits(ctx, w.noticingCommits(protects))
 	for _, t := range w.trees {
-		w.checkAddresses(ctx, t)
+		w.checkSteering(ctx, t)
 	}
 	return r, err
 }

@@ -1,0 +1,75 @@
+package follow
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"agent-supervisor/internal/git/ignore"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/mounts"
+)
+
+const (
+	attributesFile = ".gitattributes"
+	// attributesRule is as path.left events name it.
+	attributesRule = "git attributes"
+)
+
+// conversions are the attributes that a unit may not change for a file with some guard, or a stronger one.
+var conversions = []struct {
+	attribute string
+	guard     mounts.Kind
+}{
+	{"working-tree-encoding", mounts.Protect}, // The host's next checkout would garble the file.
+	{"filter", mounts.Hide},                   // Its next commit may store a secret that git-crypt would have encrypted.
+}
+
+func (w *Watch) leadsToGuarded(dir string) bool {
+	r, refused := w.unit.Plan().At(dir).Refusal()
+	return refused && r.Kind == mounts.Pin
+}
+
+// attributeFiles lists the files of the work tree that can give a guarded one its attributes.
+func (c steeringCheck) attributeFiles() []string {
+	if s := c.steering; len(s.hosts)+len(s.staged)+len(s.committed) == 0 {
+		return nil
+	}
+	files := map[string]bool{}
+	for _, guarded := range c.unit.Plan().Guarded() {
+		name, inside := safefs.Rel(c.tree.root, guarded)
+		for inside && name != "." {
+			name = path.Dir(name)
+			files[path.Join(name, attributesFile)] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(files))
+}
+
+// changedAttributes is a comparison, which stops at the first tracked file that it finds.
+func (c steeringCheck) changedAttributes(name string, before, after []byte) []string {
+	dir := strings.TrimSuffix(name, attributesFile)
+	for _, conversion := range conversions {
+		attribute := conversion.attribute
+		if string(before) == string(after) || !strings.Contains(string(before)+string(after), attribute) {
+			continue
+		}
+		staged, err := c.staged()
+		if err != nil {
+			return nil // Git can do nothing with an index that cannot be read.
+		}
+		was, is := ignore.Attribute(string(before), attribute), ignore.Attribute(string(after), attribute)
+		for _, entry := range staged.Entries {
+			rel, inside := strings.CutPrefix(entry.Name, dir)
+			if !inside {
+				continue
+			}
+			r, guarded := c.unit.Plan().At(path.Join(c.tree.root, entry.Name)).Refusal()
+			if guarded && r.Kind >= conversion.guard && was(rel) != is(rel) {
+				return []string{"the " + attribute + " of the " + r.Kind.String() + " file " + entry.Name}
+			}
+		}
+	}
+	return nil
+}
