@@ -49,6 +49,18 @@ func (d *Dir) WriteFile(name string, content []byte, perm fs.FileMode) error {
 	})
 }
 
+// Overwrite replaces the content of an open file in place, and closes it.
+func Overwrite(fd int, content []byte) error {
+	file := os.NewFile(uintptr(fd), "")
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0) // It may have been opened to append.
+	// Someone may be reading it, and must not find it empty.
+	_, err := file.Write(content)
+	if err == nil {
+		err = file.Truncate(int64(len(content)))
+	}
+	return errors.Join(err, file.Close())
+}
+
 func write(path string, content []byte, perm fs.FileMode, commit func(*Pending) error) error {
 	p, err := Create(path, perm)
 	if err != nil {

@@ -2,9 +2,7 @@ package view
 
 import (
 	"bytes"
-	"errors"
 	"io/fs"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -49,9 +47,11 @@ func (t *tree) renameLock(c fileop.Change, data []byte, theirs *Written) error {
 			if err != nil {
 				return err
 			}
-			file, at := os.NewFile(uintptr(fd), lock.Name), unix.NsecToTimespec(theirs.Modified.UnixNano())
-			_, err = file.Write(data)
-			return errors.Join(err, file.Truncate(int64(len(data))), file.Close(), unix.UtimesNanoAt(lock.Dir, lock.Name, []unix.Timespec{at, at}, 0))
+			if err := safefs.Overwrite(fd, data); err != nil {
+				return err
+			}
+			at := unix.NsecToTimespec(theirs.Modified.UnixNano())
+			return unix.UtimesNanoAt(lock.Dir, lock.Name, []unix.Timespec{at, at}, 0)
 		})
 		if err != nil {
 			return err

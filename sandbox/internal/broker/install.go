@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -39,7 +38,7 @@ func (b *Broker) writeInPlace(c *fileop.Change, e fileop.Entry, content []byte) 
 		if err != nil {
 			return err
 		}
-		return overwrite(fd, content)
+		return safefs.Overwrite(fd, content)
 	})
 }
 
@@ -153,10 +152,10 @@ func (b *Broker) draftConfig(c *fileop.Change, do call) (int, error) {
 			b.record(&opened, process, refusal)
 			content = before
 		}
-		_ = overwrite(file, content) // The call that could have been told has returned.
+		_ = safefs.Overwrite(file, content) // The call that could have been told has returned.
 	})
 	if err != nil {
-		return -1, errors.Join(err, overwrite(file, before))
+		return -1, errors.Join(err, safefs.Overwrite(file, before))
 	}
 	return fd, nil
 }
@@ -167,20 +166,8 @@ func writeCommonDir(c *fileop.Change, do call) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	if err := overwrite(file, []byte(rules.CommonDir)); err != nil {
+	if err := safefs.Overwrite(file, []byte(rules.CommonDir)); err != nil {
 		return -1, err
 	}
 	return draft.Detached(nil, c.Flags)
-}
-
-// overwrite replaces the content of an open file, and closes it.
-func overwrite(fd int, content []byte) error {
-	file := os.NewFile(uintptr(fd), "")
-	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0) // The unit may have asked to append.
-	// The host's git may be reading it, and must not find it empty.
-	_, err := file.Write(content)
-	if err == nil {
-		err = file.Truncate(int64(len(content)))
-	}
-	return errors.Join(err, file.Close())
 }
