@@ -1,7 +1,7 @@
 package follow
 
 import (
-	"maps"
+	"bytes"
 	"path"
 	"slices"
 	"strings"
@@ -11,11 +11,8 @@ import (
 	"agent-supervisor/mounts"
 )
 
-const (
-	attributesFile = ".gitattributes"
-	// attributesRule is as path.left events name it.
-	attributesRule = "git attributes"
-)
+// attributesRule is as path.left events name it.
+const attributesRule = "git attributes"
 
 // conversions are the attributes that a unit may not change for a file with some guard, or a stronger one.
 var conversions = []struct {
@@ -36,23 +33,25 @@ func (c steeringCheck) attributeFiles() []string {
 	if s := c.steering; len(s.hosts)+len(s.staged)+len(s.committed) == 0 {
 		return nil
 	}
-	files := map[string]bool{}
+	var files []string
 	for _, guarded := range c.unit.Plan().Guarded() {
-		name, inside := safefs.Rel(c.tree.root, guarded)
-		for inside && name != "." {
-			name = path.Dir(name)
-			files[path.Join(name, attributesFile)] = true
+		if name, inside := safefs.Rel(c.tree.root, guarded); inside {
+			files = append(files, ignore.AttributeFiles(name)...)
 		}
 	}
-	return slices.Sorted(maps.Keys(files))
+	slices.Sort(files)
+	return slices.Compact(files)
 }
 
 // changedAttributes is a comparison, which stops at the first tracked file that it finds.
 func (c steeringCheck) changedAttributes(name string, before, after []byte) []string {
-	dir := strings.TrimSuffix(name, attributesFile)
+	if bytes.Equal(before, after) {
+		return nil
+	}
+	dir := strings.TrimSuffix(name, ignore.AttributesFile)
 	for _, conversion := range conversions {
 		attribute := conversion.attribute
-		if string(before) == string(after) || !strings.Contains(string(before)+string(after), attribute) {
+		if !strings.Contains(string(before)+string(after), attribute) {
 			continue
 		}
 		staged, err := c.staged()

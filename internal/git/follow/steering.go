@@ -12,6 +12,7 @@ import (
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/history"
+	"agent-supervisor/internal/git/ignore"
 	"agent-supervisor/internal/git/index"
 	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/safefs"
@@ -27,7 +28,7 @@ type steeringFiles struct {
 	staged, committed map[string]bool
 }
 
-var steeringNames = append([]string{attributesFile}, rules.AddressFiles...)
+var steeringNames = append([]string{ignore.AttributesFile}, rules.AddressFiles...)
 
 func newSteeringFiles() *steeringFiles {
 	return &steeringFiles{hosts: map[string][]byte{}, staged: map[string]bool{}, committed: map[string]bool{}}

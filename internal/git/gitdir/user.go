@@ -18,9 +18,7 @@ const (
 )
 
 // UnitSettings is the file, in a unit, with the settings that the supervisor adds.
-const (
-	UnitSettings = "/home/unit/.config/git/config"
-)
+const UnitSettings = "/home/unit/.config/git/config"
 
 // UnitViews is included last in a unit's settings. The supervisor writes it only if the unit needs it.
 const UnitViews = "/home/unit/.config/git/guarded/config"

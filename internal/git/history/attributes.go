@@ -4,15 +4,15 @@ import (
 	"fmt"
 	"path"
 	"strings"
+
+	"agent-supervisor/internal/git/ignore"
 )
 
 // attributeFiles returns the files of a commit that can give a path attributes, by their paths.
 func (r *reader) attributeFiles(c *commit, name string) map[string]entry {
 	files := map[string]entry{}
-	for dir := name; dir != "."; {
-		dir = path.Dir(dir)
-		file := path.Join(dir, ".gitattributes")
-		if e, _ := r.lookup(c, file); e.isFile() { // What cannot be read asks for nothing.
+	for _, file := range ignore.AttributeFiles(name) {
+		if e := r.versionAt(c, file); e.isFile() {
 			files[file] = e
 		}
 	}

@@ -6,6 +6,18 @@ import (
 	"strings"
 )
 
+// AttributesFile is the name of a project's files of attributes.
+const AttributesFile = ".gitattributes"
+
+// AttributeFiles lists those that can bear on a file. All are named from the top of the work tree.
+func AttributeFiles(name string) (files []string) {
+	for dir := name; dir != "."; {
+		dir = path.Dir(dir)
+		files = append(files, path.Join(dir, AttributesFile))
+	}
+	return files
+}
+
 // Attribute returns what a .gitattributes says of one attribute for a file, which is named from that
 // file's directory. The answer is only good for comparing, and is empty if it says nothing.
 func Attribute(content, attribute string) func(name string) string {
