@@ -19,6 +19,9 @@ func isSocket(path string) bool { return safefs.Trace(path).Info.Type == unix.DT
 
 // sockets lists where the unit may reach sockets of the host's: the supervisor's, and those that are mounted by their own names.
 func (b *Box) sockets() []string {
+	if !b.confinesSockets() {
+		return nil
+	}
 	places := []string{ownDir}
 	for _, bind := range b.config.Layout.Binds() {
 		if isSocket(bind.Source) {
