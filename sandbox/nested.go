@@ -100,7 +100,7 @@ func (t *nestedTask) Channel() *os.File { return t.channel }
 func (t *nestedTask) Lost() <-chan struct{} { return nil }
 
 func (t *nestedTask) Arm(_ context.Context, guards []guard.Mount) error {
-	return rootfs.Inside(t.namespace, func() error { return guard.Arm(guards) })
+	return rootfs.Inside(t.namespace, func() error { return guard.Arm(guards, t.owner()) })
 }
 
 func (t *nestedTask) Attach(context.Context, guard.Addition) error {

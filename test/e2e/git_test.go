@@ -177,7 +177,7 @@ var gitSequences = map[string]gitSequence{
 	"rebase, stopped":     {script: "edit notes mine; edit code three; ! git rebase -q side >/dev/null 2>&1"},
 	"autostash, stopped":  {before: "edit notes mine; echo edited >code", script: "! git rebase -q --autostash side >/dev/null 2>&1"},
 	"autostash, resumed":  {before: "edit notes mine; echo edited >code; git rebase -q --autostash side || true", script: "git checkout -q --theirs notes; git add notes; git rebase --continue >/dev/null 2>&1"},
-	"chmod all":           {script: "find . ! -name '.env*' -exec chmod u+w {} +; edit code three"},
+	"chmod all":           {script: "chmod -R u+w .; edit code three"},
 	"prune worktrees":     {before: "git worktree add -q --detach ../tree", script: "git worktree prune"},
 
 	"lfs":            {before: withLFS, script: "touch a.bin; echo more >b.bin; git add -A; git commit -qam more; git cat-file -s HEAD:b.bin; git push -q >&2"},

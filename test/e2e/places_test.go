@@ -142,6 +142,23 @@ func TestPinnedDirectoriesKeepTheirPermissions(t *testing.T) {
 	})
 }
 
+func TestSettingTheModeOrOwnerThatAGuardedFileHasIsNoAttempt(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+		r.Host(`mkdir keys; echo keep >AGENTS.md; echo keep >keys/key;` + firstCommit + `echo keep >.env; chmod 600 .env; touch canary
+			git remote add origin https://me:made-up-password-4711@example.com/r.git`)
+		become()
+		flags := []string{"--hide", ".env", "--hide", "keys", "--canary-file", "canary"}
+		r.Shell(`set -e; chmod -R u+w .; chmod -R go-w .; chown -R "$(id -u):$(id -g)" .`, flags...).Want(0)
+		wantNothingFound(r)
+
+		s := startLiveShell(r, flags...)
+		s.refused("chmod 666 .env", "chmod 777 keys", "chmod 600 AGENTS.md", "chown 4242 .env", "echo x >.env", "touch keys/new")
+		s.end(0)
+		wantText(t, "the modes", r.Host("stat -c %a .env keys AGENTS.md"), "600\n755\n644\n")
+	})
+}
+
 func TestAHiddenNameIsHiddenWhereverTheUnitSees(t *testing.T) {
 	const files = `.env .env.swp .env~ .env.bak '#.env#' src/vendor/.env node_modules/p/.env ../sibling/.env ../../.env ../../../other/deep/er/.env`
 	rootedAndRootless(t, `mkdir -p apps/web/src/vendor apps/web/node_modules/p apps/sibling ../other/deep/er; touch apps/web/code; echo node_modules >.gitignore;`+firstCommit+

@@ -1,18 +1,15 @@
 package guard
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/mountfd"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 )
@@ -49,11 +46,11 @@ type Mount struct {
 //
 // The unit may be running. It cannot steer a guard, as no link is followed, nor
 // get into PrivateDir, which is read-only and has no permission bits from the start.
-func Arm(guards []Mount) error {
+func Arm(guards []Mount, owner mountfd.Owner) error {
 	private := -1
 	if slices.ContainsFunc(guards, func(g Mount) bool { return g.Kind != mounts.Protect }) {
 		var err error
-		if private, err = newPrivateDir(guards); err != nil {
+		if private, err = newPrivateDir(guards, owner); err != nil {
 			return fmt.Errorf("prepare %s: %w", PrivateDir, err)
 		}
 		defer unix.Close(private)
@@ -192,7 +189,7 @@ func attach(mount, at int) error {
 
 // newPrivateDir mounts a file system with all that the guards are made of.
 // Kernels before 6.15 clone only what is attached.
-func newPrivateDir(guards []Mount) (int, error) {
+func newPrivateDir(guards []Mount, owner mountfd.Owner) (int, error) {
 	at, err := safefs.Open(unix.AT_FDCWD, PrivateDir, unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return -1, err
@@ -215,71 +212,11 @@ func newPrivateDir(guards []Mount) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	if err = fill(private, guards); err == nil {
+	if err = (filler{private, owner}).fill(guards); err == nil {
 		err = attach(private, at)
 	}
 	if err != nil {
 		unix.Close(private)
 	}
 	return private, err
-}
-
-func fill(private int, guards []Mount) error {
-	if err := makeDirs(private, emptyDir); err != nil {
-		return err
-	}
-	errs := []error{create(private, emptyFile, Mount{})}
-	for i, g := range guards {
-		if g.Kind == mounts.Cover {
-			errs = append(errs, create(private, strconv.Itoa(i), g))
-		}
-		for _, path := range g.Shown {
-			errs = append(errs, makeMountPoint(private, strconv.Itoa(i)+strings.TrimPrefix(path, g.Path), path))
-		}
-	}
-	for _, root := range pinRoots(guards) {
-		errs = append(errs, makeDirs(private, pinsDir+root))
-	}
-	return errors.Join(errs...)
-}
-
-// makeMountPoint makes a directory or a file, whichever the unit has at like.
-func makeMountPoint(private int, path, like string) error {
-	if info, err := safefs.Stat(unix.AT_FDCWD, like); err != nil || info.Type == unix.DT_DIR {
-		return makeDirs(private, path)
-	}
-	if err := makeDirs(private, filepath.Dir(path)); err != nil {
-		return err
-	}
-	return create(private, path, Mount{})
-}
-
-func makeDirs(private int, path string) error {
-	for i, c := range []byte(path + "/") {
-		if c != '/' {
-			continue
-		}
-		if err := unix.Mkdirat(private, path[:i], 0); err != nil && !os.IsExist(err) {
-			return err
-		}
-		if err := unix.Fchmodat(private, path[:i], 0o555, 0); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func create(private int, name string, m Mount) error {
-	fd, err := unix.Openat(private, name, unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	file := os.NewFile(uintptr(fd), name)
-	if _, err = file.Write(m.Content); err == nil {
-		err = file.Chmod(0o444)
-	}
-	if at := unix.NsecToTimespec(m.Modified.UnixNano()); err == nil && !m.Modified.IsZero() {
-		err = unix.UtimesNanoAt(private, name, []unix.Timespec{at, at}, 0)
-	}
-	return cmp.Or(err, file.Close())
 }

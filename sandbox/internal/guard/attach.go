@@ -72,7 +72,7 @@ func (gs *Guards) Add(ctx context.Context, m policy.Mount, link string) error {
 
 // Attach puts a bind into a mount namespace, with its guards already on it. The
 // calling thread must have full capabilities, see the source, and end afterwards.
-func Attach(namespace int, a Addition) error {
+func Attach(namespace int, a Addition, owner mountfd.Owner) error {
 	set := uint64(unix.MOUNT_ATTR_NODEV)
 	if !a.Writable {
 		set |= unix.MOUNT_ATTR_RDONLY
@@ -85,7 +85,7 @@ func Attach(namespace int, a Addition) error {
 	if info, err := safefs.StatEntry(int(bind.Fd()), ""); err != nil || mounts.FileID(info.ID) != a.File {
 		return fmt.Errorf("%s was replaced or mounted since the unit began; start the unit again", a.Source)
 	}
-	guarded, err := guardApart(namespace, bind, a)
+	guarded, err := guardApart(namespace, bind, a, owner)
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func Attach(namespace int, a Addition) error {
 }
 
 // guardApart arms a bind in a copy of the unit's namespace, where the unit cannot see it unguarded.
-func guardApart(namespace int, bind *os.File, a Addition) (*os.File, error) {
+func guardApart(namespace int, bind *os.File, a Addition, owner mountfd.Owner) (*os.File, error) {
 	for _, step := range []func() error{
 		func() error { return unix.Unshare(unix.CLONE_FS) },
 		func() error { return unix.Setns(namespace, unix.CLONE_NEWNS) },
@@ -107,7 +107,7 @@ func guardApart(namespace int, bind *os.File, a Addition) (*os.File, error) {
 			return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
 		},
 		func() error { return mountfd.Attach(bind, a.Target, mountfd.Owner{}) },
-		func() error { return Arm(a.Guards) },
+		func() error { return Arm(a.Guards, owner) },
 		a.makeLink,
 	} {
 		if err := step(); err != nil {

@@ -20,6 +20,7 @@ import (
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/repos"
+	"agent-supervisor/internal/mountfd"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/journal"
@@ -68,7 +69,7 @@ func (k *task) Arm(_ context.Context, guards []Mount) (err error) {
 		defer ns.Close()
 		must(k.t, unix.Unshare(unix.CLONE_FS))
 		must(k.t, unix.Setns(int(ns.Fd()), unix.CLONE_NEWNS))
-		return Arm(guards)
+		return Arm(guards, mountfd.Owner{})
 	})
 }
 

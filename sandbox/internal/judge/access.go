@@ -46,10 +46,20 @@ func (q *question) checkAccess() error {
 	return nil
 }
 
-// keepsMode says whether a change is a chmod to the mode that a file has, as most of a "chmod -R" is.
-func keepsMode(c *fileop.Change) bool {
+// changesNothing says whether a change gives a file the mode or the owner that it has, as most of a "chmod -R" or "chown -R" does.
+func changesNothing(c *fileop.Change) bool {
 	var now unix.Stat_t
-	return c.Op == fileop.Alter && c.Sets.Property == fileop.Mode && unix.Fstat(c.File, &now) == nil && now.Mode&0o7777 == c.Sets.Mode
+	if c.Op != fileop.Alter || unix.Fstat(c.File, &now) != nil {
+		return false
+	}
+	if c.Sets.Property == fileop.Owner {
+		return !changesOwner(&now, c.Sets)
+	}
+	return c.Sets.Property == fileop.Mode && now.Mode&0o7777 == c.Sets.Mode
+}
+
+func changesOwner(now *unix.Stat_t, s fileop.Setting) bool {
+	return s.UID != -1 && uint32(s.UID) != now.Uid || s.GID != -1 && uint32(s.GID) != now.Gid
 }
 
 const accessACL = "system.posix_acl_access"
@@ -66,7 +76,7 @@ func accessChange(fd int, s fileop.Setting) (gains, loses uint32, other bool, er
 	case s.Property == fileop.Mode:
 		want = s.Mode
 	case s.Property == fileop.Owner:
-		other = s.UID != -1 && uint32(s.UID) != now.Uid || s.GID != -1 && uint32(s.GID) != now.Gid
+		other = changesOwner(&now, s)
 	case strings.HasPrefix(s.Name, "system."): // the ACLs of POSIX and of NFS
 		value := make([]byte, 64<<10)
 		size, err := unix.Getxattr("/proc/self/fd/"+strconv.Itoa(fd), s.Name, value)

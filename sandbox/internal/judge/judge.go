@@ -65,7 +65,7 @@ func (j *Judge) Decide(plan *mounts.Plan, c *fileop.Change) Decision {
 		return q.decision
 	}
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
-		if refusal.Kind == mounts.Protect && keepsMode(c) {
+		if changesNothing(c) {
 			return Decision{Action: Fail} // With no error, the call succeeds and is not made.
 		}
 		errno := cmp.Or(c.FailsAnyway(j.files, refusal.Kind == mounts.Pin), unix.EROFS)

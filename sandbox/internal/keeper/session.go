@@ -5,6 +5,8 @@ import (
 	"os"
 	"time"
 
+	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/mountfd"
 	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/rootfs"
 )
@@ -17,6 +19,8 @@ type session struct {
 	*keeper
 	unit string
 	task *task
+	// owner is the unit's user, as the keeper's namespace numbers it.
+	owner mountfd.Owner
 	// next has the next spare made, now or when its time comes.
 	next *time.Timer
 }
@@ -34,9 +38,9 @@ func (s *session) serve(r request) (answer reply, file *os.File, err error) {
 	case s.task == nil:
 		err = errors.New("the unit has no task")
 	case r.Attach != nil:
-		err = s.task.attach(*r.Attach)
+		err = caller.Privileged(func() error { return guard.Attach(int(s.task.namespace.Fd()), *r.Attach, s.owner) })
 	default:
-		err = rootfs.Inside(s.task.namespace, func() error { return guard.Arm(r.Arm) })
+		err = rootfs.Inside(s.task.namespace, func() error { return guard.Arm(r.Arm, s.owner) })
 	}
 	return answer, file, err
 }
@@ -56,6 +60,7 @@ func (s *session) create(o *Order) error {
 	if pooled {
 		s.next = time.AfterFunc(headStart, func() { s.pool.refill(&o.Container) })
 	}
+	s.owner = o.Contents.Owner
 	return o.Contents.Install(s.task.namespace)
 }
 

@@ -17,8 +17,6 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"agent-supervisor/internal/caller"
-	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/rootfs"
 )
 
@@ -103,10 +101,6 @@ func (t *task) openNamespace() (err error) {
 		return errors.New("it gave the unit no mount namespace; use the default runtime")
 	}
 	return err
-}
-
-func (t *task) attach(a guard.Addition) error {
-	return caller.Privileged(func() error { return guard.Attach(int(t.namespace.Fd()), a) })
 }
 
 func (t *task) channelPath() string { return filepath.Join(t.dir, "channel") }
