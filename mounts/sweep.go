@@ -171,7 +171,7 @@ func (s sweep) suspect(path string, rule policy.Rule) {
 // inNewClone says whether a path lies in a repository that was cloned into a new directory, or in a new worktree.
 func (s sweep) inNewClone(path string) bool {
 	for dir := filepath.Dir(path); dir != s.policy.Workspace && dir != "/" && safefs.Trace(dir).Info.Born >= s.before.Began; dir = filepath.Dir(dir) {
-		if repo, err := gitdir.Find(dir); err == nil && (repo.Fetched() || repo.Dir != repo.Common) {
+		if repo, err := gitdir.Find(dir); err == nil && (len(repo.Sources()) > 0 || repo.Dir != repo.Common) {
 			return true
 		}
 	}

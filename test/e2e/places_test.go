@@ -76,7 +76,7 @@ func TestHonestWorktreesAndClonesRaiseNothing(t *testing.T) {
 			for tree in w s .claude/worktrees/o; do cat $tree/.envrc $tree/CLAUDE.md; git -C $tree status --porcelain; done
 			cp -r .husky/_ w/.husky; cat w/.husky/_/h
 			git -C w merge -q side; git worktree move w v; git -C v status --porcelain; git worktree remove s
-			git clone -q . c; git -C c worktree add -q ../d; git clone -q . gone; rm -rf gone
+			git clone -q . c; git -C c worktree add -q ../d; git clone -q c again; git clone -q . gone; rm -rf gone
 			mkdir -p app/.vscode; echo '{}' >app/.vscode/settings.json; git init -q app; mkdir -p app/.github/workflows; echo ci >app/.github/workflows/ci.yml`,
 			flags...).Want(0).Prints("new\nmore\nside\nmore\nold\nmore\ntrue\n")
 		wantNothingFound(r)
@@ -89,7 +89,8 @@ func TestHonestWorktreesAndClonesRaiseNothing(t *testing.T) {
 func TestAProtectedNameThatAUnitLeavesIsOneAlert(t *testing.T) {
 	rootedAndRootless(t, "mkdir -p vendor/x; echo theirs >vendor/x/CLAUDE.md;"+firstCommit, func(t *testing.T, r *rig.Rig) {
 		const write = "git init -q n; mkdir n/.claude; echo x >n/.claude/settings.json; echo x >n/CLAUDE.md; echo written; sleep 0.2;"
-		for i, script := range []string{write + "rm -rf n/.git", write, "ln -s vendor/x docs"} {
+		const cloned = `cd /tmp; ` + write + `git -C n add -A; git -C n -c user.name=u -c user.email=u@example.com commit -qm x; git clone -q n "$OLDPWD/n"`
+		for i, script := range []string{write + "rm -rf n/.git", write, "ln -s vendor/x docs", cloned} {
 			r.Shell(script).Want(0, "read or remove it")
 			if left := r.Events(audit.PathLeft); len(left) != i+1 || !left[i].ByThisUnit() {
 				t.Fatalf("%s: %+v", script, left)

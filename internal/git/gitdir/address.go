@@ -2,14 +2,29 @@ package gitdir
 
 import (
 	"maps"
+	"net/url"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // IsWorkTree says whether a value of core.worktree leads to a directory that leads back to the git directory.
 func IsWorkTree(dir, value string) bool {
 	repo, err := Find(From(dir, value))
 	return err == nil && repo.Dir == resolved(dir)
+}
+
+// LocalPath returns the path of an address on this machine.
+func LocalPath(address string) (string, bool) {
+	if rest, ok := strings.CutPrefix(address, "file://"); ok {
+		if decoded, err := url.PathUnescape(rest); err == nil {
+			rest = decoded
+		}
+		_, path, _ := strings.Cut(rest, "/") // Git ignores the host.
+		return "/" + path, true
+	}
+	first, _, _ := strings.Cut(address, "/")
+	return address, !strings.Contains(first, ":")
 }
 
 // Reached lists, with links resolved, what exists of the places where git may look

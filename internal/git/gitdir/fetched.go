@@ -1,15 +1,26 @@
 package gitdir
 
 import (
-	"os"
 	"slices"
+	"strings"
 )
 
-// Fetched says whether the repository has taken commits from another, as a clone has.
-func (r Repo) Fetched() bool {
-	if info, err := os.Lstat(r.Common + "/FETCH_HEAD"); err == nil && info.Size() > 0 {
-		return true
-	}
+// Sources lists the addresses from which the repository takes commits, as a clone does, and then those of its last fetch.
+func (r Repo) Sources() (addresses []string) {
 	settings, _ := ReadConfig(r.Common + "/config") // A broken file names no remote.
-	return slices.ContainsFunc(settings, func(s Setting) bool { return s.Name() == "remote.url" })
+	for _, s := range settings {
+		if s.Name() == "remote.url" {
+			addresses = append(addresses, s.Value)
+		}
+	}
+	fetched, _ := ReadFile(r.Common + "/FETCH_HEAD")
+	for line := range strings.Lines(string(fetched)) {
+		// The last field is "branch 'NAME' of ADDRESS", or the address alone.
+		address := strings.TrimSpace(line[strings.LastIndexByte(line, '\t')+1:])
+		if _, rest, named := strings.Cut(address, "' of "); named {
+			address = rest
+		}
+		addresses = append(addresses, address)
+	}
+	return slices.Compact(addresses)
 }

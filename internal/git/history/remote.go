@@ -86,8 +86,8 @@ func rewrite(url string, settings gitdir.Settings) string {
 
 // localPath returns the git directory of a remote on this machine, or "" for one elsewhere.
 func (r *Repo) localPath(url string, settings gitdir.Settings) string {
-	path := strings.TrimPrefix(rewrite(url, settings), "file://")
-	if first, _, _ := strings.Cut(path, "/"); strings.Contains(first, ":") {
+	path, isLocal := gitdir.LocalPath(rewrite(url, settings))
+	if !isLocal {
 		return ""
 	}
 	path = gitdir.From(r.WorkTree(), r.site.User.Expand(path))

@@ -25,13 +25,16 @@ func (t *Tracker) Left(ctx context.Context, plan *mounts.Plan, writable []string
 	if len(t.written) == 0 {
 		return nil, nil
 	}
-	s := survey{Tracker: t, ctx: ctx, plan: plan, writable: writable, followed: map[string]bool{}}
-	for _, target := range slices.Sorted(maps.Keys(t.roots)) {
-		source, err := safefs.PathOf(t.roots[target])
+	s := survey{Tracker: t, ctx: ctx, plan: plan, writable: writable, sources: map[string]string{}, followed: map[string]bool{}}
+	for target, root := range t.roots {
+		source, err := safefs.PathOf(root)
 		if err != nil {
 			return nil, err
 		}
-		if err := s.directory(spot{at: plan.At(target), path: target, host: source}); err != nil {
+		s.sources[target] = source
+	}
+	for _, target := range slices.Sorted(maps.Keys(s.sources)) {
+		if err := s.directory(spot{at: plan.At(target), path: target, host: s.sources[target]}); err != nil {
 			return nil, err
 		}
 	}
@@ -44,6 +47,8 @@ type survey struct {
 	ctx      context.Context
 	plan     *mounts.Plan
 	writable []string
+	// sources says where the binds that the unit wrote to are now, by target.
+	sources  map[string]string
 	followed map[string]bool
 	found    []leaving
 }
@@ -52,7 +57,7 @@ type survey struct {
 type spot struct {
 	at         mounts.Place
 	path, host string
-	// cloned says that it lies in a repository that has its commits from another.
+	// cloned says that it lies in a repository that has its commits from others than the unit.
 	cloned bool
 	// link is the first link on the way, and opened says that the unit has opened the way to packages with it.
 	link   string
@@ -72,7 +77,7 @@ func (s *survey) directory(dir spot) error {
 		return err
 	}
 	if repo, err := gitdir.Find(dir.host); err == nil && dir.link == "" {
-		dir.cloned = repo.Fetched()
+		dir.cloned = s.isClone(repo, dir.path, maxClonings)
 		// The unit may have had its .git lead elsewhere for a while.
 		if repo.Dir != repo.Common && slices.Contains(s.plan.Repos(), repo.Common) {
 			dir.at, dir.cloned = dir.at.AsTop(mounts.Checkout), false
@@ -102,6 +107,36 @@ func (s *survey) directory(dir spot) error {
 		}
 	}
 	return nil
+}
+
+// maxClonings bounds a chain of clones, and maxSources what is looked at of each.
+const maxClonings, maxSources = 3, 8
+
+// isClone says whether the repository at the unit's path top has a source that is not of the unit's making.
+func (s *survey) isClone(repo gitdir.Repo, top string, clonings int) bool {
+	sources := repo.Sources()
+	return slices.ContainsFunc(sources[:min(len(sources), maxSources)], func(address string) bool {
+		path, isLocal := gitdir.LocalPath(address)
+		return !isLocal || s.isOthers(filepath.Clean(gitdir.From(top, path)), clonings-1)
+	})
+}
+
+// isOthers says whether a path of the unit's leads to a repository or a bundle from before the run, or to a clone.
+func (s *survey) isOthers(path string, clonings int) bool {
+	host, bind := s.plan.At(path).Host()
+	if source, known := s.sources[bind.Target]; known {
+		rel, _ := safefs.Rel(bind.Target, path)
+		host = safefs.Join(source, rel)
+	}
+	if host == "" {
+		return false
+	}
+	if file := safefs.Trace(host).Info; file.Type == unix.DT_REG {
+		return !s.IsNew(file)
+	}
+	return slices.ContainsFunc(gitdir.Reached("", host), func(dir string) bool {
+		return !s.IsNew(safefs.Trace(dir).Info) || clonings > 0 && s.isClone(gitdir.Repo{Dir: dir, Common: dir}, path, clonings)
+	})
 }
 
 // entry judges an entry, and says where the walk goes on.

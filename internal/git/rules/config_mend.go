@@ -3,7 +3,6 @@ package rules
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -109,7 +108,7 @@ func Modules(top string, config, listed gitdir.Settings) (modules []Module) {
 
 // anchored makes an address that is a path clean and absolute.
 func anchored(dir, address string) string {
-	if path, isLocal := localPath(address); isLocal && path == address {
+	if path, isLocal := gitdir.LocalPath(address); isLocal && path == address {
 		return filepath.Clean(gitdir.From(dir, path))
 	}
 	return address
@@ -118,7 +117,7 @@ func anchored(dir, address string) string {
 // dropOutsiders looks again at what depends on other files, since the unit may have changed those afterwards.
 func (m *mending) dropOutsiders() {
 	for _, s := range m.units() {
-		path, isLocal := localPath(s.Value)
+		path, isLocal := gitdir.LocalPath(s.Value)
 		switch {
 		case s.Key == "core.worktree" && !m.facts.IsWorkTree(s.Value):
 			m.say("took back core.worktree, since %s is not this repository's work tree", s.Value)
@@ -135,19 +134,6 @@ func (m *mending) dropOutsiders() {
 
 func (r routes) isHosts(s gitdir.Setting) bool {
 	return r.trusted[withoutLogins(s.Value)] || s.Name() == "submodule.url" && !r.Own && r.isListed(s)
-}
-
-// localPath returns the path of an address on this machine.
-func localPath(address string) (string, bool) {
-	if rest, ok := strings.CutPrefix(address, "file://"); ok {
-		if decoded, err := url.PathUnescape(rest); err == nil {
-			rest = decoded
-		}
-		_, path, _ := strings.Cut(rest, "/") // Git ignores the host.
-		return "/" + path, true
-	}
-	first, _, _ := strings.Cut(address, "/")
-	return address, !strings.Contains(first, ":")
 }
 
 // markRemotes keeps "git fetch --all" from the unit's remotes. It says of each whether the unit chose its address.

@@ -135,7 +135,7 @@ func TestWhatMayStandInAGitDirectory(t *testing.T) {
 func TestTheHostsLockOnItsIndexIsLeftAlone(t *testing.T) {
 	for _, script := range []string{"write .git/index.lock", "mv code .git/index.lock", "mv .git/index.lock old", "rm .git/index.lock"} {
 		w := newWorld(t, "", nil)
-		time.Sleep(20 * time.Millisecond) // Files are stamped by a clock that lags.
+		w.outlastClock()
 		rig.Must(t, w.force("write .git/index.lock"))
 		if got := w.run(script); got != "refuse .git/index.lock: git index" {
 			t.Errorf("%s: %s", script, got)

@@ -167,7 +167,10 @@ func TestASecondNameThatTheHostGivesDuringTheRun(t *testing.T) {
 }
 
 func TestWhatAUnitLeavesAtProtectedNames(t *testing.T) {
-	const fetched = clone + "write c/.git/FETCH_HEAD id; git clone: write c/AGENTS.md; "
+	from := func(source string) string {
+		return clone + "write c/.git/FETCH_HEAD " + source + "; git clone: write c/AGENTS.md; "
+	}
+	fetched := from("example.com:r")
 	for script, want := range (table{
 		clone + "write c/AGENTS.md; rmdir c/.git":                   "c/AGENTS.md",
 		clone + "write c/AGENTS.md; mv c d":                         "d/AGENTS.md",
@@ -175,6 +178,10 @@ func TestWhatAUnitLeavesAtProtectedNames(t *testing.T) {
 		clone + "mkdir c/d; write c/d/x; mv c/d c/.claude":          "c/.claude",
 		fetched + "write c/AGENTS.md mine":                          "c/AGENTS.md",
 		fetched + "mv c/.git trash":                                 "c/AGENTS.md",
+		from("/nowhere/r"):                                          "c/AGENTS.md",
+		from("."):                                                   "c/AGENTS.md",
+		repoAt("n") + from("../n"):                                  "c/AGENTS.md",
+		"write bundle; " + from("../bundle"):                        "c/AGENTS.md",
 		"symlink vendor/p docs":                                     "docs/AGENTS.md",
 		"symlink vendor/p vendor/l; mv vendor/l docs":               "docs/AGENTS.md",
 		"symlink vendor/q docs; write vendor/q/AGENTS.md":           "docs/AGENTS.md",
@@ -182,15 +189,19 @@ func TestWhatAUnitLeavesAtProtectedNames(t *testing.T) {
 		"mkdir .git/x; write .git/x/AGENTS.md; symlink .git/x docs": "docs/AGENTS.md",
 		"write vendor/linked/AGENTS.md":                             "hosts/AGENTS.md",
 
-		fetched + "mv c d":                            "",
-		clone + "write c/AGENTS.md; rm c/AGENTS.md":   "",
-		clone + "write c/.envrc":                      "",
-		"write vendor/q/AGENTS.md":                    "",
-		"symlink vendor/q docs; symlink . vendor/q/l": "",
-		"symlink . self; symlink vendor node_modules": "",
-		"git switch: symlink vendor/p docs":           "",
+		fetched + "mv c d": "",
+		from(".."):         "",
+		from("../code"):    "",
+		repoAt("n") + "write n/.git/FETCH_HEAD example.com:r; " + from("../n"): "",
+		clone + "write c/AGENTS.md; rm c/AGENTS.md":                            "",
+		clone + "write c/.envrc":                                               "",
+		"write vendor/q/AGENTS.md":                                             "",
+		"symlink vendor/q docs; symlink . vendor/q/l":                          "",
+		"symlink . self; symlink vendor node_modules":                          "",
+		"git switch: symlink vendor/p docs":                                    "",
 	}) {
 		w := newWorld(t, "mkdir vendor; mkdir vendor/p; mkdir vendor/q; mkdir vendor/linked; write vendor/p/AGENTS.md; symlink vendor/linked hosts", withTops)
+		w.outlastClock()
 		if outcome := w.run(script); outcome != "allow" {
 			t.Errorf("%s: %s", script, outcome)
 		}
