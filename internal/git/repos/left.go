@@ -25,16 +25,19 @@ func (t *Tracker) Left(ctx context.Context, plan *mounts.Plan, writable []string
 	if len(t.written) == 0 {
 		return nil, nil
 	}
-	s := survey{Tracker: t, ctx: ctx, plan: plan, writable: writable, sources: map[string]string{}, followed: map[string]bool{}}
+	s := survey{
+		Tracker: t, ctx: ctx, plan: plan, writable: writable,
+		binds: map[string]string{}, sources: map[string][]string{}, followed: map[string]bool{},
+	}
 	for target, root := range t.roots {
-		source, err := safefs.PathOf(root)
+		host, err := safefs.PathOf(root)
 		if err != nil {
 			return nil, err
 		}
-		s.sources[target] = source
+		s.binds[target] = host
 	}
-	for _, target := range slices.Sorted(maps.Keys(s.sources)) {
-		if err := s.directory(spot{at: plan.At(target), path: target, host: s.sources[target]}); err != nil {
+	for _, target := range slices.Sorted(maps.Keys(s.binds)) {
+		if err := s.directory(spot{at: plan.At(target), path: target, host: s.binds[target]}); err != nil {
 			return nil, err
 		}
 	}
@@ -47,8 +50,10 @@ type survey struct {
 	ctx      context.Context
 	plan     *mounts.Plan
 	writable []string
-	// sources says where the binds that the unit wrote to are now, by target.
-	sources  map[string]string
+	// binds says where the binds that the unit wrote to are now, by target.
+	binds map[string]string
+	// sources keeps each repository's, since many clones may lead to one.
+	sources  map[string][]string
 	followed map[string]bool
 	found    []leaving
 }
@@ -114,19 +119,31 @@ const maxClonings, maxSources = 3, 8
 
 // isClone says whether the repository at the unit's path top has a source that is not of the unit's making.
 func (s *survey) isClone(repo gitdir.Repo, top string, clonings int) bool {
-	sources := repo.Sources()
-	return slices.ContainsFunc(sources[:min(len(sources), maxSources)], func(address string) bool {
+	return slices.ContainsFunc(s.sourcesOf(repo), func(address string) bool {
 		path, isLocal := gitdir.LocalPath(address)
 		return !isLocal || s.isOthers(filepath.Clean(gitdir.From(top, path)), clonings-1)
 	})
 }
 
+func (s *survey) sourcesOf(repo gitdir.Repo) []string {
+	sources, known := s.sources[repo.Common]
+	if !known {
+		all := repo.Sources()
+		// Copies, which do not keep the whole of a large file in memory.
+		for _, address := range all[:min(len(all), maxSources)] {
+			sources = append(sources, strings.Clone(address))
+		}
+		s.sources[repo.Common] = sources
+	}
+	return sources
+}
+
 // isOthers says whether a path of the unit's leads to a repository or a bundle from before the run, or to a clone.
 func (s *survey) isOthers(path string, clonings int) bool {
 	host, bind := s.plan.At(path).Host()
-	if source, known := s.sources[bind.Target]; known {
+	if now, known := s.binds[bind.Target]; known {
 		rel, _ := safefs.Rel(bind.Target, path)
-		host = safefs.Join(source, rel)
+		host = safefs.Join(now, rel)
 	}
 	if host == "" {
 		return false

@@ -57,10 +57,11 @@ func (f filler) makeDirs(path string) error {
 		if c != '/' {
 			continue
 		}
-		if err := unix.Mkdirat(f.private, path[:i], 0); err != nil && !os.IsExist(err) {
-			return err
+		err := unix.Mkdirat(f.private, path[:i], 0)
+		if err == nil {
+			err = f.handOver(path[:i], 0o755)
 		}
-		if err := f.handOver(path[:i], 0o755); err != nil {
+		if err != nil && !os.IsExist(err) {
 			return err
 		}
 	}
