@@ -98,7 +98,7 @@ func (q *Queue) Open(content []byte, flags int, judge func(*Draft)) (theirs int,
 	return theirs, nil
 }
 
-// Settle judges the drafts that have been closed. It comes before each change,
+// Settle judges the drafts that have been closed. It comes before each change and each new program,
 // so that the unit finds in place what it has written.
 func (q *Queue) Settle() {
 	if q.count.Load() == 0 {

@@ -113,13 +113,14 @@ const (
 
 // noteCommand only reports, and helps git, so it does not matter that the unit can change the arguments afterwards.
 func (w *Worker) noteCommand(program subject, argv uint64) error {
+	// Reading is not trapped, so this is where a program waits for what the last one wrote.
+	w.drafts.Settle()
 	// A search of the PATH tries many that are not there.
 	if f, err := w.findFile(program); err == nil && f.info.Type == unix.DT_REG {
 		w.execs.Add(1)
 		if arguments := w.readArguments(argv); len(arguments) > 0 && w.call.Waiting() {
 			w.Observer.Did(audit.Activity{Kind: audit.DidRun, Argv: arguments})
 			if command.Of(arguments) != "" {
-				w.drafts.Settle()
 				w.Views.Starts(w.call.Thread, arguments)
 			}
 		}
