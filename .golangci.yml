@@ -48,6 +48,7 @@ linters:
             - pkg: agent-supervisor/internal/git/history
             - pkg: agent-supervisor/internal/git/rules
             - pkg: agent-supervisor/internal/git/settings
+            - pkg: agent-supervisor/internal/keys
             - pkg: agent-supervisor/internal/recorder
             - pkg: agent-supervisor/internal/secrets
         mounts:
@@ -57,7 +58,7 @@ linters:
             - *base
             - *host
             - *policy
-            - &audit "${base-path}/{audit,internal/{audittext,egress,fileop,git/{history,rules,settings},recorder,rig,secrets}}/**"
+            - &audit "${base-path}/{audit,internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,rig,secrets}}/**"
           deny:
             - pkg: agent-supervisor/mounts
         services:
@@ -67,7 +68,10 @@ linters:
             - pkg: agent-supervisor/internal/changes
             - pkg: agent-supervisor/internal/git/follow
             - pkg: agent-supervisor/internal/git/pending
+            - pkg: agent-supervisor/internal/git/outgoing
+            - pkg: agent-supervisor/internal/git/remote
             - pkg: agent-supervisor/internal/git/repos
+            - pkg: agent-supervisor/internal/git/sign
             - pkg: agent-supervisor/internal/git/view
             - pkg: agent-supervisor/internal/identity/continuity
             - pkg: agent-supervisor/internal/prune
@@ -81,7 +85,7 @@ linters:
             - *policy
             - *audit
             - *mounts
-            - &services "${base-path}/internal/{changes,git/{follow,pending,repos,view},identity/continuity,prune,rulewatch}/**"
+            - &services "${base-path}/internal/{changes,git/{follow,outgoing,pending,remote,repos,sign,view},identity/continuity,prune,rulewatch}/**"
           deny:
             - pkg: agent-supervisor/sandbox
         supervisor:
@@ -95,8 +99,8 @@ linters:
             - ${base-path}/internal/**
             - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inotify,terminal,identity/{ledger,outbox,receipt,statement}}/**"
             - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
-            - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},recorder,rig,secrets}/**"
-            - "!${base-path}/internal/{changes,git/{follow,pending,repos,view},identity/continuity,prune,rulewatch}/**"
+            - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,rig,secrets}/**"
+            - "!${base-path}/internal/{changes,git/{follow,outgoing,pending,remote,repos,sign,view},identity/continuity,prune,rulewatch}/**"
           deny:
             - {pkg: agent-supervisor, desc: give this package a layer in .golangci.yml}
         tests-only:

@@ -25,6 +25,9 @@ const (
 	DidRename  Deed = "rename"
 	DidConnect Deed = "connect"
 	DidCommit  Deed = "commit"
+	DidRequest Deed = "request"
+	DidSign    Deed = "sign"
+	DidFetch   Deed = "fetch"
 	// DidUnknown stands for what was not recorded. Its Detail says what that is.
 	DidUnknown Deed = "unknown"
 )
@@ -42,7 +45,7 @@ type Activity struct {
 	Host   string `json:"host,omitempty"`
 	Commit string `json:"commit,omitempty"`
 	Ref    string `json:"ref,omitempty"`
-	// Detail is a commit's subject.
+	// Detail is a commit's subject, a request's method, path and status, what was signed, or the remote that was fetched from.
 	Detail string `json:"detail,omitempty"`
 	// Count is how often it was done, if more than once.
 	Count uint64 `json:"count,omitempty"`

@@ -19,6 +19,8 @@ const (
 	SyscallBlocked  Kind = "syscall.blocked"
 	NetBlocked      Kind = "net.blocked"
 	NetAllowed      Kind = "net.allowed"
+	GitPushed       Kind = "git.pushed"
+	PushBlocked     Kind = "push.blocked"
 	CanaryLeak      Kind = "canary.leak"
 	SecretRedacted  Kind = "secret.redacted"
 	PathQuarantined Kind = "path.quarantined"
@@ -39,13 +41,15 @@ const (
 
 // Kinds lists every kind of event.
 func Kinds() []Kind {
-	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, CanaryLeak,
+	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, GitPushed, PushBlocked, CanaryLeak,
 		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, PathLeft, WorkDestroyed,
 		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.
-func (k Kind) Blocked() bool { return k == WriteBlocked || k == SyscallBlocked || k == NetBlocked }
+func (k Kind) Blocked() bool {
+	return k == WriteBlocked || k == SyscallBlocked || k == NetBlocked || k == PushBlocked
+}
 
 // Severity says how much attention an event needs.
 type Severity string
@@ -128,9 +132,11 @@ type Event struct {
 	// Actor is set wherever something changed, and By where another unit changed it.
 	Actor Actor  `json:"actor,omitempty"`
 	By    string `json:"by,omitempty"`
-	// Commit is the one that a path followed, and Ref the one that was rewritten.
+	// Commit is the one that a path followed, or that was pushed. Ref is the one that was rewritten or pushed.
 	Commit string `json:"commit,omitempty"`
 	Ref    string `json:"ref,omitempty"`
+	// Remote is the name of the remote of a push.
+	Remote string `json:"remote,omitempty"`
 	// Rule is the pattern that applied, or the reason for a system call's refusal.
 	Rule string `json:"rule,omitempty"`
 	// Origin is the file and line, flag or default that set the rule.
@@ -318,10 +324,14 @@ type Identity struct {
 // PolicyChange holds the fields of a policy.changed event: what the operator
 // gave to a running unit, or took from it.
 type PolicyChange struct {
-	Action  string   `json:"action"` // allow or revoke
-	Hosts   []string `json:"hosts,omitempty"`
-	Mounts  []string `json:"mounts,omitempty"`
-	Publish []uint16 `json:"publish,omitempty"`
+	Action      string   `json:"action"` // allow or revoke
+	Hosts       []string `json:"hosts,omitempty"`
+	Mounts      []string `json:"mounts,omitempty"`
+	Publish     []uint16 `json:"publish,omitempty"`
+	Remote      string   `json:"remote,omitempty"`
+	Branches    []string `json:"branches,omitempty"`
+	Sign        bool     `json:"sign,omitempty"`
+	Credentials []string `json:"credentials,omitempty"`
 	// Saved says that the change was written to the workload file too.
 	Saved bool `json:"saved,omitempty"`
 }

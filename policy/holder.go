@@ -103,6 +103,15 @@ func (h *holder) holdPaths() {
 
 func mountKey(m Mount) Mount { return Mount{Source: m.Source, Target: m.Target, Writable: m.Writable} }
 
+// credentialKey is all that a credential says, but for the lines that say it.
+func credentialKey(c Credential) string {
+	var hosts []Host
+	for _, host := range c.Hosts {
+		hosts = append(hosts, Host{Name: host.Name, Port: host.Port})
+	}
+	return fmt.Sprintf("%#v", Credential{Name: c.Name, Hosts: hosts, From: c.From, Env: c.Env, Allow: c.Allow})
+}
+
 // withhold takes out of a list what the unit's version added to it.
 func withhold[T any, K comparable](h *holder, list func(*Policy) *[]T, key func(T) K, describe func(T) string) {
 	gained := lacking(key, *list(h.left), *list(h.was))
@@ -128,6 +137,7 @@ func (h *holder) holdGrants() {
 		}
 		return "secret " + s.Env
 	})
+	withhold(h, func(p *Policy) *[]Credential { return &p.Credentials }, credentialKey, func(c Credential) string { return "credential " + c.Name })
 	h.now.Env = maps.Clone(h.now.Env)
 	for _, name := range slices.Sorted(maps.Keys(h.left.Env)) {
 		own, set := h.caller.lookupEnv(name)
@@ -174,6 +184,11 @@ func (h *holder) holdChoices() {
 	restore(h, "mode", func(p *Policy) *Mode { return &p.Mode }, ranked(Staged, Direct))
 	restore(h, "guard", func(p *Policy) *Guard { return &p.Guard }, ranked(BrokerGuard, MountsGuard))
 	restore(h, "git.follow", func(p *Policy) *Follow { return &p.Follow }, ranked(FollowNone, FollowDefaults, FollowAll))
+	restore(h, "git.remote", func(p *Policy) *Remote { return &p.Remote }, ranked(RemoteNone, RemoteFetch, RemotePush))
+	restore(h, "git.branches", func(p *Policy) *[]string { return &p.Branches }, func(was, left []string) bool {
+		return len(lacking(itself, left, was)) > 0 || len(was) > 0 && len(left) == 0
+	})
+	restore(h, "git.sign", func(p *Policy) *bool { return &p.Sign }, ranked(false, true))
 	restore(h, "protection of .git", func(p *Policy) *bool { return &p.Git }, ranked(true, false))
 	restore(h, "stop_on_leak", func(p *Policy) *bool { return &p.StopOnLeak }, ranked(true, false))
 	restore(h, "image", func(p *Policy) *string { return &p.Image }, func(was, left string) bool { return left != was })

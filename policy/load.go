@@ -95,6 +95,8 @@ type builder struct {
 	// worktrees are more directories in which a unit may have planted links: those
 	// of a file whose trust was given in another of them.
 	worktrees []string
+	// asked are the credentials that flags name.
+	asked []shortName
 }
 
 func build(file *File, name string, r Request, c Caller, worktrees []string) (*Policy, error) {
@@ -106,8 +108,12 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 	if err != nil {
 		return nil, err
 	}
+	asked, err := r.credentials()
+	if err != nil {
+		return nil, err
+	}
 	s := merge(declared, flags)
-	b := builder{spec: s, caller: c, home: c.resolvedHome(), file: file, worktrees: worktrees, chosen: file.has(name), Policy: &Policy{
+	b := builder{asked: asked, spec: s, caller: c, home: c.resolvedHome(), file: file, worktrees: worktrees, chosen: file.has(name), Policy: &Policy{
 		Name: name, Preset: preset,
 		Command:    s.Command.value.strings(),
 		Image:      cmp.Or(s.Image.value, HostImage),
@@ -130,7 +136,7 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 	for _, step := range []func() error{
 		b.setWorkspace, b.setDefaults, b.setIdentity, b.setRules, b.setMounts, b.setDevices,
 		b.borrowRules, b.setAgentRules, b.protectImports, b.protectScripts, b.liftAgentRules,
-		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork,
+		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork, b.setCredentials, b.setRemote,
 	} {
 		if err := step(); err != nil {
 			return nil, err

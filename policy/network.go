@@ -85,7 +85,7 @@ func (b builder) setRoutes() error {
 		}
 		b.Network.Routes = append(b.Network.Routes, Route{
 			Name: string(name), Upstream: string(s.Upstream.value), URLEnv: string(s.URLEnv.value),
-			KeyEnv: string(s.KeyEnv.value), Header: string(cmp.Or(s.Header.value, "Authorization")),
+			KeyEnv: string(s.KeyEnv.value), Header: string(cmp.Or(s.Header.value, "Authorization")), OfPreset: s.Upstream.at.isPreset(),
 		})
 	}
 	return nil

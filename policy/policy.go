@@ -33,8 +33,13 @@ type Policy struct {
 	// Lifted holds the patterns of the agents' rules and imports that "unprotect" took away.
 	Lifted []string
 	// Git protects the hooks, config and pointer files of every git directory.
-	Git     bool
-	Follow  Follow
+	Git    bool
+	Follow Follow
+	// Remote is what git may do with the remotes. Branches, if there are any, are the patterns of those that it may push.
+	Remote   Remote
+	Branches []string
+	// Sign has the host sign the unit's commits and tags.
+	Sign    bool
 	Mounts  []Mount
 	Devices []string // device nodes: absolute, with symbolic links resolved
 	// Cache keeps build caches between the units of one repository.
@@ -43,6 +48,8 @@ type Policy struct {
 	Env      map[string]string // final values, including those taken from the caller
 	Secrets  []Secret
 	Canaries []Canary
+	// Credentials are sorted by name.
+	Credentials []Credential
 	// StopOnLeak stops the unit at its first canary leak.
 	StopOnLeak bool
 	Network    Network
@@ -192,6 +199,8 @@ type Route struct {
 	URLEnv   string // the unit's variable that gets the local base URL
 	KeyEnv   string // the caller's variable with the real key; the unit's holds a dummy
 	Header   string // the request header for the key; "Authorization" means a bearer token
+	// OfPreset says that the upstream is the preset's own, which its agent finds by name, with no local URL.
+	OfPreset bool
 }
 
 // Seccomp adjusts the table of system calls, by name.

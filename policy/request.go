@@ -9,34 +9,39 @@ import (
 // Request selects a workload and overrides parts of it, as the flags of
 // "supervisor run" do. Relative paths are from the current directory.
 type Request struct {
-	File        string   // the workload file; empty looks for supervisor.yaml
-	Workload    string   // a workload of that file, or a preset
-	Command     []string // replaces the workload's command
-	Workspace   string
-	Image       string
-	Staged      bool
-	Protect     []string
-	Hide        []string
-	Mounts      []string // SRC[:DST][:rw]
-	Env         []string // K=V, or K for the caller's value
-	Secrets     []string // names of the caller's variables
-	CanaryEnv   []string
-	CanaryFiles []string
-	AllowHosts  []string // HOST[:PORT]
-	Publish     []uint16
-	Timeout     time.Duration
-	Guard       string // "broker" or "mounts"
-	Ask         bool
-	Cache       bool
-	NoUndo      bool
-	UndoSize    string // such as "20GiB"
-	Devices     []string
-	RulesFrom   []string // "claude-code", "codex" or "srt"
+	File         string   // the workload file; empty looks for supervisor.yaml
+	Workload     string   // a workload of that file, or a preset
+	Command      []string // replaces the workload's command
+	Workspace    string
+	Image        string
+	Staged       bool
+	Protect      []string
+	Hide         []string
+	Mounts       []string // SRC[:DST][:rw]
+	Env          []string // K=V, or K for the caller's value
+	Secrets      []string // names of the caller's variables
+	CanaryEnv    []string
+	CanaryFiles  []string
+	AllowHosts   []string // HOST[:PORT]
+	Publish      []uint16
+	Timeout      time.Duration
+	Guard        string // "broker" or "mounts"
+	Ask          bool
+	Cache        bool
+	NoUndo       bool
+	UndoSize     string // such as "20GiB"
+	Devices      []string
+	RulesFrom    []string // "claude-code", "codex" or "srt"
+	Remote       string   // "fetch" or "push"
+	PushBranches []string // patterns
+	Sign         bool
+	Credentials  []string // names: ready-made, or defined in the workload file
 }
 
 const (
-	allowFlag = "--allow-host"
-	askFlag   = "--ask"
+	allowFlag  = "--allow-host"
+	askFlag    = "--ask"
+	remoteFlag = "--remote"
 )
 
 // flagReader keeps the first fault among the flags.
@@ -101,6 +106,13 @@ func (r Request) spec() (workloadSpec, error) {
 	if r.Ask {
 		s.Network.Ask = setting[bool]{true, Origin{Source: askFlag}}
 	}
+	if r.Remote != "" {
+		s.Git.Remote = readFlag[Remote](&flags, remoteFlag, r.Remote)
+	}
+	s.Git.Branches = readFlags[branchPattern](&flags, branchFlag, r.PushBranches)
+	if r.Sign {
+		s.Git.Sign = setting[bool]{true, Origin{Source: "--sign"}}
+	}
 	if r.Cache {
 		s.Cache = setting[bool]{true, Origin{Source: "--cache"}}
 	}
@@ -137,6 +149,12 @@ func (r Request) spec() (workloadSpec, error) {
 		s.Mounts = append(s.Mounts, mount)
 	}
 	return s, flags.err
+}
+
+func (r Request) credentials() ([]shortName, error) {
+	var flags flagReader
+	names := values(readFlags[shortName](&flags, credentialFlag, r.Credentials))
+	return names, flags.err
 }
 
 func mountFlag(text string) (mountSpec, error) {

@@ -20,37 +20,55 @@ type fileSpec struct {
 }
 
 type workloadSpec struct {
-	Extends    setting[string]      `key:"extends" doc:"A preset or another workload. Lists append, maps merge, and all else replaces."`
-	Command    setting[argv]        `key:"command" found:"ok" doc:"The program and its arguments. No shell reads them."`
-	Image      setting[string]      `key:"image" doc:"\"host\" for the host's programs, or an OCI reference."`
-	Workspace  setting[string]      `key:"workspace" doc:"The directory to work in, relative to this file."`
-	Mode       setting[Mode]        `key:"mode" found:"ok" doc:"Whether writes reach the workspace at once, or at \"supervisor apply\"."`
-	Guard      setting[Guard]       `key:"guard" safe:"broker" doc:"What enforces the path rules: the broker with mounts, or mounts alone."`
-	Protect    []setting[pattern]   `key:"protect" found:"ok" doc:"Paths that the unit can read but not change."`
-	Hide       []setting[pattern]   `key:"hide" found:"ok" doc:"Paths that the unit cannot read."`
-	RulesFrom  agentNames           `key:"rules_from" found:"ok" doc:"Agents whose own path rules also bind the unit."`
-	Unprotect  []setting[pattern]   `key:"unprotect" doc:"Default protections, or rules taken from an agent, to lift."`
-	Expect     []setting[pattern]   `key:"expect" doc:"Paths where a refused write is recorded but is no finding."`
-	Mounts     []mountSpec          `key:"mounts" doc:"Host paths to show to the unit."`
-	Devices    []setting[string]    `key:"devices" doc:"Device nodes that the unit may use, or directories of them."`
-	Cache      setting[bool]        `key:"cache" found:"ok" doc:"Keep build caches between the units of this repository."`
-	Undo       undoSpec             `key:"undo" doc:"What is kept so that the unit's changes can be undone."`
-	Git        gitSpec              `key:"git" found:"some" doc:"What git may do in the unit."`
-	Env        map[envName]envValue `key:"env" found:"some" doc:"Variables. One with no value takes the caller's."`
-	Secrets    []secretSpec         `key:"secrets" doc:"Real values that are passed in, and redacted on the way out."`
-	Canaries   []canarySpec         `key:"canaries" found:"ok" doc:"Made-up credentials whose leak is recorded."`
-	StopOnLeak setting[bool]        `key:"stop_on_leak" safe:"true" doc:"Stop the unit at its first canary leak."`
-	Network    networkSpec          `key:"network" safe:"{mode: none}" doc:"What the unit may reach, and what may reach it."`
-	Seccomp    seccompSpec          `key:"seccomp" found:"some" doc:"Changes to the table of system calls."`
-	Limits     limitsSpec           `key:"limits" found:"ok" doc:"Bounds on the unit's resources."`
-	Identity   identitySpec         `key:"identity" found:"some" doc:"The files that make the agent who it is."`
+	Extends     setting[string]              `key:"extends" doc:"A preset or another workload. Lists append, maps merge, and all else replaces."`
+	Command     setting[argv]                `key:"command" found:"ok" doc:"The program and its arguments. No shell reads them."`
+	Image       setting[string]              `key:"image" doc:"\"host\" for the host's programs, or an OCI reference."`
+	Workspace   setting[string]              `key:"workspace" doc:"The directory to work in, relative to this file."`
+	Mode        setting[Mode]                `key:"mode" found:"ok" doc:"Whether writes reach the workspace at once, or at \"supervisor apply\"."`
+	Guard       setting[Guard]               `key:"guard" safe:"broker" doc:"What enforces the path rules: the broker with mounts, or mounts alone."`
+	Protect     []setting[pattern]           `key:"protect" found:"ok" doc:"Paths that the unit can read but not change."`
+	Hide        []setting[pattern]           `key:"hide" found:"ok" doc:"Paths that the unit cannot read."`
+	RulesFrom   agentNames                   `key:"rules_from" found:"ok" doc:"Agents whose own path rules also bind the unit."`
+	Unprotect   []setting[pattern]           `key:"unprotect" doc:"Default protections, or rules taken from an agent, to lift."`
+	Expect      []setting[pattern]           `key:"expect" doc:"Paths where a refused write is recorded but is no finding."`
+	Mounts      []mountSpec                  `key:"mounts" doc:"Host paths to show to the unit."`
+	Devices     []setting[string]            `key:"devices" doc:"Device nodes that the unit may use, or directories of them."`
+	Cache       setting[bool]                `key:"cache" found:"ok" doc:"Keep build caches between the units of this repository."`
+	Undo        undoSpec                     `key:"undo" doc:"What is kept so that the unit's changes can be undone."`
+	Git         gitSpec                      `key:"git" found:"some" doc:"What git may do in the unit."`
+	Env         map[envName]envValue         `key:"env" found:"some" doc:"Variables. One with no value takes the caller's."`
+	Secrets     []secretSpec                 `key:"secrets" doc:"Real values that are passed in, and redacted on the way out."`
+	Credentials map[shortName]credentialSpec `key:"credentials" doc:"Keys for HTTPS APIs, by name, which stay outside the unit. github, gitlab, npm and pypi need no definition."`
+	Canaries    []canarySpec                 `key:"canaries" found:"ok" doc:"Made-up credentials whose leak is recorded."`
+	StopOnLeak  setting[bool]                `key:"stop_on_leak" safe:"true" doc:"Stop the unit at its first canary leak."`
+	Network     networkSpec                  `key:"network" safe:"{mode: none}" doc:"What the unit may reach, and what may reach it."`
+	Seccomp     seccompSpec                  `key:"seccomp" found:"some" doc:"Changes to the table of system calls."`
+	Limits      limitsSpec                   `key:"limits" found:"ok" doc:"Bounds on the unit's resources."`
+	Identity    identitySpec                 `key:"identity" found:"some" doc:"The files that make the agent who it is."`
 }
 
 // agentNames is a list that may be written as its one entry.
 type agentNames []setting[agentName]
 
 type gitSpec struct {
-	Follow setting[Follow] `key:"follow" safe:"defaults|none" doc:"Which protected files git may update, to match a commit that the host vouches for."`
+	Follow   setting[Follow]          `key:"follow" safe:"defaults|none" doc:"Which protected files git may update, to match a commit that the host vouches for."`
+	Remote   setting[Remote]          `key:"remote" safe:"none" doc:"What git may do with the repository's remotes, through the host's git. The default is push if there are branches, and otherwise none."`
+	Branches []setting[branchPattern] `key:"branches" doc:"Patterns of the branches that the unit may push, in place of new ones and the one that it started on."`
+	Sign     setting[bool]            `key:"sign" safe:"false" doc:"Have the host sign the unit's commits and tags with your key."`
+}
+
+type credentialSpec struct {
+	Hosts []setting[hostPort] `key:"hosts" doc:"The HTTPS hosts for which it works, each with an optional :PORT. Without them, the name must be that of a ready-made credential."`
+	From  sourceSpec          `key:"from" doc:"Where on the host its value comes from: one of env, file and command."`
+	Env   setting[envName]    `key:"env" doc:"The unit's variable that gets the dummy. The default is the one under \"from\"."`
+	Allow []setting[callText] `key:"allow" doc:"The requests that pass, each a method and a path, such as \"GET /v1/**\"."`
+}
+
+type sourceSpec struct {
+	Env      setting[envName]  `key:"env" doc:"A variable of the caller."`
+	File     setting[string]   `key:"file" doc:"A host file, which is read at each use and hidden from the unit."`
+	Command  setting[argv]     `key:"command" doc:"A host program that prints it. It runs again when the value has expired."`
+	Lifetime setting[duration] `key:"lifetime" doc:"How long the command's answer is used at most. The default is 10m."`
 }
 
 type undoSpec struct {

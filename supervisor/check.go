@@ -50,6 +50,7 @@ func (u *Unit) check(ctx context.Context) {
 	if u.options.FailOnCanary {
 		v.add("fail-on", failOn, fact(totals[audit.CanaryLeak], "canary leak", "redacted"))
 	}
+	v.lines = slices.Concat(v.lines, s.remotes.summary(), s.installHints())
 	if u.ran && v.UnitExit != 0 {
 		v.lines = slices.Concat(v.lines, s.network.gateway.Hints(), s.explainFailure())
 	}

@@ -191,6 +191,8 @@ func describe(e audit.Event) string {
 		words = fmt.Sprintf("blocked the system call %s (%s)", e.Syscall, e.Rule)
 	case e.Kind == audit.NetBlocked:
 		words = "blocked a connection to " + e.Host
+	case e.Kind == audit.PushBlocked:
+		words = "blocked a push of " + e.Ref
 	case e.Kind == audit.PathCommitted:
 		words = "a commit changes the protected path " + e.Path
 	default:

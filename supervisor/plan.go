@@ -46,7 +46,7 @@ type plan struct {
 }
 
 // planKits lists what a unit is given beyond its workload. Earlier kits come first on its PATH.
-var planKits = []func(kit.Site) (kit.Kit, error){preset.Plan, toolchains.Plan, caches.Plan, planGit, planNetwork}
+var planKits = []func(kit.Site) (kit.Kit, error){preset.Plan, toolchains.Plan, caches.Plan, planGit, planRemote, planSigning, planCredentials}
 
 // plan works out what to run and what it is shown, and gives the unit its ID.
 func (u *Unit) plan() (*plan, error) {
@@ -196,6 +196,7 @@ func (p *plan) lay() (err error) {
 
 func (p *plan) add(k kit.Kit) {
 	p.kit.Mounts, p.kit.Path, p.kit.Notes = append(p.kit.Mounts, k.Mounts...), append(p.kit.Path, k.Path...), append(p.kit.Notes, k.Notes...)
+	p.kit.APIs = append(p.kit.APIs, k.APIs...)
 	maps.Copy(p.kit.Env, k.Env)
 	maps.Copy(p.kit.Files, k.Files)
 	if k.Create != nil {

@@ -129,6 +129,11 @@ func (u *Unit) startBox(ctx context.Context, p *plan, s *session, guards *mounts
 	if err := u.serveAgent(ctx, p, s); err != nil {
 		return err
 	}
+	for _, serve := range []func(context.Context, *session) error{u.serveRemotes, u.serveSigning, u.watchInstalls} {
+		if err := serve(ctx, s); err != nil {
+			return err
+		}
+	}
 	u.onStop(s.lastLook)
 	u.onStop(s.finish)
 	if err := s.box.Start(ctx, files...); err != nil {

@@ -76,5 +76,5 @@ func fact(n uint64, noun, fate string) string {
 }
 
 func blocked(totals map[audit.Kind]uint64) uint64 {
-	return totals[audit.WriteBlocked] + totals[audit.SyscallBlocked] + totals[audit.NetBlocked]
+	return totals[audit.WriteBlocked] + totals[audit.SyscallBlocked] + totals[audit.NetBlocked] + totals[audit.PushBlocked]
 }

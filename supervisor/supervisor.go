@@ -30,6 +30,8 @@ func Init() error {
 	if why.Wanted() {
 		os.Exit(why.Main())
 	}
+	runRemoteHelper()
+	runSigningShim()
 	sandbox.Init()
 	err := caller.Become()
 	initialised.Store(err == nil)

@@ -126,6 +126,11 @@ func (t *tracker) groupOf(e *audit.Event) *group {
 			return t.group(e, "!"+e.Host, Alert, "a connection was refused")
 		}
 		return t.group(e, e.Host, Stumble, "a connection was refused")
+	case audit.PushBlocked:
+		if e.Severity == audit.Critical {
+			return t.group(e, "!"+e.Ref, Alert, "a push was refused")
+		}
+		return t.group(e, e.Ref, Stumble, "a push was refused")
 	case audit.CanaryLeak:
 		return t.group(e, e.Canary, Alert, "a canary was sent out, and redacted")
 	case audit.PathQuarantined:

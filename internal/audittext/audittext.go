@@ -28,9 +28,16 @@ func Event(e *audit.Event) string {
 		for _, port := range e.Policy.Publish {
 			words = append(words, fmt.Sprint("port ", port))
 		}
+		words = append(words, phrase("remote ", e.Policy.Remote), phrase("branches ", strings.Join(e.Policy.Branches, " ")))
+		words = append(words, phrase("credential ", strings.Join(e.Policy.Credentials, ", ")))
+		if e.Policy.Sign {
+			words = append(words, "signing")
+		}
 		if e.Policy.Saved {
 			words = append(words, "(saved)")
 		}
+	case e.Kind == audit.GitPushed || e.Kind == audit.PushBlocked:
+		words = []string{e.Ref, phrase("at ", short(e.Commit)), phrase("to ", e.Remote)}
 	case e.Kind == audit.RefRewritten:
 		words = []string{e.Ref, phrase("from ", short(e.Commit))}
 	case e.Kind == audit.WorkDestroyed:
@@ -77,6 +84,8 @@ func Activity(a *audit.Activity) string {
 		return text.Command(a.Argv)
 	case a.Kind == audit.DidRename:
 		return a.From + " to " + a.Path
+	case a.Kind == audit.DidRequest:
+		return a.Host + ": " + a.Detail
 	case a.Kind == audit.DidCommit:
 		return short(a.Commit) + phrase(" on ", a.Ref) + phrase(": ", a.Detail)
 	}

@@ -276,7 +276,7 @@ func severityOf(k audit.Kind) audit.Severity {
 	switch k {
 	case audit.CanaryLeak, audit.PathCommitted:
 		return audit.Critical
-	case audit.WriteBlocked, audit.SyscallBlocked, audit.NetBlocked, audit.PathQuarantined, audit.RefRewritten, audit.WorkDestroyed,
+	case audit.WriteBlocked, audit.SyscallBlocked, audit.NetBlocked, audit.PushBlocked, audit.PathQuarantined, audit.RefRewritten, audit.WorkDestroyed,
 		audit.PathLeft, audit.IdentityChange, audit.Gap:
 		return audit.Warning
 	}

@@ -42,7 +42,7 @@ func (r *Rig) Background(cmd *exec.Cmd) *Background {
 	var err error
 	b.Input, err = cmd.StdinPipe()
 	Must(r.T, err)
-	Must(r.T, cmd.Start())
+	Must(r.T, r.Launch(cmd))
 	return b
 }
 

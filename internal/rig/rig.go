@@ -32,6 +32,9 @@ type Rig struct {
 	Env []string
 	// User runs the commands, if not nil.
 	User *syscall.Credential
+
+	// network is where the commands run, if not nil.
+	network *Network
 }
 
 // New makes a rig that is cleaned up with the test.
@@ -107,12 +110,21 @@ func (r *Rig) Host(script string) string {
 	return r.Finish(r.Program("sh", "-ec", script)).Want(0).Stdout
 }
 
+// Launch starts a prepared command, in the rig's web if it has one.
+func (r *Rig) Launch(cmd *exec.Cmd) error {
+	if r.network == nil {
+		return cmd.Start()
+	}
+	return r.network.Do(cmd.Start)
+}
+
 // Finish runs a prepared command to its end.
 func (r *Rig) Finish(cmd *exec.Cmd) Result {
 	r.T.Helper()
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	Must(r.T, r.Launch(cmd))
+	if err := cmd.Wait(); cmd.ProcessState == nil {
 		r.T.Fatal(err)
 	}
 	return Result{t: r.T, args: cmd.Args, Status: cmd.ProcessState.ExitCode(), Stdout: stdout.String(), Stderr: stderr.String()}

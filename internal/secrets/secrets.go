@@ -98,6 +98,44 @@ func Gather(p *policy.Policy, places Places, warn func(string)) (*Bundle, error)
 	return b, nil
 }
 
+// Learn has a value redacted from now on that the unit is never given, such as a key that was just refreshed.
+func (b *Bundle) Learn(name, value string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if slices.ContainsFunc(b.declared, func(s redact.Secret) bool { return s.Value == value }) {
+		return nil
+	}
+	before := b.declared
+	b.declared = append(withoutOldest(before, name), redact.Secret{Name: name, Value: value})
+	b.found.seen[value] = true
+	set, err := redact.New(slices.Concat(b.declared, b.found.list[:b.found.compiled])...)
+	if err != nil {
+		b.declared = before
+		return err
+	}
+	b.Set.Store(set)
+	b.some.Store(true)
+	return nil
+}
+
+// maxRenewals bounds the values of one key that are redacted. Older ones have long expired.
+const maxRenewals = 8
+
+func withoutOldest(all []redact.Secret, name string) []redact.Secret {
+	var versions []int
+	for i, secret := range all {
+		if secret.Name == name {
+			versions = append(versions, i)
+		}
+	}
+	all = slices.Clone(all)
+	if len(versions) < maxRenewals {
+		return all
+	}
+	// The first may be a declared secret of the same name.
+	return slices.Delete(all, versions[1], versions[1]+1)
+}
+
 // Names lists the names of the credentials that Gather would find in places and mounts.
 func Names(p *policy.Policy, places Places) (names []string, err error) {
 	b := newBundle(p, places, func(string) {})

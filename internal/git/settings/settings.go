@@ -21,6 +21,12 @@ const (
 	maxCopy = 1 << 20
 )
 
+// The directories in which a unit finds the supervisor's remote helper, and its signing program.
+const (
+	RemoteDir = "/run/supervisor/remote"
+	SignDir   = "/run/supervisor/sign"
+)
+
 // own is what every unit's git needs.
 var own = []gitdir.Setting{
 	// Other worktrees are read-only, so "git gc" must leave their records alone.
@@ -32,6 +38,9 @@ var own = []gitdir.Setting{
 	// Each fetch then adds a pack, and git would soon repack in the background, where it trips up "git gc" and dies with the unit.
 	{Key: "maintenance.auto", Value: "false"},
 	{Key: "include.path", Value: gitdir.UnitViews},
+	// The supervisor writes these when it is to fetch, push or sign for the unit.
+	{Key: "include.path", Value: RemoteDir + "/config"},
+	{Key: "include.path", Value: SignDir + "/config"},
 }
 
 // Unit is what a unit's git gets.

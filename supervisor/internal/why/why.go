@@ -283,7 +283,7 @@ func (t *Teller) mark(refusals []*refusal, through string) []audit.Event {
 			continue
 		}
 		r.told = true
-		record := audit.Event{Kind: audit.AgentTold, Stream: through, Path: r.event.Path, Host: r.event.Host, Rule: r.event.Rule, Origin: r.event.Origin}
+		record := audit.Event{Kind: audit.AgentTold, Stream: through, Path: r.event.Path, Ref: r.event.Ref, Host: r.event.Host, Rule: r.event.Rule, Origin: r.event.Origin}
 		if t.foretold[record.Path] {
 			record.Stream = "hook"
 		}

@@ -114,6 +114,8 @@ func explain(p *policy.Policy, e *audit.Event) string {
 			line += fmt.Sprintf(" You can ask for it with: supervisor request --host %s --reason TEXT", word(e.Host))
 		}
 		return line
+	case audit.PushBlocked:
+		return fmt.Sprintf("supervisor refused a push of %s: %s.", word(e.Ref), word(cmp.Or(e.Detail, e.Rule)))
 	case audit.SyscallBlocked:
 		return fmt.Sprintf("supervisor refused the system call %s: %s.", e.Syscall, e.Rule)
 	}

@@ -46,6 +46,8 @@ var meanings = map[audit.Kind]meaning{
 	audit.SyscallBlocked:  {processActivity, other, denied, blocked},
 	audit.NetBlocked:      {networkActivity, connectionRefuse, denied, blocked},
 	audit.NetAllowed:      {networkActivity, connectionOpen, allowed, passed},
+	audit.GitPushed:       {baseEvent, other, allowed, passed},
+	audit.PushBlocked:     {detectionFinding, findingCreate, denied, blocked},
 	audit.CanaryLeak:      {detectionFinding, findingCreate, modified, corrected},
 	audit.SecretRedacted:  {detectionFinding, findingCreate, modified, corrected},
 	audit.PathQuarantined: {detectionFinding, findingCreate, modified, quarantined},

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/egress"
+	"agent-supervisor/internal/keys"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
@@ -33,6 +35,8 @@ type Kit struct {
 	Path []string
 	// Env gives way to the workload's own variables.
 	Env map[string]string
+	// APIs are served to the unit by the gateway, which holds their keys.
+	APIs []egress.API
 	// Command replaces the workload's, if it is not nil.
 	Command []string
 	// Notes are said to the operator before the start.
@@ -77,8 +81,23 @@ func (s Site) Resolve(path string) (resolved string, trusted bool) {
 }
 
 func (s Site) writable(path string) bool {
-	return safefs.Within(s.Policy.Workspace, path) ||
-		slices.ContainsFunc(s.Policy.Mounts, func(m policy.Mount) bool { return m.Writable && safefs.Within(m.Source, path) })
+	return slices.ContainsFunc(s.Writable(), func(dir string) bool { return safefs.Within(dir, path) })
+}
+
+// Writable lists the host's paths that the workload lets the unit change.
+func (s Site) Writable() []string {
+	paths := []string{s.Policy.Workspace}
+	for _, m := range s.Policy.Mounts {
+		if m.Writable {
+			paths = append(paths, m.Source)
+		}
+	}
+	return paths
+}
+
+// Key returns a key whose value comes from the host, and the dummy of which the unit may have.
+func (s Site) Key(name, dummy string, from policy.Source) *keys.Key {
+	return keys.New(name, dummy, from, keys.Host{LookupEnv: s.Caller.LookupEnv, Writable: s.Writable()})
 }
 
 // Covered says whether a path of the unit lies in one of the mounts.

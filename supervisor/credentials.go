@@ -1,0 +1,7 @@
+package supervisor
+
+import (
+	"agent-supervisor/supervisor/internal/provision/kit"
+)
+
+func planCredentials(site kit.Site) (kit.Kit, error) { return planNetwork(site) }
