@@ -47,6 +47,12 @@ func (b *Box) watchGit(ctx context.Context, plan *mounts.Plan) (*follow.Watch, e
 		return nil, err
 	}
 	repos := watch.Repos()
+	// Only the supervisor's observer wants them, to fetch and push for the unit.
+	if o, ok := c.Observer.(interface {
+		Opened(map[string]*history.Repo)
+	}); ok {
+		o.Opened(repos)
+	}
 	views := view.Options{
 		Site: watch.Site(), Workspace: c.Policy.Workspace, Root: b.root, Plan: b.Plan, InUnit: b.inUnit, Now: watch.Now, Keep: b.keeper(), Record: c.Observer.Record,
 		Had: func(workTree, name string, version history.Version) {

@@ -1,0 +1,1 @@
+TEST_PACKAGES += openssh-server=/usr/sbin/sshd
