@@ -29,6 +29,6 @@ func TestGitServerWantsALogin(t *testing.T) {
 		if refs := r.Host(list); !strings.Contains(refs, "refs/heads/main") {
 			t.Errorf("%s lists %q", base, refs)
 		}
-		r.Shell("GIT_SSL_NO_VERIFY=1 GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no' "+list, "--net", "host").Want(128)
+		r.Shell("GIT_SSL_NO_VERIFY=1 GIT_SSH_COMMAND='ssh -o StrictHostKeyChecking=no' "+list, r.HostNetwork()...).Want(128)
 	}
 }
