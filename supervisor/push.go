@@ -2,21 +2,58 @@ package supervisor
 
 import (
 	"context"
-	"errors"
 	"io"
+	"sync"
 
+	"agent-supervisor/internal/git/history"
+	"agent-supervisor/internal/git/outgoing"
 	"agent-supervisor/internal/git/remote"
+	"agent-supervisor/mounts"
 )
 
 // pushChecks is what checking a unit's pushes has to remember.
-type pushChecks struct{}
+type pushChecks struct {
+	// repos holds the repositories as they were at the start, by their work trees, unless they are staged.
+	repos   map[string]*history.Repo
+	opening sync.Once
+	checker *outgoing.Checker
+}
+
+// Opened is told of the repositories before the unit starts.
+func (o observer) Opened(repos map[string]*history.Repo) { o.session.pushes.repos = repos }
 
 var _ remote.Checker = (*session)(nil)
 
 // CheckPush refuses what changes a protected path, or holds a secret.
-func (s *session) CheckPush(context.Context, remote.Push) error { return errors.ErrUnsupported }
+func (s *session) CheckPush(ctx context.Context, p remote.Push) error {
+	return s.pushChecker().CheckPush(ctx, p)
+}
 
 // CheckContent refuses what holds a secret.
-func (s *session) CheckContent(context.Context, string, io.Reader) error {
-	return errors.ErrUnsupported
+func (s *session) CheckContent(ctx context.Context, name string, content io.Reader) error {
+	return s.pushChecker().CheckContent(ctx, name, content)
+}
+
+func (s *session) pushChecker() *outgoing.Checker {
+	s.pushes.opening.Do(func() {
+		p := s.plan
+		s.pushes.checker = outgoing.New(outgoing.Unit{
+			Site: history.NewSite(p.Policy, p.Caller, p.Unit), Workspace: p.Policy.Workspace,
+			Repo: s.repoAtStart, Versions: s.secrets.Versions, Secrets: s.redactor,
+			Protects: func(rel string) bool { return s.box.Plan().Protects(rel) },
+			Hidden:   func() []string { return s.box.Plan().Hidden() },
+			Hides: func(host string) bool {
+				refusal, refused := s.box.Plan().At(host).Refusal()
+				return refused && refusal.Kind == mounts.Hide
+			},
+		})
+	})
+	return s.pushes.checker
+}
+
+func (s *session) repoAtStart(workTree string) *history.Repo {
+	if mode, ok := s.plan.mode.(*staged); ok {
+		return mode.stage.Repo(workTree)
+	}
+	return s.pushes.repos[workTree]
 }

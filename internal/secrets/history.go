@@ -61,6 +61,29 @@ type version struct {
 	Blob string      `json:"blob"`
 }
 
+// Version is content that a repository's history has for a hidden file, and that a unit can read there.
+type Version struct {
+	// Path is the file's, on the host.
+	Path string
+	Repo gitdir.Repo
+	Blob string
+	// Seen says that it could be read at the start.
+	Seen bool
+}
+
+// Versions lists what SearchHistory has found.
+func (b *Bundle) Versions() []Version {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.versions)
+}
+
+func (b *Bundle) noteVersion(v Version) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.versions = append(b.versions, v)
+}
+
 // SearchHistory adds the credentials that git has of hidden files, and returns a notice if it has such files at all.
 func (b *Bundle) SearchHistory(ctx context.Context, site history.Site, hiding Hiding) (notice string) {
 	// The workspace's repository may hold files that are gone by now.
@@ -153,7 +176,9 @@ func (s *historySearch) run(ctx context.Context, hiding Hiding) (held []string, 
 			s.past.Partial = true
 			break
 		}
-		if content, ok := s.store.Blob(v.Blob); ok && content != "" {
+		content, ok := s.store.Blob(v.Blob)
+		s.noteVersion(Version{Path: f.path, Repo: s.tree.repo, Blob: v.Blob, Seen: ok})
+		if ok && content != "" {
 			held = append(held, f.path)
 			s.takeVersion(f, decode([]byte(content)))
 		}

@@ -46,6 +46,7 @@ type Bundle struct {
 	known    map[string]bool
 	textRead int64
 	watched  watched
+	versions []Version
 }
 
 // Empty says that there is nothing to redact, so far.

@@ -24,6 +24,7 @@ const (
 type stream struct {
 	set     *Set
 	onMatch func(Match)
+	onText  func(Match, []byte) // for Find
 	out     []byte
 
 	window  []byte // the input from base on
@@ -198,6 +199,9 @@ func (st *stream) replace(s *span) {
 	}
 	if s.start >= st.ends[s.secret] && st.onMatch != nil {
 		st.onMatch(Match{Name: e.name, Encoding: s.encoding.String(), Canary: e.canary})
+	}
+	if st.onText != nil {
+		st.onText(Match{Name: e.name, Encoding: s.encoding.String(), Canary: e.canary}, st.between(max(s.start, st.base), s.last))
 	}
 	st.written, st.ends[s.secret] = max(st.written, s.last), max(st.ends[s.secret], s.last)
 }

@@ -79,6 +79,16 @@ func (s *Stage) findRepos(workTrees []string) error {
 	return nil
 }
 
+// Repo returns the repository of a work tree as it was at the start, or nil.
+func (s *Stage) Repo(workTree string) *history.Repo {
+	for _, repo := range s.record.Repos {
+		if repo.WorkTree() == workTree {
+			return repo
+		}
+	}
+	return nil
+}
+
 func (s *Stage) layerOf(repo *history.Repo) (layer, bool) {
 	for _, l := range s.layers() {
 		if safefs.Within(l.lower, string(repo.CommonDir)) {

@@ -86,7 +86,9 @@ func (t *RefWatch) Adds(file string, dir int, name string) error {
 	if !isCommit {
 		return nil
 	}
+	t.madeMu.Lock()
 	t.made[id] = true
+	t.madeMu.Unlock()
 	return t.edit(func(rec *record) { rec.Made = newest(rec.Made, id, maxMade) })
 }
 

@@ -47,6 +47,8 @@ type checker struct {
 	checked  map[*commit]bool
 	reported map[string]bool
 	bases    map[[2]*commit]*commit
+	// earlier holds tips that were there at the start and are not among old, since another unit may have left them.
+	earlier []*commit
 	// recent holds the latest commits that are not the unit's, and pasts what they did to each path.
 	recent []*commit
 	pasts  map[string]*past
@@ -60,6 +62,15 @@ type checker struct {
 	unasked error
 	paths   int
 	events  []audit.Event
+	// hosts returns the branches as the host left them, and the record.
+	hosts func() (refValues, *record, error)
+}
+
+func (w *Work) newChecker(protects func(rel string) bool) *checker {
+	return &checker{
+		work: w, protects: protects, pasts: map[string]*past{},
+		checked: map[*commit]bool{}, others: map[*commit]bool{}, reported: map[string]bool{}, bases: map[[2]*commit]*commit{},
+	}
 }
 
 // Check returns a path.committed event for each protected path that the unit's commits change, a path.left
@@ -72,10 +83,7 @@ func (w *Work) Check(ctx context.Context, protects func(rel string) bool) ([]aud
 		return nil, nil
 	}
 	w.parse()
-	c := &checker{
-		work: w, protects: protects, pasts: map[string]*past{},
-		checked: map[*commit]bool{}, others: map[*commit]bool{}, reported: map[string]bool{}, bases: map[[2]*commit]*commit{},
-	}
+	c := w.newChecker(protects)
 	known := slices.Concat(w.before.ids(""), w.host.ids(""), w.repo.Stashes)
 	slices.Sort(known)
 	leads := c.findLeads(left, known)
@@ -91,6 +99,7 @@ func (w *Work) Check(ctx context.Context, protects func(rel string) bool) ([]aud
 		c.unchecked("what the unit committed", err)
 		return c.events, nil
 	}
+	c.hosts = c.refStore.hostBranches
 	c.checkLeads(leads, known)
 	c.checkShadows(shadows)
 	if err := c.checkSpread(reported); err != nil {
@@ -249,8 +258,13 @@ func (c *checker) removeFetchHead(file string) error {
 
 // guards says whether a path of the work tree is protected.
 func (c *checker) guards(name string) bool {
-	rel, outside := c.work.repo.fromWorkspace(name)
-	return outside || c.protects(rel)
+	return Guards(string(c.work.repo.Workspace), path.Join(c.work.repo.WorkTree(), name), c.protects)
+}
+
+// Guards says whether a unit's commits must leave a path of the host alone. protects is given paths from the workspace.
+func Guards(workspace, host string, protects func(rel string) bool) bool {
+	rel, inside := safefs.Rel(workspace, host)
+	return !inside || protects(cmp.Or(rel, "."))
 }
 
 // eachDifference calls visit for the protected paths, not yet reported, at which a commit differs from another.
@@ -270,18 +284,35 @@ func (c *checker) eachDifference(from, to *commit, visit func(name string, resul
 	})
 }
 
-func (c *checker) checkCommit(l lead, made *commit) error {
-	parents, loose, err := c.baselines(l.name, made)
+// eachChosen calls visit for the protected paths to which a commit gives content that a unit chose.
+// A commit that is condemned stays so, even if the host has since built on it.
+func (c *checker) eachChosen(ref string, made *commit, condemned bool, visit func(name string, result entry) error) error {
+	parents, loose, err := c.baselines(ref, made)
 	if err != nil {
 		return err
 	}
-	visit := func(name string, result entry) error {
+	judge := func(name string, result entry) error {
 		if c.others[made] || loose && result == (entry{}) {
 			return nil
 		}
-		if ok, err := c.isHosts(difference{l.name, made, parents, name, result}); err != nil || ok || c.fetched(made) {
+		if condemned && len(parents) == 1 {
+			return visit(name, result)
+		}
+		if ok, err := c.isHosts(difference{ref, made, parents, name, result}); err != nil || ok || c.fetched(made) {
 			return err
 		}
+		return visit(name, result)
+	}
+	for _, parent := range parents {
+		if err := c.eachDifference(parent, made, judge); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *checker) checkCommit(l lead, made *commit) error {
+	return c.eachChosen(l.name, made, false, func(name string, result entry) error {
 		if path.Base(l.name) == "FETCH_HEAD" && c.repo.watch.sees() {
 			return errFetchHead
 		}
@@ -296,13 +327,7 @@ func (c *checker) checkCommit(l lead, made *commit) error {
 			c.refused = append(c.refused, made.id, l.ids[0])
 		}
 		return c.report(kind, name, detail)
-	}
-	for _, parent := range parents {
-		if err := c.eachDifference(parent, made, visit); err != nil {
-			return err
-		}
-	}
-	return nil
+	})
 }
 
 func verb(result entry) string {

@@ -18,7 +18,7 @@ type Content struct {
 
 // blob returns the entry that git would make of some data, with an ID like another.
 func blob(mode uint32, like string, data []byte) entry {
-	sum := newHash(like, "blob", int64(len(data)))
+	sum := NewHash(like, "blob", int64(len(data)))
 	sum.Write(data)
 	return entry{mode, hex.EncodeToString(sum.Sum(nil))}
 }

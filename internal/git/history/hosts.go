@@ -43,7 +43,7 @@ func (c *checker) isHosts(d difference) (ok bool, err error) {
 
 // isReplay says whether the result comes of repeating or reverting what others did.
 func (c *checker) isReplay(d difference, ours entry) bool {
-	backward := d.made.reverts || c.repo.watch.sees() && c.repo.watch.reverted
+	backward := d.made.reverts || c.repo.watch.sees() && c.repo.watch.reverted.Load()
 	pastOf := func(name string) *past { return c.pastOf(d.ref, name) }
 	return c.replays(pastOf(d.name), ours, d.result, backward) || c.replaysAcrossRename(pastOf, c.guards, d.parents[0], d.name, d.result, backward)
 }
@@ -105,7 +105,7 @@ func (c *checker) pastOf(ref, name string) *past {
 	if p := c.pasts[name]; p != nil {
 		return p
 	}
-	branches, rec, err := c.refStore.hostBranches()
+	branches, rec, err := c.hosts()
 	if err != nil {
 		c.failed = cmp.Or(c.failed, err)
 		return &past{}
@@ -117,7 +117,7 @@ func (c *checker) pastOf(ref, name string) *past {
 	}
 	tips, _ := c.present(ids) // A failure stays in c.failed.
 	if c.recent == nil {
-		roots := slices.Clone(c.old)
+		roots := slices.Concat(c.old, c.earlier)
 		for commit, isOthers := range c.others {
 			if isOthers {
 				roots = append(roots, commit)

@@ -77,7 +77,7 @@ func (c *checker) checkSpread(reported []string) error {
 	if err != nil || len(commits) == 0 {
 		return err
 	}
-	branches, _, err := c.refStore.hostBranches()
+	branches, _, err := c.hosts()
 	if err != nil {
 		return err
 	}

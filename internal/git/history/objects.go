@@ -76,7 +76,7 @@ func (o *objects) read(id string) (kind, content string, err error) {
 		}
 		return "", "", fmt.Errorf("object %.12s %w", id, err)
 	}
-	sum := newHash(id, kind, int64(len(data)))
+	sum := NewHash(id, kind, int64(len(data)))
 	sum.Write(data)
 	if hex.EncodeToString(sum.Sum(nil)) != id {
 		return "", "", fmt.Errorf("object %.12s does not match its ID", id)
@@ -116,8 +116,8 @@ func hashLike(id string) hash.Hash {
 	return sha1.New()
 }
 
-// newHash starts an object's hash, of the same kind as another ID.
-func newHash(like, kind string, size int64) hash.Hash {
+// NewHash starts an object's hash, of the same kind as another ID.
+func NewHash(like, kind string, size int64) hash.Hash {
 	sum := hashLike(like)
 	fmt.Fprintf(sum, "%s %d\x00", kind, size)
 	return sum

@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"os"
 	"slices"
@@ -14,12 +15,18 @@ import (
 func (c *checker) findMade() {
 	c.made = map[string]bool{}
 	if t := c.work.repo.watch; t.sees() {
-		c.made = t.made
+		c.made = t.madeSoFar()
 		return
 	}
 	for _, entry := range parseLog("", optional(c.work.view.GitDir, "logs/HEAD")) {
 		c.made[entry.id] = c.made[entry.id] || strings.HasPrefix(entry.message, "commit")
 	}
+}
+
+func (t *RefWatch) madeSoFar() map[string]bool {
+	t.madeMu.Lock()
+	defer t.madeMu.Unlock()
+	return maps.Clone(t.made)
 }
 
 func (c *checker) isMade(id string) bool {
@@ -74,7 +81,7 @@ func (c *checker) fetched(made *commit) bool {
 }
 
 func (c *checker) askRemotes() error {
-	_, rec, err := c.refStore.hostBranches()
+	_, rec, err := c.hosts()
 	if err != nil {
 		return err
 	}

@@ -70,6 +70,12 @@ func (s *scratch) borrow(objects string) error {
 	return s.write("objects/info/alternates", strings.Join(s.alternates, ""))
 }
 
+// include adds a directory of objects that no unit has shaped, with those that it borrows from.
+func (s *scratch) include(objects string) error {
+	s.alternates = append(s.alternates, objects+"\n")
+	return s.write("objects/info/alternates", strings.Join(s.alternates, ""))
+}
+
 func (s *scratch) write(name, content string) error {
 	return os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600)
 }

@@ -8,6 +8,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,8 +33,10 @@ type RefWatch struct {
 	since unix.Timespec
 	// made holds the commits that the unit wrote, and unverified the files of objects that are checked at its end.
 	made, unverified map[string]bool
-	packedRefs       refValues
-	packedStamp      stamp
+	// madeMu lets a push be judged while the unit runs.
+	madeMu      sync.Mutex
+	packedRefs  refValues
+	packedStamp stamp
 
 	// The rest is kept only for a repository that was there at the start.
 	start *Repo
@@ -43,7 +47,7 @@ type RefWatch struct {
 	fromHost       refValues
 	checkedOut     map[string]bool
 	// reverted says that the unit has begun a revert, whose commit may have any message.
-	reverted bool
+	reverted atomic.Bool
 	nextLook time.Time
 	traces
 }
@@ -176,7 +180,9 @@ func (t *RefWatch) Change(c FileChange, do func() error) error {
 	}
 	t.settle()
 	defer t.settle()
-	t.reverted = t.reverted || path.Base(c.File) == revertHead && c.From != ""
+	if path.Base(c.File) == revertHead && c.From != "" {
+		t.reverted.Store(true)
+	}
 	s, isLock := t.scopeOf(c.File)
 	if s.kind == refStack {
 		// Git reads only the tables that are listed, whatever their names.
@@ -342,7 +348,8 @@ func (t *RefWatch) saw(ref, value string, byUnit bool) {
 	}
 	t.last[ref], t.byHost[ref] = value, !byUnit
 	if byUnit {
-		t.byUnit[ref], t.reverted = true, t.reverted || path.Base(ref) == revertHead
+		t.byUnit[ref] = true
+		t.reverted.CompareAndSwap(false, path.Base(ref) == revertHead)
 	} else {
 		t.fromHost[ref] = value
 	}

@@ -40,7 +40,7 @@ func OpenStore(ctx context.Context, parent string, writable []string, from Sourc
 		return nil, err
 	}
 	if from.Own != "" {
-		if err := s.write("objects/info/alternates", strings.Join(s.alternates, "")+from.Own+"\n"); err != nil {
+		if err := s.include(from.Own); err != nil {
 			return nil, errors.Join(err, s.remove())
 		}
 	}
