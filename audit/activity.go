@@ -45,7 +45,11 @@ type Activity struct {
 	Host   string `json:"host,omitempty"`
 	Commit string `json:"commit,omitempty"`
 	Ref    string `json:"ref,omitempty"`
-	// Detail is a commit's subject, a request's method, path and status, what was signed, or the remote that was fetched from.
+	// A request has a Host and a Path too. It has no Status if no reply came.
+	Credential string `json:"credential,omitempty"`
+	Method     string `json:"method,omitempty"`
+	Status     int    `json:"status,omitempty"`
+	// Detail is a commit's subject, what was signed, or the remote that was fetched from.
 	Detail string `json:"detail,omitempty"`
 	// Count is how often it was done, if more than once.
 	Count uint64 `json:"count,omitempty"`

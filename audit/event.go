@@ -114,6 +114,12 @@ const (
 // RuleUnlisted is the rule of a host or a system call that a workload could allow.
 const RuleUnlisted = "not on the allow list"
 
+// The rule of a request to an API is one of these, and then the API's name.
+const (
+	RuleModel      = "model route "
+	RuleCredential = "credential "
+)
+
 // Event is one record of a unit's log. The log fills in V, Seq, Unit, Prev,
 // PathB64, Agent, Epoch and the fields from RepeatOf to Key, and Time and
 // Severity where they are empty.

@@ -43,7 +43,7 @@ const (
 	userBind
 )
 
-var builtIn = policy.Origin{Source: "built in"}
+var builtIn = policy.Origin{Source: policy.BuiltInSource}
 
 func (l *Layout) planBinds(o Options) error {
 	workspace := l.policy.Workspace

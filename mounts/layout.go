@@ -74,6 +74,7 @@ func Lay(p *policy.Policy, o Options) (*Layout, error) {
 }
 
 // With returns the layout with one more mount, which may not cover any of the others.
+// One that is built in joins the supervisor's own.
 func (l *Layout) With(m policy.Mount) (*Layout, error) {
 	if err := l.unmoved(); err != nil {
 		return nil, err
@@ -82,6 +83,11 @@ func (l *Layout) With(m policy.Mount) (*Layout, error) {
 		if safefs.Within(m.Target, b.Target) {
 			return nil, fmt.Errorf("a mount at %s would cover the one at %s; choose another target", m.Target, b.Target)
 		}
+	}
+	if m.Origin == builtIn {
+		options := l.options
+		options.Own = append(slices.Clip(options.Own), m)
+		return Lay(l.policy, options)
 	}
 	wider := *l.policy
 	wider.Mounts = append(slices.Clip(wider.Mounts), m)

@@ -2,6 +2,8 @@ package policy
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -12,14 +14,24 @@ type Change struct {
 	Hosts   []string // HOST[:PORT], or a group
 	Mounts  []string // SRC[:DST][:rw]
 	Publish []uint16
+
+	Remote       string // "fetch" or "push"
+	PushBranches []string
+	Sign         bool
+	Credentials  []string // ready-made, or defined in the workload file as it is now
 }
 
 // Allowance is a Change that has been checked and resolved.
 type Allowance struct {
-	Hosts    []Host
-	Mounts   []Mount
-	Publish  []uint16
-	Warnings []string
+	Hosts   []Host
+	Mounts  []Mount
+	Publish []uint16
+	// Remote is RemoteNone if the change says nothing of it.
+	Remote      Remote
+	Branches    []string
+	Sign        bool
+	Credentials []Credential
+	Warnings    []string
 
 	policy    *Policy
 	additions []addition
@@ -31,31 +43,92 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 	if len(change.Hosts) > 0 && p.Network.Mode == HostNetwork {
 		return nil, errors.New("the unit shares the host's network, so it has no allow list")
 	}
-	spec, err := Request{AllowHosts: change.Hosts, Mounts: change.Mounts, Publish: change.Publish}.spec()
+	spec, err := Request{
+		AllowHosts: change.Hosts, Mounts: change.Mounts, Publish: change.Publish, Remote: change.Remote, PushBranches: change.PushBranches, Sign: change.Sign,
+	}.spec()
 	if err != nil {
 		return nil, err
 	}
 	b := builder{spec: spec, caller: c, home: c.resolvedHome(), Policy: &Policy{Workspace: p.Workspace}}
-	for _, step := range []func() error{b.setMounts, b.setNetwork} {
+	for _, step := range []func() error{b.setMounts, b.setNetwork, b.setRemote} {
 		if err := step(); err != nil {
 			return nil, err
 		}
 	}
-	a := &Allowance{Hosts: b.Network.Allow, Mounts: b.Mounts, Publish: b.Network.Publish, Warnings: b.Warnings, policy: p}
+	a := &Allowance{
+		Hosts: b.Network.Allow, Mounts: b.Mounts, Publish: b.Network.Publish, Remote: b.Remote, Branches: b.Branches, Sign: b.Sign, Warnings: b.Warnings, policy: p,
+	}
+	a.addGit()
+	if err := a.addCredentials(change.Credentials, c); err != nil {
+		return nil, err
+	}
 	for _, host := range change.Hosts {
-		a.additions = append(a.additions, addition{[]string{"network", "allow"}, quoted(host)})
+		a.additions = append(a.additions, addition{keys: []string{"network", "allow"}, entry: quoted(host)})
 	}
 	for _, number := range a.Publish {
-		a.additions = append(a.additions, addition{[]string{"network", "publish"}, strconv.Itoa(int(number))})
+		a.additions = append(a.additions, addition{keys: []string{"network", "publish"}, entry: strconv.Itoa(int(number))})
 	}
 	for _, m := range spec.Mounts {
 		entry, err := b.mountEntry(m)
 		if err != nil {
 			return nil, err
 		}
-		a.additions = append(a.additions, addition{[]string{"mounts"}, entry})
+		a.additions = append(a.additions, addition{keys: []string{"mounts"}, entry: entry})
 	}
 	return a, nil
+}
+
+func (a *Allowance) addGit() {
+	if !a.policy.Remote.Covers(a.Remote) {
+		a.additions = append(a.additions, addition{keys: []string{"git", "remote"}, entry: quoted(string(a.Remote)), whole: true})
+	}
+	for _, branch := range a.Branches {
+		a.additions = append(a.additions, addition{keys: []string{"git", "branches"}, entry: quoted(branch)})
+	}
+	if a.Sign {
+		a.additions = append(a.additions, addition{keys: []string{"git", "sign"}, entry: "true", whole: true})
+	}
+}
+
+// addCredentials reads the workload file again, since the user may have just defined one there.
+func (a *Allowance) addCredentials(names []string, c Caller) (err error) {
+	if len(names) == 0 {
+		return nil
+	}
+	p := a.policy
+	b := builder{caller: c, home: c.resolvedHome(), Policy: &Policy{Workspace: p.Workspace, Mounts: slices.Concat(p.Mounts, a.Mounts)}}
+	if b.asked, err = (Request{Credentials: names}).credentials(); err != nil {
+		return err
+	}
+	if b.file, err = p.currentFile(); err != nil {
+		return err
+	}
+	b.File = b.file.Path
+	if b.file.has(p.Name) {
+		if b.spec, _, err = b.file.flatten(p.Name); err != nil {
+			return err
+		}
+	}
+	for _, name := range b.asked {
+		credential, err := b.credential(name)
+		if err != nil {
+			return err
+		}
+		if credential.Origin.Source != credentialFlag {
+			// The unit may have had a hand in the file since it was named.
+			if err := b.needTrust(); err != nil {
+				return err
+			}
+		}
+		if file := credential.From.File; file != "" && b.unitSees(file) && !slices.ContainsFunc(p.Hide, func(r Rule) bool { return r.Pattern == b.Hide[len(b.Hide)-1].Pattern }) {
+			return fmt.Errorf("the unit can read %s, which holds the credential %q; move the file, or start the unit again", file, name)
+		}
+		a.Credentials = append(a.Credentials, credential)
+		if _, own := b.spec.Credentials[name]; !own {
+			a.additions = append(a.additions, addition{keys: []string{"credentials", string(name)}, entry: "{}", whole: true})
+		}
+	}
+	return nil
 }
 
 // mountEntry writes a flag's mount so that it means the same in a file, wherever that lies.

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -100,7 +101,7 @@ func (b builder) setCredentials() error {
 	return nil
 }
 
-// definition returns the workload's own entry. For one that is only asked for, that of another workload will do.
+// definition returns the workload's own entry. For one that is only named, that of another workload will do.
 func (b builder) definition(name shortName) (credentialSpec, error) {
 	s := b.spec.Credentials[name]
 	if len(s.Hosts) > 0 || slices.Contains(ReadyMadeCredentials(), string(name)) {
@@ -119,19 +120,22 @@ func (b builder) definition(name shortName) (credentialSpec, error) {
 	}
 	_, named := b.spec.Credentials[name]
 	switch at := b.credentialOrigin(name, s); {
-	case named:
+	case named && (len(found) == 0 || !reflect.ValueOf(s).IsZero()):
 		return s, at.errorf("the credential %q lacks \"hosts\"; add them, or choose from %s", name, strings.Join(ReadyMadeCredentials(), ", "))
 	case len(found) == 0:
 		return s, at.errorf("there is no credential %q; %s", name, suggest(string(name), unique(known)))
 	case len(found) > 1:
 		return s, at.errorf("several workloads define the credential %q; give this one its own", name)
 	}
-	if trusted, _, err := b.file.trusted(b.caller); err != nil {
-		return s, err
-	} else if !trusted {
-		return s, b.file.untrusted()
+	return found[0], b.needTrust()
+}
+
+func (b builder) needTrust() error {
+	needs, err := b.file.NeedsTrust(b.caller)
+	if needs && err == nil {
+		return b.file.untrusted()
 	}
-	return found[0], nil
+	return err
 }
 
 func (b builder) credentialOrigin(name shortName, s credentialSpec) Origin {
@@ -221,6 +225,11 @@ func (b builder) hideSource(file string, at Origin) {
 		file = rel
 	}
 	b.Hide = append(b.Hide, Rule{Pattern: glob.Literal(file), Origin: at})
+}
+
+func (b builder) unitSees(path string) bool {
+	path = safefs.Trace(path).Path
+	return safefs.Within(b.Workspace, path) || slices.ContainsFunc(b.Mounts, func(m Mount) bool { return safefs.Within(m.Source, path) })
 }
 
 // unitWrites says whether the way to a path leads through a place that the unit can change.

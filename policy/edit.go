@@ -27,10 +27,15 @@ func quoted(s string) string {
 type addition struct {
 	keys  []string
 	entry string // a snippet
+	// whole says that the entry is the value itself, in place of any single value there.
+	whole bool
 }
 
 // below is the snippet that holds just the entry, under the keys from depth on.
 func (a addition) below(depth int) string {
+	if depth == len(a.keys) && a.whole {
+		return a.entry
+	}
 	if depth == len(a.keys) {
 		return "[" + a.entry + "]"
 	}
@@ -87,6 +92,9 @@ func (a addition) attempts(content string, n *node, line, depth int) iter.Seq[st
 	if n.kind == nothing {
 		return inPlaceOfNothing(content, start, spell(a.below(depth)))
 	}
+	if n.kind == scalar {
+		return inPlaceOfWord(content, start, n.text, strings.Trim(a.entry, `"`))
+	}
 	entry, dash, bracket := spell(a.entry), "- ", byte(']')
 	if n.kind == mapping {
 		entry, dash, bracket = spell(member(a.keys[depth], a.below(depth+1))), "", '}'
@@ -134,6 +142,17 @@ func inPlaceOfNothing(content string, start int, value string) iter.Seq[string] 
 	}
 }
 
+// inPlaceOfWord replaces each appearance of a word from start on, one at a time.
+func inPlaceOfWord(content string, start int, old, word string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i := start; i < len(content); i++ {
+			if rest, ok := strings.CutPrefix(content[i:], old); ok && !yield(content[:i]+word+rest) {
+				return
+			}
+		}
+	}
+}
+
 // afterBlock adds a line to the indented list or mapping that starts at lines[first].
 func afterBlock(lines []string, first int, dash, entry string) string {
 	indentOf := func(line string) int { return len(line) - len(strings.TrimLeft(line, " ")) }
@@ -165,7 +184,7 @@ func (n *node) index(key string) int {
 
 // joined is a tree with the keys and the entries that another has and it lacks. Neither is changed.
 func joined(n, more *node) *node {
-	if n.kind == nothing {
+	if n.kind == nothing || more.kind == scalar {
 		return more
 	}
 	both := &node{kind: n.kind, items: slices.Clone(n.items), pairs: slices.Clone(n.pairs)}

@@ -85,8 +85,12 @@ func (b builder) setRoutes() error {
 		}
 		b.Network.Routes = append(b.Network.Routes, Route{
 			Name: string(name), Upstream: string(s.Upstream.value), URLEnv: string(s.URLEnv.value),
-			KeyEnv: string(s.KeyEnv.value), Header: string(cmp.Or(s.Header.value, "Authorization")), OfPreset: s.Upstream.at.isPreset(),
+			KeyEnv: string(s.KeyEnv.value), Header: string(cmp.Or(s.Header.value, "Authorization")), OfPreset: s.ofPreset(),
 		})
 	}
 	return nil
+}
+
+func (s routeSpec) ofPreset() bool {
+	return !slices.ContainsFunc([]Origin{s.Upstream.at, s.URLEnv.at, s.KeyEnv.at, s.Header.at}, func(at Origin) bool { return at.Source != "" && !at.isPreset() })
 }

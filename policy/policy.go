@@ -111,6 +111,9 @@ type Origin struct {
 	Agent  string // the agent, if Source is one of its own files
 }
 
+// BuiltInSource is the Source of what the supervisor itself gives a unit.
+const BuiltInSource = "built in"
+
 // Implicit says that the setting was not written for the supervisor: it is a
 // default, a preset's, or taken from an agent's own files. Such a rule often
 // matches nothing, and that is no mistake.
@@ -199,7 +202,7 @@ type Route struct {
 	URLEnv   string // the unit's variable that gets the local base URL
 	KeyEnv   string // the caller's variable with the real key; the unit's holds a dummy
 	Header   string // the request header for the key; "Authorization" means a bearer token
-	// OfPreset says that the upstream is the preset's own, which its agent finds by name, with no local URL.
+	// OfPreset says that the route is as the preset has it. Its agent then finds the upstream by name, with no local URL.
 	OfPreset bool
 }
 

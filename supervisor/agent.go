@@ -6,6 +6,7 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/mounts"
 	"agent-supervisor/supervisor/internal/provision/preset"
+	"agent-supervisor/supervisor/internal/requests"
 	"agent-supervisor/supervisor/internal/why"
 )
 
@@ -33,4 +34,4 @@ func (t whyUnit) Refusal(path string) (mounts.Refusal, bool) {
 
 func (t whyUnit) Record(e audit.Event) { t.unit.record.Record(e) }
 
-func (t whyUnit) Request(host, path, reason string) string { return t.request(host, path, reason) }
+func (t whyUnit) Request(want requests.Want, reason string) string { return t.request(want, reason) }

@@ -189,6 +189,8 @@ func describe(e audit.Event) string {
 		words = fmt.Sprintf("blocked a change to %s (rule: %s)", e.Path, e.Rule)
 	case e.Kind == audit.SyscallBlocked:
 		words = fmt.Sprintf("blocked the system call %s (%s)", e.Syscall, e.Rule)
+	case e.Kind == audit.NetBlocked && strings.HasPrefix(e.Rule, audit.RuleCredential):
+		words = fmt.Sprintf("blocked a request to %s with the %s", e.Host, e.Rule)
 	case e.Kind == audit.NetBlocked:
 		words = "blocked a connection to " + e.Host
 	case e.Kind == audit.PushBlocked:

@@ -38,7 +38,7 @@ func (p *plan) environment(network, secrets map[string]string) []string {
 		"HOME": policy.UnitHome, "USER": p.User.Name, "LOGNAME": p.User.Name, "PWD": p.Policy.Workspace,
 		"SUPERVISOR_UNIT": p.Unit.ID, "SUPERVISOR_PROPOSALS": proposalsDir,
 	})
-	for _, source := range []map[string]string{p.kit.Env, p.Policy.Env, network, secrets} {
+	for _, source := range []map[string]string{p.kit.Env, p.Policy.Env, p.trustEnv, network, secrets} {
 		maps.Copy(env, source)
 	}
 	var list []string

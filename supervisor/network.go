@@ -2,39 +2,50 @@ package supervisor
 
 import (
 	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/egress"
 	"agent-supervisor/internal/loopback"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/provision/certificates"
-	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/provision/preset"
 	"agent-supervisor/supervisor/redact"
 )
 
 // network is a unit's way out.
 type network struct {
-	gateway *egress.Gateway
-	session *session
-	news    *preset.News
+	gateway  *egress.Gateway
+	session  *session
+	news     *preset.News
+	warned   sync.Map
+	warnings atomic.Int32
 }
 
-func planNetwork(site kit.Site) (kit.Kit, error) { return certificates.Plan(site), nil }
-
-// openNetwork reads the caller's proxy settings and model keys, and takes the published ports.
-func (u *Unit) openNetwork(p *plan, s *session) (err error) {
+// openNetwork reads the caller's proxy settings and keys, and takes the published ports.
+func (u *Unit) openNetwork(ctx context.Context, p *plan, s *session) (err error) {
 	n := &network{session: s, news: preset.NewsOf(p.Policy)}
-	o := egress.Options{LookupEnv: p.Caller.LookupEnv, Redactor: s.redactor, Observer: n, BeforeConnect: func(host string) (func(), error) { return s.box.Visit(host) }}
+	o := egress.Options{
+		LookupEnv: p.Caller.LookupEnv, Redactor: s.redactor, Learn: s.secrets.Learn, Warn: n.warn, Authorities: p.trust.Callers(), Observer: n,
+		BeforeConnect: func(host string) (func(), error) { return s.box.Visit(host) },
+	}
 	s.network = n
 	if p.Policy.Network.Ask {
 		o.Asker = n
 	}
-	if n.gateway, err = egress.New(p.Policy.Network, o); err != nil {
+	if n.gateway, err = egress.New(withoutPresets(p.Policy.Network), o); err != nil {
 		return err
 	}
 	u.onClose(n.close)
-	return nil
+	return n.gateway.Serve(ctx, p.kit.APIs, p.trust.Add)
+}
+
+// withoutPresets leaves out the hosts and routes of a preset, whose kit has made APIs of them.
+func withoutPresets(n policy.Network) policy.Network {
+	n.Allow = slices.DeleteFunc(slices.Clone(n.Allow), func(host policy.Host) bool { return host.Origin.Implicit() })
+	n.Routes = slices.DeleteFunc(slices.Clone(n.Routes), func(route policy.Route) bool { return route.OfPreset })
+	return n
 }
 
 // startNetwork opens the gateway, and returns the variables that lead the unit to it.
@@ -73,3 +84,16 @@ func (n *network) Record(event audit.Event) {
 }
 
 func (n *network) Leaked(match redact.Match, stream string) { n.session.leaked(match, stream) }
+
+func (n *network) Did(a audit.Activity) { n.session.unit.record.Did(a) }
+
+// warn says each thing once, since the unit decides how often it happens.
+func (n *network) warn(words string) {
+	if n.warnings.Load() >= maxNotices {
+		return
+	}
+	if _, said := n.warned.LoadOrStore(words, true); !said {
+		n.warnings.Add(1)
+		n.session.unit.console.say("warning: " + words)
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 
@@ -18,6 +17,7 @@ import (
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
 	"agent-supervisor/supervisor/internal/provision/caches"
+	"agent-supervisor/supervisor/internal/provision/certificates"
 	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/provision/preset"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
@@ -38,6 +38,9 @@ type plan struct {
 	kit     kit.Kit // all kits, merged
 	creates []func(context.Context) (func() error, error)
 	layout  *mounts.Layout
+	trust   *certificates.Trust
+	// trustEnv wins over the workload's variables, whose certificates it has too.
+	trustEnv map[string]string
 	// guard is the one that this host can give, which need not be the one that was asked for.
 	guard    policy.Guard
 	warnings []string
@@ -181,7 +184,6 @@ func (p *plan) lay() (err error) {
 		o.Own = sandbox.HostMounts()
 	}
 	o.Own = append(o.Own, policy.Mount{Source: p.Unit.Path(prune.ProposalsDir), Target: proposalsDir, Writable: true})
-	p.kit = kit.Kit{Env: map[string]string{}, Files: map[string][]byte{}}
 	for _, planKit := range planKits {
 		k, err := planKit(p.Site)
 		if err != nil {
@@ -189,16 +191,18 @@ func (p *plan) lay() (err error) {
 		}
 		p.add(k)
 	}
+	p.trust = certificates.New(p.Site, p.image)
+	workspace := policy.Mount{Source: p.Policy.Workspace, Target: p.Policy.Workspace, Writable: true}
+	trust := p.planTrust(p.kit.APIs, slices.Concat(p.kit.Mounts, []policy.Mount{workspace}, p.Policy.Mounts))
+	p.add(trust)
+	p.trustEnv = trust.Env
 	o.Own = append(o.Own, p.kit.Mounts...)
 	p.layout, err = mounts.Lay(p.Policy, o)
 	return err
 }
 
 func (p *plan) add(k kit.Kit) {
-	p.kit.Mounts, p.kit.Path, p.kit.Notes = append(p.kit.Mounts, k.Mounts...), append(p.kit.Path, k.Path...), append(p.kit.Notes, k.Notes...)
-	p.kit.APIs = append(p.kit.APIs, k.APIs...)
-	maps.Copy(p.kit.Env, k.Env)
-	maps.Copy(p.kit.Files, k.Files)
+	p.kit.Add(k)
 	if k.Create != nil {
 		p.creates = append(p.creates, k.Create)
 	}

@@ -27,7 +27,8 @@ type record struct {
 	open func() error
 	log  *recorder.Log
 
-	leavings leavings
+	leavings      leavings
+	deedObservers []func(audit.Activity)
 
 	mu        sync.Mutex
 	events    []audit.Event
@@ -78,7 +79,17 @@ func (r *record) Record(e audit.Event) {
 	}
 }
 
-func (r *record) Did(a audit.Activity) { r.log.Did(a) }
+func (r *record) Did(a audit.Activity) {
+	r.log.Did(a)
+	for _, observe := range r.deedObservers {
+		observe(a)
+	}
+}
+
+// observeActivity has f called with each deed, not redacted. Call it before the unit starts. f must not block.
+func (r *record) observeActivity(f func(audit.Activity)) {
+	r.deedObservers = append(r.deedObservers, f)
+}
 
 func (r *record) Failed(err error) { r.ending.fail(err) }
 

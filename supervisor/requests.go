@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/requests"
@@ -42,15 +44,17 @@ func (s *session) announce(want requests.Want, words string) {
 	if s.asking.announced.Add(1) > maxNotices {
 		return
 	}
-	s.unit.console.say(fmt.Sprintf("%s; to agree: supervisor allow %s %s", words, s.unit.ID(), control.Request{Host: want.Host, Mount: want.Mount}.Wants()))
+	s.unit.console.say(fmt.Sprintf("%s; to agree: supervisor allow %s %s", words, s.unit.ID(), want.Request().Wants()))
 }
 
 // request lists what the unit asks for in its own words, and returns the answer
 // that it gets at once. That tells it nothing about the host's files, or about secrets.
-func (s *session) request(host, path, reason string) string {
-	want, err := parseWant(host, path)
+func (s *session) request(asked requests.Want, reason string) string {
+	want, err := parseWant(asked)
 	if err != nil {
 		return "That cannot be asked for: " + err.Error() + "."
+	} else if s.has(want) && want.Credential != "" {
+		return "The unit has that credential." + s.exports()
 	} else if s.has(want) {
 		return "The unit has that already. What is protected or hidden in it stays so."
 	}
@@ -60,17 +64,23 @@ func (s *session) request(host, path, reason string) string {
 	case requests.Crowded:
 		return "Too many requests are waiting already."
 	case requests.Listed:
-		s.announce(want, "the unit asks for "+want.Host+want.Mount)
+		s.announce(want, "the unit asks for "+cmp.Or(want.Host, want.Mount, want.Request().Wants()))
 	case requests.Repeated:
 	}
 	return "The operator has been asked, and has not answered yet. Run the same command later to hear the answer."
 }
 
-func parseWant(host, path string) (requests.Want, error) {
-	if (host == "") == (path == "") {
-		return requests.Want{}, errors.New("name one host, or one path")
-	} else if len(host)+len(path) > maxRequested {
+func parseWant(asked requests.Want) (requests.Want, error) {
+	host, path := asked.Host, asked.Mount
+	switch {
+	case len(host)+len(path)+len(asked.Credential) > maxRequested:
 		return requests.Want{}, fmt.Errorf("it is longer than %d bytes", maxRequested)
+	case asked == requests.Want{Sign: true}, asked == requests.Want{Remote: string(policy.RemoteFetch)}, asked == requests.Want{Remote: string(policy.RemotePush)}:
+		return asked, nil
+	case asked == requests.Want{Credential: asked.Credential} && asked.Credential != "":
+		return asked, state.CheckName(asked.Credential)
+	case asked != requests.Want{Host: host, Mount: path} || (host == "") == (path == ""):
+		return requests.Want{}, errors.New("name one host, one path or one credential, or ask for --remote fetch, --remote push or --sign")
 	}
 	if host != "" {
 		hosts, err := policy.ParseHosts(policy.Origin{Source: "--host"}, host)
@@ -105,9 +115,16 @@ func spellMount(path string, writable bool) string {
 // has says whether the unit has been given something. A path in a place that the
 // unit can write to counts as given: it could lead a link there anywhere.
 func (s *session) has(want requests.Want) bool {
-	if want.Host != "" {
+	switch {
+	case want.Host != "":
 		hosts, err := policy.ParseHosts(policy.Origin{}, want.Host)
 		return err == nil && s.network.gateway.Allows(hosts[0])
+	case want.Remote != "":
+		return s.remotes.has(policy.Remote(want.Remote))
+	case want.Credential != "":
+		return s.network.gateway.HasCredential(want.Credential)
+	case want.Sign:
+		return s.signing.on()
 	}
 	path, writable := strings.CutSuffix(want.Mount, ":rw")
 	for _, m := range s.mounts() {
@@ -124,9 +141,15 @@ func (s *session) Inspect() control.Inspection {
 	if at := s.unit.console.lastOutput.Load(); at != nil {
 		i.LastOutput = *at
 	}
-	for n := range i.Requests {
-		r := &i.Requests[n]
-		r.Host, r.Mount = s.secrets.Set.String(r.Host), s.secrets.Set.String(r.Mount)
+	for n, r := range i.Requests {
+		i.Requests[n] = s.redactRequest(r)
 	}
 	return i
+}
+
+func (s *session) redactRequest(r control.Request) control.Request {
+	for _, field := range []*string{&r.Host, &r.Mount, &r.Credential} {
+		*field = s.secrets.Set.String(*field)
+	}
+	return r
 }

@@ -17,6 +17,7 @@ import (
 	"agent-supervisor/internal/terminal"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
+	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/provision/missing"
 	"agent-supervisor/supervisor/redact"
 )
@@ -45,6 +46,9 @@ type session struct {
 	screened atomic.Bool
 	// added holds all the unit's mounts, once the operator has added one.
 	added atomic.Pointer[[]policy.Mount]
+	// variables came with a grant, and trusting is what grants have needed for the unit to trust its gateway.
+	variables atomic.Pointer[map[string]string]
+	trusting  kit.Kit
 	// executing is shared by the commands that exec runs and by changes, and is taken for good by end.
 	executing sync.RWMutex
 	changing  sync.Mutex
@@ -128,7 +132,7 @@ func (s *session) Exec(ctx context.Context, c control.Command) (int, error) {
 	defer s.executing.RUnlock()
 	live, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	p, err := s.box.Spawn(live, sandbox.Command{Argv: c.Argv, Env: s.env, Dir: s.plan.Policy.Workspace, Terminal: c.Terminal, Size: sandbox.Size(c.Size)})
+	p, err := s.box.Spawn(live, sandbox.Command{Argv: c.Argv, Env: s.execEnvironment(), Dir: s.plan.Policy.Workspace, Terminal: c.Terminal, Size: sandbox.Size(c.Size)})
 	if absent, ok := errors.AsType[sandbox.NotStarted](err); ok {
 		return absent.Status, err
 	} else if err != nil {

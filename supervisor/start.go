@@ -95,7 +95,7 @@ func (u *Unit) survey(ctx context.Context, p *plan, s *session) (*mounts.Plan, e
 		return nil, err
 	}
 	u.openUndo(p, s)
-	if err := u.openNetwork(p, s); err != nil {
+	if err := u.openNetwork(ctx, p, s); err != nil {
 		return nil, err
 	}
 	return guards, u.openIdentity(p, s, guards)

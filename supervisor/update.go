@@ -1,9 +1,11 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -36,8 +38,10 @@ func (s *session) Update(ctx context.Context, c control.Update) ([]string, error
 // allow checks all that it can before it changes anything.
 func (s *session) allow(ctx context.Context, c control.Update) ([]string, error) {
 	caller := s.unit.site.Caller
-	caller.Dir = c.Dir
-	allowance, err := s.unit.site.Policy.Allow(policy.Change{Hosts: c.Hosts, Mounts: c.Mounts, Publish: c.Publish}, caller)
+	caller.Dir, caller.LookupEnv = c.Dir, lookUpFirstIn(c.Env, caller.LookupEnv)
+	allowance, err := s.policy().Allow(policy.Change{
+		Hosts: c.Hosts, Mounts: c.Mounts, Publish: c.Publish, Remote: c.Remote, PushBranches: c.Branches, Sign: c.Sign, Credentials: c.Credentials,
+	}, caller)
 	if err == nil && c.Save {
 		err = allowance.CheckSave(caller)
 	}
@@ -46,13 +50,16 @@ func (s *session) allow(ctx context.Context, c control.Update) ([]string, error)
 	}
 	made := audit.PolicyChange{Action: string(control.Allow)}
 	notes, err := s.grant(ctx, allowance, &made)
+	if err == nil {
+		notes, err = s.grantKeys(ctx, allowance, caller, &made, notes)
+	}
 	if err == nil && c.Save {
 		var saved policy.Saved
 		if saved, err = allowance.Save(caller); err == nil {
 			made.Saved, notes = true, append(notes, describeSaving(saved))
 		}
 	}
-	if len(made.Hosts)+len(made.Mounts)+len(made.Publish) == 0 {
+	if reflect.DeepEqual(made, audit.PolicyChange{Action: made.Action}) {
 		return nil, err
 	}
 	event := s.recordChange(made)
@@ -99,6 +106,47 @@ func (s *session) grant(ctx context.Context, a *policy.Allowance, made *audit.Po
 	return append(notes, slices.DeleteFunc(s.network.notes(), func(note string) bool { return slices.Contains(told, note) })...), nil
 }
 
+// grantKeys goes on with what the host does for the unit with the user's keys.
+func (s *session) grantKeys(ctx context.Context, a *policy.Allowance, caller policy.Caller, made *audit.PolicyChange, notes []string) ([]string, error) {
+	if a.Remote != policy.RemoteNone {
+		more, err := s.grantRemote(ctx, a.Remote, a.Branches)
+		if err != nil {
+			return notes, err
+		}
+		made.Remote, made.Branches, notes = string(a.Remote), a.Branches, append(notes, more...)
+	}
+	if a.Sign {
+		more, err := s.grantSigning(ctx)
+		if err != nil {
+			return notes, err
+		}
+		made.Sign, notes = true, append(notes, more...)
+	}
+	for _, c := range a.Credentials {
+		more, err := s.grantCredential(ctx, c, caller)
+		// It is in use, even if a file of its tools could not be mounted.
+		if s.network.gateway.HasCredential(c.Name) {
+			made.Credentials = append(made.Credentials, c.Name)
+		}
+		if err != nil {
+			return notes, err
+		}
+		notes = append(notes, more...)
+	}
+	return notes, nil
+}
+
+func lookUpFirstIn(env []string, otherwise func(string) (string, bool)) func(string) (string, bool) {
+	return func(name string) (string, bool) {
+		for _, variable := range env {
+			if value, ok := strings.CutPrefix(variable, name+"="); ok {
+				return value, true
+			}
+		}
+		return otherwise(name)
+	}
+}
+
 // mounts lists the workspace, the workload's mounts, and those that were allowed since.
 func (s *session) mounts() []policy.Mount {
 	if all := s.added.Load(); all != nil {
@@ -134,17 +182,35 @@ func (s *session) revoke(entries []string) error {
 
 // refuse answers requests, which are named as they are listed. The unit's policy stays as it is.
 func (s *session) refuse(c control.Update) error {
-	var refused []requests.Want
+	var named, refused []requests.Want
+	for _, host := range c.Hosts {
+		named = append(named, requests.Want{Host: host})
+	}
+	for _, mount := range c.Mounts {
+		named = append(named, requests.Want{Mount: mount})
+	}
+	for _, name := range c.Credentials {
+		named = append(named, requests.Want{Credential: name})
+	}
+	if c.Remote != "" {
+		named = append(named, requests.Want{Remote: c.Remote})
+	}
+	if c.Sign {
+		named = append(named, requests.Want{Sign: true})
+	}
 	open := s.asking.List()
-	for _, name := range slices.Concat(c.Hosts, c.Mounts) {
+	for _, want := range named {
 		before := len(refused)
+		want.Host = strings.ToLower(want.Host)
 		for _, r := range open {
-			if strings.EqualFold(s.secrets.Set.String(r.Host), name) || s.secrets.Set.String(r.Mount) == name {
-				refused = append(refused, requests.Want{Host: r.Host, Mount: r.Mount})
+			listed := requests.WantOf(s.redactRequest(r))
+			listed.Host = strings.ToLower(listed.Host)
+			if listed == want {
+				refused = append(refused, requests.WantOf(r))
 			}
 		}
-		if name == "" || len(refused) == before {
-			return errors.New("the unit has not asked for " + name + "; \"supervisor requests\" lists what it has")
+		if len(refused) == before {
+			return errors.New("the unit has not asked for " + cmp.Or(want.Host, want.Mount, want.Request().Wants()) + "; \"supervisor requests\" lists what it has")
 		}
 	}
 	for _, want := range refused {

@@ -26,8 +26,8 @@ func newRequestsCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "requests [UNIT]",
-		Short: "List the hosts and paths that running units are asking for",
-		Long: `List the hosts and paths that running units are asking for.
+		Short: "List what running units are asking for",
+		Long: `List what running units are asking for.
 
 Answer with "supervisor allow" or "supervisor refuse", or in "supervisor top".
 A reason is the unit's own claim.`,
@@ -84,13 +84,18 @@ func listRequests(ctx context.Context, named []string) (listings []requestListin
 
 func newAllowCommand() *cobra.Command {
 	change := &control.Update{Action: control.Allow}
-	cmd := newChangeCommand(change, "Give a running unit a host, a mount or a published port")
+	cmd := newChangeCommand(change, "Give a running unit a host, a mount, a port, a credential, or git's remotes")
 	cmd.Example = `  supervisor allow claude --host pypi.org --save
-  supervisor allow claude --mount ../library:rw --publish 3000`
+  supervisor allow claude --mount ../library:rw --publish 3000
+  supervisor allow claude --remote push --credential github`
 	flags := cmd.Flags()
 	flags.StringArrayVar(&change.Hosts, "host", nil, "let the unit reach `HOST[:PORT]`, or a group such as @npm")
 	flags.StringArrayVar(&change.Mounts, "mount", nil, "show a host path, as `SRC[:DST][:rw]`")
 	flags.Var((*portsFlag)(&change.Publish), "publish", "open the unit's `PORT` on the host's loopback")
+	flags.StringVar(&change.Remote, "remote", "", "let git `fetch|push` with the repository's remotes")
+	flags.StringArrayVar(&change.Branches, "push-branch", nil, "let the unit push the branches that match `PATTERN`")
+	flags.BoolVar(&change.Sign, "sign", false, "sign the unit's commits and tags with your key")
+	flags.StringArrayVar(&change.Credentials, "credential", nil, "let the unit use the credential `NAME`: a ready-made one, or one of the workload file")
 	flags.BoolVar(&change.Save, "save", false, "also write it to the workload file, for later runs")
 	return cmd
 }
@@ -98,7 +103,7 @@ func newAllowCommand() *cobra.Command {
 func newRevokeCommand() *cobra.Command {
 	change := &control.Update{Action: control.Revoke}
 	cmd := newChangeCommand(change, "Take a host from a running unit, and cut its connections")
-	cmd.Flags().StringArrayVar(&change.Hosts, "host", nil, "take `HOST[:PORT]` off the unit's allow list")
+	cmd.Flags().StringArrayVar(&change.Hosts, "host", nil, "take `HOST[:PORT]` off the unit's allow list, and from its credentials")
 	return cmd
 }
 
@@ -107,6 +112,9 @@ func newRefuseCommand() *cobra.Command {
 	cmd := newChangeCommand(change, "Say no to a unit's request, for the rest of its run")
 	cmd.Flags().StringArrayVar(&change.Hosts, "host", nil, "refuse the request for `HOST[:PORT]`")
 	cmd.Flags().StringArrayVar(&change.Mounts, "mount", nil, "refuse the request for `PATH[:rw]`")
+	cmd.Flags().StringVar(&change.Remote, "remote", "", "refuse the request to `fetch|push`")
+	cmd.Flags().BoolVar(&change.Sign, "sign", false, "refuse the request for signing")
+	cmd.Flags().StringArrayVar(&change.Credentials, "credential", nil, "refuse the request for the credential `NAME`")
 	return cmd
 }
 
@@ -117,7 +125,7 @@ func newChangeCommand(change *control.Update, short string) *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(change.Hosts)+len(change.Mounts)+len(change.Publish) == 0 {
+			if change.Empty() {
 				return fmt.Errorf("say what to %s, as in: %s UNIT --host example.com", change.Action, cmd.CommandPath())
 			}
 			unit, err := lookUpUnit(args[0])
@@ -126,6 +134,9 @@ func newChangeCommand(change *control.Update, short string) *cobra.Command {
 			}
 			if change.Dir, err = os.Getwd(); err != nil {
 				return err
+			}
+			if len(change.Credentials) > 0 {
+				change.Env = os.Environ()
 			}
 			notes, err := control.Apply(cmd.Context(), unit, *change)
 			printNotes(notes)

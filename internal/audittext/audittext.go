@@ -74,6 +74,12 @@ func Event(e *audit.Event) string {
 // Activity leaves out the kind and count. It holds a unit's text, and is not yet safe to show.
 func Activity(a *audit.Activity) string {
 	switch {
+	case a.Kind == audit.DidRequest && !a.Mixed && a.Status != 0:
+		return fmt.Sprintf("%s %s%s: %d", a.Method, a.Host, a.Path, a.Status)
+	case a.Kind == audit.DidRequest && !a.Mixed:
+		return fmt.Sprintf("%s %s%s: no reply", a.Method, a.Host, a.Path)
+	case a.Kind == audit.DidRequest:
+		return "others" + phrase(" with ", a.Method) + phrase(" to ", a.Host)
 	case a.Mixed && a.Path != "":
 		return "files in " + a.Path
 	case a.Mixed && len(a.Argv) > 0:
@@ -84,8 +90,6 @@ func Activity(a *audit.Activity) string {
 		return text.Command(a.Argv)
 	case a.Kind == audit.DidRename:
 		return a.From + " to " + a.Path
-	case a.Kind == audit.DidRequest:
-		return a.Host + ": " + a.Detail
 	case a.Kind == audit.DidCommit:
 		return short(a.Commit) + phrase(" on ", a.Ref) + phrase(": ", a.Detail)
 	}

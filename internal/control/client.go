@@ -41,7 +41,7 @@ func ask(ctx context.Context, unit state.Unit, m Message) (*wire.Conn[Message, o
 		return nil, outcome{}, err
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	m.Version = version
+	m.Version = m.needs()
 	var o outcome
 	if err = conn.Send(m); err == nil {
 		o, _, err = conn.Receive()
@@ -95,7 +95,7 @@ func Stop(ctx context.Context, unit state.Unit, grace time.Duration) error {
 		return err
 	}
 	defer conn.Close()
-	_ = conn.Send(Message{Version: version, Stop: true, Grace: grace}) // It fails only if the unit is ending anyway.
+	_ = conn.Send(Message{Version: 1, Stop: true, Grace: grace}) // It fails only if the unit is ending anyway.
 	return unit.Wait()
 }
 
@@ -117,7 +117,7 @@ func Exec(ctx context.Context, unit state.Unit, argv []string, signals <-chan os
 		return 0, err
 	}
 	defer restore()
-	err = conn.Send(Message{Version: version, Argv: argv, Terminal: t.Streams, Size: t.Size()}, input, os.Stdout, os.Stderr)
+	err = conn.Send(Message{Version: 1, Argv: argv, Terminal: t.Streams, Size: t.Size()}, input, os.Stdout, os.Stderr)
 	input.Close()
 	if err != nil {
 		return 0, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)

@@ -7,6 +7,7 @@
 package control
 
 import (
+	"os"
 	"syscall"
 	"time"
 
@@ -19,7 +20,7 @@ const SocketName = "control.sock"
 
 // version rises when a message gains a meaning that an older supervisor must
 // not pass over. Stop is obeyed whatever its version.
-const version = 1
+const version = 2
 
 // Message goes to the supervisor. The first one of a connection says what is wanted.
 type Message struct {
@@ -43,7 +44,7 @@ type Message struct {
 	Undo []byte
 }
 
-// Action is what the operator does about hosts, mounts and ports.
+// Action is what the operator does about what a unit may have.
 type Action string
 
 // The actions.
@@ -55,12 +56,32 @@ const (
 
 // Update is a change to a running unit's policy, or an answer to its requests.
 type Update struct {
-	Action        Action
-	Hosts, Mounts []string
-	Publish       []uint16
-	Save          bool
+	Action                Action
+	Hosts, Mounts         []string
+	Publish               []uint16
+	Remote                string
+	Branches, Credentials []string
+	Sign                  bool
+	Save                  bool
 	// Dir is where the relative paths of Mounts start.
 	Dir string
+	// Env is the operator's environment, in which the values of Credentials are looked for first.
+	Env []string
+}
+
+// Empty says that the update names nothing.
+func (u Update) Empty() bool { return len(u.Hosts)+len(u.Mounts)+len(u.Publish) == 0 && !u.isOfKeys() }
+
+func (u Update) isOfKeys() bool {
+	return u.Remote != "" || u.Sign || len(u.Branches)+len(u.Credentials) > 0
+}
+
+// needs is the oldest version that understands the message, which is what it is sent as.
+func (m Message) needs() int {
+	if m.Change != nil && m.Change.isOfKeys() {
+		return version
+	}
+	return 1
 }
 
 // Inspection is what only a unit's supervisor knows of it.
@@ -72,13 +93,16 @@ type Inspection struct {
 	Requests   []Request
 }
 
-// Request is a host or a mount that a unit wants. Its text is the unit's own,
-// and is redacted, but not yet safe to show.
+// Request is something that a unit wants: one of the first five fields is set. Its text
+// is the unit's own, and is redacted, but not yet safe to show.
 type Request struct {
-	Host   string    `json:"host,omitempty"`
-	Mount  string    `json:"mount,omitempty"`
-	Reason string    `json:"reason,omitempty"`
-	First  time.Time `json:"first"`
+	Host       string    `json:"host,omitempty"`
+	Mount      string    `json:"mount,omitempty"`
+	Remote     string    `json:"remote,omitempty"`
+	Credential string    `json:"credential,omitempty"`
+	Sign       bool      `json:"sign,omitempty"`
+	Reason     string    `json:"reason,omitempty"`
+	First      time.Time `json:"first"`
 	// Count is how often it was asked for, and Waiting how many connections wait for the answer now.
 	Count   int `json:"count"`
 	Waiting int `json:"waiting"`
@@ -88,8 +112,15 @@ type Request struct {
 
 // Wants words the request as a flag of "supervisor allow", safe to show.
 func (r Request) Wants() string {
-	if r.Host != "" {
+	switch {
+	case r.Host != "":
 		return text.Command([]string{"--host", r.Host})
+	case r.Remote != "":
+		return text.Command([]string{"--remote", r.Remote})
+	case r.Credential != "":
+		return text.Command([]string{"--credential", r.Credential})
+	case r.Sign:
+		return "--sign"
 	}
 	return text.Command([]string{"--mount", r.Mount})
 }
@@ -104,8 +135,13 @@ func (r Request) Waits(now time.Time) string {
 
 // Answer is the update that allows or refuses exactly this request.
 func (r Request) Answer(action Action) Update {
-	if r.Host != "" {
+	switch {
+	case r.Host != "":
 		return Update{Action: action, Hosts: []string{r.Host}}
+	case r.Credential != "":
+		return Update{Action: action, Credentials: []string{r.Credential}, Dir: "/", Env: os.Environ()}
+	case r.Remote != "" || r.Sign:
+		return Update{Action: action, Remote: r.Remote, Sign: r.Sign}
 	}
 	return Update{Action: action, Mounts: []string{r.Mount}, Dir: "/"}
 }

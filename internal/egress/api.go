@@ -2,9 +2,11 @@ package egress
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/policy"
 )
 
@@ -14,6 +16,7 @@ type API struct {
 	Name string
 	// Model marks a model's API. Its rule in the log is "model route NAME", where any other's is "credential NAME".
 	Model bool
+	// Without Sites, which is only before the start, the API lends its keys to the route of its name.
 	Sites []Site
 	Keys  []Key
 	// Judge returns why a request may not pass, in words for the unit. If it is nil, all may.
@@ -26,6 +29,16 @@ type API struct {
 	// Origin says who asked for the API.
 	Origin policy.Origin
 }
+
+// Refusal is an error of Around that is recorded and answered as a judge's would be.
+type Refusal struct{ Reason error }
+
+func (r Refusal) Error() string { return r.Reason.Error() }
+
+func (r Refusal) Unwrap() error { return r.Reason }
+
+// ErrExpected, wrapped in a judge's error, marks a refusal that needs no attention, such as that of telemetry.
+var ErrExpected = errors.New("the agent works without it")
 
 // Site is where an API is found.
 type Site struct {
@@ -48,7 +61,7 @@ func SitesOf(hosts ...policy.Host) []Site {
 	return sites
 }
 
-// Key is a credential that stays outside the unit. It must be safe for concurrent use.
+// Key is a credential that stays outside the unit. It must be comparable, and safe for concurrent use.
 type Key interface {
 	// Name stands for the value where that is redacted.
 	Name() string
@@ -64,9 +77,9 @@ type Key interface {
 
 func (a *API) rule() string {
 	if a.Model {
-		return "model route " + a.Name
+		return audit.RuleModel + a.Name
 	}
-	return "credential " + a.Name
+	return audit.RuleCredential + a.Name
 }
 
 func (a *API) stream() string {

@@ -28,7 +28,7 @@ const (
 
 var (
 	errBusy     = errors.New("too many large requests at once; try again")
-	errTooLarge = refusal{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d MiB", maxBody>>20)}
+	errTooLarge = refusal{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than %d MiB", maxBody>>20)}
 )
 
 // heldBody is a request's decoded body. It is held whole, so that nothing is
@@ -86,7 +86,7 @@ func decode(body io.ReadCloser, encoding string) (io.ReadCloser, error) {
 		}
 		return decoder.IOReadCloser(), nil
 	}
-	return nil, refusal{http.StatusUnsupportedMediaType, "a body in this Content-Encoding cannot be redacted; use gzip, deflate, zstd or none"}
+	return nil, refuse(http.StatusUnsupportedMediaType, "a body in this Content-Encoding cannot be redacted; use gzip, deflate, zstd or none")
 }
 
 // flushPatience bounds the wait for a host that is slow to take a unit's last data.
@@ -125,4 +125,8 @@ func (g *Gateway) flush() {
 	ctx, cancel := context.WithTimeout(g.work.ctx, flushPatience)
 	defer cancel()
 	_ = g.sending.Acquire(ctx, maxConnections) // The rest is cut off.
+	// These end with their clients, but for the renewal of a login, which is lost if its reply is.
+	ctx, cancel = context.WithTimeout(g.work.ctx, dialTimeout)
+	defer cancel()
+	_ = g.wrapped.Acquire(ctx, maxConnections)
 }

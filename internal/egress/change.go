@@ -16,7 +16,7 @@ func (g *Gateway) change(f func() error) error {
 	}
 	defer g.work.leave()
 	switch {
-	case g.network.Mode == policy.HostNetwork:
+	case g.sharesHost():
 		return errors.New("the unit shares the host's network, so it has no allow list, and its ports are the host's")
 	case g.inside == nil:
 		return errors.New("the unit has not started")
@@ -30,31 +30,37 @@ func (g *Gateway) change(f func() error) error {
 // with no network has no proxy variables, and connects to them directly.
 func (g *Gateway) Allow(ctx context.Context, hosts ...policy.Host) error {
 	return g.change(func() error {
-		if g.badProxy != nil {
-			return g.badProxy
-		}
-		if g.diversion == nil && g.network.Mode != policy.ProxyNetwork {
-			return fmt.Errorf("a unit that began with no network needs the kernel's nftables, with NAT, to get one (%w); start it again with --allow-host", g.noResolver)
-		}
-		before := g.permits.list()
-		after := slices.Clone(before)
+		after := slices.Clone(g.permits.list())
 		for _, host := range hosts {
 			if !slices.ContainsFunc(after, func(entry policy.Host) bool { return entry.Name == host.Name && entry.Port == host.Port }) {
 				after = append(after, host)
 			}
 		}
-		err := g.forward(ctx, after)
-		if err == nil && g.diversion != nil {
-			err = g.goOnline(ctx, after)
-		}
-		if err != nil {
-			// Going back only closes ports, which cannot fail.
-			_ = g.forward(ctx, before)
-			return err
-		}
-		g.permits.set(after)
-		return nil
+		return g.widen(ctx, after, g.services())
 	})
+}
+
+// widen prepares the unit's network for more hosts or APIs, and then lets it use them.
+func (g *Gateway) widen(ctx context.Context, list allowList, apis services) error {
+	if g.badProxy != nil {
+		return g.badProxy
+	}
+	if g.diversion == nil && g.network.Mode != policy.ProxyNetwork {
+		return fmt.Errorf("a unit that began with no network needs the kernel's nftables, with NAT, to get one (%w); start it again with --allow-host", g.noResolver)
+	}
+	reach := slices.Concat(list, apis.hosts())
+	err := g.forward(ctx, reach)
+	if err == nil && g.diversion != nil {
+		err = g.goOnline(ctx, reach)
+	}
+	if err != nil {
+		// Going back only closes ports, which cannot fail.
+		_ = g.forward(ctx, g.reach())
+		return err
+	}
+	g.served.Store(&apis)
+	g.permits.set(list)
+	return nil
 }
 
 // Allows says whether the allow list now covers all that the entry names.
@@ -63,25 +69,27 @@ func (g *Gateway) Allows(host policy.Host) bool {
 	return !slices.ContainsFunc(portsOf(host), func(port uint16) bool { return !list.has(target{host.Name, port}) })
 }
 
-// Revoke takes entries off the allow list, and cuts the connections that needed
+// Revoke takes entries off the allow list and sites from their APIs, and cuts the connections that needed
 // them. A host with no port stands for all of that host's entries. Nothing
 // changes if no host is an entry, or if another entry would still allow one.
 func (g *Gateway) Revoke(hosts ...policy.Host) error {
 	return g.change(func() error {
-		before := g.permits.list()
-		after := slices.DeleteFunc(slices.Clone(before), func(entry policy.Host) bool {
+		after := slices.DeleteFunc(slices.Clone(g.permits.list()), func(entry policy.Host) bool {
 			return slices.ContainsFunc(hosts, func(gone policy.Host) bool { return takesOff(gone, entry) })
 		})
+		apis := g.services().without(hosts)
+		reach := slices.Concat(after, apis.hosts())
 		for _, gone := range hosts {
-			if entry, still := after.find(target{gone.Name, gone.Port}); still {
+			if entry, still := reach.find(target{gone.Name, gone.Port}); still {
 				return fmt.Errorf("%s is allowed by the entry %s, and revoking cannot cut a hole in one; revoke that entry", spell(gone), spell(entry))
 			}
 		}
-		if len(hosts) > 0 && len(after) == len(before) {
+		if len(hosts) > 0 && len(reach) == len(g.reach()) {
 			return fmt.Errorf("%s is not on the unit's allow list", spell(hosts[0]))
 		}
+		g.served.Store(&apis)
 		g.permits.set(after)
-		return g.forward(g.work.ctx, after)
+		return g.forward(g.work.ctx, reach)
 	})
 }
 

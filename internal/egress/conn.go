@@ -189,10 +189,19 @@ func (g *Gateway) serveHTTP(listener net.Listener, handler http.Handler) {
 			}
 		},
 		BaseContext:       func(net.Listener) context.Context { return g.work.ctx },
+		ConnContext:       withTargets,
+		Protocols:         bothVersions(),
 		ReadHeaderTimeout: idleTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          quiet(),
 	}
 	g.work.spawn(func() { _ = server.Serve(listener) })
+}
+
+func bothVersions() *http.Protocols {
+	versions := new(http.Protocols)
+	versions.SetHTTP1(true)
+	versions.SetHTTP2(true)
+	return versions
 }

@@ -28,7 +28,7 @@ func (g *Gateway) divert(ctx context.Context) (err error) {
 	if g.network.Mode != policy.ProxyNetwork {
 		return nil
 	}
-	return g.goOnline(ctx, g.network.Allow)
+	return g.goOnline(ctx, g.reach())
 }
 
 // goOnline prepares the unit's network for direct connections to what is listed.
@@ -63,11 +63,15 @@ func (g *Gateway) direct(near net.Conn, plain handover) {
 		reset(near)
 		return
 	}
+	if g.serves(t) && t == shown {
+		g.intercept(near, t)
+		return
+	}
 	scheme := "https"
 	if t.port == 80 {
 		scheme = "http"
 		if g.takesOnlyRequests(t) {
-			plain.give(near)
+			plain.give(near, func(conn net.Conn) net.Conn { return conn })
 			return
 		}
 	}
@@ -135,12 +139,12 @@ type handover struct {
 	conns chan net.Conn
 }
 
-// give returns when the connection is done with.
-func (h handover) give(conn net.Conn) {
+// give returns when the connection is done with. What accepts it gets it wrapped.
+func (h handover) give(conn net.Conn, wrap func(net.Conn) net.Conn) {
 	ctx, done := context.WithCancel(h.ctx)
 	defer done()
 	select {
-	case h.conns <- &stream{Conn: conn, release: done}:
+	case h.conns <- wrap(&stream{Conn: conn, release: done}):
 		<-ctx.Done()
 	case <-ctx.Done():
 	}

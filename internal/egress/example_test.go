@@ -14,6 +14,8 @@ type printer struct{}
 
 func (printer) Record(e audit.Event) { fmt.Println(e.Kind, e.Host) }
 
+func (printer) Did(a audit.Activity) { fmt.Println(a.Method, a.Host, a.Path) }
+
 func (printer) Leaked(m redact.Match, stream string) { fmt.Println(m.Name, "was kept from", stream) }
 
 func Example() {

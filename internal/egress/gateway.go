@@ -1,6 +1,6 @@
 // Package egress is a unit's only way through its network namespace. It serves
-// a resolver and a proxy for the hosts on the allow list, routes to model APIs,
-// and forwarded ports, and records what it lets through and what it refuses.
+// a resolver and a proxy for the hosts on the allow list, the APIs whose keys it
+// holds, and forwarded ports, and records what it lets through and what it refuses.
 package egress
 
 import (
@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -27,7 +28,13 @@ type Options struct {
 	LookupEnv func(string) (string, bool)
 	// Redactor returns what must not reach a model, or leave in a host's name. That may grow during a run.
 	Redactor func() *redact.Set
-	Observer Observer
+	// Learn is given each value of a key, which Redactor must know from then on.
+	Learn func(name, value string) error
+	// Warn tells the operator of a key that could not be fetched.
+	Warn func(string)
+	// Authorities, as PEM, vouch for APIs beside those of the system.
+	Authorities []byte
+	Observer    Observer
 	// Asker may be nil, and then no connection ever waits.
 	Asker Asker
 	// BeforeConnect may be nil. It is called before each connection or request to a listed host, which
@@ -40,6 +47,8 @@ type Options struct {
 type Observer interface {
 	// Record gets each net.allowed and net.blocked event.
 	Record(audit.Event)
+	// Did gets each request with a credential.
+	Did(audit.Activity)
 	// Leaked gets each secret or canary that was kept from the named stream.
 	Leaked(m redact.Match, stream string)
 }
@@ -69,12 +78,18 @@ type Gateway struct {
 	outside outside
 	names   *addressMap
 	routes  []*route
+	served  atomic.Pointer[services]
+	// reading takes the connections to APIs, from the first on.
+	reading      handover
+	startReading sync.Once
 	// bodies is the memory left for requests to models.
 	bodies *semaphore.Weighted
 	// waiting counts the connections that wait for the operator.
 	waiting *semaphore.Weighted
 	// sending counts the connections whose client has more to say.
 	sending *semaphore.Weighted
+	// wrapped counts the exchanges that are in an API's Around.
+	wrapped *semaphore.Weighted
 	// Each direction has its own connections, so that neither starves the other.
 	outbound, inbound chan struct{}
 	hints             hints
@@ -103,9 +118,10 @@ func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
 		published: map[uint16]net.Listener{}, forwarded: map[uint16]net.Listener{},
 		bodies: semaphore.NewWeighted(bodyBudget), waiting: semaphore.NewWeighted(maxWaiting),
 		outbound: make(chan struct{}, maxConnections), inbound: make(chan struct{}, maxConnections),
-		sending: semaphore.NewWeighted(maxConnections), work: newWork(),
+		sending: semaphore.NewWeighted(maxConnections), wrapped: semaphore.NewWeighted(maxConnections), work: newWork(),
 	}
 	g.permits.set(n.Allow)
+	g.reading = handover{g.work.ctx, make(chan net.Conn)}
 	if err := g.prepare(host); err != nil {
 		g.Close()
 		return nil, err
@@ -114,7 +130,7 @@ func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
 }
 
 func (g *Gateway) prepare(host hostSide) error {
-	g.outside, g.badProxy = newOutside(g.work, host, g.options.LookupEnv)
+	g.outside, g.badProxy = newOutside(g.work, host, g.options)
 	if g.badProxy != nil && (g.network.Mode == policy.ProxyNetwork || len(g.network.Routes) > 0) {
 		return g.badProxy
 	}
@@ -125,7 +141,7 @@ func (g *Gateway) prepare(host hostSide) error {
 		}
 		g.routes = append(g.routes, r)
 	}
-	if g.network.Mode == policy.HostNetwork {
+	if g.sharesHost() {
 		// The unit's ports are the host's already.
 		return nil
 	}
@@ -144,15 +160,15 @@ func (g *Gateway) Start(ctx context.Context, unit Inside) (map[string]string, er
 	env := map[string]string{}
 	if g.network.Mode == policy.ProxyNetwork {
 		// The fixed ports go first, so that no chosen one can take their place.
-		if err := g.forward(ctx, g.network.Allow); err != nil {
+		if err := g.forward(ctx, g.reach()); err != nil {
 			return nil, err
 		}
-		listener, err := g.listenAnywhere(ctx)
-		if err != nil {
+	}
+	if g.network.Mode == policy.ProxyNetwork || len(g.services()) > 0 {
+		var err error
+		if env, err = g.startProxy(ctx); err != nil {
 			return nil, fmt.Errorf("open the proxy's port in the unit: %w", err)
 		}
-		g.serveHTTP(g.bound(listener, g.outbound), g.newProxy())
-		env = proxyVariables("http://" + listener.Addr().String())
 	}
 	for _, r := range g.routes {
 		listener, err := g.listenAnywhere(ctx)
@@ -162,7 +178,7 @@ func (g *Gateway) Start(ctx context.Context, unit Inside) (map[string]string, er
 		g.serveHTTP(g.bound(listener, g.outbound), r)
 		maps.Copy(env, r.variables(listener.Addr().String()))
 	}
-	if g.network.Mode != policy.HostNetwork {
+	if !g.sharesHost() {
 		// Without it the unit reaches less, never more.
 		g.noResolver = g.divert(ctx)
 	}
@@ -171,6 +187,11 @@ func (g *Gateway) Start(ctx context.Context, unit Inside) (map[string]string, er
 	}
 	return env, ctx.Err()
 }
+
+func (g *Gateway) sharesHost() bool { return g.network.Mode == policy.HostNetwork }
+
+// reach lists the hosts on the allow list, and those of the APIs.
+func (g *Gateway) reach() allowList { return slices.Concat(g.permits.list(), g.services().hosts()) }
 
 // listenAnywhere leaves the published ports free for the unit's own servers.
 func (g *Gateway) listenAnywhere(ctx context.Context) (net.Listener, error) {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"agent-supervisor/audit"
@@ -38,14 +39,17 @@ type world struct {
 	servers map[string]string // the address asked for, and the test's server that answers
 	inside  map[uint16]string // the unit's loopback ports, likewise
 
-	asker    Asker
-	dialling func(context.Context)
-	gateway  *Gateway
-	unitEnv  map[string]string
+	apis []API
+	// authorities are trusted by the gateway, and trusted by the unit.
+	authorities, trusted []byte
+	asker                Asker
+	dialling             func(context.Context)
+	gateway              *Gateway
+	unitEnv              map[string]string
 
-	mu                       sync.Mutex
-	events                   []audit.Event
-	resolved, dialled, leaks []string
+	mu                                        sync.Mutex
+	events                                    []audit.Event
+	resolved, dialled, leaks, deeds, warnings []string
 }
 
 func newWorld(t testing.TB) *world {
@@ -59,6 +63,15 @@ func note[T any](w *world, list *[]T, item T) {
 }
 
 func (w *world) Record(e audit.Event) { note(w, &w.events, e) }
+
+func (w *world) Did(a audit.Activity) {
+	note(w, &w.deeds, fmt.Sprintf("%s: %s %s%s %d", a.Credential, a.Method, a.Host, a.Path, a.Status))
+}
+
+func (w *world) trust(authority []byte) error {
+	w.trusted = append(w.trusted, authority...)
+	return nil
+}
 
 func (w *world) Leaked(m redact.Match, stream string) { note(w, &w.leaks, m.Name+" "+stream) }
 
@@ -90,11 +103,20 @@ func (w *world) dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 }
 
 func (w *world) newGateway(n policy.Network) (*Gateway, error) {
-	set, err := redact.New(redact.Secret{Name: "BAIT", Value: canary, Canary: true},
-		redact.Secret{Name: "TOKEN", Value: secret}, redact.Secret{Name: "TENANT", Value: tenant})
-	rig.Must(w, err)
+	secrets := []redact.Secret{{Name: "BAIT", Value: canary, Canary: true}, {Name: "TOKEN", Value: secret}}
+	var set atomic.Pointer[redact.Set]
+	learn := func(name, value string) error {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		secrets = append(secrets, redact.Secret{Name: name, Value: value})
+		larger, err := redact.New(secrets...)
+		set.Store(larger)
+		return err
+	}
+	rig.Must(w, learn("TENANT", tenant))
 	lookupEnv := func(name string) (string, bool) { value, ok := w.env[name]; return value, ok }
-	g, err := newGateway(n, Options{LookupEnv: lookupEnv, Redactor: func() *redact.Set { return set }, Observer: w, Asker: w.asker}, w)
+	g, err := newGateway(n, Options{LookupEnv: lookupEnv, Redactor: set.Load, Learn: learn, Observer: w, Asker: w.asker,
+		Authorities: w.authorities, Warn: func(words string) { note(w, &w.warnings, words) }}, w)
 	if err == nil {
 		w.Cleanup(g.Close)
 	}
@@ -112,6 +134,7 @@ func (w *world) startIn(unit Inside, n policy.Network) {
 	var err error
 	w.gateway, err = w.newGateway(n)
 	rig.Must(w, err)
+	rig.Must(w, w.gateway.Serve(w.Context(), w.apis, w.trust))
 	w.unitEnv, err = w.gateway.Start(w.Context(), unit)
 	rig.Must(w, err)
 }

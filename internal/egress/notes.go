@@ -18,11 +18,11 @@ var modelHosts = []string{
 // Notes says what the user should know of the network before the unit's
 // command runs. Start and Allow may add to them.
 func (g *Gateway) Notes() []string {
-	if g.network.Mode == policy.HostNetwork {
+	if g.sharesHost() {
 		return []string{"the unit shares the host's network: its connections are neither limited, recorded nor redacted"}
 	}
 	notes := g.modelNotes()
-	if g.noResolver != nil && g.network.Mode == policy.ProxyNetwork && len(g.permits.list()) > 0 {
+	if g.noResolver != nil && g.network.Mode == policy.ProxyNetwork && len(g.reach()) > 0 {
 		notes = append(notes, fmt.Sprintf("only programs that use HTTPS_PROXY can reach the listed hosts; "+
 			"the others need the kernel's nftables, with NAT (%v)", g.noResolver))
 	}
@@ -39,7 +39,7 @@ func (g *Gateway) modelNotes() []string {
 	}
 	var open []string
 	for _, t := range models {
-		if g.permits.list().has(t) && !slices.Contains(open, t.String()) {
+		if g.permits.list().has(t) && !g.serves(t) && !slices.Contains(open, t.String()) {
 			open = append(open, t.String())
 		}
 	}

@@ -2,12 +2,15 @@ package egress
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -41,6 +44,8 @@ type outside struct {
 	work      *work
 	proxyFor  func(*url.URL) (*url.URL, error)
 	transport *http.Transport
+	// toAPIs is made at its first use, since reading the authorities takes a while.
+	toAPIs func() *http.Transport
 }
 
 // way is how to reach a target: through the host's proxy, or else at addresses
@@ -60,10 +65,22 @@ func (w way) onto(r *http.Request) *http.Request {
 	return r.WithContext(context.WithValue(r.Context(), wayKey{}, w))
 }
 
-func newOutside(w *work, host hostSide, lookupEnv func(string) (string, bool)) (outside, error) {
-	proxyFor, err := hostProxy(lookupEnv)
+func newOutside(w *work, host hostSide, options Options) (outside, error) {
+	proxyFor, err := hostProxy(options.LookupEnv)
 	o := outside{hostSide: host, work: w, proxyFor: proxyFor}
 	o.transport = newTransport(w, o.firstHop)
+	o.toAPIs = sync.OnceValue(func() *http.Transport {
+		transport := newTransport(w, o.firstHop)
+		if len(options.Authorities) > 0 {
+			roots, err := x509.SystemCertPool()
+			if err != nil {
+				roots = x509.NewCertPool()
+			}
+			roots.AppendCertsFromPEM(options.Authorities)
+			transport.TLSClientConfig = &tls.Config{RootCAs: roots}
+		}
+		return transport
+	})
 	return o, err
 }
 

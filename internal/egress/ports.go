@@ -64,6 +64,11 @@ func (g *Gateway) forward(ctx context.Context, list allowList) error {
 }
 
 func (g *Gateway) toHostPort(near net.Conn, port uint16) {
+	names := []target{{"localhost", port}, {"127.0.0.1", port}, {"::1", port}}
+	if names = slices.DeleteFunc(names, func(t target) bool { return !g.serves(t) }); len(names) > 0 {
+		g.intercept(near, names...)
+		return
+	}
 	entry, listed := g.permits.list().hostPorts()[port]
 	if !listed {
 		reset(near)
@@ -77,7 +82,7 @@ func (g *Gateway) toHostPort(near net.Conn, port uint16) {
 }
 
 func (g *Gateway) bindPublished(port uint16) error {
-	if entry, both := g.permits.list().hostPorts()[port]; both {
+	if entry, both := g.reach().hostPorts()[port]; both {
 		return errBothWays(port, entry)
 	}
 	switch {
@@ -132,7 +137,7 @@ func mayBeTheUnit(name string) bool {
 // Not every client heeds NO_PROXY.
 func (g *Gateway) staysInside(t target) bool {
 	address, _ := netip.ParseAddr(t.name)
-	return mayBeTheUnit(t.name) && !g.permits.list().has(t) && !g.names.isListed(address)
+	return mayBeTheUnit(t.name) && !g.reach().has(t) && !g.names.isListed(address)
 }
 
 // dialOwn connects to a server of the unit, which may take only IPv6.

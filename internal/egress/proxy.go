@@ -2,12 +2,15 @@ package egress
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/subtle"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
 
 	"agent-supervisor/internal/loopback"
 )
@@ -28,11 +31,35 @@ type webProxy struct {
 	*Gateway
 	// own carries requests to the unit's own servers.
 	own *http.Transport
+	// password is needed where the unit shares its loopback with the host's other users.
+	password string
 }
 
-func (g *Gateway) newProxy() webProxy { return webProxy{g, newTransport(g.work, g.dialOwn)} }
+func (g *Gateway) newProxy() webProxy {
+	return webProxy{Gateway: g, own: newTransport(g.work, g.dialOwn)}
+}
+
+// startProxy returns the variables that lead to it.
+func (g *Gateway) startProxy(ctx context.Context) (map[string]string, error) {
+	listener, err := g.listenAnywhere(ctx)
+	if err != nil {
+		return nil, err
+	}
+	proxy, address := g.newProxy(), url.URL{Scheme: "http", Host: listener.Addr().String()}
+	if g.sharesHost() {
+		proxy.password = rand.Text()
+		address.User = url.UserPassword("unit", proxy.password)
+	}
+	g.serveHTTP(g.bound(listener, g.outbound), proxy)
+	return proxyVariables(address.String()), nil
+}
 
 func (p webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if login, _ := opened(r.Header.Get("Proxy-Authorization")); p.password != "" && subtle.ConstantTimeCompare([]byte(login), []byte("unit:"+p.password)) == 0 {
+		w.Header().Set("Proxy-Authenticate", `Basic realm="supervisor"`)
+		http.Error(w, "supervisor: this proxy is one unit's own", http.StatusProxyAuthRequired)
+		return
+	}
 	scheme := r.URL.Scheme
 	if r.Method == http.MethodConnect {
 		// A client may finish sending before the tunnel is up; that is no hang-up.
@@ -60,7 +87,18 @@ func (p webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // pass carries a request to t. If it fails, it has not answered.
 func (p webProxy) pass(w http.ResponseWriter, r *http.Request, scheme string, t, shown target) (err error) {
 	to, connect, transport := way{target: t}, p.dialOwn, p.own
-	if !p.staysInside(t) {
+	switch {
+	case p.serves(t) && t == shown && r.Method == http.MethodConnect:
+		return accept(w, func(near net.Conn) { p.intercept(near, t) })
+	case p.serves(t) && t == shown:
+		p.serveSite(w, r, t)
+		return nil
+	case p.sharesHost():
+		if to, err = p.outside.find(r.Context(), scheme, t); err != nil {
+			return err
+		}
+		connect, transport = p.outside.connect, p.outside.transport
+	case !p.staysInside(t):
 		if to, err = p.admit(r.Context(), scheme, t, shown); err != nil {
 			return err
 		}
@@ -95,13 +133,18 @@ func tunnel(ctx context.Context, w http.ResponseWriter, to way, connect func(con
 		return err
 	}
 	defer far.Close()
+	return accept(w, func(near net.Conn) { join(ctx, near, far) })
+}
+
+// accept says yes to CONNECT, and hands the connection over.
+func accept(w http.ResponseWriter, carry func(net.Conn)) error {
 	near, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return err
 	}
 	defer near.Close()
 	if _, failed := io.WriteString(near, "HTTP/1.1 200 Connection established\r\n\r\n"); failed == nil {
-		join(ctx, withBuffered(near, buffered.Reader), far)
+		carry(withBuffered(near, buffered.Reader))
 	}
 	return nil
 }

@@ -111,7 +111,7 @@ func (r *resolver) resolve(q dnsmessage.Question) (netip.Addr, dnsmessage.RCode)
 	spelled := strings.TrimSuffix(q.Name.String(), ".")
 	shown, err := r.screen(spelled)
 	name, wellFormed := canonicalName(spelled)
-	listed := wellFormed && name != "localhost" && (r.permits.list().has(target{name: name}) || r.worthAsking(name, q.Type))
+	listed := wellFormed && name != "localhost" && (r.reach().has(target{name: name}) || r.worthAsking(name, q.Type))
 	switch {
 	case err != nil || spelled == "":
 	case !wellFormed:
@@ -142,7 +142,7 @@ func (r *resolver) resolve(q dnsmessage.Question) (netip.Addr, dnsmessage.RCode)
 // refuse records the lookup of a name that is not listed, unless programs make
 // such lookups unasked.
 func (r *resolver) refuse(name, shown string) {
-	if _, err := netip.ParseAddr(name); err == nil || strings.HasSuffix(name, ".arpa") || r.permits.list().has(target{name: name}) || mayBeTheUnit(name) {
+	if _, err := netip.ParseAddr(name); err == nil || strings.HasSuffix(name, ".arpa") || r.reach().has(target{name: name}) || mayBeTheUnit(name) {
 		// A reverse lookup, or one for a service of a host that the unit may reach.
 		return
 	}
@@ -152,7 +152,7 @@ func (r *resolver) refuse(name, shown string) {
 	}
 	// Tools that work offline look for updates, and for neighbours on the local
 	// network. That matters only if the command then fails.
-	if isNeighbour(name) || r.network.Mode == policy.NoNetwork && len(r.permits.list()) == 0 {
+	if isNeighbour(name) || r.network.Mode == policy.NoNetwork && len(r.reach()) == 0 {
 		event.Severity = audit.Info
 		r.hints.add(name, "the unit looked up "+shown+", which it may not reach; "+event.Detail)
 	}

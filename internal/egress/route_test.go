@@ -90,7 +90,7 @@ func TestARouteSwapsTheDummyKeyAndRedactsTheRequest(t *testing.T) {
 
 func TestTheKeyGoesInTheRoutesOwnHeader(t *testing.T) {
 	w := newModelWorld(t, realKey, nil, func(n *policy.Network) { n.Routes[0].Header = "x-api-key" })
-	w.summary(w.post("/x?key="+dummyKey, nil, "Authorization", "Bearer "+dummyKey))
+	w.summary(w.post("/x?key="+DummyModelKey, nil, "Authorization", "Bearer "+DummyModelKey))
 	w.wantText(w.summary(w.post("/x", nil, "X-Api-Key", "a-stranger's")), "403 ", "unset MODEL_KEY")
 	w.wantList(&w.seen, "POST model.test/v1/x "+realKey)
 }
@@ -101,7 +101,7 @@ func TestWithNoKeyTheAgentsOwnLoginPasses(t *testing.T) {
 		t.Error("a dummy key would keep the agent from logging in")
 	}
 	w.summary(w.post("/x", []byte(secret), "Authorization", "Bearer "+secret))
-	w.wantText(w.summary(w.post("/x", nil, "Authorization", "Bearer "+canary)), "403 ", "canary")
+	w.wantText(w.summary(w.post("/x", nil, "Authorization", "Bearer "+canary)), "403 ", "a credential of its own")
 	w.wantList(&w.seen, "POST model.test/v1/x Bearer "+secret+" [REDACTED:TOKEN]")
 	w.wantList(&w.leaks, "TOKEN model:m", "BAIT model:m")
 }

@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"bytes"
 	"encoding/json"
 	"io"
 	"iter"
@@ -102,33 +101,4 @@ func (g *Gateway) leaks(text, stream string) (found bool) {
 		}
 	}
 	return found
-}
-
-// redactedReader gives each piece of a reply as soon as it has arrived.
-type redactedReader struct {
-	io.ReadCloser
-	redactor *redact.Writer
-	ready    bytes.Buffer
-	err      error
-}
-
-func newRedactedReader(source io.ReadCloser, secrets *redact.Set) *redactedReader {
-	r := &redactedReader{ReadCloser: source}
-	r.redactor = secrets.Writer(&r.ready, redact.Options{})
-	return r
-}
-
-func (r *redactedReader) Read(p []byte) (int, error) {
-	for r.ready.Len() == 0 && r.err == nil && len(p) > 0 {
-		var n int
-		n, r.err = r.ReadCloser.Read(p)
-		_, _ = r.redactor.Write(p[:n])
-		if r.err != nil {
-			_ = r.redactor.Close()
-		}
-	}
-	if r.ready.Len() == 0 {
-		return 0, r.err
-	}
-	return r.ready.Read(p)
 }

@@ -92,7 +92,9 @@ func (a *activity) flush(last bool) (err error) {
 // finish makes a line fit to store.
 func (a *activity) finish(l *line) audit.Activity {
 	deed := a.scrub.activity(l.Activity)
-	if l.Mixed && l.Path != "" {
+	if l.Mixed && l.Kind == audit.DidRequest {
+		deed.Path = ""
+	} else if l.Mixed && l.Path != "" {
 		// The whole path was redacted first, since a secret can span a slash.
 		deed.Path = sharedDir(l.dir, deed.Path)
 	}

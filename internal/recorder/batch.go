@@ -74,19 +74,21 @@ func (b *batch) limit(stored int64) {
 }
 
 func (b *batch) add(deed audit.Activity) {
-	t := b.kinds[deed.Kind]
+	// Nor do downloads take the room of the requests that change something.
+	kind := deed.Kind + audit.Deed(deed.Method)
+	t := b.kinds[kind]
 	if t == nil {
 		t = &tally{same: map[uint64]*line{}, families: map[string]*family{}}
-		b.kinds[deed.Kind] = t
+		b.kinds[kind] = t
 	}
-	key := hashAll(hashAll(0, deed.Argv...), deed.Path, deed.From, deed.Commit)
+	key := hashAll(hashAll(0, deed.Argv...), deed.Path, deed.From, deed.Commit, deed.Host, deed.Detail) + uint64(deed.Status)
 	if l := t.same[key]; l != nil {
 		l.Count++
 		return
 	}
 	name, bulk := b.familyOf(&deed)
 	f := t.families[name]
-	single := !bulk && len(t.same) < b.allowed.lines && (f == nil || f.listed < b.allowed.siblings)
+	single := !bulk && len(t.same) < b.allowed.lines && (f == nil || f.listed < b.allowed.siblings || deed.Kind == audit.DidRequest)
 	if f == nil && (single || t.counted < b.allowed.families) {
 		f = &family{}
 		t.families[name] = f
@@ -99,7 +101,7 @@ func (b *batch) add(deed audit.Activity) {
 		f.rest.Count++
 	case t.counted < b.allowed.families:
 		t.counted++
-		f.rest = b.open(audit.Activity{Time: deed.Time, Kind: deed.Kind, Argv: deed.Argv[:min(len(deed.Argv), 1)], Path: deed.Path, Ref: deed.Ref, Mixed: true})
+		f.rest = b.open(audit.Activity{Time: deed.Time, Kind: deed.Kind, Argv: deed.Argv[:min(len(deed.Argv), 1)], Path: deed.Path, Ref: deed.Ref, Host: deed.Host, Method: deed.Method, Mixed: true})
 		f.rest.dir = name
 	case t.rest == nil:
 		t.rest = b.open(audit.Activity{Time: deed.Time, Kind: deed.Kind, Path: deed.Path, Mixed: true})
@@ -125,6 +127,9 @@ func (b *batch) open(deed audit.Activity) *line {
 func (b *batch) familyOf(deed *audit.Activity) (name string, bulk bool) {
 	if len(deed.Argv) > 0 {
 		return deed.Argv[0], false
+	}
+	if deed.Kind == audit.DidRequest {
+		return deed.Host, false
 	}
 	if deed.Path == "" {
 		return deed.Ref, false

@@ -40,7 +40,7 @@ func (s scrubber) event(e audit.Event) audit.Event {
 	if !utf8.ValidString(e.Path) {
 		e.PathB64 = base64.StdEncoding.EncodeToString([]byte(e.Path))
 	}
-	for _, field := range []*string{&e.Rule, &e.Origin, &e.Planted, &e.Detail, &e.Host, &e.Ref, &e.Commit, &e.By} {
+	for _, field := range []*string{&e.Rule, &e.Origin, &e.Planted, &e.Detail, &e.Host, &e.Ref, &e.Commit, &e.By, &e.Remote} {
 		*field = s.text(*field, textLimit)
 	}
 	if e.Process != nil {
@@ -57,13 +57,14 @@ func (s scrubber) event(e audit.Event) audit.Event {
 	}
 	if p := e.Policy; p != nil {
 		e.Policy = &audit.PolicyChange{Action: p.Action, Hosts: s.argv(p.Hosts, maxCommand), Mounts: s.argv(p.Mounts, maxCommand),
-			Publish: slices.Clone(p.Publish), Saved: p.Saved}
+			Publish: slices.Clone(p.Publish), Remote: p.Remote, Branches: s.argv(p.Branches, maxCommand), Sign: p.Sign,
+			Credentials: s.argv(p.Credentials, maxCommand), Saved: p.Saved}
 	}
 	return e
 }
 
 func (s scrubber) activity(a audit.Activity) audit.Activity {
-	for _, field := range []*string{&a.Path, &a.From, &a.Ref, &a.Commit, &a.Detail} {
+	for _, field := range []*string{&a.Path, &a.From, &a.Ref, &a.Commit, &a.Detail, &a.Host} {
 		*field = s.text(*field, maxText)
 	}
 	a.Argv = s.argv(a.Argv, maxText)

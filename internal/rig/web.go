@@ -65,12 +65,22 @@ func (r *Rig) NewWeb() *Web {
 	t.Cleanup(func() { _ = queries.Close() })
 	go w.serveNames(queries)
 
-	server := &http.Server{Handler: w.Mux, TLSConfig: w.Authority.Config(), ErrorLog: log.New(io.Discard, "", 0)}
-	t.Cleanup(func() { _ = server.Close() })
-	plain, secure := w.Listen(WebAddress+":80"), w.Listen(WebAddress+":443")
+	plain, server := w.Listen(WebAddress+":80"), w.newServer()
 	go func() { _ = server.Serve(plain) }()
-	go func() { _ = server.ServeTLS(secure, "", "") }()
+	w.ServeTLS(WebAddress + ":443")
 	return w
+}
+
+func (w *Web) newServer() *http.Server {
+	server := &http.Server{Handler: w.Mux, TLSConfig: w.Authority.Config(), ErrorLog: log.New(io.Discard, "", 0)}
+	w.t.Cleanup(func() { _ = server.Close() })
+	return server
+}
+
+// ServeTLS has Mux answer at one more address.
+func (w *Web) ServeTLS(address string) {
+	listener, server := w.Listen(address), w.newServer()
+	go func() { _ = server.ServeTLS(listener, "", "") }()
 }
 
 // Trust has the supervisor, curl and git on the host trust a web's authority.

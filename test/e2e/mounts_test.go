@@ -37,7 +37,7 @@ func startLiveShell(r *rig.Rig, flags ...string) *liveShell {
 	out, err := s.cmd.StdoutPipe()
 	rig.Must(r.T, err)
 	s.out = bufio.NewReader(out)
-	rig.Must(r.T, s.cmd.Start())
+	rig.Must(r.T, r.Launch(s.cmd))
 	s.must("true")
 	return s
 }

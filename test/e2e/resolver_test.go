@@ -151,7 +151,7 @@ func TestAUnitTrustsTheCallersAuthority(t *testing.T) {
 		rig.Must(t, os.WriteFile(bundle, []byte(string(web.Authority.PEM)+"-----BEGIN PRIVATE KEY-----\nbWFkZSB1cA==\n-----END PRIVATE KEY-----\n"), 0o600))
 		become()
 		script := `curl -s https://example.com || echo untrusted
-			` + nodeFetch + `https://example.com | sed 's/.*CERT.*/untrusted/'
+			` + nodeFetch + `https://example.com | sed 's/^UNABLE_TO_VERIFY.*/untrusted/'
 			cat $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS </dev/null | grep -c KEY || true`
 		flags := append(nodeFlags(t), "--allow-host", "example.com")
 		r.Shell(script, flags...).Want(0).Prints("untrusted\nuntrusted\n0\n")

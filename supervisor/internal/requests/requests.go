@@ -17,15 +17,26 @@ const (
 	maxOpen = 32
 )
 
-// Want is a host or a mount, written as "supervisor allow" takes it.
-type Want struct{ Host, Mount string }
+// Want is one thing, written as "supervisor allow" takes it.
+type Want struct {
+	Host, Mount, Remote, Credential string
+	Sign                            bool
+}
+
+// WantOf is what a request is for.
+func WantOf(r control.Request) Want { return Want{r.Host, r.Mount, r.Remote, r.Credential, r.Sign} }
+
+// Request is the want, as the operator is shown it.
+func (w Want) Request() control.Request {
+	return control.Request{Host: w.Host, Mount: w.Mount, Remote: w.Remote, Credential: w.Credential, Sign: w.Sign}
+}
 
 type entry struct {
 	control.Request
 	refused chan struct{}
 }
 
-func (e *entry) want() Want { return Want{e.Host, e.Mount} }
+func (e *entry) want() Want { return WantOf(e.Request) }
 
 // Board lists the open requests. It is safe for concurrent use, and its zero value is empty.
 type Board struct {
@@ -74,7 +85,8 @@ func (b *Board) post(w Want, reason string) (*entry, Fate) {
 		}
 		b.open = slices.Delete(b.open, i, i+1)
 	}
-	e := &entry{control.Request{Host: w.Host, Mount: w.Mount, Reason: reason, First: time.Now().UTC(), Count: 1}, make(chan struct{})}
+	e := &entry{w.Request(), make(chan struct{})}
+	e.Reason, e.First, e.Count = reason, time.Now().UTC(), 1
 	b.open = append(b.open, e)
 	return e, Listed
 }

@@ -11,6 +11,7 @@ import (
 
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/wire"
+	"agent-supervisor/supervisor/internal/requests"
 )
 
 const (
@@ -53,8 +54,13 @@ type question struct {
 	Request *request
 }
 
-// request asks for a host or a path.
-type request struct{ Host, Path, Reason string }
+type request struct {
+	Want   requests.Want
+	Reason string
+}
+
+// requestUsage is how a unit asks.
+const requestUsage = "supervisor request (--host HOST[:PORT] | --path PATH[:rw] | --remote fetch|push | --sign | --credential NAME) --reason TEXT"
 
 func run(socket string, args []string, stdin io.Reader, stdout io.Writer) error {
 	switch {
@@ -72,11 +78,14 @@ func askOperator(socket string, args []string, stdout io.Writer) error {
 	var r request
 	flags := flag.NewFlagSet("request", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.StringVar(&r.Host, "host", "", "")
-	flags.StringVar(&r.Path, "path", "", "")
+	flags.StringVar(&r.Want.Host, "host", "", "")
+	flags.StringVar(&r.Want.Mount, "path", "", "")
+	flags.StringVar(&r.Want.Remote, "remote", "", "")
+	flags.StringVar(&r.Want.Credential, "credential", "", "")
+	flags.BoolVar(&r.Want.Sign, "sign", false, "")
 	flags.StringVar(&r.Reason, "reason", "", "")
-	if flags.Parse(args) != nil || flags.NArg() > 0 || (r.Host == "") == (r.Path == "") {
-		return errors.New("usage: supervisor request (--host HOST[:PORT] | --path PATH[:rw]) --reason TEXT")
+	if flags.Parse(args) != nil || flags.NArg() > 0 || r.Want == (requests.Want{}) {
+		return errors.New("usage: " + requestUsage)
 	}
 	return ask(socket, question{Request: &r}, stdout)
 }

@@ -21,6 +21,7 @@ import (
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
+	"agent-supervisor/supervisor/internal/requests"
 )
 
 const (
@@ -38,7 +39,7 @@ const (
 func Kit(unit state.Unit) kit.Kit {
 	source := sourceDir(unit)
 	return kit.Kit{
-		Mounts: []policy.Mount{{Source: source, Target: dir, Origin: policy.Origin{Source: "built in"}}},
+		Mounts: []policy.Mount{{Source: source, Target: dir, Origin: policy.Origin{Source: policy.BuiltInSource}}},
 		Path:   []string{dir},
 		Create: func(context.Context) (func() error, error) {
 			if err := os.MkdirAll(source, 0o755); err != nil {
@@ -57,8 +58,8 @@ type Unit interface {
 	Refusal(path string) (mounts.Refusal, bool)
 	// Record logs an event, and passes it to Observe.
 	Record(audit.Event)
-	// Request passes a request for a host or a path to the operator, and says where it stands. It never waits.
-	Request(host, path, reason string) string
+	// Request passes a request to the operator, and says where it stands. It never waits.
+	Request(want requests.Want, reason string) string
 }
 
 // refusal is the latest one of a path, host or system call.
@@ -91,7 +92,7 @@ func New(p *policy.Policy, unit Unit) *Teller {
 // Observe takes note of one of the unit's events.
 func (t *Teller) Observe(e audit.Event) {
 	switch {
-	case strings.HasPrefix(e.Rule, "model route"):
+	case strings.HasPrefix(e.Rule, audit.RuleModel):
 		// A route words its own refusals, and one of them is for a canary.
 		t.turn()
 	case e.Kind.Blocked() && !e.Noise() && e.By == "":
@@ -180,7 +181,7 @@ func (t *Teller) serve(ctx context.Context, conn *os.File) {
 
 func (t *Teller) answer(q question) string {
 	if r := q.Request; r != nil {
-		return t.unit.Request(r.Host, r.Path, r.Reason) + "\n"
+		return t.unit.Request(r.Want, r.Reason) + "\n"
 	}
 	if q.Edits != nil && !q.Failed {
 		return t.foretell(q.Edits)

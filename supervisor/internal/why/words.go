@@ -47,9 +47,13 @@ func Rules(p *policy.Policy) string {
 	if len(hidden) > 0 {
 		fmt.Fprintf(&b, "Hidden, so they look empty: %s.\n", list(hidden))
 	}
-	b.WriteString(network(p.Network))
+	b.WriteString(network(p))
+	b.WriteString(remotes(p))
+	for _, c := range p.Credentials {
+		b.WriteString(credential(c))
+	}
 	b.WriteString("If something is refused, do not work round it; ask the user. \"supervisor why\" explains each refusal.\n")
-	b.WriteString("To ask for a host or for a path outside the workspace: supervisor request (--host HOST | --path PATH) --reason TEXT\n")
+	b.WriteString("To ask for more: " + requestUsage + "\n")
 	return b.String()
 }
 
@@ -65,13 +69,41 @@ func coversCanary(p *policy.Policy, hidden string) bool {
 	})
 }
 
-func network(n policy.Network) string {
-	var hosts []string
-	for _, host := range n.Allow {
+func remotes(p *policy.Policy) string {
+	switch {
+	case p.Remote == policy.RemoteFetch:
+		return "Git can fetch from the repository's remotes, and cannot push.\n"
+	case p.Remote != policy.RemotePush:
+		return ""
+	case len(p.Branches) > 0:
+		return fmt.Sprintf("Git can fetch from the repository's remotes, and push these branches: %s.\n", list(p.Branches))
+	}
+	return "Git can fetch from the repository's remotes, and push a new branch or the present one, but never the default branch.\n"
+}
+
+func credential(c policy.Credential) string {
+	if c.ReadyMade() {
+		return fmt.Sprintf("The usual tools for %s are signed in, with limited rights.\n", c.Name)
+	}
+	var hosts, calls []string
+	for _, host := range c.Hosts {
 		hosts = append(hosts, host.Name)
 	}
+	for _, call := range c.Allow {
+		calls = append(calls, call.String())
+	}
+	return fmt.Sprintf("$%s works as the key for %s, for: %s.\n", c.Env, list(hosts), list(calls))
+}
+
+func network(p *policy.Policy) string {
+	var hosts []string
+	for _, host := range p.Network.Allow {
+		if !host.Origin.Implicit() {
+			hosts = append(hosts, host.Name)
+		}
+	}
 	switch {
-	case n.Mode == policy.HostNetwork:
+	case p.Network.Mode == policy.HostNetwork:
 		return ""
 	case len(hosts) == 0:
 		return "No other host on the network can be reached.\n"
@@ -109,6 +141,9 @@ func explainUndo(e *audit.Event) string {
 func explain(p *policy.Policy, e *audit.Event) string {
 	switch e.Kind {
 	case audit.NetBlocked:
+		if strings.HasPrefix(e.Rule, audit.RuleCredential) {
+			return fmt.Sprintf("supervisor refused a request to %s with the %s: %s.", word(e.Host), e.Rule, word(e.Detail))
+		}
 		line := fmt.Sprintf("supervisor refused a connection to %s: %s.", word(e.Host), e.Rule)
 		if e.Rule == audit.RuleUnlisted {
 			line += fmt.Sprintf(" You can ask for it with: supervisor request --host %s --reason TEXT", word(e.Host))

@@ -1,14 +1,10 @@
-// Package certificates has a unit trust the certificate authorities that the
-// caller's variables name, such as that of a company's proxy. The unit gets
-// copies of the certificates alone, since such a file may also hold a key.
+// Package certificates has a unit trust the certificate authorities that the caller's
+// variables name, such as that of a company's proxy, and those of its own gateway. The
+// unit gets copies of the certificates alone, since such a file may also hold a key.
 package certificates
 
 import (
-	"bytes"
 	"context"
-	"crypto/x509"
-	"encoding/pem"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -16,16 +12,23 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/images"
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
-// Dir is where a unit finds the copies.
-const Dir = "/run/supervisor/certificates"
+const (
+	// Dir is where a unit finds the copies.
+	Dir = "/run/supervisor/certificates"
+	// Bundle has all that a unit with an API trusts.
+	Bundle     = Dir + "/" + bundleName
+	bundleName = "bundle.pem"
+)
 
 // dirVariable names directories, in which OpenSSL looks a certificate up by its file's name.
 const dirVariable = "SSL_CERT_DIR"
@@ -38,75 +41,147 @@ var fileVariables = []string{
 	"npm_config_cafile", "NPM_CONFIG_CAFILE", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 }
 
-type planner struct {
-	kit.Kit
-	site kit.Site
-	// files are the copies, by their paths below Dir.
-	files map[string][]byte
+func agentVariables() []string {
+	return agents.Collect(func(a agents.Agent) []string { return a.CertificateEnv })
+}
+
+// Trust is what one unit trusts. It is not safe for concurrent use.
+type Trust struct {
+	site  kit.Site
+	image *images.Image
+	// files are the copies, by their paths below Dir, and stores says how an authority is added to each.
+	files  map[string][]byte
+	stores map[string]func(content, authority []byte) []byte
 	// copies are the paths in the unit, by those on the host.
 	copies map[string]string
+	// callers has the certificates of the caller's files, and gateways those that were added.
+	callers, gateways []byte
+
+	// news is what the next kit will hold, and given has the variables and targets of the earlier ones.
+	news  kit.Kit
+	given map[string]bool
 }
 
-// Plan gives each variable the meaning that it has on the host, so no program
-// trusts more in the unit than there. What cannot be read makes a note.
-func Plan(site kit.Site) kit.Kit {
-	p := planner{Kit: kit.Kit{Env: map[string]string{}}, site: site, files: map[string][]byte{}, copies: map[string]string{}}
-	ofAgents := agents.Collect(func(a agents.Agent) []string { return a.CertificateEnv })
-	for _, variable := range slices.Concat(fileVariables, ofAgents) {
-		if source := p.value(variable); source != "" {
-			p.pass(variable, []string{source}, p.copyFile)
+// New gives each variable the meaning that it has on the host. What cannot be read makes a note.
+// The image is nil for the host's programs.
+func New(site kit.Site, image *images.Image) *Trust {
+	t := &Trust{
+		site: site, image: image, news: kit.Kit{Env: map[string]string{}}, given: map[string]bool{},
+		files: map[string][]byte{}, stores: map[string]func(_, _ []byte) []byte{}, copies: map[string]string{},
+	}
+	for _, variable := range slices.Concat(fileVariables, agentVariables()) {
+		if source := t.value(variable); source != "" {
+			t.pass(variable, []string{source}, t.copyFile)
 		}
 	}
-	p.pass(dirVariable, filepath.SplitList(p.value(dirVariable)), p.copyDir)
-	if len(p.files) > 0 {
-		dir := site.Unit.Path(state.ScratchDir, "certificates")
-		p.Mounts = []policy.Mount{{Source: dir, Target: Dir, Origin: policy.Origin{Source: "the caller's certificate authorities"}}}
-		p.Create = func(context.Context) (func() error, error) { return write(dir, p.files) }
-	}
-	return p.Kit
+	t.pass(dirVariable, filepath.SplitList(t.value(dirVariable)), t.copyDir)
+	return t
 }
+
+// Callers returns the authorities that the caller's variables name, as PEM.
+func (t *Trust) Callers() []byte { return t.callers }
+
+// Kit returns what the unit needs and has not been given yet. Its variables must win over the workload's.
+func (t *Trust) Kit() kit.Kit {
+	if len(t.files) > 0 {
+		t.mount("", Dir)
+		t.news.Create = func(context.Context) (func() error, error) {
+			return func() error { return state.Remove(t.source("")) }, t.write()
+		}
+	}
+	k := t.news
+	for variable := range k.Env {
+		t.given[variable] = true
+	}
+	t.news = kit.Kit{Env: map[string]string{}}
+	return k
+}
+
+// Add has the unit's new programs trust an authority of its gateway.
+func (t *Trust) Add(authority []byte) error {
+	t.gateways = append(t.gateways, authority...)
+	return t.write()
+}
+
+func (t *Trust) source(name string) string {
+	return t.site.Unit.Path(state.ScratchDir, "certificates", name)
+}
+
+func (t *Trust) mount(name, target string) {
+	if !t.given[target] {
+		t.given[target] = true
+		t.news.Mounts = append(t.news.Mounts, policy.Mount{Source: t.source(name), Target: target, Origin: policy.Origin{Source: policy.BuiltInSource}})
+	}
+}
+
+// write changes each file in place, since some are mounted.
+func (t *Trust) write() error {
+	for name, content := range t.files {
+		if add := t.stores[name]; add != nil {
+			content = add(content, t.gateways)
+		}
+		if err := overwrite(t.source(name), content); err != nil {
+			return fmt.Errorf("copy certificates for the unit: %w", err)
+		}
+	}
+	return nil
+}
+
+func overwrite(name string, content []byte) error {
+	if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+		return err
+	}
+	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
+	if err != nil {
+		return err
+	}
+	return safefs.Overwrite(fd, content)
+}
+
+func appendPEM(content, authority []byte) []byte { return slices.Concat(content, authority) }
 
 // value is empty for a variable that the workload sets itself.
-func (p *planner) value(variable string) string {
-	if _, set := p.site.Policy.Env[variable]; set {
+func (t *Trust) value(variable string) string {
+	if _, set := t.site.Policy.Env[variable]; set {
 		return ""
 	}
-	return p.site.Getenv(variable)
+	return t.site.Getenv(variable)
 }
 
-func (p *planner) pass(variable string, sources []string, copyAs func(source, name string) (string, error)) {
+func (t *Trust) pass(variable string, sources []string, copyAs func(source, name string) (string, error)) {
 	var targets []string
 	for _, source := range sources {
 		if source == "" {
 			continue
 		}
 		if !filepath.IsAbs(source) {
-			source = filepath.Join(p.site.Caller.Dir, source)
+			source = filepath.Join(t.site.Caller.Dir, source)
 		}
-		if p.copies[source] == "" {
-			name, err := copyAs(source, fmt.Sprint(len(p.copies)+1))
+		if t.copies[source] == "" {
+			name, err := copyAs(source, fmt.Sprint(len(t.copies)+1))
 			if err != nil {
-				p.Notes = append(p.Notes, fmt.Sprintf("the unit does not get %s: %v", variable, err))
+				t.news.Notes = append(t.news.Notes, fmt.Sprintf("the unit does not get %s: %v", variable, err))
 				continue
 			}
-			p.copies[source] = path.Join(Dir, name)
+			t.copies[source] = path.Join(Dir, name)
 		}
-		targets = append(targets, p.copies[source])
+		targets = append(targets, t.copies[source])
 	}
 	if len(targets) > 0 {
-		p.Env[variable] = strings.Join(targets, ":")
+		t.news.Env[variable] = strings.Join(targets, ":")
 	}
 }
 
-func (p *planner) copyFile(source, name string) (string, error) {
+func (t *Trust) copyFile(source, name string) (string, error) {
 	content, err := read(source)
 	if err == nil {
-		p.files[name+".pem"] = content
+		t.files[name+".pem"], t.stores[name+".pem"] = content, appendPEM
+		t.callers = append(t.callers, content...)
 	}
 	return name + ".pem", err
 }
 
-func (p *planner) copyDir(source, name string) (string, error) {
+func (t *Trust) copyDir(source, name string) (string, error) {
 	entries, err := os.ReadDir(source)
 	if err != nil {
 		return "", err
@@ -125,65 +200,7 @@ func (p *planner) copyDir(source, name string) (string, error) {
 		return "", errEmpty(source)
 	}
 	for file, content := range found {
-		p.files[path.Join(name, file)] = content
+		t.files[path.Join(name, file)] = content
 	}
 	return name, nil
-}
-
-func write(dir string, files map[string][]byte) (undo func() error, err error) {
-	undo = func() error { return state.Remove(dir) }
-	for name, content := range files {
-		name = filepath.Join(dir, name)
-		if err = os.MkdirAll(filepath.Dir(name), 0o700); err == nil {
-			err = os.WriteFile(name, content, 0o600)
-		}
-		if err != nil {
-			_ = undo()
-			return nil, fmt.Errorf("copy certificates for the unit: %w", err)
-		}
-	}
-	return undo, nil
-}
-
-// maxSize is many times that of all the public authorities together.
-const maxSize = 16 << 20
-
-// public are the kinds of block that TLS libraries read from a file of authorities.
-var public = []string{"CERTIFICATE", "TRUSTED CERTIFICATE", "X509 CERTIFICATE", "X509 CRL"}
-
-func errTooLarge(name string) error { return fmt.Errorf("%s holds over %d MiB", name, maxSize>>20) }
-
-func errEmpty(name string) error { return fmt.Errorf("%s holds no certificate in PEM or DER", name) }
-
-// read returns the certificates of a file, as PEM.
-func read(name string) ([]byte, error) {
-	content, err := safefs.ReadFile(name, maxSize)
-	switch {
-	case errors.Is(err, safefs.ErrSpecial):
-		return nil, fmt.Errorf("%s is not a regular file", name)
-	case errors.Is(err, safefs.TooLarge(maxSize)):
-		return nil, errTooLarge(name)
-	case err != nil:
-		return nil, err
-	}
-	content = extract(content)
-	if content == nil {
-		return nil, errEmpty(name)
-	}
-	return content, nil
-}
-
-func extract(content []byte) (certificates []byte) {
-	if _, err := x509.ParseCertificate(content); err == nil {
-		return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: content})
-	}
-	// Files that were joined with cat may have a byte order mark, or no line break, between them.
-	content = bytes.ReplaceAll(text.Decode(content), []byte("-----BEGIN "), []byte("\n-----BEGIN "))
-	content = bytes.ReplaceAll(content, []byte("\ufeff"), nil)
-	for block, rest := pem.Decode(content); block != nil; block, rest = pem.Decode(rest) {
-		if slices.Contains(public, block.Type) {
-			certificates = append(certificates, pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes})...)
-		}
-	}
-	return certificates
 }

@@ -51,7 +51,7 @@ func TestOnlyCertificatesAreTakenHoweverTheyWereSaved(t *testing.T) {
 
 func plan(t *testing.T, dir string, env, workload map[string]string) kit.Kit {
 	lookupEnv := func(name string) (string, bool) { value, ok := env[name]; return value, ok }
-	return Plan(kit.Site{Policy: &policy.Policy{Env: workload}, Caller: policy.Caller{Dir: dir, LookupEnv: lookupEnv}, Unit: state.Unit{Dir: t.TempDir()}})
+	return New(kit.Site{Policy: &policy.Policy{Env: workload}, Caller: policy.Caller{Dir: dir, LookupEnv: lookupEnv}, Unit: state.Unit{Dir: t.TempDir()}}, nil).Kit()
 }
 
 func TestEachVariableLeadsToACopy(t *testing.T) {

@@ -4,6 +4,7 @@ package kit
 
 import (
 	"context"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -43,6 +44,20 @@ type Kit struct {
 	Notes []string
 	// Create, if set, makes the sources of the mounts. Its undo, if not nil, runs once the unit is dead.
 	Create func(context.Context) (undo func() error, err error)
+}
+
+// Add joins another kit to k, but for its Command and Create.
+func (k *Kit) Add(other Kit) {
+	k.Mounts, k.Path = append(k.Mounts, other.Mounts...), append(k.Path, other.Path...)
+	k.APIs, k.Notes = append(k.APIs, other.APIs...), append(k.Notes, other.Notes...)
+	if k.Env == nil {
+		k.Env = map[string]string{}
+	}
+	if k.Files == nil {
+		k.Files = map[string][]byte{}
+	}
+	maps.Copy(k.Env, other.Env)
+	maps.Copy(k.Files, other.Files)
 }
 
 // baseDirs are the starts of a usual place, with what each is in the home unless the caller has set it.

@@ -1,6 +1,10 @@
-// Prints a page.
+// Prints a page, with $TOKEN as a bearer token if that is set.
 class Get {
     public static void main(String[] args) throws Exception {
-        java.net.URI.create(args[0]).toURL().openStream().transferTo(System.out);
+        var connection = java.net.URI.create(args[0]).toURL().openConnection();
+        if (System.getenv("TOKEN") != null) {
+            connection.setRequestProperty("Authorization", "Bearer " + System.getenv("TOKEN"));
+        }
+        connection.getInputStream().transferTo(System.out);
     }
 }
