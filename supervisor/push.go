@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 
+	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/outgoing"
 	"agent-supervisor/internal/git/remote"
@@ -39,7 +40,7 @@ func (s *session) pushChecker() *outgoing.Checker {
 		p := s.plan
 		s.pushes.checker = outgoing.New(outgoing.Unit{
 			Site: history.NewSite(p.Policy, p.Caller, p.Unit), Workspace: p.Policy.Workspace,
-			Repo: s.repoAtStart, Versions: s.secrets.Versions, Secrets: s.redactor,
+			Repo: s.repoOf, Versions: s.secrets.Versions, Secrets: s.redactor,
 			Protects: func(rel string) bool { return s.box.Plan().Protects(rel) },
 			Hidden:   func() []string { return s.box.Plan().Hidden() },
 			Hides: func(host string) bool {
@@ -51,9 +52,22 @@ func (s *session) pushChecker() *outgoing.Checker {
 	return s.pushes.checker
 }
 
-func (s *session) repoAtStart(workTree string) *history.Repo {
+// startRepos returns the repositories as they were at the start, by their work trees.
+func (s *session) startRepos() map[string]*history.Repo {
 	if mode, ok := s.plan.mode.(*staged); ok {
-		return mode.stage.Repo(workTree)
+		return mode.stage.Repos()
 	}
-	return s.pushes.repos[workTree]
+	return s.pushes.repos
+}
+
+// repoOf returns a work tree's repository as it was at the start, if it was there, and where else the unit may have put its objects.
+func (s *session) repoOf(workTree string) (repo *history.Repo, objects string) {
+	repo = s.startRepos()[workTree]
+	if mode, ok := s.plan.mode.(*staged); ok && repo != nil {
+		return repo, mode.stage.Objects(repo)
+	}
+	if found, err := gitdir.Find(workTree); err == nil && repo == nil {
+		return nil, found.Common + "/objects"
+	}
+	return repo, ""
 }

@@ -79,14 +79,20 @@ func (s *Stage) findRepos(workTrees []string) error {
 	return nil
 }
 
-// Repo returns the repository of a work tree as it was at the start, or nil.
-func (s *Stage) Repo(workTree string) *history.Repo {
+// Repos returns the repositories as they were at the start, by their work trees.
+func (s *Stage) Repos() map[string]*history.Repo {
+	repos := map[string]*history.Repo{}
 	for _, repo := range s.record.Repos {
-		if repo.WorkTree() == workTree {
-			return repo
-		}
+		repos[repo.WorkTree()] = repo
 	}
-	return nil
+	return repos
+}
+
+// Objects returns the directory that takes the objects which the unit adds to one of those. It need not exist yet.
+func (s *Stage) Objects(repo *history.Repo) string {
+	l, _ := s.layerOf(repo)
+	rel, _ := safefs.Rel(l.lower, string(repo.CommonDir))
+	return s.path(path.Join(l.upper, rel, "objects"))
 }
 
 func (s *Stage) layerOf(repo *history.Repo) (layer, bool) {

@@ -20,13 +20,20 @@ type Outgoing struct {
 	checker *checker
 	// fresh holds them, oldest first.
 	fresh []*commit
+	// known holds commits that the remote has.
+	known []*commit
 	// reported holds those for which a unit's run has failed.
 	reported []string
 }
 
 // Push names the commits that Tip reaches and Known do not.
 type Push struct {
-	// Dir is a repository that has them, and that no unit can change.
+	Workspace, WorkTree string
+	// Start is the repository as it was at the start, or nil for one that came later, in which the host vouches for nothing.
+	Start *Repo
+	// Objects is a directory of the repository's objects apart from Start's, if any.
+	Objects string
+	// Dir is a repository that has the commits, and that no unit can change.
 	Dir   string
 	Tip   string
 	Known []string
@@ -41,21 +48,21 @@ type Change struct {
 	Reported bool
 }
 
-// Outgoing may be called while the unit runs. The repository r is as it was at the start, or nil for a
-// work tree that came later, in which the host vouches for nothing. protects is given paths from the workspace.
-func (s Site) Outgoing(ctx context.Context, r *Repo, workspace, workTree string, p Push, protects func(rel string) bool) (_ *Outgoing, err error) {
-	tree, err := filepath.Rel(workspace, workTree)
+// Outgoing may be called while the unit runs. protects is given paths from the workspace.
+func (s Site) Outgoing(ctx context.Context, p Push, protects func(rel string) bool) (*Outgoing, error) {
+	r := p.Start
+	tree, err := filepath.Rel(p.Workspace, p.WorkTree)
 	if err != nil {
 		return nil, err
 	}
 	// The copy is ours alone, whatever the host renames meanwhile.
-	repo := &Repo{Workspace: safefs.Name(workspace), Tree: safefs.Name(tree), GitDir: safefs.Name(p.Dir), CommonDir: safefs.Name(p.Dir), site: s}
+	repo := &Repo{Workspace: safefs.Name(p.Workspace), Tree: safefs.Name(tree), GitDir: safefs.Name(p.Dir), CommonDir: safefs.Name(p.Dir), site: s}
 	if r != nil {
 		repo.GitDir, repo.CommonDir, repo.Alternates, repo.Index = r.GitDir, r.CommonDir, r.Alternates, r.Index
 		repo.Files, repo.Reftable, repo.Stashes, repo.watch, repo.had = r.Files, r.Reftable, r.Stashes, r.watch, r.hadSoFar()
 	}
 	c := (&Work{repo: repo, before: repo.parseRefs(repo.Files)}).newChecker(protects)
-	if c.reader, err = repo.newReader(ctx, "", len(p.Tip) == 2*sha256.Size); err != nil {
+	if c.reader, err = repo.newReader(ctx, p.Objects, len(p.Tip) == 2*sha256.Size); err != nil {
 		return nil, err
 	}
 	o := &Outgoing{checker: c}
@@ -108,7 +115,7 @@ func (o *Outgoing) sort(p Push, branches refValues, rec *record) error {
 		return err
 	}
 	slices.Reverse(fresh)
-	o.fresh, o.reported = fresh, rec.Reported
+	o.fresh, o.known, o.reported = fresh, known, rec.Reported
 	c.old, c.earlier, c.made = slices.Concat(known, hosts, others), start, map[string]bool{}
 	if c.repo.watch.sees() {
 		c.made = c.repo.watch.madeSoFar()

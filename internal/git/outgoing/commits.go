@@ -2,7 +2,7 @@ package outgoing
 
 import (
 	"fmt"
-	"slices"
+	"io"
 	"strings"
 
 	"agent-supervisor/internal/git/history"
@@ -52,18 +52,12 @@ func (k *check) listCommits() (ids []string, err error) {
 	for _, id := range k.push.Known {
 		revisions = append(revisions, "^"+id)
 	}
-	listed := map[string]bool{}
 	err = k.repo.stream(revisions, records('\n', func(line string) error {
 		commit := strings.Fields(line)
 		if len(ids) == maxCommits {
 			return fmt.Errorf("it has over %d new commits; push fewer at a time, or push from the host", maxCommits)
 		}
-		ids, listed[commit[0]] = append(ids, commit[0]), true
-		for _, parent := range commit[1:] {
-			if !listed[parent] {
-				k.bases, listed[parent] = append(k.bases, parent), true
-			}
-		}
+		ids = append(ids, commit[0])
 		// A merge can drop one side's change, and then differs from that parent alone.
 		k.mayTouch = k.mayTouch || len(commit) > 2
 		return nil
@@ -71,13 +65,13 @@ func (k *check) listCommits() (ids []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	slices.Reverse(k.bases)
 	// Git lists the commits of a tag, and nothing for a blob, but would send either.
 	return ids, k.repo.read(k.push.Commit, func(o object) error {
 		if o.kind != "commit" {
 			return fmt.Errorf("%.12s is a %s, and no commit", o.id, o.kind)
 		}
-		return discard(o)
+		_, err := io.Copy(io.Discard, o)
+		return err
 	})
 }
 

@@ -43,6 +43,12 @@ func newFingerprint(wanted *sieve, found func(piece uint64)) *fingerprint {
 }
 
 func (f *fingerprint) Write(p []byte) (int, error) {
+	f.cut(p)
+	return f.sum.Write(p)
+}
+
+// cut is Write for one who wants only the pieces.
+func (f *fingerprint) cut(p []byte) {
 	table, piece, letters := weights(), f.piece, f.letters
 	for _, b := range p {
 		weight := table[b]
@@ -57,7 +63,6 @@ func (f *fingerprint) Write(p []byte) (int, error) {
 		}
 	}
 	f.piece, f.letters, f.size = piece, letters, f.size+int64(len(p))
-	return f.sum.Write(p)
 }
 
 func (f *fingerprint) trivial() bool { return f.letters < minLetters }

@@ -2,7 +2,6 @@ package outgoing
 
 import (
 	"context"
-	"io"
 	"slices"
 
 	"agent-supervisor/internal/credential"
@@ -112,7 +111,7 @@ func (h *hiddenFound) mayLeak(o *original) bool {
 }
 
 // excusePublic takes away what the remote has, and returns the originals of which something is left.
-func (k *check) excusePublic(suspects []*original) []*original {
+func (k *check) excusePublic(suspects []*original) ([]*original, error) {
 	h := &k.hidden
 	var paths []string
 	addHidden := func(host string) {
@@ -130,21 +129,20 @@ func (k *check) excusePublic(suspects []*original) []*original {
 	for _, seen := range h.pieces {
 		paths = append(paths, seen.at.path)
 	}
-	buffer := make([]byte, 32<<10)
-	k.searchPublic(paths, func(id string, content io.Reader) (more bool, err error) {
+	err := k.searchPublic(paths, func(id, content string) bool {
 		before := len(h.public)
-		_, err = io.CopyBuffer(newFingerprint(h.index.sieve, func(piece uint64) {
+		newFingerprint(h.index.sieve, func(piece uint64) {
 			if _, hidden := h.index.pieces[piece]; hidden {
 				h.public[piece] = true
 			}
-		}), content, buffer)
+		}).cut([]byte(content))
 		h.copies = slices.DeleteFunc(h.copies, func(c exactCopy) bool { return c.id == id })
 		if len(h.public) > before {
 			suspects = slices.DeleteFunc(suspects, func(o *original) bool { return !h.mayLeak(o) })
 		}
-		return len(h.copies)+len(suspects) > 0, err
+		return len(h.copies)+len(suspects) > 0
 	})
-	return suspects
+	return suspects, err
 }
 
 func (k *check) judgeHidden() error {
@@ -153,16 +151,12 @@ func (k *check) judgeHidden() error {
 	if len(h.pieces) >= minPieces {
 		suspects = slices.DeleteFunc(slices.Clone(h.index.originals), func(o *original) bool { return !h.mayLeak(o) })
 	}
-	if len(h.copies)+len(suspects) > 0 {
-		suspects = k.excusePublic(suspects)
-	}
 	if len(h.copies)+len(suspects) == 0 {
 		return nil
 	}
-	if k.repo != nil {
-		if err := k.openAuthors(); err != nil {
-			return err
-		}
+	suspects, err := k.excusePublic(suspects)
+	if err != nil {
+		return err
 	}
 	for _, c := range h.copies {
 		if k.authorOf(c.at) != asTemplate {
@@ -179,7 +173,7 @@ func (k *check) judgeHidden() error {
 
 func (k *check) authorOf(at *place) author {
 	switch {
-	case k.authors == nil || !k.authors.IsOthers(at.commit):
+	case k.history == nil || !k.history.IsOthers(at.commit):
 		return byUnit
 	case credential.IsTemplate(at.path) && !k.hides(at.path):
 		return asTemplate

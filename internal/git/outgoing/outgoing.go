@@ -38,8 +38,8 @@ var errSlow = fmt.Errorf("checking it took over %v; push fewer commits at a time
 type Unit struct {
 	Site      history.Site
 	Workspace string
-	// Repo returns a work tree's repository as it was at the start, or nil.
-	Repo func(workTree string) *history.Repo
+	// Repo returns a work tree's repository as it was at the start, or nil, and a further directory of its objects, or "".
+	Repo func(workTree string) (repo *history.Repo, objects string)
 	// Protects is given paths from the workspace, and Hides paths of the host.
 	Protects, Hides func(string) bool
 	// Hidden lists the hidden files on the host, and Versions what git's history has of them.
@@ -92,12 +92,10 @@ type check struct {
 	repo    *repository
 	secrets secretsFound
 	hidden  hiddenFound
-	// bases are the remote's commits on which the new ones build.
-	bases []string
 	// mayTouch says that a new commit may change a protected path.
 	mayTouch bool
-	// authors is opened when it is first needed, which for most pushes is never.
-	authors *history.Outgoing
+	// history is opened when it is first needed, which for most pushes is never.
+	history *history.Outgoing
 }
 
 // run has judge look at something, within the time limit.
@@ -149,8 +147,8 @@ func (c *Checker) CheckContent(ctx context.Context, name string, content io.Read
 
 func (k *check) close() {
 	k.repo.close()
-	if k.authors != nil {
-		_ = k.authors.Close() // What it leaves goes with the unit's directory.
+	if k.history != nil {
+		_ = k.history.Close() // What it leaves goes with the unit's directory.
 	}
 }
 
@@ -180,22 +178,37 @@ func (k *check) judgeContent() error {
 	return k.judgeHidden()
 }
 
-func (k *check) openAuthors() (err error) {
-	if k.authors == nil {
+func (k *check) openHistory() (err error) {
+	if k.history == nil {
 		u, p := k.unit, k.push
-		k.authors, err = u.Site.Outgoing(k.ctx, u.Repo(p.WorkTree), u.Workspace, p.WorkTree, history.Push{Dir: p.Dir, Tip: p.Commit, Known: p.Known}, u.Protects)
+		repo, objects := u.Repo(p.WorkTree)
+		k.history, err = u.Site.Outgoing(k.ctx, history.Push{
+			Workspace: u.Workspace, WorkTree: p.WorkTree, Start: repo, Objects: objects, Dir: p.Dir, Tip: p.Commit, Known: p.Known,
+		}, u.Protects)
 	}
 	return err
+}
+
+// searchPublic shows see what the remote has, for as long as that returns true.
+func (k *check) searchPublic(paths []string, see func(id, content string) (more bool)) error {
+	if k.repo == nil {
+		return nil
+	}
+	if err := k.openHistory(); err != nil {
+		return err
+	}
+	k.history.Public(paths, see)
+	return nil
 }
 
 func (k *check) judgePaths() error {
 	if !k.mayTouch {
 		return nil
 	}
-	if err := k.openAuthors(); err != nil {
+	if err := k.openHistory(); err != nil {
 		return err
 	}
-	change, err := k.authors.FirstChange()
+	change, err := k.history.FirstChange()
 	if change == nil {
 		return err
 	}

@@ -114,7 +114,7 @@ func (s *site) start() *unit {
 	set, err := redact.New(redact.Secret{Name: "KEY", Value: token}, redact.Secret{Name: "KEY", Value: fixture}, redact.Secret{Name: "BAIT", Value: canary, Canary: true})
 	rig.Must(s, err)
 	return &unit{s, New(Unit{
-		Site: s.Site, Workspace: s.workspace, Repo: func(string) *history.Repo { return repo }, Protects: protects, Hides: hides,
+		Site: s.Site, Workspace: s.workspace, Repo: func(string) (*history.Repo, string) { return repo, "" }, Protects: protects, Hides: hides,
 		Hidden: func() []string { return hidden }, Versions: bundle.Versions, Secrets: func() *redact.Set { return set },
 	}), repo, watch}
 }
@@ -270,7 +270,7 @@ func TestOtherLayouts(t *testing.T) {
 	t.Run("a submodule that came during the run", func(t *testing.T) {
 		s := newSite(t, published)
 		u := s.start()
-		u.unit.Repo = func(string) *history.Repo { return nil }
+		u.unit.Repo = func(string) (*history.Repo, string) { return nil, "" }
 		s.shell("git clone -q . lib")
 		s.top += "/lib"
 		if honest, forged := u.push("edit code two; forge ci/job mine"), u.push("forge AGENTS.md mine"); honest != "" || forged != "protected path AGENTS.md" {
@@ -309,6 +309,18 @@ func TestSecrets(t *testing.T) {
 		"another value of the same name":   {known, `echo "KEY=$TOKEN" >>.env.example; save .env.example`, "secret .env.example"},
 		"more of what the remote has part": {`edit a "$(printf %.17s $CANARY)"; publish`, `edit a $CANARY`, "secret a"},
 	})
+}
+
+// A unit can write its repository's objects, and so must not be able to pass a secret off as the remote's.
+func TestAFalseObjectExcusesNothing(t *testing.T) {
+	const object = `".git/objects/$(git rev-parse %s | sed 's,^..,&/,')"`
+	u := newSite(t, published+"; edit old text; publish").start()
+	if got := u.push("edit a $TOKEN; cp -f " + fmt.Sprintf(object, "HEAD:a") + " " + fmt.Sprintf(object, "HEAD:old")); got != "secret a" {
+		t.Errorf("got %q", got)
+	}
+	if seen := u.shell("git cat-file blob HEAD~1:old"); seen != token {
+		t.Errorf("git itself reads %q", seen)
+	}
 }
 
 func TestOnlyTheLogTellsACanaryFromASecret(t *testing.T) {

@@ -28,7 +28,7 @@ type repository struct {
 
 func (r *repository) command(args ...string) *exec.Cmd {
 	// Git streams a file over the threshold, unless it is a delta. That it must hold in memory.
-	git := r.git.With("GIT_ALLOC_LIMIT=1g", "GIT_LITERAL_PATHSPECS=1", "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none")
+	git := r.git.With("GIT_ALLOC_LIMIT=1g", "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none")
 	return git.Command(r.ctx, append([]string{"-c", "core.bigFileThreshold=1m", "-c", "core.packedGitLimit=128m", "-c", "core.packedGitWindowSize=16m"}, args...)...)
 }
 

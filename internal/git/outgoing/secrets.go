@@ -1,8 +1,6 @@
 package outgoing
 
 import (
-	"bytes"
-	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -16,7 +14,7 @@ const maxSightings, maxSightingBytes = 1000, 4 << 20
 // sighting is the first appearance of a secret in one form. Names do not tell secrets apart, so it goes by the text.
 type sighting struct {
 	redact.Match
-	text []byte
+	text string
 	at   *place
 }
 
@@ -40,7 +38,7 @@ func (f *secretsFound) in(content io.Reader, at *place) error {
 			if f.texts == nil {
 				f.texts = map[string]bool{}
 			}
-			f.list, f.texts[string(text)] = append(f.list, sighting{m, slices.Clone(text), at}), true
+			f.list, f.texts[string(text)] = append(f.list, sighting{m, string(text), at}), true
 			f.bytes += len(text)
 		case f.excess == nil:
 			f.excess = &sighting{Match: m, at: at}
@@ -54,35 +52,21 @@ func (f *secretsFound) inName(name string, at *place) {
 	_ = f.in(strings.NewReader(name), at) // It is in memory.
 }
 
-// excuse drops the sightings whose text is in some content, which it reads through window.
-func (f *secretsFound) excuse(content io.Reader, window []byte) error {
-	// A text may lie across two reads.
-	overlap := len(window) / 2
-	for kept := 0; ; kept = copy(window, window[overlap:]) {
-		n, err := io.ReadFull(content, window[kept:])
-		f.list = slices.DeleteFunc(f.list, func(s sighting) bool { return bytes.Contains(window[:kept+n], s.text) })
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-}
-
 // judgeSecrets treats canaries as it does secrets, in every step, so that the unit learns nothing from the result.
 func (k *check) judgeSecrets() error {
 	f := &k.secrets
 	if len(f.list) > 0 {
 		var paths []string
-		longest := 32 << 10
 		for _, s := range f.list {
-			paths, longest = append(paths, s.at.path), max(longest, len(s.text))
+			paths = append(paths, s.at.path)
 		}
-		window := make([]byte, 2*longest)
-		k.searchPublic(paths, func(_ string, content io.Reader) (more bool, err error) {
-			err = f.excuse(content, window)
-			return len(f.list) > 0, err
+		err := k.searchPublic(paths, func(_, content string) bool {
+			f.list = slices.DeleteFunc(f.list, func(s sighting) bool { return strings.Contains(content, s.text) })
+			return len(f.list) > 0
 		})
+		if err != nil {
+			return err
+		}
 	}
 	if f.excess != nil {
 		f.list = append(f.list, *f.excess)
