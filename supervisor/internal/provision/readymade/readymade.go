@@ -1,12 +1,169 @@
 // Package readymade defines the credentials that need no definition in a workload file.
+//
+// Each takes its hosts and keys from the user's own settings. No file that a unit
+// can write has a say in where a key is sent, or in which variable is read.
 package readymade
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 
+	"agent-supervisor/internal/egress"
+	"agent-supervisor/internal/keys"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
+// maxSettings bounds a file of settings.
+const maxSettings = 1 << 20
+
+// planner gathers the kit of one credential.
+type planner struct {
+	kit.Kit
+	site       kit.Site
+	credential policy.Credential
+	// etc holds the system's settings.
+	etc string
+	// known holds the keys that were found in settings, by their values.
+	known map[string]*keys.Key
+}
+
+func newPlanner(site kit.Site, c policy.Credential) *planner {
+	empty := kit.Kit{Env: map[string]string{}, Files: map[string][]byte{}}
+	return &planner{Kit: empty, site: site, credential: c, etc: "/etc", known: map[string]*keys.Key{}}
+}
+
 // Plan returns the APIs of a ready-made credential, and the variables and files that lead the unit's tools to them.
-func Plan(kit.Site, policy.Credential) (kit.Kit, error) { return kit.Kit{}, errors.ErrUnsupported }
+// The files are enough, since a unit that is running gets no new variables.
+func Plan(site kit.Site, c policy.Credential) (kit.Kit, error) { return newPlanner(site, c).plan() }
+
+func (p *planner) plan() (kit.Kit, error) {
+	var err error
+	switch p.credential.Name {
+	case "github":
+		err = p.planGitHub()
+	case "gitlab":
+		err = p.planGitLab()
+	case "npm":
+		err = p.planNPM()
+	case "pypi":
+		err = p.planPyPI()
+	default:
+		err = errors.New("there is no such ready-made credential")
+	}
+	if err != nil {
+		return kit.Kit{}, err
+	}
+	return p.Kit, nil
+}
+
+// read returns a file of the user's settings as text, or "" if there is none.
+func (p *planner) read(path string) (string, error) {
+	if _, err := os.Stat(path); path == "" || path == os.DevNull || safefs.Gone(err) {
+		return "", nil
+	}
+	resolved, trusted := p.site.Resolve(path)
+	if !trusted {
+		if _, err := os.Stat(path); errors.Is(err, fs.ErrPermission) {
+			return "", err
+		}
+		return "", fmt.Errorf("a unit can change %s, so that may not say where a key is sent; name one outside the workspace, by its full path", path)
+	}
+	content, err := safefs.ReadFile(resolved, maxSettings)
+	if err != nil {
+		return "", fmt.Errorf("read %s: %w", path, safefs.Cause(err))
+	}
+	return string(text.Decode(content)), nil
+}
+
+// inHome returns a path in the user's home, or "" if there is none.
+func (p *planner) inHome(name string) string { return p.site.Place("", "~/"+name) }
+
+// inConfig is inHome for the directory of settings.
+func (p *planner) inConfig(name string) string {
+	if dir := p.site.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, name)
+	}
+	return p.inHome(".config/" + name)
+}
+
+// firstSet returns the first of the variables that has a value.
+func (p *planner) firstSet(variables ...string) string {
+	if i := slices.IndexFunc(variables, func(name string) bool { return p.site.Getenv(name) != "" }); i >= 0 {
+		return variables[i]
+	}
+	return ""
+}
+
+// write puts a file into the unit's home.
+func (p *planner) write(name string, lines ...string) {
+	p.Files[filepath.Join(policy.UnitHome, name)] = []byte(strings.Join(lines, "\n") + "\n")
+}
+
+// keyFrom returns the credential's key from a source, or from the one that the workload names.
+func (p *planner) keyFrom(prefix string, from policy.Source, value string) *keys.Key {
+	name, dummy := p.credential.Name, keys.Dummy(prefix)
+	if p.credential.From.IsSet() {
+		from = p.credential.From
+	}
+	if from.IsSet() {
+		return p.site.Key(name, dummy, from)
+	}
+	return keys.Fixed(name, dummy, value)
+}
+
+// export gives the dummy to the unit in some variables, and in the one that the workload names.
+func (p *planner) export(key *keys.Key, variables ...string) {
+	for _, name := range append(variables, p.credential.Env) {
+		if name != "" {
+			p.Env[name] = key.Dummy()
+		}
+	}
+}
+
+func (p *planner) addAPI(api egress.API) {
+	api.Name, api.Origin = p.credential.Name, p.credential.Origin
+	p.APIs = append(p.APIs, api)
+}
+
+// addDownloads opens hosts to which a service sends its clients for files. They get no key.
+func (p *planner) addDownloads(names ...string) {
+	api := egress.API{Judge: egress.Only(policy.Call{Method: "GET", Path: "/**"}), OwnKeys: true}
+	for _, name := range names {
+		api.Sites = append(api.Sites, egress.Site{Name: name, Port: 443})
+	}
+	p.addAPI(api)
+}
+
+// parseAddress reads the URL of a service. An error quotes none of it, since it may hold a password.
+func parseAddress(address string) (*url.URL, error) {
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "https" && u.Scheme != "http" {
+		return nil, errors.New("it is no URL that begins with https:// or http://; write special characters in a password as %XX")
+	}
+	if _, err := policy.ParseHosts(policy.Origin{}, u.Host); err != nil || strings.Contains(u.Host, "*") {
+		return nil, errors.New("its host or port is malformed")
+	}
+	u.Host = strings.ToLower(u.Host)
+	return u, nil
+}
+
+// siteOf takes a URL that parseAddress has passed.
+func siteOf(u *url.URL) egress.Site {
+	usual := "443"
+	if u.Scheme == "http" {
+		usual = "80"
+	}
+	port, _ := strconv.ParseUint(cmp.Or(u.Port(), usual), 10, 16)
+	return egress.Site{Name: strings.TrimSuffix(u.Hostname(), "."), Port: uint16(port), Plain: u.Scheme == "http"}
+}

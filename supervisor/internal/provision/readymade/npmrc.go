@@ -1,0 +1,178 @@
+package readymade
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// npmSettings are npm's, by key, with their variables not yet expanded.
+type npmSettings map[string]string
+
+// parseNPMRC reads npm's form of INI. What follows a section's header belongs to that, and is none of npm's own.
+func parseNPMRC(content string) npmSettings {
+	settings := npmSettings{}
+	for line := range strings.FieldsFuncSeq(content, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "[") && strings.HasSuffix(line, "]") {
+			break
+		}
+		if key, value, ok := strings.Cut(line, "="); ok && npmWord(key) != "" {
+			settings[npmWord(key)] = npmWord(value)
+		}
+	}
+	return settings
+}
+
+// npmWord takes the quotes off a key or a value, or else the comment.
+func npmWord(word string) string {
+	word = strings.TrimSpace(word)
+	var unquoted string
+	switch last := len(word) - 1; {
+	case last > 0 && word[0] == '\'' && word[last] == '\'':
+		return word[1:last]
+	case last > 0 && word[0] == '"' && json.Unmarshal([]byte(word), &unquoted) == nil:
+		return unquoted
+	}
+	var kept []byte
+	for i := 0; i < len(word) && word[i] != ';' && word[i] != '#'; i++ {
+		if word[i] == '\\' && i+1 < len(word) && strings.IndexByte(`\;#`, word[i+1]) >= 0 {
+			i++
+		}
+		kept = append(kept, word[i])
+	}
+	return strings.TrimSpace(string(kept))
+}
+
+// yarnRegistry is how .yarnrc.yml describes one, at its top, for a scope, or by its address.
+type yarnRegistry struct {
+	Server string `yaml:"npmRegistryServer"`
+	Token  string `yaml:"npmAuthToken"`
+	Ident  string `yaml:"npmAuthIdent"`
+}
+
+type yarnSettings struct {
+	Default    yarnRegistry            `yaml:",inline"`
+	Scopes     map[string]yarnRegistry `yaml:"npmScopes"`
+	Registries map[string]yarnRegistry `yaml:"npmRegistries"`
+}
+
+// asNPM gives the settings the keys that npm has for them.
+func (y yarnSettings) asNPM() npmSettings {
+	settings := npmSettings{}
+	add := func(key string, r yarnRegistry) {
+		_, place, _ := strings.Cut(cmp.Or(r.Server, y.Default.Server, publicNPM), "//")
+		for key, value := range map[string]string{key: r.Server, "//" + place + ":_authToken": r.Token, "//" + place + ":_auth": r.Ident} {
+			if key != "" && value != "" {
+				settings[key] = value
+			}
+		}
+	}
+	add("registry", y.Default)
+	for _, server := range slices.Sorted(maps.Keys(y.Registries)) {
+		add("", yarnRegistry{server, y.Registries[server].Token, y.Registries[server].Ident})
+	}
+	for _, scope := range slices.Sorted(maps.Keys(y.Scopes)) {
+		add("@"+scope+":registry", y.Scopes[scope])
+	}
+	return settings
+}
+
+// readNPM returns the user's own settings: Yarn's, pnpm's, the system's, the home's and the variables', weakest first.
+func (p *planner) readNPM() (npmSettings, error) {
+	var yarn yarnSettings
+	if err := readYAML(p, p.inHome(".yarnrc.yml"), &yarn); err != nil {
+		return nil, err
+	}
+	settings, variables := yarn.asNPM(), p.npmVariables()
+	for _, file := range []string{
+		cmp.Or(variables["globalconfig"], p.globalNPMRC()), p.inConfig("pnpm/rc"), p.inConfig("pnpm/auth.ini"), cmp.Or(variables["userconfig"], p.inHome(".npmrc")),
+	} {
+		if rest, ok := strings.CutPrefix(file, "~/"); ok {
+			file = p.inHome(rest)
+		}
+		content, err := p.read(file)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(settings, parseNPMRC(content))
+	}
+	maps.Copy(settings, variables)
+	return settings, nil
+}
+
+// globalNPMRC is beside the user's Node, or else the system's.
+func (p *planner) globalNPMRC() string {
+	if node := p.program("node"); node != "" && filepath.Dir(node) != "/usr/bin" {
+		return filepath.Join(node, "../../etc/npmrc")
+	}
+	return filepath.Join(p.etc, "npmrc")
+}
+
+// program returns the file behind one on the user's PATH, unless a unit can change that.
+func (p *planner) program(name string) string {
+	for _, dir := range filepath.SplitList(p.site.Getenv("PATH")) {
+		if path, trusted := p.site.Resolve(filepath.Join(dir, name)); trusted {
+			if _, err := exec.LookPath(path); err == nil {
+				return path
+			}
+		}
+	}
+	return ""
+}
+
+func (p *planner) npmVariables() npmSettings {
+	const prefix = "npm_config_"
+	// A caller's variables can only be asked for by name.
+	names := strings.Fields("NPM_CONFIG_REGISTRY NPM_CONFIG_USERCONFIG NPM_CONFIG_GLOBALCONFIG npm_config_registry npm_config_userconfig npm_config_globalconfig")
+	for _, variable := range os.Environ() {
+		name, _, _ := strings.Cut(variable, "=")
+		names = append(names, name)
+	}
+	// A package manager hands the project's settings to its scripts in such variables, in lower case.
+	inScript := p.site.Getenv("npm_execpath") != ""
+	settings := npmSettings{}
+	for _, name := range slices.Sorted(slices.Values(names)) {
+		value := p.site.Getenv(name)
+		if !strings.HasPrefix(strings.ToLower(name), prefix) || value == "" || inScript && strings.HasPrefix(name, prefix) {
+			continue
+		}
+		key := name[len(prefix):]
+		if !strings.HasPrefix(key, "//") && key != "" {
+			key = strings.ToLower(key[:1] + strings.ReplaceAll(key[1:], "_", "-"))
+		}
+		settings[key] = value
+	}
+	return settings
+}
+
+// expand replaces ${NAME}, ${NAME?} and ${NAME:-DEFAULT}. It also returns a variable that is needed, and not set.
+func (p *planner) expand(value string) (expanded, missing string) {
+	for {
+		before, rest, _ := strings.Cut(value, "${")
+		reference, after, closed := strings.Cut(rest, "}")
+		if !closed {
+			return expanded + value, missing
+		}
+		name, fallback, optional := splitReference(reference)
+		found := cmp.Or(p.site.Getenv(name), fallback)
+		if found == "" && !optional {
+			missing = name
+		}
+		expanded, value = expanded+before+found, after
+	}
+}
+
+func splitReference(reference string) (name, fallback string, optional bool) {
+	end := strings.IndexAny(reference, "?:-")
+	if end < 0 {
+		return reference, "", false
+	}
+	_, fallback, _ = strings.Cut(reference[end:], "-")
+	return reference[:end], fallback, true
+}
