@@ -58,7 +58,7 @@ func (s Signs) blocked(hosts ...string) bool {
 func (p *planner) passes(variables ...string) bool {
 	own := p.site.Policy
 	return slices.ContainsFunc(variables, func(name string) bool {
-		return own.Env[name] != "" || slices.ContainsFunc(own.Secrets, func(s policy.Secret) bool { return s.Name == name }) ||
+		return own.Env[name] != "" || slices.ContainsFunc(own.Secrets, func(s policy.Secret) bool { return s.Env == name }) ||
 			slices.ContainsFunc(own.Credentials, func(c policy.Credential) bool { return c.Env == name })
 	})
 }

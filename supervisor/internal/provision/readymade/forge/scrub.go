@@ -12,8 +12,6 @@ import (
 
 // scrubbed sends a request, and takes the tokens that the forge hands out unasked from the reply.
 func scrubbed(request *http.Request, send Send) (*http.Response, error) {
-	// A part of a reply could have a token without its name.
-	request.Header.Del("Range")
 	reply, err := send(request)
 	if err != nil || isFile(reply.Header.Get("Content-Type")) || request.Method == http.MethodHead {
 		return reply, err
