@@ -33,8 +33,11 @@ const (
 // hasLeaf says whether a field without a selection may be read.
 func (p place) hasLeaf(name string) bool {
 	switch p {
-	case inside, inSchema:
+	case inSchema:
 		return true
+	case inside:
+		// These addresses have a token in them.
+		return name != "tarballUrl" && name != "zipballUrl"
 	case atRepository:
 		// tempCloneToken is the one to keep out.
 		return listed(`id databaseId name nameWithOwner description homepageUrl openGraphImageUrl usesCustomOpenGraphImage url sshUrl mirrorUrl

@@ -132,6 +132,7 @@ func graphQLCases() map[string]string {
 	return map[string]string{
 		inRepository(`name parent{name owner{login}} pullRequests(first:1){nodes{title author{login} headRepository{name}}}`): "",
 		inRepository(`object(expression:"main:a"){...on Blob{text}}`):                                                         "",
+		inRepository(`object(expression:"main"){...on Commit{tarballUrl}}`):                                                   field,
 		inRepository(`tempCloneToken`):                                                       field,
 		inRepository(`name: tempCloneToken`):                                                 field,
 		inRepository(`deployKeys{nodes{key}}`):                                               field,

@@ -23,7 +23,7 @@ func TestTokensAreScrubbed(t *testing.T) {
 		if c.want == "" {
 			c.want = c.body
 		}
-		for _, wrap := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.DataErrReader} {
+		for _, wrap := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.HalfReader} {
 			reply, _ := scrubbed(request("GET /"), func(*http.Request) (*http.Response, error) {
 				return &http.Response{Header: http.Header{"Content-Type": {c.kind}}, Body: io.NopCloser(wrap(strings.NewReader(c.body)))}, nil
 			})
