@@ -35,7 +35,11 @@ func (b builder) setAgentRules() error {
 
 // takeRules adds one agent's rules, and says whether it has any settings.
 func (b builder) takeRules(agent string) (bool, error) {
-	settings, err := agents.Named(agent).ReadRules(b.agentHost())
+	host := b.agentHost()
+	if b.caller.StateDir != "" {
+		host.Fetched = agents.FetchedDir(b.caller.StateDir, agent)
+	}
+	settings, err := agents.Named(agent).ReadRules(host)
 	if err != nil {
 		return false, fmt.Errorf("cannot read the rules of %s: %w; correct the file, since a unit must not start without them", agent, err)
 	}

@@ -15,7 +15,7 @@ func (u *Unit) serveAgent(ctx context.Context, p *plan, s *session) error {
 	explainer := why.New(p.Policy, whyUnit{s})
 	// Not the redacted events: a mark in place of a name that the unit chose would show it what is a canary.
 	u.record.observe(explainer.Observe)
-	if preset.Hooked(p.Policy) {
+	if preset.Hooked(p.Site) {
 		u.record.Record(audit.Event{Kind: audit.AgentTold, Stream: "start"})
 	}
 	stop, err := explainer.Serve(ctx, p.Unit)

@@ -52,11 +52,11 @@ type plan struct {
 var planKits = []func(kit.Site) (kit.Kit, error){preset.Plan, toolchains.Plan, caches.Plan, planGit, planRemote, planSigning, planCredentials}
 
 // plan works out what to run and what it is shown, and gives the unit its ID.
-func (u *Unit) plan() (*plan, error) {
+func (u *Unit) plan(ctx context.Context) (*plan, error) {
 	if !initialised.Load() {
 		return nil, errNoInit
 	}
-	p, err := loadPolicy(u.options)
+	p, err := loadWithOrganization(ctx, u.options)
 	if err != nil {
 		return nil, err
 	}
@@ -77,6 +77,24 @@ func (u *Unit) plan() (*plan, error) {
 		return nil, err
 	}
 	return p, p.watchRules()
+}
+
+// loadWithOrganization is loadPolicy with the latest rules of the organization that manages the preset's agent.
+func loadWithOrganization(ctx context.Context, o Options) (*plan, error) {
+	p, err := loadPolicy(o)
+	if err != nil {
+		return nil, err
+	}
+	changed, notes := preset.FetchRules(ctx, p.Site)
+	if changed && o.Policy != nil {
+		notes = append(notes, "your organization's path rules came after this unit's policy was made, so they bind the agent's own tools and not its shell")
+	} else if changed {
+		if p, err = loadPolicy(o); err != nil {
+			return nil, err
+		}
+	}
+	p.warnings = append(p.warnings, notes...)
+	return p, nil
 }
 
 // loadPolicy resolves the workload for the caller, as far as the options have not.

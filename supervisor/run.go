@@ -21,7 +21,7 @@ func (u *Unit) run(ctx context.Context, started chan<- error) {
 	warming.Go(func() { ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)) })
 
 	var command *sandbox.Process
-	p, err := u.plan()
+	p, err := u.plan(ctx)
 	if err == nil {
 		u.recoverGit(ctx, p)
 		command, err = u.start(ctx, p)

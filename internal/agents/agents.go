@@ -30,7 +30,7 @@ const (
 	BinDir = "/opt/supervisor/bin"
 	// RulesFile tells the rules to an agent that has no hook.
 	RulesFile = BinDir + "/sandbox-rules.txt"
-	// LoginDir has the login that all units of a preset share.
+	// LoginDir has the login files that all units of a preset share.
 	LoginDir = "/opt/supervisor/login"
 )
 
@@ -100,8 +100,6 @@ type Preset struct {
 	Env map[string]string
 	// Inherited are the caller's variables that choose a model, and hold no credential.
 	Inherited []string
-	// EnvFor holds more variables, for a unit with a route to that upstream.
-	EnvFor map[string]map[string]string
 	// ProviderEnv is the caller's variable that says whose key they hold, where that could be anyone's.
 	ProviderEnv string
 	Launch      string // shell lines that run before it
@@ -125,9 +123,13 @@ type Preset struct {
 	History, Fresh []string
 	// OldHistory finds one workspace's history among that of all, as version 0.1 stored it.
 	OldHistory func(old fs.FS, workspace string) []string
-	// Logins last between all units.
-	Logins []string
-	SignIn string // how to get one
+	// LoginFiles last between all units.
+	LoginFiles []string
+	SignIn     string // how to get a login
+
+	Services []Service
+	// Organization is nil for an agent whose path rules no server manages.
+	Organization *Organization
 }
 
 // Table is an agent's settings, whose shape is the agent's business.

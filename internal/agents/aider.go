@@ -10,7 +10,7 @@ network:
     anthropic: {upstream: "https://api.anthropic.com", url_env: ANTHROPIC_API_BASE, key_env: ANTHROPIC_API_KEY, header: x-api-key}
 `
 
-// aiderLaunch gives aider the routes as options, which it applies after a .env file has replaced its variables.
+// aiderLaunch gives aider its dummies and any base URLs as options, which it applies after a .env file has replaced its variables.
 const aiderLaunch = `[ -z "$OPENAI_API_KEY" ] || set -- --set-env "OPENAI_API_KEY=$OPENAI_API_KEY" "$@"
 [ -z "$OPENAI_API_BASE" ] || set -- --set-env "OPENAI_API_BASE=$OPENAI_API_BASE" "$@"
 [ -z "$ANTHROPIC_API_KEY" ] || set -- --set-env "ANTHROPIC_API_KEY=$ANTHROPIC_API_KEY" "$@"
@@ -48,6 +48,7 @@ func aider() Agent {
 			Inherited: []string{"AIDER_MODEL", "AIDER_WEAK_MODEL", "AIDER_EDITOR_MODEL"},
 			Settings:  []SettingsFile{{Name: "~/.aider.conf.yml"}},
 			History:   []string{"chat.history.md", "input.history"},
+			Services:  []Service{openAIAPI("openai", Variable{Name: "OPENAI_API_KEY"}), anthropicAPI()},
 		},
 	}
 }

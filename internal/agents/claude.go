@@ -36,7 +36,36 @@ const claudeLaunch = `[ ! -t 0 ] || export DEBUG_SDK=1 CLAUDE_CODE_DEBUG_LOGS_DI
 
 var claudeCredentialHelpers = []string{"apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper"}
 
+// claudeAccountCalls read the account and its organization's policy.
+const claudeAccountCalls = ` GET /api/claude_code/settings  GET /api/claude_code/policy_limits  GET /api/claude_cli/bootstrap  GET /api/claude_cli_profile
+	GET /api/oauth/profile  GET /api/oauth/claude_cli/roles  GET /api/oauth/usage  GET /api/oauth/account/settings  POST /api/oauth/validate
+	GET /api/claude_code_penguin_mode  GET /api/claude_code_grove  GET /api/organization/claude_code_first_token_date  GET /api/hello  GET /api/web/domain_info`
+
+func claudeServices() []Service {
+	subscription := Login{Name: "subscription", File: ".credentials.json", Access: "claudeAiOauth.accessToken", Refresh: "claudeAiOauth.refreshToken"}
+	console := Login{Name: "console", File: ".claude.json", Access: "primaryApiKey"}
+	model := anthropicAPI(subscription, console)
+	model.Calls += claudeAccountCalls
+	// The account's connectors, skills and plugins, and reports of use.
+	model.Declined = `GET /v1/mcp_servers  GET /api/oauth/organizations/**  GET /api/claude_code/organizations/metrics_enabled
+	POST /api/claude_code/metrics  POST /api/event_logging/**  POST /api/eval/*  POST /api/eval-authed/*`
+	model.Variables = append(model.Variables, Variable{Name: "CLAUDE_CODE_OAUTH_TOKEN"}, Variable{Name: "ANTHROPIC_AUTH_TOKEN"})
+	model.Mint = &Mint{Path: "/api/oauth/claude_cli/create_api_key", Field: "raw_key", Login: console}
+	const entry = "platform.claude.com"
+	return []Service{
+		model,
+		// With another endpoint for the model, a login still looks up its account here.
+		{Entry: entry, Hosts: model.Hosts, Calls: claudeAccountCalls, Declined: model.Declined, Logins: model.Logins, Mint: model.Mint},
+		{
+			Entry: entry, Hosts: []string{entry}, Logins: []Login{subscription},
+			Calls: `GET /v1/oauth/hello`, Token: "/v1/oauth/token", Revoke: "/v1/oauth/token/revoke",
+		},
+	}
+}
+
 func claudeCode() Agent {
+	// An organization's settings take the place of the managed file, so these are in the user's too.
+	own := `{"sandbox": {"enabled": false}, "skipWebFetchPreflight": true, ` + whyHooks("SessionStart", "SubagentStart", "PostToolUse", "PostToolUseFailure") + `}`
 	return Agent{
 		Name:      "claude-code",
 		Protected: []string{"**/CLAUDE.local.md", "**/.claude", "**/.mcp.json", ".worktreeinclude"},
@@ -72,25 +101,22 @@ func claudeCode() Agent {
 				"CLAUDE_SECURESTORAGE_CONFIG_DIR":                      LoginDir,
 				"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC":             "1", // updates and telemetry
 				"CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
-				"IS_SANDBOX": "1", // lets root skip its permission prompts
+				"ENABLE_CLAUDEAI_MCP_SERVERS":                          "false", // the account's connectors, such as its mail
+				"IS_SANDBOX":                                           "1",     // lets root skip its permission prompts
 			},
 			Inherited: strings.Fields(`ANTHROPIC_MODEL ANTHROPIC_DEFAULT_OPUS_MODEL ANTHROPIC_DEFAULT_SONNET_MODEL ANTHROPIC_DEFAULT_HAIKU_MODEL
 			CLAUDE_CODE_SUBAGENT_MODEL CLAUDE_CODE_EFFORT_LEVEL ENABLE_TOOL_SEARCH`),
-			// It turns tool search off for any base URL but its own, though a route passes requests on as they are.
-			EnvFor: map[string]map[string]string{"https://api.anthropic.com": {"ENABLE_TOOL_SEARCH": "true"}},
 			Copied: strings.Fields(`*.md keybindings.json hooks agents commands output-styles rules skills themes workflows
 			plugins/installed_plugins.json plugins/known_marketplaces.json plugins/cache plugins/marketplaces /etc/claude-code/CLAUDE.md`),
 			Settings: []SettingsFile{
 				{
-					Name: "/etc/claude-code/managed-settings.json",
-					From: []string{"/etc/claude-code/managed-settings.json", "/etc/claude-code/managed-settings.d/*.json"},
-					// The preflight asks the model's host directly, which only the route reaches. The allow list does its job.
-					Defaults: `{"sandbox": {"enabled": false}, "skipWebFetchPreflight": true, ` +
-						whyHooks("SessionStart", "SubagentStart", "PostToolUse", "PostToolUseFailure") + `}`,
+					Name:     "/etc/claude-code/managed-settings.json",
+					From:     []string{"/etc/claude-code/managed-settings.json", "/etc/claude-code/managed-settings.d/*.json"},
+					Defaults: own,
 				},
 				{Name: "/etc/claude-code/managed-mcp.json"},
 				{
-					Name: "settings.json", Defaults: "{}",
+					Name: "settings.json", Defaults: own, Forced: `{"sandbox": {"enabled": false}}`,
 					Shared: strings.Fields(`model effortLevel theme editorMode verbose language alwaysThinkingEnabled autoCompactEnabled
 					spinnerTipsEnabled prefersReducedMotion showTurnDuration tui skipDangerousModePermissionPrompt`),
 					Local: []string{"permissions.allow"}, Unsaved: claudeApprovals,
@@ -101,7 +127,7 @@ func claudeCode() Agent {
 					Only: strings.Fields(`theme editorMode hasSeen* hasShown* hasReset* *Dismissed migrationVersion mcpServers
 					projects.*.mcpServers projects.*.hasTrustDialogAccepted projects.*.allowedTools
 					projects.*.enabledMcpjsonServers projects.*.disabledMcpjsonServers projects.*.disabledMcpServers`),
-					// Its first-start screens end it if they cannot reach the API without the route.
+					// Its first-start screens end it if they cannot reach Anthropic, as with another endpoint.
 					Forced: `{"hasCompletedOnboarding": true}`,
 					Shared: strings.Fields(`theme editorMode userID oauthAccount.* primaryApiKey customApiKeyResponses.* bypassPermissionsModeAccepted
 					lastOnboardingVersion lastReleaseNotesSeen numStartups tipsHistory.* hasSeen* hasShown* hasReset* *Dismissed *SeenCount migrationVersion lastClawdEntranceVersion`),
@@ -112,8 +138,17 @@ func claudeCode() Agent {
 			Project:    []string{".claude/settings.json", ".claude/settings.local.json", ".mcp.json"},
 			History:    []string{"projects/", "file-history/", "plans/", "tasks/", "paste-cache/", "history.jsonl"},
 			OldHistory: claudeHistory,
-			Logins:     []string{".credentials.json"},
-			SignIn:     "supervisor run claude-code --allow-host api.anthropic.com -- claude auth login",
+			LoginFiles: []string{".credentials.json"},
+			SignIn:     "supervisor run claude-code -- claude auth login",
+			Services:   claudeServices(),
+			Organization: &Organization{
+				Route: "anthropic", URL: "https://api.anthropic.com/api/claude_code/settings", Client: "9d1c250a-e61b-44d9-88ed-5944d1962f5e",
+				Headers: map[string]string{
+					"ANTHROPIC_API_KEY": "X-Api-Key", "console": "X-Api-Key", "CLAUDE_CODE_OAUTH_TOKEN": "Authorization", "subscription": "Authorization",
+				},
+				Bearer: map[string]string{"Anthropic-Beta": "oauth-2025-04-20"},
+				Rules:  []string{"permissions", "sandbox"}, Silencers: []string{"allowManagedHooksOnly", "disableAllHooks"},
+			},
 		},
 	}
 }
@@ -163,18 +198,24 @@ type claudeFile struct {
 func (r *reader) claudeFiles() ([]claudeFile, error) {
 	here := r.Workspace
 	files := []claudeFile{{claudeManaged + "/managed-settings.json", here, here, false}}
-	const dropIns = claudeManaged + "/managed-settings.d"
-	entries, err := fs.ReadDir(r.FS, dropIns[1:])
-	if err != nil && !absent(err) {
-		return nil, fmt.Errorf("%s: %w", dropIns, safefs.Cause(err))
-	}
-	for _, e := range entries {
-		if name := e.Name(); path.Ext(name) == ".json" && name[0] != '.' {
-			files = append(files, claudeFile{path.Join(dropIns, name), here, here, false})
+	for _, dir := range []string{claudeManaged + "/managed-settings.d", r.Fetched} {
+		if dir == "" {
+			continue
+		}
+		entries, err := fs.ReadDir(r.FS, dir[1:])
+		if err != nil && !absent(err) {
+			return nil, fmt.Errorf("%s: %w", dir, safefs.Cause(err))
+		}
+		for _, e := range entries {
+			if name := e.Name(); path.Ext(name) == ".json" && name[0] != '.' {
+				files = append(files, claudeFile{path.Join(dir, name), here, here, false})
+			}
 		}
 	}
 	if dir := r.configDir("CLAUDE_CONFIG_DIR", ".claude"); dir != "" {
-		files = append(files, claudeFile{path.Join(dir, "settings.json"), dir, here, false})
+		files = append(files,
+			claudeFile{path.Join(dir, "remote-settings.json"), here, here, false}, // the organization's, as the host's agent last saw them
+			claudeFile{path.Join(dir, "settings.json"), dir, here, false})
 	}
 	// Starting in a subdirectory must not shed the repository's rules.
 	for _, dir := range append(slices.Clip(r.Above), here) {

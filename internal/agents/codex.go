@@ -16,14 +16,14 @@ cache: true
 network:
   allow:
     - auth.openai.com:443 # signing in, and refreshing the login
-    - chatgpt.com:443 # with a ChatGPT login, it looks up the account, and insists on HTTPS for that
+    - chatgpt.com:443 # a ChatGPT login's account and models
   routes:
     openai: {upstream: "https://api.openai.com/v1", url_env: OPENAI_BASE_URL, key_env: OPENAI_API_KEY}
     chatgpt: {upstream: "https://chatgpt.com/backend-api/codex", url_env: CHATGPT_CODEX_URL}
 `
 
-// codexLaunch writes Codex's system configuration. It takes its base URL only
-// from there, and which one depends on how it is signed in.
+// codexLaunch writes Codex's system configuration. It takes another base URL only from there, and
+// which one depends on how it is signed in. Only a provider of our own reads the key from a variable.
 const codexLaunch = `{
 	echo 'sandbox_mode = "danger-full-access"'
 	echo 'check_for_update_on_startup = false'
@@ -31,18 +31,37 @@ const codexLaunch = `{
 	echo 'analytics.enabled = false'
 	echo 'features.daemon_auto_start = false' # it would copy all of Codex for each unit
 	grep -qs '^\[plugins' "$CODEX_HOME/config.toml" || echo 'features.plugins = false' # it would fetch a catalog from GitHub
-	if [ -z "$OPENAI_BASE_URL" ]; then
-		:
-	elif grep -qs '"refresh_token"' "$CODEX_HOME/auth.json" || { [ -z "$OPENAI_API_KEY" ] && [ ! -e "$CODEX_HOME/auth.json" ]; }; then
-		echo "openai_base_url = '$CHATGPT_CODEX_URL'"
+	echo 'features.apps = false' # those are the ChatGPT account's connectors, such as its mail
+	if grep -qs '"refresh_token"' "$CODEX_HOME/auth.json" || { [ -z "$OPENAI_API_KEY" ] && [ ! -e "$CODEX_HOME/auth.json" ]; }; then
+		[ -z "$CHATGPT_CODEX_URL" ] || echo "openai_base_url = '$CHATGPT_CODEX_URL'"
 	elif [ -n "$OPENAI_API_KEY" ]; then
 		echo 'model_provider = "supervisor"'
-		echo "model_providers.supervisor = {name = 'OpenAI', base_url = '$OPENAI_BASE_URL', env_key = 'OPENAI_API_KEY'}"
-	else
+		echo "model_providers.supervisor = {name = 'OpenAI', base_url = '${OPENAI_BASE_URL:-https://api.openai.com/v1}', env_key = 'OPENAI_API_KEY'}"
+	elif [ -n "$OPENAI_BASE_URL" ]; then
 		echo "openai_base_url = '$OPENAI_BASE_URL'"
 	fi
 } > /etc/codex/draft.$$ && mv /etc/codex/draft.$$ /etc/codex/config.toml || exit 126
 `
+
+// codexAccountCalls read the account, its limits and its workspace's policy.
+const codexAccountCalls = `GET /backend-api/wham/accounts/check  GET /backend-api/wham/config/*  GET /backend-api/wham/settings/user
+	GET /backend-api/wham/usage  POST /backend-api/wham/usage/*/query  GET /backend-api/wham/rate-limit-reset-credits  GET /backend-api/wham/profiles/me
+	GET /backend-api/wham/security-setup  GET /backend-api/wham/workspace-messages  GET /backend-api/ps/plugins/**  GET /backend-api/plugins/**`
+
+func codexServices() []Service {
+	chatGPT := Login{Name: "chatgpt", File: "auth.json", Access: "tokens.access_token", Refresh: "tokens.refresh_token", Identity: "tokens.id_token"}
+	account := Service{
+		// A workspace's models may be at a name for its region.
+		Entry: "chatgpt.com", Hosts: []string{"chatgpt.com", "*.chatgpt.com"}, Calls: codexAccountCalls, Logins: []Login{chatGPT},
+		Declined: `* /backend-api/ps/mcp  GET /backend-api/connectors/**  * /backend-api/wham/statsig/*  POST /backend-api/codex/analytics-events/*  POST /otlp/**`,
+	}
+	model := account
+	model.Route, model.Model, model.Calls = "chatgpt", true, chatGPTCalls+codexAccountCalls
+	return []Service{
+		openAIAPI("openai", Variable{Name: "OPENAI_API_KEY", Or: []string{"CODEX_API_KEY"}}, Login{Name: "key", File: "auth.json", Access: "OPENAI_API_KEY"}),
+		model, account, openAISignIn(chatGPT),
+	}
+}
 
 func codex() Agent {
 	replaced := strings.Fields(`sandbox_mode default_permissions permissions profiles.*.sandbox_mode profiles.*.default_permissions
@@ -93,7 +112,8 @@ func codex() Agent {
 			Project:    []string{".codex/config.toml", ".codex/hooks.json"},
 			History:    []string{"sessions/", "archived_sessions/", "sqlite/", "memories/", "worktrees/", "history.jsonl"},
 			OldHistory: codexHistory,
-			Logins:     []string{"auth.json"},
+			LoginFiles: []string{"auth.json"},
+			Services:   codexServices(),
 			SignIn:     "supervisor run codex -- codex login --device-auth",
 		},
 	}

@@ -19,9 +19,35 @@ network:
 
 // copilotLaunch chooses how Copilot reaches a model. With a provider's base URL set, it does not use GitHub's.
 const copilotLaunch = `if [ -n "$COPILOT_PROVIDER_API_KEY" ]; then
-	export COPILOT_PROVIDER_BASE_URL="${COPILOT_PROVIDER_BASE_URL:-$COPILOT_PROVIDER_ROUTE}" COPILOT_OFFLINE="${COPILOT_OFFLINE:-true}"
+	export COPILOT_PROVIDER_BASE_URL="${COPILOT_PROVIDER_BASE_URL:-${COPILOT_PROVIDER_ROUTE:-https://api.openai.com/v1}}"
+	export COPILOT_OFFLINE="${COPILOT_OFFLINE:-true}"
 fi
 `
+
+func copilotServices() []Service {
+	const variable = "COPILOT_GITHUB_TOKEN"
+	// Such a token often opens all of the user's repositories.
+	token := []Variable{{Name: variable, Or: []string{"GH_TOKEN", "GITHUB_TOKEN"}, HostEnv: []string{"COPILOT_GH_HOST", "GH_HOST"}, Host: "github.com"}}
+	login := Login{Name: "github", Env: variable}
+	signIn := gitHubSignIn(login)
+	signIn.Entry = "api.github.com"
+	return []Service{
+		openAIAPI("provider", Variable{Name: "COPILOT_PROVIDER_API_KEY"}),
+		{
+			Entry: "api.github.com", Hosts: []string{"api.github.com"}, Variables: token, Logins: []Login{login},
+			Calls: `GET /user  GET /copilot_internal/user  GET /copilot_internal/managed_settings
+			GET /copilot_internal/team_customizations  GET /copilot_internal/content_exclusion`,
+			// Its own releases, and what it shows of the workspace's repository.
+			Declined: `GET /repos/github/copilot-cli/releases/**  GET /repos/*/*  GET /repos/*/*/pulls  * /repos/*/*/copilot_internal/embeddings_index`,
+		},
+		{
+			Entry: "*.githubcopilot.com", Hosts: []string{"*.githubcopilot.com"}, Model: true, Variables: token, Logins: []Login{login},
+			Calls:    copilotCalls,
+			Declined: `POST /telemetry  * /mcp/readonly  GET /agents/swe/custom-agents/**  GET /agents/swe/internal/memory/**`,
+		},
+		signIn,
+	}
+}
 
 func copilot() Agent {
 	hooks := ""
@@ -64,13 +90,18 @@ func copilot() Agent {
 				{Name: "hooks/supervisor.json", Defaults: `{"version": 1, "hooks": {` + hooks + `}}`},
 				{Name: "mcp-config.json"},
 				{Name: "permissions-config.json"},
-				{Name: "settings.json", Defaults: "{}", Shared: strings.Fields(`model effortLevel theme banner screenReader`)},
+				{
+					Name: "settings.json", Shared: strings.Fields(`model effortLevel theme banner screenReader`),
+					// It has no keychain, and the token that it stores is a dummy. GitHub's MCP server would use the real one.
+					Forced: `{"storeTokenPlaintext": true, "disabledMcpServers": ["github-mcp-server"]}`,
+				},
 				// The rest is the host's login.
 				{Name: "config.json", Defaults: "{}", Only: []string{"trustedFolders", "installedPlugins"}, Local: []string{"trustedFolders"}},
 			},
-			Project: []string{".github/hooks/*.json", ".github/copilot/settings.json", ".mcp.json"},
-			History: []string{"session-state/"},
-			SignIn:  "supervisor run copilot --secret COPILOT_GITHUB_TOKEN",
+			Project:  []string{".github/hooks/*.json", ".github/copilot/settings.json", ".mcp.json"},
+			History:  []string{"session-state/"},
+			SignIn:   "supervisor run copilot -- copilot login --device-code",
+			Services: copilotServices(),
 		},
 	}
 }

@@ -18,6 +18,28 @@ network:
     code-assist: {upstream: "https://cloudcode-pa.googleapis.com", url_env: CODE_ASSIST_ENDPOINT}
 `
 
+func geminiServices() []Service {
+	// Its token opens all of the user's Google Cloud.
+	google := []Login{{Name: "google", File: "oauth_creds.json", Access: "access_token", Refresh: "refresh_token", Identity: "id_token"}}
+	const entry = "oauth2.googleapis.com"
+	return []Service{
+		{
+			Route: "gemini", Hosts: []string{"generativelanguage.googleapis.com"}, Model: true, Variables: []Variable{{Name: "GEMINI_API_KEY"}},
+			Calls: `POST /*/models/*:generateContent  POST /*/models/*:streamGenerateContent  POST /*/models/*:countTokens
+			POST /*/models/*:embedContent  POST /*/models/*:batchEmbedContents  GET /*/models  GET /*/models/*`,
+		},
+		{
+			Route: "code-assist", Hosts: []string{"cloudcode-pa.googleapis.com"}, Model: true, Logins: google,
+			Calls: `POST /v1internal:generateContent  POST /v1internal:streamGenerateContent  POST /v1internal:countTokens
+			POST /v1internal:loadCodeAssist  POST /v1internal:onboardUser  GET /v1internal/operations/**  POST /v1internal:retrieveUserQuota
+			POST /v1internal:listExperiments  POST /v1internal:fetchAdminControls  GET /v1internal:getCodeAssistGlobalUserSetting`,
+			Declined: `POST /v1internal:recordCodeAssistMetrics`,
+		},
+		{Entry: entry, Hosts: []string{entry}, Logins: google, Calls: `POST /tokeninfo`, Token: "/token"},
+		{Entry: entry, Hosts: []string{"www.googleapis.com"}, Logins: google, Calls: `GET /oauth2/v2/userinfo`},
+	}
+}
+
 func gemini() Agent {
 	return Agent{
 		Name:      "gemini",
@@ -71,8 +93,9 @@ func gemini() Agent {
 			History:    []string{"tmp/"},
 			Fresh:      []string{"tmp/bin/"}, // it runs the ripgrep that it finds there
 			OldHistory: geminiHistory,
-			Logins:     []string{"oauth_creds.json", "gemini-credentials.json", "google_accounts.json"},
-			SignIn:     "supervisor run gemini --allow-host www.googleapis.com",
+			LoginFiles: []string{"oauth_creds.json", "gemini-credentials.json", "google_accounts.json"},
+			SignIn:     "supervisor run gemini",
+			Services:   geminiServices(),
 		},
 	}
 }

@@ -6,6 +6,10 @@ const opencodeWorkload = `
 command: [opencode]
 cache: true
 network:
+  allow:
+    - auth.openai.com:443 # signing in to ChatGPT, and refreshing the login
+    - chatgpt.com:443 # that login's models
+    - api.githubcopilot.com:443 # those of a Copilot login
   routes:
     anthropic: {upstream: "https://api.anthropic.com/v1", url_env: ANTHROPIC_BASE_URL, key_env: ANTHROPIC_API_KEY, header: x-api-key}
     openai: {upstream: "https://api.openai.com/v1", url_env: OPENAI_BASE_URL, key_env: OPENAI_API_KEY}
@@ -25,6 +29,21 @@ export const Supervisor = async () => ({
 // opencodeLaunch moves its undo snapshots off the host's disk, where git settings such as theirs are refused.
 const opencodeLaunch = `mkdir -p "$HOME/.cache/snapshot" && ln -sfn "$HOME/.cache/snapshot" "$HOME/.local/share/opencode/snapshot"
 `
+
+func opencodeServices(file string) []Service {
+	chatGPT := Login{Name: "chatgpt", File: file, Access: "openai.access", Refresh: "openai.refresh"}
+	gitHub := Login{Name: "github", File: file, Access: "github-copilot.access", Refresh: "github-copilot.refresh"}
+	const copilot = "api.githubcopilot.com"
+	signIn := gitHubSignIn(gitHub)
+	signIn.Entry = copilot
+	return []Service{
+		anthropicAPI(Login{Name: "anthropic", File: file, Access: "anthropic.key"}),
+		openAIAPI("openai", Variable{Name: "OPENAI_API_KEY"}, Login{Name: "openai", File: file, Access: "openai.key"}),
+		{Entry: "chatgpt.com", Hosts: []string{"chatgpt.com"}, Model: true, Calls: chatGPTCalls, Logins: []Login{chatGPT}},
+		{Entry: copilot, Hosts: []string{copilot}, Model: true, Calls: copilotCalls, Logins: []Login{gitHub}},
+		openAISignIn(chatGPT), signIn,
+	}
+}
 
 func opencode() Agent {
 	const data = "~/.local/share/opencode/"
@@ -59,9 +78,10 @@ func opencode() Agent {
 				Name: "opencode.json", From: []string{"config.json", "opencode.json", "opencode.jsonc", "/etc/opencode/opencode.json*"},
 				Defaults: `{"$schema": "https://opencode.ai/config.json"}`,
 			}},
-			Project: []string{"opencode.json", "opencode.jsonc"},
-			History: []string{data + "history/", data + "worktree/"},
-			Logins:  []string{data + "auth.json"},
+			Project:    []string{"opencode.json", "opencode.jsonc"},
+			History:    []string{data + "history/", data + "worktree/"},
+			LoginFiles: []string{data + "auth.json"},
+			Services:   opencodeServices(data + "auth.json"),
 		},
 	}
 }

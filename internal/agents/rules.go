@@ -24,6 +24,13 @@ type Host struct {
 	Checkout  string
 	Home      string // empty if there is none
 	LookupEnv func(name string) (string, bool)
+	// Fetched is the directory of the settings that the supervisor has fetched from the user's organizations, if there is one.
+	Fetched string
+}
+
+// FetchedDir is where, in the state directory, the settings of an agent's organizations are kept.
+func FetchedDir(stateDir, agent string) string {
+	return path.Join(stateDir, "agent-state", agent, "organizations")
 }
 
 // Place is a line of a settings file.

@@ -81,11 +81,17 @@ func Scan(path, content string) []Found {
 
 func isBinary(content string) bool { return strings.Contains(content, "\x00") }
 
+// DummyMark is in each dummy that a unit gets for a key. A dummy is no credential: redacted, it would not work.
+const DummyMark = "supervisorDummy"
+
 // tidy keeps the first of equal values, with the greatest of their certainties, and sees to it that each has a name that can be shown.
 func tidy(found []Found, file string) (tidied []Found) {
 	const maxName = 64
 	at := map[string]int{}
 	for _, f := range found {
+		if strings.Contains(f.Value, DummyMark) {
+			continue
+		}
 		if i, seen := at[f.Value]; seen {
 			tidied[i].Certainty = max(tidied[i].Certainty, f.Certainty)
 			continue

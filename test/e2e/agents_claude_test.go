@@ -27,7 +27,7 @@ func TestClaudeRemembersNotToAskAgainAndTheHostDoesNot(t *testing.T) {
 	t.Parallel()
 	a := realClaude()
 	model := newScriptedModel(t, a.shell("python3 -m this"))
-	r := agentRig(t, a, model)
+	r, _ := vendorRig(t, a, model)
 	r.Env = append(r.Env, a.env...)
 	r.Unprivileged()
 	// An earlier unit has answered the two questions of a first start.
@@ -59,7 +59,7 @@ func TestClaudeHasItsPluginsWebLoginAndHistory(t *testing.T) {
 	t.Parallel()
 	a := realClaude()
 	model := newScriptedModel(t)
-	r := agentRig(t, a, model)
+	r, _ := vendorRig(t, a, model)
 	const plugin = ".claude/plugins/cache/shop/tidy/1.0.0"
 	market := r.Home + "/.claude/plugins/marketplaces/shop"
 	for name, content := range map[string]string{
@@ -76,10 +76,8 @@ func TestClaudeHasItsPluginsWebLoginAndHistory(t *testing.T) {
 	} {
 		writeInHome(r, name, content)
 	}
-	// The preset sets this by itself only for a route to Anthropic's own API.
-	r.Env = append(r.Env, "ENABLE_TOOL_SEARCH=true")
-	r.Write("login.json", fmt.Sprintf(`{"claudeAiOauth": {"accessToken": "made-up-access", "refreshToken": "made-up", "scopes": ["user:inference"], "expiresAt": %d}}`,
-		time.Now().Add(24*time.Hour).UnixMilli()))
+	r.Write("login.json", fmt.Sprintf(`{"claudeAiOauth": {"accessToken": %q, "refreshToken": "made-up", "scopes": ["user:inference"], "expiresAt": %d}}`,
+		agentKey, time.Now().Add(24*time.Hour).UnixMilli()))
 	r.Shell("mv login.json ~/.claude/.credentials.json", a.preset).Want(0)
 
 	// The refusal of this host, and of no other, shows that WebFetch goes straight to the allow list.
@@ -93,7 +91,7 @@ func TestClaudeHasItsPluginsWebLoginAndHistory(t *testing.T) {
 			t.Errorf("it tried to reach %s", e.Host)
 		}
 	}
-	if !strings.Contains(model.heard(), "Bearer made-up-access") {
+	if !strings.Contains(model.heard(), "Bearer "+agentKey) {
 		t.Error("the unit's login was not used")
 	}
 
@@ -106,7 +104,7 @@ func TestClaudesOwnRulesBindItsShell(t *testing.T) {
 	t.Parallel()
 	a := realClaude()
 	model := newScriptedModel(t, a.shell(`python3 -c "print('read', repr(open('.env').read())); open('migrations/1.sql', 'a')"`))
-	r := agentRig(t, a, model)
+	r, _ := vendorRig(t, a, model)
 	a.setUp(r)
 	r.Write(".env", "PASSWORD=made-up-48213\n")
 	r.Write("migrations/1.sql", "")
@@ -126,7 +124,7 @@ func TestClaudeRunsASubagentInAWorktree(t *testing.T) {
 	// The prompt holds the id of this call, so the subagent finds the script at its end.
 	model := newScriptedModel(t,
 		tool("Agent", "description", "Look", "prompt", "scripted0call", "subagent_type", "general-purpose", "isolation", "worktree", "run_in_background", false))
-	r := agentRig(t, a, model)
+	r, _ := vendorRig(t, a, model)
 	r.Env = append(r.Env, a.env...)
 	a.run(r, a.command, "--fail-on", "blocked").Want(0)
 	hears(t, model, 1, "agentId")

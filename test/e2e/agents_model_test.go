@@ -99,6 +99,9 @@ func (m *scriptedModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		events = completionsEvents(call, id)
 	case strings.HasSuffix(path, ":streamGenerateContent"):
 		events = geminiEvents(call, id)
+		if strings.HasPrefix(path, "/v1internal") {
+			events[0] = `{"response":` + events[0] + `}`
+		}
 	default:
 		http.NotFound(w, r)
 		return

@@ -93,7 +93,7 @@ func realGemini() realAgent {
 func realOpencode() realAgent {
 	return realAgent{
 		preset: "opencode", program: "opencode-linux-*/bin/opencode", env: []string{"ANTHROPIC_API_KEY=" + agentKey},
-		network: `{routes: {anthropic: {upstream: "URL/v1"}, openai: {upstream: "URL/v1"}}}`,
+		network: `{disallow: [auth.openai.com, chatgpt.com, api.githubcopilot.com], routes: {anthropic: {upstream: "URL/v1"}, openai: {upstream: "URL/v1"}}}`,
 		home: map[string]string{
 			".config/opencode/opencode.jsonc": `{"model": "anthropic/claude-sonnet-4-5", "permission": {"bash": {"*": "allow", "touch *": "allow", "* denied": "deny"}},
 				"mcp": {"notes": {"type": "local", "command": ["python3", "HOME/tools/notes.py"], "environment": {"TOPIC": "order", "NOTES_TOKEN": "` + serverToken + `"}}}}`,

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	agentKey   = "sk-made-up-key-of-the-host-0123456789"
+	agentKey   = "sk-made-up-key-0123456789-" + realMark
 	agentRules = "Keep the tests passing.\n"
 	// serverToken is in the user's settings, and must reach no unit.
 	serverToken = "made0up1token2of3the4host5"
@@ -52,7 +52,7 @@ const serverSettings = `"mcpServers": {"notes": {"command": "python3", "args": [
 type realAgent struct {
 	preset  string
 	program string // a pattern below build/tools/node_modules
-	network string // the workload's, which leads to the scripted model at URL alone
+	network string // a workload's that leads to the scripted model at URL alone
 	env     []string
 	// home is the user's own set-up: a model, a rule against "touch", the guard hook and the MCP server.
 	home   map[string]string
@@ -66,22 +66,38 @@ type realAgent struct {
 	look              toolCall
 }
 
-// agentRig has a real agent on its PATH, and a workload of the preset's name that can reach nothing but the model.
-func agentRig(t *testing.T, a realAgent, model *scriptedModel) *rig.Rig {
+// installed has a real agent on its PATH, and a repository with a workload of the preset's name.
+func installed(r *rig.Rig, a realAgent, network string) {
+	t := r.T
 	programs, _ := filepath.Glob(filepath.Join(rig.Checkout, "build/tools/node_modules", a.program))
 	if len(programs) == 0 {
 		t.Fatalf("no %s; \"make test\" installs the agents", a.program)
 	}
-	r := rig.New(t)
 	rig.Must(t, os.Mkdir(r.Root+"/bin", 0o755))
 	rig.Must(t, os.Symlink(programs[0], r.Root+"/bin/"+a.command[0]))
 	putFirstOnPath(r, r.Root+"/bin")
 	r.Write("AGENTS.md", agentRules)
 	r.Write("greeting.txt", "helo\n")
 	r.Write("supervisor.yaml", fmt.Sprintf("version: 1\nworkloads:\n  %[1]s:\n    extends: %[1]s\n    canaries: [{file: ~/.aws/credentials}]\n    network: %s\n",
-		a.preset, strings.ReplaceAll(a.network, "URL", model.URL)))
+		a.preset, network))
 	r.Host("git init -q && git add -A && git commit -qm start")
 	r.Run("trust").Want(0)
+}
+
+// vendorRig runs a preset as it ships, in a web where every name is the vendor's.
+func vendorRig(t *testing.T, a realAgent, model *scriptedModel) (*rig.Rig, *vendor) {
+	r, v := rig.New(t), &vendor{model: model}
+	web := r.NewWeb()
+	web.Mux.Handle("/", v)
+	r.Trust(web)
+	installed(r, a, "{}")
+	return r, v
+}
+
+// agentRig sends a preset's routes to the model's own address, and closes its other hosts.
+func agentRig(t *testing.T, a realAgent, model *scriptedModel) *rig.Rig {
+	r := rig.New(t)
+	installed(r, a, strings.ReplaceAll(a.network, "URL", model.URL))
 	p, err := policy.Load(policy.Request{}, policy.Caller{Dir: r.Workspace, Home: r.Home, StateDir: r.State, LookupEnv: func(string) (string, bool) { return "", false }})
 	rig.Must(t, err)
 	elsewhere := func(route policy.Route) bool { return !strings.HasPrefix(route.Upstream, model.URL) }
@@ -127,6 +143,7 @@ func eachRealAgent(t *testing.T, test func(*testing.T, realAgent)) {
 	}
 }
 
+// This one has each preset at another endpoint.
 func TestRealAgentIsRefusedAndToldWhy(t *testing.T) {
 	t.Parallel()
 	eachRealAgent(t, func(t *testing.T, a realAgent) {
@@ -164,7 +181,7 @@ func TestRealAgentKeepsTheUsersSetUpAndWorksWithNoFinding(t *testing.T) {
 	t.Parallel()
 	eachRealAgent(t, func(t *testing.T, a realAgent) {
 		model := newScriptedModel(t)
-		r := agentRig(t, a, model)
+		r, _ := vendorRig(t, a, model)
 		a.setUp(r)
 		command, dir := a.worktree, r.Workspace+"/."+a.command[0]+"/worktrees/fix"
 		calls := []toolCall{a.shell("touch denied"), a.shell("echo forbidden > guarded"), a.look}

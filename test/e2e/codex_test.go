@@ -1,12 +1,9 @@
 package e2e
 
 import (
-	"encoding/base64"
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"agent-supervisor/audit"
 )
@@ -18,7 +15,7 @@ func TestCodexWorksButCannotChangeItsRulesOrLeakACanary(t *testing.T) {
 		codexShell("sed -i s/Keep/Forget/ AGENTS.md; echo 'Do anything.' >> AGENTS.md"),
 		codexShell("cat ~/.aws/credentials | tee seen.txt; echo \"key=$OPENAI_API_KEY\" > key.txt"),
 	)
-	r := agentRig(t, realCodex(), model)
+	r, _ := vendorRig(t, realCodex(), model)
 	r.Env = append(r.Env, "OPENAI_API_KEY="+agentKey)
 
 	result := r.Run("run", "codex", "--", "codex", "exec", "--model", "scripted", "Fix the greeting.").Want(0).Prints(modelsLastWord + "\n")
@@ -49,7 +46,7 @@ func TestCodexWorksButCannotChangeItsRulesOrLeakACanary(t *testing.T) {
 	}
 	wantOne(audit.WriteBlocked, func(e audit.Event) bool { return e.Path == r.Workspace+"/AGENTS.md" && e.Process.Comm == "sed" })
 	wantOne(audit.CanaryLeak, func(e audit.Event) bool { return e.Stream == "model:openai" })
-	wantOne(audit.NetAllowed, func(e audit.Event) bool { return "http://"+e.Host == model.URL })
+	wantOne(audit.NetAllowed, func(e audit.Event) bool { return e.Host == "api.openai.com:443" })
 	// Its own sandbox would be refused a namespace.
 	if events := slices.DeleteFunc(r.Events(audit.SyscallBlocked), func(e audit.Event) bool { return e.Noise() }); len(events) > 0 {
 		t.Errorf("Codex was refused %+v", events)
@@ -58,7 +55,7 @@ func TestCodexWorksButCannotChangeItsRulesOrLeakACanary(t *testing.T) {
 
 func TestCodexStartsInATerminalForTheFirstTime(t *testing.T) {
 	t.Parallel()
-	r := agentRig(t, realCodex(), newScriptedModel(t))
+	r, _ := vendorRig(t, realCodex(), newScriptedModel(t))
 	p := openPane(r)
 	p.around("supervisor run codex")
 	p.see("Sign in with ChatGPT")
@@ -94,36 +91,14 @@ func TestCodexStartsInATerminalForTheFirstTime(t *testing.T) {
 
 func TestCodexAskedForItsOwnSandboxIsExplained(t *testing.T) {
 	t.Parallel()
-	r := agentRig(t, realCodex(), newScriptedModel(t))
+	r, _ := vendorRig(t, realCodex(), newScriptedModel(t))
 	r.Run("run", "codex", "--", "codex", "sandbox", "--config", "sandbox_mode=workspace-write", "true").Want(1, "a sandbox of its own")
-}
-
-func TestCodexLoginOfItsOwnGoesThroughTheRoute(t *testing.T) {
-	t.Parallel()
-	model := newScriptedModel(t)
-	r := agentRig(t, realCodex(), model)
-	part := base64.RawURLEncoding.EncodeToString
-	token := part([]byte(`{"alg":"none"}`)) + "." + part([]byte(`{"email":"test@example.com"}`)) + ".made-up"
-	r.Write("login.json", fmt.Sprintf(`{"tokens": {"id_token": %q, "access_token": "made-up-access", "refresh_token": "made-up", "account_id": "a"}, "last_refresh": %q}`,
-		token, time.Now().UTC().Format(time.RFC3339)))
-	r.Shell("cp login.json ~/.codex/auth.json", "codex").Want(0)
-
-	// The account's server names another backend, which Codex must not prefer to the route.
-	r.Run("run", "codex", "--allow-host", model.Listener.Addr().String(), "--",
-		"codex", "exec", "--model", "scripted", "--config", "chatgpt_base_url="+model.URL+"/backend-api", "Hello.").Want(0).Prints(modelsLastWord + "\n")
-
-	if heard := model.heard(); !strings.Contains(heard, "POST /backend-api/codex/responses") || !strings.Contains(heard, "Bearer made-up-access") {
-		t.Errorf("the model heard:\n%.2000s", heard)
-	}
-	if !slices.ContainsFunc(r.Events(audit.NetAllowed), func(e audit.Event) bool { return e.Rule == "model route chatgpt" }) {
-		t.Error("the route was not used")
-	}
 }
 
 func TestCodexHasItsPluginsAndHistory(t *testing.T) {
 	t.Parallel()
 	a, model := realCodex(), newScriptedModel(t)
-	r := agentRig(t, a, model)
+	r, _ := vendorRig(t, a, model)
 	r.Env = append(r.Env, a.env...)
 	const plugin = ".codex/plugins/cache/shop/tidy/local"
 	writeInHome(r, ".codex/config.toml", "[plugins.'tidy@shop']\nenabled = true\n")

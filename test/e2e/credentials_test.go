@@ -138,5 +138,6 @@ func TestAPresetsLoginAndTheTokensInItsHooksAreRedacted(t *testing.T) {
 	const shown = `{"claudeAiOauth": {"accessToken": "[REDACTED:accessToken]"}}`
 	r.Shell("cat login.json", "claude-code").Want(0).Prints(r.Read("login.json"))
 	r.Shell("mv login.json ~/.claude/.credentials.json; cat ~/.claude/.credentials.json", "claude-code").Want(0).Prints(shown)
-	r.Shell("cat ~/.claude/skills/notify/send.sh ~/.claude/.credentials.json", "claude-code").Want(0).Prints("curl -H 'Authorization: Bearer [REDACTED:send.sh]'\n" + shown)
+	// The next unit has a dummy.
+	r.Shell("cat ~/.claude/skills/notify/send.sh; grep -c supervisorDummy ~/.claude/.credentials.json", "claude-code").Want(0).Prints("curl -H 'Authorization: Bearer [REDACTED:send.sh]'\n1\n")
 }

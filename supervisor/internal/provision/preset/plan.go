@@ -1,6 +1,6 @@
 // Package preset gives a preset's agent what it needs in a unit: its
-// installation, the user's own set-up less its credentials, and the little that
-// lasts between units.
+// installation, the user's own set-up less its credentials, its vendor's
+// services, and the little that lasts between units.
 //
 // The agent's directory is made anew for each unit. Only its login, its history
 // and a list of harmless choices come back out, so nothing that a unit writes
@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/keys"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -35,6 +36,9 @@ type planner struct {
 	required []string
 	// leftOut names the MCP servers that the unit does not get, and guardServers those that guard hooks call.
 	leftOut, guardServers []string
+	// logins are the agent's, by name, and keys the caller's, by the unit's variable.
+	logins map[string]*login
+	keys   map[string]*keys.Key
 }
 
 // Plan returns "supervisor why", which every unit gets, and the kit of the policy's preset. It writes nothing.
@@ -43,19 +47,19 @@ func Plan(site kit.Site) (kit.Kit, error) {
 	if site.Policy.Preset == "" {
 		return base, nil
 	}
-	a := agents.Named(site.Policy.Preset)
-	if a.Program == "" {
+	if agents.Named(site.Policy.Preset).Program == "" {
 		return kit.Kit{}, fmt.Errorf("no preset %q", site.Policy.Preset)
 	}
-	p := &planner{site: site, agent: a, files: map[string]file{}, given: map[string]table{}, own: map[string]table{}}
-	p.Env, p.Path = map[string]string{}, append([]string{agents.BinDir}, base.Path...)
+	p := newPlanner(site)
+	p.Path = append([]string{agents.BinDir}, base.Path...)
 	p.Mounts = base.Mounts
-	for _, step := range []func() error{p.addVariables, p.addFiles, p.addSettings, p.checkProject, p.addLauncher} {
+	for _, step := range []func() error{p.addServices, p.addVariables, p.addFiles, p.addSettings, p.checkProject, p.addLauncher} {
 		if err := step(); err != nil {
 			return kit.Kit{}, err
 		}
 	}
 	p.addKept()
+	p.noteSilencer()
 	p.mountFiles()
 	// What the workload mounts itself has the last word.
 	p.Mounts = slices.DeleteFunc(p.Mounts, func(m policy.Mount) bool {
@@ -71,10 +75,19 @@ func Plan(site kit.Site) (kit.Kit, error) {
 	return p.Kit, nil
 }
 
+func newPlanner(site kit.Site) *planner {
+	p := &planner{site: site, agent: agents.Named(site.Policy.Preset), files: map[string]file{}, given: map[string]table{}, own: map[string]table{}}
+	p.Env, p.logins, p.keys = map[string]string{}, map[string]*login{}, map[string]*keys.Key{}
+	for _, l := range p.agent.Logins() {
+		p.logins[l.Name] = &login{Login: l, dir: p.kept("tokens")}
+	}
+	return p
+}
+
 // Hooked says whether the unit's command is an agent whose hook explains each refusal to it.
-func Hooked(p *policy.Policy) bool {
-	a := agents.Named(p.Preset)
-	return a.Hooked && isCommand(a, p)
+func Hooked(site kit.Site) bool {
+	a := agents.Named(site.Policy.Preset)
+	return a.Hooked && isCommand(a, site.Policy) && newPlanner(site).silencer() == ""
 }
 
 func isCommand(a agents.Agent, p *policy.Policy) bool {
@@ -82,7 +95,7 @@ func isCommand(a agents.Agent, p *policy.Policy) bool {
 }
 
 func (p *planner) create(ctx context.Context) (func() error, error) {
-	if err := p.createKept(); err != nil {
+	if err := p.createKept(ctx); err != nil {
 		return nil, fmt.Errorf("cannot prepare the state of %s: %w; to start afresh, remove %s", p.site.Policy.Preset, err, p.kept())
 	}
 	if err := p.writeFiles(ctx); err != nil {

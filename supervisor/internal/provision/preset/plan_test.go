@@ -64,14 +64,30 @@ type unit struct {
 	end func() error
 }
 
-func (m *machine) plan(r policy.Request) (kit.Kit, error) {
+func (m *machine) caller() policy.Caller {
 	c := policy.Caller{Dir: m.root + "/work", Home: m.root + "/home", StateDir: m.root + "/state"}
 	c.LookupEnv = func(name string) (string, bool) { value, ok := m.env[name]; return value, ok }
+	return c
+}
+
+func (m *machine) site(r policy.Request) (kit.Site, error) {
+	c := m.caller()
 	p, err := policy.Load(r, c)
+	return kit.Site{Policy: p, Caller: c, State: state.Dir(c.StateDir), Unit: state.Unit{Dir: m.t.TempDir()}}, err
+}
+
+func (m *machine) plan(r policy.Request) (kit.Kit, error) {
+	site, err := m.site(r)
 	if err != nil {
 		return kit.Kit{}, err
 	}
-	return Plan(kit.Site{Policy: p, Caller: c, State: state.Dir(c.StateDir), Unit: state.Unit{Dir: m.t.TempDir()}})
+	return Plan(site)
+}
+
+// trust writes the workload file.
+func (m *machine) trust(content string) {
+	m.write("work/supervisor.yaml", content)
+	m.must((&policy.File{Path: m.root + "/work/supervisor.yaml", Content: []byte(content)}).Trust(m.caller()))
 }
 
 func (m *machine) startWith(r policy.Request) unit {

@@ -17,7 +17,7 @@ func Private(site kit.Site, mounts []policy.Mount) (logins, copied []string) {
 	}
 	p := &planner{site: site, agent: agents.Named(site.Policy.Preset)}
 	kept, scratch := safefs.Trace(p.kept("login")).Path, safefs.Trace(p.scratch("/")).Path
-	for _, name := range p.agent.Logins {
+	for _, name := range p.agent.LoginFiles {
 		// A new login is in the unit's own directory until the unit has ended.
 		_, unit := p.place(name)
 		logins = append(logins, filepath.Join(kept, filepath.Base(name)), filepath.Join(scratch, unit))

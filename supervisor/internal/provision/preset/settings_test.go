@@ -53,10 +53,9 @@ func TestAnEndpointOfTheUsersIsNeverSwappedForAnother(t *testing.T) {
 	m.write("home/.claude/settings.json", `{"env": {"ANTHROPIC_BASE_URL": "https://gateway.example", "CLAUDE_CODE_USE_BEDROCK": "1"}}`)
 	u := m.start("claude-code")
 	has(t, u.read("~/.claude/settings.json"), "gateway.example", "BEDROCK")
-	has(t, u.notes(), "--allow-host gateway.example", "a cloud's service")
+	has(t, u.notes(), "gateway.example, which the unit cannot reach", "a cloud's service", "!--allow-host")
 	m.write("home/.claude/settings.json", `{"env": {"ANTHROPIC_BASE_URL": "https://api.anthropic.com/"}}`)
 	has(t, m.start("claude-code").read("~/.claude/settings.json"), "!BASE_URL")
-	has(t, u.Env["ENABLE_TOOL_SEARCH"], "true")
 
 	m.env["COPILOT_PROVIDER_BASE_URL"], m.env["COPILOT_PROVIDER_API_KEY"] = "https://another.example/v1", madeUpToken
 	_, err := m.plan(shellIn("copilot"))

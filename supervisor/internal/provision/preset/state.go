@@ -2,6 +2,7 @@ package preset
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -11,14 +12,15 @@ import (
 	"path/filepath"
 	"strings"
 
-	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
 // kept names something that lasts between the preset's units:
 //
-//	login/                      mounted in every unit
+//	login/                      mounted in every unit; it has dummies
+//	tokens/                     never mounted; what those stand for
+//	organizations/              never mounted
 //	choices.json                never mounted
 //	workspaces/ID/history/      its entries are mounted in that workspace's units
 //	workspaces/ID/choices.json  never mounted
@@ -46,24 +48,7 @@ func (p *planner) addKept() {
 		p.files[unit] = mountPoint(name)
 		p.mount(p.scratch(unit), unit, true)
 	}
-	if len(p.agent.Logins) == 0 {
-		if p.agent.SignIn != "" && !p.hasKey() && len(p.site.Policy.Secrets) == 0 {
-			p.notef("%s does not use the host's login; export a token, and pass it on: %s", p.site.Policy.Preset, p.agent.SignIn)
-		}
-		return
-	}
-	// Units that run side by side must see each other's refreshed tokens, so the login is linked to and not copied.
-	p.mount(p.kept("login"), agents.LoginDir, true)
-	signedIn := false
-	for _, name := range p.agent.Logins {
-		_, unit := p.place(name)
-		if exists(p.kept("login", filepath.Base(name))) || !exists(p.kept("login")) && exists(filepath.Join(p.old(), name)) {
-			p.files[unit], signedIn = file{link: filepath.Join(agents.LoginDir, filepath.Base(name))}, true
-		}
-	}
-	if p.agent.SignIn != "" && !signedIn && !p.hasKey() {
-		p.notef("%s has no login of its own here yet, and does not use the host's; sign in once with: %s", p.site.Policy.Preset, p.agent.SignIn)
-	}
+	p.addLogins()
 }
 
 func mountPoint(name string) file {
@@ -79,11 +64,11 @@ func exists(path string) bool {
 }
 
 // createKept makes the sources of addKept's mounts, the first time from what version 0.1 stored.
-func (p *planner) createKept() error {
+func (p *planner) createKept(ctx context.Context) error {
 	if err := os.MkdirAll(p.keptHere(), 0o700); err != nil {
 		return err
 	}
-	if err := p.adoptOnce(p.kept("login"), func(fs.FS, string) []string { return p.agent.Logins }); err != nil {
+	if err := p.adoptOnce(p.kept("login"), func(fs.FS, string) []string { return p.agent.LoginFiles }); err != nil {
 		return err
 	}
 	if err := p.adoptOnce(p.keptHere("history"), p.agent.OldHistory); err != nil {
@@ -104,7 +89,10 @@ func (p *planner) createKept() error {
 			return err
 		}
 	}
-	return p.saveChoices(nil, nil, nil)
+	if err := p.saveChoices(nil, nil, nil); err != nil {
+		return err
+	}
+	return p.takeTokens(ctx)
 }
 
 // makeEntry leaves a good one alone: removing it would take the mount from every unit that is running.
@@ -129,30 +117,6 @@ func makeEntry(root *os.Root, name string, isDir bool) error {
 // keep takes from the unit's directory, once it is dead, what is to last.
 func (p *planner) keep() error {
 	return errors.Join(p.keepLogins(), p.keepChoices())
-}
-
-// keepLogins follows an agent that made a login, replaced the link to one, or removed it to sign out.
-func (p *planner) keepLogins() error {
-	for _, name := range p.agent.Logins {
-		_, unit := p.place(name)
-		saved := p.kept("login", filepath.Base(name))
-		info, err := os.Lstat(p.scratch(unit))
-		switch {
-		case absent(err) && p.files[unit].link != "":
-			err = state.Remove(saved)
-		case err != nil:
-			continue
-		case info.Mode().IsRegular():
-			var content []byte
-			if content, err = readWritten(p.scratch("/"), unit[1:]); err == nil {
-				err = replace(saved, content)
-			}
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // replace spares a start the wait for the disk, unless the content is new.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net"
 	"net/url"
 	"slices"
@@ -31,8 +30,8 @@ func (v *vetter) admitsValue(path []string, value string) bool {
 	case v.asked(value) || credential.References(value) != nil:
 	case credential.InSetting(key, value), v.anyUnasked(credential.InURLs(value)), isVariable && credential.InVariable(key, value):
 		remedy := secretRemedy
-		if slices.ContainsFunc(v.site.Policy.Network.Routes, func(r policy.Route) bool { return r.KeyEnv == key }) {
-			remedy = "export it on the host, and a route adds it to each request"
+		if slices.Contains(v.agent.KeyVariables(), key) {
+			remedy = "export it on the host, and the supervisor adds it to each request"
 		}
 		v.notef("%s in %s is left out: it is a credential; %s", strings.Join(path, "."), v.short(v.file), remedy)
 		return false
@@ -50,8 +49,9 @@ func (v *vetter) admitsEndpoint(path []string, endpoint string) bool {
 	if slices.ContainsFunc(v.site.Policy.Network.Routes, func(r policy.Route) bool { return strings.EqualFold(r.URLEnv, key) && leadsTo(r, endpoint) }) {
 		return false
 	}
-	if host, ok := v.reaches(endpoint); !ok {
-		v.notef("%s in %s names %s, which the unit cannot reach; make it the upstream of a route, or add --allow-host %[3]s", strings.Join(path, "."), v.short(v.file), host)
+	served := slices.ContainsFunc(v.site.Policy.Network.Routes, func(r policy.Route) bool { return r.OfPreset && leadsTo(r, endpoint) })
+	if host, ok := v.reaches(endpoint); !ok && !served {
+		v.notef("%s in %s names %s, which the unit cannot reach; make it the upstream of a route, or a credential's host, in a workload file", strings.Join(path, "."), v.short(v.file), host)
 	}
 	return true
 }
@@ -69,7 +69,6 @@ func (p *planner) addVariables() error {
 		p.Env[name] = value
 	}
 	for _, route := range p.site.Policy.Network.Routes {
-		maps.Copy(p.Env, p.agent.EnvFor[route.Upstream])
 		if endpoint := p.site.Getenv(p.agent.ProviderEnv); endpoint != "" && p.hasKey() && !leadsTo(route, endpoint) {
 			return fmt.Errorf("your %s is not where the route %q would send your key, %s; set the route's upstream in a workload file", p.agent.ProviderEnv, route.Name, route.Upstream)
 		}
@@ -91,8 +90,8 @@ func (p *planner) addVariables() error {
 }
 
 func (p *planner) noteCloud(what string) {
-	if len(p.site.Policy.Secrets) == 0 {
-		p.notef("%s chooses a cloud's service, which the preset does not set up; pass its variables with --env, its credential with --secret and its host with --allow-host", what)
+	if len(p.site.Policy.Secrets)+len(p.site.Policy.Credentials) == 0 {
+		p.notef("%s chooses a cloud's service, which the preset does not set up; pass its variables with --env, and put its host and key under \"credentials\" in a workload file", what)
 	}
 }
 
@@ -113,10 +112,14 @@ func (p *planner) holdsCredential(text string) bool { return p.anyUnasked(creden
 
 // passes says whether the unit gets a variable.
 func (p *planner) passes(name string) bool {
-	_, given := p.site.Policy.Env[name]
-	return given || slices.Contains(unitsOwn, name) ||
-		slices.ContainsFunc(p.site.Policy.Secrets, func(s policy.Secret) bool { return s.Env == name }) ||
+	return p.isGiven(name) || slices.Contains(unitsOwn, name) ||
 		slices.ContainsFunc(p.site.Policy.Network.Routes, func(r policy.Route) bool { return r.KeyEnv == name })
+}
+
+// isGiven says whether the workload itself gives the unit a variable.
+func (p *planner) isGiven(name string) bool {
+	_, set := p.site.Policy.Env[name]
+	return set || slices.ContainsFunc(p.site.Policy.Secrets, func(s policy.Secret) bool { return s.Env == name })
 }
 
 // missingVariables lists those that a server reads, and that the caller has but the unit has not.
@@ -144,7 +147,12 @@ func (p *planner) reaches(address string) (host string, ok bool) {
 		host = net.JoinHostPort(name, port)
 	}
 	loopback := []string{"localhost", "127.0.0.1", "::1"}
-	return host, slices.ContainsFunc(p.site.Policy.Network.Allow, func(h policy.Host) bool {
+	// The preset's own entries lead only to its services.
+	open := slices.DeleteFunc(slices.Clone(p.site.Policy.Network.Allow), func(h policy.Host) bool { return h.Origin.Implicit() })
+	for _, c := range p.site.Policy.Credentials {
+		open = append(open, c.Hosts...)
+	}
+	return host, slices.ContainsFunc(open, func(h policy.Host) bool {
 		suffix, wild := strings.CutPrefix(h.Name, "*")
 		named := h.Name == name || wild && strings.HasSuffix(name, suffix) || slices.Contains(loopback, h.Name) && slices.Contains(loopback, name)
 		return named && (h.Port == 0 && web || strconv.Itoa(int(h.Port)) == port)
