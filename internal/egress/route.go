@@ -19,10 +19,10 @@ const DummyModelKey = "sk-supervisor-adds-the-real-key"
 // route gives a model's API a local base URL.
 type route struct {
 	policy.Route
-	gateway  *Gateway
-	service  *service
+	gateway *Gateway
+	service *service
 	// key is nil if the agent logs in for itself.
-	key Key
+	key      Key
 	upstream *url.URL
 	target   target
 	// prefix is a secret start of the local path, where the unit shares its

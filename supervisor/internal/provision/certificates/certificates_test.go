@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"agent-supervisor/images"
 	"agent-supervisor/internal/rig"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
@@ -93,5 +94,55 @@ func TestWhatCannotBeUsedMakesANote(t *testing.T) {
 		if notes := fmt.Sprint(k.Notes); len(k.Env)+len(k.Mounts) > 0 || !strings.Contains(notes, "SSL_CERT_FILE") || !strings.Contains(notes, words) {
 			t.Errorf("%s: got %+v", name, k)
 		}
+	}
+}
+
+func TestAGatewaysAuthorityJoinsEveryStoreOfAnImage(t *testing.T) {
+	root, workspace := t.TempDir(), t.TempDir()
+	_, system := authority(t)
+	_, own := authority(t)
+	_, gateway := authority(t)
+	rig.Must(t, os.MkdirAll(root+"/etc/ssl/certs", 0o755))
+	rig.Must(t, os.WriteFile(root+"/roots.pem", []byte(system), 0o644))
+	// The link is the image's, and must not be followed on the host.
+	rig.Must(t, os.Symlink("/roots.pem", root+"/etc/ssl/certs/ca-certificates.crt"))
+	rig.Must(t, os.WriteFile(workspace+"/own.pem", []byte(own+key), 0o644))
+	site := kit.Site{
+		Policy: &policy.Policy{Workspace: workspace, Env: map[string]string{"NODE_EXTRA_CA_CERTS": "own.pem"}},
+		Caller: policy.Caller{LookupEnv: func(string) (string, bool) { return "", false }}, Unit: state.Unit{Dir: t.TempDir()},
+	}
+	trust, shown := New(site, &images.Image{Rootfs: root}), []policy.Mount{{Source: workspace, Target: workspace, Writable: true}}
+	trust.ForAll(shown)
+	k := trust.Kit()
+	rig.Must(t, trust.Add([]byte(gateway)))
+	inUnit := func(path string) string {
+		for _, m := range k.Mounts {
+			if rest, ok := strings.CutPrefix(path, m.Target); ok {
+				content, _ := os.ReadFile(m.Source + rest)
+				return string(extract(content))
+			}
+		}
+		return ""
+	}
+	for path, want := range map[string]string{"/roots.pem": system, k.Env["SSL_CERT_FILE"]: system, k.Env["GIT_SSL_CAINFO"]: system, k.Env["NODE_EXTRA_CA_CERTS"]: own} {
+		if got := inUnit(path); got != want+gateway {
+			t.Errorf("%q holds %q", path, got)
+		}
+	}
+	trust.ForAll(shown)
+	if again := trust.Kit(); len(again.Mounts)+len(again.Env) > 0 {
+		t.Errorf("a second credential would bring %+v", again)
+	}
+}
+
+func TestAJavaStoreKeepsItsCertificates(t *testing.T) {
+	first, second := rig.NewAuthority(t), rig.NewAuthority(t)
+	store := appendToJavaStore(appendToJavaStore([]byte("\x30\x82\xff"), first.PEM), second.PEM)
+	var got []byte
+	for _, der := range embedded(store) {
+		got = append(got, extract(der)...)
+	}
+	if string(got) != string(first.PEM)+string(second.PEM) {
+		t.Errorf("it holds %s", got)
 	}
 }
