@@ -11,6 +11,7 @@ import (
 	"io"
 	"log"
 	"maps"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -48,7 +49,7 @@ func testAPI() API {
 	}
 }
 
-func newAPIWorld(t *testing.T, answer http.HandlerFunc, n policy.Network, apis ...API) *apiWorld {
+func newAPIWorld(t testing.TB, answer http.HandlerFunc, n policy.Network, apis ...API) *apiWorld {
 	w := &apiWorld{world: newWorld(t)}
 	authority := rig.NewAuthority(t)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(reply http.ResponseWriter, r *http.Request) {
@@ -292,5 +293,43 @@ func TestTheAuthorityVouchesForItsSitesAlone(t *testing.T) {
 		if got := strings.Join(vouched, " "); got != want {
 			t.Errorf("for %s it vouches for %s", sites, got)
 		}
+	}
+}
+
+func TestALargeReplyArrivesWholeAndWithoutWaitingForItsEnd(t *testing.T) {
+	piece := strings.Repeat("0123456789", fullPiece)
+	read := make(chan struct{})
+	w := newAPIWorld(t, func(reply http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(reply, strings.Repeat(piece+realKey, 20), piece)
+		_ = http.NewResponseController(reply).Flush()
+		select {
+		case <-read:
+		case <-r.Context().Done():
+		}
+		fmt.Fprint(reply, "end")
+	}, allowing(), testAPI())
+	reply := w.send("GET /v1/x", "")
+	want := strings.Repeat(piece+"[REDACTED:KEY]", 20) + piece[:len(piece)-10]
+	got := make([]byte, len(want))
+	_, err := io.ReadFull(reply.Body, got)
+	rig.Must(t, err)
+	close(read)
+	if rest := w.summary(reply); string(got) != want || rest != "200 0123456789end" {
+		t.Errorf("the reply differs, and ends in %q", rest)
+	}
+}
+
+func BenchmarkReply(b *testing.B) {
+	block := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(block)
+	w := newAPIWorld(b, func(reply http.ResponseWriter, _ *http.Request) {
+		reply.Header().Set("Content-Length", fmt.Sprint(256*len(block)))
+		for range 256 {
+			_, _ = reply.Write(block)
+		}
+	}, allowing(), testAPI())
+	b.SetBytes(256 << 20)
+	for b.Loop() {
+		_, _ = io.Copy(io.Discard, w.send("GET /v1/x", "").Body)
 	}
 }

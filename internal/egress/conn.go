@@ -189,7 +189,7 @@ func (g *Gateway) serveHTTP(listener net.Listener, handler http.Handler) {
 			}
 		},
 		BaseContext:       func(net.Listener) context.Context { return g.work.ctx },
-		ConnContext:       withTargets,
+		ConnContext:       withConnection,
 		Protocols:         bothVersions(),
 		ReadHeaderTimeout: idleTimeout,
 		IdleTimeout:       idleTimeout,

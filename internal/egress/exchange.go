@@ -28,6 +28,8 @@ type exchange struct {
 	local bool
 
 	places []place
+	// conn is the unit's connection, if that is intercepted and speaks HTTP/1.
+	conn *corkable
 
 	request Request
 }

@@ -16,19 +16,19 @@ import (
 // intercepted is a connection whose requests the gateway reads. It is for one of
 // its targets; only a port of the host's loopback has more than one name.
 type intercepted struct {
-	net.Conn
+	*corkable
 	targets []target
 }
 
-type targetsKey struct{}
+type interceptedKey struct{}
 
-// withTargets puts those of a connection, if it is intercepted, in its requests' context.
-func withTargets(ctx context.Context, conn net.Conn) context.Context {
+// withConnection puts one that is intercepted in its requests' context.
+func withConnection(ctx context.Context, conn net.Conn) context.Context {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
 	if conn, ok := conn.(intercepted); ok {
-		return context.WithValue(ctx, targetsKey{}, conn.targets)
+		return context.WithValue(ctx, interceptedKey{}, conn)
 	}
 	return ctx
 }
@@ -43,7 +43,7 @@ func (g *Gateway) intercept(near net.Conn, targets ...target) {
 	g.startReading.Do(func() { g.serveHTTP(g.reading, http.HandlerFunc(g.serveIntercepted)) })
 	site, _ := found[0].site(targets[0])
 	g.reading.give(near, func(conn net.Conn) net.Conn {
-		conn = intercepted{conn, targets}
+		conn = intercepted{&corkable{Conn: conn}, targets}
 		if site.Plain {
 			return conn
 		}
@@ -71,7 +71,7 @@ func (g *Gateway) certificate(hello *tls.ClientHelloInfo, targets []target) (*tl
 }
 
 func (g *Gateway) serveIntercepted(w http.ResponseWriter, in *http.Request) {
-	targets := in.Context().Value(targetsKey{}).([]target)
+	targets := in.Context().Value(interceptedKey{}).(intercepted).targets
 	name, _ := canonicalName((&url.URL{Host: in.Host}).Hostname())
 	i := slices.IndexFunc(targets, func(t target) bool { return t.name == name || in.Host == "" })
 	if i < 0 {
@@ -97,6 +97,9 @@ func (g *Gateway) serveSite(w http.ResponseWriter, in *http.Request, t target) {
 	}
 	address.Host = strings.TrimSuffix(address.Host, ":"+defaultPort(address.Scheme))
 	x := exchange{gateway: g, target: t, candidates: found, service: found[0], listed: g.permits.list().has(t), address: address}
+	if conn, ok := in.Context().Value(interceptedKey{}).(intercepted); ok && in.ProtoMajor == 1 {
+		x.conn = conn.corkable
+	}
 	if x.places = findPlaces(found, in.Header, address.RawQuery); len(x.places) > 0 {
 		x.service = x.places[0].service
 	}

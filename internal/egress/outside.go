@@ -1,9 +1,9 @@
 package egress
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"net"
 	"net/http"
@@ -44,8 +44,8 @@ type outside struct {
 	work      *work
 	proxyFor  func(*url.URL) (*url.URL, error)
 	transport *http.Transport
-	// toAPIs is made at its first use, since reading the authorities takes a while.
-	toAPIs func() *http.Transport
+	// These are made at their first use, since reading the authorities takes a while.
+	toAPIs, toDownloads func() *http.Transport
 }
 
 // way is how to reach a target: through the host's proxy, or else at addresses
@@ -69,16 +69,21 @@ func newOutside(w *work, host hostSide, options Options) (outside, error) {
 	proxyFor, err := hostProxy(options.LookupEnv)
 	o := outside{hostSide: host, work: w, proxyFor: proxyFor}
 	o.transport = newTransport(w, o.firstHop)
+	trust := sync.OnceValue(func() *tls.Config { return trusting(options.Authorities) })
 	o.toAPIs = sync.OnceValue(func() *http.Transport {
 		transport := newTransport(w, o.firstHop)
-		if len(options.Authorities) > 0 {
-			roots, err := x509.SystemCertPool()
+		transport.TLSClientConfig = trust().Clone()
+		return transport
+	})
+	o.toDownloads = sync.OnceValue(func() *http.Transport {
+		transport := newTransport(w, func(ctx context.Context, to way) (net.Conn, error) {
+			conn, err := o.firstHop(ctx, to)
 			if err != nil {
-				roots = x509.NewCertPool()
+				return nil, err
 			}
-			roots.AppendCertsFromPEM(options.Authorities)
-			transport.TLSClientConfig = &tls.Config{RootCAs: roots}
-		}
+			return readAhead{conn, bufio.NewReaderSize(conn, batchSize/2)}, nil
+		})
+		transport.TLSClientConfig, transport.ForceAttemptHTTP2 = trust().Clone(), false
 		return transport
 	})
 	return o, err

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"agent-supervisor/audit"
@@ -161,7 +160,7 @@ func (x *exchange) roundTrip(out *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply, err := x.gateway.outside.toAPIs().RoundTrip(way.onto(out))
+	reply, err := x.transport().RoundTrip(way.onto(out))
 	if err != nil || !hasBody(out.Method, reply) {
 		return reply, err
 	}
@@ -173,6 +172,14 @@ func (x *exchange) roundTrip(out *http.Request) (*http.Response, error) {
 	reply.Header.Del("Content-Encoding")
 	reply.Body = decodedBody{decoded, reply.Body}
 	return reply, nil
+}
+
+// transport is for HTTP/1, which is faster here, if that is how the request came to an API that is no model's.
+func (x *exchange) transport() *http.Transport {
+	if x.conn != nil && !x.service.Model {
+		return x.gateway.outside.toDownloads()
+	}
+	return x.gateway.outside.toAPIs()
 }
 
 func hasBody(method string, reply *http.Response) bool {
@@ -200,9 +207,6 @@ func (x *exchange) checkRedirect(reply *http.Response) error {
 	return fmt.Errorf("%s redirects to another host, which gets no key: %w", x.target, g.denyUnlisted(t))
 }
 
-// buffers carry replies. A large one makes for fewer records and calls.
-var buffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
-
 // answer copies a reply to the unit, each piece as soon as it has arrived.
 func (x *exchange) answer(w http.ResponseWriter, reply *http.Response, secrets *redact.Set) {
 	header := withoutHops(reply.Header)
@@ -221,19 +225,20 @@ func (x *exchange) answer(w http.ResponseWriter, reply *http.Response, secrets *
 		w.Header()["Content-Type"] = nil // Or Go would guess one.
 	}
 	w.WriteHeader(reply.StatusCode)
-	control := http.NewResponseController(w)
-	clean := secrets.Writer(w, redact.Options{OnMatch: func(m redact.Match) {
+	out := &replyWriter{reply: w, conn: x.conn}
+	clean := secrets.Writer(out, redact.Options{OnMatch: func(m redact.Match) {
 		// A canary that comes back has not left by this way.
 		m.Canary = false
 		x.gateway.options.Observer.Leaked(m, x.service.stream())
 	}})
-	buffer := buffers.Get().(*[256 << 10]byte)
-	defer buffers.Put(buffer)
-	err := control.Flush()
+	err := http.NewResponseController(w).Flush()
 	if err == nil {
-		_, err = io.CopyBuffer(flushing{clean, control}, reply.Body, buffer[:])
+		_, err = io.Copy(clean, reply.Body)
 	}
-	if err != nil || clean.Close() != nil {
+	if err == nil {
+		err = clean.Close()
+	}
+	if errors.Join(err, out.Close()) != nil {
 		// Half a reply must not look whole.
 		panic(http.ErrAbortHandler)
 	}
@@ -246,17 +251,4 @@ func copyRedacted(to http.Header, prefix string, from http.Header, secrets *reda
 			to[prefix+name] = append(to[prefix+name], secrets.String(value))
 		}
 	}
-}
-
-type flushing struct {
-	io.Writer
-	control *http.ResponseController
-}
-
-func (f flushing) Write(p []byte) (int, error) {
-	n, err := f.Writer.Write(p)
-	if err != nil {
-		return n, err
-	}
-	return n, f.control.Flush()
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -48,7 +49,7 @@ type Key struct {
 }
 
 // Dummy makes a word that only one unit knows. The prefix is for clients that check a key's shape.
-func Dummy(prefix string) string { return prefix + "supervisorDummy" + rand.Text() }
+func Dummy(prefix string) string { return prefix + credential.DummyMark + rand.Text() }
 
 // New returns a key. It reads nothing yet.
 func New(name, dummy string, from policy.Source, host Host) *Key {
