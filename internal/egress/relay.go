@@ -226,7 +226,7 @@ func (x *exchange) answer(w http.ResponseWriter, reply *http.Response, secrets *
 	}
 	w.WriteHeader(reply.StatusCode)
 	out := &replyWriter{reply: w, conn: x.conn}
-	clean := secrets.Writer(out, redact.Options{OnMatch: func(m redact.Match) {
+	clean := secrets.Writer(out, redact.Options{Download: !x.service.Model, OnMatch: func(m redact.Match) {
 		// A canary that comes back has not left by this way.
 		m.Canary = false
 		x.gateway.options.Observer.Leaked(m, x.service.stream())

@@ -51,6 +51,7 @@ type Set struct {
 	machine  *automaton // nil if there is nothing to redact
 	filter   filter
 	reach    int64 // the most bytes that one replacement reaches back
+	shortest int   // as shortestASCII says
 	streams  sync.Pool
 }
 
@@ -96,6 +97,7 @@ func New(secrets ...Secret) (*Set, error) {
 	}
 	if len(s.entries) > 0 {
 		s.machine, s.filter = newAutomaton(&forms, s.entries), newFilter(forms.list)
+		s.shortest = shortestASCII(forms.list)
 		s.reach = baseReach + reachPerSymbol*int64(forms.longest)
 	}
 	return s, nil

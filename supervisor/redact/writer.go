@@ -21,6 +21,9 @@ type Options struct {
 	// that is shorter than 8 characters is shown after 30 ms, and matching goes
 	// on. Otherwise the result does not depend on timing, nor on the size of writes.
 	Terminal bool
+	// Download says that the stream may be compressed data, which then passes faster. A secret is
+	// not found there if a byte that is no ASCII interrupts it, as the frame of a table would.
+	Download bool
 	// OnMatch, if set, is called for each match before its replacement is
 	// written. It must not call the Writer.
 	OnMatch func(Match)
@@ -35,13 +38,14 @@ type Writer struct {
 	stream   *stream // nil if there is nothing to redact
 	err      error
 	terminal bool
+	download bool
 	timer    *time.Timer
 	due      time.Time // zero unless the timer is running
 }
 
 // Writer returns a Writer that writes to w.
 func (s *Set) Writer(w io.Writer, o Options) *Writer {
-	writer := &Writer{to: w, onMatch: o.OnMatch, terminal: o.Terminal}
+	writer := &Writer{to: w, onMatch: o.OnMatch, terminal: o.Terminal, download: o.Download}
 	writer.Use(s)
 	return writer
 }
@@ -79,7 +83,14 @@ func (w *Writer) Write(p []byte) (int, error) {
 		return n, err
 	}
 	n, settled := 0, st.settled
-	for piece := range slices.Chunk(p, blockSize) {
+	if w.download && st.set.shortest > 0 {
+		n = len(p) - len(st.skipNoise(p))
+	}
+	if n > 0 && n == len(p) {
+		w.flush()
+		return n, w.err
+	}
+	for piece := range slices.Chunk(p[n:], blockSize) {
 		st.window = append(st.window, piece...)
 		st.advance()
 		if len(st.out) >= flushSize || n+len(piece) == len(p) {
