@@ -197,6 +197,13 @@ func (r *Repo) withRefStore(use func(*refStore) error) error {
 	return use(b)
 }
 
+// IsUnits says whether a unit of any run made the repository, and so chose its settings. In doubt, one did.
+func (r *Repo) IsUnits() bool {
+	born := true
+	_ = r.withRefStore(func(b *refStore) error { return b.edit(func(rec *record) { born = rec.Born }) }) // That is a doubt.
+	return born
+}
+
 // refs reads all refs, with the HEAD of the main work tree.
 func (b *refStore) refs() refValues {
 	r := Repo{Reftable: b.reftable}

@@ -27,6 +27,8 @@ func signs(setting gitdir.Setting) bool {
 	return slices.ContainsFunc(signing, func(s signed) bool { return s.key == setting.Key })
 }
 
+func decidesSigning(s gitdir.Setting) bool { return signs(s) || strings.HasPrefix(s.Key, "gpg.") }
+
 func (p *planner) get(key string) string { return cmp.Or(p.local.Get(key), p.users.Get(key)) }
 
 // keyOffered says whether the workload gives the unit the means to sign.
@@ -62,18 +64,22 @@ func (p *planner) carryKey(value string) (string, bool) {
 }
 
 func (p *planner) noteSigning() {
-	i := slices.IndexFunc(signing, func(s signed) bool { return gitdir.IsTrue(p.get(s.key)) })
-	if p.canSign || i < 0 {
+	for _, s := range signing {
+		// The host signs no push.
+		isPush := s.key == "push.gpgsign"
+		if p.canSign || !gitdir.IsTrue(p.get(s.key)) || p.policy.Sign && !isPush {
+			continue
+		}
+		effect, remedy := "will be unsigned", "; to have the host sign them, pass --sign"
+		if gitdir.IsTrue(p.local.Get(s.key)) {
+			effect = "will fail without " + s.flag
+		}
+		if isPush {
+			remedy = ""
+		}
+		p.note("%s is set, but the unit has no key, so its %s %s%s", s.key, s.what, effect, remedy)
 		return
 	}
-	s, effect, offer := signing[i], "will be unsigned", "--mount ~/.gnupg:~/.gnupg:rw"
-	if gitdir.IsTrue(p.local.Get(s.key)) {
-		effect = "will fail without " + s.flag
-	}
-	if p.get("gpg.format") == "ssh" {
-		offer = `--mount "$SSH_AUTH_SOCK" --env SSH_AUTH_SOCK`
-	}
-	p.note("%s is set, but the unit has no key, so its %s %s; to offer your key, pass %s", s.key, s.what, effect, offer)
 }
 
 // noteDrivers names the filters and merge drivers that the repository uses and

@@ -27,6 +27,9 @@ const (
 	SignDir   = "/run/supervisor/sign"
 )
 
+// SignLast is the file in SignDir that git reads after a repository's own settings.
+const SignLast = "last"
+
 // own is what every unit's git needs.
 var own = []gitdir.Setting{
 	// Other worktrees are read-only, so "git gc" must leave their records alone.
@@ -81,6 +84,10 @@ func Plan(pol *policy.Policy, caller policy.Caller, stateDir string) Unit {
 	p.unit.Files[gitdir.UnitSettings] = gitdir.FormatConfig(own)
 	if email := user.Getenv("EMAIL"); email != "" {
 		p.unit.Env["EMAIL"] = email
+	}
+	// A repository's own settings would win over those that send its commits to the host, now or after a grant.
+	if pol.Sign || slices.ContainsFunc(p.local, decidesSigning) {
+		p.unit.Env["GIT_CONFIG_PARAMETERS"] = "'include.path=" + SignDir + "/" + SignLast + "'"
 	}
 	if root != "" && root != pol.Workspace && pol.Mode == policy.Staged {
 		// The overlay is a file system of its own.

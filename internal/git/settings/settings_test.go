@@ -95,7 +95,7 @@ func TestNotices(t *testing.T) {
 		script, agent, note, probe string
 	}{
 		"nothing to say":       {script: "git config --global core.pager no-such-pager", probe: "! git config core.pager"},
-		"no key":               {script: ssh, note: "will be unsigned; to offer your key, pass --mount \"$SSH_AUTH_SOCK\"", probe: "! git config commit.gpgsign"},
+		"no key":               {script: ssh, note: "will be unsigned; to have the host sign them, pass --sign", probe: "! git config commit.gpgsign"},
 		"an agent":             {script: ssh, agent: "/agent", probe: "git config commit.gpgsign; grep AAAA $(git config user.signingkey)"},
 		"the repository signs": {script: "git config commit.gpgSign true", note: "will fail"},
 		"tags alone":           {script: "git config --global tag.gpgSign true", note: "its tags will be unsigned", probe: "! git config tag.gpgsign"},

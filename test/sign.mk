@@ -1,0 +1,1 @@
+TEST_PACKAGES += gnupg=gpg gpg-agent=gpg-agent
