@@ -1,34 +1,182 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
 
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/history"
+	"agent-supervisor/internal/git/remote"
+	"agent-supervisor/internal/git/settings"
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
+	"agent-supervisor/supervisor/redact"
 )
 
 // remotes is the unit's way to its repository's remotes.
-type remotes struct{}
+type remotes struct {
+	// repos are as they were at the start, the workspace's own first.
+	repos []remote.Repo
+
+	mu sync.Mutex
+	// server is nil until the unit may fetch.
+	server  *remote.Server
+	allowed policy.Remote
+	ended   bool
+
+	tally remoteTally
+}
+
+// unitProgram is where a unit has the program that supervises it.
+const unitProgram = "/run/supervisor/init"
 
 // runRemoteHelper does not return if this process is git's remote helper in a unit.
-func runRemoteHelper() {}
+func runRemoteHelper() {
+	if !remote.IsHelper(os.Args) {
+		return
+	}
+	if self, _ := os.Executable(); self == unitProgram {
+		os.Exit(remote.Helper(os.Args))
+	}
+}
 
-func planRemote(kit.Site) (kit.Kit, error) { return kit.Kit{}, nil }
+func remoteDir(unit state.Unit) string { return unit.Path(state.ScratchDir, "remote") }
+
+// planRemote gives every unit the directory, which stays empty until it may fetch.
+func planRemote(site kit.Site) (kit.Kit, error) {
+	dir := remoteDir(site.Unit)
+	return kit.Kit{
+		Mounts: []policy.Mount{{Source: dir, Target: settings.RemoteDir, Origin: policy.Origin{Source: "built in"}}},
+		Create: func(context.Context) (func() error, error) { return nil, os.MkdirAll(dir, 0o755) },
+	}, nil
+}
 
 // serveRemotes is called once the guards are up, before the unit's init starts.
-func (u *Unit) serveRemotes(context.Context, *session) error { return nil }
+func (u *Unit) serveRemotes(ctx context.Context, s *session) error {
+	r, p := &s.remotes, s.plan
+	r.repos, r.tally.session = s.ownRepos(), s
+	u.record.observe(r.tally.observe)
+	u.onStop(r.close)
+	if !p.Policy.Remote.Covers(policy.RemoteFetch) {
+		return nil
+	}
+	notes, err := s.grantRemote(ctx, p.Policy.Remote, p.Policy.Branches)
+	p.kit.Notes = append(p.kit.Notes, notes...)
+	return err
+}
+
+// ownRepos reads the settings of the workspace's repository and of those inside it. Those of other mounts are not the unit's to push.
+func (s *session) ownRepos() (repos []remote.Repo) {
+	all, workspace := s.startRepos(), s.plan.Policy.Workspace
+	user := gitdir.User{Home: s.plan.Caller.Home, LookupEnv: s.plan.Caller.LookupEnv}
+	config := sync.OnceValue(user.Config)
+	for _, workTree := range slices.Sorted(maps.Keys(all)) {
+		if repo := all[workTree]; safefs.Within(workspace, workTree) || safefs.Within(workTree, workspace) {
+			users, local := user.Effective(config(), gitdir.Repo{Dir: string(repo.GitDir), Common: string(repo.CommonDir)})
+			repos = append(repos, remote.Repo{Repo: repo, Users: users, Local: local})
+		}
+	}
+	return repos
+}
 
 // grantRemote widens what a running unit may do. Branches add to those that it may push.
-func (s *session) grantRemote(context.Context, policy.Remote, []string) (notes []string, err error) {
-	return nil, errors.ErrUnsupported
+func (s *session) grantRemote(ctx context.Context, wanted policy.Remote, branches []string) (notes []string, err error) {
+	r := &s.remotes
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended {
+		return nil, errEnded
+	}
+	if r.server == nil {
+		if r.server, err = remote.Serve(ctx, s.remoteOptions()); err != nil {
+			return nil, fmt.Errorf("cannot lead git to the repository's remotes: %w", err)
+		}
+	}
+	if wanted == policy.RemotePush {
+		r.server.AllowPush(branches)
+	}
+	if !r.allowed.Covers(wanted) {
+		r.allowed = wanted
+	}
+	if r.server.Empty() {
+		notes = append(notes, "git: --remote has no effect, since the workspace has no remote that you set up and that lies outside the unit")
+	}
+	return notes, nil
+}
+
+func (s *session) remoteOptions() remote.Options {
+	p := s.plan
+	site := history.NewSite(p.Policy, p.Caller, p.Unit)
+	// Git directories, caches and agents' files are writable too.
+	for _, bind := range p.layout.Binds() {
+		if bind.Writable {
+			site.Writable = append(site.Writable, bind.Source)
+		}
+	}
+	return remote.Options{
+		Site: site, Added: s.writableMounts, Repos: s.remotes.repos, Dir: remoteDir(p.Unit), Shown: settings.RemoteDir, Program: unitProgram,
+		Checker: s, Observer: remoteObserver{s}, Limits: remote.UsualLimits(),
+	}
+}
+
+func (s *session) writableMounts() (sources []string) {
+	for _, m := range s.mounts() {
+		if source, err := filepath.EvalSymlinks(m.Source); err == nil && m.Writable {
+			sources = append(sources, source)
+		}
+	}
+	return sources
+}
+
+func (r *remotes) close() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended = true
+	if r.server == nil {
+		return nil
+	}
+	return r.server.Close()
 }
 
 // has says whether the unit may do that by now.
-func (r *remotes) has(policy.Remote) bool { return false }
+func (r *remotes) has(wanted policy.Remote) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.allowed.Covers(wanted)
+}
 
-// ran hears of each command of the unit. It must not block.
-func (r *remotes) ran([]string) {}
+// remoteObserver records what a unit does with its remotes.
+type remoteObserver struct{ *session }
 
-// summary says what was pushed, and which flag a failed fetch or push lacked.
-func (r *remotes) summary() []string { return nil }
+func (o remoteObserver) Redact(words string) string { return o.redactor().String(words) }
+
+func (o remoteObserver) Fetched(name, host string) {
+	o.unit.record.Did(audit.Activity{Kind: audit.DidFetch, Host: host, Detail: name})
+}
+
+func (o remoteObserver) Pushed(p remote.Outcome, how string) {
+	o.unit.record.Record(audit.Event{Kind: audit.GitPushed, Actor: audit.ByUnit, Remote: p.Remote, Ref: p.Ref, Commit: p.Commit, Detail: how})
+}
+
+func (o remoteObserver) Refused(p remote.Outcome, r *remote.Refusal) {
+	event := audit.Event{
+		Kind: audit.PushBlocked, Remote: p.Remote, Ref: p.Ref, Commit: cmp.Or(r.Commit, p.Commit),
+		Rule: r.Rule, Detail: r.Reason, Path: r.Path, Secret: r.Secret,
+	}
+	if r.Harmful() {
+		event.Severity = audit.Critical
+	}
+	o.unit.record.Record(event)
+	if r.Canary != "" {
+		o.leaked(redact.Match{Name: r.Canary, Canary: true}, "push")
+	}
+}

@@ -46,3 +46,42 @@ func Reached(dir, path string) (places []string) {
 	}
 	return places
 }
+
+// IsRelative says whether a submodule's address starts from that of its superproject.
+func IsRelative(address string) bool {
+	return strings.HasPrefix(address, "./") || strings.HasPrefix(address, "../")
+}
+
+// RelativeTo resolves a submodule's relative address as git does.
+func RelativeTo(base, address string) string {
+	base, separator := strings.TrimSuffix(base, "/"), "/"
+	for {
+		if rest, ok := strings.CutPrefix(address, "./"); ok {
+			address = rest
+			continue
+		}
+		rest, ok := strings.CutPrefix(address, "../")
+		if !ok {
+			return strings.TrimPrefix(base+separator+strings.TrimSuffix(address, "/"), "./")
+		}
+		address = rest
+		if i := strings.LastIndexByte(base, '/'); i >= 0 {
+			base = base[:i]
+		} else if i := strings.LastIndexByte(base, ':'); i >= 0 {
+			base, separator = base[:i], ":"
+		} else {
+			base = "."
+		}
+	}
+}
+
+// Rewrite applies the settings of one kind, "url.insteadof" or "url.pushinsteadof", and says whether any fits.
+func (list Settings) Rewrite(address, kind string) (string, bool) {
+	var from, to string
+	for _, s := range list {
+		if _, sub, _ := s.Parts(); s.Name() == kind && sub != "" && strings.HasPrefix(address, s.Value) && len(s.Value) > len(from) {
+			from, to = s.Value, sub[1:]
+		}
+	}
+	return to + address[len(from):], from != ""
+}

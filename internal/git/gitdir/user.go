@@ -212,6 +212,28 @@ func (list Settings) Get(key string) string {
 	return ""
 }
 
+// Values returns all of a key's values. An empty one drops those before it.
+func (list Settings) Values(key string) (values []string) {
+	for _, s := range list {
+		if s.Key == key && s.Value == "" {
+			values = nil
+		} else if s.Key == key {
+			values = append(values, s.Value)
+		}
+	}
+	return values
+}
+
+// Subsections lists, in order, the names under which a setting such as "remote.url" is made.
+func (list Settings) Subsections(name string) (names []string) {
+	for _, s := range list {
+		if _, sub, _ := s.Parts(); s.Name() == name && sub != "" && !slices.Contains(names, sub[1:]) {
+			names = append(names, sub[1:])
+		}
+	}
+	return names
+}
+
 // IsTrue reads a boolean as git does.
 func IsTrue(value string) bool {
 	n, _ := strconv.Atoi(value)

@@ -5,12 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"agent-supervisor/internal/git/command"
@@ -57,31 +56,21 @@ func (r *Repo) Settings() gitdir.Settings {
 	return append(users, local...)
 }
 
-// access returns the configuration for reaching a remote. The repository has
-// no say in which programs run, since it may have come in an archive.
+// access returns the configuration for reaching a remote. Unless the user has the unit fetch
+// from there, the repository has no say in which programs run, since it may have come in an archive.
 func (r *Repo) access() gitdir.Settings {
 	users, local := r.effective()
-	keep := func(names ...string) func(gitdir.Setting) bool {
-		return func(s gitdir.Setting) bool {
-			section, _, _ := s.Parts()
-			return !slices.Contains(names, section) && !slices.Contains(names, s.Name())
-		}
+	if _, err := os.Stat(r.site.loginMark(local)); err != nil {
+		local = slices.DeleteFunc(local, func(s gitdir.Setting) bool {
+			return !slices.Contains([]string{"url.insteadof", "http.extraheader", "http.sslcainfo", "credential.username"}, s.Name())
+		})
 	}
-	return slices.Concat(
-		slices.DeleteFunc(users, keep("credential", "http", "url", "ssh", "core.sshcommand", "core.gitproxy")),
-		slices.DeleteFunc(local, keep("url", "http.extraheader", "http.sslcainfo", "credential.username")),
-	)
+	return append(users, local...)
 }
 
-// rewrite applies url.*.insteadOf.
 func rewrite(url string, settings gitdir.Settings) string {
-	var from, to string
-	for _, s := range settings {
-		if _, sub, _ := s.Parts(); s.Name() == "url.insteadof" && sub != "" && strings.HasPrefix(url, s.Value) && len(s.Value) > len(from) {
-			from, to = s.Value, sub[1:]
-		}
-	}
-	return to + url[len(from):]
+	url, _ = settings.Rewrite(url, "url.insteadof")
+	return url
 }
 
 // localPath returns the git directory of a remote on this machine, or "" for one elsewhere.
@@ -143,12 +132,11 @@ func (r *reader) askLocal(dir string) (answer, error) {
 
 // list returns what ls-remote prints.
 func (r *reader) list(ctx context.Context, from remote, settings gitdir.Settings, all bool) (string, error) {
-	settings = append(settings, gitdir.Setting{Key: "remote.asked.url", Value: from.url}, gitdir.Setting{Key: "credential.interactive", Value: "false"})
-	if err := r.write(".gitconfig", string(gitdir.FormatConfig(settings))); err != nil {
+	list, err := r.online(ctx, from, settings, "ls-remote", "asked")
+	if err != nil {
 		return "", err
 	}
 	var listing strings.Builder
-	list := r.online(ctx, "ls-remote", "asked")
 	list.Stdout = &listing
 	if !all {
 		list.Args = append(list.Args, "HEAD")
@@ -186,11 +174,11 @@ func (r *reader) askServer(ctx context.Context, from remote, settings gitdir.Set
 	if len(wanted) == 0 {
 		return a, nil
 	}
-	return a, r.fetch(ctx, wanted, tracking)
+	return a, r.fetch(ctx, from, settings, wanted, tracking)
 }
 
 // fetch brings refs into the scratch repository, less what the real one has.
-func (r *reader) fetch(ctx context.Context, refs []string, have refValues) error {
+func (r *reader) fetch(ctx context.Context, from remote, settings gitdir.Settings, refs []string, have refValues) error {
 	var packed strings.Builder
 	for i, id := range have.ids("") {
 		fmt.Fprintf(&packed, "%s refs/have/%09d\n", id, i)
@@ -203,31 +191,23 @@ func (r *reader) fetch(ctx context.Context, refs []string, have refValues) error
 			return err
 		}
 	}
-	fetch := r.online(ctx, "fetch", "--quiet", "--no-tags", "--stdin", "asked")
+	fetch, err := r.online(ctx, from, settings, "fetch", "--quiet", "--no-tags", "--stdin", "asked")
+	if err != nil {
+		return err
+	}
 	fetch.Stdin = strings.NewReader(strings.Join(refs, "\n") + "\n")
 	return hideLogin(command.Run(fetch))
 }
 
-// passedOn are the user's variables that help git and ssh to log in without asking.
-var passedOn = strings.Fields(`HOME USER LOGNAME XDG_CONFIG_HOME XDG_RUNTIME_DIR XDG_CACHE_HOME DBUS_SESSION_BUS_ADDRESS KRB5CCNAME
-	SSH_AUTH_SOCK GIT_SSH GIT_SSH_COMMAND GH_TOKEN GITHUB_TOKEN GITLAB_TOKEN SSL_CERT_FILE SSL_CERT_DIR GIT_SSL_CAINFO
-	http_proxy https_proxy all_proxy no_proxy HTTPS_PROXY ALL_PROXY NO_PROXY`)
-
-// online prepares a git that has the user's means of logging in, and no way to prompt.
-func (r *reader) online(ctx context.Context, args ...string) *exec.Cmd {
-	cmd, user := r.git.Command(ctx, args...), r.repo.site.User
-	for _, name := range passedOn {
-		if value, ok := user.LookupEnv(name); ok {
-			cmd.Env = append(cmd.Env, name+"="+value)
-		}
+// online prepares a git that has the user's means of logging in to a remote, which it calls asked, and no way to prompt.
+func (r *reader) online(ctx context.Context, from remote, settings gitdir.Settings, args ...string) (*exec.Cmd, error) {
+	login := command.NewLogin(r.repo.site.User, settings, r.repo.site.Writable)
+	login.Settings = append(login.Settings, gitdir.Setting{Key: "remote.asked.url", Value: from.url})
+	git, err := login.Git(r.dir)
+	if err != nil {
+		return nil, err
 	}
-	path := slices.DeleteFunc(filepath.SplitList(user.Getenv("PATH")), func(dir string) bool { return !command.Trusted(dir, r.repo.site.Writable) })
-	cmd.Env = append(cmd.Env, "PATH="+strings.Join(append(path, "/usr/bin"), ":"), "GIT_CONFIG_GLOBAL="+r.dir+"/.gitconfig",
-		"GIT_ALLOW_PROTOCOL=http:https:ssh:git", "GIT_TERMINAL_PROMPT=0", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never")
-	// In a session of its own, ssh has no terminal to ask on.
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, time.Second
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	return cmd
+	return command.Detach(git.With("GIT_ALLOW_PROTOCOL=http:https:ssh:git").Command(ctx, args...)), nil
 }
 
 var login = regexp.MustCompile(`://[^/\s]*@`)

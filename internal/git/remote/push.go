@@ -4,6 +4,7 @@ package remote
 import (
 	"context"
 	"io"
+	"slices"
 )
 
 // Push is one branch that a unit wants to send.
@@ -16,6 +17,8 @@ type Push struct {
 	Ref, Commit string
 	// Known are commits that the remote has, and Dir too. What they reach does not leave.
 	Known []string
+	// Tips are what the remote's branches point to now, that of Ref first. Dir need not have them.
+	Tips []string
 }
 
 // Refusal is why a push may not leave.
@@ -28,6 +31,11 @@ type Refusal struct {
 }
 
 func (r *Refusal) Error() string { return r.Reason }
+
+// Harmful says that the push would have given something away, or planted something. Other refusals only ask for another way.
+func (r *Refusal) Harmful() bool {
+	return !slices.Contains([]string{RuleNoPush, RuleBranch, ruleRef, ruleRewrite, rulePack}, r.Rule)
+}
 
 // Checker looks at what a push would send. An error is a *Refusal, or else says why it could not tell.
 type Checker interface {

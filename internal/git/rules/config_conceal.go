@@ -65,7 +65,7 @@ func conceal(piece gitdir.Piece) gitdir.Piece {
 		return piece
 	}
 	shown := piece
-	shown.Section = withoutLogins(piece.Section)
+	shown.Section = WithoutLogins(piece.Section)
 	// The name of a branch is in plain sight anyway, whatever it looks like.
 	isBranch := strings.HasPrefix(piece.Section, "branch.")
 	secretSection := !isBranch && holdsCredential(shown.Section)
@@ -84,7 +84,7 @@ func conceal(piece gitdir.Piece) gitdir.Piece {
 			shown.Key = shown.Section + "." + name
 			return shown
 		}
-		shown.Setting = gitdir.Setting{Key: shown.Section + "." + name, Value: withoutLogins(piece.Value)}
+		shown.Setting = gitdir.Setting{Key: shown.Section + "." + name, Value: WithoutLogins(piece.Value)}
 		if secretSection || isCredential(shown.Setting) {
 			return nothing
 		}
@@ -115,7 +115,8 @@ var logins = sync.OnceValue(func() *regexp.Regexp {
 // bareLogin matches the login of a proxy, which needs no scheme.
 var bareLogin = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[^/\s:@]+:[^/\s]+@([\w.-]+(:\d+)?/?)$`) })
 
-func withoutLogins(text string) string {
+// WithoutLogins returns text with its addresses as a unit sees them.
+func WithoutLogins(text string) string {
 	if !strings.Contains(text, "@") {
 		return text
 	}

@@ -55,7 +55,7 @@ type mending struct {
 }
 
 func (m *mending) say(format string, args ...any) {
-	m.said = append(m.said, withoutLogins(fmt.Sprintf(format, args...)))
+	m.said = append(m.said, WithoutLogins(fmt.Sprintf(format, args...)))
 }
 
 // units lists the unit's settings that are still to stay.
@@ -70,8 +70,8 @@ func (m *mending) keepSource() {
 	for _, s := range m.units() {
 		switch {
 		case !isRemoteURL(s) || subsection(s) != defaultRemote:
-		case withoutLogins(anchored(m.facts.Module.WorkTree, s.Value)) == withoutLogins(source):
-			m.routes.remotes, m.routes.trusted[withoutLogins(s.Value)] = append(m.routes.remotes, s.Value), true
+		case WithoutLogins(anchored(m.facts.Module.WorkTree, s.Value)) == WithoutLogins(source):
+			m.routes.remotes, m.routes.trusted[WithoutLogins(s.Value)] = append(m.routes.remotes, s.Value), true
 		default:
 			m.dropped[s] = true
 			m.say("took back %s, since the submodule's source is %s", s.Key, source)
@@ -96,8 +96,8 @@ func Modules(top string, config, listed gitdir.Settings) (modules []Module) {
 		}
 		key := "submodule." + subsection(s) + ".url"
 		source := values[key]
-		if isRelative(source) {
-			source = relativeTo(cmp.Or(config.Get("remote."+defaultRemote+".url"), top), source)
+		if gitdir.IsRelative(source) {
+			source = gitdir.RelativeTo(cmp.Or(config.Get("remote."+defaultRemote+".url"), top), source)
 		}
 		if source = cmp.Or(config.Get(key), source); source != "" && needsNoHelper(source) {
 			modules = append(modules, Module{subsection(s), filepath.Join(top, s.Value), anchored(top, source)})
@@ -133,7 +133,7 @@ func (m *mending) dropOutsiders() {
 }
 
 func (r routes) isHosts(s gitdir.Setting) bool {
-	return r.trusted[withoutLogins(s.Value)] || s.Name() == "submodule.url" && !r.Own && r.isListed(s)
+	return r.trusted[WithoutLogins(s.Value)] || s.Name() == "submodule.url" && !r.Own && r.isListed(s)
 }
 
 // markRemotes keeps "git fetch --all" from the unit's remotes. It says of each whether the unit chose its address.
@@ -144,7 +144,7 @@ func (m *mending) markRemotes() (chosen map[string]bool) {
 		if !isRemoteURL(s) || chosen[name] {
 			continue
 		}
-		chosen[name] = !slices.ContainsFunc(m.routes.remotes, func(address string) bool { return withoutLogins(address) == withoutLogins(s.Value) })
+		chosen[name] = !slices.ContainsFunc(m.routes.remotes, func(address string) bool { return WithoutLogins(address) == WithoutLogins(s.Value) })
 		if mark := skipFetchAll(name); chosen[name] {
 			m.appended = append(m.appended, mark)
 			m.say(`the unit added the remote %s at %s, which "git fetch --all" will skip; to accept it: %s`,

@@ -36,7 +36,7 @@ func (f *ConfigFile) routes(present []gitdir.Setting, facts ConfigFacts) routes 
 		// A remote that an earlier unit added has this mark.
 		if isRemoteURL(s) && !gitdir.IsTrue(r.value(skipFetchAll(subsection(s)).Key)) {
 			r.remotes = append(r.remotes, s.Value)
-			r.trusted[subsection(s)], r.trusted[withoutLogins(s.Value)] = true, true
+			r.trusted[subsection(s)], r.trusted[WithoutLogins(s.Value)] = true, true
 		}
 	}
 	hasRemote := false
@@ -134,41 +134,16 @@ func (r routes) mayTrack(branch string, s gitdir.Setting) bool {
 // isListed says whether a submodule's address is the one that "git submodule init" takes from .gitmodules.
 func (r routes) isListed(s gitdir.Setting) bool {
 	listed := r.Modules.Get(s.Key)
-	if !isRelative(listed) {
+	if !gitdir.IsRelative(listed) {
 		return listed != "" && s.Value == listed
 	}
 	bases := r.remotes
 	if !r.trusted[defaultRemote] {
 		bases = append(slices.Clone(bases), r.WorkTree)
 	}
-	return slices.ContainsFunc(bases, func(base string) bool { return withoutLogins(relativeTo(base, listed)) == withoutLogins(s.Value) })
-}
-
-func isRelative(address string) bool {
-	return strings.HasPrefix(address, "./") || strings.HasPrefix(address, "../")
-}
-
-// relativeTo resolves a submodule's relative address as git does.
-func relativeTo(base, address string) string {
-	base, separator := strings.TrimSuffix(base, "/"), "/"
-	for {
-		if rest, ok := strings.CutPrefix(address, "./"); ok {
-			address = rest
-			continue
-		}
-		rest, ok := strings.CutPrefix(address, "../")
-		if !ok {
-			return strings.TrimPrefix(base+separator+strings.TrimSuffix(address, "/"), "./")
-		}
-		address = rest
-		if i := strings.LastIndexByte(base, '/'); i >= 0 {
-			base = base[:i]
-		} else if i := strings.LastIndexByte(base, ':'); i >= 0 {
-			base, separator = base[:i], ":"
-		} else {
-			base = "."
-		}
-	}
+	return slices.ContainsFunc(bases, func(base string) bool {
+		return WithoutLogins(gitdir.RelativeTo(base, listed)) == WithoutLogins(s.Value)
+	})
 }
 
 // CheckRemoval refuses "git remote remove" of one of the host's remotes, which deletes its
