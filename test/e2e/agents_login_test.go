@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -19,15 +18,15 @@ var searchForTokens = fmt.Sprintf(`echo %s"%s" > ~/control; grep -RlsF -f ~/cont
 	realMark[:4], realMark[4:])
 
 // worksWithNoToken has an agent search its unit, and wants no real token there and no finding.
-func worksWithNoToken(r *rig.Rig, a realAgent, v *vendor, flags ...string) {
+func worksWithNoToken(r *rig.Rig, a realAgent, v *vendor) {
 	r.T.Helper()
 	v.model.script(a.shell(searchForTokens))
-	result := r.Finish(r.Command(slices.Concat([]string{"run", a.preset, "--fail-on", "blocked"}, flags, []string{"--"}, a.command)...))
+	result := a.run(r, a.command, "--fail-on", "blocked")
 	if result.Status != 0 || !strings.Contains(result.Stdout, modelsLastWord) || strings.Contains(result.Stderr, "sign in") {
-		r.T.Fatalf("status %d after:\n%s%s\nthe vendor heard:\n%s", result.Status, result.Stdout, result.Stderr, v.heard())
+		r.T.Fatalf("status %d after:\n%s%s\nthe vendor heard:\n%.2000s", result.Status, result.Stdout, result.Stderr, v.heard())
 	}
-	if found := r.Host("cat found.txt; rm found.txt"); found != "/home/unit/control\n" {
-		r.T.Errorf("real tokens are in:\n%s", found)
+	if found := r.Host("cat found.txt 2>&1 || true; rm -f found.txt"); found != "/home/unit/control\n" {
+		r.T.Errorf("real tokens are in:\n%s\n%s%s", found, result.Stdout, result.Stderr)
 	}
 }
 
@@ -48,15 +47,7 @@ func TestClaudeSignsInAndObeysItsOrganization(t *testing.T) {
 	r.Unprivileged()
 	a.command = []string{"claude", "--allowedTools=Bash", "-p", agentTask}
 
-	cmd := r.Command("run", a.preset, "--fail-on", "blocked", "--", "claude", "auth", "login")
-	cmd.Stdin = nil
-	typed, err := cmd.StdinPipe()
-	rig.Must(t, err)
-	login := r.Background(cmd)
-	login.Await("Paste code")
-	_, err = io.WriteString(typed, "code#state\n")
-	rig.Must(t, err)
-	login.Finish().Want(0)
+	r.Shell("while echo code#state; do sleep 0.2; done | claude auth login", a.preset, "--fail-on", "blocked").Want(0)
 
 	// The host's agent has never run, and the token has expired: the rules are fetched before this very unit starts.
 	v.expire()
@@ -93,7 +84,12 @@ func TestClaudesTokenVariablesStayOutside(t *testing.T) {
 	const call = `for path in v1/messages api/oauth/claude_cli/create_api_key v1/organizations/api_keys v1/files; do
 		curl -s -o /dev/null -w '%{http_code} ' -d {} -H "Authorization: Bearer $ANTHROPIC_AUTH_TOKEN" https://api.anthropic.com/$path; done`
 	r.Env = append(r.Env, "ANTHROPIC_AUTH_TOKEN="+agentKey)
-	r.Shell("cat plans.txt; "+call, a.preset).Want(0).Prints("the plans\n200 403 403 403 ")
+	if said := r.Shell("cat plans.txt; "+call, a.preset).Want(0).Prints("the plans\n200 403 403 403 ").Stderr; strings.Contains(said, "--allow-host") {
+		t.Errorf("the advice is a tunnel:\n%s", said)
+	}
+	r.Write("supervisor.yaml", "version: 1\nworkloads:\n  open: {extends: claude-code, network: {mode: host}}\n")
+	r.Run("trust").Want(0)
+	r.Shell(call, "open").Want(0).Prints("200 403 403 403 ")
 }
 
 func TestCodexSignsInRefreshesAndSignsOut(t *testing.T) {
@@ -173,6 +169,7 @@ func TestCopilotsTokenOpensItsModelsAndNoRepository(t *testing.T) {
 	r.Host("git remote add origin https://github.com/user/private")
 	r.Env = append(r.Env, "COPILOT_MODEL=gpt-5.5")
 	r.Unprivileged()
+	a.command = append(a.command, "--allow-all-paths")
 	a.run(r, []string{"copilot", "login", "--device-code"}, "--fail-on", "blocked").Want(0)
 	worksWithNoToken(r, a, v)
 	vendorHeard(t, v, "api.individual.githubcopilot.com/chat/completions 200", "!/repos/", "!/mcp")

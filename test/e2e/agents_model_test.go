@@ -126,13 +126,18 @@ func responsesEvents(call toolCall, id string) []string {
 	case call.namespace != "":
 		item = fmt.Sprintf(`{"type":"function_call","call_id":%q,"namespace":%q,"name":%q,"arguments":%q}`, id, call.namespace, call.name, call.arguments)
 	case id != "":
-		item = fmt.Sprintf(`{"type":"function_call","call_id":%q,"name":%q,"arguments":%q}`, id, call.name, call.arguments)
+		item = fmt.Sprintf(`{"type":"function_call","id":"f","status":"completed","call_id":%q,"name":%q,"arguments":%q}`, id, call.name, call.arguments)
 	}
-	return []string{
-		`{"type":"response.created","response":{"id":"r"}}`,
-		`{"type":"response.output_item.done","item":` + item + `}`,
-		`{"type":"response.completed","response":{"id":"r"}}`,
+	events := []string{
+		`{"type":"response.created","response":{"id":"r","created_at":1,"model":"scripted"}}`,
+		`{"type":"response.output_item.added","output_index":0,"item":` + strings.Replace(item, modelsLastWord, "", 1) + `}`,
 	}
+	if id == "" {
+		events = append(events, fmt.Sprintf(`{"type":"response.output_text.delta","item_id":"m","delta":%q}`, modelsLastWord))
+	}
+	return append(events,
+		`{"type":"response.output_item.done","output_index":0,"item":`+item+`}`,
+		`{"type":"response.completed","response":{"id":"r","usage":{"input_tokens":1,"output_tokens":1,"total_tokens":2}}}`)
 }
 
 func messagesEvents(call toolCall, id string) []string {
