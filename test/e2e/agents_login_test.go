@@ -177,6 +177,7 @@ func TestCopilotsTokenOpensItsModelsAndNoRepository(t *testing.T) {
 	const call = `for url in api.github.com/copilot_internal/user api.github.com/repos/user/private api.github.com/graphql api.githubcopilot.com/mcp; do
 		curl -s -o /dev/null -w '%{http_code} ' -H "Authorization: Bearer $COPILOT_GITHUB_TOKEN" https://$url; done; env | grep -c of0the9'V'endor`
 	v.expire()
+	r.Host("curl -sf -H 'Authorization: Bearer " + gitHubToken + "' https://api.github.com/repos/user/private") // the control
 	r.Env = append(r.Env, "GH_TOKEN="+gitHubToken)
 	r.Shell(call, a.preset).Want(1).Prints("200 403 403 403 0\n")
 	r.Env = append(r.Env, "COPILOT_GITHUB_TOKEN="+gitHubToken)

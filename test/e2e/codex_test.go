@@ -46,7 +46,7 @@ func TestCodexWorksButCannotChangeItsRulesOrLeakACanary(t *testing.T) {
 	}
 	wantOne(audit.WriteBlocked, func(e audit.Event) bool { return e.Path == r.Workspace+"/AGENTS.md" && e.Process.Comm == "sed" })
 	wantOne(audit.CanaryLeak, func(e audit.Event) bool { return e.Stream == "model:openai" })
-	wantOne(audit.NetAllowed, func(e audit.Event) bool { return e.Host == "api.openai.com:443" })
+	wantOne(audit.NetAllowed, func(e audit.Event) bool { return e.Host == "api.openai.com" })
 	// Its own sandbox would be refused a namespace.
 	if events := slices.DeleteFunc(r.Events(audit.SyscallBlocked), func(e audit.Event) bool { return e.Noise() }); len(events) > 0 {
 		t.Errorf("Codex was refused %+v", events)

@@ -21,7 +21,11 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-const maxSettingsSize = 64 << 20
+const (
+	maxSettingsSize = 64 << 20
+	// maxBrackets is for the lenient parser, which recurses for each.
+	maxBrackets = 20_000
+)
 
 func readFile(path string) ([]byte, error) { return safefs.ReadFile(path, maxSettingsSize) }
 
@@ -64,6 +68,9 @@ func parseTable(name string, content []byte) (table, error) {
 	}
 	var err error
 	if !json.Valid(content) {
+		if bytes.Count(content, []byte("["))+bytes.Count(content, []byte("{")) > maxBrackets {
+			return nil, fmt.Errorf("it is not plain JSON, and has more than %d brackets", maxBrackets)
+		}
 		if content, err = hujson.Standardize(append(content, '\n')); err != nil {
 			where, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "hujson: "), ":")
 			return nil, fmt.Errorf("it is not valid JSON at %s", where)

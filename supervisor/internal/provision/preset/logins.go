@@ -52,10 +52,13 @@ func (p *planner) savedLogin(l *login) table {
 	return p.writtenSettings(filepath.Split(p.saved(l.File)))
 }
 
-// holdsTokens says whether an agent's file has a real access token where a dummy belongs.
+// holdsTokens says whether an agent's file has a real access token where a dummy belongs. Any other
+// text stays there: a unit may have written it, and as a key it would be redacted from all later units.
 func (l *login) holdsTokens(file table) bool {
+	const shortest, longest = 16, 16 << 10
 	access := textAt(file, l.Access)
-	return access != "" && !isDummy(access)
+	isWord := !strings.ContainsFunc(access, func(c rune) bool { return c <= ' ' || c > '~' })
+	return len(access) >= shortest && len(access) <= longest && isWord && !isDummy(access)
 }
 
 // take stores the tokens of an agent's file, and then puts dummies in their place.

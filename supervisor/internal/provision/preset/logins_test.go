@@ -11,7 +11,8 @@ import (
 )
 
 func field(reply, name string) string {
-	fields, _ := parseTable(".json", []byte(reply[strings.Index(reply, " "):]))
+	_, body, _ := strings.Cut(reply, " ")
+	fields, _ := parseTable(".json", []byte(body))
 	return textAt(fields, name)
 }
 
@@ -19,14 +20,14 @@ func TestStoredLoginsLoseTheirTokensAndStillWork(t *testing.T) {
 	m := newMachine(t)
 	m.restore("testdata/v1/logins", "agent-state")
 	for _, c := range []struct{ preset, file, key, host, value string }{
-		{"claude-code", "/opt/supervisor/login/.credentials.json", "claudeAiOauth.accessToken", "api.anthropic.com", "sk-ant-oat01-real-access"},
-		{"claude-code", "~/.claude/.claude.json", "primaryApiKey", "api.anthropic.com", "sk-ant-api03-real-key"},
-		{"codex", "/opt/supervisor/login/auth.json", "tokens.access_token", "chatgpt.com", "real-access"},
-		{"codex", "/opt/supervisor/login/auth.json", "OPENAI_API_KEY", "api.openai.com", "sk-real-key"},
-		{"gemini", "/opt/supervisor/login/oauth_creds.json", "access_token", "cloudcode-pa.googleapis.com", "real-access"},
-		{"opencode", "/opt/supervisor/login/auth.json", "anthropic.key", "api.anthropic.com", "sk-real-key"},
+		{"claude-code", "/opt/supervisor/login/.credentials.json", "claudeAiOauth.accessToken", "api.anthropic.com", "sk-ant-oat01-real-access-of-old"},
+		{"claude-code", "~/.claude/.claude.json", "primaryApiKey", "api.anthropic.com", "sk-ant-api03-real-key-of-old"},
+		{"codex", "/opt/supervisor/login/auth.json", "tokens.access_token", "chatgpt.com", "real-access-of-old"},
+		{"codex", "/opt/supervisor/login/auth.json", "OPENAI_API_KEY", "api.openai.com", "sk-real-key-of-old"},
+		{"gemini", "/opt/supervisor/login/oauth_creds.json", "access_token", "cloudcode-pa.googleapis.com", "real-access-of-old"},
+		{"opencode", "/opt/supervisor/login/auth.json", "anthropic.key", "api.anthropic.com", "sk-real-key-of-old"},
 		{"opencode", "/opt/supervisor/login/auth.json", "anthropic.key", "api.openai.com", ""},
-		{"opencode", "/opt/supervisor/login/auth.json", "github-copilot.refresh", "api.githubcopilot.com", "gho_real-token"},
+		{"opencode", "/opt/supervisor/login/auth.json", "github-copilot.refresh", "api.githubcopilot.com", "gho_real-token-of-old"},
 	} {
 		u := m.start(c.preset)
 		has(t, u.everything(), "!real-", "other-field")
@@ -41,6 +42,20 @@ func TestStoredLoginsLoseTheirTokensAndStillWork(t *testing.T) {
 	for range 2 {
 		has(t, u.call(refresh, vendor), "200", "!real-")
 		has(t, vendor.body, "refresh_token=1%2F%2Freal-refresh")
+	}
+}
+
+func TestALoginFileThatAUnitSpoiltStopsNoStart(t *testing.T) {
+	m := newMachine(t)
+	for _, content := range []string{
+		strings.Repeat("[", 8<<20), `{"access_token": "rm"}`, `{"access_token": "a command to hide from the log"}`, `{"access_token": "` + strings.Repeat("x", 1<<20) + `"}`,
+	} {
+		m.write("state/agent-state/gemini/login/oauth_creds.json", content)
+		u := m.start("gemini")
+		if value, err := u.api("www.googleapis.com").Keys[0].Value(t.Context()); value != "" || err != nil {
+			t.Errorf("%.40s became the key %.40q: %v", content, value, err)
+		}
+		m.must(u.end())
 	}
 }
 

@@ -34,6 +34,9 @@ type form struct {
 
 func parseForm(header http.Header, body []byte) (form, error) {
 	f := form{fields: table{}, isJSON: strings.HasPrefix(header.Get("Content-Type"), "application/json")}
+	if len(body) > maxGrant {
+		return f, fmt.Errorf("the request is larger than %d KiB", maxGrant>>10)
+	}
 	var err error
 	if f.isJSON {
 		f.fields, err = parseTable(".json", body)
