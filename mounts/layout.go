@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
@@ -108,9 +109,20 @@ func (l *Layout) Brokered() bool { return l.options.Broker }
 
 // Hides says whether the policy keeps any file of the host from being read.
 func (l *Layout) Hides() bool {
-	return len(l.policy.Hide) > 0 || slices.ContainsFunc(l.policy.Canaries, func(c policy.Canary) bool {
+	return slices.ContainsFunc(l.policy.Hide, l.mayHide) || slices.ContainsFunc(l.policy.Canaries, func(c policy.Canary) bool {
 		w, _ := l.view.at(c.File)
 		return w != nil
+	})
+}
+
+// mayHide is false for the rule of a credential's file that no mount shows, which must not slow every read.
+func (l *Layout) mayHide(rule policy.Rule) bool {
+	return !slices.ContainsFunc(l.policy.Credentials, func(c policy.Credential) bool {
+		if c.From.File == "" {
+			return false
+		}
+		file := safefs.Trace(c.From.File).Path
+		return rule.Pattern == glob.Literal(file) && len(l.view.places(file, false)) == 0
 	})
 }
 

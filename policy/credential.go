@@ -209,6 +209,10 @@ func (b builder) source(s sourceSpec) (Source, error) {
 		var named string
 		named, from.File, err = b.hostPath(s.File)
 		b.hideSource(from.File, s.File.at)
+		// No rule reaches the unit's copy of the host's public settings.
+		if info, absent := os.Stat(from.File); absent == nil && safefs.Within("/etc", from.File) && info.Mode()&0o004 != 0 {
+			err = s.File.at.errorf("every user can read %s, and so might the unit; take that right away with chmod o-r", named)
+		}
 		// A link that is renewed, as in a mounted Kubernetes Secret, is followed at each use.
 		if !b.unitWrites(named) {
 			from.File = named

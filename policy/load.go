@@ -65,6 +65,11 @@ func (f *File) Check(r Request, c Caller) (*Policy, error) {
 			p.Warnings = append(p.Warnings, fmt.Sprintf("the secret %s is not set in your environment; export it before a run", secret.Env))
 		}
 	}
+	for _, credential := range p.Credentials {
+		if _, set := c.lookupEnv(credential.From.Env); !set && credential.From.Env != "" {
+			p.Warnings = append(p.Warnings, fmt.Sprintf("the credential %s needs %s, which is not set; export it before a run", credential.Name, credential.From.Env))
+		}
+	}
 	return p, nil
 }
 

@@ -162,6 +162,26 @@ func (u *Unit) interruption(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// interruptible runs a slow step of the start, and ends it at a signal that would end the command.
+func (u *Unit) interruptible(ctx context.Context, step func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- step(ctx) }()
+	for {
+		select {
+		case err := <-done:
+			return err
+		case signal := <-u.options.Signals:
+			if ends(signal) {
+				cancel()
+				<-done
+				return interrupted(signal.(syscall.Signal))
+			}
+		}
+	}
+}
+
 // announce says what the operator should know before the unit speaks.
 func (u *Unit) announce(p *plan, s *session, guards *mounts.Plan) {
 	warnings := slices.Concat(p.warnings, guards.Warnings())

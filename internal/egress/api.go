@@ -26,6 +26,8 @@ type API struct {
 	// Around, if set, wraps each exchange with the server. It gets the request as it will be
 	// sent, with the real key, and the reply decoded, but not yet redacted.
 	Around func(request *http.Request, send func(*http.Request) (*http.Response, error)) (*http.Response, error)
+	// Authorities, as PEM, vouch for this API's servers beside the usual ones.
+	Authorities []byte
 	// Origin says who asked for the API.
 	Origin policy.Origin
 }

@@ -140,7 +140,7 @@ func TestARequestIsRedactedJudgedAndRecorded(t *testing.T) {
 	w.wantList(&w.leaks, "BAIT api:api", "TOKEN api:api")
 	w.wantList(&w.deeds, "api: POST api.test/v1/tickets?a=[REDACTED:BAIT] 200")
 	const blocked = "net.blocked api.test: credential api"
-	w.wantEvents("net.allowed api.test: credential api", blocked, blocked, blocked, blocked)
+	w.wantEvents("net.allowed api.test: credential api", blocked, blocked, blocked, blocked, "net.blocked api.test: malformed host")
 }
 
 func TestNoRequestPassesForAnother(t *testing.T) {

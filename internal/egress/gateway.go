@@ -76,9 +76,11 @@ type Gateway struct {
 	options Options
 	inside  Inside
 	outside outside
-	names   *addressMap
-	routes  []*route
-	served  atomic.Pointer[services]
+	// transports serve the APIs that have no authorities of their own.
+	transports transports
+	names      *addressMap
+	routes     []*route
+	served     atomic.Pointer[services]
 	// reading takes the connections to APIs, from the first on.
 	reading      handover
 	startReading sync.Once
@@ -130,7 +132,8 @@ func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
 }
 
 func (g *Gateway) prepare(host hostSide) error {
-	g.outside, g.badProxy = newOutside(g.work, host, g.options)
+	g.outside, g.badProxy = newOutside(g.work, host, g.options.LookupEnv)
+	g.transports = g.outside.newTransports(g.options.Authorities)
 	if g.badProxy != nil && (g.network.Mode == policy.ProxyNetwork || len(g.network.Routes) > 0) {
 		return g.badProxy
 	}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 // intercepted is a connection whose requests the gateway reads. It is for one of
@@ -42,17 +42,27 @@ func (g *Gateway) intercept(near net.Conn, targets ...target) {
 	}
 	g.startReading.Do(func() { g.serveHTTP(g.reading, http.HandlerFunc(g.serveIntercepted)) })
 	site, _ := found[0].site(targets[0])
+	if site.Plain {
+		g.reading.give(near, func(conn net.Conn) net.Conn { return intercepted{&corkable{Conn: conn}, targets} })
+		return
+	}
+	var secure *tls.Conn
+	var greeted atomic.Bool
 	g.reading.give(near, func(conn net.Conn) net.Conn {
-		conn = intercepted{&corkable{Conn: conn}, targets}
-		if site.Plain {
-			return conn
-		}
-		return tls.Server(conn, &tls.Config{
+		secure = tls.Server(intercepted{&corkable{Conn: conn}, targets}, &tls.Config{
 			// HTTP/2 is slower here, so it is for the clients that insist.
-			NextProtos:     []string{"http/1.1", "h2"},
-			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return g.certificate(hello, targets) },
+			NextProtos: []string{"http/1.1", "h2"},
+			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+				greeted.Store(true)
+				return g.certificate(hello, targets)
+			},
 		})
+		return secure
 	})
+	if g.work.ctx.Err() == nil && greeted.Load() && !secure.ConnectionState().HandshakeComplete {
+		g.hints.add(targets[0].address(), "a program did not accept the supervisor's certificate for "+targets[0].String()+
+			"; have it trust the authorities in $SSL_CERT_FILE")
+	}
 }
 
 func (g *Gateway) certificate(hello *tls.ClientHelloInfo, targets []target) (*tls.Certificate, error) {
@@ -76,7 +86,7 @@ func (g *Gateway) serveIntercepted(w http.ResponseWriter, in *http.Request) {
 	i := slices.IndexFunc(targets, func(t target) bool { return t.name == name || in.Host == "" })
 	if i < 0 {
 		// Behind one address, that header chooses among many sites.
-		http.Error(w, fmt.Sprintf("supervisor: this connection is for %s, and the request names another host", targets[0]), http.StatusMisdirectedRequest)
+		http.Error(w, "supervisor: "+g.deny(targets[0].String(), ruleBadHost, "a request on this connection names another host").Error(), http.StatusMisdirectedRequest)
 		return
 	}
 	g.serveSite(w, in, targets[i])

@@ -44,8 +44,6 @@ type outside struct {
 	work      *work
 	proxyFor  func(*url.URL) (*url.URL, error)
 	transport *http.Transport
-	// These are made at their first use, since reading the authorities takes a while.
-	toAPIs, toDownloads func() *http.Transport
 }
 
 // way is how to reach a target: through the host's proxy, or else at addresses
@@ -65,28 +63,37 @@ func (w way) onto(r *http.Request) *http.Request {
 	return r.WithContext(context.WithValue(r.Context(), wayKey{}, w))
 }
 
-func newOutside(w *work, host hostSide, options Options) (outside, error) {
-	proxyFor, err := hostProxy(options.LookupEnv)
+func newOutside(w *work, host hostSide, lookupEnv func(string) (string, bool)) (outside, error) {
+	proxyFor, err := hostProxy(lookupEnv)
 	o := outside{hostSide: host, work: w, proxyFor: proxyFor}
 	o.transport = newTransport(w, o.firstHop)
-	trust := sync.OnceValue(func() *tls.Config { return trusting(options.Authorities) })
-	o.toAPIs = sync.OnceValue(func() *http.Transport {
-		transport := newTransport(w, o.firstHop)
-		transport.TLSClientConfig = trust().Clone()
-		return transport
-	})
-	o.toDownloads = sync.OnceValue(func() *http.Transport {
-		transport := newTransport(w, func(ctx context.Context, to way) (net.Conn, error) {
-			conn, err := o.firstHop(ctx, to)
-			if err != nil {
-				return nil, err
-			}
-			return readAhead{conn, bufio.NewReaderSize(conn, batchSize/2)}, nil
-		})
-		transport.TLSClientConfig, transport.ForceAttemptHTTP2 = trust().Clone(), false
-		return transport
-	})
 	return o, err
+}
+
+// transports reach APIs. Each is made at its first use, since reading the authorities takes a while.
+type transports struct {
+	// http1 is the faster one for downloads.
+	either, http1 func() *http.Transport
+}
+
+// newTransports trusts some authorities, as PEM, beside the system's.
+func (o outside) newTransports(authorities []byte) transports {
+	trust := sync.OnceValue(func() *tls.Config { return trusting(authorities) })
+	dialAhead := func(ctx context.Context, to way) (net.Conn, error) {
+		conn, err := o.firstHop(ctx, to)
+		if err != nil {
+			return nil, err
+		}
+		return readAhead{conn, bufio.NewReaderSize(conn, batchSize/2)}, nil
+	}
+	later := func(dial func(context.Context, way) (net.Conn, error), http2 bool) func() *http.Transport {
+		return sync.OnceValue(func() *http.Transport {
+			transport := newTransport(o.work, dial)
+			transport.TLSClientConfig, transport.ForceAttemptHTTP2 = trust().Clone(), http2
+			return transport
+		})
+	}
+	return transports{either: later(o.firstHop, true), http1: later(dialAhead, false)}
 }
 
 // newTransport sends each request along the way in its context.

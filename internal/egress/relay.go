@@ -177,9 +177,9 @@ func (x *exchange) roundTrip(out *http.Request) (*http.Response, error) {
 // transport is for HTTP/1, which is faster here, if that is how the request came to an API that is no model's.
 func (x *exchange) transport() *http.Transport {
 	if x.conn != nil && !x.service.Model {
-		return x.gateway.outside.toDownloads()
+		return x.service.transports.http1()
 	}
-	return x.gateway.outside.toAPIs()
+	return x.service.transports.either()
 }
 
 func hasBody(method string, reply *http.Response) bool {

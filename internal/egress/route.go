@@ -31,7 +31,7 @@ type route struct {
 }
 
 func (g *Gateway) newRoute(settings policy.Route) (*route, error) {
-	r := &route{Route: settings, gateway: g, service: newService(API{Name: settings.Name, Model: true}, nil)}
+	r := &route{Route: settings, gateway: g, service: g.newService(API{Name: settings.Name, Model: true}, nil)}
 	var err error
 	if r.upstream, err = url.Parse(strings.TrimRight(r.Upstream, "/")); err == nil {
 		r.target, err = targetOf(r.upstream)

@@ -15,8 +15,9 @@ import (
 // service is an API that the gateway serves.
 type service struct {
 	API
-	authority *authority
-	values    *values
+	authority  *authority
+	values     *values
+	transports transports
 }
 
 // values are the latest of an API's keys.
@@ -29,8 +30,12 @@ type values struct {
 // A shorter key is a placeholder such as "lm-studio", and may be a word of a reply.
 const minSecretKey = 16
 
-func newService(api API, a *authority) *service {
-	return &service{api, a, &values{byKey: map[Key]string{}}}
+func (g *Gateway) newService(api API, a *authority) *service {
+	s := &service{api, a, &values{byKey: map[Key]string{}}, g.transports}
+	if len(api.Authorities) > 0 {
+		s.transports = g.outside.newTransports(slices.Concat(g.options.Authorities, api.Authorities))
+	}
+	return s
 }
 
 // value fetches a key, and has it redacted before anything can show it.
@@ -133,6 +138,7 @@ func (g *Gateway) HasCredential(name string) bool {
 
 // Serve adds APIs, before the start or after it: all of them, or none. It fetches their keys. Before
 // any request can reach them, trust is given the certificate that the unit must trust for that, as PEM.
+// It must not be called during another call, nor during Revoke.
 func (g *Gateway) Serve(ctx context.Context, apis []API, trust func(authority []byte) error) error {
 	for _, api := range apis {
 		for _, r := range g.routes {
@@ -145,6 +151,9 @@ func (g *Gateway) Serve(ctx context.Context, apis []API, trust func(authority []
 	if len(apis) == 0 {
 		return nil
 	}
+	if g.inside != nil && g.sharesHost() && len(g.services()) == 0 {
+		return errors.New("the unit shares the host's network, and its programs use no proxy; start it again with the credential")
+	}
 	added, err := g.newServices(ctx, apis)
 	if err != nil {
 		return err
@@ -152,11 +161,12 @@ func (g *Gateway) Serve(ctx context.Context, apis []API, trust func(authority []
 	if err := trust(added[0].authority.pem()); err != nil {
 		return err
 	}
-	if g.inside == nil {
-		g.served.Store(new(append(g.services(), added...)))
+	all := slices.Concat(g.services(), added)
+	if g.inside == nil || g.sharesHost() {
+		g.served.Store(&all)
 		return nil
 	}
-	return g.change(func() error { return g.widen(ctx, g.permits.list(), append(slices.Clone(g.services()), added...)) })
+	return g.change(func() error { return g.widen(ctx, g.permits.list(), all) })
 }
 
 func (g *Gateway) newServices(ctx context.Context, apis []API) (added services, err error) {
@@ -175,7 +185,7 @@ func (g *Gateway) newServices(ctx context.Context, apis []API) (added services, 
 		return nil, fmt.Errorf("make the unit's certificate authority: %w", err)
 	}
 	for _, api := range apis {
-		s := newService(api, a)
+		s := g.newService(api, a)
 		for _, key := range s.Keys {
 			if _, err := g.value(ctx, s, key); err != nil {
 				return nil, fmt.Errorf("%s: %w", s.rule(), withWhatItSaid(err))

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -101,6 +102,7 @@ func TestACredentialDoesOnlyWhatItIsFor(t *testing.T) {
 	var elsewhere ticketServer
 	elsewhere.key = apiKey
 	web.Mux.Handle("other.test/", &elsewhere)
+	r.Write("pinned.pem", string(web.Authority.PEM))
 	r.Write(".env", "DB_PASSWORD=made-up-Pw5Zr7Tn4Vb9\n")
 	r.Unprivileged()
 	r.Run("trust").Want(0)
@@ -115,6 +117,8 @@ func TestACredentialDoesOnlyWhatItIsFor(t *testing.T) {
 	}
 	wantInOrder(t, r.Run("audit", "--activity").Want(0).Stdout, "request  POST api.corp.test/v1/tickets: 200", "GET api.corp.test/v1/away: 302")
 
+	r.Shell(call+"call /v1/x --cacert pinned.pem").Want(60, "did not accept the supervisor's certificate")
+
 	// The dummy is worth nothing at a host that would take the key, and the key itself can do all.
 	r.Shell(call+"call /v1/away --location-trusted", "--allow-host", "other.test").Want(0).Prints("who are you\n")
 	r.Finish(r.Program("sh", "-c", "TOKEN=$REAL; "+call+"call /v1/tickets -X DELETE; call /v1/away --location-trusted")).Prints("hello tickets\nhello x\n")
@@ -128,7 +132,17 @@ func TestACredentialsCommandRunsAgainWhenItsValueHasExpired(t *testing.T) {
 	r.Run("trust").Want(0)
 	r.Shell("true").Want(125, "credential api: its command", "exit status 1", "No such file")
 
-	r.Host("echo " + apiKey + " >~/value")
+	r.Host("mkfifo ~/value")
+	hanging := r.Command("run", "--", "true")
+	rig.Must(t, r.Launch(hanging))
+	pipe, err := os.OpenFile(r.Home+"/value", os.O_WRONLY, 0) // It opens once the command does.
+	rig.Must(t, err)
+	rig.Must(t, hanging.Process.Signal(os.Interrupt))
+	if err := errors.Join(hanging.Wait(), pipe.Close()); hanging.ProcessState.ExitCode() != 130 {
+		t.Errorf("an interrupt while the command hangs gave %v", err)
+	}
+
+	r.Host("rm ~/value; echo " + apiKey + " >~/value")
 	unit := startLiveShell(r)
 	const call = `curl -sS -H "Authorization: Bearer $TOKEN" https://api.corp.test/v1/echo`
 	wantText(t, "the reply", unit.must(call), "Bearer [REDACTED:TOKEN]\n")
