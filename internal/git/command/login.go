@@ -23,9 +23,10 @@ type Login struct {
 	// LeftOut names the settings and variables that lead to where a unit can write.
 	LeftOut []string
 
-	env      []string
-	path     []string
-	writable []string
+	env       []string
+	path      []string
+	writable  []string
+	protocols string
 }
 
 const (
@@ -40,9 +41,14 @@ const (
 	ownVariables = "HOME PATH PWD OLDPWD _ LC_ALL LANGUAGE DISPLAY WAYLAND_DISPLAY SSH_ASKPASS GPG_TTY"
 )
 
-// NewLogin picks from the settings in effect, and from the user's variables, since a credential helper may read any of those.
+// NewLogin picks from the settings in effect, and from the user's variables, since a credential helper
+// may read any of those. One who is Confined gets only their own settings, and their proxy.
 func NewLogin(user gitdir.User, settings gitdir.Settings, writable []string) Login {
-	l := Login{writable: writable}
+	l := Login{writable: writable, protocols: "http:https:ssh:git:file"}
+	if _, confined := user.Confined(); confined {
+		settings, l.protocols = user.Config().All(), "https"
+		user = gitdir.User{LookupEnv: onlyProxies(user.LookupEnv)}
+	}
 	for _, s := range settings {
 		section, _, _ := s.Parts()
 		switch {
@@ -77,6 +83,15 @@ func NewLogin(user gitdir.User, settings gitdir.Settings, writable []string) Log
 	l.env = append(l.env, "PATH="+strings.Join(l.path, ":"), "LC_ALL=C")
 	l.env = append(l.env, "GIT_TERMINAL_PROMPT=0", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never")
 	return l
+}
+
+func onlyProxies(lookupEnv func(string) (string, bool)) func(string) (string, bool) {
+	return func(name string) (string, bool) {
+		if !slices.Contains([]string{"https_proxy", "no_proxy", "all_proxy"}, strings.ToLower(name)) {
+			return "", false
+		}
+		return lookupEnv(name)
+	}
 }
 
 // helpsToLogIn passes over git's variables that choose a repository, name a program that asks, or trace what is sent.
@@ -129,7 +144,7 @@ func (l Login) Git(dir string) (Git, error) {
 	}
 	program, err := find(l.writable, programs...)
 	env := append(slices.Clone(l.env), "HOME="+cmp.Or(l.Getenv("HOME"), dir), "GIT_DIR="+dir, "GIT_NO_REPLACE_OBJECTS=1",
-		"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_ALLOW_PROTOCOL=http:https:ssh:git:file")
+		"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_ALLOW_PROTOCOL="+l.protocols)
 	settings := append(slices.Clone(l.Settings), gitdir.Setting{Key: "credential.interactive", Value: "false"})
 	for i, s := range settings {
 		env = append(env, "GIT_CONFIG_KEY_"+strconv.Itoa(i)+"="+s.Key, "GIT_CONFIG_VALUE_"+strconv.Itoa(i)+"="+s.Value)

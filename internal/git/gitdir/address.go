@@ -47,6 +47,11 @@ func Reached(dir, path string) (places []string) {
 	return places
 }
 
+// PlainForm drops the endings with and without which an address means the same.
+func PlainForm(address string) string {
+	return strings.TrimSuffix(strings.TrimRight(address, "/"), ".git")
+}
+
 // IsRelative says whether a submodule's address starts from that of its superproject.
 func IsRelative(address string) bool {
 	return strings.HasPrefix(address, "./") || strings.HasPrefix(address, "../")

@@ -35,6 +35,15 @@ func (u User) Getenv(name string) string {
 	return value
 }
 
+// RemotesVariable lists the addresses of a user who is Confined.
+const RemotesVariable = "SUPERVISOR_GIT_REMOTES"
+
+// Confined says that the user does not own this machine, as in a pod. Git then reaches only these addresses, and no repository tells it how.
+func (u User) Confined() (addresses []string, ok bool) {
+	list, ok := u.LookupEnv(RemotesVariable)
+	return strings.Fields(list), ok
+}
+
 // Expand resolves a leading "~/".
 func (u User) Expand(path string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {

@@ -124,6 +124,7 @@ func (s Site) TrustLogin(local gitdir.Settings) error {
 }
 
 func (s Site) loginMark(local gitdir.Settings) string {
-	settings := command.NewLogin(s.User, local, nil).Settings
+	// Git LFS writes settings of its own as it goes.
+	settings := slices.DeleteFunc(command.NewLogin(s.User, local, nil).Settings, func(s gitdir.Setting) bool { return strings.HasPrefix(s.Key, "lfs.") })
 	return s.Unit.Path(state.ScratchDir, fmt.Sprintf("login-%x", sha256.Sum256(gitdir.FormatConfig(settings))))
 }

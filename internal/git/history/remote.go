@@ -14,6 +14,7 @@ import (
 
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/rules"
 )
 
 // remotePatience is how long the remotes of a repository have, together, to answer.
@@ -201,13 +202,17 @@ func (r *reader) fetch(ctx context.Context, from remote, settings gitdir.Setting
 
 // online prepares a git that has the user's means of logging in to a remote, which it calls asked, and no way to prompt.
 func (r *reader) online(ctx context.Context, from remote, settings gitdir.Settings, args ...string) (*exec.Cmd, error) {
+	if !rules.MayReach(r.repo.site.User, rewrite(from.url, settings)) {
+		return nil, errors.New("it is not among the addresses that may be reached from here")
+	}
 	login := command.NewLogin(r.repo.site.User, settings, r.repo.site.Writable)
-	login.Settings = append(login.Settings, gitdir.Setting{Key: "remote.asked.url", Value: from.url})
+	login.Settings = slices.DeleteFunc(login.Settings, func(s gitdir.Setting) bool { return strings.HasPrefix(s.Key, "url.") })
+	login.Settings = append(login.Settings, gitdir.Setting{Key: "remote.asked.url", Value: rewrite(from.url, settings)})
 	git, err := login.Git(r.dir)
 	if err != nil {
 		return nil, err
 	}
-	return command.Detach(git.With("GIT_ALLOW_PROTOCOL=http:https:ssh:git").Command(ctx, args...)), nil
+	return command.Detach(git.Command(ctx, args...)), nil
 }
 
 var login = regexp.MustCompile(`://[^/\s]*@`)

@@ -79,7 +79,9 @@ type move struct {
 // FlagFor returns the flag that lets a unit push a branch.
 func FlagFor(ref string) string {
 	pattern := strings.NewReplacer("{", `\{`, "}", `\}`, "!", `\!`).Replace(strings.TrimPrefix(ref, heads))
-	if strings.ContainsFunc(pattern, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("/._-+", r) }) {
+	if strings.ContainsFunc(pattern, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("/._-+", r)
+	}) {
 		pattern = text.Quote(pattern)
 	}
 	return "--push-branch " + pattern

@@ -161,6 +161,9 @@ func (t *trip) eachPointer(ctx context.Context, a *attempt, visit func(id, name 
 
 // startLFS starts the user's Git LFS on a store. Of .lfsconfig it gets only the addresses, as the host has them.
 func (t *trip) startLFS(store string, args ...string) (*process, error) {
+	if _, confined := t.server.Site.User.Confined(); confined {
+		return nil, errors.New("the supervisor does not run Git LFS here")
+	}
 	settings := gitdir.Settings{
 		{Key: "lfs.storage", Value: store}, {Key: "lfs.locksverify", Value: "false"}, {Key: "lfs.transfer.maxretries", Value: "2"},
 		{Key: "lfs.fetchinclude"}, {Key: "lfs.fetchexclude"}, {Key: "lfs.skipdownloaderrors", Value: "false"},

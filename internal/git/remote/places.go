@@ -159,10 +159,10 @@ func (p *places) addRemote(t *tree, name string, urls, pushURLs []string) *place
 
 // add returns nil for an address that is left to the unit's own git.
 func (p *places) add(t *tree, name, raw, url string) *place {
-	switch a := parseAddress(url); a.scheme {
-	case "":
+	switch a := parseAddress(url); {
+	case a.scheme == "" || !rules.MayReach(p.site.User, url):
 		return nil
-	case "file":
+	case a.scheme == "file":
 		// Cleaned, "../origin.git" does not lead through the work tree.
 		url = filepath.Clean(gitdir.From(t.path, p.site.User.Expand(a.path)))
 		if isWritable(url, p.site.Writable) {
@@ -180,7 +180,7 @@ func (p *places) add(t *tree, name, raw, url string) *place {
 		}
 	}
 	for i := range seen {
-		seen[i] = plainForm(seen[i])
+		seen[i] = gitdir.PlainForm(seen[i])
 	}
 	slices.Sort(seen)
 	added := &place{tree: t, name: name, url: url, seen: slices.Compact(seen)}
@@ -193,8 +193,6 @@ func isWritable(path string, writable []string) bool {
 	places := append(gitdir.Reached("/", path), path, path+".git")
 	return slices.ContainsFunc(places, func(place string) bool { return !command.Untouched(place, writable) })
 }
-
-func plainForm(url string) string { return strings.TrimSuffix(strings.TrimRight(url, "/"), ".git") }
 
 func (p *places) addModules(super *tree, bases []string, addresses history.Addresses) {
 	for _, name := range addresses.Modules.Subsections("submodule.url") {
@@ -239,7 +237,7 @@ func (p *places) match(r request) (best *place) {
 		}
 		return points
 	}
-	url := plainForm(rules.WithoutLogins(r.URL))
+	url := gitdir.PlainForm(rules.WithoutLogins(r.URL))
 	for _, candidate := range p.all {
 		if slices.Contains(candidate.seen, url) && (best == nil || candidate.tree == best.tree && fit(candidate) > fit(best)) {
 			best = candidate

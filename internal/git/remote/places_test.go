@@ -90,9 +90,13 @@ func TestSubmodulesOfSubmodules(t *testing.T) {
 	l.fails("GIT_SSH_COMMAND=false git submodule add ../private.git other", "none of the remotes that the host had")
 }
 
+func (l *lab) backend() http.Handler {
+	return &cgi.Handler{Path: "/usr/bin/env", Args: []string{"git", "http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + l.root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=u"}}
+}
+
 // serveWeb has the lab's origin at a web server. It serves git unless before has answered.
 func (l *lab) serveWeb(login string, before func(http.ResponseWriter, *http.Request) (answered bool)) {
-	backend := &cgi.Handler{Path: "/usr/bin/env", Args: []string{"git", "http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + l.root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=u"}}
+	backend := l.backend()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !before(w, r) {
 			backend.ServeHTTP(w, r)
@@ -213,4 +217,27 @@ func TestRemoteThatHangs(t *testing.T) {
 		l.startPushing().fails("git fetch", "it gave no answer within 1s")
 		l.fails("git push origin HEAD:topic", "it gave no answer within 1s")
 	})
+}
+
+func TestConfinedUser(t *testing.T) {
+	l := newLab(t)
+	var headers atomic.Value
+	backend := l.backend()
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		headers.Store(r.Header.Get("Users") + r.Header.Get("Repositorys"))
+		backend.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	l.host(`git config --global http.sslVerify false; git config --global http.extraHeader 'Users: u'; git config http.extraHeader 'Repositorys: r'
+		git remote add other $ROOT/remote.git; git remote set-url origin ` + server.URL + "/remote.git")
+	l.start().unit("git fetch -q --all")
+	if got := headers.Load(); got != "ur" {
+		t.Errorf("by default the server gets %q", got)
+	}
+	l.variables[gitdir.RemotesVariable] = server.URL + "/remote"
+	l.startPushing().unit("git push -q origin HEAD:topic")
+	if got := headers.Load(); got != "u" {
+		t.Errorf("the server got %q", got)
+	}
+	l.fails("git fetch other", "transport 'file' not allowed")
 }

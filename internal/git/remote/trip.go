@@ -97,9 +97,10 @@ func (t *trip) git(more ...gitdir.Setting) (command.Git, error) {
 	}
 	add("http.followredirects", "false")
 	add("remote.origin.url", t.currentURL())
+	_, confined := t.server.Site.User.Confined()
 	for _, s := range t.settings {
 		name, isOwn := strings.CutPrefix(s.Key, "remote."+t.name+".")
-		if isOwn && slices.Contains([]string{"proxy", "proxyauthmethod", "uploadpack"}, name) {
+		if isOwn && !confined && slices.Contains([]string{"proxy", "proxyauthmethod", "uploadpack"}, name) {
 			add("remote.origin."+name, s.Value)
 		} else if s.Key == "safe.directory" {
 			add(s.Key, s.Value)
@@ -193,6 +194,9 @@ func (t *trip) follow(from string) error {
 		return errors.New("it redirects to a page that is no repository, as a server does that wants a login")
 	}
 	old.Path, old.RawPath = path, ""
+	if !rules.MayReach(t.server.Site.User, old.String()) {
+		return fmt.Errorf("it has moved to %s, which is not among the addresses that may be reached from here", text.Cut(path, 200))
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.moved = old.String()

@@ -145,7 +145,8 @@ func (c configChange) mayRemove(s gitdir.Setting) bool {
 // host's remotes cannot be removed, or the next step could add them anew.
 func (c configChange) mayUnroute(s gitdir.Setting) bool {
 	switch s.Name() {
-	case "remote.url", "remote.pushurl", "remote.gh-resolved", "checkout.defaultremote":
+	case "remote.url", "remote.pushurl", "remote.gh-resolved", "remote.glab-resolved", "remote.glab-resolved-base", "remote.glab-resolved-head",
+		"checkout.defaultremote":
 		return false
 	case "remote.fetch":
 		name := subsection(s)

@@ -50,6 +50,15 @@ func ChangedAddresses(name string, before, after []byte) (changed []string) {
 	return changed[:min(len(changed), maxNamed)]
 }
 
+// MayReach says whether the host's git may go to an address, once rewritten, for a user.
+func MayReach(user gitdir.User, address string) bool {
+	permitted, confined := user.Confined()
+	plain := gitdir.PlainForm(WithoutLogins(address))
+	// Programs disagree on where a login with these ends.
+	isClear := !strings.ContainsAny(address, "#?\\") && strings.Count(address, "@") <= 1
+	return !confined || isClear && slices.ContainsFunc(permitted, func(other string) bool { return gitdir.PlainForm(other) == plain })
+}
+
 func lastValues(settings []gitdir.Setting) map[string]string {
 	values := map[string]string{}
 	for _, s := range settings {

@@ -60,7 +60,7 @@ var everyday = names{
 var routing = names{
 	"branch":    "remote pushremote merge",
 	"checkout":  "defaultremote",
-	"remote":    "url pushurl fetch gh-resolved",
+	"remote":    "url pushurl fetch gh-resolved glab-resolved glab-resolved-base glab-resolved-head",
 	"submodule": "url",
 }
 

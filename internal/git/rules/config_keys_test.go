@@ -21,6 +21,7 @@ var elsewhere = map[string]string{
 	"Git LFS":           "lfs.repositoryformatversion lfs.access lfs.locksverify lfs.clean lfs.smudge lfs.path",
 	"Git for Windows":   "core.longpaths",
 	"GitHub's CLI":      "branch.gh-merge-base remote.gh-resolved",
+	"GitLab's CLI":      "remote.glab-resolved remote.glab-resolved-base remote.glab-resolved-head",
 	"VS Code":           "branch.vscode-merge-base",
 	"delta":             "delta.pager",
 }

@@ -94,6 +94,8 @@ func (r routes) mayRoute(s gitdir.Setting) bool {
 		return tracksNamesake(name, s.Value) || ok && r.isNewRemote(name) && r.isNewRemote(owner)
 	case "remote.gh-resolved":
 		return s.Value == "base" && r.trusted[name]
+	case "remote.glab-resolved", "remote.glab-resolved-base", "remote.glab-resolved-head":
+		return (s.Value == "base" || s.Value == "head") && r.trusted[name]
 	case "checkout.defaultremote":
 		return r.trusted[s.Value] && r.values[s.Key] == nil
 	case "submodule.url":
