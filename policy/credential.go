@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 )
@@ -198,12 +199,12 @@ func (b builder) checkVariables(c Credential) error {
 func (b builder) source(s sourceSpec) (Source, error) {
 	from := Source{Env: string(s.Env.value), Command: s.Command.value.strings(), Lifetime: time.Duration(s.Lifetime.value)}
 	var err error
-	switch env, file, command := s.Env.isSet(), s.File.isSet(), s.Command.isSet(); {
-	case env && file, env && command, file && command:
+	switch env, file, runs := s.Env.isSet(), s.File.isSet(), s.Command.isSet(); {
+	case env && file, env && runs, file && runs:
 		err = cmp.Or(s.File.at, s.Command.at).errorf("\"from\" takes one of env, file and command; keep one")
-	case s.Lifetime.isSet() && !command:
+	case s.Lifetime.isSet() && !runs:
 		err = s.Lifetime.at.errorf("\"lifetime\" says how long a command's answer is used; add a command, or remove it")
-	case command:
+	case runs:
 		err = b.locateCommand(s.Command.at, from.Command)
 	case file:
 		var named string
@@ -214,7 +215,7 @@ func (b builder) source(s sourceSpec) (Source, error) {
 			err = s.File.at.errorf("every user can read %s, and so might the unit; take that right away with chmod o-r", named)
 		}
 		// A link that is renewed, as in a mounted Kubernetes Secret, is followed at each use.
-		if !b.unitWrites(named) {
+		if command.Untouched(named, b.Writable()) {
 			from.File = named
 		}
 	}
@@ -236,16 +237,15 @@ func (b builder) unitSees(path string) bool {
 	return safefs.Within(b.Workspace, path) || slices.ContainsFunc(b.Mounts, func(m Mount) bool { return safefs.Within(m.Source, path) })
 }
 
-// unitWrites says whether the way to a path leads through a place that the unit can change.
-func (b builder) unitWrites(path string) bool {
-	writable := func(step string) bool {
-		return safefs.Within(b.Workspace, step) || slices.ContainsFunc(b.Mounts, func(m Mount) bool { return m.Writable && safefs.Within(m.Source, step) })
+// Writable lists the host's paths that the unit can change.
+func (p *Policy) Writable() []string {
+	paths := []string{p.Workspace}
+	for _, m := range p.Mounts {
+		if m.Writable {
+			paths = append(paths, m.Source)
+		}
 	}
-	enters := writable(safefs.Trace(path).Path)
-	for dir := path; dir != "/" && !enters; dir = filepath.Dir(dir) {
-		enters = writable(safefs.Trace(dir).Path)
-	}
-	return enters
+	return paths
 }
 
 // locateCommand expands ~ in the words of a host's command. The command runs again while the
@@ -261,8 +261,8 @@ func (b builder) locateCommand(at Origin, words []string) error {
 		path := absolute(b.base(at), words[i])
 		info, err := os.Stat(path)
 		isFile := err == nil && !info.IsDir() && (i > 0 || strings.Contains(word, "/"))
-		if (isFile || filepath.IsAbs(words[i])) && b.unitWrites(path) {
-			return at.errorf("the host would run this with %s, which the unit can change; move that out of the workspace, as to ~/bin", path)
+		if isFile && !command.Untouched(path, b.Writable()) || command.LeadsInto(words[i], b.caller.Home, b.Writable()) {
+			return at.errorf("the host would run this with %q, which the unit can change; move that out of the workspace, as to ~/bin", word)
 		}
 		if isFile && strings.Contains(word, "/") {
 			words[i] = path

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"agent-supervisor/internal/git/command"
@@ -34,22 +33,21 @@ func (e *CommandError) Error() string {
 	return fmt.Sprintf("its command %s failed: %v", e.Program, e.Cause)
 }
 
-// run gives the command no terminal to prompt on, and no directory or PATH in which to find a unit's file.
+// run gives the command no terminal to prompt on, and no directory or variable by which to find a unit's file.
 func (h Host) run(ctx context.Context, argv []string) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, Patience, fmt.Errorf("it gave no answer within %v", Patience))
 	defer cancel()
 	path, _ := h.LookupEnv("PATH")
-	dirs := slices.DeleteFunc(filepath.SplitList(path), func(dir string) bool { return !command.Trusted(dir, h.Writable) })
+	dirs := slices.DeleteFunc(filepath.SplitList(path), func(dir string) bool { return !filepath.IsAbs(dir) || !command.Untouched(dir, h.Writable) })
 	program, err := h.find(argv[0], dirs)
 	if err != nil {
 		return "", &CommandError{Program: argv[0], Cause: err}
 	}
 	stdout, stderr := head{room: maxValue + 1}, head{room: 300}
-	cmd := exec.CommandContext(ctx, program, argv[1:]...)
+	cmd := command.Detach(exec.CommandContext(ctx, program, argv[1:]...))
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", &stdout, &stderr
-	cmd.Env = append(os.Environ(), "PATH="+strings.Join(dirs, ":"), "PWD=/")
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, time.Second
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return command.LeadsInto(variable, "", h.Writable) })
+	cmd.Env = append(cmd.Env, "PATH="+strings.Join(dirs, ":"), "PWD=/")
 	// A helper may leave an agent behind, which keeps its streams open.
 	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		return "", &CommandError{argv[0], cmp.Or(context.Cause(ctx), err), text.Line(strings.TrimSpace(string(stderr.kept)))}
@@ -62,7 +60,7 @@ func (h Host) find(name string, dirs []string) (string, error) {
 		dirs = []string{"/"}
 	}
 	for _, dir := range dirs {
-		if program, err := exec.LookPath(filepath.Join(dir, name)); err == nil && command.Trusted(program, h.Writable) {
+		if program, err := exec.LookPath(filepath.Join(dir, name)); err == nil && command.Untouched(program, h.Writable) {
 			return program, nil
 		}
 	}

@@ -100,15 +100,7 @@ func (s Site) writable(path string) bool {
 }
 
 // Writable lists the host's paths that the workload lets the unit change.
-func (s Site) Writable() []string {
-	paths := []string{s.Policy.Workspace}
-	for _, m := range s.Policy.Mounts {
-		if m.Writable {
-			paths = append(paths, m.Source)
-		}
-	}
-	return paths
-}
+func (s Site) Writable() []string { return s.Policy.Writable() }
 
 // Key returns a key whose value comes from the host, and the dummy of which the unit may have.
 func (s Site) Key(name, dummy string, from policy.Source) *keys.Key {
