@@ -16,13 +16,13 @@ const (
 	minLetters = 16
 )
 
-// weights has a random number for each letter, and zero for the other bytes.
+// weights has a random odd number for each letter, and zero for the other bytes.
 var weights = sync.OnceValue(func() *[256]uint64 {
 	var table [256]uint64
 	random := rand.NewPCG(1, 2)
 	for b := range table {
 		if b > unicode.MaxASCII || unicode.IsLetter(rune(b)) || unicode.IsDigit(rune(b)) {
-			table[b] = random.Uint64()
+			table[b] = random.Uint64() | 1
 		}
 	}
 	return &table
@@ -49,16 +49,14 @@ func (f *fingerprint) Write(p []byte) (int, error) {
 
 // cut is Write for one who wants only the pieces.
 func (f *fingerprint) cut(p []byte) {
-	table, piece, letters := weights(), f.piece, f.letters
+	table, wanted, piece, letters := weights(), f.wanted, f.piece, f.letters
 	for _, b := range p {
+		// Each letter moves the earlier ones up, until they drop out. Another byte repeats the piece, which is quicker than a branch.
 		weight := table[b]
-		if weight == 0 {
-			continue
-		}
-		// Each letter moves the earlier ones up, until they drop out.
-		piece = piece<<(64/pieceLetters) + weight
-		letters++
-		if letters >= pieceLetters && (f.wanted == nil || f.wanted.mayHave(piece)) {
+		isLetter := weight & 1
+		piece = piece<<(64/pieceLetters*isLetter) + weight
+		letters += int64(isLetter)
+		if letters >= pieceLetters && (wanted == nil || wanted.mayHave(piece)) {
 			f.found(piece)
 		}
 	}
@@ -72,7 +70,7 @@ func (f *fingerprint) digest() [sha256.Size]byte { return [sha256.Size]byte(f.su
 // sieve spares most pieces the look into a map.
 type sieve [1 << (sieveBits - 6)]uint64
 
-const sieveBits = 22
+const sieveBits = 21
 
 // slot mixes first, since a piece's low bits depend on its last letters alone.
 func slot(piece uint64) uint64 { return piece * 0x9e3779b97f4a7c15 >> (64 - sieveBits) }

@@ -499,3 +499,22 @@ func BenchmarkSmallPush(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkContent(b *testing.B) {
+	const size = 16 << 20
+	noise := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	source, err := os.ReadFile("outgoing.go")
+	rig.Must(b, err)
+	for hidden, script := range map[string]string{"nothing hidden": "", "a file hidden": "prose 1 9 >.env"} {
+		u := newSite(b, script).start()
+		for kind, content := range map[string]string{"noise": string(noise), "text": strings.Repeat(string(source), size/len(source))} {
+			b.Run(hidden+"/"+kind, func(b *testing.B) {
+				b.SetBytes(int64(len(content)))
+				for b.Loop() {
+					rig.Must(b, u.CheckContent(b.Context(), "file", strings.NewReader(content)))
+				}
+			})
+		}
+	}
+}

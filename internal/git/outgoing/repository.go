@@ -131,11 +131,12 @@ func records(delimiter byte, visit func(string) error) func(*bufio.Reader) error
 		output = bufio.NewReaderSize(output, maxRecord)
 		for {
 			record, err := output.ReadSlice(delimiter)
-			if errors.Is(err, bufio.ErrBufferFull) {
+			switch {
+			case errors.Is(err, bufio.ErrBufferFull):
 				return fmt.Errorf("a path or a list of parents is longer than %d KiB", maxRecord>>10)
-			} else if errors.Is(err, io.EOF) {
+			case errors.Is(err, io.EOF):
 				return nil
-			} else if err != nil {
+			case err != nil:
 				return err
 			}
 			if err := visit(string(record[:len(record)-1])); err != nil {
