@@ -115,7 +115,7 @@ func TestAnAgentPushesAndCallsAndNeverHoldsAKey(t *testing.T) {
 	t.Parallel()
 	const fileKey, commandKey = "fk-made-up-Lw5Xc3Zr7Tn4Vb9Hq2", "ck-made-up-Vb9Hq2Lw5Xc3Zr7Tn4"
 	claude := realClaude()
-	model := newScriptedModel(t, claude.shell(`git switch -qc fix && echo hello >greeting.txt && git commit -qam 'Mend the greeting' && git push -q web fix &&
+	model := newScriptedModel(t, claude.shell(`git switch -qc fix && echo hello >greeting.txt && git commit -qam 'Mend the greeting' && git push -q web fix:copy &&
 		replies=$(curl -sS -H "Authorization: Bearer $TOKEN" https://api.corp.test/v1/echo; curl -sS -u "me:$FILED" https://file.test/v1/echo
 			curl -sS -H "Authorization: Bearer $RUN" https://command.test/v1/echo) && git push -u origin fix && echo "$replies"`))
 	r := rig.New(t)
@@ -147,7 +147,7 @@ func TestAnAgentPushesAndCallsAndNeverHoldsAKey(t *testing.T) {
 		t.Errorf("the unit had %q", found)
 	}
 	wantInOrder(t, strings.Join(slices.Sorted(slices.Values(programs)), " "), "claude", "git", "git-remote")
-	t.Log(result.Want(0, "pushed fix to origin", "pushed fix to web").Stderr)
+	result.Want(0, "pushed fix to origin", "pushed copy to web")
 	hears(t, model, 1, "Bearer [REDACTED:TOKEN]", "[REDACTED:FILED]", "Bearer [REDACTED:RUN]")
 	wantInOrder(t, server.Do("git -C team/app.git cat-file commit fix"), "BEGIN SSH SIGNATURE", "Mend the greeting")
 	wantNotStored(t, r, slices.Collect(maps.Values(values))...)
