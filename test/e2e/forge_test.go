@@ -75,7 +75,7 @@ func TestGHWorksOnPullRequestsAndNothingElse(t *testing.T) {
 
 			r.Shell(ghMisuse, flags...).Want(0, "10 attempts blocked", "the mutation mergePullRequest is not allowed", "a review may only comment")
 			wantText(t, "what the server did", hub.take(), "")
-			r.Host("set +e; " + ghMisuse)
+			r.Host("export GH_REPO=acme/app; set +e; " + ghMisuse)
 			wantText(t, "what the token itself can do", hub.take(), "DELETE /repos/acme/app\nGET /repos/acme/app/keys\nPATCH /repos/acme/app\naddComment\n"+
 				"addPullRequestReview\nclosePullRequest\nconvertPullRequestToDraft\nenablePullRequestAutoMerge\nmergePullRequest\nread of secret")
 			wantNotStored(t, r, forgeToken)
