@@ -112,13 +112,13 @@ func TestARemoteThatAUnitAddedGetsNoToken(t *testing.T) {
 	r.Unprivileged()
 	r.Shell("git remote add origin https://github.com/acme/secret").Want(0)
 	r.Shell("true", "--credential", "github").Want(125, "no remote of yours")
-	r.Host("git remote remove origin; git remote add origin https://github.com/acme/secret")
+	r.Host("git remote add upstream https://github.com/acme/secret")
 	r.Shell("true", "--credential", "github").Want(0)
 
 	// Nor can it make the whole repository.
 	r.Host("rm -rf .git")
 	r.Shell("git init -q; git remote add origin https://github.com/acme/secret; true").Want(0)
-	r.Shell("true", "--credential", "github").Want(125)
+	r.Shell("true", "--credential", "github").Want(125, "clone the repository yourself")
 }
 
 func TestGlabWorksOnMergeRequestsAndNothingElse(t *testing.T) {

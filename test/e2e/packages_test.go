@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path"
@@ -59,7 +60,7 @@ func newMockNPM(t *testing.T, web *rig.Web) *mockService {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		switch {
-		case strings.Contains(name, "/security/"):
+		case strings.HasPrefix(name, "-/npm/v1/security/"):
 			fmt.Fprint(w, "{}")
 		case r.Method != http.MethodGet, name == "-/npm/v1/tokens", !strings.HasPrefix(r.URL.Path, base):
 			s.did(r.Method + " " + r.URL.Path)
@@ -145,6 +146,7 @@ func newMockPyPI(web *rig.Web) *mockService {
 	s := &mockService{}
 	serve := func(name, files string) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
 			wheel := name + "-1.0-py3-none-any.whl"
 			switch isPrivate := r.Host == "pypi.corp.test"; {
 			case isPrivate && !hasPackageLogin(w, r):

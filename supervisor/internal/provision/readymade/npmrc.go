@@ -106,10 +106,13 @@ func (p *planner) readNPM() (npmSettings, error) {
 	return settings, nil
 }
 
-// globalNPMRC is beside the user's Node, or else the system's.
+// globalNPMRC is beside the user's Node, but Debian's is among the system's settings.
 func (p *planner) globalNPMRC() string {
-	if node := p.program("node"); node != "" && filepath.Dir(node) != "/usr/bin" {
-		return filepath.Join(node, "../../etc/npmrc")
+	if node := p.program("node"); node != "" {
+		file := filepath.Join(node, "../../etc/npmrc")
+		if _, err := os.Stat(file); err == nil || filepath.Dir(node) != "/usr/bin" {
+			return file
+		}
 	}
 	return filepath.Join(p.etc, "npmrc")
 }

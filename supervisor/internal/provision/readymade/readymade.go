@@ -16,6 +16,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"agent-supervisor/internal/egress"
 	"agent-supervisor/internal/keys"
 	"agent-supervisor/internal/safefs"
@@ -69,14 +71,12 @@ func (p *planner) plan() (kit.Kit, error) {
 
 // read returns a file of the user's settings as text, or "" if there is none.
 func (p *planner) read(path string) (string, error) {
-	if _, err := os.Stat(path); path == "" || path == os.DevNull || safefs.Gone(err) {
+	// The user's tool passes over one that it may not read, too.
+	if err := unix.Access(path, unix.R_OK); path == os.DevNull || safefs.Gone(err) || errors.Is(err, fs.ErrPermission) {
 		return "", nil
 	}
 	resolved, trusted := p.site.Resolve(path)
 	if !trusted {
-		if _, err := os.Stat(path); errors.Is(err, fs.ErrPermission) {
-			return "", err
-		}
 		return "", fmt.Errorf("a unit can change %s, so that may not say where a key is sent; name one outside the workspace, by its full path", path)
 	}
 	content, err := safefs.ReadFile(resolved, maxSettings)
