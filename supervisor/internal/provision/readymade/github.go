@@ -100,6 +100,8 @@ func hostName(server string) string {
 // readYAML reads a file of the user's. Its error quotes no line, as that may hold a token.
 func readYAML[T any](p *planner, file string, into *T) error {
 	content, err := p.read(file)
+	// glab has written its token after this tag, and reads it all the same.
+	content = strings.ReplaceAll(content, ": !!null ", ": ")
 	if err == nil && yaml.Unmarshal([]byte(content), into) != nil {
 		err = fmt.Errorf("%s is not valid YAML, or not in its tool's form", file)
 	}
