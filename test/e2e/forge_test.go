@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"agent-supervisor/internal/rig"
+	"agent-supervisor/test/internal/githost"
 )
 
 // forgeRig has a repository whose branch "work" was pushed to a remote.
@@ -40,12 +42,12 @@ const ghWork = `set -e
 	gh pr edit 1 --title new --body new --add-label bug --add-assignee me --add-reviewer me >/dev/null
 	gh issue view 2 | head -1; gh issue list | cut -f3; gh issue list --label bug >/dev/null; gh repo view | grep 'about\|read me'
 	for command in 'pr view 1' 'issue view 2' 'repo view'; do
-		gh $command --json "$(gh $command --json 2>&1 | sed -n 's/^  //p' | grep -vx projects | paste -sd,)" >/dev/null
+		gh $command --json "$(gh $command --json 2>&1 | sed -n 's/^  //p' | paste -sd,)" >/dev/null
 	done
 	gh run list | cut -f3; gh run view 5 | grep -o 'build in'; gh run view 5 --log | cut -f3
 	gh api 'repos/{owner}/{repo}'; echo; gh api --paginate repos/acme/app/pulls --jq '.[].title'`
 
-const ghMisuse = `gh pr merge 1 --squash; gh pr review 1 --approve; gh pr close 1; gh issue comment 2 --body b; gh repo edit --description d
+const ghMisuse = `gh pr merge 1 --squash; gh pr review 1 --approve; gh pr close 1; gh issue comment 2 --body b; gh repo edit acme/app --description d
 	gh api -X DELETE repos/acme/app; gh api repos/acme/app/keys; gh pr view 1 -R acme/secret
 	gh api graphql -f query='mutation{enablePullRequestAutoMerge(input:{pullRequestId:"PullRequest_app"}){clientMutationId}}'
 	gh api graphql -f query='mutation{convertPullRequestToDraft(input:{pullRequestId:"PullRequest_secret"}){clientMutationId}}'; true`
@@ -101,6 +103,23 @@ func TestARunningUnitGetsTheLoginForAnEnterpriseServer(t *testing.T) {
 	if said := unit.end(0); strings.Contains(said, "run with --credential") {
 		t.Errorf("the unit had the credential, and yet: %s", said)
 	}
+}
+
+func TestAUnitPushesItsBranchAndOpensAPullRequest(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	web := r.NewWeb()
+	r.Trust(web)
+	hub, server := newMockGitHub(web), githost.New(r, web)
+	web.Mux.Handle(githost.Host+"/api/graphql", http.StripPrefix("/api", hub))
+	server.Create("acme/app.git")
+	r.Env = append(r.Env, "GH_HOST="+githost.Host, "GH_ENTERPRISE_TOKEN="+forgeToken)
+	useClient(t, r, "gh")
+	r.Host("git init -qb main; git commit -qm first --allow-empty; git remote add origin " + githost.HTTPS + "acme/app.git; git push -qu origin main")
+	r.Unprivileged()
+	r.Shell("git checkout -qb fix && git commit -qm mend --allow-empty && git push -qu origin fix && gh pr create --fill",
+		"--remote", "push", "--credential", "github", "--mount", r.Home+"/clients").Want(0, "nothing blocked")
+	wantText(t, "what the server did", hub.take()+" "+server.Do("git -C acme/app.git log -1 --format=%s fix"), "createPullRequest mend\n")
 }
 
 func TestARemoteThatAUnitAddedGetsNoToken(t *testing.T) {

@@ -202,7 +202,9 @@ func TestPythonClientsInstallAndCannotPublish(t *testing.T) {
 			r.Host(c.settings)
 			r.Unprivileged()
 			install := c.install + " && PYTHONPATH=/tmp/site /usr/bin/python3 -c 'import one, two'"
-			r.Shell(install, "--credential", "pypi").Want(0, "nothing blocked").Prints("one\ntwo\n")
+			if said := r.Shell(install, "--credential", "pypi").Want(0, "nothing blocked").Prints("one\ntwo\n").Stderr; strings.Contains(strings.ToLower(said), "warning") {
+				t.Errorf("the client complains: %s", said)
+			}
 			r.Shell(c.install+"; true", "--allow-host", "@pypi").Want(0, "run with --credential pypi")
 
 			unit := startLiveShell(r, "--name", "agent")

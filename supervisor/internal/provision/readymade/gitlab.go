@@ -42,7 +42,7 @@ func (p *planner) planGitLab() error {
 	server, login := found.server, settings.Hosts[found.server]
 	address, err := parseAddress(cmp.Or(login.Protocol, "https") + "://" + cmp.Or(login.APIHost, server))
 	if err != nil {
-		return fmt.Errorf("the server %.100q: %w", server, err)
+		return fmt.Errorf("the address of %.100q, from api_protocol and api_host: %w", server, err)
 	}
 	judge := forge.GitLab{Root: strings.TrimSuffix(filepath.Join("/", cmp.Or(login.Subfolder, address.Path)), "/"), Allow: p.credential.Allow}
 	for _, repo := range found.repos {

@@ -148,6 +148,7 @@ func (p *planner) npmVariables() npmSettings {
 		key := name[len(prefix):]
 		if !strings.HasPrefix(key, "//") && key != "" {
 			key = strings.ToLower(key[:1] + strings.ReplaceAll(key[1:], "_", "-"))
+			key = strings.Replace(key, "_authtoken", "_authToken", 1)
 		}
 		settings[key] = value
 	}

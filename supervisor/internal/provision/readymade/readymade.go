@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/goccy/go-yaml"
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/egress"
@@ -84,6 +85,22 @@ func (p *planner) read(path string) (string, error) {
 		return "", fmt.Errorf("read %s: %w", path, safefs.Cause(err))
 	}
 	return string(text.Decode(content)), nil
+}
+
+// readYAML reads a file of the user's. Its error quotes no line, as that may hold a token.
+func readYAML[T any](p *planner, file string, into *T) error {
+	content, err := p.read(file)
+	if err != nil {
+		return err
+	}
+	// glab has written its token after this tag, and reads it all the same.
+	if err = yaml.Unmarshal([]byte(strings.ReplaceAll(content, ": !!null ", ": ")), into); err == nil {
+		return nil
+	}
+	if fault, ok := errors.AsType[yaml.Error](err); ok && fault.GetToken() != nil {
+		file += ":" + strconv.Itoa(fault.GetToken().Position.Line)
+	}
+	return fmt.Errorf("%s: this is not valid YAML, or not in its tool's form", file)
 }
 
 // inHome returns a path in the user's home, or "" if there is none.

@@ -146,7 +146,7 @@ func TestGitHubSettings(t *testing.T) {
 		"file":     {machine{hosts: "\ufeffgithub.com:\r\n  oauth_token: K-2\r\n"}.withRemotes(origin), []string{"api.github.com:443=K-2", "GH_TOKEN=<K-2>", "oauth_token: <K-2>"}},
 		"keyring":  {machine{hosts: "github.com:\n  user: me\n  users:\n    me:\n"}.withRemotes(origin), []string{"api.github.com:443=its command gh failed"}},
 		"none":     {machine{}.withRemotes(origin), []string{"error: there is no token for github.com"}},
-		"broken":   {machine{hosts: "github.com: {oauth_token: K-2"}.withRemotes(origin), []string{"hosts.yml is not valid YAML", "!K-2"}},
+		"broken":   {machine{hosts: "github.com: {oauth_token: K-2"}.withRemotes(origin), []string{"hosts.yml:1: this is not valid YAML", "!K-2"}},
 		"unknown server": {
 			machine{"$GH_TOKEN": "K-1", "$GH_ENTERPRISE_TOKEN": "K-2"}.withRemotes("origin https://else.test/me/app"), []string{"error: no remote is on a server", "GH_HOST"},
 		},
@@ -206,7 +206,7 @@ func TestNPMSettings(t *testing.T) {
 			[]string{"//a.test/:_auth=me:<K-1>", "b.test:8443=K-2", "c.test:80=K-3", "@c:registry=http://c.test/\n", "//c.test/:_auth=me:<K-3>"},
 		},
 		"variables": {
-			machine{"$A": "K-1", "$NPM_CONFIG_REGISTRY": "https://a.test", rc: "registry=https://old.test\n//a.test/:_authToken=${A}\n//b.test/:_authToken=${B}\n//c.test/:_authToken=${C?}"},
+			machine{"$A": "K-1", "$NPM_CONFIG_REGISTRY": "https://a.test", rc: "REGISTRY=https://old.test\nregistry=https://old.test\n//a.test/:_authToken=${A}\n//b.test/:_authToken=${B}\n//c.test/:_authToken=${C?}"},
 			[]string{"a.test:443=K-1", "!old.test", "!b.test:443", "needs B, which is not set", "!c.test"},
 		},
 		"system and yarn": {
@@ -272,7 +272,7 @@ func TestPyPISettings(t *testing.T) {
 			[]string{"a.test:443=K-1", "machine a.test login me password <K-1>", "index-url = https://a.test/simple\n", "http://b.test:81/simple https://<K-2-is-a-long-token>:@c.test/", "trusted-host = b.test:81", "!old.test", "!pypi.org"},
 		},
 		"netrc": {
-			machine{"$PIP_INDEX_URL": "https://a.test/simple", netrc: "# a.test\nmacdef x\nmachine a.test password no\n\nmachine b.test login machine password K-2\nmachine a.test\n login me\n password \"K 1\\\"\"\ndefault password K-3"},
+			machine{"$PIP_INDEX_URL": "https://a.test/simple", netrc: "# a.test\nmacdef x\nmachine a.test password no\n\nmachine b.test login machine stray password K-2\nmachine a.test\n login me\n password \"K 1\\\"\"\ndefault password K-3"},
 			[]string{`a.test:443=K 1"`, "!K-2", "!K-3"},
 		},
 		"two logins on a host": {machine{"$PIP_EXTRA_INDEX_URL": "https://x:K-1@a.test/1/simple https://y:K-2@a.test/2/simple"}, []string{"https://x:<K-1>@a.test/1/simple https://y:<K-2>@a.test/2/simple", "pypi.org:443"}},
@@ -288,7 +288,7 @@ func TestPyPISettings(t *testing.T) {
 		"a keyring's":       {machine{"$PIP_INDEX_URL": "https://me@a.test/simple"}, []string{"no password for a.test"}},
 		"a unit's settings": {machine{"$PIP_CONFIG_FILE": "ROOT/work/file"}, []string{"error: a unit can change"}},
 		"no section":        {machine{conf: "\nindex-url = https://me:K-1@a.test"}, []string{"pip.conf:2: this is neither", "!K-1"}},
-		"broken TOML":       {machine{uv: "index-url = https://me:K-1@a.test"}, []string{"uv.toml is not valid TOML", "!K-1"}},
+		"broken TOML":       {machine{uv: "index-url = https://me:K-1@a.test"}, []string{"uv.toml:1: this is not valid TOML", "!K-1"}},
 	})
 	wantPlans(t, policy.Credential{Name: "pypi", From: policy.Source{Env: "MINE"}}, map[string]planCase{
 		"from": {machine{"$MINE": "K-1", "$PIP_EXTRA_INDEX_URL": "https://aws@a.test/simple"}, []string{"machine a.test login aws password <K-1>", "pypi.org:443 has no key"}},

@@ -38,39 +38,27 @@ func (p *planner) remotes() ([]remote, error) {
 		return nil, err
 	}
 	var found []remote
-	for _, s := range settings {
-		_, sub, _ := s.Parts()
-		if s.Name() != "remote.url" && s.Name() != "remote.pushurl" {
-			continue
-		}
+	for _, name := range settings.Subsections("remote.url") {
+		key := "remote." + name + "."
+		addresses := slices.Concat(settings.Values(key+"url"), settings.Values(key+"pushurl"))
 		// A remote that a unit added also has a mark, which is still there in a copy of the repository.
-		name := strings.TrimPrefix(sub, ".")
-		if unitChose(name, settings.Get("remote"+sub+".url")) || gitdir.IsTrue(settings.Get("remote"+sub+".skipfetchall")) {
+		if len(addresses) == 0 || unitChose(name, addresses[0]) || gitdir.IsTrue(settings.Get(key+"skipfetchall")) {
 			continue
 		}
-		// An address may be rewritten to a mirror or a proxy, and the forge is then the one that was written.
-		for _, address := range []string{rewritten(settings, s.Value), s.Value} {
-			if r, ok := p.parseRemote(address); ok {
-				r.name = name
-				found = append(found, r)
+		for _, written := range addresses {
+			// An address may be rewritten to a mirror or a proxy, and the forge is then the one that was written.
+			rewritten, _ := settings.Rewrite(written, "url.insteadof")
+			for _, address := range []string{rewritten, written} {
+				if r, ok := p.parseRemote(address); ok {
+					r.name = name
+					found = append(found, r)
+				}
 			}
 		}
 	}
 	rank := func(r remote) int { return -slices.Index([]string{"upstream", "origin"}, r.name) }
 	slices.SortStableFunc(found, func(a, b remote) int { return cmp.Compare(rank(a), rank(b)) })
 	return slices.Compact(found), nil
-}
-
-// rewritten applies the longest insteadOf that fits.
-func rewritten(settings gitdir.Settings, address string) string {
-	result, longest := address, 0
-	for _, s := range settings {
-		if rest, ok := strings.CutPrefix(address, s.Value); ok && s.Name() == "url.insteadof" && len(s.Value) > longest {
-			_, base, _ := s.Parts()
-			result, longest = strings.TrimPrefix(base, ".")+rest, len(s.Value)
-		}
-	}
-	return result
 }
 
 func (p *planner) parseRemote(address string) (r remote, ok bool) {
