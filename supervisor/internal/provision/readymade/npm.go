@@ -97,6 +97,12 @@ func (p *planner) findNPM() (setup npmSetup, err error) {
 		value, missing := p.expand(written[raw])
 		place, field := splitNPMKey(key)
 		switch {
+		case field == "cafile":
+			if err := p.trust(value); err != nil {
+				return setup, err
+			}
+		case key == "ca" && strings.HasPrefix(value, "-----"):
+			p.authorities = append(p.authorities, value+"\n"...)
 		case field == "always-auth":
 			setup.alwaysAuth = setup.alwaysAuth || value == "true"
 		case field == "registry" && missing != "":

@@ -93,9 +93,6 @@ func (p *planner) readNPM() (npmSettings, error) {
 	for _, file := range []string{
 		cmp.Or(variables["globalconfig"], p.globalNPMRC()), p.inConfig("pnpm/rc"), p.inConfig("pnpm/auth.ini"), cmp.Or(variables["userconfig"], p.inHome(".npmrc")),
 	} {
-		if rest, ok := strings.CutPrefix(file, "~/"); ok {
-			file = p.inHome(rest)
-		}
 		content, err := p.read(file)
 		if err != nil {
 			return nil, err

@@ -45,7 +45,7 @@ func (p *planner) readPip() (map[string]string, error) {
 	for _, key := range []string{"index-url", "extra-index-url", "find-links"} {
 		settings[key] = cmp.Or(p.site.Getenv("PIP_"+strings.ToUpper(strings.ReplaceAll(key, "-", "_"))), settings[key])
 	}
-	return settings, nil
+	return settings, p.trust(strings.TrimSpace(settings["cert"]))
 }
 
 // parsePipConf reads Python's form of INI into the sections that are asked for. It returns the number of a line that is malformed.

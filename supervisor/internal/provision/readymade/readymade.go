@@ -39,6 +39,8 @@ type planner struct {
 	etc string
 	// known holds the keys that were found in settings, by their values.
 	known map[string]*keys.Key
+	// authorities are those that the user's settings trust for the servers, as PEM.
+	authorities []byte
 }
 
 func newPlanner(site kit.Site, c policy.Credential) *planner {
@@ -72,6 +74,9 @@ func (p *planner) plan() (kit.Kit, error) {
 
 // read returns a file of the user's settings as text, or "" if there is none.
 func (p *planner) read(path string) (string, error) {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		path = p.inHome(rest)
+	}
 	// The user's tool passes over one that it may not read, too.
 	if err := unix.Access(path, unix.R_OK); path == os.DevNull || safefs.Gone(err) || errors.Is(err, fs.ErrPermission) {
 		return "", nil
@@ -148,8 +153,17 @@ func (p *planner) export(key *keys.Key, variables ...string) {
 	}
 }
 
+// trust adds a file of authorities, if one is named, for the APIs that are added after it.
+func (p *planner) trust(file string) error {
+	content, err := p.read(file)
+	if content != "" {
+		p.authorities = append(p.authorities, content+"\n"...)
+	}
+	return err
+}
+
 func (p *planner) addAPI(api egress.API) {
-	api.Name, api.Origin = p.credential.Name, p.credential.Origin
+	api.Name, api.Origin, api.Authorities = p.credential.Name, p.credential.Origin, p.authorities
 	p.APIs = append(p.APIs, api)
 }
 

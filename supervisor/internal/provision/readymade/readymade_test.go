@@ -307,6 +307,18 @@ func TestPyPICalls(t *testing.T) {
 	})
 }
 
+func TestTheUsersAuthoritiesAreTrusted(t *testing.T) {
+	m := machine{
+		"home/ca.pem": "PEM", "home/.npmrc": "cafile=~/ca.pem", "home/.pip/pip.conf": "[global]\ncert = ~/ca.pem",
+		"home/.config/glab-cli/config.yml": "hosts: {lab.test: {token: K-1, ca_cert: ~/ca.pem}}",
+	}.withRemotes("origin git@lab.test:a/b")
+	for _, name := range []string{"npm", "pypi", "gitlab"} {
+		if k, err := m.planner(t, policy.Credential{Name: name}).plan(); err != nil || string(k.APIs[len(k.APIs)-1].Authorities) != "PEM\n" {
+			t.Errorf("%s: got %+v, %v", name, k.APIs, err)
+		}
+	}
+}
+
 func TestLacked(t *testing.T) {
 	npmjs, pypi := Signs{Blocked: []string{"registry.npmjs.org"}}, Signs{Blocked: []string{"pypi.org"}}
 	scoped := "@corp:registry=https://a.test\n//a.test/:_authToken=K-1"
