@@ -216,7 +216,7 @@ func newMockGitLab(web *rig.Web) *mockService {
 		times = `"created_at":"2026-01-01T00:00:00Z","updated_at":"2026-01-01T00:00:00Z",`
 		merge = `{"id":1,"iid":1,"project_id":7,"title":"the change","state":"opened","author":` + me + `,` + times + `"source_branch":"old","target_branch":"main",
 			"web_url":"https://lab.corp.test/acme/team/app/-/merge_requests/1","references":{"full":"acme/team/app!1"},"user":{"can_merge":true},"detailed_merge_status":"mergeable"}`
-		issue = `{"id":2,"iid":2,"title":"the issue","state":"opened",` + times + `"author":` + me + `,"references":{"full":"acme/team/app#2"}}`
+		issue = `{"id":2,"iid":2,"title":"the issue","issue_type":"issue","time_stats":{},"state":"opened",` + times + `"author":` + me + `,"references":{"full":"acme/team/app#2"}}`
 		note  = `{"id":4,"body":"a note",` + times + `"author":` + me + `}`
 	)
 	replies := map[string]string{
@@ -227,6 +227,7 @@ func newMockGitLab(web *rig.Web) *mockService {
 		"/merge_requests":    "[" + merge + "]", "/merge_requests/1": merge, "/merge_requests/1/merge": merge, "/merge_requests/1/approval_state": "{}", "/merge_requests/1/approve": "{}",
 		"/merge_requests/1/versions": `[{"id":1}]`, "/merge_requests/1/versions/1": `{"diffs":[{"old_path":"x","new_path":"x","diff":"+a line\n"}]}`,
 		"/merge_requests/1/notes": "[" + note + "]", "/issues": "[" + issue + "]", "/issues/2": issue,
+		"/merge_requests/1/discussions": `[{"id":"d","notes":[` + note + `]}]`,
 	}
 	s := &mockService{}
 	web.Mux.HandleFunc("lab.corp.test/", func(w http.ResponseWriter, r *http.Request) {

@@ -36,7 +36,7 @@ func useClient(t *testing.T, r *rig.Rig, name string) {
 const ghWork = `set -e
 	gh auth status 2>&1 | grep -o 'Logged in to [a-z.]*'
 	gh pr create --title t --body b --label bug --assignee me --reviewer me --draft
-	gh pr view 1 --comments >/dev/null; gh pr view 1 | head -1; gh pr list; gh pr list --search 'a OR b' --label bug >/dev/null || test "$OLD"
+	gh pr view 1 --comments >/dev/null; gh pr view 1 | head -1; gh pr list; gh pr list --search '( a OR b )' --label bug >/dev/null
 	gh pr status | grep -m1 -o '#1.*app'; gh pr diff 1; gh pr checks 1 | cut -f1,2
 	gh pr comment 1 --body hello; gh pr review 1 --comment --body fine; gh pr ready 1
 	gh pr edit 1 --title new --body new --add-label bug --add-assignee me --add-reviewer me >/dev/null
@@ -58,7 +58,7 @@ func TestGHWorksOnPullRequestsAndNothingElse(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			r, web := forgeRig(t, "git@github.com:acme/app.git")
-			hub, flags := newMockGitHub(web), []string{"--credential", "github", "--env", "OLD=1"}
+			hub, flags := newMockGitHub(web), []string{"--credential", "github"}
 			if version == "current" {
 				useClient(t, r, "gh")
 				flags = []string{"--credential", "github", "--mount", r.Home + "/clients"}
@@ -66,11 +66,8 @@ func TestGHWorksOnPullRequestsAndNothingElse(t *testing.T) {
 			r.Unprivileged()
 			r.Shell("true", flags...).Want(125, `there is no token for github.com; run "gh auth login"`)
 			r.Env = append(r.Env, "GH_TOKEN="+forgeToken)
-			result := r.Shell(ghWork, flags...)
-			if version == "current" {
-				result.Want(0, "nothing blocked")
-			}
-			wantInOrder(t, result.Want(0).Stdout, "Logged in to github.com", "acme/app/pull/1", "title:\tPullRequest of app", "1\tPullRequest of app", "#1  PullRequest of app",
+			result := r.Shell(ghWork, flags...).Want(0, "nothing blocked")
+			wantInOrder(t, result.Stdout, "Logged in to github.com", "acme/app/pull/1", "title:\tPullRequest of app", "1\tPullRequest of app", "#1  PullRequest of app",
 				"diff --git", "unit-tests\tpass", "a comment's address", "title:\tIssue of app", "Issue of app", "about app", "read me",
 				"a run", "build in", "the log's line", `"temp_clone_token":""`, "first page\nsecond page")
 			wantInOrder(t, hub.take(), "addComment\naddLabelsToLabelable\naddPullRequestReview\ncreatePullRequest\nmarkPullRequestReadyForReview", "updatePullRequest")
@@ -150,7 +147,7 @@ func TestGlabWorksOnMergeRequestsAndNothingElse(t *testing.T) {
 	r.Unprivileged()
 	flags := []string{"--credential", "gitlab", "--mount", r.Home + "/clients"}
 	result := r.Shell(`set -e; glab auth status 2>&1 | grep -o 'Logged in to [a-z.]*'
-		glab mr create --title t --description d --assignee me --yes; glab mr list; glab mr view 1 --comments; glab mr diff 1
+		glab mr create --title t --description d --assignee me --target-branch main --yes; glab mr list; glab mr view 1 --comments; glab mr diff 1
 		glab mr note 1 -m hello; glab mr update 1 --title new >/dev/null; glab issue list; glab issue view 2; glab ci list; glab api projects/:id`, flags...).Want(0, "nothing blocked")
 	wantInOrder(t, result.Stdout, "Logged in to lab.corp.test", "merge_requests/1", "the change", "a note", "+a line", "the issue", `"runners_token":""`)
 	wantText(t, "what the server did", lab.take(), "POST /merge_requests\nPOST /merge_requests/1/notes\nPUT /merge_requests/1")
