@@ -166,15 +166,11 @@ func (u *Unit) interruption(ctx context.Context) error {
 func (u *Unit) interruptible(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var err error
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		err = step(ctx)
-	}()
+	done := make(chan error, 1)
+	go func() { done <- step(ctx) }()
 	for {
 		select {
-		case <-done:
+		case err := <-done:
 			return err
 		case signal := <-u.options.Signals:
 			if ends(signal) {

@@ -12,13 +12,14 @@ kube:
 	@$(NEED) $(BUILD_PACKAGES)
 	go build -C $(KUBE) $(GO_FLAGS) $(LINK) -o ../../bin/supervisor-kube .
 
-# A unit's commits are checked with this machine's git, and a model's API with its certificates.
+# Wardens check commits, fetch and push with this machine's git, and check servers with its certificates. They get no shell.
 image: kube
 	@$(NEED) git=/usr/bin/git ca-certificates=/etc/ssl/certs/ca-certificates.crt
 	rm -rf dist/image
 	install -D bin/supervisor-kube dist/image/supervisor-kube
 	install -D -m 644 /etc/ssl/certs/ca-certificates.crt dist/image/etc/ssl/certs/ca-certificates.crt
-	for file in /usr/bin/git $$(ldd /usr/bin/git | grep -o '/[^ ]*'); do install -D $$file dist/image/usr$${file#/usr}; done
+	programs="/usr/bin/git $$(/usr/bin/git --exec-path)/git-remote-https"; \
+	for file in $$programs $$(ldd $$programs | grep -o '/[^ ]* (' | cut -d' ' -f1); do install -D $$file dist/image/usr$${file#/usr}; done
 	deploy/pack-image dist/image $(IMAGE) '["/supervisor-kube"]' >dist/agent-supervisor-image.tar
 	rm -rf dist/image
 

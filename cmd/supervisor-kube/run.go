@@ -32,6 +32,7 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 	flags.StringVarP(&r.File, "file", "f", "", "read workloads from `FILE` (default: "+policy.FileName+", if it is here)")
 	flags.StringVar(&r.Workspace, "workspace", "", "take the workspace from `DIR`")
 	flags.StringVar(&r.Image, "image", "", "run in the image `REF`, which the cluster pulls")
+	flags.StringVar(&r.Remote, "remote", "", "let git `fetch|push` with the repository's HTTPS remotes, with your login in a Secret")
 	flags.DurationVar(&r.Timeout, "timeout", 0, "stop each unit after `TIME`, such as 30m")
 	for name, list := range map[string]struct {
 		to    *[]string
@@ -45,6 +46,8 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 		"canary-env":  {&r.CanaryEnv, "plant a made-up credential in the variable `NAME`"},
 		"canary-file": {&r.CanaryFiles, "plant a made-up credential in the file `PATH`"},
 		"allow-host":  {&r.AllowHosts, "let the unit reach `HOST[:PORT]` from the pod's network"},
+		"credential":  {&r.Credentials, "let the unit use the credential `NAME`, through a Secret: github, gitlab, or one of the workload file"},
+		"push-branch": {&r.PushBranches, "let the unit push only the branches that match `PATTERN`"},
 		"label":       {&f.labels, "label the unit, as `KEY=VALUE`"},
 	} {
 		flags.StringArrayVar(list.to, name, nil, list.usage)
@@ -66,8 +69,9 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&r.Staged, "staged", false, "")
 	flags.BoolVar(&r.Cache, "cache", false, "")
 	flags.BoolVar(&r.Ask, "ask", false, "")
+	flags.BoolVar(&r.Sign, "sign", false, "")
 	flags.StringVar(&r.Guard, "guard", "", "")
-	for _, name := range []string{"mount", "device", "publish", "staged", "cache", "ask", "guard"} {
+	for _, name := range []string{"mount", "device", "publish", "staged", "cache", "ask", "sign", "guard"} {
 		flags.Lookup(name).Hidden = true
 	}
 }
@@ -112,6 +116,9 @@ func (f *jobFlags) load(cmd *cobra.Command, args []string) (*job.Workload, error
 	}
 	if w.Policy.Mode == policy.Staged && f.at.Source == pod.Claim {
 		return nil, errors.New("a volume claim cannot be staged; remove \"mode: staged\", or leave out --claim to send the workspace")
+	}
+	if err := w.PinRemotes(f.at.Source, f.note); err != nil {
+		return nil, err
 	}
 	f.at.Name = job.Name(w.Name())
 	// A digest that was given for a claim is that of the claim's files.
@@ -194,7 +201,7 @@ func newManifestCommand(t *cluster.Target) *cobra.Command {
 			}
 			if names := w.SecretNames(); len(names) > 0 && f.at.Secret == "" {
 				f.at.Secret = f.at.Name
-				f.note(fmt.Sprintf("the job needs a Secret named %s, with the keys %s", f.at.Secret, strings.Join(names, ", ")))
+				f.note(fmt.Sprintf("the job needs a Secret named %s, with those of these keys that it uses: %s", f.at.Secret, strings.Join(names, ", ")))
 			}
 			f.at.Namespace = t.Namespace
 			j, err := w.Job(f.at)

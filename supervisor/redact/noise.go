@@ -41,9 +41,8 @@ func (st *stream) skipNoise(p []byte) (rest []byte) {
 	st.window = append(st.window, p[:first]...)
 	st.advance()
 	st.finish()
-	out := st.out
+	out := append(st.out, p[first:end]...)
 	st.reset()
-	out = append(out, p[first:end]...)
 	st.out = out
 	return p[end:]
 }

@@ -47,6 +47,8 @@ func TestAHandWrittenPodReachesNothingOfTheNode(t *testing.T) {
 		"control":      {nil, "it ran\ncat: " + bait + ": No such file"},
 		"mount":        {file("mounts: [{source: /state}]"), "cannot have a mount"},
 		"secret-file":  {file("secrets: [{env: LOOT, file: " + bait + "}]"), "LOOT is not set"},
+		"key-file":     {file("credentials: {k: {hosts: [api.test], from: {file: " + bait + "}, env: K, allow: [GET /]}}"), "reads no file"},
+		"key-command":  {file("credentials: {k: {hosts: [api.test], from: {command: [git, version]}, env: K, allow: [GET /]}}"), "runs no command"},
 		"notice":       {file("identity: {parties: [{name: p, notify: {command: [touch, " + bait + ".ran]}}]}"), "only with its identity pinned"},
 		"system-calls": {file("seccomp: {allow: [bpf]}"), "more system calls"},
 		"host-network": {[]string{`"containers":`, `"hostNetwork":true,"containers":`}, "never lent"},

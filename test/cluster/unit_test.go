@@ -172,5 +172,9 @@ func TestWhatCannotRunIsRefusedBeforeItIsSubmitted(t *testing.T) {
 	s.run("true", "--mount", t.TempDir()).want(125, "a mount of a host path")
 	s.run("true", "--publish", "80").want(125, "a published port")
 	s.run("true", "--secret", "NOT_SET").want(125, "NOT_SET is not set")
+	s.run("true", "--sign").want(125, "its commits signed")
+	s.run("true", "--credential", "npm").want(125, "npm and pypi")
+	s.sh("git init -q; git remote add origin git@git.test:team/app.git")
+	s.run("true", "--remote", "push").want(125, "git remote set-url origin https://git.test/team/app.git")
 	s.kubectl("get", "jobs,secrets").want(0, "No resources")
 }

@@ -117,8 +117,7 @@ func (c *checker) pastOf(ref, name string) *past {
 	}
 	tips, _ := c.present(ids) // A failure stays in c.failed.
 	if c.recent == nil {
-		further, _ := c.present(c.further) // A failure stays in c.failed.
-		roots := slices.Concat(c.old, further)
+		roots := slices.Concat(c.old, c.earlier)
 		for commit, isOthers := range c.others {
 			if isOthers {
 				roots = append(roots, commit)

@@ -62,7 +62,7 @@ func (a *Agent) path(names ...string) string {
 
 func (a *Agent) program() string { return a.path("program") }
 
-// tools is the node's copy of the image's /usr, which has the git that checks a unit's commits.
+// tools is the node's copy of the image's /usr, which has the git that checks a unit's commits, and fetches and pushes for it.
 func (a *Agent) tools() string { return a.path("usr") }
 
 // Run serves until ctx is done. The units run on.

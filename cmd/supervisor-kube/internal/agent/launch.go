@@ -17,7 +17,7 @@ import (
 	"agent-supervisor/internal/mountfd"
 )
 
-// certificates are those of the agent's image, with which the gateway checks a model's API.
+// certificates are those of the agent's image, with which a warden checks APIs and git servers. It gets those of the pod's Secret too.
 const certificates = "/etc/ssl/certs/ca-certificates.crt"
 
 // launch starts a warden in the peer's container. It hands over the connection
@@ -128,7 +128,7 @@ func (a *Agent) enter(v *volume, p *peer, r *run) error {
 	if err := mountfd.Enter("/proc", "tmpfs", "mode=755"); err != nil {
 		return err
 	}
-	if err := a.writeFiles(p); err != nil {
+	if err := a.writeFiles(v, p); err != nil {
 		return err
 	}
 	for target, mount := range c.mounts {
@@ -140,7 +140,7 @@ func (a *Agent) enter(v *volume, p *peer, r *run) error {
 }
 
 // writeFiles writes the warden's own files, in which it finds the pod's user.
-func (a *Agent) writeFiles(p *peer) error {
+func (a *Agent) writeFiles(v *volume, p *peer) error {
 	var groups string
 	for _, gid := range p.groups {
 		groups += fmt.Sprintf("group%s:x:%[1]s:unit\n", gid)
@@ -152,6 +152,6 @@ func (a *Agent) writeFiles(p *peer) error {
 		os.Chmod("/tmp", os.ModeSticky|0o777), os.Symlink("usr/lib", "/lib"), os.Symlink("usr/lib64", "/lib64"),
 		os.WriteFile("/etc/passwd", fmt.Appendf(nil, "unit:x:%s:%s::%s:/bin/sh\n", p.uid, p.gid, warden.Home), 0o644),
 		os.WriteFile("/etc/group", []byte(groups), 0o644),
-		os.WriteFile(certificates, a.certificates, 0o644),
+		os.WriteFile(certificates, fmt.Appendf(nil, "%s\n%s", a.certificates, v.Secrets[pod.AuthoritiesKey]), 0o644),
 	)
 }

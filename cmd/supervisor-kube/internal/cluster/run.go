@@ -44,7 +44,7 @@ func (c *Cluster) Submit(ctx context.Context, w *job.Workload, at job.Placement)
 	r := &Run{Cluster: c, Placement: at}
 	var values map[string][]byte
 	if at.Secret == "" {
-		if values, err = w.SecretValues(); err != nil {
+		if values, err = w.SecretValues(ctx, c.Say); err != nil {
 			return nil, err
 		}
 		r.ownSecret = len(values) > 0

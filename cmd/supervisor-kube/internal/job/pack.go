@@ -1,6 +1,7 @@
 package job
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -15,12 +16,13 @@ import (
 	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 )
 
-// Pack writes the workspace as a parcel, less what is hidden and what git
-// ignores. The agent's identity goes along even if it is ignored, since it is pinned.
+// Pack writes the workspace as a parcel, less what is hidden, what git ignores, and the logins
+// in git's settings. The agent's identity goes along even if it is ignored, since it is pinned.
 func (w *Workload) Pack(ctx context.Context, to io.Writer, say func(string)) error {
 	workspace := w.Policy.Workspace
 	root, err := os.OpenRoot(workspace)
@@ -38,17 +40,20 @@ func (w *Workload) Pack(ctx context.Context, to io.Writer, say func(string)) err
 			say("the repository lies outside the workspace, so the unit gets the files without their history")
 		}
 	}
-	out := parcel.NewWriter(to, root)
+	out, settings := parcel.NewWriter(to, root), w.concealed()
 	add := func(name string, info fs.FileInfo) error {
 		// A hidden path keeps its name, as it does in a local unit, so that the pod guards it too.
 		if i := slices.IndexFunc(hidden, func(dir string) bool { return safefs.Within(dir, filepath.Join(workspace, name)) }); i >= 0 {
 			if hidden[i] == filepath.Join(workspace, name) {
-				return cmp.Or(out.AddEmpty(name), fs.SkipDir)
+				return cmp.Or(out.AddAs(name, nil), fs.SkipDir)
 			}
 			return fs.SkipDir
 		}
 		if ignored[name] {
 			return fs.SkipDir
+		}
+		if content, ok := settings[filepath.Join(workspace, name)]; ok {
+			return out.AddAs(name, content)
 		}
 		if info.IsDir() {
 			if _, err := gitdir.Find(filepath.Join(workspace, name)); err == nil {
@@ -86,6 +91,21 @@ func (w *Workload) hidden() []string {
 		}
 	}
 	return append(paths, w.Plan.Hidden()...)
+}
+
+// concealed has those of git's settings files that hold a credential, as a unit sees them.
+func (w *Workload) concealed() map[string][]byte {
+	files := map[string][]byte{}
+	for _, guard := range w.Plan.Guards() {
+		if guard.Rule != rules.Config && guard.Rule != rules.Include {
+			continue
+		}
+		config, _ := gitdir.ReadFile(guard.Host) // What cannot be read is not packed either.
+		if shown := rules.Conceal(config); !bytes.Equal(shown, config) {
+			files[guard.Host] = shown
+		}
+	}
+	return files
 }
 
 // git asks the user's git about a directory of the workspace.

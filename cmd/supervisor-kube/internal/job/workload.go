@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/identity/continuity"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
@@ -28,8 +26,10 @@ type Workload struct {
 	Caller policy.Caller
 	Plan   *mounts.Plan
 	Order  pod.Order
-	// File is the workload file's content, if the workload is one of its.
+	// File is the workload file's content, if the workload or one of its credentials is the file's.
 	File string
+
+	remotes []remote
 }
 
 // Load resolves a request as "supervisor run" would, trust included, and
@@ -53,6 +53,7 @@ func Load(ctx context.Context, r policy.Request, order pod.Order) (_ *Workload, 
 	order.V, order.Workload, order.Command, order.Image, order.Timeout = pod.Version, w.Policy.Name, r.Command, r.Image, r.Timeout
 	order.Protect, order.Hide, order.RulesFrom, order.AllowHosts = r.Protect, r.Hide, r.RulesFrom, r.AllowHosts
 	order.Env, order.Secrets, order.CanaryEnv, order.CanaryFiles = r.Env, r.Secrets, r.CanaryEnv, r.CanaryFiles
+	order.Remote, order.PushBranches, order.Credentials = r.Remote, r.PushBranches, r.Credentials
 	for _, party := range w.Policy.Identity.Parties {
 		if file := party.Notify.File; file != "" {
 			if order.NoticeFiles == nil {
@@ -94,7 +95,8 @@ func (w *Workload) readFile() error {
 		return nil
 	}
 	file, err := policy.Open(w.Policy.File, w.Caller.Dir)
-	if err == nil && slices.Contains(file.Workloads(), w.Policy.Name) {
+	defined := slices.ContainsFunc(w.Policy.Credentials, func(c policy.Credential) bool { return !c.ReadyMade() })
+	if err == nil && (defined || slices.Contains(file.Workloads(), w.Policy.Name)) {
 		w.File = string(file.Content)
 	}
 	return err
@@ -173,41 +175,6 @@ func (w *Workload) Pin(say func(string)) error {
 	}
 	w.Order.Identity = start.StateDigest
 	return err
-}
-
-// SecretNames lists the keys that the pod's Secret is to have.
-func (w *Workload) SecretNames() (names []string) {
-	for _, s := range w.Policy.Secrets {
-		names = append(names, s.Env)
-	}
-	for _, route := range w.Policy.Network.Routes {
-		names = append(names, route.KeyEnv)
-	}
-	// These may have been taken from the caller, in which case the order has only their names.
-	for name, value := range w.Policy.Env {
-		if own, set := os.LookupEnv(name); set && own == value {
-			names = append(names, name)
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(names)))
-}
-
-// SecretValues reads them here.
-func (w *Workload) SecretValues() (map[string][]byte, error) {
-	values := map[string][]byte{}
-	for _, name := range w.SecretNames() {
-		if value, set := os.LookupEnv(name); set {
-			values[name] = []byte(value)
-		}
-	}
-	for _, source := range w.Policy.Secrets {
-		secret, err := secrets.Read(source, os.LookupEnv)
-		if err != nil {
-			return nil, err
-		}
-		values[source.Env] = []byte(secret.Value)
-	}
-	return values, nil
 }
 
 // Name is what the unit will be called.

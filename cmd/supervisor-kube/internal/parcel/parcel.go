@@ -34,12 +34,21 @@ func NewWriter(to io.Writer, root *os.Root) *Writer {
 }
 
 // Add packs one file, link or directory, after the directories above it. It passes over other kinds.
-func (w *Writer) Add(name string) error { return w.add(name, false) }
+func (w *Writer) Add(name string) error { return w.add(name, w.addFile) }
 
-// AddEmpty is Add without a file's content.
-func (w *Writer) AddEmpty(name string) error { return w.add(name, true) }
+// AddAs is Add with other content for a file.
+func (w *Writer) AddAs(name string, content []byte) error {
+	return w.add(name, func(header *tar.Header) error {
+		header.Size = int64(len(content))
+		if err := w.archive.WriteHeader(header); err != nil {
+			return err
+		}
+		_, err := w.archive.Write(content)
+		return err
+	})
+}
 
-func (w *Writer) add(name string, empty bool) error {
+func (w *Writer) add(name string, addFile func(*tar.Header) error) error {
 	if w.added[name] {
 		return nil
 	}
@@ -61,11 +70,8 @@ func (w *Writer) add(name string, empty bool) error {
 			return err
 		}
 	case 0:
-		header.Typeflag = tar.TypeReg
-		if !empty {
-			header.Size = info.Size()
-			return w.addFile(header)
-		}
+		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+		return addFile(header)
 	default:
 		return nil
 	}

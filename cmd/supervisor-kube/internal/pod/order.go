@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
+	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/policy"
 )
 
@@ -35,6 +37,14 @@ type Order struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	FailOn      []string          `json:"fail_on,omitempty"`
 	Quiet       bool              `json:"quiet,omitempty"`
+
+	Credentials  []string `json:"credentials,omitempty"`
+	Remote       string   `json:"remote,omitempty"`
+	PushBranches []string `json:"push_branches,omitempty"`
+	// Addresses are the only ones that the warden's git reaches. Rewrites are the submitter's, which lead to them.
+	Addresses []string  `json:"addresses,omitempty"`
+	Rewrites  []Rewrite `json:"rewrites,omitempty"`
+
 	// Identity is the only state digest that may run.
 	Identity string `json:"identity,omitempty"`
 	// Rules come from files that the pod may lack, such as an agent's settings in the submitter's home.
@@ -52,6 +62,21 @@ type Rule struct {
 	Agent   string `json:"agent,omitempty"`
 }
 
+// Rewrite is git's url.TO.insteadOf, or pushInsteadOf.
+type Rewrite struct {
+	From string `json:"from"`
+	To   string `json:"to"`
+	Push bool   `json:"push,omitempty"`
+}
+
+// Setting spells it for git.
+func (r Rewrite) Setting() gitdir.Setting {
+	if r.Push {
+		return gitdir.Setting{Key: "url." + r.To + ".pushinsteadof", Value: r.From}
+	}
+	return gitdir.Setting{Key: "url." + r.To + ".insteadof", Value: r.From}
+}
+
 // ParseOrder refuses what it does not know, since that may be a restriction.
 func ParseOrder(text string) (o Order, err error) {
 	decoder := json.NewDecoder(strings.NewReader(text))
@@ -59,10 +84,26 @@ func ParseOrder(text string) (o Order, err error) {
 	if err = decoder.Decode(&o); err == nil && o.V != Version {
 		err = fmt.Errorf("it has version %d", o.V)
 	}
+	if err == nil {
+		err = o.checkAddresses()
+	}
 	if err != nil {
 		return o, fmt.Errorf("cannot read the pod's order: %w; write the pod with \"supervisor kube manifest\", or upgrade the node agent", err)
 	}
 	return o, nil
+}
+
+func (o Order) checkAddresses() error {
+	addresses := slices.Clone(o.Addresses)
+	for _, r := range o.Rewrites {
+		addresses = append(addresses, r.To)
+	}
+	for _, address := range addresses {
+		if !IsHTTPS(address) {
+			return fmt.Errorf("%.100q is no HTTPS address", address)
+		}
+	}
+	return nil
 }
 
 // Resolve returns the policy that the order and the workload file, which may be empty, give in the pod.
@@ -72,10 +113,15 @@ func (o Order) Resolve(content string, c policy.Caller) (p *policy.Policy, err e
 		if file, err = policy.Parse(filepath.Join(c.Dir, policy.FileName), []byte(content)); err != nil {
 			return nil, err
 		}
+		// As where it was submitted, a command can run without a workload, and borrow a credential. Trust was given there.
+		if o.Workload == "" && len(o.Credentials) > 0 {
+			file.Found, file.Grants = true, nil
+		}
 	}
 	p, err = file.Resolve(policy.Request{
 		Workspace: c.Dir, Workload: o.Workload, Command: o.Command, Image: o.Image, Protect: o.Protect, Hide: o.Hide, Env: o.Env, Secrets: o.Secrets,
 		CanaryEnv: o.CanaryEnv, CanaryFiles: o.CanaryFiles, AllowHosts: o.AllowHosts, RulesFrom: o.RulesFrom, Timeout: o.Timeout,
+		Credentials: o.Credentials, Remote: o.Remote, PushBranches: o.PushBranches,
 	}, c)
 	if err != nil {
 		return nil, err
@@ -89,6 +135,11 @@ func (o Order) Resolve(content string, c policy.Caller) (p *policy.Policy, err e
 	}
 	for i := range p.Secrets {
 		p.Secrets[i].File = "" // The submitter has read it.
+	}
+	for i, c := range p.Credentials {
+		if c.From.IsSet() {
+			p.Credentials[i].From = policy.Source{Env: CredentialKeys(c)[0]} // Likewise.
+		}
 	}
 	for _, r := range o.Rules {
 		rules := &p.Protect

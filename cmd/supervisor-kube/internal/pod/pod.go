@@ -99,6 +99,9 @@ func Check(p *policy.Policy) error {
 		{len(p.Seccomp.Allow) > 0, "more system calls than the default", "remove \"seccomp.allow\""},
 		{p.Limits.Pids > 0, "its own limit on pids", "remove it; the kubelet's podPidsLimit applies"},
 		{slices.ContainsFunc(p.Secrets, func(s policy.Secret) bool { return s.Env == "" }), "a secret that is only a file", "give it an \"env\" too"},
+		{p.Sign, "its commits signed", "remove --sign or \"git.sign\", since your key stays here, and sign them when they have come home"},
+		{slices.ContainsFunc(p.Credentials, needsSettings), "the credentials npm and pypi, which come from your own settings",
+			"define one with the registry's \"hosts\", or reach a public registry with --allow-host"},
 		{len(p.Command) == 0, "the image's own command", "give one after --, or with \"command\""},
 	} {
 		if c.applies {
@@ -106,4 +109,9 @@ func Check(p *policy.Policy) error {
 		}
 	}
 	return nil
+}
+
+func needsSettings(c policy.Credential) bool {
+	_, isForge := ForgeOf(c)
+	return c.ReadyMade() && !isForge
 }

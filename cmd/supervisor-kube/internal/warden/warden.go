@@ -155,11 +155,8 @@ func (c Config) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error)
 	if err := os.WriteFile(dir.Path(pod.KeyName), logfile.PublicHalf(key), 0o600); err != nil {
 		return nil, nil, err
 	}
-	// The Secret stands where the caller's environment would. It never becomes this process's own.
-	tenant := policy.Caller{Dir: pod.Workspace, Home: Home, StateDir: string(dir), LookupEnv: func(name string) (string, bool) {
-		value, ok := c.Secrets[name]
-		return value, ok
-	}}
+	secret := environment(c.Secrets)
+	tenant := policy.Caller{Dir: pod.Workspace, Home: Home, StateDir: string(dir), LookupEnv: secret.lookup}
 	p, err := order.Resolve(c.File, tenant)
 	if err != nil {
 		return nil, nil, err
@@ -167,8 +164,12 @@ func (c Config) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error)
 	if p.Mode == policy.Staged && c.Source == pod.Claim {
 		return nil, nil, errors.New("a volume claim cannot be staged")
 	}
-	p.Mode = policy.Direct
-	return p, &tenant, nil
+	if err := secret.checkCredentials(p); err != nil {
+		return nil, nil, err
+	}
+	env, err := secret.forRun(order)
+	p.Mode, tenant.LookupEnv = policy.Direct, env.lookup
+	return p, &tenant, err
 }
 
 var errTooLarge = errors.New("it has more to keep than the node allows one run; use a volume claim, or raise the chart's maxRunBytes")

@@ -93,6 +93,9 @@ func (p *planner) readNPM() (npmSettings, error) {
 	for _, file := range []string{
 		cmp.Or(variables["globalconfig"], p.globalNPMRC()), p.inConfig("pnpm/rc"), p.inConfig("pnpm/auth.ini"), cmp.Or(variables["userconfig"], p.inHome(".npmrc")),
 	} {
+		if rest, ok := strings.CutPrefix(file, "~/"); ok {
+			file = p.inHome(rest)
+		}
 		content, err := p.read(file)
 		if err != nil {
 			return nil, err
@@ -103,13 +106,10 @@ func (p *planner) readNPM() (npmSettings, error) {
 	return settings, nil
 }
 
-// globalNPMRC is beside the user's Node, but Debian's is among the system's settings.
+// globalNPMRC is beside the user's Node, or else the system's.
 func (p *planner) globalNPMRC() string {
-	if node := p.program("node"); node != "" {
-		file := filepath.Join(node, "../../etc/npmrc")
-		if _, err := os.Stat(file); err == nil || filepath.Dir(node) != "/usr/bin" {
-			return file
-		}
+	if node := p.program("node"); node != "" && filepath.Dir(node) != "/usr/bin" {
+		return filepath.Join(node, "../../etc/npmrc")
 	}
 	return filepath.Join(p.etc, "npmrc")
 }
@@ -145,7 +145,6 @@ func (p *planner) npmVariables() npmSettings {
 		key := name[len(prefix):]
 		if !strings.HasPrefix(key, "//") && key != "" {
 			key = strings.ToLower(key[:1] + strings.ReplaceAll(key[1:], "_", "-"))
-			key = strings.Replace(key, "_authtoken", "_authToken", 1)
 		}
 		settings[key] = value
 	}
