@@ -1,6 +1,7 @@
 package outgoing
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -104,7 +105,7 @@ func (x *hiddenIndex) addFiles(ctx context.Context, paths []string) error {
 		size := changed[path].size
 		if x.files == maxFiles || x.fileBytes+size > maxFileBytes {
 			x.unread[size] = append(x.unread[size], path)
-		} else if err := x.addFile(ctx, path); err != nil {
+		} else if err := x.addFile(ctx, path, path); err != nil {
 			return err
 		} else {
 			x.files, x.fileBytes = x.files+1, x.fileBytes+size
@@ -117,7 +118,7 @@ func (x *hiddenIndex) addFiles(ctx context.Context, paths []string) error {
 // addSize reads the files of one size that there was no room for.
 func (x *hiddenIndex) addSize(ctx context.Context, size int64) error {
 	for _, path := range x.unread[size] {
-		if err := x.addFile(ctx, path); err != nil {
+		if err := x.addFile(ctx, path, path); err != nil {
 			return err
 		}
 	}
@@ -125,8 +126,9 @@ func (x *hiddenIndex) addSize(ctx context.Context, size int64) error {
 	return nil
 }
 
-func (x *hiddenIndex) addFile(ctx context.Context, path string) error {
-	fd, err := safefs.Open(unix.AT_FDCWD, path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+// addFile takes a hidden file's content from a source, which is mostly that file.
+func (x *hiddenIndex) addFile(ctx context.Context, path, source string) error {
+	fd, err := safefs.Open(unix.AT_FDCWD, source, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	// A unit has the caller's rights, so it never could read such a file either.
 	if safefs.Gone(err) || errors.Is(err, fs.ErrPermission) {
 		return nil
@@ -153,16 +155,7 @@ func (x *hiddenIndex) addVersions(ctx context.Context, site history.Site, repo g
 	r := &repository{ctx: ctx, git: store.Git()}
 	defer r.close()
 	for _, v := range versions {
-		err := r.read(v.Blob, func(o object) error {
-			sum := history.NewHash(v.Blob, o.kind, o.size)
-			if err := x.add(v.Path, io.TeeReader(o, sum), o.size); err != nil {
-				return err
-			}
-			if hex.EncodeToString(sum.Sum(nil)) != v.Blob {
-				return fmt.Errorf("object %.12s does not match its ID", v.Blob)
-			}
-			return nil
-		})
+		err := r.read(v.Blob, func(o object) error { return x.addVersion(ctx, v, o) })
 		// A partial clone never had most versions. One that has gone since the start may have been read first.
 		if err != nil && (v.Seen || !errors.Is(err, errMissing)) {
 			return fmt.Errorf("read an older version of the hidden file %s: %w", v.Path, err)
@@ -170,6 +163,26 @@ func (x *hiddenIndex) addVersions(ctx context.Context, site history.Site, repo g
 		x.blobs[v.Blob] = true
 	}
 	return nil
+}
+
+func (x *hiddenIndex) addVersion(ctx context.Context, v secrets.Version, o object) error {
+	const maxPointer = 1024
+	sum := history.NewHash(v.Blob, o.kind, o.size)
+	content := bufio.NewReaderSize(io.TeeReader(o, sum), maxPointer)
+	start, _ := content.Peek(maxPointer) // Most are shorter.
+	var oid []byte
+	_, notPointer := fmt.Sscanf(string(start), "version https://git-lfs.github.com/spec/v1\noid sha256:%x\n", &oid)
+	if err := x.add(v.Path, content, o.size); err != nil {
+		return err
+	}
+	if hex.EncodeToString(sum.Sum(nil)) != v.Blob {
+		return fmt.Errorf("object %.12s does not match its ID", v.Blob)
+	}
+	if notPointer != nil || len(oid) != sha256.Size {
+		return nil
+	}
+	// Git LFS keeps the content where the unit can read it too.
+	return x.addFile(ctx, v.Path, fmt.Sprintf("%s/lfs/objects/%x/%x/%x", v.Repo.Common, oid[:1], oid[1:2], oid))
 }
 
 func (x *hiddenIndex) add(path string, content io.Reader, size int64) error {

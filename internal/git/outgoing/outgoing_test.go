@@ -340,7 +340,9 @@ func TestHiddenFiles(t *testing.T) {
 	const (
 		untracked = "mkdir -p private; prose 1 40 >private/plan.doc"
 		// local has the file in the history of a branch that the remote lacks, and no longer on the disk.
-		local    = "git switch -qc old; " + untracked + "; save private; prose 2 40 >private/plan.doc; save private; git switch -q main"
+		local = "git switch -qc old; " + untracked + "; save private; prose 2 40 >private/plan.doc; save private; git switch -q main"
+		inLFS = `id=$(prose 1 40 | sha256sum | cut -c-64); at=.git/lfs/objects/$(echo $id | sed -E 's,(..)(..).*,\1/\2,'); mkdir -p $at; prose 1 40 >$at/$id
+			git switch -qc old; edit .env "$(printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 2000' $id)"; git switch -q main`
 		settings = "prose 1 20 >dev.yaml; mkdir private; (prose 1 20; prose 2 4) >private/prod.yaml; save dev.yaml"
 	)
 	runCases(t, published, map[string]pushCase{
@@ -355,6 +357,7 @@ func TestHiddenFiles(t *testing.T) {
 		"a copy of one that is not read":   {"mkdir private; big() { prose 1 9; head -c 17000000 /dev/zero; }; big >private/a", "(prose 1 9; head -c 17000000 /dev/zero) >b; save b", "hidden file b"},
 		"an older version":                 {local, "git show old~1:private/plan.doc >a; save a", "hidden file a"},
 		"part of an older version":         {local, "git show old~1:private/plan.doc | head -n 12 >a; save a", "hidden file a"},
+		"an older version in Git LFS":      {inLFS, "head -n 9 .git/lfs/objects/*/*/* >a; save a", "hidden file a"},
 		"the user's commit of the file":    {untracked + "; save private; git rm -qr private; git commit -qm gone", "edit code two", "hidden file private/plan.doc"},
 		"the user's commit of a copy":      {untracked + "; (echo Plan; prose 1 40) >notes; save notes", "edit code two", "hidden file notes"},
 		"the user's commit during the run": {"", untracked + "; save private", "hidden file private/plan.doc"},

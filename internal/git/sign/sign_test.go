@@ -2,6 +2,7 @@ package sign
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"os"
 	"os/exec"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/rig"
@@ -192,6 +194,18 @@ func TestAProgramIsNotRunOnceTheUnitCanWriteIt(t *testing.T) {
 	m.writable = append(m.writable, m.home+"/bin")
 	if _, err := s.Sign(t.Context(), commit); err == nil {
 		t.Error("it has signed")
+	}
+}
+
+func TestAProgramThatHangsIsEnded(t *testing.T) {
+	m := newMachine(t, `wrapper ~/signer '[ ! -e ~/hang ] || sleep 600; exec ssh-keygen "$@"'; $g gpg.ssh.program ~/signer`)
+	s, err := m.open()
+	rig.Must(t, err)
+	m.shell("touch ~/hang")
+	ctx, cancel := context.WithTimeoutCause(t.Context(), 100*time.Millisecond, errors.New("time is up"))
+	defer cancel()
+	if _, err := s.Sign(ctx, commit); err == nil || !strings.Contains(err.Error(), "signer failed (time is up)") {
+		t.Errorf("got %v", err)
 	}
 }
 
