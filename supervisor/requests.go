@@ -51,11 +51,12 @@ func (s *session) announce(want requests.Want, words string) {
 // that it gets at once. That tells it nothing about the host's files, or about secrets.
 func (s *session) request(asked requests.Want, reason string) string {
 	want, err := parseWant(asked)
-	if err != nil {
+	switch {
+	case err != nil:
 		return "That cannot be asked for: " + err.Error() + "."
-	} else if s.has(want) && want.Credential != "" {
+	case s.has(want) && want.Credential != "":
 		return "The unit has that credential." + s.exports()
-	} else if s.has(want) {
+	case s.has(want):
 		return "The unit has that already. What is protected or hidden in it stays so."
 	}
 	switch s.asking.Post(want, text.Cut(s.secrets.Set.String(reason), maxReason)) {

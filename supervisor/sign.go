@@ -128,7 +128,7 @@ func (s *session) grantSigning(ctx context.Context) (notes []string, err error) 
 func (s *session) writableSources() (sources []string) {
 	for _, m := range slices.Concat(s.mounts(), s.plan.kit.Mounts) {
 		if m.Writable {
-			sources = append(sources, m.Source)
+			sources = append(sources, safefs.Trace(m.Source).Path)
 		}
 	}
 	return sources

@@ -166,11 +166,15 @@ func (u *Unit) interruption(ctx context.Context) error {
 func (u *Unit) interruptible(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	done := make(chan error, 1)
-	go func() { done <- step(ctx) }()
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = step(ctx)
+	}()
 	for {
 		select {
-		case err := <-done:
+		case <-done:
 			return err
 		case signal := <-u.options.Signals:
 			if ends(signal) {

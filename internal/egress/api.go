@@ -39,7 +39,7 @@ func (r Refusal) Error() string { return r.Reason.Error() }
 
 func (r Refusal) Unwrap() error { return r.Reason }
 
-// ErrExpected, wrapped in a judge's error, marks a refusal that needs no attention, such as that of telemetry.
+// ErrExpected is wrapped by a judge to mark a refusal that needs no attention, such as that of telemetry.
 var ErrExpected = errors.New("the agent works without it")
 
 // Site is where an API is found.

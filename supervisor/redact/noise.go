@@ -41,8 +41,9 @@ func (st *stream) skipNoise(p []byte) (rest []byte) {
 	st.window = append(st.window, p[:first]...)
 	st.advance()
 	st.finish()
-	out := append(st.out, p[first:end]...)
+	out := st.out
 	st.reset()
+	out = append(out, p[first:end]...)
 	st.out = out
 	return p[end:]
 }

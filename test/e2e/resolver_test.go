@@ -115,7 +115,7 @@ func TestAnyClientReachesListedNamesAndNoOthers(t *testing.T) {
 
 func TestAUnitReachesItsOwnServerOnAListedPort(t *testing.T) {
 	t.Parallel()
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		newGreetingWeb(r)
 		r.Write("page", "own\n")
 		become()

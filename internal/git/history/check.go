@@ -47,8 +47,8 @@ type checker struct {
 	checked  map[*commit]bool
 	reported map[string]bool
 	bases    map[[2]*commit]*commit
-	// earlier holds tips that were there at the start and are not among old, since another unit may have left them.
-	earlier []*commit
+	// further names tips that are not among old, and whose history may have changes of others too.
+	further []string
 	// recent holds the latest commits that are not the unit's, and pasts what they did to each path.
 	recent []*commit
 	pasts  map[string]*past

@@ -117,7 +117,8 @@ func (c *checker) pastOf(ref, name string) *past {
 	}
 	tips, _ := c.present(ids) // A failure stays in c.failed.
 	if c.recent == nil {
-		roots := slices.Concat(c.old, c.earlier)
+		further, _ := c.present(c.further) // A failure stays in c.failed.
+		roots := slices.Concat(c.old, further)
 		for commit, isOthers := range c.others {
 			if isOthers {
 				roots = append(roots, commit)

@@ -28,7 +28,11 @@ func (o *Outgoing) Public(paths []string, see func(id, content string) (more boo
 	s := publicSearch{o.checker.reader, see, map[string]bool{}, time.Now().Add(publicPatience)}
 	paths = slices.Compact(slices.Sorted(slices.Values(paths)))
 	paths = paths[:min(len(paths), maxPublicPaths)]
-	_ = s.versions(o.known, paths) && s.messages(o.known) && s.trees(o.known) && s.versions(s.behind(o.known), paths)
+	if s.versions(o.known, paths) {
+		tips, _ := s.present(o.tips) // One that is false excuses nothing.
+		tips = slices.Concat(o.known, tips[:min(len(tips), 1)], latest(tips, maxBranches))
+		_ = s.versions(tips, paths) && s.messages(tips) && s.trees(tips) && s.versions(s.behind(tips), paths)
+	}
 	s.resume()
 }
 

@@ -20,8 +20,9 @@ type Outgoing struct {
 	checker *checker
 	// fresh holds them, oldest first.
 	fresh []*commit
-	// known holds commits that the remote has.
+	// known holds commits that the remote has, and tips names more.
 	known []*commit
+	tips  []string
 	// reported holds those for which a unit's run has failed.
 	reported []string
 }
@@ -37,6 +38,8 @@ type Push struct {
 	Dir   string
 	Tip   string
 	Known []string
+	// Tips are the remote's branches, which need not have been fetched.
+	Tips []string
 }
 
 // Change is what a commit does to a protected path.
@@ -101,8 +104,7 @@ func (o *Outgoing) sort(p Push, branches refValues, rec *record) error {
 	known, errKnown := c.present(p.Known)
 	hosts, errHosts := c.present(branches.ids("refs/heads/"))
 	others, errOthers := c.present(slices.Concat(fetched.ids("refs/remotes/"), fetched.ids("refs/tags/")))
-	start, errStart := c.present(slices.Concat(c.work.before.ids(""), c.repo.Stashes))
-	if err := cmp.Or(errTip, errKnown, errHosts, errOthers, errStart); err != nil {
+	if err := cmp.Or(errTip, errKnown, errHosts, errOthers); err != nil {
 		return err
 	}
 	if len(tip) == 0 {
@@ -115,8 +117,9 @@ func (o *Outgoing) sort(p Push, branches refValues, rec *record) error {
 		return err
 	}
 	slices.Reverse(fresh)
-	o.fresh, o.known, o.reported = fresh, known, rec.Reported
-	c.old, c.earlier, c.made = slices.Concat(known, hosts, others), start, map[string]bool{}
+	o.fresh, o.known, o.tips, o.reported = fresh, known, p.Tips, rec.Reported
+	c.old, c.made = slices.Concat(known, hosts, others), map[string]bool{}
+	c.further = slices.Concat(c.work.before.ids(""), c.repo.Stashes, p.Tips)
 	if c.repo.watch.sees() {
 		c.made = c.repo.watch.madeSoFar()
 	}

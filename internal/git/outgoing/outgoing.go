@@ -183,7 +183,7 @@ func (k *check) openHistory() (err error) {
 		u, p := k.unit, k.push
 		repo, objects := u.Repo(p.WorkTree)
 		k.history, err = u.Site.Outgoing(k.ctx, history.Push{
-			Workspace: u.Workspace, WorkTree: p.WorkTree, Start: repo, Objects: objects, Dir: p.Dir, Tip: p.Commit, Known: p.Known,
+			Workspace: u.Workspace, WorkTree: p.WorkTree, Start: repo, Objects: objects, Dir: p.Dir, Tip: p.Commit, Known: p.Known, Tips: p.Tips,
 		}, u.Protects)
 	}
 	return err

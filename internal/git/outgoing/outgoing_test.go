@@ -134,7 +134,8 @@ func (s *site) outgoing() remote.Push {
 	rig.Must(s, err)
 	words := strings.Fields(s.shell(fmt.Sprintf(`git init -q --bare --template= $FORMAT %s; echo %s/objects >%[1]s/objects/info/alternates
 		[ ! -e %[2]s/shallow ] || cp %[2]s/shallow %[1]s; git rev-parse HEAD; cat "$KNOWN"`, dir, found.Common)))
-	return remote.Push{WorkTree: s.top, Dir: dir, Ref: "refs/heads/topic", Commit: words[0], Known: words[1:]}
+	boundary := strings.Fields(s.shell(`sed s,^,^, "$KNOWN" | git rev-list --stdin --boundary HEAD | sed -n 's,^-,,p' | grep . || grep -x $(git rev-parse HEAD) "$KNOWN" || true`))
+	return remote.Push{WorkTree: s.top, Dir: dir, Ref: "refs/heads/topic", Commit: words[0], Known: boundary, Tips: words[1:]}
 }
 
 func (u *unit) refusal(err error) *remote.Refusal {
@@ -205,6 +206,7 @@ func TestProtectedPaths(t *testing.T) {
 		"the user's staged edit":         {"echo two >AGENTS.md; git add AGENTS.md; echo three >AGENTS.md", "git commit -qm staged", ""},
 		"a merge of the default branch":  {ahead, "git merge -q main", ""},
 		"a rebase on the default branch": {ahead, "git rebase -q main", ""},
+		"a change that the remote has":   {"git switch -q --detach; edit AGENTS.md theirs; git rev-parse HEAD >>$KNOWN; git switch -q main; edit code two", "git cherry-pick $(tail -n 1 $KNOWN); git checkout -q HEAD~1 AGENTS.md", ""},
 		"a merge that drops a change":    {ahead, "git merge -q -s ours main", refused},
 		"a merge that adds one":          {ahead, "git merge -q --no-commit main; forge AGENTS.md mine", refused},
 		"what the user fetched":          {upstream + "; git fetch -q upstream; rm -rf ../up", "git merge -q upstream/main", ""},
@@ -304,6 +306,7 @@ func TestSecrets(t *testing.T) {
 		"a line that the remote has":       {known, `edit .env.example "export KEY='$FIXTURE'"`, ""},
 		"what another file there has":      {known, `edit test/new "assert(key == $FIXTURE)"`, ""},
 		"what an older version there has":  {known + "; edit .env.example KEY=; publish", `git revert HEAD`, ""},
+		"what another branch there has":    {"git switch -qc mate; " + known + "; git switch -q main", `edit test/new $FIXTURE`, ""},
 		"what a message there has":         {`git commit -q --allow-empty -m $FIXTURE; publish`, `git commit -q --allow-empty -m "again $FIXTURE"`, ""},
 		"what a directory there is named":  {`edit $FIXTURE/a one; publish`, `edit $FIXTURE/b two`, ""},
 		"another value of the same name":   {known, `echo "KEY=$TOKEN" >>.env.example; save .env.example`, "secret .env.example"},

@@ -5,16 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
-	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 )
 
@@ -24,7 +22,7 @@ const patience = 20 * time.Second
 // Host is where the user's programs and keys are.
 type Host struct {
 	User gitdir.User
-	// Writable lists the host's paths that the unit can write by now.
+	// Writable lists the host's paths that the unit can write by now, with no links in them.
 	Writable func() []string
 	// Scratch is a directory that the unit cannot see.
 	Scratch string
@@ -32,14 +30,7 @@ type Host struct {
 
 // exposed says whether the way to a path leads through a place that the unit can write.
 func (h Host) exposed(path string) bool {
-	var writable []string
-	for _, dir := range h.Writable() {
-		writable = append(writable, safefs.Trace(dir).Path)
-	}
-	way := safefs.Trace(path)
-	return !filepath.IsAbs(path) || slices.ContainsFunc(slices.Concat(way.Dirs, way.Links, []safefs.Hop{{Path: way.Path}}), func(step safefs.Hop) bool {
-		return slices.ContainsFunc(writable, func(dir string) bool { return safefs.Within(dir, step.Path) })
-	})
+	return !filepath.IsAbs(path) || !command.Untouched(path, h.Writable())
 }
 
 // find looks for a program among those that the unit cannot change.
@@ -77,17 +68,14 @@ func Explain(err error) string {
 func (h Host) run(ctx context.Context, input, name string, args ...string) (stdout, stderr string, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
 	defer cancel()
-	dirs := slices.DeleteFunc(append(filepath.SplitList(h.User.Getenv("PATH")), "/usr/bin"), h.exposed)
-	program, err := h.find(name, dirs)
+	login := command.NewLogin(h.User, nil, h.Writable())
+	program, err := h.find(name, filepath.SplitList(login.Getenv("PATH")))
 	if err != nil {
 		return "", "", err
 	}
 	var output, said strings.Builder
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = "/", strings.NewReader(input), &output, &said
-	cmd.Env = append(h.environment(), "PATH="+strings.Join(dirs, ":"), "PWD=/", "HOME="+h.User.Home, "SSH_ASKPASS_REQUIRE=never")
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, time.Second
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd := command.Detach(login.Command(ctx, "/", append([]string{program}, args...)))
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &output, &said
 	// It may leave an agent behind, which keeps its streams open.
 	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		const maxSaid = 300
@@ -95,15 +83,4 @@ func (h Host) run(ctx context.Context, input, name string, args ...string) (stdo
 		return "", "", &programError{filepath.Base(name), text.Cut(strings.Join(lines, "; "), maxSaid), cmp.Or(context.Cause(ctx), err)}
 	}
 	return output.String(), said.String(), nil
-}
-
-// environment is the caller's, which need not be this process's.
-func (h Host) environment() (env []string) {
-	for _, variable := range append(os.Environ(), "GNUPGHOME", "SSH_AUTH_SOCK") {
-		name, _, _ := strings.Cut(variable, "=")
-		if value, ok := h.User.LookupEnv(name); ok && !slices.Contains([]string{"DISPLAY", "WAYLAND_DISPLAY", "GPG_TTY", "SSH_ASKPASS"}, name) {
-			env = append(env, name+"="+value)
-		}
-	}
-	return env
 }

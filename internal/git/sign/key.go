@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/shell"
 )
@@ -99,17 +100,15 @@ func literalKey(value string) string {
 	return ""
 }
 
-func (h Host) defaultKey(ctx context.Context, command string) (string, error) {
-	if strings.TrimSpace(command) == "" {
+func (h Host) defaultKey(ctx context.Context, line string) (string, error) {
+	if strings.TrimSpace(line) == "" {
 		return "", errors.New("git has no SSH key to sign with; " + setUp)
 	}
-	argv := shell.Words(command)
-	for _, word := range strings.Fields(strings.Join(argv, " ")) {
-		if path := h.User.Expand(word); filepath.IsAbs(path) && h.exposed(path) {
-			return "", fmt.Errorf("gpg.ssh.defaultKeyCommand names %s, which the unit can write; set user.signingKey instead", path)
-		}
+	if command.LeadsInto(line, h.User.Home, h.Writable()) {
+		return "", errors.New("gpg.ssh.defaultKeyCommand names a place that the unit can write; set user.signingKey instead")
 	}
-	output, _, err := h.run(ctx, "", argv[0], argv[1:]...)
+	argv := shell.Words(line)
+	output, _, err := h.run(ctx, "", h.User.Expand(argv[0]), argv[1:]...)
 	if err != nil {
 		return "", fmt.Errorf("gpg.ssh.defaultKeyCommand failed: %w; add a key to your agent with ssh-add, or set user.signingKey", err)
 	}
@@ -123,7 +122,7 @@ func (h Host) defaultKey(ctx context.Context, command string) (string, error) {
 // places lists the paths whose content decides what signs, and how.
 func (h Host) places(k key) []string {
 	if k.ssh {
-		return []string{k.name, strings.TrimSuffix(k.name, ".pub"), h.User.Getenv("SSH_AUTH_SOCK")}
+		return []string{k.name, strings.TrimSuffix(k.name, ".pub")}
 	}
 	// GnuPG's settings name programs.
 	home := cmp.Or(h.User.Getenv("GNUPGHOME"), h.User.Home+"/.gnupg")

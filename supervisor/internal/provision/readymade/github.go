@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/goccy/go-yaml"
-
 	"agent-supervisor/internal/egress"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/readymade/forge"
@@ -95,13 +93,4 @@ func actionsLogHosts() []string {
 func hostName(server string) string {
 	host, _, _ := strings.Cut(strings.ToLower(server), "/")
 	return (&url.URL{Host: host}).Hostname()
-}
-
-// readYAML reads a file of the user's. Its error quotes no line, as that may hold a token.
-func readYAML[T any](p *planner, file string, into *T) error {
-	content, err := p.read(file)
-	if err == nil && yaml.Unmarshal([]byte(content), into) != nil {
-		err = fmt.Errorf("%s is not valid YAML, or not in its tool's form", file)
-	}
-	return err
 }

@@ -29,6 +29,7 @@ type glabLogin struct {
 	Protocol  string `yaml:"api_protocol"`
 	Subfolder string `yaml:"subfolder"`
 	SSHHost   string `yaml:"ssh_host"`
+	Authority string `yaml:"ca_cert"`
 }
 
 // renewGlab has glab renew a browser login's token, which lasts two hours, and print it.
@@ -42,7 +43,10 @@ func (p *planner) planGitLab() error {
 	server, login := found.server, settings.Hosts[found.server]
 	address, err := parseAddress(cmp.Or(login.Protocol, "https") + "://" + cmp.Or(login.APIHost, server))
 	if err != nil {
-		return fmt.Errorf("the server %.100q: %w", server, err)
+		return fmt.Errorf("the address of %.100q, from api_protocol and api_host: %w", server, err)
+	}
+	if err := p.trust(login.Authority); err != nil {
+		return err
 	}
 	judge := forge.GitLab{Root: strings.TrimSuffix(filepath.Join("/", cmp.Or(login.Subfolder, address.Path)), "/"), Allow: p.credential.Allow}
 	for _, repo := range found.repos {

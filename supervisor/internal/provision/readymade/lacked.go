@@ -54,9 +54,12 @@ func (s Signs) blocked(hosts ...string) bool {
 	return slices.ContainsFunc(hosts, func(host string) bool { return slices.Contains(s.Blocked, host) })
 }
 
-// passes says whether the workload gives the unit a key of its own in one of the variables.
-func (p *planner) passes(variables ...string) bool {
+// passes says whether the workload gives the unit a login of its own, in a tool's directory or in one of its variables.
+func (p *planner) passes(dir string, variables ...string) bool {
 	own := p.site.Policy
+	if kit.Covered(own.Mounts, policy.UnitHome+"/.config/"+dir) {
+		return true
+	}
 	return slices.ContainsFunc(variables, func(name string) bool {
 		return own.Env[name] != "" || slices.ContainsFunc(own.Secrets, func(s policy.Secret) bool { return s.Env == name }) ||
 			slices.ContainsFunc(own.Credentials, func(c policy.Credential) bool { return c.Env == name })
@@ -65,7 +68,7 @@ func (p *planner) passes(variables ...string) bool {
 
 func (p *planner) lackedGitHub(s Signs) bool {
 	failed := slices.Contains(s.Ran, "gh") || s.says("please run:  gh auth login", "gh: To use GitHub CLI in")
-	if !failed || p.passes("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN") && len(s.Blocked) == 0 {
+	if !failed || p.passes("gh", "GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN") {
 		return false
 	}
 	_, _, err := p.findGitHub()
@@ -74,7 +77,7 @@ func (p *planner) lackedGitHub(s Signs) bool {
 
 func (p *planner) lackedGitLab(s Signs) bool {
 	failed := slices.Contains(s.Ran, "glab") || s.says("`glab auth login`")
-	if !failed || p.passes("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN") && len(s.Blocked) == 0 {
+	if !failed || p.passes("glab-cli", "GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN") {
 		return false
 	}
 	_, _, err := p.findGitLab()

@@ -97,6 +97,12 @@ func (p *planner) findNPM() (setup npmSetup, err error) {
 		value, missing := p.expand(written[raw])
 		place, field := splitNPMKey(key)
 		switch {
+		case field == "cafile":
+			if err := p.trust(value); err != nil {
+				return setup, err
+			}
+		case key == "ca" && strings.HasPrefix(value, "-----"):
+			p.authorities = append(p.authorities, value+"\n"...)
 		case field == "always-auth":
 			setup.alwaysAuth = setup.alwaysAuth || value == "true"
 		case field == "registry" && missing != "":
@@ -105,7 +111,7 @@ func (p *planner) findNPM() (setup npmSetup, err error) {
 			if setup.chosen[key], err = p.parseRegistry(key, strings.TrimRight(value, "/")+"/"); err != nil {
 				return setup, err
 			}
-		case !slices.Contains([]string{"_authtoken", "_auth", "username", "_password"}, field):
+		case !slices.Contains([]string{"_authToken", "_auth", "username", "_password"}, field):
 		case missing != "":
 			p.Notes = append(p.Notes, text.Line(fmt.Sprintf("npm's setting %s needs %s, which is not set; the unit goes without it", key, missing)))
 		default:
@@ -132,7 +138,7 @@ func (p *planner) findNPM() (setup npmSetup, err error) {
 // splitNPMKey splits //HOST/PATH/:FIELD and @SCOPE:FIELD.
 func splitNPMKey(key string) (place, field string) {
 	colon := strings.LastIndexByte(key, ':')
-	return key[:max(colon, 0)], strings.ToLower(key[colon+1:])
+	return key[:max(colon, 0)], key[colon+1:]
 }
 
 func (p *planner) addNPMLogin(setup *npmSetup, place string, fields npmSettings) error {
@@ -164,8 +170,8 @@ func (p *planner) npmLogin(place string, fields npmSettings) (login, error) {
 		return string(decoded), nil
 	}
 	switch pair := fields["_auth"]; {
-	case fields["_authtoken"] != "":
-		return login{key: p.fixed(fields["_authtoken"])}, nil
+	case fields["_authToken"] != "":
+		return login{key: p.fixed(fields["_authToken"])}, nil
 	case pair != "":
 		var err error
 		// Yarn has it as it is.
@@ -267,7 +273,7 @@ func (p *planner) answerProject(setup npmSetup) map[*keys.Key][]string {
 		reference, opens := strings.CutPrefix(settings[key], "${")
 		variable, _, _ := splitReference(strings.TrimSuffix(reference, "}"))
 		address, err := parseAddress("https:" + place)
-		if field != "_authtoken" || !opens || !p.isFreeForKey(variable) || err != nil {
+		if field != "_authToken" || !opens || !p.isFreeForKey(variable) || err != nil {
 			continue
 		}
 		// This is the one variable that the user need not name, and it is only for their default registry.

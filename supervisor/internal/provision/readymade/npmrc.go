@@ -93,9 +93,6 @@ func (p *planner) readNPM() (npmSettings, error) {
 	for _, file := range []string{
 		cmp.Or(variables["globalconfig"], p.globalNPMRC()), p.inConfig("pnpm/rc"), p.inConfig("pnpm/auth.ini"), cmp.Or(variables["userconfig"], p.inHome(".npmrc")),
 	} {
-		if rest, ok := strings.CutPrefix(file, "~/"); ok {
-			file = p.inHome(rest)
-		}
 		content, err := p.read(file)
 		if err != nil {
 			return nil, err
@@ -106,10 +103,13 @@ func (p *planner) readNPM() (npmSettings, error) {
 	return settings, nil
 }
 
-// globalNPMRC is beside the user's Node, or else the system's.
+// globalNPMRC is beside the user's Node, but Debian's is among the system's settings.
 func (p *planner) globalNPMRC() string {
-	if node := p.program("node"); node != "" && filepath.Dir(node) != "/usr/bin" {
-		return filepath.Join(node, "../../etc/npmrc")
+	if node := p.program("node"); node != "" {
+		file := filepath.Join(node, "../../etc/npmrc")
+		if _, err := os.Stat(file); err == nil || filepath.Dir(node) != "/usr/bin" {
+			return file
+		}
 	}
 	return filepath.Join(p.etc, "npmrc")
 }
@@ -145,6 +145,7 @@ func (p *planner) npmVariables() npmSettings {
 		key := name[len(prefix):]
 		if !strings.HasPrefix(key, "//") && key != "" {
 			key = strings.ToLower(key[:1] + strings.ReplaceAll(key[1:], "_", "-"))
+			key = strings.Replace(key, "_authtoken", "_authToken", 1)
 		}
 		settings[key] = value
 	}

@@ -2,11 +2,13 @@ package readymade
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -43,7 +45,7 @@ func (p *planner) readPip() (map[string]string, error) {
 	for _, key := range []string{"index-url", "extra-index-url", "find-links"} {
 		settings[key] = cmp.Or(p.site.Getenv("PIP_"+strings.ToUpper(strings.ReplaceAll(key, "-", "_"))), settings[key])
 	}
-	return settings, nil
+	return settings, p.trust(strings.TrimSpace(settings["cert"]))
 }
 
 // parsePipConf reads Python's form of INI into the sections that are asked for. It returns the number of a line that is malformed.
@@ -129,8 +131,13 @@ func (p *planner) readUV() (settings uvSettings, err error) {
 			uvAddresses
 			Pip uvAddresses `toml:"pip"`
 		}
-		if toml.Unmarshal([]byte(content), &written) != nil {
-			return settings, fmt.Errorf("%s is not valid TOML, or not in uv's form", file)
+		if err := toml.Unmarshal([]byte(content), &written); err != nil {
+			// The error may quote a password.
+			if fault, ok := errors.AsType[*toml.DecodeError](err); ok {
+				line, _ := fault.Position()
+				file += ":" + strconv.Itoa(line)
+			}
+			return settings, fmt.Errorf("%s: this is not valid TOML, or not in uv's form", file)
 		}
 		settings.Strategy = cmp.Or(settings.Strategy, written.Strategy)
 		settings.Indexes = slices.Concat(settings.Indexes, written.Indexes, written.indexes(), written.Pip.indexes())
@@ -143,7 +150,7 @@ func netrcLogin(content, machine string) (user, password string) {
 	words, inEntry := netrcWords(content), false
 	for i := 0; i < len(words); i++ {
 		keyword, value := words[i], ""
-		if keyword != "default" && i+1 < len(words) {
+		if slices.Contains([]string{"machine", "login", "user", "account", "password"}, keyword) && i+1 < len(words) {
 			i++
 			value = words[i]
 		}

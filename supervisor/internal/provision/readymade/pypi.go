@@ -194,11 +194,12 @@ func differs(registries []*registry, r *registry) bool {
 }
 
 func (p *planner) writeUV(setup pypiSetup, addresses map[*registry]string) error {
-	// Otherwise uv trusts only the authorities that it was built with.
+	// A running unit cannot be given SSL_CERT_FILE, without which uv trusts only the authorities that it was built with.
+	isLate := !slices.ContainsFunc(p.site.Policy.Credentials, func(c policy.Credential) bool { return c.Name == p.credential.Name })
 	written := struct {
-		NativeTLS bool `toml:"native-tls"`
+		NativeTLS bool `toml:"native-tls,omitempty"`
 		uvSettings
-	}{true, uvSettings{Strategy: setup.uv.Strategy}}
+	}{isLate, uvSettings{Strategy: setup.uv.Strategy}}
 	for i, index := range setup.uv.Indexes {
 		index.URL = addresses[setup.all[i]]
 		// uv takes the first of a name and the first default, and refuses a file with two.

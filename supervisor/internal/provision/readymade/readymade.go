@@ -16,6 +16,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/goccy/go-yaml"
+	"golang.org/x/sys/unix"
+
 	"agent-supervisor/internal/egress"
 	"agent-supervisor/internal/keys"
 	"agent-supervisor/internal/safefs"
@@ -36,6 +39,8 @@ type planner struct {
 	etc string
 	// known holds the keys that were found in settings, by their values.
 	known map[string]*keys.Key
+	// authorities are those that the user's settings trust for the servers, as PEM.
+	authorities []byte
 }
 
 func newPlanner(site kit.Site, c policy.Credential) *planner {
@@ -69,14 +74,15 @@ func (p *planner) plan() (kit.Kit, error) {
 
 // read returns a file of the user's settings as text, or "" if there is none.
 func (p *planner) read(path string) (string, error) {
-	if _, err := os.Stat(path); path == "" || path == os.DevNull || safefs.Gone(err) {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		path = p.inHome(rest)
+	}
+	// The user's tool passes over one that it may not read, too.
+	if err := unix.Access(path, unix.R_OK); path == os.DevNull || safefs.Gone(err) || errors.Is(err, fs.ErrPermission) {
 		return "", nil
 	}
 	resolved, trusted := p.site.Resolve(path)
 	if !trusted {
-		if _, err := os.Stat(path); errors.Is(err, fs.ErrPermission) {
-			return "", err
-		}
 		return "", fmt.Errorf("a unit can change %s, so that may not say where a key is sent; name one outside the workspace, by its full path", path)
 	}
 	content, err := safefs.ReadFile(resolved, maxSettings)
@@ -84,6 +90,22 @@ func (p *planner) read(path string) (string, error) {
 		return "", fmt.Errorf("read %s: %w", path, safefs.Cause(err))
 	}
 	return string(text.Decode(content)), nil
+}
+
+// readYAML reads a file of the user's. Its error quotes no line, as that may hold a token.
+func readYAML[T any](p *planner, file string, into *T) error {
+	content, err := p.read(file)
+	if err != nil {
+		return err
+	}
+	// glab has written its token after this tag, and reads it all the same.
+	if err = yaml.Unmarshal([]byte(strings.ReplaceAll(content, ": !!null ", ": ")), into); err == nil {
+		return nil
+	}
+	if fault, ok := errors.AsType[yaml.Error](err); ok && fault.GetToken() != nil {
+		file += ":" + strconv.Itoa(fault.GetToken().Position.Line)
+	}
+	return fmt.Errorf("%s: this is not valid YAML, or not in its tool's form", file)
 }
 
 // inHome returns a path in the user's home, or "" if there is none.
@@ -131,8 +153,17 @@ func (p *planner) export(key *keys.Key, variables ...string) {
 	}
 }
 
+// trust adds a file of authorities, if one is named, for the APIs that are added after it.
+func (p *planner) trust(file string) error {
+	content, err := p.read(file)
+	if content != "" {
+		p.authorities = append(p.authorities, content+"\n"...)
+	}
+	return err
+}
+
 func (p *planner) addAPI(api egress.API) {
-	api.Name, api.Origin = p.credential.Name, p.credential.Origin
+	api.Name, api.Origin, api.Authorities = p.credential.Name, p.credential.Origin, p.authorities
 	p.APIs = append(p.APIs, api)
 }
 

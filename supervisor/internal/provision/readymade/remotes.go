@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/text"
 )
 
@@ -32,36 +33,32 @@ func (p *planner) remotes() ([]remote, error) {
 	user := gitdir.User{Home: p.site.Caller.Home, LookupEnv: p.site.Caller.LookupEnv}
 	users, local := user.Effective(user.Config(), repo)
 	settings := slices.Concat(users, local)
+	unitChose, err := history.NewSite(p.site.Policy, p.site.Caller, p.site.Unit).ChosenByUnits(repo)
+	if err != nil {
+		return nil, err
+	}
 	var found []remote
-	for _, s := range settings {
-		_, sub, _ := s.Parts()
-		// A remote that a unit added has this mark.
-		if s.Name() != "remote.url" && s.Name() != "remote.pushurl" || gitdir.IsTrue(settings.Get("remote"+sub+".skipfetchall")) {
+	for _, name := range settings.Subsections("remote.url") {
+		key := "remote." + name + "."
+		addresses := slices.Concat(settings.Values(key+"url"), settings.Values(key+"pushurl"))
+		// A remote that a unit added also has a mark, which is still there in a copy of the repository.
+		if len(addresses) == 0 || unitChose(name, addresses[0]) || gitdir.IsTrue(settings.Get(key+"skipfetchall")) {
 			continue
 		}
-		// An address may be rewritten to a mirror or a proxy, and the forge is then the one that was written.
-		for _, address := range []string{rewritten(settings, s.Value), s.Value} {
-			if r, ok := p.parseRemote(address); ok {
-				r.name = strings.TrimPrefix(sub, ".")
-				found = append(found, r)
+		for _, written := range addresses {
+			// An address may be rewritten to a mirror or a proxy, and the forge is then the one that was written.
+			rewritten, _ := settings.Rewrite(written, "url.insteadof")
+			for _, address := range []string{rewritten, written} {
+				if r, ok := p.parseRemote(address); ok {
+					r.name = name
+					found = append(found, r)
+				}
 			}
 		}
 	}
 	rank := func(r remote) int { return -slices.Index([]string{"upstream", "origin"}, r.name) }
 	slices.SortStableFunc(found, func(a, b remote) int { return cmp.Compare(rank(a), rank(b)) })
 	return slices.Compact(found), nil
-}
-
-// rewritten applies the longest insteadOf that fits.
-func rewritten(settings gitdir.Settings, address string) string {
-	result, longest := address, 0
-	for _, s := range settings {
-		if rest, ok := strings.CutPrefix(address, s.Value); ok && s.Name() == "url.insteadof" && len(s.Value) > longest {
-			_, base, _ := s.Parts()
-			result, longest = strings.TrimPrefix(base, ".")+rest, len(s.Value)
-		}
-	}
-	return result
 }
 
 func (p *planner) parseRemote(address string) (r remote, ok bool) {
@@ -131,7 +128,8 @@ func (p *planner) findProject(servers map[string]string, remedy string) (found p
 	}
 	switch {
 	case len(remotes) == 0:
-		return found, errors.New("the repository has no remote of yours on a server; add one, or unset skipFetchAll on one that a unit added")
+		return found, errors.New("the repository has no remote of yours on a server, and one that a unit chose does not count; " +
+			"add one under a new name, or clone the repository yourself if a unit made it")
 	case found.server == "":
 		return found, fmt.Errorf("no remote is on a server that is known to be one; if %s is, %s", hosts[0], remedy)
 	}

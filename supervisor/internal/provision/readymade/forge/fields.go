@@ -53,7 +53,7 @@ func (p place) hasLeaf(name string) bool {
 	case atMention:
 		return listed("id number url"+listLeaves, name)
 	case atOwner, atName:
-		return listed("id databaseId login name slug url avatarUrl resourcePath number title closed optionId"+listLeaves, name)
+		return listed("id databaseId login name slug url avatarUrl resourcePath number title body closed optionId"+listLeaves, name)
 	}
 	return false
 }
