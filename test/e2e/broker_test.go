@@ -117,6 +117,7 @@ func TestAHiddenPatternThatFirstMatchesDuringTheRun(t *testing.T) {
 func TestHidingLeavesProcAndTheTerminalAsTheyAre(t *testing.T) {
 	rootedAndRootless(t, "touch key", func(t *testing.T, r *rig.Rig) {
 		const script = `cat /proc/self/comm /proc/thread-self/comm /proc/sys/net/ipv4/ip_unprivileged_port_start; ls /proc/sys/net/ipv4/conf
+			ls -d /proc/[1]; ls /proc | grep -c '^self$'
 			echo piped | cat /dev/stdin; cat <(echo substituted); grep -c . /proc/net/dev /proc/1/status
 			for f in /proc/1/environ /proc/1/maps /proc/1/task/*/mem /proc/1/fd/0 /proc/1/exe /dev/tty; do head -c1 $f >/dev/null 2>&1 && echo $f; done
 			python3 -c 'import pty; pty.spawn(["sh", "-c", "test -t 0 </dev/tty && echo terminal"])' </dev/null`

@@ -269,7 +269,7 @@ var public = []string{"", "stat", "statm", "status", "cmdline", "comm", "cgroup"
 // checkProc keeps the init closed to the unit. It is open to us, who may trace anything there.
 func (w *Worker) checkProc(handle int) error {
 	path, err := safefs.PathOf(handle)
-	if err != nil {
+	if err != nil || path == "/proc" {
 		return err
 	}
 	id, rest, _ := strings.Cut(strings.TrimPrefix(path, "/proc/"), "/")
