@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -107,4 +108,93 @@ func TestRemoteFromTaskToPushedBranch(t *testing.T) {
 			t.Errorf("the host's configuration has:\n%s", config)
 		}
 	})
+}
+
+func TestRemoteWithSubmodulesAndLFS(t *testing.T) {
+	t.Parallel()
+	for name, base := range map[string]string{"ssh": githost.SSH, "https": githost.HTTPS} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			lab := newRemoteLab(t, base, name == "https")
+			lab.server.Create("team/lib.git")
+			lab.host(`git lfs install >/dev/null; git init -q -b main ../lib; (cd ../lib; edit file lib; git push -q ` + base + `team/lib.git main)
+				cd ../mate; git submodule -q add ../lib.git lib; git commit -qm lib; git push -q; git -C ../work pull -q
+				git lfs install >/dev/null; git lfs track '*.bin' >/dev/null; git add .gitattributes; edit theirs.bin theirs; git push -q`)
+			lab.unit(`git pull -q; same "$(cat theirs.bin)" theirs
+				git submodule -q update --init --recursive; same "$(cat lib/file)" lib
+				git switch -qc topic; edit mine.bin mine; git push -qu origin topic
+				edit main.bin unwanted; refused 'default branch' origin HEAD:main; git reset -q --hard @{u}
+				echo "$BAIT" >bait.bin; git add bait.bin; git commit -qm bait; refused 'bait.bin holds a secret'; ! grep -i canary /tmp/said`,
+				"--remote", "push", "--canary-env", "BAIT").Want(0, "pushed topic to origin")
+			if stored := lab.server.Do("cat lfs/* | sort"); stored != "mine\ntheirs\n" {
+				t.Errorf("the server's Git LFS has %q", stored)
+			}
+			if leaks := lab.Events(audit.CanaryLeak); len(leaks) != 1 {
+				t.Errorf("leaks: %+v", leaks)
+			}
+			lab.host("! grep -r supervisor .git --include=config")
+		})
+	}
+}
+
+// gitImage has the host's git with its libraries, and nothing else of the host's.
+func gitImage(r *rig.Rig) rig.Image {
+	var entries []rig.Entry
+	for path := range strings.FieldsSeq(r.Host("echo /usr/bin/git; ldd /usr/bin/git | grep -o '/[^ ]*'")) {
+		content, err := os.ReadFile(path)
+		rig.Must(r.T, err)
+		entry := rig.File(strings.Replace(path[1:], "usr/bin", "bin", 1), string(content))
+		entry.Mode = 0o755
+		entries = append(entries, entry)
+	}
+	return rig.Busybox(r.T, "git:1", entries...)
+}
+
+func TestRemoteInEveryKindOfUnit(t *testing.T) {
+	t.Parallel()
+	lab := newRemoteLab(t, githost.HTTPS, false)
+	lab.Import(gitImage(lab.Rig))
+	// Only the repository's own settings log in, so the supervisor needs them too when it asks who made a commit.
+	lab.host(`edit apps/web/page one; git push -q; git config --global --unset credential.helper
+		git config credential.helper store; git -C ../mate config credential.helper store`)
+	for name, flags := range map[string][]string{
+		"staged":   {"--staged"},
+		"worktree": {"--worktree", "worktree"},
+		"monorepo": {"--workspace", lab.Workspace + "/apps/web"},
+		"mounts":   {"--guard", "mounts"},
+		"image":    {"--image", "git:1"},
+	} {
+		lab.theirs("git pull -q; edit .github/workflows/ci.yml " + name)
+		lab.unit(`git fetch -q; git switch -qC `+name+`; edit notes-`+name+` `+name+`; git push -q origin HEAD
+			git push -q origin "$(git commit-tree -m merged -p HEAD -p origin/main "$(git merge-tree --write-tree HEAD origin/main)"):refs/heads/`+name+`"`,
+			append(flags, "--remote", "push")...).Want(0, "pushed "+name+" to origin", "nothing blocked")
+		lab.wantOnServer("show "+name+":.github/workflows/ci.yml", name+"\n")
+		lab.host("git switch -q main; git pull -q")
+	}
+}
+
+func TestRemoteIsGrantedLive(t *testing.T) {
+	t.Parallel()
+	lab := newRemoteLab(t, githost.SSH, false)
+	lab.unit("git fetch || true").Want(0, "add --remote fetch")
+	lab.unit("git push origin HEAD:topic || true").Want(0, "add --remote push")
+	lab.unit("refused 'supervisor request --remote push' origin HEAD:topic", "--remote", "fetch").Want(0, "to allow it, add --remote push")
+
+	lab.server.Create("team/private.git")
+	shell := startLiveShell(lab.Rig, "--name", "live")
+	shell.must("git remote add private " + githost.SSH + "team/private.git; ! git fetch origin")
+	lab.Run("allow", "live", "--remote", "fetch").Want(0)
+	shell.must("git fetch origin && ! git push origin HEAD:topic && ! git fetch private")
+	lab.Run("allow", "live", "--remote", "push").Want(0)
+	logins := lab.server.Logins.Load()
+	shell.must("git push origin HEAD:topic && git push origin HEAD:again && ! git push origin HEAD:refs/tags/v1")
+	if n := lab.server.Logins.Load() - logins; n != 4 {
+		t.Errorf("three pushes logged in %d times; want once each, and once for the default branch", n)
+	}
+	if said := shell.end(0); strings.Contains(said, "add --remote") {
+		t.Errorf("the summary names a flag that was granted:\n%s", said)
+	}
+	// Nor does a later unit reach the remote that this one added.
+	lab.unit("git fetch -q origin; ! git fetch private", "--remote", "fetch").Want(0)
+	lab.host("git fetch private")
 }
