@@ -1,8 +1,10 @@
 package supervisor
 
 import (
+	"cmp"
 	"fmt"
 	"net"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -24,8 +26,11 @@ type remoteTally struct {
 	mu sync.Mutex
 	// pushed has the latest push of each branch, and refused those that a flag would have let pass.
 	pushed, refused []audit.Event
-	// These are git's commands in the unit. packed says that one got as far as sending something by itself.
-	fetched, triedPush, packed bool
+	// These count git's commands in the unit, and latest is the count of one that has yet to connect.
+	fetches, pushes int
+	latest          *int
+	// isModule says that the latest clones a submodule, and packed that a push got as far as sending something by itself.
+	isModule, packed bool
 	// reached holds some of the hosts that the unit was let connect to.
 	reached []string
 }
@@ -51,25 +56,43 @@ func (t *remoteTally) observe(e audit.Event) {
 // ran hears of each command of the unit. It must not block.
 func (r *remotes) ran(argv []string) {
 	subcommand := command.Of(argv)
-	if subcommand == "" || slices.Contains(argv[1:], "--help") || slices.Contains(argv[1:], "-h") {
+	if len(argv) > 0 && path.Base(argv[0]) == "ssh" && !slices.Contains(argv, "-G") {
+		subcommand = "ssh"
+	}
+	if subcommand == "" || len(r.repos) == 0 {
 		return
 	}
 	t := &r.tally
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// "." is the repository itself.
-	rest := argv[slices.Index(argv, subcommand)+1:]
-	elsewhere := !slices.ContainsFunc(rest, func(word string) bool { return word == "." || strings.Contains(word, "://") })
 	switch subcommand {
 	case "fetch", "ls-remote":
-		t.fetched = t.fetched || elsewhere
+		t.fetches, t.latest, t.isModule = t.fetches+1, &t.fetches, false
 	case "clone":
-		t.fetched = t.fetched || slices.Contains(rest, "--separate-git-dir") // as for a submodule
+		// Only a submodule's counts, since others are mostly of other repositories.
+		t.isModule = slices.Contains(argv, "--separate-git-dir")
+		if t.isModule {
+			t.fetches, t.latest = t.fetches+1, &t.fetches
+		}
 	case "push":
-		t.triedPush = t.triedPush || elsewhere
+		t.pushes, t.latest, t.isModule = t.pushes+1, &t.pushes, false
+	case "ssh", "remote-http", "remote-https", "upload-pack", "receive-pack":
+		// The command is another repository's, such as one that a test has made.
+		if t.latest != nil && !t.isOwn(r.repos[0], argv[1:]) {
+			*t.latest--
+		}
+		t.latest = nil
 	case "pack-objects":
-		t.packed = t.packed || t.triedPush && slices.Contains(rest, "--all-progress-implied") && slices.Contains(rest, "--thin")
+		t.packed = t.packed || t.pushes > 0 && slices.Contains(argv, "--all-progress-implied") && slices.Contains(argv, "--thin")
 	}
+}
+
+// isOwn says whether the arguments of a program that git connects by name one of a repository's remotes.
+func (t *remoteTally) isOwn(repo remote.Repo, args []string) bool {
+	line := strings.Join(args, " ")
+	return slices.ContainsFunc(repo.Ends(t.session.plan.Caller.Home), func(end remote.End) bool {
+		return strings.Contains(strings.ToLower(line), end.Host) && (strings.Contains(line, end.Name) || end.Host != "" && t.isModule)
+	})
 }
 
 // summary says what was pushed, and which flag a failed fetch or push lacked.
@@ -105,23 +128,24 @@ func (r *remotes) summary() (lines []string) {
 
 // lacked names the flag for a unit whose git went out by itself. No exit status is seen, so it goes by what git could reach.
 func (t *remoteTally) lacked(repos []remote.Repo) []string {
-	if !t.fetched && !t.triedPush || len(repos) == 0 {
+	if t.fetches+t.pushes == 0 {
 		return nil
 	}
-	hosts, paths := repos[0].Ends(t.session.plan.Caller.Home)
-	shown := slices.ContainsFunc(paths, func(path string) bool {
-		host, _ := t.session.box.Plan().At(path).Host()
-		return host != ""
+	ends := repos[0].Ends(t.session.plan.Caller.Home)
+	shown := slices.ContainsFunc(ends, func(end remote.End) bool {
+		host, _ := t.session.box.Plan().At(cmp.Or(end.Path, "/")).Host()
+		return end.Path != "" && host != ""
 	})
 	reached := t.session.plan.Policy.Network.Mode == policy.HostNetwork || slices.ContainsFunc(t.reached, func(target string) bool {
 		host, port, _ := net.SplitHostPort(target) // The gateway has spelt it.
-		return port == "22" || slices.Contains(hosts, host)
+		// ssh may know a host by another name.
+		return port == "22" || slices.ContainsFunc(ends, func(end remote.End) bool { return end.Host == host })
 	})
 	switch {
-	case shown || len(hosts)+len(paths) == 0:
-	case t.triedPush && !t.packed:
+	case shown || len(ends) == 0:
+	case t.pushes > 0 && !t.packed:
 		return []string{"git push sent nothing from the unit; to let it push to this repository's remotes, with your login kept outside, add --remote push"}
-	case t.fetched && !reached:
+	case t.fetches > 0 && !reached:
 		return []string{"git in the unit could not reach this repository's remotes; to let it fetch, with your login kept outside, add --remote fetch"}
 	}
 	return nil

@@ -177,6 +177,9 @@ func TestRemoteIsGrantedLive(t *testing.T) {
 	t.Parallel()
 	lab := newRemoteLab(t, githost.SSH, false)
 	lab.unit("git fetch || true").Want(0, "add --remote fetch")
+	if said := lab.unit("cd /tmp; git init -q a; (cd a; edit file one); git clone -q a b; cd b; git pull -q; git push -q").Want(0).Stderr; strings.Contains(said, "--remote") {
+		t.Errorf("work in other repositories gets a hint:\n%s", said)
+	}
 	lab.unit("git push origin HEAD:topic || true").Want(0, "add --remote push")
 	lab.unit("refused 'supervisor request --remote push' origin HEAD:topic", "--remote", "fetch").Want(0, "to allow it, add --remote push")
 
@@ -188,8 +191,8 @@ func TestRemoteIsGrantedLive(t *testing.T) {
 	lab.Run("allow", "live", "--remote", "push").Want(0)
 	logins := lab.server.Logins.Load()
 	shell.must("git push origin HEAD:topic && git push origin HEAD:again && ! git push origin HEAD:refs/tags/v1")
-	if n := lab.server.Logins.Load() - logins; n != 4 {
-		t.Errorf("three pushes logged in %d times; want once each, and once for the default branch", n)
+	if n := lab.server.Logins.Load() - logins; n != 3 {
+		t.Errorf("three pushes logged in %d times", n)
 	}
 	if said := shell.end(0); strings.Contains(said, "add --remote") {
 		t.Errorf("the summary names a flag that was granted:\n%s", said)

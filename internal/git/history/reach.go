@@ -24,6 +24,9 @@ func (r *Repo) StartBranch() string {
 	return ""
 }
 
+// HadRef says whether a ref was there.
+func (r *Repo) HadRef(ref string) bool { return r.parseRefs(r.Files)[ref] != "" }
+
 // UnitsRemotes returns a test for whether a unit, of any run, chose a remote's address.
 func (r *Repo) UnitsRemotes() (chose func(name, url string) bool, err error) {
 	err = r.withRefStore(func(b *refStore) error {

@@ -69,6 +69,11 @@ func (a address) isWeb() bool { return a.scheme == "http" || a.scheme == "https"
 
 func (a address) host() string { return strings.ToLower(a.login[strings.LastIndex(a.login, "@")+1:]) }
 
+// from makes a path absolute. Cleaned, "../origin.git" does not lead through the work tree.
+func (a address) from(workTree string, user gitdir.User) string {
+	return filepath.Clean(gitdir.From(workTree, user.Expand(a.path)))
+}
+
 // dial returns the command whose streams lead to a serving program, at a path or over SSH.
 func (a address) dial(program string, getenv func(string) string, settings gitdir.Settings) ([]string, error) {
 	if strings.HasPrefix(a.login, "-") || strings.HasPrefix(a.path, "-") || strings.Trim(a.port, "0123456789") != "" {

@@ -46,7 +46,13 @@ type branches struct {
 type branch struct{ url, ref string }
 
 // ownership says that all from base, which is empty for a branch that the unit created, to tip came by the unit's pushes.
-type ownership struct{ base, tip string }
+type ownership struct {
+	base, tip string
+	// ordinary says that it is known not to be the default branch.
+	ordinary bool
+}
+
+func isUsualDefault(ref string) bool { return ref == heads+"main" || ref == heads+"master" }
 
 // AllowPush lets the unit push the branches that match the patterns too, or with none those of the default rule.
 func (s *Server) AllowPush(patterns []string) {
@@ -61,6 +67,16 @@ func (b *branches) mayPush() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.byDefault || len(b.patterns) > 0
+}
+
+// mayMove guesses whether the unit will move a branch that it did not create. A wrong guess only costs time.
+func (b *branches) mayMove(p *place) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if p.repo == nil || len(b.patterns) > 0 {
+		return p.repo != nil
+	}
+	return !isUsualDefault(p.branch) && p.repo.HadRef("refs/remotes/"+p.name+"/"+strings.TrimPrefix(p.branch, heads))
 }
 
 // move is what a unit asks of one ref.

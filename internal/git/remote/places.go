@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -23,19 +24,27 @@ type Repo struct {
 	Users, Local gitdir.Settings
 }
 
-// Ends lists the hosts and the paths that its remotes lead to.
-func (r Repo) Ends(home string) (hosts, paths []string) {
+// End is where a remote leads: to a Host, or else to a Path on this machine. Name is the last part of its address.
+type End struct{ Host, Path, Name string }
+
+// Ends lists those of its remotes, with the user's rewrites and without.
+func (r Repo) Ends(home string) (ends []End) {
 	settings := slices.Concat(r.Users, r.Local)
 	for _, name := range settings.Subsections("remote.url") {
 		raw := settings.Get("remote." + name + ".url")
 		rewritten, _ := settings.Rewrite(raw, "url.insteadof")
-		if a := parseAddress(rewritten); a.scheme == "file" {
-			paths = append(paths, filepath.Clean(gitdir.From(r.WorkTree(), gitdir.User{Home: home}.Expand(a.path))))
-		} else if a.scheme != "" {
-			hosts = append(hosts, a.host(), parseAddress(raw).host())
+		for _, url := range slices.Compact([]string{raw, rewritten}) {
+			a, plain := parseAddress(url), gitdir.PlainForm(url)
+			end := End{Host: a.host(), Name: plain[strings.LastIndexAny(plain, "/:")+1:]}
+			if a.scheme == "file" {
+				end.Path = a.from(r.WorkTree(), gitdir.User{Home: home})
+			}
+			if a.scheme != "" {
+				ends = append(ends, end)
+			}
 		}
 	}
-	return hosts, paths
+	return ends
 }
 
 // tree is a work tree that has remotes, or a submodule that may come to have one.
@@ -44,6 +53,8 @@ type tree struct {
 	// repo is nil for a submodule that the host has not set up. listed is then its address, and pinned its commit.
 	repo           *history.Repo
 	listed, pinned string
+	// branch is the one that the unit started on.
+	branch string
 	// top is the nearest that the host has: this one or a superproject.
 	top      *history.Repo
 	settings gitdir.Settings
@@ -89,7 +100,7 @@ func findPlaces(ctx context.Context, site history.Site, repos []Repo) (*places, 
 		if err != nil {
 			return nil, err
 		}
-		t := &tree{path: repo.WorkTree(), repo: repo.Repo, top: repo.Repo, settings: slices.Concat(repo.Users, repo.Local)}
+		t := &tree{path: repo.WorkTree(), repo: repo.Repo, branch: repo.StartBranch(), top: repo.Repo, settings: slices.Concat(repo.Users, repo.Local)}
 		var bases []string
 		for _, name := range t.settings.Subsections("remote.url") {
 			key := "remote." + name + "."
@@ -162,8 +173,7 @@ func (p *places) add(t *tree, name, raw, url string) *place {
 	case a.scheme == "" || !rules.MayReach(p.site.User, url):
 		return nil
 	case a.scheme == "file":
-		// Cleaned, "../origin.git" does not lead through the work tree.
-		url = filepath.Clean(gitdir.From(t.path, p.site.User.Expand(a.path)))
+		url = a.from(t.path, p.site.User)
 		if isWritable(url, p.site.Writable) {
 			return nil
 		}

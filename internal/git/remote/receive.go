@@ -33,20 +33,13 @@ func pending(all []*attempt) []*attempt {
 
 // push lists the remote's refs for the unit, judges what it then asks for, and sends what passes. All that takes one connection to the remote.
 func (t *trip) push() error {
-	// Only upload-pack names the default branch, so that is asked meanwhile.
-	head := sync.OnceValues(t.defaultBranch)
 	mayPush := t.server.branches.mayPush()
 	open := t.openListing
 	if mayPush {
 		open = t.openDestination
-		ctx, cancel := context.WithCancel(t.ctx)
-		asking := *t
-		asking.ctx, asking.unit = ctx, nil
-		head = sync.OnceValues(asking.defaultBranch)
-		go head()
-		defer head()
-		defer cancel()
 	}
+	head, stop := t.askDefault(mayPush && t.server.branches.mayMove(t.place))
+	defer stop()
 	to, err := open()
 	if err != nil {
 		return err
@@ -77,6 +70,22 @@ func (t *trip) push() error {
 		failures = append(failures, text.Line(t.conceal(a.failure)))
 	}
 	return send(t.unit, failures)
+}
+
+// askDefault returns what tells the default branch. Only upload-pack names that, so it takes a connection of its own, which is made at once if early.
+func (t *trip) askDefault(early bool) (head func() (string, error), stop func()) {
+	ctx, cancel := context.WithCancel(t.ctx)
+	asking := *t
+	asking.ctx, asking.unit = ctx, nil
+	head = sync.OnceValues(asking.defaultBranch)
+	var waiting sync.WaitGroup
+	if early {
+		waiting.Go(func() { _, _ = head() })
+	}
+	return head, func() {
+		cancel()
+		waiting.Wait()
+	}
 }
 
 func (t *trip) sendListing(refs map[string]string) error {
@@ -131,7 +140,7 @@ func (t *trip) judgeNames(o order, refs map[string]string, mayPush bool, head fu
 		default:
 			refusal, a.own = t.server.branches.judge(move{
 				branch: branch{t.url, u.Ref}, from: a.from, to: u.ID, remote: t.name,
-				started: t.repo != nil && t.repo.StartBranch() == u.Ref,
+				started: t.branch == u.Ref,
 				has:     func(ref string) bool { return folded[strings.ToLower(ref)] },
 				isDefault: func() (bool, error) {
 					name, err := head()
@@ -211,11 +220,15 @@ func (t *trip) deliver(to *destination, attempts []*attempt, o order, head func(
 	if attempts = pending(attempts); len(attempts) == 0 {
 		return nil
 	}
-	name, _ := head() // In doubt, any branch is the default.
 	var uploads []string
 	for _, a := range attempts {
 		uploads = append(uploads, large[a]...)
-		if isDefault(name, a) && t.repo != nil {
+		// A new branch is the default only where that was missing.
+		a.own.ordinary = a.own.ordinary || a.from == "" && len(to.refs) > 0 && !isUsualDefault(a.Ref)
+		if a.own.ordinary || t.repo == nil {
+			continue
+		}
+		if name, _ := head(); isDefault(name, a) { // In doubt, it is.
 			err = errors.Join(err, t.repo.Pushes(a.from, a.ID))
 		}
 	}
