@@ -59,7 +59,7 @@ func (r *remotes) ran(argv []string) {
 	if len(argv) > 0 && path.Base(argv[0]) == "ssh" && !slices.Contains(argv, "-G") {
 		subcommand = "ssh"
 	}
-	if subcommand == "" || len(r.repos) == 0 {
+	if subcommand == "" || len(r.repos) == 0 || slices.Contains(argv, "--help") || slices.Contains(argv, "-h") {
 		return
 	}
 	t := &r.tally

@@ -200,4 +200,12 @@ func TestRemoteIsGrantedLive(t *testing.T) {
 	// Nor does a later unit reach the remote that this one added.
 	lab.unit("git fetch -q origin; ! git fetch private", "--remote", "fetch").Want(0)
 	lab.host("git fetch private")
+
+	// The key is only in an agent, the host has another name, and one remote is a path that the unit is not shown.
+	lab.host(`printf 'Host work\nHostName ` + githost.Host + `\nUser git\n' >~/.ssh/config; git remote set-url origin work:team/app.git
+		git init -q --bare ../disk.git; git remote add disk ../disk.git; mv ~/.ssh/id_ed25519 ~/key
+		ssh-agent sh -ec 'ssh-add -q ~/key; supervisor run --remote push -- sh -ec "git push origin HEAD:agent; git push disk HEAD:agent; git fetch disk"'
+		git -C ../disk.git rev-parse --verify agent`)
+	lab.wantOnServer("log --format=%s agent", "first\n")
+	lab.unit("git fetch", "--remote", "fetch").Want(128, "Permission denied (publickey", "never prompts")
 }

@@ -200,7 +200,7 @@ func (t *trip) upload(ids []string) error {
 			return p.fail(err)
 		}
 		if err := p.finish(); err != nil {
-			return fmt.Errorf("Git LFS could not upload: %w", err) //nolint:revive // It is a name.
+			return fmt.Errorf("the upload to Git LFS failed: %w", err)
 		}
 	}
 	return nil

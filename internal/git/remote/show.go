@@ -38,7 +38,7 @@ func (s *Server) show() error {
 	}
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "\n", "?").Replace
 	// With a condition on addresses anywhere, git refuses an address in any included file.
-	byAddress := gitdir.Settings(s.Site.User.Config().All()).Subsections("remote.url") == nil
+	byAddress := s.Site.User.Config().All().Subsections("remote.url") == nil
 	for _, p := range s.places.all {
 		common := "gitdir:" + literal(string(p.top.CommonDir))
 		if p.repo != nil {
