@@ -171,14 +171,14 @@ func (x *hiddenIndex) addVersion(ctx context.Context, v secrets.Version, o objec
 	content := bufio.NewReaderSize(io.TeeReader(o, sum), maxPointer)
 	start, _ := content.Peek(maxPointer) // Most are shorter.
 	var oid []byte
-	_, notPointer := fmt.Sscanf(string(start), "version https://git-lfs.github.com/spec/v1\noid sha256:%x\n", &oid)
+	_, _ = fmt.Sscanf(string(start), "version https://git-lfs.github.com/spec/v1\noid sha256:%x\n", &oid) // Most are no pointer.
 	if err := x.add(v.Path, content, o.size); err != nil {
 		return err
 	}
 	if hex.EncodeToString(sum.Sum(nil)) != v.Blob {
 		return fmt.Errorf("object %.12s does not match its ID", v.Blob)
 	}
-	if notPointer != nil || len(oid) != sha256.Size {
+	if len(oid) != sha256.Size {
 		return nil
 	}
 	// Git LFS keeps the content where the unit can read it too.
