@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"agent-supervisor/internal/git/gitdir"
 )
@@ -240,4 +241,31 @@ func TestConfinedUser(t *testing.T) {
 		t.Errorf("the server got %q", got)
 	}
 	l.fails("git fetch other", "transport 'file' not allowed")
+}
+
+func TestSHA256OnTheWeb(t *testing.T) {
+	l := newLab(t, "--object-format=sha256")
+	l.serveWeb("", func(http.ResponseWriter, *http.Request) bool { return false })
+	l.host("theirs 'edit theirs two'")
+	l.startPushing().unit(`edit code two; git push -q --atomic origin HEAD:a HEAD:b; git pull -q --rebase; git push -qf origin HEAD:a
+		same "$(there rev-parse a)" "$(git rev-parse HEAD)"; there fsck --no-dangling`)
+}
+
+func TestClosingEndsWhatIsUnderWay(t *testing.T) {
+	l := newLab(t)
+	l.limits.Answer = time.Hour
+	arrived, left := make(chan struct{}), make(chan struct{})
+	l.serveWeb("", func(_ http.ResponseWriter, r *http.Request) bool {
+		close(arrived)
+		<-r.Context().Done()
+		close(left)
+		return true
+	})
+	l.start()
+	go func() {
+		<-arrived
+		_ = l.Close() // The lab closes it again.
+	}()
+	l.fails("git fetch", "supervisor:")
+	<-left
 }
