@@ -28,6 +28,7 @@ const (
 	DidRequest Deed = "request"
 	DidSign    Deed = "sign"
 	DidFetch   Deed = "fetch"
+	DidPush    Deed = "push"
 	// DidUnknown stands for what was not recorded. Its Detail says what that is.
 	DidUnknown Deed = "unknown"
 )
@@ -45,6 +46,8 @@ type Activity struct {
 	Host   string `json:"host,omitempty"`
 	Commit string `json:"commit,omitempty"`
 	Ref    string `json:"ref,omitempty"`
+	// Remote is where a push went.
+	Remote string `json:"remote,omitempty"`
 	// A request has a Host and a Path too. It has no Status if no reply came.
 	Credential string `json:"credential,omitempty"`
 	Method     string `json:"method,omitempty"`
@@ -74,7 +77,7 @@ func (u Unit) Activity() ([]Activity, error) {
 // loggedActivity is the part that the log's own records tell of.
 func (u Unit) loggedActivity() (all []Activity, damage error) {
 	hosts := map[uint64]int{} // by the Seq of the first record
-	query := Query{Kinds: []Kind{UnitStart, UnitExit, NetAllowed}, OnDamage: func(err error) { damage = cmp.Or(damage, err) }}
+	query := Query{Kinds: []Kind{UnitStart, UnitExit, NetAllowed, GitPushed}, OnDamage: func(err error) { damage = cmp.Or(damage, err) }}
 	err := query.Read([]Unit{u}, func(_ Unit, r *Record) error {
 		switch first, repeats := hosts[r.RepeatOf]; {
 		case r.Start != nil:
@@ -85,6 +88,8 @@ func (u Unit) loggedActivity() (all []Activity, damage error) {
 		case r.Exit != nil && r.UnitExit < 0:
 			all = nil // the command never ran
 		case r.Exit != nil:
+		case r.Kind == GitPushed:
+			all = append(all, Activity{Time: r.Time, Kind: DidPush, Remote: r.Remote, Ref: r.Ref, Commit: r.Commit, Count: r.Count, Mixed: r.Mixed})
 		case repeats:
 			all[first].Count = max(all[first].Count, 1) + r.Times()
 		default:

@@ -122,6 +122,9 @@ func (t *tracker) groupOf(e *audit.Event) *group {
 		}
 		return t.group(e, e.Syscall, Stumble, "a system call was refused")
 	case audit.NetBlocked:
+		if strings.HasPrefix(e.Rule, audit.RuleCredential) {
+			return t.group(e, e.Host+"\x00"+e.Rule, Stumble, "a request was refused")
+		}
 		if e.Severity == audit.Critical {
 			return t.group(e, "!"+e.Host, Alert, "a connection was refused")
 		}

@@ -90,6 +90,8 @@ func Activity(a *audit.Activity) string {
 		return text.Command(a.Argv)
 	case a.Kind == audit.DidRename:
 		return a.From + " to " + a.Path
+	case a.Kind == audit.DidPush:
+		return short(a.Commit) + " to " + a.Ref + " at " + a.Remote
 	case a.Kind == audit.DidCommit:
 		return short(a.Commit) + phrase(" on ", a.Ref) + phrase(": ", a.Detail)
 	}

@@ -151,7 +151,8 @@ func TestAnAgentPushesAndCallsAndNeverHoldsAKey(t *testing.T) {
 	hears(t, model, 1, "Bearer [REDACTED:TOKEN]", "[REDACTED:FILED]", "Bearer [REDACTED:RUN]")
 	wantInOrder(t, server.Do("git -C team/app.git cat-file commit fix"), "BEGIN SSH SIGNATURE", "Mend the greeting")
 	wantNotStored(t, r, slices.Collect(maps.Values(values))...)
-	wantInOrder(t, r.Run("audit").Want(0).Stdout, "clean")
+	wantInOrder(t, r.Run("audit").Want(0).Stdout, "clean", "pushed    copy to web, fix to origin")
+	wantInOrder(t, r.Run("audit", "--activity").Want(0).Stdout, "sign ", "to refs/heads/copy at web", "GET command.test/v1/echo: 200", "to refs/heads/fix at origin")
 
 	// The control is the old way, in which the unit is handed the keys.
 	r.Write("../old.yaml", "{version: 1, workloads: {old: {secrets: [{env: REAL}], mounts: [{source: ~/.ssh/id_ed25519, target: /opt/key}]}}}")

@@ -15,6 +15,8 @@ type Work struct {
 	// Commits lists the first few, oldest first, and Committed counts all.
 	Commits   []Commit `json:"commits,omitempty"`
 	Committed uint64   `json:"committed"`
+	// Pushes has the last one of each of the first few branches.
+	Pushes []Push `json:"pushes,omitempty"`
 	// Changes is nil if the changed files are not known.
 	Changes *audit.Changes `json:"changes,omitempty"`
 }
@@ -26,35 +28,65 @@ type Commit struct {
 	Subject string `json:"subject"`
 }
 
+// Push is where a unit left a remote's branch.
+type Push struct {
+	Remote string `json:"remote"`
+	Ref    string `json:"ref"`
+	Commit string `json:"commit"`
+}
+
+func (p Push) String() string { return strings.TrimPrefix(p.Ref, "refs/heads/") + " to " + p.Remote }
+
 const maxCommits = 50
 
 // WorkOf takes the unit's exit record, which may be nil. The Work is valid even with an error.
 func WorkOf(unit audit.Unit, exit *audit.Exit) (w Work, err error) {
-	// Commits and files are recorded at the end.
-	if exit == nil {
-		if unit.Running() {
-			w.Branch = branch(unit.Workspace)
-		}
-		return w, nil
+	// Commits and files are recorded at the end, and pushes at once.
+	if exit == nil && unit.Running() {
+		w.Branch = branch(unit.Workspace)
 	}
-	if exit.Changes != nil {
+	if exit != nil && exit.Changes != nil {
 		w.Branch, w.Changes = exit.Changes.Branch, exit.Changes
+	}
+	if exit == nil {
+		err = w.readPushes(unit)
+		return w, err
 	}
 	deeds, err := unit.Activity()
 	for _, deed := range deeds {
-		if deed.Kind != audit.DidCommit {
-			continue
-		}
-		w.Committed += max(deed.Count, 1)
-		if !deed.Mixed && len(w.Commits) < maxCommits {
-			w.Commits = append(w.Commits, Commit{deed.Commit, deed.Ref, deed.Detail})
+		switch deed.Kind {
+		case audit.DidPush:
+			w.addPush(Push{deed.Remote, deed.Ref, deed.Commit})
+		case audit.DidCommit:
+			w.Committed += max(deed.Count, 1)
+			if !deed.Mixed && len(w.Commits) < maxCommits {
+				w.Commits = append(w.Commits, Commit{deed.Commit, deed.Ref, deed.Detail})
+			}
 		}
 	}
 	return w, err
 }
 
-// Any says whether the unit is known to have committed or changed something.
-func (w Work) Any() bool { return w.Committed > 0 || w.Changes != nil && w.Changes.Total() > 0 }
+// readPushes spares a listing that is refreshed often the reading of all the activity.
+func (w *Work) readPushes(unit audit.Unit) error {
+	return audit.Query{Kinds: []audit.Kind{audit.GitPushed}}.Read([]audit.Unit{unit}, func(_ audit.Unit, r *audit.Record) error {
+		w.addPush(Push{r.Remote, r.Ref, r.Commit})
+		return nil
+	})
+}
+
+func (w *Work) addPush(p Push) {
+	if i := slices.IndexFunc(w.Pushes, func(old Push) bool { return old.Remote == p.Remote && old.Ref == p.Ref }); i >= 0 {
+		w.Pushes[i] = p
+	} else if len(w.Pushes) < maxCommits {
+		w.Pushes = append(w.Pushes, p)
+	}
+}
+
+// Any says whether the unit is known to have committed, pushed or changed something.
+func (w Work) Any() bool {
+	return w.Committed > 0 || len(w.Pushes) > 0 || w.Changes != nil && w.Changes.Total() > 0
+}
 
 // Heading is empty if nothing is known.
 func (w Work) Heading() string {
@@ -64,6 +96,9 @@ func (w Work) Heading() string {
 	}
 	if w.Committed > 0 {
 		parts = append(parts, text.Count(w.Committed, "commit"))
+	}
+	if len(w.Pushes) > 0 {
+		parts = append(parts, "pushed")
 	}
 	if w.Changes != nil {
 		parts = append(parts, changed(w.Changes))
@@ -95,13 +130,16 @@ type Line struct {
 	Runs string
 }
 
-// Lines has one for each commit and file that is listed.
+// Lines has one for each commit, push and file that is listed.
 func (w Work) Lines() (lines []Line) {
 	for _, c := range w.Commits {
 		lines = append(lines, Line{Label: "commit", Words: w.describe(c)})
 	}
 	if listed := uint64(len(w.Commits)); w.Committed > listed {
 		lines = append(lines, Line{Words: "and " + text.Count(w.Committed-listed, "more commit")})
+	}
+	for _, p := range w.Pushes {
+		lines = append(lines, Line{Label: "pushed", Words: fmt.Sprintf("%.12s %s", p.Commit, p)})
 	}
 	if w.Changes == nil || len(w.Changes.Files) == 0 {
 		return lines
@@ -126,9 +164,12 @@ func (w Work) describe(c Commit) string {
 // MayRun labels the files that the host will probably run.
 const MayRun = "may run"
 
-// Brief has at most three lines, whose words are about as long as width.
+// Brief has at most four lines, whose words are about as long as width.
 func (w Work) Brief(width int) []Line {
-	var subjects, run, others []string
+	var subjects, pushes, run, others []string
+	for _, p := range w.Pushes {
+		pushes = append(pushes, p.String())
+	}
 	for _, c := range w.Commits {
 		subjects = append(subjects, c.Subject)
 	}
@@ -146,6 +187,7 @@ func (w Work) Brief(width int) []Line {
 	running := uint64(len(run))
 	return slices.DeleteFunc([]Line{
 		{Label: "commits", Words: list(subjects, w.Committed, "; ", width)},
+		{Label: "pushed", Words: list(pushes, uint64(len(pushes)), ", ", width)},
 		{Label: MayRun, Words: list(run, running, ", ", width)},
 		{Label: "files", Words: list(others, files-min(running, files), ", ", width)},
 	}, func(l Line) bool { return l.Words == "" })
