@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -116,22 +115,24 @@ func (s *session) grantRemote(ctx context.Context, wanted policy.Remote, branche
 func (s *session) remoteOptions() remote.Options {
 	p := s.plan
 	site := history.NewSite(p.Policy, p.Caller, p.Unit)
-	// Git directories, caches and agents' files are writable too.
-	for _, bind := range p.layout.Binds() {
-		if bind.Writable {
-			site.Writable = append(site.Writable, bind.Source)
-		}
-	}
+	site.Writable = s.writableSources()
 	return remote.Options{
-		Site: site, Added: s.writableMounts, Repos: s.remotes.repos, Dir: remoteDir(p.Unit), Shown: settings.RemoteDir, Program: unitProgram,
+		Site: site, Writable: s.writableSources, Repos: s.remotes.repos, Dir: remoteDir(p.Unit), Shown: settings.RemoteDir, Program: unitProgram,
 		Checker: s, Observer: remoteObserver{s}, Limits: remote.UsualLimits(),
 	}
 }
 
-func (s *session) writableMounts() (sources []string) {
+// writableSources lists the host's paths that the unit can write by now. Git directories, caches and agents' files are among them.
+func (s *session) writableSources() []string {
+	sources := []string{s.plan.Policy.Workspace}
+	for _, bind := range s.plan.layout.Binds() {
+		if bind.Writable {
+			sources = append(sources, bind.Source)
+		}
+	}
 	for _, m := range s.mounts() {
-		if source, err := filepath.EvalSymlinks(m.Source); err == nil && m.Writable {
-			sources = append(sources, source)
+		if m.Writable {
+			sources = append(sources, safefs.Trace(m.Source).Path)
 		}
 	}
 	return sources

@@ -124,16 +124,6 @@ func (s *session) grantSigning(ctx context.Context) (notes []string, err error) 
 	return []string{"git: " + signer.String()}, nil
 }
 
-// writableSources lists the host's paths that the unit can write by now.
-func (s *session) writableSources() (sources []string) {
-	for _, m := range slices.Concat(s.mounts(), s.plan.kit.Mounts) {
-		if m.Writable {
-			sources = append(sources, safefs.Trace(m.Source).Path)
-		}
-	}
-	return sources
-}
-
 // signingFailed tells the operator, who may have a key to unlock. A rebase that keeps failing is told of once.
 func (s *session) signingFailed(err error) {
 	if failure := sign.Explain(err); failure != s.signing.failure {

@@ -27,18 +27,6 @@ func (r *Repo) StartBranch() string {
 // HadRef says whether a ref was there.
 func (r *Repo) HadRef(ref string) bool { return r.parseRefs(r.Files)[ref] != "" }
 
-// UnitsRemotes returns a test for whether a unit, of any run, chose a remote's address.
-func (r *Repo) UnitsRemotes() (chose func(name, url string) bool, err error) {
-	err = r.withRefStore(func(b *refStore) error {
-		return b.edit(func(rec *record) {
-			chose = func(name, url string) bool {
-				return rec.Born || slices.Contains(rec.Remotes, remote{name, url}.digest())
-			}
-		})
-	})
-	return chose, err
-}
-
 // Addresses is what a commit says of other servers.
 type Addresses struct {
 	// Modules is its .gitmodules, and LFS its .lfsconfig.

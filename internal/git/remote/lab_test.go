@@ -136,7 +136,7 @@ func (l *lab) start() *lab {
 	dir := site.Unit.Path(state.ScratchDir, "remote")
 	must(l.t, errors.Join(err, os.RemoveAll(dir), os.Mkdir(dir, 0o755)))
 	server, err := Serve(l.t.Context(), Options{
-		Site: site, Added: func() []string { return nil }, Repos: []Repo{{repo, users, local}},
+		Site: site, Writable: func() []string { return site.Writable }, Repos: []Repo{{repo, users, local}},
 		Dir: dir, Shown: dir, Program: program, Checker: l, Observer: l, Limits: l.limits,
 	})
 	must(l.t, err)

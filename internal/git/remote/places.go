@@ -96,7 +96,7 @@ func findPlaces(ctx context.Context, site history.Site, repos []Repo) (*places, 
 	p := &places{site: site}
 	var later []func()
 	for _, repo := range repos {
-		unitChose, err := repo.UnitsRemotes()
+		unitChose, err := site.ChosenByUnits(gitdir.Repo{Common: string(repo.CommonDir)})
 		if err != nil {
 			return nil, err
 		}

@@ -56,9 +56,9 @@ type Observer interface {
 
 // Options describe one unit's remotes.
 type Options struct {
-	// Site has the user whose git is used. Its Writable lists all that the unit can write at the start, and Added what has come since.
-	Site  history.Site
-	Added func() []string
+	// Site has the user whose git is used. Its Writable lists all that the unit can write at the start, and Writable by now.
+	Site     history.Site
+	Writable func() []string
 	// Repos begins with the workspace's own.
 	Repos []Repo
 	// Dir is a directory that the unit has, read-only, at Shown. Program is the unit's path of one that calls Helper.

@@ -36,7 +36,7 @@ type trip struct {
 }
 
 func (s *Server) newTrip(ctx context.Context, p *place, unit *channel) (_ *trip, err error) {
-	t := &trip{place: p, server: s, ctx: ctx, unit: unit, writable: slices.Concat(s.Site.Writable, s.Added())}
+	t := &trip{place: p, server: s, ctx: ctx, unit: unit, writable: s.Writable()}
 	t.login = command.NewLogin(s.Site.User, p.settings, t.writable)
 	if err := t.checkSetUp(); err != nil {
 		return nil, err

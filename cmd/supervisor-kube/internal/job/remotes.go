@@ -100,11 +100,12 @@ func (w *Workload) addRemotes(workTree string) error {
 	if !inside {
 		return nil
 	}
-	repo, err := history.NewSite(w.Policy, w.Caller, state.Unit{}).Open(w.Policy.Workspace, cmp.Or(rel, "."))
+	site := history.NewSite(w.Policy, w.Caller, state.Unit{})
+	repo, err := site.Open(w.Policy.Workspace, cmp.Or(rel, "."))
 	if repo == nil {
 		return err
 	}
-	unitChose, err := repo.UnitsRemotes()
+	unitChose, err := site.ChosenByUnits(gitdir.Repo{Common: string(repo.CommonDir)})
 	if err != nil {
 		return err
 	}
