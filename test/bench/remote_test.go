@@ -26,26 +26,30 @@ func BenchmarkRemote(b *testing.B) {
 			server := githost.New(r, r.NewWeb())
 			server.Create("app.git")
 			server.Do(fmt.Sprintf("cd app.git; %s %d | git fast-import --quiet; git config gc.auto 0; git repack -qadb", history, c.commits))
-			r.Host("git clone -q " + c.base + "app.git .; git config gc.auto 0")
+			r.Host("git clone -q " + c.base + "app.git .; git config gc.auto 0; git branch topic; git push -qu origin topic")
 			const advance = "cd app.git; git update-ref refs/heads/main $(git commit-tree -m more -p main main^{tree})"
-			const change = "git switch -qc b$(date +%s%N) origin/main; date +%N >>src/0/0.c; git commit -qam more"
+			const change = "date +%N >>src/0/0.c; git commit -qam more"
+			const branch = "git switch -qc b$(date +%s%N) origin/main; " + change
 			for _, step := range []struct {
-				name, onServer, before, timed string
-				rounds                        int
+				name, onServer, startOn, before, timed string
+				rounds                                 int
 			}{
-				{"fetch", advance, ":", "git fetch -q", 7},
-				{"push", ":", change, "git push -q origin HEAD", 7},
-				{"push-behind", advance, change, "git push -q origin HEAD", 3},
-				{"clone", ":", "dir=$(mktemp -d)", "git clone -q --bare " + c.base + "app.git $dir", 3},
+				{"fetch", advance, "main", ":", "git fetch -q", 7},
+				{"push", ":", "main", branch, "git push -q origin HEAD", 9},
+				{"push-again", ":", "topic", change, "git push -q origin HEAD", 9},
+				{"push-behind", advance, "main", branch, "git push -q origin HEAD", 5},
+				{"clone", ":", "main", "dir=$(mktemp -d)", "git clone -q --bare " + c.base + "app.git $dir", 3},
 			} {
 				script := fmt.Sprintf("set -e; %s; began=$(date +%%s%%N); %s; echo $(($(date +%%s%%N) - began)); rm -rf \"$dir\"", step.before, step.timed)
 				var host, unit, allowed []float64
 				for range step.rounds {
 					var h, u float64
 					server.Do(step.onServer)
+					r.Host("git switch -q " + step.startOn)
 					_, err := fmt.Sscan(r.Host(script), &h)
 					rig.Must(b, err)
 					server.Do(step.onServer)
+					r.Host("git switch -q " + step.startOn)
 					_, err = fmt.Sscan(r.Shell(script, "--remote", "push").Want(0).Stdout, &u)
 					rig.Must(b, err)
 					host, unit, allowed = append(host, h/1e6), append(unit, u/1e6), append(allowed, 1.3*h/1e6+100)
