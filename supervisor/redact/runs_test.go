@@ -117,7 +117,9 @@ func TestRunsOfAKeyLeaveItsPublicHalfReadable(t *testing.T) {
 		if got := set.String(cut.String()); len(stretches) != 1 || len(stretches[0]) < 40 || longestLeft(got, stretches[0]) >= fragment {
 			t.Errorf("%q was left of %q", got, stretches)
 		}
-		if got := compile(t, Secret{Name: "K", Value: key}).String(cut.String()); !strings.Contains(got, "-----\n+[REDACTED:K]\n") {
+		// In one key of 64, a plus at the start of the next line is also the key's next digit, and rightly goes with it.
+		quoted := strings.ReplaceAll(cut.String(), "\n+", "\n>")
+		if got := compile(t, Secret{Name: "K", Value: key}).String(quoted); !strings.Contains(got, "-----\n>[REDACTED:K]\n") {
 			t.Errorf("cut lines: %s", got)
 		}
 	}

@@ -114,8 +114,8 @@ func TestAUnitPushesItsBranchAndOpensAPullRequest(t *testing.T) {
 	useClient(t, r, "gh")
 	r.Host("git init -qb main; git commit -qm first --allow-empty; git remote add origin " + githost.HTTPS + "acme/app.git; git push -qu origin main")
 	r.Unprivileged()
-	r.Shell("git checkout -qb fix && git commit -qm mend --allow-empty && git push -qu origin fix && gh pr create --fill",
-		"--remote", "push", "--credential", "github", "--mount", r.Home+"/clients").Want(0, "nothing blocked")
+	r.Shell("git commit -qm mend --allow-empty && git push -qu origin fix && gh pr create --fill",
+		"--worktree", "fix", "--remote", "push", "--credential", "github", "--mount", r.Home+"/clients").Want(0, "nothing blocked")
 	wantText(t, "what the server did", hub.take()+" "+server.Do("git -C acme/app.git log -1 --format=%s fix"), "createPullRequest mend\n")
 }
 
