@@ -110,6 +110,7 @@ func (a *Allowance) addCredentials(names []string, c Caller) (err error) {
 		}
 	}
 	for _, name := range b.asked {
+		b.Hide = nil
 		credential, err := b.credential(name)
 		if err != nil {
 			return err
@@ -120,7 +121,7 @@ func (a *Allowance) addCredentials(names []string, c Caller) (err error) {
 				return err
 			}
 		}
-		if file := credential.From.File; file != "" && b.unitSees(file) && !slices.ContainsFunc(p.Hide, func(r Rule) bool { return r.Pattern == b.Hide[len(b.Hide)-1].Pattern }) {
+		if file := credential.From.File; file != "" && b.unitSees(file) && !p.hidesAll(b.Hide) {
 			return fmt.Errorf("the unit can read %s, which holds the credential %q; move the file, or start the unit again", file, name)
 		}
 		a.Credentials = append(a.Credentials, credential)
@@ -130,6 +131,8 @@ func (a *Allowance) addCredentials(names []string, c Caller) (err error) {
 	}
 	return nil
 }
+
+func (p *Policy) hidesAll(rules []Rule) bool { return len(lacking(ruleKey, rules, p.Hide)) == 0 }
 
 // mountEntry writes a flag's mount so that it means the same in a file, wherever that lies.
 func (b builder) mountEntry(m mountSpec) (snippet string, err error) {

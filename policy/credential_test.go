@@ -131,3 +131,18 @@ func TestAGrantOfKeysIsSaved(t *testing.T) {
 		}
 	}
 }
+
+func TestACredentialIsNotGrantedFromAFileThatTheUnitCanRead(t *testing.T) {
+	for hide, words := range map[string]string{"other": "the unit can read", "key": ""} {
+		d := newDesk(t)
+		d.workloads("default: {hide: ["+hide+"]}", "other: {credentials: {api: "+strings.Replace(definedAPI, "{env: REAL}", "{file: key}", 1)+"}}")
+		file, err := Open("", d.Dir)
+		must(t, err)
+		must(t, file.Trust(d.Caller))
+		if _, err = d.load(Request{}).Allow(Change{Credentials: []string{"api"}}, d.Caller); words == "" {
+			must(t, err)
+		} else {
+			refused(t, err, words)
+		}
+	}
+}

@@ -45,7 +45,9 @@ func openRequests(r *rig.Rig) (list []listedRequest) {
 
 func policyChanges(r *rig.Rig) (changes []string) {
 	for _, e := range r.Events(audit.PolicyChanged) {
-		changes = append(changes, fmt.Sprint(e.Actor, " ", *e.Policy))
+		change, err := json.Marshal(e.Policy)
+		rig.Must(r.T, err)
+		changes = append(changes, fmt.Sprintf("%s %s", e.Actor, change))
 	}
 	return changes
 }
@@ -83,7 +85,7 @@ func TestAllowAndRevokeOnAUnitThatBeganWithNoNetwork(t *testing.T) {
 
 		r.Run("stop", "live").Want(0)
 		r.Run("allow", "live", "--host", host).Want(125, "is not running")
-		want := fmt.Sprintf("[host {allow [%s] [] [%d] false} host {revoke [%[1]s] [] [] false}]", host, port)
+		want := fmt.Sprintf(`[host {"action":"allow","hosts":["%s"],"publish":[%d]} host {"action":"revoke","hosts":["%[1]s"]}]`, host, port)
 		if got := fmt.Sprint(policyChanges(r)); got != want {
 			t.Errorf("the log has %s, want %s", got, want)
 		}

@@ -96,15 +96,12 @@ func (s Site) Resolve(path string) (resolved string, trusted bool) {
 }
 
 func (s Site) writable(path string) bool {
-	return slices.ContainsFunc(s.Writable(), func(dir string) bool { return safefs.Within(dir, path) })
+	return slices.ContainsFunc(s.Policy.Writable(), func(dir string) bool { return safefs.Within(dir, path) })
 }
-
-// Writable lists the host's paths that the workload lets the unit change.
-func (s Site) Writable() []string { return s.Policy.Writable() }
 
 // Key returns a key whose value comes from the host, and the dummy of which the unit may have.
 func (s Site) Key(name, dummy string, from policy.Source) *keys.Key {
-	return keys.New(name, dummy, from, keys.Host{LookupEnv: s.Caller.LookupEnv, Writable: s.Writable()})
+	return keys.New(name, dummy, from, keys.Host{LookupEnv: s.Caller.LookupEnv, Writable: s.Policy.Writable()})
 }
 
 // Covered says whether a path of the unit lies in one of the mounts.
