@@ -41,7 +41,7 @@ func (o *objects) present(ids []string) ([]*commit, error) {
 // commitOf returns the commit that a ref leads to, or nil.
 func (o *objects) commitOf(refs refValues, ref string) (*commit, error) {
 	id := refs.resolve(ref)
-	if !isID(id) {
+	if !IsID(id) {
 		return nil, nil
 	}
 	commits, err := o.present([]string{id})

@@ -157,7 +157,7 @@ func (c *checker) findLeads(left []lead, known []string) []lead {
 				return id == c.work.before[stashRef] || slices.Contains(c.work.repo.Stashes, id)
 			}
 			_, existed := slices.BinarySearch(known, id)
-			return existed || !isID(id)
+			return existed || !IsID(id)
 		})
 	}
 	return slices.DeleteFunc(leads, func(l lead) bool { return len(l.ids) == 0 && l.err == nil })

@@ -31,7 +31,7 @@ func (v Version) RawID() []byte {
 // Resolve returns the ID that a ref, or HEAD, has now. It is "" if there is none.
 func (r *Repo) Resolve(ref string) string {
 	refs, _ := r.refsOnHost() // What cannot be read has no refs.
-	if id := refs.resolve(ref); isID(id) {
+	if id := refs.resolve(ref); IsID(id) {
 		return id
 	}
 	return ""
@@ -41,7 +41,7 @@ func (r *Repo) Resolve(ref string) string {
 func (v *Voucher) Git() command.Git { return v.git }
 
 func (v *Voucher) mustCommit(id string) (*commit, error) {
-	if !isID(id) {
+	if !IsID(id) {
 		return nil, fmt.Errorf("%.40q is no commit", id)
 	}
 	c, err := v.commit(id)
@@ -141,7 +141,7 @@ func (v *Voucher) Reaches(tips []string, id string) bool {
 	if err != nil {
 		return false
 	}
-	ends, err := v.present(slices.DeleteFunc(slices.Clone(tips), func(tip string) bool { return !isID(tip) }))
+	ends, err := v.present(slices.DeleteFunc(slices.Clone(tips), func(tip string) bool { return !IsID(tip) }))
 	if err != nil {
 		return false
 	}

@@ -112,7 +112,7 @@ func (c *checker) pastOf(ref, name string) *past {
 	}
 	// A rebase repeats what its branch had, whoever put it there.
 	ids := branches.ids("refs/heads/")
-	if id := c.work.before.resolve(strings.TrimPrefix(ref, "logs/")); isID(id) {
+	if id := c.work.before.resolve(strings.TrimPrefix(ref, "logs/")); IsID(id) {
 		ids = append(ids, id)
 	}
 	tips, _ := c.present(ids) // A failure stays in c.failed.

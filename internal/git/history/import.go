@@ -16,7 +16,7 @@ import (
 func Importable(moved []Tip) []Tip {
 	return slices.DeleteFunc(slices.Clone(moved), func(tip Tip) bool {
 		name := string(tip.Ref)
-		return !isID(tip.ID) || !validRef(name) || name != "HEAD" && !strings.HasPrefix(name, "refs/")
+		return !IsID(tip.ID) || !validRef(name) || name != "HEAD" && !strings.HasPrefix(name, "refs/")
 	})
 }
 

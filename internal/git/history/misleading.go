@@ -83,12 +83,12 @@ func (c *checker) checkSpread(reported []string) error {
 	}
 	for _, tip := range c.work.Moved {
 		ref, before := string(tip.Ref), c.work.before
-		if !isID(tip.ID) || !isID(before[ref]) || ref == stashRef || ref == "HEAD" {
+		if !IsID(tip.ID) || !IsID(before[ref]) || ref == stashRef || ref == "HEAD" {
 			continue
 		}
 		had := append(branches.ids("refs/heads/"), before[ref])
 		// A push brings a tracking branch to where the branch was.
-		if parts := strings.SplitN(ref, "/", 4); len(parts) == 4 && parts[1] == "remotes" && isID(before["refs/heads/"+parts[3]]) {
+		if parts := strings.SplitN(ref, "/", 4); len(parts) == 4 && parts[1] == "remotes" && IsID(before["refs/heads/"+parts[3]]) {
 			had = append(had, before["refs/heads/"+parts[3]])
 		}
 		from, errFrom := c.present([]string{tip.ID})

@@ -155,7 +155,7 @@ func (o *objects) commit(id string) (*commit, error) {
 		}
 		line, _, _ := strings.Cut(content, "\n")
 		target := strings.TrimPrefix(line, "object ")
-		if !isID(target) {
+		if !IsID(target) {
 			return nil, fmt.Errorf("tag %.12s is malformed", id)
 		}
 		id = target
@@ -169,10 +169,10 @@ func parseCommit(id, content string) (*commit, error) {
 	c := &commit{id: id, reverts: strings.Contains(message, "This reverts commit ")}
 	c.subject, _, _ = strings.Cut(message, "\n")
 	c.tree, _ = strings.CutPrefix(lines[0], "tree ")
-	valid := isID(c.tree)
+	valid := IsID(c.tree)
 	for i, line := range lines[1:] {
 		if parent, ok := strings.CutPrefix(line, "parent "); ok {
-			valid = valid && i == len(c.parents) && isID(parent)
+			valid = valid && i == len(c.parents) && IsID(parent)
 			c.parents = append(c.parents, parent)
 		} else if author, ok := strings.CutPrefix(line, "author "); ok {
 			c.author = author

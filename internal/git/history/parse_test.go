@@ -69,14 +69,14 @@ func FuzzObjects(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content string) {
 		if c, err := parseCommit(id, content); err == nil {
 			for _, named := range append(c.parents, c.tree) {
-				if !isID(named) {
+				if !IsID(named) {
 					t.Errorf("the commit names %q", named)
 				}
 			}
 		}
 		entries, _ := parseTree(content, 20)
 		for name, e := range entries {
-			if !filepath.IsLocal(name) || filepath.Base(name) != name || !isID(e.id) {
+			if !filepath.IsLocal(name) || filepath.Base(name) != name || !IsID(e.id) {
 				t.Errorf("the tree has %q at %q", e.id, name)
 			}
 		}

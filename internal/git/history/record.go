@@ -140,7 +140,7 @@ func (rec *record) end(unit, scope string, moved refValues, head string) {
 		if !ok {
 			now = b.Unit
 		}
-		if "ref: "+ref == rec.hosts("HEAD", head) && isID(b.Unit) && isID(now) && b.Unit != now {
+		if "ref: "+ref == rec.hosts("HEAD", head) && IsID(b.Unit) && IsID(now) && b.Unit != now {
 			rec.Moves = newest(rec.Moves, move{b.Unit, now}, maxMoves)
 		}
 		b.Unit = now
@@ -274,7 +274,7 @@ func (b *refStore) inherit() *record {
 		related := false
 		for ref, left := range other.Branches {
 			// A commit that the unit wrote tells a copy from a clone that has the same public ones.
-			if isID(left.Unit) && now()[ref] == left.Unit && slices.Contains(other.Made, left.Unit) {
+			if IsID(left.Unit) && now()[ref] == left.Unit && slices.Contains(other.Made, left.Unit) {
 				rec.Branches[ref], related = left, true
 			}
 		}

@@ -27,7 +27,7 @@ func (e logEntry) names() []string {
 	names := []string{e.old, e.id}
 	if rest, ok := strings.CutPrefix(e.message, "checkout: moving from "); ok {
 		from, _, _ := strings.Cut(rest, " to ")
-		if id := strings.ToLower(from); isID(id) {
+		if id := strings.ToLower(from); IsID(id) {
 			names = append(names, id)
 		}
 	}
@@ -39,7 +39,7 @@ var logLine = regexp.MustCompile(`^([0-9a-fA-F]+) ([0-9a-fA-F]+) (?:[^>]*> \s*\S
 
 func parseLog(log string, data []byte) (entries []logEntry) {
 	for line := range strings.Lines(string(data)) {
-		if m := logLine.FindStringSubmatch(line); m != nil && isID(strings.ToLower(m[2])) {
+		if m := logLine.FindStringSubmatch(line); m != nil && IsID(strings.ToLower(m[2])) {
 			entries = append(entries, logEntry{log, strings.ToLower(m[1]), strings.ToLower(m[2]), m[3]})
 		}
 	}

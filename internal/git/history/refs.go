@@ -139,7 +139,7 @@ func (refs refValues) addPacked(data string) {
 		id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
 		// Of two lines for one name, git may find either.
 		id = strings.ToLower(id)
-		if !isID(id) || !validRef(name) || refs[name] != "" {
+		if !IsID(id) || !validRef(name) || refs[name] != "" {
 			refs["packed-refs"] = unreadable
 		} else {
 			refs[name] = id
@@ -159,7 +159,7 @@ func looseValue(data []byte) string {
 		}
 		return unreadable
 	}
-	if words := strings.Fields(strings.ToLower(string(data))); len(words) > 0 && isID(words[0]) {
+	if words := strings.Fields(strings.ToLower(string(data))); len(words) > 0 && IsID(words[0]) {
 		return words[0]
 	}
 	return unreadable
@@ -179,7 +179,8 @@ func (refs refValues) resolve(name string) string {
 	return unreadable
 }
 
-func isID(s string) bool {
+// IsID says whether s is a whole object ID.
+func IsID(s string) bool {
 	return (len(s) == 40 || len(s) == 64) && strings.Trim(s, "0123456789abcdef") == ""
 }
 

@@ -356,7 +356,7 @@ func (t *RefWatch) saw(ref, value string, byUnit bool) {
 	if target, ok := symbolic(value); ok && byUnit && strings.HasSuffix(ref, "HEAD") {
 		t.checkedOut[target] = true
 	}
-	if isID(value) {
+	if IsID(value) {
 		t.steps = append(t.steps, step{value, byUnit})
 	}
 	if _, known := t.stashed[value]; ref == stashRef && !known {

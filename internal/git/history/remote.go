@@ -159,7 +159,7 @@ func (r *reader) askServer(ctx context.Context, from remote, settings gitdir.Set
 	for line := range strings.Lines(listing) {
 		id, ref, _ := strings.Cut(strings.TrimSpace(line), "\t")
 		name, isHead := strings.CutPrefix(ref, "refs/heads/")
-		if !isID(id) || ref != "HEAD" && !all {
+		if !IsID(id) || ref != "HEAD" && !all {
 			continue
 		}
 		a.tips = append(a.tips, id)

@@ -35,7 +35,7 @@ func (w *Work) endangered() []Tip {
 	}
 	return slices.DeleteFunc(slices.Clone(w.Moved), func(tip Tip) bool {
 		ref := string(tip.Ref)
-		if !strings.HasPrefix(ref, "refs/heads/") && !strings.HasPrefix(ref, "refs/tags/") || !isID(w.before[ref]) || t != nil && t.byHost[ref] {
+		if !strings.HasPrefix(ref, "refs/heads/") && !strings.HasPrefix(ref, "refs/tags/") || !IsID(w.before[ref]) || t != nil && t.byHost[ref] {
 			return true
 		}
 		if other := w.otherWorkTree(ref); other != "" {
@@ -67,11 +67,11 @@ func (c *checker) checkRewritten(tip Tip) error {
 			old = hosts
 		}
 	}
-	if !isID(old) || old == tip.ID {
+	if !IsID(old) || old == tip.ID {
 		return nil
 	}
 	what, keepers := "was moved off its commits", []string{tip.ID}
-	if !isID(tip.ID) {
+	if !IsID(tip.ID) {
 		// Deleting a branch that is merged, or renaming one, loses nothing.
 		what, keepers = "was deleted", slices.Concat(w.after.ids("refs/heads/"), w.after.ids("refs/remotes/"), w.after.ids("refs/tags/"))
 	}

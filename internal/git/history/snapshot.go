@@ -47,12 +47,12 @@ func ReadSnapshot(dir func(name string) fs.FS, reftable bool) Snapshot {
 	}
 	for name, value := range refs {
 		// A reftable also holds ORIG_HEAD and the like, which keep nothing for long.
-		if _, isHead := s.Heads[name]; isID(value) && (isHead || strings.HasPrefix(name, "refs/")) {
+		if _, isHead := s.Heads[name]; IsID(value) && (isHead || strings.HasPrefix(name, "refs/")) {
 			s.Refs[name] = value
 		}
 	}
 	for name := range s.Heads {
-		if id := refs.resolve(name); isID(id) {
+		if id := refs.resolve(name); IsID(id) {
 			s.Heads[name] = id
 		}
 	}
@@ -64,7 +64,7 @@ func ReadSnapshot(dir func(name string) fs.FS, reftable bool) Snapshot {
 	}
 	for _, head := range slices.Sorted(maps.Keys(s.Heads)) {
 		for _, name := range []string{"MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"} {
-			if id := strings.TrimSpace(string(optional(common, path.Join(path.Dir(head), name)))); isID(id) {
+			if id := strings.TrimSpace(string(optional(common, path.Join(path.Dir(head), name)))); IsID(id) {
 				s.Stashes = append(s.Stashes, id)
 			}
 		}

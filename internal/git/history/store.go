@@ -60,7 +60,7 @@ func (s *Store) Git() command.Git { return s.scratch.git }
 func (s *Store) SetShallow(list []byte) error {
 	var ids strings.Builder
 	for id := range strings.FieldsSeq(string(list)) {
-		if isID(id) {
+		if IsID(id) {
 			ids.WriteString(id + "\n")
 		}
 	}

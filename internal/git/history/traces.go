@@ -46,7 +46,7 @@ func (t *RefWatch) note(entries []logEntry, byUnit, fromBefore bool) {
 				continue
 			}
 			names[name] = byUnit
-			if isID(name) && !fromBefore {
+			if IsID(name) && !fromBefore {
 				t.steps = append(t.steps, step{name, byUnit})
 			}
 		}
@@ -134,7 +134,7 @@ func (t *RefWatch) idsIn(name string) (ids []string) {
 	}
 	for line := range strings.Lines(string(data)) {
 		// Git takes the first line for FETCH_HEAD, and merges all that are not marked otherwise.
-		if id := looseValue([]byte(line[:min(len(line), maxLine)])); isID(id) && (ids == nil || !strings.Contains(line, "\tnot-for-merge\t")) {
+		if id := looseValue([]byte(line[:min(len(line), maxLine)])); IsID(id) && (ids == nil || !strings.Contains(line, "\tnot-for-merge\t")) {
 			ids = append(ids, id)
 		} else if ids == nil {
 			break
@@ -228,7 +228,7 @@ func (t *RefWatch) left(r *Repo) (leads []lead) {
 	}
 	// These are the refs of other work trees, and ORIG_HEAD and the like in a reftable.
 	for _, ref := range slices.Sorted(maps.Keys(t.byUnit)) {
-		if id := t.last[ref]; isID(id) && !t.byHost[ref] && !strings.HasPrefix(ref, "refs/") && ref != r.head() && (!t.whole || own == "") {
+		if id := t.last[ref]; IsID(id) && !t.byHost[ref] && !strings.HasPrefix(ref, "refs/") && ref != r.head() && (!t.whole || own == "") {
 			leads = append(leads, lead{name: ref, ids: []string{id}, kind: byFile})
 		}
 	}

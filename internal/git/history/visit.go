@@ -104,7 +104,7 @@ func (s *Server) head(ctx context.Context, ask bool) string {
 		s.slowUntil = time.Now().Add(3 * remotePatience)
 	}
 	for line := range strings.Lines(listing) {
-		if id, ok := strings.CutSuffix(strings.TrimSpace(line), "\tHEAD"); ok && isID(id) {
+		if id, ok := strings.CutSuffix(strings.TrimSpace(line), "\tHEAD"); ok && IsID(id) {
 			return id
 		}
 	}

@@ -78,7 +78,7 @@ func (r *Repo) Voucher(ctx context.Context) (_ *Voucher, err error) {
 }
 
 func (v *Voucher) add(to *[]candidate, id, source string) {
-	if !isID(id) {
+	if !IsID(id) {
 		return
 	}
 	if c, _ := v.commit(id); c != nil { // A commit that cannot be read vouches for nothing.
@@ -158,7 +158,7 @@ func (v *Voucher) AtHead(name string, content Content) bool {
 }
 
 func (v *Voucher) at(id, name string, content Content) bool {
-	if !isID(id) {
+	if !IsID(id) {
 		return id == "" && content.Mode == 0
 	}
 	c, _ := v.commit(id) // A commit that cannot be read has nothing.
@@ -213,7 +213,7 @@ func (v *Voucher) askRemotes() {
 
 func (v *Voucher) askRemote(ctx context.Context, r remote) error {
 	a, err := v.ask(ctx, r, false)
-	if err != nil || !isID(a.head) {
+	if err != nil || !IsID(a.head) {
 		return err
 	}
 	tip, err := v.commit(a.head)

@@ -117,7 +117,7 @@ func (r *Repo) Label(ref string) string {
 func (refs refValues) ids(prefix string) []string {
 	var ids []string
 	for name, value := range refs {
-		if isID(value) && (name == "HEAD" || strings.HasPrefix(name, prefix)) {
+		if IsID(value) && (name == "HEAD" || strings.HasPrefix(name, prefix)) {
 			ids = append(ids, value)
 		}
 	}

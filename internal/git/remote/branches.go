@@ -10,6 +10,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/text"
 )
 
@@ -183,5 +184,5 @@ func misleads(name string, m move) bool {
 	case nested && slices.Contains([]string{"refs", "heads", "tags", "remotes", defaultName, m.remote}, first):
 		return true
 	}
-	return name[0] == '-' || isID(strings.ToLower(name)) || strings.ContainsAny(name, "$`;|<>\"") || m.has("refs/tags/"+name) || m.has(heads+name)
+	return name[0] == '-' || history.IsID(strings.ToLower(name)) || strings.ContainsAny(name, "$`;|<>\"") || m.has("refs/tags/"+name) || m.has(heads+name)
 }

@@ -10,6 +10,7 @@ import (
 
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/history"
 )
 
 const (
@@ -32,7 +33,7 @@ type destination struct {
 
 func (d *destination) list(id, ref string) error {
 	switch {
-	case !isID(id) || !strings.HasPrefix(ref, heads) && !strings.HasPrefix(ref, "refs/tags/") || strings.ContainsAny(ref, "^ \n"):
+	case !history.IsID(id) || !strings.HasPrefix(ref, heads) && !strings.HasPrefix(ref, "refs/tags/") || strings.ContainsAny(ref, "^ \n"):
 	case len(d.refs) == maxRefs:
 		return fmt.Errorf("it has over %d branches and tags", maxRefs)
 	default:

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/text"
 )
 
@@ -164,7 +165,7 @@ func (g *graph) load(o objects, starts []string) error {
 			if !ok {
 				break
 			}
-			if !isID(parent) || len(parents) == maxParents {
+			if !history.IsID(parent) || len(parents) == maxParents {
 				return refuse(rulePack, "commit %.12s is malformed, or has over %d parents", id, maxParents)
 			}
 			parents = append(parents, strings.Clone(parent))

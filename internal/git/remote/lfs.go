@@ -18,6 +18,7 @@ import (
 
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 )
@@ -39,7 +40,7 @@ type held struct {
 // storedAt is where Git LFS keeps an object in a store.
 func storedAt(store, id string) string { return filepath.Join(store, "objects", id[:2], id[2:4], id) }
 
-func (o object) valid() bool { return len(o.ID) == 2*sha256.Size && isID(o.ID) && o.Size >= 0 }
+func (o object) valid() bool { return len(o.ID) == 2*sha256.Size && history.IsID(o.ID) && o.Size >= 0 }
 
 // receive takes objects until the unit hangs up.
 func (h *held) receive(c *channel, limit int64) error {
@@ -142,7 +143,7 @@ func (t *trip) eachPointer(ctx context.Context, a *attempt, visit func(id, name 
 	return t.reading(ctx, func(o objects) error {
 		for lines.Scan() {
 			blob, name, _ := strings.Cut(lines.Text(), " ")
-			if name == "" || !isID(blob) {
+			if name == "" || !history.IsID(blob) {
 				continue
 			}
 			kind, content, err := o.start(blob, maxPointer)

@@ -61,8 +61,3 @@ func section(lines ...string) string {
 	}
 	return b.String() + flush
 }
-
-// isID says whether text is a whole object ID.
-func isID(text string) bool {
-	return (len(text) == 40 || len(text) == 64) && strings.Trim(text, "0123456789abcdef") == ""
-}

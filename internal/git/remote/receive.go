@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/text"
 )
 
@@ -133,7 +134,7 @@ func (t *trip) judgeNames(o order, refs map[string]string, mayPush bool, head fu
 		switch {
 		case !mayPush:
 			refusal = refuseAll()
-		case u.ID != "" && !isID(u.ID) || slices.ContainsFunc(attempts, func(other *attempt) bool { return other.Ref == a.Ref }):
+		case u.ID != "" && !history.IsID(u.ID) || slices.ContainsFunc(attempts, func(other *attempt) bool { return other.Ref == a.Ref }):
 			refusal = refuse(ruleRef, "the request is malformed")
 		case foreign:
 			refusal = refuse(ruleRef, "a unit may not choose push options, since a server may merge or skip its checks on them")
