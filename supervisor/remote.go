@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/remote"
 	"agent-supervisor/internal/git/settings"
@@ -52,11 +51,7 @@ func remoteDir(unit state.Unit) string { return unit.Path(state.ScratchDir, "rem
 
 // planRemote gives every unit the directory, which stays empty until it may fetch.
 func planRemote(site kit.Site) (kit.Kit, error) {
-	dir := remoteDir(site.Unit)
-	return kit.Kit{
-		Mounts: []policy.Mount{{Source: dir, Target: settings.RemoteDir, Origin: policy.Origin{Source: "built in"}}},
-		Create: func(context.Context) (func() error, error) { return nil, os.MkdirAll(dir, 0o755) },
-	}, nil
+	return emptyDir(remoteDir(site.Unit), settings.RemoteDir), nil
 }
 
 // serveRemotes is called once the guards are up, before the unit's init starts.
@@ -64,6 +59,11 @@ func (u *Unit) serveRemotes(ctx context.Context, s *session) error {
 	r, p := &s.remotes, s.plan
 	r.repos, r.tally.session = s.ownRepos(), s
 	u.record.observe(r.tally.observe)
+	u.record.observeActivity(func(a audit.Activity) {
+		if a.Kind == audit.DidRun {
+			r.ran(a.Argv)
+		}
+	})
 	u.onStop(r.close)
 	if !p.Policy.Remote.Covers(policy.RemoteFetch) {
 		return nil
@@ -76,12 +76,10 @@ func (u *Unit) serveRemotes(ctx context.Context, s *session) error {
 // ownRepos reads the settings of the workspace's repository and of those inside it. Those of other mounts are not the unit's to push.
 func (s *session) ownRepos() (repos []remote.Repo) {
 	all, workspace := s.startRepos(), s.plan.Policy.Workspace
-	user := gitdir.User{Home: s.plan.Caller.Home, LookupEnv: s.plan.Caller.LookupEnv}
-	config := sync.OnceValue(user.Config)
 	for _, workTree := range slices.Sorted(maps.Keys(all)) {
 		if repo := all[workTree]; safefs.Within(workspace, workTree) || safefs.Within(workTree, workspace) {
-			users, local := user.Effective(config(), gitdir.Repo{Dir: string(repo.GitDir), Common: string(repo.CommonDir)})
-			repos = append(repos, remote.Repo{Repo: repo, Users: users, Local: local})
+			own := s.gitSettings.of(repo)
+			repos = append(repos, remote.Repo{Repo: repo, Users: own.users, Local: own.local})
 		}
 	}
 	return repos

@@ -107,7 +107,6 @@ func (o observer) Did(a audit.Activity) {
 		o.session.secrets.Wrote(a.Path)
 	case audit.DidRun:
 		o.session.secrets.Look()
-		o.session.remotes.ran(a.Argv)
 	}
 	o.record.Did(a)
 }

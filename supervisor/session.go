@@ -32,14 +32,15 @@ type session struct {
 	secrets  *secrets.Bundle
 	identity *continuity.Checker
 	// undo is nil for a unit without.
-	undo     *undo.Recorder
-	env      []string
-	network  *network
-	asking   asking
-	remotes  remotes
-	pushes   pushChecks
-	signing  signing
-	installs installs
+	undo        *undo.Recorder
+	env         []string
+	network     *network
+	asking      asking
+	gitSettings gitSettings
+	remotes     remotes
+	pushes      pushChecks
+	signing     signing
+	installs    installs
 	// The tails keep the end of the command's redacted output, to explain a failure.
 	stdoutTail, stderrTail missing.Tail
 	// screened says that undo and the stage know that the run has secrets.

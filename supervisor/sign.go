@@ -9,13 +9,11 @@ import (
 	"sync/atomic"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/settings"
 	"agent-supervisor/internal/git/sign"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
@@ -41,11 +39,7 @@ func signDir(unit state.Unit) string { return unit.Path(state.ScratchDir, "sign"
 
 // planSigning gives every unit a directory, which stays empty until signing is granted.
 func planSigning(site kit.Site) (kit.Kit, error) {
-	dir := signDir(site.Unit)
-	return kit.Kit{
-		Mounts: []policy.Mount{{Source: dir, Target: settings.SignDir, Origin: policy.Origin{Source: "built in"}}},
-		Create: func(context.Context) (func() error, error) { return nil, os.MkdirAll(dir, 0o755) },
-	}, nil
+	return emptyDir(signDir(site.Unit), settings.SignDir), nil
 }
 
 // serveSigning is called once the guards are up, before the unit's init starts.
@@ -80,15 +74,12 @@ func (s *session) noteSigningSettings() {
 			g.repos = append(g.repos, repos[workTree])
 		}
 	}
-	user := gitdir.User{Home: p.Caller.Home, LookupEnv: p.Caller.LookupEnv}
-	config := user.Config()
 	for _, repo := range g.repos {
-		own, dirs := sign.Settings{WorkTree: p.Policy.Workspace}, gitdir.Repo{}
+		own, workTree := s.gitSettings.of(repo), p.Policy.Workspace
 		if repo != nil {
-			own.WorkTree, dirs = repo.WorkTree(), gitdir.Repo{Dir: string(repo.GitDir), Common: string(repo.CommonDir)}
+			workTree = repo.WorkTree()
 		}
-		own.Users, own.Local = user.Effective(config, dirs)
-		g.settings = append(g.settings, own)
+		g.settings = append(g.settings, sign.Settings{WorkTree: workTree, Users: own.users, Local: own.local})
 	}
 }
 
@@ -99,7 +90,7 @@ func (s *session) grantSigning(ctx context.Context) (notes []string, err error) 
 		return nil, nil
 	}
 	o := sign.Options{
-		Host:  sign.Host{User: gitdir.User{Home: p.Caller.Home, LookupEnv: p.Caller.LookupEnv}, Writable: s.writableSources, Scratch: p.Unit.Path(state.ScratchDir)},
+		Host:  sign.Host{User: s.gitSettings.user, Writable: s.writableSources, Scratch: p.Unit.Path(state.ScratchDir)},
 		Repos: slices.Clone(g.settings), GitDirs: []string{p.Policy.Workspace}, Env: p.Policy.Env, Failed: s.signingFailed,
 		Signed: func(label string) { s.unit.record.Did(audit.Activity{Kind: audit.DidSign, Detail: label}) },
 	}

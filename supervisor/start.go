@@ -22,7 +22,7 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	if err := u.prepare(ctx, p); err != nil {
 		return nil, err
 	}
-	s := &session{unit: u, plan: p}
+	s := &session{unit: u, plan: p, gitSettings: newGitSettings(p.Caller)}
 	// Creating the box is mostly waiting for the keeper, so the workspace is read meanwhile.
 	var creating errgroup.Group
 	creating.Go(func() error { return s.createBox(ctx) })
