@@ -16,7 +16,16 @@ var (
 	kills = flag.Int("kills", 20, "how many processes to kill or stop")
 	runs  = flag.Int("runs", 20, "how many units to run in a row")
 	seed  = flag.Uint64("seed", 1, "what the moments of the kills are drawn from")
+	large = flag.Bool("large", false, "whether to use the full sizes")
 )
+
+// size chooses between the size for "make test" and the one for "make stress".
+func size(small, full int) int {
+	if *large {
+		return full
+	}
+	return small
+}
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
