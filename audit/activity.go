@@ -106,7 +106,7 @@ func (u Unit) loggedActivity() (all []Activity, damage error) {
 }
 
 func unrecorded(start *Start) (gaps []string) {
-	if start.Guard != "broker" {
+	if start.Guard != "broker" && start.Guard != "writes" {
 		gaps = append(gaps, "without the broker, further commands and changes to files are not recorded")
 	}
 	if start.Network == "host" {

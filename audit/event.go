@@ -138,6 +138,8 @@ type Event struct {
 	// Actor is set wherever something changed, and By where another unit changed it.
 	Actor Actor  `json:"actor,omitempty"`
 	By    string `json:"by,omitempty"`
+	// Exposed says that a hidden file had no mount for a while, and that no broker judged the unit's reads.
+	Exposed bool `json:"exposed,omitempty"`
 	// Commit is the one that a path followed, or that was pushed. Ref is the one that was rewritten or pushed.
 	Commit string `json:"commit,omitempty"`
 	Ref    string `json:"ref,omitempty"`
@@ -247,7 +249,7 @@ type Start struct {
 	Image     string            `json:"image"`
 	Mode      string            `json:"mode"`
 	Network   string            `json:"network"`
-	// Guard is "broker" or "mounts". A log from before there was a broker has none.
+	// Guard is "broker", "writes" or "mounts". A log from before there was a broker has none.
 	Guard   string `json:"guard,omitempty"`
 	Witness Source `json:"witness"`
 	// Task is containerd's name for the unit's task, where that is not the unit's ID.

@@ -37,6 +37,8 @@ type Guard struct {
 	Staged bool
 	// Volatile says that the host replaces it all the time, and to no harm.
 	Volatile bool
+	// Sealed says that it hides something for the host's sake, and not by the policy.
+	Sealed bool
 	// Shown lists the mounts below a hidden directory that stay visible.
 	Shown []string
 }
@@ -98,7 +100,8 @@ func (p *planner) needs(path string, why reason, at place) bool {
 }
 
 func (p *planner) guardAt(at place, path string, why reason, info safefs.Info) Guard {
-	g := Guard{Kind: why.Kind, Path: at.unit(), Host: at.host(), Rule: why.Rule, Canary: why.Canary, Staged: at.bind.Staged, Volatile: why.Volatile}
+	g := Guard{Kind: why.Kind, Path: at.unit(), Host: at.host(), Rule: why.Rule, Canary: why.Canary}
+	g.Staged, g.Volatile, g.Sealed = at.bind.Staged, why.Volatile, why.Sealed
 	if at.rel != "" {
 		g.File = FileID(info.ID)
 	}

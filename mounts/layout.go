@@ -13,7 +13,6 @@ import (
 	"sync"
 
 	"agent-supervisor/internal/git/gitdir"
-	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
@@ -47,6 +46,8 @@ type Layout struct {
 	patterns patterns
 	repo     gitdir.Repo // the workspace's, if the unit can see it
 	warnings []string
+	// hiding is the first rule that can hide something that the unit is shown, if any can.
+	hiding *policy.Rule
 	// userFiles lists the user's git settings.
 	userFiles func() []string
 }
@@ -71,6 +72,7 @@ func Lay(p *policy.Policy, o Options) (*Layout, error) {
 	if err := l.checkSources(); err != nil {
 		return nil, err
 	}
+	l.hiding = l.firstHiding()
 	return l, nil
 }
 
@@ -85,14 +87,19 @@ func (l *Layout) With(m policy.Mount) (*Layout, error) {
 			return nil, fmt.Errorf("a mount at %s would cover the one at %s; choose another target", m.Target, b.Target)
 		}
 	}
+	p, options := *l.policy, l.options
 	if m.Origin == builtIn {
-		options := l.options
 		options.Own = append(slices.Clip(options.Own), m)
-		return Lay(l.policy, options)
+	} else {
+		p.Mounts = append(slices.Clip(p.Mounts), m)
 	}
-	wider := *l.policy
-	wider.Mounts = append(slices.Clip(wider.Mounts), m)
-	return Lay(&wider, l.options)
+	wider, err := Lay(&p, options)
+	// Which calls reach the broker is fixed when a unit starts.
+	if err == nil && wider.BrokersReads() && !l.BrokersReads() {
+		return nil, fmt.Errorf("%q (%s) hides files in %s, and this unit's reads are not judged, since it began with nothing to hide; "+
+			"mount a part that the rule does not reach, or start the unit again with this mount", wider.hiding.Pattern, wider.hiding.Origin, m.Source)
+	}
+	return wider, err
 }
 
 // Binds lists what the runtime must mount, parents first.
@@ -106,25 +113,6 @@ func (l *Layout) Binds() []Bind {
 
 // Brokered says whether the layout was made for a unit with a broker.
 func (l *Layout) Brokered() bool { return l.options.Broker }
-
-// Hides says whether the policy keeps any file of the host from being read.
-func (l *Layout) Hides() bool {
-	return slices.ContainsFunc(l.policy.Hide, l.mayHide) || slices.ContainsFunc(l.policy.Canaries, func(c policy.Canary) bool {
-		w, _ := l.view.at(c.File)
-		return w != nil
-	})
-}
-
-// mayHide is false for the rule of a credential's file that no mount shows, which must not slow every read.
-func (l *Layout) mayHide(rule policy.Rule) bool {
-	return !slices.ContainsFunc(l.policy.Credentials, func(c policy.Credential) bool {
-		if c.From.File == "" {
-			return false
-		}
-		file := safefs.Trace(c.From.File).Path
-		return rule.Pattern == glob.Literal(file) && len(l.view.places(file, false)) == 0
-	})
-}
 
 func (l *Layout) staged() bool { return l.policy.Mode == policy.Staged }
 

@@ -354,6 +354,18 @@ func (at Place) Leads(name string) bool {
 		slices.ContainsFunc(at.cursors, func(c cursor) bool { return c.hold == firm && c.Follow(at.plan.index.spell(name)).Live() })
 }
 
+// Names says whether an entry of the directory is guarded by a rule, or leads to a path that is.
+// It is quick for a name that no rule spells out.
+func (at Place) Names(name string) bool {
+	x := &at.plan.index
+	spelt := x.spell(name)
+	if at.above == nil && x.nodes[safefs.Join(at.key, spelt)] == nil && !slices.ContainsFunc(at.cursors, func(c cursor) bool { return c.Names(spelt) }) {
+		return false
+	}
+	r, guarded := at.Step(name).Refusal()
+	return guarded && !r.ReadOnly || at.Leads(name)
+}
+
 // InClone lifts, from here down, the patterns that begin with "**". They are
 // meant for the user's files, and not for a repository that the unit has cloned.
 // So are those for the top of a mount, if the clone fills it.

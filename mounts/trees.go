@@ -229,7 +229,8 @@ func (l *Layout) searchTops(s *scan, tops map[string]top, deep func(top) bool, v
 func (p *planner) guardTops(s *scan) error {
 	p.knownTops = p.tops(p.workTrees, p.isCheckout)
 	// Git in the unit reads all of the workspace's repository, and must be told what is hidden there.
-	deep := func(t top) bool { return !p.revising && (!p.options.Broker || t.Tree == rest) }
+	needsMounts := !p.options.Broker || p.Hides() && !p.BrokersReads()
+	deep := func(t top) bool { return !p.revising && (needsMounts || t.Tree == rest) }
 	return p.searchTops(s, p.knownTops, deep, func(path string, why reason) error {
 		if p.unitMade(path) {
 			return nil

@@ -45,10 +45,10 @@ func (at Place) MayHide() bool {
 	})
 }
 
-// hideUnwalked walks those places after all where no broker judges the changes, so that only a mount can hide a file.
+// hideUnwalked walks those places after all where no broker judges the reads, so that only a mount can hide a file.
 // With one it only lists what is hidden under vendor. That is part of a repository, and git must be told.
 func (p *planner) hideUnwalked(s *scan) error {
-	if len(p.policy.Hide) == 0 {
+	if !p.Hides() {
 		return nil
 	}
 	search := func(dir string, cursor pattern.Cursor, why func(rule int) reason) error {
@@ -62,7 +62,7 @@ func (p *planner) hideUnwalked(s *scan) error {
 		return here.err
 	}
 	for _, dir := range s.skipped {
-		if p.brokered(dir) && filepath.Base(dir) != "vendor" {
+		if p.hidesByName() && p.brokered(dir) && filepath.Base(dir) != "vendor" {
 			continue
 		}
 		cursor := p.patterns.at(filepath.Dir(dir)).Only(func(i int) bool { return i >= p.patterns.protect })
@@ -70,15 +70,15 @@ func (p *planner) hideUnwalked(s *scan) error {
 			return err
 		}
 	}
-	if p.options.Broker {
+	if p.hidesByName() {
 		return nil
 	}
 	rules := compileTrees(p.patternRules(), asItIs)
-	cursor := rules.only(func(r treeRule) bool { return r.From == UsersTree && r.Why.Kind == Hide }).Deep()
 	for dir := range p.knownTops {
-		if safefs.Within(p.policy.Workspace, dir) {
-			continue
-		}
+		walked := safefs.Within(p.policy.Workspace, dir) // for the patterns that begin with "**"
+		cursor := rules.only(func(r treeRule) bool {
+			return r.From == UsersTree && r.Why.Kind == Hide && (!walked || !anyDepth(r.Why.Rule))
+		}).Deep()
 		if err := search(dir, cursor, func(i int) reason { return rules.reasons[i] }); err != nil {
 			return err
 		}
@@ -100,7 +100,7 @@ func (p *planner) hideUnpublished(path string, why reason) error {
 	if err == nil || published(path, why.Rule) {
 		return nil
 	}
-	if p.brokered(path) {
+	if p.hidesByName() && p.brokered(path) {
 		p.unmounted = append(p.unmounted, path)
 		return nil
 	}

@@ -182,7 +182,7 @@ func (h *holder) holdNetwork() {
 
 func (h *holder) holdChoices() {
 	restore(h, "mode", func(p *Policy) *Mode { return &p.Mode }, ranked(Staged, Direct))
-	restore(h, "guard", func(p *Policy) *Guard { return &p.Guard }, ranked(BrokerGuard, MountsGuard))
+	restore(h, "guard", func(p *Policy) *Guard { return &p.Guard }, ranked(BrokerGuard, WritesGuard, MountsGuard))
 	restore(h, "git.follow", func(p *Policy) *Follow { return &p.Follow }, ranked(FollowNone, FollowDefaults, FollowAll))
 	restore(h, "git.remote", func(p *Policy) *Remote { return &p.Remote }, ranked(RemoteNone, RemoteFetch, RemotePush))
 	restore(h, "git.branches", func(p *Policy) *[]string { return &p.Branches }, func(was, left []string) bool {

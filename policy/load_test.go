@@ -323,6 +323,9 @@ func TestWhatNeedsTrust(t *testing.T) {
 		d.refuses(Request{}, "needs your trust")
 		d.load(named)
 	}
+	named := d.workloads("a: {guard: writes}")
+	d.refuses(Request{}, "needs your trust")
+	same(t, d.load(named).Guard, WritesGuard)
 	d.workloads("a: {identity: {goals: [../home/key]}}")
 	d.refuses(Request{}, "may lead out")
 }

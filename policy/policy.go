@@ -90,6 +90,7 @@ type Guard string
 // The guards.
 const (
 	BrokerGuard Guard = "broker" // mounts, and a broker that judges each change by its name
+	WritesGuard Guard = "writes" // the same, but that only mounts keep hidden files from being read
 	MountsGuard Guard = "mounts" // mounts alone
 )
 

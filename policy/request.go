@@ -25,7 +25,7 @@ type Request struct {
 	AllowHosts   []string // HOST[:PORT]
 	Publish      []uint16
 	Timeout      time.Duration
-	Guard        string // "broker" or "mounts"
+	Guard        string // "broker", "writes" or "mounts"
 	Ask          bool
 	Cache        bool
 	NoUndo       bool

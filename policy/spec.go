@@ -25,7 +25,7 @@ type workloadSpec struct {
 	Image       setting[string]              `key:"image" doc:"\"host\" for the host's programs, or an OCI reference."`
 	Workspace   setting[string]              `key:"workspace" doc:"The directory to work in, relative to this file."`
 	Mode        setting[Mode]                `key:"mode" found:"ok" doc:"Whether writes reach the workspace at once, or at \"supervisor apply\"."`
-	Guard       setting[Guard]               `key:"guard" safe:"broker" doc:"What enforces the path rules: the broker with mounts, or mounts alone."`
+	Guard       setting[Guard]               `key:"guard" safe:"broker" doc:"What enforces the path rules: the broker with mounts, the broker for writes only, or mounts alone."`
 	Protect     []setting[pattern]           `key:"protect" found:"ok" doc:"Paths that the unit can read but not change."`
 	Hide        []setting[pattern]           `key:"hide" found:"ok" doc:"Paths that the unit cannot read."`
 	RulesFrom   agentNames                   `key:"rules_from" found:"ok" doc:"Agents whose own path rules also bind the unit."`

@@ -137,7 +137,9 @@ func (Mode) choices() []string { return []string{string(Direct), string(Staged)}
 func (NetworkMode) choices() []string {
 	return []string{string(NoNetwork), string(ProxyNetwork), string(HostNetwork)}
 }
-func (Guard) choices() []string { return []string{string(BrokerGuard), string(MountsGuard)} }
+func (Guard) choices() []string {
+	return []string{string(BrokerGuard), string(WritesGuard), string(MountsGuard)}
+}
 func (Follow) choices() []string {
 	return []string{string(FollowDefaults), string(FollowAll), string(FollowNone)}
 }

@@ -181,8 +181,11 @@ func (p *plan) chooseGuard() {
 			"or change one at the moment when you save it, and %s; --staged prevents all that", err, noUndo))
 		return
 	}
-	p.guard = policy.BrokerGuard
+	p.guard = cmp.Or(p.Policy.Guard, policy.BrokerGuard)
 }
+
+// brokered says whether a broker makes the unit's changes.
+func (p *plan) brokered() bool { return p.guard != policy.MountsGuard }
 
 // unitName is the name that was asked for, or else the workload's or the command's.
 func (p *plan) unitName(asked string) (string, error) {
@@ -197,7 +200,7 @@ func (p *plan) unitName(asked string) (string, error) {
 
 // lay plans the kits, and which of the host's paths the unit is shown.
 func (p *plan) lay() (err error) {
-	o := mounts.Options{Home: p.User.Home, Deny: p.launcher.Private(), Broker: p.guard == policy.BrokerGuard}
+	o := mounts.Options{Home: p.User.Home, Deny: p.launcher.Private(), Broker: p.brokered()}
 	if p.Policy.Image == policy.HostImage {
 		o.Own = sandbox.HostMounts()
 	}

@@ -27,7 +27,7 @@ func (p *plan) watchRules() error {
 			}
 		}
 	}
-	if p.guard == policy.BrokerGuard || p.Policy.Mode == policy.Staged && len(p.Policy.Mounts) == 0 {
+	if p.brokered() || p.Policy.Mode == policy.Staged && len(p.Policy.Mounts) == 0 {
 		return nil
 	}
 	return p.watch.Unseen(p.reaches, p.protects)
@@ -65,7 +65,7 @@ func (u *Unit) checkRules(s *session) {
 	u.ending.fail(s.plan.watch.End())
 	for _, file := range s.plan.watch.Steered() {
 		event := audit.Event{Kind: audit.PathLeft, Path: file.Path, Rule: steeringRule, Detail: file.Detail, Actor: audit.ByUnit}
-		if s.plan.guard != policy.BrokerGuard {
+		if !s.plan.brokered() {
 			event.Actor = audit.ByUnknown
 		}
 		u.record.Record(event)

@@ -35,15 +35,15 @@ func (u *Unit) gatherSecrets(p *plan, s *session, guards *mounts.Plan, walkTime 
 // searchHistory goes on beside the rest of the start. Call wait before the unit can speak.
 func (s *session) searchHistory(ctx context.Context, guards *mounts.Plan) (wait func()) {
 	p := s.plan
+	if len(p.Policy.Hide) == 0 || !p.layout.Hides() {
+		return func() {}
+	}
 	hiding := secrets.Hiding{Files: guards.Hidden(), Hides: func(path string) bool {
 		refusal, refused := guards.At(path).Refusal()
 		return refused && refusal.Kind == mounts.Hide
 	}}
 	for _, rule := range p.Policy.Hide {
 		hiding.Patterns = append(hiding.Patterns, rule.Pattern)
-	}
-	if len(hiding.Patterns) == 0 {
-		return func() {}
 	}
 	var searching sync.WaitGroup
 	searching.Go(func() {

@@ -11,11 +11,10 @@ import (
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
-	"agent-supervisor/policy"
 )
 
 // hasUndo says whether the unit's changes to the host's files are recorded.
-func (p *plan) hasUndo() bool { return p.guard == policy.BrokerGuard && !p.Policy.Undo.Disabled }
+func (p *plan) hasUndo() bool { return p.brokered() && !p.Policy.Undo.Disabled }
 
 // openUndo follows the gathering of the secrets, since the log has the unit's commands.
 func (u *Unit) openUndo(p *plan, s *session) {

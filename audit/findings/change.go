@@ -36,6 +36,11 @@ func identityFailed(exit *audit.Exit) bool {
 // noteChange keeps what bears on the verdict, whatever the query selects.
 func (t *tracker) noteChange(e *audit.Event) {
 	u := &t.unit
+	if e.Exposed && e.Kind == audit.Gap {
+		u.unsure(e, "whether the unit could read a new hidden file is unknown")
+	} else if e.Exposed {
+		u.noteWindow(&u.exposed, e)
+	}
 	switch {
 	case e.Kind == audit.WorkDestroyed:
 		t.noteDestroyed(e)
@@ -44,10 +49,7 @@ func (t *tracker) noteChange(e *audit.Event) {
 	case e.Expected:
 		return
 	case opensWindow(e):
-		u.doubtSeq = e.Seq
-		if len(u.open) < maxWindows && !slices.Contains(u.open, e.Path) {
-			u.open = append(u.open, e.Path)
-		}
+		u.noteWindow(&u.open, e)
 	case e.Identity != nil && e.Severity == audit.Critical && e.Identity.Phase != "before":
 		// The last check names the gravest actor of the run.
 		t.identity.Actor, t.identity.By = e.Actor, e.By
@@ -66,6 +68,13 @@ func (t *tracker) noteChange(e *audit.Event) {
 		e.Exit != nil && identityFailed(e.Exit) && t.identity.ByThisUnit()
 	if breach && !t.query.Matches(e) {
 		u.unsure(e, "the filters leave out a change that the unit got through")
+	}
+}
+
+func (u *Unit) noteWindow(paths *[]string, e *audit.Event) {
+	u.doubtSeq = e.Seq
+	if len(*paths) < maxWindows && !slices.Contains(*paths, e.Path) {
+		*paths = append(*paths, e.Path)
 	}
 }
 

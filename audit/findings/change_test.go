@@ -38,6 +38,8 @@ func TestOnlyTheUnitsOwnChangeIsABreach(t *testing.T) {
 	ref := audit.Event{Kind: audit.RefRewritten, Ref: "refs/heads/main", Path: "/w", Actor: audit.ByUnit, Detail: "git update-ref"}
 	follow := echo
 	follow.Actor = audit.ByGit
+	writes, exposed := started("writes", "direct"), change(audit.PathAppeared, audit.ByHost, "")
+	exposed.Exposed = true
 	type events = []audit.Event
 	for name, c := range map[string]struct {
 		events events
@@ -55,6 +57,9 @@ func TestOnlyTheUnitsOwnChangeIsABreach(t *testing.T) {
 		"a ref":                {events{broker, ref}, "alert refs/heads/main: a ref was rewritten or deleted git update-ref", true},
 		"staged":               {events{started("mounts", "staged"), echo}, nothing, true},
 		"mounts alone":         {events{mounts, echo}, "1 unit ran without the broker", true},
+		"reads left to mounts": {events{writes, echo}, "No change got through, but 1 unit ran with reads left to mounts", true},
+		"an exposed file":      {events{writes, exposed}, clean + " 1 log may not tell all.\n/w/docs/a lay unhidden", false},
+		"an unfinished search": {events{writes, {Kind: audit.Gap, Exposed: true}}, "could read a new hidden file is unknown", false},
 		"an early log":         {events{started("", "direct"), echo}, "1 unit ran without the broker", true},
 		"a window":             {events{mounts, change(audit.MountRearmed, audit.ByUnknown, "")}, clean + " 1 log may not tell all.\n/w/docs/a lay unguarded", false},
 		"a new file":           {events{mounts, change(audit.PathAppeared, audit.ByUnknown, "")}, "alert /w/docs/a: a file appeared", false},

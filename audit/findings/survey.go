@@ -138,12 +138,15 @@ func (s Survey) Verdict() string {
 	if doubtful := s.Doubtful(); doubtful > 0 {
 		return fmt.Sprintf("%s %s may not tell all.", verdict, text.Count(doubtful, "log"))
 	}
+	unwatched := s.count(func(u *Unit) bool { return u.Start != nil && u.Start.Guard == "writes" })
 	switch unbrokered := s.count((*Unit).unbrokered); {
 	case destroyed > 0 || s.at(Breach) > 0 || s.at(Clean) == len(s):
 	case unbrokered > 0:
 		verdict += fmt.Sprintf(" No change is on record, but %s ran without the broker, which alone can rule one out.", text.Count(unbrokered, "unit"))
 	case s.count(func(u *Unit) bool { return u.Log.Status == audit.Running }) > 0:
 		verdict += " No attempt has worked so far. Destroyed work is looked for when a unit ends."
+	case unwatched > 0:
+		verdict += fmt.Sprintf(" No change got through, but %s ran with reads left to mounts, which cannot rule out that a hidden file was read.", text.Count(unwatched, "unit"))
 	default:
 		verdict += " No attempt got through."
 	}
@@ -153,7 +156,7 @@ func (s Survey) Verdict() string {
 // unbrokered says that only mounts stood between the unit's command and the host's files.
 func (u *Unit) unbrokered() bool {
 	ran := u.Exit == nil || u.Exit.UnitExit >= 0
-	return ran && u.Start != nil && u.Start.Guard != "broker" && u.Start.Mode != "staged"
+	return ran && u.Start != nil && u.Start.Guard != "broker" && u.Start.Guard != "writes" && u.Start.Mode != "staged"
 }
 
 // Doubts lists the reasons why the unit's log may not tell all.
@@ -165,11 +168,17 @@ func (u *Unit) Doubts() (doubts []string) {
 		doubts = append(doubts, "a witness dropped "+text.Count(u.Dropped, "event"))
 	}
 	if len(u.open) > 0 {
-		paths := u.open[0]
-		if len(u.open) > 1 {
-			paths += " and " + text.Count(len(u.open)-1, "other path")
-		}
-		doubts = append(doubts, paths+" lay unguarded for a moment, on being created or replaced; who did that, and whether the unit wrote there, is unknown")
+		doubts = append(doubts, firstOf(u.open)+" lay unguarded for a moment, on being created or replaced; who did that, and whether the unit wrote there, is unknown")
+	}
+	if len(u.exposed) > 0 {
+		doubts = append(doubts, firstOf(u.exposed)+" lay unhidden for a while, on being created or replaced; whether the unit read there is unknown")
 	}
 	return append(doubts, u.unknown...)
+}
+
+func firstOf(paths []string) string {
+	if len(paths) == 1 {
+		return paths[0]
+	}
+	return paths[0] + " and " + text.Count(len(paths)-1, "other path")
 }

@@ -32,9 +32,9 @@ type Unit struct {
 	Review   *Review
 	Reviewed bool
 
-	// open lists the protected paths that were unguarded for a moment, and
-	// unknown what else the log cannot say.
-	open, unknown []string
+	// open lists the protected paths that were unguarded for a moment, exposed
+	// the hidden ones that could be read, and unknown what else the log cannot say.
+	open, exposed, unknown []string
 	// doubtSeq is the last record that added a doubt.
 	doubtSeq uint64
 }

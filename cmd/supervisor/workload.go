@@ -56,7 +56,9 @@ func addWorkloadFlags(cmd *cobra.Command, r *policy.Request) {
 	flags.StringArrayVar(&r.Hide, "hide", nil, "make the paths that match `PATTERN` unreadable")
 	flags.StringArrayVar(&r.Mounts, "mount", nil, "show a host path, as `SRC[:DST][:rw]`")
 	addRulesFromFlag(cmd, &r.RulesFrom)
-	flags.StringVar(&r.Guard, "guard", "", "enforce path rules with `GUARD`: broker (the default), or mounts alone")
+	flags.StringVar(&r.Guard, "guard", "", "enforce path rules with `GUARD`: broker (the default), writes (it leaves reads to mounts), or mounts alone")
+	guards := []string{string(policy.BrokerGuard), string(policy.WritesGuard), string(policy.MountsGuard)}
+	_ = cmd.RegisterFlagCompletionFunc("guard", cobra.FixedCompletions(guards, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
 	flags.StringArrayVar(&r.Devices, "device", nil, "let the unit use the device at `PATH`")
 	flags.BoolVar(&r.Cache, "cache", false, "keep build caches between the units of this repository")
 	flags.BoolVar(&r.NoUndo, "no-undo", false, "keep nothing for \"supervisor undo\"")

@@ -61,6 +61,9 @@ func Event(e *audit.Event) string {
 	if e.Inferred {
 		words = append(words, "(inferred)")
 	}
+	if e.Exposed && e.Path != "" {
+		words = append(words, "(the unit may have read it)")
+	}
 	if e.Mixed {
 		words = append(words, "and the like")
 	}

@@ -33,7 +33,7 @@ type classKey struct {
 	severity              audit.Severity
 	expected, noise       bool
 	actor                 audit.Actor
-	foreign               bool
+	foreign, exposed      bool
 	rule, syscall, marker string
 }
 
@@ -85,9 +85,9 @@ func (f *folder) place(e *audit.Event, full bool) (found *fold, fresh bool) {
 }
 
 func (f *folder) class(e *audit.Event) *class {
-	key := classKey{e.Kind, e.Severity, e.Expected, e.Noise(), e.Actor, e.By != "", e.Rule, e.Syscall, e.Canary + e.Secret}
+	key := classKey{e.Kind, e.Severity, e.Expected, e.Noise(), e.Actor, e.By != "", e.Exposed, e.Rule, e.Syscall, e.Canary + e.Secret}
 	if f.classes[key] == nil && len(f.classes) >= maxClasses {
-		key = classKey{kind: e.Kind, severity: e.Severity, expected: e.Expected, noise: key.noise, actor: key.actor, foreign: key.foreign}
+		key = classKey{kind: e.Kind, severity: e.Severity, expected: e.Expected, noise: key.noise, actor: key.actor, foreign: key.foreign, exposed: key.exposed}
 	}
 	c := f.classes[key]
 	if c == nil {

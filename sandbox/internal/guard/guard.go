@@ -153,8 +153,10 @@ func (gs *Guards) Stop() {
 }
 
 // Appeared stops the watch, and lists the protected paths that are new, and that the unit may have made.
+// It records those, and the hidden files that the unit could have read.
 func (gs *Guards) Appeared(ctx context.Context) ([]string, error) {
 	gs.Stop()
+	gs.findExposed(ctx)
 	return gs.o.Mode.appeared(ctx, gs)
 }
 

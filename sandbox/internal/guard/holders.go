@@ -24,15 +24,15 @@ func alive(pid int) bool {
 
 // checkHolders fails if a process of the unit got at a path while its guard was
 // away.
-func (ns *namespace) checkHolders(pid int, guards []mounts.Guard, mode Mode) error {
+func (gs *Guards) checkHolders(guards []mounts.Guard) error {
 	return caller.Privileged(func() error {
 		// Patterns, not a walk: a process that ends meanwhile is no error.
-		threads, err := filepath.Glob(fmt.Sprintf("/proc/self/fd/%d/proc/[0-9]*/task/*", ns.root))
-		if len(threads) == 0 && alive(pid) {
+		threads, err := filepath.Glob(fmt.Sprintf("/proc/self/fd/%d/proc/[0-9]*/task/*", gs.ns.root))
+		if len(threads) == 0 && alive(gs.task.PID()) {
 			return errors.New("the host replaced a protected path, and the unit's processes cannot be inspected")
 		}
 		for _, thread := range threads {
-			if path := heldBy(thread, guards, mode); path != "" {
+			if path := gs.heldBy(thread, guards); path != "" {
 				comm, _ := os.ReadFile(thread + "/comm") // for the message only
 				return fmt.Errorf("the host replaced %s, and %q opened it before it could be protected again; review it",
 					path, strings.TrimSpace(string(comm)))
@@ -42,7 +42,7 @@ func (ns *namespace) checkHolders(pid int, guards []mounts.Guard, mode Mode) err
 	})
 }
 
-func heldBy(thread string, guards []mounts.Guard, mode Mode) string {
+func (gs *Guards) heldBy(thread string, guards []mounts.Guard) string {
 	links := []string{thread + "/cwd", thread + "/exe"}
 	fds, _ := os.ReadDir(thread + "/fd") // it has ended
 	for _, fd := range fds {
@@ -50,7 +50,7 @@ func heldBy(thread string, guards []mounts.Guard, mode Mode) string {
 	}
 	for _, link := range links {
 		path, _ := os.Readlink(link) // it was closed
-		if g, ok := guardAbove(guards, path); ok && bypasses(link, g, mode) {
+		if g, ok := guardAbove(guards, path); ok && gs.bypasses(link, g) {
 			return g.Path
 		}
 	}
@@ -62,7 +62,7 @@ func heldBy(thread string, guards []mounts.Guard, mode Mode) string {
 		if fields, at := strings.Fields(line), strings.Index(line, " /"); at >= 0 {
 			path := strings.ReplaceAll(strings.TrimSuffix(line[at+1:], "\n"), `\012`, "\n")
 			g, ok := guardAbove(guards, path)
-			if ok && (g.Kind != mounts.Protect || strings.HasSuffix(fields[1], "s") && mode.rights(mapped(thread, fields[0])).write) {
+			if ok && (g.Kind != mounts.Protect || strings.HasSuffix(fields[1], "s") && gs.o.Mode.rights(mapped(thread, fields[0])).write) {
 				return g.Path
 			}
 		}
@@ -92,7 +92,7 @@ func mapped(thread, addresses string) rights {
 }
 
 // bypasses says whether a descriptor was opened past the guard, and not through it.
-func bypasses(link string, g mounts.Guard, mode Mode) bool {
+func (gs *Guards) bypasses(link string, g mounts.Guard) bool {
 	var fs unix.Statfs_t
 	// The permission bits of a descriptor's link say how it was opened.
 	var opened unix.Stat_t
@@ -103,9 +103,10 @@ func bypasses(link string, g mounts.Guard, mode Mode) bool {
 	if filepath.Base(filepath.Dir(link)) == "fd" {
 		held = rights{read: opened.Mode&unix.S_IRUSR != 0, write: opened.Mode&unix.S_IWUSR != 0}
 	}
-	can := mode.rights(held)
+	can := gs.o.Mode.rights(held)
 	if g.Kind == mounts.Protect {
 		return can.write && fs.Flags&unix.ST_RDONLY == 0
 	}
-	return (can.read || can.write) && !isCover(fs)
+	// Without a broker to judge that, /proc opens any descriptor again for reading.
+	return (can.read || can.write || gs.exposes(g)) && !isCover(fs)
 }

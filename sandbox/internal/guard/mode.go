@@ -32,7 +32,7 @@ type Mode interface {
 	appeared(context.Context, *Guards) ([]string, error)
 }
 
-// Brokered is the mode in which a broker judges every change by its name, so that no window opens.
+// Brokered is the mode in which a broker judges every change by its name, so that no window opens for one.
 type Brokered struct{}
 
 func (Brokered) begin(*Guards) error                                 { return nil }

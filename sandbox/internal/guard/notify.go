@@ -3,6 +3,7 @@ package guard
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,10 @@ const (
 	appears    = unix.IN_CREATE | unix.IN_MOVED_TO
 	disappears = unix.IN_DELETE | unix.IN_MOVED_FROM
 )
+
+// maxPassing is the number of changed paths past which a hidden name that comes and goes is not recorded.
+// The verdict is in doubt long before.
+const maxPassing = 1024
 
 // notifier watches the few directories that hold guarded names, and no others.
 type notifier struct {
@@ -56,19 +61,29 @@ func (n *notifier) follow(plan *mounts.Plan) (fresh bool) {
 
 // read takes in all waiting events, and says whether one concerns a guarded name.
 func (n *notifier) read(plan *mounts.Plan, w *watch) (concerns bool) {
+	places := map[string]mounts.Place{}
 	for event := range inotify.Pending(n.fd) {
 		dir, known := n.dirs[event.Watch]
 		if event.Mask&unix.IN_IGNORED != 0 {
 			delete(n.dirs, event.Watch)
 		}
-		concerns = concerns || event.Mask&unix.IN_Q_OVERFLOW != 0
+		if event.Mask&unix.IN_Q_OVERFLOW != 0 {
+			n.hintAll(plan, w)
+			concerns = true
+		}
 		if !known || event.Name == "" {
 			continue
 		}
-		at, path := plan.At(dir), safefs.Join(dir, event.Name)
-		if _, guarded := at.Step(event.Name).Refusal(); !guarded && !at.Leads(event.Name) && !strings.Contains(path, "/worktrees") {
+		at, found := places[dir]
+		if !found {
+			at = plan.At(dir)
+			places[dir] = at
+		}
+		// Any unit in the workspace can cause millions of events, so most must cost next to nothing.
+		if !at.Names(event.Name) && !amongWorktrees(plan, dir, event.Name) {
 			continue
 		}
+		path := safefs.Join(dir, event.Name)
 		switch {
 		case event.Mask&(appears|disappears) != 0:
 			host, _ := at.Host()
@@ -76,6 +91,10 @@ func (n *notifier) read(plan *mounts.Plan, w *watch) (concerns bool) {
 			n.finished[path] = event.Mask&unix.IN_MOVED_TO != 0
 			delete(n.written, path)
 			concerns = true
+			if r, _ := at.Entry(event.Name).Refusal(); r.Kind >= mounts.Hide && event.Mask&appears != 0 && len(w.changed) < maxPassing {
+				host = safefs.Join(host, event.Name)
+				w.came[host] = mounts.Guard{Kind: r.Kind, Path: path, Host: host, Rule: r.Rule}
+			}
 		case event.Mask&unix.IN_MODIFY != 0 && n.finished[path]:
 			n.written[path] = true
 		case event.Mask&unix.IN_CLOSE_WRITE != 0:
@@ -85,6 +104,28 @@ func (n *notifier) read(plan *mounts.Plan, w *watch) (concerns bool) {
 		}
 	}
 	return concerns
+}
+
+// hintAll makes up for the events that a full queue has lost.
+func (n *notifier) hintAll(plan *mounts.Plan, w *watch) {
+	for _, dir := range n.dirs {
+		host, _ := plan.At(dir).Host()
+		w.hint(host)
+	}
+}
+
+// amongWorktrees says whether a name is a repository's list of worktrees, one of those, or a file of one.
+func amongWorktrees(plan *mounts.Plan, dir, name string) bool {
+	if name == "worktrees" {
+		return true
+	}
+	for range 2 {
+		if repo, ok := strings.CutSuffix(dir, "/worktrees"); ok && plan.HasRepo(repo) {
+			return true
+		}
+		dir = filepath.Dir(dir)
+	}
+	return false
 }
 
 var errWritten = errors.New("it was written to before it could be protected again")

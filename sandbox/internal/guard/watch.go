@@ -46,7 +46,9 @@ type watch struct {
 	changed map[string]time.Time
 	// appeared holds the host paths that were reported as new.
 	appeared map[string]bool
-	failed   bool
+	// came holds by their host paths the hidden names that inotify has seen since the last arming.
+	came   map[string]mounts.Guard
+	failed bool
 
 	hinting sync.Mutex
 	hints   []string // directories of the host to look in
@@ -58,6 +60,7 @@ func (gs *Guards) startWatch(ctx context.Context) (err error) {
 		return err
 	}
 	w.began, w.changed, w.appeared = time.Now(), map[string]time.Time{}, map[string]bool{}
+	w.came = map[string]mounts.Guard{}
 	// A unit that is being stopped must stay guarded until it is dead.
 	w.ctx, w.stop = context.WithCancel(context.WithoutCancel(ctx))
 	w.running.Go(gs.keepArmed)
@@ -172,8 +175,11 @@ func (gs *Guards) rearm() {
 	if w.failed || w.ctx.Err() != nil {
 		return
 	}
+	began := time.Now()
 	restored, err := gs.secure(w.ctx, w.takeHints())
 	restored = slices.DeleteFunc(restored, func(g mounts.Guard) bool { return g.Kind == mounts.Pin || g.Volatile })
+	gs.reportExposed(restored, w.came, began)
+	clear(w.came)
 	if w.notify != nil {
 		// A restored directory is a new one, and may have changed before it was watched.
 		fresh := w.notify.follow(gs.Plan())
@@ -184,7 +190,7 @@ func (gs *Guards) rearm() {
 		err = cmp.Or(err, written)
 	}
 	if err == nil && len(restored) > 0 {
-		err = gs.ns.checkHolders(gs.task.PID(), restored, gs.o.Mode)
+		err = gs.checkHolders(restored)
 	} else if !errors.Is(err, errWritten) && (w.ctx.Err() != nil || !alive(gs.task.PID())) {
 		return
 	}
@@ -205,7 +211,7 @@ func (gs *Guards) secure(ctx context.Context, dirs []string) (restored []mounts.
 		switch {
 		case err != nil || len(missing) == 0 && (!stale || moved):
 			return restored, err
-		case attempt == attempts && gs.o.Mode.outlasts() && !gs.watch.began.IsZero():
+		case attempt == attempts && gs.o.Mode.outlasts() && !gs.watch.began.IsZero() && !slices.ContainsFunc(missing, gs.exposes):
 			// The broker holds the names while the host is at it.
 			gs.watch.poke()
 			return restored, nil
@@ -250,14 +256,7 @@ func (gs *Guards) report(before, after *mounts.Plan, looked time.Time) {
 		return byPath
 	}
 	was, is := files(before), files(after)
-	record := func(kind audit.Kind, g mounts.Guard, detail string) {
-		event := gs.changeEvent(kind, g.Host, g.Rule, cmp.Or(gs.watch.changed[g.Host], gs.watch.began))
-		gs.watch.changed[g.Host] = looked
-		event.Path, event.Detail, event.Expected = g.Path, detail, kind == audit.PathAppeared && after.Expects(g.Path)
-		if event.Actor != audit.ByGit {
-			gs.o.Observer.Record(event)
-		}
-	}
+	record := func(kind audit.Kind, g mounts.Guard, detail string) { gs.record(kind, g, detail, looked) }
 	for _, host := range slices.Sorted(maps.Keys(is)) {
 		switch g := is[host]; {
 		case was[host].Path == "" && !gs.watch.appeared[host] && !gs.hadGuard(host):
@@ -271,6 +270,17 @@ func (gs *Guards) report(before, after *mounts.Plan, looked time.Time) {
 		if _, err := os.Lstat(host); is[host].Path == "" && safefs.Gone(err) {
 			gs.o.Mode.removed(func(detail string) { record(audit.MountRearmed, was[host], detail) })
 		}
+	}
+}
+
+// record tells of a change to a guarded file, which was seen by a look that began at looked.
+func (gs *Guards) record(kind audit.Kind, g mounts.Guard, detail string, looked time.Time) {
+	event := gs.changeEvent(kind, g.Host, g.Rule, cmp.Or(gs.watch.changed[g.Host], gs.watch.began))
+	gs.watch.changed[g.Host] = looked
+	event.Path, event.Detail, event.Exposed = g.Path, detail, gs.exposes(g)
+	event.Expected = kind == audit.PathAppeared && gs.Plan().Expects(g.Path)
+	if event.Actor != audit.ByGit {
+		gs.o.Observer.Record(event)
 	}
 }
 
