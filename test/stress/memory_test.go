@@ -81,11 +81,16 @@ func anonymousMemory(pid string) int64 {
 
 // Command is rig.Command, under the cap.
 func (c *capped) Command(args ...string) *exec.Cmd {
+	return c.Program(append([]string{rig.Binary}, args...)...)
+}
+
+// Program is rig.Program, under the cap.
+func (c *capped) Program(argv ...string) *exec.Cmd {
 	words := []string{"-c", `echo $$ > "$0" && exec "$@"`, c.dir + "/caller/cgroup.procs"}
 	if user := c.rig.User; user != nil {
 		words = append(words, "setpriv", fmt.Sprint("--reuid=", user.Uid), fmt.Sprint("--regid=", user.Gid), "--clear-groups")
 	}
-	cmd := c.rig.Program("sh", append(append(words, rig.Binary), args...)...)
+	cmd := c.rig.Program("sh", append(words, argv...)...)
 	cmd.SysProcAttr.Credential = nil // only root can enter the cgroup
 	return cmd
 }
