@@ -307,3 +307,28 @@ func TestWhatSettingsFurtherDownBringIn(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestMatchesThatComeAndGoDoNotPileUp(t *testing.T) {
+	dir := workspace(t, "true")
+	l, err := Lay(&policy.Policy{Workspace: dir, Protect: patternsOf("*.md")}, Options{Broker: true})
+	must(t, err)
+	plan, err := l.Plan(t.Context())
+	must(t, err)
+	revise := func() {
+		plan, err = l.Revise(t.Context(), plan, News{UnitMade: func(string) bool { return false }})
+		must(t, err)
+	}
+	for round := range 5 {
+		for i := range 200 {
+			must(t, os.WriteFile(fmt.Sprint(dir, "/", round, "-", i, ".md"), nil, 0o644))
+		}
+		revise()
+		for i := range 200 {
+			must(t, os.Remove(fmt.Sprint(dir, "/", round, "-", i, ".md")))
+		}
+		revise()
+	}
+	if _, guarded := plan.At(dir + "/3-199.md").Refusal(); !guarded || len(plan.facts.Targets) > 500 {
+		t.Errorf("guarded: %t, with %d targets", guarded, len(plan.facts.Targets))
+	}
+}

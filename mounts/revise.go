@@ -56,15 +56,32 @@ func (l *Layout) Revise(ctx context.Context, earlier *Plan, news News) (*Plan, e
 			return nil, err
 		}
 	}
-	for _, path := range slices.Sorted(maps.Keys(old.Targets)) {
-		// Where the host has removed a whole directory, the patterns say all that there is to say.
-		if why := old.Targets[path].Why; why.Kind != Pin && (why.Via != "" || exists(filepath.Dir(path))) {
-			if err := p.guard(path, why); err != nil {
-				return nil, err
-			}
-		}
+	if err := p.guardAgain(old.Targets); err != nil {
+		return nil, err
 	}
 	return p.finish(facts{Began: old.Began, Folds: old.Folds, Matches: old.Matches, Credentials: old.Credentials}, s)
+}
+
+// guardAgain carries the targets of an earlier plan over. Where the host has removed a whole directory, or
+// has made and removed a great many matches, the patterns say all that there is to say.
+func (p *planner) guardAgain(targets map[string]target) error {
+	const maxVacated = 256
+	vacated := 0
+	for _, path := range slices.Sorted(maps.Keys(targets)) {
+		t := targets[path]
+		if t.Why.Kind == Pin || t.Why.Via == "" && !exists(filepath.Dir(path)) {
+			continue
+		}
+		if t.vacant() && t.Why.Via == "" && len(p.patterns.at(path).Matched()) > 0 && !exists(path) {
+			if vacated++; vacated > maxVacated {
+				continue
+			}
+		}
+		if err := p.guard(path, t.Why); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l *Layout) unmoved() error {

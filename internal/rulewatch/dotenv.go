@@ -101,13 +101,17 @@ func (w *Watch) moveDotenv(from, to string) {
 
 func (w *Watch) settleDotenv(path string) {
 	f := w.dotenvs[path]
-	if !f.open {
+	if f == nil || !f.open {
 		return
 	}
-	for v := range readDotenv(path) {
+	now := readDotenv(path)
+	for v := range now {
 		f.planted[v] = f.planted[v] || !f.known[v]
 	}
 	f.open = false
+	if len(now)+len(f.known) == 0 {
+		delete(w.dotenvs, path) // A unit can make such files without end.
+	}
 }
 
 // isCheckout says whether git writes a file in a clone or a worktree, which makes it that project's own.
@@ -138,7 +142,7 @@ func (w *Watch) Steered() (all []Steered) {
 		w.settleDotenv(path)
 		var names []string
 		for v := range readDotenv(path) {
-			if w.dotenvs[path].planted[v] {
+			if f := w.dotenvs[path]; f != nil && f.planted[v] {
 				names = append(names, v.name)
 			}
 		}

@@ -49,9 +49,6 @@ func (gs *Guards) Add(ctx context.Context, m policy.Mount, link string) error {
 	_, bind := plan.At(m.Target).Host()
 	// Pins follow. Until then the broker holds them, and a read-only bind has none.
 	guards := slices.DeleteFunc(plan.Guards(), func(g mounts.Guard) bool { return g.Kind == mounts.Pin || !safefs.Within(m.Target, g.Path) })
-	if m.Writable {
-		gs.o.Journal.Widen(bind.Source)
-	}
 	gs.plan.Store(plan)
 	if err := gs.task.Attach(context.WithoutCancel(ctx), Addition{bind, layout.Source(m.Target), gs.mounts(guards), link}); err != nil {
 		gs.plan.Store(before)

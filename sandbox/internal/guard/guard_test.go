@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -76,7 +77,7 @@ func (k *task) Arm(_ context.Context, guards []Mount) (err error) {
 // begin enforces a plan with a writable and a read-only bind.
 func (k *task) begin() error {
 	m := policy.Mount{Source: k.workspace + "/../data", Target: k.workspace + "/../target"}
-	layout, err := mounts.Lay(&policy.Policy{Workspace: k.workspace, Protect: []policy.Rule{{Pattern: "{d/f,absent}"}}, Mounts: []policy.Mount{m}}, mounts.Options{})
+	layout, err := mounts.Lay(&policy.Policy{Workspace: k.workspace, Protect: []policy.Rule{{Pattern: "{d/f,d/late,absent}"}}, Mounts: []policy.Mount{m}}, mounts.Options{})
 	must(k.t, err)
 	plan, err := layout.Plan(k.t.Context())
 	must(k.t, err)
@@ -144,6 +145,40 @@ func TestBeginBelievesOnlyTheKernel(t *testing.T) {
 		// The plan has no cover, so that is the control.
 		if err := k.begin(); (err == nil) != (left == mounts.Cover) {
 			t.Errorf("with nothing %s: %v", left, err)
+		}
+	}
+}
+
+func TestAFullQueueHidesNoNewFile(t *testing.T) {
+	k := newTask(t, soundBinds)
+	limit, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
+	must(t, err)
+	queue, err := strconv.Atoi(strings.TrimSpace(string(limit)))
+	must(t, err)
+	var begun atomic.Bool
+	// While the watch arms a guard it reads no event.
+	k.tamper = func(guards []Mount) ([]Mount, error) {
+		if !begun.Swap(false) {
+			return guards, nil
+		}
+		noise := k.workspace + "/noise"
+		must(t, os.WriteFile(noise, nil, 0o644))
+		for range queue/4 + 1 {
+			must(t, errors.Join(os.Rename(noise, noise+"2"), os.Rename(noise+"2", noise)))
+		}
+		return guards, os.WriteFile(k.workspace+"/d/late", nil, 0o644)
+	}
+	must(t, k.begin())
+	begun.Store(true)
+	must(t, os.WriteFile(k.workspace+"/absent", nil, 0o644))
+	for _, want := range []string{"/absent", "/d/late"} {
+		select {
+		case e := <-k.events:
+			if e.Kind != audit.PathAppeared || e.Path != k.workspace+want {
+				t.Errorf("got %+v, want %s", e, want)
+			}
+		case <-time.After(time.Minute):
+			t.Fatalf("%s was not noticed", want)
 		}
 	}
 }

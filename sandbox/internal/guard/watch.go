@@ -51,7 +51,7 @@ type watch struct {
 	failed bool
 
 	hinting sync.Mutex
-	hints   []string // directories of the host to look in
+	hints   map[string]bool // directories of the host to look in
 }
 
 func (gs *Guards) startWatch(ctx context.Context) (err error) {
@@ -60,7 +60,7 @@ func (gs *Guards) startWatch(ctx context.Context) (err error) {
 		return err
 	}
 	w.began, w.changed, w.appeared = time.Now(), map[string]time.Time{}, map[string]bool{}
-	w.came = map[string]mounts.Guard{}
+	w.came, w.hints = map[string]mounts.Guard{}, map[string]bool{}
 	// A unit that is being stopped must stay guarded until it is dead.
 	w.ctx, w.stop = context.WithCancel(context.WithoutCancel(ctx))
 	w.running.Go(gs.keepArmed)
@@ -89,8 +89,8 @@ func (w *watch) poke() {
 func (w *watch) hint(dir string) {
 	w.hinting.Lock()
 	defer w.hinting.Unlock()
-	if !slices.Contains(w.hints, dir) {
-		w.hints = append(w.hints, dir)
+	if !w.hints[dir] {
+		w.hints[dir] = true
 		w.poke()
 	}
 }
@@ -98,9 +98,8 @@ func (w *watch) hint(dir string) {
 func (w *watch) takeHints() []string {
 	w.hinting.Lock()
 	defer w.hinting.Unlock()
-	hints := w.hints
-	w.hints = nil
-	return hints
+	defer clear(w.hints)
+	return slices.Sorted(maps.Keys(w.hints))
 }
 
 // wait returns whether the mount table changed or the watch was poked.
@@ -269,6 +268,20 @@ func (gs *Guards) report(before, after *mounts.Plan, looked time.Time) {
 	for _, host := range slices.Sorted(maps.Keys(was)) {
 		if _, err := os.Lstat(host); is[host].Path == "" && safefs.Gone(err) {
 			gs.o.Mode.removed(func(detail string) { record(audit.MountRearmed, was[host], detail) })
+		}
+	}
+	gs.watch.forgetAllBut(is)
+}
+
+// forgetAllBut bounds what is kept of the paths that have gone. One that comes back is taken for new.
+func (w *watch) forgetAllBut(guarded map[string]mounts.Guard) {
+	if len(w.changed) <= len(guarded)+2*maxPassing {
+		return
+	}
+	for host := range w.changed {
+		if guarded[host].Path == "" {
+			delete(w.changed, host)
+			delete(w.appeared, host)
 		}
 	}
 }
