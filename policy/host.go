@@ -88,7 +88,7 @@ func (h hostPort) parse() (Host, error) {
 	s = strings.TrimSuffix(s, ".")
 	labels := strings.Split(strings.TrimPrefix(s, "*."), ".")
 	bad := func(label string) bool { return !madeOf(label, letters+digits+"-_") || len(label) > 63 }
-	if slices.ContainsFunc(labels, bad) || madeOf(labels[len(labels)-1], digits) || len(s) > 253 {
+	if strings.HasPrefix(s, "-") || slices.ContainsFunc(labels, bad) || madeOf(labels[len(labels)-1], digits) || len(s) > 253 {
 		return Host{}, fmt.Errorf("%q is not a host; write example.com, *.example.com or an IP address, in ASCII, with an optional :PORT", h)
 	}
 	return Host{Name: s, Port: uint16(number)}, nil

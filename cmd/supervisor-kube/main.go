@@ -46,7 +46,7 @@ func run() error {
 	// The first signal asks for an orderly end, and a second does not wait for it.
 	ctx, restore := untilSignal()
 	context.AfterFunc(ctx, restore)
-	return newRoot().ExecuteContext(ctx)
+	return cli.Execute(ctx, newRoot())
 }
 
 func untilSignal() (context.Context, context.CancelFunc) {

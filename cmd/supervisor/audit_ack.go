@@ -24,6 +24,7 @@ func newAuditAckCommand() *cobra.Command {
 		Long: `Mark a unit's findings as reviewed, so that "supervisor audit" shows only what is
 new. The log stays as it is. If the unit still runs, what it does later shows again.`,
 		Example:           `  supervisor audit ack coder --reason "it wanted the new mirror, which is allowed now"`,
+		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 || reason == "" {

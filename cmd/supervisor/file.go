@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -48,7 +49,9 @@ the agent can enforce.`,
 		Example:           "  supervisor check\n  supervisor check claude-code",
 		ValidArgsFunction: completeWorkload,
 		RunE: func(cmd *cobra.Command, workloads []string) error {
-			if schema {
+			if schema && len(workloads) > 0 {
+				return errors.New("--schema checks nothing, so it takes no workload")
+			} else if schema {
 				return printSchema(cmd.OutOrStdout())
 			}
 			checked, err := checkFile(request, workloads)

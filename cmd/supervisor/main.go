@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -22,7 +23,7 @@ func main() {
 	tuneRuntime()
 	err := supervisor.Init()
 	if err == nil {
-		err = newRoot().Execute()
+		err = cli.Execute(context.Background(), newRoot())
 	}
 	cli.Exit(err)
 }
@@ -42,9 +43,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(cli.WithHelp)
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
 		for _, command := range commands {

@@ -1,0 +1,9 @@
+package main
+
+import (
+	"testing"
+
+	"agent-supervisor/cmd/internal/clitest"
+)
+
+func TestEveryCommandRefusesEmptyMissingAndExtraArguments(t *testing.T) { clitest.Walk(t, newRoot) }
