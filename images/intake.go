@@ -167,7 +167,7 @@ func (in *intake) commit() error {
 		for i, r := range in.records {
 			// If it is there already, an equal one was quicker.
 			if _, err := os.Lstat(rootPath(in.dir, r.Layers)); err != nil {
-				if err := os.Rename(in.roots[i].Name(), rootPath(in.dir, r.Layers)); err != nil {
+				if err := safefs.Rename(in.roots[i].Name(), rootPath(in.dir, r.Layers)); err != nil {
 					return err
 				}
 			}

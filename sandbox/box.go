@@ -117,14 +117,7 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 		setup.Files = append(setup.Files, unitinit.File{Path: f.Path, Content: f.Content, Optional: f.Optional})
 	}
 	b.channel = newChannel(b.task.Channel())
-	b.watching.Go(func() {
-		// Without the keeper, a mount that vanishes could not be put back.
-		select {
-		case <-b.task.Lost():
-			o.Failed(keeper.ErrGone)
-		case <-b.channel.closed:
-		}
-	})
+	b.watching.Go(b.attend)
 	if b.config.Policy.Network.Mode != policy.HostNetwork {
 		b.netfilter, b.netfilterErr = b.socket(ctx, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER)
 	}
@@ -139,14 +132,35 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	return nil
 }
 
+// attend looks after the task until its channel closes.
+func (b *Box) attend() {
+	ticks := time.NewTicker(time.Second)
+	defer ticks.Stop()
+	for {
+		select {
+		case <-ticks.C:
+			// An init that someone has stopped would pass on no signal, and report no end. Any other takes no notice.
+			b.signal(unix.SIGCONT)
+		case <-b.task.Lost():
+			// Without the keeper, a mount that vanishes could not be put back.
+			b.config.Observer.Failed(keeper.ErrGone)
+			return
+		case <-b.channel.closed:
+			return
+		}
+	}
+}
+
 // OutOfMemory says whether the kernel has killed a process of the unit for memory.
 func (b *Box) OutOfMemory() bool { return b.task.OutOfMemory() }
 
 // Kill ends every process of the unit. It needs no help from the launcher, and does not wait.
-func (b *Box) Kill() {
+func (b *Box) Kill() { b.signal(unix.SIGKILL) }
+
+func (b *Box) signal(number unix.Signal) {
 	if raw, err := b.init.SyscallConn(); err == nil {
 		// It fails only if the init is dead already.
-		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), number, nil, 0) })
 	}
 }
 

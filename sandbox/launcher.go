@@ -17,6 +17,7 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/git/pending"
 	"agent-supervisor/internal/hostimage"
+	"agent-supervisor/internal/inherit"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/guard"
@@ -37,6 +38,7 @@ func Init() {
 	case pending.Wanted():
 		os.Exit(pending.Main())
 	}
+	inherit.Own() // Units get the traits that the program has now, whatever it then does to its own.
 	initialised.Store(true)
 }
 

@@ -110,7 +110,8 @@ func withinCallers(limits policy.Limits) policy.Limits {
 
 // addLimits gives the unit its cgroup. A rootless unit that cannot have one stays in the keeper's.
 func (b *blueprint) addLimits(s *specs.Spec) {
-	s.Process.OOMScoreAdj = new(max(oomScore, ownOOMScore()))
+	// Lowering a score takes a privilege, and containerd's shim adds one to its own.
+	s.Process.OOMScoreAdj = new(min(max(oomScore, keeper.OOMScore()+1), 1000))
 	if !b.user.Root && !delegated() {
 		return
 	}
@@ -129,14 +130,6 @@ func (b *blueprint) addLimits(s *specs.Spec) {
 			Type: "cgroup", Source: "cgroup", Destination: keeper.CgroupRoot, Options: []string{"ro", "nosuid", "nodev", "noexec"},
 		})
 	}
-}
-
-// ownOOMScore is the least that a unit may be given, since lowering it takes a privilege.
-func ownOOMScore() (score int) {
-	content, _ := os.ReadFile("/proc/self/oom_score_adj")
-	_, _ = fmt.Sscan(string(content), &score)
-	// containerd's shim adds one to its own.
-	return min(score+1, 1000)
 }
 
 func resources(limits policy.Limits) *specs.LinuxResources {

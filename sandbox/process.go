@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/inherit"
 	"agent-supervisor/internal/wire"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
@@ -40,11 +41,16 @@ type Command struct {
 	// Terminal marks those of stdin, stdout and stderr that are on a terminal of this Size.
 	Terminal [3]bool
 	Size     Size
+	// Traits are those of the process that asked for the command, if that is not this one.
+	Traits *Traits
 	// Main marks the command whose end is the unit's end. A unit runs it first.
 	Main bool
 	// Lifetime, if set, ends the whole unit after that long, even if this process has been stopped.
 	Lifetime time.Duration
 }
+
+// Traits are what a process hands down: its limits, its priorities, its processors and its umask.
+type Traits inherit.Traits
 
 // Size is a terminal's size in characters, and in pixels.
 type Size struct{ Rows, Columns, Width, Height uint16 }
@@ -75,9 +81,13 @@ func (b *Box) Spawn(ctx context.Context, command Command) (_ *Process, err error
 		}
 		ours, theirs = append(ours, mine), append(theirs, other)
 	}
+	traits := inherit.Own()
+	if command.Traits != nil {
+		traits = inherit.Traits(*command.Traits)
+	}
 	a, err := b.channel.call(ctx, unitinit.Request{Spawn: &unitinit.Spawn{
 		Argv: command.Argv, Env: command.Env, Dir: command.Dir, Terminal: command.Terminal, Size: unitinit.Size(command.Size),
-		Main: command.Main, Lifetime: command.Lifetime,
+		Traits: traits, Main: command.Main, Lifetime: command.Lifetime,
 	}}, theirs...)
 	if err != nil && a.Status != 0 {
 		return nil, NotStarted{err, a.Status}

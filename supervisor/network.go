@@ -41,8 +41,7 @@ func (u *Unit) openNetwork(ctx context.Context, p *plan, s *session) (err error)
 	if len(p.kit.APIs) == 0 {
 		return nil
 	}
-	// A key's command may take its time.
-	return u.interruptible(ctx, func(ctx context.Context) error { return n.gateway.Serve(ctx, p.kit.APIs, p.trust.Add) })
+	return n.gateway.Serve(ctx, p.kit.APIs, p.trust.Add)
 }
 
 // withoutPresets leaves out the hosts and routes of a preset, whose kit has made APIs of them.

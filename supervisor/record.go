@@ -3,12 +3,16 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"os"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/recorder"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
@@ -26,6 +30,8 @@ type record struct {
 	// open writes the beginning, once. A run that is refused gets a log too.
 	open func() error
 	log  *recorder.Log
+	// syncing puts the unit's record on disk while the start goes on.
+	syncing errgroup.Group
 
 	leavings      leavings
 	deedObservers []func(audit.Activity)
@@ -64,7 +70,14 @@ func (r *record) create() (err error) {
 	for _, write := range r.opening {
 		write()
 	}
-	return r.site.Unit.Publish()
+	if err := r.log.Err(); err != nil {
+		return err
+	}
+	if err := r.site.Unit.Publish(); err != nil {
+		return fmt.Errorf("cannot record the unit: %w", err)
+	}
+	r.syncing.Go(r.site.Unit.Sync)
+	return nil
 }
 
 // Record, Did, Failed and Lost are for the box.
@@ -151,9 +164,12 @@ func (r *record) follow(ctx context.Context, done <-chan struct{}) iter.Seq[audi
 // seal ends the log with the verdict, and returns its totals.
 func (r *record) seal(exit *audit.Exit) (totals map[audit.Kind]uint64) {
 	defer r.running.Close()
-	if err := r.open(); !errors.Is(err, errNoLog) {
+	if err := r.open(); err != nil && !errors.Is(err, errNoLog) {
 		r.ending.fail(err)
+		// Nothing has run, and a log without its unit would pass for one that somebody hid.
+		defer func() { r.ending.fail(state.Remove(r.site.Unit.Dir)) }()
 	}
+	r.ending.fail(r.syncing.Wait())
 	r.ending.decide(exit)
 	if r.log != nil {
 		totals = r.log.Totals()

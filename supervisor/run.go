@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -20,14 +21,18 @@ func (u *Unit) run(ctx context.Context, started chan<- error) {
 	defer warming.Wait()
 	warming.Go(func() { ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)) })
 
+	ctx, cancel := u.heedSignals(ctx)
+	defer cancel(nil)
 	var command *sandbox.Process
 	p, err := u.plan(ctx)
 	if err == nil {
 		u.recoverGit(ctx, p)
 		command, err = u.start(ctx, p)
 	}
+	u.leaveSignals()
 	if err != nil && ctx.Err() != nil {
-		err = interrupted(syscall.SIGTERM)
+		signal, _ := errors.AsType[interrupted](context.Cause(ctx))
+		err = cmp.Or(signal, interrupted(syscall.SIGTERM))
 	}
 	started <- err
 	if err == nil {

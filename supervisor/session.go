@@ -133,7 +133,9 @@ func (s *session) Exec(ctx context.Context, c control.Command) (int, error) {
 	defer s.executing.RUnlock()
 	live, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	p, err := s.box.Spawn(live, sandbox.Command{Argv: c.Argv, Env: s.execEnvironment(), Dir: s.plan.Policy.Workspace, Terminal: c.Terminal, Size: sandbox.Size(c.Size)})
+	p, err := s.box.Spawn(live, sandbox.Command{
+		Argv: c.Argv, Env: s.execEnvironment(), Dir: s.plan.Policy.Workspace, Terminal: c.Terminal, Size: sandbox.Size(c.Size), Traits: (*sandbox.Traits)(c.Traits),
+	})
 	if absent, ok := errors.AsType[sandbox.NotStarted](err); ok {
 		return absent.Status, err
 	} else if err != nil {

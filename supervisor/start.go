@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -51,7 +52,9 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	}
 	searched()
 	s.screenChanges()
-	if err := u.interruption(ctx); err != nil {
+	// No command starts for a caller who has given up.
+	u.leaveSignals()
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	u.announce(p, s, guards)
@@ -147,43 +150,34 @@ func (u *Unit) startBox(ctx context.Context, p *plan, s *session, guards *mounts
 	return nil
 }
 
-// interruption keeps a command from starting for a caller who has given up.
-func (u *Unit) interruption(ctx context.Context) error {
-	for ctx.Err() == nil {
-		select {
-		case signal := <-u.options.Signals:
-			if ends(signal) {
-				return interrupted(signal.(syscall.Signal))
-			}
-		default:
-			return nil
+// heedSignals lets a signal that would end the command cut the start short, through the context that it returns.
+func (u *Unit) heedSignals(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	heed := func(signal os.Signal) {
+		if ends(signal) {
+			cancel(interrupted(signal.(syscall.Signal)))
 		}
 	}
-	return ctx.Err()
-}
-
-// interruptible runs a slow step of the start, and ends it at a signal that would end the command.
-func (u *Unit) interruptible(ctx context.Context, step func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var err error
-	done := make(chan struct{})
+	started, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
-		err = step(ctx)
-	}()
-	for {
-		select {
-		case <-done:
-			return err
-		case signal := <-u.options.Signals:
-			if ends(signal) {
-				cancel()
-				<-done
-				return interrupted(signal.(syscall.Signal))
+		for {
+			select {
+			case signal := <-u.options.Signals:
+				heed(signal)
+			case <-started:
+				for len(u.options.Signals) > 0 {
+					heed(<-u.options.Signals)
+				}
+				return
 			}
 		}
-	}
+	}()
+	u.leaveSignals = sync.OnceFunc(func() {
+		close(started)
+		<-done
+	})
+	return ctx, cancel
 }
 
 // announce says what the operator should know before the unit speaks.

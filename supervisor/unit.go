@@ -28,6 +28,9 @@ type Unit struct {
 	session *session
 	ran     bool
 
+	// leaveSignals ends the start's own reading of the signals.
+	leaveSignals func()
+
 	verdict verdict
 	stops   chan time.Duration
 	done    chan struct{}

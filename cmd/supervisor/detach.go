@@ -20,6 +20,7 @@ import (
 	"agent-supervisor/cmd/supervisor/internal/viewer"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/stall"
 	"agent-supervisor/internal/terminal"
 )
 
@@ -38,6 +39,11 @@ func again(name string) *exec.Cmd {
 	return &exec.Cmd{Path: "/proc/self/exe", Args: append([]string{name}, os.Args[1:]...), SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 }
 
+// watch ends a wait for a supervisor in the background that has been stopped.
+func watch(ctx context.Context, child *exec.Cmd) (context.Context, context.CancelFunc) {
+	return stall.Watch(ctx, "the unit's supervisor", stall.Only(child.Process.Pid))
+}
+
 // runViewed puts the supervisor in the background, and is the first viewer of
 // its unit. That is what lets the user leave, and the unit outlive the terminal.
 func runViewed(ctx context.Context, t terminal.Terminal) error {
@@ -53,6 +59,8 @@ func runViewed(ctx context.Context, t terminal.Terminal) error {
 	if err != nil {
 		return err
 	}
+	ctx, cancel := watch(ctx, child)
+	defer cancel()
 	outcome, err := viewer.Show(ctx, view, t, func(s os.Signal) { _ = child.Process.Signal(s) })
 	if err != nil || outcome != viewer.Ended {
 		reportLeaving(outcome, view.Unit())
@@ -64,7 +72,7 @@ func runViewed(ctx context.Context, t terminal.Terminal) error {
 }
 
 // detach puts the supervisor in the background, and relays what that prints until its unit has started.
-func detach() error {
+func detach(ctx context.Context) error {
 	child := again(detachedName)
 	stdout, outErr := child.StdoutPipe()
 	stderr, errErr := child.StderrPipe()
@@ -74,12 +82,15 @@ func detach() error {
 	if err := caller.Privileged(child.Start); err != nil {
 		return err
 	}
+	ctx, cancel := watch(ctx, child)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { stdout.Close(); stderr.Close() })()
 	var relay sync.WaitGroup
 	relay.Go(func() { _, _ = io.Copy(os.Stderr, stderr) })
 	started, err := io.Copy(os.Stdout, stdout)
 	relay.Wait()
 	if started > 0 || err != nil {
-		return err
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	return statusOf(child)
 }

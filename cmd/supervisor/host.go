@@ -64,7 +64,7 @@ func newDaemonCommand() *cobra.Command {
 		Use: "status", Short: "Say whether the daemon runs, and for which units", Args: cobra.NoArgs,
 		RunE: withState(func(cmd *cobra.Command, dir state.Dir, _ []string) error {
 			statuses, err := sandbox.Daemons(cmd.Context(), string(dir))
-			if len(statuses) == 0 && !asJSON {
+			if len(statuses) == 0 && err == nil && !asJSON {
 				fmt.Println("not running; the next run starts it")
 			}
 			for _, s := range statuses {

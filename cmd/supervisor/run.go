@@ -66,7 +66,7 @@ detached.`,
 				}
 				o.Stdin, o.Stdout, o.TTY = first, nil, true
 			case f.detach:
-				return detach()
+				return detach(cmd.Context())
 			case t.Streams[0] && (t.Streams[2] || o.TTY) && !o.JSON:
 				return runViewed(cmd.Context(), t)
 			}

@@ -13,6 +13,7 @@ import (
 	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor/internal/top"
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/inherit"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/state"
 )
@@ -94,7 +95,7 @@ func newExecCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			status, err := control.Exec(cmd.Context(), unit, args[1:], catchSignals())
+			status, err := control.Exec(cmd.Context(), unit, args[1:], inherit.Own(), catchSignals)
 			if err != nil {
 				status = cmp.Or(status, cli.Refused)
 			}

@@ -65,7 +65,7 @@ func (c Cache) key() (string, error) {
 // Path is the directory of one tool.
 func (c Cache) Path(tool string) string { return filepath.Join(c.dir, "tools", tool) }
 
-func (c Cache) save() error { return state.Save(filepath.Join(c.dir, recordName), c) }
+func (c Cache) save() error { return state.SaveQuickly(filepath.Join(c.dir, recordName), c) }
 
 func load(dir string) (Cache, error) {
 	c := Cache{dir: dir}

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"agent-supervisor/internal/inherit"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/terminal"
 	"agent-supervisor/internal/wire"
@@ -18,9 +20,11 @@ var ErrNotRunning = errors.New("is not running")
 
 // dial waits for a unit that is still starting.
 func dial(ctx context.Context, unit state.Unit) (*wire.Conn[Message, outcome], error) {
+	ctx, cancel := unit.Watch(ctx)
+	defer cancel()
 	for ; unit.Running(); time.Sleep(5 * time.Millisecond) {
 		if ctx.Err() != nil {
-			return nil, ctx.Err()
+			return nil, context.Cause(ctx)
 		} else if socket, err := wire.Dial(unit.Path(SocketName)); err == nil {
 			// A supervisor that has been suspended would never answer.
 			if pid, _ := wire.Peer(socket); pid > 0 && unit.Running() {
@@ -40,6 +44,8 @@ func ask(ctx context.Context, unit state.Unit, m Message) (*wire.Conn[Message, o
 	if err != nil {
 		return nil, outcome{}, err
 	}
+	ctx, cancel := unit.Watch(ctx)
+	defer cancel()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	m.Version = m.needs()
 	var o outcome
@@ -53,7 +59,7 @@ func ask(ctx context.Context, unit state.Unit, m Message) (*wire.Conn[Message, o
 	if err == nil {
 		return nil, o, errors.New(o.Error)
 	} else if ctx.Err() != nil {
-		return nil, o, fmt.Errorf("unit %s does not answer: %w", unit.ID, ctx.Err())
+		return nil, o, fmt.Errorf("unit %s does not answer: %w", unit.ID, context.Cause(ctx))
 	}
 	// A supervisor hangs up only when it is ending.
 	return nil, o, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
@@ -99,13 +105,18 @@ func Stop(ctx context.Context, unit state.Unit, grace time.Duration) error {
 	return unit.Wait()
 }
 
-// Exec runs a command in a unit, with this process's streams, and returns its status.
-func Exec(ctx context.Context, unit state.Unit, argv []string, signals <-chan os.Signal) (int, error) {
+// Exec runs a command in a unit, with this process's streams, and returns its status. It calls
+// catch, for the signals to pass on, only once there is someone to pass them to.
+func Exec(ctx context.Context, unit state.Unit, argv []string, traits inherit.Traits, catch func() <-chan os.Signal) (int, error) {
 	conn, err := dial(ctx, unit)
 	if err != nil {
 		return 0, err
 	}
 	defer conn.Close()
+	ctx, cancel := unit.Watch(ctx)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	signals := catch()
 	// Through a pipe, the supervisor cannot go on reading our input after we have ended.
 	input, typed, err := os.Pipe()
 	if err != nil {
@@ -117,7 +128,7 @@ func Exec(ctx context.Context, unit state.Unit, argv []string, signals <-chan os
 		return 0, err
 	}
 	defer restore()
-	err = conn.Send(Message{Version: 1, Argv: argv, Terminal: t.Streams, Size: t.Size()}, input, os.Stdout, os.Stderr)
+	err = conn.Send(Message{Version: 1, Argv: argv, Terminal: t.Streams, Size: t.Size(), Traits: &traits}, input, os.Stdout, os.Stderr)
 	input.Close()
 	if err != nil {
 		return 0, fmt.Errorf("unit %s %w", unit.ID, ErrNotRunning)
@@ -131,7 +142,7 @@ func Exec(ctx context.Context, unit state.Unit, argv []string, signals <-chan os
 	o, _, err := conn.Receive()
 	switch {
 	case err != nil:
-		return 0, fmt.Errorf("unit %s %w any more", unit.ID, ErrNotRunning)
+		return 0, cmp.Or(context.Cause(ctx), fmt.Errorf("unit %s %w any more", unit.ID, ErrNotRunning))
 	case o.Error != "":
 		return o.Status, errors.New(o.Error)
 	}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"agent-supervisor/internal/inherit"
 	"agent-supervisor/internal/terminal"
 	"agent-supervisor/internal/text"
 )
@@ -32,6 +33,7 @@ type Message struct {
 	Argv     []string
 	Terminal [3]bool
 	Size     terminal.Size
+	Traits   *inherit.Traits
 	Signal   syscall.Signal
 	// Attach asks for the unit's terminal. Later messages have Input, or a new Size.
 	Attach bool

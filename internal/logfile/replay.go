@@ -19,6 +19,8 @@ const FollowPause = 50 * time.Millisecond
 func Replay(ctx context.Context, u state.Unit, follow bool, emit func(stream string, data []byte) error) error {
 	frames := &FrameReader{Path: u.Path(OutputName)}
 	defer frames.Close()
+	ctx, cancel := u.Watch(ctx)
+	defer cancel()
 	for {
 		// Asked first: all that an ended unit wrote is then there to read.
 		more := follow && u.Running()
@@ -48,7 +50,7 @@ func Replay(ctx context.Context, u state.Unit, follow bool, emit func(stream str
 func Pause(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
-		return ctx.Err()
+		return context.Cause(ctx)
 	case <-time.After(FollowPause):
 		return nil
 	}

@@ -160,6 +160,13 @@ func (w streamWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// Err says why the log can no longer be written, if it cannot.
+func (l *Log) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.err
+}
+
 // Totals returns the counts by kind so far, with repeats not yet written and without noise.
 func (l *Log) Totals() map[audit.Kind]uint64 {
 	l.mu.Lock()
@@ -211,7 +218,9 @@ func (l *Log) tick() {
 			l.write(fold.take(now))
 		}
 	}
-	l.check(l.activity.flush(false))
+	if l.err == nil {
+		l.check(l.activity.flush(false)) // After a torn line, no later one could be sealed.
+	}
 	if l.output.stored() != l.seal.Stored || l.activity.stored != l.seal.Activity {
 		l.reseal()
 	}

@@ -3,11 +3,16 @@ package safefs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/stall"
 )
 
 // LockKind says who else may hold a lock. A lock ends with the file that holds it, or with its process.
@@ -22,7 +27,7 @@ const (
 // ErrBusy is in the error for a lock that another holds.
 var ErrBusy error = unix.EWOULDBLOCK
 
-// Lock locks a directory or file, and waits for as long as that takes.
+// Lock locks a directory or file, and waits for as long as that takes, unless a holder is stopped.
 func Lock(path string, kind LockKind) (*os.File, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -34,8 +39,54 @@ func Lock(path string, kind LockKind) (*os.File, error) {
 	return file, nil
 }
 
-// LockFile is Lock for a file that is open.
-func LockFile(file *os.File, kind LockKind) error { return flock(file, int(kind)) }
+// LockFile is Lock for a file that is open. After an error the file must be closed.
+func LockFile(file *os.File, kind LockKind) error {
+	if err := TryLockFile(file, kind); !errors.Is(err, ErrBusy) {
+		return err
+	}
+	// Nothing can interrupt a flock that waits, so it gets a descriptor that it can be left with.
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	locked := make(chan error, 1)
+	go func() {
+		same := os.NewFile(uintptr(fd), file.Name())
+		locked <- errors.Join(Outwait(same, kind), same.Close())
+	}()
+	ctx, cancel := watchHolders(context.Background(), file.Name())
+	defer cancel()
+	select {
+	case err := <-locked:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Outwait is LockFile that never gives up, for when nobody is kept waiting.
+func Outwait(file *os.File, kind LockKind) error { return flock(file, int(kind)) }
+
+func watchHolders(ctx context.Context, path string) (context.Context, context.CancelFunc) {
+	return stall.Watch(ctx, "the holder of the lock on "+path, func() []int { return Holders(path) })
+}
+
+// Holders lists the processes that have locked a directory or file.
+func Holders(path string) (pids []int) {
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil {
+		return nil
+	}
+	locks, _ := os.ReadFile("/proc/locks")
+	for line := range strings.Lines(string(locks)) {
+		// A line reads "1: FLOCK ADVISORY WRITE PID MAJOR:MINOR:INODE 0 EOF". On btrfs, stat gives another device.
+		if fields := strings.Fields(line); len(fields) > 5 && fields[1] == "FLOCK" && strings.HasSuffix(fields[5], fmt.Sprint(":", st.Ino)) {
+			pid, _ := strconv.Atoi(fields[4])
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
 
 // TryLockFile is LockFile that does not wait.
 func TryLockFile(file *os.File, kind LockKind) error { return flock(file, int(kind)|unix.LOCK_NB) }
@@ -81,9 +132,11 @@ func TryLockInPlace(file *os.File, kind LockKind) error {
 	return nil
 }
 
-// WaitLock locks a directory or file as soon as it can. It polls, because nothing can
-// interrupt a flock that waits.
+// WaitLock locks a directory or file as soon as it can, unless a holder is stopped. It polls, because
+// nothing can interrupt a flock that waits.
 func WaitLock(ctx context.Context, path string, kind LockKind) (*os.File, error) {
+	ctx, cancel := watchHolders(ctx, path)
+	defer cancel()
 	for pause := 200 * time.Microsecond; ctx.Err() == nil; pause = min(2*pause, 5*time.Millisecond) {
 		if dir, err := TryLock(path, kind); !errors.Is(err, ErrBusy) {
 			return dir, err

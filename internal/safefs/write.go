@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -105,7 +106,7 @@ func (p *Pending) commit(name func() error) error {
 	if err := name(); err != nil {
 		return err
 	}
-	return SyncDir(filepath.Dir(p.path))
+	return Sync(filepath.Dir(p.path))
 }
 
 func (p *Pending) rename() error {
@@ -125,11 +126,44 @@ func (p *Pending) Discard() {
 	}
 }
 
-// SyncDir returns when the disk has the names in a directory.
-func SyncDir(path string) error {
-	dir, err := os.Open(path)
+// Sync returns when the disk has a file's content, or the names in a directory.
+func Sync(path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// Rename is os.Rename that returns when the disk has the new name.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return Sync(filepath.Dir(to))
+}
+
+// SyncTree returns when the disk has a directory and all that is in it, which nobody may be changing.
+func SyncTree(top string) error {
+	// A few files are synced sooner than a file system, on which others may have much to write.
+	const few = 64
+	var paths []string
+	err := filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && (entry.IsDir() || entry.Type().IsRegular()) {
+			paths = append(paths, path)
+		}
+		if len(paths) > few {
+			return filepath.SkipAll
+		}
+		return err
+	})
+	if err == nil && len(paths) <= few && !slices.ContainsFunc(paths, func(path string) bool { return Sync(path) != nil }) {
+		return nil
+	}
+	// This also serves for what cannot be opened.
+	dir, err := os.Open(top)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close())
 }

@@ -255,7 +255,7 @@ func (s *historySearch) update(ctx context.Context, specs []string) error {
 	}
 	s.past.Tips = tips
 	if os.MkdirAll(filepath.Dir(path), 0o700) == nil {
-		_ = state.Save(path, s.past) // The next run searches again.
+		_ = state.SaveQuickly(path, s.past) // The next run searches again.
 	}
 	return nil
 }

@@ -81,13 +81,18 @@ func CheckVersion(path string, stored, known int) error {
 	return nil
 }
 
-// Save writes a record as one line of JSON. It does not wait for the disk.
-func Save[T any](path string, record T) error {
+// Save writes a record as one line of JSON, and returns when the disk has it.
+func Save[T any](path string, record T) error { return save(path, record, safefs.WriteFile) }
+
+// SaveQuickly is Save that does not wait for the disk, for a record that can be made again or is synced later.
+func SaveQuickly[T any](path string, record T) error { return save(path, record, safefs.WriteCache) }
+
+func save[T any](path string, record T, write func(string, []byte, os.FileMode) error) error {
 	data, err := json.Marshal(record)
 	if err != nil {
 		return err
 	}
-	return safefs.WriteCache(path, append(data, '\n'), 0o600)
+	return write(path, append(data, '\n'), 0o600)
 }
 
 // Load reads a record of the known version. version is the record's field for that.

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -11,9 +12,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/stall"
 )
 
 const unitVersion = 1
@@ -79,8 +82,15 @@ func (d Dir) Reserve(u Unit) (Unit, *os.File, error) {
 // Publish makes the unit known. Its log must exist by then, so that a known
 // unit without one has been tampered with.
 func (u Unit) Publish() error {
-	// Like the log, it is not synced at the start, which must not wait for the disk.
-	return Save(u.Path("unit.json"), u)
+	return SaveQuickly(u.Path("unit.json"), u)
+}
+
+// Sync returns when the disk has what Publish wrote, for which a start does not wait.
+func (u Unit) Sync() error {
+	if err := safefs.Sync(u.Path("unit.json")); err != nil {
+		return err
+	}
+	return safefs.Sync(u.Dir)
 }
 
 // Abandoned lists the units whose run crashed before they were published.
@@ -123,13 +133,28 @@ func (u Unit) Running() bool {
 	return errors.Is(err, safefs.ErrBusy)
 }
 
-// Wait returns once the unit's supervisor has ended.
+// Wait returns once the unit's supervisor has ended. It fails if that is stopped.
 func (u Unit) Wait() error {
 	lock, err := safefs.Lock(u.Dir, safefs.Shared)
 	if err != nil {
 		return err
 	}
 	return lock.Close()
+}
+
+// Outwait is Wait that never gives up.
+func (u Unit) Outwait() error {
+	dir, err := os.Open(u.Dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return safefs.Outwait(dir, safefs.Shared)
+}
+
+// Watch returns a context that ends if the unit's supervisor is stopped, with a cause that says so.
+func (u Unit) Watch(ctx context.Context) (context.Context, context.CancelFunc) {
+	return stall.Watch(ctx, "the supervisor of unit "+u.ID, sync.OnceValue(func() []int { return safefs.Holders(u.Dir) }))
 }
 
 // Units lists all units, oldest first. A damaged record is an error, returned

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"agent-supervisor/internal/rig"
+	"agent-supervisor/internal/stall"
 )
 
 func lastTask(r *rig.Rig) string {
@@ -56,19 +57,21 @@ func TestASpareTaskIsBlankAndServesOneUnit(t *testing.T) {
 	})
 }
 
-func TestADamagedSpareIsPassedOver(t *testing.T) {
-	t.Parallel()
-	r := rig.New(t)
+func TestADamagedSpareIsPassedOver(t *testing.T) { rootedAndRootless(t, "true", damageSpares) }
+
+func damageSpares(t *testing.T, r *rig.Rig) {
 	r.Shell("true").Want(0)
-	for signal, state := range map[syscall.Signal]string{syscall.SIGKILL: "", syscall.SIGSTOP: "T"} {
-		spare, pid := r.Spare()
-		rig.Must(t, syscall.Kill(pid, signal))
-		r.Eventually("the signal has arrived", func() bool {
-			return strings.TrimSpace(r.Host(fmt.Sprintf("cut -d' ' -f3 /proc/%d/stat || true", pid))) == state
-		})
-		r.Shell("echo ran").Want(0).Prints("ran\n")
-		if lastTask(r) == spare {
-			t.Errorf("a spare that got %v was used", signal)
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+		for _, victim := range []string{"init", "shim"} {
+			spare, pid := r.Spare()
+			if victim == "shim" {
+				pid = stall.Look(pid).Parent
+			}
+			rig.Must(t, syscall.Kill(pid, signal))
+			r.Shell("sleep 0.2; echo ran").Want(0).Prints("ran\n")
+			if lastTask(r) == spare {
+				t.Errorf("a spare whose %s got %v was used", victim, signal)
+			}
 		}
 	}
 	r.WantClean()

@@ -82,5 +82,12 @@ func (s *Stage) seal(ctx context.Context, protects func(rel string) bool, redact
 			return nil, err
 		}
 	}
-	return m, s.save(changesFile, m)
+	if m.empty() {
+		return m, s.save(changesFile, m)
+	}
+	// The manifest must never name content that a power cut could still take.
+	if err := safefs.SyncTree(s.path()); err != nil {
+		return nil, err
+	}
+	return m, state.Save(s.path(changesFile), m)
 }

@@ -40,8 +40,10 @@ func (v versioned) version() int { return v.V }
 
 type document interface{ version() int }
 
-// save does not wait for the disk, since the files that a document describes have not either.
-func (s *Stage) save(name string, value document) error { return state.Save(s.path(name), value) }
+// save does not wait for the disk: until it is sealed with work in it, a stage has nothing to lose.
+func (s *Stage) save(name string, value document) error {
+	return state.SaveQuickly(s.path(name), value)
+}
 
 func (s *Stage) load(name string, value document) error {
 	data, err := os.ReadFile(s.path(name))

@@ -86,7 +86,8 @@ func (r *Recorder) open(size int64) (err error) {
 	if err != nil {
 		return errors.Join(err, r.dir.Close())
 	}
-	if err := r.save(); err != nil {
+	// The unit's first change waits for this, and Close saves it for good.
+	if err := state.SaveQuickly(r.path(headerFile), r.header); err != nil {
 		return errors.Join(err, l.close(), r.dir.Close())
 	}
 	r.log = l

@@ -94,5 +94,5 @@ func (r *Recorder) Screen() error {
 	if len(found.Names) >= maxNames {
 		return state.Remove(r.path(screeningFile))
 	}
-	return state.Save(r.path(screeningFile), found)
+	return state.SaveQuickly(r.path(screeningFile), found)
 }

@@ -92,7 +92,7 @@ func (q *Queue) Open(content []byte, flags int, judge func(*Draft)) (theirs int,
 	q.count.Add(1)
 	q.waiting.Go(func() {
 		defer d.Close()
-		_ = safefs.LockFile(d.file, safefs.Exclusive) // If it fails, the next change settles the draft.
+		_ = safefs.Outwait(d.file, safefs.Exclusive) // If it fails, the next change settles the draft.
 		q.Settle()
 	})
 	return theirs, nil

@@ -35,7 +35,7 @@ func Wanted() bool { return len(os.Args) == 3 && os.Args[0] == heirName }
 func Main() int {
 	dir := state.Dir(os.Args[1])
 	unit := state.Unit{ID: os.Args[2], Dir: dir.Path("units", os.Args[2])}
-	if err := unit.Wait(); err != nil {
+	if err := unit.Outwait(); err != nil {
 		return 1
 	}
 	if _, err := inherit(context.Background(), dir, unit, ""); err != nil {

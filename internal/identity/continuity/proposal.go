@@ -150,7 +150,7 @@ func (a *Agent) Reject(id string) error {
 }
 
 func (a *Agent) settleProposal(id, fate string) error {
-	return os.Rename(a.proposalPath(id), a.location.path("proposals", id+"."+fate))
+	return safefs.Rename(a.proposalPath(id), a.location.path("proposals", id+"."+fate))
 }
 
 // install follows no link, since a unit may have planted one on the way to

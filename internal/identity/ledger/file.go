@@ -34,7 +34,7 @@ func MakeDir(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return safefs.SyncDir(filepath.Dir(dir))
+	return safefs.Sync(filepath.Dir(dir))
 }
 
 // Save is WriteFile for a value whose JSON has the version in "v".

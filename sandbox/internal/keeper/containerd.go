@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -39,6 +40,9 @@ level = "warn"
 // containerd is the daemon that a keeper uses: the one at address, or its own.
 type containerd struct {
 	dir, address string
+	// number is the id of its process, and closing says that the keeper is ending.
+	number  atomic.Int64
+	closing atomic.Bool
 
 	mu      sync.Mutex
 	conn    *client.Client
@@ -52,6 +56,8 @@ func (c *containerd) socket() string {
 	}
 	return filepath.Join(c.dir, containerdSocket)
 }
+
+func (c *containerd) pid() int { return int(c.number.Load()) }
 
 // client connects if need be, first starting the private containerd if it is not running.
 func (c *containerd) client() (*client.Client, error) {
@@ -86,12 +92,12 @@ func (c *containerd) answers() error {
 	if c.address == "" {
 		return nil
 	}
-	return samePIDs(probe.(*net.UnixConn))
+	return c.samePIDs(probe.(*net.UnixConn))
 }
 
 // samePIDs refuses a daemon whose process ids mean something else here: we
 // would guard, and in the end kill, whatever has the number that it reports.
-func samePIDs(daemon *net.UnixConn) error {
+func (c *containerd) samePIDs(daemon *net.UnixConn) error {
 	socket, err := daemon.File()
 	if err != nil {
 		return err
@@ -101,6 +107,7 @@ func samePIDs(daemon *net.UnixConn) error {
 	if err != nil {
 		return err
 	}
+	c.number.Store(int64(pid))
 	ours, _ := os.Readlink("/proc/self/ns/pid")
 	if theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", pid)); theirs != ours {
 		return errors.New("it runs in another process namespace, so its tasks cannot be verified")
@@ -141,14 +148,20 @@ func (c *containerd) start() error {
 		return fmt.Errorf("start containerd: %w", err)
 	}
 	c.process, c.exited = cmd.Process, exited
-	for timeout := time.After(patience); c.answers() != nil; {
+	c.number.Store(int64(cmd.Process.Pid))
+	ctx, cancel := c.watch()
+	defer cancel()
+	for c.answers() != nil {
 		select {
 		case <-time.After(retryInterval):
 			continue
 		case <-exited:
-		case <-timeout:
+		case <-ctx.Done():
 		}
 		c.disconnect()
+		if stalled(context.Cause(ctx), containerdRole) != nil {
+			return errors.New("containerd was stopped as it started, and has been ended; run the command again")
+		}
 		log, _ := os.ReadFile(filepath.Join(c.dir, logFile))
 		return fmt.Errorf("containerd did not start; \"supervisor doctor\" may say why. Its log ends:\n%s", bytes.TrimSpace(log[max(0, len(log)-1000):]))
 	}
@@ -160,7 +173,7 @@ func (c *containerd) status() (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := c.watch()
 	defer cancel()
 	version, err := conn.Version(ctx)
 	s := Status{Address: c.socket(), Private: c.address == "", Version: version.Version}
@@ -169,7 +182,14 @@ func (c *containerd) status() (Status, error) {
 	if c.process != nil {
 		s.ContainerdPID = c.process.Pid
 	}
-	return s, err
+	return s, blame(ctx, err)
+}
+
+// resume has a private containerd go on. Somebody else's is left as it is.
+func (c *containerd) resume() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.process != nil && c.process.Signal(syscall.SIGCONT) == nil
 }
 
 func (c *containerd) close() {

@@ -10,8 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -30,6 +28,16 @@ func (t *task) delete() {
 	t.channel.Close()
 	for attempt := range time.Duration(deleteAttempts) {
 		orderly, err := t.deleteContainer()
+		// A stopped containerd is waited for, unless that would keep the keeper from ending.
+		for ; stalled(err, containerdRole) != nil; orderly, err = t.deleteContainer() {
+			if t.containerd.closing.Load() && !t.containerd.resume() {
+				log.Printf("delete unit %s: %v", t.id, err)
+				return
+			}
+		}
+		if stopped := stalled(err, helperRole); stopped != nil {
+			kill(stopped.PID, t.foreign)
+		}
 		if !orderly {
 			err = errors.Join(err, t.killStrays())
 		}
@@ -50,8 +58,9 @@ func (t *task) deleteContainer() (orderly bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := t.watch()
 	defer cancel()
+	defer func() { err = blame(ctx, err) }()
 	container, err := conn.LoadContainer(ctx, t.id)
 	if err != nil {
 		return false, unlessGone(err)
@@ -92,18 +101,11 @@ func unlessGone(err error) error {
 // the middle of a create, a shim or a half-made container can be left running.
 func (t *task) killStrays() error {
 	root := filepath.Join(t.runcRoot(), Namespace)
-	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	var found int
-	for _, file := range files {
-		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
-		// Taking the handle first keeps a reused id from being killed.
-		process, _ := os.FindProcess(pid)
-		line, _ := os.ReadFile(file)
-		has := func(flag, value string) bool { return strings.Contains(string(line), "\x00"+flag+"\x00"+value+"\x00") }
-		if (has("-namespace", Namespace) && has("-id", t.id) || has("--root", root)) && process.Kill() == nil {
+	for _, pid := range processes() {
+		if kill(pid, func(pid int) bool { return !t.isHelper(pid) }) {
 			found++
 		}
-		_ = process.Release()
 	}
 	if found > 0 {
 		return fmt.Errorf("killed %d stray processes", found)
@@ -111,10 +113,19 @@ func (t *task) killStrays() error {
 	if _, err := os.Stat(filepath.Join(root, t.id)); err != nil {
 		return unlessGone(err)
 	}
-	if output, err := exec.Command("runc", "--root", root, "delete", "--force", t.id).CombinedOutput(); err != nil {
+	ctx, cancel := t.watch()
+	defer cancel()
+	if output, err := exec.CommandContext(ctx, "runc", "--root", root, "delete", "--force", t.id).CombinedOutput(); err != nil {
 		return fmt.Errorf("runc delete: %w: %s", err, output)
 	}
 	return nil
+}
+
+// kill kills a process, unless it is to be spared. Taking the handle first keeps a reused id from being killed.
+func kill(pid int, spared func(pid int) bool) bool {
+	process, _ := os.FindProcess(pid)
+	defer process.Release() //nolint:errcheck // it does not fail
+	return !spared(pid) && process.Kill() == nil
 }
 
 // scrub removes what a killed containerd, shim or runc leaves on the host.

@@ -39,6 +39,7 @@ type connection = wire.Conn[reply, request]
 
 type keeper struct {
 	dir        string
+	own        needs
 	containerd *containerd
 	listener   *os.File
 	deleting   sync.WaitGroup
@@ -51,16 +52,17 @@ type keeper struct {
 }
 
 func keep(dir, address string, rootless bool, report *os.File) error {
-	syscall.Umask(0o022)
+	own := shedProcessTraits()
 	if rootless {
 		if err := ownRunDirectory(dir); err != nil {
 			return err
 		}
 	}
-	k := &keeper{dir: dir, containerd: &containerd{dir: dir, address: address}, leases: map[string]*connection{}}
+	k := &keeper{dir: dir, own: own, containerd: &containerd{dir: dir, address: address}, leases: map[string]*connection{}}
 	k.pool.keeper = k
 	orphans, _ := os.ReadDir(filepath.Join(dir, unitsDir))
 	err := k.serve(orphans, report)
+	k.containerd.closing.Store(true)
 	k.pool.close()
 	k.deleting.Wait()
 	k.containerd.close()
@@ -143,12 +145,15 @@ func (k *keeper) attend(conn *connection) {
 		var answer reply
 		var file *os.File
 		switch {
+		case r.Ping:
 		case r.Status:
 			answer.Status, err = k.status()
 		case r.Stop != nil:
 			err = k.stop(r.Stop.Force)
 		case s != nil:
 			answer, file, err = s.serve(r)
+		case r.Needs != nil && !k.suits(r.Needs):
+			answer.Unsuited = true
 		case k.admit(r.Lease, conn):
 			s = &session{keeper: k, unit: r.Lease}
 			defer s.release()

@@ -34,15 +34,15 @@ const ready = "ready"
 
 // launch starts a keeper, unless another is starting or ending. Whoever locks
 // the directory is its one keeper.
-func launch(ctx context.Context, path, address string) error {
+func launch(ctx context.Context, path, address string) (started bool, err error) {
 	user, err := caller.Current()
 	if err != nil {
-		return err
+		return false, err
 	}
 	if address != "" && !user.Root {
-		return fmt.Errorf("using the containerd at %s takes root; run with sudo, or drop --address and CONTAINERD_ADDRESS to run rootless", address)
+		return false, fmt.Errorf("using the containerd at %s takes root; run with sudo, or drop --address and CONTAINERD_ADDRESS to run rootless", address)
 	}
-	return caller.Privileged(func() error {
+	err = caller.Privileged(func() error {
 		if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			return fmt.Errorf("create the daemon's directory: %w", err)
 		}
@@ -57,15 +57,22 @@ func launch(ctx context.Context, path, address string) error {
 			return nil // Another keeper has it, or has just removed it.
 		}
 		if err := spawn(ctx, lock, address, user); err != nil {
+			if ctx.Err() != nil {
+				return err // The keeper may yet come up.
+			}
 			// This removes the directory only if no keeper ever used it.
 			_ = os.Remove(filepath.Join(path, logFile))
+			_ = os.Remove(filepath.Join(path, pidFile))
 			_ = os.Remove(path)
 			return err
 		}
+		started = true
 		return nil
 	})
+	return started, err
 }
 
+// spawn changes the calling thread, which must end afterwards.
 func spawn(ctx context.Context, lock *os.File, address string, user caller.User) error {
 	log, err := os.OpenFile(filepath.Join(lock.Name(), logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
@@ -84,7 +91,10 @@ func spawn(ctx context.Context, lock *os.File, address string, user caller.User)
 	if !user.Root {
 		keeper.SysProcAttr = InUserNamespace(user)
 	}
+	shedThreadTraits()
+	restore := raiseCountedLimits()
 	err = keeper.Start()
+	restore()
 	report.Close()
 	if err != nil {
 		if !user.Root {
@@ -92,12 +102,13 @@ func spawn(ctx context.Context, lock *os.File, address string, user caller.User)
 		}
 		return fmt.Errorf("start the daemon: %w", err)
 	}
+	_ = os.WriteFile(filepath.Join(lock.Name(), pidFile), fmt.Append(nil, keeper.Process.Pid), 0o600) // It only serves to name the keeper.
 	adopt(keeper.Process)
 	defer context.AfterFunc(ctx, func() { reports.Close() })()
 	message, err := io.ReadAll(reports)
 	switch {
 	case err != nil || string(message) == ready:
-		return cmp.Or(ctx.Err(), err)
+		return cmp.Or(context.Cause(ctx), err)
 	case len(message) == 0:
 		return ErrGone
 	}

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,9 +9,12 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"agent-supervisor/internal/caller"
+	"agent-supervisor/internal/inherit"
+	"agent-supervisor/internal/stall"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
 	"agent-supervisor/sandbox/internal/guard"
@@ -31,6 +35,7 @@ type Lease struct {
 	Lost chan struct{}
 
 	conn    *wire.Conn[request, reply]
+	keeper  int // its process id
 	calling sync.Mutex
 	replies chan answer
 	// owed says that a call gave up on its reply, which is still to come.
@@ -43,22 +48,43 @@ type answer struct {
 	files []*os.File
 }
 
-// Acquire leases a place for one unit from the keeper in dir, starting it if need be.
+// Acquire leases a place for one unit from the keeper in dir, starting it if need be. If that one
+// was started under limits that this caller is free of, another stands beside it.
 func Acquire(ctx context.Context, dir, address, unit string) (*Lease, error) {
+	ask := request{Lease: unit, Needs: &needs{inherit.Own(), OOMScore()}}
+	lease, err := acquire(ctx, dir, address, ask)
+	for place := 2; errors.Is(err, errUnsuited); place++ {
+		lease, err = acquire(ctx, fmt.Sprint(dir, ".", place), address, ask)
+	}
+	return lease, blameLimits(err)
+}
+
+var errUnsuited = errors.New("the daemon does not suit this caller")
+
+func acquire(ctx context.Context, dir, address string, ask request) (*Lease, error) {
+	ctx, cancel := stall.Watch(ctx, keeperRole, func() []int { return inCharge(dir) })
+	defer cancel()
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(retryInterval) {
-		if err := ctx.Err(); err != nil {
-			return nil, err
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
 		}
 		lease, err := connect(dir)
 		if errors.Is(err, ErrGone) {
-			if err = launch(ctx, dir, address); err == nil {
+			var started bool
+			if started, err = launch(ctx, dir, address); started {
+				ask.Needs = nil // No other could suit this caller better.
+			}
+			if err == nil {
 				continue
 			}
 		}
 		if err != nil {
 			return nil, err
 		}
-		if _, err = lease.call(ctx, request{Lease: unit}); err == nil {
+		a, err := lease.call(ctx, ask)
+		if a.Unsuited {
+			err = errUnsuited
+		} else if err == nil {
 			return lease, nil
 		}
 		lease.Close()
@@ -89,6 +115,7 @@ func connect(dir string) (*Lease, error) {
 		return nil, err
 	}
 	l := &Lease{conn: wire.New[request, reply](socket), Lost: make(chan struct{}), replies: make(chan answer, 1)}
+	l.keeper, _ = wire.Peer(socket) // Without it, only patience ends a wait.
 	go func() {
 		defer close(l.Lost)
 		defer close(l.replies)
@@ -106,18 +133,30 @@ func connect(dir string) (*Lease, error) {
 func (l *Lease) call(ctx context.Context, r request) (answer, error) {
 	l.calling.Lock()
 	defer l.calling.Unlock()
-	// The keeper has as long for containerd.
-	ctx, cancel := context.WithTimeoutCause(ctx, 2*patience, errStalled)
+	ctx, cancel := l.watch(ctx)
 	defer cancel()
 	if l.owed {
 		if _, err := l.await(ctx); l.owed {
 			return answer{}, err
 		}
 	}
-	if l.conn.Send(r) != nil {
-		return answer{}, ErrGone
+	if ctx.Err() != nil {
+		return answer{}, context.Cause(ctx)
+	}
+	// A long request waits for the keeper to read it, and nothing can follow half of one.
+	sent := context.AfterFunc(ctx, func() { l.conn.Close() })
+	err := l.conn.Send(r)
+	if sent(); err != nil {
+		return answer{}, cmp.Or(context.Cause(ctx), ErrGone)
 	}
 	return l.await(ctx)
+}
+
+// watch bounds a wait for the keeper, which has half as long for containerd.
+func (l *Lease) watch(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*patience, errStalled)
+	ctx, stop := stall.Watch(ctx, keeperRole, stall.Only(l.keeper))
+	return ctx, func() { stop(); cancel() }
 }
 
 var errStalled = errors.New("the daemon does not answer; \"supervisor daemon status\" says where its log is")
@@ -149,7 +188,7 @@ type Task struct {
 func (l *Lease) Create(ctx context.Context, o Order) (Task, error) {
 	a, err := l.call(ctx, request{Create: &o})
 	if err != nil {
-		return Task{}, err
+		return Task{}, blameLimits(err)
 	} else if len(a.files) != 1 {
 		return Task{}, errors.New("the unit's channel did not arrive; this process may have too many open files")
 	}
@@ -165,7 +204,14 @@ func (l *Lease) Arm(ctx context.Context, guards []guard.Mount) error {
 
 // Attach adds a bind to the running task.
 func (l *Lease) Attach(ctx context.Context, a guard.Addition) error {
+	// A mount that was given up on must not appear later. So ask only a keeper that answers, and end the unit if it then does not.
+	if _, err := l.call(ctx, request{Ping: true}); err != nil {
+		return err
+	}
 	_, err := l.call(ctx, request{Attach: &a})
+	if errors.Is(err, errStalled) || stalled(err, keeperRole) != nil {
+		l.conn.Close()
+	}
 	return err
 }
 
@@ -195,6 +241,12 @@ func Statuses(ctx context.Context, dir state.Dir) ([]Status, error) {
 // Without force, one that has running units refuses.
 func Stop(ctx context.Context, dir state.Dir, force bool) error {
 	return each(dir, func(l *Lease) error {
+		if force && l.keeper > 0 {
+			// If it is stopped and this fails, the call says so.
+			_ = caller.Privileged(func() error { return syscall.Kill(l.keeper, syscall.SIGCONT) })
+		}
+		ctx, cancel := l.watch(ctx)
+		defer cancel()
 		_, err := l.call(ctx, request{Stop: &stop{Force: force}})
 		if err != nil {
 			return err
@@ -203,7 +255,7 @@ func Stop(ctx context.Context, dir state.Dir, force bool) error {
 		case <-l.Lost:
 			return nil
 		case <-ctx.Done():
-			return ctx.Err()
+			return context.Cause(ctx)
 		}
 	})
 }

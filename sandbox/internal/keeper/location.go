@@ -37,7 +37,7 @@ func prefix(dir state.Dir, user caller.User) string {
 // Locate returns the directory of the keeper for this containerd address, or
 // for a private containerd if that is empty. Each build has its own keeper, so
 // both ends of a connection always speak the same protocol. So has each view of
-// the sources, since a keeper can only bind what it sees.
+// the sources, since a keeper can only bind what it sees, and each ancestry.
 func Locate(dir state.Dir, user caller.User, address string, sources []string) (string, error) {
 	info, err := os.Stat(self)
 	if err != nil {
@@ -47,7 +47,8 @@ func Locate(dir state.Dir, user caller.User, address string, sources []string) (
 	if err != nil {
 		return "", err
 	}
-	build := fmt.Appendln(nil, address, info.Size(), info.ModTime().UnixNano(), view, OwnCgroups())
+	build := fmt.Appendln(nil, address, info.Size(), info.ModTime().UnixNano(), view)
+	build = append(build, ancestry()...)
 	return fmt.Sprintf("%s%.4x", prefix(dir, user), sha256.Sum256(build)), nil
 }
 

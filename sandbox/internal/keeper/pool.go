@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"agent-supervisor/internal/stall"
 )
 
 // maxSpares is how many kinds of container have a spare.
@@ -62,13 +64,12 @@ func (p *pool) take(c *Container) *task {
 	return s.task
 }
 
-// waits says whether the task's init is alive, and not stopped.
+// waits says whether the task's init and its shim are alive, and not stopped. Containerd kills the init of a dead shim.
 func (t *task) waits() bool {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", t.task.Pid())) // That of a dead one reads as empty.
-	state := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	now, err := os.Stat(fmt.Sprintf("/proc/%d/ns/mnt", t.task.Pid()))
+	init := stall.Look(int(t.task.Pid()))
+	now, err := os.Stat(fmt.Sprintf("/proc/%d/ns/mnt", init.PID))
 	then, _ := t.namespace.Stat()
-	return len(state) > 0 && slices.Contains([]string{"R", "S", "D"}, state[0]) && err == nil && os.SameFile(now, then)
+	return init.Sound && init.Parent == t.shim && stall.Look(t.shim).Sound && err == nil && os.SameFile(now, then)
 }
 
 // refill starts to make a spare, unless there is one.

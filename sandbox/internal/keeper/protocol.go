@@ -1,5 +1,5 @@
 // Package keeper is the supervisor's side of containerd. One keeper process
-// serves all of a user's runs: it starts a private containerd unless one was
+// serves all of a user's runs that it suits: it starts a private containerd unless one was
 // named, keeps a blank task ready for the next run, and deletes each task when
 // its supervisor lets go of it, in whatever way. It exits when idle.
 package keeper
@@ -12,10 +12,13 @@ import (
 // request is one order to the keeper, with one field set. A connection has at
 // most one unit, which is deleted when the connection closes.
 type request struct {
-	Lease  string // the unit's ID
+	Lease string // the unit's ID
+	// Needs may go with Lease, which a keeper that does not suit them turns down.
+	Needs  *needs
 	Create *Order
 	Arm    []guard.Mount
 	Attach *guard.Addition
+	Ping   bool
 	Status bool
 	Stop   *stop
 }
@@ -24,10 +27,11 @@ type stop struct{ Force bool }
 
 // reply to a Create carries the init's channel.
 type reply struct {
-	Error  string
-	Task   string // its ID
-	PID    int    // of the task's init
-	Status Status
+	Error    string
+	Unsuited bool
+	Task     string // its ID
+	PID      int    // of the task's init
+	Status   Status
 }
 
 // Order asks for a blank task, and says what to give it.
@@ -76,5 +80,6 @@ const (
 	keeperSocket     = "keeper.sock"
 	containerdSocket = "containerd.sock"
 	logFile          = "log"
+	pidFile          = "pid"
 	unitsDir         = "units"
 )

@@ -57,6 +57,9 @@ func (s *session) create(o *Order) error {
 			return err
 		}
 	}
+	if s.containerd.address != "" {
+		s.lendLimits(int(s.task.task.Pid()))
+	}
 	if pooled {
 		s.next = time.AfterFunc(headStart, func() { s.pool.refill(&o.Container) })
 	}

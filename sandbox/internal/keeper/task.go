@@ -17,6 +17,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"agent-supervisor/internal/stall"
 	"agent-supervisor/sandbox/internal/rootfs"
 )
 
@@ -30,6 +31,7 @@ type task struct {
 	id, dir    string
 	containerd *containerd
 	task       client.Task
+	shim       int // its process id
 	// namespace is held open so that a reused process id cannot misdirect a mount.
 	namespace *os.File
 	// channel is the init's connection, until a supervisor has it.
@@ -49,8 +51,17 @@ func (t *task) create(c *Container) error {
 		return err
 	}
 	defer listener.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := t.watch()
 	defer cancel()
+	err = blame(ctx, t.start(ctx, c, listener))
+	if stopped := stalled(err, helperRole); stopped != nil {
+		kill(stopped.PID, t.foreign)
+		return fmt.Errorf("%s, process %d (%s), was stopped, and has been ended; run the command again", helperRole, stopped.PID, stopped.Name)
+	}
+	return err
+}
+
+func (t *task) start(ctx context.Context, c *Container, listener *os.File) (err error) {
 	if err := t.newContainer(ctx, c); err != nil {
 		return err
 	}
@@ -60,6 +71,11 @@ func (t *task) create(c *Container) error {
 	if err := t.task.Start(ctx); err != nil {
 		return fmt.Errorf("containerd could not start the unit: %w", err)
 	}
+	if t.shim = stall.Look(int(t.task.Pid())).Parent; !t.isHelper(t.shim) {
+		t.shim = 0 // It has died already, or is another runtime's.
+	}
+	// Greet returns when the init dies.
+	defer context.AfterFunc(ctx, func() { kill(int(t.task.Pid()), t.foreign) })()
 	t.channel, err = rootfs.Greet(listener, int(t.task.Pid()))
 	return err
 }

@@ -1,13 +1,12 @@
 package unitinit
 
-import "C" // links identity.c
-
 import (
 	"errors"
 	"os"
 	"sync"
 	"syscall"
 
+	"agent-supervisor/internal/inherit"
 	"agent-supervisor/internal/wire"
 )
 
@@ -25,6 +24,7 @@ type server struct {
 	// mu is held from a fork until its reply, so that no exit is reported first.
 	mu       sync.Mutex
 	forker   forker
+	traits   inherit.Traits
 	commands map[int]uint64 // from process id to the ID of its Spawn
 }
 
@@ -40,7 +40,7 @@ func serve() error {
 	if err != nil {
 		return err
 	}
-	s := &server{channel: wire.New[Reply, Request](socket), commands: map[int]uint64{}}
+	s := &server{channel: wire.New[Reply, Request](socket), traits: inherit.Read(), commands: map[int]uint64{}}
 	for {
 		request, files, err := s.channel.Receive()
 		if err != nil {

@@ -60,14 +60,13 @@ func newForker(s *Setup) (forker, error) {
 	return work, nil
 }
 
-func (f forker) start(program string, argv []string, attributes *syscall.ProcAttr) (pid int, err error) {
+func (f forker) do(fork func()) {
 	done := make(chan struct{})
 	f <- func() {
 		defer close(done)
-		pid, err = syscall.ForkExec(program, argv, attributes)
+		fork()
 	}
 	<-done
-	return pid, err
 }
 
 // confine takes from this thread the right to change files, but for those at or below the free paths,

@@ -6,6 +6,8 @@ package unitinit
 import (
 	"syscall"
 	"time"
+
+	"agent-supervisor/internal/inherit"
 )
 
 // Where the init and its channel appear inside a unit.
@@ -66,6 +68,8 @@ type Spawn struct {
 	Dir      string
 	Terminal [3]bool
 	Size     Size
+	// Traits are those of whoever asked for the command.
+	Traits inherit.Traits
 	// Main marks the command whose end is the unit's end.
 	Main bool
 	// Lifetime, if set, ends the unit even if its supervisor has been stopped.

@@ -64,8 +64,7 @@ const Threads = 11
 const spareThreads = 5
 
 // resetSignals takes the Go runtime's handlers away: the kernel gives process 1
-// only those of its unit's signals that it has a handler for. Commands then
-// start with no signal ignored, too.
+// only those of its unit's signals that it has a handler for.
 func resetSignals() {
 	var defaultAction [4]uintptr
 	const setSize = 8

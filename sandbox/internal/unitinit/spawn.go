@@ -19,31 +19,24 @@ func (s *server) spawn(id uint64, c *Spawn, pipes []*os.File) (master *os.File, 
 	if err != nil {
 		return nil, 127, err
 	}
-	attributes := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
 	var terminal *os.File
-	if first := slices.Index(c.Terminal[:], true); first >= 0 {
+	if slices.Contains(c.Terminal[:], true) {
 		if master, terminal, err = openTerminal(c.Size); err != nil {
 			return nil, 125, fmt.Errorf("open a terminal: %w", err)
 		}
 		defer terminal.Close()
-		attributes.Sys = &syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: first}
-		// Without a parent in its session, a command is not told of Ctrl-Z.
-		if c.Main && ioctl(terminal, syscall.TIOCSCTTY, nil) == nil {
-			attributes.Sys = &syscall.SysProcAttr{Foreground: true, Ctty: int(terminal.Fd())}
+	}
+	command := c.child(terminal, pipes)
+	defer command.pinned.Unpin()
+	s.traits.ReadLimits() // They are adjusted from outside.
+	command.inherit(c.Traits, s.traits)
+	var pid int
+	s.forker.do(func() {
+		if pid, err = command.start(c.Dir, program, c.Argv, c.Env); errors.Is(err, syscall.ENOEXEC) {
+			// A shell takes a file with no #! line for a script of its own.
+			pid, err = command.start(c.Dir, "/bin/sh", append([]string{"sh", program}, c.Argv[1:]...), c.Env)
 		}
-	}
-	for _, onTerminal := range c.Terminal {
-		file := terminal
-		if !onTerminal {
-			file, pipes = pipes[0], pipes[1:]
-		}
-		attributes.Files = append(attributes.Files, file.Fd())
-	}
-	pid, err := s.forker.start(program, c.Argv, attributes)
-	if errors.Is(err, syscall.ENOEXEC) {
-		// A shell takes a file with no #! line for a script of its own.
-		pid, err = s.forker.start("/bin/sh", append([]string{"sh", program}, c.Argv[1:]...), attributes)
-	}
+	})
 	switch {
 	case errors.Is(err, syscall.ENOENT):
 		return master, 127, fmt.Errorf("%s: the file, or its interpreter, is not in the unit; add its directory with --mount", c.Argv[0])
@@ -58,6 +51,28 @@ func (s *server) spawn(id uint64, c *Spawn, pipes []*os.File) (master *os.File, 
 		time.AfterFunc(c.Lifetime, func() { syscall.Exit(128 + int(syscall.SIGKILL)) })
 	}
 	return master, 0, nil
+}
+
+// child gives the command its session and its streams. The terminal may be nil.
+func (c *Spawn) child(terminal *os.File, pipes []*os.File) *child {
+	command := &child{}
+	// Without a parent in its session, a command is not told of Ctrl-Z.
+	if terminal != nil && c.Main && ioctl(terminal, syscall.TIOCSCTTY, nil) == nil {
+		command.foreground(terminal.Fd())
+	} else {
+		command.call("make a session", syscall.SYS_SETSID)
+		if terminal != nil {
+			command.call("take the terminal", syscall.SYS_IOCTL, terminal.Fd(), syscall.TIOCSCTTY, 1)
+		}
+	}
+	for fd, onTerminal := range c.Terminal {
+		file := terminal
+		if !onTerminal {
+			file, pipes = pipes[0], pipes[1:]
+		}
+		command.call("connect a stream", syscall.SYS_DUP3, file.Fd(), uintptr(fd))
+	}
+	return command
 }
 
 // find looks the command up on its own PATH, which is not the init's.

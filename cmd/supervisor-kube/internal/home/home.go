@@ -22,6 +22,7 @@ import (
 	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 	"agent-supervisor/internal/logfile"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
@@ -72,8 +73,12 @@ func adopt(dir state.Dir, from string, s *Submission) (a Arrival, err error) {
 		}
 		// The unit appears whole, or not at all.
 		draft := a.Dir
-		if a.Dir = dir.Path("units", id); os.Rename(draft, a.Dir) != nil {
-			return a, fmt.Errorf("%s is in the way", a.Dir)
+		if err := safefs.SyncTree(draft); err != nil {
+			return a, err
+		}
+		a.Dir = dir.Path("units", id)
+		if err := safefs.Rename(draft, a.Dir); err != nil {
+			return a, err
 		}
 	}
 	a.Lost = s != nil && !a.Staged

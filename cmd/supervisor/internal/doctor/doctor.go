@@ -39,6 +39,11 @@ type Finding struct {
 // Examine makes every check. The last is a real unit, run by this program.
 func Examine(ctx context.Context, dir state.Dir, user caller.User) []Finding {
 	findings := []Finding{kernel(), program(ctx, containerd), program(ctx, runc), broker(), limits(dir)}
+	// The trial has a daemon of its own, so it would not notice this.
+	if _, err := sandbox.Daemons(ctx, string(dir)); err != nil {
+		cause, remedy, _ := strings.Cut(err.Error(), "; ")
+		findings = append(findings, Finding{"daemon", Failed, cause, remedy})
+	}
 	return append(findings, trial(ctx, user))
 }
 

@@ -38,11 +38,13 @@ func Attach(ctx context.Context, unit state.Unit) (Outcome, error) {
 	if err != nil {
 		return Detached, err
 	}
+	ctx, cancel := unit.Watch(ctx)
+	defer cancel()
 	return Show(ctx, view, t, nil)
 }
 
 // Show closes the view when it is done. A hang-up detaches. So do the other
-// signals that end a program, unless there is a function to pass them to.
+// signals that end a program, unless there is a function to pass them to, and so does the end of ctx.
 func Show(ctx context.Context, view *control.View, t terminal.Terminal, pass func(os.Signal)) (Outcome, error) {
 	s := &showing{view: view, terminal: t, left: make(chan struct{}), release: func() {}}
 	s.leave = sync.OnceFunc(func() {
@@ -56,7 +58,11 @@ func Show(ctx context.Context, view *control.View, t terminal.Terminal, pass fun
 	defer relaying.Wait()
 	defer s.leave()
 	relaying.Go(func() { s.relay(signals, pass) })
+	defer context.AfterFunc(ctx, s.leave)()
 	outcome, err := s.frames()
+	if outcome == Detached && err == nil {
+		err = context.Cause(ctx)
+	}
 	if outcome == Ended && !s.ended && goesOn(ctx, view.Unit()) {
 		outcome = TakenOver // while this viewer had stalled, so that it could not be told
 	}

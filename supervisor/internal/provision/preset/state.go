@@ -138,7 +138,10 @@ func (p *planner) adoptOnce(dir string, choose func(old fs.FS, workspace string)
 	}
 	err := p.adopt(draft, choose)
 	if err == nil {
-		if err = os.Rename(draft, dir); errors.Is(err, fs.ErrExist) {
+		err = safefs.SyncTree(draft)
+	}
+	if err == nil {
+		if err = safefs.Rename(draft, dir); errors.Is(err, fs.ErrExist) {
 			err = nil // Another unit was quicker.
 		}
 	}
