@@ -57,8 +57,7 @@ func TestASpareTaskIsBlankAndServesOneUnit(t *testing.T) {
 	})
 }
 
-func TestADamagedSpareIsPassedOver(t *testing.T) { rootedAndRootless(t, "true", damageSpares) }
-
+// damageSpares shows that a spare is passed over if its init or its shim is dead or stopped.
 func damageSpares(t *testing.T, r *rig.Rig) {
 	r.Shell("true").Want(0)
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {

@@ -49,7 +49,7 @@ func Walk(t *testing.T, newRoot func() *cobra.Command) {
 			want(name+" has an empty value", name, " ")
 			want(name+" needs a value", name, "--help")
 			want(name+" needs a value", name, "-1")
-			want(name+" needs a value", name, "--", "true")
+			want(name+" needs a value", name, "--")
 			if flag.Shorthand != "" {
 				want(name+" needs a value", "-"+flag.Shorthand, "--help")
 			}
