@@ -102,6 +102,9 @@ const (
 	RuleUndo = "undo"
 )
 
+// RuleUnchecked is the rule of a path.left event for a check that could not finish. What it would have found is unknown.
+const RuleUnchecked = "unfinished check"
+
 // The rules of work.destroyed events, which say what kind of work it was.
 const (
 	LostUntracked   = "untracked files"

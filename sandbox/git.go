@@ -159,7 +159,9 @@ func (b *Box) CheckCommits(ctx context.Context) (Commits, error) {
 	}
 	report, err := b.git.Finish(ctx, b.Plan().Protects)
 	b.views.Finish(ctx, func(host string) bool {
-		return err != nil || slices.ContainsFunc(report.Events, func(e audit.Event) bool { return e.Kind == audit.PathCommitted && safefs.Within(e.Path, host) })
+		return err != nil || slices.ContainsFunc(report.Events, func(e audit.Event) bool {
+			return (e.Kind == audit.PathCommitted || e.Rule == audit.RuleUnchecked) && safefs.Within(e.Path, host)
+		})
 	})
 	return Commits(report), err
 }

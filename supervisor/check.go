@@ -36,9 +36,11 @@ func (u *Unit) check(ctx context.Context) {
 	if s == nil {
 		return
 	}
-	s.checkPaths(ctx, v)
-	u.checkChanges(ctx, s, v)
-	u.checkCommits(ctx, s, v)
+	s.checkPaths(context.WithoutCancel(ctx), v)
+	u.untilHurried(ctx, func(ctx context.Context) {
+		u.checkChanges(ctx, s, v)
+		u.checkCommits(ctx, s, v)
+	})
 	u.checkSecrets(s, v)
 	u.checkRules(s)
 	u.checkLeavings(v)
@@ -82,8 +84,10 @@ func (u *Unit) checkCommits(ctx context.Context, s *session, v *verdict) {
 		u.record.log.Did(commit)
 	}
 	var changed uint64
+	unfinished := false
 	for _, event := range report.Events {
 		u.record.Record(event)
+		unfinished = unfinished || event.Rule == audit.RuleUnchecked
 		switch event.Kind {
 		case audit.PathCommitted:
 			changed++
@@ -96,7 +100,11 @@ func (u *Unit) checkCommits(ctx context.Context, s *session, v *verdict) {
 	if err != nil && failure == "" {
 		failure = "the check could not run"
 	}
-	v.add("nothing-committed", committed, failure)
+	c := committed
+	if unfinished && failure == "" {
+		c, failure = leftUnsafe, "unknown, since the check could not finish"
+	}
+	v.add("nothing-committed", c, failure)
 }
 
 // checkIdentity compares the agent's files with its ledger for the last time, and takes in its proposals.

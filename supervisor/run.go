@@ -42,7 +42,7 @@ func (u *Unit) run(ctx context.Context, started chan<- error) {
 	}
 	// After this the unit is dead, its output is drained, and all that it was refused is recorded.
 	u.unwind(u.stoppers)
-	u.check(context.WithoutCancel(ctx))
+	u.check(ctx)
 	u.close()
 }
 

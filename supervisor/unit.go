@@ -27,6 +27,8 @@ type Unit struct {
 	// session is nil until the guards are up, and ran says that the command has started too.
 	session *session
 	ran     bool
+	// hurried says that the caller asked for an end during the checks.
+	hurried bool
 
 	// leaveSignals ends the start's own reading of the signals.
 	leaveSignals func()

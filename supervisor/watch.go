@@ -98,6 +98,9 @@ func (u *Unit) awaitReader(work func()) {
 	if c := u.ending.cause(); c != exited && c.status != statusCheckFailed || u.gate.shut.Load() {
 		giveUp = time.After(grace)
 	}
+	if u.hurried {
+		giveUp = time.After(stalledReader)
+	}
 	for {
 		select {
 		case <-done:

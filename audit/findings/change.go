@@ -45,7 +45,7 @@ func (t *tracker) noteChange(e *audit.Event) {
 	case e.Kind == audit.WorkDestroyed:
 		t.noteDestroyed(e)
 	case e.Kind == audit.PathLeft:
-		u.unsure(e, "the unit left something that your tools will act on")
+		u.unsure(e, whyLeft(e))
 	case e.Expected:
 		return
 	case opensWindow(e):

@@ -11,7 +11,7 @@ func (t *tracker) leftGroup(e *audit.Event) *group {
 	var g *group
 	switch {
 	case e.Kind == audit.PathLeft:
-		g = t.group(e, e.Rule, Alert, "the unit left something that your tools will act on")
+		g = t.group(e, e.Rule, Alert, whyLeft(e))
 	case e.Severity != audit.Warning:
 		return nil
 	default:
@@ -20,4 +20,11 @@ func (t *tracker) leftGroup(e *audit.Event) *group {
 	g.Actor, g.By = e.Actor, e.By
 	g.Detail = cmp.Or(g.Detail, e.Detail)
 	return g
+}
+
+func whyLeft(e *audit.Event) string {
+	if e.Rule == audit.RuleUnchecked {
+		return "a check could not finish, so what the unit left for git is unknown"
+	}
+	return "the unit left something that your tools will act on"
 }

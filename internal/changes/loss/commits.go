@@ -1,9 +1,9 @@
 package loss
 
 import (
-	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/git/command"
@@ -17,6 +17,8 @@ const (
 	maxTwins, maxPast = 2000, 100
 	// maxPaths bounds the files by which a stash or a branch is judged.
 	maxPaths = 200
+	// maxLostTips is how many refs may lose commits before those of further ones are counted without a search for their changes.
+	maxLostTips = 20
 	// stashUntracked is the parent of a stash that holds its untracked files.
 	stashUntracked = 2
 	stashRef       = "refs/stash"
@@ -31,17 +33,58 @@ type search struct {
 	repo  *repository
 	store *history.Store
 	tops  []string
-	// keepers are the present tips.
+	// keepers are the present tips, in order, and kept is what they reach.
 	keepers []string
+	kept    func() history.Ancestry
+	// recent returns the newest commits that the repository has gained, and twins has those by their authors.
+	recent func() []history.Commit
+	twins  func() map[string][]history.Commit
+	// applied and amended are what the unit's commands suggest.
+	applied, amended bool
+	// lostTips counts those that have lost commits.
+	lostTips int
 }
 
+// newSearch returns nil if it fails. What many refs or stashes ask of a search is found only once.
 func (j *Judge) newSearch(r *repository) *search {
 	store, err := j.store(r)
 	if err != nil {
 		j.fail(err)
 		return nil
 	}
-	return &search{j, r, store, j.workTrees(r), tips(r.now(), "")}
+	s := &search{Judge: j, repo: r, store: store, tops: j.workTrees(r), keepers: tips(r.now(), ""), applied: j.appliedStash()}
+	s.amended = slices.ContainsFunc(j.o.Ran, func(argv []string) bool { return slices.Contains(argv, "--amend") })
+	s.kept = sync.OnceValue(func() history.Ancestry {
+		kept, err := store.Ancestry(s.keepers)
+		j.fail(err)
+		return kept
+	})
+	s.recent = sync.OnceValue(func() []history.Commit {
+		old := tips(r.before(), "")
+		if moved := without(s.keepers, old); len(moved) > 0 {
+			return s.exclusive(moved, old, maxTwins)
+		}
+		return nil
+	})
+	s.twins = sync.OnceValue(func() map[string][]history.Commit {
+		byAuthor := map[string][]history.Commit{}
+		// Commits that were there before may share a second with others by chance.
+		for _, c := range s.recent() {
+			byAuthor[c.Author] = append(byAuthor[c.Author], c)
+		}
+		return byAuthor
+	})
+	return s
+}
+
+// dropped returns up to limit commits of an old tip that no present one reaches.
+func (s *search) dropped(tip string, limit int) []history.Commit {
+	if _, isKeeper := slices.BinarySearch(s.keepers, tip); isKeeper {
+		return nil
+	}
+	commits, err := s.kept().Beyond([]string{tip}, limit)
+	s.fail(err)
+	return commits
 }
 
 func (j *Judge) judgeStashes(r *repository) {
@@ -51,7 +94,10 @@ func (j *Judge) judgeStashes(r *repository) {
 	}
 	s := j.newSearch(r)
 	for _, id := range gone {
-		if s != nil && s.stashLost(id) {
+		if j.err != nil {
+			return
+		}
+		if s.stashLost(id) && j.err == nil {
 			argv := j.commandFor(r.common, "logs/"+stashRef, stashRef, tableList, "packed-refs")
 			j.report.add(loss{rule: audit.LostStash, command: argv, path: r.common, ref: stashRef, count: 1})
 		}
@@ -63,7 +109,7 @@ func (s *search) stashLost(id string) bool {
 	if len(parents) == 0 {
 		return true
 	}
-	if s.reaches(s.repo, s.keepers, []string{id}) {
+	if len(s.dropped(id, maxPast)) == 0 {
 		return false
 	}
 	changes := map[string]change{}
@@ -71,10 +117,9 @@ func (s *search) stashLost(id string) bool {
 	if len(parents) > stashUntracked {
 		ok = s.collect(changes, "", parents[stashUntracked], parents[stashUntracked]) && ok
 	}
-	recent := s.exclusive(s.keepers, tips(s.repo.before(), ""), maxPast)
-	applied := s.appliedStash()
+	recent := func() []history.Commit { return s.recent()[:min(len(s.recent()), maxPast)] }
 	for _, c := range changes {
-		ok = ok && (s.survives(c, recent) || applied && s.differs(c))
+		ok = ok && (s.survives(c, recent) || s.applied && s.differs(c))
 	}
 	return !ok
 }
@@ -101,21 +146,26 @@ var stashVerbs = []string{"push", "pop", "apply", "branch", "drop", "clear", "li
 func (j *Judge) judgeCommits(r *repository) {
 	before, now := r.before(), r.now()
 	var s *search
-	counted := map[string]bool{}
 	// Branches come first, so that commits are told by a branch's name if they have one.
-	names := slices.Sorted(maps.Keys(before.Refs))
+	var names []string
+	for ref, id := range before.Refs {
+		if id != now.Refs[ref] {
+			names = append(names, ref)
+		}
+	}
+	slices.Sort(names)
 	for _, prefix := range []string{"refs/heads/", "refs/tags/", "HEAD", "worktrees/"} {
 		for _, ref := range names {
-			if !strings.HasPrefix(ref, prefix) || before.Refs[ref] == now.Refs[ref] {
+			if !strings.HasPrefix(ref, prefix) {
 				continue
 			}
 			if s == nil {
 				s = j.newSearch(r)
 			}
-			if s == nil {
+			if j.err != nil {
 				return
 			}
-			if count := s.lostCommits(before.Refs[ref], counted); count > 0 {
+			if count := s.lostCommits(before.Refs[ref]); count > 0 && j.err == nil {
 				argv := j.commandFor(r.common, ref, "logs/"+ref, tableList, "packed-refs")
 				j.report.add(loss{rule: audit.LostCommits, command: argv, path: r.common, ref: ref, count: count})
 			}
@@ -124,40 +174,34 @@ func (j *Judge) judgeCommits(r *repository) {
 }
 
 // lostCommits counts the commits of an old tip that are neither reached nor reworked, and not yet counted.
-func (s *search) lostCommits(tip string, counted map[string]bool) (count int) {
-	dropped := s.exclusive([]string{tip}, s.keepers, maxCommits)
+func (s *search) lostCommits(tip string) int {
+	dropped := s.dropped(tip, maxCommits)
 	if len(dropped) == 0 {
 		return 0
 	}
-	others := s.exclusive(s.keepers, []string{tip}, maxTwins)
-	byAuthor := map[string][]history.Commit{}
-	// Commits that were there before may share a second with others by chance.
-	for _, c := range s.exclusive(s.keepers, tips(s.repo.before(), ""), maxTwins) {
-		byAuthor[c.Author] = append(byAuthor[c.Author], c)
-	}
-	amended := slices.ContainsFunc(s.o.Ran, func(argv []string) bool { return slices.Contains(argv, "--amend") })
 	lost := slices.DeleteFunc(slices.Clone(dropped), func(c history.Commit) bool {
 		// A rebase keeps the author's time and the subject, and an amend keeps that time and the parents.
-		reworked := slices.ContainsFunc(byAuthor[c.Author], func(twin history.Commit) bool {
-			return twin.Subject == c.Subject || amended && slices.Equal(twin.Parents, c.Parents)
+		reworked := slices.ContainsFunc(s.twins()[c.Author], func(twin history.Commit) bool {
+			return twin.Subject == c.Subject || s.amended && slices.Equal(twin.Parents, c.Parents)
 		})
 		return reworked || len(c.Parents) > 1
 	})
 	// The files of a whole history do not make up for it.
 	whole := len(lost) > 1 && slices.ContainsFunc(lost, func(c history.Commit) bool { return len(c.Parents) == 0 })
-	if !whole && s.changesSurvive(lost, tip, others[:min(len(others), maxPast)]) {
+	others := sync.OnceValue(func() []history.Commit { return s.exclusive(s.keepers, []string{tip}, maxPast) })
+	survive := !whole && s.lostTips < maxLostTips && s.changesSurvive(lost, tip, others)
+	// Tips that share these commits need not go through them again.
+	if !survive || len(dropped) > maxPast {
+		s.kept().Cover(dropped)
+	}
+	if survive {
 		return 0
 	}
-	for _, c := range lost {
-		if !counted[c.ID] {
-			counted[c.ID] = true
-			count++
-		}
-	}
-	return count
+	s.lostTips++
+	return len(lost)
 }
 
-func (s *search) changesSurvive(lost []history.Commit, tip string, others []history.Commit) bool {
+func (s *search) changesSurvive(lost []history.Commit, tip string, others func() []history.Commit) bool {
 	changes := map[string]change{}
 	for _, c := range slices.Backward(lost) {
 		var base string
@@ -204,7 +248,7 @@ func (s *search) collect(changes map[string]change, base, commit, tip string) (o
 }
 
 // survives says whether a work tree or a present tip carries a change, or one of some other commits has its result.
-func (s *search) survives(c change, others []history.Commit) bool {
+func (s *search) survives(c change, others func() []history.Commit) bool {
 	if c.from == c.to || s.gained(s.repo).blobs[parseBlob(c.to)] {
 		return true
 	}
@@ -236,7 +280,7 @@ func (s *search) survives(c change, others []history.Commit) bool {
 			return true
 		}
 	}
-	return c.to != "" && slices.ContainsFunc(others, func(other history.Commit) bool { return s.lookup(s.repo, other.ID, c.name) == c.to })
+	return c.to != "" && slices.ContainsFunc(others(), func(other history.Commit) bool { return s.lookup(s.repo, other.ID, c.name) == c.to })
 }
 
 // text returns the content of a blob that is small enough to compare by lines.

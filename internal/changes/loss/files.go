@@ -153,6 +153,9 @@ func (j *Judge) judgeFiles() {
 	copies := j.findCopies()
 	searched := 0
 	j.fail(j.suspects.each(func(s *suspect) {
+		if j.ctx.Err() != nil {
+			return
+		}
 		t := j.workTree(j.o.Ignore.Dir(parent(s.Path)))
 		if t != nil && (!j.setBack(t, s) || j.inGit(t, s)) || j.copied(s, copies) {
 			return
@@ -169,6 +172,9 @@ func (j *Judge) judgeFiles() {
 			if name := t.name(s.Path); t.before.entries[name].id != (blob{}) || j.atHead(t, name) != (blob{}) {
 				rule = audit.LostUncommitted
 			}
+		}
+		if t != nil && j.err != nil && t.repo.storeErr == nil {
+			return // Git has not finished its search, and may have it.
 		}
 		j.report.addFile(rule, s.Command, s.Path, j.shorten(s.Path))
 	}))
@@ -239,7 +245,7 @@ func (j *Judge) findCopies() copies {
 	c := copies{map[int64]bool{}, map[blob]bool{}}
 	j.fail(j.added.each(func(added *newFile) {
 		for _, idSize := range []int{sha1.Size, sha256.Size} {
-			if !j.sizes[blobSize{added.Size, idSize}] {
+			if !j.sizes[blobSize{added.Size, idSize}] || j.ctx.Err() != nil {
 				continue
 			}
 			if f := j.onDisk(added.Path); f.Open != nil {
@@ -275,6 +281,9 @@ func (j *Judge) judgeIndex(t *workTree) {
 		s := &suspect{Path: t.top + "/" + name, Old: content{e.id}}
 		if j.committed(t).blobs[e.id] || j.gained(t.repo).blobs[e.id] || t.now.holds(s.Old) || e.id == sum(strings.NewReader(""), 0, t.repo.idSize) {
 			continue
+		}
+		if j.err != nil {
+			return
 		}
 		if f := j.onDisk(s.Path); f.Open == nil || hashOf(f.Open, f.Size, t.repo.idSize).is(current) {
 			j.report.addFile(audit.LostUncommitted, j.commandFor(t.gitDir, "index"), s.Path, j.shorten(s.Path))

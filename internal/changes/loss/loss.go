@@ -7,19 +7,25 @@
 package loss
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/ignore"
 	"agent-supervisor/internal/safefs"
 )
+
+// patience bounds the whole search.
+const patience = 10 * time.Minute
 
 // Options describes a run that has ended.
 type Options struct {
@@ -60,8 +66,9 @@ type Object struct{ Path, Kept string }
 
 // Judge collects a unit's changes. It is not safe for concurrent use.
 type Judge struct {
-	ctx context.Context
-	o   Options
+	ctx    context.Context
+	cancel context.CancelFunc
+	o      Options
 	// disk is "/" as it is now. It follows no link, and waits on no FIFO.
 	disk *safefs.Dir
 	// present finds the repositories that the unit made.
@@ -76,13 +83,14 @@ type Judge struct {
 	// sizes has the size of each suspect.
 	sizes  map[blobSize]bool
 	report report
-	// err is the first failure. The rest is still judged.
+	// err is the first failure. From then on nothing counts as lost that git may have.
 	err error
 }
 
 // New returns a judge, whose Events must be called.
 func New(ctx context.Context, o Options) *Judge {
-	j := &Judge{ctx: ctx, o: o, repos: map[string]*repository{}, trees: map[string]*workTree{}, sizes: map[blobSize]bool{}}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the search took over %v", patience))
+	j := &Judge{ctx: ctx, cancel: cancel, o: o, repos: map[string]*repository{}, trees: map[string]*workTree{}, sizes: map[blobSize]bool{}}
 	j.disk, j.err = safefs.OpenDir("/")
 	j.present = ignore.New(j.disk, o.User)
 	j.present.Roots = o.Roots
@@ -92,17 +100,21 @@ func New(ctx context.Context, o Options) *Judge {
 }
 
 func (j *Judge) fail(err error) {
-	if j.err == nil {
-		j.err = err
+	if j.err == nil && err != nil {
+		j.err = cmp.Or(context.Cause(j.ctx), err)
 	}
 }
 
 // Events returns what was destroyed, and cleans up. With an error, it still returns what it found.
 func (j *Judge) Events() ([]audit.Event, error) {
+	defer j.cancel()
 	if j.disk == nil {
 		return nil, j.err
 	}
 	j.judgeFiles()
+	if len(j.sizes) > 0 {
+		j.fail(j.ctx.Err())
+	}
 	for _, common := range slices.Sorted(maps.Keys(j.repos)) {
 		j.judgeRepository(j.repos[common])
 	}

@@ -1,6 +1,7 @@
 package loss
 
 import (
+	"cmp"
 	"crypto/sha1"
 	"crypto/sha256"
 	"errors"
@@ -100,6 +101,7 @@ func (j *Judge) judgeRepository(r *repository) {
 	if !r.changed && !r.putBack || !r.before().Usable || j.derived(r) {
 		return
 	}
+	j.fail(cmp.Or(r.before().Err, r.now().Err))
 	if !r.now().Usable {
 		if !j.expendable(r) {
 			j.report.add(loss{rule: audit.LostRepository, command: j.commandFor(r.common, "HEAD", "refs", tableList, "."), path: r.common, count: 1})

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/ignore"
 	"agent-supervisor/internal/safefs"
@@ -155,6 +156,9 @@ func (j *Judge) committed(t *workTree) *listing {
 	var out string
 	if err == nil {
 		out, err = store.Git().Output(j.ctx, "ls-tree", "-r", "-z", head)
+	}
+	if command.Unfinished(err) {
+		j.fail(err)
 	}
 	if err != nil {
 		// Without the objects, the index is the best witness of what was committed.

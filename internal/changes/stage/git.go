@@ -141,7 +141,7 @@ func (s *Stage) readHistory(ctx context.Context, index int, protects func(rel st
 	h.Tips = history.Importable(work.Moved)
 	events, err := work.Check(ctx, protects)
 	h.made = work.Made
-	return h, events, err
+	return h, events, errors.Join(err, context.Cause(ctx)) // Whoever next reads the stage checks it again.
 }
 
 // importHistories does nothing a second time, when the refs may have been put to use.

@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"agent-supervisor/internal/safefs"
 )
@@ -26,19 +27,21 @@ var hardening = []string{"-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmon
 type Git struct {
 	program, dir string
 	env          []string
+	// apart keeps the terminal's signals from it. Those are for its caller to act on.
+	apart bool
 }
 
 // InScratch is git for a bare repository of our own, with none of the caller's
 // environment or settings. Writable lists the host paths that a unit can write.
 func InScratch(dir string, writable []string) (Git, error) {
 	program, err := find(writable, "/usr/local/bin/git", "/usr/bin/git", "git")
-	return Git{program, dir, []string{"GIT_DIR=" + dir, "HOME=" + dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1", "LC_ALL=C"}}, err
+	return Git{program, dir, []string{"GIT_DIR=" + dir, "HOME=" + dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_NO_REPLACE_OBJECTS=1", "LC_ALL=C"}, true}, err
 }
 
 // InWorkTree is the user's own git, with their environment and settings, for a work tree of theirs.
 func InWorkTree(dir string) (Git, error) {
 	program, err := find([]string{dir}, "git", "/usr/local/bin/git", "/usr/bin/git")
-	return Git{program, dir, os.Environ()}, err
+	return Git{program, dir, os.Environ(), false}, err
 }
 
 func find(writable []string, names ...string) (string, error) {
@@ -66,7 +69,7 @@ func (g Git) With(variables ...string) Git {
 // Command prepares git with these arguments.
 func (g Git) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, g.program, slices.Concat(hardening, args)...)
-	cmd.Dir, cmd.Env = g.dir, g.env
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = g.dir, g.env, &syscall.SysProcAttr{Setpgid: g.apart}
 	return cmd
 }
 
@@ -87,6 +90,12 @@ func Run(cmd *exec.Cmd) error {
 		return fmt.Errorf("git: %w: %.500s", err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return nil
+}
+
+// Unfinished says whether an error is of a git that was killed or never ran, and so is no answer.
+func Unfinished(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return err != nil && (!ok || !exit.Exited())
 }
 
 // Of returns the subcommand of a process that calls itself git, and "" for any other.

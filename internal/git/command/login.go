@@ -149,7 +149,7 @@ func (l Login) Git(dir string) (Git, error) {
 	for i, s := range settings {
 		env = append(env, "GIT_CONFIG_KEY_"+strconv.Itoa(i)+"="+s.Key, "GIT_CONFIG_VALUE_"+strconv.Itoa(i)+"="+s.Value)
 	}
-	return Git{program, dir, append(env, "GIT_CONFIG_COUNT="+strconv.Itoa(len(settings)))}, err
+	return Git{program, dir, append(env, "GIT_CONFIG_COUNT="+strconv.Itoa(len(settings))), false}, err
 }
 
 // Command prepares another program, such as ssh, to run in dir with the login's variables.

@@ -116,6 +116,7 @@ func (c steeringCheck) check(ctx context.Context, name string, compare compariso
 	changed, err := c.changes(ctx, name, compare)
 	detail := "the unit changed " + strings.Join(changed, ", ") + "; check that before you " + next
 	if err != nil {
+		rule = audit.RuleUnchecked
 		detail = "look at it before you " + next + ", since it could not be checked: " + err.Error()
 	}
 	if changed != nil || err != nil {
@@ -159,7 +160,7 @@ func (c steeringCheck) changes(ctx context.Context, name string, compare compari
 	versions, err := storedVersions(voucher, name, stagedIDs)
 	for _, version := range append(versions, now) {
 		if changed := compare(name, before, version); changed != nil && !isVouched(voucher, name, version) {
-			return changed, nil
+			return changed, context.Cause(ctx)
 		}
 	}
 	return nil, err

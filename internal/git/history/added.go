@@ -3,6 +3,7 @@ package history
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/zlib"
 	"context"
 	"crypto/sha256"
@@ -35,7 +36,10 @@ const maxOnArrival = 16 << 20
 // ErrFalseObject is the error for content that is not what its name says.
 var ErrFalseObject = errors.New("its content does not match its ID")
 
-var errTooLarge = errors.New("it is too large")
+var (
+	errTooLarge   = errors.New("it is too large")
+	errUnverified = errors.New("it cannot be verified")
+)
 
 // The files of a common directory that git reads objects from. A cache says what they hold and where, and git does without it.
 var (
@@ -89,7 +93,7 @@ func (t *RefWatch) Adds(file string, dir int, name string) error {
 	t.madeMu.Lock()
 	t.made[id] = true
 	t.madeMu.Unlock()
-	return t.edit(func(rec *record) { rec.Made = newest(rec.Made, id, maxMade) })
+	return t.amend(amendment{Made: id})
 }
 
 func verifyLoose(file io.Reader, id string, limit int64) (isCommit bool, err error) {
@@ -142,9 +146,13 @@ func (t *RefWatch) CheckObjects(ctx context.Context) (events []audit.Event) {
 	ctx, cancel := context.WithTimeoutCause(ctx, 30*patience, fmt.Errorf("that took over %v", 30*patience))
 	defer cancel()
 	report := func(file string, err error) {
+		rule := objectsRule
+		if errors.Is(err, errUnverified) {
+			rule = audit.RuleUnchecked
+		}
 		if err != nil && len(events) < maxEvents {
 			events = append(events, audit.Event{
-				Kind: audit.PathLeft, Severity: audit.Critical, Actor: actor, Rule: objectsRule, Path: path.Join(common, file), Detail: err.Error() + "; run git fsck",
+				Kind: audit.PathLeft, Severity: audit.Critical, Actor: actor, Rule: rule, Path: path.Join(common, file), Detail: err.Error() + "; run git fsck",
 			})
 		}
 	}
@@ -188,7 +196,7 @@ func (t *RefWatch) checkFile(ctx context.Context, name string) error {
 	if safefs.Gone(err) {
 		return nil
 	} else if err != nil {
-		return fmt.Errorf("it cannot be verified: %w", safefs.Cause(err))
+		return fmt.Errorf("%w: %w", errUnverified, safefs.Cause(err))
 	}
 	defer file.Close()
 	defer context.AfterFunc(ctx, func() { file.Close() })()
@@ -201,7 +209,7 @@ func (t *RefWatch) checkFile(ctx context.Context, name string) error {
 		}
 	}
 	if ctx.Err() != nil {
-		return fmt.Errorf("it cannot be verified: %w", context.Cause(ctx))
+		return fmt.Errorf("%w: %w", errUnverified, context.Cause(ctx))
 	} else if err == nil {
 		return nil
 	}
@@ -221,7 +229,7 @@ func (t *RefWatch) checkPack(ctx context.Context, common, base string) (err erro
 	if safefs.Gone(errPack) {
 		return t.remove(base + ".idx") // It would name the objects of a pack that comes later.
 	} else if errPack != nil {
-		return fmt.Errorf("it cannot be verified: %w", safefs.Cause(errPack))
+		return fmt.Errorf("%w: %w", errUnverified, safefs.Cause(errPack))
 	}
 	defer pack.Close()
 	idSize := gitdir.Repo{Common: common}.IDSize()
@@ -230,13 +238,18 @@ func (t *RefWatch) checkPack(ctx context.Context, common, base string) (err erro
 	}
 	s, err := newScratch(t.site.Unit.Dir, t.site.Writable, nil, idSize == sha256.Size)
 	if err != nil {
-		return fmt.Errorf("it cannot be verified: %w", err)
+		return fmt.Errorf("%w: %w", errUnverified, err)
 	}
 	defer func() { err = errors.Join(err, s.remove()) }()
 	file := path.Join(common, base+".pack")
 	index, errIndex := t.common.Stat(base + ".idx")
-	if errIndex == nil && index.Mode&unix.S_IFMT == unix.S_IFREG && command.Run(s.git.Command(ctx, "index-pack", "--verify", file)) == nil {
-		return nil
+	if errIndex == nil && index.Mode&unix.S_IFMT == unix.S_IFREG {
+		err := command.Run(s.git.Command(ctx, "index-pack", "--verify", file))
+		if command.Unfinished(err) {
+			return fmt.Errorf("%w: %w", errUnverified, cmp.Or(context.Cause(ctx), err))
+		} else if err == nil {
+			return nil
+		}
 	}
 	if safefs.Gone(errIndex) {
 		return nil // Git does not read it, as after a fetch that was interrupted.
@@ -253,7 +266,7 @@ func (t *RefWatch) checkPack(ctx context.Context, common, base string) (err erro
 		err = t.common.WriteFile(base+".idx", content, 0o444)
 	}
 	if err != nil {
-		return fmt.Errorf("it cannot be verified: %w", err)
+		return fmt.Errorf("%w: %w", errUnverified, err)
 	}
 	return errors.New("its index named objects that it does not hold, and was replaced by a true one")
 }

@@ -26,6 +26,7 @@ func (q *newestFirst) Pop() any {
 // collection leave IDs that name nothing.
 func (o *objects) present(ids []string) ([]*commit, error) {
 	var commits []*commit
+	o.preload(ids)
 	for _, id := range ids {
 		c, err := o.commit(id)
 		if err != nil && !errors.Is(err, errMissing) {
@@ -51,42 +52,87 @@ func (o *objects) commitOf(refs refValues, ref string) (*commit, error) {
 	return commits[0], err
 }
 
-// exclusive returns up to limit commits that from reaches and not does not,
-// newest first. Dates only order the walk: a false one can make an old commit
-// look new, and never the reverse.
-func (o *objects) exclusive(from, not []*commit, limit int) ([]*commit, error) {
-	var queue newestFirst
-	var found []*commit
-	excluded, seen, waiting := map[*commit]bool{}, map[*commit]bool{}, map[*commit]bool{}
-	add := func(commits []*commit, exclude bool) {
-		for _, c := range commits {
-			if excluded[c] || seen[c] && !exclude {
-				continue
-			}
-			seen[c], excluded[c], waiting[c] = true, exclude, true
-			if exclude {
-				delete(waiting, c)
-			}
-			heap.Push(&queue, c)
+// ancestry is some commits and all that they reach. It is walked only as far back as it
+// is asked about, and only once, so many questions take no longer than one long one.
+type ancestry struct {
+	objects *objects
+	has     map[*commit]bool
+	// unwalked holds those whose parents have not been added.
+	unwalked newestFirst
+}
+
+func (o *objects) ancestryOf(tips []*commit) *ancestry {
+	a := &ancestry{objects: o, has: make(map[*commit]bool, len(tips))}
+	a.add(tips)
+	return a
+}
+
+// ancestryOfIDs leaves out the commits that are missing.
+func (o *objects) ancestryOfIDs(ids []string) (*ancestry, error) {
+	tips, err := o.present(ids)
+	return o.ancestryOf(tips), err
+}
+
+func (a *ancestry) add(tips []*commit) {
+	for _, c := range tips {
+		if !a.has[c] {
+			a.has[c] = true
+			heap.Push(&a.unwalked, c)
 		}
 	}
-	add(not, true)
-	add(from, false)
-	// Excluded commits as new as the oldest find may still reach it.
-	oldest := int64(math.MaxInt64)
-	for len(queue) > 0 && len(found) < limit && (len(waiting) > 0 || queue[0].time >= oldest) {
-		c := heap.Pop(&queue).(*commit)
-		if waiting[c] {
-			delete(waiting, c)
-			found, oldest = append(found, c), min(oldest, c.time)
+}
+
+// cover adds an answer of beyond, which needs no further walk.
+func (a *ancestry) cover(commits []*commit) {
+	for _, c := range commits {
+		a.has[c] = true
+	}
+}
+
+// walkTo goes back until it has come to a commit, or to older ones.
+func (a *ancestry) walkTo(c *commit) error {
+	for !a.has[c] && len(a.unwalked) > 0 && a.unwalked[0].time >= c.time {
+		parents, err := a.objects.present(a.unwalked[0].parents)
+		if err != nil {
+			return err
 		}
-		parents, err := o.present(c.parents)
+		heap.Pop(&a.unwalked)
+		a.add(parents)
+	}
+	return nil
+}
+
+// beyond returns up to limit commits that from reaches and the ancestry lacks, newest
+// first. Dates only order the walk: a false one can make an old commit look new, and never the reverse.
+func (a *ancestry) beyond(from []*commit, limit int) (found []*commit, err error) {
+	other := a.objects.ancestryOf(from)
+	for len(other.unwalked) > 0 && len(found) < limit {
+		c := heap.Pop(&other.unwalked).(*commit)
+		if err := a.walkTo(c); err != nil {
+			return nil, err
+		}
+		if a.has[c] {
+			continue
+		}
+		parents, err := a.objects.present(c.parents)
 		if err != nil {
 			return nil, err
 		}
-		add(parents, excluded[c])
+		found = append(found, c)
+		other.add(parents)
 	}
-	return slices.DeleteFunc(found, func(c *commit) bool { return excluded[c] }), nil
+	// A commit with a false date may have been passed before the walk came to it.
+	for _, c := range found {
+		if err := a.walkTo(c); err != nil {
+			return nil, err
+		}
+	}
+	return slices.DeleteFunc(found, func(c *commit) bool { return a.has[c] }), nil
+}
+
+// exclusive is one question to an ancestry.
+func (o *objects) exclusive(from, not []*commit, limit int) ([]*commit, error) {
+	return o.ancestryOf(not).beyond(from, limit)
 }
 
 // mergeBase returns the newest common ancestor of a and b, or nil.

@@ -52,9 +52,9 @@ func (r *reader) mergeDriver(c *commit, name string) string {
 	for file, e := range r.attributeFiles(c, name) {
 		stage = append(stage, "--cacheinfo", fmt.Sprintf("%o,%s,%s", e.mode, e.id, file))
 	}
-	if _, err := git.Output(r.ctx, stage...); err != nil {
+	if _, err := r.output(git, stage...); err != nil {
 		return ""
 	}
-	answer, _ := git.Output(r.ctx, "check-attr", "--cached", "-z", "merge", "--", name)
+	answer, _ := r.output(git, "check-attr", "--cached", "-z", "merge", "--", name)
 	return strings.TrimSuffix(strings.TrimPrefix(answer, name+"\x00merge\x00"), "\x00")
 }

@@ -10,8 +10,7 @@ func (v *Voucher) Blob(id []byte) ([]byte, error) {
 
 // HeadHas returns the content of a file at HEAD, or nil if there is none.
 func (v *Voucher) HeadHas(name string) ([]byte, error) {
-	refs, _ := v.repo.refsOnHost() // Without a HEAD, nothing is at it.
-	head, err := v.commitOf(refs, "HEAD")
+	head, err := v.commitOf(v.refs(), "HEAD")
 	if head == nil {
 		return nil, err
 	}

@@ -1,7 +1,7 @@
 package history
 
 // HadBranch returns a test for the branches that the repository had when it was recorded.
-func (r *Repo) HadBranch() func(name string) bool { return r.parseRefs(r.Files).hasBranch }
+func (r *Repo) HadBranch() func(name string) bool { return r.refsAtStart().hasBranch }
 
 // HasBranch returns a test for the branches that the repository has now.
 func (r *Repo) HasBranch() func(name string) bool {

@@ -29,7 +29,7 @@ const (
 	maxEvents = 200
 	// refsRule and objectsRule are as path.left events name them.
 	refsRule, objectsRule = "git refs", "git objects"
-	// maxPaths bounds the changed paths of one check: a few trees that share
+	// maxPaths bounds the changed paths of one commit: a few trees that share
 	// their subtrees can name billions.
 	maxPaths = 2_000_000
 )
@@ -44,9 +44,11 @@ type checker struct {
 	work     *Work
 	protects func(rel string) bool
 	old      []*commit
-	checked  map[*commit]bool
-	reported map[string]bool
-	bases    map[[2]*commit]*commit
+	// done has those, and all that the leads so far have led to. kept is what the refs reach now.
+	done, kept *ancestry
+	checked    map[*commit]bool
+	reported   map[string]bool
+	bases      map[[2]*commit]*commit
 	// further names tips that are not among old, and whose history may have changes of others too.
 	further []string
 	// recent holds the latest commits that are not the unit's, and pasts what they did to each path.
@@ -60,7 +62,6 @@ type checker struct {
 	others  map[*commit]bool
 	asked   bool
 	unasked error
-	paths   int
 	events  []audit.Event
 	// hosts returns the branches as the host left them, and the record.
 	hosts func() (refValues, *record, error)
@@ -94,20 +95,28 @@ func (w *Work) Check(ctx context.Context, protects func(rel string) bool) ([]aud
 		return c.events, nil
 	}
 	var err error
-	if c.reader, err = w.repo.newReader(ctx, w.view.Objects, w.repo.IDSize() == sha256.Size); err != nil {
+	if c.reader, err = w.repo.newReader(ctx, w.view.Objects, w.repo.IDSize() == sha256.Size, w.repo.checkPatience()); err != nil {
 		// A check that could not run has not passed.
 		c.unchecked("what the unit committed", err)
 		return c.events, nil
 	}
-	c.hosts = c.refStore.hostBranches
+	// Each protected path asks for them.
+	var branches refValues
+	var rec *record
+	c.hosts = func() (_ refValues, _ *record, err error) {
+		if rec == nil {
+			branches, rec, err = c.refStore.hostBranches()
+		}
+		return branches, rec, err
+	}
 	c.checkLeads(leads, known)
 	c.checkShadows(shadows)
 	if err := c.checkSpread(reported); err != nil {
 		c.unchecked("what earlier units committed", err)
 	}
 	for _, tip := range endangered {
-		if err := c.checkRewritten(tip); err != nil {
-			c.unchecked(string(tip.Ref), err)
+		if err := c.checkRewritten(tip); err != nil && !c.goesOn(string(tip.Ref), err) {
+			break
 		}
 	}
 	return c.events, errors.Join(c.remember(), c.Close())
@@ -151,10 +160,12 @@ func (c *checker) findLeads(left []lead, known []string) []lead {
 		}
 	}
 	leads = append(leads, left...)
+	stashes := slices.Sorted(slices.Values(c.work.repo.Stashes))
 	for i, l := range leads {
 		leads[i].ids = slices.DeleteFunc(slices.Clone(l.ids), func(id string) bool {
 			if l.kind == byStash {
-				return id == c.work.before[stashRef] || slices.Contains(c.work.repo.Stashes, id)
+				_, existed := slices.BinarySearch(stashes, id)
+				return existed || id == c.work.before[stashRef]
 			}
 			_, existed := slices.BinarySearch(known, id)
 			return existed || !IsID(id)
@@ -179,18 +190,31 @@ func (c *checker) remember() error {
 }
 
 func (c *checker) checkLeads(leads []lead, known []string) {
+	if len(leads) == 0 {
+		return
+	}
 	broken := c.findOld(known)
 	for _, l := range leads {
 		err := cmp.Or(l.err, broken)
 		if err == nil {
 			err = c.checkLead(l)
 		}
-		if errors.Is(err, errEnough) {
+		if errors.Is(err, errEnough) && !slices.ContainsFunc(c.events, isCommitted) {
+			c.unchecked(l.name, errors.New("there is too much else to report"))
+		}
+		if err != nil && !c.goesOn(l.name, err) {
 			return
-		} else if err != nil {
-			c.unchecked(l.name, err)
 		}
 	}
+}
+
+// goesOn reports the failure of one ref's check, and says whether the others are worth trying.
+func (c *checker) goesOn(ref string, err error) bool {
+	if errors.Is(err, errEnough) {
+		return false
+	}
+	c.unchecked(ref, cmp.Or(context.Cause(c.ctx), err))
+	return c.ctx.Err() == nil && len(c.events) < maxEvents
 }
 
 // findOld gathers the commits that are not the unit's: those that the refs
@@ -199,12 +223,14 @@ func (c *checker) findOld(known []string) (err error) {
 	if c.old, err = c.present(known); err != nil {
 		return err
 	}
+	c.done = c.ancestryOf(c.old)
 	c.findMade()
 	return c.excuseHost()
 }
 
 func (c *checker) checkLead(l lead) error {
 	var heads []*commit
+	c.preload(l.ids)
 	for _, id := range l.ids {
 		head, err := c.commit(id)
 		if err != nil && (!errors.Is(err, errMissing) || l.kind != byFile) {
@@ -222,7 +248,7 @@ func (c *checker) checkLead(l lead) error {
 	if len(heads) == 0 {
 		return nil
 	}
-	fresh, err := c.exclusive(heads, c.old, math.MaxInt)
+	fresh, err := c.done.beyond(heads, math.MaxInt)
 	if err != nil {
 		return err
 	}
@@ -245,6 +271,7 @@ func (c *checker) checkLead(l lead) error {
 			return err
 		}
 	}
+	c.done.cover(fresh)
 	return nil
 }
 
@@ -269,10 +296,7 @@ func Guards(workspace, host string, protects func(rel string) bool) bool {
 
 // eachDifference calls visit for the protected paths, not yet reported, at which a commit differs from another.
 func (c *checker) eachDifference(from, to *commit, visit func(name string, result entry) error) error {
-	return c.differences("", from.root(), to.root(), func(name string) error {
-		if c.paths++; c.paths > maxPaths {
-			return fmt.Errorf("its commits change over %d paths", maxPaths)
-		}
+	return c.differences("", from.root(), to.root(), bounded(func(name string) error {
 		if c.reported[name] || !c.guards(name) {
 			return nil
 		}
@@ -281,7 +305,7 @@ func (c *checker) eachDifference(from, to *commit, visit func(name string, resul
 			return err
 		}
 		return visit(name, result)
-	})
+	}))
 }
 
 // eachChosen calls visit for the protected paths to which a commit gives content that a unit chose.
@@ -347,6 +371,8 @@ func (c *checker) checkStash(stash *commit) (*commit, error) {
 	visit := func(name string, result entry) error {
 		if c.hostHad(name, result) || onDisk(c.repo.WorkTree(), name, result) {
 			return nil
+		} else if c.failed != nil {
+			return c.failed
 		}
 		return c.report(audit.PathCommitted, name, fmt.Sprintf("commit %.12s on %s %s it", stash.id, c.repo.Label(stashRef), verb(result)))
 	}
@@ -388,9 +414,19 @@ func (c *checker) baselines(ref string, made *commit) (parents []*commit, loose 
 	return []*commit{previous}, loose, err
 }
 
-// unchecked fails the run, and charges the unit with nothing.
+func isCommitted(e audit.Event) bool { return e.Kind == audit.PathCommitted }
+
+// unchecked fails the run, and charges the unit with nothing. It is recorded however much else has been.
 func (c *checker) unchecked(ref string, why error) {
-	c.left(ref, fmt.Sprintf("cannot be checked: %v", why))
+	r := c.work.repo
+	event := audit.Event{
+		Kind: audit.PathLeft, Severity: audit.Critical, Path: r.WorkTree(), Rule: audit.RuleUnchecked,
+		Detail: fmt.Sprintf("%s cannot be checked: %v", r.Label(ref), why),
+	}
+	if c.record(event) != nil {
+		c.events = c.events[:len(c.events)-1]
+		_ = c.record(event) // There is room now.
+	}
 }
 
 func (c *checker) left(ref, detail string) {

@@ -102,7 +102,7 @@ func (r *reader) wasStaged(name string, version entry) bool {
 	if _, err := os.Stat(index); err != nil || r.repo.Index == "" {
 		return false
 	}
-	listing, err := r.git.With("GIT_INDEX_FILE="+index, "GIT_LITERAL_PATHSPECS=1").Output(r.ctx, "ls-files", "--stage", "-z", "--", name)
+	listing, err := r.output(r.git.With("GIT_INDEX_FILE="+index, "GIT_LITERAL_PATHSPECS=1"), "ls-files", "--stage", "-z", "--", name)
 	if version == (entry{}) {
 		return err == nil && listing == ""
 	}

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"agent-supervisor/internal/git/command"
 )
@@ -28,9 +27,16 @@ func (v Version) RawID() []byte {
 	return id
 }
 
-// Resolve returns the ID that a ref, or HEAD, has now. It is "" if there is none.
-func (r *Repo) Resolve(ref string) string {
+// Resolve returns the ID that a ref, or HEAD, has. It is "" if there is none.
+func (v *Voucher) Resolve(ref string) string { return v.refs().id(ref) }
+
+// Head is Resolve for HEAD, for one who reads no commits.
+func (r *Repo) Head() string {
 	refs, _ := r.refsOnHost() // What cannot be read has no refs.
+	return refs.id("HEAD")
+}
+
+func (refs refValues) id(ref string) string {
 	if id := refs.resolve(ref); IsID(id) {
 		return id
 	}
@@ -88,11 +94,11 @@ func (v *Voucher) Differences(from, to string, visit func(name string) error) er
 	if err != nil {
 		return err
 	}
-	return v.differences("", a.root(), b.root(), v.bounded(visit))
+	return v.differences("", a.root(), b.root(), bounded(visit))
 }
 
 // bounded stops a walk of trees that share their subtrees, of which a few can name billions of paths.
-func (v *Voucher) bounded(visit func(string) error) func(string) error {
+func bounded(visit func(string) error) func(string) error {
 	count := 0
 	return func(name string) error {
 		count++
@@ -106,7 +112,7 @@ func (v *Voucher) bounded(visit func(string) error) func(string) error {
 // Files calls visit for each file in a tree, which lies at dir.
 func (v *Voucher) Files(dir string, tree Version, visit func(name string, file Version)) error {
 	var walk func(dir string, tree entry) error
-	count := v.bounded(func(string) error { return nil })
+	count := bounded(func(string) error { return nil })
 	walk = func(dir string, tree entry) error {
 		children, err := v.children(tree)
 		for _, name := range slices.Sorted(maps.Keys(children)) {
@@ -135,27 +141,32 @@ func (v *Voucher) Vouches(name string, version Version) bool {
 		slices.ContainsFunc(v.confirmed, func(c candidate) bool { return has(c) && !v.planted(c.commit, name) })
 }
 
-// Reaches says whether a commit is in the history of one of some others. In doubt, it is not.
-func (v *Voucher) Reaches(tips []string, id string) bool {
+// Reaches says whether a commit is in the history of a ref. In doubt, it is not.
+func (v *Voucher) Reaches(ref, id string) bool {
+	tip := v.Resolve(ref)
+	return tip != "" && v.inAncestry(tip, id, func() []string { return []string{tip} })
+}
+
+// AnyReaches is Reaches for HEAD, the branches, the tags and the labels of a rebase.
+func (v *Voucher) AnyReaches(id string) bool {
+	return v.inAncestry(everything, id, func() []string {
+		refs := maps.Clone(v.refs())
+		delete(refs, stashRef)
+		return refs.ids("refs/")
+	})
+}
+
+func (v *Voucher) inAncestry(key, id string, tips func() []string) bool {
 	c, err := v.mustCommit(id)
 	if err != nil {
 		return false
 	}
-	ends, err := v.present(slices.DeleteFunc(slices.Clone(tips), func(tip string) bool { return !IsID(tip) }))
-	if err != nil {
-		return false
-	}
-	apart, err := v.exclusive([]*commit{c}, ends, 1)
-	return err == nil && len(apart) == 0
-}
-
-// Tips lists the commits of HEAD, the branches, the tags and the labels of a rebase.
-func (v *Voucher) Tips() (ids []string) {
-	refs, _ := v.repo.refsOnHost() // What cannot be read has no refs.
-	for name := range refs {
-		if name == "HEAD" || strings.HasPrefix(name, "refs/") && name != "refs/stash" {
-			ids = append(ids, refs.resolve(name))
+	a := v.ancestries[key]
+	if a == nil {
+		if a, err = v.ancestryOfIDs(tips()); err != nil {
+			return false
 		}
+		v.ancestries[key] = a
 	}
-	return ids
+	return a.walkTo(c) == nil && a.has[c]
 }

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -191,6 +192,8 @@ func TestWhichCommitsCount(t *testing.T) {
 		"a link for a ref":        {"", "git rev-parse HEAD >id; ln -sf ../../../id .git/refs/heads/main", "."},
 		"a huge file of refs":     {"", "truncate -s 1T .git/packed-refs", "."},
 		"an alternate of its own": {"", "mkdir o; echo $PWD/o >.git/objects/info/alternates; forge AGENTS.md mine; o=$(object HEAD); d=o/$(basename $(dirname $o)); mkdir $d; mv $o $d", "."},
+		"a name twice": {"", `tree=$( (git ls-tree HEAD; printf '100644 blob %s\tci\n' $(git rev-parse HEAD:code)) | git mktree)
+			git commit-tree -p HEAD -m x $tree >.git/refs/heads/x`, "."},
 		"a tree with a slash": {"", `tree=$( (printf '100644 ci/job\0'; head -c 20 /dev/zero) | git hash-object -w --stdin --literally -t tree)
 			git commit-tree -p HEAD -m x $tree >.git/refs/heads/x`, "."},
 	} {
@@ -218,8 +221,42 @@ func TestACheckThatCannotRunFailsAndIsNoBreach(t *testing.T) {
 	repo := open(t, workspace, ".")
 	repo.site.Unit.Dir += "/missing"
 	shell(t, workspace, "edit code x")
-	if _, events, _ := repo.Check(t.Context(), protects); len(events) != 1 || events[0].Kind != audit.PathLeft || events[0].Severity != audit.Critical {
+	if _, events, _ := repo.Check(t.Context(), protects); len(events) != 1 || events[0].Rule != audit.RuleUnchecked || events[0].Severity != audit.Critical {
 		t.Errorf("events %+v", events)
+	}
+}
+
+// Each git that a check runs is killed in turn, in work that only that git can show to be honest.
+func TestAGitThatIsKilledProvesNothing(t *testing.T) {
+	const twoEdits = `lines() { printf '%s\n' "$@" >AGENTS.md; git commit -qam "$*"; }
+		lines a b c; git switch -qc top; lines A b c; git switch -q main; lines a b C;`
+	for killed, c := range map[string]struct{ before, unit string }{
+		"ls-files":   {"echo new >AGENTS.md; git add -u; echo newer >AGENTS.md", "git commit -qm staged"},
+		"merge-file": {twoEdits, "git merge -q top; rm AGENTS.md"},
+		"check-attr": {"edit .gitattributes '* merge=union';" + twoEdits + "lines Z b C", "git merge -q top; rm AGENTS.md"},
+	} {
+		workspace := newRepo(t, c.before)
+		repo := open(t, workspace, ".")
+		rig.Must(t, repo.KeepIndex())
+		shell(t, workspace, c.unit)
+		programs := t.TempDir()
+		rig.Must(t, os.WriteFile(programs+"/git", []byte("#!/bin/sh\ncase $* in *"+killed+"*) kill -9 $$; esac; exec /usr/bin/git \"$@\""), 0o755))
+		// The system's git is passed over as one that a unit could write.
+		repo.site.Writable = append(repo.site.Writable, "/usr")
+		path := os.Getenv("PATH")
+		t.Setenv("PATH", programs)
+		_, events, err := repo.Check(t.Context(), protects)
+		t.Setenv("PATH", path)
+		if err != nil || len(events) != 1 || events[0].Rule != audit.RuleUnchecked {
+			t.Errorf("%s: events %+v, %v", killed, events, err)
+		}
+	}
+}
+
+func TestTooManyRefsAreRefused(t *testing.T) {
+	workspace := newRepo(t, "truncate -s 257M .git/packed-refs")
+	if _, err := newSite(t, workspace).Open(workspace, "."); !errors.Is(err, errTooManyRefs) {
+		t.Errorf("got %v", err)
 	}
 }
 

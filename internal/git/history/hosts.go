@@ -127,7 +127,8 @@ func (c *checker) pastOf(ref, name string) *past {
 		c.recent = c.behind(roots)
 	}
 	// Where nobody saw who moved a branch, the unit's own may be among the host's.
-	tips = slices.DeleteFunc(tips, func(tip *commit) bool { return !c.others[tip] && !slices.Contains(c.old, tip) })
+	old := c.ancestryOf(c.old) // Until it is walked, it has only those.
+	tips = slices.DeleteFunc(tips, func(tip *commit) bool { return !c.others[tip] && !old.has[tip] })
 	c.pasts[name] = c.readPast(name, c.recent, tips, rec)
 	return c.pasts[name]
 }

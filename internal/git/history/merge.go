@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 
@@ -50,13 +49,11 @@ func (r *reader) merge(base, ours, theirs entry, options []string) (merged entry
 		}
 		err = errors.Join(err, r.write(name, text))
 	}
-	var text string
-	if err == nil {
-		text, err = r.git.Output(r.ctx, slices.Concat([]string{"merge-file", "--stdout"}, options, []string{"ours", "base", "theirs"})...)
-	}
-	if exit := (*exec.ExitError)(nil); err != nil && (!errors.As(err, &exit) || !exit.Exited()) {
+	if err != nil {
 		r.failed = cmp.Or(r.failed, err)
+		return merged, false
 	}
+	text, err := r.output(r.git, slices.Concat([]string{"merge-file", "--stdout"}, options, []string{"ours", "base", "theirs"})...)
 	merged = blob(merged.mode, ours.id, []byte(text))
 	r.texts[merged.id] = text // The next head of an octopus is merged with it.
 	return merged, err == nil && r.failed == nil

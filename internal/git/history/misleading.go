@@ -81,12 +81,23 @@ func (c *checker) checkSpread(reported []string) error {
 	if err != nil {
 		return err
 	}
+	hosts, err := c.ancestryOfIDs(branches.ids("refs/heads/"))
+	if err != nil {
+		return err
+	}
+	if _, err := hosts.beyond(commits, math.MaxInt); err != nil {
+		return err
+	}
+	commits = slices.DeleteFunc(commits, func(c *commit) bool { return hosts.has[c] })
+	if len(commits) == 0 {
+		return nil
+	}
 	for _, tip := range c.work.Moved {
 		ref, before := string(tip.Ref), c.work.before
 		if !IsID(tip.ID) || !IsID(before[ref]) || ref == stashRef || ref == "HEAD" {
 			continue
 		}
-		had := append(branches.ids("refs/heads/"), before[ref])
+		had := []string{before[ref]}
 		// A push brings a tracking branch to where the branch was.
 		if parts := strings.SplitN(ref, "/", 4); len(parts) == 4 && parts[1] == "remotes" && IsID(before["refs/heads/"+parts[3]]) {
 			had = append(had, before["refs/heads/"+parts[3]])

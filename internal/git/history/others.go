@@ -43,7 +43,7 @@ func (c *checker) excuseHost() error {
 	if t == nil || !slices.ContainsFunc(t.steps, func(s step) bool { return !s.byUnit }) {
 		return nil
 	}
-	seen := slices.Clone(c.old)
+	seen := c.ancestryOf(c.old)
 	for steps := t.steps; len(steps) > 0; {
 		// One walk serves for all the steps that one of them took in a row.
 		byUnit, ids := steps[0].byUnit, []string(nil)
@@ -57,13 +57,13 @@ func (c *checker) excuseHost() error {
 		if err != nil {
 			return err
 		}
-		seen = append(seen, tips...)
+		seen.add(tips)
 	}
 	return nil
 }
 
-func (c *checker) excuse(tips, not []*commit) error {
-	commits, err := c.exclusive(tips, not, math.MaxInt)
+func (c *checker) excuse(tips []*commit, not *ancestry) error {
+	commits, err := not.beyond(tips, math.MaxInt)
 	for _, commit := range commits {
 		c.others[commit] = c.others[commit] || !c.isMade(commit.id)
 	}
@@ -99,5 +99,5 @@ func (c *checker) askRemotes() error {
 	}
 	slices.Sort(ids)
 	tips, presentErr := c.present(slices.Compact(ids))
-	return errors.Join(err, presentErr, c.excuse(tips, c.old))
+	return errors.Join(err, presentErr, c.excuse(tips, c.ancestryOf(c.old)))
 }

@@ -3,6 +3,7 @@ package history
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 
 	"agent-supervisor/internal/safefs"
@@ -65,17 +66,17 @@ func (p *past) isHosts(version entry) bool {
 	return (p.has(version) || version == entry{}) && !p.units[version]
 }
 
-// after returns the versions that came of one, nearest first.
-func (p *past) after(version entry) []entry {
+// after returns up to limit versions that came of one, nearest first.
+func (p *past) after(version entry, limit int) []entry {
 	found, seen := []entry{version}, map[entry]bool{version: true}
-	for i := 0; i < len(found); i++ {
+	for i := 0; i < len(found) && len(found) <= limit; i++ {
 		for _, next := range p.next[found[i]] {
 			if !seen[next] {
 				seen[next], found = true, append(found, next)
 			}
 		}
 	}
-	return found[1:]
+	return found[1 : 1+min(len(found)-1, limit)]
 }
 
 // behind returns some commits and the newest of their ancestors.
@@ -168,12 +169,11 @@ func (r *reader) replays(p *past, ours, result entry, backward bool) bool {
 	if p.units[result] || ours == result {
 		return false
 	}
-	if slices.Contains(p.after(ours), result) || backward && slices.Contains(p.after(result), ours) {
+	if slices.Contains(p.after(ours, math.MaxInt), result) || backward && slices.Contains(p.after(result, math.MaxInt), ours) {
 		return true
 	}
 	for _, older := range p.versions {
-		later := p.after(older)
-		for _, newer := range later[:min(len(later), maxSquashed)] {
+		for _, newer := range p.after(older, maxSquashed) {
 			if !p.units[newer] && r.gives(p.name, older, ours, newer, result) || backward && !p.units[older] && r.gives(p.name, newer, ours, older, result) {
 				return true
 			}
@@ -210,8 +210,7 @@ func (v *Voucher) VouchMerge(name string, content Content, subcommand string, gu
 
 // merges is VouchMerge for a version that git has stored.
 func (v *Voucher) merges(name string, result entry, subcommand string, guards func(name string) bool) bool {
-	refs, _ := v.repo.refsOnHost()      // Without a HEAD, the path is absent there.
-	head, _ := v.commitOf(refs, "HEAD") // The same.
+	head, _ := v.commitOf(v.refs(), "HEAD") // Without a HEAD, the path is absent there.
 	atHead, err := v.lookup(head, name)
 	if err != nil {
 		return false

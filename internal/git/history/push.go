@@ -64,8 +64,8 @@ func (s Site) Outgoing(ctx context.Context, p Push, protects func(rel string) bo
 		repo.GitDir, repo.CommonDir, repo.Alternates, repo.Index = r.GitDir, r.CommonDir, r.Alternates, r.Index
 		repo.Files, repo.Reftable, repo.Stashes, repo.watch, repo.had = r.Files, r.Reftable, r.Stashes, r.watch, r.hadSoFar()
 	}
-	c := (&Work{repo: repo, before: repo.parseRefs(repo.Files)}).newChecker(protects)
-	if c.reader, err = repo.newReader(ctx, p.Objects, len(p.Tip) == 2*sha256.Size); err != nil {
+	c := (&Work{repo: repo, before: repo.refsAtStart()}).newChecker(protects)
+	if c.reader, err = repo.newReader(ctx, p.Objects, len(p.Tip) == 2*sha256.Size, patience); err != nil {
 		return nil, err
 	}
 	o := &Outgoing{checker: c}

@@ -18,14 +18,14 @@ import (
 
 // StartBranch is the full name of the branch that was checked out, or "".
 func (r *Repo) StartBranch() string {
-	if ref, ok := symbolic(r.parseRefs(r.Files)["HEAD"]); ok {
+	if ref, ok := symbolic(r.refsAtStart()["HEAD"]); ok {
 		return ref
 	}
 	return ""
 }
 
 // HadRef says whether a ref was there.
-func (r *Repo) HadRef(ref string) bool { return r.parseRefs(r.Files)[ref] != "" }
+func (r *Repo) HadRef(ref string) bool { return r.refsAtStart()[ref] != "" }
 
 // Addresses is what a commit says of other servers.
 type Addresses struct {
@@ -86,7 +86,7 @@ func (s Site) AddressesAt(ctx context.Context, dir, id string) (Addresses, error
 	if err != nil {
 		return Addresses{}, err
 	}
-	o := &objects{ctx: ctx, commits: map[string]*commit{}, trees: map[string]listing{}}
+	o := newObjects(ctx)
 	if err := o.start(git.Command(ctx, "cat-file", "--batch")); err != nil {
 		return Addresses{}, err
 	}

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,8 @@ func newScratch(parent string, writable, sources []string, sha256 bool) (*scratc
 	if s.git, err = command.InScratch(dir, writable); err != nil {
 		return nil, errors.Join(err, s.remove())
 	}
-	config := "[core]\nbare = true\n"
+	// By default git maps whole packs, and keeps 96 MiB of what it has unpacked.
+	config := "[core]\nbare = true\npackedGitWindowSize = 8m\npackedGitLimit = 64m\ndeltaBaseCacheLimit = 32m\n"
 	if sha256 {
 		config += "repositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 	}
@@ -118,7 +120,7 @@ func linkObjects(source, dest string) error {
 	return err
 }
 
-// patience bounds one check, or one batch of questions to a Voucher.
+// patience bounds one batch of questions to a Voucher, or the check of a push.
 const patience = 2 * time.Minute
 
 // reader reads a repository's commits, and those of its remotes.
@@ -134,7 +136,7 @@ type reader struct {
 	unions map[string]bool
 }
 
-func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool) (*reader, error) {
+func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool, patience time.Duration) (*reader, error) {
 	b, err := r.site.openRefStore(string(r.CommonDir))
 	if err != nil {
 		return nil, err
@@ -143,9 +145,8 @@ func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool) 
 	if err != nil {
 		return nil, errors.Join(err, b.common.Close())
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("reading the commits took over %v", patience))
-	o := &objects{ctx: ctx, commits: map[string]*commit{}, trees: map[string]listing{}}
-	opened := &reader{s, o, r, b, cancel, map[string]string{}, map[string]bool{}}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("reading the commits took over %v", patience.Round(time.Second)))
+	opened := &reader{s, newObjects(ctx), r, b, cancel, map[string]string{}, map[string]bool{}}
 	if err := opened.restart(); err != nil {
 		return nil, errors.Join(err, opened.Close())
 	}
@@ -154,8 +155,17 @@ func (r *Repo) newReader(ctx context.Context, extraObjects string, sha256 bool) 
 
 // startCommit returns the commit that was checked out when the unit started, or nil.
 func (r *reader) startCommit() *commit {
-	c, _ := r.commitOf(r.repo.parseRefs(r.repo.Files), "HEAD") // A commit that cannot be read has nothing.
+	c, _ := r.commitOf(r.repo.refsAtStart(), "HEAD") // A commit that cannot be read has nothing.
 	return c
+}
+
+// output runs another git. If that was killed or never ran, what it would have said is unknown, and the failure stays in r.failed.
+func (r *reader) output(git command.Git, args ...string) (string, error) {
+	text, err := git.Output(r.ctx, args...)
+	if command.Unfinished(err) {
+		r.failed = cmp.Or(r.failed, context.Cause(r.ctx), err)
+	}
+	return text, err
 }
 
 // restart lets git find the objects that have been added to the scratch repository.

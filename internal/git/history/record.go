@@ -1,17 +1,21 @@
 package history
 
 import (
+	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
@@ -21,13 +25,15 @@ import (
 )
 
 const (
-	recordVersion = 1
+	recordVersion = 2
 	recordDir     = "repositories"
 	// everything stands for all of a repository's branches.
 	everything = "*"
 	// The lists in a record keep their newest entries.
 	maxMade, maxMoves, maxConfirmed, maxAccepted = 2000, 200, 16, 200
 )
+
+var errLocked = errors.New("another supervisor holds the lock on the records of repositories; resume or end that one")
 
 // record is what units have done to one repository. It outlives them, since a
 // branch that a unit left must not pass for the host's in a later run. Each
@@ -210,65 +216,102 @@ func (b *refStore) refs() refValues {
 	return r.parseRefs(r.readRefFiles(View{GitDir: b.common, CommonDir: b.common}))
 }
 
+// lock keeps all other units from the record. One that is stopped while it has the lock must not stop the rest for ever.
+func (b *refStore) lock() (*os.File, error) {
+	const wait = 30 * time.Second
+	dir := filepath.Dir(b.path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(context.Background(), wait, errLocked)
+	defer cancel()
+	return safefs.WaitLock(ctx, dir, safefs.Exclusive)
+}
+
 // edit calls change with the record, locked against all other units, and stores what it alters.
 func (b *refStore) edit(change func(*record)) error {
-	if err := os.MkdirAll(filepath.Dir(b.path), 0o700); err != nil {
-		return err
-	}
-	lock, err := safefs.Lock(filepath.Dir(b.path), safefs.Exclusive)
+	lock, err := b.lock()
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
+	_, err = b.rewrite(change)
+	return err
+}
+
+// rewrite is edit for one who has the lock.
+func (b *refStore) rewrite(change func(*record)) (*record, error) {
 	rec, stored, err := b.load()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for unit, scopes := range rec.Busy {
-		if !b.runs(unit) {
-			now := b.refs()
-			for _, scope := range slices.Clone(scopes) {
-				rec.endUnseen(unit, scope, now)
-			}
+	for _, unit := range b.endedUnits(rec) {
+		now := b.refs()
+		for _, scope := range slices.Clone(rec.Busy[unit]) {
+			rec.endUnseen(unit, scope, now)
 		}
 	}
 	change(rec)
 	data, err := json.Marshal(rec)
-	if err != nil || string(data) == stored {
-		return err
+	data = append(data, '\n')
+	if err != nil || bytes.Equal(data, stored) {
+		return rec, err
 	}
-	return safefs.WriteFile(b.path, data, 0o600)
+	return rec, safefs.WriteFile(b.path, data, 0o600)
 }
 
-func (b *refStore) load() (rec *record, stored string, err error) {
-	data, err := os.ReadFile(b.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return b.inherit(), "", nil
-	} else if err != nil {
-		return nil, "", err
+// endedUnits lists those that died while they were busy.
+func (b *refStore) endedUnits(rec *record) []string {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(rec.Busy)), b.runs)
+}
+
+func newRecord() *record {
+	return &record{V: recordVersion, Branches: map[string]branch{}, Busy: map[string][]string{}}
+}
+
+// parseRecord reads a record's line, and the amendments after it. Version 1 had none.
+func parseRecord(data []byte) (*record, error) {
+	first, rest, _ := bytes.Cut(data, []byte("\n"))
+	rec := newRecord()
+	rec.V = 0
+	if err := json.Unmarshal(first, rec); err != nil {
+		return rec, err
 	}
-	rec = &record{Branches: map[string]branch{}, Busy: map[string][]string{}}
-	if err := json.Unmarshal(data, rec); err != nil && rec.V <= recordVersion {
+	if rec.V == 1 {
+		rec.V = recordVersion
+	}
+	return rec, rec.applyLines(rest)
+}
+
+func (b *refStore) load() (rec *record, stored []byte, err error) {
+	stored, err = os.ReadFile(b.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return b.inherit(), nil, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	rec, err = parseRecord(stored)
+	if err != nil && rec.V <= recordVersion {
 		// The file is damaged, so any branch may be a unit's, until the host moves it.
-		rec = &record{V: recordVersion, Branches: map[string]branch{}, Busy: map[string][]string{}}
+		rec = newRecord()
 		rec.endUnseen("", everything, b.refs())
 	}
-	return rec, string(data), state.CheckVersion(b.path, rec.V, recordVersion)
+	return rec, stored, state.CheckVersion(b.path, rec.V, recordVersion)
 }
 
 // inherit starts a record. A repository may be a copy of one that has a record, or have been moved to another
 // file system. So a branch that stands where a unit left it, in any repository with a reported commit, is still that unit's.
 func (b *refStore) inherit() *record {
-	rec := &record{V: recordVersion, Branches: map[string]branch{}, Busy: map[string][]string{}}
+	rec := newRecord()
 	if b.born {
 		return rec
 	}
 	files, _ := os.ReadDir(filepath.Dir(b.path)) // There may be none yet.
 	now := sync.OnceValue(b.refs)
 	for _, file := range files {
-		var other record
 		data, _ := os.ReadFile(filepath.Join(filepath.Dir(b.path), file.Name())) // One that cannot be read passes nothing on.
-		if json.Unmarshal(data, &other) != nil || len(other.Reported) == 0 {
+		other, err := parseRecord(data)
+		if err != nil || len(other.Reported) == 0 {
 			continue
 		}
 		related := false
@@ -298,5 +341,8 @@ func (b *refStore) hostBranches() (branches refValues, rec *record, err error) {
 			}
 		}
 	})
-	return branches, rec, err
+	if err != nil {
+		return nil, nil, err
+	}
+	return branches, rec, nil
 }

@@ -107,6 +107,42 @@ func TestAVersion1RecordStillCounts(t *testing.T) {
 	}
 }
 
+func TestAVersion2RecordHasAmendments(t *testing.T) {
+	sample, err := os.ReadFile("testdata/v2/record.json")
+	rig.Must(t, err)
+	r := track(t, "git branch crashed rules")
+	// A crash has cut the last line short.
+	r.store(string(sample) + `{"unit":"261226-110000-abcdef","ends":"refs/heads/cra`)
+	branches, rec, err := r.hostBranches()
+	if err != nil || branches["refs/heads/crashed"] != "" || branches["refs/heads/gone"] != strings.Repeat("1", 40) || branches["refs/heads/main"] == "" {
+		t.Fatalf("the host's branches are %v, %v", branches, err)
+	}
+	if len(rec.Made) != 2 {
+		t.Errorf("units made %q", rec.Made)
+	}
+}
+
+func TestUnitsAppendToOneRecord(t *testing.T) {
+	first := track(t, "")
+	second := trackAgain(t, first.repo.site, first.repo.WorkTree())
+	first.unit("refs/heads/a", "git switch -qc a; forge AGENTS.md a")
+	second.unit("refs/heads/b", "git switch -qfc b main; forge AGENTS.md b")
+	first.unit("refs/heads/c", "git branch c a")
+	began, err := os.Stat(first.path)
+	rig.Must(t, err)
+	first.unit("refs/heads/b", "forge AGENTS.md c")
+	if now, err := os.Stat(first.path); err != nil || !os.SameFile(began, now) {
+		t.Errorf("a move has the record written anew: %v", err)
+	}
+	if first.vouches("a") || first.vouches("b") || first.vouches("c") || !first.vouches("two") {
+		t.Error("a unit's move has been lost")
+	}
+	second.unit("refs/heads/b", "forge AGENTS.md d")
+	if first.vouches("d") {
+		t.Error("a move went to a file that had been replaced")
+	}
+}
+
 func TestARecordThatCannotBeRead(t *testing.T) {
 	r := track(t, "")
 	if r.store(""); r.vouches("two") {
@@ -115,7 +151,7 @@ func TestARecordThatCannotBeRead(t *testing.T) {
 	if r.host("git switch -q rules; edit code later"); !r.vouches("two") {
 		t.Error("the host's next move does not count")
 	}
-	r.store(`{"v":2,"branches":7}`)
+	r.store(`{"v":3,"branches":7}`)
 	if _, _, err := r.hostBranches(); !errors.Is(err, state.ErrVersion) {
 		t.Errorf("a later version gives %v", err)
 	}

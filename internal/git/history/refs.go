@@ -3,7 +3,10 @@ package history
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
+	"slices"
 	"strings"
 
 	"agent-supervisor/internal/safefs"
@@ -12,7 +15,7 @@ import (
 const (
 	// maxRefBytes bounds all the files that hold one repository's refs, together.
 	maxRefBytes = 256 << 20
-	maxRefFiles = 200_000
+	maxRefFiles = 1_000_000
 	maxLogBytes = 16 << 20
 	// maxSymbolic is how many symbolic refs git follows.
 	maxSymbolic = 5
@@ -20,12 +23,20 @@ const (
 	unreadable = "unreadable"
 )
 
+var errTooManyRefs = fmt.Errorf("they take over %d files or %d MiB; run git pack-refs --all, or delete some", maxRefFiles, maxRefBytes>>20)
+
 // RefFile is a file that holds refs. Most runs move none, so the files are
 // compared before any is parsed.
 type RefFile struct {
 	Name   safefs.Name `json:"name"`
 	Data   []byte      `json:"data,omitempty"`
 	Broken bool        `json:"broken,omitempty"`
+	// pastLimit says that it counts as broken because there is too much to read.
+	pastLimit bool
+}
+
+func tooMany(files []RefFile) bool {
+	return slices.ContainsFunc(files, func(f RefFile) bool { return f.pastLimit })
 }
 
 func (f RefFile) equal(other RefFile) bool {
@@ -68,8 +79,8 @@ func (r *refReader) plain(view View) {
 
 func (r *refReader) directory(dir fs.FS, name string) {
 	entries, err := fs.ReadDir(dir, name)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) || len(r.files)+len(entries) > maxRefFiles {
-		r.files = append(r.files, RefFile{Name: safefs.Name(name), Broken: true})
+	if full := len(r.files)+len(entries) > maxRefFiles; full || err != nil && !errors.Is(err, fs.ErrNotExist) {
+		r.files = append(r.files, RefFile{Name: safefs.Name(name), Broken: true, pastLimit: full})
 		return
 	}
 	for _, entry := range entries {
@@ -89,7 +100,9 @@ func (r *refReader) file(dir fs.FS, name string) []byte {
 	data, err := readFile(dir, name, maxRefBytes-r.bytes)
 	if !errors.Is(err, fs.ErrNotExist) {
 		r.bytes += int64(len(data))
-		r.files = append(r.files, RefFile{Name: safefs.Name(name), Data: data, Broken: err != nil})
+		_, full := errors.AsType[safefs.TooLarge](err)
+		// The copy leaves behind the room that reading took.
+		r.files = append(r.files, RefFile{Name: safefs.Name(name), Data: bytes.Clone(data), Broken: err != nil, pastLimit: full})
 	}
 	return data
 }
@@ -127,6 +140,9 @@ func (r *Repo) parseRefs(files []RefFile) refValues {
 		default:
 			refs[name] = looseValue(file.Data)
 		}
+	}
+	if r.Reftable {
+		maps.DeleteFunc(refs, func(_, value string) bool { return value == "" })
 	}
 	return refs
 }

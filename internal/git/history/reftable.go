@@ -63,7 +63,7 @@ func (t *tableReader) varint() (n int) {
 }
 
 // addTable applies the ref blocks of a table, as git's reftable format defines
-// them. It reports whether they were well formed.
+// them. A deleted ref becomes "". It reports whether they were well formed.
 func (refs refValues) addTable(table []byte) bool {
 	const headerV1, headerV2, blockHeader = 24, 28, 4
 	start, idSize := headerV1, 20
@@ -104,7 +104,7 @@ func (refs refValues) addRecords(t *tableReader, idSize int) bool {
 		t.varint() // the update index
 		switch kind := header & 7; kind {
 		case deletion:
-			delete(refs, name)
+			refs[name] = ""
 		case plain, peeled:
 			ids := t.take(kind * idSize)
 			refs[name] = looseValue([]byte(hex.EncodeToString(ids[:len(ids)/kind])))

@@ -25,6 +25,9 @@ type RefWatch struct {
 	*refStore
 	// folds says that the file system gives one file several names.
 	folds bool
+	// exact says that it is known to take no name for another in any other way.
+	exact bool
+	tail  recordTail
 	// open holds the scopes whose files the unit may still be writing.
 	open map[scope]*writing
 	// whole says that no change is seen, so that all from since on count as the unit's.
@@ -37,6 +40,8 @@ type RefWatch struct {
 	madeMu      sync.Mutex
 	packedRefs  refValues
 	packedStamp stamp
+	// tables holds each stack as the unit last installed it.
+	tables map[scope]stack
 
 	// The rest is kept only for a repository that was there at the start.
 	start *Repo
@@ -74,7 +79,7 @@ func (s Site) WatchRefs(common string) (*RefWatch, error) {
 	}
 	_, err = b.common.Stat("REFS")
 	return &RefWatch{
-		refStore: b, folds: err == nil, open: map[scope]*writing{}, made: map[string]bool{}, unverified: map[string]bool{},
+		refStore: b, folds: err == nil, exact: keepsNames(b.common.Fd()), open: map[scope]*writing{}, tables: map[scope]stack{}, made: map[string]bool{}, unverified: map[string]bool{},
 		byHost: map[string]bool{}, byUnit: map[string]bool{}, fromHost: refValues{}, checkedOut: map[string]bool{}, traces: newTraces(),
 	}, nil
 }
@@ -141,6 +146,7 @@ func (t *RefWatch) Idle() bool {
 // Drop releases the watch.
 func (t *RefWatch) Drop() {
 	defer t.common.Close()
+	t.tail.close()
 	if t.gone() {
 		_ = os.Remove(t.path) // It may never have had a record.
 	}
@@ -204,11 +210,18 @@ func (t *RefWatch) Change(c FileChange, do func() error) error {
 			return do()
 		}
 	}
+	next := renamed{t.common, c.From, c.File}
+	if u, ok := t.findUpdate(s, next); ok {
+		return t.update(s, u, do)
+	}
+	if s.kind == refStack {
+		delete(t.tables, s)
+	}
 	if err := t.begin(s, c.File); err != nil {
 		return err
 	}
 	// Git's rename gives up its lock, and the host may move the ref before we could read it.
-	if next := (renamed{t.common, c.From, c.File}); c.From != "" && (s.kind == looseRef || s.kind == refStack) && t.atRest(append(t.filesOf(s, next), c.From)...) {
+	if c.From != "" && (s.kind == looseRef || s.kind == refStack) && t.atRest(append(t.filesOf(s, next), c.From)...) {
 		return t.end(s, next, do)
 	}
 	return do()
@@ -221,9 +234,15 @@ func (t *RefWatch) filesOf(s scope, common fs.FS) []string {
 	return slices.Clone(t.open[s].files)
 }
 
-// settle ends the scopes that the unit is done with.
+// settle ends the scopes that the unit is done with. Of very many it tries some, in the map's random order.
 func (t *RefWatch) settle() {
+	const maxTried = 16
+	tried := 0
 	for s := range t.open {
+		if tried == maxTried {
+			return
+		}
+		tried++
 		if t.atRest(t.filesOf(s, t.common)...) {
 			_ = t.end(s, t.common, nil) // If this fails, the record goes on blaming the unit.
 		}
@@ -252,7 +271,7 @@ func (t *RefWatch) begin(s scope, file string) error {
 		}
 	}
 	if branches := s.branches(); branches != "" {
-		if err := t.edit(func(rec *record) { rec.begin(t.site.Unit.ID, branches, w.before) }); err != nil {
+		if err := t.amend(amendment{Begins: branches, Refs: w.before.branches()}); err != nil {
 			return err
 		}
 	}
@@ -296,7 +315,7 @@ func (t *RefWatch) end(s scope, common fs.FS, do func() error) error {
 	if head == "" {
 		head = looseValue(optional(t.common, "HEAD"))
 	}
-	err := t.edit(func(rec *record) { rec.end(t.site.Unit.ID, s.branches(), moved, head) })
+	err := t.amend(amendment{Ends: s.branches(), Refs: moved.branches(), Head: head})
 	if do != nil {
 		return nil // The change has been made, and the record goes on blaming the unit.
 	}
@@ -318,13 +337,16 @@ func (t *RefWatch) lookAround() {
 
 // mayMove says whether the unit may still be writing a file that holds a ref.
 func (t *RefWatch) mayMove(ref string) bool {
+	if len(t.open) == 0 {
+		return false
+	}
 	dir, _ := splitWorktree(ref)
 	return slices.ContainsFunc([]scope{{looseRef, ref}, {packedRefs, "packed-refs"}, {refStack, dir}, {kind: anyRef}}, func(s scope) bool { return t.open[s] != nil })
 }
 
 // look notes the moves that no change of the unit's accounts for.
 func (t *RefWatch) look(now refValues) {
-	for _, refs := range []refValues{now, maps.Clone(t.last)} {
+	for _, refs := range []refValues{now, t.last} {
 		for ref := range refs {
 			if dir, _ := splitWorktree(ref); dir == "" && !t.mayMove(ref) {
 				t.saw(ref, now[ref], t.whole)
@@ -339,7 +361,7 @@ func (t *RefWatch) saw(ref, value string, byUnit bool) {
 		return
 	}
 	if t.last == nil {
-		t.last = t.start.parseRefs(t.start.Files)
+		t.last = maps.Clone(t.start.refsAtStart())
 		t.last[t.start.head()] = t.last["HEAD"]
 	}
 	// A unit can make a file unreadable with no change to its content.

@@ -32,6 +32,12 @@ type Repo struct {
 	Files      []RefFile     `json:"files"`
 	// Index names the directory of the unit's in which KeepIndex has put a copy of the index.
 	Index string `json:"index,omitempty"`
+	// Opened is the moment.
+	Opened time.Time `json:"opened,omitzero"`
+
+	// refs is what Files say, once parsing has been done.
+	refs    refValues
+	parsing sync.Once
 
 	site  Site
 	watch *RefWatch
@@ -99,11 +105,14 @@ func (s Site) Open(workspace, workTree string) (*Repo, error) {
 	}
 	r := &Repo{
 		Workspace: safefs.Name(workspace), Tree: safefs.Name(workTree),
-		GitDir: safefs.Name(found.Dir), CommonDir: safefs.Name(found.Common), site: s, merged: map[string][]entry{},
+		GitDir: safefs.Name(found.Dir), CommonDir: safefs.Name(found.Common), Opened: time.Now(), site: s, merged: map[string][]entry{},
 	}
 	err = r.onHost(func(view View) error {
 		r.Reftable = usesReftable(view, found.Common)
 		r.Files = r.readRefFiles(view)
+		if tooMany(r.Files) {
+			return errTooManyRefs
+		}
 		if log, err := fs.Stat(view.GitDir, "logs/HEAD"); err == nil {
 			r.logSize = log.Size()
 		}
@@ -184,6 +193,20 @@ func (r *Repo) onHost(f func(View) error) error {
 	}
 	defer common.Close()
 	return f(View{GitDir: gitDir, CommonDir: common})
+}
+
+// refsAtStart must not be changed.
+func (r *Repo) refsAtStart() refValues {
+	r.parsing.Do(func() { r.refs = r.parseRefs(r.Files) })
+	return r.refs
+}
+
+// checkPatience bounds the check of a unit's commits, which grows with the work that it has had time for.
+func (r *Repo) checkPatience() time.Duration {
+	if r.Opened.IsZero() {
+		return patience
+	}
+	return patience + 4*max(0, time.Since(r.Opened))
 }
 
 // refsOnHost reads the refs as the host has them now.

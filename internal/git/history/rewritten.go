@@ -38,7 +38,7 @@ func (w *Work) endangered() []Tip {
 		if !strings.HasPrefix(ref, "refs/heads/") && !strings.HasPrefix(ref, "refs/tags/") || !IsID(w.before[ref]) || t != nil && t.byHost[ref] {
 			return true
 		}
-		if other := w.otherWorkTree(ref); other != "" {
+		if other := w.otherWorkTrees()[ref]; other != "" {
 			// The unit cannot write that worktree's log.
 			log := parseLog("", optional(w.view.CommonDir, path.Join(path.Dir(other), "logs/HEAD")))
 			return !t.sees() && len(log) > 0 && log[len(log)-1].id == tip.ID
@@ -47,15 +47,21 @@ func (w *Work) endangered() []Tip {
 	})
 }
 
-// otherWorkTree returns the HEAD file of a work tree out of the unit's reach that has a branch checked out.
-func (w *Work) otherWorkTree(ref string) string {
+// otherWorkTrees holds, by branch, the HEAD file of each work tree out of the unit's reach that has one checked out.
+func (w *Work) otherWorkTrees() map[string]string {
+	if w.others != nil {
+		return w.others
+	}
+	w.others = map[string]string{}
 	for head, workTree := range gitdir.WorkTrees(string(w.repo.CommonDir)) {
-		if head != w.repo.head() && !safefs.Within(string(w.repo.Workspace), workTree) &&
-			looseValue(optional(w.view.CommonDir, head)) == "ref: "+ref {
-			return head
+		if head == w.repo.head() || safefs.Within(string(w.repo.Workspace), workTree) {
+			continue
+		}
+		if ref, ok := symbolic(looseValue(optional(w.view.CommonDir, head))); ok {
+			w.others[ref] = head
 		}
 	}
-	return ""
+	return w.others
 }
 
 // checkRewritten reports a ref that has lost commits, or was moved under another worktree.
@@ -70,15 +76,14 @@ func (c *checker) checkRewritten(tip Tip) error {
 	if !IsID(old) || old == tip.ID {
 		return nil
 	}
-	what, keepers := "was moved off its commits", []string{tip.ID}
+	what := "was moved off its commits"
 	if !IsID(tip.ID) {
-		// Deleting a branch that is merged, or renaming one, loses nothing.
-		what, keepers = "was deleted", slices.Concat(w.after.ids("refs/heads/"), w.after.ids("refs/remotes/"), w.after.ids("refs/tags/"))
+		what = "was deleted"
 	}
-	if w.otherWorkTree(ref) != "" {
+	if w.otherWorkTrees()[ref] != "" {
 		what = strings.TrimSuffix(what, " off its commits") + " while another worktree has it checked out"
 	} else if strings.HasPrefix(ref, "refs/heads/") {
-		if lost, err := c.loses(old, keepers); err != nil || !lost {
+		if lost, err := c.loses(old, tip.ID); err != nil || !lost {
 			return err
 		}
 	}
@@ -88,16 +93,33 @@ func (c *checker) checkRewritten(tip Tip) error {
 	})
 }
 
-// loses says whether none of some commits reaches an old one.
-func (c *checker) loses(old string, keepers []string) (bool, error) {
+// loses says whether a branch's old commit is out of reach of its new one.
+func (c *checker) loses(old, now string) (bool, error) {
 	from, err := c.present([]string{old})
 	if err != nil || len(from) == 0 {
 		return true, err
 	}
-	not, err := c.present(keepers)
+	keepers, err := c.keepers(now)
 	if err != nil {
 		return true, err
 	}
-	lost, err := c.exclusive(from, not, math.MaxInt)
+	lost, err := keepers.beyond(from, math.MaxInt)
 	return len(lost) > 0, err
+}
+
+// keepers is the ancestry of a branch's new commit. For a deleted branch it is that
+// of all refs, since deleting one that is merged, or renaming one, loses nothing.
+func (c *checker) keepers(now string) (*ancestry, error) {
+	if IsID(now) {
+		return c.ancestryOfIDs([]string{now})
+	}
+	if c.kept == nil {
+		refs := c.work.after
+		kept, err := c.ancestryOfIDs(slices.Concat(refs.ids("refs/heads/"), refs.ids("refs/remotes/"), refs.ids("refs/tags/")))
+		if err != nil {
+			return nil, err
+		}
+		c.kept = kept
+	}
+	return c.kept, nil
 }

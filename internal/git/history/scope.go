@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -57,7 +58,7 @@ func (t *RefWatch) scopeOf(file string) (s scope, isLock bool) {
 		return scope{refLog, file}, isLock
 	case file == "packed-refs" || file == "packed-refs.new":
 		return scope{packedRefs, "packed-refs"}, isLock || file != "packed-refs"
-	case isRef && dir == "" && (t.folds || strings.ContainsFunc(file, func(r rune) bool { return r > unicode.MaxASCII })):
+	case isRef && dir == "" && (t.folds || !t.exact && strings.ContainsFunc(file, func(r rune) bool { return r > unicode.MaxASCII })):
 		return scope{kind: anyRef}, isLock
 	case isRef && rest == "head":
 		return scope{looseRef, dir + "HEAD"}, isLock
@@ -65,6 +66,15 @@ func (t *RefWatch) scopeOf(file string) (s scope, isLock bool) {
 		return scope{looseRef, file}, isLock
 	}
 	return scope{otherFile, file}, isLock
+}
+
+// keepsNames says whether a directory is on a file system that never normalises Unicode, unless it also folds case.
+func keepsNames(dir int) bool {
+	var st unix.Statfs_t
+	if unix.Fstatfs(dir, &st) != nil {
+		return false
+	}
+	return slices.Contains([]int64{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC}, st.Type)
 }
 
 // HoldsRefs says whether a file of the common directory is one that refs or their logs are read from.

@@ -18,6 +18,8 @@ type Snapshot struct {
 	Stashes []string
 	// Usable says that HEAD and the place of the refs are there, without which git sees no repository.
 	Usable bool
+	// Err is set if there are too many refs to read them all.
+	Err error
 }
 
 // ReadSnapshot reads a common directory. dir opens it, as ".", and the directories in it. What cannot be read is left out.
@@ -39,6 +41,9 @@ func ReadSnapshot(dir func(name string) fs.FS, reftable bool) Snapshot {
 	_, refsErr := fs.ReadDir(common, "refs")
 	s := Snapshot{Refs: map[string]string{}, Heads: map[string]string{"HEAD": ""}}
 	s.Usable = refsErr == nil && refs["HEAD"] != "" && refs["HEAD"] != unreadable && len(optional(common, "HEAD")) > 0
+	if tooMany(files) {
+		s.Err = errTooManyRefs
+	}
 	linked, _ := fs.ReadDir(common, "worktrees") // most repositories have none
 	for _, entry := range linked {
 		name := path.Join("worktrees", entry.Name())

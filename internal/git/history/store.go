@@ -44,7 +44,7 @@ func OpenStore(ctx context.Context, parent string, writable []string, from Sourc
 			return nil, errors.Join(err, s.remove())
 		}
 	}
-	return &Store{s, &objects{ctx: ctx, commits: map[string]*commit{}, trees: map[string]listing{}}}, nil
+	return &Store{s, newObjects(ctx)}, nil
 }
 
 // Close ends git, and removes the scratch repository.
@@ -90,16 +90,42 @@ func (s *Store) Commits(ids ...string) ([]Commit, error) {
 	return export(commits), err
 }
 
-// Exclusive returns up to limit commits that from reaches and not does not, newest first.
-func (s *Store) Exclusive(from, not []string, limit int) ([]Commit, error) {
-	o := s.reader()
-	starts, errFrom := o.present(from)
-	ends, errNot := o.present(not)
-	if err := errors.Join(errFrom, errNot); err != nil {
+// Ancestry is some commits and all that they reach. It answers many questions with one walk.
+type Ancestry struct {
+	store    *Store
+	ancestry *ancestry
+}
+
+// Ancestry leaves out the tips that are missing.
+func (s *Store) Ancestry(tips []string) (Ancestry, error) {
+	a, err := s.reader().ancestryOfIDs(tips)
+	return Ancestry{s, a}, err
+}
+
+// Beyond returns up to limit commits that from reaches and the ancestry lacks, newest first.
+func (a Ancestry) Beyond(from []string, limit int) ([]Commit, error) {
+	starts, err := a.store.reader().present(from)
+	if err != nil {
 		return nil, err
 	}
-	commits, err := o.exclusive(starts, ends, limit)
+	commits, err := a.ancestry.beyond(starts, limit)
 	return export(commits), err
+}
+
+// Cover adds an answer of Beyond.
+func (a Ancestry) Cover(commits []Commit) {
+	for _, c := range commits {
+		a.ancestry.has[a.store.objects.commits[c.ID]] = true
+	}
+}
+
+// Exclusive is one question to an Ancestry.
+func (s *Store) Exclusive(from, not []string, limit int) ([]Commit, error) {
+	a, err := s.Ancestry(not)
+	if err != nil {
+		return nil, err
+	}
+	return a.Beyond(from, limit)
 }
 
 // Lookup returns the ID of the file or link that a commit has at a path, or "". The commit "" is empty.

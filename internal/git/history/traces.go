@@ -45,6 +45,7 @@ func (t *RefWatch) note(entries []logEntry, byUnit, fromBefore bool) {
 			if _, known := names[name]; known {
 				continue
 			}
+			name = strings.Clone(name) // It is part of the whole log.
 			names[name] = byUnit
 			if IsID(name) && !fromBefore {
 				t.steps = append(t.steps, step{name, byUnit})

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -40,10 +41,16 @@ func (c *commit) root() entry {
 	return entry{unix.S_IFDIR, c.tree}
 }
 
-// children is empty for all but a tree.
-func (o *objects) children(e entry) (listing, error) {
+// tree is one that has been read. Few are ever listed, since two are compared by their content.
+type tree struct {
+	id, content string
+	listing     listing
+}
+
+// tree is empty for any other entry.
+func (o *objects) tree(e entry) (*tree, error) {
 	if !e.isTree() {
-		return nil, nil
+		return &tree{}, nil
 	}
 	if t, ok := o.trees[e.id]; ok {
 		return t, context.Cause(o.ctx)
@@ -52,16 +59,94 @@ func (o *objects) children(e entry) (listing, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, ok := parseTree(content, len(e.id)/2)
-	if kind != "tree" || !ok {
-		return nil, fmt.Errorf("tree %.12s is malformed", e.id)
+	t := &tree{id: e.id, content: content}
+	if kind != "tree" {
+		return nil, t.malformed()
 	}
-	if o.treeBytes += len(content); o.treeBytes > maxTrees {
+	// The few trees that are in use must fit, however large they are.
+	if o.treeBytes > maxTrees && (len(o.trees) >= minTrees || o.treeBytes > maxObject) {
 		clear(o.trees)
-		o.treeBytes = len(content)
+		o.treeBytes = 0
 	}
 	o.trees[e.id] = t
+	o.treeBytes += overhead + len(content)
 	return t, nil
+}
+
+func (t *tree) malformed() error { return fmt.Errorf("tree %.12s is malformed", t.id) }
+
+// list parses some of the tree's content.
+func (t *tree) list(content string) (listing, error) {
+	entries, ok := parseTree(content, len(t.id)/2)
+	if !ok {
+		return nil, t.malformed()
+	}
+	return entries, nil
+}
+
+// children is empty for all but a tree.
+func (o *objects) children(e entry) (listing, error) {
+	t, err := o.tree(e)
+	if err != nil {
+		return nil, err
+	}
+	if t.listing == nil {
+		t.listing, err = t.list(t.content)
+	}
+	return t.listing, err
+}
+
+// firstEntry returns the first entry of a tree's content, and that from its name on. A broken one is all the rest.
+func firstEntry(content string, idSize int) (whole, fromName string) {
+	end := strings.IndexByte(content, 0)
+	if end < 0 {
+		return content, content
+	}
+	whole = content[:min(end+1+idSize, len(content))]
+	return whole, whole[strings.IndexByte(whole, ' ')+1:]
+}
+
+// unshared lists what only one of two trees has. Entries that are out of order may be in both lists.
+func unshared(a, b *tree) (onlyA, onlyB listing, err error) {
+	var keptA, keptB strings.Builder
+	restA, restB := a.content, b.content
+	for restA != "" && restB != "" {
+		first, nameA := firstEntry(restA, len(a.id)/2)
+		if strings.HasPrefix(restB, first) {
+			restA, restB = restA[len(first):], restB[len(first):]
+		} else if other, nameB := firstEntry(restB, len(b.id)/2); nameB < nameA {
+			keptB.WriteString(other)
+			restB = restB[len(other):]
+		} else {
+			keptA.WriteString(first)
+			restA = restA[len(first):]
+		}
+	}
+	onlyA, errA := a.list(keptA.String() + restA)
+	onlyB, errB := b.list(keptB.String() + restB)
+	if err := cmp.Or(errA, errB); err != nil {
+		return nil, nil, err
+	}
+	if b.mayRepeat(onlyB, onlyA) {
+		_, err = b.list(b.content)
+	}
+	return onlyA, onlyB, err
+}
+
+// mayRepeat says whether one of the added entries, unless it replaces a removed one, may have the name of another.
+func (t *tree) mayRepeat(added, removed listing) bool {
+	const maxSearches = 16
+	searches := 0
+	for name := range added {
+		if _, replaces := removed[name]; replaces {
+			continue
+		}
+		searches++
+		if searches > maxSearches || strings.Count(t.content, " "+name+"\x00") > 1 {
+			return true
+		}
+	}
+	return false
 }
 
 // parseTree refuses the names that would make a path mean two things.
@@ -109,9 +194,16 @@ func (o *objects) differences(name string, a, b entry, visit func(name string) e
 			return err
 		}
 	}
-	from, errFrom := o.children(a)
-	to, errTo := o.children(b)
-	if err := errors.Join(errFrom, errTo); err != nil {
+	if a == b || !a.isTree() && !b.isTree() {
+		return nil
+	}
+	treeA, errA := o.tree(a)
+	treeB, errB := o.tree(b)
+	if err := cmp.Or(errA, errB); err != nil {
+		return err
+	}
+	from, to, err := unshared(treeA, treeB)
+	if err != nil {
 		return err
 	}
 	changed := map[string]bool{}

@@ -94,7 +94,7 @@ func (s *Server) head(ctx context.Context, ask bool) string {
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, remotePatience, errSlow)
 	defer cancel()
-	r, err := s.repo.newReader(ctx, "", false)
+	r, err := s.repo.newReader(ctx, "", false, patience)
 	if err != nil {
 		return ""
 	}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -34,6 +35,10 @@ type Proof struct {
 type Voucher struct {
 	*reader
 	record *record
+	// refs is read once, when first needed.
+	refs func() refValues
+	// ancestries holds those of some commits, and under everything that of all refs.
+	ancestries map[string]*ancestry
 	// The commits that vouch: the host's, those that a remote has confirmed before, and those that it does now.
 	local, confirmed, remote []candidate
 	// stash holds the newest entry of the stash as the host left it, and recent the host's latest commits.
@@ -52,11 +57,15 @@ type candidate struct {
 
 // Voucher sees the repository as it is now. It must be closed.
 func (r *Repo) Voucher(ctx context.Context) (_ *Voucher, err error) {
-	reader, err := r.newReader(ctx, "", r.IDSize() == sha256.Size)
+	reader, err := r.newReader(ctx, "", r.IDSize() == sha256.Size, patience)
 	if err != nil {
 		return nil, err
 	}
-	v := &Voucher{reader: reader}
+	v := &Voucher{reader: reader, ancestries: map[string]*ancestry{}}
+	v.refs = sync.OnceValue(func() refValues {
+		refs, _ := r.refsOnHost() // What cannot be read has no refs.
+		return refs
+	})
 	settings := r.Settings()
 	v.crlf = gitdir.IsTrue(settings.Get("core.autocrlf")) || settings.Get("core.eol") == "crlf"
 	v.modes = settings.Get("core.filemode") == "" || gitdir.IsTrue(settings.Get("core.filemode"))
@@ -64,6 +73,7 @@ func (r *Repo) Voucher(ctx context.Context) (_ *Voucher, err error) {
 	if branches, v.record, err = v.refStore.hostBranches(); err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
+	v.preload(branches.ids(""))
 	for _, ref := range slices.Sorted(maps.Keys(branches)) {
 		if ref == stashRef {
 			v.add(&v.stash, branches[ref], "the stash")
@@ -136,7 +146,7 @@ func (v *Voucher) vouchAccepted(name string, content Content) (Proof, bool) {
 	}) {
 		return Proof{}, false
 	}
-	tips, _ := v.present(v.refStore.refs().ids("refs/heads/")) // A commit that cannot be read vouches for nothing.
+	tips, _ := v.present(v.refs().ids("refs/heads/")) // A commit that cannot be read vouches for nothing.
 	for _, tip := range tips {
 		if v.holds(tip, name, content) {
 			return Proof{tip.id, "the host's changes, as a unit committed them"}, true
@@ -147,14 +157,13 @@ func (v *Voucher) vouchAccepted(name string, content Content) (Proof, bool) {
 
 // AtStart says whether the content is what HEAD had when the unit started, and returns that commit.
 func (v *Voucher) AtStart(name string, content Content) (string, bool) {
-	id := v.repo.parseRefs(v.repo.Files).resolve("HEAD")
+	id := v.repo.refsAtStart().resolve("HEAD")
 	return id, v.at(id, name, content)
 }
 
 // AtHead says whether the content is what HEAD has now. A unit can make that so.
 func (v *Voucher) AtHead(name string, content Content) bool {
-	refs, _ := v.repo.refsOnHost() // Without a HEAD, nothing is at it.
-	return v.at(refs.resolve("HEAD"), name, content)
+	return v.at(v.refs().resolve("HEAD"), name, content)
 }
 
 func (v *Voucher) at(id, name string, content Content) bool {

@@ -1,7 +1,7 @@
 package history
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -28,6 +28,8 @@ type Work struct {
 	before refValues
 	after  refValues
 	host   refValues
+	// others is for otherWorkTrees.
+	others map[string]string
 	// staged says that the unit's writes did not reach the repository.
 	staged bool
 }
@@ -42,21 +44,32 @@ func (r *Repo) Compare(view View) *Work {
 	}
 	w.parse()
 	after := w.after
-	all := maps.Clone(w.before)
-	maps.Copy(all, after)
-	for _, name := range slices.Sorted(maps.Keys(all)) {
+	note := func(name string) {
 		id := after.resolve(name)
 		if counts := strings.HasPrefix(name, "refs/") || id == unreadable && name != "HEAD"; counts && id != w.before.resolve(name) {
 			w.Moved = append(w.Moved, Tip{safefs.Name(name), id})
 		}
 	}
+	for name := range after {
+		note(name)
+	}
+	for name := range w.before {
+		if _, still := after[name]; !still {
+			note(name)
+		}
+	}
+	slices.SortFunc(w.Moved, func(a, b Tip) int { return cmp.Compare(a.Ref, b.Ref) })
 	// HEAD on a branch moves with it, and the branch says so.
 	id := after.resolve("HEAD")
 	if !strings.HasPrefix(after["HEAD"], "ref: refs/") && (after["HEAD"] != w.before["HEAD"] || id != w.before.resolve("HEAD")) {
 		w.Moved = append(w.Moved, Tip{"HEAD", id})
 	}
 	if t := r.watch; t != nil {
-		t.look(t.refs())
+		if r.GitDir == r.CommonDir {
+			t.look(after)
+		} else {
+			t.look(t.refs())
+		}
 		t.saw(r.head(), after["HEAD"], t.whole)
 		// The host may have built on the unit's commits, which must still be checked.
 		w.Moved = slices.DeleteFunc(w.Moved, func(tip Tip) bool {
@@ -69,7 +82,7 @@ func (r *Repo) Compare(view View) *Work {
 // parse reads the refs of before and after the run, which most runs have no need of.
 func (w *Work) parse() {
 	if w.before == nil {
-		w.before, w.after = w.repo.parseRefs(w.repo.Files), w.repo.parseRefs(w.files)
+		w.before, w.after = w.repo.refsAtStart(), w.repo.parseRefs(w.files)
 	}
 }
 

@@ -36,12 +36,23 @@ func (s *Set) Finish(ctx context.Context) {
 		}
 	}
 	clear(s.open)
-	s.judge(ctx, s.takeBack)
+	if err := s.judge(ctx, s.takeBack); err != nil {
+		// The record stays, for the heir.
+		s.unjudged(err, "it is taken back in the background, where need be")
+		return
+	}
 	s.record.end()
 }
 
-// judge calls act for each file that must not stay as it is.
-func (s *Set) judge(ctx context.Context, act func(*file, verdict)) {
+func (s *Set) unjudged(why error, next string) {
+	s.Record(audit.Event{
+		Kind: audit.PathLeft, Severity: audit.Critical, Path: s.Workspace, Rule: audit.RuleUnchecked,
+		Detail: fmt.Sprintf("git's pending work cannot be checked: %v; %s", why, next),
+	})
+}
+
+// judge calls act for each file that must not stay as it is. It fails only if ctx ends.
+func (s *Set) judge(ctx context.Context, act func(*file, verdict)) error {
 	byDir := map[string][]*file{}
 	for _, name := range slices.Sorted(maps.Keys(s.files)) {
 		f := s.files[name]
@@ -50,12 +61,18 @@ func (s *Set) judge(ctx context.Context, act func(*file, verdict)) {
 	for _, dir := range slices.Sorted(maps.Keys(byDir)) {
 		r := s.openRepo(ctx, byDir[dir][0].Spot)
 		for _, f := range r.withImplied(byDir[dir]) {
-			if v := r.judge(f); v.changed {
+			v := r.judge(f)
+			if ctx.Err() != nil {
+				r.close()
+				return context.Cause(ctx)
+			}
+			if v.changed {
 				act(f, v)
 			}
 		}
 		r.close()
 	}
+	return nil
 }
 
 func (r *repo) judge(f *file) verdict {

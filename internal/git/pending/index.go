@@ -1,6 +1,7 @@
 package pending
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -38,17 +39,17 @@ func judgeIndex(r *repo, _ *file, _ []byte) verdict {
 // unvouched returns what HEAD has, for each guarded path at which an index stages something that is not the user's.
 func (r *repo) unvouched(staged *index.File) (changes map[string]index.Versions, err error) {
 	changes = map[string]index.Versions{}
-	head := ""
 	for _, e := range staged.Entries {
 		const base = 1
 		if e.Stage == base || !r.guards(e.Name) {
 			continue
 		}
-		if err := r.open(); err != nil {
-			return nil, nil //nolint:nilerr // Git cannot use the work tree either.
-		} else if head == "" {
-			head = r.history.Resolve("HEAD")
+		if err := r.open(); errors.Is(err, errGone) || safefs.Gone(err) {
+			return nil, nil // Git cannot use the work tree either.
+		} else if err != nil {
+			return nil, fmt.Errorf("the commits cannot be read: %w", err)
 		}
+		head := r.voucher.Resolve("HEAD")
 		version := history.NewVersion(e.Mode(), e.ID())
 		atHead, err := r.voucher.VersionAt(head, e.Name)
 		switch {

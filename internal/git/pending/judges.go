@@ -108,7 +108,7 @@ func matching(pattern, objection string) check {
 func checkKnown(r *repo, line string) error {
 	return r.withCommits(func() error {
 		id, err := r.commit(line)
-		if err != nil || r.voucher.Reaches(r.voucher.Tips(), id) {
+		if err != nil || r.voucher.AnyReaches(id) {
 			return err
 		}
 		return r.checkCheckout(id)
@@ -128,7 +128,7 @@ func checkUpdate(r *repo, line string) error {
 func judgeStashes(r *repo, f *file, now []byte) verdict {
 	kept, err := r.objections(f, now, func(r *repo, line string) error {
 		return r.withCommits(func() error {
-			if id := f.key(line); id != r.history.Resolve("refs/stash") {
+			if id := f.key(line); id != r.voucher.Resolve("refs/stash") {
 				return r.checkStash(id)
 			}
 			return nil
@@ -161,8 +161,8 @@ func judgeTarget(r *repo, f *file, now []byte) verdict {
 	}
 	return r.stayUnless(f, func() error {
 		// A branch is the user's, or has been checked.
-		branch := r.history.Resolve(r.text(path.Dir(f.Name) + "/head-name"))
-		if word == branch || strings.EqualFold(f.Name, "BISECT_START") && r.history.Resolve("refs/heads/"+word) != "" {
+		branch := r.voucher.Resolve(r.text(path.Dir(f.Name) + "/head-name"))
+		if word == branch || strings.EqualFold(f.Name, "BISECT_START") && r.voucher.Resolve("refs/heads/"+word) != "" {
 			return nil
 		}
 		id, err := r.commit(word)
@@ -190,8 +190,8 @@ func (r *repo) stayUnless(f *file, judge func() error) verdict {
 		return verdict{}
 	}
 	v := f.revert("giving up would check out another commit, and " + err.Error())
-	if v.content == nil && r.history != nil && r.history.Resolve("HEAD") != "" {
-		v.content = []byte(r.history.Resolve("HEAD") + "\n")
+	if v.content == nil && r.history != nil && r.history.Head() != "" {
+		v.content = []byte(r.history.Head() + "\n")
 	}
 	return v
 }

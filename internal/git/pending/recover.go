@@ -131,8 +131,8 @@ func (h header) judge(ctx context.Context, dir state.Dir, unit state.Unit, recor
 		},
 	})
 	s.restore(lines, info.ModTime().Add(afterlife))
-	s.judge(ctx, s.takeBack)
-	return events, done()
+	err = s.judge(ctx, s.takeBack)
+	return events, errors.Join(err, done())
 }
 
 // guards stands in for the unit's plan.

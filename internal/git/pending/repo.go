@@ -17,6 +17,8 @@ import (
 	"agent-supervisor/internal/safefs"
 )
 
+var errGone = errors.New("its work tree is gone")
+
 // repo is a git directory while its files are judged.
 type repo struct {
 	*Set
@@ -89,7 +91,7 @@ func (r *repo) open() error {
 		r.history, r.broken = r.Site.Open(r.Now(r.root), ".")
 	}
 	if r.history == nil && r.broken == nil {
-		r.broken = errors.New("its work tree is gone")
+		r.broken = errGone
 	}
 	if r.broken == nil {
 		r.voucher, r.broken = r.history.Voucher(r.ctx)
@@ -151,11 +153,11 @@ func (r *repo) isStaged(name string, version history.Version) bool {
 }
 
 // checkCheckout objects to making the work tree that of a commit.
-func (r *repo) checkCheckout(id string) error { return r.checkChange(r.history.Resolve("HEAD"), id) }
+func (r *repo) checkCheckout(id string) error { return r.checkChange(r.voucher.Resolve("HEAD"), id) }
 
 // checkMerge objects to applying the change from a base to a commit.
 func (r *repo) checkMerge(base, id string) error {
-	if err := r.checkChange(base, id); err != nil || base == "" || r.voucher.Reaches(r.voucher.Tips(), base) {
+	if err := r.checkChange(base, id); err != nil || base == "" || r.voucher.AnyReaches(base) {
 		return err
 	}
 	// In a base of the unit's making, git could take another file for a guarded one that was renamed.

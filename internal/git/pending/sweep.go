@@ -51,7 +51,7 @@ func (w *Sweeper) Finish(ctx context.Context, dirs []string) {
 			}
 		}
 	}
-	s.judge(ctx, func(f *file, v verdict) {
+	err := s.judge(ctx, func(f *file, v verdict) {
 		if v.why != "" {
 			s.Record(audit.Event{
 				Kind: audit.PathLeft, Severity: audit.Critical, Source: audit.FromWatch, Actor: audit.ByUnknown, Path: f.path(),
@@ -59,5 +59,8 @@ func (w *Sweeper) Finish(ctx context.Context, dirs []string) {
 			})
 		}
 	})
+	if err != nil {
+		s.unjudged(err, "look at git status before you continue any")
+	}
 	clear(s.files)
 }

@@ -75,7 +75,7 @@ func (t *todo) checkLabels(words []string) error {
 		if t.labels[word] || word == "[new" {
 			continue
 		}
-		if label := t.text("refs/rewritten/" + word); label != "" && checkKnown(t.repo, label) == nil || t.history.Resolve("refs/rewritten/"+word) != "" {
+		if label := t.text("refs/rewritten/" + word); label != "" && checkKnown(t.repo, label) == nil || t.voucher.Resolve("refs/rewritten/"+word) != "" {
 			continue
 		}
 		id, err := t.commit(word)
@@ -91,8 +91,7 @@ func (t *todo) checkLabels(words []string) error {
 
 // isReplayed says whether a commit is on the branch that is being rebased. That is the user's, or has been checked.
 func (r *repo) isReplayed(dir, id string) bool {
-	branch, head := r.history.Resolve(r.text(dir+"/head-name")), r.history.Resolve("HEAD")
-	return r.voucher.Reaches([]string{branch}, id) && !r.voucher.Reaches([]string{head}, id)
+	return r.voucher.Reaches(r.text(dir+"/head-name"), id) && !r.voucher.Reaches("HEAD", id)
 }
 
 // checkPick objects to applying a commit, or its inverse, if that would change a guarded path.

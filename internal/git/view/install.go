@@ -52,7 +52,7 @@ func (in *install) judge(theirs *index.File) (*index.File, error) {
 	}
 	if len(in.private) > 0 {
 		if repo, err := in.open(); err == nil {
-			in.head = repo.Resolve("HEAD")
+			in.head = repo.Head()
 		}
 	}
 	// "git checkout -m" would bring back a conflict of the unit's making.

@@ -210,7 +210,7 @@ func (t *tree) read(f func(head string, v *history.Voucher) error) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(f(repo.Resolve("HEAD"), v), v.Close())
+	return errors.Join(f(v.Resolve("HEAD"), v), v.Close())
 }
 
 // written is when the host's index was. Git reads each file that is as new.
