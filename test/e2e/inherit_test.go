@@ -68,6 +68,21 @@ func TestTheKeeperHoldsNothingOfItsFirstCaller(t *testing.T) {
 	})
 }
 
+func TestALimitThatBreaksContainerdIsNamedAndHarmsNoLaterRun(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Unprivileged()
+	r.Host("supervisor run -- true; supervisor daemon stop")
+	for range 3 {
+		callAs(r, `ulimit -f 100; exec "$@"`, "supervisor", "run", "--", "true").Want(0)
+	}
+	r.Run("daemon", "stop").Want(0)
+	callAs(r, `ulimit -f 8; exec "$@"`, "supervisor", "run", "--", "true").Want(125, "ulimit -f")
+	r.Shell("ulimit -f").Want(0).Prints("unlimited\n")
+	r.Run("daemon", "stop").Want(0)
+	r.Shell("true").Want(0)
+}
+
 func TestARootlessUnitHasItsOwnCallersGroups(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)

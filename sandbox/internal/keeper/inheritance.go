@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,12 +64,27 @@ const oomScoreFile = "/proc/self/oom_score_adj"
 
 // suits says whether this keeper's tasks can be given all that a caller has, and will live to serve it.
 func (k *keeper) suits(caller *needs) bool {
-	return caller.Traits.Within(k.own.Traits) == caller.Traits && k.own.OOMScore <= max(caller.OOMScore, 0) && !k.worn()
+	if caller.Traits.Within(k.own.Traits) != caller.Traits || k.own.OOMScore > max(caller.OOMScore, 0) {
+		return false
+	}
+	if k.worn() {
+		_ = k.stop(false) // If it has units, it ends when it is idle.
+		return false
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	const filesAtRest, filesPerUnit = 32, 16
+	return uint64(filesAtRest+filesPerUnit*len(k.leases)) < k.own.Traits.Hard[unix.RLIMIT_NOFILE]
 }
 
-// worn says that the keeper or its containerd has used half of the processor time for which the kernel will kill it.
-// It then takes no more units, so that it does no more work than their ends.
+// worn says that the keeper or its containerd has used half of a hard limit on processor time or on the
+// size of files. It then takes no more units, and keeps the rest for the ends of those that it has.
 func (k *keeper) worn() bool {
+	if most := k.own.Traits.Hard[unix.RLIMIT_FSIZE]; most != inherit.Unlimited {
+		if info, err := os.Stat(filepath.Join(k.dir, database)); err == nil && uint64(2*info.Size()) > most {
+			return true
+		}
+	}
 	seconds := k.own.Traits.Hard[unix.RLIMIT_CPU]
 	if seconds == inherit.Unlimited {
 		return false

@@ -60,6 +60,10 @@ func keep(dir, address string, rootless bool, report *os.File) error {
 	}
 	k := &keeper{dir: dir, own: own, containerd: &containerd{dir: dir, address: address}, leases: map[string]*connection{}}
 	k.pool.keeper = k
+	// An earlier containerd's database names only dead units, and a full disk or a limit may have torn it.
+	if err := os.RemoveAll(filepath.Join(dir, database)); err != nil {
+		return err
+	}
 	orphans, _ := os.ReadDir(filepath.Join(dir, unitsDir))
 	err := k.serve(orphans, report)
 	k.containerd.closing.Store(true)

@@ -81,5 +81,6 @@ const (
 	containerdSocket = "containerd.sock"
 	logFile          = "log"
 	pidFile          = "pid"
+	database         = "root/io.containerd.metadata.v1.bolt/meta.db"
 	unitsDir         = "units"
 )
