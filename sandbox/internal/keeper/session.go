@@ -14,6 +14,9 @@ import (
 // headStart is how long a unit has the processors to itself before the next spare is made.
 const headStart = 200 * time.Millisecond
 
+// wayOut is how long a supervisor has them to seal its log and exit, before its task is deleted.
+const wayOut = 8 * time.Millisecond
+
 // session is one unit, as the keeper sees it.
 type session struct {
 	*keeper
@@ -73,6 +76,7 @@ func (s *session) release() {
 	delete(s.leases, s.unit)
 	s.idling.Reset(idle)
 	s.mu.Unlock()
+	time.Sleep(wayOut)
 	if s.next != nil && s.next.Stop() {
 		s.next.Reset(0)
 	}
