@@ -12,6 +12,7 @@ import (
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
+	"agent-supervisor/supervisor/internal/why"
 )
 
 func planGit(site kit.Site) (kit.Kit, error) {
@@ -19,12 +20,10 @@ func planGit(site kit.Site) (kit.Kit, error) {
 	return kit.Kit{Files: s.Files, Env: s.Env, Mounts: s.Mounts, Notes: s.Notes}, nil
 }
 
-// emptyDir shows a unit a directory that the supervisor may fill later.
-func emptyDir(source, target string) kit.Kit {
-	return kit.Kit{
-		Mounts: []policy.Mount{{Source: source, Target: target, Origin: policy.Origin{Source: policy.BuiltInSource}}},
-		Create: func(context.Context) (func() error, error) { return nil, os.MkdirAll(source, 0o755) },
-	}
+// makeShown makes a directory that the running unit then has at path, in agents.WhyDir. It returns the host's path.
+func (p *plan) makeShown(path string) (string, error) {
+	source := why.Source(p.Unit, path)
+	return source, os.MkdirAll(source, 0o755)
 }
 
 // gitSettings reads each repository's settings once during the start, for both pushing and signing.

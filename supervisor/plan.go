@@ -49,7 +49,7 @@ type plan struct {
 }
 
 // planKits lists what a unit is given beyond its workload. Earlier kits come first on its PATH.
-var planKits = []func(kit.Site) (kit.Kit, error){preset.Plan, toolchains.Plan, caches.Plan, planGit, planRemote, planSigning, planCredentials}
+var planKits = []func(kit.Site) (kit.Kit, error){preset.Plan, toolchains.Plan, caches.Plan, planGit, planCredentials}
 
 // plan works out what to run and what it is shown, and gives the unit its ID.
 func (u *Unit) plan(ctx context.Context) (*plan, error) {

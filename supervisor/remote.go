@@ -14,9 +14,7 @@ import (
 	"agent-supervisor/internal/git/remote"
 	"agent-supervisor/internal/git/settings"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/redact"
 )
 
@@ -45,13 +43,6 @@ func runRemoteHelper() {
 	if self, _ := os.Executable(); self == unitProgram {
 		os.Exit(remote.Helper(os.Args))
 	}
-}
-
-func remoteDir(unit state.Unit) string { return unit.Path(state.ScratchDir, "remote") }
-
-// planRemote gives every unit the directory, which stays empty until it may fetch.
-func planRemote(site kit.Site) (kit.Kit, error) {
-	return emptyDir(remoteDir(site.Unit), settings.RemoteDir), nil
 }
 
 // serveRemotes is called once the guards are up, before the unit's init starts.
@@ -94,7 +85,7 @@ func (s *session) grantRemote(ctx context.Context, wanted policy.Remote, branche
 		return nil, errEnded
 	}
 	if r.server == nil {
-		if r.server, err = remote.Serve(ctx, s.remoteOptions()); err != nil {
+		if r.server, err = s.newRemoteServer(ctx); err != nil {
 			return nil, fmt.Errorf("cannot lead git to the repository's remotes: %w", err)
 		}
 	}
@@ -110,14 +101,18 @@ func (s *session) grantRemote(ctx context.Context, wanted policy.Remote, branche
 	return notes, nil
 }
 
-func (s *session) remoteOptions() remote.Options {
+func (s *session) newRemoteServer(ctx context.Context) (*remote.Server, error) {
 	p := s.plan
+	dir, err := p.makeShown(settings.RemoteDir)
+	if err != nil {
+		return nil, err
+	}
 	site := history.NewSite(p.Policy, p.Caller, p.Unit)
 	site.Writable = s.writableSources()
-	return remote.Options{
-		Site: site, Writable: s.writableSources, Repos: s.remotes.repos, Dir: remoteDir(p.Unit), Shown: settings.RemoteDir, Program: unitProgram,
+	return remote.Serve(ctx, remote.Options{
+		Site: site, Writable: s.writableSources, Repos: s.remotes.repos, Dir: dir, Shown: settings.RemoteDir, Program: unitProgram,
 		Checker: s, Observer: remoteObserver{s}, Limits: remote.UsualLimits(),
-	}
+	})
 }
 
 // writableSources lists the host's paths that the unit can write by now. Git directories, caches and agents' files are among them.

@@ -14,7 +14,6 @@ import (
 	"agent-supervisor/internal/git/sign"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
 // signing is the host's signing of the unit's commits and tags.
@@ -33,13 +32,6 @@ func runSigningShim() {
 	if sign.IsShim() {
 		os.Exit(sign.Shim())
 	}
-}
-
-func signDir(unit state.Unit) string { return unit.Path(state.ScratchDir, "sign") }
-
-// planSigning gives every unit a directory, which stays empty until signing is granted.
-func planSigning(site kit.Site) (kit.Kit, error) {
-	return emptyDir(signDir(site.Unit), settings.SignDir), nil
 }
 
 // serveSigning is called once the guards are up, before the unit's init starts.
@@ -107,7 +99,11 @@ func (s *session) grantSigning(ctx context.Context) (notes []string, err error) 
 	if err != nil {
 		return nil, errors.New("--sign: " + sign.Explain(err))
 	}
-	stop, err := signer.Serve(g.ctx, signDir(p.Unit))
+	dir, err := p.makeShown(settings.SignDir)
+	if err != nil {
+		return nil, err
+	}
+	stop, err := signer.Serve(g.ctx, dir)
 	if err != nil {
 		return nil, err
 	}

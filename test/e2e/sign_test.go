@@ -87,14 +87,14 @@ func TestTheHostSignsForAUnit(t *testing.T) {
 			if shown := s.must("git log -1 --show-signature"); !strings.Contains(shown, "Good") || strings.Contains(shown, "WARNING") {
 				t.Errorf("git log shows %s", shown)
 			}
-			const shim = "/run/supervisor/sign/sign"
+			const shim = "/run/supervisor/bin/.sign/sign"
 			for script, want := range map[string]string{
-				"git -c user.email=bob@example.com commit --allow-empty -m x":                         "signs only as Ada <ada@example.com>",
-				"echo I owe Bob | " + shim + " --status-fd=2 -bsau ada":                               "this is neither",
-				"echo I owe Bob >/tmp/f;" + shim + " -Y sign -n git -f key /tmp/f":                    "this is neither",
-				"git cat-file tag v1 >/tmp/f;" + shim + " -Y sign -n file -f k /tmp/f":                "this is neither",
-				shim + " --export-secret-keys":                                                        "does nothing else",
-				"ls ~/key ~/.gnupg/private-keys-v1.d; grep -rs PRIVATE /run/supervisor/sign/[akt]* ~": "No such file",
+				"git -c user.email=bob@example.com commit --allow-empty -m x":                              "signs only as Ada <ada@example.com>",
+				"echo I owe Bob | " + shim + " --status-fd=2 -bsau ada":                                    "this is neither",
+				"echo I owe Bob >/tmp/f;" + shim + " -Y sign -n git -f key /tmp/f":                         "this is neither",
+				"git cat-file tag v1 >/tmp/f;" + shim + " -Y sign -n file -f k /tmp/f":                     "this is neither",
+				shim + " --export-secret-keys":                                                             "does nothing else",
+				"ls ~/key ~/.gnupg/private-keys-v1.d; grep -rs PRIVATE /run/supervisor/bin/.sign/[akt]* ~": "No such file",
 			} {
 				if ok, output := s.try(script); ok || !strings.Contains(output, want) {
 					t.Errorf("%s: %s", script, output)

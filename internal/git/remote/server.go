@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"agent-supervisor/internal/git/history"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
 )
 
@@ -91,7 +92,7 @@ func Serve(ctx context.Context, o Options) (_ *Server, err error) {
 	if s.places, err = findPlaces(ctx, o.Site, o.Repos); err != nil {
 		return nil, err
 	}
-	if s.scratch, err = os.MkdirTemp(filepath.Dir(o.Dir), "git"); err != nil {
+	if s.scratch, err = os.MkdirTemp(o.Site.Unit.Path(state.ScratchDir), "git"); err != nil {
 		return nil, err
 	}
 	s.held.dir = filepath.Join(s.scratch, "lfs")

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/text"
@@ -21,10 +22,11 @@ const (
 	maxCopy = 1 << 20
 )
 
-// The directories in which a unit finds the supervisor's remote helper, and its signing program.
+// The directories in which a unit finds the supervisor's remote helper, and its signing program, once they are granted.
+// They lie in one that every unit has, since a mount for each would slow every start.
 const (
-	RemoteDir = "/run/supervisor/remote"
-	SignDir   = "/run/supervisor/sign"
+	RemoteDir = agents.WhyDir + "/.remote"
+	SignDir   = agents.WhyDir + "/.sign"
 )
 
 // SignLast is the file in SignDir that git reads after a repository's own settings.

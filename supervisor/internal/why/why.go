@@ -37,7 +37,7 @@ const (
 
 // Kit puts "supervisor why" on a unit's PATH.
 func Kit(unit state.Unit) kit.Kit {
-	source := sourceDir(unit)
+	source := Source(unit, dir)
 	return kit.Kit{
 		Mounts: []policy.Mount{{Source: source, Target: dir, Origin: policy.Origin{Source: policy.BuiltInSource}}},
 		Path:   []string{dir},
@@ -50,7 +50,10 @@ func Kit(unit state.Unit) kit.Kit {
 	}
 }
 
-func sourceDir(unit state.Unit) string { return unit.Path(state.ScratchDir, "why") }
+// Source returns the host's path for one that the unit has in agents.WhyDir.
+func Source(unit state.Unit, path string) string {
+	return unit.Path(state.ScratchDir, "why", strings.TrimPrefix(path, dir))
+}
 
 // Unit is what a teller needs of the running unit.
 type Unit interface {
@@ -142,7 +145,7 @@ func (t *Teller) turn() {
 
 // Serve answers on the kit's socket until stop is called.
 func (t *Teller) Serve(ctx context.Context, unit state.Unit) (stop func() error, err error) {
-	listener, err := wire.Listen(filepath.Join(sourceDir(unit), socketName))
+	listener, err := wire.Listen(filepath.Join(Source(unit, dir), socketName))
 	if err != nil {
 		return nil, err
 	}
