@@ -5,16 +5,16 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
-var objectFile = regexp.MustCompile(`^([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[^/]+\.(pack|idx))$`)
+var objectFile = text.Regexp(`^([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[^/]+\.(pack|idx))$`)
 
 // Needed says whether a repository now lacks one of the removed objects that a starting or present ref, stash
 // or index needs. Call it once for a repository. In doubt, and with an error, the answer is yes.
@@ -61,7 +61,7 @@ func (j *Judge) linkKept(r *repository, removed []Object) (err error) {
 	var halves []string
 	for _, object := range removed {
 		name, inside := safefs.Rel(r.common+"/objects", object.Path)
-		if info, err := os.Lstat(object.Kept); err != nil || !info.Mode().IsRegular() || !inside || !objectFile.MatchString(name) {
+		if info, err := os.Lstat(object.Kept); err != nil || !info.Mode().IsRegular() || !inside || !objectFile().MatchString(name) {
 			continue
 		}
 		if err := link(object.Kept, name); err != nil {

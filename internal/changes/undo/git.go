@@ -3,7 +3,6 @@ package undo
 import (
 	"bytes"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,11 +13,11 @@ import (
 )
 
 // objectName is what follows "objects/" in the path of a loose object, a pack's file, or one of Git LFS's.
-var objectName = regexp.MustCompile(`^([0-9a-f]{2}/([0-9a-f]{2}/)?[0-9a-f]{38,}|pack/pack-[0-9a-f]+\.(pack|idx|rev|bitmap|mtimes|promisor))$`)
+var objectName = text.Regexp(`^([0-9a-f]{2}/([0-9a-f]{2}/)?[0-9a-f]{38,}|pack/pack-[0-9a-f]+\.(pack|idx|rev|bitmap|mtimes|promisor))$`)
 
 func isObject(name string) bool {
 	i := strings.LastIndex(name, "/objects/")
-	return i >= 0 && objectName.MatchString(name[i+len("/objects/"):])
+	return i >= 0 && objectName().MatchString(name[i+len("/objects/"):])
 }
 
 // scraps are the files that git writes in passing. The host's later ones stay, and are no conflict.

@@ -3,7 +3,6 @@ package follow
 import (
 	"bytes"
 	"path"
-	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +14,7 @@ import (
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/mounts"
 )
 
@@ -22,10 +22,10 @@ import (
 const maxRemoved = 256
 
 // installers write all their hooks again each time that packages are installed.
-var installers = regexp.MustCompile(`\b(husky|lefthook|simple-git-hooks|pre-commit)\b`)
+var installers = text.Regexp(`\b(husky|lefthook|simple-git-hooks|pre-commit)\b`)
 
 // lfsHook matches the hooks of Git LFS, whose message has changed between versions.
-var lfsHook = regexp.MustCompile(`^#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ (?:echo >&2|printf >&2 "\\n%s\\n\\n") ` +
+var lfsHook = text.Regexp(`^#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ (?:echo >&2|printf >&2 "\\n%s\\n\\n") ` +
 	`"(?:\\n)?[\w .,;'()/-]+(?:\\n)?"; exit 2; \}\ngit lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n$`)
 
 // followHook lets an installer write to memory. If it only repeats what is
@@ -39,7 +39,7 @@ func (w *Watch) followHook(c *fileop.Change, r mounts.Refusal, drafts *draft.Que
 	isLFS := command.Of(argv) == "lfs"
 	program := strings.Join(argv[:min(2, len(argv))], " ") // An interpreter comes first.
 	there, _ := safefs.StatEntry(unix.AT_FDCWD, host)      // There may be nothing.
-	if !isLFS && (!installers.MatchString(program) || there.Type != unix.DT_REG) {
+	if !isLFS && (!installers().MatchString(program) || there.Type != unix.DT_REG) {
 		return -1, false, nil
 	}
 	dropped := blocked(c, r)
@@ -75,7 +75,7 @@ func (w *Watch) acceptHook(host string, d *draft.Draft, isLFS bool) bool {
 	if err != nil || have.Mode != 0 && bytes.Equal(have.Data, want) {
 		return err == nil
 	}
-	if match := lfsHook.FindSubmatch(want); !isLFS || match == nil || string(match[1]) != path.Base(host) {
+	if match := lfsHook().FindSubmatch(want); !isLFS || match == nil || string(match[1]) != path.Base(host) {
 		return false
 	}
 	if have.Mode != 0 {

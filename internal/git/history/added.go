@@ -25,6 +25,7 @@ import (
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
 // Git takes what it finds under an ID on trust. So each object that a unit adds to one of the
@@ -43,14 +44,14 @@ var (
 
 // The files of a common directory that git reads objects from. A cache says what they hold and where, and git does without it.
 var (
-	looseFile = regexp.MustCompile(`(?i)^objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})$`)
-	packFile  = regexp.MustCompile(`(?is)^(objects/pack/[^/]*)\.(pack|idx)$`)
-	lfsFile   = regexp.MustCompile(`(?i)^lfs/objects/[^/]+/[^/]+/([0-9a-f]{64})$`)
-	cacheFile = regexp.MustCompile(`(?is)^objects/(info/commit-graph$|info/commit-graphs/|pack/multi-pack-index|pack/.*\.(rev|bitmap)$)`)
+	looseFile = text.Regexp(`(?i)^objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})$`)
+	packFile  = text.Regexp(`(?is)^(objects/pack/[^/]*)\.(pack|idx)$`)
+	lfsFile   = text.Regexp(`(?i)^lfs/objects/[^/]+/[^/]+/([0-9a-f]{64})$`)
+	cacheFile = text.Regexp(`(?is)^objects/(info/commit-graph$|info/commit-graphs/|pack/multi-pack-index|pack/.*\.(rev|bitmap)$)`)
 )
 
 func holdsObjects(file string) bool {
-	return slices.ContainsFunc([]*regexp.Regexp{looseFile, packFile, lfsFile, cacheFile}, func(r *regexp.Regexp) bool { return r.MatchString(file) })
+	return slices.ContainsFunc([]*regexp.Regexp{looseFile(), packFile(), lfsFile(), cacheFile()}, func(r *regexp.Regexp) bool { return r.MatchString(file) })
 }
 
 // IsUsers says that the unit did not make the repository.
@@ -66,7 +67,7 @@ func (t *RefWatch) Writes(file string) {
 // Adds is Writes for a file that is about to get its content from another, given by its directory and name.
 // The error is ErrFalseObject if that must not happen.
 func (t *RefWatch) Adds(file string, dir int, name string) error {
-	parts := looseFile.FindStringSubmatch(strings.ToLower(file))
+	parts := looseFile().FindStringSubmatch(strings.ToLower(file))
 	if t.born || parts == nil {
 		t.Writes(file)
 		return nil
@@ -116,7 +117,7 @@ func verifyLoose(file io.Reader, id string, limit int64) (isCommit bool, err err
 func (t *RefWatch) CheckLoose(ctx context.Context) []audit.Event {
 	all := t.unverified
 	t.unverified = maps.Clone(all)
-	maps.DeleteFunc(t.unverified, func(file string, _ bool) bool { return !looseFile.MatchString(file) })
+	maps.DeleteFunc(t.unverified, func(file string, _ bool) bool { return !looseFile().MatchString(file) })
 	defer func() { t.unverified = all }()
 	return t.CheckObjects(ctx)
 }
@@ -158,9 +159,9 @@ func (t *RefWatch) CheckObjects(ctx context.Context) (events []audit.Event) {
 	}
 	packs := map[string]bool{}
 	for _, file := range slices.Sorted(maps.Keys(t.unverified)) {
-		if cacheFile.MatchString(file) {
+		if cacheFile().MatchString(file) {
 			report(file, t.removeCache(file))
-		} else if parts := packFile.FindStringSubmatch(file); parts != nil {
+		} else if parts := packFile().FindStringSubmatch(file); parts != nil {
 			packs[parts[1]] = true
 		} else {
 			report(file, t.checkFile(ctx, file))
@@ -200,7 +201,7 @@ func (t *RefWatch) checkFile(ctx context.Context, name string) error {
 	}
 	defer file.Close()
 	defer context.AfterFunc(ctx, func() { file.Close() })()
-	if parts := looseFile.FindStringSubmatch(strings.ToLower(name)); parts != nil {
+	if parts := looseFile().FindStringSubmatch(strings.ToLower(name)); parts != nil {
 		_, err = verifyLoose(file, parts[1]+parts[2], math.MaxInt64)
 	} else {
 		sum := sha256.New()

@@ -7,11 +7,11 @@ import (
 	"encoding/hex"
 	"io/fs"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
 const (
@@ -35,11 +35,11 @@ func (e logEntry) names() []string {
 }
 
 // logLine takes all that git does, which needs no tab before the message.
-var logLine = regexp.MustCompile(`^([0-9a-fA-F]+) ([0-9a-fA-F]+) (?:[^>]*> \s*\S+ [+-]\d{4}\t?(.*))?`)
+var logLine = text.Regexp(`^([0-9a-fA-F]+) ([0-9a-fA-F]+) (?:[^>]*> \s*\S+ [+-]\d{4}\t?(.*))?`)
 
 func parseLog(log string, data []byte) (entries []logEntry) {
 	for line := range strings.Lines(string(data)) {
-		if m := logLine.FindStringSubmatch(line); m != nil && IsID(strings.ToLower(m[2])) {
+		if m := logLine().FindStringSubmatch(line); m != nil && IsID(strings.ToLower(m[2])) {
 			entries = append(entries, logEntry{log, strings.ToLower(m[1]), strings.ToLower(m[2]), m[3]})
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/text"
 )
 
 // remotePatience is how long the remotes of a repository have, together, to answer.
@@ -215,7 +215,7 @@ func (r *reader) online(ctx context.Context, from remote, settings gitdir.Settin
 	return command.Detach(git.Command(ctx, args...)), nil
 }
 
-var login = regexp.MustCompile(`://[^/\s]*@`)
+var login = text.Regexp(`://[^/\s]*@`)
 
 // hideLogin keeps one line of git's complaint, which the unit may get to read.
 func hideLogin(err error) error {
@@ -223,5 +223,5 @@ func hideLogin(err error) error {
 		return nil // A shared ssh connection may outlast git.
 	}
 	line, _, _ := strings.Cut(err.Error(), "\n")
-	return errors.New(login.ReplaceAllString(line, "://"))
+	return errors.New(login().ReplaceAllString(line, "://"))
 }

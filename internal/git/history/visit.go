@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 )
 
 // visit is a time in which a unit could reach a remote's server. A unit can make
@@ -38,7 +38,7 @@ func (r *Repo) Servers() (servers []*Server, err error) {
 			settings := r.access()
 			for _, from := range b.vouchingRemotes(rec) {
 				if r.localPath(from.url, settings) == "" {
-					servers = append(servers, &Server{repo: r, remote: from, site: siteOf(hostInURL.FindStringSubmatch(rewrite(from.url, settings))[1])})
+					servers = append(servers, &Server{repo: r, remote: from, site: siteOf(hostInURL().FindStringSubmatch(rewrite(from.url, settings))[1])})
 				}
 			}
 		})
@@ -47,7 +47,7 @@ func (r *Repo) Servers() (servers []*Server, err error) {
 }
 
 // hostInURL also reads scp's form, and matches any text.
-var hostInURL = regexp.MustCompile(`^(?:[^/:]*://)?(?:[^/]*@)?([^/:]*)`)
+var hostInURL = text.Regexp(`^(?:[^/:]*://)?(?:[^/]*@)?([^/:]*)`)
 
 // siteOf is "github" for github.com and for api.github.com, which can both move
 // a branch. It is empty for an address or a bare alias, which may stand for any host.

@@ -2,11 +2,11 @@ package rules
 
 import (
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/text"
 )
 
 // defaultRemote is where git goes when nothing names another.
@@ -74,10 +74,10 @@ func subsection(s gitdir.Setting) string {
 
 // plainRemote keeps out a remote that is named like a URL or a path, which git
 // would use in place of that URL or path.
-var plainRemote = regexp.MustCompile(`^\w[\w.@+-]*$`)
+var plainRemote = text.Regexp(`^\w[\w.@+-]*$`)
 
 func (r routes) isNewRemote(name string) bool {
-	return plainRemote.MatchString(name) && !r.taken[strings.ToLower(name)]
+	return plainRemote().MatchString(name) && !r.taken[strings.ToLower(name)]
 }
 
 // mayRoute says whether the unit may add a routing setting.
@@ -112,7 +112,7 @@ func (r routes) mayRoute(s gitdir.Setting) bool {
 func tracksNamesake(remote, refspec string) bool {
 	source, destination, _ := strings.Cut(strings.TrimPrefix(refspec, "+"), ":")
 	below, ok := strings.CutPrefix(destination, "refs/remotes/"+remote+"/")
-	return ok && plainRemote.MatchString(remote) && (source == "refs/heads/"+below || source == "refs/pull/*/head" && below == "pr/*")
+	return ok && plainRemote().MatchString(remote) && (source == "refs/heads/"+below || source == "refs/pull/*/head" && below == "pr/*")
 }
 
 // mayTrack leaves a new branch to the unit. One of the host's can only come to track its

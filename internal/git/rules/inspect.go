@@ -2,13 +2,13 @@ package rules
 
 import (
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
 // Links lists what a git directory holds besides directories and regular files with
@@ -52,11 +52,11 @@ func IsStore(rel string) bool {
 }
 
 // probeName is also in a submodule's git directory, which is not yet whole by then.
-var probeName = regexp.MustCompile(`^((worktrees/[^/]+/)?modules/.+/)?t[0-9A-Za-z]{6}$`)
+var probeName = text.Regexp(`^((worktrees/[^/]+/)?modules/.+/)?t[0-9A-Za-z]{6}$`)
 
 // IsProbe recognises the link with which "git init" finds out whether links
 // work. If that failed, git would check out every link as a plain file.
-func IsProbe(rel, target string) bool { return target == "testing" && probeName.MatchString(rel) }
+func IsProbe(rel, target string) bool { return target == "testing" && probeName().MatchString(rel) }
 
 // ownDirs are the directories that git and Git LFS keep in a git directory.
 var ownDirs = []string{
