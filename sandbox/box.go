@@ -34,19 +34,19 @@ type Box struct {
 	// Set by Guard.
 	enforcement
 	gitGuards
+	channel *channel
+	// netfilter is a socket that only the init can make, and only before the filter is loaded.
+	netfilter    *os.File
+	netfilterErr error
 
 	// Set by Start.
-	channel  *channel
 	broker   *broker.Broker
 	listener *seccomp.Listener
 	// pause outlasts the broker's service.
 	pause func(func())
 	// unconfined lists the places that Landlock leaves to the unit.
 	unconfined []string
-	// netfilter is a socket that only the init can make, and only before the filter is loaded.
-	netfilter    *os.File
-	netfilterErr error
-	watching     sync.WaitGroup
+	watching   sync.WaitGroup
 }
 
 // File is something that the init writes before any command runs.
@@ -96,6 +96,15 @@ func (b *Box) PID() int { return b.task.PID() }
 // TaskID is the runtime's name for the task, if it has one.
 func (b *Box) TaskID() string { return b.task.ID() }
 
+// connect opens the channel to the init.
+func (b *Box) connect(ctx context.Context) {
+	b.channel = newChannel(b.task.Channel())
+	b.watching.Go(b.attend)
+	if b.config.Policy.Network.Mode != policy.HostNetwork {
+		b.netfilter, b.netfilterErr = b.socket(ctx, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER)
+	}
+}
+
 // Start follows Guard. It has the init write files, confine itself and load the filter.
 func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	o := b.config.Observer
@@ -115,11 +124,6 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	setup := unitinit.Setup{Filter: b.filter.program, Confine: b.mode.scope().Changes, Free: b.unconfined, Sockets: b.sockets()}
 	for _, f := range files {
 		setup.Files = append(setup.Files, unitinit.File{Path: f.Path, Content: f.Content, Optional: f.Optional})
-	}
-	b.channel = newChannel(b.task.Channel())
-	b.watching.Go(b.attend)
-	if b.config.Policy.Network.Mode != policy.HostNetwork {
-		b.netfilter, b.netfilterErr = b.socket(ctx, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER)
 	}
 	answer, err := b.channel.call(ctx, unitinit.Request{Setup: &setup})
 	if err != nil {

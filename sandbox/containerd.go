@@ -8,16 +8,20 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/wire"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/keeper"
+	"agent-supervisor/sandbox/internal/unitinit"
 )
 
 // containerd launches tasks through the keeper.
@@ -44,7 +48,16 @@ func Containerd(stateDir, address, runtime string, sources ...string) (_ Launche
 	return c, err
 }
 
+// prepareEncoders has them study the types that a launch sends. That takes milliseconds
+// in each process, and a processor is idle while the unit is planned.
+var prepareEncoders = sync.OnceFunc(func() {
+	keeper.Prepare()
+	_, _ = json.Marshal(specs.Spec{}) // A launch would fail too.
+	wire.Prepare[unitinit.Request]()
+})
+
 func (c containerd) Check(p *policy.Policy) error {
+	go prepareEncoders()
 	if err := checkHost(c.user); err != nil {
 		return err
 	}

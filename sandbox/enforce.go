@@ -49,6 +49,7 @@ func (b *Box) Guard(ctx context.Context, plan *mounts.Plan, canaries map[string]
 		b.git, err = b.watchGit(ctx, plan)
 		return err
 	})
+	b.connect(ctx)
 	return steps.Wait()
 }
 

@@ -39,6 +39,11 @@ func New[Out, In any](socket *os.File) *Conn[Out, In] {
 	return c
 }
 
+// Prepare does ahead of time what delays the first Send of a T in a process.
+func Prepare[T any]() {
+	_ = gob.NewEncoder(io.Discard).Encode(new(T)) // Send would fail too.
+}
+
 // Send writes one message. The files stay open here too.
 func (c *Conn[Out, In]) Send(message Out, files ...*os.File) error {
 	c.sending.Lock()

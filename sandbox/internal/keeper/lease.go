@@ -48,6 +48,9 @@ type answer struct {
 	files []*os.File
 }
 
+// Prepare does ahead of time what delays the first Acquire in a process.
+func Prepare() { wire.Prepare[request]() }
+
 // Acquire leases a place for one unit from the keeper in dir, starting it if need be. If that one
 // was started under limits that this caller is free of, another stands beside it.
 func Acquire(ctx context.Context, dir, address, unit string) (*Lease, error) {
