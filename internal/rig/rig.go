@@ -139,11 +139,25 @@ func (r *Rig) Events(kind audit.Kind) []audit.Event {
 // Eventually waits for something that another process is bringing about.
 func (r *Rig) Eventually(what string, done func() bool) {
 	r.T.Helper()
+	if !comesAbout(done) {
+		r.T.Fatalf("gave up waiting until %s", what)
+	}
+}
+
+// Meanwhile waits as Eventually does, but in the background. The channel says whether it came about.
+func Meanwhile(done func() bool) <-chan bool {
+	result := make(chan bool, 1)
+	go func() { result <- comesAbout(done) }()
+	return result
+}
+
+func comesAbout(done func() bool) bool {
 	for deadline := time.Now().Add(patience / 4); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			r.T.Fatalf("gave up waiting until %s", what)
+			return false
 		}
 	}
+	return true
 }
 
 // Result is how a command ended.

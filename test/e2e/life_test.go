@@ -128,7 +128,6 @@ func TestAnInterruptedTeardownLeavesTheNameFree(t *testing.T) {
 }
 
 func TestTenRunsRaceToStartOneDaemon(t *testing.T) {
-	t.Parallel()
 	r := rig.New(t)
 	var runs sync.WaitGroup
 	for range 10 {
@@ -143,10 +142,15 @@ func TestTenRunsRaceToStartOneDaemon(t *testing.T) {
 	if len(keepers) != 1 {
 		t.Fatalf("keepers %+v", keepers)
 	}
-	r.Eventually("the idle daemon is gone", func() bool {
+	gone := rig.Meanwhile(func() bool {
 		_, err := os.Stat(keepers[0].Dir)
 		return os.IsNotExist(err) && syscall.Kill(keepers[0].ContainerdPID, 0) != nil
 	})
+	// The daemon idles while this test waits for its turn.
+	t.Parallel()
+	if !<-gone {
+		t.Error("the idle daemon stays")
+	}
 }
 
 func TestANamedContainerdRunsTheTask(t *testing.T) {

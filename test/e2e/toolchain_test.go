@@ -22,12 +22,20 @@ func goFlags(t *testing.T) []string {
 	return []string{"--mount", root, "--mount", modules, "--env", "GOMODCACHE=" + modules, "--env", "PATH=" + root + "/bin:/usr/bin:/bin"}
 }
 
+// goCacheFlags add the build cache, with which a build takes seconds rather than minutes.
+func goCacheFlags(t *testing.T) []string {
+	t.Helper()
+	return append(goFlags(t), "--mount", goSetting(t, "GOCACHE")+":/cache:rw", "--env", "GOCACHE=/cache", "--env", "GOFLAGS="+goSetting(t, "GOFLAGS"))
+}
+
 func TestAGoTestRaisesNothing(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.Write("go.mod", "module scratch\n\ngo 1.21\n")
 	r.Write("sum_test.go", "package scratch\n\nimport \"testing\"\n\nfunc TestSum(t *testing.T) { t.TempDir() }\n")
-	if out := r.Shell("go test -vet=off", goFlags(t)...).Want(0).Stdout; !strings.Contains(out, "PASS") {
+	r.Write("sum.go", "package scratch\n\nfunc Sum(a, b int) int { return a + b }\n")
+	r.Shell(`go build && test -s "$(go list -export -f {{.Export}})"`, goFlags(t)...).Want(0)
+	if out := r.Shell("go test -vet=off", goCacheFlags(t)...).Want(0).Stdout; !strings.Contains(out, "PASS") {
 		t.Errorf("go test printed %q", out)
 	}
 	wantNothingBlocked(r)
@@ -37,9 +45,7 @@ func TestTheProjectBuildsInsideAUnit(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.Host(`tar -C '` + rig.Checkout + `' --exclude=./bin --exclude=./build --exclude=./.git -c . | tar -x --no-same-owner`)
-	// With the build cache too, this takes seconds rather than minutes.
-	flags := append(goFlags(t), "--mount", goSetting(t, "GOCACHE")+":/cache:rw", "--env", "GOCACHE=/cache")
-	r.Shell("make build && bin/supervisor version", flags...).Want(0)
+	r.Shell("make build && bin/supervisor version", goCacheFlags(t)...).Want(0)
 	wantNothingBlocked(r)
 }
 
