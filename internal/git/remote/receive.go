@@ -65,6 +65,10 @@ func (t *trip) push() error {
 		if err := t.deliver(to, passed, o, head); err != nil {
 			return err
 		}
+		if to.process.stateless {
+			// A web server's words come on the program's stderr, and the unit stops listening at the result.
+			to.hangUp()
+		}
 	}
 	var failures []string
 	for _, a := range attempts {
