@@ -53,7 +53,7 @@ test-quick:
 	cd $(KUBE) && $(QUICK_TEST) ./...
 
 test: test-tools $(CONTAINERD2) $(RUNC)
-	$(AS_ROOT) RACE=1 $(GO_TEST) -race $$(go list ./... | grep -v /test/e2e)
+	$(AS_ROOT) RACE=1 $(GO_TEST) -race $$(go list ./... | grep -v -e /test/e2e -e /test/bench)
 	go test -C $(KUBE) $(GO_FLAGS) -count=1 ./...
 	$(GO_TEST) -tags purego ./supervisor/redact
 	$(AS_ROOT) $(GO_TEST) ./test/e2e

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"agent-supervisor/internal/rig"
@@ -58,18 +59,20 @@ func failures(output string, line *regexp.Regexp) []string {
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-// wantSameSuite runs a suite on the host and in a unit. Only the tests that the manual names may fail in the unit alone.
+// wantSameSuite runs a suite in a unit. Only the tests that the manual names may fail in the unit alone.
 func wantSameSuite(r *rig.Rig, script string, failed, passed *regexp.Regexp, atLeast int) {
 	r.T.Helper()
 	manual, err := os.ReadFile(rig.Checkout + "/docs/system-calls.md")
 	rig.Must(r.T, err)
-	script = "mkdir -p tmp; export TMPDIR=$PWD/tmp; { " + script + "; } 2>&1; true"
-	host, unit := asTheUnit(r, script).Stdout, r.Shell(script).Want(0).Stdout
+	script = "export TMPDIR=$(mktemp -dp $PWD); { " + script + "; } 2>&1; true"
+	unit := r.Shell(script).Want(0).Stdout
+	// The host's run can only excuse a failure, so it waits for one.
+	onHost := sync.OnceValue(func() []string { return failures(asTheUnit(r, script).Stdout, failed) })
 	if n := len(passed.FindAllString(unit, -1)); n < atLeast {
 		r.T.Fatalf("only %d tests pass:\n%s", n, unit)
 	}
 	for _, name := range failures(unit, failed) {
-		if !slices.Contains(failures(host, failed), name) && !strings.Contains(string(manual), "`"+name+"`") {
+		if !strings.Contains(string(manual), "`"+name+"`") && !slices.Contains(onHost(), name) {
 			at := strings.LastIndex(unit, name)
 			r.T.Errorf("%s fails only in a unit:\n%s", name, unit[max(at-600, 0):min(at+900, len(unit))])
 		}

@@ -14,6 +14,7 @@ import (
 )
 
 func TestAFullStateDiskStopsTheUnit(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	rig.Must(t, os.Mkdir(r.State, 0o700))
 	rig.Must(t, syscall.Mount("tmpfs", r.State, "tmpfs", 0, "size=16m"))
@@ -34,6 +35,7 @@ func TestAFullStateDiskStopsTheUnit(t *testing.T) {
 }
 
 func TestAReaderThatStallsOrLeaves(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	const talkative = `echo x >> AGENTS.md; yes "<$TOKEN>"`
 	for _, format := range []string{"text", "json"} {
@@ -83,6 +85,7 @@ func TestAUnitThatExhaustsItsLimits(t *testing.T) {
 }
 
 func TestRunsInARowLeakNothing(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	wantRecovered(r)
 	keeper := r.Keepers()[0]
@@ -104,6 +107,7 @@ func TestRunsInARowLeakNothing(t *testing.T) {
 }
 
 func TestAKeeperOutOfDescriptorsEndsNoUnit(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	unit := r.Background(r.Command("run", "--", "sh", "-c", "echo ready; cat"))
 	unit.Await("ready")

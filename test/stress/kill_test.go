@@ -22,34 +22,41 @@ type fault struct {
 var victims = []string{"supervisor", "shim", "containerd", "keeper", "init"}
 
 func TestFaultsAtRandomMoments(t *testing.T) {
+	t.Parallel()
 	t.Log("seed", *seed)
-	random := rand.New(rand.NewPCG(*seed, 0))
-	for _, rootless := range []bool{false, true} {
-		r := newRig(t)
-		config := r.Host("git init -q ../library; cat ../library/.git/config")
-		if rootless {
-			r.Unprivileged()
+	for stream, user := range []string{"root", "rootless"} {
+		t.Run(user, func(t *testing.T) {
+			t.Parallel()
+			drawFaults(t, user == "rootless", rand.New(rand.NewPCG(*seed, uint64(stream))))
+		})
+	}
+}
+
+func drawFaults(t *testing.T, rootless bool, random *rand.Rand) {
+	r := newRig(t)
+	config := r.Host("git init -q ../library; cat ../library/.git/config")
+	if rootless {
+		r.Unprivileged()
+	}
+	wantRecovered(r)
+	began := time.Now()
+	r.Shell("true", r.HostNetwork()...).Want(0)
+	// The moments cover a start with no spare, however long that takes here, and a little of the run.
+	span := time.Since(began) * 3 / 2
+	for i := range *kills / 2 {
+		f := fault{
+			victim: victims[i%len(victims)], signal: []syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGSTOP}[i%3],
+			phase: []string{"start", "start", "change", "end"}[random.IntN(4)],
+			// Most steps take far less than the span.
+			moment: time.Duration(random.Int64N(int64(span))) >> random.IntN(4),
+		}
+		t.Logf("%+v", f)
+		wantSafe(r, f.befall(r))
+		if r.Read("../library/.git/config") != config {
+			t.Fatal("the protected file of the added mount changed")
 		}
 		wantRecovered(r)
-		began := time.Now()
-		r.Shell("true", r.HostNetwork()...).Want(0)
-		// The moments cover a start with no spare, however long that takes here, and a little of the run.
-		span := time.Since(began) * 3 / 2
-		for i := range *kills / 2 {
-			f := fault{
-				victim: victims[i%len(victims)], signal: []syscall.Signal{syscall.SIGKILL, syscall.SIGKILL, syscall.SIGSTOP}[i%3],
-				phase: []string{"start", "start", "change", "end"}[random.IntN(4)],
-				// Most steps take far less than the span.
-				moment: time.Duration(random.Int64N(int64(span))) >> random.IntN(4),
-			}
-			t.Logf("rootless %t: %+v", rootless, f)
-			wantSafe(r, f.befall(r))
-			if r.Read("../library/.git/config") != config {
-				t.Fatal("the protected file of the added mount changed")
-			}
-			wantRecovered(r)
-			r.Run("prune", "--all").Want(0)
-		}
+		r.Run("prune", "--all").Want(0)
 	}
 }
 
@@ -103,6 +110,7 @@ func shim(task string) int {
 }
 
 func TestViewersAreKilledAndStopped(t *testing.T) {
+	t.Parallel()
 	r := newRig(t)
 	r.Run(restlessUnit("--name", "restless", "--detach", "--tty")...).Want(0)
 	var shown []string

@@ -208,6 +208,7 @@ func (tr *trial) crash() {
 
 // The control: the oracle sees the loss, and it is undo that makes it good.
 func TestWithoutUndoTheTreeStaysDestroyed(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, "root", disk, disk)
 	destroy := func(seed uint64, flags ...string) (*trial, rig.Result) {
 		tr := newTrial(s, t, seed, newTally())
