@@ -36,8 +36,11 @@ func (u *Unit) openIdentity(p *plan, s *session, guards *mounts.Plan) (err error
 func (u *Unit) watchIdentity(s *session) error {
 	// The box learns of new files in places where the identity has no watch.
 	u.record.listen(func(e audit.Event) {
-		if e.Kind == audit.PathAppeared || e.Kind == audit.PathFollowed {
+		switch e.Kind {
+		case audit.PathAppeared:
 			s.identity.Recheck(e.Path)
+		case audit.PathFollowed:
+			s.identity.Replaced(e.Path)
 		}
 	})
 	return s.identity.Watch(u.judgeIdentity)

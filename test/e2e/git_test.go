@@ -1,22 +1,23 @@
 package e2e
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/rig"
 )
 
 // gitPrelude makes commit IDs repeatable. "edit PATH TEXT" commits a file, and
 // "theirs SCRIPT" has a teammate push to the default branch.
 const gitPrelude = `set -e
-export GIT_AUTHOR_DATE='@1700000000 +0000' GIT_COMMITTER_DATE='@1700000000 +0000' GIT_EDITOR=true
+export GIT_AUTHOR_DATE='@1700000000 +0000' GIT_COMMITTER_DATE='@1700000000 +0000' GIT_EDITOR=true GIT_TEST_FSYNC=0
 edit() { mkdir -p "$(dirname "$1")"; echo "$2" >"$1"; git add "$1"; git commit -qm "$2"; }
 theirs() (cd ../mate; eval "$1"; git push -q origin HEAD)
 `
@@ -36,6 +37,7 @@ git switch -qc rules; git rm -q docs/AGENTS.md; mkdir .vscode; echo new >.vscode
 ln -s AGENTS.md CLAUDE.md; git add -A; edit AGENTS.md two
 git switch -qc side main; edit notes side; git switch -q main; edit code two
 git push -qu origin main; git clone -q ../remote.git ../mate; git -C ../mate remote set-url origin ../remote.git
+find .. -name '*.sample' -delete
 `
 
 // gitLab holds copies of gitProject for one user with one git.
@@ -82,6 +84,9 @@ func (lab *gitLab) copy(t *testing.T, before string) *gitCopy {
 
 func (c *gitCopy) host(script string) string {
 	c.T.Helper()
+	if strings.TrimSpace(script) == "" {
+		return ""
+	}
 	return c.Host(gitPrelude + script)
 }
 
@@ -93,9 +98,19 @@ func (c *gitCopy) unit(script string, flags ...string) rig.Result {
 // events prints the latest unit's events of these kinds, but for refusals that need no attention.
 func (c *gitCopy) events(kinds ...string) string {
 	c.T.Helper()
-	name := c.name()
-	return c.Host(fmt.Sprintf(`supervisor audit %s --json --kind %s | jq -r 'select(.kind != "write.blocked" or .severity != "info") | "\(.kind) \(.path) \(.detail)"'`,
-		name, strings.Join(kinds, " --kind ")))
+	args := []string{"audit", c.name(), "--json"}
+	for _, kind := range kinds {
+		args = append(args, "--kind", kind)
+	}
+	var events strings.Builder
+	for line := range strings.Lines(c.Run(args...).Want(0).Stdout) {
+		var e audit.Event
+		rig.Must(c.T, json.Unmarshal([]byte(line), &e))
+		if e.Kind != audit.WriteBlocked || e.Severity != audit.Info {
+			fmt.Fprintln(&events, e.Kind, cmp.Or(e.Path, "null"), cmp.Or(e.Detail, "null"))
+		}
+	}
+	return events.String()
 }
 
 // gitState prints all that a sequence may have changed.
@@ -208,7 +223,9 @@ var gitSettings = map[string]gitSetting{
 		prepare: `git switch -q --detach main~; mkdir .zed; edit .zed/settings one; edit .env.example KEY=
 			edit .pre-commit-config.yaml '{repos: [{repo: local, hooks: [{id: pass, name: pass, entry: "true", language: system}]}]}'
 			git branch host; for b in rules side main; do git rebase -q host $b; done; git push -qf; git -C ../mate fetch -q; git -C ../mate reset -q --hard origin/main
-			pre-commit install >/dev/null`,
+			pre-commit install >/dev/null
+			# The hook changes nothing, and takes long to start. So only units run it.
+			sed -i '1a [ -e /run/supervisor/init ] || exit 0' .git/hooks/pre-commit`,
 		edit: "echo edited >.zed/settings; echo KEY=made-up-value >.env",
 		meanwhile: `[ -d ../beside ] || git worktree add -q ../beside host; cd ../beside
 			echo more >>AGENTS.md; git stash -q; echo more >>AGENTS.md; git commit -qnam more; git tag -f moving >/dev/null`,
@@ -216,34 +233,26 @@ var gitSettings = map[string]gitSetting{
 	},
 }
 
-// wait has the unit wait while the host does its part.
-const wait = `meanwhile() { touch "$turn"; while [ -e "$turn" ]; do sleep 0.01; done; };`
+// wait has the unit say that it is the host's turn, and wait for a line of input.
+const wait = `exec 3<&0 </dev/null; meanwhile() { echo "turn $1"; read -r _ <&3; };`
 
 // run has a unit run a script, and the host do its part each time that the unit waits.
 func (setting gitSetting) run(host, unit *gitCopy, script string) rig.Result {
 	if setting.meanwhile == "" {
 		return unit.unit(script)
 	}
-	turn, ended := filepath.Dir(host.Workspace)+"/remote.git/turn", make(chan struct{})
-	var working sync.WaitGroup
-	defer working.Wait()
-	defer close(ended)
-	working.Go(func() {
-		for {
-			select {
-			case <-ended:
-				return
-			case <-time.After(10 * time.Millisecond):
-			}
-			if _, err := os.Stat(turn); err == nil {
-				func() {
-					defer os.Remove(turn)
-					host.host(setting.meanwhile)
-				}()
-			}
-		}
-	})
-	return unit.unit(wait+"turn="+turn+"; meanwhile\n"+script+"\nmeanwhile", setting.flags...)
+	script = gitPrelude + wait + "trap 'meanwhile 2' EXIT; meanwhile 1\n" + script
+	running := unit.Background(unit.Command(slices.Concat([]string{"run"}, unit.flags, setting.flags, []string{"--", "sh", "-c", script})...))
+	turns := []string{"turn 1\n", "turn 2\n"}
+	for _, turn := range turns {
+		running.Await(turn)
+		host.host(setting.meanwhile)
+		_, err := fmt.Fprintln(running.Input)
+		rig.Must(unit.T, err)
+	}
+	result := running.Finish()
+	result.Stdout = strings.TrimSuffix(strings.TrimPrefix(result.Stdout, turns[0]), turns[1])
+	return result
 }
 
 func TestGitDoesWhatItDoesOnTheHost(t *testing.T) {

@@ -101,7 +101,12 @@ func (c *Checker) Settle() {
 
 // Recheck brings on a check, for a caller who has seen a file appear where the
 // checker has no watch. It does not wait, and passes over a path of no facet.
-func (c *Checker) Recheck(hostPath string) {
+func (c *Checker) Recheck(hostPath string) { c.recheck(hostPath, false) }
+
+// Replaced is Recheck for a file that the supervisor has put in place or removed. That is whole, so no output need wait for more of it.
+func (c *Checker) Replaced(hostPath string) { c.recheck(hostPath, true) }
+
+func (c *Checker) recheck(hostPath string, whole bool) {
 	w := c.watch.Load()
 	if w == nil {
 		return
@@ -110,6 +115,10 @@ func (c *Checker) Recheck(hostPath string) {
 	if _, covered := w.events.patterns.Covers(name); inside && covered {
 		w.mu.Lock()
 		defer w.mu.Unlock()
+		if whole {
+			w.notice()
+			w.events.torn = false
+		}
 		w.schedule()
 	}
 }
