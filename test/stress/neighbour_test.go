@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/rig"
@@ -21,6 +22,10 @@ for i in range(int(sys.argv[1]) // 2):
     os.unlink(name)
 print(end='.', flush=True)
 sys.stdin.read()`
+
+func processorTime(cmd *exec.Cmd) time.Duration {
+	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+}
 
 func TestABusyUnitLeavesItsNeighbourAlone(t *testing.T) {
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
@@ -61,11 +66,13 @@ func TestABusyUnitLeavesItsNeighbourAlone(t *testing.T) {
 		if _, err := fmt.Sscan(r.Host("du -sm "+r.State+"/journals"), &room); err != nil || room > 20 {
 			t.Errorf("the journals take %d MiB (%v)", room, err)
 		}
+		t.Logf("the units' directories: %s", r.Host("du -sh "+r.State+"/units"))
 		rig.Must(t, input.Close())
 		rig.Must(t, busy.Wait())
 		edit("echo replaced >new; mv new AGENTS.md")
 		rig.Must(t, idle.Input.Close())
 		idle.Finish().Want(0)
+		t.Logf("processor time: idle %v, busy %v", processorTime(idle.Cmd), processorTime(busy))
 		for _, e := range r.Events(audit.IdentityChange) {
 			if e.Actor != audit.ByHost {
 				t.Errorf("got %+v", e)

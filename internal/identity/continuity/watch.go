@@ -25,6 +25,9 @@ const (
 	armBareAfter = time.Second
 )
 
+// gather keeps any busy unit in the workspace from waking the watch at its every change. Settle does not wait for it.
+const gather = 20 * time.Millisecond
+
 type watch struct {
 	stop, stopped chan struct{}
 	running       sync.WaitGroup
@@ -147,8 +150,16 @@ func (w *watch) listen() {
 	// It ends, with an error that says so, when the file is closed.
 	_ = w.events.conn.Read(func(uintptr) bool {
 		w.mu.Lock()
-		defer w.mu.Unlock()
+		before := w.noticed
 		w.notice()
+		idle := w.noticed == before
+		w.mu.Unlock()
+		if idle {
+			select {
+			case <-time.After(gather):
+			case <-w.stop:
+			}
+		}
 		return false
 	})
 }
