@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"agent-supervisor/audit"
@@ -60,6 +62,32 @@ func TestAHiddenFileWithoutAMountIsRecorded(t *testing.T) {
 			}
 			r.Host("rm deep/er/.env node_modules/p/.env deep/second")
 		}
+	})
+}
+
+func TestAWindowThatLeavesNoTraceIsRecorded(t *testing.T) {
+	rootedAndRootless(t, "echo old >same.key", func(t *testing.T, r *rig.Rig) {
+		s := startLiveShell(r, "--guard", "writes", "--hide", "*.key")
+		r.Host("touch first.key")
+		r.Eventually("the workspace is watched", func() bool { return exposedPaths(r) == "first.key:host" && s.must("test -w first.key || echo hidden") != "" })
+		rig.Must(t, s.cmd.Process.Signal(syscall.SIGSTOP))
+		r.Eventually("it has stopped", func() bool {
+			return r.Host(fmt.Sprintf("cut -d' ' -f3 /proc/%d/task/*/stat | sort -u", s.cmd.Process.Pid)) == "T\n"
+		})
+		r.Host("echo new >brief.key; rm brief.key; ln same.key aside; rm same.key; mv aside same.key")
+		rig.Must(t, s.cmd.Process.Signal(syscall.SIGCONT))
+		r.Eventually("both are recorded", func() bool { return exposedPaths(r) == "brief.key:host first.key:host same.key:host" })
+		s.end(0)
+	})
+}
+
+func TestAStagedUnitsExposedFileIsRecorded(t *testing.T) {
+	rootedAndRootless(t, "mkdir -p deep/er; echo old >.env", func(t *testing.T, r *rig.Rig) {
+		s := startLiveShell(r, "--staged", "--hide", "**/.env")
+		r.Host("echo new >new; mv new .env; echo new >deep/er/.env")
+		wantText(t, "what the unit read", s.must("cat .env deep/er/.env"), "new\n")
+		s.end(0)
+		wantText(t, "exposed", exposedPaths(r), "deep/er/.env:host")
 	})
 }
 

@@ -3,12 +3,10 @@ package continuity
 import (
 	"errors"
 	"maps"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -29,9 +27,8 @@ const (
 // events tells of what happens to a facet. It watches the facets, the
 // directories above them and the top of the workspace, and no other directory.
 type events struct {
-	file      *os.File
-	conn      syscall.RawConn
-	fd        int
+	// fd is kept from the runtime's poller, which would wake at each event. wake is an eventfd that ends wait.
+	fd, wake  int
 	workspace string
 	patterns  pattern.Cursor
 	// ledger is the ledger's directory, if each new step in it counts.
@@ -60,15 +57,31 @@ func newEvents(workspace string, patterns []string, ledgerDir string) (*events, 
 	if err != nil {
 		return nil, err
 	}
-	w := &events{
-		file: os.NewFile(uintptr(fd), "inotify"), fd: fd, workspace: workspace, patterns: cursor, ledger: ledgerDir,
-		facets: map[int]bool{}, parents: map[int]parent{},
-	}
-	if w.conn, err = w.file.SyscallConn(); err != nil {
-		w.file.Close()
+	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		unix.Close(fd)
 		return nil, err
 	}
-	return w, nil
+	return &events{
+		fd: fd, wake: wake, workspace: workspace, patterns: cursor, ledger: ledgerDir,
+		facets: map[int]bool{}, parents: map[int]parent{},
+	}, nil
+}
+
+// wait returns when there may be events, or false once interrupt has been called.
+func (w *events) wait() bool {
+	fds := []unix.PollFd{{Fd: int32(w.wake), Events: unix.POLLIN}, {Fd: int32(w.fd), Events: unix.POLLIN}}
+	_, _ = unix.Poll(fds, -1) // After a signal, drain finds nothing.
+	return fds[0].Revents == 0
+}
+
+func (w *events) interrupt() {
+	_, _ = unix.Write(w.wake, []byte{0: 1, 7: 0}) // It cannot fail the first time.
+}
+
+func (w *events) close() {
+	unix.Close(w.wake)
+	unix.Close(w.fd)
 }
 
 // drain reads all that is queued, without waiting, and says whether any of it counts.

@@ -147,21 +147,26 @@ func (c *Checker) stopWatch() (closed func()) {
 }
 
 func (w *watch) listen() {
-	// It ends, with an error that says so, when the file is closed.
-	_ = w.events.conn.Read(func(uintptr) bool {
+	defer w.events.close()
+	// A short run has no watches, and needs no thread to wait for them.
+	w.pause(armAfter)
+	for w.events.wait() {
 		w.mu.Lock()
 		before := w.noticed
 		w.notice()
 		idle := w.noticed == before
 		w.mu.Unlock()
 		if idle {
-			select {
-			case <-time.After(gather):
-			case <-w.stop:
-			}
+			w.pause(gather)
 		}
-		return false
-	})
+	}
+}
+
+func (w *watch) pause(d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-w.stop:
+	}
 }
 
 // notice schedules a check if a facet has changed. It needs mu.
@@ -196,7 +201,7 @@ func (c *Checker) serve(w *watch, report func(Outcome)) {
 			w.progress.Broadcast()
 			w.mu.Unlock()
 			close(w.stopped)
-			w.events.file.Close()
+			w.events.interrupt()
 			return
 		}
 	}
