@@ -69,7 +69,9 @@ func TestAWindowThatLeavesNoTraceIsRecorded(t *testing.T) {
 	rootedAndRootless(t, "echo old >same.key", func(t *testing.T, r *rig.Rig) {
 		s := startLiveShell(r, "--guard", "writes", "--hide", "*.key")
 		r.Host("touch first.key")
-		r.Eventually("the workspace is watched", func() bool { return exposedPaths(r) == "first.key:host" && s.must("test -w first.key || echo hidden") != "" })
+		r.Eventually("the workspace is watched", func() bool {
+			return exposedPaths(r) == "first.key:host" && s.must("test -w first.key || echo hidden") != ""
+		})
 		rig.Must(t, s.cmd.Process.Signal(syscall.SIGSTOP))
 		r.Eventually("it has stopped", func() bool {
 			return r.Host(fmt.Sprintf("cut -d' ' -f3 /proc/%d/task/*/stat | sort -u", s.cmd.Process.Pid)) == "T\n"
