@@ -88,7 +88,7 @@ func (c *child) start(dir, program string, argv, env []string) (pid int, err err
 	c.call("", syscall.SYS_EXECVE, address(c, lists[0][1]), address(c, &lists[1][0]), address(c, &lists[2][0]))
 	c.pinned.Pin(&c.calls[0])
 	c.state = C.struct_child{calls: &c.calls[0], count: C.int(len(c.calls))}
-	C.start_child(&c.state)
+	C.start_child(&c.state) //nolint:gocritic // it faults the code that cgo makes of this
 	errno := syscall.Errno(c.state.error)
 	switch {
 	case errno == 0:
