@@ -39,6 +39,7 @@ type index struct {
 	// Most runs need these late, or never.
 	trees    func() treeRules
 	topNames func() pattern.Cursor
+	topHides func() pattern.Cursor
 }
 
 // cursor is how far some rules have come.
@@ -142,6 +143,9 @@ func (p *Plan) buildTops() {
 	x.trees = sync.OnceValue(func() treeRules { return compileTrees(f.TreeRules, x.spell) })
 	x.topNames = sync.OnceValue(func() pattern.Cursor {
 		return x.trees().only(func(r treeRule) bool { return r.From <= UsersTree && !anyDepth(r.Why.Rule) })
+	})
+	x.topHides = sync.OnceValue(func() pattern.Cursor {
+		return x.trees().only(func(r treeRule) bool { return r.Why.Kind >= Hide })
 	})
 	x.node(f.Workspace).workTree = true
 	for path, t := range f.Tops {

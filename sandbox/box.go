@@ -129,7 +129,9 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	if err != nil {
 		return err
 	}
-	b.listener = b.filter.table.Listen(answer.file, handler{b})
+	if b.listener, err = b.filter.table.Listen(answer.file, handler{b}, b.broker.Workers()); err != nil {
+		return err
+	}
 	if b.config.Policy.Mode == policy.Staged {
 		b.views.Stage()
 	}

@@ -29,7 +29,7 @@ const maxRetries = 128
 func Resolve(dir int, path string, how unix.OpenHow) (fd int, err error) {
 	how.Flags |= unix.O_CLOEXEC
 	for range maxRetries {
-		if fd, err = unix.Openat2(dir, path, &how); err == nil {
+		if fd, err = openat2(dir, path, &how); err == nil {
 			return fd, nil
 		} else if !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.EAGAIN) {
 			break
@@ -74,7 +74,7 @@ func Stat(dir int, path string) (Info, error) {
 func StatEntry(fd int, name string) (Info, error) {
 	var st unix.Statx_t
 	const mask = unix.STATX_TYPE | unix.STATX_INO | unix.STATX_NLINK | unix.STATX_UID | unix.STATX_BTIME | unix.STATX_MNT_ID
-	if err := unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, mask, &st); err != nil {
+	if err := Statx(fd, name, mask, &st); err != nil {
 		return Info{}, &fs.PathError{Op: "stat", Path: name, Err: err}
 	}
 	id := ID{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino, st.Btime.Sec*1e9 + int64(st.Btime.Nsec)}
@@ -104,15 +104,8 @@ func Handle(fd int) (dir int, path string) {
 // PathOf returns the path of an open file, from the root of its mount namespace.
 func PathOf(fd int) (string, error) {
 	var buffer [unix.PathMax]byte
-	dir, name := Handle(fd)
-	n, err := unix.Readlinkat(dir, name, buffer[:])
-	return string(buffer[:max(n, 0)]), err
-}
-
-// Reopen opens the very file that fd is a handle of.
-func Reopen(fd, flags int) (int, error) {
-	dir, name := Handle(fd)
-	return unix.Openat(dir, name, flags|unix.O_CLOEXEC, 0)
+	path, err := ReadPath(fd, &buffer)
+	return string(path), err
 }
 
 // Permit gives the owner of a file or directory all rights to it, and returns

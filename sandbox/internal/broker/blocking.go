@@ -1,8 +1,13 @@
 package broker
 
 import (
+	"errors"
+	"maps"
+	"os"
+	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,39 +20,160 @@ import (
 // repeats the call or fails it, as the signal's handler wishes.
 const errRestart = unix.Errno(512)
 
-// openBlocking waits, as for the other end of a FIFO, until the caller has gone or has a signal to take.
-func (w *Worker) openBlocking(handle, flags int) (int, error) {
-	// Some workers must stay free, if only to open the other end.
-	defer w.blocked.Add(-1)
-	if w.blocked.Add(1) > seccomp.MaxWorkers*3/4 {
-		return -1, unix.ENFILE
+// An open that waits looks for a signal this often, and less often if many wait.
+const (
+	signalCheck    = 20 * time.Millisecond
+	checkPerWaiter = time.Millisecond / 2
+)
+
+// waiter is an open that waits on a thread of ours, as for the other end of a FIFO.
+type waiter struct {
+	call           *seccomp.Call
+	thread, handle int
+
+	// mu keeps the handle from being closed while it is made to mean something else.
+	mu    sync.Mutex
+	ended bool
+}
+
+// interrupt returns once the open has ended.
+func (o *waiter) interrupt() {
+	for o.poke() {
+		time.Sleep(50 * time.Microsecond)
 	}
+}
+
+func (o *waiter) poke() (waits bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.ended {
+		seccomp.Interrupt(o.thread, o.handle)
+	}
+	return !o.ended
+}
+
+func (o *waiter) end() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.ended = true
+}
+
+// waiters are those of one unit.
+type waiters struct {
+	mu    sync.Mutex
+	all   map[*waiter]bool
+	count atomic.Int32
+}
+
+func (ws *waiters) add(o *waiter, limit int) bool {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if len(ws.all) >= limit {
+		return false
+	}
+	ws.all[o] = true
+	ws.count.Add(1)
+	return true
+}
+
+func (ws *waiters) remove(o *waiter) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	delete(ws.all, o)
+	ws.count.Add(-1)
+}
+
+// dropDead ends the opens whose callers have died, so that whoever comes next takes none for a peer.
+func (ws *waiters) dropDead() {
+	if ws.count.Load() == 0 {
+		return
+	}
+	ws.mu.Lock()
+	all := slices.Collect(maps.Keys(ws.all))
+	ws.mu.Unlock()
+	for _, o := range all {
+		if !o.call.Waiting() {
+			o.interrupt()
+		}
+	}
+}
+
+// openBlocking waits until the file opens, or the caller has died or has a signal to take.
+func (w *Worker) openBlocking(f file, flags int) (int, error) {
+	w.keepOnly(f.handle)
+	death, err := w.openDeath()
+	if err != nil {
+		return -1, err
+	}
+	o := &waiter{call: new(*w.call), thread: unix.Gettid(), handle: f.handle}
+	if !w.waiters.add(o, w.budget.waiters) {
+		return -1, errors.Join(unix.ENFILE, death.Close())
+	}
+	defer w.waiters.remove(o)
+	w.call.StepAside()
+
 	var watching sync.WaitGroup
-	opened, thread := make(chan struct{}), unix.Gettid()
 	watching.Go(func() {
-		for giveUp, signalled := false, false; ; {
-			select {
-			case <-opened:
+		w.awaitCause(death)
+		o.interrupt()
+	})
+	fd, err := safefs.Reopen(f.handle, flags)
+	got, _ := safefs.StatEntry(fd, "") // After a failure it is not used.
+	interrupted := err == nil && got.ID != f.info.ID
+	if interrupted {
+		unix.Close(fd)
+	}
+	o.end()
+	death.Close()
+	watching.Wait()
+	switch {
+	case !interrupted:
+		return fd, err
+	case w.hasHadWriter():
+		fd, w.reader = w.reader, -1
+		restoreBlocking(fd, flags)
+		return fd, nil
+	}
+	return -1, errRestart
+}
+
+// openDeath returns a file that becomes readable when the caller dies.
+func (w *Worker) openDeath() (*os.File, error) {
+	if err := w.openPidfd(); err != nil {
+		return nil, err
+	}
+	fd := w.thread.pidfd
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return nil, err
+	}
+	w.thread.pidfd = -1
+	return os.NewFile(uintptr(fd), "pidfd"), nil
+}
+
+// awaitCause returns when there is a cause to end the open, or once death has been closed.
+func (w *Worker) awaitCause(death *os.File) {
+	raw, err := death.SyscallConn()
+	for signalled := false; err == nil || errors.Is(err, os.ErrDeadlineExceeded); {
+		// A signal that another thread will take does not stay for two looks.
+		again := w.thread.hasSignal()
+		if again && signalled || w.hasHadWriter() {
+			return
+		}
+		signalled = again
+		pause := max(signalCheck, time.Duration(w.waiters.count.Load())*checkPerWaiter)
+		if err = death.SetReadDeadline(time.Now().Add(pause)); err == nil {
+			if err = raw.Read(func(uintptr) bool { return !w.call.Waiting() }); err == nil {
 				return
-			case <-time.After(20 * time.Millisecond):
-			}
-			// A signal that another thread will take does not stay for two looks.
-			again := w.thread.hasSignal()
-			giveUp, signalled = giveUp || !w.call.Waiting() || again && signalled, again
-			if giveUp {
-				seccomp.Interrupt(thread, handle)
 			}
 		}
-	})
-	wanted, _ := safefs.StatEntry(handle, "")
-	fd, err := safefs.Reopen(handle, flags)
-	close(opened)
-	watching.Wait()
-	if got, _ := safefs.StatEntry(fd, ""); err == nil && got.ID != wanted.ID {
-		unix.Close(fd)
-		return -1, errRestart
 	}
-	return fd, err
+}
+
+// hasHadWriter says that a writer has come to the FIFO which the short way has opened. A second open may have missed it.
+func (w *Worker) hasHadWriter() bool {
+	state := []unix.PollFd{{Fd: int32(w.reader), Events: unix.POLLIN}}
+	_, _ = unix.Poll(state, 0) // It is asked again.
+	return state[0].Revents != 0
 }
 
 // hasSignal says whether a signal waits that this thread is to take.

@@ -85,10 +85,12 @@ type Broker struct {
 	names sync.RWMutex
 	// pauses counts the times that Pause has let the files change under the calls that waited.
 	pauses atomic.Uint64
-	drafts draft.Queue
-	user   caller.User
-	// programs is the unit's /usr if that is read-only and hides nothing, and else -1.
-	programs int
+	// renames counts the beginnings and ends of the unit's renames, and so is odd during one.
+	renames atomic.Uint64
+	drafts  draft.Queue
+	user    caller.User
+	// programs is the unit's /usr if that is read-only and hides nothing. Both are for reading.
+	programs, workspace landmark
 	// proc is the id of the unit's /proc mount, and procDevice that of its file system.
 	proc       int
 	procDevice uint64
@@ -98,8 +100,26 @@ type Broker struct {
 	umasks     umasks
 	// execs counts the programs that the unit has asked to run.
 	execs   atomic.Uint64
-	blocked atomic.Int32
+	waiters waiters
+	budget  budget
 }
+
+// landmark is a directory of the unit that stays where it is.
+type landmark struct {
+	// fd is -1 if there is none.
+	fd   int
+	path string
+	safefs.Info
+}
+
+func (b *Broker) openLandmark(path string) landmark {
+	l := landmark{path: path}
+	l.fd, _ = safefs.Open(b.Root, "."+path, unix.O_PATH|unix.O_DIRECTORY) // An image need have no /usr.
+	l.Info, _ = safefs.StatEntry(l.fd, "")
+	return l
+}
+
+func (l *landmark) isMountOf(file safefs.Info) bool { return l.MountRoot && l.MountID == file.MountID }
 
 // New prepares to serve a unit that has not started yet.
 func New(o Options) (_ *Broker, err error) {
@@ -112,7 +132,12 @@ func New(o Options) (_ *Broker, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("look into the unit: %w", err)
 	}
-	b.programs = b.openPrograms()
+	limit, err := ownLimit()
+	if err != nil {
+		return nil, err
+	}
+	b.budget, b.waiters.all = newBudget(limit), map[*waiter]bool{}
+	b.programs, b.workspace = b.openPrograms(), b.openLandmark(b.Guards.Plan().Workspace())
 	b.proc, b.procDevice = proc.MountID, proc.Device
 	for _, path := range o.Free {
 		if info, err := safefs.Stat(b.Root, "."+path); err == nil && info.MountRoot {
@@ -126,7 +151,8 @@ func New(o Options) (_ *Broker, err error) {
 func (b *Broker) Close() {
 	b.drafts.Wait()
 	b.mendConfigs()
-	unix.Close(b.programs)
+	unix.Close(b.programs.fd)
+	unix.Close(b.workspace.fd)
 }
 
 // Pause calls f while the unit's changes wait. Those are then looked up afresh.
@@ -138,17 +164,17 @@ func (b *Broker) Pause(f func()) {
 	f()
 }
 
-func (b *Broker) openPrograms() int {
+func (b *Broker) openPrograms() landmark {
 	if !b.Reads || b.Guards.Plan().At("/usr").Live() {
-		return -1
+		return landmark{fd: -1}
 	}
-	fd, _ := safefs.Open(b.Root, "usr", unix.O_PATH|unix.O_DIRECTORY) // An image need have none.
+	programs := b.openLandmark("/usr")
 	var fs unix.Statfs_t
-	if unix.Fstatfs(fd, &fs) != nil || fs.Flags&unix.ST_RDONLY == 0 {
-		unix.Close(fd)
-		return -1
+	if unix.Fstatfs(programs.fd, &fs) != nil || fs.Flags&unix.ST_RDONLY == 0 {
+		unix.Close(programs.fd)
+		return landmark{fd: -1}
 	}
-	return fd
+	return programs
 }
 
 // Work calls serve with a worker, on a thread that has the unit's rights.
@@ -157,7 +183,7 @@ func (b *Broker) Work(serve func(*Worker)) error {
 		if err := b.becomeUnit(); err != nil {
 			return fmt.Errorf("take on the unit's rights: %w", err)
 		}
-		serve(&Worker{Broker: b, umask: unsetUmask})
+		serve(&Worker{Broker: b, umask: unsetUmask, reader: -1})
 		return nil
 	})
 }

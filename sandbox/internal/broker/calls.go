@@ -110,9 +110,10 @@ func (s Scope) Watches() []seccomp.Watch {
 		case !s.Changes && (name == "execve" || name == "execveat" || name == "umask"):
 			continue
 		case opens && s.Reads:
-			watch.Argument, watch.None = flags, unix.O_PATH
+			// Neither a handle nor a directory gives a file's content.
+			watch.Argument, watch.Unless = flags, []seccomp.Bits{{Set: unix.O_PATH}, {Set: unix.O_DIRECTORY, Unset: writeFlags | temporary}}
 		case opens:
-			watch.Argument, watch.Any = flags, writeFlags
+			watch.Argument, watch.Unless = flags, []seccomp.Bits{{Unset: writeFlags | temporary}}
 		case name == "ioctl":
 			watch.Argument, watch.Requests = 1, append([]uint64{unix.FS_IOC_SETFLAGS, setAttributes}, unjudged...)
 		}

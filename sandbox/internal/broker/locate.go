@@ -12,6 +12,9 @@ import (
 	"agent-supervisor/internal/safefs"
 )
 
+// deleted ends the path that the kernel gives for a file which has lost its name.
+const deleted = " (deleted)"
+
 // locate finds the entry's path. It is "" for a file that is in no directory of the unit.
 // Writes says that the call would write the file, or give it a further name.
 func (b *Broker) locate(e *fileop.Entry, writes bool) (err error) {
@@ -33,7 +36,7 @@ func (b *Broker) locate(e *fileop.Entry, writes bool) (err error) {
 		return nil
 	}
 	// A file that has lost its name is judged by the name that it had. If it has another, that could be any.
-	if name, cut := strings.CutSuffix(e.Path, " (deleted)"); cut {
+	if name, cut := strings.CutSuffix(e.Path, deleted); cut {
 		if there, _ := b.files.Stat(fileop.At(e.Path)); there.ID != e.ID {
 			e.Path = name
 			if host, bind := b.Guards.Plan().At(name).Host(); writes && e.Links > 0 && host != "" && !bind.Staged {

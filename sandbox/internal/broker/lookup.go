@@ -131,6 +131,7 @@ func (l *lookup) directory(dir int, path string) (int, error) {
 			return fd, err
 		}
 	}
+	held := len(l.held)
 	for step := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' }) {
 		f, err := l.follow(name{dir, step, true}, 0)
 		if err != nil {
@@ -139,6 +140,7 @@ func (l *lookup) directory(dir int, path string) (int, error) {
 			return -1, unix.ENOENT
 		}
 		dir = f.handle
+		l.releaseFrom(held, dir)
 	}
 	return dir, nil
 }

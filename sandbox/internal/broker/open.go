@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -81,29 +80,19 @@ func (w *Worker) open(at location, how unix.OpenHow) error {
 	if err != nil {
 		return err
 	}
-	fd, err := l.openProgram(path, flags)
-	if errors.Is(err, unix.EXDEV) {
-		fd, err = l.open(dir, path, flags, uint32(how.Mode))
-	}
+	fd, err := l.open(dir, path, flags, uint32(how.Mode))
 	if err != nil {
 		return err
 	}
+	return w.give(fd, flags)
+}
+
+// give makes an open file the call's result, and closes our descriptor of it.
+func (w *Worker) give(fd, flags int) error {
 	defer unix.Close(fd)
 	number, err := w.call.Give(fd, flags&unix.O_CLOEXEC != 0)
 	w.result = int64(number)
 	return err
-}
-
-// openProgram is a short cut for headers and libraries, which are most of what
-// a build reads. It gives EXDEV for any other path, and for one that leaves /usr.
-func (l *lookup) openProgram(path string, flags int) (int, error) {
-	rest, ok := strings.CutPrefix(path, "/usr/")
-	if !ok || rest == "" || l.programs < 0 || l.resolve != 0 || flags&(writeFlags|temporary|unix.O_PATH) != 0 {
-		return -1, unix.EXDEV
-	} else if err := l.confirm(); err != nil {
-		return -1, err
-	}
-	return safefs.Resolve(l.programs, rest, unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV})
 }
 
 func (l *lookup) open(dir int, path string, flags int, mode uint32) (int, error) {
@@ -136,6 +125,8 @@ func (w *Worker) create(n name, flags int, mode uint32) (int, error) {
 		return -1, errContinue
 	} else if err := w.useUmask(); err != nil {
 		return -1, err
+	} else if err := w.checkRoom(); err != nil {
+		return -1, err
 	}
 	fd, err := w.perform(fileop.Change{Op: fileop.Open, Entry: n.entry(), Flags: flags, Mode: mode}, func(*fileop.Change) (int, error) {
 		// What was judged is the making of a file, and not the opening of one that has come since.
@@ -154,6 +145,9 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 	c := fileop.Change{Op: fileop.Open, Entry: f.entry(), Flags: flags, Mode: mode}
 	if flags&(unix.O_ACCMODE|unix.O_TRUNC) == 0 {
 		c.Op = fileop.Read
+	}
+	if f.info.Type == unix.DT_FIFO {
+		w.waiters.dropDead()
 	}
 	switch kind := f.info.Type; {
 	case w.mayContinue(flags) && (w.free[f.info.MountID] || kind == unix.DT_CHR || kind == unix.DT_FIFO && isPipe(f.handle)):
@@ -178,14 +172,19 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 	if fd, special, err := w.openSpecial(f, flags); special {
 		return fd, err
 	}
+	if c.Op == fileop.Open || f.info.Type == unix.DT_FIFO {
+		if err := w.checkRoom(); err != nil {
+			return -1, err
+		}
+	}
 	fd, err := w.perform(c, func(*fileop.Change) (int, error) {
 		if f.info.Type == unix.DT_FIFO && flags&unix.O_NONBLOCK == 0 {
 			return -1, errBlocks
 		}
 		// A lease on the file would hold up the open, and with it every rename.
 		fd, err := safefs.Reopen(f.handle, flags|unix.O_NONBLOCK)
-		if err == nil && flags&unix.O_NONBLOCK == 0 {
-			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags) // It only takes O_NONBLOCK away.
+		if err == nil {
+			restoreBlocking(fd, flags)
 		} else if errors.Is(err, unix.EWOULDBLOCK) && flags&unix.O_NONBLOCK == 0 {
 			err = errBlocks
 		}
@@ -195,10 +194,10 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 	case !errors.Is(err, errBlocks):
 		return fd, err
 	case f.info.Type == unix.DT_FIFO:
-		return w.openBlocking(f.handle, flags)
+		return w.openBlocking(f, flags)
 	}
 	// By the time that the lease is given up, the file may have a name under which it must not be written.
-	if fd, err = w.openBlocking(f.handle, flags&^unix.O_TRUNC); err != nil {
+	if fd, err = w.openBlocking(f, flags&^unix.O_TRUNC); err != nil {
 		return -1, err
 	}
 	unix.Close(fd)

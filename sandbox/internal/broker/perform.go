@@ -75,6 +75,10 @@ func (b *Broker) judgeAndMake(c *fileop.Change, d *judge.Decision, do call, paus
 		b.names.RLock()
 		defer b.names.RUnlock()
 	}
+	if c.Op == fileop.Rename {
+		b.renames.Add(1)
+		defer b.renames.Add(1)
+	}
 	if b.pauses.Load() != paused {
 		*d = judge.Decision{Action: judge.Fail}
 		return -1, errAgain

@@ -115,6 +115,7 @@ const (
 func (w *Worker) noteCommand(program subject, argv uint64) error {
 	// Reading is not trapped, so this is where a program waits for what the last one wrote.
 	w.drafts.Settle()
+	w.waiters.dropDead()
 	// A search of the PATH tries many that are not there.
 	if f, err := w.findFile(program); err == nil && f.info.Type == unix.DT_REG {
 		w.execs.Add(1)

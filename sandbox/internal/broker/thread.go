@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/safefs"
 )
 
 // maxThreads is how many of the unit's threads a worker remembers.
@@ -25,6 +26,8 @@ type thread struct {
 	id      int // on the host
 	ofInit  bool
 	numbers numbers
+	// elsewhere says that its current directory has been another than the workspace.
+	elsewhere bool
 	// dir is its directory in /proc, which dies with it; pidfd gives its descriptors, once one is asked for.
 	dir, pidfd int
 	// ownPidfd says that pidfd is the thread's, and not just that of its process.
@@ -149,7 +152,7 @@ func field(status, key string) string {
 // descriptor returns a copy of one of the caller's descriptors, or a handle of its current directory.
 func (w *Worker) descriptor(fd int) (copied int, err error) {
 	if fd == cwd {
-		copied, err = w.hold(unix.Openat(w.thread.dir, "cwd", unix.O_PATH|unix.O_CLOEXEC, 0))
+		copied, err = w.hold(safefs.Resolve(w.thread.dir, "cwd", unix.OpenHow{Flags: unix.O_PATH}))
 	} else if err = w.openPidfd(); err == nil {
 		copied, err = w.hold(unix.PidfdGetfd(w.thread.pidfd, fd, 0))
 	}

@@ -38,18 +38,28 @@ type Worker struct {
 	// confirmed says that thread was alive after the last read of its memory.
 	confirmed bool
 	// paused is the broker's count of pauses when the call was looked up.
-	paused   uint64
-	held     []int // descriptors to close
+	paused uint64
+	held   []int // descriptors to close
+	// reader is a FIFO that the short way has opened, or -1. It stays open, since a writer may have gone ahead.
+	reader   int
 	result   int64
 	changing fileop.Change
 	decision judge.Decision
 	buffer   [unix.PathMax]byte
+	joined   []byte
 }
 
 // Answer makes a call, or says what else is to become of it.
 func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 	w.call, w.result, w.witnessing = call, 0, !w.takes(call)
-	err := w.handle()
+	err := w.readPlain()
+	if errors.Is(err, errDoubt) {
+		err = w.handle()
+	}
+	if w.reader >= 0 {
+		unix.Close(w.reader)
+		w.reader = -1
+	}
 	switch {
 	case w.witnessing || errors.Is(err, errContinue):
 		return seccomp.Answer{Continue: true}
@@ -101,11 +111,30 @@ func (w *Worker) hold(fd int, err error) (int, error) {
 	return fd, err
 }
 
-func (w *Worker) release() {
-	for _, fd := range w.held {
-		unix.Close(fd)
+func (w *Worker) release() { w.releaseFrom(0, -1) }
+
+// releaseFrom closes the descriptors that have been held since there were first many, except one.
+func (w *Worker) releaseFrom(first, except int) {
+	kept := w.held[:first]
+	for _, fd := range w.held[first:] {
+		if fd == except {
+			kept = append(kept, fd)
+		} else {
+			unix.Close(fd)
+		}
 	}
-	w.held = w.held[:0]
+	w.held = kept
+}
+
+// keepOnly lets go of all descriptors but one and the caller's, for a call that may take long.
+func (w *Worker) keepOnly(fd int) {
+	w.releaseFrom(0, fd)
+	for _, t := range w.threads {
+		if t != w.thread {
+			t.close()
+		}
+	}
+	w.threads = append(w.threads[:0], w.thread)
 }
 
 // isFree says whether a call on a directory or file can be left to the kernel.
@@ -116,19 +145,25 @@ func (w *Worker) isFree(fd int) bool {
 
 // readString reads a string of at most limit bytes, its NUL included, from the caller's memory.
 func (w *Worker) readString(address uint64, limit int, tooLong unix.Errno) (string, error) {
+	raw, err := w.readRaw(address, limit, tooLong)
+	return string(raw), err
+}
+
+// readRaw leaves the string in the worker's buffer.
+func (w *Worker) readRaw(address uint64, limit int, tooLong unix.Errno) ([]byte, error) {
 	// Most paths are short, and a read stops at the first page that is not mapped.
 	for _, size := range []int{min(256, limit), limit} {
 		n, err := w.read(address, w.buffer[:size])
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		if end := bytes.IndexByte(w.buffer[:n], 0); end >= 0 {
-			return string(w.buffer[:end]), nil
+			return w.buffer[:end], nil
 		} else if n < size {
-			return "", unix.EFAULT
+			return nil, unix.EFAULT
 		}
 	}
-	return "", tooLong
+	return nil, tooLong
 }
 
 func (w *Worker) readPath(address uint64) (string, error) {

@@ -3,6 +3,8 @@ package judge
 import (
 	"hash/maphash"
 	"path/filepath"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +29,8 @@ type directory struct {
 	path   string
 	at     mounts.Place
 	plain  bool
+	// sieve is made when a file is first read there.
+	sieve func() mounts.Sieve
 }
 
 var slotSeed = maphash.MakeSeed()
@@ -40,6 +44,7 @@ func (j *Judge) directory(plan *mounts.Plan, path string) *directory {
 	if dir != nil && dir.plan == plan && dir.shapes == shapes && dir.path == path && time.Since(dir.found) < remembered {
 		return dir
 	}
+	path = strings.Clone(path)
 	dir = &directory{plan: plan, shapes: shapes, path: path}
 	if path == "/" {
 		dir.found, dir.at, dir.plain = time.Now(), plan.At(path), true
@@ -48,6 +53,7 @@ func (j *Judge) directory(plan *mounts.Plan, path string) *directory {
 		dir.found, dir.at = parent.found, j.repos.Enter(plan, parent.at, parent.path, name).Step(name)
 		dir.plain = parent.plain && !rules.IsGitName(name) && !plan.HasRepo(path)
 	}
+	dir.sieve = sync.OnceValue(func() mounts.Sieve { return dir.at.Sieve() })
 	slot.Store(dir)
 	return dir
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/safefs"
 )
 
 // settling is how long a file that the host has just made beside a guarded one
@@ -32,10 +33,8 @@ func (q *question) checkFresh() error {
 		if err := n.Look(q.files); err != nil {
 			return err
 		}
-		left := settling - q.fresh.now().Sub(time.Unix(0, n.Born))
-		// A file from further in the future has a wrong time, as on a network file system.
-		if n.Type == unix.DT_REG && left > 0 && left <= settling+time.Second && !q.fresh.has(n.Path) {
-			return tooFresh(min(left, settling))
+		if left := q.fresh.left(n.Info); left > 0 && !q.fresh.has(n.Path) {
+			return tooFresh(left)
 		}
 		// The host may make its file between this look and the rename.
 		if q.Op == fileop.Rename && n == &q.to && n.Type == 0 && q.Flags == 0 {
@@ -50,6 +49,16 @@ type freshFiles struct {
 	now  func() time.Time
 	mu   sync.Mutex
 	made map[string]time.Time
+}
+
+// left is for how much longer the host may be saving a file, if it is the host's.
+func (f *freshFiles) left(file safefs.Info) time.Duration {
+	left := settling - f.now().Sub(time.Unix(0, file.Born))
+	// A file from further in the future has a wrong time, as on a network file system.
+	if file.Type != unix.DT_REG || left > settling+time.Second {
+		return 0
+	}
+	return min(left, settling)
 }
 
 func (f *freshFiles) has(path string) bool {

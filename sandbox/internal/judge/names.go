@@ -87,39 +87,6 @@ func refuse(plan *mounts.Plan, path string, rule policy.Rule, detail string) *Re
 	return &Refusal{mounts.Refusal{Kind: mounts.Protect, Rule: rule, Top: path, Expected: plan.Expects(path)}, path, detail}
 }
 
-// checkRead keeps a hidden file from the unit, even while its guard is away.
-func (q *question) checkRead() error {
-	r, guarded := q.to.at.Refusal()
-	if !guarded || r.Kind < mounts.Hide {
-		if other, hidden, err := q.hiddenElsewise(); err != nil {
-			return err
-		} else if hidden {
-			r, guarded = other, true
-		}
-	}
-	if guarded && r.Kind >= mounts.Hide && !q.rereads() {
-		q.decision = Decision{Action: Hide, Refusal: &Refusal{Refusal: r, Path: q.Path}}
-		return nil
-	}
-	// The host may be saving a hidden file under this name.
-	if beside, _ := q.to.parent.Holds(); !guarded && beside >= mounts.Hide {
-		return q.checkFresh()
-	}
-	return nil
-}
-
-// hiddenElsewise judges the reading of a file that no mount would hide.
-func (q *question) hiddenElsewise() (mounts.Refusal, bool, error) {
-	if r, _, matches := q.to.at.Unwalked(); matches && r.Kind == mounts.Hide {
-		r.Top = q.Path
-		if err := q.Look(q.files); err != nil || q.isHidden(&q.Entry, r) {
-			return r, true, err
-		}
-	}
-	r, guarded, err := q.guardOtherName(&q.to)
-	return r, guarded && r.Kind >= mounts.Hide, err
-}
-
 // checkOverwrite judges a rename onto a file that is mounted by itself, which
 // the kernel would refuse. That is how most programs save their settings.
 func (q *question) checkOverwrite() error {

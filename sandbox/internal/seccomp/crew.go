@@ -1,87 +1,226 @@
 package seccomp
 
 import (
+	"cmp"
+	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
-)
 
-// MaxWorkers bounds the calls that are looked at together.
-const MaxWorkers = 128
+	"golang.org/x/sys/unix"
+)
 
 const (
-	// maxIdle lets one worker take a call and leave another waiting.
-	maxIdle = 2
-	// longRun is how many calls in a row from one thread show that it is alone.
-	longRun = 64
-	nap     = time.Millisecond
+	// maxPosts bounds the workers that wait for a call, since each call wakes them all.
+	maxPosts = 4
+	// tick is how often the crew is reviewed while calls come.
+	tick = 2 * time.Millisecond
+	// loneTicks is for how long all calls must come from one thread to show that it is alone.
+	loneTicks = 5
+	// several stands for a caller where there were more than one.
+	several = -1
 )
 
-// crew decides how many workers wait for the next call. One must, since any signal
-// interrupts a call that has not been received. Few should, since each call wakes them all.
+// crew decides how many workers wait for calls, and on which processors.
+//
+// The kernel runs a worker on its caller's processor, and the caller then on the worker's. That is
+// best for one thread, which gets one worker that may follow it. Several threads would be herded
+// together, so each worker then keeps to a share of the processors. One that is held up is replaced.
+//
+// A worker writes only its own counters for a call. All the rest is done at a review.
 type crew struct {
-	hire    func()
-	recall  chan struct{}
-	dismiss chan struct{}
+	hire func(*member)
+	// limit bounds the workers, apart from those that have stepped aside.
+	limit  int
+	all    *unix.CPUSet
+	shares []*unix.CPUSet
 
-	mu                   sync.Mutex
-	hired, idle, benched int
-	napping              bool
-	// run counts the calls since one came from another thread than the last.
-	thread, run int
+	// resting says that no review is due until there is a call, whose worker then rings.
+	resting atomic.Bool
+	ring    chan struct{}
+
+	mu    sync.Mutex
+	posts []*member
+	hired int
+	// caller has made all calls for this many ticks.
+	caller int64
+	alone  int
 }
 
-func newCrew(hire func()) *crew {
-	return &crew{hire: hire, recall: make(chan struct{}, MaxWorkers), dismiss: make(chan struct{}), hired: 1, idle: 1}
+// member is one worker of a crew.
+type member struct {
+	crew *crew
+	// post holds the processors on which it is to wait. It is nil once it is to end.
+	post atomic.Pointer[unix.CPUSet]
+	// steps counts the beginnings and ends of its calls, and so is odd during one.
+	steps atomic.Uint64
+	// caller is the thread that has called it since the last review, or zero, or several.
+	caller atomic.Int64
+
+	// reviewed and gain are the steps at the last review, and how many were new then.
+	reviewed, gain uint64
+	left           bool
+	// pinned is the post at which its thread stands. Only that thread uses it.
+	pinned *unix.CPUSet
 }
 
-// took is for a worker that has received a thread's call.
-func (c *crew) took(thread int) {
+func newCrew(cpus *unix.CPUSet, limit int, hire func(*member)) *crew {
+	c := &crew{hire: hire, limit: limit, all: cpus, shares: divide(cpus), ring: make(chan struct{}, 1), alone: loneTicks}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.run++
-	if thread != c.thread {
-		c.thread, c.run = thread, 0
+	c.staff()
+	return c
+}
+
+// divide gives each post a row of the processors.
+func divide(cpus *unix.CPUSet) []*unix.CPUSet {
+	count := cpus.Count()
+	shares := make([]*unix.CPUSet, min(count, maxPosts))
+	for i := range shares {
+		shares[i] = new(unix.CPUSet)
 	}
-	switch {
-	case c.idle > 1:
-		c.idle--
-	case c.benched > 0:
-		c.benched--
-		c.recall <- struct{}{}
-	case c.hired < MaxWorkers:
-		c.hired++
-		c.hire()
-	default:
-		c.idle--
+	for cpu, given := 0, 0; given < count; cpu++ {
+		if cpus.IsSet(cpu) {
+			shares[given*len(shares)/count].Set(cpu)
+			given++
+		}
+	}
+	return shares
+}
+
+// run reviews the crew until done is closed.
+func (c *crew) run(done <-chan struct{}) {
+	// If Go has no processor to spare, it takes a worker's away at each wait, and wakes a thread to give it back.
+	if wanted := len(c.shares) + 2; runtime.GOMAXPROCS(0) < wanted {
+		runtime.GOMAXPROCS(wanted)
+	}
+	timer := time.NewTimer(tick)
+	for {
+		select {
+		case <-done:
+			return
+		case <-c.ring:
+		case <-timer.C:
+			// A call that this review misses will ring.
+			c.resting.Store(true)
+			if !c.review() {
+				continue
+			}
+			c.resting.Store(false)
+		}
+		timer.Reset(tick)
 	}
 }
 
-// finish sends a worker's reply, and returns when the worker is to wait for another call.
-func (c *crew) finish(reply func()) {
-	// The reply may cost us the processor, so the worker is counted first.
+// review says whether any call has come or is in hand.
+func (c *crew) review() (busy bool) {
 	c.mu.Lock()
-	spare, naps := c.idle == maxIdle, c.idle == 1 && c.run >= longRun && !c.napping
-	c.napping = c.napping || naps
-	if spare {
-		c.benched++
-	} else {
-		c.idle++
-	}
-	run := c.run
-	c.mu.Unlock()
-	reply()
-	if spare {
-		select {
-		case <-c.recall:
-		case <-c.dismiss:
+	defer c.mu.Unlock()
+	for i, m := range c.posts {
+		steps := m.steps.Load()
+		m.gain, m.reviewed = steps-m.reviewed, steps
+		busy = busy || m.gain > 0 || steps%2 == 1
+		if caller := m.caller.Swap(0); caller == several || caller != 0 && caller != c.caller {
+			c.caller, c.alone = caller, 0
+		}
+		if m.gain == 0 && steps%2 == 1 && c.hired < c.limit {
+			c.replace(i)
 		}
 	}
-	for naps {
-		// A lone thread needs one worker. This one is back once that blocks, or another thread calls.
-		time.Sleep(nap)
-		c.mu.Lock()
-		naps, run = c.run > run, c.run
-		c.napping = naps
-		c.mu.Unlock()
+	if busy {
+		c.alone++
+	}
+	c.staff()
+	return busy
+}
+
+// staff fills the posts that are wanted, and gives each its processors.
+func (c *crew) staff() {
+	for len(c.posts) == 0 || c.alone < loneTicks && len(c.posts) < len(c.shares) && c.hired < c.limit {
+		c.posts = append(c.posts, c.newMember())
+	}
+	if c.alone >= loneTicks && len(c.posts) > 1 {
+		// A worker learns that it is to end at its next call, so the one that gets the calls goes first.
+		busiest := slices.MaxFunc(c.posts, func(a, b *member) int { return cmp.Compare(a.gain, b.gain) })
+		busiest.post.Store(nil)
+		c.posts = slices.DeleteFunc(c.posts, func(m *member) bool { return m == busiest })
+	}
+	for i, m := range c.posts {
+		if len(c.posts) == len(c.shares) {
+			m.post.Store(c.shares[i])
+		} else {
+			m.post.Store(c.all)
+		}
+	}
+}
+
+func (c *crew) newMember() *member {
+	m := &member{crew: c, pinned: c.all}
+	m.post.Store(c.all)
+	c.hired++
+	c.hire(m)
+	return m
+}
+
+func (c *crew) replace(i int) {
+	c.posts[i].post.Store(nil)
+	c.posts[i] = c.newMember()
+}
+
+// ready puts the worker's thread at its post. It is false if the worker is to end.
+func (m *member) ready() bool {
+	post := m.post.Load()
+	if post != nil {
+		m.pin(post)
+	}
+	return post != nil
+}
+
+func (m *member) pin(cpus *unix.CPUSet) {
+	if cpus != m.pinned {
+		m.pinned = cpus
+		_ = unix.SchedSetaffinity(0, cpus) // If they have been taken from us, it runs where it may.
+	}
+}
+
+// begin is for a worker that has received a thread's call, and end for one that has answered it.
+func (m *member) begin(thread int) {
+	m.steps.Add(1)
+	if last := m.caller.Load(); last == 0 {
+		m.caller.Store(int64(thread))
+	} else if last != int64(thread) {
+		m.caller.Store(several)
+	}
+	if c := m.crew; c.resting.Load() && c.resting.Swap(false) {
+		select {
+		case c.ring <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (m *member) end() { m.steps.Add(1) }
+
+// stepAside has another take the worker's place for good.
+func (m *member) stepAside() {
+	c := m.crew
+	m.pin(c.all)
+	m.leave()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.Index(c.posts, m); i >= 0 {
+		c.replace(i)
+	}
+}
+
+// leave frees the worker's place under the limit.
+func (m *member) leave() {
+	c := m.crew
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !m.left {
+		m.left = true
+		c.hired--
 	}
 }

@@ -103,11 +103,14 @@ func NewTable(p policy.Seccomp, brokered bool) (Table, error) {
 type Watch struct {
 	Call     string
 	Argument uint
-	// Any asks for it only if the argument has any of these bits; None, only if it has none of these.
-	Any, None uint64
+	// Unless lists the values of the argument with which it goes ahead unseen.
+	Unless []Bits
 	// Requests asks for only these ioctls.
 	Requests []uint64
 }
+
+// Bits are the values that have all the bits of Set, and none of Unset.
+type Bits struct{ Set, Unset uint64 }
 
 // Fingerprint differs whenever the result of Compile may.
 func (t Table) Fingerprint(watches []Watch) []byte {
@@ -131,10 +134,12 @@ func (t Table) Compile(watches []Watch) ([]byte, error) {
 		// Whether to refuse is decided again, by the listener, from the whole table.
 		switch r := t[w.Call]; {
 		case r.allow == nil:
-		case w.Any != 0:
-			t[w.Call] = rule{allow: unset(w.Argument, w.Any|creating)}
-		case w.None != 0:
-			t[w.Call] = rule{allow: []condition{{{w.Argument, w.None, w.None}}}}
+		case w.Unless != nil:
+			var unseen []condition
+			for _, bits := range w.Unless {
+				unseen = append(unseen, condition{{w.Argument, bits.Set | bits.Unset, bits.Set}})
+			}
+			t[w.Call] = rule{allow: unseen}
 		case w.Requests != nil:
 			t[w.Call] = rule{allow: noneOf(w.Argument, slices.Concat(injections, w.Requests)...)}
 		default:

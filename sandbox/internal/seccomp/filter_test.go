@@ -57,7 +57,7 @@ func verdict(t *rapid.T, filter []byte, number int, arguments []uint64) uint32 {
 func TestTheFilterAgreesWithTheTable(t *testing.T) {
 	table := defaultTable(t)
 	plain, plainErr := table.Compile(nil)
-	watching, err := table.Compile([]Watch{{Call: "openat", Argument: 2, Any: unix.O_WRONLY}, {Call: "fchmodat"}, {Call: "ioctl", Argument: 1, Requests: []uint64{unix.FS_IOC_SETFLAGS}}})
+	watching, err := table.Compile([]Watch{{Call: "openat", Argument: 2, Unless: []Bits{{Unset: unix.O_WRONLY | creating}}}, {Call: "fchmodat"}, {Call: "ioctl", Argument: 1, Requests: []uint64{unix.FS_IOC_SETFLAGS}}})
 	if plainErr != nil || err != nil {
 		t.Fatal(plainErr, err)
 	}

@@ -22,7 +22,11 @@ type Call struct {
 
 	id       uint64
 	listener int
+	member   *member
 }
+
+// StepAside is for a call that may wait without end. Its worker takes no other, and no longer counts towards the limit.
+func (c *Call) StepAside() { c.member.stepAside() }
 
 // Waiting says whether the call still waits, and so whether its thread's id still means that thread.
 func (c *Call) Waiting() bool {
@@ -79,26 +83,31 @@ type Listener struct {
 	handler Handler
 	rules   [512]atomic.Pointer[namedRule]
 
-	crew    *crew
 	closing atomic.Bool
+	closed  chan struct{}
 	mu      sync.Mutex
 	threads map[int]bool
 	working sync.WaitGroup
 }
 
-// Listen answers notifications until Close.
-func (t Table) Listen(file *os.File, h Handler) *Listener {
-	l := &Listener{table: t, file: file, fd: int(file.Fd()), handler: h, threads: map[int]bool{}}
+// Listen answers notifications until Close, with at most this many workers.
+func (t Table) Listen(file *os.File, h Handler, workers int) (*Listener, error) {
+	l := &Listener{table: t, file: file, fd: int(file.Fd()), handler: h, threads: map[int]bool{}, closed: make(chan struct{})}
 	// Linux 6.6 can hand a call over without a trip through the scheduler.
 	_ = unix.IoctlSetInt(l.fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	l.crew = newCrew(l.addWorker)
-	l.addWorker()
-	return l
+	var cpus unix.CPUSet
+	if err := unix.SchedGetaffinity(os.Getpid(), &cpus); err != nil {
+		return nil, errors.Join(fmt.Errorf("list the processors: %w", err), file.Close())
+	}
+	crew := newCrew(&cpus, workers, l.addWorker)
+	l.working.Go(func() { crew.run(l.closed) })
+	return l, nil
 }
 
-func (l *Listener) addWorker() {
+func (l *Listener) addWorker(m *member) {
 	l.working.Go(func() {
-		if err := l.handler.Work(l.serve); err != nil {
+		defer m.leave()
+		if err := l.handler.Work(func(w Worker) { l.serve(w, m) }); err != nil {
 			l.handler.Failed(fmt.Errorf("answer the unit's system calls: %w", err))
 		}
 	})
@@ -121,7 +130,7 @@ type response struct {
 	flags uint32
 }
 
-func (l *Listener) serve(w Worker) {
+func (l *Listener) serve(w Worker, m *member) {
 	defer w.Close()
 	l.mu.Lock()
 	l.threads[unix.Gettid()] = true
@@ -131,14 +140,16 @@ func (l *Listener) serve(w Worker) {
 		defer l.mu.Unlock()
 		delete(l.threads, unix.Gettid())
 	}()
-	n, call := new(notification), new(Call)
-	for !l.closing.Load() {
+	n, call, r := new(notification), &Call{listener: l.fd, member: m}, new(response)
+	for !l.closing.Load() && m.ready() {
 		*n = notification{}
 		_, err := ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(n))
 		if err == nil {
-			l.crew.took(int(n.thread))
-			r := l.answer(n, call, w)
-			l.crew.finish(func() { _, err = ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) })
+			m.begin(int(n.thread))
+			*r = l.answer(n, call, w)
+			// The reply may cost us the processor, which is not being held up.
+			m.end()
+			_, err = ioctl(l.fd, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(r))
 		}
 		switch {
 		case err == nil || errors.Is(err, unix.EINTR):
@@ -166,7 +177,7 @@ func (l *Listener) answer(n *notification, call *Call, w Worker) response {
 		r = l.table.ruleFor(n.arch, n.number)
 		l.rules[n.number].Store(r)
 	}
-	*call = Call{Name: r.name, Thread: int(n.thread), Arguments: n.arguments[:], id: n.id, listener: l.fd}
+	call.Name, call.Thread, call.Arguments, call.id = r.name, int(n.thread), n.arguments[:], n.id
 	a := Answer{Refuse: true}
 	if r.otherwise.deferred || r.allows(call.Arguments) {
 		a = w.Answer(call)
@@ -184,7 +195,7 @@ func (l *Listener) answer(n *notification, call *Call, w Worker) response {
 // Close is for when the unit is dead. It returns once every call has been dealt with.
 func (l *Listener) Close() {
 	l.closing.Store(true)
-	close(l.crew.dismiss)
+	close(l.closed)
 	defer l.file.Close()
 	done := make(chan struct{})
 	go func() {

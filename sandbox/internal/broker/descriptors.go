@@ -1,0 +1,73 @@
+package broker
+
+import (
+	"math"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/safefs"
+)
+
+// budget shares out the descriptors that this process may have, so that no number of the unit's threads can use them up.
+type budget struct {
+	// workers bounds the calls that are served together, and waiters the opens that wait besides.
+	workers, waiters int
+}
+
+const (
+	maxWorkers = 64
+	// maxWaiters keeps well within Go's limit on threads.
+	maxWaiters = 4096
+	// A worker has two for each thread that it remembers, and some for the call in hand.
+	perWorker = 2*maxThreads + 8
+	// A waiter has the file's handle, the place for its result, its caller's two, and at most one reader.
+	perWaiter = 5
+)
+
+// newBudget leaves a quarter to the rest of the supervisor.
+func newBudget(limit int) budget {
+	workers := min(max(limit/4/perWorker, 2), maxWorkers)
+	return budget{workers, min(max((limit*3/4-workers*perWorker)/perWaiter, 1), maxWaiters)}
+}
+
+func ownLimit() (int, error) {
+	var limit unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return int(min(limit.Cur, math.MaxInt32)), err
+}
+
+// Workers is how many calls may be served together.
+func (b *Broker) Workers() int { return b.budget.workers }
+
+// checkRoom fails if the caller can take no further descriptor. The kernel finds that out before an open has any effect.
+func (w *Worker) checkRoom() error {
+	var limit unix.Rlimit
+	if w.witnessing || unix.Prlimit(w.call.Thread, unix.RLIMIT_NOFILE, nil, &limit) != nil || limit.Cur > math.MaxInt32 {
+		return nil // Then it shows when the file is handed over.
+	}
+	// The last place is nearly always free.
+	if limit.Cur > 0 {
+		confirmed := w.confirmed
+		_, err := w.descriptor(int(limit.Cur) - 1)
+		w.confirmed = confirmed
+		if err != nil {
+			return nil
+		}
+	}
+	dir, err := w.hold(safefs.Open(w.thread.dir, "fd", unix.O_DIRECTORY))
+	if err != nil {
+		return nil
+	}
+	entries, _ := safefs.ReadDir(dir) // What is not listed counts as free.
+	used := uint64(0)
+	for _, entry := range entries {
+		if fd, _ := strconv.ParseUint(entry.Name, 10, 32); fd < limit.Cur {
+			used++
+		}
+	}
+	if used == limit.Cur {
+		return unix.EMFILE
+	}
+	return nil
+}
