@@ -20,6 +20,7 @@ CONTAINERD2 := build/containerd2/containerd
 RUNC := $(if $(shell command -v micromamba),build/conda/bin/runc)
 LINTER := build/golangci-lint
 SRT := build/srt/node_modules/.bin/srt
+TSC := build/bench/node_modules/.bin/tsc
 # The second round of end-to-end tests has containerd 2, a current runc and Node, and the race
 # detector. It repeats the files that depend on the runtime, or that keep most goroutines busy.
 AGAIN_FILES := life pool isolation image resolver staged broker mounts_watch live_change
@@ -59,7 +60,7 @@ test: test-tools $(CONTAINERD2) $(RUNC)
 	$(AS_ROOT) $(GO_TEST) ./test/e2e
 	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) RACE=1 PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) -race -run '$(AGAIN)' ./test/e2e
 
-bench: test-tools $(SRT)
+bench: test-tools $(SRT) $(TSC)
 	@$(NEED) bubblewrap=bwrap
 	$(AS_ROOT) $(GO_TEST) -p 1 -run '^$$' -bench '$(BENCH)' ./...
 
@@ -98,6 +99,9 @@ clean:
 
 $(AGENTS): tools/package.json tools/package-lock.json
 	mkdir -p build/tools && cp $^ build/tools && cd build/tools && npm ci --ignore-scripts --no-audit --no-fund
+
+$(TSC):
+	npm install --prefix build/bench --ignore-scripts --no-audit --no-fund typescript@5.9.3 eslint@9.39.1 @types/node@22.18.0
 
 $(SRT):
 	npm install --prefix build/srt --ignore-scripts --no-audit --no-fund @anthropic-ai/sandbox-runtime@0.0.84

@@ -16,6 +16,8 @@ type Files interface {
 	Read(e *Entry, limit int64) ([]byte, fs.FileMode, error)
 	// List calls visit for each entry of a directory, with only its Type known, until that fails.
 	List(dir *Entry, visit func(*Entry) error) error
+	// ListOpen is List, but leaves a closed directory closed.
+	ListOpen(dir *Entry, visit func(*Entry) error) error
 }
 
 // Root is the Files below an open directory. It uses an entry's handles where there are any.
@@ -47,16 +49,34 @@ func (root Root) Read(e *Entry, limit int64) ([]byte, fs.FileMode, error) {
 
 // List is for Files. It also sees into a directory that its owner has closed.
 func (root Root) List(e *Entry, visit func(*Entry) error) error {
-	parent, path := root.locate(e)
-	// The dot fails for a directory that could be listed, but not entered.
-	fd, err := safefs.Open(parent, path+"/.", unix.O_DIRECTORY)
+	fd, err := root.enter(e)
 	if errors.Is(err, fs.ErrPermission) {
-		defer safefs.Permit(parent, path)()
-		fd, err = safefs.Open(parent, path+"/.", unix.O_DIRECTORY)
+		defer safefs.Permit(root.locate(e))()
+		fd, err = root.enter(e)
 	}
 	if err != nil {
 		return err
 	}
+	return list(fd, e, visit)
+}
+
+// ListOpen is for Files.
+func (root Root) ListOpen(e *Entry, visit func(*Entry) error) error {
+	fd, err := root.enter(e)
+	if err != nil {
+		return err
+	}
+	return list(fd, e, visit)
+}
+
+func (root Root) enter(e *Entry) (int, error) {
+	parent, path := root.locate(e)
+	// The dot fails for a directory that could be listed, but not entered.
+	return safefs.Open(parent, path+"/.", unix.O_DIRECTORY)
+}
+
+// list closes fd.
+func list(fd int, e *Entry, visit func(*Entry) error) error {
 	defer unix.Close(fd)
 	entries, err := safefs.ReadDir(fd)
 	if err != nil {

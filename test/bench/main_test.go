@@ -44,17 +44,29 @@ func medianRatio(times, others []float64) float64 {
 // takeTurns reports each contender's median time, and returns its time in each round.
 func takeTurns(b *testing.B, rounds int, contenders ...contender) [][]float64 {
 	b.Helper()
+	return timeTurns(b, rounds, contenders, func(cmd *exec.Cmd) (time.Duration, error) {
+		began := time.Now()
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return 0, fmt.Errorf("%w: %s", err, output)
+		}
+		return time.Since(began), nil
+	})
+}
+
+// timeTurns is takeTurns with another way to run and time a command.
+func timeTurns(b *testing.B, rounds int, contenders []contender, run func(*exec.Cmd) (time.Duration, error)) [][]float64 {
+	b.Helper()
 	times := make([][]float64, len(contenders))
 	for round := range 1 + rounds {
 		for i, c := range contenders {
 			cmd := c.command()
 			time.Sleep(settle)
-			began := time.Now()
-			if output, err := cmd.CombinedOutput(); err != nil {
-				b.Fatalf("%s: %v: %s", cmd, err, output)
+			took, err := run(cmd)
+			if err != nil {
+				b.Fatalf("%s: %v", cmd, err)
 			}
 			if round > 0 { // The first round fills caches.
-				times[i] = append(times[i], time.Since(began).Seconds()*1000)
+				times[i] = append(times[i], took.Seconds()*1000)
 			}
 		}
 	}

@@ -24,42 +24,45 @@ func besideCtr(b *testing.B, rounds int, prepare func(*rig.Rig), script string, 
 	prepare(w.Rig)
 	prepare(rootless)
 	rootless.Unprivileged()
-	root := w.ours(flags, "sh", "-ec", script)
-	root.name = "root"
-	times := takeTurns(b, rounds, w.ctr("sh", "-ec", script), root, contender{"rootless", func() *exec.Cmd {
-		return rootless.Command(slices.Concat([]string{"run"}, flags, []string{"--", "sh", "-ec", script})...)
-	}})
+	times := takeTurns(b, rounds, ctrAndUnits(w, rootless, script, flags)...)
 	b.ReportMetric(medianRatio(times[1], times[0]), "root/ctr")
 	b.ReportMetric(medianRatio(times[2], times[0]), "rootless/ctr")
 }
 
+func ctrAndUnits(w *bench, rootless *rig.Rig, script string, flags []string) []contender {
+	root := w.ours(flags, "sh", "-ec", script)
+	root.name = "root"
+	return []contender{w.ctr("sh", "-ec", script), root, {"rootless", func() *exec.Cmd {
+		return rootless.Command(slices.Concat([]string{"run"}, flags, []string{"--", "sh", "-ec", script})...)
+	}}}
+}
+
 const untar = "mkdir tree; tar -C tree --no-same-owner -xf go.tar; rm -r tree"
 
-func goSources(b *testing.B) func(*rig.Rig) {
-	return func(r *rig.Rig) { r.Host("tar -C '" + goRoot(b) + "' -cf go.tar src") }
-}
-
-func BenchmarkUntarAndDelete(b *testing.B) { besideCtr(b, 15, goSources(b), untar) }
-
-// BenchmarkUntarFloor has no unit to start, and the two listeners of floor.c.
-func BenchmarkUntarFloor(b *testing.B) {
-	w := newBench(b)
-	goSources(b)(w.Rig)
-	w.Host("gcc -O2 -pthread -o floor " + rig.Checkout + "/test/bench/testdata/floor.c")
-	floor := func(mode string) contender {
-		return contender{mode, func() *exec.Cmd {
-			w.Shell("true").Want(0) // This keeps the daemon up.
-			return w.Program("./floor", mode, "sh", "-ec", untar)
-		}}
+// untarBesideFloor times whole runs. The floor has no unit to start.
+func untarBesideFloor(b *testing.B, floor string, flags ...string) {
+	w, rootless := newBench(b), newRepository(b)
+	for _, r := range []*rig.Rig{w.Rig, rootless} {
+		r.Host("tar -C '" + goRoot(b) + "' -cf go.tar src")
 	}
-	times := takeTurns(b, 15, w.ctr("sh", "-ec", untar), floor("idle"), floor("blind"))
-	b.ReportMetric(medianRatio(times[1], times[0]), "idle/ctr")
-	b.ReportMetric(medianRatio(times[2], times[0]), "blind/ctr")
+	rootless.Unprivileged()
+	program := buildFloor(w.Rig)
+	contenders := append(ctrAndUnits(w, rootless, untar, flags),
+		contender{"floor", func() *exec.Cmd { return w.Program(program, floor, "sh", "-ec", untar) }},
+		contender{"host", func() *exec.Cmd { return w.Program("sh", "-ec", untar) }})
+	times := takeTurns(b, 7, contenders...)
+	for i, c := range contenders[1:] {
+		b.ReportMetric(medianRatio(times[i+1], times[0]), c.name+"/ctr")
+	}
+	b.ReportMetric(medianRatio(times[1], times[3]), "root/floor")
+	b.ReportMetric(medianRatio(times[2], times[3]), "rootless/floor")
 }
 
-func BenchmarkUntarWithMountsAlone(b *testing.B) {
-	besideCtr(b, 7, goSources(b), untar, "--guard", "mounts")
-}
+func BenchmarkUntarAndDelete(b *testing.B) { untarBesideFloor(b, "blind") }
+
+func BenchmarkUntarWithMountsAlone(b *testing.B) { untarBesideFloor(b, "idle", "--guard", "mounts") }
+
+func BenchmarkUntarStaged(b *testing.B) { untarBesideFloor(b, "idle", "--staged") }
 
 func cSources(r *rig.Rig) {
 	var objects []string
@@ -68,15 +71,11 @@ func cSources(r *rig.Rig) {
 		objects = append(objects, fmt.Sprintf("f%d.o", i))
 	}
 	r.Write("c/Makefile", "CFLAGS = -O2 -fPIC\nlib.so: "+strings.Join(objects, " ")+"\n\t$(CC) -shared -o $@ $^\n")
-	r.Write(".env", "A=b\n")
 }
 
 const cBuild = "make -sBj2 -C c"
 
 func BenchmarkCBuild(b *testing.B) { besideCtr(b, 41, cSources, cBuild) }
-
-// BenchmarkHiddenCBuild has a hidden file, so that the broker opens every file that is read.
-func BenchmarkHiddenCBuild(b *testing.B) { besideCtr(b, 21, cSources, cBuild, "--hide", ".env") }
 
 func goProgram(b *testing.B) func(*rig.Rig) {
 	return func(r *rig.Rig) {

@@ -236,6 +236,9 @@ func (w *Worker) truncate(at location, length int64) error {
 	case f.info.Type != unix.DT_REG:
 		return unix.EINVAL
 	}
+	if err := w.checkSize(f, length); err != nil {
+		return err
+	}
 	fd, err := w.hold(w.perform(fileop.Change{Op: fileop.Open, Entry: f.entry(), Flags: unix.O_WRONLY}, func(*fileop.Change) (int, error) {
 		return safefs.Reopen(f.handle, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC)
 	}))

@@ -52,6 +52,10 @@ func (w *Worker) perform(change fileop.Change, do call) (int, error) {
 	case d.Action == judge.Wait:
 		time.Sleep(d.Wait)
 		return -1, errAgain
+	case d.Action == judge.Survey:
+		w.surveyors = append(w.surveyors, d.Surveyor)
+		d.Surveyor.Walk()
+		return -1, errAgain
 	case d.Action == judge.Refuse:
 		return w.refuse(c, d)
 	case errors.Is(err, unix.EROFS):
@@ -94,6 +98,9 @@ func (b *Broker) judgeAndMake(c *fileop.Change, d *judge.Decision, do call, paus
 	switch {
 	case d.Action == judge.Hide && !guard.Covers(c.File):
 		return b.Guards.OpenCover(&c.Entry, d.Refusal.Top)
+	case d.Action == judge.Survey:
+		d.Surveyor.Begin()
+		return -1, nil
 	case d.Action < judge.Hide:
 		return -1, d.Err
 	case !d.Shared:

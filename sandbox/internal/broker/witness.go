@@ -19,7 +19,10 @@ func (w *Worker) witness(c *fileop.Change) {
 	plan := w.Guards.Plan()
 	for _, entry := range c.Entries() {
 		readOnly := isReadOnly(entry)
-		if !readOnly && c.Gone() == nil || w.locate(entry, false) != nil || entry.Look(w.files) != nil {
+		if !readOnly && c.Gone() == nil || entry.Look(w.files) != nil {
+			continue
+		}
+		if plainFile := entry.Type == unix.DT_REG && !entry.MountRoot; plainFile && !readOnly || w.locate(entry, false) != nil {
 			continue
 		}
 		r, guarded := plan.At(entry.Path).Refusal()

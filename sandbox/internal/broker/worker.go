@@ -41,12 +41,13 @@ type Worker struct {
 	paused uint64
 	held   []int // descriptors to close
 	// reader is a FIFO that the short way has opened, or -1. It stays open, since a writer may have gone ahead.
-	reader   int
-	result   int64
-	changing fileop.Change
-	decision judge.Decision
-	buffer   [unix.PathMax]byte
-	joined   []byte
+	reader    int
+	result    int64
+	changing  fileop.Change
+	decision  judge.Decision
+	surveyors []*judge.Surveyor
+	buffer    [unix.PathMax]byte
+	joined    []byte
 }
 
 // Answer makes a call, or says what else is to become of it.
@@ -56,10 +57,7 @@ func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 	if errors.Is(err, errDoubt) {
 		err = w.handle()
 	}
-	if w.reader >= 0 {
-		unix.Close(w.reader)
-		w.reader = -1
-	}
+	w.finish()
 	switch {
 	case w.witnessing || errors.Is(err, errContinue):
 		return seccomp.Answer{Continue: true}
@@ -73,6 +71,18 @@ func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 		errno = unix.EIO
 	}
 	return seccomp.Answer{Errno: errno}
+}
+
+// finish lets go of what has lasted through all tries of a call.
+func (w *Worker) finish() {
+	if w.reader >= 0 {
+		unix.Close(w.reader)
+		w.reader = -1
+	}
+	for _, s := range w.surveyors {
+		s.End()
+	}
+	w.surveyors = nil
 }
 
 func (w *Worker) handle() error {
@@ -139,6 +149,9 @@ func (w *Worker) keepOnly(fd int) {
 
 // isFree says whether a call on a directory or file can be left to the kernel.
 func (w *Worker) isFree(fd int) bool {
+	if len(w.free) == 0 {
+		return false
+	}
 	info, err := safefs.StatEntry(fd, "")
 	return err == nil && w.free[info.MountID]
 }

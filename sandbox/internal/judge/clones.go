@@ -138,7 +138,7 @@ func (j *Judge) isUnused(plan *mounts.Plan, dir *fileop.Entry) bool {
 	at := j.repos.At(plan, dir.Path)
 	stays := move{Judge: j, plan: plan, toPath: dir.Path, from: at, to: at, depth: commonDepth}
 	return nil == j.files.List(dir, func(entry *fileop.Entry) error {
-		next := stays.step(entry.Name)
+		next := stays.step(entry)
 		_, guarded := next.from.Refusal()
 		switch {
 		case rules.Is(entry.Name, ".git"):

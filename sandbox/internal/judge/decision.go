@@ -19,6 +19,7 @@ const (
 	Refuse Action = iota // a rule forbids it
 	Fail                 // it cannot be made or judged, which is no attempt on anything
 	Wait                 // the host may be saving the file; ask again
+	Survey               // it moves a large directory; have the Surveyor walk that, and ask again
 	Hide                 // it reads a hidden file, and gets what the file's guard shows
 
 	Allow     // make it as asked
@@ -38,8 +39,9 @@ type Decision struct {
 	// Refusal is the reason for Refuse and Hide.
 	Refusal *Refusal
 	// Err is the unit's answer for Refuse and Fail.
-	Err  error
-	Wait time.Duration
+	Err      error
+	Wait     time.Duration
+	Surveyor *Surveyor
 
 	// Shared says that the change reaches the host's files at once.
 	Shared bool

@@ -24,11 +24,12 @@ import (
 
 // Judge serves one unit. It is safe for concurrent use.
 type Judge struct {
-	files   fileop.Files
-	repos   *repos.Tracker
-	fresh   freshFiles
-	configs configs
-	recent  directories
+	files     fileop.Files
+	repos     *repos.Tracker
+	fresh     freshFiles
+	configs   configs
+	recent    directories
+	surveyors surveyors
 }
 
 // New makes a judge that knows of no change yet.
@@ -61,6 +62,10 @@ func (j *Judge) Decide(plan *mounts.Plan, c *fileop.Change) Decision {
 		q.from = j.place(plan, c.From)
 	}
 	err := q.check()
+	if surveyor, ok := errors.AsType[*Surveyor](err); ok {
+		return Decision{Action: Survey, Surveyor: surveyor}
+	}
+	j.surveyors.note(c)
 	if err == nil {
 		return q.decision
 	}

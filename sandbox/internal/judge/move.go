@@ -34,7 +34,7 @@ func (q *question) checkMove() error {
 			m.to = q.repos.At(q.plan, to.Path)
 		}
 		m.setAside = q.decision.Action == SetAside
-		return m.check(from.Entry)
+		return m.checkAll(from.Entry)
 	})
 }
 
@@ -63,13 +63,27 @@ type move struct {
 	depth    int
 	// setAside says that its commondir file is removed before the move.
 	setAside bool
+
+	// At most one of these is set: the entries to look at, how many more may be, or who walks while other changes go on.
+	only     doubts
+	left     *int
+	surveyor *Surveyor
 }
+
+var errTooMany = errors.New("the directory has too many entries to walk now")
 
 // commonDepth is how far the "../.." of a commondir file reaches. It would mean another directory after a move.
 const commonDepth = 2
 
-func (m move) step(name string) move {
-	return move{m.Judge, m.plan, safefs.Join(m.toPath, name), m.from.Step(name), m.to.Step(name), m.depth + 1, false}
+func (m move) step(entry *fileop.Entry) move {
+	step := mounts.Place.Entry
+	if entry.Type == unix.DT_DIR {
+		step = mounts.Place.Step
+	}
+	m.from, m.to = step(m.from, entry.Name), step(m.to, entry.Name)
+	m.toPath = safefs.Join(m.toPath, entry.Name)
+	m.depth, m.setAside, m.only = m.depth+1, false, m.only[entry.Name]
+	return m
 }
 
 // check walks a directory for as far as either of its places can have guarded names.
@@ -80,15 +94,53 @@ func (m move) check(dir *fileop.Entry) error {
 	if !m.from.Live() && !m.to.Live() && !m.from.MayHide() && !repos.AreUsers(m.plan, dir.Path) && m.depth >= commonDepth {
 		return nil
 	}
-	err := m.files.List(dir, m.checkEntry)
+	err := m.list(dir)
 	if errors.Is(err, fs.ErrPermission) {
 		return unix.EXDEV // We cannot see what it holds. This has mv copy what it can.
 	}
 	return err
 }
 
+func (m move) list(dir *fileop.Entry) error {
+	switch {
+	case m.surveyor != nil:
+		return m.files.ListOpen(dir, m.surveyEntry)
+	case m.only == nil:
+		return m.files.List(dir, m.checkEntry)
+	}
+	for name := range m.only {
+		entry := fileop.At(safefs.Join(dir.Path, name))
+		info, err := m.files.Stat(entry)
+		if errors.Is(err, unix.ENOENT) {
+			continue
+		} else if err != nil {
+			m.only = nil // It lies in a closed directory, or too deep for a path.
+			return m.list(dir)
+		}
+		entry.Type = info.Type
+		if err := m.checkEntry(entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// surveyEntry goes on after an objection, which may have gone by the time that the rename is judged.
+func (m move) surveyEntry(entry *fileop.Entry) error {
+	if m.checkEntry(entry) != nil {
+		rel, _ := safefs.Rel(m.surveyor.dir.Path, entry.Path)
+		m.surveyor.doubt(rel)
+	}
+	return nil
+}
+
 func (m move) checkEntry(entry *fileop.Entry) error {
-	next := m.step(entry.Name)
+	if m.left != nil {
+		if *m.left--; *m.left < 0 {
+			return errTooMany
+		}
+	}
+	next := m.step(entry)
 	r, guarded := next.from.Refusal()
 	if guarded && (r.Kind != mounts.Pin || entry.Type != unix.DT_DIR) || next.from.Mounted() {
 		return &Refusal{Refusal: r, Path: entry.Path}

@@ -214,7 +214,7 @@ func (w *world) try(line string) (outcome string, made bool) {
 	case d.Action == SetAside:
 		_ = os.Remove(c.From.Path + "/commondir")
 	}
-	names := map[Action]string{Wait: "wait", Hide: "hide", Install: "install", Draft: "draft", Point: "point", Lock: "lock", Stage: "stage", Share: "share", SetAside: "set aside"}
+	names := map[Action]string{Wait: "wait", Survey: "survey", Hide: "hide", Install: "install", Draft: "draft", Point: "point", Lock: "lock", Stage: "stage", Share: "share", SetAside: "set aside"}
 	outcome = cmp.Or(names[d.Action], "allow")
 	if d.Action < Allow || c.make() != nil {
 		return outcome, false

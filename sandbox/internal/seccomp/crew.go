@@ -15,9 +15,11 @@ const (
 	// maxPosts bounds the workers that wait for a call, since each call wakes them all.
 	maxPosts = 4
 	// tick is how often the crew is reviewed while calls come.
-	tick = 2 * time.Millisecond
+	tick = 4 * time.Millisecond
 	// loneTicks is for how long all calls must come from one thread to show that it is alone.
-	loneTicks = 5
+	loneTicks = 10
+	// dense is how many calls in a tick show that their callers do little else.
+	dense = 56
 	// several stands for a caller where there were more than one.
 	several = -1
 )
@@ -26,11 +28,12 @@ const (
 //
 // The kernel runs a worker on its caller's processor, and the caller then on the worker's. That is
 // best for one thread, which gets one worker that may follow it. Several threads would be herded
-// together, so each worker then keeps to a share of the processors. One that is held up is replaced.
+// together, so each worker then keeps to a share of the processors, and callers that have work of their
+// own stay where they are. A worker that is held up is replaced.
 //
 // A worker writes only its own counters for a call. All the rest is done at a review.
 type crew struct {
-	hire func(*member)
+	employer employer
 	// limit bounds the workers, apart from those that have stepped aside.
 	limit  int
 	all    *unix.CPUSet
@@ -46,6 +49,16 @@ type crew struct {
 	// caller has made all calls for this many ticks.
 	caller int64
 	alone  int
+	// handsOver is what the employer was last told.
+	handsOver bool
+}
+
+// employer does what a crew decides.
+type employer interface {
+	// hire starts a worker, and does not wait for it.
+	hire(*member)
+	// handOver says whether a caller and its worker are to run on the same processor.
+	handOver(bool)
 }
 
 // member is one worker of a crew.
@@ -60,16 +73,18 @@ type member struct {
 
 	// reviewed and gain are the steps at the last review, and how many were new then.
 	reviewed, gain uint64
-	left           bool
+	// thread is its own, while that lives.
+	thread int
+	left   bool
 	// pinned is the post at which its thread stands. Only that thread uses it.
 	pinned *unix.CPUSet
 }
 
-func newCrew(cpus *unix.CPUSet, limit int, hire func(*member)) *crew {
-	c := &crew{hire: hire, limit: limit, all: cpus, shares: divide(cpus), ring: make(chan struct{}, 1), alone: loneTicks}
+func newCrew(cpus *unix.CPUSet, limit int, e employer) *crew {
+	c := &crew{employer: e, limit: limit, all: cpus, shares: divide(cpus), ring: make(chan struct{}, 1), alone: loneTicks}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.staff()
+	c.staff(0)
 	return c
 }
 
@@ -117,9 +132,11 @@ func (c *crew) run(done <-chan struct{}) {
 func (c *crew) review() (busy bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	var calls uint64
 	for i, m := range c.posts {
 		steps := m.steps.Load()
 		m.gain, m.reviewed = steps-m.reviewed, steps
+		calls += m.gain / 2
 		busy = busy || m.gain > 0 || steps%2 == 1
 		if caller := m.caller.Swap(0); caller == several || caller != 0 && caller != c.caller {
 			c.caller, c.alone = caller, 0
@@ -131,12 +148,12 @@ func (c *crew) review() (busy bool) {
 	if busy {
 		c.alone++
 	}
-	c.staff()
+	c.staff(calls)
 	return busy
 }
 
 // staff fills the posts that are wanted, and gives each its processors.
-func (c *crew) staff() {
+func (c *crew) staff(calls uint64) {
 	for len(c.posts) == 0 || c.alone < loneTicks && len(c.posts) < len(c.shares) && c.hired < c.limit {
 		c.posts = append(c.posts, c.newMember())
 	}
@@ -153,35 +170,44 @@ func (c *crew) staff() {
 			m.post.Store(c.all)
 		}
 	}
+	if handsOver := len(c.posts) == 1 || calls >= dense; handsOver != c.handsOver {
+		c.handsOver = handsOver
+		c.employer.handOver(handsOver)
+	}
 }
 
 func (c *crew) newMember() *member {
 	m := &member{crew: c, pinned: c.all}
 	m.post.Store(c.all)
 	c.hired++
-	c.hire(m)
+	c.employer.hire(m)
 	return m
 }
 
 func (c *crew) replace(i int) {
-	c.posts[i].post.Store(nil)
+	m := c.posts[i]
+	m.post.Store(nil)
+	if m.thread != 0 {
+		_ = unix.SchedSetaffinity(m.thread, c.all) // If it stays where it is, it is only slower.
+	}
 	c.posts[i] = c.newMember()
+}
+
+// arrive is for the worker's thread, before its first call.
+func (m *member) arrive() {
+	m.crew.mu.Lock()
+	defer m.crew.mu.Unlock()
+	m.thread = unix.Gettid()
 }
 
 // ready puts the worker's thread at its post. It is false if the worker is to end.
 func (m *member) ready() bool {
 	post := m.post.Load()
-	if post != nil {
-		m.pin(post)
+	if post != nil && post != m.pinned {
+		m.pinned = post
+		_ = unix.SchedSetaffinity(0, post) // If those have been taken from us, it runs where it may.
 	}
 	return post != nil
-}
-
-func (m *member) pin(cpus *unix.CPUSet) {
-	if cpus != m.pinned {
-		m.pinned = cpus
-		_ = unix.SchedSetaffinity(0, cpus) // If they have been taken from us, it runs where it may.
-	}
 }
 
 // begin is for a worker that has received a thread's call, and end for one that has answered it.
@@ -205,13 +231,12 @@ func (m *member) end() { m.steps.Add(1) }
 // stepAside has another take the worker's place for good.
 func (m *member) stepAside() {
 	c := m.crew
-	m.pin(c.all)
-	m.leave()
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	if i := slices.Index(c.posts, m); i >= 0 {
 		c.replace(i)
 	}
+	c.mu.Unlock()
+	m.leave()
 }
 
 // leave frees the worker's place under the limit.
@@ -220,7 +245,7 @@ func (m *member) leave() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !m.left {
-		m.left = true
+		m.left, m.thread = true, 0
 		c.hired--
 	}
 }

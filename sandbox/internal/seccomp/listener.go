@@ -93,20 +93,26 @@ type Listener struct {
 // Listen answers notifications until Close, with at most this many workers.
 func (t Table) Listen(file *os.File, h Handler, workers int) (*Listener, error) {
 	l := &Listener{table: t, file: file, fd: int(file.Fd()), handler: h, threads: map[int]bool{}, closed: make(chan struct{})}
-	// Linux 6.6 can hand a call over without a trip through the scheduler.
-	_ = unix.IoctlSetInt(l.fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	var cpus unix.CPUSet
 	if err := unix.SchedGetaffinity(os.Getpid(), &cpus); err != nil {
 		return nil, errors.Join(fmt.Errorf("list the processors: %w", err), file.Close())
 	}
-	crew := newCrew(&cpus, workers, l.addWorker)
+	crew := newCrew(&cpus, workers, l)
 	l.working.Go(func() { crew.run(l.closed) })
 	return l, nil
 }
 
-func (l *Listener) addWorker(m *member) {
+// handOver spares a call its trips through the scheduler.
+func (l *Listener) handOver(on bool) {
+	flags := 0
+	if on {
+		flags = unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP
+	}
+	_ = unix.IoctlSetInt(l.fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, flags) // Only Linux 6.6 and later can.
+}
+
+func (l *Listener) hire(m *member) {
 	l.working.Go(func() {
-		defer m.leave()
 		if err := l.handler.Work(func(w Worker) { l.serve(w, m) }); err != nil {
 			l.handler.Failed(fmt.Errorf("answer the unit's system calls: %w", err))
 		}
@@ -132,6 +138,8 @@ type response struct {
 
 func (l *Listener) serve(w Worker, m *member) {
 	defer w.Close()
+	m.arrive()
+	defer m.leave()
 	l.mu.Lock()
 	l.threads[unix.Gettid()] = true
 	l.mu.Unlock()

@@ -17,6 +17,7 @@ const (
 	flagAllowSpec    = 1 << 2
 	flagNewListener  = 1 << 3
 	flagWaitKillable = 1 << 5
+	flagRestart      = 1 << 6 // RESTART_BEFORE_RECV
 	instructionSize  = 8
 )
 
@@ -37,10 +38,12 @@ func (s *Setup) apply() (*os.File, error) {
 			uintptr(unsafe.Pointer(&program)))
 		return fd, errno
 	}
-	// Linux 5.19 can keep signals from interrupting a call that is being looked at.
-	fd, errno := load(flagWaitKillable)
-	if errno == syscall.EINVAL {
-		fd, errno = load(0)
+	// Linux 7.4 can restart a call that a signal interrupts before it is looked at, and 5.19 can keep signals from it after that.
+	fd, errno := load(flagWaitKillable | flagRestart)
+	for _, older := range []uintptr{flagWaitKillable, 0} {
+		if errno == syscall.EINVAL {
+			fd, errno = load(older)
+		}
 	}
 	if errno != 0 {
 		return nil, fmt.Errorf("load the seccomp filter: %w", errno)

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"math"
 	"strconv"
 
@@ -70,4 +71,20 @@ func (w *Worker) checkRoom() error {
 		return unix.EMFILE
 	}
 	return nil
+}
+
+// checkSize holds a file that is to grow to the caller's limit, as the kernel would.
+func (w *Worker) checkSize(f file, length int64) error {
+	var limit unix.Rlimit
+	if w.witnessing || unix.Prlimit(w.call.Thread, unix.RLIMIT_FSIZE, nil, &limit) != nil || uint64(length) <= limit.Cur {
+		return nil
+	}
+	var st unix.Stat_t
+	if err := unix.Fstat(f.handle, &st); err != nil || length <= st.Size {
+		return err
+	}
+	if err := w.openPidfd(); err != nil {
+		return err
+	}
+	return cmp.Or(unix.PidfdSendSignal(w.thread.pidfd, unix.SIGXFSZ, nil, 0), error(unix.EFBIG))
 }
