@@ -3,8 +3,10 @@ package mounts
 import (
 	"context"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/policy"
@@ -19,18 +21,42 @@ func (l *Layout) BrokersReads() bool { return l.Hides() && l.hidesByName() }
 // hidesByName says whether a file can be hidden without a mount.
 func (l *Layout) hidesByName() bool { return l.options.Broker && l.policy.Guard != policy.WritesGuard }
 
+// BrokersLists says whether that goes for directories too, since a rule may be meant for one.
+func (l *Layout) BrokersLists() bool {
+	return l.BrokersReads() && slices.ContainsFunc(l.rulesInSight(), l.mayMeanDirectory)
+}
+
+// mayMeanDirectory goes by what is at the rule's path, and else by its last name.
+func (l *Layout) mayMeanDirectory(rule policy.Rule) bool {
+	path := rule.Pattern
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(l.policy.Workspace, path)
+	}
+	if info, err := os.Stat(path); err == nil {
+		return info.IsDir()
+	}
+	name := filepath.Base(path)
+	return !strings.HasPrefix(name, ".env") && strings.LastIndexByte(name, '.') <= 0
+}
+
 func (l *Layout) firstHiding() *policy.Rule {
 	for _, canary := range l.policy.Canaries {
 		if w, _ := l.view.at(canary.File); w != nil {
 			return &canaryFile
 		}
 	}
-	if i := slices.IndexFunc(l.policy.Hide, func(rule policy.Rule) bool { return !filepath.IsAbs(rule.Pattern) }); i >= 0 {
-		return &l.policy.Hide[i] // It holds from the top of the workspace.
+	if rules := l.rulesInSight(); len(rules) > 0 {
+		return &rules[0]
 	}
+	return nil
+}
+
+// rulesInSight lists the rules that can hide something which the unit is shown.
+func (l *Layout) rulesInSight() (rules []policy.Rule) {
 	if len(l.policy.Hide) == 0 {
 		return nil
 	}
+	reached := map[int]bool{}
 	for _, w := range l.view.mounts {
 		if w.blind || l.private(w.bind) {
 			continue
@@ -38,12 +64,16 @@ func (l *Layout) firstHiding() *policy.Rule {
 		cursor := l.hidingAt(w)
 		for i := range l.policy.Hide {
 			one := cursor.Only(func(rule int) bool { return rule == l.patterns.protect+i })
-			if len(one.Matched()) > 0 || one.Live() && w.bind.info.Type != fileType {
-				return &l.policy.Hide[i]
-			}
+			reached[i] = reached[i] || len(one.Matched()) > 0 || one.Live() && w.bind.info.Type != fileType
 		}
 	}
-	return nil
+	for i, rule := range l.policy.Hide {
+		// One that is not absolute holds from the top of the workspace.
+		if reached[i] || !filepath.IsAbs(rule.Pattern) {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
 }
 
 // hidingAt is how far the rules that hide have come at the top of a mount.

@@ -105,3 +105,26 @@ func TestExposedListsWhatHasNoMount(t *testing.T) {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
+
+func TestDirectoriesAreJudgedOnlyIfARuleMayMeanOne(t *testing.T) {
+	dir := workspace(t, "mkdir conf.d; touch key")
+	for rules, want := range map[string]bool{
+		".env":                false,
+		"**/.env* **/*.pem":   false,
+		"key id.json":         false,
+		"/elsewhere/** key":   false,
+		"conf.d":              true,
+		"absent":              true,
+		".aws":                true,
+		"**/key":              true,
+		".env secrets/**":     true,
+		"release.1/{a,b}/*":   true,
+		dir + "/later/** key": true,
+	} {
+		l, err := Lay(&policy.Policy{Workspace: dir, Hide: patternsOf(rules)}, Options{Broker: true})
+		must(t, err)
+		if l.BrokersLists() != want {
+			t.Errorf("%s: got %t", rules, !want)
+		}
+	}
+}

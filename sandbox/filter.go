@@ -62,7 +62,7 @@ func (f *filter) compile(c Config, m mode) (err error) {
 		return err
 	}
 	// Compiling takes longer than all else that the supervisor does for a start.
-	name, watches := fmt.Sprintf("filter-%s-%t", m.source(), m.scope().Reads), m.scope().Watches()
+	name, watches := fmt.Sprintf("filter-%s-%t-%t", m.source(), m.scope().Reads, m.scope().Lists), m.scope().Watches()
 	f.program, err = state.Dir(c.StateDir).Cached(name, f.table.Fingerprint(watches), func() ([]byte, error) { return f.table.Compile(watches) })
 	return err
 }

@@ -27,7 +27,7 @@ type mode interface {
 
 func modeOf(c Config) mode {
 	if c.Layout.Brokered() {
-		return brokered{reads: c.Layout.BrokersReads()}
+		return brokered{reads: c.Layout.BrokersReads(), lists: c.Layout.BrokersLists()}
 	}
 	return mountsAlone{guard.Alone{UnitDir: c.Dir}}
 }
@@ -35,12 +35,14 @@ func modeOf(c Config) mode {
 // brokered has Landlock confine the unit, and the broker make its changes.
 type brokered struct {
 	guard.Brokered
-	reads bool
+	reads, lists bool
 }
 
 func (brokered) source() audit.Source { return audit.FromBroker }
 
-func (m brokered) scope() broker.Scope { return broker.Scope{Changes: true, Reads: m.reads} }
+func (m brokered) scope() broker.Scope {
+	return broker.Scope{Changes: true, Reads: m.reads, Lists: m.lists}
+}
 
 // free leaves out the places that hold a bind, since Landlock's rules extend to all that is mounted below.
 func (brokered) free(b *Box) ([]string, error) {

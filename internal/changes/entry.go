@@ -75,7 +75,7 @@ func Look(dir *safefs.Dir, name string) (e Entry, err error) {
 // LookAt describes one name in an open directory or, with no name, fd itself.
 func LookAt(fd int, name string) (Entry, error) {
 	var st unix.Statx_t
-	err := unix.Statx(fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &st)
+	err := safefs.Statx(fd, name, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &st)
 	if errors.Is(err, unix.ENOENT) {
 		return Entry{}, nil
 	} else if err != nil {

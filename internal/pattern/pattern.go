@@ -34,7 +34,7 @@ type segment struct {
 	kind    kind
 	text    string
 	pattern int
-	// prefix is what a glob spells out before its first wildcard, which settles most names.
+	// prefix is what it spells out before its first wildcard, which settles most names.
 	prefix string
 	// copies says that it also takes an editor's copy of a name.
 	copies bool
@@ -45,9 +45,9 @@ func (s *segment) accepts(name string) bool {
 		return true
 	}
 	if s.kind == caseless {
-		return doublestar.MatchUnvalidated(s.text, strings.ToLower(name))
+		name = strings.ToLower(name)
 	}
-	return s.kind == literal && s.text == name || s.kind == glob && strings.HasPrefix(name, s.prefix) && doublestar.MatchUnvalidated(s.text, name)
+	return s.kind == literal && s.text == name || (s.kind == glob || s.kind == caseless) && strings.HasPrefix(name, s.prefix) && doublestar.MatchUnvalidated(s.text, name)
 }
 
 // Cursor is how far each pattern has come at some path. It is immutable.
@@ -75,6 +75,7 @@ func (c *Cursor) IgnoreCase(pattern int) {
 	for i, s := range c.segments {
 		if s.pattern == pattern && s.kind <= glob {
 			c.segments[i].kind, c.segments[i].text = caseless, strings.ToLower(s.text)
+			c.segments[i].prefix = strings.ToLower(s.prefix)
 		}
 	}
 }
@@ -101,7 +102,7 @@ func (c *Cursor) compile(pattern string, i int, last kind) error {
 			case strings.ContainsAny(text, `*?[\`):
 				c.segments = append(c.segments, segment{kind: glob, text: text, pattern: i, prefix: text[:strings.IndexAny(text, `*?[\`)]})
 			default:
-				c.segments = append(c.segments, segment{kind: literal, text: text, pattern: i})
+				c.segments = append(c.segments, segment{kind: literal, text: text, pattern: i, prefix: text})
 			}
 		}
 		c.segments = append(c.segments, segment{kind: last, pattern: i})

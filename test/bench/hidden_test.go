@@ -56,19 +56,19 @@ func besideFloor(b *testing.B, rounds int, prepare func(*rig.Rig), script string
 	b.ReportMetric(medianRatio(times[3], times[1]), "rootless/floor")
 }
 
-// manyFiles commits 9,000 files of Go's sources.
-func manyFiles(b *testing.B) func(*rig.Rig) {
+// sourceTree commits 9,000 files of Go's sources.
+func sourceTree(b *testing.B) func(*rig.Rig) {
 	return func(r *rig.Rig) {
 		r.Host(fmt.Sprintf(`(cd '%s'; find src/ -type f | sort | sed -n 1,9000p | tar -cT -) | tar -x --no-same-owner; chmod -R u+w src
 			git config gc.auto 0; git add -A; git commit -qm all; git gc -q; sleep 1; git status -s`, goRoot(b)))
 	}
 }
 
-func BenchmarkHiddenRipgrep(b *testing.B) { besideFloor(b, 9, manyFiles(b), "rg -c Unlikely .") }
+func BenchmarkHiddenRipgrep(b *testing.B) { besideFloor(b, 9, sourceTree(b), "rg -c Unlikely .") }
 
-func BenchmarkHiddenGitGrep(b *testing.B) { besideFloor(b, 9, manyFiles(b), "git grep -c Unlikely") }
+func BenchmarkHiddenGitGrep(b *testing.B) { besideFloor(b, 9, sourceTree(b), "git grep -c Unlikely") }
 
-func BenchmarkHiddenGitStatus(b *testing.B) { besideFloor(b, 9, manyFiles(b), "git status -s") }
+func BenchmarkHiddenGitStatus(b *testing.B) { besideFloor(b, 9, sourceTree(b), "git status -s") }
 
 func BenchmarkHiddenCBuild(b *testing.B) { besideFloor(b, 7, cSources, cBuild) }
 

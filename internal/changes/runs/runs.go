@@ -70,7 +70,7 @@ func (k kind) has(name, base string) bool {
 	}
 	for pattern := range strings.SplitSeq(k.names, " ") {
 		head, tail, wild := strings.Cut(pattern, "*")
-		if !wild && strings.HasSuffix(rooted, "/"+pattern) {
+		if dir, ends := strings.CutSuffix(rooted, pattern); !wild && ends && strings.HasSuffix(dir, "/") {
 			return true
 		}
 		if wild && strings.HasPrefix(base, head) && strings.HasSuffix(base[len(head):], tail) {

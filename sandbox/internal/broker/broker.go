@@ -46,6 +46,8 @@ type Scope struct {
 	Changes bool
 	// Reads says that it also opens files for reading, since some are hidden.
 	Reads bool
+	// Lists says that it opens directories too, since one may be hidden.
+	Lists bool
 }
 
 // Observer is told what the unit was refused, and what it did.

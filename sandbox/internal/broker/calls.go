@@ -109,8 +109,9 @@ func (s Scope) Watches() []seccomp.Watch {
 		switch flags, opens := map[string]uint{"open": 1, "openat": 2}[name]; {
 		case !s.Changes && (name == "execve" || name == "execveat" || name == "umask"):
 			continue
+		case opens && s.Lists:
+			watch.Argument, watch.Unless = flags, []seccomp.Bits{{Set: unix.O_PATH}}
 		case opens && s.Reads:
-			// Neither a handle nor a directory gives a file's content.
 			watch.Argument, watch.Unless = flags, []seccomp.Bits{{Set: unix.O_PATH}, {Set: unix.O_DIRECTORY, Unset: writeFlags | temporary}}
 		case opens:
 			watch.Argument, watch.Unless = flags, []seccomp.Bits{{Unset: writeFlags | temporary}}
