@@ -121,7 +121,7 @@ func (c *channel) close() {
 }
 
 // Socket makes a socket in the unit's network, as socket(2) would there. It
-// stays in that network, whoever holds it. The box must have been started.
+// stays in that network, whoever holds it. The box must have been guarded.
 func (b *Box) Socket(ctx context.Context, family, kind, protocol int) (*os.File, error) {
 	if family != unix.AF_NETLINK || protocol != unix.NETLINK_NETFILTER {
 		return b.socket(ctx, family, kind, protocol)

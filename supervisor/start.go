@@ -139,11 +139,11 @@ func (u *Unit) startBox(ctx context.Context, p *plan, s *session, guards *mounts
 	}
 	u.onStop(s.lastLook)
 	u.onStop(s.finish)
-	if err := s.box.Start(ctx, files...); err != nil {
-		return err
-	}
+	// Both mostly wait for the init.
+	var starting errgroup.Group
+	starting.Go(func() error { return s.box.Start(ctx, files...) })
 	variables, err := u.startNetwork(ctx, s)
-	if err != nil {
+	if err := cmp.Or(starting.Wait(), err); err != nil {
 		return err
 	}
 	s.env = p.environment(variables, s.secrets.Env)
