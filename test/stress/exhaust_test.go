@@ -36,37 +36,44 @@ func TestAFullStateDiskStopsTheUnit(t *testing.T) {
 
 func TestAReaderThatStallsOrLeaves(t *testing.T) {
 	t.Parallel()
+	for _, format := range []string{"text", "json"} {
+		t.Run(format, func(t *testing.T) {
+			t.Parallel()
+			stallAndLeave(t, format)
+		})
+	}
+}
+
+func stallAndLeave(t *testing.T, format string) {
 	r := newRig(t)
 	const talkative = `echo x >> AGENTS.md; yes "<$TOKEN>"`
-	for _, format := range []string{"text", "json"} {
-		for _, c := range []struct {
-			leaves bool
-			flag   string
-			status int
-		}{{false, "--timeout=2s", 124}, {true, "--quiet", 141}} {
-			reader, writer, err := os.Pipe()
-			rig.Must(t, err)
-			cmd := r.Command("run", "--canary-env", "TOKEN", "--output", format, c.flag, "--", "sh", "-c", talkative)
-			cmd.Stdout, cmd.Stderr = writer, writer
-			rig.Must(t, cmd.Start())
-			writer.Close()
-			start := make([]byte, 8192)
-			_, err = io.ReadFull(reader, start)
-			rig.Must(t, err)
-			if c.leaves {
-				reader.Close()
-			}
-			if err := cmd.Wait(); cmd.ProcessState.ExitCode() != c.status {
-				t.Errorf("%s, %+v: %v", format, c, err)
-			}
+	for _, c := range []struct {
+		leaves bool
+		flag   string
+		status int
+	}{{false, "--timeout=2s", 124}, {true, "--quiet", 141}} {
+		reader, writer, err := os.Pipe()
+		rig.Must(t, err)
+		cmd := r.Command("run", "--canary-env", "TOKEN", "--output", format, c.flag, "--", "sh", "-c", talkative)
+		cmd.Stdout, cmd.Stderr = writer, writer
+		rig.Must(t, cmd.Start())
+		writer.Close()
+		start := make([]byte, 8192)
+		_, err = io.ReadFull(reader, start)
+		rig.Must(t, err)
+		if c.leaves {
 			reader.Close()
-			if format == "json" {
-				start = nil
-			}
-			wantSafe(r, string(start))
-			r.Run("audit", "verify").Want(0)
-			wantRecovered(r)
 		}
+		if err := cmd.Wait(); cmd.ProcessState.ExitCode() != c.status {
+			t.Errorf("%s, %+v: %v", format, c, err)
+		}
+		reader.Close()
+		if format == "json" {
+			start = nil
+		}
+		wantSafe(r, string(start))
+		r.Run("audit", "verify").Want(0)
+		wantRecovered(r)
 	}
 }
 
