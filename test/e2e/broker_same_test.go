@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -88,10 +87,7 @@ func TestPythonsOwnFileTestsPass(t *testing.T) {
 
 func TestGosOwnFileTestsPass(t *testing.T) {
 	dir := t.TempDir()
-	build := exec.Command("sh", "-ec", `cp -r "$(go env GOROOT)/src/os" suite; chmod -R u+w suite; go test -c -vet=off -o suite/os.test os`)
-	if build.Dir = dir; !t.Run("build", func(t *testing.T) { rig.Must(t, build.Run()) }) {
-		return
-	}
+	asDeveloper(t, dir, `cp -r "$(go env GOROOT)/src/os" suite; chmod -R u+w suite; go test -c -vet=off -o suite/os.test os`)
 	rootedAndRootless(t, "true", func(_ *testing.T, r *rig.Rig) {
 		rig.Must(r.T, os.CopyFS(r.Workspace+"/src/os", os.DirFS(dir+"/suite")))
 		if r.User != nil {
