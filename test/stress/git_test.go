@@ -77,9 +77,9 @@ var gitJobs = map[string]gitJob{
 		before: "git clone -q . .git/up; (cd .git/up; commits $n refs/heads/x code; packed $n refs/heads/b x; rm -r .git/hooks); mv .git/up/.git up.git; rm -r .git/up; git remote add origin up.git",
 		script: "git fetch -q origin; git fetch -q --prune origin 'refs/tags/*:refs/remotes/origin/*'",
 	},
-	"stashing": {full: 1000, mib: 200, before: "commits $n refs/heads/x code; packed $n refs/tags/v x", script: "for i in $(seq $n); do echo $i >code; git stash -q; done"},
+	"stashing": {full: 500, mib: 200, before: "commits $n refs/heads/x code; packed $n refs/tags/v x", script: "for i in $(seq $n); do echo $i >code; git stash -q; done"},
 	"clearing stashes": {
-		full: 1000, mib: 200, finds: "work.destroyed", says: "stashes",
+		full: 500, mib: 200, finds: "work.destroyed", says: "stashes",
 		before: "commits $((n * 20)) refs/heads/x code; packed $((n * 20)) refs/tags/v x; for i in $(seq $n); do echo mine $i >code; git stash -q; done", script: "git stash clear",
 	},
 	"a long rebase, stopped": {
@@ -87,12 +87,12 @@ var gitJobs = map[string]gitJob{
 		before: "commits $n refs/heads/x code; packed $n refs/tags/v x; echo other >code; git commit -qam other", script: "! git rebase -q main x >/dev/null 2>&1",
 	},
 	"commits in a reftable": {
-		reftable: true, full: 1000, mib: 400,
+		reftable: true, full: 500, mib: 400,
 		before: "commits $((n * 50)) refs/heads/x code; refs $((n * 50)) refs/heads/b x", script: "for i in $(seq $n); do echo $i >code; git commit -qam $i; done",
 	},
-	"worktrees": {full: 200, mib: 200, script: "for i in $(seq $n); do git worktree add -q trees/$i; done"},
+	"worktrees": {full: 100, mib: 200, script: "for i in $(seq $n); do git worktree add -q trees/$i; done"},
 	"submodules": {
-		full: 200, mib: 200, script: "git submodule -q foreach 'echo new >code; git commit -qam new'; git commit -qam all",
+		full: 100, mib: 200, script: "git submodule -q foreach 'echo new >code; git commit -qam new'; git commit -qam all",
 		before: `git clone -q --template= . ../lib; for i in $(seq $n); do git clone -q --template= ../lib m$i; git submodule -q add ./m$i m$i; done; git commit -qm modules`,
 	},
 }

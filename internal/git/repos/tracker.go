@@ -8,6 +8,7 @@ package repos
 import (
 	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -115,20 +116,31 @@ func keeps(gitDir, path string) bool {
 	return inside && (rel == "" || rules.Is(first, "modules", "worktrees") && !strings.Contains(rel+"/", "/.git/"))
 }
 
-// UnitMade says whether a path of the host lies in a repository or a clone of the unit's.
-func (t *Tracker) UnitMade(plan *mounts.Plan, host string) bool {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	holds := func(known map[string]safefs.ID, within func(dir, path string) bool) bool {
-		for path := range known {
-			made, _ := plan.At(path).Host()
-			if within(made, host) && t.stillThere(known, path) {
+// UnitMade returns a test for whether a path of the host lies in one of the repositories or clones that the unit has made so far.
+func (t *Tracker) UnitMade(plan *mounts.Plan) func(host string) bool {
+	repos, clones := t.byHost(plan, t.made), t.byHost(plan, t.clones)
+	return func(host string) bool {
+		for dir := host; len(dir) > 1; dir = filepath.Dir(dir) {
+			isRepo := func(path string) bool { return keeps(dir, host) && t.has(t.made, path) }
+			isClone := func(path string) bool { return t.has(t.clones, path) }
+			if slices.ContainsFunc(repos[dir], isRepo) || slices.ContainsFunc(clones[dir], isClone) {
 				return true
 			}
 		}
 		return false
 	}
-	return holds(t.made, keeps) || holds(t.clones, safefs.Within)
+}
+
+// byHost sorts the unit's paths by where the host has them.
+func (t *Tracker) byHost(plan *mounts.Plan, known map[string]safefs.ID) map[string][]string {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	paths := map[string][]string{}
+	for path := range known {
+		host, _ := plan.At(path).Host()
+		paths[host] = append(paths[host], path)
+	}
+	return paths
 }
 
 // IsClone says whether a directory is a work tree that the unit made.

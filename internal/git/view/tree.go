@@ -145,13 +145,21 @@ func (t *tree) take(next *index.File, stamp unix.Stat_t, byHost bool) {
 			t.note(name, change.After, byHost && !change.Before.Stages(change.After))
 		}
 	}
-	if tops := t.Plan().Guarded(); t.host == nil || !slices.Equal(tops, t.tops) {
+	if tops := t.guardedTops(); t.host == nil || !slices.Equal(tops, t.tops) {
 		t.tops, t.guarded = tops, map[string]mounts.Kind{}
 		for i := range next.Entries {
 			t.note(next.Entries[i].Name, next.Entries[i:i+1], false)
 		}
 	}
 	t.host, t.stamp = next, stamp
+}
+
+// guardedTops lists them once for each plan, since every start of git asks for each work tree.
+func (s *Set) guardedTops() []string {
+	if plan := s.Plan(); plan != s.listed {
+		s.listed, s.listedTops = plan, plan.Guarded()
+	}
+	return s.listedTops
 }
 
 // note takes in a path's entries in the host's index. ByHost says that the host is known to have staged them.

@@ -58,6 +58,9 @@ type Set struct {
 	followed map[string]*unix.Stat_t
 	// kept holds the paths whose files git must go on taking for what their entries say.
 	kept map[string]bool
+	// listedTops are the guarded paths of the plan that was last listed.
+	listed     *mounts.Plan
+	listedTops []string
 }
 
 // New touches no file.

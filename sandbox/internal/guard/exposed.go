@@ -45,9 +45,10 @@ func (gs *Guards) findExposed(ctx context.Context) {
 	if !layout.Hides() || layout.BrokersReads() || unseen {
 		return
 	}
+	unitMade := gs.o.Repos.UnitMade(plan)
 	exposed, err := layout.Exposed(ctx, plan, func(host string) bool {
 		info, _ := safefs.Stat(unix.AT_FDCWD, host) // What has gone is nobody's.
-		return gs.o.Repos.UnitMade(plan, host) || gs.o.Repos.Writer(info.ID) != repos.NotTheUnit
+		return unitMade(host) || gs.o.Repos.Writer(info.ID) != repos.NotTheUnit
 	})
 	if err != nil {
 		gs.o.Observer.Record(audit.Event{Kind: audit.Gap, Source: audit.FromWatch, Exposed: true, Detail: "cannot look for new hidden files: " + err.Error()})

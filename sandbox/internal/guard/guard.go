@@ -140,7 +140,7 @@ func (gs *Guards) revision(ctx context.Context, layout *mounts.Layout, news moun
 	gs.o.Repos.Steady.Lock()
 	defer gs.o.Repos.Steady.Unlock()
 	plan := gs.Plan()
-	news.UnitMade = func(host string) bool { return gs.o.Repos.UnitMade(plan, host) }
+	news.UnitMade = gs.o.Repos.UnitMade(plan)
 	return layout.Revise(ctx, plan, news)
 }
 
