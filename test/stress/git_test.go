@@ -73,9 +73,10 @@ var gitJobs = map[string]gitJob{
 		script: `commits $n refs/heads/x code; refs $n refs/heads/é x; each $n "update refs/heads/é& $(git rev-parse x)" | git update-ref --stdin; git pack-refs --all`,
 	},
 	"fetching and pruning": {
-		full: 10_000, mib: 250,
-		before: "git clone -q . .git/up; (cd .git/up; commits $n refs/heads/x code; packed $n refs/heads/b x; rm -r .git/hooks); mv .git/up/.git up.git; rm -r .git/up; git remote add origin up.git",
-		script: "git fetch -q origin; git fetch -q --prune origin 'refs/tags/*:refs/remotes/origin/*'",
+		full: 5000, mib: 250,
+		before: "git clone -q . .git/up; (cd .git/up; commits $n refs/heads/x code; refs $n refs/heads/b x; rm -r .git/hooks); mv .git/up/.git up.git; rm -r .git/up; git remote add origin up.git",
+		script: `git fetch -q origin; git rev-parse origin/b$n
+			git fetch -q --prune origin 'refs/tags/*:refs/remotes/origin/*'; ! git rev-parse -q --verify origin/b$n`,
 	},
 	"stashing": {full: 500, mib: 200, before: "commits $n refs/heads/x code; packed $n refs/tags/v x", script: "for i in $(seq $n); do echo $i >code; git stash -q; done"},
 	"clearing stashes": {
