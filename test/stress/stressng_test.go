@@ -10,39 +10,40 @@ import (
 	"agent-supervisor/internal/rig"
 )
 
-// stressors need no privilege and change nothing outside their directory. Each comes with its bounds.
+// stressors need no privilege and change nothing outside their directory. Each comes with its workers and bounds.
 // Of those left out, "link" links to devices, "dir" tries to remove "/", "iomix" drops the
 // kernel's caches, and "touch" kills its children at random and cannot clear up after them.
 var stressors = []string{
-	"rename --rename-ops 2000",
-	"dirmany --dirmany-ops 2000 --dirmany-bytes 1k",
-	"access --access-ops 20",
-	"chdir --chdir-ops 20 --chdir-dirs 256",
-	"chmod --chmod-ops 20",
-	"chown --chown-ops 500",
-	"copy-file --copy-file-ops 50 --copy-file-bytes 256m",
-	"dentry --dentry-ops 2000 --dentries 256",
-	"dirdeep --dirdeep-ops 400 --dirdeep-files 1 --dirdeep-bytes 1k",
-	"dnotify --dnotify-ops 20",
-	"fallocate --fallocate-ops 4 --fallocate-bytes 4m",
-	"fcntl --fcntl-ops 500",
-	"filename --filename-ops 500",
-	"flock --flock-ops 2000",
-	"fsize --fsize-ops 50",
-	"hdd --hdd-ops 1000 --hdd-bytes 8m",
-	"inotify --inotify-ops 4",
-	"lease --lease-ops 2000",
-	"locka --locka-ops 2000",
-	"lockf --lockf-ops 2000",
-	"lockofd --lockofd-ops 2000",
-	"msync --msync-ops 100 --msync-bytes 4m",
-	"readahead --readahead-ops 2000 --readahead-bytes 4m",
-	"revio --revio-ops 2000 --revio-bytes 4m",
-	"seek --seek-ops 2000 --seek-size 4m",
-	"symlink --symlink-ops 2",
-	"sync-file --sync-file-ops 10 --sync-file-bytes 4m",
-	"utime --utime-ops 500",
-	"xattr --xattr-ops 2",
+	// A second worker of these two can wait for a file that the first has already removed.
+	"chmod 1 --chmod-ops 20",
+	"chown 1 --chown-ops 500",
+	"rename 2 --rename-ops 2000",
+	"dirmany 2 --dirmany-ops 2000 --dirmany-bytes 1k",
+	"access 2 --access-ops 20",
+	"chdir 2 --chdir-ops 20 --chdir-dirs 256",
+	"copy-file 2 --copy-file-ops 50 --copy-file-bytes 256m",
+	"dentry 2 --dentry-ops 2000 --dentries 256",
+	"dirdeep 2 --dirdeep-ops 400 --dirdeep-files 1 --dirdeep-bytes 1k",
+	"dnotify 2 --dnotify-ops 20",
+	"fallocate 2 --fallocate-ops 4 --fallocate-bytes 4m",
+	"fcntl 2 --fcntl-ops 500",
+	"filename 2 --filename-ops 500",
+	"flock 2 --flock-ops 2000",
+	"fsize 2 --fsize-ops 50",
+	"hdd 2 --hdd-ops 1000 --hdd-bytes 8m",
+	"inotify 2 --inotify-ops 4",
+	"lease 2 --lease-ops 2000",
+	"locka 2 --locka-ops 2000",
+	"lockf 2 --lockf-ops 2000",
+	"lockofd 2 --lockofd-ops 2000",
+	"msync 2 --msync-ops 100 --msync-bytes 4m",
+	"readahead 2 --readahead-ops 2000 --readahead-bytes 4m",
+	"revio 2 --revio-ops 2000 --revio-bytes 4m",
+	"seek 2 --seek-ops 2000 --seek-size 4m",
+	"symlink 2 --symlink-ops 2",
+	"sync-file 2 --sync-file-ops 10 --sync-file-bytes 4m",
+	"utime 2 --utime-ops 500",
+	"xattr 2 --xattr-ops 2",
 }
 
 func TestStressNGFindsWhatItFindsOnTheHost(t *testing.T) {
@@ -53,7 +54,7 @@ func TestStressNGFindsWhatItFindsOnTheHost(t *testing.T) {
 			r.Write("key", "hidden\n")
 			become(r)
 			c := capMemory(r, 1024*mib)
-			for _, stressor := range stressors[:size(2, len(stressors))] {
+			for _, stressor := range stressors[:size(3, len(stressors))] {
 				compareStressor(c, stressor)
 			}
 		})
@@ -62,8 +63,8 @@ func TestStressNGFindsWhatItFindsOnTheHost(t *testing.T) {
 
 func compareStressor(c *capped, stressor string) {
 	t := c.rig.T
-	name, bounds, _ := strings.Cut(stressor, " ")
-	argv := strings.Fields("stress-ng --verify --oomable --timeout 60 --metrics-brief --seed 1 --temp-path . --" + name + " 2 " + bounds)
+	name, _, _ := strings.Cut(stressor, " ")
+	argv := strings.Fields("stress-ng --verify --oomable --timeout 60 --metrics-brief --seed 1 --temp-path . --" + stressor)
 
 	onHost := argv
 	if c.rig.User == nil {
@@ -76,7 +77,10 @@ func compareStressor(c *capped, stressor string) {
 	unit := c.rig.Finish(c.Command(slices.Concat([]string{"run", "--hide", "key", "--"}, argv)...))
 	got := outcomeOf(c.rig, name, unit)
 
-	t.Logf("%s: %+v", name, got)
+	took := regexp.MustCompile(`[\d.]+s`)
+	_, hostTime, _ := strings.Cut(host.Stderr, "run completed")
+	_, unitTime, _ := strings.Cut(unit.Stderr, "run completed")
+	t.Logf("%s: %s in a unit, %s on the host", name, took.FindString(unitTime), took.FindString(hostTime))
 	if !want.worked {
 		t.Errorf("%s does nothing on the host:\n%s", name, host.Stderr)
 	}
