@@ -106,6 +106,12 @@ func (w *Worker) chown(s subject, uid, gid int) error {
 
 // setTimes reads two times whose fractions are in the given unit. With seconds there are no fractions.
 func (w *Worker) setTimes(s subject, address uint64, unit time.Duration) error {
+	if w.witnessing && s.open {
+		// Tar does this to every file, and the times matter only for a record.
+		if f, err := w.findFile(s); err == nil && !isReadOnly(new(f.entry())) {
+			return errContinue
+		}
+	}
 	var times *[2]unix.Timespec
 	if address != 0 {
 		size := 16

@@ -18,8 +18,8 @@ const (
 	tick = 4 * time.Millisecond
 	// loneTicks is for how long all calls must come from one thread to show that it is alone.
 	loneTicks = 10
-	// dense is how many calls in a tick show that their callers do little else.
-	dense = 56
+	// dense is how many calls in each of denseTicks show that their callers do little else. A compiler's burst is shorter.
+	dense, denseTicks = 48, 4
 	// several stands for a caller where there were more than one.
 	several = -1
 )
@@ -49,6 +49,8 @@ type crew struct {
 	// caller has made all calls for this many ticks.
 	caller int64
 	alone  int
+	// densely counts the latest ticks that were dense.
+	densely int
 	// handsOver is what the employer was last told.
 	handsOver bool
 }
@@ -84,7 +86,7 @@ func newCrew(cpus *unix.CPUSet, limit int, e employer) *crew {
 	c := &crew{employer: e, limit: limit, all: cpus, shares: divide(cpus), ring: make(chan struct{}, 1), alone: loneTicks}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.staff(0)
+	c.staff()
 	return c
 }
 
@@ -148,12 +150,16 @@ func (c *crew) review() (busy bool) {
 	if busy {
 		c.alone++
 	}
-	c.staff(calls)
+	c.densely++
+	if calls < dense {
+		c.densely = 0
+	}
+	c.staff()
 	return busy
 }
 
 // staff fills the posts that are wanted, and gives each its processors.
-func (c *crew) staff(calls uint64) {
+func (c *crew) staff() {
 	for len(c.posts) == 0 || c.alone < loneTicks && len(c.posts) < len(c.shares) && c.hired < c.limit {
 		c.posts = append(c.posts, c.newMember())
 	}
@@ -170,7 +176,7 @@ func (c *crew) staff(calls uint64) {
 			m.post.Store(c.all)
 		}
 	}
-	if handsOver := len(c.posts) == 1 || calls >= dense; handsOver != c.handsOver {
+	if handsOver := len(c.posts) == 1 || c.densely >= denseTicks; handsOver != c.handsOver {
 		c.handsOver = handsOver
 		c.employer.handOver(handsOver)
 	}

@@ -62,6 +62,8 @@ func TestTheCrewFollowsTheCallers(t *testing.T) {
 		for i := range many {
 			many[i] = 7 + i%2
 		}
+		c.ticks(denseTicks-1, many...)
+		want("a burst", row.shared, false)
 		c.ticks(2*loneTicks, many...)
 		want("a search", row.shared, true)
 		c.ticks(loneTicks+maxPosts, 7)
