@@ -129,7 +129,7 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	if err != nil {
 		return err
 	}
-	if b.listener, err = b.filter.table.Listen(answer.file, handler{b}, b.broker.Workers()); err != nil {
+	if b.listener, err = b.filter.table.Listen(answer.file, handler{b}); err != nil {
 		return err
 	}
 	if b.config.Policy.Mode == policy.Staged {

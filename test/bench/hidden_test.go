@@ -28,8 +28,8 @@ func besideFloor(b *testing.B, rounds int, prepare func(*rig.Rig), script string
 	}
 	rootless.Unprivileged()
 	rootless.Host("sleep 1; git status -s") // The files have a new owner, so git would read them all.
-	// A unit's start has work that goes on beside its command.
-	timed := []string{"bash", "-ec", "sleep 0.3; began=$EPOCHREALTIME; {\n" + script + "\n} </dev/null >/dev/null; echo $((${EPOCHREALTIME/./} - ${began/./}))"}
+	// The first time, the work shares the machine with the rest of the unit's start.
+	timed := []string{"bash", "-ec", "work() { " + script + "; } </dev/null >/dev/null; work; began=$EPOCHREALTIME; work; echo $((${EPOCHREALTIME/./} - ${began/./}))"}
 	unit := func(r *rig.Rig, flags ...string) func() *exec.Cmd {
 		return func() *exec.Cmd {
 			return r.Command(slices.Concat([]string{"run", "--hide", ".env"}, flags, []string{"--"}, timed)...)
@@ -70,7 +70,7 @@ func BenchmarkHiddenGitGrep(b *testing.B) { besideFloor(b, 9, sourceTree(b), "gi
 
 func BenchmarkHiddenGitStatus(b *testing.B) { besideFloor(b, 9, sourceTree(b), "git status -s") }
 
-func BenchmarkHiddenCBuild(b *testing.B) { besideFloor(b, 7, cSources, cBuild) }
+func BenchmarkHiddenCBuild(b *testing.B) { besideFloor(b, 5, cSources, cBuild) }
 
 func nodeTools(r *rig.Rig) {
 	r.Host("cp -r " + rig.Checkout + "/build/bench/node_modules .")

@@ -26,12 +26,12 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 try:
     while True: os.dup(0)
 except OSError: pass
-for name, flags in ("kept", os.O_WRONLY | os.O_TRUNC), ("new", os.O_WRONLY | os.O_CREAT), ("pipe", os.O_WRONLY), ("kept", 0):
+for name, flags in ("kept", os.O_WRONLY | os.O_TRUNC), ("new", os.O_WRONLY | os.O_CREAT), ("pipe", os.O_WRONLY), ("pipe", 0), ("kept", 0):
     try: os.open(name, flags)
     except OSError as e: print(errno.errorcode[e.errno], end=" ")
 os.close(spare)
 print(sorted(os.listdir()), os.path.getsize("kept"), os.open("new", os.O_WRONLY | os.O_CREAT) == spare)
-`, "EMFILE EMFILE EMFILE EMFILE ['kept', 'pipe'] 7 True\n")
+`, "EMFILE EMFILE EMFILE EMFILE EMFILE ['kept', 'pipe'] 7 True\n")
 }
 
 func TestTruncateKeepsToItsCallersLimit(t *testing.T) {
@@ -102,7 +102,7 @@ print(len("".join(open(name).read() for name in names)))
 
 func TestManyThreadsWorkUnderALowLimitOnDescriptors(t *testing.T) {
 	rootedAndRootless(t, "touch key; mkdir -p $(printf 'd/%.0s' $(seq 1100)); ln -s d l", func(_ *testing.T, r *rig.Rig) {
-		r.Write("threads.py", `import os, threading
+		r.Write("threads.py", `import os, socket, threading
 together = threading.Barrier(300)
 def work(i):
     together.wait()
@@ -112,6 +112,10 @@ def work(i):
         os.close(os.open("new", os.O_CREAT | os.O_WRONLY, dir_fd=dir))
         os.rename("new", str(j), src_dir_fd=dir, dst_dir_fd=dir)
         open(f"t{i}/{j}").close()
+    # The init makes these two for the broker, with calls of its own.
+    if i % 10 == 0:
+        socket.socket(socket.AF_UNIX).bind(f"t{i}/socket")
+        open("/proc/sys/kernel/ostype").close()
     done.append(i)
 done, threads = [], [threading.Thread(target=work, args=[i]) for i in range(300)]
 for t in threads: t.start()

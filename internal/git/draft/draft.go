@@ -98,10 +98,13 @@ func (q *Queue) Open(content []byte, flags int, judge func(*Draft)) (theirs int,
 	return theirs, nil
 }
 
+// AnyOpen says whether a draft has yet to be judged.
+func (q *Queue) AnyOpen() bool { return q.count.Load() > 0 }
+
 // Settle judges the drafts that have been closed. It comes before each change and each new program,
 // so that the unit finds in place what it has written.
 func (q *Queue) Settle() {
-	if q.count.Load() == 0 {
+	if !q.AnyOpen() {
 		return
 	}
 	q.Exclusive.Lock()

@@ -111,6 +111,7 @@ func (w *Worker) openBlocking(f file, flags int) (int, error) {
 	}
 	defer w.waiters.remove(o)
 	w.call.StepAside()
+	w.leaveSeat()
 
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -126,15 +127,10 @@ func (w *Worker) openBlocking(f file, flags int) (int, error) {
 	o.end()
 	death.Close()
 	watching.Wait()
-	switch {
-	case !interrupted:
-		return fd, err
-	case w.hasHadWriter():
-		fd, w.reader = w.reader, -1
-		restoreBlocking(fd, flags)
-		return fd, nil
+	if interrupted {
+		return -1, errRestart
 	}
-	return -1, errRestart
+	return fd, err
 }
 
 // openDeath returns a file that becomes readable when the caller dies.
@@ -156,7 +152,7 @@ func (w *Worker) awaitCause(death *os.File) {
 	for signalled := false; err == nil || errors.Is(err, os.ErrDeadlineExceeded); {
 		// A signal that another thread will take does not stay for two looks.
 		again := w.thread.hasSignal()
-		if again && signalled || w.hasHadWriter() {
+		if again && signalled {
 			return
 		}
 		signalled = again
@@ -167,13 +163,6 @@ func (w *Worker) awaitCause(death *os.File) {
 			}
 		}
 	}
-}
-
-// hasHadWriter says that a writer has come to the FIFO which the short way has opened. A second open may have missed it.
-func (w *Worker) hasHadWriter() bool {
-	state := []unix.PollFd{{Fd: int32(w.reader), Events: unix.POLLIN}}
-	_, _ = unix.Poll(state, 0) // It is asked again.
-	return state[0].Revents != 0
 }
 
 // hasSignal says whether a signal waits that this thread is to take.

@@ -99,7 +99,9 @@ type Broker struct {
 	free       map[int]bool // the ids of the mounts in which Landlock lets the unit do as it likes
 	// truncation says that Landlock can refuse it, as it can from Linux 6.2.
 	truncation bool
-	umasks     umasks
+	// opensRegular says that an open can be kept to regular files.
+	opensRegular bool
+	umasks       umasks
 	// execs counts the programs that the unit has asked to run.
 	execs   atomic.Uint64
 	waiters waiters
@@ -139,6 +141,7 @@ func New(o Options) (_ *Broker, err error) {
 		return nil, err
 	}
 	b.budget, b.waiters.all = newBudget(limit), map[*waiter]bool{}
+	b.opensRegular = knowsOnlyRegular()
 	b.programs, b.workspace = b.openPrograms(), b.openLandmark(b.Guards.Plan().Workspace())
 	b.proc, b.procDevice = proc.MountID, proc.Device
 	for _, path := range o.Free {
@@ -163,6 +166,7 @@ func (b *Broker) Pause(f func()) {
 	b.names.Lock()
 	defer b.names.Unlock()
 	defer b.pauses.Add(1)
+	b.judge.DoubtSurveys()
 	f()
 }
 
@@ -185,7 +189,7 @@ func (b *Broker) Work(serve func(*Worker)) error {
 		if err := b.becomeUnit(); err != nil {
 			return fmt.Errorf("take on the unit's rights: %w", err)
 		}
-		serve(&Worker{Broker: b, umask: unsetUmask, reader: -1})
+		serve(&Worker{Broker: b, umask: unsetUmask})
 		return nil
 	})
 }

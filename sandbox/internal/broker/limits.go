@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"strconv"
 
@@ -12,24 +13,46 @@ import (
 
 // budget shares out the descriptors that this process may have, so that no number of the unit's threads can use them up.
 type budget struct {
-	// workers bounds the calls that are served together, and waiters the opens that wait besides.
-	workers, waiters int
+	// A worker needs a seat to use descriptors. It keeps a lasting one until it ends, and a brief one for one call.
+	// So a call is never left waiting for the seat of a worker that has nothing to do.
+	lasting, brief chan struct{}
+	// waiters bounds the opens that wait, which need no seat.
+	waiters int
 }
 
 const (
-	maxWorkers = 64
-	// maxWaiters keeps well within Go's limit on threads.
+	maxSeats = 64
+	// maxWaiters is half of the threads that a unit may have by default.
 	maxWaiters = 4096
 	// A worker has two for each thread that it remembers, and some for the call in hand.
 	perWorker = 2*maxThreads + 8
-	// A waiter has the file's handle, the place for its result, its caller's two, and at most one reader.
-	perWaiter = 5
+	// A waiter has the file's handle, the place for its result, and its caller's two.
+	perWaiter = 4
 )
 
 // newBudget leaves a quarter to the rest of the supervisor.
 func newBudget(limit int) budget {
-	workers := min(max(limit/4/perWorker, 2), maxWorkers)
-	return budget{workers, min(max((limit*3/4-workers*perWorker)/perWaiter, 1), maxWaiters)}
+	seats := min(max(limit/4/perWorker, 4), maxSeats)
+	waiters := min(max((limit*3/4-seats*perWorker)/perWaiter, 1), maxWaiters)
+	return budget{make(chan struct{}, seats/2), make(chan struct{}, seats/2), waiters}
+}
+
+func (w *Worker) takeSeat() {
+	select {
+	case w.budget.lasting <- struct{}{}:
+		w.seat = w.budget.lasting
+		return
+	default:
+	}
+	w.budget.brief <- struct{}{}
+	w.seat = w.budget.brief
+}
+
+func (w *Worker) leaveSeat() {
+	if w.seat != nil {
+		<-w.seat
+	}
+	w.seat = nil
 }
 
 func ownLimit() (int, error) {
@@ -37,9 +60,6 @@ func ownLimit() (int, error) {
 	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	return int(min(limit.Cur, math.MaxInt32)), err
 }
-
-// Workers is how many calls may be served together.
-func (b *Broker) Workers() int { return b.budget.workers }
 
 // checkRoom fails if the caller can take no further descriptor. The kernel finds that out before an open has any effect.
 func (w *Worker) checkRoom() error {
@@ -51,6 +71,9 @@ func (w *Worker) checkRoom() error {
 	if limit.Cur > 0 {
 		confirmed := w.confirmed
 		_, err := w.descriptor(int(limit.Cur) - 1)
+		if errors.Is(err, errStale) {
+			return err
+		}
 		w.confirmed = confirmed
 		if err != nil {
 			return nil

@@ -166,6 +166,7 @@ func (w *Worker) bind(fd int, address uint64, size int) error {
 		if judged, _ := safefs.StatEntry(n.dir, ""); err != nil || now.ID != judged.ID {
 			return cmp.Or(n.closed(), errAgain)
 		}
+		w.call.StepAside() // The init will make a call of its own.
 		return w.Init.Bind(socket, start, path, umask)
 	})
 	if errors.Is(err, unix.EEXIST) {

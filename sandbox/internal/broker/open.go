@@ -183,8 +183,8 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 		}
 		// A lease on the file would hold up the open, and with it every rename.
 		fd, err := safefs.Reopen(f.handle, flags|unix.O_NONBLOCK)
-		if err == nil {
-			restoreBlocking(fd, flags)
+		if err == nil && flags&unix.O_NONBLOCK == 0 {
+			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags) // It only takes O_NONBLOCK away.
 		} else if errors.Is(err, unix.EWOULDBLOCK) && flags&unix.O_NONBLOCK == 0 {
 			err = errBlocks
 		}
@@ -236,13 +236,13 @@ func (w *Worker) truncate(at location, length int64) error {
 	case f.info.Type != unix.DT_REG:
 		return unix.EINVAL
 	}
-	if err := w.checkSize(f, length); err != nil {
-		return err
-	}
 	fd, err := w.hold(w.perform(fileop.Change{Op: fileop.Open, Entry: f.entry(), Flags: unix.O_WRONLY}, func(*fileop.Change) (int, error) {
 		return safefs.Reopen(f.handle, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC)
 	}))
 	if err != nil {
+		return err
+	}
+	if err := w.checkSize(f, length); err != nil {
 		return err
 	}
 	return unix.Ftruncate(fd, length)

@@ -21,7 +21,7 @@ var errDoubt = errors.New("the short way cannot tell")
 // readPlain answers the call in hand, if it reads a file of which no rule can have anything to say.
 func (w *Worker) readPlain() error {
 	at, flags, reads := readOf(w.call.Name, w.call.Arguments)
-	if !reads || !w.Reads {
+	if !reads || !w.Reads || w.drafts.AnyOpen() {
 		return errDoubt
 	}
 	defer w.release()
@@ -29,13 +29,12 @@ func (w *Worker) readPlain() error {
 	if err != nil {
 		return errDoubt
 	}
-	w.drafts.Settle()
 	path := borrow(raw)
 	fd, err := w.openProgram(path, flags)
 	if errors.Is(err, errDoubt) {
 		fd, err = w.openInWorkspace(at.dir, path, flags)
 	}
-	if errors.Is(err, errDoubt) && w.reader < 0 {
+	if errors.Is(err, errDoubt) {
 		fd, err = w.openAnywhere(at.dir, path, flags)
 	}
 	if err != nil {
@@ -80,26 +79,47 @@ func orDoubt(err error) error {
 // openInWorkspace is for a path that says where its file is: one that goes down from the workspace, through no link.
 func (w *Worker) openInWorkspace(start int, path string, flags int) (int, error) {
 	rel, inside := w.fromWorkspace(start, path)
-	if !inside {
+	if !inside || flags&unix.O_DIRECTORY != 0 {
 		return -1, errDoubt
 	}
+	// Nothing but a regular file may be opened before it is judged: the peer of a FIFO would go ahead.
+	how := unix.OpenHow{Flags: uint64(flags) | onlyRegular, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	if !w.opensRegular {
+		how.Flags = uint64(unix.O_PATH | flags&unix.O_NOFOLLOW)
+	}
 	renames := w.renames.Load()
-	fd, err := safefs.Resolve(w.workspace.fd, rel, unix.OpenHow{Flags: uint64(flags | unix.O_NONBLOCK | unix.O_NOCTTY), Resolve: unix.RESOLVE_NO_SYMLINKS})
+	fd, err := safefs.Resolve(w.workspace.fd, rel, how)
 	if err != nil {
 		return -1, orDoubt(err)
 	}
 	info, err := safefs.StatEntry(fd, "")
 	steady := renames%2 == 0 && w.renames.Load() == renames
-	if err == nil && steady && w.isOrdinary(info) && w.isPlain(w.joinWorkspace(rel), info) {
-		restoreBlocking(fd, flags)
+	plain := err == nil && steady && w.isOrdinary(info) && w.isPlain(w.joinWorkspace(rel), info)
+	if plain && w.opensRegular {
 		return fd, nil
 	}
-	if info.Type == unix.DT_FIFO {
-		w.reader = fd
-	} else {
-		unix.Close(fd)
+	defer unix.Close(fd)
+	if !plain {
+		return -1, errDoubt
 	}
-	return -1, errDoubt
+	return reopenPlain(fd, flags)
+}
+
+// onlyRegular is OPENAT2_REGULAR.
+const onlyRegular = 1 << 32
+
+// knowsOnlyRegular asks with a path that leads nowhere, since the kernel checks the flags first.
+func knowsOnlyRegular() bool {
+	_, err := unix.Openat2(-1, "", &unix.OpenHow{Flags: onlyRegular})
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EBADF)
+}
+
+func reopenPlain(handle, flags int) (int, error) {
+	fd, err := safefs.Reopen(handle, flags&^unix.O_NOFOLLOW)
+	if err != nil {
+		return -1, errDoubt
+	}
+	return fd, nil
 }
 
 // fromWorkspace returns a path as one from the workspace, if it has no dots on its way.
@@ -148,13 +168,7 @@ func (w *Worker) openAnywhere(start int, path string, flags int) (int, error) {
 			return -1, errDoubt
 		}
 	}
-	// A lease on the file must hold up no worker.
-	fd, err := safefs.Reopen(handle, flags&^unix.O_NOFOLLOW|unix.O_NONBLOCK)
-	if err != nil {
-		return -1, errDoubt
-	}
-	restoreBlocking(fd, flags)
-	return fd, nil
+	return reopenPlain(handle, flags)
 }
 
 // findAnywhere has the kernel follow a whole path, where that means the same to us as to the caller.
@@ -193,7 +207,7 @@ func (w *Worker) startOf(start int) (int, error) {
 	return dir, w.confirm()
 }
 
-// isOrdinary says that a file is the same whoever opens it, and that opening it waits for nobody.
+// isOrdinary says that a file is the same whoever opens it.
 func (b *Broker) isOrdinary(file safefs.Info) bool {
 	return (file.Type == unix.DT_REG || file.Type == unix.DT_DIR) && file.Device != b.procDevice
 }
@@ -201,11 +215,4 @@ func (b *Broker) isOrdinary(file safefs.Info) bool {
 // isPlain leaves git's index to the long way, which may have to renew its view.
 func (b *Broker) isPlain(path string, file safefs.Info) bool {
 	return !strings.HasSuffix(path, "/index") && b.judge.Plain(b.Guards.Plan(), path, file)
-}
-
-// restoreBlocking takes O_NONBLOCK off a file again, unless the caller's flags have it.
-func restoreBlocking(fd, flags int) {
-	if flags&unix.O_NONBLOCK == 0 {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags&^unix.O_ASYNC) // It changes nothing else, and so cannot fail.
-	}
 }

@@ -31,6 +31,7 @@ func (w *Worker) openSpecial(f file, flags int) (fd int, special bool, err error
 	if !safefs.Within("/proc/sys", path) && !safefs.Within("/proc/sysvipc", path) || flags&unix.O_ACCMODE != 0 {
 		return -1, false, nil
 	}
+	w.call.StepAside() // The init will make a call of its own.
 	opened, err := w.Init.Open(path)
 	if err != nil {
 		return -1, true, err

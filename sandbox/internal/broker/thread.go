@@ -49,6 +49,7 @@ type numbers struct {
 func (t *thread) close() {
 	unix.Close(t.dir)
 	unix.Close(t.pidfd)
+	t.dir, t.pidfd = -1, -1
 }
 
 // findThread sets w.thread to the caller, or to an earlier thread that had its id: see confirm.
@@ -61,9 +62,7 @@ func (w *Worker) findThread() error {
 	if err != nil {
 		return err
 	}
-	// The kernel refuses a signal only once it has found the thread in that process.
-	err = unix.Tgkill(w.InitPID, w.call.Thread, 0)
-	t := &thread{id: w.call.Thread, dir: dir, pidfd: -1, ofInit: err == nil || errors.Is(err, os.ErrPermission)}
+	t := &thread{id: w.call.Thread, dir: dir, pidfd: -1, ofInit: w.isOfInit(w.call.Thread)}
 	if !w.call.Waiting() {
 		t.close()
 		return unix.ESRCH
@@ -74,6 +73,12 @@ func (w *Worker) findThread() error {
 	}
 	w.thread, w.threads = t, append(w.threads, t)
 	return nil
+}
+
+func (b *Broker) isOfInit(thread int) bool {
+	// The kernel refuses a signal only once it has found the thread in that process.
+	err := unix.Tgkill(b.InitPID, thread, 0)
+	return err == nil || errors.Is(err, os.ErrPermission)
 }
 
 // confirm checks that w.thread still lives. If it does, it is the caller, and

@@ -29,6 +29,8 @@ type Worker struct {
 	*Broker
 	umask   uint32 // of this thread
 	threads []*thread
+	// seat is where it has its right to use descriptors from, if it has that.
+	seat chan struct{}
 
 	// These are for the call in hand.
 	call   *seccomp.Call
@@ -38,10 +40,8 @@ type Worker struct {
 	// confirmed says that thread was alive after the last read of its memory.
 	confirmed bool
 	// paused is the broker's count of pauses when the call was looked up.
-	paused uint64
-	held   []int // descriptors to close
-	// reader is a FIFO that the short way has opened, or -1. It stays open, since a writer may have gone ahead.
-	reader    int
+	paused    uint64
+	held      []int // descriptors to close
 	result    int64
 	changing  fileop.Change
 	decision  judge.Decision
@@ -53,6 +53,13 @@ type Worker struct {
 // Answer makes a call, or says what else is to become of it.
 func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 	w.call, w.result, w.witnessing = call, 0, !w.takes(call)
+	if w.seat == nil {
+		// The init must never wait, since the workers that have the seats may be waiting for it.
+		if w.isOfInit(call.Thread) {
+			return seccomp.Answer{Continue: true}
+		}
+		w.takeSeat()
+	}
 	err := w.readPlain()
 	if errors.Is(err, errDoubt) {
 		err = w.handle()
@@ -75,14 +82,13 @@ func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 
 // finish lets go of what has lasted through all tries of a call.
 func (w *Worker) finish() {
-	if w.reader >= 0 {
-		unix.Close(w.reader)
-		w.reader = -1
-	}
 	for _, s := range w.surveyors {
 		s.End()
 	}
 	w.surveyors = nil
+	if w.seat != w.budget.lasting {
+		w.Close()
+	}
 }
 
 func (w *Worker) handle() error {
@@ -203,9 +209,11 @@ func (w *Worker) readBytes(address uint64, size int) ([]byte, error) {
 	return data, err
 }
 
-// Close releases what the worker knows of the unit's threads.
+// Close releases what the worker knows of the unit's threads, and its seat.
 func (w *Worker) Close() {
 	for _, t := range w.threads {
 		t.close()
 	}
+	w.threads = nil
+	w.leaveSeat()
 }

@@ -125,6 +125,15 @@ func (s *Surveyor) note(c *fileop.Change, e *fileop.Entry) {
 	}
 }
 
+// DoubtSurveys is for one who changes files without asking the judge.
+func (j *Judge) DoubtSurveys() {
+	j.surveyors.mu.Lock()
+	defer j.surveyors.mu.Unlock()
+	for _, s := range j.surveyors.all {
+		s.doubt("")
+	}
+}
+
 // checkAll judges all that a directory takes along. For a large one it first asks for a survey.
 func (m move) checkAll(dir *fileop.Entry) error {
 	stale := 0

@@ -14,6 +14,8 @@ import (
 const (
 	// maxPosts bounds the workers that wait for a call, since each call wakes them all.
 	maxPosts = 4
+	// maxWorkers allows for a call from each thread that a unit may have by default. Go allows 10,000 threads.
+	maxWorkers = 9000
 	// tick is how often the crew is reviewed while calls come.
 	tick = 4 * time.Millisecond
 	// loneTicks is for how long all calls must come from one thread to show that it is alone.
@@ -34,10 +36,9 @@ const (
 // A worker writes only its own counters for a call. All the rest is done at a review.
 type crew struct {
 	employer employer
-	// limit bounds the workers, apart from those that have stepped aside.
-	limit  int
-	all    *unix.CPUSet
-	shares []*unix.CPUSet
+	limit    int
+	all      *unix.CPUSet
+	shares   []*unix.CPUSet
 
 	// resting says that no review is due until there is a call, whose worker then rings.
 	resting atomic.Bool
@@ -77,7 +78,6 @@ type member struct {
 	reviewed, gain uint64
 	// thread is its own, while that lives.
 	thread int
-	left   bool
 	// pinned is the post at which its thread stands. Only that thread uses it.
 	pinned *unix.CPUSet
 }
@@ -238,20 +238,16 @@ func (m *member) end() { m.steps.Add(1) }
 func (m *member) stepAside() {
 	c := m.crew
 	c.mu.Lock()
-	if i := slices.Index(c.posts, m); i >= 0 {
+	defer c.mu.Unlock()
+	if i := slices.Index(c.posts, m); i >= 0 && c.hired < c.limit {
 		c.replace(i)
 	}
-	c.mu.Unlock()
-	m.leave()
 }
 
-// leave frees the worker's place under the limit.
+// leave is for the worker's thread, before it ends.
 func (m *member) leave() {
-	c := m.crew
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !m.left {
-		m.left, m.thread = true, 0
-		c.hired--
-	}
+	m.crew.mu.Lock()
+	defer m.crew.mu.Unlock()
+	m.thread = 0
+	m.crew.hired--
 }

@@ -94,10 +94,11 @@ func TestAWorkerThatIsHeldUpIsReplacedUpToTheLimit(t *testing.T) {
 	if c.review(); o.hired != limit+1 {
 		t.Errorf("%d were hired once one had left", o.hired)
 	}
-	for range 100 {
+	held[1].leave()
+	for range 2 {
 		c.posts[0].stepAside()
 	}
-	if o.hired != limit+101 || c.hired != limit {
-		t.Errorf("%d were hired, and %d count", o.hired, c.hired)
+	if o.hired != limit+2 {
+		t.Errorf("%d were hired once two had left", o.hired)
 	}
 }

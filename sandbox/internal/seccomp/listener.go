@@ -25,7 +25,7 @@ type Call struct {
 	member   *member
 }
 
-// StepAside is for a call that may wait without end. Its worker takes no other, and no longer counts towards the limit.
+// StepAside is for a call that is going to wait. Another worker takes the next calls at once.
 func (c *Call) StepAside() { c.member.stepAside() }
 
 // Waiting says whether the call still waits, and so whether its thread's id still means that thread.
@@ -90,14 +90,14 @@ type Listener struct {
 	working sync.WaitGroup
 }
 
-// Listen answers notifications until Close, with at most this many workers.
-func (t Table) Listen(file *os.File, h Handler, workers int) (*Listener, error) {
+// Listen answers notifications until Close.
+func (t Table) Listen(file *os.File, h Handler) (*Listener, error) {
 	l := &Listener{table: t, file: file, fd: int(file.Fd()), handler: h, threads: map[int]bool{}, closed: make(chan struct{})}
 	var cpus unix.CPUSet
 	if err := unix.SchedGetaffinity(os.Getpid(), &cpus); err != nil {
 		return nil, errors.Join(fmt.Errorf("list the processors: %w", err), file.Close())
 	}
-	crew := newCrew(&cpus, workers, l)
+	crew := newCrew(&cpus, maxWorkers, l)
 	l.working.Go(func() { crew.run(l.closed) })
 	return l, nil
 }
