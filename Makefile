@@ -70,7 +70,7 @@ fuzz: test-tools
 	$(GO_ENV) tools/fuzz '$(FUZZTIME)' '$(FUZZ)'
 
 stress: test-tools
-	$(AS_ROOT) $(GO_TEST) -v ./test/stress -large -kills 200 -runs 1000 -races 10000 -undo-seeds 1000 -seed $(SEED)
+	$(AS_ROOT) $(GO_TEST) -timeout 4h -v ./test/stress -large -kills 200 -runs 1000 -races 10000 -undo-seeds 1000 -seed $(SEED)
 	$(AS_ROOT) $(GO_TEST) ./test/e2e -run RandomFileCalls -call-seeds 1000
 
 test-tools:

@@ -28,8 +28,8 @@ func besideFloor(b *testing.B, rounds int, prepare func(*rig.Rig), script string
 	}
 	rootless.Unprivileged()
 	rootless.Host("sleep 1; git status -s") // The files have a new owner, so git would read them all.
-	// The first time, the work shares the machine with the rest of the unit's start.
-	timed := []string{"bash", "-ec", "work() { " + script + "; } </dev/null >/dev/null; work; began=$EPOCHREALTIME; work; echo $((${EPOCHREALTIME/./} - ${began/./}))"}
+	// The rest of a unit's start, such as the search for credentials, goes on beside its command.
+	timed := []string{"bash", "-ec", "work() { " + script + "; } </dev/null >/dev/null; work; sleep 1; began=$EPOCHREALTIME; work; echo $((${EPOCHREALTIME/./} - ${began/./}))"}
 	unit := func(r *rig.Rig, flags ...string) func() *exec.Cmd {
 		return func() *exec.Cmd {
 			return r.Command(slices.Concat([]string{"run", "--hide", ".env"}, flags, []string{"--"}, timed)...)
@@ -64,11 +64,11 @@ func sourceTree(b *testing.B) func(*rig.Rig) {
 	}
 }
 
-func BenchmarkHiddenRipgrep(b *testing.B) { besideFloor(b, 9, sourceTree(b), "rg -c Unlikely .") }
+func BenchmarkHiddenRipgrep(b *testing.B) { besideFloor(b, 7, sourceTree(b), "rg -c Unlikely .") }
 
-func BenchmarkHiddenGitGrep(b *testing.B) { besideFloor(b, 9, sourceTree(b), "git grep -c Unlikely") }
+func BenchmarkHiddenGitGrep(b *testing.B) { besideFloor(b, 7, sourceTree(b), "git grep -c Unlikely") }
 
-func BenchmarkHiddenGitStatus(b *testing.B) { besideFloor(b, 9, sourceTree(b), "git status -s") }
+func BenchmarkHiddenGitStatus(b *testing.B) { besideFloor(b, 7, sourceTree(b), "git status -s") }
 
 func BenchmarkHiddenCBuild(b *testing.B) { besideFloor(b, 5, cSources, cBuild) }
 

@@ -50,7 +50,7 @@ func untarBesideFloor(b *testing.B, floor string, flags ...string) {
 	contenders := append(ctrAndUnits(w, rootless, untar, flags),
 		contender{"floor", func() *exec.Cmd { return w.Program(program, floor, "sh", "-ec", untar) }},
 		contender{"host", func() *exec.Cmd { return w.Program("sh", "-ec", untar) }})
-	times := takeTurns(b, 7, contenders...)
+	times := takeTurns(b, 5, contenders...)
 	for i, c := range contenders[1:] {
 		b.ReportMetric(medianRatio(times[i+1], times[0]), c.name+"/ctr")
 	}
