@@ -61,45 +61,47 @@ func ownLimit() (int, error) {
 	return int(min(limit.Cur, math.MaxInt32)), err
 }
 
+// callersLimit returns a soft limit of the caller's. It is false if the broker need not or cannot hold the call to it.
+func (w *Worker) callersLimit(resource int) (uint64, bool) {
+	var limit unix.Rlimit
+	known := !w.witnessing && unix.Prlimit(w.call.Thread, resource, nil, &limit) == nil
+	return limit.Cur, known
+}
+
 // checkRoom fails if the caller can take no further descriptor. The kernel finds that out before an open has any effect.
 func (w *Worker) checkRoom() error {
-	var limit unix.Rlimit
-	if w.witnessing || unix.Prlimit(w.call.Thread, unix.RLIMIT_NOFILE, nil, &limit) != nil || limit.Cur > math.MaxInt32 {
-		return nil // Then it shows when the file is handed over.
-	}
-	// The last place is nearly always free.
-	if limit.Cur > 0 {
-		confirmed := w.confirmed
-		_, err := w.descriptor(int(limit.Cur) - 1)
-		if errors.Is(err, errStale) {
-			return err
-		}
-		w.confirmed = confirmed
-		if err != nil {
-			return nil
-		}
-	}
-	dir, err := w.hold(safefs.Open(w.thread.dir, "fd", unix.O_DIRECTORY))
-	if err != nil {
+	limit, known := w.callersLimit(unix.RLIMIT_NOFILE)
+	if !known || limit > math.MaxInt32 {
 		return nil
 	}
-	entries, _ := safefs.ReadDir(dir) // What is not listed counts as free.
-	used := uint64(0)
-	for _, entry := range entries {
-		if fd, _ := strconv.ParseUint(entry.Name, 10, 32); fd < limit.Cur {
-			used++
-		}
+	// The last place is nearly always free.
+	confirmed := w.confirmed
+	_, err := w.descriptor(max(int(limit)-1, 0))
+	if errors.Is(err, errStale) {
+		return err
 	}
-	if used == limit.Cur {
+	w.confirmed = confirmed
+	if lastTaken := err == nil; lastTaken && w.descriptorsBelow(limit) == limit {
 		return unix.EMFILE
 	}
 	return nil
 }
 
+// descriptorsBelow counts the caller's. What cannot be listed counts as free, and shows when the file is handed over.
+func (w *Worker) descriptorsBelow(limit uint64) (used uint64) {
+	dir, _ := w.hold(safefs.Open(w.thread.dir, "fd", unix.O_DIRECTORY))
+	entries, _ := safefs.ReadDir(dir)
+	for _, entry := range entries {
+		if fd, _ := strconv.ParseUint(entry.Name, 10, 32); fd < limit {
+			used++
+		}
+	}
+	return used
+}
+
 // checkSize holds a file that is to grow to the caller's limit, as the kernel would.
 func (w *Worker) checkSize(f file, length int64) error {
-	var limit unix.Rlimit
-	if w.witnessing || unix.Prlimit(w.call.Thread, unix.RLIMIT_FSIZE, nil, &limit) != nil || uint64(length) <= limit.Cur {
+	if limit, known := w.callersLimit(unix.RLIMIT_FSIZE); !known || uint64(length) <= limit {
 		return nil
 	}
 	var st unix.Stat_t

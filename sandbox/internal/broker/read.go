@@ -177,7 +177,8 @@ func (w *Worker) findAnywhere(start int, path string, flags int) (handle int, er
 	rest := strings.TrimLeft(path, "/")
 	if rest == "" {
 		return -1, errDoubt
-	} else if rest == path {
+	}
+	if !strings.HasPrefix(path, "/") {
 		if dir, err = w.startOf(start); err != nil {
 			return -1, errDoubt
 		}
