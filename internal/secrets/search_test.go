@@ -96,7 +96,8 @@ func TestAKeysCertificateStaysReadable(t *testing.T) {
 	if public := h.run("cat *.pub public.pem"); b.Set.String(public) != public {
 		t.Error(b.Set.String(public))
 	}
-	if got := b.Set.String(h.run("cat id_ecdsa id_rsa; sed -n 15p id_rsa; sed -n 3p id_ed25519")); got != "[REDACTED:id_ecdsa]\n[REDACTED:id_rsa]\n[REDACTED:id_rsa]\n[REDACTED:id_ed25519]\n" {
+	// Without the dot, the last line would by chance continue the one before it for one key in 64, and share its marker.
+	if got := b.Set.String(h.run("cat id_ecdsa id_rsa; sed -n 15p id_rsa; echo .; sed -n 3p id_ed25519")); got != "[REDACTED:id_ecdsa]\n[REDACTED:id_rsa]\n[REDACTED:id_rsa]\n.\n[REDACTED:id_ed25519]\n" {
 		t.Error(got)
 	}
 }
