@@ -20,6 +20,7 @@ while worker == 0:
         os.rename("new", "old", src_dir_fd=dir, dst_dir_fd=dir)
         os.close(os.open("old", 0, dir_fd=dir))
     os.write(theirs, b"%f %f\n" % (began, time.monotonic()))
+os.close(theirs)
 for _ in range(50):
     began = time.monotonic()
     os.rename("big", "moved")
@@ -35,8 +36,8 @@ os.kill(worker, 9)
 func TestTheMoveOfALargeDirectoryHoldsUpNoOtherCall(t *testing.T) {
 	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		r.Write("move.py", moveAndWork)
-		become()
 		r.Host(fmt.Sprintf(`touch key; mkdir -p big/0; cd big; (cd 0; seq 1000 | xargs touch); for i in $(seq %d); do cp -al 0 $i; done`, size(19, 199)))
+		become()
 		c := capMemory(r, 512*mib)
 		c.Shell("python3 move.py", "--hide", "key").Want(0, "nothing blocked").Prints("side by side\n")
 		c.WantPeakBelow(300 * mib)
