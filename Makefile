@@ -25,8 +25,6 @@ TSC := build/bench/node_modules/.bin/tsc
 # detector. It repeats the files that depend on the runtime, or that keep most goroutines busy.
 AGAIN_FILES := life pool isolation image resolver staged broker mounts_watch live_change
 AGAIN = $(shell cd test/e2e && grep -ho '^func Test\w*' $(AGAIN_FILES:%=%_test.go) | cut -c6- | paste -sd'|')
-# End-to-end tests often wait, so one for each processor would leave a fifth of the time idle.
-AT_ONCE ?= $(shell echo $$(($$(nproc) * 3 / 2)))
 BENCH ?= .
 FUZZ ?= .
 FUZZTIME ?= 20s
@@ -59,7 +57,7 @@ test: test-tools $(CONTAINERD2) $(RUNC)
 	$(AS_ROOT) RACE=1 $(GO_TEST) -race $$(go list ./... | grep -v -e /test/e2e -e /test/bench)
 	go test -C $(KUBE) $(GO_FLAGS) -count=1 ./...
 	$(GO_TEST) -tags purego ./supervisor/redact
-	$(AS_ROOT) $(GO_TEST) -parallel $(AT_ONCE) ./test/e2e
+	$(AS_ROOT) $(GO_TEST) ./test/e2e
 	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) RACE=1 PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) -race -run '$(AGAIN)' ./test/e2e
 
 bench: test-tools $(SRT) $(TSC)

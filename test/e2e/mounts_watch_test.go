@@ -38,6 +38,12 @@ func underEachGuard(t *testing.T, script string, test func(t *testing.T, r *rig.
 func TestRearmsWhatTheHostReplaces(t *testing.T) {
 	underEachGuard(t, "mkdir -p a/goals d; touch renamed backed-up recreated linked key a/goals/f d/f", func(t *testing.T, r *rig.Rig, guard string) {
 		s := startLiveShell(r, "--guard", guard, "--protect", "{renamed,backed-up,recreated,linked,a/goals,d/f}", "--hide", "key")
+		// The window is recorded as soon as it is seen. With mounts alone, it closes a moment later.
+		awaitMount := func(open string) {
+			if guard == "mounts" {
+				s.must("while " + open + "; do sleep 0.01; done")
+			}
+		}
 		for path, script := range map[string]string{
 			"renamed":   "echo host >new; mv new renamed",
 			"backed-up": `python3 -c 'import os; os.rename("backed-up", "backed-up~"); open("backed-up", "w").write("host\n")'`,
@@ -46,11 +52,13 @@ func TestRearmsWhatTheHostReplaces(t *testing.T) {
 			"a/goals/f": `mkdir -p b/goals; echo host >b/goals/f; python3 -c 'import os; os.rename("a", "old"); os.rename("b", "a")'`,
 		} {
 			hostReplaces(r, script)
+			awaitMount("test -w " + path)
 			s.refused("echo unit >"+path, "rm "+path)
 			wantText(t, path, s.must("cat "+path), "host\n")
 		}
 		s.refused("mv a c", "rm target")
 		hostReplaces(r, "echo secret >new; mv new key")
+		awaitMount("test -s key")
 		wantText(t, "the hidden file", s.must("cat key"), "")
 		s.end(0)
 		actor := map[string]audit.Actor{"broker": audit.ByHost, "mounts": audit.ByUnknown}[guard]
