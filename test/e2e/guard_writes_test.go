@@ -48,7 +48,8 @@ func TestAHiddenFileWithoutAMountIsRecorded(t *testing.T) {
 		} {
 			s := startLiveShell(r, "--guard", c.guard, "--hide", "**/.env", "--name", c.guard)
 			hostReplaces(r, "echo new >new; mv new .env")
-			r.Eventually("the file is hidden again", func() bool { return s.must("cat .env") == "" })
+			// To have it open as the mount comes back would stop the unit.
+			wantText(t, "the file", s.must("while test -s .env; do sleep 0.01; done; cat .env"), "")
 			// Nothing watches these directories, so no mount comes.
 			r.Host("echo new >deep/er/.env; echo new >node_modules/p/.env")
 			s.refused("mv deep/er/.env out", "ln deep/er/.env out", "exec 3<>deep/er/.env", "mv deep/er out", "mv node_modules/p/.env out")
