@@ -64,7 +64,7 @@ func sourceTree(b *testing.B) func(*rig.Rig) {
 	}
 }
 
-func BenchmarkHiddenRipgrep(b *testing.B) { besideFloor(b, 7, sourceTree(b), "rg -c Unlikely .") }
+func BenchmarkHiddenRipgrep(b *testing.B) { besideFloor(b, 5, sourceTree(b), "rg -c Unlikely .") }
 
 func BenchmarkHiddenGitGrep(b *testing.B) { besideFloor(b, 7, sourceTree(b), "git grep -c Unlikely") }
 
@@ -77,11 +77,11 @@ func nodeTools(r *rig.Rig) {
 }
 
 func BenchmarkHiddenNodeStart(b *testing.B) {
-	besideFloor(b, 7, nodeTools, `node -e 'for (const rule of require("eslint/use-at-your-own-risk").builtinRules);'`)
+	besideFloor(b, 3, nodeTools, `node -e 'for (const rule of require("eslint/use-at-your-own-risk").builtinRules);'`)
 }
 
 func BenchmarkHiddenTypeScript(b *testing.B) {
-	besideFloor(b, 5, func(r *rig.Rig) {
+	besideFloor(b, 3, func(r *rig.Rig) {
 		nodeTools(r)
 		r.Write("tsconfig.json", `{"compilerOptions": {"outDir": "out", "target": "es2022", "module": "nodenext", "skipLibCheck": true}, "include": ["ts"]}`)
 		for i := range 300 {
@@ -91,7 +91,7 @@ func BenchmarkHiddenTypeScript(b *testing.B) {
 }
 
 func BenchmarkHiddenPythonStart(b *testing.B) {
-	besideFloor(b, 7, func(r *rig.Rig) {
+	besideFloor(b, 3, func(r *rig.Rig) {
 		r.Host("mkdir -p .venv/site-packages; cp -a /usr/lib/python3/dist-packages/pip .venv/site-packages")
 	}, "PYTHONPATH=$PWD/.venv/site-packages /usr/bin/python3 -c 'import pip._internal.commands.install'")
 }
