@@ -21,7 +21,7 @@ func (l *Layout) BrokersReads() bool { return l.Hides() && l.hidesByName() }
 // hidesByName says whether a file can be hidden without a mount.
 func (l *Layout) hidesByName() bool { return l.options.Broker && l.policy.Guard != policy.WritesGuard }
 
-// BrokersLists says whether that goes for directories too, since a rule may be meant for one.
+// BrokersLists says whether a broker must judge the opening of directories too, since a rule may be meant for one.
 func (l *Layout) BrokersLists() bool {
 	return l.BrokersReads() && slices.ContainsFunc(l.rulesInSight(), l.mayMeanDirectory)
 }

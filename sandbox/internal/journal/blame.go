@@ -52,7 +52,7 @@ func (j *Journal) blame(path string, since time.Time) (unit string, certain bool
 	q, certain := newQuestion(path, since), true
 	// A journal may be merged meanwhile, so the merged ones are listed afterwards.
 	for _, merged := range []bool{false, true} {
-		all, err := list(j.dir, time.Now())
+		all, err := list(j.dir)
 		certain = certain && err == nil
 		for _, e := range all {
 			over := !e.ended.IsZero() && (e.ended.Before(since) || !e.ended.After(j.Began))

@@ -41,6 +41,8 @@ type Journal struct {
 func Open(stateDir, unit string, roots []string, complete bool) (_ *Journal, err error) {
 	j := &Journal{dir: filepath.Join(stateDir, dirName)}
 	j.notes.byPath = map[string]note{}
+	// Units that were killed are seen to have ended before this one begins. If not, they only cast doubt.
+	_, _ = list(j.dir)
 	h := header{V: version, Began: time.Now(), Complete: complete}
 	for _, root := range roots {
 		h.Roots = append(h.Roots, safefs.Name(root))

@@ -20,6 +20,8 @@ func begin(t testing.TB, state, unit string, complete bool, roots ...string) *Jo
 	if err != nil {
 		t.Fatal(err)
 	}
+	// A test decides when the others' journals are looked at.
+	j.tidying.Wait()
 	return j
 }
 
@@ -69,7 +71,6 @@ func TestBlame(t *testing.T) {
 func TestAJournalOfAnotherVersionVouchesForNothing(t *testing.T) {
 	began := time.Now().Add(-time.Minute)
 	asking := begin(t, t.TempDir(), "asking", true, "/w")
-	asking.tidying.Wait()
 	if err := os.WriteFile(asking.dir+"/newer", []byte(`{"v":3,"roots":["/elsewhere"],"complete":true}`+"\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -113,7 +114,6 @@ func end(t testing.TB, j *Journal) {
 // kill leaves a journal as the death of its supervisor does.
 func kill(t *testing.T, j *Journal) {
 	t.Helper()
-	j.tidying.Wait()
 	if err := safefs.UnlockFile(j.handle); err != nil {
 		t.Fatal(err)
 	}
@@ -135,7 +135,7 @@ func flood(j *Journal, dir string, paths int) {
 
 func wantWithin(t *testing.T, dir string, files int, bytes int64) {
 	t.Helper()
-	all, err := list(dir, time.Now())
+	all, err := list(dir)
 	var size int64
 	for _, e := range all {
 		size += e.size
@@ -270,6 +270,16 @@ func TestAUnitThatWasKilledCountsOnlyForThoseWhoRanBesideIt(t *testing.T) {
 	kill(t, silent)
 	later := begin(t, state, "later", true, "/w")
 	wantBlame(t, later, "/w/f", began, "", true)
+	wantBlame(t, beside, "/w/f", meanwhile, "", false)
+}
+
+func TestASlowTidyingDoesNotDateAKillBack(t *testing.T) {
+	state := t.TempDir()
+	beside := begin(t, state, "beside", true, "/w")
+	silent := begin(t, state, "silent", false, "/w")
+	meanwhile := time.Now()
+	kill(t, silent)
+	tidy(beside.dir, beside.Began)
 	wantBlame(t, beside, "/w/f", meanwhile, "", false)
 }
 

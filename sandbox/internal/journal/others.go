@@ -32,8 +32,8 @@ type entry struct {
 
 func (e entry) merged() bool { return strings.HasPrefix(filepath.Base(e.path), mergedPrefix) }
 
-// list finds the journals. A unit that has been killed is taken to have ended now.
-func list(dir string, now time.Time) (all []entry, err error) {
+// list finds the journals. A unit that has been killed is taken to have ended when that is first seen.
+func list(dir string) (all []entry, err error) {
 	found, err := os.ReadDir(dir)
 	for _, file := range found {
 		info, err := file.Info()
@@ -41,21 +41,21 @@ func list(dir string, now time.Time) (all []entry, err error) {
 			continue // It has been merged or removed.
 		}
 		e := entry{path: filepath.Join(dir, file.Name()), size: info.Size(), ended: info.ModTime()}
-		if e.size == 0 && now.Sub(e.ended) < time.Minute {
+		if e.size == 0 && time.Since(e.ended) < time.Minute {
 			continue // Its unit is about to lock it.
 		}
 		if info.Mode()&runningBit != 0 && !e.merged() {
-			e.began, e.ended = lifeOf(e.path, now)
+			e.began, e.ended = lifeOf(e.path)
 		}
 		all = append(all, e)
 	}
 	return all, err
 }
 
-func lifeOf(path string, now time.Time) (began, ended time.Time) {
+func lifeOf(path string) (began, ended time.Time) {
 	f, err := open(path, os.O_RDONLY)
 	if safefs.Gone(err) {
-		return began, now
+		return began, time.Now()
 	} else if err != nil {
 		return began, ended
 	}
@@ -63,13 +63,15 @@ func lifeOf(path string, now time.Time) (began, ended time.Time) {
 	if safefs.TryLockFile(f.handle, safefs.Shared) != nil {
 		return f.Began, ended
 	}
-	f.markEnded(now)
-	return began, now
+	// Any earlier time may be one at which it still made changes.
+	ended = time.Now()
+	f.markEnded(ended)
+	return began, ended
 }
 
 // tidy removes the journals that no running unit can ask about, and keeps the rest within the limits.
 func tidy(dir string, now time.Time) {
-	all, _ := list(dir, now) // The next unit tidies what this one cannot.
+	all, _ := list(dir) // The next unit tidies what this one cannot.
 	oldest := now.Add(time.Hour)
 	for _, e := range all {
 		if e.ended.IsZero() && e.began.Before(oldest) {
@@ -101,7 +103,7 @@ func tidy(dir string, now time.Time) {
 		return
 	}
 	defer lock.Close()
-	all, _ = list(dir, now)
+	all, _ = list(dir)
 	for _, e := range all {
 		if expired(e) && e.ended.Before(now) {
 			_ = os.Remove(e.path)
