@@ -261,7 +261,10 @@ func TestRevokingAHostCutsItsRequests(t *testing.T) {
 	reply := w.send("GET /v1/x", "")
 	defer reply.Body.Close()
 	rig.Must(t, w.gateway.Revoke(policy.Host{Name: "api.test"}))
-	if _, err := io.ReadAll(reply.Body); err == nil || w.gateway.HasCredential("api") {
+	if _, err := io.ReadAll(reply.Body); err == nil {
+		t.Error("a reply that was cut looks whole")
+	}
+	if w.gateway.HasCredential("api") {
 		t.Error("the credential still works")
 	}
 	w.wantText(w.connect("api.test:443"), "403 ")

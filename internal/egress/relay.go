@@ -67,7 +67,7 @@ func (x *exchange) relay(ctx context.Context, w http.ResponseWriter) {
 			return
 		}
 	}
-	x.answer(w, reply, secrets)
+	x.answer(ctx, w, reply, secrets)
 }
 
 // announce is for a request that may change something at a git host.
@@ -208,7 +208,7 @@ func (x *exchange) checkRedirect(reply *http.Response) error {
 }
 
 // answer copies a reply to the unit, each piece as soon as it has arrived.
-func (x *exchange) answer(w http.ResponseWriter, reply *http.Response, secrets *redact.Set) {
+func (x *exchange) answer(ctx context.Context, w http.ResponseWriter, reply *http.Response, secrets *redact.Set) {
 	header := withoutHops(reply.Header)
 	// These would lead a client round the gateway, or promise what it does not pass on.
 	header.Del("Alt-Svc")
@@ -234,6 +234,10 @@ func (x *exchange) answer(w http.ResponseWriter, reply *http.Response, secrets *
 	err := http.NewResponseController(w).Flush()
 	if err == nil {
 		_, err = io.Copy(clean, reply.Body)
+	}
+	if err == nil {
+		// A server that hears us hang up may still end its reply in due form.
+		err = ctx.Err()
 	}
 	if err == nil {
 		err = clean.Close()
