@@ -124,6 +124,10 @@ func (p webProxy) pass(w http.ResponseWriter, r *http.Request, scheme string, t,
 		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
 	}
 	plain.ServeHTTP(w, to.onto(r))
+	if err == nil && r.Context().Err() != nil {
+		// The reply was cut, however tidily its server ended it.
+		panic(http.ErrAbortHandler)
+	}
 	return err
 }
 
