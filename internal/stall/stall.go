@@ -5,12 +5,12 @@ package stall
 import (
 	"context"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"agent-supervisor/internal/proc"
 	"agent-supervisor/internal/text"
 )
 
@@ -84,18 +84,11 @@ type Process struct {
 
 // Look looks at a process. One that is gone is neither stopped nor sound.
 func Look(pid int) Process {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	lines := "\n" + string(status)
-	field := func(name string) string {
-		_, value, _ := strings.Cut(lines, "\n"+name+":\t")
-		value, _, _ = strings.Cut(value, "\n")
-		return value
-	}
-	p := Process{PID: pid, Name: field("Name"), switches: field("voluntary_ctxt_switches")}
-	p.Parent, _ = strconv.Atoi(field("PPid"))
-	p.Tracer, _ = strconv.Atoi(field("TracerPid"))
-	pending, _ := strconv.ParseUint(field("ShdPnd"), 16, 64)
-	switch state, _, _ := strings.Cut(field("State"), " "); state {
+	status := proc.ReadStatus(pid)
+	p := Process{PID: pid, Parent: status.Parent(), Name: status.Field("Name"), switches: status.Field("voluntary_ctxt_switches")}
+	p.Tracer, _ = strconv.Atoi(status.Field("TracerPid"))
+	pending, _ := strconv.ParseUint(status.Field("ShdPnd"), 16, 64)
+	switch state, _, _ := strings.Cut(status.Field("State"), " "); state {
 	case "T", "t":
 		p.Stopped = true
 	case "R", "S", "D":

@@ -2,19 +2,16 @@ package follow
 
 import (
 	"fmt"
-	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/proc"
 )
 
 // process is a thread of the unit that waits for the broker, by its id on the host.
 type process int
-
-func (p process) file(name string) string { return fmt.Sprintf("/proc/%d/%s", int(p), name) }
 
 // checksOutFor says whether the caller is the git that holds an index's lock,
 // or one of its workers, and is checking files out rather than editing them.
@@ -22,8 +19,7 @@ func checksOutFor(caller fileop.Caller, holder int) bool {
 	if caller.PID() == holder {
 		return command.ChecksOut(caller.Argv())
 	}
-	status, _ := os.ReadFile(process(caller.PID()).file("status")) // A process that is gone has no parent.
-	return command.Of(caller.Argv()) == "checkout--worker" && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", holder))
+	return command.Of(caller.Argv()) == "checkout--worker" && proc.ReadStatus(caller.PID()).Parent() == holder
 }
 
 // Tell writes to the standard error of a process of the unit that waits for the broker.

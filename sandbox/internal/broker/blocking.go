@@ -169,7 +169,7 @@ func (w *Worker) awaitCause(death *os.File) {
 func (t *thread) hasSignal() bool {
 	status, _ := t.status() // Then it is gone.
 	set := func(key string) uint64 {
-		signals, _ := strconv.ParseUint(field(status, key), 16, 64)
+		signals, _ := strconv.ParseUint(status.Field(key), 16, 64)
 		return signals
 	}
 	pending := set("SigPnd")

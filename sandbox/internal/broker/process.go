@@ -15,6 +15,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/proc"
 )
 
 // The bounds on what is said of a process.
@@ -66,20 +67,9 @@ func (d *describer) Process(thread int) *audit.Process {
 
 // readProcess returns the zero Process for one that has ended.
 func readProcess(pid int) (process audit.Process, parent int) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	for line := range strings.Lines(string(status)) {
-		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":\t")
-		switch key {
-		case "Name":
-			process.Comm = value
-		case "PPid":
-			parent, _ = strconv.Atoi(value)
-		case "NStgid":
-			process.PID, _ = strconv.Atoi(value[strings.LastIndexByte(value, '\t')+1:])
-		}
-	}
-	process.Argv = readArgv(pid)
-	return process, parent
+	status := proc.ReadStatus(pid)
+	inner, _ := strconv.Atoi(status.Inner("NStgid")) // It is zero once the process has gone.
+	return audit.Process{PID: inner, Comm: status.Field("Name"), Argv: readArgv(pid)}, status.Parent()
 }
 
 // readArgv returns the arguments of a thread, or none if it has ended.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/proc"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -95,11 +96,12 @@ func (w *Worker) confirm() error {
 
 var errStale = errors.New("the thread has ended")
 
-func (t *thread) status() (string, error) {
-	status, err := t.read("status")
+func (t *thread) status() (proc.Status, error) {
+	content, err := t.read("status")
+	status := proc.Status(content)
 	if err == nil {
-		t.numbers = numbers{inner: field(status, "NSpid"), innerProcess: field(status, "NStgid")}
-		t.numbers.process, err = strconv.Atoi(field(status, "Tgid"))
+		t.numbers = numbers{inner: status.Inner("NSpid"), innerProcess: status.Inner("NStgid")}
+		t.numbers.process, err = strconv.Atoi(status.Field("Tgid"))
 	}
 	return status, err
 }
@@ -145,13 +147,6 @@ func (t *thread) read(name string) (string, error) {
 	var content strings.Builder
 	_, err = io.CopyBuffer(&content, struct{ io.Reader }{file}, make([]byte, 2048))
 	return content.String(), err
-}
-
-// field returns the last value on a line of a status file. The kernel escapes the thread's name there.
-func field(status, key string) string {
-	_, line, _ := strings.Cut(status, "\n"+key+":")
-	line, _, _ = strings.Cut(line, "\n")
-	return line[strings.LastIndexByte(line, '\t')+1:]
 }
 
 // descriptor returns a copy of one of the caller's descriptors, or a handle of its current directory.
@@ -202,7 +197,7 @@ func (w *Worker) callersUmask() (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	mask, err := strconv.ParseUint(field(status, "Umask"), 8, 32)
+	mask, err := strconv.ParseUint(status.Field("Umask"), 8, 32)
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	// Outside the broker's full scope, changes of the umask are not seen.

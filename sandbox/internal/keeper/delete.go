@@ -16,6 +16,8 @@ import (
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/errdefs"
 	"golang.org/x/sys/unix"
+
+	"agent-supervisor/internal/proc"
 )
 
 const deleteAttempts = 20
@@ -102,7 +104,7 @@ func unlessGone(err error) error {
 func (t *task) killStrays() error {
 	root := filepath.Join(t.runcRoot(), Namespace)
 	var found int
-	for _, pid := range processes() {
+	for _, pid := range proc.All() {
 		if kill(pid, func(pid int) bool { return !t.isHelper(pid) }) {
 			found++
 		}

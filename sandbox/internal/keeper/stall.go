@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"agent-supervisor/internal/proc"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/stall"
 )
@@ -88,18 +89,8 @@ func stoppedProcesses() []int {
 	census.Lock()
 	defer census.Unlock()
 	if time.Since(census.taken) > time.Second {
-		census.stopped = slices.DeleteFunc(processes(), func(pid int) bool { return !stall.Look(pid).Stopped })
+		census.stopped = slices.DeleteFunc(proc.All(), func(pid int) bool { return !stall.Look(pid).Stopped })
 		census.taken = time.Now()
 	}
 	return slices.Clone(census.stopped)
-}
-
-func processes() (pids []int) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
 }

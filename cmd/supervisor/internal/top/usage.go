@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"agent-supervisor/internal/proc"
 )
 
 // ticksPerSecond is the unit of times in /proc, on every architecture that we run on.
@@ -56,13 +58,8 @@ func (m *meter) measure(rows []row) {
 // readProcesses passes over what ends while it reads.
 func readProcesses() (processes map[int]process, children map[int][]int) {
 	processes, children = map[int]process{}, map[int][]int{}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
+	for _, pid := range proc.All() {
+		stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 		// Fields are numbered as in proc(5). The second is a name, which may hold anything.
 		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 		field := func(n int) uint64 {
