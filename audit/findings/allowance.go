@@ -3,22 +3,19 @@ package findings
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/held"
 	"agent-supervisor/internal/pattern/glob"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 )
 
 // plainHost keeps a unit from getting a wildcard, or more YAML, into the advice.
-var plainHost = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^([a-z0-9][a-z0-9._-]*|\[[0-9a-f:.]+\])(:[0-9]+)?$`)
-})
+var plainHost = text.Regexp(`^([a-z0-9][a-z0-9._-]*|\[[0-9a-f:.]+\])(:[0-9]+)?$`)
 
 // allowance is the change of policy that would let the event pass, or nothing
 // if no single line would do so safely.

@@ -3,10 +3,8 @@ package findings
 import (
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
@@ -20,7 +18,7 @@ const (
 )
 
 // styling matches the colours and cursor moves of a program on a terminal.
-var styling = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`) })
+var styling = text.Regexp(`\x1b\[[0-9;?]*[A-Za-z]`)
 
 func quoteOutput(unit audit.Unit, findings []*Finding) {
 	offsets := make([]int64, len(findings))

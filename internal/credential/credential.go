@@ -9,7 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
+
+	"agent-supervisor/internal/text"
 )
 
 // place is a kind of text.
@@ -58,9 +59,9 @@ var (
 	reference = lazy(`(?-i)\$\{?([A-Za-z_]\w*)|\{env:(\w+)\}`)
 )
 
-// lazy compiles a pattern when it is first needed, because every start of the program would pay for it. Case is ignored.
+// lazy is text.Regexp that ignores case.
 func lazy(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("(?i)" + pattern) })
+	return text.Regexp("(?i)" + pattern)
 }
 
 func (p place) find(text string) []string {

@@ -4,10 +4,8 @@ import (
 	"errors"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/bmatcuk/doublestar/v4"
 
@@ -32,16 +30,13 @@ var steering = strings.Fields(`{HTTP,HTTPS,ALL,GRPC}_PROXY SSL_CERT_{FILE,DIR} {
 	GIT_{CONFIG*,SSH*,ASKPASS,EDITOR,PAGER,SEQUENCE_EDITOR,EXTERNAL_DIFF,EXEC_PATH,PROXY_COMMAND,DIR,WORK_TREE,TEMPLATE_DIR}`)
 
 // assignment takes more for one than any dialect does: also a line that one of them would read as part of a value.
-var assignment = sync.OnceValue(func() *regexp.Regexp {
-	const space = `[\s\v\pZ\x{FEFF}]`
-	return regexp.MustCompile(`(?m)(?:^|[\r\x{2028}\x{2029}])` + space + `*(?:export` + space + `+)?'?([\w.-]+)'?` + space + `*[=:]` +
-		"((?:" + space + "*[\"'`])?" + `[^\r\n\x{2028}\x{2029}]*)`)
-})
+const space = `[\s\v\pZ\x{FEFF}]`
+
+var assignment = text.Regexp(`(?m)(?:^|[\r\x{2028}\x{2029}])` + space + `*(?:export` + space + `+)?'?([\w.-]+)'?` + space + `*[=:]` +
+	"((?:" + space + "*[\"'`])?" + `[^\r\n\x{2028}\x{2029}]*)`)
 
 // harmless are the values that projects give such variables for themselves.
-var harmless = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(|""|''|["']?(none|(\s*--(max[-_]old[-_]space[-_]size=\d+|enable-source-maps|openssl-legacy-provider|no-warnings))+)["']?)(\s+#.*)?$`)
-})
+var harmless = text.Regexp(`^(|""|''|["']?(none|(\s*--(max[-_]old[-_]space[-_]size=\d+|enable-source-maps|openssl-legacy-provider|no-warnings))+)["']?)(\s+#.*)?$`)
 
 // variable is one that steers an agent.
 type variable struct{ name, value string }

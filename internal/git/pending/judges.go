@@ -5,16 +5,15 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/ignore"
 	"agent-supervisor/internal/git/repos"
 	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 )
 
 // judge decides on a file, which holds now, or is gone if that is nil.
@@ -95,7 +94,7 @@ func whole(c check) judge {
 }
 
 func matching(pattern, objection string) check {
-	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+	compiled := text.Regexp(pattern)
 	return func(_ *repo, line string) error {
 		if !compiled().MatchString(line) {
 			return fmt.Errorf(objection, line)

@@ -1,13 +1,12 @@
 package rules
 
 import (
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/text"
 )
 
 // leftOut keeps the place of what cannot be shown even in part. Git leaves comments where they are.
@@ -108,12 +107,10 @@ func isCredential(s gitdir.Setting) bool {
 }
 
 // logins matches all that stands before the host of a web address, and the password in any other.
-var logins = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)(https?://)[^/\s]*@|(://[^/\s:@]*):[^/\s]*(@)`)
-})
+var logins = text.Regexp(`(?i)(https?://)[^/\s]*@|(://[^/\s:@]*):[^/\s]*(@)`)
 
 // bareLogin matches the login of a proxy, which needs no scheme.
-var bareLogin = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[^/\s:@]+:[^/\s]+@([\w.-]+(:\d+)?/?)$`) })
+var bareLogin = text.Regexp(`^[^/\s:@]+:[^/\s]+@([\w.-]+(:\d+)?/?)$`)
 
 // WithoutLogins returns text with its addresses as a unit sees them.
 func WithoutLogins(text string) string {

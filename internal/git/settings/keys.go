@@ -1,13 +1,12 @@
 package settings
 
 import (
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/text"
 )
 
 // sections are carried over. The list names what is known, because other tools
@@ -35,7 +34,7 @@ var fileKeys = strings.Fields(`core.excludesfile core.attributesfile commit.temp
 // viewers name a program that only shows or edits text. Git has a fallback for each.
 var viewers = strings.Fields("core.pager core.editor sequence.editor interactive.difffilter diff.external")
 
-var sshURL = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\.(ssh://|[^/:]+@[^/:]+:)`) })
+var sshURL = text.Regexp(`^\.(ssh://|[^/:]+@[^/:]+:)`)
 
 // carried says whether a unit may see a setting.
 func carried(s gitdir.Setting) bool {
