@@ -23,7 +23,7 @@ func (l *Layout) hidesByName() bool { return l.options.Broker && l.policy.Guard 
 
 // BrokersLists says whether a broker must judge the opening of directories too, since a rule may be meant for one.
 func (l *Layout) BrokersLists() bool {
-	return l.BrokersReads() && slices.ContainsFunc(l.rulesInSight(), l.mayMeanDirectory)
+	return l.BrokersReads() && slices.ContainsFunc(l.inSight, l.mayMeanDirectory)
 }
 
 // mayMeanDirectory goes by what is at the rule's path, and else by its last name.
@@ -45,8 +45,8 @@ func (l *Layout) firstHiding() *policy.Rule {
 			return &canaryFile
 		}
 	}
-	if rules := l.rulesInSight(); len(rules) > 0 {
-		return &rules[0]
+	if len(l.inSight) > 0 {
+		return &l.inSight[0]
 	}
 	return nil
 }

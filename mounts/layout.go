@@ -46,7 +46,9 @@ type Layout struct {
 	patterns patterns
 	repo     gitdir.Repo // the workspace's, if the unit can see it
 	warnings []string
-	// hiding is the first rule that can hide something that the unit is shown, if any can.
+	// inSight has the policy's rules that can hide something that the unit is shown.
+	inSight []policy.Rule
+	// hiding is the first such rule, or that of a canary's file, if there is any.
 	hiding *policy.Rule
 	// userFiles lists the user's git settings.
 	userFiles func() []string
@@ -72,6 +74,7 @@ func Lay(p *policy.Policy, o Options) (*Layout, error) {
 	if err := l.checkSources(); err != nil {
 		return nil, err
 	}
+	l.inSight = l.rulesInSight()
 	l.hiding = l.firstHiding()
 	return l, nil
 }
