@@ -89,14 +89,12 @@ func (t *RefWatch) amend(a amendment) error {
 // open leaves the tail closed if it fails, which only takes time.
 func (t *recordTail) open(path string, rec *record) {
 	const room = 256 << 10
-	info, errStat := os.Stat(path)
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND, 0)
+	info, err := os.Stat(path)
 	if err != nil {
 		return
 	}
-	*t = recordTail{file: file, rec: rec}
-	if errStat == nil {
-		t.size, t.limit = info.Size(), 2*info.Size()+room
+	if file, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND, 0); err == nil {
+		*t = recordTail{file: file, rec: rec, size: info.Size(), limit: 2*info.Size() + room}
 	}
 }
 

@@ -189,8 +189,11 @@ func (r *repo) stayUnless(f *file, judge func() error) verdict {
 		return verdict{}
 	}
 	v := f.revert("giving up would check out another commit, and " + err.Error())
-	if v.content == nil && r.history != nil && r.history.Head() != "" {
-		v.content = []byte(r.history.Head() + "\n")
+	if v.content != nil || r.history == nil {
+		return v
+	}
+	if head := r.history.Head(); head != "" {
+		v.content = []byte(head + "\n")
 	}
 	return v
 }
