@@ -29,6 +29,9 @@ const Resources = 16
 // Unlimited is the value of a limit that is not set.
 const Unlimited = ^uint64(0)
 
+// IOProcess tells the calls for the I/O priority that they are given a process.
+const IOProcess = 1
+
 // These are not in package syscall.
 const (
 	policyNormal = 0
@@ -36,7 +39,6 @@ const (
 	policyIdle   = 5
 	resetOnFork  = 0x40000000
 
-	ioProcess    = 1
 	ioClassShift = 13
 	ioRealTime   = 1
 )
@@ -52,7 +54,7 @@ func Read() Traits {
 	t.ReadLimits()
 	t.Nice = 20 - get(syscall.SYS_GETPRIORITY, syscall.PRIO_PROCESS, 0)
 	t.Policy = get(syscall.SYS_SCHED_GETSCHEDULER, 0, 0)
-	t.IOPriority = get(syscall.SYS_IOPRIO_GET, ioProcess, 0)
+	t.IOPriority = get(syscall.SYS_IOPRIO_GET, IOProcess, 0)
 	t.TimerSlack = get(syscall.SYS_PRCTL, syscall.PR_GET_TIMERSLACK, 0)
 	var priority int32
 	_, _, _ = syscall.RawSyscall(syscall.SYS_SCHED_GETPARAM, 0, uintptr(unsafe.Pointer(&priority)), 0)

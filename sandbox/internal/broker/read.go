@@ -12,8 +12,8 @@ import (
 )
 
 // Once files are hidden, nearly every call opens an ordinary file for reading. Those take a short
-// way, with no lock and no allocation. It only ever allows: at any doubt the call is looked up afresh.
-// So it need not ask whether the caller lives. If not, the file goes to nobody.
+// way, with no lock, and no allocation unless the file is missing. It only ever allows: at any doubt
+// the call is looked up afresh. So it need not ask whether the caller lives. If not, the file goes to nobody.
 
 // errDoubt sends a call on to the next longer way.
 var errDoubt = errors.New("the short way cannot tell")

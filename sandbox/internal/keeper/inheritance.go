@@ -106,8 +106,7 @@ func shedThreadTraits() {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_SETSCHEDULER, 0, unix.SCHED_NORMAL, uintptr(unsafe.Pointer(new(int32))))
 	}
 	if !t.RealTimeIO() {
-		const process = 1
-		_, _, _ = unix.RawSyscall(unix.SYS_IOPRIO_SET, process, 0, 0)
+		_, _, _ = unix.RawSyscall(unix.SYS_IOPRIO_SET, inherit.IOProcess, 0, 0)
 	}
 	var all unix.CPUSet
 	all.Fill()

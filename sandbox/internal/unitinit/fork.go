@@ -54,8 +54,7 @@ func (c *child) inherit(caller, init inherit.Traits) {
 		c.call("set the niceness", syscall.SYS_SETPRIORITY, syscall.PRIO_PROCESS, 0, uintptr(t.Nice))
 	}
 	if t.IOPriority != init.IOPriority {
-		const process = 1
-		c.call("set the I/O priority", syscall.SYS_IOPRIO_SET, process, 0, uintptr(t.IOPriority))
+		c.call("set the I/O priority", syscall.SYS_IOPRIO_SET, inherit.IOProcess, 0, uintptr(t.IOPriority))
 	}
 	if t.TimerSlack != init.TimerSlack {
 		c.call("set the timer slack", syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, uintptr(t.TimerSlack))
