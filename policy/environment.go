@@ -40,22 +40,32 @@ func (b builder) setCanaries() error {
 }
 
 func (b builder) setEnv() error {
-	b.Env = map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(b.spec.Env)) {
-		s := b.spec.Env[name]
-		switch {
-		case b.isSecret(name) && !s.inherit:
+	plain := maps.Clone(b.spec.Env)
+	for _, name := range slices.Sorted(maps.Keys(plain)) {
+		if !b.isSecret(name) {
+			continue
+		}
+		if s := plain[name]; !s.inherit {
 			return s.at.errorf("%s is a secret, whose value comes from your environment; export it there, and do not set it here", name)
-		case b.isSecret(name):
-		case !s.inherit:
-			b.Env[string(name)] = string(s.value)
-		default:
-			if value, ok := b.caller.lookupEnv(string(name)); ok {
-				b.Env[string(name)] = value
-			} else {
-				b.warnf("%s: %s is not set in your environment, so the unit does not get it", s.at, name)
-			}
+		}
+		delete(plain, name)
+	}
+	b.Env = b.variables(plain, "the unit")
+	return nil
+}
+
+// variables gives each its final value.
+func (b builder) variables(specs map[envName]envValue, receiver string) map[string]string {
+	env := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(specs)) {
+		s := specs[name]
+		if !s.inherit {
+			env[string(name)] = string(s.value)
+		} else if value, ok := b.caller.lookupEnv(string(name)); ok {
+			env[string(name)] = value
+		} else {
+			b.warnf("%s: %s is not set in your environment, so %s does not get it", s.at, name, receiver)
 		}
 	}
-	return nil
+	return env
 }

@@ -121,6 +121,7 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 	b := builder{asked: asked, spec: s, caller: c, home: c.resolvedHome(), file: file, worktrees: worktrees, chosen: file.has(name), Policy: &Policy{
 		Name: name, Preset: preset,
 		Command:    s.Command.value.strings(),
+		Setup:      s.Setup.value.strings(),
 		Image:      cmp.Or(s.Image.value, HostImage),
 		Mode:       cmp.Or(s.Mode.value, Direct),
 		Guard:      cmp.Or(s.Guard.value, BrokerGuard),
@@ -142,6 +143,7 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 		b.setWorkspace, b.setDefaults, b.setIdentity, b.setRules, b.setMounts, b.setDevices,
 		b.borrowRules, b.setAgentRules, b.protectImports, b.protectScripts, b.liftAgentRules,
 		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork, b.setCredentials, b.setRemote,
+		b.setServices,
 	} {
 		if err := step(); err != nil {
 			return nil, err

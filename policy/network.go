@@ -8,8 +8,9 @@ import (
 
 func (b builder) setNetwork() error {
 	s, n := b.spec.Network, &b.Network
-	for _, number := range values(s.Publish) {
-		n.Publish = append(n.Publish, uint16(number))
+	for _, pair := range values(s.Publish) {
+		host, _ := pair.ports()
+		n.Publish = append(n.Publish, host)
 	}
 	n.Mode = s.Mode.value
 	if !s.Mode.isSet() {

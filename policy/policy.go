@@ -53,9 +53,13 @@ type Policy struct {
 	// StopOnLeak stops the unit at its first canary leak.
 	StopOnLeak bool
 	Network    Network
-	Seccomp    Seccomp
-	Limits     Limits
-	Identity   Identity
+	// Services are sorted by name, and include those of the Compose file.
+	Services []Service
+	// Setup is the command that prepares a worktree, if there is one.
+	Setup    []string
+	Seccomp  Seccomp
+	Limits   Limits
+	Identity Identity
 	// Unenforced lists what is left to the agents whose rules were taken over.
 	Unenforced []Unenforced
 	Warnings   []string
@@ -182,11 +186,13 @@ const (
 
 // Network is what a unit may reach, and what may reach it.
 type Network struct {
-	Mode    NetworkMode
-	Allow   []Host
-	Ask     bool // a connection to any other host waits for an answer; only with ProxyNetwork
-	Publish []uint16
-	Routes  []Route
+	Mode  NetworkMode
+	Allow []Host
+	Ask   bool // a connection to any other host waits for an answer; only with ProxyNetwork
+	// Publish lists ports of the host. Each leads to the same port of the unit, unless UnitPorts has another for it.
+	Publish   []uint16
+	UnitPorts map[uint16]uint16
+	Routes    []Route
 }
 
 // Host is an entry of the allow list.

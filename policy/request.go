@@ -139,7 +139,7 @@ func (r Request) spec() (workloadSpec, error) {
 		s.Canaries = append(s.Canaries, canarySpec{File: path})
 	}
 	for _, number := range r.Publish {
-		s.Network.Publish = append(s.Network.Publish, readFlag[port](&flags, "--publish", strconv.Itoa(int(number))))
+		s.Network.Publish = append(s.Network.Publish, readFlag[portPair](&flags, "--publish", strconv.Itoa(int(number))))
 	}
 	for _, text := range r.Mounts {
 		mount, err := mountFlag(text)

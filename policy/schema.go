@@ -93,6 +93,10 @@ func scalarSchema(t reflect.Type) *schema {
 		return &schema{Type: []string{"string"}, Pattern: "^https?://"}
 	case port:
 		return &schema{Type: []string{"integer"}, Minimum: 1, Maximum: 65535}
+	case portPair:
+		return &schema{Type: []string{"integer", "string"}, Minimum: 1, Maximum: 65535, Pattern: "^[0-9]+(:[0-9]+)?$"}
+	case serviceName:
+		return &schema{Type: []string{"string"}, Pattern: "^[A-Za-z][A-Za-z0-9_-]{0,62}$"}
 	case count:
 		return &schema{Type: []string{"integer"}, Minimum: 1, Maximum: maxPids}
 	case cores:

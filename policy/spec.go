@@ -42,6 +42,9 @@ type workloadSpec struct {
 	Canaries    []canarySpec                 `key:"canaries" found:"ok" doc:"Made-up credentials whose leak is recorded."`
 	StopOnLeak  setting[bool]                `key:"stop_on_leak" safe:"true" doc:"Stop the unit at its first canary leak."`
 	Network     networkSpec                  `key:"network" safe:"{mode: none}" doc:"What the unit may reach, and what may reach it."`
+	Services    map[serviceName]serviceSpec  `key:"services" found:"some" doc:"Servers that run for this unit alone, by name."`
+	Compose     setting[string]              `key:"compose" doc:"A Compose file to take services from, relative to this file."`
+	Setup       setting[argv]                `key:"setup" found:"ok" doc:"A command that runs as a unit first: once in each worktree, and again when it or a lock file changes."`
 	Seccomp     seccompSpec                  `key:"seccomp" found:"some" doc:"Changes to the table of system calls."`
 	Limits      limitsSpec                   `key:"limits" found:"ok" doc:"Bounds on the unit's resources."`
 	Identity    identitySpec                 `key:"identity" found:"some" doc:"The files that make the agent who it is."`
@@ -98,7 +101,7 @@ type networkSpec struct {
 	Allow    []setting[hostPort]     `key:"allow" doc:"HOST, *.SUFFIX or an address, each with an optional :PORT, or a group: @npm, @pypi, @go, @crates, @maven or @github. The default ports are 80 and 443."`
 	Disallow []setting[hostPort]     `key:"disallow" doc:"Entries or groups to take off an inherited allow list. One with no port takes off all of that host's."`
 	Ask      setting[bool]           `key:"ask" doc:"Let a connection to a host that is not listed wait for your answer, instead of failing."`
-	Publish  []setting[port]         `key:"publish" doc:"Ports of the unit to open on the host's loopback."`
+	Publish  []setting[portPair]     `key:"publish" doc:"Ports of the unit to open on the host's loopback, each as PORT or HOST_PORT:UNIT_PORT."`
 	Routes   map[shortName]routeSpec `key:"routes" doc:"Model APIs that the unit reaches through a local base URL, by name."`
 }
 
@@ -107,6 +110,16 @@ type routeSpec struct {
 	URLEnv   setting[envName] `key:"url_env" doc:"The unit's variable that gets the local base URL."`
 	KeyEnv   setting[envName] `key:"key_env" doc:"The caller's variable with the real key. The unit's holds a dummy."`
 	Header   setting[header]  `key:"header" doc:"The request header for the key. The default, Authorization, means a bearer token."`
+}
+
+type serviceSpec struct {
+	Image   setting[string]        `key:"image" doc:"An OCI reference. Without one, the command is a program of the host's."`
+	Command setting[argv]          `key:"command" found:"ok" doc:"The program and its arguments, or the arguments of the image's entry point."`
+	Env     map[envName]envValue   `key:"env" found:"some" doc:"Variables. One with no value takes the caller's."`
+	Port    setting[port]          `key:"port" found:"ok" doc:"The port on which it listens. The unit also finds it on localhost."`
+	Ready   setting[argv]          `key:"ready" found:"ok" doc:"A command that succeeds in the service once that is ready. It replaces the wait for the port."`
+	Timeout setting[duration]      `key:"timeout" found:"ok" doc:"How long it may take to get ready. The default is 60s."`
+	After   []setting[serviceName] `key:"after" found:"ok" doc:"Services that must be ready before it starts."`
 }
 
 type seccompSpec struct {

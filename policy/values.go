@@ -23,21 +23,22 @@ import (
 // The single values of a workload file. Each checks itself as it is read,
 // whether from the file or from a flag.
 type (
-	version    string
-	literal    string // any text that a process can be given
-	argv       []literal
-	shortName  string
-	envName    string
-	header     string
-	webURL     string
-	sshKey     string
-	agentName  string
-	onAltering string
-	port       uint16
-	count      int64
-	byteSize   int64
-	cores      float64
-	duration   time.Duration
+	version     string
+	literal     string // any text that a process can be given
+	argv        []literal
+	shortName   string
+	serviceName string
+	envName     string
+	header      string
+	webURL      string
+	sshKey      string
+	agentName   string
+	onAltering  string
+	port        uint16
+	count       int64
+	byteSize    int64
+	cores       float64
+	duration    time.Duration
 )
 
 const (
@@ -79,6 +80,16 @@ func (n *shortName) UnmarshalText(text []byte) error {
 	*n = shortName(s)
 	if !madeOf(s, letters+digits+"._-") || !madeOf(s[:1], letters+digits) || len(s) > 63 {
 		return fmt.Errorf("%q is not a name; use up to 63 letters, digits, dots, dashes and underscores", s)
+	}
+	return nil
+}
+
+// A name with a dot could stand in for a host on the allow list.
+func (n *serviceName) UnmarshalText(text []byte) error {
+	s := string(text)
+	*n = serviceName(s)
+	if !madeOf(s, letters+digits+"_-") || !madeOf(s[:1], letters) || len(s) > 63 || strings.EqualFold(s, "localhost") {
+		return fmt.Errorf("%q cannot be a service's host name; use a letter, and up to 62 more letters, digits, dashes and underscores", s)
 	}
 	return nil
 }
@@ -153,6 +164,32 @@ func (p *port) UnmarshalText(text []byte) error {
 		return errors.New("a port is a number from 1 to 65535")
 	}
 	return nil
+}
+
+// portPair is a port of the host, and the port of the unit that it leads to.
+type portPair string
+
+// ports is for a pair that has been read.
+func (p portPair) ports() (host, unit uint16) {
+	outer, inner, _ := p.parse()
+	return uint16(outer), uint16(inner)
+}
+
+func (p portPair) parse() (host, unit port, err error) {
+	outer, inner, differ := strings.Cut(string(p), ":")
+	if !differ {
+		inner = outer
+	}
+	if host.UnmarshalText([]byte(outer)) != nil || unit.UnmarshalText([]byte(inner)) != nil {
+		return 0, 0, errors.New("a port is a number from 1 to 65535; write PORT, or HOST_PORT:UNIT_PORT")
+	}
+	return host, unit, nil
+}
+
+func (p *portPair) UnmarshalText(text []byte) error {
+	*p = portPair(text)
+	_, _, err := p.parse()
+	return err
 }
 
 func (c *count) UnmarshalText(text []byte) error {
