@@ -32,8 +32,10 @@ type Kit struct {
 	Mounts []policy.Mount
 	// Files are written in the unit before its command starts, by their paths there, unless something is there already.
 	Files map[string][]byte
-	// Path goes in front of the unit's PATH.
-	Path []string
+	// Links are symbolic links to make outside the mounts, by their paths in the unit.
+	Links map[string]string
+	// Path goes in front of the unit's PATH, and LastPath at its end.
+	Path, LastPath []string
 	// Env gives way to the workload's own variables.
 	Env map[string]string
 	// APIs are served to the unit by the gateway, which holds their keys.
@@ -42,6 +44,8 @@ type Kit struct {
 	Command []string
 	// Notes are said to the operator before the start.
 	Notes []string
+	// Differences are what the unit lacks of the user's tools and their settings. They share one notice.
+	Differences []Difference
 	// Create, if set, makes the sources of the mounts. Its undo, if not nil, runs once the unit is dead.
 	Create func(context.Context) (undo func() error, err error)
 }
@@ -50,18 +54,23 @@ type Kit struct {
 func (k *Kit) Add(other Kit) {
 	k.Mounts, k.Path = append(k.Mounts, other.Mounts...), append(k.Path, other.Path...)
 	k.APIs, k.Notes = append(k.APIs, other.APIs...), append(k.Notes, other.Notes...)
+	k.LastPath, k.Differences = append(k.LastPath, other.LastPath...), append(k.Differences, other.Differences...)
+	if k.Links == nil {
+		k.Links = map[string]string{}
+	}
 	if k.Env == nil {
 		k.Env = map[string]string{}
 	}
 	if k.Files == nil {
 		k.Files = map[string][]byte{}
 	}
+	maps.Copy(k.Links, other.Links)
 	maps.Copy(k.Env, other.Env)
 	maps.Copy(k.Files, other.Files)
 }
 
 // baseDirs are the starts of a usual place, with what each is in the home unless the caller has set it.
-var baseDirs = map[string]string{"~": ".", "$XDG_DATA_HOME": ".local/share", "$XDG_CACHE_HOME": ".cache"}
+var baseDirs = map[string]string{"~": ".", "$XDG_DATA_HOME": ".local/share", "$XDG_CACHE_HOME": ".cache", "$XDG_CONFIG_HOME": ".config"}
 
 // Place returns where a tool keeps its files on the host: the directory that the
 // caller's variable names, or else the usual one, such as "~/.cargo" or
@@ -92,10 +101,11 @@ func (s Site) Resolve(path string) (resolved string, trusted bool) {
 	if !filepath.IsAbs(path) {
 		return "", false
 	}
-	return safefs.Follow(path, func(step string) bool { return !s.writable(step) })
+	return safefs.Follow(path, func(step string) bool { return !s.Writable(step) })
 }
 
-func (s Site) writable(path string) bool {
+// Writable says whether the unit can change a host path that has no links in it.
+func (s Site) Writable(path string) bool {
 	return slices.ContainsFunc(s.Policy.Writable(), func(dir string) bool { return safefs.Within(dir, path) })
 }
 
