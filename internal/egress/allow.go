@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"agent-supervisor/internal/loopback"
 	"agent-supervisor/policy"
 )
 
@@ -148,8 +149,6 @@ func public(address netip.Addr) bool {
 	return within("2000::/3") && !within("2001::/32") // Teredo
 }
 
-var errListChanged = errors.New("the allow list has changed")
-
 // permits is the allow list as it stands, and what has to hear of a change to it.
 type permits struct {
 	mu sync.Mutex
@@ -175,7 +174,7 @@ func (p *permits) set(entries allowList) {
 	p.entries = entries
 	for w := range p.watches {
 		if !w.holds(entries) {
-			w.cancel(errListChanged)
+			w.cancel(loopback.ErrCut)
 		}
 	}
 }
@@ -187,7 +186,7 @@ func (p *permits) while(parent context.Context, holds func(allowList) bool) (ctx
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !holds(p.entries) {
-		w.cancel(errListChanged)
+		w.cancel(loopback.ErrCut)
 	}
 	if p.watches == nil {
 		p.watches = map[*watch]bool{}

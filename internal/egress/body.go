@@ -15,6 +15,8 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/semaphore"
+
+	"agent-supervisor/internal/loopback"
 )
 
 const (
@@ -119,7 +121,9 @@ func (s sender) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (s sender) CloseWrite() error { return closeWrite(s.Conn) }
+func (s sender) CloseWrite() error { return loopback.CloseWrite(s.Conn) }
+
+func (s sender) NetConn() net.Conn { return s.Conn }
 
 func (g *Gateway) flush() {
 	ctx, cancel := context.WithTimeout(g.work.ctx, flushPatience)

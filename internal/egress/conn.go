@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"agent-supervisor/internal/loopback"
 )
 
 const (
@@ -87,70 +89,9 @@ func (s *stream) Close() error {
 	return s.Conn.Close()
 }
 
-func (s *stream) CloseWrite() error { return closeWrite(s.Conn) }
+func (s *stream) CloseWrite() error { return loopback.CloseWrite(s.Conn) }
 
-func closeWrite(conn net.Conn) error {
-	if half, ok := conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return conn.Close()
-}
-
-// reset makes the closing of conn a failure for its client, not an empty reply.
-func reset(conn net.Conn) {
-	switch conn := conn.(type) {
-	case *stream:
-		reset(conn.Conn)
-	case sender:
-		reset(conn.Conn)
-	case interface{ SetLinger(int) error }:
-		_ = conn.SetLinger(0)
-	}
-}
-
-// drain copies src to dst. One is always a stream, which keeps io.Copy from
-// splicing: a large pipe for each idle tunnel would use up the user's quota, and
-// shrink the pipes of all their other programs.
-func drain(dst, src net.Conn) error {
-	if _, err := io.Copy(dst, src); err != nil {
-		return err
-	}
-	return closeWrite(dst)
-}
-
-// join copies each way until both have ended, or ctx has, and closes the connections.
-func join(ctx context.Context, a, b net.Conn) {
-	defer a.Close()
-	defer b.Close()
-	cut := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() {
-		defer close(cut)
-		if errors.Is(context.Cause(ctx), errListChanged) {
-			reset(a)
-			reset(b)
-		}
-		_, _ = a.Close(), b.Close()
-	})
-	defer func() {
-		if !stop() {
-			<-cut
-		}
-	}()
-	var ways sync.WaitGroup
-	for _, pair := range [][2]net.Conn{{a, b}, {b, a}} {
-		ways.Go(func() {
-			if drain(pair[0], pair[1]) != nil {
-				// What the broken end sent before is still on its way to the other.
-				end := time.Now().Add(lastWords)
-				_, _, _ = closeWrite(pair[0]), a.SetDeadline(end), b.SetDeadline(end)
-			}
-		})
-	}
-	ways.Wait()
-}
-
-// lastWords is how long one direction may outlive a failure of the other.
-const lastWords = 5 * time.Second
+func (s *stream) NetConn() net.Conn { return s.Conn }
 
 // serve handles each connection of a bounded listener, and then closes it.
 func (g *Gateway) serve(listener net.Listener, handle func(net.Conn)) {

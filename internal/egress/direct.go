@@ -55,12 +55,12 @@ func (g *Gateway) direct(near net.Conn, plain handover) {
 	}
 	u := g.names.hostAt(asked(near.LocalAddr()))
 	if u == nil {
-		reset(near)
+		loopback.Reset(near)
 		return
 	}
 	t, shown, err := g.identify(u)
 	if err != nil {
-		reset(near)
+		loopback.Reset(near)
 		return
 	}
 	if g.serves(t) && t == shown {
@@ -98,12 +98,12 @@ func (g *Gateway) carry(near net.Conn, to way, shown target) {
 		g.fail(near, to.target, shown, err)
 		return
 	}
-	join(ctx, near, far)
+	loopback.Join(ctx, near, far)
 }
 
 // fail ends a connection that has no protocol in which to say why.
 func (g *Gateway) fail(near net.Conn, t, shown target, err error) {
-	reset(near)
+	loopback.Reset(near)
 	// A denial has its event, and the cause could quote a secret in the name.
 	if _, denied := errors.AsType[denial](err); !denied && t == shown && g.work.ctx.Err() == nil {
 		g.hints.add(t.address(), "the host could not reach "+t.address()+" for the unit: "+err.Error())

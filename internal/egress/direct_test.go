@@ -199,7 +199,7 @@ func TestTheProxyLeadsToTheUnitsOwnServers(t *testing.T) {
 	conn, err := w.reach(strings.TrimPrefix(w.unitEnv["HTTPS_PROXY"], "http://"))
 	rig.Must(t, err)
 	fmt.Fprint(conn, "CONNECT unit:8000 HTTP/1.1\r\nHost: x\r\n\r\nGET / HTTP/1.0\r\n\r\n")
-	rig.Must(t, closeWrite(conn))
+	rig.Must(t, loopback.CloseWrite(conn))
 	heard, err := io.ReadAll(conn)
 	rig.Must(t, err)
 	w.wantText(string(heard), "\r\n\r\nown")
@@ -308,4 +308,17 @@ func eventually(t *testing.T, what string, done func() bool) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
+}
+
+func TestANeighbourIsReachedInTheUnitWithOrWithoutTheProxy(t *testing.T) {
+	w := newUnitWorld(t)
+	w.neighbours = map[string]netip.Addr{"search": netip.MustParseAddr("127.54.0.2")}
+	w.start(allowing("web.test"))
+	w.ownServer("127.54.0.2:9200")
+	w.wantText(w.unitEnv["NO_PROXY"], ",search,127.54.0.2")
+	w.wantText(w.get("search:9200", "GET / HTTP/1.0\r\n\r\n"), "200 own")
+	w.wantText(w.get(w.unitEnv["HTTP_PROXY"], "GET http://search:9200/ HTTP/1.0\r\n\r\n"), "200 own")
+	w.wantText(w.get(w.unitEnv["HTTP_PROXY"], "GET http://search:9300/ HTTP/1.0\r\n\r\n"), "502")
+	w.wantEvents()
+	w.wantList(&w.dialled)
 }

@@ -35,6 +35,8 @@ type Options struct {
 	// Authorities, as PEM, vouch for APIs beside those of the system.
 	Authorities []byte
 	Observer    Observer
+	// Neighbours are names that stand for addresses in the unit's own network.
+	Neighbours map[string]netip.Addr
 	// Asker may be nil, and then no connection ever waits.
 	Asker Asker
 	// BeforeConnect may be nil. It is called before each connection or request to a listed host, which

@@ -43,6 +43,7 @@ type world struct {
 	// authorities are trusted by the gateway, and trusted by the unit.
 	authorities, trusted []byte
 	asker                Asker
+	neighbours           map[string]netip.Addr
 	dialling             func(context.Context)
 	gateway              *Gateway
 	unitEnv              map[string]string
@@ -115,7 +116,7 @@ func (w *world) newGateway(n policy.Network) (*Gateway, error) {
 	}
 	rig.Must(w, learn("TENANT", tenant))
 	lookupEnv := func(name string) (string, bool) { value, ok := w.env[name]; return value, ok }
-	g, err := newGateway(n, Options{LookupEnv: lookupEnv, Redactor: set.Load, Learn: learn, Observer: w, Asker: w.asker,
+	g, err := newGateway(n, Options{LookupEnv: lookupEnv, Redactor: set.Load, Learn: learn, Observer: w, Asker: w.asker, Neighbours: w.neighbours,
 		Authorities: w.authorities, Warn: func(words string) { note(w, &w.warnings, words) }}, w)
 	if err == nil {
 		w.Cleanup(g.Close)

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"agent-supervisor/internal/loopback"
 )
 
 // intercepted is a connection whose requests the gateway reads. It is for one of
@@ -37,7 +39,7 @@ func withConnection(ctx context.Context, conn net.Conn) context.Context {
 func (g *Gateway) intercept(near net.Conn, targets ...target) {
 	found := g.services().at(targets[0])
 	if len(found) == 0 {
-		reset(near)
+		loopback.Reset(near)
 		return
 	}
 	g.startReading.Do(func() { g.serveHTTP(g.reading, http.HandlerFunc(g.serveIntercepted)) })

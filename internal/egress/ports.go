@@ -71,7 +71,7 @@ func (g *Gateway) toHostPort(near net.Conn, port uint16) {
 	}
 	entry, listed := g.permits.list().hostPorts()[port]
 	if !listed {
-		reset(near)
+		loopback.Reset(near)
 		return
 	}
 	t := target{entry.Name, port}
@@ -110,7 +110,7 @@ func (g *Gateway) bindPublished(port uint16) error {
 func (g *Gateway) servePublished(port uint16) {
 	g.serve(g.published[port], func(near net.Conn) {
 		if far, err := g.dialOwn(g.work.ctx, way{target: target{"localhost", port}}); err == nil {
-			join(g.work.ctx, near, far)
+			loopback.Join(g.work.ctx, near, far)
 		}
 	})
 }
@@ -137,7 +137,7 @@ func mayBeTheUnit(name string) bool {
 // Not every client heeds NO_PROXY.
 func (g *Gateway) staysInside(t target) bool {
 	address, _ := netip.ParseAddr(t.name)
-	return mayBeTheUnit(t.name) && !g.reach().has(t) && !g.names.isListed(address)
+	return g.options.Neighbours[t.name].IsValid() || mayBeTheUnit(t.name) && !g.reach().has(t) && !g.names.isListed(address)
 }
 
 // dialOwn connects to a server of the unit, which may take only IPv6.
@@ -146,6 +146,8 @@ func (g *Gateway) dialOwn(ctx context.Context, to way) (conn net.Conn, err error
 	defer cancel()
 	addresses := bothLoopbacks()
 	if address, _ := netip.ParseAddr(to.name); address.IsLoopback() {
+		addresses = []netip.Addr{address}
+	} else if address, known := g.options.Neighbours[to.name]; known {
 		addresses = []netip.Addr{address}
 	}
 	for _, address := range addresses {

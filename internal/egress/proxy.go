@@ -7,18 +7,23 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 
 	"agent-supervisor/internal/loopback"
 )
 
 // proxyVariables has both spellings, since programs disagree on them.
-func proxyVariables(url string) map[string]string {
+func (g *Gateway) proxyVariables(url string) map[string]string {
 	// The unit's own servers and the forwarded ports are reached directly.
-	const direct = "localhost,127.0.0.1,::1,0.0.0.0," + loopback.Hostname
+	direct := "localhost,127.0.0.1,::1,0.0.0.0," + loopback.Hostname
+	for _, name := range slices.Sorted(maps.Keys(g.options.Neighbours)) {
+		direct += "," + name + "," + g.options.Neighbours[name].String()
+	}
 	return map[string]string{
 		"HTTP_PROXY": url, "http_proxy": url, "HTTPS_PROXY": url, "https_proxy": url,
 		"NO_PROXY": direct, "no_proxy": direct,
@@ -51,7 +56,7 @@ func (g *Gateway) startProxy(ctx context.Context) (map[string]string, error) {
 		address.User = url.UserPassword("unit", proxy.password)
 	}
 	g.serveHTTP(g.bound(listener, g.outbound), proxy)
-	return proxyVariables(address.String()), nil
+	return g.proxyVariables(address.String()), nil
 }
 
 func (p webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -73,7 +78,7 @@ func (p webProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		err = p.pass(w, r, scheme, t, shown)
 	}
-	if _, absent := errors.AsType[noServer](err); absent && !meansTheUnit(t.name) {
+	if _, absent := errors.AsType[noServer](err); absent && !meansTheUnit(t.name) && !p.options.Neighbours[t.name].IsValid() {
 		// With no server in the unit, the host's port must have been meant.
 		err = p.denyUnlisted(shown)
 	}
@@ -137,7 +142,7 @@ func tunnel(ctx context.Context, w http.ResponseWriter, to way, connect func(con
 		return err
 	}
 	defer far.Close()
-	return accept(w, func(near net.Conn) { join(ctx, near, far) })
+	return accept(w, func(near net.Conn) { loopback.Join(ctx, near, far) })
 }
 
 // accept says yes to CONNECT, and hands the connection over.

@@ -111,18 +111,21 @@ func (r *resolver) resolve(q dnsmessage.Question) (netip.Addr, dnsmessage.RCode)
 	spelled := strings.TrimSuffix(q.Name.String(), ".")
 	shown, err := r.screen(spelled)
 	name, wellFormed := canonicalName(spelled)
+	neighbour := r.options.Neighbours[name]
 	listed := wellFormed && name != "localhost" && (r.reach().has(target{name: name}) || r.worthAsking(name, q.Type))
 	switch {
 	case err != nil || spelled == "":
 	case !wellFormed:
 		_ = r.denyMalformed(shown)
-	case !listed && name != loopback.Hostname && !isLocalhost(name):
+	case !listed && !neighbour.IsValid() && name != loopback.Hostname && !isLocalhost(name):
 		if shown == spelled {
 			shown = name
 		}
 		r.refuse(withoutService(name), withoutService(shown))
 	case q.Type != dnsmessage.TypeA || q.Class != dnsmessage.ClassINET:
 		return netip.Addr{}, dnsmessage.RCodeSuccess
+	case neighbour.IsValid():
+		return neighbour, dnsmessage.RCodeSuccess
 	case !listed:
 		return loopback.Localhost(), dnsmessage.RCodeSuccess
 	default:
