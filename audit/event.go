@@ -29,6 +29,7 @@ const (
 	PathFollowed    Kind = "path.followed"
 	PathReverted    Kind = "path.reverted"
 	PathLeft        Kind = "path.left"
+	HiddenRead      Kind = "hidden.read"
 	WorkDestroyed   Kind = "work.destroyed"
 	RefRewritten    Kind = "ref.rewritten"
 	MountRearmed    Kind = "mount.rearmed"
@@ -36,14 +37,16 @@ const (
 	IdentityChange  Kind = "identity.change"
 	AgentTold       Kind = "agent.told"
 	PolicyChanged   Kind = "policy.changed"
+	ServiceReady    Kind = "service.ready"
+	ServiceEnded    Kind = "service.ended"
 	Gap             Kind = "audit.gap"
 )
 
 // Kinds lists every kind of event.
 func Kinds() []Kind {
 	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, GitPushed, PushBlocked, CanaryLeak,
-		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, PathLeft, WorkDestroyed,
-		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, Gap}
+		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, PathLeft, HiddenRead, WorkDestroyed,
+		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, ServiceReady, ServiceEnded, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.
@@ -146,6 +149,8 @@ type Event struct {
 	// Commit is the one that a path followed, or that was pushed. Ref is the one that was rewritten or pushed.
 	Commit string `json:"commit,omitempty"`
 	Ref    string `json:"ref,omitempty"`
+	// Service names the unit's service that the event is about, or in which it happened.
+	Service string `json:"service,omitempty"`
 	// Remote is the name of the remote of a push.
 	Remote string `json:"remote,omitempty"`
 	// Rule is the pattern that applied, or the reason for a system call's refusal.
@@ -257,6 +262,10 @@ type Start struct {
 	Witness Source `json:"witness"`
 	// Task is containerd's name for the unit's task, where that is not the unit's ID.
 	Task string `json:"task,omitempty"`
+	// Ports has the unit's port for each published port of the host.
+	Ports map[uint16]uint16 `json:"ports,omitempty"`
+	// Services names the unit's services.
+	Services []string `json:"services,omitempty"`
 }
 
 // Exit holds the fields of a unit.exit event.
@@ -343,6 +352,8 @@ type PolicyChange struct {
 	Branches    []string `json:"branches,omitempty"`
 	Sign        bool     `json:"sign,omitempty"`
 	Credentials []string `json:"credentials,omitempty"`
+	// Ports has the unit's port for each published port of the host.
+	Ports map[uint16]uint16 `json:"ports,omitempty"`
 	// Saved says that the change was written to the workload file too.
 	Saved bool `json:"saved,omitempty"`
 }

@@ -17,7 +17,7 @@ func TestOutputIsReplayedAndFollowed(t *testing.T) {
 	f := begin(t, newStore(t))
 	f.print("stdout", "one")
 	var got []string
-	rig.Must(t, logfile.Replay(t.Context(), f.listing, true, func(stream string, data []byte) error {
+	rig.Must(t, logfile.Replay(t.Context(), f.listing, logfile.OutputName, true, func(stream string, data []byte) error {
 		got = append(got, stream+" "+string(data))
 		if len(got) == 1 {
 			f.print("stderr", "two")
@@ -55,7 +55,7 @@ func TestOutputIsCappedAndDigestedWhole(t *testing.T) {
 		t.Errorf("%+v", exit)
 	}
 	var last string
-	rig.Must(t, logfile.Replay(t.Context(), f.listing, false, func(_ string, data []byte) error {
+	rig.Must(t, logfile.Replay(t.Context(), f.listing, logfile.OutputName, false, func(_ string, data []byte) error {
 		last = string(data)
 		return nil
 	}))

@@ -267,7 +267,7 @@ func TestVersionOneIsStillRead(t *testing.T) {
 		return nil
 	}))
 	var output strings.Builder
-	rig.Must(t, logfile.Replay(t.Context(), state.Unit{Dir: unit.Dir}, false, func(_ string, data []byte) error {
+	rig.Must(t, logfile.Replay(t.Context(), state.Unit{Dir: unit.Dir}, logfile.OutputName, false, func(_ string, data []byte) error {
 		_, err := output.Write(data)
 		return err
 	}))

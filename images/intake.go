@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -125,6 +127,7 @@ func (in *intake) add(ctx context.Context, ref string, desc ocispec.Descriptor) 
 	r := Record{
 		Ref: ref, Digest: desc.Digest.String(), Layers: identity.ChainID(config.RootFS.DiffIDs), Added: time.Now().UTC().Truncate(time.Second),
 		Env: config.Config.Env, Entrypoint: config.Config.Entrypoint, Cmd: config.Config.Cmd,
+		Dir: config.Config.WorkingDir, Ports: tcpPorts(config.Config),
 	}
 	root, err := in.holdRoot(r.Layers)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -176,4 +179,14 @@ func (in *intake) commit() error {
 		}
 		return nil
 	})
+}
+
+func tcpPorts(config ocispec.ImageConfig) (ports []uint16) {
+	for exposed := range config.ExposedPorts {
+		if number, err := strconv.ParseUint(strings.TrimSuffix(exposed, "/tcp"), 10, 16); err == nil && number > 0 {
+			ports = append(ports, uint16(number))
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
 }

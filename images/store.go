@@ -51,6 +51,9 @@ type Record struct {
 	Env        []string  `json:"env,omitempty"`
 	Entrypoint []string  `json:"entrypoint,omitempty"`
 	Cmd        []string  `json:"cmd,omitempty"`
+	Dir        string    `json:"dir,omitempty"`
+	// Ports are the TCP ports that it exposes.
+	Ports []uint16 `json:"ports,omitempty"`
 }
 
 // Image is an image in use. Its root file system belongs to the caller, holds
@@ -58,6 +61,9 @@ type Record struct {
 type Image struct {
 	Ref, Digest, Rootfs  string
 	Env, Entrypoint, Cmd []string
+	// Dir and Ports are as in its Record.
+	Dir   string
+	Ports []uint16
 
 	hold *os.File
 }
@@ -80,7 +86,7 @@ func (dir Store) Open(ref string) (*Image, error) {
 	if err != nil {
 		return nil, fmt.Errorf("image %s is damaged: %w; pull or import it again", r.Ref, err)
 	}
-	return &Image{Ref: r.Ref, Digest: r.Digest, Rootfs: hold.Name(), Env: r.Env, Entrypoint: r.Entrypoint, Cmd: r.Cmd, hold: hold}, nil
+	return &Image{Ref: r.Ref, Digest: r.Digest, Rootfs: hold.Name(), Env: r.Env, Entrypoint: r.Entrypoint, Cmd: r.Cmd, Dir: r.Dir, Ports: r.Ports, hold: hold}, nil
 }
 
 // List returns the stored images, sorted by name.

@@ -57,9 +57,14 @@ func (l *Layout) planBinds(o Options) error {
 	for _, m := range o.Own {
 		binds = append(binds, bindOf(m, ownBind))
 	}
-	binds = slices.Concat(binds, l.repoBinds(), []bind{{Role: workspaceBind, Bind: Bind{
-		Source: workspace, Target: workspace, Writable: true, Staged: l.staged(), Origin: policy.Origin{Source: "workspace"},
-	}}})
+	if repo := l.repoBinds(); o.Shown == WithRepository {
+		binds = append(binds, repo...)
+	}
+	if o.Shown != NoWorkspace {
+		binds = append(binds, bind{Role: workspaceBind, Bind: Bind{
+			Source: workspace, Target: workspace, Writable: true, Staged: l.staged(), Origin: policy.Origin{Source: "workspace"},
+		}})
+	}
 	for _, m := range l.policy.Mounts {
 		binds = append(binds, bindOf(m, userBind))
 	}

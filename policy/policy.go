@@ -186,9 +186,10 @@ const (
 
 // Network is what a unit may reach, and what may reach it.
 type Network struct {
-	Mode  NetworkMode
-	Allow []Host
-	Ask   bool // a connection to any other host waits for an answer; only with ProxyNetwork
+	Mode      NetworkMode
+	Allow     []Host
+	Downloads []Download
+	Ask       bool // a connection to any other host waits for an answer; only with ProxyNetwork
 	// Publish lists ports of the host. Each leads to the same port of the unit, unless UnitPorts has another for it.
 	Publish   []uint16
 	UnitPorts map[uint16]uint16
@@ -199,6 +200,13 @@ type Network struct {
 type Host struct {
 	Name   string // lower case: a name, "*.suffix" or an IP address without brackets
 	Port   uint16 // 0 means 80 and 443
+	Origin Origin
+}
+
+// Download is a place from which a unit may download over HTTPS, on a host that it may not otherwise reach.
+type Download struct {
+	Host   string
+	Path   string // as in a Call
 	Origin Origin
 }
 

@@ -98,7 +98,7 @@ type canarySpec struct {
 
 type networkSpec struct {
 	Mode     setting[NetworkMode]    `key:"mode" doc:"The default is proxy if there are hosts or routes, and otherwise none."`
-	Allow    []setting[hostPort]     `key:"allow" doc:"HOST, *.SUFFIX or an address, each with an optional :PORT, or a group: @npm, @pypi, @go, @crates, @maven or @github. The default ports are 80 and 443."`
+	Allow    []setting[hostPort]     `key:"allow" doc:"HOST, *.SUFFIX or an address, each with an optional :PORT, or a group: @npm, @pypi, @go, @crates, @maven, @rubygems, @nuget or @github. The default ports are 80 and 443."`
 	Disallow []setting[hostPort]     `key:"disallow" doc:"Entries or groups to take off an inherited allow list. One with no port takes off all of that host's."`
 	Ask      setting[bool]           `key:"ask" doc:"Let a connection to a host that is not listed wait for your answer, instead of failing."`
 	Publish  []setting[portPair]     `key:"publish" doc:"Ports of the unit to open on the host's loopback, each as PORT or HOST_PORT:UNIT_PORT."`

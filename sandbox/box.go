@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -159,6 +161,16 @@ func (b *Box) attend() {
 
 // OutOfMemory says whether the kernel has killed a process of the unit for memory.
 func (b *Box) OutOfMemory() bool { return b.task.OutOfMemory() }
+
+// Runs says whether the unit has a process of this name.
+func (b *Box) Runs(name string) bool {
+	processes := os.DirFS(fmt.Sprintf("/proc/self/fd/%d/proc", b.root))
+	paths, _ := fs.Glob(processes, "[0-9]*/comm") // The pattern is well formed.
+	return slices.ContainsFunc(paths, func(path string) bool {
+		content, _ := fs.ReadFile(processes, path) // One that has ended has no name.
+		return string(content) == name+"\n"
+	})
+}
 
 // Kill ends every process of the unit. It needs no help from the launcher, and does not wait.
 func (b *Box) Kill() { b.signal(unix.SIGKILL) }

@@ -11,6 +11,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"sync/atomic"
 
@@ -62,7 +63,13 @@ type Config struct {
 	// Overlays has the mount options of each staged bind, by its source.
 	Overlays map[string][]string
 	// Links are symbolic links to make outside the binds.
-	Links    map[string]string
+	Links map[string]string
+	// Hosts are more names for its /etc/hosts.
+	Hosts map[string]netip.Addr
+	// NotRoot has it see itself as an ordinary user even if the caller is root. Its rights are the same.
+	NotRoot bool
+	// Discard, if set, is a directory to delete with the task, even if this process is killed.
+	Discard  string
 	Observer Observer
 }
 

@@ -27,8 +27,8 @@ type nested struct{}
 func (nested) Private() []string { return nil }
 
 func (nested) Check(p *policy.Policy) error {
-	if p.Image == policy.HostImage || p.Mode == policy.Staged || p.Network.Mode == policy.HostNetwork || len(p.Devices) > 0 || p.Limits.Pids > 0 {
-		return errors.New("a nested unit cannot have the host's image, network or devices, a stage, or a limit on pids")
+	if p.Image == policy.HostImage || p.Mode == policy.Staged || p.Network.Mode == policy.HostNetwork || len(p.Devices)+len(p.Services) > 0 || p.Limits.Pids > 0 {
+		return errors.New("a nested unit cannot have the host's image, network or devices, a stage, services, or a limit on pids")
 	}
 	return CheckFilter(p.Seccomp)
 }

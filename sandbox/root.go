@@ -75,7 +75,7 @@ func (b *blueprint) hostSeed() rootfs.Seed {
 }
 
 func (b *blueprint) settings() map[string][]byte {
-	u := b.user
+	u := b.account()
 	files := map[string][]byte{
 		"/etc/passwd":        b.accounts("etc/passwd", u.UID, fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", u.Name, u.UID, u.GID, policy.UnitHome)),
 		"/etc/group":         b.accounts("etc/group", u.GID, fmt.Sprintf("%s:x:%d:\n", u.Name, u.GID)),
@@ -83,6 +83,9 @@ func (b *blueprint) settings() map[string][]byte {
 		"/etc/hosts":         []byte("127.0.0.1 localhost " + loopback.Hostname + "\n::1 localhost\n"),
 		"/etc/nsswitch.conf": []byte("hosts: files dns\n"),
 		"/etc/resolv.conf":   []byte("nameserver " + loopback.Resolver + "\n"),
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.Hosts)) {
+		files["/etc/hosts"] = fmt.Appendln(files["/etc/hosts"], b.Hosts[name], name)
 	}
 	if b.Policy.Network.Mode == policy.HostNetwork {
 		// A host without these resolves as little as the unit then will.
@@ -108,7 +111,7 @@ func (b *blueprint) accounts(name string, id int, own string) []byte {
 	}
 	lines := []byte(own)
 	for line := range strings.Lines(others) {
-		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] != strconv.Itoa(id) && fields[0] != b.user.Name {
+		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] != strconv.Itoa(id) && fields[0] != b.account().Name {
 			lines = append(lines, line...)
 		}
 	}

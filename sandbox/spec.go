@@ -77,11 +77,11 @@ func (b *blueprint) spec() (*specs.Spec, error) {
 		// The network is the unit's own, so it may as well listen on any port.
 		s.Linux.Sysctl = map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}
 	}
-	if !b.user.Root {
-		// The init needs this one capability to become the caller, and then drops it.
+	if account := b.account(); !b.user.Root || account != b.user {
+		// The init needs this one capability to take on the account, and then drops it.
 		mapRoot := []string{"CAP_SETFCAP"}
 		s.Process.Capabilities = &specs.LinuxCapabilities{Bounding: mapRoot, Effective: mapRoot, Permitted: mapRoot}
-		s.Process.Env = append(s.Process.Env, fmt.Sprintf("%s=%d %d", unitinit.IDsVariable, b.user.UID, b.user.GID))
+		s.Process.Env = append(s.Process.Env, fmt.Sprintf("%s=%d %d", unitinit.IDsVariable, account.UID, account.GID))
 	}
 	if b.user.Sudo {
 		for _, group := range groups {
@@ -109,6 +109,14 @@ func (b *blueprint) contents() rootfs.Contents {
 		f.Overlays[source] = strings.Join(options, ",")
 	}
 	return f
+}
+
+// account is the user that the unit sees itself as.
+func (b *blueprint) account() caller.User {
+	if b.NotRoot && b.user.UID == 0 {
+		return caller.User{UID: 1000, GID: 1000, Name: "unit"}
+	}
+	return b.user
 }
 
 // owner is the caller, as the daemon's user namespace numbers users.

@@ -21,13 +21,7 @@ var inherited = []string{
 
 // environment builds the command's variables; later sources win.
 func (p *plan) environment(network, secrets map[string]string) []string {
-	env := map[string]string{}
-	if p.image != nil {
-		for _, variable := range p.image.Env {
-			name, value, _ := strings.Cut(variable, "=")
-			env[name] = value
-		}
-	}
+	env := p.imageVariables()
 	for _, name := range inherited {
 		if value, ok := p.Caller.LookupEnv(name); ok {
 			env[name] = value
@@ -41,7 +35,21 @@ func (p *plan) environment(network, secrets map[string]string) []string {
 	for _, source := range []map[string]string{p.kit.Env, p.Policy.Env, p.trustEnv, network, secrets} {
 		maps.Copy(env, source)
 	}
-	var list []string
+	return variableList(env)
+}
+
+func (p *plan) imageVariables() map[string]string {
+	env := map[string]string{}
+	if p.image != nil {
+		for _, variable := range p.image.Env {
+			name, value, _ := strings.Cut(variable, "=")
+			env[name] = value
+		}
+	}
+	return env
+}
+
+func variableList(env map[string]string) (list []string) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		list = append(list, name+"="+env[name])
 	}
@@ -51,7 +59,7 @@ func (p *plan) environment(network, secrets map[string]string) []string {
 // searchPath puts the kits' directories before the image's own, and names each once.
 func (p *plan) searchPath(image string) string {
 	var dirs []string
-	for _, dir := range slices.Concat(p.kit.Path, p.visiblePath(), filepath.SplitList(image)) {
+	for _, dir := range slices.Concat(p.kit.Path, p.visiblePath(), filepath.SplitList(image), p.kit.LastPath) {
 		if !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}

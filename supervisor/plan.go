@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -21,6 +22,8 @@ import (
 	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/provision/preset"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
+	"agent-supervisor/supervisor/internal/relay"
+	"agent-supervisor/supervisor/internal/service"
 )
 
 // proposalsDir is where a unit may leave changes that it asks for.
@@ -45,7 +48,8 @@ type plan struct {
 	guard    policy.Guard
 	warnings []string
 	// watch is set once the unit has an ID.
-	watch *rulewatch.Watch
+	watch    *rulewatch.Watch
+	services []service.Plan
 }
 
 // planKits lists what a unit is given beyond its workload. Earlier kits come first on its PATH.
@@ -74,6 +78,9 @@ func (u *Unit) plan(ctx context.Context) (*plan, error) {
 		return nil, err
 	}
 	if err := p.lay(); err != nil {
+		return nil, err
+	}
+	if err := u.planServices(p); err != nil {
 		return nil, err
 	}
 	return p, p.watchRules()
@@ -235,19 +242,20 @@ func (p *plan) add(k kit.Kit) {
 	}
 }
 
-func (p *plan) boxConfig(o observer) (c sandbox.Config, err error) {
-	c = sandbox.Config{
-		ID: p.Unit.ID, Dir: p.Unit.Dir, StateDir: string(p.State), Policy: p.Policy,
-		Caller: p.Caller, Layout: p.layout, Observer: watched{o, p.watch},
+// boxConfig lacks the observer and the overlays.
+func (p *plan) boxConfig() sandbox.Config {
+	c := sandbox.Config{
+		ID: p.Unit.ID, Dir: p.Unit.Dir, StateDir: string(p.State), Policy: p.Policy, Caller: p.Caller, Layout: p.layout,
+		Links: map[string]string{}, Hosts: relay.Addresses(p.Policy.Services),
 	}
 	if p.image != nil {
 		c.Rootfs = p.image.Rootfs
 	}
+	maps.Copy(c.Links, p.kit.Links)
 	if link := p.Policy.WorkspaceLink; link != "" {
-		c.Links = map[string]string{link: p.Policy.Workspace}
+		c.Links[link] = p.Policy.Workspace
 	}
-	c.Overlays, err = p.mode.overlays(p.Site)
-	return c, err
+	return c
 }
 
 // Explanation is what a run of a workload would be given.
@@ -257,6 +265,8 @@ type Explanation struct {
 	// Guard is the one that the run would get on this host.
 	Guard    policy.Guard
 	Warnings []string
+	// Differences say what the unit lacks of the user's tools and their settings.
+	Differences []string
 }
 
 // Explain plans a workload exactly as Start does, and starts nothing.
@@ -273,5 +283,5 @@ func Explain(ctx context.Context, w Workload) (Explanation, error) {
 	if err != nil {
 		return Explanation{}, err
 	}
-	return Explanation{p.Policy, guards, p.guard, slices.Concat(p.warnings, guards.Warnings())}, nil
+	return Explanation{p.Policy, guards, p.guard, slices.Concat(p.warnings, guards.Warnings()), p.kit.Details()}, nil
 }

@@ -24,6 +24,7 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 		return nil, err
 	}
 	s := &session{unit: u, plan: p, gitSettings: newGitSettings(p.Caller)}
+	services := u.createServices(ctx, p, s)
 	// Creating the box is mostly waiting for the keeper, so the workspace is read meanwhile.
 	var creating errgroup.Group
 	creating.Go(func() error { return s.createBox(ctx) })
@@ -52,6 +53,9 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	}
 	searched()
 	s.screenChanges()
+	if err := u.startServices(ctx, s, services); err != nil {
+		return nil, err
+	}
 	// No command starts for a caller who has given up.
 	u.leaveSignals()
 	if err := ctx.Err(); err != nil {
@@ -79,11 +83,14 @@ func (u *Unit) prepare(ctx context.Context, p *plan) error {
 	return p.mode.prepare(p.Site)
 }
 
-func (s *session) createBox(ctx context.Context) error {
-	config, err := s.plan.boxConfig(observer{&s.unit.record, s})
-	if err == nil {
-		s.box, err = sandbox.Create(ctx, s.plan.launcher, config)
+func (s *session) createBox(ctx context.Context) (err error) {
+	p := s.plan
+	config := p.boxConfig()
+	config.Observer = watched{observer{&s.unit.record, s}, p.watch}
+	if config.Overlays, err = p.mode.overlays(p.Site); err != nil {
+		return err
 	}
+	s.box, err = sandbox.Create(ctx, p.launcher, config)
 	return err
 }
 
@@ -106,23 +113,24 @@ func (u *Unit) survey(ctx context.Context, p *plan, s *session) (*mounts.Plan, e
 
 // guard protects the workspace from here on.
 func (u *Unit) guard(ctx context.Context, s *session, guards *mounts.Plan) error {
-	canaries := map[string][]byte{}
-	for _, file := range s.secrets.Files {
-		canaries[file.Path] = file.Content
-	}
-	if err := s.box.Guard(ctx, guards, canaries); err != nil {
+	if err := s.box.Guard(ctx, guards, s.canaryFiles()); err != nil {
 		return err
 	}
 	u.session = s
 	return u.watchIdentity(s)
 }
 
+func (s *session) canaryFiles() map[string][]byte {
+	canaries := map[string][]byte{}
+	for _, file := range s.secrets.Files {
+		canaries[file.Path] = file.Content
+	}
+	return canaries
+}
+
 // startBox starts the unit's init, and all that serves the unit from outside.
 func (u *Unit) startBox(ctx context.Context, p *plan, s *session, guards *mounts.Plan) error {
-	var files []sandbox.File
-	for _, path := range slices.Sorted(maps.Keys(p.kit.Files)) {
-		files = append(files, sandbox.File{Path: path, Content: p.kit.Files[path], Optional: true})
-	}
+	files := p.kitFiles()
 	for _, canary := range s.secrets.Files {
 		// Inside a bind, a guard shows it.
 		if host, _ := guards.At(canary.Path).Host(); host == "" {
@@ -148,6 +156,13 @@ func (u *Unit) startBox(ctx context.Context, p *plan, s *session, guards *mounts
 	}
 	s.env = p.environment(variables, s.secrets.Env)
 	return nil
+}
+
+func (p *plan) kitFiles() (files []sandbox.File) {
+	for _, path := range slices.Sorted(maps.Keys(p.kit.Files)) {
+		files = append(files, sandbox.File{Path: path, Content: p.kit.Files[path], Optional: true})
+	}
+	return files
 }
 
 // heedSignals lets a signal that would end the command cut the start short, through the context that it returns.
@@ -189,4 +204,5 @@ func (u *Unit) announce(p *plan, s *session, guards *mounts.Plan) {
 	for _, note := range slices.Concat(p.kit.Notes, s.network.notes()) {
 		u.console.say(note)
 	}
+	u.console.say(p.kit.Notice())
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -76,4 +78,14 @@ func printPsRow(w io.Writer, l unitListing) {
 	}
 	fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", l.ID, text.Line(l.Name), l.Started.Local().Format(time.DateTime), l.State,
 		text.Cut(text.Line(cmp.Or(l.Branch, "-")), 40), active, l.Refused, text.Line(l.Workspace))
+	if !l.Running() {
+		return
+	}
+	detail := func(what, state string) { fmt.Fprintf(w, "\t%s\t\t%s\t\t\t\t\n", what, state) }
+	for _, s := range l.Services {
+		detail("└ service "+text.Line(s.Name), cmp.Or(text.Line(s.Detail), s.State))
+	}
+	for _, port := range slices.Sorted(maps.Keys(l.Ports)) {
+		detail(fmt.Sprintf("└ port %d:%d", port, l.Ports[port]), "published")
+	}
 }

@@ -3,14 +3,17 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/cmd/internal/cli"
+	"agent-supervisor/cmd/supervisor/internal/glance"
 	"agent-supervisor/cmd/supervisor/internal/top"
 	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/inherit"
@@ -58,6 +61,7 @@ func completeUnit(*cobra.Command, []string, string) ([]string, cobra.ShellCompDi
 
 func newLogsCommand() *cobra.Command {
 	var follow bool
+	var service string
 	cmd := &cobra.Command{
 		Use:               "logs UNIT",
 		Short:             "Print a unit's redacted output",
@@ -68,7 +72,13 @@ func newLogsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return logfile.Replay(cmd.Context(), unit, follow, func(stream string, data []byte) error {
+			name := logfile.OutputName
+			if cmd.Flags().Changed("service") {
+				if name, err = serviceOutput(unit, service); err != nil {
+					return err
+				}
+			}
+			return logfile.Replay(cmd.Context(), unit, name, follow, func(stream string, data []byte) error {
 				to := os.Stdout
 				if stream == "stderr" {
 					to = os.Stderr
@@ -79,7 +89,26 @@ func newLogsCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the unit ends")
+	cmd.Flags().StringVar(&service, "service", "", "print the output of the unit's service `NAME` instead")
 	return cmd
+}
+
+// serviceOutput names the file that holds a service's output.
+func serviceOutput(unit state.Unit, service string) (string, error) {
+	g, err := glance.Of(unit)
+	var names []string
+	for _, s := range g.Services {
+		names = append(names, s.Name)
+	}
+	switch {
+	case slices.Contains(names, service):
+		return logfile.ServiceOutputName(service), nil
+	case err != nil:
+		return "", err
+	case len(names) == 0:
+		return "", fmt.Errorf("unit %s has no services", unit.ID)
+	}
+	return "", fmt.Errorf("unit %s has no service %q; choose from %s", unit.ID, service, strings.Join(names, ", "))
 }
 
 func newExecCommand() *cobra.Command {

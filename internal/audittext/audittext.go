@@ -19,6 +19,8 @@ func Event(e *audit.Event) string {
 		return text.Command(e.Command)
 	case e.Exit != nil:
 		return fmt.Sprintf("%s, status %d", e.Reason, e.Status)
+	case e.Kind == audit.ServiceReady || e.Kind == audit.ServiceEnded:
+		return e.Service + phrase(" ", e.Detail)
 	case e.Identity != nil:
 		words = []string{e.Identity.Phase + ":", e.Identity.Verdict, e.Identity.Classification, e.Identity.Directive}
 	case e.Kind == audit.CanaryLeak || e.Kind == audit.SecretRedacted:
@@ -27,6 +29,9 @@ func Event(e *audit.Event) string {
 		words = slices.Concat([]string{e.Policy.Action}, e.Policy.Hosts, e.Policy.Mounts)
 		for _, port := range e.Policy.Publish {
 			words = append(words, fmt.Sprint("port ", port))
+			if inUnit := cmp.Or(e.Policy.Ports[port], port); inUnit != port {
+				words[len(words)-1] += fmt.Sprint(":", inUnit)
+			}
 		}
 		words = append(words, phrase("remote ", e.Policy.Remote), phrase("branches ", strings.Join(e.Policy.Branches, " ")))
 		words = append(words, phrase("credential ", strings.Join(e.Policy.Credentials, ", ")))
@@ -58,6 +63,7 @@ func Event(e *audit.Event) string {
 	if !e.Kind.Blocked() || !e.ByThisUnit() {
 		words = append(words, phrase("by ", Actor(e.Actor, e.By)))
 	}
+	words = append(words, phrase("in the service ", e.Service))
 	if e.Inferred {
 		words = append(words, "(inferred)")
 	}

@@ -13,11 +13,14 @@ import (
 // FollowPause is how long a follower waits before it looks for more.
 const FollowPause = 50 * time.Millisecond
 
-// Replay passes a unit's stored output to emit, which must not keep data.
+// ServiceOutputName is the file with the stored output of one of a unit's services.
+func ServiceOutputName(service string) string { return "service-" + service + "." + OutputName }
+
+// Replay passes the stored output in one of a unit's files to emit, which must not keep data.
 // With follow it goes on until the unit ends. Where the cap cut the output
 // short, a notice on "stderr" says so.
-func Replay(ctx context.Context, u state.Unit, follow bool, emit func(stream string, data []byte) error) error {
-	frames := &FrameReader{Path: u.Path(OutputName)}
+func Replay(ctx context.Context, u state.Unit, name string, follow bool, emit func(stream string, data []byte) error) error {
+	frames := &FrameReader{Path: u.Path(name)}
 	defer frames.Close()
 	ctx, cancel := u.Watch(ctx)
 	defer cancel()

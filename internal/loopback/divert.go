@@ -46,6 +46,13 @@ func (s Socket) Divert(ctx context.Context, serve func(net.Listener)) (*Diversio
 	return d, nil
 }
 
+// DivertRange receives the connections to a range of loopback addresses, as a Diversion does.
+// The range must be a whole number of bytes long.
+func (s Socket) DivertRange(ctx context.Context, addresses netip.Prefix, serve func(net.Listener)) error {
+	d := &Diversion{socket: s, serve: serve, ports: map[netip.Addr]uint16{}}
+	return d.redirect(ctx, addresses)
+}
+
 // Add diverts the connections to one more address, for good.
 func (d *Diversion) Add(ctx context.Context, address netip.Addr) error {
 	if err := d.redirect(ctx, single(address)); err != nil || address.IsLoopback() {

@@ -120,7 +120,7 @@ func (f *folder) keys(e *audit.Event) (keys [novelties]uint64) {
 	keys[newProgram] = hashAll(0, p.Comm)
 	keys[newCommand] = hashAll(keys[newProgram], p.Argv...)
 	keys[newEvent] = hashAll(keys[newCommand], e.Path, e.Host, e.Rule, e.Syscall, e.Errno,
-		e.Canary, e.Secret, e.Stream, e.Encoding, e.Detail, string(e.Source), e.By, e.Commit, e.Ref, e.Remote)
+		e.Canary, e.Secret, e.Stream, e.Encoding, e.Detail, string(e.Source), e.By, e.Commit, e.Ref, e.Remote, e.Service)
 	return keys
 }
 

@@ -141,20 +141,33 @@ func (l *Log) Did(a audit.Activity) { l.activity.add(a) }
 
 // Output returns the writer for "stdout" or "stderr", whose input must be
 // redacted already. It is stored up to a cap, and digested whole.
-func (l *Log) Output(stream string) io.Writer {
-	if stream == logfile.StreamNames[logfile.Stderr] {
-		return streamWriter{l, logfile.Stderr}
+func (l *Log) Output(stream string) io.Writer { return l.writer(l.output, stream) }
+
+// ServiceOutput stores what a service prints, as Output does, in a file of its own that the seal does not cover.
+func (l *Log) ServiceOutput(unit state.Unit, service string) (streams func(stream string) io.Writer, file io.Closer, err error) {
+	created, err := os.OpenFile(unit.Path(logfile.ServiceOutputName(service)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, nil, err
 	}
-	return streamWriter{l, logfile.Stdout}
+	stored := newOutput(created)
+	return func(stream string) io.Writer { return l.writer(stored, stream) }, created, nil
+}
+
+func (l *Log) writer(to *output, stream string) io.Writer {
+	if stream == logfile.StreamNames[logfile.Stderr] {
+		return streamWriter{l, to, logfile.Stderr}
+	}
+	return streamWriter{l, to, logfile.Stdout}
 }
 
 type streamWriter struct {
 	log    *Log
+	to     *output
 	stream byte
 }
 
 func (w streamWriter) Write(p []byte) (int, error) {
-	if err := w.log.output.write(w.stream, p); err != nil {
+	if err := w.to.write(w.stream, p); err != nil {
 		return 0, w.log.fail(err)
 	}
 	return len(p), nil

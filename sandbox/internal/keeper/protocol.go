@@ -40,6 +40,8 @@ type Order struct {
 	// Poolable says that the container holds nothing that is one unit's own.
 	Poolable bool
 	Contents rootfs.Contents
+	// Discard, if set, is a directory to delete after the task.
+	Discard string
 }
 
 // Container describes a blank task, with either the host's programs or an image.

@@ -2,11 +2,13 @@ package keeper
 
 import (
 	"errors"
+	"log"
 	"os"
 	"time"
 
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/mountfd"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/rootfs"
 )
@@ -25,7 +27,8 @@ type session struct {
 	// owner is the unit's user, as the keeper's namespace numbers it.
 	owner mountfd.Owner
 	// next has the next spare made, now or when its time comes.
-	next *time.Timer
+	next    *time.Timer
+	discard string
 }
 
 // serve carries out a request about the unit. A file that it returns goes with the reply.
@@ -49,6 +52,7 @@ func (s *session) serve(r request) (answer reply, file *os.File, err error) {
 }
 
 func (s *session) create(o *Order) error {
+	s.discard = o.Discard
 	// Somebody else's containerd gets no task that no unit asked for.
 	pooled := o.Poolable && s.containerd.address == ""
 	if pooled {
@@ -82,5 +86,9 @@ func (s *session) release() {
 	}
 	if s.task != nil {
 		s.task.delete()
+	}
+	// Where several tasks share it, the last to go finds nobody writing there.
+	if err := state.Remove(s.discard); err != nil {
+		log.Printf("delete the data of %s: %v", s.unit, err)
 	}
 }

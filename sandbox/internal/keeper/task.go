@@ -146,7 +146,8 @@ func (t *task) complete(c *Container) (encoded []byte, root []mount.Mount, err e
 		spec.Mounts = slices.Insert(spec.Mounts, 0, specs.Mount{Type: "overlay", Source: "overlay", Destination: "/etc", Options: overlay})
 	} else {
 		spec.Root = &specs.Root{Path: "rootfs"}
-		overlay = append(overlay, "lowerdir="+link("lower", c.Image.Lower), "upperdir="+link("upper", c.Image.Upper), "workdir="+link("work", c.Image.Work))
+		// The layer is thrown away, so nothing in it need reach the disk.
+		overlay = append(overlay, "volatile", "lowerdir="+link("lower", c.Image.Lower), "upperdir="+link("upper", c.Image.Upper), "workdir="+link("work", c.Image.Work))
 		root = []mount.Mount{{Type: "overlay", Source: "overlay", Options: overlay}}
 	}
 	if err != nil {

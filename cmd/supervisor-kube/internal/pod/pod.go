@@ -95,6 +95,8 @@ func Check(p *policy.Policy) error {
 		{len(p.Devices) > 0, "a device of the host", "remove \"devices\""},
 		{p.Network.Mode == policy.HostNetwork, "the host's network", "list what it needs with --allow-host"},
 		{len(p.Network.Publish) > 0, "a published port", "remove \"publish\""},
+		{len(p.Services) > 0, "services", "remove \"services\" and \"compose\", and start what it needs in its own command"},
+		{len(p.Setup) > 0, "a setup command", "remove \"setup\", and put that step in its image or its command"},
 		{p.Network.Ask, "someone to ask for a host", "remove \"ask\", and list its hosts with --allow-host"},
 		{len(p.Seccomp.Allow) > 0, "more system calls than the default", "remove \"seccomp.allow\""},
 		{p.Limits.Pids > 0, "its own limit on pids", "remove it; the kubelet's podPidsLimit applies"},

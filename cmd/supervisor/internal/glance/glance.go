@@ -2,7 +2,9 @@
 package glance
 
 import (
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	"agent-supervisor/audit"
@@ -21,6 +23,59 @@ type Glance struct {
 	LastActive time.Time `json:"last_active,omitzero"`
 	// Refused counts the refusals that are not noise.
 	Refused uint64 `json:"refused"`
+	// Ports has the unit's port for each published port of the host.
+	Ports    map[uint16]uint16 `json:"ports,omitempty"`
+	Services []Service         `json:"services,omitempty"`
+}
+
+// Service is how one of a unit's services is doing.
+type Service struct {
+	Name string `json:"name"`
+	// State is starting, ready, ended if it has ended by itself, or stopped if it went with the unit.
+	State string `json:"state"`
+	// Detail says how it ended.
+	Detail string `json:"detail,omitempty"`
+}
+
+func (g *Glance) note(e *audit.Event) {
+	switch {
+	case e.Kind.Blocked() && !e.Noise():
+		g.Refused += e.Times()
+	case e.Start != nil:
+		g.publish(e.Ports)
+		for _, name := range e.Services {
+			g.Services = append(g.Services, Service{Name: name, State: "starting"})
+		}
+	case e.Policy != nil:
+		g.publish(e.Policy.Ports)
+	case e.Kind == audit.ServiceReady:
+		g.update(Service{Name: e.Service, State: "ready"})
+	case e.Kind == audit.ServiceEnded:
+		g.update(Service{Name: e.Service, State: "ended", Detail: e.Detail})
+	}
+}
+
+func (g *Glance) publish(ports map[uint16]uint16) {
+	if g.Ports == nil {
+		g.Ports = map[uint16]uint16{}
+	}
+	maps.Copy(g.Ports, ports)
+}
+
+func (g *Glance) update(now Service) {
+	if i := slices.IndexFunc(g.Services, func(s Service) bool { return s.Name == now.Name }); i >= 0 {
+		g.Services[i] = now
+	}
+}
+
+// end takes away what only a running unit has.
+func (g *Glance) end() {
+	g.Ports = nil
+	for i, s := range g.Services {
+		if s.State != "ended" {
+			g.Services[i].State = "stopped"
+		}
+	}
 }
 
 // Of reads all of a unit's log. The Glance is valid even with an error.
@@ -30,9 +85,7 @@ func Of(unit state.Unit) (Glance, error) {
 	running := unit.Running()
 	// A line that cannot be read is for "supervisor audit" to report.
 	err := audit.Query{}.Read([]audit.Unit{logged}, func(_ audit.Unit, r *audit.Record) error {
-		if r.Kind.Blocked() && !r.Noise() {
-			g.Refused += r.Times()
-		}
+		g.note(&r.Event)
 		return nil
 	})
 	g.LastActive = LastActive(unit)
@@ -40,6 +93,7 @@ func Of(unit state.Unit) (Glance, error) {
 		g.Branch = branch(unit.Workspace)
 		return g, err
 	}
+	g.end()
 	g.State = "crashed"
 	g.Exit, err = logged.Exit()
 	if g.Exit != nil {

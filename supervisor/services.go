@@ -1,0 +1,56 @@
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"agent-supervisor/supervisor/internal/service"
+	"agent-supervisor/supervisor/redact"
+)
+
+// createServices begins to make the boxes of the unit's services, beside its own. It returns nil if there are none.
+func (u *Unit) createServices(ctx context.Context, p *plan, s *session) *service.Group {
+	if len(p.services) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	group := service.Create(ctx, p.launcher, p.services, servedUnit{&u.record, s})
+	u.onClose(group.Close)
+	u.onStop(func() error {
+		cancel()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), dying)
+		defer cancel()
+		if err := group.Stop(ctx); err != nil {
+			return fmt.Errorf("end the unit's services: %w", err)
+		}
+		return nil
+	})
+	return group
+}
+
+// startServices returns when all are ready.
+func (u *Unit) startServices(ctx context.Context, s *session, group *service.Group) error {
+	if group == nil {
+		return nil
+	}
+	return group.Start(ctx, s.box.Socket, s.canaryFiles())
+}
+
+// servedUnit is a unit as its services see it.
+type servedUnit struct {
+	*record
+	session *session
+}
+
+func (u servedUnit) Redact(name string, to io.Writer) io.WriteCloser {
+	return u.session.redactTo(to, redact.Options{OnMatch: func(match redact.Match) { u.session.leaked(match, "service:"+name) }})
+}
+
+func (u servedUnit) Store(name string) (func(stream string) io.Writer, io.Closer, error) {
+	return u.log.ServiceOutput(u.site.Unit, name)
+}
+
+func (u servedUnit) Say(note string) { u.console.say(note) }
+
+func (u servedUnit) Died(f *service.Failure) { u.console.alert(u.console.redact(f.Error())) }
