@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/pattern"
+	"agent-supervisor/internal/spelling"
 	"agent-supervisor/policy"
 )
 
@@ -16,10 +17,16 @@ import (
 func (l *Layout) Hides() bool { return l.hiding != nil }
 
 // BrokersReads says whether a broker must judge what the unit opens for reading.
-func (l *Layout) BrokersReads() bool { return l.Hides() && l.hidesByName() }
+func (l *Layout) BrokersReads() bool {
+	// Only a mount keeps the credentials in git's settings from the unit.
+	conceals := l.policy.Git && l.view.formAt(l.policy.Workspace).Has(spelling.Aliased)
+	return (l.Hides() || conceals) && l.hidesByName()
+}
 
-// hidesByName says whether a file can be hidden without a mount.
-func (l *Layout) hidesByName() bool { return l.options.Broker && l.policy.Guard != policy.WritesGuard }
+// hidesByName says whether a file can be hidden without a mount. It must be where another name leads past one.
+func (l *Layout) hidesByName() bool {
+	return l.options.Broker && (l.policy.Guard != policy.WritesGuard || l.Aliased())
+}
 
 // BrokersLists says whether a broker must judge the opening of directories too, since a rule may be meant for one.
 func (l *Layout) BrokersLists() bool {

@@ -70,7 +70,7 @@ func Lay(p *policy.Policy, o Options) (*Layout, error) {
 	l := &Layout{policy: p, options: o}
 	l.userFiles = sync.OnceValue(func() []string { return userFiles(o.Home) })
 	var err error
-	if l.patterns, err = compile(p.Workspace, slices.Concat(p.Protect, p.Hide), len(p.Protect), asItIs); err != nil {
+	if l.patterns, err = compile(p.Workspace, slices.Concat(p.Protect, p.Hide), len(p.Protect)); err != nil {
 		return nil, err
 	}
 	for _, path := range slices.Concat(o.Deny, daemonSockets(o.Home)) {
@@ -82,6 +82,7 @@ func Lay(p *policy.Policy, o Options) (*Layout, error) {
 	if l.view, err = newView(l.binds); err != nil {
 		return nil, err
 	}
+	l.patterns.formAt = l.view.formAt
 	if err := l.checkSources(); err != nil {
 		return nil, err
 	}

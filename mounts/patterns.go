@@ -5,12 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-	"golang.org/x/text/cases"
-
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/spelling"
 	"agent-supervisor/policy"
 )
 
@@ -20,30 +18,24 @@ type patterns struct {
 	rules     []policy.Rule
 	protect   int
 	root      pattern.Cursor
-	spell     spelling
+	// formAt says how names are compared at a host path.
+	formAt func(path string) spelling.Form
 }
 
-// spelling gives the one form of a name that a file system takes in several.
-type spelling func(name string) string
-
-func asItIs(name string) string { return name }
-
-func foldCase(name string) string { return cases.Fold().String(name) }
-
 // compile takes rules of which the first so many protect, and the others hide.
-func compile(workspace string, rules []policy.Rule, protect int, spell spelling) (patterns, error) {
+func compile(workspace string, rules []policy.Rule, protect int) (patterns, error) {
 	whole := func(spelled string) string {
 		if spelled != "" && !filepath.IsAbs(spelled) {
 			spelled = glob.Literal(workspace) + "/" + spelled
 		}
-		return spell(spelled)
+		return spelled
 	}
 	spelt := slices.Clone(rules)
 	for i, rule := range rules {
 		spelt[i].Pattern, spelt[i].Unless = whole(rule.Pattern), whole(rule.Unless)
 	}
 	root, err := compileRules(spelt, func(i int) bool { return i >= protect })
-	return patterns{workspace, rules, protect, root, spell}, err
+	return patterns{workspace, rules, protect, root, func(string) spelling.Form { return spelling.Exact }}, err
 }
 
 func compileRules(rules []policy.Rule, hides func(i int) bool) (pattern.Cursor, error) {
@@ -76,16 +68,16 @@ func (p patterns) reason(i int) reason {
 // at returns the cursor at a host path. Outside the workspace only patterns
 // that are absolute count, so that no directory is walked twice.
 func (p patterns) at(path string) pattern.Cursor {
-	cursor, top, rel := p.root, p.workspace, ""
+	cursor, top, rel := p.root.In(p.formAt(path)), p.workspace, ""
 	var inside bool
 	if rel, inside = safefs.Rel(p.workspace, path); !inside {
 		top, rel, cursor = path, "", cursor.Only(func(i int) bool { return filepath.IsAbs(p.rules[i].Pattern) })
 	}
 	for name := range strings.FieldsFuncSeq(top, isSlash) {
-		cursor = cursor.Enter(p.spell(name), true)
+		cursor = cursor.Enter(name, true)
 	}
 	for name := range strings.FieldsFuncSeq(rel, isSlash) {
-		cursor = cursor.Enter(p.spell(name), false)
+		cursor = cursor.Enter(name, false)
 	}
 	return cursor
 }
@@ -96,28 +88,3 @@ func (p patterns) anywhere() pattern.Cursor {
 }
 
 func isSlash(r rune) bool { return r == '/' }
-
-// ignoresCase says whether a directory finds its entries under any case.
-func ignoresCase(dir string) bool {
-	fd, err := safefs.Open(unix.AT_FDCWD, dir, unix.O_DIRECTORY)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	const casefold = 0x40000000 // FS_CASEFOLD_FL
-	if flags, err := unix.IoctlGetUint32(fd, unix.FS_IOC_GETFLAGS); err == nil && flags&casefold != 0 {
-		return true
-	}
-	entries, _ := safefs.ReadDir(fd) // The walk reports a directory that cannot be read.
-	for _, entry := range entries {
-		other := strings.ToUpper(entry.Name)
-		if other == entry.Name {
-			other = strings.ToLower(other)
-		}
-		if !slices.ContainsFunc(entries, func(e safefs.Entry) bool { return e.Name == other }) {
-			_, err := safefs.StatEntry(fd, other)
-			return err == nil
-		}
-	}
-	return false
-}

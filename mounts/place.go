@@ -1,6 +1,7 @@
 package mounts
 
 import (
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/spelling"
 	"agent-supervisor/policy"
 )
 
@@ -30,12 +32,14 @@ type Refusal struct {
 	Expected bool
 }
 
-// index is the facts, arranged for looking up paths. Its keys are spelt by spell.
+// index is the facts, arranged for looking up paths. Its keys are paths as key spells them.
 type index struct {
-	spell            spelling
 	patterns, expect patterns
 	nodes            map[string]*node
 	exceptions       []string
+	// loose lists the mounts on which several names may reach one file, parents first.
+	loose  []string
+	lister *spelling.Lister
 	// Most runs need these late, or never.
 	trees    func() treeRules
 	topNames func() pattern.Cursor
@@ -88,18 +92,20 @@ type node struct {
 
 func (p *Plan) build() (err error) {
 	f, x := &p.facts, &p.index
-	x.spell, x.nodes = asItIs, map[string]*node{}
-	if f.Folds {
-		x.spell = foldCase
-	}
-	if x.patterns, err = compile(f.Workspace, f.Rules, f.Protect, x.spell); err != nil {
+	x.nodes = map[string]*node{}
+	if x.patterns, err = compile(f.Workspace, f.Rules, f.Protect); err != nil {
 		return err
 	}
-	if x.expect, err = compile(f.Workspace, f.Expect, len(f.Expect), x.spell); err != nil {
+	if x.expect, err = compile(f.Workspace, f.Expect, len(f.Expect)); err != nil {
 		return err
 	}
-	for path, w := range f.Mounts {
+	// The keys below a mount depend on its form.
+	for _, path := range slices.Sorted(maps.Keys(f.Mounts)) {
+		w := f.Mounts[path]
 		x.node(path).mount = &w
+		if w.Form != spelling.Exact {
+			x.loose, x.lister = append(x.loose, path), spelling.OnHost()
+		}
 		for dir := path; dir != "/"; {
 			dir = filepath.Dir(dir)
 			x.node(dir).bindBelow = true
@@ -117,7 +123,7 @@ func (p *Plan) build() (err error) {
 			} else if a.Shallow {
 				c = c.Shallow()
 			}
-			x.node(path).cursors = append(x.node(path).cursors, cursor{c, own})
+			x.addCursor(path, cursor{c, own})
 		}
 	}
 	p.buildTops()
@@ -132,15 +138,15 @@ func (p *Plan) build() (err error) {
 		x.node(path).repo = true
 	}
 	for _, path := range f.Exceptions {
-		x.exceptions = append(x.exceptions, x.spell(path))
-		x.node(path).cursors = append(x.node(path).cursors, cursor{x.patterns.anywhere(), own})
+		x.exceptions = append(x.exceptions, x.key(path))
+		x.addCursor(path, cursor{x.patterns.anywhere(), own})
 	}
 	return nil
 }
 
 func (p *Plan) buildTops() {
 	f, x := &p.facts, &p.index
-	x.trees = sync.OnceValue(func() treeRules { return compileTrees(f.TreeRules, x.spell) })
+	x.trees = sync.OnceValue(func() treeRules { return compileTrees(f.TreeRules) })
 	x.topNames = sync.OnceValue(func() pattern.Cursor {
 		return x.trees().only(func(r treeRule) bool { return r.From <= UsersTree && !anyDepth(r.Why.Rule) })
 	})
@@ -152,15 +158,21 @@ func (p *Plan) buildTops() {
 		n, c := x.node(path), x.trees().only(t.holds)
 		n.workTree = !t.Mount
 		if t.Mount {
-			n.cursors = append(n.cursors, cursor{c, &source{x.trees().reasons, path, inMount}})
+			x.addCursor(path, cursor{c, &source{x.trees().reasons, path, inMount}})
 			c = c.Shallow()
 		}
-		n.cursors = append(n.cursors, cursor{c, &source{x.trees().reasons, path, firm}})
+		x.addCursor(path, cursor{c, &source{x.trees().reasons, path, firm}})
 	}
 }
 
+func (x *index) addCursor(path string, c cursor) {
+	n := x.node(path)
+	_, form := x.spell(path)
+	n.cursors = append(n.cursors, cursor{c.In(form), c.source})
+}
+
 func (x *index) node(path string) *node {
-	key := x.spell(path)
+	key := x.key(path)
 	if x.nodes[key] == nil {
 		x.nodes[key] = new(node)
 		if path != "/" {
@@ -202,9 +214,8 @@ func (at Place) step(name string, further bool) Place {
 	x := &at.plan.index
 	next := Place{plan: at.plan, path: safefs.Join(at.path, name), mount: at.mount, above: at.above}
 	next.key = next.path
-	if at.plan.facts.Folds {
-		name = x.spell(name)
-		next.key = safefs.Join(at.key, name)
+	if len(x.loose) > 0 {
+		next.key = safefs.Join(at.key, at.form().Spell(name))
 	}
 	if at.node != nil && at.node.below {
 		next.node = x.nodes[next.key]
@@ -346,7 +357,7 @@ func (at Place) Holds() (Kind, bool) {
 
 // HasRepo says whether a path of the unit is a git directory that the plan guards.
 func (p *Plan) HasRepo(path string) bool {
-	n := p.index.nodes[p.index.spell(path)]
+	n := p.index.nodes[p.index.key(path)]
 	return n != nil && n.repo
 }
 
@@ -355,15 +366,15 @@ func (p *Plan) HasRepo(path string) bool {
 func (at Place) Leads(name string) bool {
 	next := at.Step(name)
 	return next.node != nil && next.node.below ||
-		slices.ContainsFunc(at.cursors, func(c cursor) bool { return c.hold == firm && c.Follow(at.plan.index.spell(name)).Live() })
+		slices.ContainsFunc(at.cursors, func(c cursor) bool { return c.hold == firm && c.Follow(name).Live() })
 }
 
 // Names says whether an entry of the directory is guarded by a rule, or leads to a path that is.
 // It is quick for a name that no rule spells out.
 func (at Place) Names(name string) bool {
 	x := &at.plan.index
-	spelt := x.spell(name)
-	if at.above == nil && x.nodes[safefs.Join(at.key, spelt)] == nil && !slices.ContainsFunc(at.cursors, func(c cursor) bool { return c.Names(spelt) }) {
+	key := safefs.Join(at.key, at.form().Spell(name))
+	if at.above == nil && x.nodes[key] == nil && !slices.ContainsFunc(at.cursors, func(c cursor) bool { return c.Names(name) }) {
 		return false
 	}
 	r, guarded := at.Step(name).Refusal()

@@ -8,6 +8,7 @@ import (
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/spelling"
 	"agent-supervisor/policy"
 )
 
@@ -26,7 +27,6 @@ type facts struct {
 	Protect   int           // how many protect
 	Expect    []policy.Rule
 	Git       bool
-	Folds     bool        // the workspace ignores case
 	Repo      gitdir.Repo // the workspace's
 
 	// TreeRules hold from the tops of work trees. Outside has those whose Glob is a path that leads out of one.
@@ -61,6 +61,7 @@ type shown struct {
 	Bind   Bind
 	Role   role
 	Source string
+	Form   spelling.Form
 }
 
 // anchor says that the patterns see a path of the unit as this path of the host.
@@ -86,7 +87,7 @@ func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
 	f.Mounts, f.Anchors = map[string]shown{}, map[string][]anchor{}
 	for _, w := range p.view.mounts {
 		if !w.blind {
-			f.Mounts[w.target] = shown{w.bind.Bind, w.bind.Role, w.source}
+			f.Mounts[w.target] = shown{w.bind.Bind, w.bind.Role, w.source, w.form}
 		}
 		if !w.blind && !p.private(w.bind) && !safefs.Within(f.Workspace, w.source) {
 			f.Anchors[w.target] = []anchor{{Host: w.source, Supplied: w.bind.Role == ownBind || w.bind.Role == gitBind}}
@@ -205,7 +206,7 @@ func (p *Plan) Protects(rel string) bool {
 	}
 	host := filepath.Join(p.facts.Workspace, rel)
 	if filepath.IsLocal(rel) {
-		return protects(host)
+		return protects(host) || p.reachesAny(host, protects)
 	}
 	for target, w := range p.facts.Mounts {
 		if below, ok := safefs.Rel(w.Source, host); ok && protects(safefs.Join(target, below)) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"agent-supervisor/internal/spelling"
 	"agent-supervisor/policy"
 )
 
@@ -160,14 +161,16 @@ func TestAnExceptionNeedsABroker(t *testing.T) {
 func TestNamesOnAFileSystemThatIgnoresCase(t *testing.T) {
 	exact := walked(t, &policy.Policy{Workspace: workspace(t, "touch file"), Protect: patternsOf("**/AGENTS.md .github/workflows")})
 	folding := &Plan{facts: exact.facts}
-	folding.facts.Folds = true
+	top := folding.facts.Mounts[exact.Workspace()]
+	top.Form = spelling.Loose | spelling.Caseless
+	folding.facts.Mounts = map[string]shown{exact.Workspace(): top}
 	must(t, folding.build())
-	for _, rel := range []string{"a/agents.MD", "AGENT\u017f.md", ".GitHub/work\ufb02ows/ci.yml"} {
+	for _, rel := range []string{"a/agents.MD", "AGENTS\u200c.md", "agents.md. ", "AGENTS.md:stream", "AGENT\u017f.md", ".GitHub/work\ufb02ows/ci.yml"} {
 		if exact.Protects(rel) || !folding.Protects(rel) {
 			t.Errorf("%s: exact %v, folding %v", rel, exact.Protects(rel), folding.Protects(rel))
 		}
 	}
-	if ignoresCase(exact.facts.Workspace) {
+	if exact.HasLoose() {
 		t.Error("the scratch directory is taken to ignore case")
 	}
 }

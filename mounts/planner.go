@@ -58,8 +58,8 @@ func (l *Layout) Plan(ctx context.Context) (*Plan, error) {
 	p.warnUnmatched(s)
 	f := facts{
 		Credentials: p.credentials(s),
-		Began:       began, Folds: l.options.Broker && ignoresCase(l.policy.Workspace),
-		Matches: s.byPattern(l.policy.Workspace, func(i int) (string, bool) { return l.patterns.rules[i].Pattern, i < len(l.policy.Protect) }),
+		Began:       began,
+		Matches:     s.byPattern(l.policy.Workspace, func(i int) (string, bool) { return l.patterns.rules[i].Pattern, i < len(l.policy.Protect) }),
 	}
 	return p.finish(f, s)
 }

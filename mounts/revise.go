@@ -59,7 +59,7 @@ func (l *Layout) Revise(ctx context.Context, earlier *Plan, news News) (*Plan, e
 	if err := p.guardAgain(old.Targets); err != nil {
 		return nil, err
 	}
-	return p.finish(facts{Began: old.Began, Folds: old.Folds, Matches: old.Matches, Credentials: old.Credentials}, s)
+	return p.finish(facts{Began: old.Began, Matches: old.Matches, Credentials: old.Credentials}, s)
 }
 
 // guardAgain carries the targets of an earlier plan over. Where the host has removed a whole directory, or

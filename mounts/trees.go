@@ -44,11 +44,11 @@ type treeRules struct {
 	root    pattern.Cursor
 }
 
-func compileTrees(rules []treeRule, spell spelling) treeRules {
+func compileTrees(rules []treeRule) treeRules {
 	t := treeRules{rules: rules}
 	spelt := make([]policy.Rule, len(rules))
 	for i, r := range rules {
-		spelt[i] = policy.Rule{Pattern: spell(r.Glob), Unless: spell(r.Unless), AnyCase: r.Why.Rule.AnyCase}
+		spelt[i] = policy.Rule{Pattern: r.Glob, Unless: r.Unless, AnyCase: r.Why.Rule.AnyCase}
 		t.reasons = append(t.reasons, r.Why)
 	}
 	// Each is a literal, or was compiled when the layout was made.
@@ -202,10 +202,10 @@ func (l *Layout) searchTops(s *scan, tops map[string]top, deep func(top) bool, v
 	if len(tops) == 0 {
 		return nil
 	}
-	rules := compileTrees(l.patternRules(), asItIs)
+	rules := compileTrees(l.patternRules())
 	for _, dir := range slices.Sorted(maps.Keys(tops)) {
 		t, here := tops[dir], &scan{ctx: s.ctx, workspace: l.policy.Workspace}
-		cursor := rules.only(t.holds)
+		cursor := rules.only(t.holds).In(l.view.formAt(dir))
 		if !deep(t) || t.Mount || safefs.Within(l.policy.Workspace, dir) && t.Tree != Checkout {
 			cursor = cursor.Shallow()
 		}
@@ -244,8 +244,7 @@ func (at Place) NamedAtTop(name string) bool {
 	if !at.mayBeTop() || at.node != nil && at.node.workTree {
 		return false
 	}
-	x := &at.plan.index
-	return x.topNames().Names(x.spell(name))
+	return at.plan.index.topNames().In(at.form()).Names(name)
 }
 
 // IsUsers says whether the path shows the user's files, and not those of the supervisor or of the unit alone.
@@ -268,9 +267,9 @@ func (at Place) AsTop(kind Tree) Place {
 	if kind == UsersTree && !safefs.Within(at.plan.facts.Workspace, at.path) {
 		// So far down a mount, it may well be a package manager's.
 		limit = Linked
-		at.cursors = append(at.cursors, cursor{t.only(func(r treeRule) bool { return r.From <= kind }), &source{t.reasons, at.path, inMount}})
+		at.cursors = append(at.cursors, cursor{t.only(func(r treeRule) bool { return r.From <= kind }).In(at.form()), &source{t.reasons, at.path, inMount}})
 	}
-	at.cursors = append(at.cursors, cursor{t.only(func(r treeRule) bool { return r.From <= limit }), &source{t.reasons, at.path, firm}})
+	at.cursors = append(at.cursors, cursor{t.only(func(r treeRule) bool { return r.From <= limit }).In(at.form()), &source{t.reasons, at.path, firm}})
 	return at
 }
 

@@ -73,12 +73,12 @@ func (p *planner) hideUnwalked(s *scan) error {
 	if p.hidesByName() {
 		return nil
 	}
-	rules := compileTrees(p.patternRules(), asItIs)
+	rules := compileTrees(p.patternRules())
 	for dir := range p.knownTops {
 		walked := safefs.Within(p.policy.Workspace, dir) // for the patterns that begin with "**"
 		cursor := rules.only(func(r treeRule) bool {
 			return r.From == UsersTree && r.Why.Kind == Hide && (!walked || !anyDepth(r.Why.Rule))
-		}).Deep()
+		}).Deep().In(p.view.formAt(dir))
 		if err := search(dir, cursor, func(i int) reason { return rules.reasons[i] }); err != nil {
 			return err
 		}

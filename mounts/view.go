@@ -8,6 +8,7 @@ import (
 
 	"agent-supervisor/internal/mounttable"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/spelling"
 )
 
 // location names a file by its file system, which is the same through every mount.
@@ -41,6 +42,7 @@ type mount struct {
 	source, target string
 	root           location
 	fsType         string
+	form           spelling.Form
 	// blind marks a host mount below an overlay, which does not show it.
 	blind bool
 }
@@ -67,10 +69,15 @@ func newView(binds []bind) (view, error) {
 		slices.Sort(sources)
 		for _, source := range sources {
 			rel, _ := safefs.Rel(b.Source, source)
-			v.mounts = append(v.mounts, &mount{
+			w := &mount{
 				bind: b, source: source, target: safefs.Join(b.Target, rel), root: v.locate(source),
 				fsType: v.host.At(source).FSType, blind: b.Staged && rel != "",
-			})
+			}
+			// A directory that is marked to fold case is only looked for where the user works.
+			if !spelling.IsExactType(w.fsType) || b.Role != ownBind && rel == "" {
+				w.form = spelling.Of(source, w.fsType)
+			}
+			v.mounts = append(v.mounts, w)
 		}
 	}
 	return v, nil
@@ -84,6 +91,17 @@ func (v view) at(path string) (*mount, string) {
 		}
 	}
 	return nil, ""
+}
+
+// formAt says how names are compared at a host path that the unit is shown.
+func (v view) formAt(path string) spelling.Form {
+	innermost := &mount{}
+	for _, w := range v.mounts {
+		if len(w.source) > len(innermost.source) && safefs.Within(w.source, path) {
+			innermost = w
+		}
+	}
+	return innermost.form
 }
 
 // place is where the unit sees something of the host.

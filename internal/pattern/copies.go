@@ -3,6 +3,8 @@ package pattern
 import (
 	"slices"
 	"strings"
+
+	"agent-supervisor/internal/spelling"
 )
 
 // AddCopies makes the pattern with this index, and its exceptions so far, also match the
@@ -55,7 +57,7 @@ func isSwap(extension string) bool {
 func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
 
 // acceptsCopy also takes a copy of a copy.
-func (s *segment) acceptsCopy(name string) bool {
+func (s *segment) acceptsCopy(name string, form spelling.Form) bool {
 	of, dotted := original(name)
-	return of != "" && (s.accepts(of) || dotted && s.accepts(of[1:]))
+	return of != "" && (s.accepts(of, form) || dotted && s.accepts(of[1:], form))
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"agent-supervisor/internal/spelling"
 )
 
 // maxAlternatives bounds what the braces of one pattern expand to.
@@ -40,12 +42,16 @@ type segment struct {
 	copies bool
 }
 
-func (s *segment) accepts(name string) bool {
-	if s.copies && s.acceptsCopy(name) {
+// accepts takes a name that is already spelt in the form.
+func (s *segment) accepts(name string, form spelling.Form) bool {
+	if s.copies && s.acceptsCopy(name, form) {
 		return true
 	}
 	if s.kind == caseless {
 		name = strings.ToLower(name)
+	}
+	if form != spelling.Exact {
+		return s.kind == literal && form.Spell(s.text) == name || (s.kind == glob || s.kind == caseless) && doublestar.MatchUnvalidated(form.Spell(s.text), name)
 	}
 	return s.kind == literal && s.text == name || (s.kind == glob || s.kind == caseless) && strings.HasPrefix(name, s.prefix) && doublestar.MatchUnvalidated(s.text, name)
 }
@@ -56,6 +62,7 @@ type Cursor struct {
 	at       []int
 	// shallow says that "**" enters no directory, and deep that it enters all but .git.
 	shallow, deep bool
+	form          spelling.Form
 }
 
 // Compile returns the cursor at the root. Patterns are known by their index.
@@ -166,13 +173,14 @@ func (c Cursor) descends(name string) bool {
 func (c Cursor) Follow(name string) Cursor { return c.step(name, false) }
 
 func (c Cursor) step(name string, descend bool) Cursor {
-	next, matched := Cursor{c.segments, make([]int, 0, len(c.at)), c.shallow, c.deep}, c.Matched()
+	next, matched := Cursor{c.segments, make([]int, 0, len(c.at)), c.shallow, c.deep, c.form}, c.Matched()
+	name = c.form.Spell(name)
 	for _, i := range c.at {
 		switch s := &c.segments[i]; {
 		case slices.Contains(matched, s.pattern):
 		case s.kind == anyDepth && descend:
 			next.add(i)
-		case s.accepts(name):
+		case s.accepts(name, c.form):
 			next.add(i + 1)
 		}
 	}
@@ -194,8 +202,9 @@ func (c *Cursor) dropSpared() {
 
 // Names says, without allocating, whether a pattern names this entry by more than "**".
 func (c Cursor) Names(name string) bool {
+	name = c.form.Spell(name)
 	for _, i := range c.at {
-		if c.segments[i].accepts(name) {
+		if c.segments[i].accepts(name, c.form) {
 			return true
 		}
 	}
@@ -235,6 +244,12 @@ func (c Cursor) Covers(rel string) (int, bool) {
 // Shallow is the cursor with every "**" reduced to no directories at all.
 func (c Cursor) Shallow() Cursor {
 	c.shallow = true
+	return c
+}
+
+// In is the cursor that compares names as a file system of this form does.
+func (c Cursor) In(form spelling.Form) Cursor {
+	c.form = form
 	return c
 }
 

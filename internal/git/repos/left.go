@@ -149,10 +149,10 @@ func (s *survey) isOthers(path string, clonings int) bool {
 		return false
 	}
 	if file := safefs.Trace(host).Info; file.Type == unix.DT_REG {
-		return !s.IsNew(file)
+		return s.IsOld(file)
 	}
 	return slices.ContainsFunc(gitdir.Reached("", host), func(dir string) bool {
-		return !s.IsNew(safefs.Trace(dir).Info) || clonings > 0 && s.isClone(gitdir.Repo{Dir: dir, Common: dir}, path, clonings)
+		return s.IsOld(safefs.Trace(dir).Info) || clonings > 0 && s.isClone(gitdir.Repo{Dir: dir, Common: dir}, path, clonings)
 	})
 }
 

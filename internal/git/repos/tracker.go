@@ -38,13 +38,15 @@ type Tracker struct {
 	// written is for AddWritten, and roots holds a handle of each bind that it was told of, by target.
 	written map[safefs.ID]Writer
 	roots   map[string]int
+	// dirs holds the directories that the unit has made where no time of birth tells of that.
+	dirs map[safefs.ID]bool
 }
 
 // New begins to track, before the unit starts.
 func New(files fileop.Files) *Tracker {
 	return &Tracker{
 		files: files, began: time.Now(), made: map[string]safefs.ID{}, clones: map[string]safefs.ID{},
-		locks: map[string]int{}, written: map[safefs.ID]Writer{}, roots: map[string]int{},
+		locks: map[string]int{}, written: map[safefs.ID]Writer{}, roots: map[string]int{}, dirs: map[safefs.ID]bool{},
 	}
 }
 
@@ -151,8 +153,30 @@ func (t *Tracker) IsClone(dir string) bool {
 	return ok
 }
 
-// IsNew says whether a file was made during the run.
-func (t *Tracker) IsNew(info safefs.Info) bool { return info.Born >= t.began.UnixNano() }
+// IsNew says whether a file was made during the run. Without a time of birth, only the unit's directories are known to be.
+func (t *Tracker) IsNew(info safefs.Info) bool {
+	if info.Born != 0 {
+		return info.Born >= t.began.UnixNano()
+	}
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.dirs[info.ID]
+}
+
+// IsOld says whether a file is known to have been there before the run.
+func (t *Tracker) IsOld(info safefs.Info) bool {
+	return (info.Born != 0 || info.Type == unix.DT_DIR) && !t.IsNew(info)
+}
+
+func (t *Tracker) addDir(dir *fileop.Entry) {
+	info, err := t.files.Stat(dir)
+	if err != nil || info.Born != 0 {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.dirs[info.ID] = true
+}
 
 // AddRepo marks a git directory or a .git file as the unit's.
 func (t *Tracker) AddRepo(path string) { t.add(t.made, path) }
@@ -202,8 +226,11 @@ func (t *Tracker) OwnsLock(path string, file safefs.ID) bool {
 	return err == nil && held.ID == file
 }
 
-// Follow takes in a removal or a rename that the unit has made.
+// Follow takes in a change that the unit has made.
 func (t *Tracker) Follow(c *fileop.Change) {
+	if c.MakesDir() {
+		t.addDir(&c.Entry)
+	}
 	gone := c.Gone()
 	if gone == nil {
 		return
@@ -211,6 +238,9 @@ func (t *Tracker) Follow(c *fileop.Change) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.dropLock(gone.Path)
+	if c.Op == fileop.Remove {
+		delete(t.dirs, gone.ID)
+	}
 	if c.Op == fileop.Remove && gone.Links == 1 {
 		delete(t.written, gone.ID)
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -162,11 +163,20 @@ const (
 	maxXattrValue = 64 << 10
 )
 
+// isDriversOwn says whether an attribute is an order to the file system, other than an ACL.
+// On NTFS those give a file a second name, or turn it into a link.
+func isDriversOwn(name string) bool {
+	acls := []string{"system.posix_acl_access", "system.posix_acl_default", "system.nfs4_acl"}
+	return strings.HasPrefix(name, "system.") && !slices.Contains(acls, name)
+}
+
 // setXattr takes the arguments that follow the file.
 func (w *Worker) setXattr(s subject, a arguments) error {
 	name, err := w.readString(a[0], maxXattrName+1, unix.ERANGE)
 	if err != nil {
 		return err
+	} else if isDriversOwn(name) {
+		return unix.EOPNOTSUPP
 	} else if a[2] > maxXattrValue {
 		return unix.E2BIG
 	}
@@ -183,6 +193,8 @@ func (w *Worker) removeXattr(s subject, address uint64) error {
 	name, err := w.readString(address, maxXattrName+1, unix.ERANGE)
 	if err != nil {
 		return err
+	} else if isDriversOwn(name) {
+		return unix.EOPNOTSUPP
 	}
 	sets := fileop.Setting{Property: fileop.Attribute, Name: name}
 	return w.alter(s, sets, func(fd int) error { return unix.Fremovexattr(fd, name) }, func(path string) error { return unix.Removexattr(path, name) })

@@ -27,6 +27,7 @@ import (
 	"agent-supervisor/internal/git/repos"
 	"agent-supervisor/internal/git/view"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/spelling"
 	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/journal"
 	"agent-supervisor/sandbox/internal/judge"
@@ -83,6 +84,8 @@ type Broker struct {
 	Options
 	judge *judge.Judge
 	files fileop.Files
+	// lister is only asked about the mounts on which several names may reach one file.
+	lister *spelling.Lister
 	// names is held from the finding of a path until its change is made.
 	names sync.RWMutex
 	// pauses counts the times that Pause has let the files change under the calls that waited.
@@ -128,6 +131,7 @@ func (l *landmark) isMountOf(file safefs.Info) bool { return l.MountRoot && l.Mo
 // New prepares to serve a unit that has not started yet.
 func New(o Options) (_ *Broker, err error) {
 	b := &Broker{Options: o, files: fileop.Root(o.Root), free: map[int]bool{}, truncation: unitinit.Landlock() >= 3}
+	b.lister = spelling.Below(o.Root)
 	b.judge, b.drafts.Exclusive = judge.New(b.files, o.Repos, o.Git), &b.names
 	if b.user, err = caller.Current(); err != nil {
 		return nil, err

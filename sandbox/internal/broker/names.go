@@ -105,6 +105,7 @@ func (w *Worker) rename(from, to location, flags int) error {
 		return errContinue
 	}
 	return w.change(fileop.Change{Op: fileop.Rename, Entry: target.entry(), From: new(source.entry()), Flags: flags}, func(c *fileop.Change) error {
+		source.name, target.name = c.From.Name, c.Name // as they are listed
 		err := rename(c.Flags)
 		switch {
 		case c.Flags == flags:

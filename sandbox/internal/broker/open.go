@@ -107,6 +107,9 @@ func (l *lookup) open(dir int, path string, flags int, mode uint32) (int, error)
 	} else {
 		f, err = l.follow(n, flags)
 	}
+	if err == nil {
+		f, err = l.underListedName(f)
+	}
 	switch {
 	case err != nil:
 		return -1, err

@@ -87,14 +87,7 @@ func (b *Broker) judgeAndMake(c *fileop.Change, d *judge.Decision, do call, paus
 		*d = judge.Decision{Action: judge.Fail}
 		return -1, errAgain
 	}
-	for _, entry := range c.Entries() {
-		if err := b.locate(entry, c.Op == fileop.Open || c.Op == fileop.Link); err != nil {
-			*d = judge.Decision{Action: judge.Fail}
-			return -1, err
-		}
-		b.seeThroughView(entry)
-	}
-	*d = b.judge.Decide(b.Guards.Plan(), c)
+	*d = b.decide(c)
 	switch {
 	case d.Action == judge.Hide && !guard.Covers(c.File):
 		return b.Guards.OpenCover(&c.Entry, d.Refusal.Top)
@@ -107,6 +100,22 @@ func (b *Broker) judgeAndMake(c *fileop.Change, d *judge.Decision, do call, paus
 		return b.act(c, d, do)
 	}
 	return b.carryOut(c, d, do)
+}
+
+func (b *Broker) decide(c *fileop.Change) judge.Decision {
+	plan := b.Guards.Plan()
+	for _, entry := range c.Entries() {
+		if err := b.locate(entry, c.Op == fileop.Open || c.Op == fileop.Link); err != nil {
+			return judge.Decision{Action: judge.Fail, Err: err}
+		}
+	}
+	if d, decided := b.respell(plan, c); decided {
+		return d
+	}
+	for _, entry := range c.Entries() {
+		b.seeThroughView(entry)
+	}
+	return b.judge.Decide(plan, c)
 }
 
 // carryOut is the one way in which the broker changes the host's files.

@@ -215,5 +215,9 @@ func (b *Broker) isOrdinary(file safefs.Info) bool {
 
 // isPlain leaves git's index to the long way, which may have to renew its view.
 func (b *Broker) isPlain(path string, file safefs.Info) bool {
-	return !strings.HasSuffix(path, "/index") && b.judge.Plain(b.Guards.Plan(), path, file)
+	plan := b.Guards.Plan()
+	if top, loose := plan.Loose(path); loose && !b.lister.Knows(top, path) {
+		return false
+	}
+	return !strings.HasSuffix(path, "/index") && b.judge.Plain(plan, path, file)
 }

@@ -51,6 +51,9 @@ type Alone struct {
 
 // begin leaves what is needed to look for new files, even if the supervisor dies.
 func (a Alone) begin(gs *Guards) error {
+	if err := checkSingleNames(gs.first); err != nil {
+		return err
+	}
 	if len(gs.o.Journal.Roots) == 0 {
 		return nil
 	}
@@ -59,6 +62,21 @@ func (a Alone) begin(gs *Guards) error {
 		return err
 	}
 	return safefs.WriteCache(filepath.Join(a.UnitDir, mounts.BaselineName), baseline, 0o600)
+}
+
+// checkSingleNames refuses a guard that the unit could walk past. What it writes on an overlay is judged later.
+func checkSingleNames(plan *mounts.Plan) error {
+	if !plan.HasLoose() {
+		return nil
+	}
+	for _, g := range plan.Guards() {
+		matters := g.Kind >= mounts.Hide && !g.Sealed || g.Kind == mounts.Protect && !g.Staged
+		if matters && plan.At(filepath.Dir(g.Path)).Aliased() {
+			return fmt.Errorf("a mount alone cannot keep %s %s: its file system also finds it by a short name or in another case; "+
+				"run with the broker (--guard broker, on Linux 5.19 or later), or copy the project to a Linux file system", g.Host, g.Kind)
+		}
+	}
+	return nil
 }
 
 func (Alone) events() uint32 { return unix.IN_MODIFY | unix.IN_CLOSE_WRITE }

@@ -33,7 +33,7 @@ func (q *question) checkFresh() error {
 		if err := n.Look(q.files); err != nil {
 			return err
 		}
-		if left := q.fresh.left(n.Info); left > 0 && !q.fresh.has(n.Path) {
+		if left := q.fresh.left(q.fresh.dated(n.Entry)); left > 0 && !q.fresh.has(n.Path) {
 			return tooFresh(left)
 		}
 		// The host may make its file between this look and the rename.
@@ -49,6 +49,39 @@ type freshFiles struct {
 	now  func() time.Time
 	mu   sync.Mutex
 	made map[string]time.Time
+	// seen holds the times of birth that dated has given out lately.
+	seen map[string]time.Time
+}
+
+// dated gives a file that has no time of birth that of its last change. The first answer
+// stands for a while, or a file that the host keeps writing would never be old enough.
+func (f *freshFiles) dated(e *fileop.Entry) safefs.Info {
+	file := e.Info
+	if file.Born != 0 || file.Type != unix.DT_REG {
+		return file
+	}
+	changed, now := lastChange(e), f.now()
+	if now.Sub(changed) >= settling {
+		return file
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.seen, func(_ string, at time.Time) bool { return now.Sub(at) > 2*settling })
+	if _, known := f.seen[e.Path]; !known {
+		f.seen[e.Path] = changed
+	}
+	file.Born = f.seen[e.Path].UnixNano()
+	return file
+}
+
+func lastChange(e *fileop.Entry) time.Time {
+	fd, name := e.Dir, e.Name
+	if e.File >= 0 {
+		fd, name = e.File, ""
+	}
+	var st unix.Statx_t
+	_ = safefs.Statx(fd, name, unix.STATX_CTIME, &st) // Nobody is saving a file that has gone.
+	return time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))
 }
 
 // left is for how much longer the host may be saving a file, if it is the host's.
@@ -76,7 +109,9 @@ func (f *freshFiles) note(c *fileop.Change, besideGuard bool) {
 	if gone := c.Gone(); gone != nil && !c.Exchanges() {
 		delete(f.made, gone.Path)
 	}
-	if !besideGuard || !c.Creates() {
+	// Without a time of birth, a file that the unit has changed looks as new as one that it has made.
+	redates := c.Born == 0 && c.Type == unix.DT_REG && c.Op != fileop.Remove
+	if !besideGuard || !c.Creates() && !redates {
 		return
 	}
 	now := f.now()

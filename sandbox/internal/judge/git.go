@@ -224,7 +224,7 @@ func (q *question) checkLock(n *name, own bool, rule policy.Rule) error {
 	case mine && q.Op != fileop.Link && !replaces:
 	case mine && replaces && !q.Exchanges() && rule == rules.Staging:
 		q.decision.Action = Lock // A hook stages a file for the commit that is being made.
-	case q.Op == fileop.Remove && (own || rule == rules.Staging && !q.repos.IsNew(n.Info)):
+	case q.Op == fileop.Remove && (own || rule == rules.Staging && q.repos.IsOld(n.Info)):
 	case n.Type != 0 && rule == rules.Staging:
 		return refuse(q.plan, n.Path, rule, "git on the host holds this lock; wait for it")
 	default:

@@ -36,7 +36,7 @@ type Judge struct {
 func New(files fileop.Files, tracker *repos.Tracker, host Host) *Judge {
 	return &Judge{
 		files: files, repos: tracker,
-		fresh:   freshFiles{now: time.Now, made: map[string]time.Time{}},
+		fresh:   freshFiles{now: time.Now, made: map[string]time.Time{}, seen: map[string]time.Time{}},
 		configs: configs{host: host, byPath: map[string]*configFile{}},
 	}
 }

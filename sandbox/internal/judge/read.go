@@ -16,7 +16,7 @@ func (j *Judge) Plain(plan *mounts.Plan, path string, file safefs.Info) bool {
 		}
 	}
 	dir := j.directory(plan, path[:max(strings.LastIndexByte(path, '/'), 1)])
-	if beside, _ := dir.at.Holds(); beside >= mounts.Hide && j.fresh.left(file) > 0 {
+	if beside, _ := dir.at.Holds(); beside >= mounts.Hide && (file.Born == 0 || j.fresh.left(file) > 0) {
 		return false
 	}
 	return dir.sieve().Passes(path)

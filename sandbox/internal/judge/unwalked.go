@@ -65,7 +65,7 @@ func (q *question) isUsers(r mounts.Refusal) bool {
 		return true
 	}
 	byGit := q.MakesDir() || writerOf(q.Change) == repos.ItsGit
-	return dir.Born != 0 && !q.repos.IsNew(dir.Info) && (!byGit || !q.inWorkTree(dir.Path))
+	return q.repos.IsOld(dir.Info) && (!byGit || !q.inWorkTree(dir.Path))
 }
 
 func (q *question) inWorkTree(dir string) bool {
