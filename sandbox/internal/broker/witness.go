@@ -46,7 +46,7 @@ func (w *Worker) witness(c *fileop.Change) {
 		if guarded && event.Process != nil && command.Of(event.Process.Argv) != "" {
 			event.Detail = hint(r)
 		}
-		w.Observer.Record(event)
+		w.Observer.Record(w.excuseProbe(c, r, event))
 		return
 	}
 }
