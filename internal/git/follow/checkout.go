@@ -32,6 +32,8 @@ type workTree struct {
 	checkout *checkout
 	// followed holds the paths that have followed.
 	followed map[string]followed
+	// jj is the same work tree with jj's checkout, which can overlap one of git's.
+	jj *workTree
 }
 
 func newWorkTree(repo *history.Repo) *workTree {
@@ -47,6 +49,7 @@ type checkout struct {
 	updates    map[string]*update
 	// replaying says that it is one step of a rebase.
 	replaying bool
+	byJJ      bool
 	// dirs were made so that git could name the files in them.
 	dirs []string
 }
@@ -148,7 +151,10 @@ func (w *Watch) Follow(c *fileop.Change, r mounts.Refusal, drafts *draft.Queue) 
 		return -1, true, unix.ENOTEMPTY
 	}
 	t, name := w.treeOf(c.Host)
-	if t == nil || t.checkout == nil || c.Dir < 0 || r.Rule == rules.Pointer || !checksOutFor(c.Caller, t.checkout.pid) {
+	if t == nil || c.Dir < 0 || r.Rule == rules.Pointer {
+		return -1, false, nil
+	}
+	if t = w.checkoutBy(t, c.Caller); t == nil {
 		return -1, false, nil
 	}
 	var seen unix.Stat_t
@@ -183,6 +189,9 @@ func (w *Watch) Follow(c *fileop.Change, r mounts.Refusal, drafts *draft.Queue) 
 	case fileop.Open:
 		if x.draft, fd, err = draft.New(nil, c.Flags); err == nil {
 			x.mode, x.perm = fileMode(c.Mode), permissions(c)
+		}
+		if t.checkout.byJJ {
+			w.jjFile.Store(&jjFile{t.checkout.pid, x})
 		}
 		return fd, true, err
 	}

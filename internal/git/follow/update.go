@@ -82,9 +82,16 @@ func (w *Watch) apply(t *workTree, updates []*update) {
 		refused = append(refused[:maxTold], fmt.Sprintf("supervisor: and so were %d more", more))
 	}
 	if len(refused) > 0 {
-		process(t.checkout.pid).tell(append(refused,
-			`supervisor: git has done the rest. If "git status" lists such a path, leave it out of your commits; the user can update it on the host.`))
+		process(t.checkout.pid).tell(append(refused, t.checkout.advice()))
 	}
+}
+
+// advice follows the paths that were left as they are.
+func (c *checkout) advice() string {
+	if c.byJJ {
+		return `supervisor: jj has done the rest. "jj status" will list such a path as changed; leave it out of your commits.`
+	}
+	return `supervisor: git has done the rest. If "git status" lists such a path, leave it out of your commits; the user can update it on the host.`
 }
 
 // updater holds what one batch of updates shares.

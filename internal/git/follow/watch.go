@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/fileop"
@@ -66,6 +67,7 @@ type Watch struct {
 
 	added    addedTrees
 	steering *steeringFiles
+	jjFile   atomic.Pointer[jjFile]
 
 	mu sync.Mutex
 	// trees are the work trees that were there at the start, unless they are staged.
@@ -120,6 +122,9 @@ func (w *Watch) Finish(ctx context.Context, protects func(rel string) bool) (r R
 	for _, t := range w.trees {
 		w.relocate(t)
 		w.abandon(t)
+		if t.jj != nil {
+			w.abandon(t.jj)
+		}
 	}
 	r, err = w.checkCommits(ctx, w.noticingCommits(protects))
 	for _, t := range w.trees {
