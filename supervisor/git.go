@@ -12,12 +12,15 @@ import (
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
+	"agent-supervisor/supervisor/internal/provision/precommit"
 	"agent-supervisor/supervisor/internal/why"
 )
 
 func planGit(site kit.Site) (kit.Kit, error) {
 	s := settings.Plan(site.Policy, site.Caller, string(site.State))
-	return kit.Kit{Files: s.Files, Env: s.Env, Mounts: s.Mounts, Notes: s.Notes}, nil
+	k := kit.Kit{Files: s.Files, Env: s.Env, Mounts: s.Mounts, Notes: append(s.Notes, jujutsuNotes(site.Policy)...)}
+	k.Add(precommit.Plan(site))
+	return k, nil
 }
 
 // makeShown makes a directory that the running unit then has at path, in agents.WhyDir. It returns the host's path.
