@@ -18,6 +18,9 @@ type verdict struct {
 	ending *ending
 	// lines are said before the summary.
 	lines []string
+	// remarks end the summary. They are no findings.
+	remarks     []string
+	differences differences
 	// hasIdentity says that the agent has one to speak of.
 	hasIdentity bool
 }
@@ -45,6 +48,10 @@ func (u *Unit) check(ctx context.Context) {
 	u.checkRules(s)
 	u.checkLeavings(v)
 	u.checkIdentity(s, v)
+	if u.ran {
+		s.checkStranded(v)
+		s.checkHidden(v)
+	}
 	totals := u.record.log.Totals()
 	if u.options.FailOnBlocked {
 		v.add("fail-on", failOn, fact(blocked(totals), "attempt", "blocked"))

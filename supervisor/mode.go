@@ -9,6 +9,7 @@ import (
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
 	"agent-supervisor/supervisor/internal/provision/kit"
+	"agent-supervisor/supervisor/internal/stranded"
 )
 
 // mode is all that differs between a unit that writes to its workspace and one that writes to a stage.
@@ -19,6 +20,8 @@ type mode interface {
 	overlays(kit.Site) (map[string][]string, error)
 	// finish says what the dead unit committed, and adds to the verdict what it has staged.
 	finish(ctx context.Context, box *sandbox.Box, redact func(string) string, v *verdict) (sandbox.Commits, error)
+	// written says where the host has what the dead unit wrote in its workspace, and what that is.
+	written(seen *differences, workspace string) (top string, names []stranded.Written)
 }
 
 func modeOf(p *policy.Policy) mode {
@@ -38,6 +41,10 @@ func (direct) finish(ctx context.Context, box *sandbox.Box, _ func(string) strin
 	return box.CheckCommits(ctx)
 }
 
+func (direct) written(seen *differences, workspace string) (string, []stranded.Written) {
+	return workspace, seen.listWritten()
+}
+
 type staged struct{ stage *stage.Stage }
 
 func (m *staged) prepare(site kit.Site) (err error) {
@@ -47,6 +54,10 @@ func (m *staged) prepare(site kit.Site) (err error) {
 
 func (*staged) overlays(site kit.Site) (map[string][]string, error) {
 	return stage.Dir(site.Unit.Dir).Overlays(site.Policy)
+}
+
+func (m *staged) written(*differences, string) (string, []stranded.Written) {
+	return m.stage.Upper(), []stranded.Written{{Name: ".", Whole: true}}
 }
 
 func (m *staged) finish(ctx context.Context, box *sandbox.Box, redact func(string) string, v *verdict) (sandbox.Commits, error) {

@@ -50,6 +50,7 @@ func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []
 		}
 		facts = append(facts, changed)
 	}
+	facts = append(facts, u.verdict.remarks...)
 	u.console.say(fmt.Sprintf("%s %s: %s%s", u.site.Unit.Name, u.fate(exit), strings.Join(facts, ", "), pointer))
 }
 
