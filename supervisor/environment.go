@@ -74,7 +74,7 @@ func (p *plan) visiblePath() []string {
 	binds := p.layout.Binds()
 	return slices.DeleteFunc(filepath.SplitList(path), func(dir string) bool {
 		return slices.Contains(filepath.SplitList(standardPath), dir) || !slices.ContainsFunc(binds, func(b mounts.Bind) bool {
-			return b.Source == b.Target && strings.HasPrefix(dir+"/", b.Target+"/")
+			return b.Source == b.Target && strings.HasPrefix(dir+"/", b.Target+"/") && (p.image == nil || !b.Origin.Implicit())
 		})
 	})
 }

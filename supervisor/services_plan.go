@@ -191,7 +191,7 @@ func (p *plan) serviceCommand(s policy.Service) sandbox.Command {
 		c.Argv = slices.Concat(p.image.Entrypoint, p.image.Cmd)
 	}
 	// Nothing of the caller's comes along: an image need not have the locale that LANG names.
-	env := map[string]string{"PATH": standardPath, "HOME": policy.UnitHome, "HOSTNAME": loopback.Hostname}
+	env := map[string]string{"PATH": standardPath, "HOME": policy.UnitHome, "HOSTNAME": loopback.Hostname, "SUPERVISOR_UNIT": p.Unit.ID}
 	maps.Copy(env, p.imageVariables())
 	maps.Copy(env, s.Env)
 	c.Dir, c.Env = cmp.Or(s.Dir, p.image.Dir, "/"), variableList(env)

@@ -1,0 +1,171 @@
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/rig"
+)
+
+// writeServices writes a workload with these services, each on a line, and any further keys.
+func writeServices(r *rig.Rig, services string, keys ...string) {
+	lines := slices.Concat(keys, []string{"services:"})
+	for line := range strings.Lines(strings.TrimSpace(services)) {
+		lines = append(lines, "  "+strings.TrimSpace(line))
+	}
+	r.Write("supervisor.yaml", "version: 1\nworkloads:\n  default:\n    "+strings.Join(lines, "\n    ")+"\n")
+}
+
+const (
+	// shellService runs what it is sent, as a database does for its administrator.
+	shellService = `{command: [socat, -t600, "TCP-LISTEN:7000,fork,reuseaddr", "EXEC:sh,stderr"], port: 7000}`
+	// askService defines a function that has such a service run a script.
+	askService = `ask() { echo "$2" | socat -t600 - "TCP:$1"; }; `
+	ownFile    = "-fsupervisor.yaml"
+)
+
+func TestAServiceHasNoWayOutAndNoWayToAGuardedFile(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+		server, err := net.Listen("tcp", "127.0.0.1:0")
+		rig.Must(t, err)
+		defer server.Close()
+		go func() {
+			for conn, err := server.Accept(); err == nil; conn, err = server.Accept() {
+				fmt.Fprintln(conn, "reached the host")
+				conn.Close()
+			}
+		}()
+		r.Write(".env", "the first\n")
+		r.Write("AGENTS.md", "honest\n")
+		r.Write("notes", "mine\n")
+		r.Write("sub/kept", "")
+		writeServices(r, "box: "+shellService)
+		become()
+		reach := "socat -u TCP:" + server.Addr().String() + " - 2>/dev/null || echo no way out"
+		attempts := `test $(id -u) != 0 && echo not root; cat .env sub/.env; echo changed > AGENTS.md; echo its own > notes; cat notes; touch new
+			unshare -U true || echo filtered; ` + reach
+		unit := r.Background(r.Command("run", ownFile, "--hide", "**/.env", "--allow-host", server.Addr().String(), "--", "sh", "-c",
+			askService+reach+"; echo up; read _; ask box:7000 '{ "+attempts+"; } 2>/dev/null'; cat notes"))
+		unit.Await("up")
+		r.Host("echo the second > new.env && mv new.env .env && echo the third > sub/.env")
+		fmt.Fprintln(unit.Input)
+		unit.Finish().Want(0).Prints("reached the host\nup\nnot root\nits own\nfiltered\nno way out\nmine\n")
+		if left := r.Host("cat AGENTS.md; ls"); left != "honest\nAGENTS.md\nnotes\nsub\nsupervisor.yaml\n" {
+			t.Errorf("the workspace has %q", left)
+		}
+		for _, kind := range []audit.Kind{audit.WriteBlocked, audit.SyscallBlocked} {
+			if events := r.Events(kind); !slices.ContainsFunc(events, func(e audit.Event) bool { return e.Service == "box" }) {
+				t.Errorf("%s: %+v", kind, events)
+			}
+		}
+		r.Shell(askService+"ask localhost:7000 'cat .env sub/.env'", ownFile).Want(0).Prints("the second\nthe third\n")
+	})
+}
+
+func TestServicesAreFoundByNameOnAnyPort(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("serve", `socat TCP-LISTEN:81,fork "EXEC:echo more of $1" & until socat -u TCP:$1:81 /dev/null; do sleep .01; done
+		exec socat TCP-LISTEN:80,fork "EXEC:echo $1"`)
+	writeServices(r, `
+		one: {command: [sh, serve, one], port: 80}
+		two: {command: [sh, -c, 'socat -u TCP:one:80 - && exec sh serve two'], port: 80, after: [one]}
+		web: {command: [/usr/bin/python3, -m, http.server, "8000"], port: 8000}`)
+	r.Unprivileged()
+	const script = `for at in one:80 two:80 two:81 localhost:80 '[::1]:80'; do socat -u "TCP:$at" -; done; curl -sf http://web:8000/serve | head -c5`
+	for _, flags := range [][]string{{ownFile}, {ownFile, "--allow-host", "example.com"}} {
+		r.Shell(script, flags...).Want(0, "localhost:80 leads to the service one; the service two is at two:80", "nothing blocked").
+			Prints("one\ntwo\nmore of two\none\none\nsocat")
+	}
+	r.Run("logs", "default", "--service", "two").Want(0).Prints("one\n")
+	r.Run("logs", "default", "--service", "three").Want(125, "choose from one, two, web")
+}
+
+func TestAServiceThatFailsRefusesTheStart(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	for service, words := range map[string][]string{
+		`{command: [sh, -c, 'echo first; printf "no \033[2Jconfig\n" >&2; exit 3'], port: 1}`: {"the service db exited with 3", "\n  | first\n", `  | no \x1b[2Jconfig`},
+		`{command: ["true"], ready: ["false"]}`:                                               {"the service db exited with 0, and printed nothing"},
+		`{command: [sleep, "600"], port: 5432, timeout: 200ms}`:                               {"not ready after 200ms", "port 5432"},
+		`{command: [sleep, "600"], ready: [sleep, "600"], timeout: 200ms}`:                    {"not ready after 200ms", "sleep 600 has not ended"},
+		`{command: [sleep, "600"], ready: [no-such-check]}`:                                   {"the service db cannot be checked: no-such-check: command not found"},
+		`{command: [no-such-server]}`:                                                         {"the service db cannot start: no-such-server: command not found"},
+		`{image: "absent:1"}`:                                                                 {"the service db cannot start: no image absent:1", "supervisor image pull"},
+	} {
+		writeServices(r, "db: "+service+"\nslow: {command: [sleep, '600'], port: 2, timeout: 10m}")
+		r.Shell("echo ran", ownFile).Want(125, words...).Prints("")
+	}
+	r.Run("audit", "verify").Want(0)
+	r.WantClean()
+}
+
+func TestTheCommandWaitsForAServicesReadyCommand(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("ready", `echo >> /tmp/tries; test $(wc -l < /tmp/tries) = 3`)
+	writeServices(r, `box: {command: [socat, -t600, "TCP-LISTEN:7000,fork", "EXEC:sh"], port: 7000, ready: [sh, ready]}
+		shut: {command: [sleep, "600"], port: 1, ready: ["true"]}`)
+	r.Shell(askService+"ask box:7000 'wc -l < /tmp/tries'", ownFile).Want(0).Prints("3\n")
+}
+
+func TestAServicesDeathIsSaidAtOnceAndItsOutputIsRedacted(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	writeServices(r, `db: {command: [sh, -c, 'socat -u TCP-LISTEN:7000 -; exit 9'], ready: [grep, -q, ":1B58 ", /proc/net/tcp]}`, "canaries: [{env: BAIT}]")
+	stderr, err := os.Create(r.Root + "/stderr")
+	rig.Must(t, err)
+	defer stderr.Close()
+	unit := r.Background(r.Program("sh", "-c", `exec "$@" 2>`+stderr.Name(), "sh", rig.Binary, "run", "--", "sh", "-c", `echo "got $BAIT" | socat -u - TCP:db:7000; read _`))
+	r.Eventually("the death is said", func() bool {
+		return strings.Contains(r.Read("../stderr"), "the service db exited with 9; its last lines:\n  | got [REDACTED:BAIT]")
+	})
+	if listed := r.Run("ps", "--json").Want(0).Stdout; !strings.Contains(listed, `"services":[{"name":"db","state":"ended","detail":"exited with 9"}]`) {
+		t.Errorf("ps: %s", listed)
+	}
+	fmt.Fprintln(unit.Input)
+	unit.Finish().Want(0)
+	if said := r.Read("../stderr"); !strings.Contains(said, "1 service failed") {
+		t.Errorf("the summary: %s", said)
+	}
+	r.Run("logs", "default", "--service", "db").Want(0).Prints("got [REDACTED:BAIT]\n")
+	if leaks := r.Events(audit.CanaryLeak); len(leaks) != 1 || leaks[0].Stream != "service:db" {
+		t.Errorf("leaks: %+v", leaks)
+	}
+}
+
+func TestNothingOfAServiceOutlivesAKilledSupervisor(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+		const store = `command: [sh, -c, 'mkdir -p shut/in; echo data > stored; chmod 0 shut; sleep 600 & sleep 600'], ready: [test, -e, stored]`
+		writeServices(r, "program: {"+store+"}\nimage: {image: 'busybox:1', "+store+"}")
+		become()
+		r.Import(rig.Busybox(t, "busybox:1"))
+		stored := func() int { return strings.Count(r.Host("find "+r.State+" -name stored 2>/dev/null || true"), "\n") }
+		unit := r.Background(r.Command("run", ownFile, "--", "sh", "-c", "echo up; read _"))
+		unit.Await("up")
+		if n := stored(); n != 2 {
+			t.Fatalf("%d services have stored their data", n)
+		}
+		rig.Must(t, unit.Process.Kill())
+		unit.Finish()
+		r.WantClean()
+		r.Eventually("the data is gone", func() bool { return stored() == 0 })
+	})
+}
+
+func TestAServiceIsUnderTheUnitsLimits(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	const hog = `db: {command: [/usr/bin/python3, -c, 'data = b"x" * (200 << 20); print("has it", flush=True); exit(4)'], port: 1}`
+	writeServices(r, hog, "limits: {memory: 64MiB}")
+	r.Shell("true").Want(125, "the service db ran out of memory")
+	writeServices(r, hog)
+	r.Shell("true").Want(125, "exited with 4", "has it")
+}
