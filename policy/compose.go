@@ -7,3 +7,5 @@ func (b builder) composedServices() ([]Service, error) {
 	}
 	return nil, nil
 }
+
+func (f *File) requireComposeTrust(*Policy, Caller) error { return nil }
