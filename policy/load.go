@@ -191,6 +191,8 @@ type Caller struct {
 	StateDir string // holds the record of trusted files
 	// LookupEnv reads the caller's variables. If it is nil, there are none.
 	LookupEnv func(name string) (string, bool)
+	// HasImage says whether an image is stored. If it is nil, none is.
+	HasImage func(ref string) bool
 
 	// files is how the files that rules come from are read.
 	files *held.View

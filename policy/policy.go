@@ -55,6 +55,8 @@ type Policy struct {
 	Network    Network
 	// Services are sorted by name, and include those of the Compose file.
 	Services []Service
+	// Compose holds the Compose file and those that it takes in, as they were read.
+	Compose []ComposeFile
 	// Setup is the command that prepares a worktree, if there is one.
 	Setup    []string
 	Seccomp  Seccomp

@@ -30,6 +30,8 @@ type Service struct {
 	// Ready, if it is set, is run in the service until it succeeds. Otherwise the service is ready when one of its ports opens.
 	Ready   []string
 	Timeout time.Duration
+	// Warmup holds Ready back until one of its ports opens, or for that long. An image may first run a server with no port, to set up its data.
+	Warmup time.Duration
 	// After names the services that must be ready before it starts.
 	After []string
 	// Once marks a job such as a migration, which is ready when it has ended with status 0.
@@ -39,8 +41,18 @@ type Service struct {
 	// Views show paths of the workspace, read-only and under the unit's rules.
 	Views   []Mount
 	Volumes []Volume
+	Files   []ServiceFile
 	Origin  Origin
 }
+
+// ComposeFile is a file that services come from.
+type ComposeFile struct {
+	Path    string
+	Content []byte
+}
+
+// ServiceFile is written in a service before it starts.
+type ServiceFile struct{ Target, Content string }
 
 // ServicePort is a TCP port of a service.
 type ServicePort struct {
@@ -83,7 +95,7 @@ func (b builder) layService(s *Service, spec serviceSpec) {
 		s.Command = spec.Command.value.strings()
 	}
 	if spec.Ready.isSet() {
-		s.Ready = spec.Ready.value.strings()
+		s.Ready, s.Warmup = spec.Ready.value.strings(), 0
 	}
 	if number := uint16(spec.Port.value); number != 0 {
 		s.Ports = []ServicePort{{Port: number}}

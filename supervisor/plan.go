@@ -226,6 +226,11 @@ func (p *plan) lay() (err error) {
 	p.trustEnv = trust.Env
 	o.Own = append(o.Own, p.kit.Mounts...)
 	p.layout, err = mounts.Lay(p.Policy, o)
+	// On NTFS and the like, a stage too needs a broker: a short name leads past a mount.
+	if err == nil && !o.Broker && p.layout.Aliased() && p.Policy.Guard != policy.MountsGuard && sandbox.CheckBroker() == nil {
+		p.guard, o.Broker = policy.BrokerGuard, true
+		p.layout, err = mounts.Lay(p.Policy, o)
+	}
 	return err
 }
 

@@ -80,7 +80,10 @@ func (sp *servicePlanner) planService(id string, s policy.Service) (planned serv
 	if err := sp.lay(p, s); err != nil {
 		return planned, err
 	}
-	planned = service.Plan{Service: s, Files: p.kitFiles(), Main: p.serviceCommand(s)}
+	planned = service.Plan{Service: s, Planted: p.kitFiles(), Main: p.serviceCommand(s)}
+	for _, file := range s.Files {
+		planned.Planted = append(planned.Planted, sandbox.File{Path: file.Target, Content: []byte(file.Content)})
+	}
 	if len(planned.Main.Argv) == 0 {
 		return planned, errors.New("its image has no command; add \"command\"")
 	}

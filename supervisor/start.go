@@ -140,7 +140,7 @@ func (u *Unit) startBox(ctx context.Context, p *plan, s *session, guards *mounts
 	if err := u.serveAgent(ctx, p, s); err != nil {
 		return err
 	}
-	for _, serve := range []func(context.Context, *session) error{u.serveRemotes, u.serveSigning, u.watchInstalls} {
+	for _, serve := range []func(context.Context, *session) error{u.serveRemotes, u.serveSigning, u.watchInstalls, u.watchDifferences} {
 		if err := serve(ctx, s); err != nil {
 			return err
 		}

@@ -75,7 +75,7 @@ func TestThreeWorktreesEachHaveTheirOwnDatabases(t *testing.T) {
 			}
 			var units []*rig.Background
 			for i := range 3 {
-				units = append(units, r.Background(r.Command("run", "--worktree", "--name", fmt.Sprint("agent", i), "--fail-on", "blocked")))
+				units = append(units, r.Background(r.Command("run", "--worktree", fmt.Sprint("agent", i), "--name", fmt.Sprint("agent", i), "--fail-on", "blocked")))
 			}
 			for _, unit := range units {
 				unit.Await("stocked")

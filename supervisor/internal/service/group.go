@@ -21,7 +21,7 @@ type Plan struct {
 	policy.Service
 	// Prepare makes the sources of its mounts, and returns its box's settings, less the observer.
 	Prepare func() (sandbox.Config, error)
-	Files   []sandbox.File
+	Planted []sandbox.File
 	Main    sandbox.Command
 }
 

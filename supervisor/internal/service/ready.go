@@ -44,6 +44,7 @@ func (s *service) awaitReady(ctx context.Context) error {
 		lacking = "it has not ended"
 		_ = await(ctx, s.ended) // The cause is read below.
 	case len(s.Ready) > 0:
+		s.warmUp(ctx)
 		var err error
 		if lacking, err = s.awaitCommand(ctx); err != nil {
 			return err
@@ -80,6 +81,14 @@ func (s *service) pause(ctx context.Context, length time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return false
+}
+
+func (s *service) warmUp(ctx context.Context) {
+	if s.Warmup > 0 && len(s.Ports) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, s.Warmup)
+		defer cancel()
+		s.awaitPort(ctx)
+	}
 }
 
 // awaitCommand returns what kept the service from being ready, in case it never was.

@@ -104,7 +104,7 @@ func (s *service) confine(ctx context.Context, canaries map[string][]byte) error
 	if err := s.box.Guard(ctx, s.guards, canaries); err != nil {
 		return err
 	}
-	if err := s.box.Start(ctx, s.Files...); err != nil {
+	if err := s.box.Start(ctx, s.Planted...); err != nil {
 		return err
 	}
 	if len(s.group.services) == 1 {
