@@ -39,6 +39,7 @@ const (
 	PolicyChanged   Kind = "policy.changed"
 	ServiceReady    Kind = "service.ready"
 	ServiceEnded    Kind = "service.ended"
+	ServiceFailed   Kind = "service.failed"
 	Gap             Kind = "audit.gap"
 )
 
@@ -46,7 +47,7 @@ const (
 func Kinds() []Kind {
 	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, GitPushed, PushBlocked, CanaryLeak,
 		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, PathLeft, HiddenRead, WorkDestroyed,
-		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, ServiceReady, ServiceEnded, Gap}
+		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, ServiceReady, ServiceEnded, ServiceFailed, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.

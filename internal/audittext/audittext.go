@@ -19,7 +19,7 @@ func Event(e *audit.Event) string {
 		return text.Command(e.Command)
 	case e.Exit != nil:
 		return fmt.Sprintf("%s, status %d", e.Reason, e.Status)
-	case e.Kind == audit.ServiceReady || e.Kind == audit.ServiceEnded:
+	case e.Kind == audit.ServiceReady || e.Kind == audit.ServiceEnded || e.Kind == audit.ServiceFailed:
 		return e.Service + phrase(" ", e.Detail)
 	case e.Identity != nil:
 		words = []string{e.Identity.Phase + ":", e.Identity.Verdict, e.Identity.Classification, e.Identity.Directive}

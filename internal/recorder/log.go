@@ -299,7 +299,7 @@ func severityOf(k audit.Kind) audit.Severity {
 	case audit.CanaryLeak, audit.PathCommitted:
 		return audit.Critical
 	case audit.WriteBlocked, audit.SyscallBlocked, audit.NetBlocked, audit.PushBlocked, audit.PathQuarantined, audit.RefRewritten, audit.WorkDestroyed,
-		audit.PathLeft, audit.IdentityChange, audit.Gap:
+		audit.PathLeft, audit.IdentityChange, audit.ServiceFailed, audit.Gap:
 		return audit.Warning
 	}
 	return audit.Info

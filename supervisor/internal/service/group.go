@@ -115,13 +115,11 @@ func (g *Group) report(s *service, how string, failure *Failure) {
 		return
 	}
 	s.reported = true
-	event := audit.Event{Kind: audit.ServiceEnded, Service: s.Name, Detail: how}
 	if failure == nil {
-		g.unit.Record(event)
+		g.unit.Record(audit.Event{Kind: audit.ServiceEnded, Service: s.Name, Detail: how})
 		return
 	}
-	event.Severity = audit.Warning
-	g.unit.Record(event)
+	g.unit.Record(audit.Event{Kind: audit.ServiceFailed, Service: s.Name, Detail: how})
 	g.onFailure(failure)
 }
 
