@@ -60,9 +60,10 @@ func (w Write) isHarmless() bool {
 	case w.Type == 0 && (w.MakesDir() || w.Op == fileop.Remove):
 		return true
 	}
-	// An empty file is a lock or a marker.
-	blank := w.Type == 0 && w.Mode&0o111 == 0 || w.Empty
-	return w.Op == fileop.Open && blank && scratchName().MatchString(w.Name)
+	isNew := w.Type == 0 && w.Mode&0o111 == 0
+	// An empty file is a lock or a marker, and a cache's own files serve as its locks.
+	isLock := w.Empty || w.Type == unix.DT_REG && w.inSharedCache() && w.Flags&unix.O_TRUNC == 0
+	return w.Op == fileop.Open && (isNew || isLock) && scratchName().MatchString(w.Name)
 }
 
 func (w Write) inSharedCache() bool { return withinAny(sharedCaches, w.Path) }

@@ -53,6 +53,7 @@ func TestProbes(t *testing.T) {
 		"create /opt/google/chrome/debug.log /opt/google/chrome/chrome --headless",
 		"mkdir /usr/share/chromium/extensions /usr/lib/chromium/chromium",
 		"chmod-dir /var/cache/fontconfig /usr/lib/chromium/chromium",
+		"write /var/cache/fontconfig/4c599c20-le64.cache-8 /usr/lib/chromium/chromium",
 		"create /usr/share/fonts/.uuid.TMP-aBcDeF /usr/bin/python3.11 plot.py",
 		"remove-absent /usr/share/fonts/truetype/.uuid /usr/bin/fc-list",
 		"mkdir /var/cache/apt /usr/bin/apt list",
