@@ -23,6 +23,7 @@ func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []
 		fact(totals[audit.SecretRedacted], "secret", "redacted"),
 		fact(totals[audit.PathLeft], "path", "left to look at"),
 		fact(totals[audit.Gap], "refusal", "not recorded"),
+		fact(totals[audit.ServiceFailed], "service", "failed"),
 	}
 	for _, check := range exit.Checks {
 		if !check.Passed {

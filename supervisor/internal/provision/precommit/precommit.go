@@ -21,11 +21,13 @@ import (
 )
 
 const (
-	configName               = ".pre-commit-config.yaml"
-	maxConfig, maxDatabase   = 256 << 10, 8 << 20
-	maxSources               = 100
-	unitStore                = policy.UnitHome + "/.cache/pre-commit"
+	configName = ".pre-commit-config.yaml"
+	// usualStore is a workload's to mount. The copy lies elsewhere, since a unit's ~/.cache may outlast it.
+	usualStore, unitStore = policy.UnitHome + "/.cache/pre-commit", policy.UnitHome + "/.pre-commit"
+	// A hook that the repository itself holds is stored under these.
 	localRepo, localRevision = "local", "1"
+
+	maxConfig, maxDatabase, maxSources = 256 << 10, 8 << 20, 100
 )
 
 // source is one entry of a configuration's repos.
@@ -37,7 +39,7 @@ func Plan(site kit.Site) (k kit.Kit) {
 		return k // The environments lead to the host's interpreters.
 	}
 	config, err := safefs.ReadFile(filepath.Join(site.Policy.Workspace, configName), maxConfig)
-	if err != nil || kit.Covered(site.Policy.Mounts, unitStore) {
+	if err != nil || kit.Covered(site.Policy.Mounts, usualStore) {
 		return k
 	}
 	store, trusted := site.Resolve(site.Place("PRE_COMMIT_HOME", "$XDG_CACHE_HOME/pre-commit"))
@@ -64,6 +66,7 @@ func Plan(site kit.Site) (k kit.Kit) {
 	}
 	if len(k.Mounts) > 0 {
 		k.Files = map[string][]byte{unitStore + "/db.db": database}
+		k.Env = map[string]string{"PRE_COMMIT_HOME": unitStore}
 	}
 	return k
 }
