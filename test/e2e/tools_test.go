@@ -166,7 +166,7 @@ func TestAFailureNamesWhatTheHostHas(t *testing.T) {
 	t.Parallel()
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
 		r.Host(`mkdir ~/bin ~/.ssh ../data; touch ~/.ssh/config; echo rows > ../data/a.csv; ln -s $PWD/../data/a.csv hidden
-			printf '#!/bin/sh\necho works\n' > ~/bin/tool; chmod +x ~/bin/tool`)
+			echo 'echo works' > ~/bin/tool; chmod +x ~/bin/tool`)
 		r.Env[0] += ":" + r.Home + "/bin"
 		become()
 		data := r.Root + "/data/a.csv"

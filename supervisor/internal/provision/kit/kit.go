@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/egress"
 	"agent-supervisor/internal/keys"
@@ -24,6 +25,8 @@ type Site struct {
 	User   caller.User
 	State  state.Dir
 	Unit   state.Unit
+	// Image is nil for the host's programs, and for one that "explain" finds no copy of.
+	Image *images.Image
 }
 
 // Kit is a plan. Making one writes nothing, so "explain" can show it.

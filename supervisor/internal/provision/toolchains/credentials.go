@@ -6,43 +6,57 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/hostimage"
+	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
-// settingsFiles are where tools keep a registry's login inside their own installation.
-var settingsFiles = []string{"etc/npmrc", "pip.conf", ".condarc", "conf/settings.xml"}
+// settingsFiles are where an installation may have a login: in a tool's settings, in the record
+// of where it came from, or among the variables that activating it sets.
+var settingsFiles = strings.Fields(`etc/npmrc pip.conf .condarc conf/settings.xml pipx_metadata.json uv-receipt.toml bin/activate bin/postactivate`)
+
+// condaFiles are the same for Conda, whose base holds the other environments.
+var condaFiles = strings.Fields(`conda-meta/state etc/conda/activate.d/* pkgs/urls* envs/*/conda-meta/state envs/*/etc/conda/activate.d/*`)
 
 // maxSettings bounds a file that is read at every start.
 const maxSettings = 1 << 20
 
-// coverCredentials mounts a copy without its logins over each settings file that
-// has one. It returns the copies, by their paths in scratch.
-func (s *set) coverCredentials(scratch string) map[string][]byte {
+// coverCredentials mounts a copy without its logins over each settings file that has one.
+func (s *set) coverCredentials() {
 	candidates := []string{"/usr/etc/npmrc"}
 	_ = filepath.WalkDir("/usr/local/etc", func(path string, _ fs.DirEntry, _ error) error {
 		candidates = append(candidates, path)
 		return nil
 	})
-	for _, m := range s.Mounts {
+	for _, top := range s.installations {
 		for _, name := range settingsFiles {
-			candidates = append(candidates, filepath.Join(m.Target, name))
+			candidates = append(candidates, filepath.Join(top, name))
+		}
+		if exists(top + "/conda-meta") {
+			for _, pattern := range condaFiles {
+				candidates = append(candidates, s.glob(filepath.Join(glob.Literal(top), pattern))...)
+			}
 		}
 	}
-	copies := map[string][]byte{}
 	for _, path := range candidates {
-		if clean, differs := withoutLogins(path); differs && !kit.Covered(s.site.Policy.Mounts, path) {
-			source := filepath.Join(scratch, strconv.Itoa(len(copies)))
-			copies[source] = clean
-			s.mount(source, path)
+		if !exists(path) || kit.Covered(s.site.Policy.Mounts, path) || !s.hasLogin(path) || !s.once("cover", path) {
+			continue
+		}
+		if clean, differs := withoutLogins(path); differs {
+			s.mountText(path, clean)
 		}
 	}
-	return copies
+}
+
+func (s *set) hasLogin(path string) bool {
+	return s.memo.recall("login in "+path, stamp(path), func() facts {
+		_, differs := withoutLogins(path)
+		return facts{Credential: differs}
+	}).Credential
 }
 
 func withoutLogins(path string) (clean []byte, differs bool) {

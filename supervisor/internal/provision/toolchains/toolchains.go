@@ -1,16 +1,18 @@
-// Package toolchains gives a unit the compilers, runtimes and package managers
-// that the caller has installed outside the host's own programs, such as in the home.
+// Package toolchains gives a unit what runs from the caller's PATH, with the
+// libraries that the caller has installed, and tells what it has to leave out.
 //
-// It mounts installations only, and read-only. What a unit can write to never
-// has a say in what is mounted.
+// It mounts programs and their installations only, and read-only. What a unit
+// can write to never has a say in what is mounted.
 package toolchains
 
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"agent-supervisor/internal/hostimage"
@@ -20,67 +22,53 @@ import (
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
-// programs are those that a unit gets as the caller has them. A runtime comes
-// before the tools that may lie beside it.
-var programs = strings.Fields(`go node bun deno python3 python cargo java ruby
-	npm npx pnpm yarn bunx uv uvx poetry pdm mvn gradle cmake just git-lfs`)
-
-// stores hold further versions, which a project chooses by a file or a link of
-// its own. They are shown whether or not they are on PATH.
-var stores = []struct{ env, dir string }{
-	{"RUSTUP_HOME", "~/.rustup"},
-	{"UV_PYTHON_INSTALL_DIR", "$XDG_DATA_HOME/uv/python"},
-	{"PLAYWRIGHT_BROWSERS_PATH", "$XDG_CACHE_HOME/ms-playwright"},
-	{"", "~/.pyenv/versions"},
-	{"", "$XDG_DATA_HOME/mise/installs"},
+// set gathers a kit.
+type set struct {
+	kit.Kit
+	site kit.Site
+	home string   // with links resolved
+	dirs []string // where programs are looked for
+	memo *memo
+	// private has the places that no mount may show whole.
+	private []string
+	// These have the answers of resolve, addProgram and once.
+	resolved map[string]string
+	added    map[string]*obstacle
+	done     map[string]bool
+	// installations are mounted with all that is in them.
+	installations []string
+	// lacking has the programs on the caller's PATH that the unit does not get, by name.
+	lacking map[string]*obstacle
+	// made has the files that Create writes, by their paths on the host.
+	made map[string][]byte
 }
 
-// linkDir is where a unit finds the programs whose own directory it does not get.
-const linkDir = "/opt/supervisor/tools"
+func newSet(site kit.Site) *set {
+	s := &set{
+		site: site, memo: &memo{dir: site.State}, resolved: map[string]string{}, done: map[string]bool{},
+		added: map[string]*obstacle{}, lacking: map[string]*obstacle{}, made: map[string][]byte{},
+	}
+	s.Env, s.Files, s.Links = map[string]string{}, map[string][]byte{}, map[string]string{}
+	s.home, _ = filepath.EvalSymlinks(site.Caller.Home)
+	s.dirs, s.private = s.searchPath(), []string{site.Caller.StateDir, site.Policy.Workspace}
+	for _, name := range private() {
+		s.private = append(s.private, filepath.Join(s.home, name))
+	}
+	return s
+}
 
-// Plan returns the caller's toolchains. A unit that runs in an image gets none.
+// Plan returns the caller's programs. A unit that runs in an image gets none, and only has its hooks looked after.
 func Plan(site kit.Site) (kit.Kit, error) {
-	if site.Policy.Image != policy.HostImage {
-		return kit.Kit{}, nil
-	}
 	s := newSet(site)
-	for _, name := range programs {
-		if program, found := s.find(name); found {
-			s.addProgram(program)
-		}
+	if site.Policy.Image == policy.HostImage {
+		s.addStores()
+		s.addPath()
+		s.addLibraries()
+		s.coverCredentials()
 	}
-	for _, store := range stores {
-		if dir := s.site.Place(store.env, store.dir); s.show(dir) && store.env != "" {
-			s.Env[store.env] = dir
-		}
-	}
-	if jdk := s.site.Place("JAVA_HOME", ""); isProgram(jdk+"/bin/java") && s.show(jdk) {
-		s.Env["JAVA_HOME"] = jdk
-	}
-	s.Path = s.unitPath()
-	scratch := site.Unit.Path(state.ScratchDir, "toolchains")
-	covers := s.coverCredentials(scratch)
-	if len(s.links) > 0 {
-		s.mount(filepath.Join(scratch, "bin"), linkDir)
-	}
-	if len(s.links) > 0 || len(covers) > 0 {
-		s.Create = func(context.Context) (func() error, error) { return nil, create(scratch, s.links, covers) }
-	}
+	s.guardHooks()
+	s.Create = s.create
 	return s.finish(), nil
-}
-
-func create(scratch string, links map[string]string, files map[string][]byte) error {
-	err := os.MkdirAll(filepath.Join(scratch, "bin"), 0o755)
-	if err != nil {
-		return err
-	}
-	for name, target := range links {
-		err = errors.Join(err, os.Symlink(target, filepath.Join(scratch, "bin", name)))
-	}
-	for path, content := range files {
-		err = errors.Join(err, os.WriteFile(path, content, 0o644))
-	}
-	return err
 }
 
 // Program finds one program, given by name or by path, as the caller's shell
@@ -96,16 +84,43 @@ func Program(site kit.Site, named string) (path string, k kit.Kit, found bool) {
 	if !found {
 		return "", kit.Kit{}, false
 	}
-	path = program
-	if !s.addManager(program) {
-		path, _ = s.site.Resolve(program)
-		s.addInstallation(path)
-		s.addInterpreter(path)
-		// The Node that it was installed with, for a caller whose PATH has none.
-		if node := filepath.Join(filepath.Dir(program), "node"); isProgram(node) && !hostimage.Has(node) {
-			s.addProgram(node)
-		}
+	if dir := filepath.Dir(program); s.addManager(dir) {
+		s.Path = []string{dir}
+		s.addLinksOut(s.resolve(dir), s.resolve(dir))
+		return program, s.finish(), true
 	}
-	s.Path = slices.DeleteFunc(s.standIns[filepath.Dir(program)], func(dir string) bool { return dir == linkDir })
+	// It was asked for by name, so it is shown whatever it holds.
+	path = s.resolve(program)
+	s.addInstallation(path)
+	s.addFile(path, s.memo.ofFile(path))
+	// The Node that it was installed with, for a caller whose PATH has none.
+	if node := s.resolve(filepath.Join(filepath.Dir(program), "node")); isProgram(node) && !hostimage.Has(node) && s.addProgram(node) == nil {
+		s.Path = []string{filepath.Dir(node)}
+	}
 	return path, s.finish(), true
+}
+
+func (s *set) finish() kit.Kit {
+	slices.SortStableFunc(s.Mounts, func(a, b policy.Mount) int { return strings.Compare(a.Target, b.Target) })
+	maps.DeleteFunc(s.Links, func(name, _ string) bool { return s.visible(name) || s.Links[filepath.Dir(name)] != "" })
+	return s.Kit
+}
+
+func (s *set) scratch(name string) string {
+	return s.site.Unit.Path(state.ScratchDir, "toolchains", name)
+}
+
+// mountText shows a file of our own making.
+func (s *set) mountText(target string, content []byte) {
+	source := s.scratch(strconv.Itoa(len(s.made)))
+	s.made[source] = content
+	s.mount(source, target)
+}
+
+func (s *set) create(context.Context) (undo func() error, err error) {
+	s.memo.save()
+	for path, content := range s.made {
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o755))
+	}
+	return nil, err
 }

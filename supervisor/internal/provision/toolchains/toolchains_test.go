@@ -3,6 +3,7 @@ package toolchains
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,13 +13,22 @@ import (
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
-// machine makes a scratch tree. In files, "a -> b" is a link and "a: text" has content.
+// machine makes a scratch tree. In files, "a -> b" is a link and "a: text" has content. Any other is an empty script.
+// One that begins with "$" sets a variable.
 func machine(t *testing.T, path string, files ...string) (root string, site kit.Site) {
 	t.Helper()
 	root = t.TempDir()
+	env := map[string]string{"PATH": root + "/" + strings.ReplaceAll(path, ":", ":"+root+"/")}
 	for _, file := range append(files, "work/file", "home/.local/share/keyrings/login") {
+		if name, value, _ := strings.Cut(file, "="); file[0] == '$' {
+			env[name[1:]] = strings.ReplaceAll(value, "ROOT", root)
+			continue
+		}
 		name, target, isLink := strings.Cut(file, " -> ")
-		name, content, _ := strings.Cut(name, ": ")
+		name, content, hasContent := strings.Cut(name, ": ")
+		if !hasContent {
+			content = "#!/bin/sh\n"
+		}
 		name = filepath.Join(root, name)
 		rig.Must(t, os.MkdirAll(filepath.Dir(name), 0o755))
 		if isLink {
@@ -27,9 +37,9 @@ func machine(t *testing.T, path string, files ...string) (root string, site kit.
 			rig.Must(t, os.WriteFile(name, []byte(strings.ReplaceAll(content, "ROOT", root)), 0o755))
 		}
 	}
-	env := map[string]string{"PATH": root + "/" + strings.ReplaceAll(path, ":", ":"+root+"/")}
 	return root, kit.Site{
 		Policy: &policy.Policy{Image: policy.HostImage, Workspace: root + "/work"},
+		State:  state.Dir(root + "/state"),
 		Unit:   state.Unit{Dir: t.TempDir()},
 		Caller: policy.Caller{Home: root + "/home", StateDir: root + "/state", LookupEnv: func(name string) (string, bool) { return env[name], env[name] != "" }},
 	}
@@ -46,7 +56,7 @@ func describe(t *testing.T, root string, k kit.Kit) (mounts, path string) {
 		}
 	}
 	for _, dir := range k.Path {
-		if rel, ok := strings.CutPrefix(dir, root+"/"); (ok || dir == linkDir) && !strings.Contains(path+" ", " "+rel+" ") {
+		if rel, ok := strings.CutPrefix(dir, root+"/"); ok && !strings.Contains(path+" ", " "+rel+" ") {
 			path += " " + rel
 		}
 	}
@@ -70,10 +80,45 @@ func TestOnlyInstallationsAreMounted(t *testing.T) {
 		},
 		"shared prefix": {
 			"home/.local/bin", []string{"home/.local/bin/node", "home/.local/bin/other", "home/.local/lib/node_modules/x"},
-			"home/.local/bin/node home/.local/lib/node_modules", linkDir,
+			"home/.local/bin home/.local/lib", "home/.local/bin",
 		},
-		"home as prefix": {"home/bin", []string{"home/bin/go", "home/pkg/tool/x"}, "home/bin/go home/pkg/tool", linkDir},
-		"go":             {"home/sdk/go/bin", []string{"home/sdk/go/bin/go", "home/sdk/go/pkg/tool/x"}, "home/sdk/go", "home/sdk/go/bin"},
+		"home as prefix": {"home/bin", []string{"home/bin/go", "home/pkg/tool/x", "home/share/taxes", "home/lib/books"}, "home/bin home/pkg/tool", "home/bin"},
+		"home on PATH":   {"home", []string{"home/tool", "home/diary.txt: dear"}, "home/tool", "home"},
+		"go install":     {"home/go/bin", []string{"home/go/bin/lint", "home/go/src/private/x", "home/go/pkg/mod/x"}, "home/go/bin", "home/go/bin"},
+		"notes beside scripts": {
+			"home/bin", []string{"home/bin/a", "home/bin/b", "home/bin/.env: A=b", "home/bin/old/c"}, "home/bin/a home/bin/b", "home/bin",
+		},
+		"no programs": {"home/papers", []string{"home/papers/a.txt: text"}, "", ""},
+		"conda":       {"home/conda/bin", []string{"home/conda/bin/bun", "home/conda/conda-meta/history"}, "home/conda", "home/conda/bin"},
+		"an unknown prefix": {
+			"opt/x/bin", []string{"opt/x/bin/x", "opt/x/lib/x.jar", "opt/x/share/x", "opt/x/conf/users.xml"}, "opt/x/bin opt/x/lib opt/x/share", "opt/x/bin",
+		},
+		"another project": {
+			"home/p/bin", []string{"home/p/bin/x", "home/p/pyvenv.cfg", "home/p/.env", "home/p/lib -> home/papers", "home/papers/a"},
+			"home/p/bin home/p/pyvenv.cfg", "home/p/bin",
+		},
+		"dotfiles": {
+			"home/bin", []string{"home/bin -> home/dots/bin", "home/dots/bin/x", "home/dots/lib/secrets.sh", "home/dots/ssh/key"}, "home/dots/bin", "home/dots/bin",
+		},
+		"pipx": {"home/.local/bin", []string{
+			"home/.local/bin/black -> home/venvs/black/bin/black", "home/venvs/black/bin/black: #!ROOT/home/venvs/black/bin/python", "home/venvs/black/pyvenv.cfg",
+			"home/venvs/black/bin/python -> home/py/bin/python3", "home/py/bin/python3", "home/py/lib/python3.12/os.py",
+		}, "home/.local/bin home/py home/venvs/black", "home/.local/bin"},
+		"a wrapper": {
+			"home/bin", []string{"home/bin/x: #!/bin/sh\nexec ROOT/home/apps/x -f ROOT/home/apps/key.txt", "home/apps/x", "home/apps/key.txt: k"},
+			"home/apps/x home/bin", "home/bin",
+		},
+		"dotnet": {"home/.dotnet:home/.dotnet/tools", []string{
+			"home/.dotnet/dotnet", "home/.dotnet/host/fxr/9", "home/.dotnet/sdk/9", "home/.dotnet/corefx/cryptography/a.pfx", "home/.dotnet/tools/ef", "home/.dotnet/tools/.store/ef",
+		}, "home/.dotnet/dotnet home/.dotnet/host home/.dotnet/sdk home/.dotnet/tools/.store home/.dotnet/tools/ef", "home/.dotnet home/.dotnet/tools"},
+		"nix": {"home/.nix-profile/bin:run/current-system/sw/bin", []string{
+			"home/.nix-profile -> nix/var/profile", "nix/var/profile -> nix/store/a-profile", "nix/store/a-profile/bin/go -> nix/store/b-go/bin/go", "nix/store/b-go/bin/go",
+			"run/current-system -> nix/store/c-system", "nix/store/c-system/sw -> nix/store/d-path", "nix/store/d-path/bin/ls",
+		}, "nix/store", "nix/store/a-profile/bin nix/store/d-path/bin"},
+		"libraries": {"nowhere", []string{
+			"home/.local/lib/python3.11/site-packages/x.py", "home/.gem/ruby/3.1.0/specifications/x", "home/.gem/credentials",
+		}, "home/.gem/ruby/3.1.0 home/.local/lib/python3.11/site-packages", ""},
+		"go": {"home/sdk/go/bin", []string{"home/sdk/go/bin/go", "home/sdk/go/pkg/tool/x"}, "home/sdk/go", "home/sdk/go/bin"},
 		"rustup": {
 			"home/.cargo/bin", []string{"home/.cargo/bin/cargo", "home/.cargo/credentials.toml", "home/.rustup/x"},
 			"home/.cargo/bin home/.rustup", "home/.cargo/bin",
@@ -85,7 +130,7 @@ func TestOnlyInstallationsAreMounted(t *testing.T) {
 		},
 		"uv's pythons": {
 			"home/.local/bin", []string{"home/.local/bin/uv", "home/.local/share/uv/python/3/bin/python3", "home/.local/share/uv/credentials/x"},
-			"home/.local/bin/uv home/.local/share/uv/python", linkDir,
+			"home/.local/bin home/.local/share/uv/python", "home/.local/bin",
 		},
 		"an active environment comes first": {
 			"work/.venv/bin:home/.pyenv/shims", []string{"home/.pyenv/shims/python3", "work/.venv/bin/python3"},
@@ -98,7 +143,7 @@ func TestOnlyInstallationsAreMounted(t *testing.T) {
 		"links planted in the workspace": {"work/bin:work/linked:home/bin", []string{
 			"home/private/bin/node", "home/private/lib/node_modules/x", "work/bin/node -> home/private/bin/node",
 			"work/linked -> home/private/bin", "home/bin/node -> work/bin/node",
-		}, "", "work/bin work/linked"},
+		}, "home/bin", "work/bin work/linked home/bin"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			root, site := machine(t, c.path, c.files...)
@@ -144,5 +189,59 @@ func TestLoginsInAnInstallationAreCovered(t *testing.T) {
 	}
 	if want := "<settings><offline/></settings>fund=false\n"; shown != want {
 		t.Errorf("the unit reads %q, want %q", shown, want)
+	}
+}
+
+func TestWhatIsLeftOutIsNamed(t *testing.T) {
+	const withToken = ": #!/bin/sh\nexport DEPLOY_TOKEN=madeup-4711-value\n"
+	for name, c := range map[string]struct {
+		files          []string
+		mounts, notice string
+	}{
+		"nothing":               {[]string{"home/bin/a", "home/bin/notes.txt: text"}, "home/bin/a", ""},
+		"a credential":          {[]string{"home/bin/a", "home/bin/deploy" + withToken}, "home/bin/a", "deploy (holds a credential)"},
+		"behind a link":         {[]string{"home/bin/deploy -> home/dots/deploy", "home/dots/deploy" + withToken}, "", "deploy (holds a credential)"},
+		"a snap":                {[]string{"snap/bin/go -> usr/bin/snap", "usr/bin/snap"}, "", "go (a Snap)"},
+		"a shadowed snap":       {[]string{"home/bin/go", "snap/bin/go -> usr/bin/snap", "usr/bin/snap"}, "home/bin", ""},
+		"a snap as interpreter": {[]string{"home/bin/x: #!ROOT/ruby", "ruby -> usr/bin/snap", "usr/bin/snap"}, "", "x (needs ruby)"},
+		"plain text":            {[]string{"home/bin/x: echo x"}, "", `x (no "#!")`},
+		"a search list":         {[]string{"$PYTHONPATH=ROOT/home/p:ROOT/home/x/lib:src", "home/p/.env", "home/x/lib/a.py"}, "home/x/lib", "PYTHONPATH"},
+		"many": {
+			[]string{"home/bin/a: x", "home/bin/b: x", "home/bin/c: x", "home/bin/d: x", "home/bin/e: x"}, "", `a (no "#!"), b (no "#!"), c (no "#!") and 2 more`,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			root, site := machine(t, "home/bin:snap/bin", c.files...)
+			k, err := Plan(site)
+			rig.Must(t, err)
+			k.Differences = slices.DeleteFunc(k.Differences, func(d kit.Difference) bool { return strings.HasPrefix(d.Detail, "/usr/") })
+			notice, _, _ := strings.Cut(strings.TrimPrefix(k.Notice(), "not as on the host: "), ";")
+			if mounts, _ := describe(t, root, k); mounts != c.mounts || notice != c.notice {
+				t.Errorf("mounted %q and said %q, want %q and %q", mounts, notice, c.mounts, c.notice)
+			}
+			for link := range k.Links {
+				if strings.HasPrefix(link, root) {
+					t.Errorf("%s is linked in", link)
+				}
+			}
+		})
+	}
+}
+
+func TestAScriptIsReadAgainOnceItHasChanged(t *testing.T) {
+	root, site := machine(t, "home/bin", "home/bin/deploy")
+	for _, c := range []struct{ content, mounts string }{
+		{"#!/bin/sh\n", "home/bin"}, {"#!/bin/sh\nPASSWORD=plum7tree\n", ""}, {"#!/bin/sh\nPASSWORD=$1\n", "home/bin"},
+	} {
+		rig.Must(t, os.WriteFile(root+"/home/bin/deploy", []byte(c.content), 0o755))
+		for range 2 {
+			k, err := Plan(site)
+			rig.Must(t, err)
+			_, err = k.Create(t.Context())
+			rig.Must(t, err)
+			if mounts, _ := describe(t, root, k); mounts != c.mounts {
+				t.Errorf("with %q, mounted %q", c.content, mounts)
+			}
+		}
 	}
 }
