@@ -14,10 +14,6 @@ const putScript = `put() { mkdir -p "$(dirname "$1")"; printf '#!/bin/sh\n%s\n' 
 // notice starts the one line about all that differs from the host.
 const notice = "not as on the host: "
 
-func putFirstOnPath(r *rig.Rig, dirs ...string) {
-	r.Env[0] = "PATH=" + strings.Join(dirs, ":") + ":" + strings.TrimPrefix(r.Env[0], "PATH=")
-}
-
 func TestWhatRunsFromThePathRunsInAUnit(t *testing.T) {
 	t.Parallel()
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
@@ -30,7 +26,7 @@ func TestWhatRunsFromThePathRunsInAUnit(t *testing.T) {
 			mkdir -p app/libs; echo 'int answer(void) { return 0; }' | cc -shared -xc - -o app/libs/libanswer.so; echo made-up > app/libs/notes
 			echo 'int answer(void); int main(void) { return answer(); }' | cc -xc - -o app/run -Lapp/libs -lanswer -Wl,-rpath,'$ORIGIN/libs'
 			ln -s ../app/run bin/linked`)
-		putFirstOnPath(r, r.Home+"/go/bin", r.Home+"/bin", r.Home+"/.local/bin")
+		putFirstOnPath(r, r.Home+"/go/bin:"+r.Home+"/bin:"+r.Home+"/.local/bin")
 		become()
 		const programs = `set -e; lint; tool; linked; /usr/bin/python3 -c 'import mine'`
 		for range 2 { // The second start remembers what the first has read.
@@ -48,7 +44,7 @@ func TestProgramsThatAreLeftOutShareOneNotice(t *testing.T) {
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
 		r.Host(putScript + `put ~/bin/deploy 'TOKEN=madeup-4711-value; echo deployed'; put ~/bin/other 'echo other'
 			put ../usr/bin/snap 'echo snap'; mkdir -p ../snap/bin; ln -s ../../usr/bin/snap ../snap/bin/snapped`)
-		putFirstOnPath(r, r.Home+"/bin", r.Root+"/snap/bin")
+		putFirstOnPath(r, r.Home+"/bin:"+r.Root+"/snap/bin")
 		become()
 		result := r.Shell(`other; command -v deploy snapped || grep -r madeup `+r.Home).Want(1, notice+"deploy (holds a credential), snapped (a Snap)").Prints("other\n")
 		if strings.Count(result.Stderr, "Snap") != 1 {
@@ -92,8 +88,8 @@ func TestAHookInAnImageFailsForLackOfItsProgram(t *testing.T) {
 	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
 		r.Host(putScript + `git init -q; put ~/.local/bin/checker ''; put .git/hooks/pre-commit 'if command -v checker >/dev/null; then checker run; fi; ls /dev/null'`)
 		become()
-		r.Import(rig.Busybox(t, "small"))
-		r.Shell(`set -e; sh -e .git/hooks/pre-commit`, "--image", "small").Want(127, "runs checker, which the host has and the image lacks")
-		r.Shell(`ls /dev/null`, "--image", "small").Want(0).Prints("/dev/null\n")
+		r.Import(rig.Busybox(t, "test.example/small:1"))
+		r.Shell(`set -e; sh -e .git/hooks/pre-commit`, "--image", "test.example/small:1").Want(127, "runs checker, which the host has and the image lacks")
+		r.Shell(`ls /dev/null`, "--image", "test.example/small:1").Want(0).Prints("/dev/null\n")
 	})
 }

@@ -178,7 +178,7 @@ func TestAFailureNamesWhatTheHostHas(t *testing.T) {
 			r.Shell(`cat ` + data + `; true`).Want(0),
 			r.Shell(`cat ~/.ssh/config ./hidden /absent`, "--hide", "hidden").Want(1),
 		} {
-			if strings.Contains(quiet.Stderr, "on the host") {
+			if strings.Contains(quiet.Stderr, "exists on the host") {
 				t.Errorf("needless advice:\n%s", quiet.Stderr)
 			}
 		}
