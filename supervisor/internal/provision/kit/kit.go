@@ -92,6 +92,20 @@ func (s Site) Place(variable, usual string) string {
 	return ""
 }
 
+// Short writes a path of the host as its user would, with "~" for the home.
+func (s Site) Short(path string) string {
+	if rest, ok := safefs.Rel(s.Caller.Home, path); ok && s.Caller.Home != "" {
+		return filepath.Join("~", rest)
+	}
+	return path
+}
+
+// InWorkspace says whether a clean path lies in the workspace, by either of its names.
+func (s Site) InWorkspace(path string) bool {
+	p := s.Policy
+	return safefs.Within(p.Workspace, path) || p.WorkspaceLink != "" && safefs.Within(p.WorkspaceLink, path)
+}
+
 // Getenv reads one of the caller's variables.
 func (s Site) Getenv(name string) string {
 	value, _ := s.Caller.LookupEnv(name)

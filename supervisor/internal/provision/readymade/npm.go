@@ -17,6 +17,7 @@ import (
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/certificates"
+	"agent-supervisor/supervisor/internal/provision/ini"
 )
 
 const (
@@ -93,8 +94,8 @@ func (p *planner) findNPM() (setup npmSetup, err error) {
 	setup.chosen = map[string]*registry{"registry": public(publicNPM)}
 	places := map[string]npmSettings{}
 	for _, raw := range slices.Sorted(maps.Keys(written)) {
-		key, _ := p.expand(raw)
-		value, missing := p.expand(written[raw])
+		key, _ := ini.Expand(raw, p.site.Getenv)
+		value, missing := ini.Expand(written[raw], p.site.Getenv)
 		place, field := splitNPMKey(key)
 		switch {
 		case field == "cafile":
@@ -271,7 +272,7 @@ func (p *planner) answerProject(setup npmSetup) map[*keys.Key][]string {
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		place, field := splitNPMKey(key)
 		reference, opens := strings.CutPrefix(settings[key], "${")
-		variable, _, _ := splitReference(strings.TrimSuffix(reference, "}"))
+		variable, _, _ := ini.SplitReference(strings.TrimSuffix(reference, "}"))
 		address, err := parseAddress("https:" + place)
 		if field != "_authToken" || !opens || !p.isFreeForKey(variable) || err != nil {
 			continue

@@ -2,52 +2,20 @@ package readymade
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"agent-supervisor/supervisor/internal/provision/ini"
 )
 
 // npmSettings are npm's, by key, with their variables not yet expanded.
 type npmSettings map[string]string
 
-// parseNPMRC reads npm's form of INI. What follows a section's header belongs to that, and is none of npm's own.
-func parseNPMRC(content string) npmSettings {
-	settings := npmSettings{}
-	for line := range strings.FieldsFuncSeq(content, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		line = strings.TrimSpace(line)
-		if strings.HasPrefix(line, "[") && strings.HasSuffix(line, "]") {
-			break
-		}
-		if key, value, ok := strings.Cut(line, "="); ok && npmWord(key) != "" {
-			settings[npmWord(key)] = npmWord(value)
-		}
-	}
-	return settings
-}
-
-// npmWord takes the quotes off a key or a value, or else the comment.
-func npmWord(word string) string {
-	word = strings.TrimSpace(word)
-	var unquoted string
-	switch last := len(word) - 1; {
-	case last > 0 && word[0] == '\'' && word[last] == '\'':
-		return word[1:last]
-	case last > 0 && word[0] == '"' && json.Unmarshal([]byte(word), &unquoted) == nil:
-		return unquoted
-	}
-	var kept []byte
-	for i := 0; i < len(word) && word[i] != ';' && word[i] != '#'; i++ {
-		if word[i] == '\\' && i+1 < len(word) && strings.IndexByte(`\;#`, word[i+1]) >= 0 {
-			i++
-		}
-		kept = append(kept, word[i])
-	}
-	return strings.TrimSpace(string(kept))
-}
+func parseNPMRC(content string) npmSettings { return maps.Collect(ini.NPM(content)) }
 
 // yarnRegistry is how .yarnrc.yml describes one, at its top, for a scope, or by its address.
 type yarnRegistry struct {
@@ -150,30 +118,4 @@ func (p *planner) npmVariables() npmSettings {
 		settings[key] = value
 	}
 	return settings
-}
-
-// expand replaces ${NAME}, ${NAME?} and ${NAME:-DEFAULT}. It also returns a variable that is needed, and not set.
-func (p *planner) expand(value string) (expanded, missing string) {
-	for {
-		before, rest, _ := strings.Cut(value, "${")
-		reference, after, closed := strings.Cut(rest, "}")
-		if !closed {
-			return expanded + value, missing
-		}
-		name, fallback, optional := splitReference(reference)
-		found := cmp.Or(p.site.Getenv(name), fallback)
-		if found == "" && !optional {
-			missing = name
-		}
-		expanded, value = expanded+before+found, after
-	}
-}
-
-func splitReference(reference string) (name, fallback string, optional bool) {
-	end := strings.IndexAny(reference, "?:-")
-	if end < 0 {
-		return reference, "", false
-	}
-	_, fallback, _ = strings.Cut(reference[end:], "-")
-	return reference[:end], fallback, true
 }

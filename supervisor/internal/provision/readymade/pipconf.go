@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"agent-supervisor/supervisor/internal/provision/ini"
 )
 
 // readPip returns the settings with which the user's pip installs, by their keys.
@@ -36,7 +38,7 @@ func (p *planner) readPip() (map[string]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if line := parsePipConf(content, sections); line > 0 {
+		if line := ini.Python(content, sections); line > 0 {
 			return nil, fmt.Errorf("%s:%d: this is neither a [section], nor a setting in one", file, line)
 		}
 	}
@@ -46,32 +48,6 @@ func (p *planner) readPip() (map[string]string, error) {
 		settings[key] = cmp.Or(p.site.Getenv("PIP_"+strings.ToUpper(strings.ReplaceAll(key, "-", "_"))), settings[key])
 	}
 	return settings, p.trust(strings.TrimSpace(settings["cert"]))
-}
-
-// parsePipConf reads Python's form of INI into the sections that are asked for. It returns the number of a line that is malformed.
-func parsePipConf(content string, sections map[string]map[string]string) (malformed int) {
-	var section map[string]string
-	key, keyIndent := "", 0
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(content), "\n") {
-		indent := len(line) - len(strings.TrimLeft(line, " \t"))
-		line = strings.TrimSpace(line)
-		separator, closing := strings.IndexAny(line, "=:"), strings.LastIndexByte(line, ']')
-		switch {
-		case line == "" || line[0] == '#' || line[0] == ';':
-		case key != "" && indent > keyIndent:
-			section[key] += "\n" + line
-		case line[0] == '[' && closing > 0:
-			if key, section = "", sections[line[1:closing]]; section == nil {
-				section = map[string]string{}
-			}
-		case section == nil || separator <= 0:
-			return i + 1
-		default:
-			key = strings.TrimPrefix(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(line[:separator])), "_", "-"), "--")
-			section[key], keyIndent = line[separator+1:], indent
-		}
-	}
-	return 0
 }
 
 // uvIndex is an entry of uv's list.

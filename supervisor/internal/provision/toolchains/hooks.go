@@ -67,14 +67,14 @@ func (s *set) guardHooks() {
 
 // refuseFor puts a script that fails where git will look for a hook that the unit lacks. Git would pass over a missing one.
 func (s *set) refuseFor(name, file, inUnit string) {
-	if s.visible(inUnit) || s.inWorkspace(inUnit) || hostimage.Has(inUnit) || s.Links[inUnit] != "" {
+	if s.visible(inUnit) || s.site.InWorkspace(inUnit) || hostimage.Has(inUnit) || s.Links[inUnit] != "" {
 		return
 	}
 	flag := mountFlag(file)
 	if inUnit != file {
 		flag = mountFlag(file + ":" + inUnit)
 	}
-	complaint := fmt.Sprintf("git's %s hook is %s, which the unit lacks, so the hook fails; %s would show it", name, s.short(file), flag)
+	complaint := fmt.Sprintf("git's %s hook is %s, which the unit lacks, so the hook fails; %s would show it", name, s.site.Short(file), flag)
 	s.Differ("the "+name+" hook", "%s", complaint)
 	s.mountText(inUnit, []byte("#!/bin/sh\n"+failure(complaint)))
 }
@@ -96,7 +96,7 @@ func (s *set) guardPrograms(hook, file string, inRepo func(string) bool) {
 				continue
 			}
 			if _, onPath := s.find(name); !onPath {
-				complaint := fmt.Sprintf("git's %s hook runs %s, which the unit lacks; put its directory on your PATH", hook, s.short(word))
+				complaint := fmt.Sprintf("git's %s hook runs %s, which the unit lacks; put its directory on your PATH", hook, s.site.Short(word))
 				s.Differ("the "+hook+" hook", "%s", complaint)
 				s.addStandIn(name, complaint)
 			}

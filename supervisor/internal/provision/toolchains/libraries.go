@@ -58,7 +58,7 @@ func (s *set) addRuntime(variable, program string) {
 	named := s.site.Place(variable, "")
 	if root := s.resolve(named); root != "" && s.addProgram(filepath.Join(root, program)) == nil {
 		s.Env[variable] = root
-	} else if named != "" && s.inWorkspace(named) {
+	} else if named != "" && s.site.InWorkspace(named) {
 		s.Env[variable] = named
 	}
 }
@@ -73,11 +73,11 @@ func (s *set) addSearchList(variable string) {
 	for _, dir := range filepath.SplitList(s.site.Getenv(variable)) {
 		clean := filepath.Clean(dir)
 		switch {
-		case !filepath.IsAbs(dir) || s.inWorkspace(clean) || s.visible(clean):
+		case !filepath.IsAbs(dir) || s.site.InWorkspace(clean) || s.visible(clean):
 		case !exists(clean):
 			continue
-		case !slices.ContainsFunc(strings.Split(s.short(s.resolve(clean)), "/"), isLibrary) || !s.show(clean):
-			s.Differ(variable, "%s is left out of %s, since it may hold more than libraries; %s would show it", s.short(clean), variable, mountFlag(clean))
+		case !slices.ContainsFunc(strings.Split(s.site.Short(s.resolve(clean)), "/"), isLibrary) || !s.show(clean):
+			s.Differ(variable, "%s is left out of %s, since it may hold more than libraries; %s would show it", s.site.Short(clean), variable, mountFlag(clean))
 			continue
 		}
 		kept = append(kept, dir)
@@ -107,14 +107,14 @@ func (s *set) addGems() {
 	var dirs []string
 	for _, dir := range slices.Concat([]string{s.site.Getenv("GEM_HOME")}, filepath.SplitList(s.site.Getenv("GEM_PATH")), s.ofCurrentRuby(own)) {
 		dir = filepath.Clean(dir)
-		if filepath.IsAbs(dir) && !slices.Contains(dirs, dir) && (s.inWorkspace(dir) || exists(dir+"/specifications") && s.show(dir)) {
+		if filepath.IsAbs(dir) && !slices.Contains(dirs, dir) && (s.site.InWorkspace(dir) || exists(dir+"/specifications") && s.show(dir)) {
 			dirs = append(dirs, dir)
 		}
 	}
 	if len(dirs) > 0 {
 		s.Env["GEM_PATH"] = strings.Join(dirs, ":") + ":" // The colon keeps Ruby's own places.
 	}
-	if home := s.site.Place("GEM_HOME", ""); s.inWorkspace(home) {
+	if home := s.site.Place("GEM_HOME", ""); s.site.InWorkspace(home) {
 		s.Env["GEM_HOME"] = home
 	} else if home != "" {
 		s.Env["GEM_HOME"] = policy.UnitHome + "/.gems"

@@ -109,7 +109,7 @@ func (s *set) addPath() {
 
 // addDir shows the programs of a directory. It returns where the unit has them, if there are any.
 func (s *set) addDir(named string) (inUnit string) {
-	if !filepath.IsAbs(named) || s.inWorkspace(named) {
+	if !filepath.IsAbs(named) || s.site.InWorkspace(named) {
 		return named
 	}
 	dir := s.resolve(named)
@@ -138,11 +138,6 @@ func (s *set) ifVisible(dir string) string {
 	return ""
 }
 
-func (s *set) inWorkspace(path string) bool {
-	p := s.site.Policy
-	return safefs.Within(p.Workspace, path) || p.WorkspaceLink != "" && safefs.Within(p.WorkspaceLink, path)
-}
-
 // holdsOthers says that the workload has something mounted in a directory.
 func (s *set) holdsOthers(dir string) bool {
 	p := s.site.Policy
@@ -161,7 +156,7 @@ func (s *set) addLinksOut(dir, top string) {
 func (s *set) addLoose(dir string) (some bool) {
 	entries, _ := safefs.List(dir) // What cannot be listed has no programs to offer.
 	if len(entries) > maxLoose {
-		s.Differ(s.short(dir), "%s is on your PATH, but has over %d files, too many to check; %s would show it", s.short(dir), maxLoose, mountFlag(dir))
+		s.Differ(s.site.Short(dir), "%s is on your PATH, but has over %d files, too many to check; %s would show it", s.site.Short(dir), maxLoose, mountFlag(dir))
 		return false
 	}
 	slices.SortFunc(entries, func(a, b safefs.Entry) int { return strings.Compare(a.Name, b.Name) })
@@ -185,17 +180,9 @@ func (s *set) addFromPath(program string) (shown bool) {
 	}
 	if first, _ := s.find(name); s.resolve(filepath.Dir(first)) == filepath.Dir(program) {
 		s.lacking[name] = why
-		s.Differ(name+" ("+why.short+")", "%s is left out: %s", s.short(program), why.long)
+		s.Differ(name+" ("+why.short+")", "%s is left out: %s", s.site.Short(program), why.long)
 	}
 	return false
-}
-
-// short writes a path as its owner would.
-func (s *set) short(path string) string {
-	if rest, ok := safefs.Rel(s.home, path); ok && s.home != "" {
-		return filepath.Join("~", rest)
-	}
-	return path
 }
 
 func mountFlag(path string) string { return text.Command([]string{"--mount", path}) }

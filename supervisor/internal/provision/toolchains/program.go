@@ -36,7 +36,7 @@ func (s *set) addNew(program string) *obstacle {
 	way := s.follow(program)
 	end := way[len(way)-1]
 	switch {
-	case s.inWorkspace(end) && len(way) > 1:
+	case s.site.InWorkspace(end) && len(way) > 1:
 		// The link is the user's. What it leads to is the unit's, and chooses no mount.
 	case s.resolve(end) != end || !isProgram(end):
 		return noProgram
