@@ -89,6 +89,12 @@ func (dir Store) Open(ref string) (*Image, error) {
 	return &Image{Ref: r.Ref, Digest: r.Digest, Rootfs: hold.Name(), Env: r.Env, Entrypoint: r.Entrypoint, Cmd: r.Cmd, Dir: r.Dir, Ports: r.Ports, hold: hold}, nil
 }
 
+// Has says whether an image can be opened.
+func (dir Store) Has(ref string) bool {
+	image, err := dir.Open(ref)
+	return err == nil && image.Close() == nil
+}
+
 // List returns the stored images, sorted by name.
 func (dir Store) List() ([]Record, error) {
 	s, err := openIndex(dir, safefs.Shared)

@@ -36,6 +36,7 @@ var hostFiles = []string{
 	"{,.}lefthook{,-local}.{yml,yaml,toml,json,jsonc}", ".config/lefthook*", ".lefthook", ".lefthook-local",
 	"{.lintstagedrc*,lint-staged.config.*}", "{,.}simple-git-hooks.*", ".overcommit.yml", "hk{,.local}.pkl", ".config/hk*.pkl",
 
+	".jj/repo/config.toml", ".jj/workspace-config.toml", // jj runs the pager and the tools that they name
 	".github/workflows", ".github/actions", // run with the repository's secrets
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 
+	"agent-supervisor/internal/safefs"
+	"agent-supervisor/mounts"
 	"agent-supervisor/supervisor/internal/service"
 	"agent-supervisor/supervisor/redact"
 )
@@ -27,6 +29,18 @@ func (u *Unit) createServices(ctx context.Context, p *plan, s *session) *service
 		return nil
 	})
 	return group
+}
+
+// checkComposeFiles refuses a file that services come from and that is a hidden one by another name.
+// The policy has left out those that it could tell by their names.
+func (p *plan) checkComposeFiles(guards *mounts.Plan) error {
+	for _, file := range p.Policy.Compose {
+		refusal, refused := guards.At(safefs.Trace(file.Path).Path).Refusal()
+		if refused && refusal.Kind == mounts.Hide {
+			return fmt.Errorf("services would get the content of %s, which is a hidden file by another name; hide this name too, or make it a file of its own", file.Path)
+		}
+	}
+	return nil
 }
 
 // startServices returns when all are ready.

@@ -82,7 +82,11 @@ func (sp *servicePlanner) planService(id string, s policy.Service) (planned serv
 	}
 	planned = service.Plan{Service: s, Planted: p.kitFiles(), Main: p.serviceCommand(s)}
 	for _, file := range s.Files {
-		planned.Planted = append(planned.Planted, sandbox.File{Path: file.Target, Content: []byte(file.Content)})
+		path, err := p.inImage(file.Target)
+		if err != nil {
+			return planned, err
+		}
+		planned.Planted = append(planned.Planted, sandbox.File{Path: path, Content: []byte(file.Content)})
 	}
 	if len(planned.Main.Argv) == 0 {
 		return planned, errors.New("its image has no command; add \"command\"")

@@ -40,6 +40,9 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := p.checkComposeFiles(guards); err != nil {
+		return nil, err
+	}
 	searched := s.searchHistory(ctx, guards)
 	defer searched()
 	if err := u.record.open(); err != nil {

@@ -33,7 +33,7 @@ func importDatabases(t *testing.T, r *rig.Rig) {
 	bin := postgresDir(t)
 	version := filepath.Dir(bin)
 	files := rig.Installed(t, "/bin/bash", bin+"/postgres", bin+"/initdb", bin+"/pg_ctl", version+"/lib/plpgsql.so", version+"/lib/dict_snowball.so",
-		"/usr/share/postgresql/"+filepath.Base(version)+"/extension/plpgsql.control", "/usr/share/postgresql/"+filepath.Base(version), "/usr/share/zoneinfo/UTC")
+		"/usr/share/postgresql/"+filepath.Base(version), "/usr/share/zoneinfo/UTC")
 	link := rig.Entry{Header: tar.Header{Name: "var/run", Typeflag: tar.TypeSymlink, Linkname: "/run"}}
 	postgres := rig.Busybox(t, "postgres:test", append(files, rig.Dir("run"), link, rig.Program("bin/start-postgres", shopFile(t, "start-postgres")))...)
 	config := &postgres.Config.Config
@@ -90,7 +90,9 @@ func TestThreeWorktreesEachHaveTheirOwnDatabases(t *testing.T) {
 				unit.Finish().Want(0, "Ran 4 tests", "OK", "nothing blocked")
 			}
 			r.Run("logs", "agent0", "--service", "db").Want(0, "ready to accept connections")
-			r.Run("audit", "--fail-on", "stumble").Want(0)
+			if report := r.Run("audit", "agent0").Want(0).Stdout; !strings.Contains(report, "clean") {
+				t.Errorf("the audit: %s", report)
+			}
 			r.Run("audit", "verify").Want(0)
 			r.WantClean()
 			if left := r.Host("find " + r.Root + " -name PG_VERSION -o -name dump.rdb"); left != "" {

@@ -39,11 +39,13 @@ func Enter(ctx context.Context, name string, workload policy.Request) (notes []s
 	if root == "" {
 		return nil, fmt.Errorf("--worktree needs a git repository, and %s is in none", from)
 	}
-	path := filepath.Join(filepath.Clean(strings.TrimSuffix(repo.Common, ".git"))+".worktrees", name)
-	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := add(ctx, root, path, name); err != nil {
-			return nil, fmt.Errorf("--worktree %s: %w", name, err)
-		}
+	all := filepath.Clean(strings.TrimSuffix(repo.Common, ".git")) + ".worktrees"
+	path := filepath.Join(all, name)
+	made, err := ensure(ctx, root, all, name)
+	if err != nil {
+		return nil, fmt.Errorf("--worktree %s: %w", name, err)
+	}
+	if made {
 		notes = append(notes, fmt.Sprintf("made the worktree %s, on the branch %s", path, name))
 	}
 	if found, err := gitdir.Find(path); err != nil || found.Common != repo.Common || !found.Owns(path) {
@@ -56,6 +58,23 @@ func Enter(ctx context.Context, name string, workload policy.Request) (notes []s
 		return notes, fmt.Errorf("--worktree %s: %w", name, err)
 	}
 	return notes, checkWorkspace(path, workload)
+}
+
+// ensure lets one run at a time add a worktree, since git fails when it finds another half made.
+func ensure(ctx context.Context, root, all, name string) (made bool, err error) {
+	if err := os.MkdirAll(all, 0o777); err != nil {
+		return false, err
+	}
+	lock, err := safefs.Lock(all, safefs.Exclusive)
+	if err != nil {
+		return false, err
+	}
+	defer lock.Close()
+	path := filepath.Join(all, name)
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return true, add(ctx, root, path, name)
 }
 
 func add(ctx context.Context, root, path, branch string) error {
