@@ -96,6 +96,9 @@ func isWritable(fd int) bool {
 
 func (w *Worker) chmod(s subject, mode uint32) error {
 	mode &= 0o7777
+	if w.setsDraftsMode(s, mode) {
+		return nil
+	}
 	sets := fileop.Setting{Property: fileop.Mode, Mode: mode}
 	return w.alter(s, sets, func(fd int) error { return unix.Fchmod(fd, mode) }, func(path string) error { return unix.Chmod(path, mode) })
 }

@@ -58,6 +58,8 @@ func (w *Worker) perform(change fileop.Change, do call) (int, error) {
 		return -1, errAgain
 	case d.Action == judge.Refuse:
 		return w.refuse(c, d)
+	case d.Action == judge.Hide && err == nil:
+		w.noteHidden(c, d.Refusal)
 	case errors.Is(err, unix.EROFS):
 		w.record(c, c.Caller.Process(), &judge.Refusal{Path: c.Path, Refusal: mounts.Refusal{Rule: policy.Rule{Pattern: audit.RuleSystem}}})
 	}
@@ -142,6 +144,7 @@ func (b *Broker) carryOut(c *fileop.Change, d *judge.Decision, do call) (fd int,
 // been allowed, its entries are as they were judged, and an error keeps it from being made.
 func (b *Broker) before(c *fileop.Change, d *judge.Decision) error {
 	b.Journal.Add(c)
+	b.Git.Before(c)
 	for _, file := range d.Vetted {
 		if err := b.installVetted(c, file); err != nil {
 			return err
@@ -256,8 +259,8 @@ func (b *Broker) refuse(c *fileop.Change, d *judge.Decision) (int, error) {
 }
 
 func (b *Broker) record(c *fileop.Change, process *audit.Process, r *judge.Refusal) {
-	b.Observer.Record(audit.Event{
+	b.Observer.Record(b.excuseProbe(c, r.Refusal, audit.Event{
 		Kind: audit.WriteBlocked, Source: audit.FromBroker, Path: r.Path, Rule: r.Rule.Pattern, Origin: r.Rule.Origin.String(),
 		Expected: r.Expected, Syscall: c.Syscall, Errno: "EROFS", Process: process, Detail: r.Detail,
-	})
+	}))
 }
