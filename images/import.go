@@ -89,7 +89,7 @@ func (in *intake) readArchive(ctx context.Context, a Archive) ([]ocispec.Descrip
 	}
 	entries := slices.DeleteFunc(index.Manifests, func(d ocispec.Descriptor) bool {
 		attestation := d.Annotations[images.AnnotationManifestSubject] != ""
-		return attestation || d.Platform != nil && d.Platform.Architecture != "" && !platforms.Default().Match(*d.Platform)
+		return attestation || d.Platform != nil && d.Platform.Architecture != "" && !thisPlatform().Match(*d.Platform)
 	})
 	if len(entries) == 0 {
 		return nil, fmt.Errorf("it has no image for %s; save one for this platform", platforms.Format(platforms.DefaultSpec()))

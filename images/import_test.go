@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -138,20 +139,24 @@ func TestABadArchiveLeavesNothing(t *testing.T) {
 	huge.Config.Author = strings.Repeat("x", 5<<20)
 	blobs := rig.Blobs{}
 	first := blobs.AddImage(t, oneFile(t, "first:1", "first"))
+	narrow := oneFile(t, "tools:1", "narrow")
+	narrow.Config.Architecture = map[string]string{"amd64": "386", "arm64": "arm"}[runtime.GOARCH]
 	for name, c := range map[string]struct {
 		archive []byte
 		words   string
 	}{
-		"empty":          {nil, "docker save"},
-		"text":           {[]byte("FROM scratch\n"), "docker save"},
-		"plain tar":      {good.Layers[0], "docker save"},
-		"cut short":      {good.Docker(t)[:1700], "not a whole image archive"},
-		"forged layer":   {forged.OCI(t), "does not match its digest"},
-		"no layer sums":  {bare.OCI(t), "does not list its layers"},
-		"huge config":    {huge.OCI(t), "larger than 4 MiB"},
-		"other platform": {foreign(t).Docker(t), "no image for linux/"},
-		"second is bad":  {blobs.Layout(t, first, blobs.AddImage(t, forged)), "does not match its digest"},
-		"one name twice": {blobs.Layout(t, first, blobs.AddImage(t, oneFile(t, "first:1", "second"))), "several of its images"},
+		"empty":             {nil, "docker save"},
+		"text":              {[]byte("FROM scratch\n"), "docker save"},
+		"plain tar":         {good.Layers[0], "docker save"},
+		"cut short":         {good.Docker(t)[:1700], "not a whole image archive"},
+		"forged layer":      {forged.OCI(t), "does not match its digest"},
+		"no layer sums":     {bare.OCI(t), "does not list its layers"},
+		"huge config":       {huge.OCI(t), "larger than 4 MiB"},
+		"other platform":    {foreign(t).Docker(t), "no image for linux/"},
+		"32 bits":           {narrow.Docker(t), "no image for linux/"},
+		"32 bits, unmarked": {narrow.OCI(t), "linux/"},
+		"second is bad":     {blobs.Layout(t, first, blobs.AddImage(t, forged)), "does not match its digest"},
+		"one name twice":    {blobs.Layout(t, first, blobs.AddImage(t, oneFile(t, "first:1", "second"))), "several of its images"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := images.Store(t.TempDir())

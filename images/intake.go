@@ -95,7 +95,7 @@ func (in *intake) readJSON(ctx context.Context, desc ocispec.Descriptor, into an
 
 // describe finds this machine's variant of an image.
 func (in *intake) describe(ctx context.Context, desc ocispec.Descriptor) (layers []ocispec.Descriptor, config ocispec.Image, err error) {
-	manifest, err := images.Manifest(ctx, in, desc, platforms.Default())
+	manifest, err := images.Manifest(ctx, in, desc, thisPlatform())
 	if errdefs.IsNotFound(err) {
 		return nil, config, fmt.Errorf("it has no variant for %s: %w", platforms.Format(platforms.DefaultSpec()), err)
 	}
@@ -108,7 +108,7 @@ func (in *intake) describe(ctx context.Context, desc ocispec.Descriptor) (layers
 	if err := in.readJSON(ctx, manifest.Config, &config); err != nil {
 		return nil, config, fmt.Errorf("read its configuration: %w", err)
 	}
-	if config.Architecture != "" && !platforms.Default().Match(config.Platform) {
+	if config.Architecture != "" && !thisPlatform().Match(config.Platform) {
 		return nil, config, fmt.Errorf("it is built for %s; get one for %s", platforms.Format(config.Platform), platforms.Format(platforms.DefaultSpec()))
 	}
 	sums := config.RootFS.DiffIDs
