@@ -56,8 +56,12 @@ var current = sync.OnceValues(func() (User, error) {
 })
 
 // SearchPath is where containerd and its helpers are looked for. An ordinary
-// user's PATH lacks the directories that hold runc on Debian.
-func SearchPath() string { return os.Getenv("PATH") + ":/usr/local/sbin:/usr/sbin:/sbin" }
+// user's PATH lacks the directories that hold runc on Debian, and a service's lacks NixOS's.
+func SearchPath() string {
+	return os.Getenv("PATH") + ":/usr/local/sbin:/usr/sbin:/sbin:" + nixOSCommands
+}
+
+const nixOSCommands = "/run/current-system/sw/bin"
 
 // Become takes the whole process down to the user who called sudo, and does
 // nothing for any other caller. Root is kept only as the saved id, which no

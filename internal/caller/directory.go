@@ -3,6 +3,7 @@ package caller
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"os/user"
 	"strconv"
@@ -20,7 +21,11 @@ const directoryPatience = 30 * time.Second
 func ask(program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), directoryPatience)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, program, args...)
+	path := "/usr/bin/" + program
+	if _, err := os.Stat(path); err != nil {
+		path = nixOSCommands + "/" + program
+	}
+	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Env, cmd.Dir = []string{}, "/"
 	out, err := cmd.Output()
 	if err != nil {
@@ -30,7 +35,7 @@ func ask(program string, args ...string) (string, error) {
 }
 
 func directoryAccount(uid int) (*user.User, error) {
-	line, err := ask("/usr/bin/getent", "passwd", strconv.Itoa(uid))
+	line, err := ask("getent", "passwd", strconv.Itoa(uid))
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +54,7 @@ func (u User) groups() ([]int, error) {
 			return nil, err
 		}
 	} else if account, err := directoryAccount(u.UID); err == nil {
-		list, err := ask("/usr/bin/id", "-G", "--", account.Username)
+		list, err := ask("id", "-G", "--", account.Username)
 		if err != nil {
 			return nil, err
 		}

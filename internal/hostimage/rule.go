@@ -99,7 +99,13 @@ var indexDirs = []string{
 // Layout lists the directories that a unit gets read-only, and the links among them.
 func Layout() (dirs []string, links map[string]string) {
 	links = map[string]string{}
-	for _, path := range slices.Concat(programDirs, indexDirs) {
+	paths := slices.Concat(programDirs, indexDirs)
+	if s := storeOfSystem(); s.dir != "" {
+		paths = append(paths, s.dir)
+		// Guix goes through a profile, which the unit does not have.
+		links[currentSystem] = safefs.Trace(currentSystem).Path
+	}
+	for _, path := range paths {
 		if target, err := os.Readlink(path); err == nil {
 			links[path] = target
 		} else if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -111,5 +117,5 @@ func Layout() (dirs []string, links map[string]string) {
 
 // Has says whether a clean path lies among the host's programs.
 func Has(path string) bool {
-	return slices.ContainsFunc(programDirs, func(dir string) bool { return safefs.Within(dir, path) })
+	return storeOfSystem().has(path) || slices.ContainsFunc(programDirs, func(dir string) bool { return safefs.Within(dir, path) })
 }

@@ -54,9 +54,14 @@ func ownRunDirectory(dir string) error {
 		return NoUserNamespace(err)
 	}
 	for _, entry := range entries {
-		if entry.IsDir() && entry.Name() != "containerd" {
-			// One that cannot be had was closed to this user anyway.
-			_ = bind(fmt.Sprintf("/proc/self/fd/%d/%s", host.Fd(), entry.Name()), "/run/"+entry.Name())
+		source, target := fmt.Sprintf("/proc/self/fd/%d/%s", host.Fd(), entry.Name()), "/run/"+entry.Name()
+		// One that cannot be had was closed to this user anyway.
+		switch text, err := os.Readlink(source); {
+		case entry.Name() == "containerd":
+		case err == nil:
+			_ = os.Symlink(text, target) // On NixOS, containerd is found through one.
+		case entry.IsDir():
+			_ = bind(source, target)
 		}
 	}
 	own := filepath.Join(dir, "run")
