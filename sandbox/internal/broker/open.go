@@ -18,6 +18,9 @@ const (
 	knownFlags = unix.O_ACCMODE | unix.O_CREAT | unix.O_EXCL | unix.O_NOCTTY | unix.O_TRUNC | unix.O_APPEND | unix.O_NONBLOCK | unix.O_SYNC |
 		unix.O_ASYNC | unix.O_DIRECT | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_NOATIME | unix.O_CLOEXEC | unix.O_PATH | unix.O_TMPFILE
 	resolveCached = 0x20
+	// onlyRegular is OPENAT2_REGULAR, and errNotRegular its EFTYPE.
+	onlyRegular   = 1 << 32
+	errNotRegular = unix.Errno(134)
 )
 
 func openHow(flags, mode uint64) unix.OpenHow {
@@ -115,12 +118,16 @@ func (l *lookup) open(dir int, path string, flags int, mode uint32) (int, error)
 		return -1, err
 	case f.handle >= 0 && exclusive:
 		return -1, unix.EEXIST
+	case f.info.Type == unix.DT_DIR && flags&unix.O_CREAT != 0:
+		return -1, unix.EISDIR
+	case f.handle >= 0 && flags&onlyRegular != 0 && f.info.Type != unix.DT_REG:
+		return -1, errNotRegular
 	case f.handle >= 0:
-		return l.openExisting(f, flags, mode)
+		return l.openExisting(f, flags&^onlyRegular, mode)
 	case flags&unix.O_CREAT == 0:
 		return -1, unix.ENOENT
 	}
-	return l.create(f.name, flags, mode)
+	return l.create(f.name, flags&^onlyRegular, mode)
 }
 
 func (w *Worker) create(n name, flags int, mode uint32) (int, error) {
@@ -168,7 +175,7 @@ func (w *Worker) openExisting(f file, flags int, mode uint32) (int, error) {
 		return -1, errContinue
 	case flags&temporary != 0:
 		return w.openTemporary(f, flags, mode)
-	case kind == unix.DT_DIR && (c.Op == fileop.Open || flags&unix.O_CREAT != 0):
+	case kind == unix.DT_DIR && c.Op == fileop.Open:
 		return -1, unix.EISDIR
 	}
 	flags = flags&^(unix.O_CREAT|unix.O_EXCL|unix.O_NOFOLLOW|unix.O_PATH) | unix.O_NOCTTY | unix.O_CLOEXEC

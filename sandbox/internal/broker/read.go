@@ -105,9 +105,6 @@ func (w *Worker) openInWorkspace(start int, path string, flags int) (int, error)
 	return reopenPlain(fd, flags)
 }
 
-// onlyRegular is OPENAT2_REGULAR.
-const onlyRegular = 1 << 32
-
 // knowsOnlyRegular asks with a path that leads nowhere, since the kernel checks the flags first.
 func knowsOnlyRegular() bool {
 	_, err := unix.Openat2(-1, "", &unix.OpenHow{Flags: onlyRegular})
