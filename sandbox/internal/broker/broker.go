@@ -109,6 +109,7 @@ type Broker struct {
 	execs   atomic.Uint64
 	waiters waiters
 	budget  budget
+	closed  closedPrograms
 }
 
 // landmark is a directory of the unit that stays where it is.
@@ -134,6 +135,9 @@ func New(o Options) (_ *Broker, err error) {
 	b.lister = spelling.Below(o.Root)
 	b.judge, b.drafts.Exclusive = judge.New(b.files, o.Repos, o.Git), &b.names
 	if b.user, err = caller.Current(); err != nil {
+		return nil, err
+	}
+	if err := yamaFault(yamaScope(), isClosed(o.InitPID)); err != nil && o.Changes {
 		return nil, err
 	}
 	proc, err := safefs.Stat(b.Root, "proc")

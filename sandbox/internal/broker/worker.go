@@ -62,7 +62,7 @@ func (w *Worker) Answer(call *seccomp.Call) seccomp.Answer {
 	}
 	err := w.readPlain()
 	if errors.Is(err, errDoubt) {
-		err = w.handle()
+		err = w.explainClosed(w.handle())
 	}
 	w.finish()
 	switch {

@@ -38,11 +38,16 @@ type Finding struct {
 
 // Examine makes every check. The last is a real unit, run by this program.
 func Examine(ctx context.Context, dir state.Dir, user caller.User) []Finding {
-	findings := []Finding{kernel(), program(ctx, containerd), program(ctx, runc), broker(), limits(dir)}
+	findings := []Finding{kernel(), program(ctx, containerd), program(ctx, runc), broker()}
+	place := stateDir(dir)
+	findings = append(findings, place)
+	// That check would only repeat the fault.
+	if place.Level != Failed {
+		findings = append(findings, limits(dir))
+	}
 	// The trial has a daemon of its own, so it would not notice this.
 	if _, err := sandbox.Daemons(ctx, string(dir)); err != nil {
-		cause, remedy, _ := strings.Cut(err.Error(), "; ")
-		findings = append(findings, Finding{"daemon", Failed, cause, remedy})
+		findings = append(findings, fault("daemon", Failed, err))
 	}
 	return append(findings, trial(ctx, user))
 }
@@ -62,7 +67,25 @@ func kernel() Finding {
 	return Finding{Check: "kernel", Level: OK, Detail: "Linux " + release}
 }
 
+// fault splits an error into its cause and its remedy.
+func fault(check string, level Level, err error) Finding {
+	cause, remedy, _ := strings.Cut(err.Error(), "; ")
+	return Finding{check, level, cause, remedy}
+}
+
+func stateDir(dir state.Dir) Finding {
+	if err := dir.Check(); err != nil {
+		return fault("state", Failed, err)
+	} else if err := state.CheckOverlay(string(dir)); err != nil {
+		return fault("state", Warning, err)
+	}
+	return Finding{Check: "state", Level: OK, Detail: string(dir) + " can hold logs, stages and images"}
+}
+
 func broker() Finding {
+	if err := sandbox.CheckTracing(); err != nil {
+		return fault("broker", Failed, err)
+	}
 	if err := sandbox.CheckBroker(); err != nil {
 		return Finding{"broker", Warning, err.Error() + ": only mounts guard a unit, so it can create a protected path, or change one as you save it",
 			"use Linux 5.19 or later with landlock in its lsm= list, or run with --staged"}
@@ -76,8 +99,7 @@ func limits(dir state.Dir) Finding {
 		err = launcher.Check(&policy.Policy{Limits: policy.Limits{Memory: 1, CPUs: 1}})
 	}
 	if err != nil {
-		cause, remedy, _ := strings.Cut(err.Error(), "; ")
-		return Finding{"limits", Warning, cause, remedy}
+		return fault("limits", Warning, err)
 	}
 	return Finding{Check: "limits", Level: OK, Detail: "memory, cpus, pids and time are enforced"}
 }
