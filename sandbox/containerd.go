@@ -64,6 +64,9 @@ func (c containerd) Check(p *policy.Policy) error {
 	if err := checkLimits(p.Limits, c.user); err != nil {
 		return err
 	}
+	if err := c.state.Check(); err != nil {
+		return err
+	}
 	return CheckFilter(p.Seccomp)
 }
 

@@ -12,6 +12,7 @@ import (
 	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/internal/loopback"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/guard"
@@ -23,6 +24,9 @@ import (
 func (b *blueprint) makeLayer(dir string) (*keeper.Layers, error) {
 	layers := &keeper.Layers{Lower: b.Rootfs, Upper: filepath.Join(dir, "upper"), Work: filepath.Join(dir, "work")}
 	if err := os.MkdirAll(layers.Work, 0o700); err != nil {
+		return nil, err
+	}
+	if err := state.CheckOverlay(dir); err != nil {
 		return nil, err
 	}
 	seed := b.seed(b.Links)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-supervisor/internal/hostimage"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 )
@@ -39,12 +40,13 @@ func (p *plan) environment(network, secrets map[string]string) []string {
 }
 
 func (p *plan) imageVariables() map[string]string {
+	if p.image == nil {
+		return hostimage.Environment(p.Caller.LookupEnv, standardPath)
+	}
 	env := map[string]string{}
-	if p.image != nil {
-		for _, variable := range p.image.Env {
-			name, value, _ := strings.Cut(variable, "=")
-			env[name] = value
-		}
+	for _, variable := range p.image.Env {
+		name, value, _ := strings.Cut(variable, "=")
+		env[name] = value
 	}
 	return env
 }

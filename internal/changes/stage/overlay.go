@@ -6,12 +6,11 @@ import (
 	"os"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
-
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
+	"github.com/moby/sys/mountinfo"
 )
 
 // layer is one overlay: a directory of the host, and two of the stage by name.
@@ -89,7 +88,7 @@ func (s *Stage) makeDirs(l layer) error {
 	if len(strings.Join(s.options(l), ",")) >= os.Getpagesize() {
 		return errors.New("the paths of the workspace and the state directory are too long for an overlay; shorten one")
 	}
-	if err := checkUpper(s.path()); err != nil {
+	if err := state.CheckOverlay(s.path()); err != nil {
 		return err
 	}
 	info, err := os.Stat(l.lower)
@@ -101,16 +100,4 @@ func (s *Stage) makeDirs(l layer) error {
 		return err
 	}
 	return errors.Join(os.Chmod(s.path(l.upper), info.Mode().Perm()), os.Mkdir(s.path(l.work), 0o700))
-}
-
-func checkUpper(dir string) error {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(dir, &stat); err != nil {
-		return err
-	}
-	switch uint32(stat.Type) {
-	case unix.OVERLAYFS_SUPER_MAGIC, unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC, unix.ECRYPTFS_SUPER_MAGIC:
-		return fmt.Errorf("the file system of %s cannot hold an overlay; set SUPERVISOR_STATE_DIR to a place on a local disk", dir)
-	}
-	return nil
 }
