@@ -17,6 +17,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/loopback"
 	"agent-supervisor/internal/pattern/glob"
 )
 
@@ -88,8 +89,8 @@ func (n *shortName) UnmarshalText(text []byte) error {
 func (n *serviceName) UnmarshalText(text []byte) error {
 	s := string(text)
 	*n = serviceName(s)
-	if !madeOf(s, letters+digits+"_-") || !madeOf(s[:1], letters) || len(s) > 63 || strings.EqualFold(s, "localhost") {
-		return fmt.Errorf("%q cannot be a service's host name; use a letter, and up to 62 more letters, digits, dashes and underscores", s)
+	if !madeOf(s, letters+digits+"_-") || !madeOf(s[:1], letters) || len(s) > 63 || strings.EqualFold(s, "localhost") || strings.EqualFold(s, loopback.Hostname) {
+		return fmt.Errorf("%q cannot be a service's host name; use a letter, and up to 62 more letters, digits, dashes and underscores, but not localhost or unit", s)
 	}
 	return nil
 }

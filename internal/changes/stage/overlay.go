@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/moby/sys/mountinfo"
+
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
