@@ -12,7 +12,6 @@ import (
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
-	"github.com/moby/sys/mountinfo"
 )
 
 // layer is one overlay: a directory of the host, and two of the stage by name.
