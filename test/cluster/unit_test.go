@@ -174,6 +174,10 @@ func TestWhatCannotRunIsRefusedBeforeItIsSubmitted(t *testing.T) {
 	s.run("true", "--secret", "NOT_SET").want(125, "NOT_SET is not set")
 	s.run("true", "--sign").want(125, "its commits signed")
 	s.run("true", "--credential", "npm").want(125, "npm and pypi")
+	for key, words := range map[string]string{"services: {db: {command: [redis-server]}}": "cannot have services", "setup: [npm, ci]": "a setup command"} {
+		s.sh("echo '{version: 1, workloads: {default: {" + key + "}}}' > more.yaml")
+		s.run("true", "-f", "more.yaml").want(125, words)
+	}
 	s.sh("git init -q; git remote add origin git@git.test:team/app.git")
 	s.run("true", "--remote", "push").want(125, "git remote set-url origin https://git.test/team/app.git")
 	s.kubectl("get", "jobs,secrets").want(0, "No resources")

@@ -28,6 +28,8 @@ const (
 	commandPause = 50 * time.Millisecond
 	// longestCheck ends a ready command that hangs, as it does in Docker.
 	longestCheck = 30 * time.Second
+	// silence is how long a start may wait for a service without saying so.
+	silence = 3 * time.Second
 	// settling is how long a service must last that has no other way to show that it is ready.
 	settling = 100 * time.Millisecond
 )
@@ -38,6 +40,8 @@ var errLate = errors.New("the time to get ready is over")
 func (s *service) awaitReady(ctx context.Context) error {
 	ctx, cancel := context.WithDeadlineCause(ctx, s.deadline, errLate)
 	defer cancel()
+	note := time.AfterFunc(silence, func() { s.group.unit.Say("waiting for the service " + s.Name) })
+	defer note.Stop()
 	var lacking string
 	switch {
 	case s.Once:
