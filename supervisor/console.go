@@ -25,7 +25,7 @@ type console struct {
 	stdout, stderr io.Writer
 	terminal       terminal.Terminal
 	json, quiet    bool
-	unit           string
+	unit, setup    string
 	redact         func(string) string
 	triedSandbox   atomic.Bool
 	lastOutput     atomic.Pointer[time.Time]

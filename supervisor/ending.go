@@ -111,6 +111,8 @@ func (e *ending) refuse(err error) (unitExit int) {
 	}
 	if signal, ok := errors.AsType[interrupted](err); ok {
 		e.note(cause{stopped.reason, 128 + int(signal)}, nil)
+	} else if failure, ok := errors.AsType[setupFailed](err); ok {
+		e.note(failure.cause, err)
 	} else if errors.Is(err, continuity.ErrHalt) {
 		e.note(identityHalt, err)
 	} else {

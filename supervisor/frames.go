@@ -21,6 +21,7 @@ type frame struct {
 	Data   []byte       `json:"data_b64,omitempty"`
 	Event  *audit.Event `json:"event,omitempty"`
 	*audit.Exit
+	Setup string `json:"setup,omitempty"`
 	Error string `json:"error,omitempty"`
 }
 
@@ -69,7 +70,7 @@ func (c *console) close(exit audit.Exit, failure error) {
 	}
 	if c.json {
 		f := c.frame("exit")
-		f.Exit = &exit
+		f.Exit, f.Setup = &exit, c.setup
 		if failure != nil {
 			f.Error = c.redact(failure.Error())
 		}

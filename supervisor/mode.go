@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"agent-supervisor/internal/changes/stage"
+	"agent-supervisor/internal/state"
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox"
 	"agent-supervisor/supervisor/internal/provision/kit"
@@ -45,11 +46,19 @@ func (direct) written(seen *differences, workspace string) (string, []stranded.W
 	return workspace, seen.listWritten()
 }
 
-type staged struct{ stage *stage.Stage }
+type staged struct {
+	stage *stage.Stage
+	// passesOn says that the stage is a setup's, which the next unit takes over with inherit.
+	passesOn bool
+	inherit  func(state.Unit) error
+}
 
 func (m *staged) prepare(site kit.Site) (err error) {
 	m.stage, err = stage.Dir(site.Unit.Dir).Create(site.Policy)
-	return err
+	if err != nil || m.inherit == nil {
+		return err
+	}
+	return m.inherit(site.Unit)
 }
 
 func (*staged) overlays(site kit.Site) (map[string][]string, error) {
@@ -63,6 +72,9 @@ func (m *staged) written(*differences, string) (string, []stranded.Written) {
 func (m *staged) finish(ctx context.Context, box *sandbox.Box, redact func(string) string, v *verdict) (sandbox.Commits, error) {
 	outside, err := box.CheckCommits(ctx) // The commits are on the stage, but other mounts may hold repositories.
 	s, sealErr := m.stage.Seal(ctx, box.Plan().Protects, redact)
-	v.lines, v.Changes = append(v.lines, s.Lines()...), s.Changes
+	v.Changes = s.Changes
+	if !m.passesOn {
+		v.lines = append(v.lines, s.Lines()...)
+	}
 	return sandbox.Commits{Refs: s.Refs, Commits: s.Commits, Events: slices.Concat(s.Blocked, s.Committed, outside.Events)}, errors.Join(err, sealErr)
 }

@@ -67,6 +67,9 @@ func (u *Unit) plan(ctx context.Context) (*plan, error) {
 	if err := p.launcher.Check(p.Policy); err != nil {
 		return nil, err
 	}
+	if p, err = u.setUp(ctx, p); err != nil {
+		return nil, err
+	}
 	if err := u.openImage(p); err != nil {
 		return nil, err
 	}
@@ -272,6 +275,8 @@ type Explanation struct {
 	Warnings []string
 	// Differences say what the unit lacks of the user's tools and their settings.
 	Differences []string
+	// Setup is nil if the workload has none.
+	Setup *Setup
 }
 
 // Explain plans a workload exactly as Start does, and starts nothing.
@@ -288,5 +293,6 @@ func Explain(ctx context.Context, w Workload) (Explanation, error) {
 	if err != nil {
 		return Explanation{}, err
 	}
-	return Explanation{p.Policy, guards, p.guard, slices.Concat(p.warnings, guards.Warnings()), p.kit.Details()}, nil
+	setup, err := p.explainSetup(ctx)
+	return Explanation{p.Policy, guards, p.guard, slices.Concat(p.warnings, guards.Warnings()), p.kit.Details(), setup}, err
 }

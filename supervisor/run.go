@@ -68,6 +68,6 @@ func (u *Unit) close() {
 	}
 	u.awaitReader(func() { u.console.close(*exit, errors.Join(u.ending.errors()...)) })
 	u.result = Result{
-		Unit: u.ID(), Status: exit.Status, Reason: exit.Reason, UnitExit: exit.UnitExit, Blocked: blocked(totals), Leaks: totals[audit.CanaryLeak],
+		Unit: u.ID(), Setup: u.console.setup, Status: exit.Status, Reason: exit.Reason, UnitExit: exit.UnitExit, Blocked: blocked(totals), Leaks: totals[audit.CanaryLeak],
 	}
 }

@@ -55,6 +55,9 @@ type Options struct {
 	FailOnBlocked, FailOnCanary bool
 	// ExpectIdentity, a state digest, refuses any other state of the agent.
 	ExpectIdentity string
+	// Setup says when the workload's setup command runs. It is a unit of its own, which ends before
+	// this one starts. It reads no Stdin, and all its output goes to Stderr.
+	Setup SetupTime
 	// Address is a containerd's socket. If it is empty, a private one is used.
 	Address string
 	Runtime string
@@ -83,12 +86,17 @@ type Options struct {
 	Signals <-chan os.Signal
 	// OnStart is called with the unit's ID once its command runs.
 	OnStart func(unit string)
+
+	// isSetup marks the unit that runs another's setup.
+	isSetup bool
 }
 
 // Result is how a run ended.
 type Result struct {
 	// Unit is the unit's ID; it is empty if the run was refused before it had one.
 	Unit string
+	// Setup is the ID of the unit that ran the workload's setup, if one did.
+	Setup string
 	// Status is the exit status of "supervisor run".
 	Status int
 	// Reason is the stable word that the unit.exit record has.

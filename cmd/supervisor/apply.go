@@ -9,7 +9,9 @@ import (
 
 	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/internal/changes/stage"
+	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/rulewatch"
+	"agent-supervisor/internal/setup"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -40,6 +42,10 @@ The exit status is 123 if those commits change a protected path.`,
 		printApplied(cmd.ErrOrStderr(), result)
 		for _, file := range w.Steered() {
 			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", text.Line(file.Path+": "+file.Detail))
+		}
+		worktree := setup.Worktree{State: state.Dir(c.StateDir), Path: unit.Workspace, User: gitdir.User{Home: c.Home, LookupEnv: c.LookupEnv}}
+		if err := worktree.Applied(cmd.Context(), unit); err != nil {
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning: the setup is not on record as done:", text.Line(err.Error()))
 		}
 		if len(result.Committed) > 0 {
 			const checkFailed = 123

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"sync"
 	"syscall"
 
@@ -84,6 +85,7 @@ func detach(ctx context.Context) error {
 	}
 	ctx, cancel := watch(ctx, child)
 	defer cancel()
+	go passInterrupts(ctx, child.Process)
 	defer context.AfterFunc(ctx, func() { stdout.Close(); stderr.Close() })()
 	var relay sync.WaitGroup
 	relay.Go(func() { _, _ = io.Copy(os.Stderr, stderr) })
@@ -93,6 +95,18 @@ func detach(ctx context.Context) error {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	return statusOf(child)
+}
+
+// passInterrupts lets the user give up on a start, which a setup can make long.
+func passInterrupts(ctx context.Context, child *os.Process) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	defer signal.Stop(signals)
+	select {
+	case s := <-signals:
+		_ = child.Signal(s) // It may have ended.
+	case <-ctx.Done():
+	}
 }
 
 func statusOf(child *exec.Cmd) error {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/internal/prune"
+	"agent-supervisor/internal/setup"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
@@ -21,8 +22,9 @@ func newPruneCommand() *cobra.Command {
 		Short: "Delete what ended units left behind, and show the size of undo's stores and of caches",
 		Long: `Delete what ended units left behind, and show the size of each unit's undo store
 and each repository's cache. Without flags, only scratch files of crashed runs
-go, undo stores whose age is up, and the caches of repositories that no longer
-exist. Identity ledgers, agents' logins and images are never pruned.`,
+go, undo stores whose age is up, and the caches and setup records of
+directories that no longer exist. Identity ledgers, agents' logins and images
+are never pruned.`,
 		Args: cobra.NoArgs,
 		RunE: withState(func(cmd *cobra.Command, dir state.Dir, _ []string) error {
 			stores, storesErr := prune.Stores(dir, o)
@@ -34,7 +36,11 @@ exist. Identity ledgers, agents' logins and images are never pruned.`,
 			printPruned(cmd.OutOrStdout(), units)
 			caches, cachesErr := prune.Caches(dir, o)
 			printPruned(cmd.OutOrStdout(), caches)
-			return errors.Join(storesErr, unitsErr, cachesErr)
+			worktrees, setupsErr := setup.Prune(dir)
+			for _, worktree := range worktrees {
+				fmt.Fprintln(cmd.OutOrStdout(), "deleted the record of the setup in", text.Line(worktree))
+			}
+			return errors.Join(storesErr, unitsErr, cachesErr, setupsErr)
 		}),
 	}
 	cmd.Flags().BoolVar(&o.Logs, "logs", false, "delete ended units with their logs, undo stores and the backups that apply made, unless they hold staged, quarantined or destroyed work")

@@ -86,6 +86,9 @@ detached.`,
 	flags.BoolVarP(&o.TTY, "tty", "t", false, "give the unit a terminal for \"supervisor attach\", even with --detach")
 	flags.StringVar(&f.worktree, "worktree", "", "work in the git worktree and on the branch `NAME`, which are made if need be")
 	cmd.MarkFlagsMutuallyExclusive("worktree", "workspace")
+	flags.StringVar((*string)(&o.Setup), "setup", "", "run the workload's setup command `WHEN`: auto (the default, when it is due), always or never")
+	times := []string{string(supervisor.SetupAuto), string(supervisor.SetupAlways), string(supervisor.SetupNever)}
+	_ = cmd.RegisterFlagCompletionFunc("setup", cobra.FixedCompletions(times, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
 	flags.BoolVarP(&o.Quiet, "quiet", "q", false, "print no notices and no summary")
 	flags.StringVar(&o.Address, "address", "", "use the containerd at `SOCKET` (default: $CONTAINERD_ADDRESS, or a private one)")
 	flags.StringVar(&o.Runtime, "runtime", "", "have containerd use the runtime `NAME`")

@@ -12,6 +12,7 @@ import (
 	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/changes/undo"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/setup"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
@@ -41,8 +42,8 @@ undo. It can be run again if it is interrupted, and also on a running unit.`,
 			}
 			return completeUnit(cmd, args, prefix)
 		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			unit, err := lookUpUnit(args[0])
+		RunE: withState(func(cmd *cobra.Command, dir state.Dir, args []string) error {
+			unit, err := dir.Find(args[0])
 			if err != nil {
 				return err
 			}
@@ -53,12 +54,16 @@ undo. It can be run again if it is interrupted, and also on a running unit.`,
 				return err
 			}
 			result, err := undo.Undo(cmd.Context(), unit, request)
+			if result.Begun {
+				whole := err == nil && result.Step == 0 && len(request.Paths) == 0
+				err = errors.Join(err, setup.Undone(cmd.Context(), dir, unit, whole))
+			}
 			secrets := undo.Secrets(unit)
 			if err != nil {
 				return errors.New(secrets.Redact(err.Error()))
 			}
 			return printUndone(cmd, unit, request, result, secrets)
-		},
+		}),
 	}
 	cmd.Flags().StringVar(&to, "to", "0", "go to the files as they were after `STEP`: a number from \"supervisor steps\", 0 for the start, or last")
 	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "list what would change, and write nothing")

@@ -47,7 +47,7 @@ var pythonFiles = []string{"pyproject.toml", "requirements.txt", "requirements-d
 
 // command is the project's test command, as a list in YAML.
 func (p project) command() string {
-	for _, guess := range []func() string{p.compiled, p.node, p.python, p.make} {
+	for _, guess := range []func() string{p.compiled, p.dotnet, p.ruby, p.node, p.python, p.make} {
 		if words := guess(); words != "" {
 			return "[" + words + "]"
 		}
@@ -73,20 +73,33 @@ func (p project) compiled() string {
 	return ""
 }
 
-func (p project) node() string {
-	var manifest struct {
-		PackageManager string
-		Scripts        struct{ Test, Build string }
-	}
-	if json.Unmarshal(p.read("package.json"), &manifest) != nil {
-		return ""
-	}
+// manifest is a package.json.
+type manifest struct {
+	PackageManager string
+	Scripts        struct{ Test, Build string }
+}
+
+func (p project) manifest() (m manifest, ok bool) {
+	err := json.Unmarshal(p.read("package.json"), &m)
+	return m, err == nil
+}
+
+func (p project) nodeManager(manifest manifest) string {
 	manager := "npm"
 	for _, other := range []struct{ file, setting string }{{"pnpm-lock.yaml", "pnpm"}, {"yarn.lock", "yarn"}, {"bun.lock*", "bun"}} {
 		if p.has(other.file) || strings.HasPrefix(manifest.PackageManager, other.setting+"@") {
 			manager = other.setting
 		}
 	}
+	return manager
+}
+
+func (p project) node() string {
+	manifest, ok := p.manifest()
+	if !ok {
+		return ""
+	}
+	manager := p.nodeManager(manifest)
 	hasTest := manifest.Scripts.Test != "" && !strings.Contains(manifest.Scripts.Test, "no test specified")
 	switch {
 	case hasTest && manager == "bun": // whose "test" is a runner of its own
@@ -99,15 +112,23 @@ func (p project) node() string {
 	return ""
 }
 
+// venv is the directory of the project's Python environment, if it has one.
+func (p project) venv() string {
+	for _, dir := range []string{".venv", "venv", "env"} {
+		if p.has(dir + "/pyvenv.cfg") {
+			return dir
+		}
+	}
+	return ""
+}
+
 func (p project) python() string {
 	if !p.has(pythonFiles...) && !p.has("pytest.ini", "test_*.py", "test*/test_*.py") {
 		return ""
 	}
 	python := "python3"
-	for _, dir := range []string{"env", "venv", ".venv"} {
-		if p.has(dir + "/pyvenv.cfg") {
-			python = dir + "/bin/python"
-		}
+	if dir := p.venv(); dir != "" {
+		python = dir + "/bin/python"
 	}
 	usesPytest := p.has("pytest.ini", "conftest.py", "*/conftest.py", "*env/bin/pytest") || p.mentions("pytest", pythonFiles...)
 	if python == "python3" && p.has("uv.lock") {
@@ -124,10 +145,16 @@ func (p project) python() string {
 	return python + ", -m, unittest"
 }
 
+var makefiles = []string{"GNUmakefile", "makefile", "Makefile"}
+
+func (p project) hasTarget(makefile, target string) bool {
+	return regexp.MustCompile(`(?m)^` + target + `[ \t]*:([^=]|$)`).Match(p.read(makefile))
+}
+
 func (p project) make() string {
-	for _, name := range []string{"GNUmakefile", "makefile", "Makefile"} {
+	for _, name := range makefiles {
 		for _, target := range []string{"test", "check"} {
-			if regexp.MustCompile(`(?m)^` + target + `[ \t]*:([^=]|$)`).Match(p.read(name)) {
+			if p.hasTarget(name, target) {
 				return "make, " + target
 			}
 		}
@@ -152,16 +179,17 @@ func (p project) hosts() (hosts []string) {
 		{"@npm", []string{"package.json"}},
 		{"@pypi", pythonFiles},
 		{"@maven", []string{"pom.xml", "build.gradle*", "settings.gradle*"}},
+		{"@rubygems", []string{"Gemfile"}},
+		{"@nuget", []string{"*.[cf]sproj", "*.vbproj", "*.sln", "*.slnx"}},
 	} {
 		if slices.ContainsFunc(source.files, func(file string) bool { return p.has(file, "*/"+file) }) {
 			hosts = append(hosts, source.group)
 		}
 	}
 	fromGit := func(word string) bool {
-		return p.mentions(word, slices.Concat(pythonFiles, []string{"Cargo.lock", "package-lock.json", ".gitmodules"})...)
+		return p.mentions(word, slices.Concat(pythonFiles, []string{"Cargo.lock", "package-lock.json", "Gemfile.lock", ".gitmodules"})...)
 	}
-	// Gradle's wrapper downloads a release from there.
-	if p.has("gradlew") || slices.ContainsFunc([]string{"git+https://github.com", "git+ssh://git@github.com", "url = https://github.com"}, fromGit) {
+	if slices.ContainsFunc([]string{"git+https://github.com", "git+ssh://git@github.com", "url = https://github.com", "remote: https://github.com"}, fromGit) {
 		hosts = append(hosts, "@github")
 	}
 	return hosts

@@ -44,6 +44,7 @@ func Draft(tree fs.FS) (file string, notes []string) {
 	p := project{tree}
 	protect, hide := survey(tree)
 	container, hosts := p.devcontainer(), p.hosts()
+	setup, setupNotes := p.setup()
 	var b strings.Builder
 	fmt.Fprintf(&b, `# What a unit may do in this repository. "supervisor check" checks this file, and
 # "supervisor explain PATH" says what it means for one path.
@@ -51,7 +52,7 @@ version: 1
 workloads:
   default:
     command: %s
-    # Keep downloads and build results for the next unit of this repository.
+%s    # Keep downloads and build results for the next unit of this repository.
     cache: true
     # Read-only, besides agents' instructions and settings, git hooks and this file.
     protect:%s
@@ -62,8 +63,8 @@ workloads:
 %s
     # The keys below take effect after "supervisor trust".
     # extends: %s # an agent's preset; remove "command" to run the agent
-`, p.command(), list(protect), list(hide), canaryName, variables(container), suggestedPreset(tree))
-	notes = container.notes
+`, p.command(), setup, list(protect), list(hide), canaryName, variables(container), suggestedPreset(tree))
+	notes = slices.Concat(container.notes, setupNotes)
 	if container.image != "" {
 		fmt.Fprintf(&b, "    # image: %q\n", container.image)
 		notes = append(notes, fmt.Sprintf(`to run in the dev container's image, uncomment "image", then run "supervisor image pull %s" and "supervisor trust"`, container.image))

@@ -95,12 +95,46 @@ func TestTheCommandAndTheHostsFitTheProject(t *testing.T) {
 		{[]string{"package.json=\ufeff" + `{"scripts": {"test": "echo no test specified", "build": "tsc"}}`}, "npm run build", `["@npm"]`},
 		{[]string{"package.json={}", "requirements.txt=pytest", "venv/pyvenv.cfg"}, "venv/bin/python -m pytest", `["@npm", "@pypi"]`},
 		{[]string{"pyproject.toml", "uv.lock", "tests/test_a.py"}, "uv run python -m unittest discover -s tests", `["@pypi"]`},
+		{[]string{"Gemfile", ".rspec", scripts}, "bundle exec rspec", `["@npm", "@rubygems"]`},
+		{[]string{"app.sln", "App.Tests/App.Tests.csproj"}, "dotnet test", `["@nuget"]`},
 		{[]string{"pom.xml"}, "mvn test", `["@maven"]`},
 		{[]string{"Makefile=all:\r\ntest := x\r\ncheck: all\r\n"}, "make check", `["*.example.com"]`},
 	} {
 		file, _ := draft(c.files...)
 		if p := load(t, file, false); strings.Join(p.Command, " ") != c.command || !p.Cache || !strings.Contains(file, "# network: {allow: "+c.hosts+"}") {
 			t.Errorf("%q: want %s and %s in\n%s", c.files, c.command, c.hosts, file)
+		}
+	}
+}
+
+func TestTheSetupFitsTheProject(t *testing.T) {
+	const manifest = "package.json={}"
+	for want, files := range map[string][]string{
+		"":                               {"Makefile=test:"},
+		"npm ci":                         {manifest, "package-lock.json"},
+		"npm install":                    {manifest},
+		"yarn install --frozen-lockfile": {manifest, "yarn.lock"},
+		"yarn install --immutable":       {manifest, "yarn.lock=__metadata:"},
+		"bun install --frozen-lockfile":  {manifest, "bun.lockb"},
+		"uv sync --locked":               {"pyproject.toml", "uv.lock"},
+		"cargo fetch":                    {"Cargo.toml"},
+		"sh gradlew testClasses":         {"gradlew", "build.gradle"},
+		"dotnet restore":                 {"app.csproj"},
+		"bundle install":                 {"Gemfile", ".bundle/config=BUNDLE_PATH: gems"},
+		"make setup":                     {manifest, "Makefile=setup: tools\r\n"},
+		"go mod download":                {"go.mod", "a\" b;c/package.json={}", "a\" b;c/yarn.lock", "docs/package.json={}"},
+
+		"env CI=true pnpm install --frozen-lockfile":                             {manifest, "pnpm-lock.yaml"},
+		"sh -c go mod download && (cd web && npm ci)":                            {"go.mod", "web/package.json={}", "web/package-lock.json"},
+		"sh -c python3 -m venv venv && venv/bin/pip install -r requirements.txt": {"requirements.txt", "venv/pyvenv.cfg"},
+		"sh -c bundle config set --local path vendor/bundle && bundle install":   {"Gemfile"},
+	} {
+		file, _ := draft(files...)
+		if p := load(t, file, false); p.Setup != nil {
+			t.Errorf("%q: a draft with no network has the setup %q", files, p.Setup)
+		}
+		if got := strings.Join(load(t, strings.Replace(file, "# setup:", "setup:", 1), false).Setup, " "); got != want {
+			t.Errorf("%q: got %q, want %q", files, got, want)
 		}
 	}
 }
