@@ -195,6 +195,8 @@ func describe(e audit.Event) string {
 		words = "blocked a connection to " + e.Host
 	case e.Kind == audit.PushBlocked:
 		words = "blocked a push of " + e.Ref
+	case e.Kind == audit.Gap && e.Process != nil:
+		words = "cannot see what " + e.Process.Comm + " asks for"
 	case e.Kind == audit.PathCommitted:
 		words = "a commit changes the protected path " + e.Path
 	default:
