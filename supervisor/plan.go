@@ -148,6 +148,7 @@ func (u *Unit) openImage(p *plan) (err error) {
 		}
 		u.onClose(p.image.Close)
 	}
+	p.Image = p.image
 	if len(p.argv) == 0 {
 		p.argv = p.image.Cmd
 	}
@@ -286,6 +287,12 @@ func Explain(ctx context.Context, w Workload) (Explanation, error) {
 		return Explanation{}, err
 	}
 	p.Unit = p.State.Name(state.Unit{Workspace: p.Policy.Workspace, Staged: p.Policy.Mode == policy.Staged})
+	// One that has not been pulled yet can still be explained.
+	if p.Policy.Image != policy.HostImage {
+		if p.Image, err = images.Store(p.State).Open(p.Policy.Image); err == nil {
+			defer p.Image.Close()
+		}
+	}
 	if err := p.lay(); err != nil {
 		return Explanation{}, err
 	}
