@@ -119,6 +119,7 @@ func loadPolicy(o Options) (_ *plan, err error) {
 		return nil, err
 	}
 	if p.Policy == nil {
+		p.Caller.HasImage = images.Store(p.Caller.StateDir).Has
 		if p.Policy, err = policy.Load(o.Workload, p.Caller); err != nil {
 			return nil, err
 		}
