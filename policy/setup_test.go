@@ -20,8 +20,8 @@ workloads:
     credentials:
       github: {}
       npm: {}
-      packages: {hosts: [packages.example], from: {env: PACKAGES}}
-      model: {hosts: [model.example], from: {env: ANTHROPIC_AUTH_TOKEN}, env: MODEL}
+      packages: {hosts: [packages.example], from: {env: PACKAGES}, allow: ["GET /**"]}
+      model: {hosts: [model.example], from: {env: ANTHROPIC_AUTH_TOKEN}, env: MODEL, allow: ["POST /**"]}
     network:
       allow: [mirror.example]
       publish: [3000]
