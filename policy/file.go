@@ -197,6 +197,14 @@ func (f *File) Workloads() []string {
 	return names
 }
 
+// Composed returns the names of the workloads that take services from a Compose file.
+func (f *File) Composed() []string {
+	return slices.DeleteFunc(f.Workloads(), func(name string) bool {
+		spec, _, _ := f.flatten(name) // One that cannot be flattened cannot run.
+		return !spec.Compose.isSet()
+	})
+}
+
 func (f *File) has(name string) bool {
 	if f == nil {
 		return false

@@ -46,7 +46,14 @@ func (f *File) Resolve(r Request, c Caller) (*Policy, error) {
 	} else if !trusted {
 		return nil, f.untrusted()
 	}
-	return build(f, name, r, c, worktrees)
+	p, err := build(f, name, r, c, worktrees)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.requireComposeTrust(p, c); err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 // Check is Resolve for showing what a workload would do, and not for running

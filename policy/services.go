@@ -163,11 +163,12 @@ func checkOrder(services []Service) error {
 	return nil
 }
 
-// widerServices says whether a service has come to get an image, a variable or a view that it did not have.
+// widerServices says whether a service has come to get an image, a variable, a file or a view that it did not have.
 func widerServices(was, left []Service) bool {
 	return slices.ContainsFunc(left, func(l Service) bool {
 		return !slices.ContainsFunc(was, func(w Service) bool {
-			return w.Image == l.Image && maps.Equal(w.Env, l.Env) && len(lacking(func(m Mount) string { return m.Source }, l.Views, w.Views)) == 0
+			return w.Image == l.Image && maps.Equal(w.Env, l.Env) && slices.Equal(w.Files, l.Files) &&
+				len(lacking(func(m Mount) string { return m.Source }, l.Views, w.Views)) == 0
 		})
 	})
 }

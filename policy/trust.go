@@ -7,6 +7,7 @@ import (
 
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/policy/internal/trust"
 )
 
@@ -30,13 +31,17 @@ func (f *File) trusted(c Caller) (ok bool, worktrees []string, err error) {
 	if f == nil || !f.Found || len(f.Grants) == 0 {
 		return true, nil, nil
 	}
+	return f.hasTrusted(c, f.Content)
+}
+
+func (f *File) hasTrusted(c Caller, content []byte) (ok bool, worktrees []string, err error) {
 	store := trust.In(c.StateDir)
-	if ok, err = store.Has(f.Path, f.Content); ok || err != nil {
+	if ok, err = store.Has(f.Path, content); ok || err != nil {
 		return ok, nil, err
 	}
 	worktrees, rel := worktreesAround(f.Path, c.resolvedHome())
 	for _, dir := range worktrees {
-		if ok, err = store.Has(filepath.Join(dir, rel), f.Content); ok || err != nil {
+		if ok, err = store.Has(filepath.Join(dir, rel), content); ok || err != nil {
 			return ok, worktrees, err
 		}
 	}
@@ -89,4 +94,49 @@ func (f *File) untrusted() error {
 		more = fmt.Sprintf(" (and %d more)", len(f.Grants)-1)
 	}
 	return Origin{Source: f.Path, Line: first.Line}.errorf("%s%s needs your trust, and the file is new or has changed; read it, then run \"supervisor trust\" in its directory", first.Key, more)
+}
+
+// trustedAs is what is recorded for a Compose file, under the workload file's path. It is the
+// same in every worktree, and no workload file can be mistaken for it.
+func (f ComposeFile) trustedAs() []byte {
+	return append([]byte("compose\x00"+filepath.Base(f.Path)+"\x00"), f.Content...)
+}
+
+// TrustCompose records that the caller accepts the Compose files of a policy that came from this file, as they were read.
+func (f *File) TrustCompose(p *Policy, c Caller) error {
+	for _, taken := range p.Compose {
+		if err := trust.In(c.StateDir).Add(f.Path, taken.trustedAs()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// UntrustedCompose returns the paths of those Compose files of such a policy that still need trust.
+func (f *File) UntrustedCompose(p *Policy, c Caller) (paths []string, err error) {
+	if f == nil || !f.Found {
+		return nil, nil
+	}
+	for _, taken := range p.Compose {
+		trusted, _, err := f.hasTrusted(c, taken.trustedAs())
+		if err != nil {
+			return nil, err
+		}
+		if !trusted {
+			paths = append(paths, taken.Path)
+		}
+	}
+	return paths, nil
+}
+
+func (f *File) requireComposeTrust(p *Policy, c Caller) error {
+	paths, err := f.UntrustedCompose(p, c)
+	if len(paths) == 0 {
+		return err
+	}
+	dir := filepath.Dir(f.Path)
+	if _, inWorktree := c.files.Origin(paths[0]); inWorktree {
+		dir = f.dir
+	}
+	return fmt.Errorf("%s needs your trust, since services come from it and it is new or has changed; read it, then run \"supervisor trust\" in %s", text.Line(paths[0]), text.Line(dir))
 }

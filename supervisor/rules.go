@@ -20,7 +20,15 @@ const steeringRule = "variables that steer an agent"
 // watchRules prepares to see what the unit does to the settings of later units, and of the user's agents.
 func (p *plan) watchRules() error {
 	p.watch = rulewatch.New(p.Unit.ID, p.Policy, p.Caller)
-	if file := p.Policy.File; file != "" && !slices.Contains(held.WorkloadNames, filepath.Base(file)) {
+	files := []string{p.Policy.File}
+	for _, file := range p.Policy.Compose {
+		files = append(files, file.Path)
+	}
+	for _, file := range files {
+		// The watch knows these by their names.
+		if name := filepath.Base(file); file == "" || name == ".env" || slices.Contains(held.WorkloadNames, name) {
+			continue
+		}
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
 			if err := held.In(p.Caller.StateDir).Name(file); err != nil {
 				return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -21,13 +22,20 @@ type checkedFile struct {
 	NeedsTrust bool              `json:"needs_trust"`
 	Grants     []policy.Grant    `json:"grants,omitempty"`
 	Workloads  []checkedWorkload `json:"workloads"`
+	// untrusted says that the workload file itself needs trust.
+	untrusted bool
 }
 
 type checkedWorkload struct {
-	Name       string           `json:"name"`
-	Command    []string         `json:"command,omitempty"`
-	Warnings   []string         `json:"warnings,omitempty"`
-	Unenforced []unenforcedRule `json:"unenforced,omitempty"`
+	Name          string           `json:"name"`
+	Command       []string         `json:"command,omitempty"`
+	Setup         []string         `json:"setup,omitempty"`
+	Warnings      []string         `json:"warnings,omitempty"`
+	Unenforced    []unenforcedRule `json:"unenforced,omitempty"`
+	Services      []checkedService `json:"services,omitempty"`
+	MissingImages []string         `json:"missing_images,omitempty"`
+	// Untrusted are the Compose files that need trust.
+	Untrusted []string `json:"untrusted,omitempty"`
 }
 
 type unenforcedRule struct {
@@ -45,7 +53,7 @@ func newCheckCommand() *cobra.Command {
 		Long: `Check every workload of the file, or the workloads and presets named, as
 "supervisor run" would. A file need not be trusted to be checked: the keys that
 need trust are listed. So are the rules in an agent's own settings that only
-the agent can enforce.`,
+the agent can enforce, a workload's services, and the images that are not stored.`,
 		Example:           "  supervisor check\n  supervisor check claude-code",
 		ValidArgsFunction: completeWorkload,
 		RunE: func(cmd *cobra.Command, workloads []string) error {
@@ -80,16 +88,17 @@ func printSchema(w io.Writer) error {
 }
 
 func checkFile(r policy.Request, workloads []string) (checked checkedFile, err error) {
-	file, c, err := openWorkloadFile(r.File)
+	file, c, err := openServicesFile(r.File)
 	if err != nil {
 		return checked, err
 	}
 	if file != nil {
 		checked.File, checked.Grants = file.Path, file.Grants
 	}
-	if checked.NeedsTrust, err = file.NeedsTrust(c); err != nil {
+	if checked.untrusted, err = file.NeedsTrust(c); err != nil {
 		return checked, err
 	}
+	checked.NeedsTrust = checked.untrusted
 	switch {
 	case len(workloads) > 0:
 	case file != nil:
@@ -107,7 +116,12 @@ func checkFile(r policy.Request, workloads []string) (checked checkedFile, err e
 		if err := sandbox.CheckFilter(p.Seccomp); err != nil {
 			return checked, fmt.Errorf("%s: workloads.%s: %w", p.File, p.Name, err)
 		}
-		w := checkedWorkload{Name: p.Name, Command: p.Command, Warnings: p.Warnings}
+		w := checkedWorkload{Name: p.Name, Command: p.Command, Setup: p.Setup, Warnings: p.Warnings}
+		w.Services, w.MissingImages = describeServices(p), missingImages(p, c)
+		if w.Untrusted, err = file.UntrustedCompose(p, c); err != nil {
+			return checked, err
+		}
+		checked.NeedsTrust = checked.NeedsTrust || len(w.Untrusted) > 0
 		for _, u := range p.Unenforced {
 			w.Unenforced = append(w.Unenforced, unenforcedRule{u.Rule, u.Origin.String(), u.Reason})
 		}
@@ -120,6 +134,16 @@ func (f checkedFile) print(out, notes io.Writer) error {
 	for _, w := range f.Workloads {
 		name := cmp.Or(w.Name, "any command")
 		fmt.Fprintf(out, "%s: ok\n", name)
+		if len(w.Setup) > 0 {
+			fmt.Fprintf(out, "  setup: %s\n", text.Line(text.Command(w.Setup)))
+		}
+		printServices(out, w.Services)
+		if len(w.MissingImages) > 0 {
+			fmt.Fprintf(out, "  not stored: %s; \"supervisor image pull\" gets what is missing\n", text.Line(strings.Join(w.MissingImages, ", ")))
+		}
+		for _, path := range w.Untrusted {
+			fmt.Fprintf(out, "  not trusted: %s; read it, then run \"supervisor trust\"\n", text.Line(path))
+		}
 		for _, u := range w.Unenforced {
 			fmt.Fprintf(out, "  not enforced: %s (%s): %s\n", text.Line(u.Rule), text.Line(u.Origin), u.Reason)
 		}
@@ -127,7 +151,7 @@ func (f checkedFile) print(out, notes io.Writer) error {
 			fmt.Fprintf(notes, "supervisor: warning: %s: %s\n", name, text.Line(warning))
 		}
 	}
-	if !f.NeedsTrust {
+	if !f.untrusted {
 		return nil
 	}
 	fmt.Fprintf(out, "%s will not run until \"supervisor trust\" lets it set:\n", text.Line(f.File))
@@ -149,8 +173,9 @@ func newInitCommand() *cobra.Command {
 		Short: "Write a first workload file for the current directory",
 		Long: `Look at the current directory and write a short ` + policy.FileName + `: its test
 command, the expected outputs and CI files to protect, and the secrets to hide.
-It suggests the hosts that dependencies come from, and takes an image, ports and
-variables from devcontainer.json. An existing workload file is never replaced.`,
+It suggests a setup command, a Compose file and the hosts that dependencies come
+from, and takes an image, ports and variables from devcontainer.json. An existing
+workload file is never replaced.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			root, err := os.OpenRoot(".")

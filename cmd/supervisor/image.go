@@ -1,23 +1,24 @@
 package main
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"text/tabwriter"
 	"time"
 
-	"github.com/containerd/log"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"agent-supervisor/images"
 	"agent-supervisor/internal/text"
+	"agent-supervisor/policy"
 )
 
 func newImageCommand() *cobra.Command {
@@ -103,19 +104,84 @@ func newImageImportCommand() *cobra.Command {
 }
 
 func newImagePullCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "pull REF",
-		Short:             "Store an image from a registry, with Docker's login if it needs one",
-		Example:           "  supervisor image pull python:3.13-slim",
-		Args:              cobra.ExactArgs(1),
+	var request policy.Request
+	cmd := &cobra.Command{
+		Use:   "pull [REF]",
+		Short: "Store an image from a registry, or all that a workload lacks",
+		Long: `Store an image from a registry, with Docker's login if it needs one.
+
+With no REF, store the images that the workload file names and that are not yet
+stored: those of its workloads, and of their services. The file must be trusted.`,
+		Example:           "  supervisor image pull python:3.13-slim\n  supervisor image pull\n  supervisor image pull -w test",
+		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return addImages(cmd, args[0], func(ctx context.Context, store images.Store, progress *images.Progress) ([]images.Record, error) {
-				record, err := store.Pull(ctx, args[0], progress)
-				return []images.Record{record}, err
-			})
+			if len(args) == 0 {
+				return pullMissing(cmd, request)
+			}
+			if request.File != "" || request.Workload != "" {
+				return errors.New("give either a REF, or a workload with -f and -w")
+			}
+			return pull(cmd, args[0])
 		},
 	}
+	addFileFlag(cmd, &request.File)
+	cmd.Flags().StringVarP(&request.Workload, "workload", "w", "", "pull only for the workload `NAME`")
+	_ = cmd.RegisterFlagCompletionFunc("workload", completeWorkload) // The flag exists.
+	return cmd
+}
+
+func pull(cmd *cobra.Command, ref string) error {
+	return addImages(cmd, ref, func(ctx context.Context, store images.Store, progress *images.Progress) ([]images.Record, error) {
+		record, err := store.Pull(ctx, ref, progress)
+		return []images.Record{record}, err
+	})
+}
+
+// pullMissing loads each workload as a run would, so that no untrusted file chooses which registry is called.
+func pullMissing(cmd *cobra.Command, r policy.Request) error {
+	file, c, err := openServicesFile(r.File)
+	if err != nil {
+		return err
+	}
+	if file == nil {
+		return fmt.Errorf("give a REF, since %w", errNoWorkloadFile)
+	}
+	workloads := file.Workloads()
+	if r.Workload != "" {
+		workloads = []string{r.Workload}
+	}
+	var missing []string
+	for _, r.Workload = range workloads {
+		p, err := policy.Load(r, c)
+		if err != nil {
+			return err
+		}
+		missing = append(missing, missingImages(p, c)...)
+	}
+	if len(missing) == 0 {
+		fmt.Fprintln(cmd.OutOrStdout(), "no image is missing")
+	}
+	var failures error
+	for _, ref := range slices.Compact(slices.Sorted(slices.Values(missing))) {
+		failures = errors.Join(failures, pull(cmd, ref))
+		if errors.Is(failures, errInterrupted) {
+			break
+		}
+	}
+	return failures
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// missingImages lists those of a workload and its services that are not stored.
+func missingImages(p *policy.Policy, c policy.Caller) []string {
+	refs := []string{p.Image}
+	for _, s := range p.Services {
+		refs = append(refs, s.Image)
+	}
+	slices.Sort(refs)
+	return slices.DeleteFunc(slices.Compact(refs), func(ref string) bool { return ref == policy.HostImage || c.HasImage(ref) })
 }
 
 // addImages runs an import or a pull, and prints what it stored.
@@ -124,8 +190,6 @@ func addImages(cmd *cobra.Command, source string, add func(context.Context, imag
 	if err != nil {
 		return err
 	}
-	// containerd's libraries log what they also return, or recover from.
-	log.L.Logger.SetOutput(io.Discard)
 	// The first signal cleans up; a second ends a read that is stuck.
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -134,8 +198,11 @@ func addImages(cmd *cobra.Command, source string, add func(context.Context, imag
 	erase := drawProgress(&progress)
 	records, err := add(ctx, store, &progress)
 	erase()
+	if err != nil && ctx.Err() != nil {
+		err = errInterrupted
+	}
 	if err != nil {
-		return fmt.Errorf("%s %s: %w", cmd.Name(), source, cmp.Or(context.Cause(ctx), err))
+		return fmt.Errorf("%s %s: %w", cmd.Name(), text.Line(source), err)
 	}
 	for _, r := range records {
 		fmt.Fprintln(cmd.OutOrStdout(), r.Ref, r.Digest)

@@ -12,6 +12,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/containerd/log"
 	"github.com/spf13/cobra"
 
 	"agent-supervisor/cmd/internal/cli"
@@ -23,6 +24,8 @@ func main() {
 	tuneRuntime()
 	err := supervisor.Init()
 	if err == nil {
+		// containerd's libraries and compose-go share a logger, for what they also return or recover from.
+		log.L.Logger.SetOutput(io.Discard)
 		err = cli.Execute(context.Background(), newRoot())
 	}
 	cli.Exit(err)

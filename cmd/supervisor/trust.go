@@ -1,10 +1,12 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -19,30 +21,33 @@ import (
 func newTrustCommand() *cobra.Command {
 	var name string
 	var revoke bool
+	var env []string
 	cmd := &cobra.Command{
 		Use:   "trust",
 		Short: "Let the workload file here widen the sandbox",
 		Long: `A workload file that is merely found may have come with a clone, so it can only
 restrict a unit. Trust lets it also set mounts, hosts, secrets and the rest.
 It holds for this path and this exact content. "supervisor check" shows what the
-file asks for without trusting it.
+file asks for without trusting it. A Compose file that it names, and the files
+which that takes in, are trusted with it, each for its exact content.
 
 Trust also accepts what units have done to the files that this project's rules
 come from. Until then, the rules that such a change removed still hold.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			file, c, err := openWorkloadFile(name)
+			file, c, err := openServicesFile(name)
 			if err != nil {
 				return err
 			}
 			if revoke {
 				return distrust(cmd.OutOrStdout(), file, c)
 			}
-			return trust(cmd.OutOrStdout(), file, c)
+			return trust(cmd.OutOrStdout(), file, env, c)
 		},
 	}
 	addFileFlag(cmd, &name)
 	cmd.Flags().BoolVar(&revoke, "revoke", false, "forget every version of the file that was trusted")
+	cmd.Flags().StringArrayVar(&env, "env", nil, "read Compose files with the variable `NAME[=VALUE]`, as a run with this flag does")
 	return cmd
 }
 
@@ -57,7 +62,7 @@ func distrust(out io.Writer, file *policy.File, c policy.Caller) error {
 	return nil
 }
 
-func trust(out io.Writer, file *policy.File, c policy.Caller) error {
+func trust(out io.Writer, file *policy.File, env []string, c policy.Caller) error {
 	accepted, err := acceptChanges(file, c)
 	if err != nil {
 		return err
@@ -78,7 +83,33 @@ func trust(out io.Writer, file *policy.File, c policy.Caller) error {
 		return err
 	}
 	fmt.Fprintf(out, "trusted %s, as it now is, to set:\n", text.Line(file.Path))
-	return printGrants(out, file.Grants)
+	err = printGrants(out, file.Grants)
+	for _, name := range file.Composed() {
+		err = errors.Join(err, trustCompose(out, file, policy.Request{Workload: name, Env: env}, c))
+	}
+	return err
+}
+
+func trustCompose(out io.Writer, file *policy.File, r policy.Request, c policy.Caller) error {
+	p, err := file.Check(r, c)
+	if err != nil {
+		return fmt.Errorf("the services of %s are not trusted: %w", r.Workload, err)
+	}
+	if err := file.TrustCompose(p, c); err != nil {
+		return err
+	}
+	var paths []string
+	for _, taken := range p.Compose {
+		paths = append(paths, taken.Path)
+	}
+	// One may lie outside the project, where acceptChanges has not looked.
+	if _, err := held.In(c.StateDir).Accept(c.Dir, func(path string) bool { return slices.Contains(paths, path) }); err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "trusted %s, to give %s the services:\n", text.Line(strings.Join(paths, ", ")), p.Name)
+	printServices(out, describeServices(p))
+	printNotes(p.Warnings)
+	return nil
 }
 
 // acceptChanges covers the files in this project, and those elsewhere that its rules come from.
