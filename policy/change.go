@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -14,6 +13,7 @@ type Change struct {
 	Hosts   []string // HOST[:PORT], or a group
 	Mounts  []string // SRC[:DST][:rw]
 	Publish []uint16
+	Ports   []string // more to publish: [HOST_PORT:]UNIT_PORT
 
 	Remote       string // "fetch" or "push"
 	PushBranches []string
@@ -23,9 +23,12 @@ type Change struct {
 
 // Allowance is a Change that has been checked and resolved.
 type Allowance struct {
-	Hosts   []Host
-	Mounts  []Mount
+	Hosts     []Host
+	Downloads []Download
+	Mounts    []Mount
+	// Publish lists ports of the host, and Ports has the unit's for each.
 	Publish []uint16
+	Ports   map[uint16]uint16
 	// Remote is RemoteNone if the change says nothing of it.
 	Remote      Remote
 	Branches    []string
@@ -44,7 +47,8 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 		return nil, errors.New("the unit shares the host's network, so it has no allow list")
 	}
 	spec, err := Request{
-		AllowHosts: change.Hosts, Mounts: change.Mounts, Publish: change.Publish, Remote: change.Remote, PushBranches: change.PushBranches, Sign: change.Sign,
+		AllowHosts: change.Hosts, Mounts: change.Mounts, Publish: change.Publish, Ports: change.Ports,
+		Remote: change.Remote, PushBranches: change.PushBranches, Sign: change.Sign,
 	}.spec()
 	if err != nil {
 		return nil, err
@@ -56,7 +60,8 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 		}
 	}
 	a := &Allowance{
-		Hosts: b.Network.Allow, Mounts: b.Mounts, Publish: b.Network.Publish, Remote: b.Remote, Branches: b.Branches, Sign: b.Sign, Warnings: b.Warnings, policy: p,
+		Hosts: b.Network.Allow, Downloads: b.Network.Downloads, Mounts: b.Mounts, Publish: b.Network.Publish, Ports: b.Network.Ports(),
+		Remote: b.Remote, Branches: b.Branches, Sign: b.Sign, Warnings: b.Warnings, policy: p,
 	}
 	a.addGit()
 	if err := a.addCredentials(change.Credentials, c); err != nil {
@@ -65,8 +70,12 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 	for _, host := range change.Hosts {
 		a.additions = append(a.additions, addition{keys: []string{"network", "allow"}, entry: quoted(host)})
 	}
-	for _, number := range a.Publish {
-		a.additions = append(a.additions, addition{keys: []string{"network", "publish"}, entry: strconv.Itoa(int(number))})
+	for _, port := range a.Publish {
+		entry := b.Network.pairOf(port)
+		if a.Ports[port] != port {
+			entry = quoted(entry)
+		}
+		a.additions = append(a.additions, addition{keys: []string{"network", "publish"}, entry: entry})
 	}
 	for _, m := range spec.Mounts {
 		entry, err := b.mountEntry(m)

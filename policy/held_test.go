@@ -66,6 +66,7 @@ func TestAUnitLoosensNothing(t *testing.T) {
 		{"", "extends: gemini, command: [], cache: false, network: {ask: true, publish: [80]}"},
 		{"network: {allow: [a.invalid]}", "network: {allow: [a.invalid, b.invalid]}"},
 		{"network: {allow: [a.invalid]}", "network: {mode: host}"},
+		{`network: {allow: ["@go"]}`, `network: {allow: ["@go", "@maven", storage.googleapis.com]}`},
 		{"rules_from: claude-code", "rules_from: claude-code, unprotect: [dist]"},
 	} {
 		d := newDesk(t)

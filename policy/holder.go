@@ -168,16 +168,29 @@ func (h *holder) holdNetwork() {
 	hostKey := func(host Host) Host { return Host{Name: host.Name, Port: host.Port} }
 	if h.was.Network.Mode != HostNetwork {
 		withhold(h, func(p *Policy) *[]Host { return &p.Network.Allow }, hostKey, func(host Host) string { return "host " + host.Name })
+		withhold(h, func(p *Policy) *[]Download { return &p.Network.Downloads }, Download.String, func(d Download) string { return "downloads from " + d.Host })
 		restore(h, "network.ask", func(p *Policy) *bool { return &p.Network.Ask }, ranked(false, true))
 	}
-	withhold(h, func(p *Policy) *[]uint16 { return &p.Network.Publish }, itself, func(port uint16) string { return fmt.Sprint("port ", port) })
+	h.holdPorts()
 	restore(h, "network.routes", func(p *Policy) *[]Route { return &p.Network.Routes }, func(was, left []Route) bool {
 		return len(lacking(itself, left, was)) > 0
 	})
 	shared := h.now.Network.Mode == HostNetwork
 	if restore(h, "network.mode", func(p *Policy) *NetworkMode { return &p.Network.Mode }, ranked(NoNetwork, ProxyNetwork, HostNetwork)) && shared {
-		h.now.Network.Allow = h.was.Network.Allow
+		h.now.Network.Allow, h.now.Network.Downloads = h.was.Network.Allow, h.was.Network.Downloads
 	}
+}
+
+// holdPorts withholds a port of the host that the unit's version added, or led elsewhere.
+func (h *holder) holdPorts() {
+	was, left, now := h.was.Network.Ports(), h.left.Network.Ports(), h.now.Network.Ports()
+	h.now.Network.Publish = slices.DeleteFunc(slices.Clone(h.now.Network.Publish), func(port uint16) bool {
+		gained := now[port] == left[port] && left[port] != was[port]
+		if gained {
+			h.note("no port %s", h.now.Network.pairOf(port))
+		}
+		return gained
+	})
 }
 
 func (h *holder) holdChoices() {
@@ -192,6 +205,7 @@ func (h *holder) holdChoices() {
 	restore(h, "protection of .git", func(p *Policy) *bool { return &p.Git }, ranked(true, false))
 	restore(h, "stop_on_leak", func(p *Policy) *bool { return &p.StopOnLeak }, ranked(true, false))
 	restore(h, "image", func(p *Policy) *string { return &p.Image }, func(was, left string) bool { return left != was })
+	restore(h, "services", func(p *Policy) *[]Service { return &p.Services }, widerServices)
 	// A preset brings a login.
 	restore(h, "preset", func(p *Policy) *string { return &p.Preset }, func(was, left string) bool { return left != was && left != "" })
 	restore(h, "undo", func(p *Policy) *Undo { return &p.Undo }, func(was, left Undo) bool { return left != was && !was.Disabled })

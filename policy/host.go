@@ -15,18 +15,55 @@ import (
 // hostPort is an entry of the allow list, as it was written: a host or a group.
 type hostPort string
 
-// hostGroups hold the hosts from which each service's usual tools download.
-// A host where anyone can open a bucket is left out, since a unit could upload there.
-var hostGroups = map[string][]string{
-	"@npm":    {"registry.npmjs.org", "registry.yarnpkg.com", "repo.yarnpkg.com"},
-	"@pypi":   {"pypi.org", "files.pythonhosted.org"},
-	"@go":     {"proxy.golang.org", "sum.golang.org"},
-	"@crates": {"crates.io", "index.crates.io", "static.crates.io"},
-	"@maven":  {"repo.maven.apache.org", "repo1.maven.org", "plugins.gradle.org", "plugins-artifacts.gradle.org"},
-	"@github": {
-		"github.com", "api.github.com", "codeload.github.com",
-		"raw.githubusercontent.com", "objects.githubusercontent.com", "release-assets.githubusercontent.com",
+// hostGroup is where one service's usual tools download from.
+type hostGroup struct {
+	hosts []string
+	// downloads are on hosts that the tools are sent on to, and that would take anyone's uploads.
+	downloads []Download
+}
+
+var hostGroups = map[string]hostGroup{
+	"@npm":      {hosts: []string{"registry.npmjs.org", "registry.yarnpkg.com", "repo.yarnpkg.com"}},
+	"@pypi":     {hosts: []string{"pypi.org", "files.pythonhosted.org"}},
+	"@crates":   {hosts: []string{"crates.io", "index.crates.io", "static.crates.io"}},
+	"@rubygems": {hosts: []string{"rubygems.org", "index.rubygems.org", "api.rubygems.org"}},
+	"@nuget":    {hosts: []string{"api.nuget.org", "globalcdn.nuget.org", "www.nuget.org"}},
+	"@go": {
+		hosts:     []string{"proxy.golang.org", "sum.golang.org"},
+		downloads: []Download{{Host: "storage.googleapis.com", Path: "/proxy-golang-org-prod/**"}}, // large modules
 	},
+	"@maven": {
+		hosts: []string{
+			"repo.maven.apache.org", "repo1.maven.org", "plugins.gradle.org", "plugins-artifacts.gradle.org", "services.gradle.org", "downloads.gradle.org",
+		},
+		// Gradle itself, for its wrapper.
+		downloads: []Download{
+			{Host: "github.com", Path: "/gradle/gradle-distributions/releases/download/**"},
+			{Host: "release-assets.githubusercontent.com", Path: "/github-production-release-asset/**"},
+		},
+	},
+	"@github": {
+		hosts: []string{
+			"github.com", "api.github.com", "codeload.github.com", "lfs.github.com",
+			"raw.githubusercontent.com", "media.githubusercontent.com", "objects.githubusercontent.com", "release-assets.githubusercontent.com",
+		},
+		// Git LFS.
+		downloads: []Download{{Host: "github-cloud.githubusercontent.com", Path: "/**"}, {Host: "github-cloud.s3.amazonaws.com", Path: "/**"}},
+	},
+}
+
+// String is the download as a URL without its scheme.
+func (d Download) String() string { return d.Host + d.Path }
+
+// DownloadsOf returns the downloads of the groups among some entries of an allow list.
+func DownloadsOf(origin Origin, entries ...string) (downloads []Download) {
+	for _, entry := range entries {
+		for _, d := range hostGroups[strings.ToLower(entry)].downloads {
+			d.Origin = origin
+			downloads = append(downloads, d)
+		}
+	}
+	return downloads
 }
 
 func (h *hostPort) UnmarshalText(text []byte) error {
@@ -56,11 +93,11 @@ func (h hostPort) expand(origin Origin) ([]Host, error) {
 		host.Origin = origin
 		return []Host{host}, err
 	}
-	if hostGroups[group] == nil {
+	if hostGroups[group].hosts == nil {
 		return nil, fmt.Errorf("there is no group of hosts %.40q; %s", h, suggest(group, slices.Sorted(maps.Keys(hostGroups))))
 	}
 	var hosts []Host
-	for _, name := range hostGroups[group] {
+	for _, name := range hostGroups[group].hosts {
 		hosts = append(hosts, Host{Name: name, Origin: origin})
 	}
 	return hosts, nil

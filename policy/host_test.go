@@ -1,6 +1,9 @@
 package policy
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
 
 func TestHosts(t *testing.T) {
 	for text, want := range map[hostPort]Host{
@@ -47,12 +50,32 @@ func TestAGroupStandsForItsHosts(t *testing.T) {
 		_, err := Load(d.workloads("a:", "  command: [c]", "  network: "+setting), d.Caller)
 		refused(t, err, words)
 	}
-	for _, names := range hostGroups {
-		for _, name := range names {
+	for _, group := range hostGroups {
+		for _, name := range group.hosts {
 			host, err := hostPort(name).parse()
 			must(t, err)
 			same(t, host, Host{Name: name})
 		}
+	}
+}
+
+func TestAGroupsDownloadsComeAndGoWithIt(t *testing.T) {
+	const modules = "storage.googleapis.com"
+	for setting, want := range map[string][]string{
+		`{allow: ["@go"]}`:                                 {modules},
+		`{allow: ["@go"], mode: none}`:                     nil,
+		`{allow: ["@go"], disallow: [` + modules + `]}`:    nil,
+		`{allow: ["@go", "@maven"], disallow: ["@maven"]}`: {modules},
+		`{allow: ["@maven"], disallow: [github.com]}`:      {"release-assets.githubusercontent.com"},
+	} {
+		d := newDesk(t)
+		p := d.load(d.workloads("a:", "  command: [c]", "  network: "+setting))
+		var got []string
+		for _, download := range p.Network.Downloads {
+			got = append(got, download.Host)
+			same(t, slices.Contains(allowed(p), download.Host), false)
+		}
+		same(t, got, want)
 	}
 }
 

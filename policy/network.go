@@ -8,10 +8,6 @@ import (
 
 func (b builder) setNetwork() error {
 	s, n := b.spec.Network, &b.Network
-	for _, pair := range values(s.Publish) {
-		host, _ := pair.ports()
-		n.Publish = append(n.Publish, host)
-	}
 	n.Mode = s.Mode.value
 	if !s.Mode.isSet() {
 		n.Mode = NoNetwork
@@ -19,7 +15,7 @@ func (b builder) setNetwork() error {
 			n.Mode = ProxyNetwork
 		}
 	}
-	hosts, err := s.hosts()
+	hosts, downloads, err := s.hosts()
 	if err != nil {
 		return err
 	}
@@ -37,6 +33,11 @@ func (b builder) setNetwork() error {
 			b.warnf("%s: %s is not reachable, since the network's mode is none (%s)", host.Origin, host.Name, s.Mode.at)
 		}
 	}
+	for _, d := range downloads {
+		if cmp.Or(s.Mode.value, ProxyNetwork) == ProxyNetwork || d.Origin.Source == allowFlag {
+			n.Downloads = append(n.Downloads, d)
+		}
+	}
 	switch {
 	case !s.Ask.value:
 	case cmp.Or(s.Mode.value, ProxyNetwork) == ProxyNetwork || s.Ask.at.Source == askFlag || n.Mode == ProxyNetwork:
@@ -51,31 +52,37 @@ func (b builder) setNetwork() error {
 			b.warnf("%s: anyone can get a name under %s, so the unit can send data to anyone; list the hosts that it needs", host.Origin, host.Name)
 		}
 	}
+	if err := b.setPorts(); err != nil {
+		return err
+	}
 	if n.Mode == NoNetwork || s.Mode.value == NoNetwork {
 		return nil
 	}
 	return b.setRoutes()
 }
 
-// hosts returns the allow list, less what is taken off it. A flag's entries stay.
-func (s networkSpec) hosts() ([]Host, error) {
-	var hosts []Host
+// hosts returns the allow list and its groups' downloads, less what is taken off them. A flag's entries stay.
+func (s networkSpec) hosts() (hosts []Host, downloads []Download, err error) {
 	for _, entry := range s.Allow {
 		named, _ := entry.value.expand(entry.at) // It was checked as it was read.
-		hosts = append(hosts, named...)
+		hosts, downloads = append(hosts, named...), append(downloads, DownloadsOf(entry.at, string(entry.value))...)
 	}
-	listed := slices.Clone(hosts)
+	listed, offered := slices.Clone(hosts), slices.Clone(downloads)
 	for _, entry := range s.Disallow {
 		named, _ := entry.value.expand(entry.at) // It was checked as it was read.
 		matches := func(host Host) bool {
 			return slices.ContainsFunc(named, func(gone Host) bool { return host.Name == gone.Name && (gone.Port == 0 || gone.Port == host.Port) })
 		}
-		if !slices.ContainsFunc(listed, matches) {
-			return nil, entry.at.errorf("%q is not an entry of the allow list, and \"disallow\" cannot cut a hole in one; spell it as it is listed", entry.value)
+		matchesDownload := func(d Download) bool {
+			return matches(Host{Name: d.Host, Port: 443}) || slices.Contains(DownloadsOf(d.Origin, string(entry.value)), d)
+		}
+		if !slices.ContainsFunc(listed, matches) && !slices.ContainsFunc(offered, matchesDownload) {
+			return nil, nil, entry.at.errorf("%q is not an entry of the allow list, and \"disallow\" cannot cut a hole in one; spell it as it is listed", entry.value)
 		}
 		hosts = slices.DeleteFunc(hosts, func(host Host) bool { return matches(host) && host.Origin.Source != allowFlag })
+		downloads = slices.DeleteFunc(downloads, func(d Download) bool { return matchesDownload(d) && d.Origin.Source != allowFlag })
 	}
-	return hosts, nil
+	return hosts, downloads, nil
 }
 
 func (b builder) setRoutes() error {

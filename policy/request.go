@@ -24,6 +24,7 @@ type Request struct {
 	CanaryFiles  []string
 	AllowHosts   []string // HOST[:PORT]
 	Publish      []uint16
+	Ports        []string // more to publish: [HOST_PORT:]UNIT_PORT
 	Timeout      time.Duration
 	Guard        string // "broker", "writes" or "mounts"
 	Ask          bool
@@ -139,8 +140,9 @@ func (r Request) spec() (workloadSpec, error) {
 		s.Canaries = append(s.Canaries, canarySpec{File: path})
 	}
 	for _, number := range r.Publish {
-		s.Network.Publish = append(s.Network.Publish, readFlag[portPair](&flags, "--publish", strconv.Itoa(int(number))))
+		s.Network.Publish = append(s.Network.Publish, readFlag[portPair](&flags, publishFlag, strconv.Itoa(int(number))))
 	}
+	s.Network.Publish = append(s.Network.Publish, readFlags[portPair](&flags, publishFlag, r.Ports)...)
 	for _, text := range r.Mounts {
 		mount, err := mountFlag(text)
 		if err != nil {

@@ -68,6 +68,7 @@ func parseTree(source string, content []byte) (*node, error) {
 	}
 	tokens := lexer.Tokenize(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content)))
 	tokens = slices.DeleteFunc(tokens, func(t *token.Token) bool { return t.Type == token.CommentType })
+	tokens = mendColons(tokens)
 	if err := r.checkShape(tokens); err != nil {
 		return nil, err
 	}
@@ -91,6 +92,29 @@ func parseTree(source string, content []byte) (*node, error) {
 		return r.read(docs[0].Body)
 	}
 	return nil, r.origin(docs[1].Body.GetToken()).errorf("a second YAML document; put all workloads in one")
+}
+
+// mendColons joins what the lexer splits in a list within braces, as in {publish: [3001:3000]}.
+// In YAML a colon with no space after it is part of the word.
+func mendColons(tokens token.Tokens) (mended token.Tokens) {
+	isWord := func(t *token.Token) bool { return t.Indicator == token.NotIndicator && t.Type != token.InvalidType }
+	var inList []bool
+	for _, t := range tokens {
+		switch n := len(mended); {
+		case t.Type == token.SequenceStartType || t.Type == token.MappingStartType:
+			inList = append(inList, t.Type == token.SequenceStartType)
+		case len(inList) == 0:
+		case t.Type == token.SequenceEndType || t.Type == token.MappingEndType:
+			inList = inList[:len(inList)-1]
+		case inList[len(inList)-1] && mended[n-1].Type == token.MappingValueType && isWord(t) && isWord(mended[n-2]) && strings.HasPrefix(t.Origin, t.Value):
+			word := mended[n-2]
+			word.Type, word.Value = token.StringType, word.Value+":"+t.Value
+			mended = mended[:n-1]
+			continue
+		}
+		mended = append(mended, t)
+	}
+	return mended
 }
 
 func (r treeReader) origin(t *token.Token) Origin {

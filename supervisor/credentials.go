@@ -16,9 +16,12 @@ import (
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/provision/readymade"
+	"agent-supervisor/supervisor/internal/provision/toolsettings"
 )
 
+// planCredentials also has the downloads, which the gateway serves in the same way.
 func planCredentials(site kit.Site) (all kit.Kit, err error) {
+	all.APIs = egress.Downloads(site.Policy.Network.Downloads)
 	for _, c := range site.Policy.Credentials {
 		k, err := planCredential(site, c)
 		if err != nil {
@@ -65,27 +68,33 @@ func (s *session) grantCredential(ctx context.Context, c policy.Credential, call
 	if err != nil {
 		return nil, err
 	}
-	err = s.network.gateway.Serve(ctx, k.APIs, func(authority []byte) error {
-		s.trusting.Add(s.plan.planTrust(k.APIs, slices.Concat(s.plan.kit.Mounts, s.mounts())))
-		if err := s.plan.trust.Add(authority); err != nil {
-			return err
-		}
-		return s.mountAll(ctx, &s.trusting.Mounts)
-	})
-	if err != nil {
+	if err := s.serveAPIs(ctx, k.APIs); err != nil {
 		return nil, err
 	}
-	files, err := s.storeFiles(c.Name, k.Files)
+	files, err := s.storeFiles(c.Name, toolsettings.Beneath(site, k.Files))
 	if err == nil {
 		err = s.mountAll(ctx, &files)
 	}
-	variables := maps.Clone(s.trusting.Env)
-	maps.Copy(variables, k.Env)
-	s.addVariables(variables)
+	s.addVariables(k.Env)
 	if len(k.Files) == 0 {
 		k.Notes = append(k.Notes, fmt.Sprintf("programs that are running cannot be given %s; the unit gets it by running: supervisor request --credential %s", c.Env, c.Name))
 	}
 	return k.Notes, err
+}
+
+// serveAPIs adds them to a running unit's gateway, and has the unit's new programs trust that.
+func (s *session) serveAPIs(ctx context.Context, apis []egress.API) error {
+	return s.network.gateway.Serve(ctx, apis, func(authority []byte) error {
+		s.trusting.Add(s.plan.planTrust(apis, slices.Concat(s.plan.kit.Mounts, s.mounts())))
+		if err := s.plan.trust.Add(authority); err != nil {
+			return err
+		}
+		if err := s.mountAll(ctx, &s.trusting.Mounts); err != nil {
+			return err
+		}
+		s.addVariables(s.trusting.Env)
+		return nil
+	})
 }
 
 // mountAll takes each mount off the list once it is made, so that another try goes on from there.

@@ -11,6 +11,7 @@ import (
 	"agent-supervisor/internal/loopback"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/preset"
+	"agent-supervisor/supervisor/internal/relay"
 	"agent-supervisor/supervisor/redact"
 )
 
@@ -28,6 +29,7 @@ func (u *Unit) openNetwork(ctx context.Context, p *plan, s *session) (err error)
 	n := &network{session: s, news: preset.NewsOf(p.Policy)}
 	o := egress.Options{
 		LookupEnv: p.Caller.LookupEnv, Redactor: s.redactor, Learn: s.secrets.Learn, Warn: n.warn, Authorities: p.trust.Callers(), Observer: n,
+		Neighbours:    relay.Addresses(p.Policy.Services),
 		BeforeConnect: func(host string) (func(), error) { return s.box.Visit(host) },
 	}
 	s.network = n

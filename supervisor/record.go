@@ -54,7 +54,7 @@ func (r *record) begin(p *plan, running *os.File) {
 	r.site, r.running, r.open = p.Site, running, sync.OnceValue(r.create)
 	r.start = audit.Start{
 		Name: p.Unit.Name, Workload: p.Policy.Name, Labels: p.Unit.Labels, Workspace: p.Policy.Workspace, Image: p.Policy.Image,
-		Mode: string(p.Policy.Mode), Network: string(p.Policy.Network.Mode), Guard: string(p.guard),
+		Mode: string(p.Policy.Mode), Network: string(p.Policy.Network.Mode), Ports: p.Policy.Network.Ports(), Guard: string(p.guard),
 		// Until the secrets are known, the arguments cannot be cleared of them.
 		Command: p.argv[:1],
 	}

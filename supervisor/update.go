@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/egress"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/requests"
 )
@@ -28,7 +30,7 @@ func (s *session) Update(ctx context.Context, c control.Update) ([]string, error
 	case control.Allow:
 		return s.allow(ctx, c)
 	case control.Revoke:
-		return nil, s.revoke(c.Hosts)
+		return nil, s.revoke(c)
 	case control.Refuse:
 		return nil, s.refuse(c)
 	}
@@ -40,7 +42,8 @@ func (s *session) allow(ctx context.Context, c control.Update) ([]string, error)
 	caller := s.unit.site.Caller
 	caller.Dir, caller.LookupEnv = c.Dir, lookUpFirstIn(c.Env, caller.LookupEnv)
 	allowance, err := s.policy().Allow(policy.Change{
-		Hosts: c.Hosts, Mounts: c.Mounts, Publish: c.Publish, Remote: c.Remote, PushBranches: c.Branches, Sign: c.Sign, Credentials: c.Credentials,
+		Hosts: c.Hosts, Mounts: c.Mounts, Publish: c.Publish, Ports: c.Ports,
+		Remote: c.Remote, PushBranches: c.Branches, Sign: c.Sign, Credentials: c.Credentials,
 	}, caller)
 	if err == nil && c.Save {
 		err = allowance.CheckSave(caller)
@@ -90,10 +93,10 @@ func (s *session) grant(ctx context.Context, a *policy.Allowance, made *audit.Po
 		made.Mounts = append(made.Mounts, spellMount(m.Source+":"+m.Target, m.Writable))
 	}
 	for _, port := range a.Publish {
-		if err := s.network.gateway.Publish(port); err != nil {
+		if err := s.network.gateway.Publish(port, a.Ports[port]); err != nil {
 			return notes, err
 		}
-		made.Publish = append(made.Publish, port)
+		addPort(made, port, a.Ports[port])
 	}
 	if len(a.Hosts) == 0 {
 		return notes, nil
@@ -103,7 +106,23 @@ func (s *session) grant(ctx context.Context, a *policy.Allowance, made *audit.Po
 		return notes, err
 	}
 	made.Hosts = spellHosts(a.Hosts)
-	return append(notes, slices.DeleteFunc(s.network.notes(), func(note string) bool { return slices.Contains(told, note) })...), nil
+	notes = append(notes, slices.DeleteFunc(s.network.notes(), func(note string) bool { return slices.Contains(told, note) })...)
+	if err := s.serveAPIs(ctx, egress.Downloads(a.Downloads)); err != nil {
+		return notes, err
+	}
+	made.Hosts = append(made.Hosts, spellDownloads(a.Downloads)...)
+	return notes, nil
+}
+
+func addPort(made *audit.PolicyChange, port, inUnit uint16) {
+	made.Publish = append(made.Publish, port)
+	if inUnit == port {
+		return
+	}
+	if made.Ports == nil {
+		made.Ports = map[uint16]uint16{}
+	}
+	made.Ports[port] = inUnit
 }
 
 // grantKeys goes on with what the host does for the unit with the user's keys.
@@ -163,21 +182,37 @@ func describeSaving(saved policy.Saved) string {
 	return "saved to " + saved.Path + ", which was not trusted before; read it, and then run \"supervisor trust\""
 }
 
-func (s *session) revoke(entries []string) error {
-	hosts, err := policy.ParseHosts(policy.Origin{Source: "--host"}, entries...)
+// revoke records what it has done, even if a later step fails.
+func (s *session) revoke(c control.Update) error {
+	origin := policy.Origin{Source: "--host"}
+	hosts, err := policy.ParseHosts(origin, c.Hosts...)
 	if err != nil {
 		return err
 	}
-	if err := s.network.gateway.Revoke(hosts...); err != nil {
+	ports, err := policy.ParsePorts(c.Ports...)
+	if err != nil {
 		return err
 	}
-	revoked := spellHosts(hosts)
+	downloads := policy.DownloadsOf(origin, c.Hosts...)
+	if err := s.network.gateway.Revoke(hosts, downloads); err != nil {
+		return err
+	}
 	// The operator has given the answer, so no connection waits for another.
-	for _, host := range revoked {
+	for _, host := range spellHosts(hosts) {
 		s.asking.Refuse(requests.Want{Host: host})
 	}
-	s.recordChange(audit.PolicyChange{Action: string(control.Revoke), Hosts: revoked})
-	return nil
+	made := audit.PolicyChange{Action: string(control.Revoke), Hosts: append(spellHosts(hosts), spellDownloads(downloads)...)}
+	for _, port := range slices.Sorted(maps.Keys(ports)) {
+		inUnit, failure := s.network.gateway.Unpublish(port)
+		if failure == nil {
+			addPort(&made, port, inUnit)
+		}
+		err = errors.Join(err, failure)
+	}
+	if len(made.Hosts)+len(made.Publish) > 0 {
+		s.recordChange(made)
+	}
+	return err
 }
 
 // refuse answers requests, which are named as they are listed. The unit's policy stays as it is.
@@ -229,6 +264,13 @@ func spellHosts(hosts []policy.Host) []string {
 	spelled := make([]string, len(hosts))
 	for i, host := range hosts {
 		spelled[i] = spellHost(host)
+	}
+	return spelled
+}
+
+func spellDownloads(downloads []policy.Download) (spelled []string) {
+	for _, d := range downloads {
+		spelled = append(spelled, d.String())
 	}
 	return spelled
 }

@@ -23,7 +23,6 @@ type jobFlags struct {
 	order   pod.Order
 	at      job.Placement
 	labels  []string
-	publish []uint
 	empty   bool
 }
 
@@ -65,7 +64,7 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 	// These flags of "supervisor run" are refused with a remedy, or make no difference in a pod.
 	flags.StringArrayVar(&r.Mounts, "mount", nil, "")
 	flags.StringArrayVar(&r.Devices, "device", nil, "")
-	flags.UintSliceVar(&f.publish, "publish", nil, "")
+	flags.StringArrayVar(&r.Ports, "publish", nil, "")
 	flags.BoolVar(&r.Staged, "staged", false, "")
 	flags.BoolVar(&r.Cache, "cache", false, "")
 	flags.BoolVar(&r.Ask, "ask", false, "")
@@ -86,9 +85,6 @@ func (f *jobFlags) parse(args []string, dash int) (err error) {
 	}
 	if err := cli.CheckFailOn(f.order.FailOn); err != nil {
 		return err
-	}
-	for _, port := range f.publish {
-		f.request.Publish = append(f.request.Publish, uint16(port))
 	}
 	f.at.Source = pod.Sent
 	switch {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -20,14 +22,17 @@ import (
 
 // explanation is the whole plan, or what it says of one path.
 type explanation struct {
-	Workspace string          `json:"workspace"`
-	Image     string          `json:"image"`
-	Mode      policy.Mode     `json:"mode"`
-	Guard     policy.Guard    `json:"guard"`
-	Paths     []explainedPath `json:"paths"`
-	Watched   []string        `json:"watched,omitempty"`
-	Redacted  []string        `json:"redacted,omitempty"`
-	Warnings  []string        `json:"warnings,omitempty"`
+	Workspace string            `json:"workspace"`
+	Image     string            `json:"image"`
+	Mode      policy.Mode       `json:"mode"`
+	Guard     policy.Guard      `json:"guard"`
+	Paths     []explainedPath   `json:"paths"`
+	Watched   []string          `json:"watched,omitempty"`
+	Redacted  []string          `json:"redacted,omitempty"`
+	Ports     map[uint16]uint16 `json:"ports,omitempty"`
+	Warnings  []string          `json:"warnings,omitempty"`
+	// Differences say what the unit lacks of the user's tools and their settings.
+	Differences []string `json:"differences,omitempty"`
 }
 
 type explainedPath struct {
@@ -82,7 +87,7 @@ func explain(ctx context.Context, request policy.Request, paths []string) (expla
 	e := explanation{Workspace: p.Workspace, Image: p.Image, Mode: p.Mode, Guard: planned.Guard, Warnings: planned.Warnings}
 	var accesses []mounts.Access
 	if len(paths) == 0 {
-		accesses = plan.Tree()
+		accesses, e.Ports, e.Differences = plan.Tree(), p.Network.Ports(), planned.Differences
 		for _, rule := range p.Protect {
 			e.Watched = append(e.Watched, rule.Pattern)
 		}
@@ -155,8 +160,18 @@ func (e explanation) printTree(w io.Writer) error {
 		fate = "Fails the run if created"
 	}
 	fmt.Fprintf(w, "%s: %s\n", fate, text.Line(strings.Join(e.Watched, " ")))
+	if len(e.Ports) > 0 {
+		fmt.Fprint(w, "Published on the host's loopback:")
+		for _, port := range slices.Sorted(maps.Keys(e.Ports)) {
+			fmt.Fprintf(w, " %d:%d", port, e.Ports[port])
+		}
+		fmt.Fprintln(w)
+	}
 	if len(e.Redacted) > 0 {
 		fmt.Fprintf(w, "Redacted from the output: %s\n", text.Line(strings.Join(e.Redacted, " ")))
+	}
+	if len(e.Differences) > 0 {
+		fmt.Fprintf(w, "\nNot as on the host:\n  %s\n", strings.Join(e.Differences, "\n  "))
 	}
 	return nil
 }

@@ -86,12 +86,12 @@ func newAllowCommand() *cobra.Command {
 	change := &control.Update{Action: control.Allow}
 	cmd := newChangeCommand(change, "Give a running unit a host, a mount, a port, a credential, or git's remotes")
 	cmd.Example = `  supervisor allow claude --host pypi.org --save
-  supervisor allow claude --mount ../library:rw --publish 3000
+  supervisor allow claude --mount ../library:rw --publish 3001:3000
   supervisor allow claude --remote push --credential github`
 	flags := cmd.Flags()
 	flags.StringArrayVar(&change.Hosts, "host", nil, "let the unit reach `HOST[:PORT]`, or a group such as @npm")
 	flags.StringArrayVar(&change.Mounts, "mount", nil, "show a host path, as `SRC[:DST][:rw]`")
-	flags.Var((*portsFlag)(&change.Publish), "publish", "open the unit's `PORT` on the host's loopback")
+	flags.StringArrayVar(&change.Ports, "publish", nil, publishUsage)
 	flags.StringVar(&change.Remote, "remote", "", "let git `fetch|push` with the repository's remotes")
 	flags.StringArrayVar(&change.Branches, "push-branch", nil, "let the unit push the branches that match `PATTERN`")
 	flags.BoolVar(&change.Sign, "sign", false, "sign the unit's commits and tags with your key")
@@ -102,8 +102,9 @@ func newAllowCommand() *cobra.Command {
 
 func newRevokeCommand() *cobra.Command {
 	change := &control.Update{Action: control.Revoke}
-	cmd := newChangeCommand(change, "Take a host from a running unit, and cut its connections")
+	cmd := newChangeCommand(change, "Take a host or a published port from a running unit, and cut its connections")
 	cmd.Flags().StringArrayVar(&change.Hosts, "host", nil, "take `HOST[:PORT]` off the unit's allow list, and from its credentials")
+	cmd.Flags().StringArrayVar(&change.Ports, "publish", nil, "free the host's port `HOST_PORT`")
 	return cmd
 }
 

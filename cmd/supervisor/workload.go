@@ -1,10 +1,8 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -45,6 +43,8 @@ func addRulesFromFlag(cmd *cobra.Command, names *[]string) {
 	cmd.Flags().StringArrayVar(names, "rules-from", nil, "also enforce the path rules of `AGENT`: "+strings.Join(agents.WithRules(), ", "))
 }
 
+const publishUsage = "open a port of the unit on the host's loopback, as `[HOST_PORT:]UNIT_PORT`"
+
 // addWorkloadFlags adds the flags that choose a workload file and override its settings.
 func addWorkloadFlags(cmd *cobra.Command, r *policy.Request) {
 	addFileFlag(cmd, &r.File)
@@ -73,7 +73,7 @@ func addWorkloadFlags(cmd *cobra.Command, r *policy.Request) {
 	flags.BoolVar(&r.Sign, "sign", false, "sign the unit's commits and tags with your key, which stays outside")
 	flags.StringArrayVar(&r.Credentials, "credential", nil, "let the unit use the credential `NAME`: "+strings.Join(policy.ReadyMadeCredentials(), ", ")+", or one of the workload file")
 	flags.BoolVar(&r.Ask, "ask", false, "let a connection to a host that is not listed wait for your answer; see \"supervisor requests\"")
-	flags.Var((*portsFlag)(&r.Publish), "publish", "open the unit's `PORT` on the host's loopback")
+	flags.StringArrayVar(&r.Ports, "publish", nil, publishUsage)
 	flags.DurationVar(&r.Timeout, "timeout", 0, "stop the unit after `TIME`, such as 30m")
 }
 
@@ -85,24 +85,4 @@ func completeWorkload(cmd *cobra.Command, args []string, _ string) ([]string, co
 	name, _ := cmd.Flags().GetString("file")
 	file, _ := policy.Open(name, ".") // the presets are on offer even if the file is broken
 	return slices.Concat(file.Workloads(), agents.Presets()), cobra.ShellCompDirectiveNoFileComp
-}
-
-type portsFlag []uint16
-
-func (p *portsFlag) Type() string { return "port" }
-
-func (p *portsFlag) String() string {
-	if len(*p) == 0 {
-		return ""
-	}
-	return fmt.Sprint([]uint16(*p))
-}
-
-func (p *portsFlag) Set(text string) error {
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil {
-		return errors.New("a port is a number from 1 to 65535")
-	}
-	*p = append(*p, uint16(port))
-	return nil
 }

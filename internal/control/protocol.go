@@ -21,7 +21,7 @@ const SocketName = "control.sock"
 
 // version rises when a message gains a meaning that an older supervisor must
 // not pass over. Stop is obeyed whatever its version.
-const version = 2
+const version = 3
 
 // Message goes to the supervisor. The first one of a connection says what is wanted.
 type Message struct {
@@ -61,6 +61,7 @@ type Update struct {
 	Action                Action
 	Hosts, Mounts         []string
 	Publish               []uint16
+	Ports                 []string
 	Remote                string
 	Branches, Credentials []string
 	Sign                  bool
@@ -72,7 +73,9 @@ type Update struct {
 }
 
 // Empty says that the update names nothing.
-func (u Update) Empty() bool { return len(u.Hosts)+len(u.Mounts)+len(u.Publish) == 0 && !u.isOfKeys() }
+func (u Update) Empty() bool {
+	return len(u.Hosts)+len(u.Mounts)+len(u.Publish)+len(u.Ports) == 0 && !u.isOfKeys()
+}
 
 func (u Update) isOfKeys() bool {
 	return u.Remote != "" || u.Sign || len(u.Branches)+len(u.Credentials) > 0
@@ -80,8 +83,11 @@ func (u Update) isOfKeys() bool {
 
 // needs is the oldest version that understands the message, which is what it is sent as.
 func (m Message) needs() int {
-	if m.Change != nil && m.Change.isOfKeys() {
-		return version
+	switch {
+	case m.Change != nil && len(m.Change.Ports) > 0:
+		return 3
+	case m.Change != nil && m.Change.isOfKeys():
+		return 2
 	}
 	return 1
 }

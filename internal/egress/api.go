@@ -30,6 +30,8 @@ type API struct {
 	Authorities []byte
 	// Origin says who asked for the API.
 	Origin policy.Origin
+	// download is the path of one that Downloads made.
+	download string
 }
 
 // Refusal is an error of Around that is recorded and answered as a judge's would be.
@@ -78,8 +80,11 @@ type Key interface {
 }
 
 func (a *API) rule() string {
-	if a.Model {
+	switch {
+	case a.Model:
 		return audit.RuleModel + a.Name
+	case a.isDownload():
+		return ruleDownload
 	}
 	return audit.RuleCredential + a.Name
 }

@@ -260,7 +260,7 @@ func TestRevokingAHostCutsItsRequests(t *testing.T) {
 	}, allowing(), testAPI())
 	reply := w.send("GET /v1/x", "")
 	defer reply.Body.Close()
-	rig.Must(t, w.gateway.Revoke(policy.Host{Name: "api.test"}))
+	rig.Must(t, w.gateway.Revoke([]policy.Host{{Name: "api.test"}}, nil))
 	if _, err := io.ReadAll(reply.Body); err == nil {
 		t.Error("a reply that was cut looks whole")
 	}

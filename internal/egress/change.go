@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"agent-supervisor/internal/loopback"
 	"agent-supervisor/policy"
 )
 
@@ -69,15 +70,15 @@ func (g *Gateway) Allows(host policy.Host) bool {
 	return !slices.ContainsFunc(portsOf(host), func(port uint16) bool { return !list.has(target{host.Name, port}) })
 }
 
-// Revoke takes entries off the allow list and sites from their APIs, and cuts the connections that needed
+// Revoke takes entries off the allow list, sites from their APIs, and downloads away. It cuts the connections that needed
 // them. A host with no port stands for all of that host's entries. Nothing
 // changes if no host is an entry, or if another entry would still allow one.
-func (g *Gateway) Revoke(hosts ...policy.Host) error {
+func (g *Gateway) Revoke(hosts []policy.Host, downloads []policy.Download) error {
 	return g.change(func() error {
 		after := slices.DeleteFunc(slices.Clone(g.permits.list()), func(entry policy.Host) bool {
 			return slices.ContainsFunc(hosts, func(gone policy.Host) bool { return takesOff(gone, entry) })
 		})
-		apis := g.services().without(hosts)
+		apis := g.services().without(hosts).withoutDownloads(downloads)
 		reach := slices.Concat(after, apis.hosts())
 		for _, gone := range hosts {
 			if entry, still := reach.find(target{gone.Name, gone.Port}); still {
@@ -105,16 +106,31 @@ func spell(entry policy.Host) string {
 	return target{entry.Name, entry.Port}.address()
 }
 
-// Publish joins a port of the host's loopback to the same port of the unit.
-func (g *Gateway) Publish(port uint16) error {
+// Publish joins a port of the host's loopback to a port of the unit.
+func (g *Gateway) Publish(port, inUnit uint16) error {
 	return g.change(func() error {
-		if g.published[port] != nil {
+		if p := g.published[port]; p != nil && p.inUnit == inUnit {
 			return nil
 		}
-		if err := g.bindPublished(port); err != nil {
+		if err := g.bindPublished(port, inUnit); err != nil {
 			return err
 		}
-		g.servePublished(port)
+		g.servePublished(g.published[port])
 		return nil
 	})
+}
+
+// Unpublish frees a published port of the host, and cuts its connections.
+func (g *Gateway) Unpublish(port uint16) (inUnit uint16, err error) {
+	err = g.change(func() error {
+		p := g.published[port]
+		if p == nil {
+			return fmt.Errorf("the unit does not have the host's port %d", port)
+		}
+		inUnit = p.inUnit
+		delete(g.published, port)
+		p.cut(loopback.ErrCut)
+		return p.listener.Close()
+	})
+	return inUnit, err
 }

@@ -21,7 +21,7 @@ func (w *world) allow(entries ...string) error {
 }
 
 func (w *world) revoke(entries ...string) error {
-	return w.gateway.Revoke(allowing(entries...).Allow...)
+	return w.gateway.Revoke(allowing(entries...).Allow, nil)
 }
 
 func (w *world) wantError(err error, words string) {
@@ -99,13 +99,13 @@ func TestARefusedChangeChangesNothing(t *testing.T) {
 	published := rig.FreePort(t)
 	w.start(allowing("*.wild.test", "a.wild.test", "web.test"))
 	w.ownServer(":8000")
-	rig.Must(t, w.gateway.Publish(published))
+	rig.Must(t, w.gateway.Publish(rig.FreePort(t), published))
 	w.wantError(w.allow("new.test", "localhost 7", "localhost 8000"), "a server in the unit has that port")
 	w.wantError(w.allow(fmt.Sprint("localhost ", published)), "drop one of the two")
 	w.wantError(w.revoke("web.test", "a.wild.test"), "allowed by the entry *.wild.test")
 	w.wantError(w.revoke("web.test 443"), "allowed by the entry web.test")
 	w.wantError(w.revoke("new.test"), "not on the unit's allow list")
-	w.wantError(w.gateway.Publish(netip.MustParseAddrPort(strings.TrimPrefix(w.unitEnv["HTTP_PROXY"], "http://")).Port()), "the supervisor uses it")
+	w.wantError(w.gateway.Publish(rig.FreePort(t), netip.MustParseAddrPort(strings.TrimPrefix(w.unitEnv["HTTP_PROXY"], "http://")).Port()), "the supervisor uses it")
 	if list := w.gateway.permits.list(); len(list) != 3 {
 		t.Errorf("the list is now %v", list)
 	}
@@ -124,14 +124,23 @@ func TestARefusedChangeChangesNothing(t *testing.T) {
 	}
 }
 
-func TestAPortCanBePublishedLater(t *testing.T) {
+func TestAPortCanBePublishedLaterAndTakenBack(t *testing.T) {
 	w := newUnitWorld(t)
 	port := rig.FreePort(t)
 	w.start(policy.Network{Mode: policy.NoNetwork})
-	w.ownServer(":" + portString(port))
-	rig.Must(t, w.gateway.Publish(port))
-	rig.Must(t, w.gateway.Publish(port))
-	w.wantText(w.ask("127.0.0.1:"+portString(port), "GET / HTTP/1.0\r\n\r\n"), "200 own")
+	w.ownServer(":3000")
+	rig.Must(t, w.gateway.Publish(port, 3000))
+	rig.Must(t, w.gateway.Publish(port, 3000))
+	conn := w.open("127.0.0.1:" + portString(port))
+	fmt.Fprint(conn, "GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	rig.Must(t, err)
+	w.wantText(w.summary(reply), "200 own")
+
+	_, err = w.gateway.Unpublish(port)
+	rig.Must(t, err)
+	_, err = io.ReadAll(conn)
+	w.wantError(err, "reset")
 }
 
 // operator passes on each question, and says no when told to.

@@ -108,8 +108,10 @@ type Gateway struct {
 	ownPorts []uint16
 
 	// changing is held by Allow, Revoke and Publish, and guards what follows.
-	changing             sync.Mutex
-	published, forwarded map[uint16]net.Listener
+	changing sync.Mutex
+	// published is by the host's port, and forwarded by the unit's address.
+	published map[uint16]*publication
+	forwarded map[netip.AddrPort]net.Listener
 }
 
 // New checks the network's settings, and binds its published ports on the
@@ -119,7 +121,7 @@ func New(n policy.Network, o Options) (*Gateway, error) { return newGateway(n, o
 func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
 	g := &Gateway{
 		network: n, options: o, names: newAddressMap(),
-		published: map[uint16]net.Listener{}, forwarded: map[uint16]net.Listener{},
+		published: map[uint16]*publication{}, forwarded: map[netip.AddrPort]net.Listener{},
 		bodies: semaphore.NewWeighted(bodyBudget), waiting: semaphore.NewWeighted(maxWaiting),
 		outbound: make(chan struct{}, maxConnections), inbound: make(chan struct{}, maxConnections),
 		sending: semaphore.NewWeighted(maxConnections), wrapped: semaphore.NewWeighted(maxConnections), work: newWork(),
@@ -150,8 +152,8 @@ func (g *Gateway) prepare(host hostSide) error {
 		// The unit's ports are the host's already.
 		return nil
 	}
-	for _, port := range g.network.Publish {
-		if err := g.bindPublished(port); err != nil {
+	for port, inUnit := range g.network.Ports() {
+		if err := g.bindPublished(port, inUnit); err != nil {
 			return err
 		}
 	}
@@ -187,8 +189,8 @@ func (g *Gateway) Start(ctx context.Context, unit Inside) (map[string]string, er
 		// Without it the unit reaches less, never more.
 		g.noResolver = g.divert(ctx)
 	}
-	for port := range g.published {
-		g.servePublished(port)
+	for _, p := range g.published {
+		g.servePublished(p)
 	}
 	return env, ctx.Err()
 }
@@ -205,7 +207,7 @@ func (g *Gateway) listenAnywhere(ctx context.Context) (net.Listener, error) {
 		return nil, err
 	}
 	port := listener.Addr().(*net.TCPAddr).AddrPort().Port()
-	if slices.Contains(g.network.Publish, port) {
+	if g.publishes(port) {
 		defer listener.Close()
 		return g.listenAnywhere(ctx)
 	}

@@ -144,7 +144,7 @@ type borrowedPorts map[uint16]string
 
 func (b borrowedPorts) Listen(_ context.Context, at netip.AddrPort) (net.Listener, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err == nil {
+	if err == nil && at.Addr().Is4() {
 		b[at.Port()] = listener.Addr().String()
 	}
 	return listener, err

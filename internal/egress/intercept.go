@@ -96,18 +96,26 @@ func (g *Gateway) serveIntercepted(w http.ResponseWriter, in *http.Request) {
 
 // serveSite passes a request on to the site at t.
 func (g *Gateway) serveSite(w http.ResponseWriter, in *http.Request, t target) {
-	ctx, done := g.permits.while(in.Context(), func(allowList) bool { return g.serves(t) })
-	defer done()
-	found := g.services().at(t)
-	if len(found) == 0 {
+	atSite := g.services().at(t)
+	if len(atSite) == 0 {
 		http.Error(w, "supervisor: "+g.denyUnlisted(t).Error(), http.StatusForbidden)
 		return
 	}
 	address := &url.URL{Scheme: "https", Host: t.address(), Path: in.URL.Path, RawPath: in.URL.RawPath, RawQuery: in.URL.RawQuery}
-	if site, _ := found[0].site(t); site.Plain {
+	if site, _ := atSite[0].site(t); site.Plain {
 		address.Scheme = "http"
 	}
 	address.Host = strings.TrimSuffix(address.Host, ":"+defaultPort(address.Scheme))
+	found := atSite.answering(in.Method, address)
+	if len(found) == 0 {
+		if err := g.admitBeyond(in, t, atSite); err != nil {
+			http.Error(w, "supervisor: "+err.Error(), http.StatusForbidden)
+			return
+		}
+		found = atSite
+	}
+	ctx, done := g.permits.while(in.Context(), func(allowList) bool { return len(g.services().at(t)) > 0 })
+	defer done()
 	x := exchange{gateway: g, target: t, candidates: found, service: found[0], listed: g.permits.list().has(t), address: address}
 	if conn, ok := in.Context().Value(interceptedKey{}).(intercepted); ok && in.ProtoMajor == 1 {
 		x.conn = conn.corkable

@@ -14,17 +14,22 @@ import (
 	"agent-supervisor/policy"
 )
 
-// hostPorts returns the host's loopback ports on the list. The unit gets them
-// as they are, on its own loopback.
-func (l allowList) hostPorts() map[uint16]policy.Host {
-	ports := map[uint16]policy.Host{}
-	for _, entry := range l {
-		if entry.Name != "localhost" && entry.Name != "127.0.0.1" && entry.Name != "::1" {
-			continue
-		}
-		for _, port := range portsOf(entry) {
-			if _, taken := ports[port]; !taken {
-				ports[port] = entry
+// hostPorts returns the host's loopback ports on the list, by the address at which the unit finds each.
+func (l allowList) hostPorts() map[netip.AddrPort]policy.Host {
+	ports := map[netip.AddrPort]policy.Host{}
+	// An address leads to the same one of the host if that is listed, and else to the nearest that is.
+	for address, names := range map[netip.Addr][]string{
+		loopback.Localhost(): {"::1", "localhost", "127.0.0.1"},
+		netip.IPv6Loopback(): {"localhost", "::1"},
+	} {
+		for _, name := range names {
+			for _, entry := range l {
+				if entry.Name != name {
+					continue
+				}
+				for _, port := range portsOf(entry) {
+					ports[netip.AddrPortFrom(address, port)] = entry
+				}
 			}
 		}
 	}
@@ -38,38 +43,42 @@ func errBothWays(port uint16, entry policy.Host) error {
 // forward has the unit's loopback lead to the host's ports on the list, and to no others.
 func (g *Gateway) forward(ctx context.Context, list allowList) error {
 	wanted := list.hostPorts()
-	for port, listener := range g.forwarded {
-		if _, kept := wanted[port]; !kept {
+	for at, listener := range g.forwarded {
+		if _, kept := wanted[at]; !kept {
 			_ = listener.Close()
-			delete(g.forwarded, port)
+			delete(g.forwarded, at)
 		}
 	}
-	for port, entry := range wanted {
+	for at, entry := range wanted {
 		switch {
-		case g.forwarded[port] != nil:
+		case g.forwarded[at] != nil:
 			continue
-		case g.published[port] != nil:
-			return errBothWays(port, entry)
+		case g.publishes(at.Port()):
+			return errBothWays(at.Port(), entry)
 		}
-		listener, err := g.inside.Listen(ctx, netip.AddrPortFrom(loopback.Localhost(), port))
-		if errors.Is(err, syscall.EADDRINUSE) {
-			return fmt.Errorf("cannot allow the host's port %d: a server in the unit has that port; stop it first", port)
-		} else if err != nil {
-			return fmt.Errorf("forward the host's port %d into the unit: %w", port, err)
+		listener, err := g.inside.Listen(ctx, at)
+		switch {
+		case errors.Is(err, syscall.EADDRINUSE):
+			return fmt.Errorf("cannot allow the host's port %d: a server in the unit has that port; stop it first", at.Port())
+		case at.Addr().Is6() && (errors.Is(err, syscall.EAFNOSUPPORT) || errors.Is(err, syscall.EADDRNOTAVAIL)):
+			continue // The kernel has no IPv6.
+		case err != nil:
+			return fmt.Errorf("forward the host's port %d into the unit: %w", at.Port(), err)
 		}
-		g.forwarded[port] = listener
-		g.serve(g.bound(listener, g.outbound), g.toTheEnd(func(near net.Conn) { g.toHostPort(near, port) }))
+		g.forwarded[at] = listener
+		g.serve(g.bound(listener, g.outbound), g.toTheEnd(func(near net.Conn) { g.toHostPort(near, at) }))
 	}
 	return nil
 }
 
-func (g *Gateway) toHostPort(near net.Conn, port uint16) {
+func (g *Gateway) toHostPort(near net.Conn, at netip.AddrPort) {
+	port := at.Port()
 	names := []target{{"localhost", port}, {"127.0.0.1", port}, {"::1", port}}
 	if names = slices.DeleteFunc(names, func(t target) bool { return !g.serves(t) }); len(names) > 0 {
 		g.intercept(near, names...)
 		return
 	}
-	entry, listed := g.permits.list().hostPorts()[port]
+	entry, listed := g.permits.list().hostPorts()[at]
 	if !listed {
 		loopback.Reset(near)
 		return
@@ -79,40 +88,6 @@ func (g *Gateway) toHostPort(near net.Conn, port uint16) {
 	if w, err := g.outside.find(g.work.ctx, "https", t); err == nil {
 		g.carry(near, w, t)
 	}
-}
-
-func (g *Gateway) bindPublished(port uint16) error {
-	if entry, both := g.reach().hostPorts()[port]; both {
-		return errBothWays(port, entry)
-	}
-	switch {
-	case g.published[port] != nil:
-		return nil
-	case port == 0:
-		return errors.New("a port is a number from 1 to 65535")
-	case slices.Contains(g.ownPorts, port):
-		// Every user of the host would get the unit's routes, with their keys.
-		return fmt.Errorf("cannot publish port %d: the supervisor uses it in the unit; choose another", port)
-	}
-	listener, err := net.Listen("tcp4", "127.0.0.1:"+portString(port))
-	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("cannot publish port %d: it is in use on the host; free it or choose another", port)
-	case errors.Is(err, syscall.EACCES):
-		return fmt.Errorf("cannot publish port %d: the host keeps it for root; choose one above 1023", port)
-	case err != nil:
-		return fmt.Errorf("cannot publish port %d: %w", port, err)
-	}
-	g.published[port] = g.bound(listener, g.inbound)
-	return nil
-}
-
-func (g *Gateway) servePublished(port uint16) {
-	g.serve(g.published[port], func(near net.Conn) {
-		if far, err := g.dialOwn(g.work.ctx, way{target: target{"localhost", port}}); err == nil {
-			loopback.Join(g.work.ctx, near, far)
-		}
-	})
 }
 
 func bothLoopbacks() []netip.Addr { return []netip.Addr{loopback.Localhost(), netip.IPv6Loopback()} }

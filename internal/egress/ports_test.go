@@ -37,7 +37,7 @@ func TestAPublishedPortIsBoundEarlyAndFreedByClose(t *testing.T) {
 	w.inside[port] = w.listen(shout)
 	w.start(n)
 	w.wantText(w.exchange("127.0.0.1:"+portString(port), "page"), "PAGE")
-	if address := w.gateway.published[port].Addr().String(); !strings.HasPrefix(address, "127.0.0.1:") {
+	if address := w.gateway.published[port].listener.Addr().String(); !strings.HasPrefix(address, "127.0.0.1:") {
 		t.Errorf("published on %s", address)
 	}
 	if _, err := w.newGateway(n); err == nil || !strings.Contains(err.Error(), "in use on the host") {

@@ -60,8 +60,8 @@ func (x *exchange) relay(ctx context.Context, w http.ResponseWriter) {
 		return
 	}
 	secrets := x.gateway.options.Redactor()
-	if x.service.Model {
-		// It was sent no secret, and what it writes must arrive as it is.
+	if x.service.Model || x.service.isDownload() {
+		// It was sent no secret, and what it sends must arrive as it is.
 		if secrets, err = x.service.ownKeys(); err != nil {
 			x.fail(w, http.StatusBadGateway, err)
 			return
@@ -84,6 +84,9 @@ func (x *exchange) note(reply *http.Response) {
 		return
 	}
 	x.gateway.record(audit.NetAllowed, audit.Event{Host: x.target.String(), Rule: x.service.rule()})
+	if x.service.isDownload() {
+		return // Its URL may be signed, and is then as good as a key.
+	}
 	deed := audit.Activity{Kind: audit.DidRequest, Host: x.target.String(), Method: x.request.Method, Path: x.request.URL.RequestURI(), Credential: x.service.Name}
 	if reply != nil {
 		deed.Status = reply.StatusCode

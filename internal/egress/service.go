@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
@@ -105,7 +106,10 @@ func (all services) at(t target) (found services) {
 	return found
 }
 
-func (g *Gateway) serves(t target) bool { return len(g.services().at(t)) > 0 }
+// serves says whether the gateway reads the requests of a new connection to t.
+func (g *Gateway) serves(t target) bool {
+	return slices.ContainsFunc(g.services().at(t), func(s *service) bool { return !s.isDownload() || !g.permits.list().has(t) })
+}
 
 // hosts lists their sites as an allow list would.
 func (all services) hosts() (list allowList) {
@@ -133,7 +137,7 @@ func (all services) without(hosts []policy.Host) (rest services) {
 
 // HasCredential says whether the gateway serves a credential of this name.
 func (g *Gateway) HasCredential(name string) bool {
-	return slices.ContainsFunc(g.services(), func(s *service) bool { return s.Name == name && !s.Model })
+	return slices.ContainsFunc(g.services(), func(s *service) bool { return s.rule() == audit.RuleCredential+name })
 }
 
 // Serve adds APIs, before the start or after it: all of them, or none. It fetches their keys. Before
@@ -147,7 +151,7 @@ func (g *Gateway) Serve(ctx context.Context, apis []API, trust func(authority []
 			}
 		}
 	}
-	apis = slices.DeleteFunc(slices.Clone(apis), func(api API) bool { return len(api.Sites) == 0 })
+	apis = slices.DeleteFunc(slices.Clone(apis), func(api API) bool { return len(api.Sites) == 0 || g.hasDownload(api) })
 	if len(apis) == 0 {
 		return nil
 	}

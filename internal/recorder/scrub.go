@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"encoding/base64"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -57,7 +58,7 @@ func (s scrubber) event(e audit.Event) audit.Event {
 	}
 	if p := e.Policy; p != nil {
 		e.Policy = &audit.PolicyChange{Action: p.Action, Hosts: s.argv(p.Hosts, maxCommand), Mounts: s.argv(p.Mounts, maxCommand),
-			Publish: slices.Clone(p.Publish), Remote: p.Remote, Branches: s.argv(p.Branches, maxCommand), Sign: p.Sign,
+			Publish: slices.Clone(p.Publish), Ports: maps.Clone(p.Ports), Remote: p.Remote, Branches: s.argv(p.Branches, maxCommand), Sign: p.Sign,
 			Credentials: s.argv(p.Credentials, maxCommand), Saved: p.Saved}
 	}
 	return e

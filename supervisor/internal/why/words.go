@@ -48,6 +48,7 @@ func Rules(p *policy.Policy) string {
 		fmt.Fprintf(&b, "Hidden, so they look empty: %s.\n", list(hidden))
 	}
 	b.WriteString(network(p))
+	b.WriteString(services(p))
 	b.WriteString(remotes(p))
 	for _, c := range p.Credentials {
 		b.WriteString(credential(c))

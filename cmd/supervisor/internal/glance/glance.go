@@ -2,12 +2,14 @@
 package glance
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"slices"
 	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/state"
@@ -42,24 +44,23 @@ func (g *Glance) note(e *audit.Event) {
 	case e.Kind.Blocked() && !e.Noise():
 		g.Refused += e.Times()
 	case e.Start != nil:
-		g.publish(e.Ports)
+		maps.Copy(g.Ports, e.Ports)
 		for _, name := range e.Services {
 			g.Services = append(g.Services, Service{Name: name, State: "starting"})
 		}
+	case e.Policy != nil && e.Policy.Action == string(control.Revoke):
+		for _, port := range e.Policy.Publish {
+			delete(g.Ports, port)
+		}
 	case e.Policy != nil:
-		g.publish(e.Policy.Ports)
+		for _, port := range e.Policy.Publish {
+			g.Ports[port] = cmp.Or(e.Policy.Ports[port], port)
+		}
 	case e.Kind == audit.ServiceReady:
 		g.update(Service{Name: e.Service, State: "ready"})
-	case e.Kind == audit.ServiceEnded:
+	case e.Kind == audit.ServiceEnded || e.Kind == audit.ServiceFailed:
 		g.update(Service{Name: e.Service, State: "ended", Detail: e.Detail})
 	}
-}
-
-func (g *Glance) publish(ports map[uint16]uint16) {
-	if g.Ports == nil {
-		g.Ports = map[uint16]uint16{}
-	}
-	maps.Copy(g.Ports, ports)
 }
 
 func (g *Glance) update(now Service) {
@@ -80,7 +81,7 @@ func (g *Glance) end() {
 
 // Of reads all of a unit's log. The Glance is valid even with an error.
 func Of(unit state.Unit) (Glance, error) {
-	g := Glance{State: "running"}
+	g := Glance{State: "running", Ports: map[uint16]uint16{}}
 	logged := audit.Unit{Dir: unit.Dir}
 	running := unit.Running()
 	// A line that cannot be read is for "supervisor audit" to report.

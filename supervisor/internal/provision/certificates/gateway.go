@@ -31,12 +31,25 @@ func (t *Trust) ForAgents(shown []policy.Mount) {
 				break
 			}
 		}
+		if system == nil {
+			// The variables below replace the authorities that a program has built in.
+			system = hostBundle()
+		}
 		t.addFile(bundleName, slices.Concat(system, []byte("\n"), t.callers))
 	}
 	t.copyOwn(shown)
 	t.offer(Bundle, append(agentVariables(), "SSL_CERT_FILE")...)
 	// Node adds this file to its own authorities, and reads all of it at each start.
 	t.offer(t.addFile("gateway.pem", nil), "NODE_EXTRA_CA_CERTS")
+}
+
+func hostBundle() []byte {
+	for _, name := range systemBundles {
+		if content, err := safefs.ReadFile(name, maxSize); err == nil {
+			return content
+		}
+	}
+	return nil
 }
 
 // ForAll does that for every common TLS library. Those that heed no variable have their stores covered.
