@@ -32,7 +32,8 @@ type explanation struct {
 	Ports     map[uint16]uint16 `json:"ports,omitempty"`
 	Warnings  []string          `json:"warnings,omitempty"`
 	// Differences say what the unit lacks of the user's tools and their settings.
-	Differences []string `json:"differences,omitempty"`
+	Differences []string          `json:"differences,omitempty"`
+	Setup       *supervisor.Setup `json:"setup,omitempty"`
 }
 
 type explainedPath struct {
@@ -88,6 +89,7 @@ func explain(ctx context.Context, request policy.Request, paths []string) (expla
 	var accesses []mounts.Access
 	if len(paths) == 0 {
 		accesses, e.Ports, e.Differences = plan.Tree(), p.Network.Ports(), planned.Differences
+		e.Setup = planned.Setup
 		for _, rule := range p.Protect {
 			e.Watched = append(e.Watched, rule.Pattern)
 		}
@@ -153,6 +155,9 @@ func (e explanation) printTree(w io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(w, "\nPrivate and empty: %s, /tmp\n", policy.UnitHome)
+	if s := e.Setup; s != nil {
+		fmt.Fprintf(w, "Setup: %s (%s, since %s)\n", text.Command(s.Command), s.Standing, s.Reason)
+	}
 	fate := "May not be created"
 	if e.Mode == policy.Staged {
 		fate = "Never applied"
