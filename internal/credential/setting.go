@@ -47,11 +47,14 @@ func withoutLogin(field string) (address string, whole bool) {
 	}
 	authority, _, _ := strings.Cut(rest, "/")
 	host, path := authority[strings.LastIndexByte(authority, '@')+1:], rest[len(authority):]
-	_, port, hasPort := strings.Cut(host[strings.LastIndexByte(host, ']')+1:], ":")
+	name, port, hasPort := strings.Cut(host, ":")
+	if strings.HasPrefix(host, "[") && !strings.ContainsFunc(host, func(r rune) bool { return r > 'f' }) {
+		_, port, _ = strings.Cut(host, "]:")
+	}
 	switch {
-	case strings.Trim(port, "0123456789") != "" || strings.ContainsAny(host, "?#;=$") || hasToken(host) && isIssued(host):
+	case strings.Trim(port, "0123456789") != "" || strings.ContainsAny(host, "?#;=$") || isIssued(host):
 		return "", false
-	case (hasPort || host != authority) && strings.Contains(strings.ReplaceAll(path, "/@", "/"), "@"):
+	case strings.Contains(path, "@") && (hasPort || host != authority || !strings.Contains(name, ".")):
 		return "", false
 	case strings.ContainsAny(path, "?#;=$") || slices.ContainsFunc(strings.Split(path, "/"), mayBeToken):
 		return scheme + "://" + host + "/", false

@@ -1,6 +1,8 @@
 package readymade
 
 import (
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -36,14 +38,31 @@ func (p *planner) lacked(signs Signs, has func(name string) bool) (lines []strin
 	}{
 		{"github", "the unit had no login for GitHub; to let it read this repository and open pull requests", p.lackedGitHub},
 		{"gitlab", "the unit had no login for GitLab; to let it read this project and open merge requests", p.lackedGitLab},
-		{"npm", "the unit did not have your npm registries and logins; to let it install from them", p.lackedNPM},
-		{"pypi", "the unit did not have your Python indexes and logins; to let it install from them", p.lackedPyPI},
 	} {
 		if !has(c.name) && c.lacked(signs) {
 			lines = append(lines, c.what+", run with --credential "+c.name)
 		}
 	}
+	for _, c := range []struct {
+		name, what string
+		lacked     func(Signs) *registry
+	}{{"npm", "npm registry", p.lackedNPM}, {"pypi", "Python index", p.lackedPyPI}} {
+		if has(c.name) {
+			continue
+		}
+		if r := c.lacked(signs); r != nil {
+			lines = append(lines, fmt.Sprintf("the unit could not use your %s %s; to let it install from there, run with --credential %s", c.what, r.address.Host, c.name))
+		}
+	}
 	return lines
+}
+
+// firstOf returns the first registry that fits, or nil.
+func firstOf(registries []*registry, fits func(*registry) bool) *registry {
+	if i := slices.IndexFunc(registries, fits); i >= 0 {
+		return registries[i]
+	}
+	return nil
 }
 
 func (s Signs) says(phrases ...string) bool {
@@ -84,25 +103,26 @@ func (p *planner) lackedGitLab(s Signs) bool {
 	return err == nil
 }
 
-func (p *planner) lackedNPM(s Signs) bool {
+func (p *planner) lackedNPM(s Signs) *registry {
 	refused := s.says("code E401", "code E403", "code E404", "ERR_PNPM_FETCH_40", "YN0041", "YN0035", "Failed to replace env in config")
 	if !refused && len(s.Blocked) == 0 {
-		return false
+		return nil
 	}
 	setup, err := p.findNPM()
 	if err != nil {
-		return false
+		return nil
 	}
 	p.answerProject(setup)
-	// Without the user's settings, a tool asks the public registry for everything.
+	// A tool that reads other settings than these asks the public registry for everything.
 	missed := refused || s.blocked("registry.npmjs.org", "registry.yarnpkg.com")
-	for key, r := range setup.chosen {
+	for _, key := range slices.Sorted(maps.Keys(setup.chosen)) {
+		r := setup.chosen[key]
 		scope, _ := splitNPMKey(key)
 		if missed && !isPublicNPM(r) && (scope == "" || s.says(scope+"/", scope+"%2") || strings.Contains(p.readProject("package.json", maxSettings), `"`+scope+"/")) {
-			return true
+			return r
 		}
 	}
-	return slices.ContainsFunc(setup.all(), func(r *registry) bool {
+	return firstOf(setup.all(), func(r *registry) bool {
 		host := r.address.Hostname()
 		if isPublicNPM(r) {
 			// Only a package with a scope can be private there.
@@ -118,17 +138,17 @@ func (p *planner) isOnlyRegistry(r *registry) bool {
 	return !slices.ContainsFunc(remotes, func(other remote) bool { return other.host == r.address.Hostname() })
 }
 
-func (p *planner) lackedPyPI(s Signs) bool {
+func (p *planner) lackedPyPI(s Signs) *registry {
 	refused := s.says("No matching distribution found", "was not found in the package registry", "401 Unauthorized")
 	if !refused && len(s.Blocked) == 0 {
-		return false
+		return nil
 	}
 	setup, err := p.findPyPI()
 	if err != nil {
-		return false
+		return nil
 	}
 	missed := s.blocked("pypi.org") || s.says("No matching distribution found", "was not found in the package registry")
-	return slices.ContainsFunc(setup.all, func(r *registry) bool {
+	return firstOf(setup.all, func(r *registry) bool {
 		return !isPublicPyPI(r) && (missed || refused && s.says("//"+r.address.Host+"/") || p.isOnlyRegistry(r) && s.blocked(r.address.Hostname()))
 	})
 }

@@ -19,7 +19,7 @@ import (
 var placeEndings = strings.Fields(`dir dirs folder home root path prefix cache store config install bin tmp target environment`)
 
 // addressWords are in the names of settings that say where to download from.
-var addressWords = strings.Fields(`registry mirror index url repo source site host`)
+var addressWords = strings.Fields(`registry mirror index url repo source scope site host`)
 
 // judge decides on the settings of one file, or on variables.
 type judge struct {
@@ -35,6 +35,9 @@ type judge struct {
 // value returns a setting as the unit is to have it.
 func (j *judge) value(key []string, value string) (_ string, keep bool) {
 	rule, last := j.rules.on(key), key[len(key)-1]
+	if rule == known && slices.ContainsFunc(key[:len(key)-1], credential.NamesLogin) {
+		rule = unknown
+	}
 	if j.expands {
 		value = j.expand(value)
 	}
@@ -89,8 +92,14 @@ func (j *judge) mayLeak(value string, rule ruling) bool {
 	if rule == public {
 		return credential.HasPrivateKey([]byte(value))
 	}
-	return strings.Contains(value, "${}") || strings.Contains(value, "proxyHost") || credential.Of("", value) != "" && !filepath.IsAbs(value) ||
-		credential.InFile([]byte(value)) || credential.InScript("", value)
+	return slices.ContainsFunc(strings.Fields(value), isTellingWord) || credential.InFile([]byte(value)) || credential.InScript("", value)
+}
+
+// isTellingWord finds an option that takes a login or a proxy, the mark that expand leaves, and what looks like a token.
+func isTellingWord(word string) bool {
+	name, _, _ := strings.Cut(word, "=")
+	isOption := strings.HasPrefix(name, "-") && (credential.NamesLogin(name) || strings.HasSuffix(name, "proxyHost"))
+	return isOption || strings.Contains(word, "${}") || credential.Of("", word) != "" && !filepath.IsAbs(word)
 }
 
 // holdsLogin judges a key itself, which may be an address.

@@ -111,7 +111,7 @@ var tools = []tool{
 		sources: []source{{"", "~/.config/NuGet/NuGet.Config", ""}, {"", "~/.nuget/NuGet/nuget.config", ""}, {"", "~/.nuget/NuGet/NuGet.Config", ""}},
 		file:    ".nuget/NuGet/NuGet.Config", format: markup,
 		rules: `-*.packagesourcecredentials* -*.apikeys* -*.clientcertificates* -*.config.*folder -*.config.*repositorypath =*.trustedsigners.*
-			=*.packagesources.* +*`,
+			=*.packagesource* +*`,
 	},
 	{variables: "DOTNET_* NUGET_*", rules: `-root* -*home -packages -*path* +rollforward* +environment +clui* +gc* +cert* +xmldocmode`},
 	{
@@ -120,9 +120,7 @@ var tools = []tool{
 	},
 	{
 		sources: []source{{"JJ_CONFIG", "~/.jjconfig.toml", ""}, {"JJ_CONFIG", "$XDG_CONFIG_HOME/jj/config.toml", ""}, {"JJ_CONFIG", "$XDG_CONFIG_HOME/jj/conf.d", "*.toml"}},
-		file:    ".config/jj/config.toml", format: tomlFile, variables: "JJ_USER JJ_EMAIL",
-		// A unit has no key to sign with, and no daemon that watches its files.
-		rules: `!*signing.behavior !*signing.signall !*signonpush -*signing.* -*fsmonitor* -$schema ?*.env.* +*`,
+		file:    ".config/jj/config.toml", format: tomlFile, variables: "JJ_USER JJ_EMAIL", rules: jjRules,
 	},
 	{
 		sources: []source{{"", "~/.hgrc", ""}, {"", "$XDG_CONFIG_HOME/hg/hgrc", ""}},

@@ -82,6 +82,7 @@ func (p *planner) plan() kit.Kit {
 		p.addFile(t)
 		p.addVariables(t)
 	}
+	p.addJJRepo()
 	if len(p.made) > 0 {
 		p.Create = p.create
 	}
