@@ -70,6 +70,7 @@ func TestAHookIsNeverSkipped(t *testing.T) {
 			{lenient + `put ~/far/checker ` + checker, "far/checker, which the unit lacks"},
 			{lenient + `put ~/far/snap ` + checker + `; ln -s ~/far/snap ~/.local/bin/checker`, "runs checker, which is left out: a Snap"},
 			{`put ~/far/hook ` + checker + `; ln -s ~/far/hook .git/hooks/commit-msg`, "commit-msg hook is ~/far/hook"},
+			{`put ~/far/pre-commit ` + checker + `; rm -r .git/hooks; ln -s ~/far .git/hooks`, "pre-commit hook is ~/far/pre-commit"},
 			{`put ~/far/pre-commit ` + checker + `; git config core.hooksPath ~/far`, "pre-commit hook is ~/far/pre-commit"},
 			{`put ~/far/pre-commit ` + checker + `; git config core.hooksPath '~/far'`, "pre-commit hook is ~/far/pre-commit"},
 		} {

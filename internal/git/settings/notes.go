@@ -101,7 +101,7 @@ func (p *planner) noteDrivers(repo gitdir.Repo) {
 		}
 		if !carried(s) && !slices.Contains(p.local, s) {
 			p.note("the %s %q is left out, since its command seems to hold a credential; files that use it will be committed as they are", section, sub[1:])
-		} else if !p.hasProgram(s.Value) {
+		} else if !p.hasProgram(s.Value) && !p.isOnPath(program(s.Value)) {
 			p.note("the %s %q needs the program %s, which the unit may lack; mount it, or use an image that has it", section, sub[1:], program(s.Value))
 		}
 	}

@@ -3,6 +3,7 @@ package settings
 import (
 	"cmp"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -97,6 +98,14 @@ func (v view) hasProgram(command string) bool {
 		target, err := filepath.EvalSymlinks(path)
 		_, shown := v.shown(target)
 		return err == nil && shown
+	})
+}
+
+// isOnPath says that the unit gets a program from the user's PATH, or else that the user is told.
+func (v view) isOnPath(name string) bool {
+	return v.policy.Image == policy.HostImage && slices.ContainsFunc(filepath.SplitList(v.Getenv("PATH")), func(dir string) bool {
+		_, err := exec.LookPath(filepath.Join(dir, name))
+		return err == nil
 	})
 }
 

@@ -38,36 +38,55 @@ func (s *set) guardHooks() {
 	users, local := user.Effective(user.Config(), repo)
 	own := local.Get("core.hookspath")
 	dir := gitdir.From(root, user.Expand(cmp.Or(own, users.Get("core.hookspath"), repo.Common+"/hooks")))
-	inRepo := func(path string) bool { return safefs.Within(root, path) || safefs.Within(repo.Common, path) }
+	// The unit gets a directory of hooks that the user's own settings name.
+	if own == "" && users.Get("core.hookspath") != "" {
+		dir = safefs.Trace(dir).Path
+	}
+	has := func(path string) bool {
+		return safefs.Within(root, path) || safefs.Within(repo.Common, path) || own == "" && filepath.Dir(path) == dir ||
+			s.site.InWorkspace(path) || s.visible(path) || s.Links[path] != ""
+	}
 	for _, name := range checkingHooks {
 		hook := filepath.Join(dir, name)
 		if !isProgram(hook) {
 			continue
 		}
 		end := safefs.Trace(hook).Path
-		// The unit gets a directory of hooks that the user's own settings name.
-		isShown := inRepo(end) || s.visible(end) || own == "" && filepath.Dir(end) == safefs.Trace(dir).Path
-		switch {
+		switch lacked := firstLacked(hook, has); {
 		case strings.HasPrefix(own, "~/"):
 			s.refuseFor(name, end, filepath.Join(policy.UnitHome, own[1:], name))
-		case own != "" && !inRepo(hook):
-			s.refuseFor(name, end, hook)
+		case lacked != "":
+			s.refuseFor(name, end, lacked)
 		case s.site.Policy.Image != policy.HostImage && hostimage.Has(end):
 			s.Differ("the "+name+" hook", "git's %s hook is %s, and git passes over it unless the image has that too", name, end)
-		case !isShown:
-			s.refuseFor(name, end, cmp.Or(linkTarget(hook), end))
 		}
-		s.guardPrograms(name, end, inRepo)
+		s.guardPrograms(name, end, has)
 		// Husky's only start those in the directory above.
 		if filepath.Base(dir) == "_" {
-			s.guardPrograms(name, filepath.Join(dir, "..", name), inRepo)
+			s.guardPrograms(name, filepath.Join(dir, "..", name), has)
 		}
 	}
 }
 
+// firstLacked follows the links of a clean path as a unit would. It returns the name under which that then misses the file, if it does.
+func firstLacked(path string, has func(string) bool) string {
+	for range maxLinks {
+		links := safefs.Trace(path).Links
+		if len(links) == 0 || !has(links[0].Path) {
+			break
+		}
+		rest, _ := safefs.Rel(links[0].Path, path)
+		path = filepath.Join(linkTarget(links[0].Path), rest)
+	}
+	if has(path) {
+		return ""
+	}
+	return path
+}
+
 // refuseFor puts a script that fails where git will look for a hook that the unit lacks. Git would pass over a missing one.
 func (s *set) refuseFor(name, file, inUnit string) {
-	if s.visible(inUnit) || s.site.InWorkspace(inUnit) || hostimage.Has(inUnit) || s.Links[inUnit] != "" {
+	if s.visible(inUnit) {
 		return
 	}
 	flag := mountFlag(file)
@@ -80,7 +99,7 @@ func (s *set) refuseFor(name, file, inUnit string) {
 }
 
 // guardPrograms gives a stand-in to each program that a hook names, that the host has, and that the unit may lack.
-func (s *set) guardPrograms(hook, file string, inRepo func(string) bool) {
+func (s *set) guardPrograms(hook, file string, has func(string) bool) {
 	content, _ := safefs.ReadFile(file, maxScript) // A larger one is no script.
 	if strings.ContainsRune(string(content), 0) {
 		return
@@ -92,7 +111,7 @@ func (s *set) guardPrograms(hook, file string, inRepo func(string) bool) {
 		name := filepath.Base(word)
 		switch {
 		case filepath.IsAbs(word):
-			if word = outside(word); word == "" || inRepo(word) || s.visible(word) || s.Links[word] != "" || !isProgram(word) {
+			if word = outside(word); word == "" || has(word) || !isProgram(word) {
 				continue
 			}
 			if _, onPath := s.find(name); !onPath {

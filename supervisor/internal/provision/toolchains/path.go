@@ -180,7 +180,11 @@ func (s *set) addFromPath(program string) (shown bool) {
 	}
 	if first, _ := s.find(name); s.resolve(filepath.Dir(first)) == filepath.Dir(program) {
 		s.lacking[name] = why
-		s.Differ(name+" ("+why.short+")", "%s is left out: %s", s.site.Short(program), why.long)
+		label := ""
+		if why.short != "" {
+			label = name + " (" + why.short + ")"
+		}
+		s.Differ(label, "%s is left out: %s", s.site.Short(program), why.long)
 	}
 	return false
 }

@@ -12,13 +12,14 @@ import (
 const maxLinks = 40
 
 // obstacle is why a unit does not get a program.
+// Without a short reason it makes no notice.
 type obstacle struct{ short, long string }
 
 var (
 	// noProgram is for what nobody would miss, such as a file of notes.
 	noProgram = &obstacle{}
 	aSnap     = &obstacle{"a Snap", "a Snap needs snapd and a sandbox of its own, so it cannot run in a unit; install the program in another way"}
-	aFlatpak  = &obstacle{"a Flatpak", "a Flatpak needs a sandbox of its own, so it cannot run in a unit; install the program in another way"}
+	anApp     = &obstacle{long: "an app from Snap or Flatpak needs a sandbox of its own, so it cannot run in a unit"}
 )
 
 // addProgram shows a program at its path, with each link on the way and all that it needs. If it does not, it says why.
@@ -41,9 +42,9 @@ func (s *set) addNew(program string) *obstacle {
 	case s.resolve(end) != end || !isProgram(end):
 		return noProgram
 	case filepath.Base(end) == "snap" && filepath.Base(program) != "snap":
-		return aSnap
+		return snapObstacle(filepath.Base(program))
 	case strings.Contains(end, "/flatpak/") && strings.Contains(end, "/export/bin/"):
-		return aFlatpak
+		return anApp
 	default:
 		if why := s.addEnd(end); why != nil {
 			return why
@@ -53,6 +54,15 @@ func (s *set) addNew(program string) *obstacle {
 		s.addStep(step, way[i+1])
 	}
 	return nil
+}
+
+// snapObstacle spares a notice for the browser and the other apps that a desktop comes with.
+func snapObstacle(name string) *obstacle {
+	snap, _, _ := strings.Cut(name, ".")
+	if exists("/var/lib/snapd/desktop/applications/" + snap + "_" + snap + ".desktop") {
+		return anApp
+	}
+	return aSnap
 }
 
 // follow lists the names by which a lookup reaches a file, from the given one to one without links.
