@@ -13,7 +13,7 @@ linters:
           list-mode: lax
           files:
             - "!$test"
-            - &base "${base-path}/{internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,stall,terminal},internal/identity/{ledger,outbox,receipt,statement},supervisor/{identity,redact}}/**"
+            - &base "${base-path}/{internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,spelling,stall,terminal},internal/identity/{ledger,outbox,receipt,statement},supervisor/{identity,redact}}/**"
           deny:
             - pkg: github.com/containerd # identity and redact build without it
             - pkg: agent-supervisor/internal/agents
@@ -27,13 +27,14 @@ linters:
             - pkg: agent-supervisor/internal/loopback
             - pkg: agent-supervisor/internal/mountfd
             - pkg: agent-supervisor/internal/mounttable
+            - pkg: agent-supervisor/internal/setup
             - pkg: agent-supervisor/internal/state
         policy:
           list-mode: lax
           files:
             - "!$test"
             - *base
-            - &host "${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
+            - &host "${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,setup,state}/**"
           deny:
             - pkg: agent-supervisor/images
             - pkg: agent-supervisor/policy
@@ -97,8 +98,8 @@ linters:
           list-mode: lax
           files:
             - ${base-path}/internal/**
-            - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,stall,terminal,identity/{ledger,outbox,receipt,statement}}/**"
-            - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,state}/**"
+            - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,spelling,stall,terminal,identity/{ledger,outbox,receipt,statement}}/**"
+            - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,setup,state}/**"
             - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,rig,secrets}/**"
             - "!${base-path}/internal/{changes,git/{follow,outgoing,pending,remote,repos,sign,view},identity/continuity,prune,rulewatch}/**"
           deny:

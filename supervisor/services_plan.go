@@ -60,7 +60,7 @@ func (sp *servicePlanner) planTools() (err error) {
 	}
 	site, onHost := sp.unit.Site, *sp.unit.Policy
 	onHost.Image = policy.HostImage
-	site.Policy, site.Unit.Dir = &onHost, sp.dir
+	site.Policy, site.Image, site.Unit.Dir = &onHost, nil, sp.dir
 	if sp.tools, err = toolchains.Plan(site); sp.tools.Create != nil {
 		sp.unit.creates = append(sp.unit.creates, sp.tools.Create)
 	}
@@ -69,7 +69,7 @@ func (sp *servicePlanner) planTools() (err error) {
 
 func (sp *servicePlanner) planService(id string, s policy.Service) (planned service.Plan, err error) {
 	p := &plan{Site: sp.unit.Site, launcher: sp.unit.launcher}
-	p.Policy, p.Unit.Dir = servicePolicy(sp.unit.Policy, s), filepath.Join(sp.dir, id)
+	p.Policy, p.Image, p.Unit.Dir = servicePolicy(sp.unit.Policy, s), nil, filepath.Join(sp.dir, id)
 	if s.Image == policy.HostImage {
 		p.kit.Add(sp.tools)
 	} else if p.image, err = images.Store(p.State).Open(s.Image); err != nil {
