@@ -207,6 +207,7 @@ func (s *setupRun) run(ctx context.Context, begin func(unit string) error) error
 	recorded := begin(s.unit.ID())
 	result, err := s.unit.Wait()
 	s.tellOfReplaced()
+	s.remindOfFindings(result)
 	if ctx.Err() != nil {
 		s.say("the setup was cut short, so the next run begins with it again")
 	}
@@ -251,6 +252,15 @@ func (s *setupRun) tellOfReplaced() {
 		return
 	}
 	s.say("if the setup has replaced changes of yours in %s, this brings them back: supervisor undo %s", setup.Name(s.status.Installed), s.unit.ID())
+}
+
+// remindOfFindings adds to the command's summary, which may come hours after the setup's and must not read as all clear.
+func (s *setupRun) remindOfFindings(result Result) {
+	destroyed := slices.ContainsFunc(s.unit.record.events, func(e audit.Event) bool { return e.Kind == audit.WorkDestroyed })
+	if destroyed || result.Blocked+result.Leaks > 0 {
+		v := &s.parent.verdict
+		v.lines = append(v.lines, fmt.Sprintf("the setup has findings of its own; see \"supervisor audit %s\"", result.Unit))
+	}
 }
 
 // setupFailed is the error for a setup that keeps the command from starting.

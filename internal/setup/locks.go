@@ -35,7 +35,7 @@ var lockName = text.Regexp(`(^|/)(` +
 var lockWords = []string{"lock", ".resolved", ".freeze", "shrinkwrap", ".sum", "requirements", "constraints"}
 
 // packageDirs are where installers put packages beside a lock file, and delete what they do not expect.
-var packageDirs = []string{"node_modules", ".venv", "venv", "vendor"}
+var packageDirs = []string{"node_modules", ".venv", "venv", "vendor", "vendor/bundle"}
 
 func isLock(name string) bool {
 	return slices.ContainsFunc(lockWords, func(word string) bool { return strings.Contains(name, word) }) && lockName().MatchString(name)

@@ -139,8 +139,8 @@ func TestASetupThatDoesNotSucceedKeepsTheCommandFromStarting(t *testing.T) {
 	rig.Must(t, run.Process.Kill())
 	run.Finish().Prints("")
 
-	step("true")
-	r.Run("run").Want(0, "its last run did not succeed").Prints("ran\n")
+	step("! rm golden")
+	r.Run("run").Want(0, "its last run did not succeed", "the setup has findings of its own").Prints("ran\n")
 }
 
 func TestRunsThatStartAtOnceShareOneSetup(t *testing.T) {

@@ -64,7 +64,9 @@ workloads:
     # The keys below take effect after "supervisor trust".
     # extends: %s # an agent's preset; remove "command" to run the agent
 `, p.command(), setup, list(protect), list(hide), canaryName, variables(container), suggestedPreset(tree))
-	notes = slices.Concat(container.notes, setupNotes)
+	compose, composeNotes := p.compose()
+	b.WriteString(compose)
+	notes = slices.Concat(container.notes, setupNotes, composeNotes)
 	if container.image != "" {
 		fmt.Fprintf(&b, "    # image: %q\n", container.image)
 		notes = append(notes, fmt.Sprintf(`to run in the dev container's image, uncomment "image", then run "supervisor image pull %s" and "supervisor trust"`, container.image))
