@@ -42,7 +42,7 @@ func (c *composer) service(from compose.Service) (s Service, err error) {
 		return s, err
 	}
 	c.setAliases(&s, from)
-	for _, step := range []func(*Service, compose.Service) error{c.setPorts, setHealth, c.setVolumes, c.setFiles} {
+	for _, step := range []func(*Service, compose.Service) error{c.setPorts, setHealth, c.setVolumes, c.setFiles, c.makeRoom} {
 		if err := step(&s, from); err != nil {
 			return s, s.Origin.errorf("services.%s.%w", s.Name, err)
 		}

@@ -185,6 +185,25 @@ func TestABindIsAViewOrAnEmptyVolume(t *testing.T) {
 	}
 }
 
+func TestAViewMakesRoomForAMountInsideIt(t *testing.T) {
+	d := newDesk(t)
+	for _, name := range []string{"app/main.js", "app/key", "app/tmp/kept", "app/vendor/lib"} {
+		d.write(name, "")
+	}
+	for inner, want := range map[string][]string{
+		"/app/vendor":       {"/app"},
+		"/app/node_modules": {"/app/main.js", "/app/tmp", "/app/vendor"},
+		"/app/tmp/cache":    {"/app/main.js", "/app/vendor", "/app/tmp/kept"},
+	} {
+		var got []string
+		for _, view := range d.load(d.composed("services: {web: {image: i, volumes: ['./app:/app', "+inner+"]}}", "hide: [app/key]")).Services[0].Views {
+			same(t, view.Source, d.Dir+view.Target)
+			got = append(got, view.Target)
+		}
+		same(t, got, want)
+	}
+}
+
 func TestAServiceGetsOnlyWhatTheUnitCouldRead(t *testing.T) {
 	d := newDesk(t)
 	d.write(".env", "PASSWORD=private\nSAME=dev\n")

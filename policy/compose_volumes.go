@@ -187,3 +187,53 @@ func (c *composer) setFiles(s *Service, from compose.Service) error {
 	}
 	return nil
 }
+
+// maxViews bounds a service's, once they have been split.
+const maxViews = 256
+
+// makeRoom is for a mount inside a view, as in ".:/app" with "/app/node_modules". Docker would make the mount point in the
+// user's directory. Here the view is split into one for each entry, which leaves the directory itself to the service.
+func (c *composer) makeRoom(s *Service, _ compose.Service) error {
+	var targets []string
+	for _, v := range s.Views {
+		targets = append(targets, v.Target)
+	}
+	for _, v := range s.Volumes {
+		targets = append(targets, v.Target)
+	}
+	for _, f := range s.Files {
+		targets = append(targets, f.Target)
+	}
+	if len(targets) > maxViews {
+		return keyError("volumes", fmt.Errorf("more than the limit of %d mounts", maxViews))
+	}
+	blocks := func(view Mount) bool {
+		return slices.ContainsFunc(targets, func(target string) bool {
+			rel, inside := safefs.Rel(view.Target, target)
+			if !inside || target == view.Target {
+				return false
+			}
+			isWritten := slices.ContainsFunc(s.Files, func(f ServiceFile) bool { return f.Target == target })
+			way := safefs.Trace(safefs.Join(view.Source, rel))
+			return isWritten || way.Err != nil || len(way.Links) > 0 || c.hides(way.Path)
+		})
+	}
+	for i := slices.IndexFunc(s.Views, blocks); i >= 0; i = slices.IndexFunc(s.Views, blocks) {
+		view := s.Views[i]
+		s.Views = slices.Delete(s.Views, i, i+1)
+		entries, err := os.ReadDir(view.Source)
+		if err != nil {
+			return keyError("volumes", fmt.Errorf("another mount lies inside %s: %w", view.Target, err))
+		}
+		for _, entry := range entries {
+			source, target := path.Join(view.Source, entry.Name()), path.Join(view.Target, entry.Name())
+			if !slices.Contains(targets, target) && !c.hides(source) {
+				c.addView(s, source, target)
+			}
+		}
+		if len(s.Views) > maxViews {
+			return keyError("volumes", fmt.Errorf("%s has too many entries to make room for a mount inside it; create that mount's directory or file there", view.Source))
+		}
+	}
+	return nil
+}
