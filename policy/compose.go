@@ -46,7 +46,7 @@ func (b builder) composedServices() ([]Service, error) {
 		outlines: map[string]compose.Service{}, leftOut: map[string]string{}, refused: map[string][]string{}, sources: map[string]string{},
 	}
 	c.dir = filepath.Dir(c.path)
-	c.project, err = compose.Load(c.path, compose.Host{ReadYAML: c.readYAML, ReadEnv: c.readEnv, Env: b.Env})
+	c.project, err = compose.Load(c.path, compose.Host{ReadYAML: c.readYAML, ReadEnv: c.readEnv, Env: b.Env, StandIn: b.ownVariables()})
 	if err != nil {
 		return nil, setting.at.errorf("compose: %w", err)
 	}
@@ -60,6 +60,15 @@ func (b builder) composedServices() ([]Service, error) {
 	c.keepFiles()
 	c.notice()
 	return services, nil
+}
+
+// ownVariables are those that the user gave the unit, less the two that an image needs its own of.
+func (b builder) ownVariables() map[string]string {
+	own := maps.Clone(b.Env)
+	maps.DeleteFunc(own, func(name, _ string) bool {
+		return name == "PATH" || name == "HOME" || b.spec.Env[envName(name)].at.isPreset()
+	})
+	return own
 }
 
 func (c *composer) services() (services []Service, err error) {

@@ -228,10 +228,12 @@ services:
 		t.Error(p.Warnings[0])
 	}
 
-	p = d.load(d.composed(content, "env: {EDITOR: , SAME: mine}"))
+	p = d.load(d.composed(strings.Replace(content, ", out, ../home/vars", "", 1), "env: {EDITOR: , SAME: mine}"))
 	same(t, p.Services[0].Env, map[string]string{
 		"A": "private", "B": "mine", "C": "vi", "D": "", "EDITOR": "vi", "PASSWORD": "private", "SAME": "dev", "COPY": "private", "OVERRIDE": "private",
 	})
+	p = d.load(d.composed("services: {db: {image: i, env_file: .env}}", "hide: [.env, compose.override.yml]", "env: {PASSWORD: dev, PATH: /opt}"))
+	same(t, p.Services[0].Env, map[string]string{"PASSWORD": "dev"})
 	d.refuses(d.composed(content, "hide: [compose.yaml]"), "compose.yaml: it is hidden")
 	d.refuses(d.composed("services: {db: {extends: {file: ../home/more.yaml, service: db}}}"), "outside the workspace")
 }

@@ -60,7 +60,7 @@ configs: {settings: {content: "inline\n"}}
 		become()
 		importShell(t, r)
 		r.Run("run", "--", "true").Want(125, "needs your trust")
-		if said := r.Run("trust").Want(0).Stdout; !strings.Contains(said, "service db: image shell:test, localhost:7001, variables NAME PASSWORD, reads seed token.txt") {
+		if said := r.Run("trust").Want(0).Stdout; !strings.Contains(said, "service db: image shell:test, localhost:7001, variables NAME PASSWORD, reads token.txt seed/01.sql") {
 			t.Errorf("trust: %s", said)
 		}
 		r.Shell(askService+`ask localhost:7001 'echo $NAME $PASSWORD; cat /var/lib/postgresql/data/table /shared/note /run/secrets/token /run/db.conf'

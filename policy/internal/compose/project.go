@@ -28,6 +28,8 @@ type Host struct {
 	ReadYAML, ReadEnv func(path string) ([]byte, error)
 	// Env comes before any .env file.
 	Env map[string]string
+	// StandIn takes the place of an env_file that cannot be had.
+	StandIn map[string]string
 }
 
 // Withheld is the reason why a file is not read.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -250,15 +251,14 @@ func (p *Project) Environment(s Service) (map[string]string, error) {
 func (p *Project) addEnvFile(env map[string]string, file EnvFile, s Service) error {
 	content, err := p.read(file.Path, p.host.ReadEnv)
 	reason, withheld := errors.AsType[Withheld](err)
+	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
-	case withheld:
-		p.skip(file.Path, string(reason))
+	case missing && !file.Required:
 		return nil
-	case errors.Is(err, fs.ErrNotExist):
-		// Docker Compose would stop, but a new worktree lacks every file that git ignores.
-		if file.Required {
-			p.skip(file.Path, "it does not exist")
-		}
+	case missing || withheld:
+		// Docker Compose would stop at a missing one, but a new worktree lacks every file that git ignores.
+		p.skip(file.Path, string(cmp.Or(reason, "it does not exist"))+` (the workload's "env" stands in for it)`)
+		maps.Copy(env, p.host.StandIn)
 		return nil
 	case err != nil:
 		return fmt.Errorf("cannot read %s: %w", file.Path, err)
