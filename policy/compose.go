@@ -114,7 +114,7 @@ func (c *composer) choose() error {
 			}
 			on = slices.ContainsFunc(profiles, func(p string) bool { return p == "*" || slices.Contains(s.Profiles, p) })
 		}
-		if on {
+		if on && (!s.ScaledToZero || c.isAsked(name)) {
 			if err := c.turnOn(name); err != nil {
 				return err
 			}

@@ -143,6 +143,7 @@ services:
   db: {image: postgres, depends_on: {admin: {required: false}}}
   seed: {image: postgres, profiles: [setup]}
   admin: {image: adminer, profiles: [debug]}
+  spare: {image: redis, deploy: {replicas: 0}}
 `
 	for _, c := range []struct{ keys, stored, want string }{
 		{"cache: false", "", "db seed"},

@@ -23,6 +23,8 @@ type Service struct {
 	Line       int    `yaml:"-"`
 	// Unread are the keys that it sets, that would make a difference, and that have no field here.
 	Unread []string `yaml:"-"`
+	// ScaledToZero is how a file turns a service off.
+	ScaledToZero bool `yaml:"-"`
 
 	Image         string
 	Profiles      []string
@@ -99,6 +101,8 @@ func (p *Project) Service(name string, keys ...string) (Service, error) {
 			return s, fmt.Errorf("%s:%d: services.%s: %w", s.Path, s.Line, name, fmt.Errorf("%s: %w", key, err))
 		}
 	}
+	deploy, _ := unread["deploy"].(map[string]any)
+	s.ScaledToZero = unread["scale"] == "0" || deploy["replicas"] == "0"
 	for _, key := range slices.Sorted(maps.Keys(unread)) {
 		if isSet(unread[key]) && (key != "network_mode" || unread[key] != "bridge") {
 			s.Unread = append(s.Unread, key)
