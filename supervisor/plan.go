@@ -22,6 +22,7 @@ import (
 	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/provision/preset"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
+	"agent-supervisor/supervisor/internal/provision/toolsettings"
 	"agent-supervisor/supervisor/internal/relay"
 	"agent-supervisor/supervisor/internal/service"
 )
@@ -224,6 +225,7 @@ func (p *plan) lay() (err error) {
 		}
 		p.add(k)
 	}
+	p.add(toolsettings.Plan(p.Site, p.kit))
 	p.trust = certificates.New(p.Site, p.image)
 	workspace := policy.Mount{Source: p.Policy.Workspace, Target: p.Policy.Workspace, Writable: true}
 	trust := p.planTrust(p.kit.APIs, slices.Concat(p.kit.Mounts, []policy.Mount{workspace}, p.Policy.Mounts))

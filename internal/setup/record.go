@@ -153,7 +153,7 @@ func pruneRecord(dir string) (workspace string, err error) {
 		return "", state.Remove(dir)
 	}
 	if born, err := birthOf(string(r.Workspace)); !safefs.Gone(err) && (err != nil || born == r.Birth) {
-		return "", nil //nolint:nilerr // A worktree that cannot be looked at may well be there.
+		return "", nil // A worktree that cannot be looked at may well be there.
 	}
 	return string(r.Workspace), state.Remove(dir)
 }

@@ -154,7 +154,7 @@ func TestTheUsersPackagesAreLeftAlone(t *testing.T) {
 
 	l := newLab(t)
 	l.begin(npm, "one")
-	rig.Must(t, l.Worktree.Fail(t.Context(), "one"))
+	rig.Must(t, l.Fail(t.Context(), "one"))
 	l.sh(install)
 	rig.Must(t, l.Told(l.want(npm, "left")))
 	told := l.want(npm, "left").Known
@@ -166,7 +166,7 @@ func TestTheUsersPackagesAreLeftAlone(t *testing.T) {
 	l = newLab(t)
 	l.begin(npm, "one")
 	l.sh(install)
-	rig.Must(t, l.Worktree.Fail(t.Context(), "one"))
+	rig.Must(t, l.Fail(t.Context(), "one"))
 	l.want(npm, "due: its last run did not succeed")
 }
 
