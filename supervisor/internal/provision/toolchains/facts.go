@@ -26,7 +26,8 @@ const (
 type kind string
 
 const (
-	useless kind = "" // It is no program, or none that is of use in a unit.
+	useless kind = ""      // It is no program, or none that is of use in a unit.
+	blank   kind = "blank" // It is no use either, and has nothing to give away.
 	binary  kind = "binary"
 	script  kind = "script"
 	unknown kind = "unknown" // It is text that a shell would run.
@@ -61,9 +62,12 @@ func Interpreter(script string) string {
 
 func readProgram(path string) facts {
 	info, err := os.Stat(path)
-	// A unit gains no privileges, and has a supervisor of its own.
-	if self, _ := os.Stat("/proc/self/exe"); err != nil || !info.Mode().IsRegular() || info.Mode()&fs.ModeSetuid != 0 || os.SameFile(info, self) {
+	if err != nil || !info.Mode().IsRegular() || info.Mode()&fs.ModeSetuid != 0 {
 		return facts{}
+	}
+	// A unit has a supervisor of its own.
+	if self, _ := os.Stat("/proc/self/exe"); info.Size() == 0 || os.SameFile(info, self) {
+		return facts{Kind: blank}
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -78,10 +82,17 @@ func readProgram(path string) facts {
 	switch {
 	case err == nil && bytes.HasPrefix(content, []byte("#!")):
 		return readScript(path, string(content))
+	case err == nil && isBoilerplate(filepath.Base(path)) && !credential.InScript(path, string(content)):
+		return facts{Kind: blank}
 	case err != nil || isPacked || len(content) == 0 || filepath.Ext(path) != "" && filepath.Ext(path) != ".sh":
 		return facts{}
 	}
 	return facts{Kind: unknown}
+}
+
+// isBoilerplate knows the texts that installers and archives leave among programs.
+func isBoilerplate(name string) bool {
+	return name == "env.fish" || strings.HasPrefix(name, "README") || strings.HasPrefix(name, "LICENSE")
 }
 
 func readBinary(path string, program *elf.File) facts {

@@ -209,7 +209,8 @@ func (s *set) resolve(path string) string {
 		if info, err := os.Lstat(resolved); err != nil || s.site.Writable(resolved) {
 			resolved = ""
 		} else if info.Mode()&os.ModeSymlink != 0 {
-			resolved, _ = s.site.Resolve(resolved)
+			s.resolved[path] = "" // Links may form a loop.
+			resolved = s.resolve(linkTarget(resolved))
 		}
 	}
 	s.resolved[path] = resolved

@@ -162,8 +162,10 @@ func (s *set) addLoose(dir string) (some bool) {
 	slices.SortFunc(entries, func(a, b safefs.Entry) int { return strings.Compare(a.Name, b.Name) })
 	onlyPrograms := true
 	for _, entry := range entries {
-		shown := s.addFromPath(filepath.Join(dir, entry.Name))
-		some, onlyPrograms = some || shown, onlyPrograms && shown
+		path := filepath.Join(dir, entry.Name)
+		why := s.addFromPath(path)
+		some = some || why == nil
+		onlyPrograms = onlyPrograms && (why == nil || why == noProgram && s.isHarmless(path, entry.Type))
 	}
 	// One mount is quicker than many.
 	if some && onlyPrograms && filepath.Base(dir) == "bin" && !s.holdsOthers(dir) {
@@ -172,11 +174,20 @@ func (s *set) addLoose(dir string) (some bool) {
 	return some
 }
 
+// isHarmless says that something beside programs gives nothing away. A link leads nowhere in the unit.
+func (s *set) isHarmless(path string, fileType uint8) bool {
+	if fileType != unix.DT_REG {
+		return fileType == unix.DT_LNK || filepath.Base(path) == "__pycache__"
+	}
+	f := s.memo.ofFile(path)
+	return f.Kind == blank || f.Kind == script && !f.Credential
+}
+
 // addFromPath is addProgram for a name on the caller's PATH, which the caller would miss.
-func (s *set) addFromPath(program string) (shown bool) {
+func (s *set) addFromPath(program string) *obstacle {
 	why, name := s.addProgram(program), filepath.Base(program)
 	if why == nil || why == noProgram {
-		return why == nil
+		return why
 	}
 	if first, _ := s.find(name); s.resolve(filepath.Dir(first)) == filepath.Dir(program) {
 		s.lacking[name] = why
@@ -186,7 +197,7 @@ func (s *set) addFromPath(program string) (shown bool) {
 		}
 		s.Differ(label, "%s is left out: %s", s.site.Short(program), why.long)
 	}
-	return false
+	return why
 }
 
 func mountFlag(path string) string { return text.Command([]string{"--mount", path}) }

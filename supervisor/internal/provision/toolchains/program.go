@@ -71,7 +71,7 @@ func (s *set) follow(path string) []string {
 	way := []string{path}
 	for range maxLinks {
 		dir := s.resolve(filepath.Dir(path))
-		if dir == "" {
+		if dir == "" || s.resolve(path) == path {
 			break
 		}
 		next := filepath.Join(dir, filepath.Base(path))
@@ -117,7 +117,7 @@ func (s *set) addEnd(file string) *obstacle {
 	f := s.memo.ofFile(file)
 	switch {
 	case s.visible(file):
-	case f.Kind == useless:
+	case f.Kind == useless || f.Kind == blank:
 		return noProgram
 	case f.Kind == unknown:
 		return &obstacle{`no "#!"`, `it does not begin with "#!", so it may be any kind of file; ` + mountFlag(file) + " would show it"}

@@ -88,8 +88,10 @@ func TestOnlyInstallationsAreMounted(t *testing.T) {
 		"notes beside scripts": {
 			"home/bin", []string{"home/bin/a", "home/bin/b", "home/bin/.env: A=b", "home/bin/old/c"}, "home/bin/a home/bin/b", "home/bin",
 		},
-		"no programs": {"home/papers", []string{"home/papers/a.txt: text"}, "", ""},
-		"conda":       {"home/conda/bin", []string{"home/conda/bin/bun", "home/conda/conda-meta/history"}, "home/conda", "home/conda/bin"},
+		"what installers leave": {"home/bin", []string{"home/bin/a", "home/bin/README.md: text", "home/bin/__pycache__/a", "home/bin/l -> gone"}, "home/bin", "home/bin"},
+		"a loop":                {"home/bin", []string{"home/bin/a -> home/bin/b", "home/bin/b -> home/bin/a"}, "", ""},
+		"no programs":           {"home/papers", []string{"home/papers/a.txt: text"}, "", ""},
+		"conda":                 {"home/conda/bin", []string{"home/conda/bin/bun", "home/conda/conda-meta/history"}, "home/conda", "home/conda/bin"},
 		"an unknown prefix": {
 			"opt/x/bin", []string{"opt/x/bin/x", "opt/x/lib/x.jar", "opt/x/share/x", "opt/x/conf/users.xml"}, "opt/x/bin opt/x/lib opt/x/share", "opt/x/bin",
 		},

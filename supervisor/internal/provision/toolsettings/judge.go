@@ -1,8 +1,8 @@
 package toolsettings
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,10 +10,14 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/ini"
 )
+
+// certificateDir has the copies of files of authorities, each below its path on the host.
+const certificateDir = policy.UnitHome + "/.host-certificates"
 
 // placeEndings end the names of settings that say where a tool keeps its own files. It has others in a unit.
 var placeEndings = strings.Fields(`dir dirs folder home root path prefix cache store config install bin tmp target environment`)
@@ -134,10 +138,10 @@ func (j *judge) withPaths(key []string, value string, rule ruling) (_ string, ke
 		if !filepath.IsAbs(path) || j.site.InWorkspace(path) {
 			continue
 		}
-		if copied := j.copyCertificates(path); copied != "" && field == value {
-			return copied, true
+		if field == value && !j.shows(path) && j.copyCertificates(path) {
+			return filepath.Join(certificateDir, path), true
 		}
-		if rule != public && slices.ContainsFunc(placeEndings, func(ending string) bool { return strings.HasSuffix(flat(key), ending) }) {
+		if rule != public && !safefs.Within(systemCertificates, path) && slices.ContainsFunc(placeEndings, func(ending string) bool { return strings.HasSuffix(flat(key), ending) }) {
 			return "", j.expect(key)
 		}
 		if _, err := os.Stat(path); err == nil && !j.shows(path) {
@@ -147,21 +151,21 @@ func (j *judge) withPaths(key []string, value string, rule ruling) (_ string, ke
 	return value, true
 }
 
-// copyCertificates gives the unit the authorities in a file, if it has any, and returns their path there.
-func (p *planner) copyCertificates(path string) string {
+// copyCertificates gives the unit the authorities in a file, and says whether it has any.
+func (p *planner) copyCertificates(path string) bool {
+	const begin, end = "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"
 	content, _ := p.read(path, maxCertificates) // Most paths are no such file.
 	var certificates []byte
-	for block, rest := pem.Decode(content); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type == "CERTIFICATE" {
-			certificates = append(certificates, pem.EncodeToMemory(block)...)
+	for _, block := range bytes.Split(content, []byte(begin))[1:] {
+		// No other block fits into one, since base64 has no dashes.
+		if body, _, _ := bytes.Cut(block, []byte("-")); bytes.HasPrefix(block[len(body):], []byte(end)) {
+			certificates = fmt.Appendf(certificates, "%s%s%s\n", begin, body, end)
 		}
 	}
-	if certificates == nil {
-		return ""
+	if certificates != nil {
+		p.Files[filepath.Join(certificateDir, path)] = certificates
 	}
-	inUnit := filepath.Join(policy.UnitHome, ".host-certificates", path)
-	p.Files[inUnit] = certificates
-	return inUnit
+	return certificates != nil
 }
 
 // expect notes a setting that stays outside with no notice. Like miss it returns false, for "keep".

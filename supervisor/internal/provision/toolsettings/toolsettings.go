@@ -35,6 +35,9 @@ const (
 	maxCertificates = 1 << 20
 )
 
+// systemCertificates are the same in a unit that has the host's programs.
+const systemCertificates = "/etc/ssl/certs"
+
 type planner struct {
 	kit.Kit
 	site kit.Site
@@ -263,6 +266,6 @@ func (p *planner) addVariable(t tool, name, key string) {
 
 // shows says whether the unit has a file of the host's at the same path.
 func (p *planner) shows(path string) bool {
-	ofHost := p.site.Policy.Image == policy.HostImage && (hostimage.Has(path) || safefs.Within("/etc", path) && !hostimage.Withholds(path))
+	ofHost := p.site.Policy.Image == policy.HostImage && (hostimage.Has(path) || safefs.Within(systemCertificates, path))
 	return ofHost || path == os.DevNull || p.site.InWorkspace(path) || p.given.Links[path] != "" || kit.Covered(p.given.Mounts, path) || kit.Covered(p.site.Policy.Mounts, path)
 }
