@@ -69,6 +69,8 @@ func TestAHookIsNeverSkipped(t *testing.T) {
 			{lenient + `put ~/.local/bin/checker ` + checker, "checked"},
 			{lenient + `put ~/far/checker ` + checker, "far/checker, which the unit lacks"},
 			{lenient + `put ~/far/snap ` + checker + `; ln -s ~/far/snap ~/.local/bin/checker`, "runs checker, which is left out: a Snap"},
+			{`put .git/hooks/pre-commit 'if [ -x ~/.local/bin/checker ]; then ~/.local/bin/checker; fi'; put ~/.local/bin/checker ` + checker, "checked"},
+			{`put .git/hooks/pre-commit 'if [ -x "$HOME/far/checker" ]; then "$HOME/far/checker"; fi'; put ~/far/checker ` + checker, "runs ~/far/checker"},
 			{`put ~/far/hook ` + checker + `; ln -s ~/far/hook .git/hooks/commit-msg`, "commit-msg hook is ~/far/hook"},
 			{`put ~/far/pre-commit ` + checker + `; rm -r .git/hooks; ln -s ~/far .git/hooks`, "pre-commit hook is ~/far/pre-commit"},
 			{`put ~/far/pre-commit ` + checker + `; git config core.hooksPath ~/far`, "pre-commit hook is ~/far/pre-commit"},

@@ -15,14 +15,15 @@ func TestTheUsersSettingsHoldInAUnit(t *testing.T) {
 		become()
 		r.Shell(install, nodeFlags(t)...).Want(0).Prints("ran\n")
 
-		r.Host(`mkdir -p ~/.cargo ~/xdg/pip
+		r.Host(`mkdir -p ~/.cargo ~/.gradle ~/xdg/pip
+			printf 'org.gradle.offline=true\nnexusPassword=made-up-4711\n' > ~/.gradle/gradle.properties
 			printf 'ignore-scripts=true\n//npm.corp.test/:_authToken=made-up-4711\n' > ~/.npmrc
 			printf '[global]\nindex-url = https://me:made-up-4711@pypi.corp.test/simple\n' > ~/xdg/pip/pip.conf
 			printf '[net]\noffline = true\n[registry]\ntoken = "made-up-4711"\n' > ~/.cargo/config.toml`)
 		r.Env = append(r.Env, "XDG_CONFIG_HOME="+r.Home+"/xdg", "YARN_ENABLE_SCRIPTS=false", "YARN_NPM_AUTH_TOKEN=made-up-4711")
 		become()
-		const look = `grep offline ~/.cargo/config.toml; grep corp ~/.config/pip/pip.conf; echo $YARN_ENABLE_SCRIPTS; env | grep -c made-up; grep -rl made-up ~; true`
-		const seen = "offline = true\nindex-url = https://pypi.corp.test/simple\nfalse\n0\n"
+		const look = `cat ~/.gradle/gradle.properties; grep offline ~/.cargo/config.toml; grep corp ~/.config/pip/pip.conf; echo $YARN_ENABLE_SCRIPTS; env | grep -c made-up; grep -rl made-up ~; true`
+		const seen = "org.gradle.offline=true\noffline = true\nindex-url = https://pypi.corp.test/simple\nfalse\n0\n"
 		if said := r.Shell(install+look, nodeFlags(t)...).Want(0).Prints(seen).Stderr; strings.Contains(said, notice) {
 			t.Errorf("only logins differ, but it said:\n%s", said)
 		}

@@ -85,10 +85,13 @@ func isPrivate(path string, info fs.FileInfo) bool {
 	if info.Mode()&0o044 == 0 || strings.HasPrefix(info.Name(), ".env") {
 		return true
 	}
-	if info.Size() > maxSettings || info.Mode()&0o111 != 0 {
+	if info.Size() > maxSettings {
 		return false
 	}
 	content, _ := safefs.ReadFile(path, maxSettings)
+	if info.Mode()&0o111 != 0 {
+		return credential.InScript(path, string(content))
+	}
 	return credential.InFile(content)
 }
 

@@ -66,7 +66,7 @@ func advice(path, flags string) string {
 	return fmt.Sprintf("%s exists on the host, but not in the unit; %s would show it", text.Line(path), flags)
 }
 
-// explainProgram advises mounting a directory of the caller's PATH, which the unit's PATH then has too.
+// explainProgram advises mounting a program that was left out of the caller's PATH.
 func (u Unit) explainProgram(name string) string {
 	if u.Policy.Image != policy.HostImage {
 		return ""
@@ -77,17 +77,11 @@ func (u Unit) explainProgram(name string) string {
 		if !ok || unix.Access(resolved, unix.X_OK) != nil {
 			continue
 		}
-		lacked := u.lacked(program)
-		if lacked == "" {
+		// A Snap's file is in the unit already, and no mount makes it run.
+		if u.lacked(resolved) == "" {
 			return ""
-		} else if lacked != program {
-			return advice(lacked, u.flagFor(lacked))
 		}
-		flags := u.flagFor(filepath.Dir(program))
-		if flags != "" && filepath.Dir(resolved) != filepath.Dir(program) && u.lacked(resolved) != "" {
-			flags += " " + u.flagFor(resolved)
-		}
-		return advice(program, flags)
+		return advice(program, u.flagFor(resolved))
 	}
 	return ""
 }

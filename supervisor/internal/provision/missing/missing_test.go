@@ -18,6 +18,7 @@ func scene(t testing.TB) (root string, u Unit) {
 		touch home/.ssh/config home/.toolrc home/closed home/bin/tool home/py/bin/python lib/Cargo.toml 'my data/a.csv' state/key work/here
 		chmod 600 home/closed; chmod +x home/bin/tool home/py/bin/python; echo token=made-up > home/login
 		ln -s $PWD/home/py/bin/python work/.venv/bin/python; ln -s $PWD/lib work/secret/link; ln -s $PWD/work/secret/link detour
+		echo PASSWORD=plum7tree > home/bin/deploy; chmod +x home/bin/deploy; ln -s /usr/bin/env home/bin/snapped
 		ln -s .ssh home/keys; ln -s loop work/loop; mkdir -p home/.local/share/opencode`)
 	cmd.Dir = root
 	rig.Must(t, cmd.Run())
@@ -40,8 +41,10 @@ func TestAdviceNamesTheFlag(t *testing.T) {
 		"go: replacement directory ../lib does not exist":                               "--mount ROOT/lib",
 		"java.io.FileNotFoundException: ROOT/home/.toolrc (No such file or directory)":  "--mount ROOT/home/.toolrc",
 		"sh: 1: .venv/bin/python: not found":                                            "--mount ROOT/home/py",
-		"bash: line 1: tool: command not found":                                         "--mount ROOT/home/bin",
-		"Error: spawn tool ENOENT":                                                      "--mount ROOT/home/bin",
+		"bash: line 1: tool: command not found":                                         "--mount ROOT/home/bin/tool",
+		"Error: spawn tool ENOENT":                                                      "--mount ROOT/home/bin/tool",
+		"sh: 1: deploy: not found":                                                      "",
+		"sh: 1: snapped: not found":                                                     "",
 		"compiled ROOT/lib/Cargo.toml":                                                  "",
 		"no such file: ROOT/absent ROOT/work/here ROOT/work/loop /usr/bin/env":          "",
 		"no such file: /home/unit/.local/share/opencode":                                "",

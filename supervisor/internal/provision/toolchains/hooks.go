@@ -109,7 +109,9 @@ func (s *set) guardPrograms(hook, file string, has func(string) bool) {
 			continue
 		}
 		name := filepath.Base(word)
-		switch {
+		switch start, rest, _ := strings.Cut(word, "/"); {
+		case start == "~" || start == "$HOME" || start == "${HOME}":
+			s.guardHomeProgram(hook, filepath.Clean("/"+rest), has)
 		case filepath.IsAbs(word):
 			if word = outside(word); word == "" || has(word) || !isProgram(word) {
 				continue
@@ -128,6 +130,21 @@ func (s *set) guardPrograms(hook, file string, has func(string) bool) {
 			}
 		}
 	}
+}
+
+// guardHomeProgram is for one that a hook looks for in the home, which in a unit is another.
+func (s *set) guardHomeProgram(hook, name string, has func(string) bool) {
+	program, inUnit := filepath.Join(s.site.Caller.Home, name), filepath.Join(policy.UnitHome, name)
+	if !isProgram(program) || s.visible(inUnit) {
+		return
+	}
+	if firstLacked(program, has) == "" {
+		s.mountText(inUnit, []byte("#!/bin/sh\nexec "+text.Quote(program)+` "$@"`+"\n"))
+		return
+	}
+	complaint := fmt.Sprintf("git's %s hook runs ~%s, which the unit lacks; %s would show it", hook, name, mountFlag(program+":"+inUnit))
+	s.Differ("the "+hook+" hook", "%s", complaint)
+	s.mountText(inUnit, []byte(standIn+failure(complaint)))
 }
 
 func (s *set) addStandIn(name, complaint string) {

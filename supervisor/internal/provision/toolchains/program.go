@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/hostimage"
+	"agent-supervisor/internal/safefs"
 )
 
 // maxLinks is the kernel's limit for one lookup.
@@ -112,6 +113,9 @@ func (s *set) addStep(name, next string) {
 func (s *set) addEnd(file string) *obstacle {
 	if hostimage.Has(file) {
 		return nil
+	}
+	if safefs.Within("/etc", file) {
+		return noProgram // It has rules of its own.
 	}
 	s.addInstallation(file)
 	f := s.memo.ofFile(file)

@@ -130,7 +130,7 @@ var tools = []tool{
 		sources: []source{{"MISE_GLOBAL_CONFIG_FILE", "$XDG_CONFIG_HOME/mise/config.toml", ""}},
 		file:    ".config/mise/config.toml", format: tomlFile, rules: `-env.* -tasks.* +tools.* +settings.* +*alias.*`,
 	},
-	// These are programs, in which a login can stand anywhere.
+	// These are programs, or have no keys, so a login can stand anywhere in them.
 	{sources: []source{{"GRADLE_USER_HOME", "~/.gradle", "init.gradle*"}, {"GRADLE_USER_HOME", "~/.gradle", "init.d/*"}}, file: ".gradle"},
 	{sources: inHome(".mavenrc"), file: ".mavenrc"},
 	{sources: inHome(".bazelrc"), file: ".bazelrc"},
