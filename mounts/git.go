@@ -125,7 +125,7 @@ func (p *planner) guardRepo(dir, workTree string) error {
 // guardModules covers the submodules, whose work trees may lie where the walk
 // does not go, as under vendor.
 func (p *planner) guardModules(dir string) error {
-	if !p.view.writable(dir) {
+	if len(p.view.places(dir, true)) == 0 {
 		return nil
 	}
 	var errs []error

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 )
@@ -91,7 +92,8 @@ func (p *planner) needs(path string, why reason, at place) bool {
 	case why.Kind == Pin:
 		return at.bind.Writable && at.rel != ""
 	case why.Kind == Protect:
-		return at.bind.Writable
+		// The guard of git's settings also leaves out their credentials.
+		return at.bind.Writable || at.bind.Role == userBind && (why.Rule == rules.Config || why.Rule == rules.Include)
 	case why.Sealed:
 		return !p.private(at.bind)
 	}

@@ -168,5 +168,8 @@ func checkHost(user caller.User) error {
 		return errors.New("root may not create namespaces here, as is usual in a container or a pod; " +
 			"give that container CAP_SYS_ADMIN and an unconfined profile, or run the supervisor outside it")
 	}
+	if user.Root && capabilities[0].Permitted&(1<<unix.CAP_SYS_PTRACE) == 0 {
+		return errors.New("root may not look into other processes here; give the supervisor CAP_SYS_PTRACE, or run it as an ordinary user")
+	}
 	return nil
 }

@@ -31,13 +31,22 @@ func (u *Unit) createServices(ctx context.Context, p *plan, s *session) *service
 	return group
 }
 
-// checkComposeFiles refuses a file that services come from and that is a hidden one by another name.
+// checkServiceSources refuses a file that services come from, or are shown, and that is a hidden one by another name.
 // The policy has left out those that it could tell by their names.
-func (p *plan) checkComposeFiles(guards *mounts.Plan) error {
+func (p *plan) checkServiceSources(guards *mounts.Plan) error {
+	var paths []string
 	for _, file := range p.Policy.Compose {
-		refusal, refused := guards.At(safefs.Trace(file.Path).Path).Refusal()
+		paths = append(paths, file.Path)
+	}
+	for _, s := range p.Policy.Services {
+		for _, view := range s.Views {
+			paths = append(paths, view.Source)
+		}
+	}
+	for _, path := range paths {
+		refusal, refused := guards.At(safefs.Trace(path).Path).Refusal()
 		if refused && refusal.Kind == mounts.Hide {
-			return fmt.Errorf("services would get the content of %s, which is a hidden file by another name; hide this name too, or make it a file of its own", file.Path)
+			return fmt.Errorf("services would get the content of %s, which is a hidden file by another name; hide this name too, or make it a file of its own", path)
 		}
 	}
 	return nil

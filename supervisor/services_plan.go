@@ -112,17 +112,12 @@ func servicePolicy(unit *policy.Policy, s policy.Service) *policy.Policy {
 		Canaries: unit.Canaries, Env: s.Env, Services: unit.Services,
 		Network: policy.Network{Mode: policy.NoNetwork}, Seccomp: unit.Seccomp, Limits: unit.Limits,
 	}
-	shown := s.Views
+	p.Mounts = slices.Clone(s.Views)
 	if s.Image == policy.HostImage {
-		p.WorkspaceLink, shown = unit.WorkspaceLink, slices.Concat(unit.Mounts, shown)
+		p.WorkspaceLink, p.Mounts = unit.WorkspaceLink, slices.Concat(unit.Mounts, s.Views)
 	}
-	for _, m := range shown {
-		// A socket would be a way out.
-		if safefs.Trace(m.Source).Info.Type != unix.DT_SOCK {
-			m.Writable = false
-			p.Mounts = append(p.Mounts, m)
-		}
-	}
+	// A socket would be a way out.
+	p.Mounts = slices.DeleteFunc(p.Mounts, func(m policy.Mount) bool { return m.Writable || safefs.Trace(m.Source).Info.Type == unix.DT_SOCK })
 	return p
 }
 

@@ -40,7 +40,7 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := p.checkComposeFiles(guards); err != nil {
+	if err := p.checkServiceSources(guards); err != nil {
 		return nil, err
 	}
 	searched := s.searchHistory(ctx, guards)
@@ -56,6 +56,7 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	}
 	searched()
 	s.screenChanges()
+	u.announce(p, s, guards)
 	if err := u.startServices(ctx, s, services); err != nil {
 		return nil, err
 	}
@@ -64,7 +65,6 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	u.announce(p, s, guards)
 	process, err := u.startCommand(ctx, p, s)
 	return process, s.explainRefusal(err)
 }

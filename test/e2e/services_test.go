@@ -169,3 +169,23 @@ func TestAServiceIsUnderTheUnitsLimits(t *testing.T) {
 	writeServices(r, hog)
 	r.Shell("true").Want(125, "exited with 4", "has it")
 }
+
+func TestNoServiceReadsTheCredentialsInGitsSettings(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	const count = `cat .git/config .git/modules/lib/config included | grep -c made-up-71c3e9a0; cat .git/config .git/modules/lib/config included | grep -c example.com`
+	r.Write("compose.yaml", `services: {image: {image: "busybox:1", command: [sh, -c, '`+count+`; touch /tmp/done; sleep 600'], working_dir: /app, volumes: [".:/app:ro"]}}`)
+	writeServices(r, `program: {command: [sh, -c, '`+count+`; touch /tmp/done; sleep 600'], ready: [test, -e, /tmp/done]}
+		image: {ready: [test, -e, /tmp/done]}`, "compose: compose.yaml")
+	r.Unprivileged()
+	r.Import(rig.Busybox(t, "busybox:1"))
+	r.Host(`git init -q; mkdir .git/modules; git init -q --bare .git/modules/lib; git config include.path ../included
+		for file in .git/config .git/modules/lib/config included; do git config -f $file remote.origin.url https://u:made-up-71c3e9a0@example.com/r.git; done`)
+	if onHost := r.Host(count); onHost != "3\n3\n" {
+		t.Fatalf("on the host: %q", onHost)
+	}
+	r.Shell("true", ownFile).Want(0)
+	for _, name := range []string{"program", "image"} {
+		r.Run("logs", "default", "--service", name).Want(0).Prints("0\n3\n")
+	}
+}
