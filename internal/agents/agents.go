@@ -94,6 +94,10 @@ type Preset struct {
 	Install  string // the command that installs it
 	Home     string // its directory, relative to a home
 	HomeEnv  string // the caller's variable that moves that
+	// Compiled matches, below node_modules, the compiled programs that its script chooses from.
+	Compiled string
+	// Caches are its directories in ~/.cache. They hold code that it runs, or its logs, so no unit leaves them to another.
+	Caches []string
 	// Others are more directories that are made for each unit. One outside the home is read-only, unless Launch writes there.
 	Others []string
 	// Env may have values that start with "~/", for the unit's home.

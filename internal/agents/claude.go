@@ -95,6 +95,7 @@ func claudeCode() Agent {
 		Preset: Preset{
 			Workload: claudeWorkload,
 			Program:  "claude", Install: "npm install -g @anthropic-ai/claude-code", Home: ".claude", HomeEnv: "CLAUDE_CONFIG_DIR",
+			Caches: []string{"claude-cli-nodejs"},
 			Others: []string{"/etc/claude-code"}, Hooked: true, Launch: claudeLaunch,
 			Env: map[string]string{
 				"CLAUDE_CONFIG_DIR":                                    "~/.claude", // moves .claude.json there too

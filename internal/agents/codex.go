@@ -91,7 +91,8 @@ func codex() Agent {
 		Preset: Preset{
 			Workload: codexWorkload,
 			Program:  "codex", Install: "npm install -g @openai/codex", Home: ".codex", HomeEnv: "CODEX_HOME",
-			Others: []string{"/etc/codex", "~/.agents"}, Hooked: true, Launch: codexLaunch,
+			Compiled: "@openai/codex-linux-*/vendor/*/bin/codex",
+			Others:   []string{"/etc/codex", "~/.agents"}, Hooked: true, Launch: codexLaunch,
 			News: "raw.githubusercontent.com", Headless: strings.Fields("exec e review app-server exec-server remote-control sandbox"),
 			Env: map[string]string{"CODEX_HOME": "~/.codex", "CODEX_SQLITE_HOME": "~/.codex/sqlite"},
 			Copied: strings.Fields(`*.md hooks agents prompts rules skills themes plugins/cache ~/.agents/skills

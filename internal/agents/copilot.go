@@ -80,6 +80,7 @@ func copilot() Agent {
 		Preset: Preset{
 			Workload: copilotWorkload,
 			Program:  "copilot", Install: "npm install -g @github/copilot", Home: ".copilot", HomeEnv: "COPILOT_HOME",
+			Compiled: "@github/copilot-linux*/copilot", Caches: []string{"copilot"},
 			Others: []string{"~/.agents"}, Hooked: true, Launch: copilotLaunch,
 			Env:         map[string]string{"COPILOT_AUTO_UPDATE": "false"},
 			Inherited:   strings.Fields(`COPILOT_MODEL COPILOT_PROVIDER_TYPE COPILOT_PROVIDER_WIRE_API COPILOT_PROVIDER_MODEL_ID COPILOT_PROVIDER_WIRE_MODEL`),

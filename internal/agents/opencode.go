@@ -27,7 +27,7 @@ export const Supervisor = async () => ({
 `
 
 // opencodeLaunch moves its undo snapshots off the host's disk, where git settings such as theirs are refused.
-const opencodeLaunch = `mkdir -p "$HOME/.cache/snapshot" && ln -sfn "$HOME/.cache/snapshot" "$HOME/.local/share/opencode/snapshot"
+const opencodeLaunch = `mkdir -p "$HOME/.snapshot" && ln -sfn "$HOME/.snapshot" "$HOME/.local/share/opencode/snapshot"
 `
 
 func opencodeServices(file string) []Service {
@@ -61,6 +61,7 @@ func opencode() Agent {
 		Preset: Preset{
 			Workload: opencodeWorkload,
 			Program:  "opencode", Install: "npm install -g opencode-ai", Home: ".config/opencode",
+			Compiled: "opencode-linux-*/bin/opencode", Caches: []string{"opencode"},
 			Others: []string{data, "~/.agents"}, Hooked: true, Launch: opencodeLaunch,
 			Env: map[string]string{
 				"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",

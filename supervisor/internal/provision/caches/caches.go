@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/buildcache"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
@@ -28,15 +29,24 @@ type tool struct {
 	place string // below the unit's home
 	// env names the place, for an image that has moved it. below is what the value adds to it.
 	env, below string
-	// alone is for a tool that passes its locks on over loopback, which units do not share.
+	// alone is for a tool that keeps its locks in a server on loopback, which units do not share.
 	alone bool
 }
 
+// homeCache is where most tools keep their caches. Those that have a row of their own are emptied apart.
+const homeCache = ".cache"
+
 var tools = []tool{
+	{name: "others", place: homeCache},
+	{name: "ccache", place: ".cache/ccache"},
+	{name: "sccache", place: ".cache/sccache", alone: true},
 	{name: "go-build", place: ".cache/go-build", env: "GOCACHE"},
 	{name: "go-modules", place: "go/pkg", env: "GOMODCACHE", below: "mod"},
 	{name: "npm", place: ".npm"},
 	{name: "pnpm-metadata", place: ".cache/pnpm"},
+	{name: "yarn", place: ".yarn/berry"},
+	{name: "bun", place: ".bun/install/cache"},
+	{name: "bundler", place: ".bundle/cache"},
 	{name: "pip", place: ".cache/pip"},
 	{name: "uv", place: ".cache/uv"},
 	{name: "cargo", place: ".cargo", env: "CARGO_HOME"},
@@ -48,6 +58,7 @@ var tools = []tool{
 // transient are the settings, logins and logs that tools keep among their caches.
 var transient = []string{
 	"cargo/config*", "cargo/credentials*", "gradle-*/init.*", "gradle-*/gradle.properties", "gradle-*/daemon", "npm/_logs",
+	"ccache/ccache.conf",
 }
 
 // planner gathers the kit of one unit.
@@ -66,7 +77,12 @@ func Plan(site kit.Site) (kit.Kit, error) {
 	p := &planner{site: site, scratch: site.Unit.Path(state.ScratchDir, "caches")}
 	// No hard link leads from one mount to another, and uv would warn of that each time.
 	p.Env = map[string]string{"UV_LINK_MODE": "copy"}
+	if site.Policy.Network.Mode == policy.ProxyNetwork {
+		// NuGet would ask each signer's authority, be refused, and go on all the same.
+		p.Env["NUGET_CERT_REVOCATION_MODE"] = "offline"
+	}
 	if !site.Policy.Cache {
+		p.addNuGet(filepath.Join(p.scratch, "nuget"))
 		if p.addPnpm(filepath.Join(p.scratch, "pnpm")); len(p.dirs) > 0 {
 			p.Create = func(context.Context) (func() error, error) { return nil, p.makeSources() }
 		}
@@ -82,7 +98,13 @@ func Plan(site kit.Site) (kit.Kit, error) {
 	for _, t := range tools {
 		p.addTool(t)
 	}
+	p.coverAgents()
+	// Bundler keeps no gem that it has downloaded unless it is told to.
+	p.Env["BUNDLE_GLOBAL_GEM_CACHE"] = "true"
 	p.addPnpm(p.cache.Path("pnpm"))
+	p.addNuGet(p.cache.Path("nuget"))
+	// Units that share NuGet's packages must share its locks.
+	p.Env["NUGET_SCRATCH"] = filepath.Join(policy.UnitHome, homeCache, "NuGetScratch")
 	p.Create = func(ctx context.Context) (func() error, error) { return p.create(ctx, limit) }
 	return p.Kit, nil
 }
@@ -113,6 +135,18 @@ func (p *planner) addTool(t tool) {
 	}
 	p.dirs = append(p.dirs, p.cache.Path(t.name))
 	p.mount(p.cache.Path(t.name), target)
+}
+
+// coverAgents gives the unit its own copy of each agent's cache. Every unit gets them
+// all, whatever it runs, so that none can put a link in the place of one.
+func (p *planner) coverAgents() {
+	for _, name := range agents.Collect(func(a agents.Agent) []string { return a.Caches }) {
+		if target := filepath.Join(policy.UnitHome, homeCache, name); !p.taken(target) {
+			source := filepath.Join(p.scratch, "agents", name)
+			p.dirs = append(p.dirs, source)
+			p.mount(source, target)
+		}
+	}
 }
 
 // taken says that the workload has its own use for a place.
@@ -158,6 +192,10 @@ func (p *planner) makeCaches(use *buildcache.Use) error {
 func (p *planner) makeSources() error {
 	for _, dir := range p.dirs {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		// An earlier unit may have closed it.
+		if err := os.Chmod(dir, 0o700); err != nil {
 			return err
 		}
 	}
