@@ -30,6 +30,9 @@ func (l *Layout) Aliased() bool {
 // Aliased says whether the file at the path may have names that lead past a mount on it.
 func (at Place) Aliased() bool { return at.form().Has(spelling.Aliased) }
 
+// Caseless says whether rules are compared with the path in any case.
+func (at Place) Caseless() bool { return at.form().Has(spelling.Caseless) }
+
 // form is that of the names in the directory.
 func (at Place) form() spelling.Form {
 	if at.mount == nil {

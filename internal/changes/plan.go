@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/spelling"
 	"agent-supervisor/internal/text"
 )
 
@@ -213,13 +214,30 @@ func (p *Plan) judgeEmptied(t *task) error {
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		if inner := p.now[path.Join(t.At, name)]; name != p.Temporary && (inner == nil || inner.done || inner.New.Kind != Absent) {
+		if inner := p.taskOf(t.At, name, names); name != p.Temporary && (inner == nil || inner.done || inner.New.Kind != Absent) {
 			t.Conflict = fmt.Sprintf("holds %q, from the host", name)
 			t.blocked = t.New.Kind != Absent
 			if !t.blocked {
 				t.New, t.done = t.have, true
 			}
 			break
+		}
+	}
+	return nil
+}
+
+// taskOf finds the task for an entry, given all the directory's names in order. A file system that
+// ignores case may list a file by another name than it was made with.
+func (p *Plan) taskOf(dir, name string, names []string) *task {
+	if t := p.now[path.Join(dir, name)]; t != nil {
+		return t
+	}
+	for at, t := range p.now {
+		if t.have.Kind == Absent || path.Dir(at) != dir || !spelling.Alike(path.Base(at), name) {
+			continue
+		}
+		if _, listed := slices.BinarySearch(names, path.Base(at)); !listed {
+			return t
 		}
 	}
 	return nil
@@ -278,7 +296,8 @@ func Abridge(items []string) []string {
 // Turn waits until no other command writes changes, since each would miss the
 // conflicts that the other makes. Closing the file ends the turn.
 func Turn(stateDir string) (*os.File, error) {
-	turn, err := os.OpenFile(filepath.Join(stateDir, "apply.lock"), os.O_CREATE|os.O_RDONLY, 0o600)
+	// NFS gives an exclusive lock only on a file that is open for writing.
+	turn, err := os.OpenFile(filepath.Join(stateDir, "apply.lock"), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}

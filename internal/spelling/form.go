@@ -32,6 +32,8 @@ const (
 	Aliased
 )
 
+const loosest = Loose | Caseless
+
 // Has says whether the form includes another.
 func (f Form) Has(other Form) bool { return f&other != 0 }
 

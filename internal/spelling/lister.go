@@ -20,16 +20,24 @@ type Lister struct {
 	mu sync.RWMutex
 	// known holds the paths whose last name needs no second look.
 	known map[string]bool
+	// first is for First, by the path that ends in the loosest spelling.
+	first map[string]string
 }
 
 // maxKnown bounds what a Lister remembers.
 const maxKnown = 1 << 17
 
 // Below returns a Lister for the paths that start at an open directory.
-func Below(root int) *Lister { return &Lister{root: root, prefix: ".", known: map[string]bool{}} }
+func Below(root int) *Lister { return newLister(root, ".") }
 
 // OnHost returns a Lister for the paths of this process.
-func OnHost() *Lister { return &Lister{root: unix.AT_FDCWD, known: map[string]bool{}} }
+func OnHost() *Lister { return newLister(unix.AT_FDCWD, "") }
+
+func newLister(root int, prefix string) *Lister {
+	return &Lister{root: root, prefix: prefix, known: map[string]bool{}, first: map[string]string{}}
+}
+
+func isSlash(r rune) bool { return r == '/' }
 
 // Reach is where a path leads.
 type Reach struct {
@@ -56,7 +64,7 @@ func (l *Lister) Knows(top, path string) bool {
 // EACCES if a name reaches a file, and no listing says which.
 func (l *Lister) Find(top, path string) (Reach, error) {
 	reach := Reach{top, top}
-	for name := range strings.FieldsFuncSeq(path[len(top):], func(r rune) bool { return r == '/' }) {
+	for name := range strings.FieldsFuncSeq(path[len(top):], isSlash) {
 		last, err := l.findName(reach.Bare, name)
 		if err != nil {
 			return Reach{}, &fs.PathError{Op: "find the listed name of", Path: path, Err: safefs.Cause(err)}
@@ -144,9 +152,7 @@ func (l *Lister) remember(dir string, entries []safefs.Entry) {
 // match picks the entry that an unlisted name has reached. Some file systems give each
 // name a number of its own, so the spelling is asked first.
 func match(dir int, entries []safefs.Entry, name string, file safefs.Info) (string, error) {
-	const loosest = Loose | Caseless
-	spelt := loosest.Spell(bare(name))
-	spelledAlike := func(entry safefs.Entry) bool { return loosest.Spell(bare(entry.Name)) == spelt }
+	spelledAlike := func(entry safefs.Entry) bool { return Alike(bare(entry.Name), bare(name)) }
 	isSameFile := func(entry safefs.Entry) bool {
 		if entry.Ino != file.Inode {
 			return false

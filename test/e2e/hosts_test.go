@@ -113,3 +113,23 @@ func TestAStateDirectoryOnFUSESaysWhatItLacks(t *testing.T) {
 		})
 	})
 }
+
+// The setting is made up, in a mount namespace of the test's own: the real one cannot be taken back.
+func TestAHostThatForbidsTracingIsNamed(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.NewWeb()
+	r.Host("mount -t tmpfs tmpfs /proc/sys/kernel; mkdir /proc/sys/kernel/yama; echo 2 >/proc/sys/kernel/yama/ptrace_scope")
+	r.Shell("echo x >file").Want(0, "1 file changed")
+	r.Host("echo 3 >/proc/sys/kernel/yama/ptrace_scope")
+	r.Shell("echo x >file").Want(125, "ptrace_scope is 3", "set it to 2 or less")
+	if report := r.Run("doctor").Want(1).Stdout; !strings.Contains(report, "broker         kernel.yama.ptrace_scope is 3") {
+		t.Errorf("doctor says:\n%s", report)
+	}
+}
+
+func TestRootIsToldOfTheCapabilityThatItLacks(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Finish(r.Program("setpriv", "--bounding-set", "-sys_ptrace", rig.Binary, "run", "--", "true")).Want(125, "CAP_SYS_PTRACE")
+}

@@ -123,9 +123,13 @@ func TestOtherCaseIsJudgedByItsFile(t *testing.T) {
 		s = startLiveShell(r, append(windowsRules, "--guard", "writes")...)
 		s.readsNothing(".ENV", "env~1", "Configuration/PRODUCTION.KEY", "conf/produc~1.key", ".git/CONFIG")
 		s.refused("echo x >Agents.md", "echo x >.CLAUDE/settings.json", "cd claude~1; rm SETTINGS.JSON", "echo x >.GIT/Hooks/pre-commit")
-		s.must("echo more >>LONG-NOTES.TXT; git add long-notes.txt; git -c user.name=a -c user.email=a@example.com commit -qm notes")
+		s.must("echo more >>LONG-NOTES.TXT; git switch -qc work && git add long-notes.txt && git commit -qm notes")
 		s.end(0)
 		r.Host(`test "$(git show HEAD:long-notes.txt | xargs)" = "notes more"`)
+
+		r.Shell("rm long-notes.txt; echo other >Long-Notes.txt; mkdir New; touch New/File", "--name", "recased").Want(0, "2 files changed")
+		r.Run("undo", "recased").Want(0)
+		r.Host(`test "$(xargs <long-notes.txt)" = "notes more"; ! ls | grep new`)
 	})
 }
 

@@ -137,7 +137,7 @@ func New(o Options) (_ *Broker, err error) {
 	if b.user, err = caller.Current(); err != nil {
 		return nil, err
 	}
-	if err := yamaFault(yamaScope(), isClosed(o.InitPID)); err != nil && o.Changes {
+	if err := CheckTracing(); err != nil && o.Changes {
 		return nil, err
 	}
 	proc, err := safefs.Stat(b.Root, "proc")

@@ -12,6 +12,7 @@ import (
 
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/spelling"
 )
 
 // atName is for the calls that make or remove one name.
@@ -105,7 +106,9 @@ func (w *Worker) rename(from, to location, flags int) error {
 		return errContinue
 	}
 	return w.change(fileop.Change{Op: fileop.Rename, Entry: target.entry(), From: new(source.entry()), Flags: flags}, func(c *fileop.Change) error {
-		source.name, target.name = c.From.Name, c.Name // as they are listed
+		if !spelling.Alike(target.name, c.Name) {
+			target.name = c.Name // The file would otherwise be known by its short name alone.
+		}
 		err := rename(c.Flags)
 		switch {
 		case c.Flags == flags:

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -31,24 +32,37 @@ func (b *Broker) respell(plan *mounts.Plan, c *fileop.Change) (d judge.Decision,
 	if c.From != nil {
 		bare.From = new(*c.From)
 	}
-	asked := c.Name
 	for i, entry := range c.Entries() {
 		reach, err := b.reach(plan, entry.Path)
 		if err != nil {
 			return judge.Decision{Action: judge.Fail, Err: err}, true
 		}
-		setPath(entry, reach.Listed)
+		setPath(entry, keepCapitals(plan, entry.Path, reach.Listed))
 		setPath(bare.Entries()[i], reach.Bare)
 		differs = differs || reach.Bare != reach.Listed
-	}
-	if c.Op == fileop.Rename && c.From.Path == c.Path {
-		// It changes how the name is spelt.
-		setPath(&c.Entry, safefs.Join(filepath.Dir(c.Path), asked))
+		if top, loose := plan.Loose(entry.Path); loose && c.Op != fileop.Read {
+			setPath(entry, b.lister.First(top, entry.Path))
+		}
 	}
 	if !differs {
 		return d, false
 	}
 	return b.decideBare(plan, c, &bare)
+}
+
+// keepCapitals leaves a name as it was asked for if the listing only lacks its capitals. Some drivers list HEAD
+// as head, and whoever uses both names is given the old file under one of them after a rename.
+func keepCapitals(plan *mounts.Plan, asked, listed string) string {
+	if asked == listed || !plan.At(listed).Caseless() {
+		return listed
+	}
+	names := strings.Split(listed, "/")
+	for i, name := range strings.Split(asked, "/") {
+		if strings.ToLower(name) == names[i] {
+			names[i] = name
+		}
+	}
+	return strings.Join(names, "/")
 }
 
 func setPath(entry *fileop.Entry, path string) {
@@ -74,7 +88,8 @@ func (b *Broker) decideBare(plan *mounts.Plan, c, bare *fileop.Change) (d judge.
 	return d, true
 }
 
-// underListedName finds a file again by its listed path, on which a mount may show something else.
+// underListedName finds a file again by its listed path. A mount may show something
+// else there, and the kernel may cache a size and times for each of a file's names.
 func (w *Worker) underListedName(f file) (file, error) {
 	plan := w.Guards.Plan()
 	if !plan.HasLoose() || f.handle < 0 || f.dir < 0 {
@@ -88,7 +103,11 @@ func (w *Worker) underListedName(f file) (file, error) {
 	if err != nil || reach.Listed == entry.Path {
 		return f, err
 	}
-	dir, last := filepath.Split(reach.Listed)
+	path := reach.Listed
+	if r, guarded := plan.At(path).Refusal(); !guarded || r.ReadOnly {
+		path = keepCapitals(plan, entry.Path, path)
+	}
+	dir, last := filepath.Split(path)
 	if f.dir, err = w.hold(safefs.Open(w.Root, "."+dir, unix.O_PATH|unix.O_DIRECTORY)); err != nil {
 		return f, err
 	}

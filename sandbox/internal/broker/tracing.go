@@ -3,7 +3,6 @@ package broker
 import (
 	"errors"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -14,35 +13,25 @@ import (
 
 // The broker reads each path from its caller's memory, which takes the right to trace the caller.
 
-// The values of Yama's ptrace_scope that can take that right away.
-const (
-	// From this one on, it takes CAP_SYS_PTRACE to trace a process that containerd has started.
-	tracesDescendants = 1
-	tracesNobody      = 3
-)
-
-// yamaScope is zero on a kernel without Yama.
-func yamaScope() int {
-	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
-	scope, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-	return scope
+// yamaForbids says whether ptrace_scope is 3. At 2, root has the right, and
+// so has a rootless supervisor, in the user namespace that it has made.
+func yamaForbids() bool {
+	scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope") // A kernel need not have Yama.
+	return strings.TrimSpace(string(scope)) == "3"
 }
 
-// CheckTracing says why no broker can work on this host, if none can.
-func CheckTracing() error { return yamaFault(yamaScope(), false) }
+const (
+	yamaCause  = "kernel.yama.ptrace_scope is 3"
+	yamaRemedy = "set it to 2 or less in /etc/sysctl.d and restart the machine"
+)
 
-// yamaFault is told whether the unit's init is closed to us. It is not to a rootless
-// supervisor, which has all capabilities in the user namespace that it has made.
-func yamaFault(scope int, initClosed bool) error {
-	const cause, without = "so the broker cannot read which file a unit asks for", "or run with --staged or --guard mounts, which then record no refused write"
-	switch {
-	case scope >= tracesNobody:
-		return errors.New("kernel.yama.ptrace_scope is 3, " + cause + "; set it to 2 or less in /etc/sysctl.d and restart the machine, " + without)
-	case scope >= tracesDescendants && initClosed:
-		return errors.New("kernel.yama.ptrace_scope is " + strconv.Itoa(scope) + " and the supervisor lacks CAP_SYS_PTRACE, " + cause +
-			"; give it that capability, or run it as an ordinary user, " + without)
+// CheckTracing says why no broker can work on this host, if none can.
+func CheckTracing() error {
+	if !yamaForbids() {
+		return nil
 	}
-	return nil
+	return errors.New(yamaCause + ", so the broker cannot read which file a unit asks for; " + yamaRemedy +
+		", or run with --staged or --guard mounts, which then record no refused write")
 }
 
 // isClosed asks for an address at which nothing is mapped, since the kernel checks the right first.
@@ -96,10 +85,10 @@ func (b *Broker) whyClosed() string {
 		effect = "it cannot change files"
 	}
 	switch {
-	case yamaScope() >= tracesNobody:
-		return effect + ", since kernel.yama.ptrace_scope is 3; set that to 2 or less in /etc/sysctl.d, and restart the machine"
+	case yamaForbids():
+		return effect + ", since " + yamaCause + "; " + yamaRemedy
 	case b.user.Root:
-		return effect + ", since the supervisor may not read its memory; give the supervisor CAP_SYS_PTRACE"
+		return effect + ", since the supervisor may not read its memory; have SELinux or AppArmor let the supervisor trace its units"
 	}
 	return effect + ", since the kernel closes the memory of a program that you may run but not read (mode 711); " +
 		"have it made readable (chmod a+r), or run the supervisor with sudo"

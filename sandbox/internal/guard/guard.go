@@ -17,6 +17,7 @@ import (
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/repos"
 	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/spelling"
 	"agent-supervisor/mounts"
 	"agent-supervisor/sandbox/internal/journal"
 )
@@ -74,6 +75,9 @@ func Begin(ctx context.Context, task Task, layout *mounts.Layout, plan *mounts.P
 	gs.plan.Store(plan)
 	if gs.ns, err = openNamespace(task.PID(), o.Root); err != nil {
 		return nil, err
+	}
+	if plan.HasLoose() {
+		gs.ns.form = spelling.Loose | spelling.Caseless
 	}
 	defer func() {
 		if err != nil {

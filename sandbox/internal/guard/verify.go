@@ -16,6 +16,7 @@ import (
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/mounttable"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/spelling"
 	"agent-supervisor/mounts"
 )
 
@@ -23,6 +24,8 @@ import (
 type namespace struct {
 	root      int
 	mountinfo *os.File
+	// form is that in which the table's paths are compared. Where case is ignored, they are spelt as whoever came first spelt them.
+	form spelling.Form
 	// reading keeps two readers from sharing the position in mountinfo.
 	reading sync.Mutex
 }
@@ -65,11 +68,11 @@ func (ns *namespace) missing(guards []mounts.Guard) (missing []mounts.Guard, sta
 	pinned := map[string]bool{}
 	for _, m := range table.ByID {
 		if path, ok := strings.CutPrefix(m.Mountpoint, PrivateDir+"/"+pinsDir); ok && m.Source == coverSource {
-			pinned[path] = true
+			pinned[ns.form.Spell(path)] = true
 		}
 	}
 	for _, g := range guards {
-		if g.Kind == mounts.Pin && pinned[g.Path] {
+		if g.Kind == mounts.Pin && pinned[ns.form.Spell(g.Path)] {
 			continue
 		}
 		seen, err := ns.stat(g.Path)
@@ -82,9 +85,10 @@ func (ns *namespace) missing(guards []mounts.Guard) (missing []mounts.Guard, sta
 		closed := errors.Is(err, fs.ErrPermission) // by the unit's chmod; the table still tells
 		if closed {
 			m = table.At(g.Path)
+			seen.MountRoot = m.Mountpoint == g.Path
 		}
 		switch {
-		case g.Kind == mounts.Pin || err != nil && !closed || m == nil || m.Mountpoint != g.Path:
+		case g.Kind == mounts.Pin || err != nil && !closed || m == nil || !seen.MountRoot:
 			missing = append(missing, g)
 		case g.Kind == mounts.Protect && !table.ReadOnly(m):
 			missing = append(missing, g)
