@@ -50,6 +50,9 @@ func (b builder) composedServices() ([]Service, error) {
 	if err != nil {
 		return nil, setting.at.errorf("compose: %w", err)
 	}
+	if len(c.project.Services()) == 0 {
+		return nil, setting.at.errorf("compose: %s has no services; list them there under \"services\"", c.path)
+	}
 	services, err := c.services()
 	if err != nil {
 		if blank := c.blankVariables(); len(blank) > 0 {

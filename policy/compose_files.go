@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	matcher "agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
@@ -21,6 +23,7 @@ func ComposeNames() []string { return slices.Clone(compose.Names) }
 const (
 	isOutside compose.Withheld = "it is outside the workspace"
 	isHidden  compose.Withheld = "it is hidden"
+	isSpecial compose.Withheld = "it is a socket, a pipe or a device"
 )
 
 // admit returns where a path leads, if the unit could read it there.
@@ -75,14 +78,25 @@ func (r Rule) hides(workspace, path string) bool {
 
 func (c *composer) readEnv(path string) ([]byte, error) {
 	// Python's virtual environments often have the name .env.
-	if info, err := os.Stat(path); safefs.Gone(err) || err == nil && info.IsDir() {
+	info, err := os.Stat(path)
+	if safefs.Gone(err) || err == nil && info.IsDir() {
 		return nil, fs.ErrNotExist
+	}
+	// Password managers serve it as a pipe.
+	if err == nil && !info.Mode().IsRegular() {
+		return nil, isSpecial
 	}
 	resolved, err := c.admit(path)
 	if err != nil {
 		return nil, err
 	}
-	return safefs.ReadFile(resolved, compose.MaxFileSize)
+	return readResolved(resolved)
+}
+
+// readResolved follows no link that a unit has put on the way since the path was judged.
+func readResolved(path string) ([]byte, error) {
+	content, _, err := safefs.ReadAt(unix.AT_FDCWD, path, compose.MaxFileSize)
+	return content, err
 }
 
 // readYAML also reads beside the file that the workload names, which the user may keep outside the workspace.
@@ -116,7 +130,7 @@ func (c *composer) readYAML(path string) ([]byte, error) {
 	}
 	c.sources[path] = source
 	if !known {
-		return safefs.ReadFile(way.Path, compose.MaxFileSize)
+		return readResolved(way.Path)
 	}
 	if len(version.Content) > compose.MaxFileSize {
 		return nil, safefs.TooLarge(compose.MaxFileSize)

@@ -275,6 +275,18 @@ func TestComposeFilesAreProtectedAndNeedTrust(t *testing.T) {
 	d.refuses(Request{}, "needs your trust")
 }
 
+func TestComposeFilesReadAsPeopleSaveThem(t *testing.T) {
+	d := newDesk(t)
+	must(t, syscall.Mkfifo(d.Dir+"/.env", 0o600))
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		saved := func(lines ...string) string { return "\ufeff" + strings.Join(lines, end) + end }
+		d.write("db.env", saved("# note", "A=1", `B="two words"`))
+		d.write("raw.env", saved("# note", `C="$kept"`))
+		p := d.load(d.composed(saved("services:", "  db:", "    image: i${TAG:-}", "    env_file: [db.env, {path: raw.env, format: raw}]")))
+		same(t, p.Services[0].Env, map[string]string{"A": "1", "B": "two words", "C": `"$kept"`})
+	}
+}
+
 func TestADotenvThatGivesNothingIsLeftAlone(t *testing.T) {
 	d := newDesk(t)
 	d.write(".env", "FOR_THE_APP=1\n")
@@ -329,6 +341,7 @@ func TestBadComposeServicesAreRefused(t *testing.T) {
 		"db: {image: i, volumes: ['$DIR:/data']}":     "DIR, which had no value",
 		"db: {image: i, depends_on: [db]}":            "in a circle",
 		"#" + strings.Repeat("x", 300<<10):            "256 KiB",
+		"":                                            "has no services",
 	} {
 		d.refuses(d.composed("services:\n  "+service), words)
 	}

@@ -154,7 +154,7 @@ func (c *composer) addView(s *Service, named, target string) {
 	case err != nil:
 		c.refuse(s.Name, "%s (%v)", c.short(named), safefs.Cause(err))
 	case !info.IsDir() && !info.Mode().IsRegular():
-		c.refuse(s.Name, "%s (it is a socket, a pipe or a device)", c.short(named))
+		c.refuse(s.Name, "%s (%v)", c.short(named), isSpecial)
 	default:
 		s.Views = append(s.Views, Mount{Source: source, Target: target, Origin: s.Origin})
 	}

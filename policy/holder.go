@@ -205,7 +205,10 @@ func (h *holder) holdChoices() {
 	restore(h, "protection of .git", func(p *Policy) *bool { return &p.Git }, ranked(true, false))
 	restore(h, "stop_on_leak", func(p *Policy) *bool { return &p.StopOnLeak }, ranked(true, false))
 	restore(h, "image", func(p *Policy) *string { return &p.Image }, func(was, left string) bool { return left != was })
-	restore(h, "services", func(p *Policy) *[]Service { return &p.Services }, widerServices)
+	if restore(h, "services", func(p *Policy) *[]Service { return &p.Services }, widerServices) {
+		// A run checks that none of the files which they came from is hidden by now.
+		h.now.Compose = slices.Concat(h.now.Compose, h.was.Compose)
+	}
 	// A preset brings a login.
 	restore(h, "preset", func(p *Policy) *string { return &p.Preset }, func(was, left string) bool { return left != was && left != "" })
 	restore(h, "undo", func(p *Policy) *Undo { return &p.Undo }, func(was, left Undo) bool { return left != was && !was.Disabled })

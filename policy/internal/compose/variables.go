@@ -1,7 +1,6 @@
 package compose
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -140,14 +139,14 @@ func (s *scope) load(f *envFile) (err error) {
 
 // parseEnv adds a file's variables to values.
 func (p *Project) parseEnv(path string, content []byte, values map[string]string, lookup func(string) (string, bool, error)) (err error) {
-	content = bytes.ReplaceAll(text.Decode(content), []byte("\r\n"), []byte("\n"))
-	if bytes.IndexByte(content, 0) >= 0 {
+	lines := plainLines(content)
+	if strings.ContainsRune(lines, 0) {
 		return fmt.Errorf("%s: a process cannot be given a NUL; remove it", path)
 	}
-	if err := p.spend(templateWork(string(content))); err != nil {
+	if err := p.spend(templateWork(lines)); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	syntax := dotenv.ParseWithFormat(bytes.NewReader(content), path, values, func(name string) (value string, set bool) {
+	syntax := dotenv.ParseWithFormat(strings.NewReader(lines), path, values, func(name string) (value string, set bool) {
 		if err == nil {
 			value, set, err = lookup(name)
 		}
@@ -165,6 +164,10 @@ func (p *Project) parseEnv(path string, content []byte, values map[string]string
 		return fmt.Errorf("%s: %s is not NAME=VALUE, or has an open quote or a required variable; correct it", path, cmp.Or(lineNumber().FindString(syntax.Error()), "a line"))
 	}
 	return nil
+}
+
+func plainLines(content []byte) string {
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text.Decode(content)))
 }
 
 var lineNumber = text.Regexp(`\bline \d+`)
@@ -273,8 +276,8 @@ func (p *Project) addEnvFile(env map[string]string, file EnvFile, s Service) err
 			return value, set, err
 		})
 	}
-	for line := range strings.Lines(string(text.Decode(content))) {
-		name, value, ok := strings.Cut(strings.TrimRight(strings.TrimLeft(line, " \t"), "\r\n"), "=")
+	for line := range strings.SplitSeq(plainLines(content), "\n") {
+		name, value, ok := strings.Cut(strings.TrimLeft(line, " \t"), "=")
 		if ok && name != "" && name[0] != '#' {
 			env[name] = value
 		}
