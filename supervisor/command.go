@@ -11,13 +11,19 @@ import (
 	"agent-supervisor/sandbox"
 )
 
+// listen lets the operator stop a start that waits for services. All else is answered once the command runs.
+func (u *Unit) listen(p *plan, s *session) (err error) {
+	if s.server, err = control.Listen(p.Unit); err != nil {
+		return err
+	}
+	u.onStop(func() error { s.server.Close(); return nil })
+	s.started = make(chan struct{})
+	s.server.Serve(s, s.started)
+	return nil
+}
+
 // startCommand lends the terminal to the command, starts it, and connects its streams.
 func (u *Unit) startCommand(ctx context.Context, p *plan, s *session) (*sandbox.Process, error) {
-	server, err := control.Listen(p.Unit)
-	if err != nil {
-		return nil, err
-	}
-	u.onStop(func() error { server.Close(); return nil })
 	u.console.yield()
 	u.onStop(func() error { u.console.resume(); return nil })
 	t := u.console.terminal
@@ -44,14 +50,14 @@ func (u *Unit) startCommand(ctx context.Context, p *plan, s *session) (*sandbox.
 		display.Start(u.ID(), commandTerminal{process}, s.secrets.Set.String)
 	}
 	copying := s.attach(process, u.options.Stdin, s.destination)
-	server.Serve(s)
+	close(s.started)
 	u.onStop(func() error {
 		// Output ends only when all that could write it is dead.
 		err := s.finish()
 		u.awaitReader(func() {
 			copying()
 			s.end()
-			server.Wait()
+			s.server.Wait()
 		})
 		return err
 	})

@@ -31,6 +31,9 @@ type session struct {
 	box      *sandbox.Box
 	secrets  *secrets.Bundle
 	identity *continuity.Checker
+	// server answers all requests once started is closed.
+	server  *control.Server
+	started chan struct{}
 	// undo is nil for a unit without.
 	undo        *undo.Recorder
 	env         []string

@@ -57,6 +57,9 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 	searched()
 	s.screenChanges()
 	u.announce(p, s, guards)
+	if err := u.listen(p, s); err != nil {
+		return nil, err
+	}
 	if err := u.startServices(ctx, s, services); err != nil {
 		return nil, err
 	}
@@ -183,6 +186,8 @@ func (u *Unit) heedSignals(ctx context.Context) (context.Context, context.Cancel
 			select {
 			case signal := <-u.options.Signals:
 				heed(signal)
+			case <-u.stops:
+				heed(syscall.SIGTERM)
 			case <-started:
 				for len(u.options.Signals) > 0 {
 					heed(<-u.options.Signals)

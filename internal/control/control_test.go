@@ -48,7 +48,9 @@ func serve(t *testing.T) (*os.File, handler) {
 	server, err := Listen(unit)
 	must(t, err)
 	h := handler{stops: make(chan time.Duration, 1), changes: make(chan Update, 1)}
-	server.Serve(h)
+	started := make(chan struct{})
+	close(started)
+	server.Serve(h, started)
 	t.Cleanup(server.Wait)
 	socket, err := wire.Dial(unit.Path(SocketName))
 	must(t, err)

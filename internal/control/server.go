@@ -54,23 +54,30 @@ func Listen(unit state.Unit) (*Server, error) {
 	return s, nil
 }
 
-// Serve answers in the background until the server is closed.
-func (s *Server) Serve(h Handler) {
+// Serve answers in the background until the server is closed. Until started is closed, all requests wait but that to stop.
+func (s *Server) Serve(h Handler, started <-chan struct{}) {
 	s.serving.Go(func() {
 		for {
 			socket, _, err := wire.Accept(s.listener)
 			if err != nil {
 				return
 			}
-			s.serving.Go(func() { s.attend(wire.New[outcome, Message](socket), h) })
+			s.serving.Go(func() { s.attend(wire.New[outcome, Message](socket), h, started) })
 		}
 	})
 }
 
-func (s *Server) attend(conn *wire.Conn[outcome, Message], h Handler) {
+func (s *Server) attend(conn *wire.Conn[outcome, Message], h Handler, started <-chan struct{}) {
 	heard := context.AfterFunc(s.closing, func() { conn.Close() })
 	first, files, err := conn.Receive()
 	defer wire.CloseAll(files) //nolint:errcheck // the caller has its own copies
+	if err == nil && !first.Stop {
+		select {
+		case <-started:
+		case <-s.closing.Done():
+			err = ErrNotRunning
+		}
+	}
 	var o outcome
 	switch {
 	case !heard() || err != nil:

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"agent-supervisor/audit"
@@ -188,4 +189,23 @@ func TestNoServiceReadsTheCredentialsInGitsSettings(t *testing.T) {
 	for _, name := range []string{"program", "image"} {
 		r.Run("logs", "default", "--service", name).Want(0).Prints("0\n3\n")
 	}
+}
+
+func TestAUnitThatWaitsForAServiceCanBeStopped(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	writeServices(r, `db: {command: [sh, -c, 'echo begun; sleep 3600'], port: 1, timeout: 1h}`)
+	for name, stop := range map[string]func(*rig.Background){
+		"stopped":    func(*rig.Background) { r.Run("stop", "stopped").Want(0) },
+		"terminated": func(unit *rig.Background) { rig.Must(t, unit.Process.Signal(syscall.SIGTERM)) },
+	} {
+		unit := r.Background(r.Command("run", "--name", name, "--", "echo", "ran"))
+		r.Eventually("the service runs", func() bool { return r.Run("logs", name, "--service", "db").Stdout == "begun\n" })
+		if listed := r.Run("ps").Want(0).Stdout; !strings.Contains(listed, "starting") {
+			t.Errorf("ps: %s", listed)
+		}
+		stop(unit)
+		unit.Finish().Want(128 + int(syscall.SIGTERM)).Prints("")
+	}
+	r.WantClean()
 }
