@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/egress"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -67,7 +70,24 @@ func (j *judge) value(key []string, value string) (_ string, keep bool) {
 	if !isAddress(clean) && j.mayLeak(clean, rule) {
 		return "", j.miss(key, "is left out, since it may hold a credential or name the host's proxy")
 	}
+	j.checkLocal(key, clean)
 	return j.withPaths(key, clean, rule)
+}
+
+// checkLocal tells of a registry on the host's loopback. The unit has its own, so no refusal would name it.
+func (j *judge) checkLocal(key []string, value string) {
+	address, err := url.Parse(value)
+	if err != nil || !slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, address.Hostname()) {
+		return
+	}
+	network := j.site.Policy.Network
+	isServed := slices.ContainsFunc(j.given.APIs, func(api egress.API) bool {
+		return slices.ContainsFunc(api.Sites, func(s egress.Site) bool { return s.Name == address.Hostname() })
+	})
+	isListed := slices.ContainsFunc(network.Allow, func(h policy.Host) bool { return strconv.Itoa(int(h.Port)) == address.Port() })
+	if !isServed && !isListed && network.Mode != policy.HostNetwork {
+		j.miss(key, "names a server on the host; the unit reaches it with "+text.Command([]string{"--allow-host", address.Host}))
+	}
 }
 
 // onlyIfBare keeps the rest of a longer value out of a message.

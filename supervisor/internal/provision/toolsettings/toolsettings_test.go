@@ -106,6 +106,7 @@ strict-ssl
 		machine{"~/.npmrc": "@a:registry=https://a.test/Xy7plumtreeK2m9Q/npm/\n@b:registry=https://b.test/${NPM_TOKEN}/\n", "$NPM_TOKEN": secret},
 		[]string{"@a:registry=https://a.test/\n", "@b:registry=https://b.test/\n", "not as on the host: ~/.npmrc;"},
 	},
+	"a registry on the host": {machine{"~/.npmrc": "registry=http://localhost:4873/"}, []string{"registry=http://localhost:4873/", "--allow-host localhost:4873"}},
 	"moved files": {
 		machine{"/x/rc": "ignore-scripts=true", "~/.npmrc": "fund=false", "$npm_config_userconfig": "ROOT/x/rc", "$XDG_CONFIG_HOME": "ROOT/x", "/x/uv/uv.toml": "offline = true"},
 		[]string{quiet, "~/.npmrc:\nignore-scripts=true\n", "!fund", "!$npm", "~/.config/uv/uv.toml:\noffline = true"},
