@@ -67,7 +67,7 @@ func TestANameIsBareUnlessItIsListed(t *testing.T) {
 
 func TestANameThatNoListingExplainsIsRefused(t *testing.T) {
 	entries := []safefs.Entry{{Name: ".env"}, {Name: "cafe\u0301"}, {Name: "Twin"}, {Name: "twin"}}
-	for name, want := range map[string]string{".ENV. ": ".env", "CAF\u00c9": "cafe\u0301", "TWIN": "", "ENV~1": ""} {
+	for name, want := range map[string]string{".ENV .": ".env", "CAF\u00c9": "cafe\u0301", "TWIN": "", "ENV~1": ""} {
 		got, err := match(-1, entries, name, safefs.Info{ID: safefs.ID{Inode: 7}})
 		if got != want || errors.Is(err, unix.EACCES) != (want == "") {
 			t.Errorf("%q: %q, %v", name, got, err)

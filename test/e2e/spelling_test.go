@@ -113,7 +113,7 @@ func TestShortNamesAndStreamsAreJudgedByTheirFiles(t *testing.T) {
 }
 
 func TestOtherCaseIsJudgedByItsFile(t *testing.T) {
-	eachOnNTFS(t, "work", ntfsWithoutCase, func(t *testing.T, r *rig.Rig, web *rig.Web) {
+	eachOnNTFS(t, "work", ntfsWithoutCase, func(_ *testing.T, r *rig.Rig, web *rig.Web) {
 		// Nothing is there yet from which to tell that case is ignored.
 		s := startLiveShell(r)
 		s.refused("echo x >agents.md", "echo x >.MCP.json", "mkdir -p deep; echo x >deep/Claude.MD")

@@ -176,11 +176,12 @@ func isDriversOwn(name string) bool {
 // setXattr takes the arguments that follow the file.
 func (w *Worker) setXattr(s subject, a arguments) error {
 	name, err := w.readString(a[0], maxXattrName+1, unix.ERANGE)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if isDriversOwn(name) {
+	case isDriversOwn(name):
 		return unix.EOPNOTSUPP
-	} else if a[2] > maxXattrValue {
+	case a[2] > maxXattrValue:
 		return unix.E2BIG
 	}
 	value, err := w.readBytes(a[1], int(a[2]))

@@ -42,12 +42,31 @@ func (b *Broker) respell(plan *mounts.Plan, c *fileop.Change) (d judge.Decision,
 		differs = differs || reach.Bare != reach.Listed
 		if top, loose := plan.Loose(entry.Path); loose && c.Op != fileop.Read {
 			setPath(entry, b.lister.First(top, entry.Path))
+			if plan.At(entry.Path).Aliased() && isStale(entry) {
+				return judge.Decision{Action: judge.Fail, Err: unix.ESTALE}, true
+			}
 		}
 	}
 	if !differs {
 		return d, false
 	}
 	return b.decideBare(plan, c, &bare)
+}
+
+// isStale says whether the kernel has a name for a file that has been replaced under another
+// of its names. The change would then destroy the new file, and undo would keep nothing.
+func isStale(entry *fileop.Entry) bool {
+	if entry.Dir < 0 || entry.File >= 0 {
+		return false
+	}
+	handle, err := safefs.Open(entry.Dir, entry.Name, unix.O_PATH)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(handle)
+	var st unix.Statx_t
+	err = unix.Statx(handle, "", unix.AT_EMPTY_PATH|unix.AT_STATX_FORCE_SYNC, unix.STATX_NLINK, &st)
+	return err != nil || st.Nlink == 0
 }
 
 // keepCapitals leaves a name as it was asked for if the listing only lacks its capitals. Some drivers list HEAD
