@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"archive/tar"
+	"debug/buildinfo"
 	"encoding/base64"
 	"fmt"
 	"strings"
@@ -133,4 +134,63 @@ func TestFromAComposeFileToAUnitInAWorktree(t *testing.T) {
 	}
 	r.Run("image", "pull", "-w", "default").Want(0).Prints("no image is missing\n")
 	r.Shell(askService+"ask localhost:7000 'echo served'", "--worktree", "agent").Want(0).Prints("served\n")
+}
+
+func TestAComposeFileGivesRealDatabases(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("test_shop.py", shopFile(t, "test_shop.py"))
+	r.Write("supervisor.yaml", composedWorkload+"    hide: [.env]\n    env: {POSTGRES_PASSWORD: dev}\n")
+	r.Write(".env", "POSTGRES_PASSWORD=made-up-8f3a61c07d\n")
+	r.Write("data/PG_VERSION", "the user's\n")
+	r.Write("compose.yaml", `
+services:
+  db:
+    image: postgres:test
+    env_file: .env
+    ports: ["5432:5432"]
+    volumes: [./data:/var/lib/postgresql/data]
+    healthcheck: {test: "test -S /var/run/postgresql/.s.PGSQL.5432", interval: 10s, retries: 20}
+  cache:
+    image: redis:test
+    volumes: [./redis:/data]
+`)
+	r.Unprivileged()
+	importDatabases(t, r)
+	r.Shell("echo | /usr/bin/python3 -B -m unittest", ownFile).Want(0, "Ran 4 tests", "OK", "nothing blocked")
+	if left := r.Host("cat data/*; ls"); left != "the user's\ncompose.yaml\ndata\nsupervisor.yaml\ntest_shop.py\n" {
+		t.Errorf("the workspace has %q", left)
+	}
+}
+
+func TestAFailedComposeServiceComesWithTheNotice(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("supervisor.yaml", composedWorkload+"    hide: [.env]\n")
+	r.Write(".env", "PASSWORD=made-up-4c1d09e7b2\n")
+	r.Write("compose.yaml", `services: {db: {image: "shell:test", env_file: .env, expose: [1], command: [sh, -c, 'test "$$PASSWORD"']}}`)
+	importShell(t, r)
+	r.Shell("true", ownFile).Want(125, "the service db exited with 1", "./.env is not read, since it is hidden")
+}
+
+func TestTheComposeFileFollowsGit(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("supervisor.yaml", composedWorkload)
+	r.Write("compose.yaml", "services: {app: {build: .}}\n")
+	r.Host(`git init -qb main && git config user.name u && git config user.email u@example.com && git add -A && git commit -qm first
+		git switch -qc next && echo '# more' >> compose.yaml && git commit -qam second && git switch -q main`)
+	r.Run("trust").Want(0)
+	r.Shell("git merge -q next && tail -1 compose.yaml").Want(0, "nothing blocked").Prints("# more\n")
+	r.Shell("true").Want(125, "compose.yaml needs your trust")
+}
+
+// It compiles its own schemas at every start of a program that imports it, as compose-go's loader does.
+func TestTheBinaryHasNoSchemaChecker(t *testing.T) {
+	t.Parallel()
+	info, err := buildinfo.ReadFile(rig.Binary)
+	rig.Must(t, err)
+	if modules := info.String(); !strings.Contains(modules, "compose-go") || strings.Contains(modules, "jsonschema") {
+		t.Error(modules)
+	}
 }
