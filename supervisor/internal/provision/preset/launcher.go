@@ -2,10 +2,8 @@ package preset
 
 import (
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/text"
@@ -15,21 +13,15 @@ import (
 	"agent-supervisor/supervisor/internal/why"
 )
 
-// searchPath finds an image's own program, passing over the launcher.
-const searchPath = `program=$(IFS=:; set -f; for dir in $PATH; do
-	if [ "$dir" != %[1]s ] && [ -x "$dir/%[2]s" ]; then echo "$dir/%[2]s"; break; fi
-done)
-[ -n "$program" ] || { echo "supervisor: the image has no %[2]s on its PATH; install it there" >&2; exit 127; }
-`
-
 // addLauncher makes the agent's name run it through a script, however it is called.
-func (p *planner) addLauncher() error {
+func (p *planner) addLauncher() (err error) {
 	p.files[agents.RulesFile] = file{content: []byte(why.Rules(p.site.Policy)), mode: 0o644}
 	name, command := p.agent.Program, p.site.Policy.Command
 	program, isAgent := name, isCommand(p.agent, p.site.Policy)
 	if _, ownPath := p.site.Policy.Env["PATH"]; isAgent && (command[0] != name || ownPath) {
 		program, p.Command = command[0], append([]string{filepath.Join(agents.BinDir, name)}, command[1:]...)
 	}
+	var script string
 	if p.site.Policy.Image == policy.HostImage {
 		path, found := p.addInstallation(program)
 		if !found && isAgent {
@@ -37,11 +29,9 @@ func (p *planner) addLauncher() error {
 		} else if !found {
 			return nil
 		}
-		program = path
-	}
-	script := "program=" + text.Quote(program) + "\n"
-	if !strings.Contains(program, "/") {
-		script = fmt.Sprintf(searchPath, agents.BinDir, program)
+		script = "program=" + text.Quote(path) + "\n"
+	} else if script, err = p.chooseInImage(program, isAgent); err != nil {
+		return err
 	}
 	for _, required := range p.required {
 		complaint := fmt.Sprintf("supervisor: a guard hook runs %q, which the unit lacks, so it would let everything through; install or mount it", required)
@@ -54,18 +44,23 @@ func (p *planner) addLauncher() error {
 // addInstallation mounts a program of the host's, given by name or path, and returns its path in the unit.
 func (p *planner) addInstallation(named string) (string, bool) {
 	path, k, found := toolchains.Program(p.site, named)
-	for _, m := range k.Mounts {
-		if !kit.Covered(p.Mounts, m.Target) {
-			p.mount(m.Source, m.Target, false)
-		}
-	}
+	p.addInstalled(k)
 	for _, dir := range k.Path {
 		if !slices.Contains(p.Path, dir) {
 			p.Path = append(p.Path, dir)
 		}
 	}
-	maps.Copy(p.Env, k.Env)
 	return path, found
+}
+
+// addInstalled takes all that a program needs, but for its place on the PATH.
+func (p *planner) addInstalled(k kit.Kit) {
+	for _, m := range k.Mounts {
+		if !kit.Covered(p.Mounts, m.Target) {
+			p.mount(m.Source, m.Target, false)
+		}
+	}
+	p.Add(kit.Kit{Env: k.Env, Links: k.Links})
 }
 
 func shellScript(lines string) file {
