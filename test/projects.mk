@@ -7,14 +7,16 @@ PROJECT_PACKAGES := cargo=cargo default-jdk-headless=javac maven=mvn junit4=/usr
 	libmaven-compiler-plugin-java=/usr/share/doc/libmaven-compiler-plugin-java \
 	libmaven-resources-plugin-java=/usr/share/doc/libmaven-resources-plugin-java libsurefire-java=/usr/share/doc/libsurefire-java \
 	postgresql=/usr/lib/postgresql python3-venv=/usr/share/doc/python3-venv python3-pytest=/usr/share/doc/python3-pytest \
-	python3-matplotlib=/usr/share/doc/python3-matplotlib
+	python3-matplotlib=/usr/share/doc/python3-matplotlib pre-commit=pre-commit \
+	bundler=bundle ruby-dev=/usr/share/doc/ruby-dev ruby-rspec=rspec libicu-dev=/usr/share/doc/libicu-dev
 PROJECT_TOOLS := build/projects/node_modules/.package-lock.json
-# Debian has no uv.
-UV := $(if $(shell command -v micromamba),build/projects/conda/bin/uv)
+# Debian has none of these.
+CONDA_PROGRAMS := uv dotnet-sdk lefthook jujutsu
+PROJECT_CONDA := $(if $(shell command -v micromamba),build/projects/conda/.installed)
 PROJECTS ?= .
 
 .PHONY: test-projects
-test-projects: test-tools $(PROJECT_TOOLS) $(UV)
+test-projects: test-tools $(PROJECT_TOOLS) $(PROJECT_CONDA)
 	@$(NEED) $(PROJECT_PACKAGES)
 	$(AS_ROOT) $(GO_TEST) -tags netgo,osusergo,projects -v -run '/$(PROJECTS)' ./test/projects
 
@@ -22,5 +24,6 @@ $(PROJECT_TOOLS): test/projects.mk
 	npm install --prefix build/projects --ignore-scripts --no-audit --no-fund vite@8.3.4 playwright-core@1.64.1 pnpm@10.34.10
 	touch $@
 
-build/projects/conda/bin/uv:
-	micromamba create -y -q -p "$(CURDIR)/build/projects/conda" -c conda-forge uv
+build/projects/conda/.installed: test/projects.mk
+	micromamba create -y -q -p "$(CURDIR)/build/projects/conda" -c conda-forge $(CONDA_PROGRAMS)
+	touch $@

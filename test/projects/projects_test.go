@@ -22,7 +22,7 @@ func TestMain(m *testing.M) { rig.Main(m) }
 const toolchains = `umask 022; chmod 755 . ..
 	cp -rL "$(go env GOROOT)" go
 	cp -r "$BUILD/node_modules" .
-	if [ -e "$BUILD/conda/bin/uv" ]; then cp "$BUILD/conda/bin/uv" .; fi
+	if [ -e "$BUILD/conda" ]; then (cd "$BUILD/conda"; cp -r bin/uv bin/lefthook bin/jj lib/dotnet "$OLDPWD"); fi
 	if command -v rustup; then
 		cp -L "$(command -v rustup)" rustup
 		sysroot=$(rustc --print sysroot); mkdir rust; cp -r "$sysroot/bin" "$sysroot/lib" rust
@@ -32,6 +32,7 @@ const toolchains = `umask 022; chmod 755 . ..
 // TestProjects runs testdata/*.txtar. An archive's files are the project, but for these:
 //
 //	before  prepares the host, as the user; $TOOLS holds the toolchains
+//	first   a script for a unit that comes before the project's own command
 //	want    a line of output for each run of "supervisor run"
 //	after   checks that the host's own tools still work
 //	needs   a file of $TOOLS that not every machine can have
@@ -55,7 +56,7 @@ func TestProjects(t *testing.T) {
 }
 
 func try(t *testing.T, r *rig.Rig, become func(), archive *txtar.Archive, tools string) {
-	steps := map[string]string{"before": "", "want": "", "after": "", "needs": "", "no-root": ""}
+	steps := map[string]string{"before": "", "first": "", "want": "", "after": "", "needs": "", "no-root": ""}
 	for _, file := range archive.Files {
 		if _, isStep := steps[file.Name]; isStep {
 			steps[file.Name] = strings.TrimSpace(string(file.Data))
@@ -69,7 +70,7 @@ func try(t *testing.T, r *rig.Rig, become func(), archive *txtar.Archive, tools 
 	if steps["no-root"] != "" && strings.HasSuffix(t.Name(), "/root") {
 		t.Skip(steps["no-root"])
 	}
-	r.Env = append(r.Env, "TOOLS="+tools)
+	r.Env = append(r.Env, "TOOLS="+tools, "PATH="+r.Home+"/.local/bin:"+r.Host(`printf %s "$PATH"`))
 	become()
 	onHost := func(script string) {
 		t.Helper()
@@ -78,9 +79,12 @@ func try(t *testing.T, r *rig.Rig, become func(), archive *txtar.Archive, tools 
 		if strings.HasSuffix(t.Name(), "/sudo") {
 			own.Unprivileged()
 		}
-		own.Host(`PATH=$HOME/.local/bin:$PATH; ` + script)
+		own.Host(script)
 	}
 	onHost(steps["before"] + "\ngit init -q; supervisor init; git add -A; git commit -qm first")
+	if steps["first"] != "" {
+		r.Shell(steps["first"]).Want(0)
+	}
 	for want := range strings.SplitSeq(steps["want"], "\n") {
 		if result := r.Run("run").Want(0); !strings.Contains(result.Stdout+result.Stderr, want) {
 			t.Errorf("no %q in:\n%s%s", want, result.Stdout, result.Stderr)
