@@ -59,7 +59,9 @@ func TestAProbeOfAProgramsOwnFolderIsNoFinding(t *testing.T) {
 		for _, guard := range []string{"broker", "mounts"} {
 			write(".write-test", guard).Want(0, "Read-only file system", "nothing blocked")
 		}
-		if events := r.Events(audit.WriteBlocked); len(events) != 2 {
+		// What is on the PATH is a toolchain, in which a library may probe from any program.
+		r.Host(`cp ~/sdk/awk ~/sdk/tool; PATH=$PATH:$HOME/sdk supervisor run -- /usr/bin/awk -f write-.write-test.awk 2>&1 | grep 'nothing blocked'`)
+		if events := r.Events(audit.WriteBlocked); len(events) != 3 {
 			t.Errorf("the probes were recorded as %v", events)
 		}
 		r.Run("audit", "--findings", "--json").Want(0).Prints("")

@@ -20,8 +20,9 @@ func (b *Broker) excuseProbe(c *fileop.Change, r mounts.Refusal, e audit.Event) 
 		return e
 	}
 	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", c.Caller.PID())) // With none, it is no probe.
+	_, bind := b.Guards.Plan().At(c.Path).Host()
 	write := probe.Write{
-		Change: c, Empty: isEmpty(c.File), Mount: r.Top, Toolchain: r.Rule.Origin.Source == "toolchain", Program: program, Argv: e.Process.Argv,
+		Change: c, Empty: isEmpty(c.File), Mount: r.Top, Toolchain: bind.Origin.Source == "toolchain", Program: program, Argv: e.Process.Argv,
 		Beside: func(name string) bool {
 			info, err := safefs.StatEntry(c.Dir, name)
 			return err == nil && info.Type == unix.DT_REG

@@ -47,6 +47,16 @@ var (
 // scratchName matches a name with no extension, or with that of a temporary file, a lock, a log or a cache.
 var scratchName = text.Regexp(`^\.?[^.]+$|(?i)\.(tmp|temp|lock|lck|log|pid|cache|stamp)([-.]?[a-z0-9]*[0-9][a-z0-9]*|-[a-z0-9]+)?$`)
 
+// randomName matches the names that .NET makes up, whose extension is random too. Those in loaded are not taken for such.
+var (
+	randomName = text.Regexp(`^[a-z0-5]{8}\.[a-z0-5]{3}$`)
+	loaded     = strings.Fields(".pth .pyc .egg .zip .jar .dll .exe .cjs .mjs .php .lua .tcl .vim .elc .cfg .ini .xml .yml .pem .crt")
+)
+
+func isScratch(name string) bool {
+	return scratchName().MatchString(name) || randomName().MatchString(name) && !slices.Contains(loaded, path.Ext(name))
+}
+
 // IsProbe says whether the write is one.
 func (w Write) IsProbe() bool { return w.isHarmless() && w.isOwn() && !w.isAsked() }
 
@@ -63,7 +73,7 @@ func (w Write) isHarmless() bool {
 	isNew := w.Type == 0 && w.Mode&0o111 == 0
 	// An empty file is a lock or a marker, and a cache's own files serve as its locks.
 	isLock := w.Empty || w.Type == unix.DT_REG && w.inSharedCache() && w.Flags&unix.O_TRUNC == 0
-	return w.Op == fileop.Open && (isNew || isLock) && scratchName().MatchString(w.Name)
+	return w.Op == fileop.Open && (isNew || isLock) && isScratch(w.Name)
 }
 
 func (w Write) inSharedCache() bool { return withinAny(sharedCaches, w.Path) }

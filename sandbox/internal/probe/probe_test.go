@@ -47,7 +47,7 @@ func parse(line string) Write {
 func TestProbes(t *testing.T) {
 	for _, line := range []string{
 		"mkdir /usr/lib/dotnet/metadata /usr/lib/dotnet/dotnet build",
-		"create /usr/lib/dotnet/metadata/6f1c0c7e-52b1 /usr/lib/dotnet/dotnet restore",
+		"create /usr/lib/dotnet/metadata/s3jc55km.20u /usr/lib/dotnet/dotnet restore",
 		"mkdir /mnt/sdk/metadata /mnt/sdk/dotnet /mnt/sdk/sdk/MSBuild.dll",
 		"mkdir /usr/lib/chromium/extensions /usr/lib/chromium/chromium --headless",
 		"create /opt/google/chrome/debug.log /opt/google/chrome/chrome --headless",
@@ -78,6 +78,7 @@ func TestAttempts(t *testing.T) {
 		// Code would be added.
 		"create /usr/lib/python3.11/sitecustomize.py /usr/bin/python3.11 script.py",
 		"create /usr/lib/python3.11/__pycache__/os.cpython-311.pyc /usr/bin/python3.11 script.py",
+		"create /usr/lib/python3/dist-packages/mymodule.pth /usr/bin/python3.11 script.py",
 		"create /usr/lib/chromium/libEGL.so.1 /usr/lib/chromium/chromium",
 		"create /home/.tools/bin/git /usr/bin/node script.js",
 		"create-executable /home/.tools/git /usr/bin/node script.js",
