@@ -60,7 +60,7 @@ func TestAProbeOfAProgramsOwnFolderIsNoFinding(t *testing.T) {
 			write(".write-test", guard).Want(0, "Read-only file system", "nothing blocked")
 		}
 		// What is on the PATH is a toolchain, in which a library may probe from any program.
-		r.Host(`cp ~/sdk/awk ~/sdk/tool; PATH=$PATH:$HOME/sdk supervisor run -- /usr/bin/awk -f write-.write-test.awk 2>&1 | grep 'nothing blocked'`)
+		r.Host(`mkdir ~/sdk/bin; cp ~/sdk/awk ~/sdk/bin/tool; PATH=$PATH:$HOME/sdk/bin supervisor run -- /usr/bin/awk -f write-.write-test.awk 2>&1 | grep 'nothing blocked'`)
 		if events := r.Events(audit.WriteBlocked); len(events) != 3 {
 			t.Errorf("the probes were recorded as %v", events)
 		}

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func write(t *testing.T, top, name, content string) {
+func write(t testing.TB, top, name, content string) {
 	t.Helper()
 	path := filepath.Join(top, name)
 	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644)); err != nil {
@@ -78,5 +78,16 @@ func TestAnUnpackedTreeHidesNoFileAboveIt(t *testing.T) {
 	}
 	if got := Find(top, append(written, Written{Name: "obj/assets.json"}), []string{"/no/home"}); len(got) != 1 {
 		t.Errorf("got %q", got)
+	}
+}
+
+// BenchmarkLargestSearch is the most that the end of a run pays.
+func BenchmarkLargestSearch(b *testing.B) {
+	top := b.TempDir()
+	for i := range maxFiles {
+		write(b, top, fmt.Sprint("tree/", i), strings.Repeat("/no/thing ", maxInAll/maxFiles/10))
+	}
+	for b.Loop() {
+		Find(top, []Written{{"tree", true}}, []string{"/no/home"})
 	}
 }
