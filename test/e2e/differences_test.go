@@ -105,3 +105,12 @@ os.rename(".jj/working_copy/new", ".jj/working_copy/tree_state")`
 		r.Host(`test "$(cat AGENTS.md .envrc)" = onehook; test -x .envrc`)
 	})
 }
+
+func TestAGitFileInTheCacheIsNoFinding(t *testing.T) {
+	rootedAndRootless(t, `git init -q; git init -q ~/other`, func(t *testing.T, r *rig.Rig) {
+		// uv leaves an empty one, so that git does not look further up.
+		wantUnsaid(t, r.Shell(`mkdir ~/.cache/uv/sdists -p; touch ~/.cache/uv/sdists/.git`, "--cache").Want(0), "taken back")
+		r.Run("audit", "--findings", "--json").Want(0).Prints("")
+		r.Shell(`echo gitdir: `+r.Home+`/other/.git > ~/.cache/uv/sdists/.git`, "--cache").Want(0, "taken back")
+	})
+}

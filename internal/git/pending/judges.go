@@ -290,10 +290,18 @@ func judgeBorrowed(r *repo, f *file, now []byte) verdict {
 
 // isShared says whether a path lies in one that the unit could write, or in the git directory of one.
 func (r *repo) isShared(target string) bool {
-	return slices.ContainsFunc(r.Site.Writable, func(dir string) bool {
+	return r.sharesCache(target) || slices.ContainsFunc(r.Site.Writable, func(dir string) bool {
 		_, repo := gitdir.Enclosing(r.Now(dir), r.Site.User.Home)
 		return safefs.Within(r.Now(dir), target) || repo.Common != "" && safefs.Within(repo.Common, target)
 	})
+}
+
+// sharesCache says whether the repository and a path lie in the same build cache, where tools keep clones of their own.
+func (r *repo) sharesCache(target string) bool {
+	caches := r.Site.State.Path("caches")
+	rel, inside := safefs.Rel(caches, r.dir)
+	cache, _, _ := strings.Cut(rel, "/")
+	return inside && safefs.Within(path.Join(caches, cache, "tools"), target)
 }
 
 // judgeWay is for a pointer of the unit's: a .git file, or the way back from a work tree's git directory.
