@@ -62,7 +62,7 @@ linters:
             - &audit "${base-path}/{audit,internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,rig,secrets}}/**"
           deny:
             - pkg: agent-supervisor/mounts
-        services:
+        watchers:
           list-mode: lax
           files: ["!$test", *base, *host, *policy, *audit, &mounts "${base-path}/mounts/**"]
           deny:
@@ -86,12 +86,12 @@ linters:
             - *policy
             - *audit
             - *mounts
-            - &services "${base-path}/internal/{changes,git/{follow,outgoing,pending,remote,repos,sign,view},identity/continuity,prune,rulewatch}/**"
+            - &watchers "${base-path}/internal/{changes,git/{follow,outgoing,pending,remote,repos,sign,view},identity/continuity,prune,rulewatch}/**"
           deny:
             - pkg: agent-supervisor/sandbox
         supervisor:
           list-mode: lax
-          files: ["!$test", *base, *host, *policy, *audit, *mounts, *services, "${base-path}/sandbox/**"]
+          files: ["!$test", *base, *host, *policy, *audit, *mounts, *watchers, "${base-path}/sandbox/**"]
           deny:
             - pkg: agent-supervisor/supervisor$
         no-layer:
