@@ -11,7 +11,7 @@ func jujutsuNotes(p *policy.Policy) (notes []string) {
 	if _, err := os.Lstat(p.Workspace + "/.jj"); err != nil {
 		return nil
 	}
-	const fails = `jj fails when it checks out another version of a protected file, and "jj undo" then goes back; `
+	const fails = `jj fails when it checks out another version of a protected file, and "jj undo --ignore-working-copy" then goes back; `
 	if _, err := os.Lstat(p.Workspace + "/.git"); err != nil {
 		notes = append(notes, fails+`such files follow jj only where it shares the work tree with git ("jj git colocation enable")`)
 	} else if p.Mode == policy.Staged || p.Guard == policy.MountsGuard {
