@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// ErrCut, as the cause of a context's end, has Join reset its connections, so that neither end takes them for complete.
+// ErrCut is the cause of a context's end on which Join resets its connections, so that neither end takes them for complete.
 var ErrCut = errors.New("what the unit may reach has changed")
 
 // lastWords is how long one direction may outlive a failure of the other.

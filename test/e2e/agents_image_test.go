@@ -71,6 +71,9 @@ func TestAnImageKeepsItsOwnProgramsBesideTheHostsAgent(t *testing.T) {
 		become()
 		r.Import(rig.Busybox(t, "node:1", rig.Program("bin/node", "#!/bin/sh\necho the images node\n")))
 		r.Run("run", "agent", "--image", "node:1", "--", "gemini", "hello").Want(0).Prints("the hosts node runs cli.js hello\nthe images node\n")
+		if explained := r.Run("explain", "-w", "agent", "--image", "node:1").Want(0).Stdout; !strings.Contains(explained, node) {
+			t.Errorf("explain does not list the host's installation:\n%s", explained)
+		}
 
 		late := rig.Busybox(t, "late:1", rig.Program("opt/gemini", "#!/bin/sh\necho its own\n"), rig.Program("enter", "#!/bin/sh\nPATH=$PATH:/opt; exec \"$@\"\n"))
 		late.Config.Config.Entrypoint = []string{"/enter"}

@@ -8,7 +8,7 @@ import (
 
 func TestCompilerCachesAreWarmInTheNextUnit(t *testing.T) {
 	t.Parallel()
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		r.Write("a.c", "int one(void) { return 1; }\n")
 		become()
 		const build = `ccache -z >/dev/null; ccache gcc -c a.c; ccache --print-stats | grep ^direct_cache_hit`
@@ -21,7 +21,7 @@ func TestCompilerCachesAreWarmInTheNextUnit(t *testing.T) {
 
 func TestAnyToolsCacheLastsButNoAgents(t *testing.T) {
 	t.Parallel()
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		become()
 		const places = `cd; for dir in .cache/any-tool .cache/sccache .bundle/cache .yarn/berry/cache .bun/install/cache .nuget/packages .cache/opencode .cache/copilot; do `
 		r.Shell(places+`mkdir -p $dir; touch $dir/kept; done; touch .cache/ccache/ccache.conf

@@ -51,7 +51,7 @@ workloads:
 
 func TestAHostsLoopbackPortIsWhereItWasListed(t *testing.T) {
 	t.Parallel()
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		web := r.NewWeb()
 		for _, address := range []string{"[::1]:7000", "127.0.0.1:7000", "[::1]:7001"} {
 			server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, address) })}
