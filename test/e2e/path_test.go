@@ -63,7 +63,7 @@ func TestAHookIsNeverSkipped(t *testing.T) {
 	const lenient = `put .git/hooks/pre-commit "if checker -h >/dev/null 2>&1; then checker run; elif $HOME/far/checker -h >/dev/null 2>&1; then $HOME/far/checker run; fi"
 		`
 	const checker = `'[ "$1" = -h ] || { echo checked >&2; exit 1; }'`
-	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+	rig.EachUser(t, func(_ *testing.T, r *rig.Rig, become func()) {
 		putFirstOnPath(r, r.Home+"/.local/bin")
 		for _, c := range []struct{ setup, says string }{
 			{lenient + `put ~/.local/bin/checker ` + checker, "checked"},

@@ -26,7 +26,7 @@ func wantSetups(r *rig.Rig, want int) {
 	r.T.Helper()
 	got := 0
 	for _, e := range r.Events(audit.UnitStart) {
-		if strings.HasSuffix(e.Start.Name, "-setup") {
+		if strings.HasSuffix(e.Name, "-setup") {
 			got++
 		}
 	}
