@@ -353,7 +353,7 @@ type PolicyChange struct {
 	Branches    []string `json:"branches,omitempty"`
 	Sign        bool     `json:"sign,omitempty"`
 	Credentials []string `json:"credentials,omitempty"`
-	// Ports has the unit's port for each published port of the host.
+	// Ports has the unit's port for each of those that leads to another number.
 	Ports map[uint16]uint16 `json:"ports,omitempty"`
 	// Saved says that the change was written to the workload file too.
 	Saved bool `json:"saved,omitempty"`

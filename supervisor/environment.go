@@ -40,11 +40,11 @@ func (p *plan) environment(network, secrets map[string]string) []string {
 }
 
 func (p *plan) imageVariables() map[string]string {
-	if p.image == nil {
+	if p.Image == nil {
 		return hostimage.Environment(p.Caller.LookupEnv, standardPath)
 	}
 	env := map[string]string{}
-	for _, variable := range p.image.Env {
+	for _, variable := range p.Image.Env {
 		name, value, _ := strings.Cut(variable, "=")
 		env[name] = value
 	}
@@ -76,7 +76,7 @@ func (p *plan) visiblePath() []string {
 	binds := p.layout.Binds()
 	return slices.DeleteFunc(filepath.SplitList(path), func(dir string) bool {
 		return slices.Contains(filepath.SplitList(standardPath), dir) || !slices.ContainsFunc(binds, func(b mounts.Bind) bool {
-			return b.Source == b.Target && strings.HasPrefix(dir+"/", b.Target+"/") && (p.image == nil || !b.Origin.Implicit())
+			return b.Source == b.Target && strings.HasPrefix(dir+"/", b.Target+"/") && (p.Image == nil || !b.Origin.Implicit())
 		})
 	})
 }

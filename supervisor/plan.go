@@ -35,9 +35,7 @@ type plan struct {
 	kit.Site
 	launcher sandbox.Launcher
 	mode     mode
-	// image is nil for the host's programs.
-	image *images.Image
-	argv  []string
+	argv     []string
 
 	kit     kit.Kit // all kits, merged
 	creates []func(context.Context) (func() error, error)
@@ -143,18 +141,17 @@ func (u *Unit) openImage(p *plan) (err error) {
 	if p.Policy.Image == policy.HostImage {
 		return nil
 	}
-	p.image = u.options.Image
-	if p.image == nil {
-		if p.image, err = images.Store(p.State).Open(p.Policy.Image); err != nil {
+	p.Image = u.options.Image
+	if p.Image == nil {
+		if p.Image, err = images.Store(p.State).Open(p.Policy.Image); err != nil {
 			return err
 		}
-		u.onClose(p.image.Close)
+		u.onClose(p.Image.Close)
 	}
-	p.Image = p.image
 	if len(p.argv) == 0 {
-		p.argv = p.image.Cmd
+		p.argv = p.Image.Cmd
 	}
-	p.argv = slices.Concat(p.image.Entrypoint, p.argv)
+	p.argv = slices.Concat(p.Image.Entrypoint, p.argv)
 	return nil
 }
 
@@ -226,7 +223,7 @@ func (p *plan) lay() (err error) {
 		p.add(k)
 	}
 	p.add(toolsettings.Plan(p.Site, p.kit))
-	p.trust = certificates.New(p.Site, p.image)
+	p.trust = certificates.New(p.Site, p.Image)
 	workspace := policy.Mount{Source: p.Policy.Workspace, Target: p.Policy.Workspace, Writable: true}
 	trust := p.planTrust(p.kit.APIs, slices.Concat(p.kit.Mounts, []policy.Mount{workspace}, p.Policy.Mounts))
 	p.add(trust)
@@ -248,8 +245,8 @@ func (p *plan) add(k kit.Kit) {
 	}
 	if k.Command != nil {
 		p.argv = k.Command
-		if p.image != nil {
-			p.argv = slices.Concat(p.image.Entrypoint, p.argv)
+		if p.Image != nil {
+			p.argv = slices.Concat(p.Image.Entrypoint, p.argv)
 		}
 	}
 }
@@ -260,8 +257,8 @@ func (p *plan) boxConfig() sandbox.Config {
 		ID: p.Unit.ID, Dir: p.Unit.Dir, StateDir: string(p.State), Policy: p.Policy, Caller: p.Caller, Layout: p.layout,
 		Links: map[string]string{}, Hosts: relay.Addresses(p.Policy.Services),
 	}
-	if p.image != nil {
-		c.Rootfs = p.image.Rootfs
+	if p.Image != nil {
+		c.Rootfs = p.Image.Rootfs
 	}
 	maps.Copy(c.Links, p.kit.Links)
 	if link := p.Policy.WorkspaceLink; link != "" {

@@ -72,10 +72,11 @@ func (sp *servicePlanner) planService(id string, s policy.Service) (planned serv
 	p.Policy, p.Image, p.Unit.Dir = servicePolicy(sp.unit.Policy, s), nil, filepath.Join(sp.dir, id)
 	if s.Image == policy.HostImage {
 		p.kit.Add(sp.tools)
-	} else if p.image, err = images.Store(p.State).Open(s.Image); err != nil {
-		return planned, fmt.Errorf("%w; with no name, \"supervisor image pull\" gets all that a workload needs", err)
 	} else {
-		sp.onClose(p.image.Close)
+		if p.Image, err = images.Store(p.State).Open(s.Image); err != nil {
+			return planned, fmt.Errorf("%w; with no name, \"supervisor image pull\" gets all that a workload needs", err)
+		}
+		sp.onClose(p.Image.Close)
 	}
 	if err := sp.lay(p, s); err != nil {
 		return planned, err
@@ -91,8 +92,8 @@ func (sp *servicePlanner) planService(id string, s policy.Service) (planned serv
 	if len(planned.Main.Argv) == 0 {
 		return planned, errors.New("its image has no command; add \"command\"")
 	}
-	if len(s.Ports) == 0 && p.image != nil {
-		for _, port := range p.image.Ports {
+	if len(s.Ports) == 0 && p.Image != nil {
+		for _, port := range p.Image.Ports {
 			planned.Ports = append(planned.Ports, policy.ServicePort{Port: port})
 		}
 	}
@@ -124,11 +125,11 @@ func servicePolicy(unit *policy.Policy, s policy.Service) *policy.Policy {
 // lay plans which of the host's paths a service is shown.
 func (sp *servicePlanner) lay(p *plan, s policy.Service) (err error) {
 	o := mounts.Options{Home: p.User.Home, Deny: p.launcher.Private(), Shown: mounts.NoWorkspace}
-	if p.image == nil {
+	if p.Image == nil {
 		o.Shown, o.Own = mounts.WorkspaceAlone, slices.Concat(sandbox.HostMounts(), p.kit.Mounts)
 	}
 	// Only a broker hides a file from the moment when the host makes it.
-	seesFiles := p.image == nil || len(s.Views) > 0
+	seesFiles := p.Image == nil || len(s.Views) > 0
 	o.Broker = seesFiles && p.Policy.Guard != policy.MountsGuard && sandbox.CheckBroker() == nil
 	for i, m := range p.Policy.Mounts {
 		if p.Policy.Mounts[i].Target, err = p.inImage(m.Target); err != nil {
@@ -152,11 +153,11 @@ func (sp *servicePlanner) lay(p *plan, s policy.Service) (err error) {
 
 // inImage follows the image's links in a path, such as the one from /var/run to /run.
 func (p *plan) inImage(path string) (string, error) {
-	if p.image == nil {
+	if p.Image == nil {
 		return path, nil
 	}
-	resolved, err := rootfs.RootPath(p.image.Rootfs, path)
-	rel, _ := safefs.Rel(p.image.Rootfs, resolved)
+	resolved, err := rootfs.RootPath(p.Image.Rootfs, path)
+	rel, _ := safefs.Rel(p.Image.Rootfs, resolved)
 	return filepath.Join("/", rel), err
 }
 
@@ -166,10 +167,10 @@ func (p *plan) makeVolume(m policy.Mount) error {
 		return err
 	}
 	entries, err := os.ReadDir(m.Source)
-	if err != nil || len(entries) > 0 || p.image == nil {
+	if err != nil || len(entries) > 0 || p.Image == nil {
 		return err
 	}
-	original := filepath.Join(p.image.Rootfs, m.Target)
+	original := filepath.Join(p.Image.Rootfs, m.Target)
 	if _, err := os.Lstat(original); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -179,7 +180,7 @@ func (p *plan) makeVolume(m policy.Mount) error {
 // serviceCommand follows Docker's rules for an image's entry point and command.
 func (p *plan) serviceCommand(s policy.Service) sandbox.Command {
 	c := sandbox.Command{Main: true, Lifetime: serviceLifetime(p.Policy)}
-	if p.image == nil {
+	if p.Image == nil {
 		c.Argv, c.Dir = slices.Concat(s.Entrypoint, s.Command), cmp.Or(s.Dir, p.Policy.Workspace)
 		c.Env = p.environment(nil, nil)
 		return c
@@ -188,15 +189,15 @@ func (p *plan) serviceCommand(s policy.Service) sandbox.Command {
 	case s.Entrypoint != nil:
 		c.Argv = slices.Concat(s.Entrypoint, s.Command)
 	case len(s.Command) > 0:
-		c.Argv = slices.Concat(p.image.Entrypoint, s.Command)
+		c.Argv = slices.Concat(p.Image.Entrypoint, s.Command)
 	default:
-		c.Argv = slices.Concat(p.image.Entrypoint, p.image.Cmd)
+		c.Argv = slices.Concat(p.Image.Entrypoint, p.Image.Cmd)
 	}
 	// Nothing of the caller's comes along: an image need not have the locale that LANG names.
 	env := map[string]string{"PATH": standardPath, "HOME": policy.UnitHome, "HOSTNAME": loopback.Hostname, "SUPERVISOR_UNIT": p.Unit.ID}
 	maps.Copy(env, p.imageVariables())
 	maps.Copy(env, s.Env)
-	c.Dir, c.Env = cmp.Or(s.Dir, p.image.Dir, "/"), variableList(env)
+	c.Dir, c.Env = cmp.Or(s.Dir, p.Image.Dir, "/"), variableList(env)
 	return c
 }
 
@@ -215,10 +216,13 @@ func serviceLifetime(p *policy.Policy) (lifetime time.Duration) {
 func (sp *servicePlanner) prepare(p *plan, s policy.Service) (sandbox.Config, error) {
 	c := p.boxConfig()
 	c.NotRoot, c.Discard = true, sp.dir
-	for _, own := range append([]string{s.Name}, s.Aliases...) {
-		c.Hosts[own] = loopback.Localhost()
+	own := c.Hosts[s.Name]
+	for name, address := range c.Hosts {
+		if address == own {
+			c.Hosts[name] = loopback.Localhost()
+		}
 	}
-	if err := os.MkdirAll(c.Dir, 0o700); err != nil || p.image != nil {
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil || p.Image != nil {
 		return c, err
 	}
 	var err error

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -25,12 +26,12 @@ func addresses() netip.Prefix { return netip.PrefixFrom(address(-1), 24) }
 
 func address(index int) netip.Addr { return netip.AddrFrom4([4]byte{127, 54, 0, byte(index + 1)}) }
 
-// Addresses says what each name of a service resolves to.
+// Addresses says what each name of a service resolves to. Some clients put a name in lower case, and musl then would not find it.
 func Addresses(services []policy.Service) map[string]netip.Addr {
 	names := map[string]netip.Addr{}
 	for i, s := range services {
 		for _, name := range append([]string{s.Name}, s.Aliases...) {
-			names[name] = address(i)
+			names[name], names[strings.ToLower(name)] = address(i), address(i)
 		}
 	}
 	return names

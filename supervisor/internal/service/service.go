@@ -195,7 +195,7 @@ type observer struct {
 }
 
 func (o observer) Record(e audit.Event) {
-	if e.Kind.Blocked() || e.Exposed {
+	if e.Kind.Blocked() || e.Kind == audit.HiddenRead || e.Exposed {
 		e.Service = o.service
 		o.Observer.Record(e)
 	}
