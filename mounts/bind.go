@@ -57,13 +57,12 @@ func (l *Layout) planBinds(o Options) error {
 	for _, m := range o.Own {
 		binds = append(binds, bindOf(m, ownBind))
 	}
-	if repo := l.repoBinds(); o.Shown == WithRepository {
-		binds = append(binds, repo...)
-	}
-	if o.Shown != NoWorkspace {
-		binds = append(binds, bind{Role: workspaceBind, Bind: Bind{
+	// The rules need the repository even where it is not shown.
+	repo := l.repoBinds()
+	if !o.NoWorkspace {
+		binds = slices.Concat(binds, repo, []bind{{Role: workspaceBind, Bind: Bind{
 			Source: workspace, Target: workspace, Writable: true, Staged: l.staged(), Origin: policy.Origin{Source: "workspace"},
-		}})
+		}}})
 	}
 	for _, m := range l.policy.Mounts {
 		binds = append(binds, bindOf(m, userBind))

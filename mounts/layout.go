@@ -34,18 +34,9 @@ type Options struct {
 	// Broker says that a broker will judge the unit's changes by name, so that
 	// a directory can be protected in part.
 	Broker bool
-	Shown  Shown
+	// NoWorkspace leaves out the workspace and its repository. The rules still hold in the policy's mounts.
+	NoWorkspace bool
 }
-
-// Shown says how much of a policy's workspace is shown.
-type Shown uint8
-
-// The choices of what is shown. The rules hold in the policy's mounts under each.
-const (
-	WithRepository Shown = iota // the workspace, and what git needs from outside it
-	WorkspaceAlone
-	NoWorkspace
-)
 
 // Layout is the set of host paths that a unit is shown. It is immutable.
 type Layout struct {

@@ -73,7 +73,7 @@ func (l *Layout) walk(ctx context.Context) *scan {
 // roots are the places where a walk begins. Of the user's writable mounts only
 // the tops are searched for repositories: they are often caches, far too large to walk.
 func (l *Layout) roots() []directory {
-	if l.options.Shown == NoWorkspace && len(l.policy.Mounts) == 0 {
+	if l.options.NoWorkspace && len(l.policy.Mounts) == 0 {
 		return nil
 	}
 	roots := []directory{{path: l.policy.Workspace, cursor: l.patterns.at(l.policy.Workspace), reach: everywhere}}

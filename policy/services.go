@@ -22,7 +22,7 @@ type Service struct {
 	// Entrypoint, unless it is nil, replaces the image's entry point and drops the image's command.
 	Entrypoint []string
 	Command    []string
-	// Dir is where it starts. If it is empty, that is the image's choice, or the workspace for a program of the host's.
+	// Dir is where it starts. If it is empty, that is the image's choice, or a directory of its own for a program of the host's.
 	Dir string
 	Env map[string]string
 	// Ports are those on which it is known to listen. If there are none, the image's count.

@@ -23,8 +23,15 @@ func (p *Policy) ForSetup() *Policy {
 
 	modelKeys := p.modelKeys()
 	isKey := func(variable string) bool { return variable != "" && slices.Contains(modelKeys, variable) }
-	s.Env = maps.Clone(p.Env)
-	maps.DeleteFunc(s.Env, func(name, _ string) bool { return isKey(name) })
+	withoutKeys := func(env map[string]string) map[string]string {
+		env = maps.Clone(env)
+		maps.DeleteFunc(env, func(name, _ string) bool { return isKey(name) })
+		return env
+	}
+	s.Env, s.Services = withoutKeys(p.Env), slices.Clone(p.Services)
+	for i, service := range s.Services {
+		s.Services[i].Env = withoutKeys(service.Env)
+	}
 	s.Secrets = nil
 	for _, secret := range p.Secrets {
 		if isKey(secret.Env) {

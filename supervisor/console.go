@@ -135,7 +135,7 @@ func (c *console) alert(words string) {
 	if c.holding {
 		newline = "\r\n"
 	}
-	c.print(newline + "supervisor: " + words + newline)
+	c.print(newline + "supervisor: " + strings.ReplaceAll(words, "\n", newline) + newline)
 }
 
 // yield leaves the terminal to the unit, until resume.
@@ -160,7 +160,7 @@ func (c *console) resume() {
 
 // event shows a record of the log.
 func (c *console) event(e audit.Event) {
-	if e.Kind == audit.SyscallBlocked && (e.Syscall == "unshare" || e.Syscall == "clone") {
+	if e.Kind == audit.SyscallBlocked && e.Service == "" && (e.Syscall == "unshare" || e.Syscall == "clone") {
 		c.triedSandbox.Store(true)
 	}
 	notice := describe(e)
@@ -201,6 +201,9 @@ func describe(e audit.Event) string {
 		words = "a commit changes the protected path " + e.Path
 	default:
 		return ""
+	}
+	if e.Service != "" {
+		return words + " in the service " + e.Service
 	}
 	if e.Detail != "" {
 		words += "; " + e.Detail

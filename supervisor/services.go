@@ -57,7 +57,8 @@ func (u *Unit) startServices(ctx context.Context, s *session, group *service.Gro
 	if group == nil {
 		return nil
 	}
-	return group.Start(ctx, s.box.Socket, s.canaryFiles())
+	// A service may need what the setup is about to install.
+	return group.Start(ctx, s.box.Socket, s.canaryFiles(), u.options.isSetup)
 }
 
 // servedUnit is a unit as its services see it.

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/images"
-	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/loopback"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
@@ -26,6 +25,12 @@ import (
 	"agent-supervisor/supervisor/internal/provision/kit"
 	"agent-supervisor/supervisor/internal/provision/toolchains"
 	"agent-supervisor/supervisor/internal/service"
+)
+
+// serviceDir is where a program of the host's starts, and ownDirName is that directory's name on the host.
+const (
+	serviceDir = "/run/service"
+	ownDirName = "own"
 )
 
 // servicePlanner plans each service as a unit of its own, which can change nothing of the host's and reach nothing.
@@ -106,6 +111,7 @@ func (sp *servicePlanner) planService(id string, s policy.Service) (planned serv
 }
 
 // servicePolicy has the unit's rules, filter and limits, and none of what the unit was granted but to read.
+// It counts as staged, since nothing in it reaches a repository.
 func servicePolicy(unit *policy.Policy, s policy.Service) *policy.Policy {
 	p := &policy.Policy{
 		File: unit.File, Image: s.Image, Workspace: unit.Workspace, Mode: policy.Staged, Guard: unit.Guard,
@@ -115,7 +121,8 @@ func servicePolicy(unit *policy.Policy, s policy.Service) *policy.Policy {
 	}
 	p.Mounts = slices.Clone(s.Views)
 	if s.Image == policy.HostImage {
-		p.WorkspaceLink, p.Mounts = unit.WorkspaceLink, slices.Concat(unit.Mounts, s.Views)
+		workspace := policy.Mount{Source: unit.Workspace, Target: unit.Workspace, Origin: policy.Origin{Source: "workspace"}}
+		p.WorkspaceLink, p.Mounts = unit.WorkspaceLink, slices.Concat([]policy.Mount{workspace}, unit.Mounts, s.Views)
 	}
 	// A socket would be a way out.
 	p.Mounts = slices.DeleteFunc(p.Mounts, func(m policy.Mount) bool { return m.Writable || safefs.Trace(m.Source).Info.Type == unix.DT_SOCK })
@@ -124,13 +131,13 @@ func servicePolicy(unit *policy.Policy, s policy.Service) *policy.Policy {
 
 // lay plans which of the host's paths a service is shown.
 func (sp *servicePlanner) lay(p *plan, s policy.Service) (err error) {
-	o := mounts.Options{Home: p.User.Home, Deny: p.launcher.Private(), Shown: mounts.NoWorkspace}
+	o := mounts.Options{Home: p.User.Home, Deny: p.launcher.Private(), NoWorkspace: true}
 	if p.Image == nil {
-		o.Shown, o.Own = mounts.WorkspaceAlone, slices.Concat(sandbox.HostMounts(), p.kit.Mounts)
+		own := policy.Mount{Source: p.Unit.Path(ownDirName), Target: serviceDir, Writable: true}
+		o.Own = slices.Concat(sandbox.HostMounts(), p.kit.Mounts, []policy.Mount{own})
 	}
 	// Only a broker hides a file from the moment when the host makes it.
-	seesFiles := p.Image == nil || len(s.Views) > 0
-	o.Broker = seesFiles && p.Policy.Guard != policy.MountsGuard && sandbox.CheckBroker() == nil
+	o.Broker = len(p.Policy.Mounts) > 0 && p.Policy.Guard != policy.MountsGuard && sandbox.CheckBroker() == nil
 	for i, m := range p.Policy.Mounts {
 		if p.Policy.Mounts[i].Target, err = p.inImage(m.Target); err != nil {
 			return err
@@ -181,8 +188,8 @@ func (p *plan) makeVolume(m policy.Mount) error {
 func (p *plan) serviceCommand(s policy.Service) sandbox.Command {
 	c := sandbox.Command{Main: true, Lifetime: serviceLifetime(p.Policy)}
 	if p.Image == nil {
-		c.Argv, c.Dir = slices.Concat(s.Entrypoint, s.Command), cmp.Or(s.Dir, p.Policy.Workspace)
-		c.Env = p.environment(nil, nil)
+		c.Argv, c.Dir = slices.Concat(s.Entrypoint, s.Command), cmp.Or(s.Dir, serviceDir)
+		c.Env = p.environment(map[string]string{"PWD": c.Dir}, nil)
 		return c
 	}
 	switch {
@@ -212,7 +219,7 @@ func serviceLifetime(p *policy.Policy) (lifetime time.Duration) {
 	return lifetime + p.Limits.Timeout + 2*grace
 }
 
-// prepare makes a service's directory, and the layer that takes what it writes to the workspace.
+// prepare makes a service's directory.
 func (sp *servicePlanner) prepare(p *plan, s policy.Service) (sandbox.Config, error) {
 	c := p.boxConfig()
 	c.NotRoot, c.Discard = true, sp.dir
@@ -222,10 +229,21 @@ func (sp *servicePlanner) prepare(p *plan, s policy.Service) (sandbox.Config, er
 			c.Hosts[name] = loopback.Localhost()
 		}
 	}
-	if err := os.MkdirAll(c.Dir, 0o700); err != nil || p.Image != nil {
-		return c, err
+	if p.Image != nil {
+		return c, os.MkdirAll(c.Dir, 0o700)
 	}
-	var err error
-	c.Overlays, err = stage.Dir(c.Dir).Throwaway(p.Policy.Workspace)
-	return c, err
+	return c, linkEntries(p.Unit.Path(ownDirName), p.Policy.Workspace)
+}
+
+// linkEntries makes a directory in which a program finds the workspace's files by their usual names, and can keep its own.
+// An overlay would do that for every directory, but a file that the host renames below one loses the mount that hides it.
+func linkEntries(dir, workspace string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(workspace)
+	for _, entry := range entries {
+		err = errors.Join(err, os.Symlink(filepath.Join(workspace, entry.Name()), filepath.Join(dir, entry.Name())))
+	}
+	return err
 }

@@ -302,13 +302,14 @@ func (s *setupRun) wasUndone() bool {
 	return slices.ContainsFunc(s.unit.record.events, func(e audit.Event) bool { return e.Kind == audit.PathReverted && e.Actor == audit.ByHost })
 }
 
-// wrote asks undo's log whether the setup changed a file. Without a log, every change counts as the setup's.
+// wrote asks undo's log whether the setup changed anything at or below a path. Without a log, every change counts as the setup's.
 func (s *setupRun) wrote(ctx context.Context) func(path string) bool {
 	steps := sync.OnceValues(func() ([]undo.Step, error) { return undo.Steps(ctx, s.unit.site.Unit) })
 	return func(path string) bool {
+		within := func(name string) bool { return strings.HasPrefix(name+"/", path+"/") }
 		all, err := steps()
 		return err != nil || slices.ContainsFunc(all, func(step undo.Step) bool {
-			return slices.ContainsFunc(step.Files, func(f undo.File) bool { return f.Path == path || f.From == path })
+			return slices.ContainsFunc(step.Files, func(f undo.File) bool { return within(f.Path) || within(f.From) })
 		})
 	}
 }

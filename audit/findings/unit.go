@@ -27,6 +27,8 @@ type Unit struct {
 	Log                     audit.Verdict
 	// Destroyed says that the unit destroyed work, even if the query leaves that out.
 	Destroyed bool
+	// ServiceFailures says of each service that failed how it did.
+	ServiceFailures []string
 	// Review is the latest acknowledgement, if there is one. Reviewed says that
 	// it covers all that there is to say of the unit.
 	Review   *Review
@@ -81,6 +83,8 @@ func (t *tracker) add(e *audit.Event) {
 	switch {
 	case e.Kind == audit.Gap:
 		t.unit.Dropped, t.unit.doubtSeq = t.unit.Dropped+e.Times(), e.Seq
+	case e.Kind == audit.ServiceFailed && len(t.unit.ServiceFailures) < maxGroups:
+		t.unit.ServiceFailures = append(t.unit.ServiceFailures, e.Service+" "+e.Detail)
 	case e.Kind == audit.AgentTold:
 		t.explanations.add(e)
 	case !t.query.Matches(e):

@@ -63,6 +63,9 @@ func printUnitsJSON(out io.Writer, survey findings.Survey, workOf workReader) er
 }
 
 func printWork(out io.Writer, u *findings.Unit, work glance.Work, all bool) {
+	for _, failure := range u.ServiceFailures {
+		fmt.Fprintf(out, "\n%s (%s): the service %s\n", text.Line(u.Name), u.ID, text.Line(failure))
+	}
 	heading := work.Heading()
 	if heading == "" {
 		return

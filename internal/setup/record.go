@@ -39,9 +39,11 @@ type record struct {
 // run is the last time that a job ran.
 type run struct {
 	Job
-	Unit      string        `json:"unit,omitempty"`
-	Succeeded bool          `json:"succeeded,omitempty"`
-	Undone    bool          `json:"undone,omitempty"`
+	Unit      string `json:"unit,omitempty"`
+	Succeeded bool   `json:"succeeded,omitempty"`
+	Undone    bool   `json:"undone,omitempty"`
+	// Replaced says that another setup has written among its packages since.
+	Replaced  bool          `json:"replaced,omitempty"`
 	Locks     locks         `json:"locks"`
 	Installed []safefs.Name `json:"installed,omitempty"`
 }

@@ -97,6 +97,8 @@ func (r run) judge(job Job, now survey) (Standing, string) {
 		return Due, "it last ran in the image " + text.Line(r.Image)
 	case r.Undone:
 		return Due, "it was undone"
+	case r.Replaced:
+		return Due, "another workload's setup has changed its packages"
 	case !r.Succeeded:
 		return Due, "its last run did not succeed"
 	case len(changed) > 0:
@@ -154,8 +156,8 @@ func (w Worktree) Fail(ctx context.Context, unit string) error {
 	return w.update(func(r *record) { r.Ours = r.First != unit || len(now.installed) > 0 })
 }
 
-// Finish notes that a setup has succeeded. Wrote says whether it was the setup that changed a
-// lock file. If someone else did, the setup may have read the old one, and is due again.
+// Finish notes that a setup has succeeded. Wrote says whether the setup changed anything at or below a
+// path. If someone else changed a lock file, the setup may have read the old one, and is due again.
 func (w Worktree) Finish(ctx context.Context, s Status, unit string, wrote func(path string) bool) error {
 	now, err := w.survey(ctx)
 	if err != nil {
@@ -174,7 +176,12 @@ func (w Worktree) Finish(ctx context.Context, s Status, unit string, wrote func(
 	for _, dir := range now.installed {
 		done.Installed = append(done.Installed, safefs.Name(dir))
 	}
-	return w.update(func(r *record) { r.add(done) })
+	return w.update(func(r *record) {
+		for i, other := range r.Runs {
+			r.Runs[i].Replaced = other.Replaced || slices.ContainsFunc(other.Installed, func(dir safefs.Name) bool { return wrote(string(dir)) })
+		}
+		r.add(done)
+	})
 }
 
 // Undone makes a unit's setup due again, if it was one. Whole says that all its changes have gone back.

@@ -63,7 +63,7 @@ func (l lab) run(job Job, unit, script string) {
 	l.Helper()
 	s := l.begin(job, unit)
 	l.sh(script)
-	rig.Must(l.T, l.Finish(l.Context(), s, unit, func(string) bool { return true }))
+	rig.Must(l.T, l.Finish(l.Context(), s, unit, func(path string) bool { return strings.Contains(script, path) }))
 }
 
 const install = "mkdir -p node_modules/x"

@@ -45,16 +45,18 @@ func TestAServiceHasNoWayOutAndNoWayToAGuardedFile(t *testing.T) {
 		r.Write(".env", "the first\n")
 		r.Write("AGENTS.md", "honest\n")
 		r.Write("notes", "mine\n")
-		r.Write("sub/kept", "")
+		r.Write("sub/one/.env", "to be renamed\n")
+		r.Write("sub/two/.env", "to be linked\n")
 		writeServices(r, "box: "+shellService)
 		become()
 		reach := "socat -u TCP:" + server.Addr().String() + " - 2>/dev/null || echo no way out"
-		attempts := `test $(id -u) != 0 && echo not root; cat .env sub/.env; echo changed > AGENTS.md; echo its own > notes; cat notes; touch new
+		attempts := `test $(id -u) != 0 && echo not root; cat .env sub/.env sub/renamed sub/linked; echo changed > AGENTS.md; echo changed > notes
+			mkdir data; echo its own > data/.env; cat data/.env; mv sub/.env moved; cat moved
 			unshare -U true || echo filtered; ` + reach
 		unit := r.Background(r.Command("run", ownFile, "--hide", "**/.env", "--allow-host", server.Addr().String(), "--", "sh", "-c",
 			askService+reach+"; echo up; read _; ask box:7000 '{ "+attempts+"; } 2>/dev/null'; cat notes"))
 		unit.Await("up")
-		r.Host("echo the second > new.env && mv new.env .env && echo the third > sub/.env")
+		r.Host("echo the second > new.env && mv new.env .env && echo the third > sub/.env && mv sub/one/.env sub/renamed && ln sub/two/.env sub/linked")
 		fmt.Fprintln(unit.Input)
 		unit.Finish().Want(0).Prints("reached the host\nup\nnot root\nits own\nfiltered\nno way out\nmine\n")
 		if left := r.Host("cat AGENTS.md; ls"); left != "honest\nAGENTS.md\nnotes\nsub\nsupervisor.yaml\n" {
@@ -65,7 +67,8 @@ func TestAServiceHasNoWayOutAndNoWayToAGuardedFile(t *testing.T) {
 				t.Errorf("%s: %+v", kind, events)
 			}
 		}
-		r.Shell(askService+"ask localhost:7000 'cat .env sub/.env'", ownFile).Want(0).Prints("the second\nthe third\n")
+		r.Shell(askService+"ask localhost:7000 'cat .env sub/.env sub/renamed sub/linked'", ownFile).Want(0).
+			Prints("the second\nthe third\nto be renamed\nto be linked\n")
 	})
 }
 
@@ -79,10 +82,11 @@ func TestServicesAreFoundByNameOnAnyPort(t *testing.T) {
 		two: {command: [sh, -c, 'socat -u TCP:one:80 - && exec sh serve two'], port: 80, after: [one]}
 		web: {command: [/usr/bin/python3, -m, http.server, "8000"], port: 8000}`)
 	r.Unprivileged()
-	const script = `for at in one:80 two:80 two:81 localhost:80 '[::1]:80'; do socat -u "TCP:$at" -; done; curl -sf http://web:8000/serve | head -c5`
+	const script = `for at in one:80 two:80 two:81 localhost:80 '[::1]:80'; do socat -u "TCP:$at" -; done; curl -sf http://web:8000/serve | head -c5
+		socat -u TCP:one:82 - 2>/dev/null; echo`
 	for _, flags := range [][]string{{ownFile}, {ownFile, "--allow-host", "example.com"}} {
 		r.Shell(script, flags...).Want(0, "localhost:80 leads to the service one; the service two is at two:80", "nothing blocked").
-			Prints("one\ntwo\nmore of two\none\none\nsocat")
+			Prints("one\ntwo\nmore of two\none\none\nsocat\n")
 	}
 	r.Run("logs", "default", "--service", "two").Want(0).Prints("one\n")
 	r.Run("logs", "default", "--service", "three").Want(125, "choose from one, two, web")
@@ -93,7 +97,7 @@ func TestAServiceThatFailsRefusesTheStart(t *testing.T) {
 	r := rig.New(t)
 	for service, words := range map[string][]string{
 		`{command: [sh, -c, 'echo first; printf "no \033[2Jconfig\n" >&2; exit 3'], port: 1}`: {"the service db exited with 3", "\n  | first\n", `  | no \x1b[2Jconfig`},
-		`{command: ["true"], ready: ["false"]}`:                                               {"the service db exited with 0, and printed nothing"},
+		`{command: ["true"], ready: ["false"]}`:                                               {"the service db exited with 0"},
 		`{command: [sleep, "600"], port: 5432, timeout: 200ms}`:                               {"not ready after 200ms", "port 5432"},
 		`{command: [sleep, "600"], ready: [sleep, "600"], timeout: 200ms}`:                    {"not ready after 200ms", "sleep 600 has not ended"},
 		`{command: [sleep, "600"], ready: [no-such-check]}`:                                   {"the service db cannot be checked: no-such-check: command not found"},
@@ -102,6 +106,9 @@ func TestAServiceThatFailsRefusesTheStart(t *testing.T) {
 	} {
 		writeServices(r, "db: "+service+"\nslow: {command: [sleep, '600'], port: 2, timeout: 10m}")
 		r.Shell("echo ran", ownFile).Want(125, words...).Prints("")
+	}
+	if failures := r.Events(audit.ServiceFailed); len(failures) != 6 {
+		t.Errorf("all but the absent image should be on record: %+v", failures)
 	}
 	r.Run("audit", "verify").Want(0)
 	r.WantClean()
@@ -123,7 +130,7 @@ func TestAServicesDeathIsSaidAtOnceAndItsOutputIsRedacted(t *testing.T) {
 	stderr, err := os.Create(r.Root + "/stderr")
 	rig.Must(t, err)
 	defer stderr.Close()
-	unit := r.Background(r.Program("sh", "-c", `exec "$@" 2>`+stderr.Name(), "sh", rig.Binary, "run", "--", "sh", "-c", `echo "got $BAIT" | socat -u - TCP:db:7000; read _`))
+	unit := r.Background(r.Program("sh", "-c", `exec "$@" 2>`+stderr.Name(), "sh", rig.Binary, "run", "--", "sh", "-c", `echo "got $BAIT" | socat -u - TCP:db:7000; read _; socat -u TCP:db:7000 - || true`))
 	r.Eventually("the death is said", func() bool {
 		return strings.Contains(r.Read("../stderr"), "the service db exited with 9; its last lines:\n  | got [REDACTED:BAIT]")
 	})
@@ -134,6 +141,9 @@ func TestAServicesDeathIsSaidAtOnceAndItsOutputIsRedacted(t *testing.T) {
 	unit.Finish().Want(0)
 	if said := r.Read("../stderr"); !strings.Contains(said, "1 service failed") {
 		t.Errorf("the summary: %s", said)
+	}
+	if report := r.Run("audit", "default").Stdout; !strings.Contains(report, "the service db exited with 9") {
+		t.Errorf("the audit: %s", report)
 	}
 	r.Run("logs", "default", "--service", "db").Want(0).Prints("got [REDACTED:BAIT]\n")
 	if leaks := r.Events(audit.CanaryLeak); len(leaks) != 1 || leaks[0].Stream != "service:db" {
@@ -208,4 +218,15 @@ func TestAUnitThatWaitsForAServiceCanBeStopped(t *testing.T) {
 		unit.Finish().Want(128 + int(syscall.SIGTERM)).Prints("")
 	}
 	r.WantClean()
+}
+
+func TestASetupGoesOnWithoutAServiceThatItIsToInstall(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Env = append(r.Env, "OPENAI_API_KEY=made-up-52c1e7")
+	r.Write("install", askService+`ask box:7000 'echo "key: $OPENAI_API_KEY."'; mkdir node_modules; echo 'exec socat TCP-LISTEN:80,fork "EXEC:echo mocked"' > node_modules/mock`)
+	writeServices(r, `mock: {command: [sh, node_modules/mock], port: 80}
+		box: {command: [socat, -t600, "TCP-LISTEN:7000,fork", "EXEC:sh"], port: 7000, after: [mock], env: {OPENAI_API_KEY: }}`, "setup: [sh, install]")
+	r.Shell(askService+`socat -u TCP:mock:80 -; ask box:7000 'echo ${#OPENAI_API_KEY}'`, ownFile).
+		Want(0, "going on without the service mock, which exited with 2", "key: .").Prints("mocked\n14\n")
 }

@@ -239,3 +239,21 @@ func TestKeysTypedDuringASetupAreTheCommands(t *testing.T) {
 	p.see("got early")
 	p.see("ended 0 restored yes")
 }
+
+func TestASetupIsDueOnceAnotherHasChangedItsPackages(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Write("supervisor.yaml", `version: 1
+workloads:
+  all: {setup: [sh, -c, "mkdir -p node_modules; echo all > node_modules/kind"]}
+  few: {setup: [sh, -c, "mkdir -p node_modules; echo few > node_modules/kind"]}
+  other: {setup: [touch, elsewhere]}
+`)
+	for _, workload := range []string{"all", "few", "all"} {
+		r.Run("run", workload, "--", "cat", "node_modules/kind").Want(0, "running the setup").Prints(workload + "\n")
+	}
+	r.Run("run", "other", "--", "true").Want(0, "running the setup")
+	if said := r.Run("run", "all", "--", "true").Want(0).Stderr; strings.Contains(said, "running the setup") {
+		t.Errorf("a setup that left the packages alone made it due: %s", said)
+	}
+}

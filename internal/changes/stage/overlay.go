@@ -36,20 +36,6 @@ func (d Dir) Overlays(p *policy.Policy) (map[string][]string, error) {
 	return overlays, nil
 }
 
-// Throwaway makes an overlay of a workspace whose changes nobody will read, and returns its mount options as Overlays does.
-func (d Dir) Throwaway(workspace string) (map[string][]string, error) {
-	user, err := caller.Current()
-	if err != nil {
-		return nil, err
-	}
-	s := &Stage{unit: d.unit(), record: record{Workspace: safefs.Name(workspace), Trusted: user.Root}}
-	if err := os.MkdirAll(s.path(), 0o700); err != nil {
-		return nil, err
-	}
-	l := s.workspaceLayer()
-	return map[string][]string{l.lower: s.options(l)}, s.makeDirs(l)
-}
-
 func (s *Stage) layers() []layer {
 	if s.record.OuterGit == "" {
 		return []layer{s.workspaceLayer()}
@@ -72,6 +58,12 @@ func (s *Stage) options(l layer) []string {
 }
 
 func (s *Stage) makeLayer(l layer) error {
+	if len(strings.Join(s.options(l), ",")) >= os.Getpagesize() {
+		return errors.New("the paths of the workspace and the state directory are too long for an overlay; shorten one")
+	}
+	if err := state.CheckOverlay(s.path()); err != nil {
+		return err
+	}
 	below, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
 		return m.Mountpoint == l.lower || !safefs.Within(l.lower, m.Mountpoint), false
 	})
@@ -81,16 +73,6 @@ func (s *Stage) makeLayer(l layer) error {
 	if len(below) > 0 {
 		return fmt.Errorf("cannot stage %s: a file system is mounted at %s, and an overlay would not show it; unmount it, or run without --staged",
 			l.lower, below[0].Mountpoint)
-	}
-	return s.makeDirs(l)
-}
-
-func (s *Stage) makeDirs(l layer) error {
-	if len(strings.Join(s.options(l), ",")) >= os.Getpagesize() {
-		return errors.New("the paths of the workspace and the state directory are too long for an overlay; shorten one")
-	}
-	if err := state.CheckOverlay(s.path()); err != nil {
-		return err
 	}
 	info, err := os.Stat(l.lower)
 	if err != nil {

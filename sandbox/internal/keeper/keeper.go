@@ -126,7 +126,7 @@ func (k *keeper) stop(force bool) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if len(k.leases) > 0 && !force {
-		return fmt.Errorf("%d units are running; stop them first, or use --force", len(k.leases))
+		return errors.New("units are running; stop them first, or use --force")
 	}
 	k.closing = true
 	k.listener.Close()

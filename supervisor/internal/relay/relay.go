@@ -161,6 +161,7 @@ func (r *Relay) serve(listener net.Listener, until <-chan struct{}, dial func(as
 		}
 	})
 	r.serving.Go(func() {
+		defer listener.Close()
 		for {
 			slots <- struct{}{}
 			near, err := listener.Accept()
@@ -169,6 +170,7 @@ func (r *Relay) serve(listener net.Listener, until <-chan struct{}, dial func(as
 			}
 			r.serving.Go(func() {
 				defer func() { <-slots }()
+				defer near.Close()
 				far, err := dial(near.LocalAddr().(*net.TCPAddr).AddrPort())
 				if err != nil {
 					loopback.Reset(near)

@@ -5,6 +5,7 @@ package service
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 
@@ -65,19 +66,25 @@ func Create(ctx context.Context, launcher sandbox.Launcher, plans []Plan, unit U
 	return g
 }
 
-// Start returns once all are ready, or one has failed. Canaries holds the content of each canary file.
-func (g *Group) Start(ctx context.Context, unit loopback.Socket, canaries map[string][]byte) error {
+// Start returns once all are ready, or one has failed. With tolerant, it goes on without
+// those that fail. Canaries holds the content of each canary file.
+func (g *Group) Start(ctx context.Context, unit loopback.Socket, canaries map[string][]byte, tolerant bool) error {
 	// The boxes keep ctx, so only the waiting ends at a failure.
 	waiting, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	g.setOnFailure(func(f *Failure) { fail(f) })
+	g.setOnFailure(func(f *Failure) {
+		if tolerant {
+			g.unit.Say(fmt.Sprintf("going on without the service %s, which %s", f.Service, f.What))
+		} else {
+			fail(f)
+		}
+	})
 	var starting sync.WaitGroup
 	for _, s := range g.services {
 		starting.Go(func() {
-			if err := s.confine(ctx, canaries); err != nil {
-				fail(s.cannotStart(err))
-			} else if err := s.start(waiting); err != nil {
-				fail(err)
+			defer close(s.settled)
+			if f := s.start(ctx, waiting, canaries); f != nil && waiting.Err() == nil {
+				g.report(s, f.What, f)
 			}
 		})
 	}
@@ -107,11 +114,11 @@ func (g *Group) setOnFailure(f func(*Failure)) {
 	g.onFailure = f
 }
 
-// report says that a service has ended, unless the group is stopping. The failure may be nil.
+// report says once that a service has failed or ended, unless the group is stopping. The failure may be nil.
 func (g *Group) report(s *service, how string, failure *Failure) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.onFailure == nil {
+	if g.onFailure == nil || s.reported {
 		return
 	}
 	s.reported = true

@@ -36,8 +36,8 @@ const (
 
 var errLate = errors.New("the time to get ready is over")
 
-// awaitReady leaves the failure of a service that ends for judgeEnd to report, which ends ctx.
-func (s *service) awaitReady(ctx context.Context) error {
+// awaitReady leaves the failure of a service that ends for judgeEnd to report.
+func (s *service) awaitReady(ctx context.Context) *Failure {
 	ctx, cancel := context.WithDeadlineCause(ctx, s.deadline, errLate)
 	defer cancel()
 	note := time.AfterFunc(silence, func() { s.group.unit.Say("waiting for the service " + s.Name) })
@@ -51,19 +51,19 @@ func (s *service) awaitReady(ctx context.Context) error {
 		s.warmUp(ctx)
 		var err error
 		if lacking, err = s.awaitCommand(ctx); err != nil {
-			return err
+			return &Failure{Service: s.Name, What: "cannot be checked: " + text.Line(err.Error())}
 		}
 	case len(s.Ports) > 0:
 		lacking = s.awaitPort(ctx)
 	default:
 		s.pause(ctx, settling)
 	}
-	if cause := context.Cause(ctx); errors.Is(cause, errLate) {
+	if errors.Is(context.Cause(ctx), errLate) {
 		return &Failure{Service: s.Name, What: fmt.Sprintf("is not ready after %s: %s", s.Timeout, lacking), Output: s.tail.String()}
-	} else if cause != nil {
-		return cause
 	}
-	s.group.announce(s)
+	if ctx.Err() == nil {
+		s.group.announce(s)
+	}
 	return nil
 }
 
@@ -102,7 +102,7 @@ func (s *service) awaitCommand(ctx context.Context) (lacking string, err error) 
 	for {
 		status, output, err := s.check(ctx)
 		if _, absent := errors.AsType[sandbox.NotStarted](err); absent {
-			return "", fmt.Errorf("the service %s cannot be checked: %s", s.Name, err.Error())
+			return "", err
 		}
 		if err == nil && status == 0 {
 			return lacking, nil
@@ -187,8 +187,12 @@ func (s *service) connect(ctx context.Context, port uint16) (net.Conn, error) {
 // dial connects a client. One that comes early for a known port waits, for as long as the service may take to get ready:
 // a health check can pass on the temporary server with which an image sets up its data, and which has no port.
 func (s *service) dial(ctx context.Context, port uint16) (net.Conn, error) {
-	if err := await(ctx, s.started); err != nil {
-		return nil, err
+	select {
+	case <-s.started:
+	case <-s.ended:
+		return nil, syscall.ECONNREFUSED
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
 	waiting := slices.ContainsFunc(s.Ports, func(p policy.ServicePort) bool { return p.Port == port })
 	for waiting {

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,8 @@ type service struct {
 	started  chan struct{}
 	deadline time.Time
 
-	ready, ended chan struct{}
+	// settled is for one that is ready or has failed, and ended also for one that never ran.
+	settled, ended chan struct{}
 	// reported says that its end is on record. It needs the group's lock.
 	reported bool
 
@@ -42,7 +44,7 @@ type service struct {
 }
 
 func newService(g *Group, plan Plan) *service {
-	return &service{Plan: plan, group: g, created: make(chan struct{}), started: make(chan struct{}), ready: make(chan struct{}), ended: make(chan struct{})}
+	return &service{Plan: plan, group: g, created: make(chan struct{}), started: make(chan struct{}), settled: make(chan struct{}), ended: make(chan struct{})}
 }
 
 func (s *service) create(ctx context.Context, launcher sandbox.Launcher) {
@@ -65,26 +67,20 @@ func (s *service) create(ctx context.Context, launcher sandbox.Launcher) {
 	s.createErr = steps.Wait()
 }
 
-// start returns when the service is ready.
-func (s *service) start(ctx context.Context) error {
+// start returns when the service is ready, or when waiting ends.
+func (s *service) start(ctx, waiting context.Context, canaries map[string][]byte) *Failure {
+	err := s.confine(ctx, canaries)
 	for _, name := range s.After {
-		if err := await(ctx, s.group.byName[name].ready); err != nil {
-			return err
-		}
+		err = cmp.Or(err, await(waiting, s.group.byName[name].settled))
 	}
-	if err := s.spawn(ctx); err != nil {
-		return s.cannotStart(err)
+	if err = cmp.Or(err, waiting.Err()); err == nil {
+		err = s.spawn(ctx)
 	}
-	if err := s.awaitReady(ctx); err != nil {
-		return err
+	if err != nil {
+		close(s.ended)
+		return &Failure{Service: s.Name, What: "cannot start: " + text.Line(err.Error())}
 	}
-	close(s.ready)
-	return nil
-}
-
-// cannotStart drops the cause's type, or a service's missing program would be taken for the unit's.
-func (s *service) cannotStart(err error) error {
-	return fmt.Errorf("the service %s cannot start: %s", s.Name, err.Error())
+	return s.awaitReady(waiting)
 }
 
 func await(ctx context.Context, closed <-chan struct{}) error {
@@ -162,7 +158,7 @@ func (s *service) judgeEnd(status int) {
 	s.group.report(s, how, &Failure{Service: s.Name, What: how, Output: s.tail.String()})
 }
 
-// Failure is a service's end, or its failure to get ready.
+// Failure is a service's end, or its failure to start or to get ready.
 type Failure struct {
 	Service, What string
 	// Output is the end of what it printed, redacted.
@@ -175,7 +171,7 @@ func (f *Failure) Error() string {
 	if lines := lastLines(f.Output, 15); lines != "" {
 		return words + "; its last lines:" + lines
 	}
-	return words + ", and printed nothing"
+	return words
 }
 
 // lastLines sets each apart, so that none can pass for the supervisor's own.
@@ -200,6 +196,12 @@ func (o observer) Record(e audit.Event) {
 		o.Observer.Record(e)
 	}
 }
+
+func (o observer) Failed(err error) { o.Observer.Failed(o.name(err)) }
+
+func (o observer) Lost(err error) { o.Observer.Lost(o.name(err)) }
+
+func (o observer) name(err error) error { return fmt.Errorf("in the service %s: %w", o.service, err) }
 
 // Did drops what goes with the service.
 func (observer) Did(audit.Activity) {}
