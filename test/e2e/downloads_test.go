@@ -48,6 +48,8 @@ func serveStorage(t *testing.T, web *rig.Web) *atomic.Int32 {
 		web.Mux.HandleFunc(place, func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodPut {
 				uploads.Add(1)
+				// An early reply would reset the stream, which curl takes for a failure.
+				_, _ = io.Copy(io.Discard, r.Body)
 			}
 			w.Header().Set("Content-Type", "application/json")
 			_, _ = io.WriteString(w, content)
