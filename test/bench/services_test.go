@@ -1,15 +1,17 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"agent-supervisor/internal/rig"
 )
 
-// BenchmarkServices times whole runs, rootless. Each service takes half a second to open its port, and next to no processor time.
+// BenchmarkServices times rootless runs up to their command's first word. Each service takes half a second to open its port, and next to no processor time.
 func BenchmarkServices(b *testing.B) {
 	const own = 500 // milliseconds
 	r := newRepository(b)
@@ -31,12 +33,26 @@ func BenchmarkServices(b *testing.B) {
 	r.Import(rig.Busybox(b, "busybox:1"))
 	r.Run("trust").Want(0)
 	run := func(name string) contender {
-		return contender{name, func() *exec.Cmd { return r.Command("run", name, "--", "true") }}
+		return contender{name, func() *exec.Cmd { return r.Command("run", name, "--", "echo") }}
 	}
 	for _, name := range names[1:] {
 		b.Run(name, func(b *testing.B) {
-			times := takeTurns(b, 11, run(name), run("none"))
+			times := timeTurns(b, 11, []contender{run(name), run("none")}, untilOutput)
 			b.ReportMetric(rig.Median(times[0])-rig.Median(times[1])-own, "added-ms")
 		})
 	}
+}
+
+func untilOutput(cmd *exec.Cmd) (time.Duration, error) {
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	_, err = output.Read(make([]byte, 1))
+	took := time.Since(began)
+	return took, errors.Join(err, cmd.Wait())
 }
