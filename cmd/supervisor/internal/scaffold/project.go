@@ -55,23 +55,30 @@ func (p project) command() string {
 	return "[sh]"
 }
 
-func (p project) compiled() string {
-	switch {
-	case p.has("go.mod"):
-		return "go, test, ./..."
-	case p.has("Cargo.toml"):
-		return "cargo, test"
-	case p.has("mvnw"):
-		return "sh, mvnw, test"
-	case p.has("pom.xml"):
-		return "mvn, test"
-	case p.has("gradlew"):
-		return "sh, gradlew, test"
-	case p.has("build.gradle*", "settings.gradle*"):
-		return "gradle, test"
-	}
-	return ""
+// buildTool is known by its files. Its test command is a list in YAML, and its install is for a shell.
+type buildTool struct {
+	files         []string
+	test, install string
 }
+
+// buildTool returns the first that the project has, or an empty one.
+func (p project) buildTool() buildTool {
+	for _, tool := range []buildTool{
+		{[]string{"go.mod"}, "go, test, ./...", "go mod download"},
+		{[]string{"Cargo.toml"}, "cargo, test", "cargo fetch"},
+		{[]string{"mvnw"}, "sh, mvnw, test", "sh mvnw -B test-compile"},
+		{[]string{"pom.xml"}, "mvn, test", "mvn -B test-compile"},
+		{[]string{"gradlew"}, "sh, gradlew, test", "sh gradlew testClasses"},
+		{[]string{"build.gradle*", "settings.gradle*"}, "gradle, test", "gradle testClasses"},
+	} {
+		if p.has(tool.files...) {
+			return tool
+		}
+	}
+	return buildTool{}
+}
+
+func (p project) compiled() string { return p.buildTool().test }
 
 // manifest is a package.json.
 type manifest struct {

@@ -55,27 +55,21 @@ func (p project) innerInstalls() (steps []string) {
 			continue
 		}
 		tree, _ := fs.Sub(p.tree, name) // The name is valid.
-		if inner := (project{tree}); inner.has("*.lock", "*-lock.*", "go.sum") && len(inner.installs()) > 0 {
-			steps = append(steps, "(cd "+name+" && "+strings.Join(inner.installs(), " && ")+")")
+		inner := project{tree}
+		if !inner.has("*.lock", "*-lock.*", "go.sum") {
+			continue
+		}
+		if installs := inner.installs(); len(installs) > 0 {
+			steps = append(steps, "(cd "+name+" && "+strings.Join(installs, " && ")+")")
 		}
 	}
 	return steps
 }
 
 func (p project) compiledInstall() string {
-	switch {
-	case p.has("go.mod"):
-		return "go mod download"
-	case p.has("Cargo.toml"):
-		return "cargo fetch"
-	case p.has("mvnw"):
-		return "sh mvnw -B test-compile"
-	case p.has("pom.xml"):
-		return "mvn -B test-compile"
-	case p.has("gradlew"):
-		return "sh gradlew testClasses"
-	case p.has("build.gradle*", "settings.gradle*"):
-		return "gradle testClasses"
+	switch install := p.buildTool().install; {
+	case install != "":
+		return install
 	case p.dotnet() != "":
 		return "dotnet restore"
 	case p.has("CMakeLists.txt"):
