@@ -146,13 +146,22 @@ func (l *Lease) call(ctx context.Context, r request) (answer, error) {
 	if ctx.Err() != nil {
 		return answer{}, context.Cause(ctx)
 	}
-	// A long request waits for the keeper to read it, and nothing can follow half of one.
-	sent := context.AfterFunc(ctx, func() { l.conn.Close() })
-	err := l.conn.Send(r)
-	if sent(); err != nil {
-		return answer{}, cmp.Or(context.Cause(ctx), ErrGone)
+	if err := l.send(r); err != nil {
+		return answer{}, err
 	}
 	return l.await(ctx)
+}
+
+// send goes on when its caller gives up: nothing can follow half a request, and the connection's
+// end is the unit's. A long one waits to be read, so a stalled keeper does end it.
+func (l *Lease) send(r request) error {
+	ctx, cancel := l.watch(context.Background())
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { l.conn.Close() })()
+	if l.conn.Send(r) != nil {
+		return cmp.Or(context.Cause(ctx), ErrGone)
+	}
+	return nil
 }
 
 // watch bounds a wait for the keeper, which has half as long for containerd.
