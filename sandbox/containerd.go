@@ -115,9 +115,9 @@ func (b *keptTask) order(runtime string) (o keeper.Order, err error) {
 		return o, err
 	}
 	o = keeper.Order{
-		Container: keeper.Container{Runtime: runtime, Rootless: !b.user.Root}, Contents: b.contents(), Discard: b.Discard,
+		Container: keeper.Container{Runtime: runtime, Rootless: !b.user.Root}, Contents: b.contents(), Service: b.Service, Discard: b.Discard,
 		// An image's layer is the unit's own, and a device may have been unplugged by the next run.
-		Poolable: b.etc != nil && b.Discard == "" && len(b.Policy.Devices) == 0 && runtime == keeper.DefaultRuntime,
+		Poolable: b.etc != nil && len(b.Policy.Devices) == 0 && runtime == keeper.DefaultRuntime,
 	}
 	if b.etc != nil {
 		o.Container.Host = &keeper.Host{Seed: b.hostSeed(), Settings: b.etc.Dir, Edition: b.etc.Edition}

@@ -66,8 +66,9 @@ type Config struct {
 	Links map[string]string
 	// Hosts are more names for its /etc/hosts.
 	Hosts map[string]netip.Addr
-	// NotRoot has it see itself as an ordinary user even if the caller is root. Its rights are the same.
-	NotRoot bool
+	// Service marks a box that serves a unit, and can change no repository. It sees itself as an
+	// ordinary user even if the caller is root, with the same rights.
+	Service bool
 	// Discard, if set, is a directory to delete with the task, even if this process is killed.
 	Discard  string
 	Observer Observer

@@ -113,7 +113,7 @@ func (b *blueprint) contents() rootfs.Contents {
 
 // account is the user that the unit sees itself as.
 func (b *blueprint) account() caller.User {
-	if b.NotRoot && b.user.UID == 0 {
+	if b.Service && b.user.UID == 0 {
 		return caller.User{UID: 1000, GID: 1000, Name: "unit"}
 	}
 	return b.user

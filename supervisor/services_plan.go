@@ -222,7 +222,7 @@ func serviceLifetime(p *policy.Policy) (lifetime time.Duration) {
 // prepare makes a service's directory.
 func (sp *servicePlanner) prepare(p *plan, s policy.Service) (sandbox.Config, error) {
 	c := p.boxConfig()
-	c.NotRoot, c.Discard = true, sp.dir
+	c.Service, c.Discard = true, sp.dir
 	own := c.Hosts[s.Name]
 	for name, address := range c.Hosts {
 		if address == own {

@@ -171,6 +171,37 @@ func TestNothingOfAServiceOutlivesAKilledSupervisor(t *testing.T) {
 	})
 }
 
+func TestAServicesSpareIsMadeAtItsEndAndIsBlank(t *testing.T) {
+	t.Parallel()
+	rig.EachUser(t, func(t *testing.T, r *rig.Rig, become func()) {
+		writeServices(r, "box: "+shellService)
+		become()
+		const traces = "/tmp/note ~/note note"
+		start := func(script string) *rig.Background {
+			unit := r.Background(r.Command("run", ownFile, "--", "sh", "-c", askService+"ask box:7000 '"+script+"'; echo up; read _"))
+			unit.Await("up")
+			return unit
+		}
+		unit := start("touch " + traces + "; ls " + traces + " | wc -l")
+		r.Spare()
+		if spares := r.Keepers()[0].Spares; len(spares) != 1 {
+			t.Errorf("beside a running service, the spares are %q", spares)
+		}
+		fmt.Fprintln(unit.Input)
+		unit.Finish().Want(0).Prints("3\nup\n")
+		r.Eventually("the service has a spare too", func() bool { return len(r.Keepers()[0].Spares) == 2 })
+		spare, _ := r.Spare()
+
+		unit = start("ls " + traces + " 2>/dev/null | wc -l")
+		if slices.Contains(r.Keepers()[0].Spares, spare) || len(rig.Processes(spare)) == 0 {
+			t.Errorf("the service did not get %s", spare)
+		}
+		fmt.Fprintln(unit.Input)
+		unit.Finish().Want(0).Prints("0\nup\n")
+		r.WantClean()
+	})
+}
+
 func TestAServiceIsUnderTheUnitsLimits(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)

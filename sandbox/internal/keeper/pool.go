@@ -14,8 +14,8 @@ import (
 	"agent-supervisor/internal/stall"
 )
 
-// maxSpares is how many kinds of container have a spare.
-const maxSpares = 3
+// maxSpares is how many kinds of container have a spare. Each service of a unit is a kind of its own.
+const maxSpares = 8
 
 // kind stands for all containers that are the same in every detail.
 type kind [sha256.Size]byte

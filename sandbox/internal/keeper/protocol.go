@@ -39,6 +39,8 @@ type Order struct {
 	Container Container
 	// Poolable says that the container holds nothing that is one unit's own.
 	Poolable bool
+	// Service has the next spare wait for this task's end. A unit may have many, and they are busiest as they start.
+	Service  bool
 	Contents rootfs.Contents
 	// Discard, if set, is a directory to delete after the task.
 	Discard string

@@ -3,6 +3,7 @@ package keeper
 import (
 	"errors"
 	"log"
+	"math"
 	"os"
 	"time"
 
@@ -15,6 +16,9 @@ import (
 
 // headStart is how long a unit has the processors to itself before the next spare is made.
 const headStart = 200 * time.Millisecond
+
+// untilRelease is a wait that only the unit's end cuts short.
+const untilRelease = time.Duration(math.MaxInt64)
 
 // wayOut is how long a supervisor has them to seal its log and exit, before its task is deleted.
 const wayOut = 8 * time.Millisecond
@@ -68,7 +72,11 @@ func (s *session) create(o *Order) error {
 		s.lendLimits(int(s.task.task.Pid()))
 	}
 	if pooled {
-		s.next = time.AfterFunc(headStart, func() { s.pool.refill(&o.Container) })
+		wait := headStart
+		if o.Service {
+			wait = untilRelease
+		}
+		s.next = time.AfterFunc(wait, func() { s.pool.refill(&o.Container) })
 	}
 	s.owner = o.Contents.Owner
 	return o.Contents.Install(s.task.namespace)
