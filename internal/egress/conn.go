@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"errors"
 	"io"
 	"log"
 	"net"
@@ -39,16 +38,7 @@ func (g *Gateway) bound(listener net.Listener, slots chan struct{}) net.Listener
 }
 
 func (l boundedListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	// Anything else, such as a want of descriptors, passes.
-	for err != nil && !errors.Is(err, net.ErrClosed) {
-		select {
-		case <-time.After(50 * time.Millisecond):
-		case <-l.work.ctx.Done():
-			return nil, net.ErrClosed
-		}
-		conn, err = l.Listener.Accept()
-	}
+	conn, err := loopback.Accept(l.Listener)
 	if err != nil {
 		return nil, err
 	}

@@ -115,20 +115,18 @@ func (g *Gateway) staysInside(t target) bool {
 	return g.options.Neighbours[t.name].IsValid() || mayBeTheUnit(t.name) && !g.reach().has(t) && !g.names.isListed(address)
 }
 
-// dialOwn connects to a server of the unit, which may take only IPv6.
+// dialOwn connects to a server of the unit.
 func (g *Gateway) dialOwn(ctx context.Context, to way) (conn net.Conn, err error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	addresses := bothLoopbacks()
-	if address, _ := netip.ParseAddr(to.name); address.IsLoopback() {
-		addresses = []netip.Addr{address}
-	} else if address, known := g.options.Neighbours[to.name]; known {
-		addresses = []netip.Addr{address}
+	address, _ := netip.ParseAddr(to.name)
+	if !address.IsLoopback() {
+		address = g.options.Neighbours[to.name]
 	}
-	for _, address := range addresses {
-		if conn, err = g.inside.Dial(ctx, netip.AddrPortFrom(address, to.port)); !errors.Is(err, syscall.ECONNREFUSED) {
-			break
-		}
+	if address.IsValid() {
+		conn, err = g.inside.Dial(ctx, netip.AddrPortFrom(address, to.port))
+	} else {
+		conn, err = loopback.DialLocal(ctx, g.inside.Dial, to.port)
 	}
 	if err != nil {
 		return nil, noServer{err}

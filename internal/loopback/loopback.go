@@ -4,10 +4,12 @@ package loopback
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -45,6 +47,26 @@ func (s Socket) Listen(ctx context.Context, at netip.AddrPort) (net.Listener, er
 func (s Socket) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 	dialer := net.Dialer{Control: s.replace(ctx, to.Addr(), unix.SOCK_STREAM)}
 	return dialer.DialContext(ctx, "tcp", to.String())
+}
+
+// DialLocal reaches a server on localhost, which may take only one of IPv4 and IPv6.
+func DialLocal(ctx context.Context, dial func(context.Context, netip.AddrPort) (net.Conn, error), port uint16) (net.Conn, error) {
+	conn, err := dial(ctx, netip.AddrPortFrom(Localhost(), port))
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return dial(ctx, netip.AddrPortFrom(netip.IPv6Loopback(), port))
+	}
+	return conn, err
+}
+
+// Accept fails only once the listener is closed. Anything else, such as a want of descriptors, passes.
+func Accept(listener net.Listener) (net.Conn, error) {
+	for {
+		conn, err := listener.Accept()
+		if err == nil || errors.Is(err, net.ErrClosed) {
+			return conn, err
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 func (s Socket) listenUDP(ctx context.Context, at netip.AddrPort) (net.PacketConn, error) {

@@ -164,7 +164,7 @@ func (r *Relay) serve(listener net.Listener, until <-chan struct{}, dial func(as
 		defer listener.Close()
 		for {
 			slots <- struct{}{}
-			near, err := listener.Accept()
+			near, err := loopback.Accept(listener)
 			if err != nil {
 				return
 			}

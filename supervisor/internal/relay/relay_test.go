@@ -2,7 +2,12 @@ package relay
 
 import (
 	"fmt"
+	"io"
+	"net"
+	"net/netip"
 	"slices"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"agent-supervisor/policy"
@@ -29,5 +34,43 @@ func TestWhoGetsAPortOfLocalhost(t *testing.T) {
 		if !slices.Equal(given, c.given) || len(notes) != c.notes {
 			t.Errorf("%s: %q, with the notes %q", name, given, notes)
 		}
+	}
+}
+
+// shortOnce is out of descriptors at its first Accept.
+type shortOnce struct {
+	net.Listener
+	failed atomic.Bool
+}
+
+func (l *shortOnce) Accept() (net.Conn, error) {
+	if !l.failed.Swap(true) {
+		return nil, syscall.EMFILE
+	}
+	return l.Listener.Accept()
+}
+
+func TestAServiceStaysReachableAfterAWantOfDescriptors(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := New(nil)
+	defer r.Close()
+	r.serve(&shortOnce{Listener: listener}, nil, func(netip.AddrPort) (net.Conn, error) {
+		near, service := net.Pipe()
+		go func() {
+			defer service.Close()
+			fmt.Fprint(service, "served")
+		}()
+		return near, nil
+	})
+	client, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	if answer, err := io.ReadAll(client); string(answer) != "served" {
+		t.Errorf("got %q, %v", answer, err)
 	}
 }

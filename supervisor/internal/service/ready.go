@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"syscall"
@@ -174,14 +173,8 @@ func isStartingPostgres(conn net.Conn) bool {
 	return bytes.Contains(reply[:n], []byte(starting))
 }
 
-// connect reaches a server that takes only one of IPv4 and IPv6.
 func (s *service) connect(ctx context.Context, port uint16) (net.Conn, error) {
-	socket := loopback.Socket(s.box.Socket)
-	conn, err := socket.Dial(ctx, netip.AddrPortFrom(loopback.Localhost(), port))
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		return socket.Dial(ctx, netip.AddrPortFrom(netip.IPv6Loopback(), port))
-	}
-	return conn, err
+	return loopback.DialLocal(ctx, loopback.Socket(s.box.Socket).Dial, port)
 }
 
 // dial connects a client. One that comes early for a known port waits, for as long as the service may take to get ready:
