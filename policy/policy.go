@@ -121,6 +121,9 @@ type Origin struct {
 // BuiltInSource is the Source of what the supervisor itself gives a unit.
 const BuiltInSource = "built in"
 
+// ToolchainSource is the Source of a mount that shows the caller's own programs.
+const ToolchainSource = "toolchain"
+
 // Implicit says that the setting was not written for the supervisor: it is a
 // default, a preset's, or taken from an agent's own files. Such a rule often
 // matches nothing, and that is no mistake.

@@ -29,7 +29,7 @@ type gitGuards struct {
 func (b *Box) watchGit(ctx context.Context, plan *mounts.Plan) (*follow.Watch, error) {
 	c, seen := b.config, b.mode.scope().Changes
 	watch, err := follow.Open(ctx, follow.Options{
-		Policy: c.Policy, Caller: c.Caller, Unit: c.ID, Dir: c.Dir, Nested: plan.WorkTrees(), Seen: seen,
+		Policy: c.Policy, Caller: c.Caller, Unit: c.ID, Dir: c.Dir, Nested: plan.WorkTrees(), Seen: seen, ReadOnly: c.Service,
 		Running: follow.Unit{
 			Files: fileop.Root(b.root), Plan: b.Plan, Record: c.Observer.Record, Keep: b.keeper(), Copied: b.repos.AddCopy,
 			Kept: func(host string) { b.views.Kept(host) },

@@ -111,10 +111,9 @@ func (sp *servicePlanner) planService(id string, s policy.Service) (planned serv
 }
 
 // servicePolicy has the unit's rules, filter and limits, and none of what the unit was granted but to read.
-// It counts as staged, since nothing in it reaches a repository.
 func servicePolicy(unit *policy.Policy, s policy.Service) *policy.Policy {
 	p := &policy.Policy{
-		File: unit.File, Image: s.Image, Workspace: unit.Workspace, Mode: policy.Staged, Guard: unit.Guard,
+		File: unit.File, Image: s.Image, Workspace: unit.Workspace, Mode: policy.Direct, Guard: unit.Guard,
 		Protect: unit.Protect, Hide: unit.Hide, Expect: unit.Expect, Except: unit.Except, Lifted: unit.Lifted, Git: unit.Git, Follow: policy.FollowNone,
 		Canaries: unit.Canaries, Env: s.Env, Services: unit.Services,
 		Network: policy.Network{Mode: policy.NoNetwork}, Seccomp: unit.Seccomp, Limits: unit.Limits,

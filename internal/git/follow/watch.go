@@ -31,6 +31,8 @@ type Options struct {
 	Nested []string
 	// Seen says that every change to a git directory will come to Around.
 	Seen bool
+	// ReadOnly says that the unit can change no repository, so none is watched.
+	ReadOnly bool
 	// Running is first used when the unit has started.
 	Running Unit
 }
@@ -90,6 +92,9 @@ func Open(ctx context.Context, o Options) (_ *Watch, err error) {
 		return nil, err
 	}
 	w.dirs, w.servers = append([]string{w.site.Root(o.Policy.Workspace)}, o.Nested...), sync.OnceValues(w.findServers)
+	if o.ReadOnly {
+		return w, nil
+	}
 	for _, dir := range w.dirs {
 		if err := w.add(dir); err != nil {
 			return nil, errors.Join(err, w.Close())

@@ -11,6 +11,7 @@ import (
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
 	"agent-supervisor/sandbox/internal/probe"
+	"agent-supervisor/policy"
 )
 
 // excuseProbe returns the event of a refused change, which is no finding if it is a program's probe of its own folder.
@@ -22,7 +23,7 @@ func (b *Broker) excuseProbe(c *fileop.Change, r mounts.Refusal, e audit.Event) 
 	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", c.Caller.PID())) // With none, it is no probe.
 	_, bind := b.Guards.Plan().At(c.Path).Host()
 	write := probe.Write{
-		Change: c, Empty: isEmpty(c.File), Mount: r.Top, Toolchain: bind.Origin.Source == "toolchain", Program: program, Argv: e.Process.Argv,
+		Change: c, Empty: isEmpty(c.File), Mount: r.Top, Toolchain: bind.Origin.Source == policy.ToolchainSource, Program: program, Argv: e.Process.Argv,
 		Beside: func(name string) bool {
 			info, err := safefs.StatEntry(c.Dir, name)
 			return err == nil && info.Type == unix.DT_REG

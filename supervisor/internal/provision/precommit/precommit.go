@@ -61,7 +61,7 @@ func Plan(site kit.Site) (k kit.Kit) {
 	}
 	for _, clone := range clones {
 		if resolved, _ := site.Resolve(clone); resolved == clone {
-			k.Mounts = append(k.Mounts, policy.Mount{Source: clone, Target: clone, Origin: policy.Origin{Source: "toolchain"}})
+			k.Mounts = append(k.Mounts, policy.Mount{Source: clone, Target: clone, Origin: policy.Origin{Source: policy.ToolchainSource}})
 		}
 	}
 	if len(k.Mounts) > 0 {

@@ -223,5 +223,5 @@ func (s *set) visible(path string) bool {
 }
 
 func (s *set) mount(source, target string) {
-	s.Mounts = append(s.Mounts, policy.Mount{Source: source, Target: target, Origin: policy.Origin{Source: "toolchain"}})
+	s.Mounts = append(s.Mounts, policy.Mount{Source: source, Target: target, Origin: policy.Origin{Source: policy.ToolchainSource}})
 }
