@@ -10,8 +10,8 @@ import (
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/mounts"
-	"agent-supervisor/sandbox/internal/probe"
 	"agent-supervisor/policy"
+	"agent-supervisor/sandbox/internal/probe"
 )
 
 // excuseProbe returns the event of a refused change, which is no finding if it is a program's probe of its own folder.
