@@ -88,12 +88,12 @@ func TestDefaultPoliciesStayAsReleased(t *testing.T) {
 }
 
 func TestEveryDefaultIsDocumentedAndCanBeLifted(t *testing.T) {
-	manual, err := os.ReadFile("../docs/workloads.md")
+	manual, err := os.ReadFile("../docs/reference/workloads.md")
 	must(t, err)
 	d := newDesk(t)
 	for _, pattern := range defaults() {
 		if !strings.Contains(string(manual), "`"+pattern+"`") {
-			t.Errorf("docs/workloads.md gives no reason for %s", pattern)
+			t.Errorf("docs/reference/workloads.md gives no reason for %s", pattern)
 		}
 		same(t, slices.Contains(patternsOf(d.load(d.workloads("a: {unprotect: ['"+pattern+"']}")).Protect), pattern), false)
 	}

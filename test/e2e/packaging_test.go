@@ -48,7 +48,7 @@ func TestInstallationsWorkWithTheCheckoutGone(t *testing.T) {
 			}
 			r.Host(`cd $PREFIX/share
 				bash -ec '. bash-completion/completions/supervisor; complete -p supervisor'
-				ls zsh/*/_supervisor fish/vendor_completions.d/supervisor.fish agent-supervisor/apparmor/agent-supervisor doc/agent-supervisor/docs/network.md`)
+				ls zsh/*/_supervisor fish/vendor_completions.d/supervisor.fish agent-supervisor/apparmor/agent-supervisor doc/agent-supervisor/docs/reference/network.md`)
 			page := r.Finish(r.Program("sh", "-c", `MANWIDTH=100 man --warnings -l $PREFIX/share/man/man1/supervisor.1*`)).Want(0)
 			if page.Stderr != "" || !strings.Contains(page.Stdout, "supervisor image pull [REF]") || !strings.Contains(page.Stdout, "--allow-host") {
 				t.Errorf("the manual page: %s\n%s", page.Stderr, page.Stdout)
