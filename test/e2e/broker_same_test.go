@@ -61,7 +61,7 @@ func failures(output string, line *regexp.Regexp) []string {
 // wantSameSuite runs a suite in a unit. Only the tests that the manual names may fail in the unit alone.
 func wantSameSuite(r *rig.Rig, script string, failed, passed *regexp.Regexp, atLeast int) {
 	r.T.Helper()
-	manual, err := os.ReadFile(rig.Checkout + "/docs/reference/system-calls.md")
+	manual, err := os.ReadFile(rig.Checkout + "/docs/reference/guarantees.md")
 	rig.Must(r.T, err)
 	script = "export TMPDIR=$(mktemp -dp $PWD); { " + script + "; } 2>&1; true"
 	unit := r.Shell(script).Want(0).Stdout
