@@ -280,9 +280,11 @@ type Exit struct {
 	Checks []Check  `json:"checks"`
 	Refs   []string `json:"refs,omitempty"`
 	// Changes is nil if the unit's changes to files are not known.
-	Changes      *Changes `json:"changes,omitempty"`
-	StateDigest  string   `json:"state_digest,omitempty"`
-	OutputDigest string   `json:"output_digest,omitempty"`
+	Changes *Changes `json:"changes,omitempty"`
+	// Usage is nil if the unit asked nothing of a model.
+	Usage        *Usage `json:"usage,omitempty"`
+	StateDigest  string `json:"state_digest,omitempty"`
+	OutputDigest string `json:"output_digest,omitempty"`
 	// The log fills in OutputDigest and all that follows it.
 	StdoutDigest string `json:"stdout_digest,omitempty"`
 	StderrDigest string `json:"stderr_digest,omitempty"`

@@ -16,7 +16,7 @@ func TestMistakesAreNamedWithLineAndRemedy(t *testing.T) {
 	for setting, words := range map[string]string{
 		"protcet: [x]":                  `unknown key "protcet" in workloads.a; did you mean "protect"?`,
 		"Protect: [x]":                  `did you mean "protect"?`,
-		"limits: {ram: 1g}":             "choose from memory, cpus, pids, timeout",
+		"limits: {ram: 1g}":             "choose from memory, cpus, pids, timeout, tokens",
 		"protect: x":                    "workloads.a.protect takes a list, not a single value; write it in brackets",
 		"command: make test":            "[make, test]",
 		"env: [A=1]":                    "workloads.a.env takes keys and values, not a list",

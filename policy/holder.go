@@ -224,6 +224,7 @@ func (h *holder) holdLimits() {
 	restore(h, "limits.cpus", func(p *Policy) *float64 { return &p.Limits.CPUs }, above)
 	restore(h, "limits.pids", func(p *Policy) *int64 { return &p.Limits.Pids }, above)
 	restore(h, "limits.timeout", func(p *Policy) *time.Duration { return &p.Limits.Timeout }, above)
+	restore(h, "limits.tokens", func(p *Policy) *int64 { return &p.Limits.Tokens }, above)
 }
 
 func (h *holder) holdIdentity() {

@@ -140,6 +140,7 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 		Limits: Limits{
 			Memory: int64(s.Limits.Memory.value), CPUs: float64(s.Limits.CPUs.value),
 			Pids: int64(s.Limits.Pids.value), Timeout: time.Duration(s.Limits.Timeout.value),
+			Tokens: int64(s.Limits.Tokens.value),
 		},
 		Identity: Identity{Command: declared.Command.value.strings(), Image: cmp.Or(declared.Image.value, HostImage)},
 	}}

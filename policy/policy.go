@@ -238,6 +238,7 @@ type Limits struct {
 	CPUs    float64
 	Pids    int64
 	Timeout time.Duration
+	Tokens  int64 // of all models together, cached ones included
 }
 
 // Identity declares an agent. The lists hold patterns from the workspace root.

@@ -99,6 +99,8 @@ func scalarSchema(t reflect.Type) *schema {
 		return &schema{Type: []string{"string"}, Pattern: "^[A-Za-z][A-Za-z0-9_-]{0,62}$"}
 	case count:
 		return &schema{Type: []string{"integer"}, Minimum: 1, Maximum: maxPids}
+	case tokenCount:
+		return &schema{Type: []string{"integer", "string"}, Pattern: "^[0-9][0-9_]*(\\.[0-9]+)? *[KMBkmb]?$", Minimum: 1, Maximum: maxTokens}
 	case cores:
 		return &schema{Type: []string{"number"}, Minimum: 0.01}
 	case byteSize:

@@ -128,10 +128,11 @@ type seccompSpec struct {
 }
 
 type limitsSpec struct {
-	Memory  setting[byteSize] `key:"memory" doc:"Memory, such as 512MiB or 4GiB."`
-	CPUs    setting[cores]    `key:"cpus" doc:"Processor time, in cores."`
-	Pids    setting[count]    `key:"pids" doc:"Processes and threads."`
-	Timeout setting[duration] `key:"timeout" doc:"Running time, such as 90s or 1h30m."`
+	Memory  setting[byteSize]   `key:"memory" doc:"Memory, such as 512MiB or 4GiB."`
+	CPUs    setting[cores]      `key:"cpus" doc:"Processor time, in cores."`
+	Pids    setting[count]      `key:"pids" doc:"Processes and threads."`
+	Timeout setting[duration]   `key:"timeout" doc:"Running time, such as 90s or 1h30m."`
+	Tokens  setting[tokenCount] `key:"tokens" doc:"Tokens of all models together, cached ones included, such as 500k or 20M."`
 }
 
 type identitySpec struct {

@@ -37,6 +37,7 @@ type (
 	onAltering  string
 	port        uint16
 	count       int64
+	tokenCount  int64
 	byteSize    int64
 	cores       float64
 	duration    time.Duration
@@ -204,6 +205,22 @@ func (c *count) UnmarshalText(text []byte) error {
 
 // maxPids is the most that the kernel accepts.
 const maxPids = 1 << 22
+
+// maxTokens is exact as a float, which is how many programs read JSON's numbers.
+const maxTokens = 1e15
+
+// The suffixes are those of price lists: powers of a thousand, with B for a billion.
+func (c *tokenCount) UnmarshalText(text []byte) error {
+	s := strings.ToLower(strings.ReplaceAll(string(text), "_", ""))
+	number := strings.TrimRight(s, letters+" ")
+	power := slices.Index([]string{"", "k", "m", "b"}, strings.TrimSpace(s[len(number):]))
+	n, err := strconv.ParseFloat(fmt.Sprintf("%se%d", number, 3*power), 64)
+	*c = tokenCount(n)
+	if err != nil || power < 0 || !madeOf(number, digits+".") || n < 1 || n > maxTokens || n != float64(*c) {
+		return errors.New("give a whole number of tokens above zero, such as 2000000, 500k or 2M, or remove the key for no limit")
+	}
+	return nil
+}
 
 func (c *cores) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseFloat(string(text), 64)
