@@ -37,6 +37,7 @@ const (
 	IdentityChange  Kind = "identity.change"
 	AgentTold       Kind = "agent.told"
 	PolicyChanged   Kind = "policy.changed"
+	PolicyContinued Kind = "policy.continued"
 	ServiceReady    Kind = "service.ready"
 	ServiceEnded    Kind = "service.ended"
 	ServiceFailed   Kind = "service.failed"
@@ -47,7 +48,8 @@ const (
 func Kinds() []Kind {
 	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, GitPushed, PushBlocked, CanaryLeak,
 		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, PathLeft, HiddenRead, WorkDestroyed,
-		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, ServiceReady, ServiceEnded, ServiceFailed, Gap}
+		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, PolicyContinued,
+		ServiceReady, ServiceEnded, ServiceFailed, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.
@@ -189,8 +191,11 @@ type Event struct {
 
 	*Start
 	*Exit
-	Identity *Identity     `json:"identity,omitempty"`
-	Policy   *PolicyChange `json:"policy,omitempty"`
+	Identity *Identity `json:"identity,omitempty"`
+	// Policy is that of a policy.changed event. That of unit.start is Start.Policy.
+	Policy *PolicyChange `json:"policy,omitempty"`
+	// Settings are those of a policy.continued event.
+	Settings []Setting `json:"settings,omitempty"`
 }
 
 // Target is the ref, path, host, canary, secret or system call that an event is about.
@@ -267,6 +272,9 @@ type Start struct {
 	Ports map[uint16]uint16 `json:"ports,omitempty"`
 	// Services names the unit's services.
 	Services []string `json:"services,omitempty"`
+	User     *User    `json:"user,omitempty"`
+	// Policy may lack settings, if it is very long. Unit.Start returns it whole.
+	Policy *Policy `json:"policy,omitempty"`
 }
 
 // Exit holds the fields of a unit.exit event.

@@ -3,7 +3,6 @@ package audit
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -101,7 +100,7 @@ func parse(line []byte) (Record, error) {
 		return record, fmt.Errorf("the line is longer than %d MiB", logfile.MaxLine>>20)
 	}
 	// A field of the wrong type does not keep the version from being read.
-	err := json.Unmarshal(line, &record.Event)
+	err := record.UnmarshalJSON(line)
 	switch {
 	case record.V > logfile.Version:
 		return record, state.CheckVersion("it", record.V, logfile.Version)
