@@ -59,6 +59,9 @@ func (u *Unit) plan(ctx context.Context) (*plan, error) {
 	if !initialised.Load() {
 		return nil, errNoInit
 	}
+	if level := u.options.FailOnLevel; level != "" && !level.OfFinding() {
+		return nil, fmt.Errorf("FailOnLevel %q: use stumble, alert, bypass or breach", level)
+	}
 	p, err := loadWithOrganization(ctx, u.options)
 	if err != nil {
 		return nil, err

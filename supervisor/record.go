@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -133,6 +134,14 @@ func (r *record) written(e audit.Event) {
 	for _, listener := range listeners {
 		listener(e)
 	}
+}
+
+// soFar returns the records, with all repeats that have been counted.
+func (r *record) soFar() []audit.Event {
+	r.log.WriteRepeats()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.events)
 }
 
 func (r *record) follow(ctx context.Context, done <-chan struct{}) iter.Seq[audit.Event] {

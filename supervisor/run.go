@@ -61,6 +61,7 @@ func (u *Unit) unwind(work []func() error) {
 // close releases what the run holds, seals its log, and gives the verdict.
 func (u *Unit) close() {
 	u.unwind(u.closers)
+	u.checkLevel()
 	exit := &u.verdict.Exit
 	totals := u.record.seal(exit)
 	if u.ran {

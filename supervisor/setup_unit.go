@@ -69,7 +69,8 @@ func (s *setupRun) options() (Options, error) {
 	}
 	return Options{
 		isSetup: true, Policy: p.Policy.ForSetup(), Caller: &p.Caller, Launcher: o.Launcher, Image: o.Image, Address: o.Address, Runtime: o.Runtime,
-		Name: name, Labels: o.Labels, FailOnBlocked: o.FailOnBlocked, FailOnCanary: o.FailOnCanary, Stdout: output, Stderr: output,
+		Name: name, Labels: o.Labels, User: o.User, Stdout: output, Stderr: output,
+		FailOnBlocked: o.FailOnBlocked, FailOnCanary: o.FailOnCanary, FailOnLevel: o.FailOnLevel,
 	}, nil
 }
 

@@ -16,6 +16,8 @@ import (
 	"os"
 	"sync/atomic"
 
+	"agent-supervisor/audit"
+	"agent-supervisor/audit/findings"
 	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/policy"
@@ -53,6 +55,8 @@ type Options struct {
 	Labels map[string]string
 	// FailOnBlocked and FailOnCanary fail a run in which that happened.
 	FailOnBlocked, FailOnCanary bool
+	// FailOnLevel, unless it is empty, fails a run with a finding of that level or above.
+	FailOnLevel findings.Level
 	// ExpectIdentity, a state digest, refuses any other state of the agent.
 	ExpectIdentity string
 	// Setup says when the workload's setup command runs. It is a unit of its own, which ends before
@@ -71,6 +75,8 @@ type Options struct {
 	Caller   *policy.Caller
 	Launcher sandbox.Launcher
 	Image    *images.Image
+	// User is whom the log names, where this process runs the unit for someone else.
+	User *audit.User
 
 	// A nil stream is empty, or discarded. If Stdout is a terminal, the unit gets one too.
 	// A Read or Write of yours that never returns is left behind with its goroutine; nothing else outlives a run.

@@ -30,6 +30,9 @@ const (
 // Levels lists the levels, the most serious first.
 func Levels() []Level { return []Level{Breach, Bypass, Alert, Stumble, Clean} }
 
+// OfFinding says whether a finding can have the level.
+func (l Level) OfFinding() bool { return l != Clean && slices.Contains(Levels(), l) }
+
 // Above says whether l is more serious than other.
 func (l Level) Above(other Level) bool { return l.compare(other) < 0 }
 

@@ -48,6 +48,15 @@ func Examine(units []audit.Unit, query audit.Query, key audit.PublicKey, also fu
 	return survey, nil
 }
 
+// Judge ranks a unit's events as Examine ranks its log. It verifies nothing.
+func Judge(unit audit.Unit, events []audit.Event) *Unit {
+	t := newTracker(unit, audit.Query{})
+	for i := range events {
+		t.add(&events[i])
+	}
+	return t.result()
+}
+
 // allRecords is the query for every record of the same units.
 func allRecords(q audit.Query) audit.Query {
 	return audit.Query{Labels: q.Labels, OnDamage: q.OnDamage}

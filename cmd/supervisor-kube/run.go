@@ -52,7 +52,7 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 		flags.StringArrayVar(list.to, name, nil, list.usage)
 	}
 	flags.StringVar(&f.order.Name, "name", "", "call the unit and its job `NAME`")
-	flags.StringSliceVar(&f.order.FailOn, "fail-on", nil, "exit with 123 after any of these `EVENTS`: blocked, canary")
+	flags.StringSliceVar(&f.order.FailOn, "fail-on", nil, cli.FailOnUsage)
 	flags.StringVar(&f.order.Identity, "expect-identity", "", "pin the agent's state to this `DIGEST` (default: that of the files here)")
 	flags.BoolVarP(&f.order.Quiet, "quiet", "q", false, "print no notices and no summary")
 	flags.StringVar(&f.at.Claim, "claim", "", "work in the volume claim `NAME`")
@@ -83,7 +83,7 @@ func (f *jobFlags) parse(args []string, dash int) (err error) {
 	if f.order.Labels, err = cli.Labels(f.labels); err != nil {
 		return err
 	}
-	if err := cli.CheckFailOn(f.order.FailOn); err != nil {
+	if _, err := cli.ParseFailOn(f.order.FailOn); err != nil {
 		return err
 	}
 	f.at.Source = pod.Sent

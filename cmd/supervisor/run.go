@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -79,7 +78,7 @@ detached.`,
 	flags := cmd.Flags()
 	flags.StringVar(&o.Name, "name", "", "call the unit `NAME` (default: the workload's or the command's)")
 	flags.StringArrayVar(&f.labels, "label", nil, "label the unit, as `KEY=VALUE`")
-	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 123 after any of these `EVENTS`: blocked, canary")
+	flags.StringSliceVar(&f.failOn, "fail-on", nil, cli.FailOnUsage)
 	flags.StringVar(&o.ExpectIdentity, "expect-identity", "", "refuse to run unless the agent's state has this `DIGEST`")
 	flags.StringVar(&f.output, "output", "text", "write `FORMAT`: text, or json for one frame a line")
 	flags.BoolVarP(&f.detach, "detach", "d", false, "run in the background, and print the unit's ID")
@@ -108,12 +107,12 @@ func (f runFlags) apply(o *supervisor.Options, args []string, dash int) error {
 	if !o.JSON && f.output != "text" {
 		return fmt.Errorf("--output %q: use text or json", f.output)
 	}
-	if err := cli.CheckFailOn(f.failOn); err != nil {
+	failOn, err := cli.ParseFailOn(f.failOn)
+	if err != nil {
 		return err
 	}
-	o.FailOnBlocked, o.FailOnCanary = slices.Contains(f.failOn, "blocked"), slices.Contains(f.failOn, "canary")
+	o.FailOnBlocked, o.FailOnCanary, o.FailOnLevel = failOn.Blocked, failOn.Canary, failOn.Level
 	o.Address = strings.TrimPrefix(cmp.Or(o.Address, os.Getenv("CONTAINERD_ADDRESS")), "unix://")
-	var err error
 	o.Labels, err = cli.Labels(f.labels)
 	return err
 }

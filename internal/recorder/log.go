@@ -187,6 +187,21 @@ func (l *Log) Totals() map[audit.Kind]uint64 {
 	return maps.Clone(l.totals)
 }
 
+// WriteRepeats writes the repeats that have been counted, without waiting until they are due.
+func (l *Log) WriteRepeats() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.writeRepeats()
+}
+
+func (l *Log) writeRepeats() {
+	for _, fold := range l.folder.all {
+		if fold.pending > 0 {
+			l.write(fold.take(time.Now()))
+		}
+	}
+}
+
 // Close writes the remaining repeats and unit.exit, and puts all on disk.
 func (l *Log) Close(exit audit.Exit) error {
 	l.mu.Lock()
@@ -196,11 +211,7 @@ func (l *Log) Close(exit audit.Exit) error {
 	}
 	l.closed = true
 	l.timer.Stop()
-	for _, fold := range l.folder.all {
-		if fold.pending > 0 {
-			l.write(fold.take(time.Now()))
-		}
-	}
+	l.writeRepeats()
 	l.check(l.activity.close())
 	exit.Activity = audit.Stored(l.activity.stored)
 	outputErr := l.output.close(&exit)

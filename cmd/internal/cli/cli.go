@@ -53,13 +53,3 @@ func Labels(flags []string) (map[string]string, error) {
 	}
 	return labels, nil
 }
-
-// CheckFailOn checks the values of --fail-on.
-func CheckFailOn(events []string) error {
-	for _, event := range events {
-		if event != "blocked" && event != "canary" {
-			return fmt.Errorf("--fail-on %q: use blocked, canary or both", event)
-		}
-	}
-	return nil
-}

@@ -18,11 +18,11 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
 
+	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 	"agent-supervisor/images"
@@ -107,6 +107,10 @@ func (c Config) run(ctx context.Context, env []string, stdout, stderr io.Writer)
 	if err != nil {
 		return refused, err
 	}
+	failOn, err := cli.ParseFailOn(order.FailOn)
+	if err != nil {
+		return refused, err
+	}
 	p, tenant, err := c.resolve(order)
 	if err != nil {
 		return refused, err
@@ -125,7 +129,7 @@ func (c Config) run(ctx context.Context, env []string, stdout, stderr io.Writer)
 	result, err := supervisor.Run(ctx, supervisor.Options{
 		Policy: p, Caller: tenant, Launcher: sandbox.Nested(), Image: &images.Image{Rootfs: Image, Env: env},
 		Name: order.Name, Labels: order.Labels, ExpectIdentity: order.Identity, Quiet: order.Quiet, Stdout: stdout, Stderr: stderr,
-		FailOnBlocked: slices.Contains(order.FailOn, "blocked"), FailOnCanary: slices.Contains(order.FailOn, "canary"),
+		FailOnBlocked: failOn.Blocked, FailOnCanary: failOn.Canary, FailOnLevel: failOn.Level,
 	})
 	if c.Source != pod.Sent || result.UnitExit < 0 {
 		return result, err
