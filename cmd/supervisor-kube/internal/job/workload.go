@@ -28,6 +28,8 @@ type Workload struct {
 	Order  pod.Order
 	// File is the workload file's content, if the workload or one of its credentials is the file's.
 	File string
+	// Profile is what the unit gets of the caller's settings, and the values to redact. It is nil if there are none, and is never stored.
+	Profile []byte
 
 	remotes []remote
 }

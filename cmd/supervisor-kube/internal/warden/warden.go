@@ -77,7 +77,7 @@ func Main() error {
 	}
 	conn := wire.New[pod.Verdict, pod.Word](os.NewFile(connectionFD, "pod"))
 	word, streams, err := conn.Receive()
-	if err != nil || len(streams) != 2 {
+	if err != nil || len(streams) < 2 {
 		return cmp.Or(err, errors.New("the container's first process lent no streams"))
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
