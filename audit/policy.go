@@ -62,7 +62,7 @@ type Setting struct {
 	// Key is dotted, as in a workload file: "network.allow", "credentials.github.allow".
 	Key    string   `json:"key"`
 	Values []string `json:"values"`
-	// Origin is a file and line, a flag, a preset or "default".
+	// Origin is a file and line, a flag, a preset or "default". It is empty if nobody set the key.
 	Origin string `json:"origin,omitempty"`
 }
 

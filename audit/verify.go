@@ -266,7 +266,7 @@ func pastStart(unit Unit) bool {
 	}
 	defer log.file.Close()
 	record, err := log.next()
-	for err == nil && (record.Kind == UnitStart || record.Identity != nil) {
+	for err == nil && (record.Kind == UnitStart || record.Kind == PolicyContinued || record.Identity != nil) {
 		record, err = log.next()
 	}
 	return !errors.Is(err, io.EOF)

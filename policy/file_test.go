@@ -115,7 +115,9 @@ func TestLimits(t *testing.T) {
 func TestSavedDifferentlyMeansTheSame(t *testing.T) {
 	d, clean := newDesk(t), sample(t)
 	load := func(content string) *Policy {
-		return d.load(Request{File: d.write(FileName, content), Workload: "coder"})
+		p := d.load(Request{File: d.write(FileName, content), Workload: "coder"})
+		p.Files = nil
+		return p
 	}
 	want := load(clean)
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)

@@ -45,6 +45,7 @@ func effect(p *Policy) Policy {
 		slices.SortFunc(keys, func(a, b Rule) int { return strings.Compare(a.Pattern+a.Origin.Source, b.Pattern+b.Origin.Source) })
 		*rules = slices.Compact(keys)
 	}
+	e.Files, e.Origins = nil, nil
 	for _, part := range []reflect.Value{reflect.ValueOf(&e).Elem(), reflect.ValueOf(&e.Network).Elem(), reflect.ValueOf(&e.Seccomp).Elem()} {
 		for _, field := range part.Fields() {
 			if field.Kind() == reflect.Slice && field.Len() == 0 {

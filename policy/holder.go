@@ -7,6 +7,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"agent-supervisor/internal/held"
@@ -155,6 +156,7 @@ func restore[T any](h *holder, key string, field func(*Policy) *T, looser func(w
 		return false
 	}
 	*now = was
+	maps.DeleteFunc(h.now.Origins, func(set string, _ []Origin) bool { return set == key || strings.HasPrefix(set, key+".") })
 	h.note("the earlier %s", key)
 	return true
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/net/publicsuffix"
@@ -53,6 +54,14 @@ var hostGroups = map[string]hostGroup{
 }
 
 // String is the download as a URL without its scheme.
+// String gives the entry as an allow list has it.
+func (h Host) String() string {
+	if h.Port == 0 {
+		return strings.TrimSuffix(net.JoinHostPort(h.Name, ""), ":")
+	}
+	return net.JoinHostPort(h.Name, strconv.Itoa(int(h.Port)))
+}
+
 func (d Download) String() string { return d.Host + d.Path }
 
 // DownloadsOf returns the downloads of the groups among some entries of an allow list.

@@ -148,7 +148,7 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 		b.File = file.Path
 	}
 	for _, step := range []func() error{
-		b.setWorkspace, b.setDefaults, b.setIdentity, b.setRules, b.setMounts, b.setDevices,
+		b.setWorkspace, b.setFiles, b.setOrigins, b.setDefaults, b.setIdentity, b.setRules, b.setMounts, b.setDevices,
 		b.borrowRules, b.setAgentRules, b.protectImports, b.protectScripts, b.liftAgentRules,
 		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork, b.setCredentials, b.setRemote,
 		b.setServices,

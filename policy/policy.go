@@ -65,6 +65,10 @@ type Policy struct {
 	// Unenforced lists what is left to the agents whose rules were taken over.
 	Unenforced []Unenforced
 	Warnings   []string
+	// Files are the workload files that had a part in it, or would have had one.
+	Files []WorkloadFile
+	// Origins says who set each dotted key of a workload, and on which line, unless it took several.
+	Origins map[string][]Origin
 }
 
 // Undo says what is kept so that a unit's changes can be undone.

@@ -53,22 +53,32 @@ func (b builder) borrowRules() error {
 	if b.file != nil && !b.file.Found {
 		return nil
 	}
-	for dir := b.Workspace; dir != "/" && dir != b.home; dir = filepath.Dir(dir) {
-		for _, path := range filesIn(b.caller.files, dir) {
-			if path == b.File || dir != b.Workspace && isAnothers(path) {
-				continue
-			}
-			file, err := readFile(b.caller.files, path, true)
-			// A worktree may have its own copy of the file that is being run.
-			if err == nil && (b.file == nil || file.dir != b.file.dir || !bytes.Equal(file.Content, b.file.Content)) {
-				err = b.borrowFrom(file)
-			}
-			if err != nil {
-				return err
-			}
+	for _, path := range b.filesAround() {
+		if path == b.File {
+			continue
+		}
+		file, err := readFile(b.caller.files, path, true)
+		// A worktree may have its own copy of the file that is being run.
+		if err == nil && (b.file == nil || file.dir != b.file.dir || !bytes.Equal(file.Content, b.file.Content)) {
+			err = b.borrowFrom(file)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// filesAround returns the workload files in the workspace and above it.
+func (b builder) filesAround() (paths []string) {
+	for dir := b.Workspace; dir != "/" && dir != b.home; dir = filepath.Dir(dir) {
+		for _, path := range filesIn(b.caller.files, dir) {
+			if dir == b.Workspace || !isAnothers(path) {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
 }
 
 // isAnothers keeps other users from stopping every run with a file in /tmp.
@@ -103,6 +113,9 @@ func (b builder) borrowFrom(file *File) error {
 		if _, err := b.takeRules(string(agent)); err != nil {
 			return err
 		}
+	}
+	if file.Found {
+		b.Files = append(b.Files, WorkloadFile{BorrowedFile, file.Path, file.Content})
 	}
 	b.warnf("no workload of %s is being run, so only its protected and hidden paths apply", file.Path)
 	return nil

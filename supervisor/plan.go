@@ -171,7 +171,7 @@ func (u *Unit) reserve(p *plan) error {
 	}
 	p.Unit = unit
 	u.site, u.console.unit = p.Site, unit.ID
-	u.record.begin(p, running)
+	u.record.begin(p, userOf(u.options, p.User), running)
 	u.onClose(func() error { return prune.Scratch(unit) })
 	return nil
 }

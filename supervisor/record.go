@@ -12,8 +12,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/recorder"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/supervisor/internal/allowed"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
@@ -51,14 +53,27 @@ func (r *record) init(e *ending, c *console) {
 
 var errNoLog = errors.New("the run was refused before it had a log")
 
-func (r *record) begin(p *plan, running *os.File) {
+func (r *record) begin(p *plan, user *audit.User, running *os.File) {
 	r.site, r.running, r.open = p.Site, running, sync.OnceValue(r.create)
 	r.start = audit.Start{
 		Name: p.Unit.Name, Workload: p.Policy.Name, Labels: p.Unit.Labels, Workspace: p.Policy.Workspace, Image: p.Policy.Image,
 		Mode: string(p.Policy.Mode), Network: string(p.Policy.Network.Mode), Ports: p.Policy.Network.Ports(), Guard: string(p.guard),
+		User: user, Policy: allowed.By(p.Policy),
 		// Until the secrets are known, the arguments cannot be cleared of them.
 		Command: p.argv[:1],
 	}
+}
+
+// userOf is the caller, unless the options name someone else.
+func userOf(o Options, c caller.User) *audit.User {
+	if o.User != nil {
+		return o.User
+	}
+	user := &audit.User{Name: c.Account(), UID: &c.UID}
+	if c.Sudo {
+		user.Via = "sudo"
+	}
+	return user
 }
 
 func (r *record) create() (err error) {

@@ -27,12 +27,15 @@ type User struct {
 	Sudo bool
 }
 
+// nameless is the Name of a user whose account was not found.
+const nameless = "unit"
+
 // Current returns the caller. It changes nothing.
 func Current() (User, error) { return current() }
 
 // The answer is kept, because Become changes the ids that it is made from.
 var current = sync.OnceValues(func() (User, error) {
-	u := User{UID: os.Getuid(), GID: os.Getgid(), Name: "unit", Home: os.Getenv("HOME"), Root: os.Geteuid() == 0}
+	u := User{UID: os.Getuid(), GID: os.Getgid(), Name: nameless, Home: os.Getenv("HOME"), Root: os.Geteuid() == 0}
 	if id := os.Getenv("SUDO_UID"); u.Root && id != "" && id != "0" {
 		uid, uidErr := strconv.ParseUint(id, 10, 31)
 		gid, gidErr := strconv.ParseUint(os.Getenv("SUDO_GID"), 10, 31)

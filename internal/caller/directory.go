@@ -46,6 +46,18 @@ func directoryAccount(uid int) (*user.User, error) {
 	return &user.User{Username: fields[0], HomeDir: fields[5]}, nil
 }
 
+// Account returns the name of the user's account, or "" if there is none. Unlike Name, it is worth asking a directory for.
+func (u User) Account() string {
+	if u.Name != nameless {
+		return u.Name
+	}
+	account, err := directoryAccount(u.UID)
+	if err != nil {
+		return ""
+	}
+	return account.Username
+}
+
 // groups lists the user's groups. An id without an account has only its own.
 func (u User) groups() ([]int, error) {
 	var ids []string

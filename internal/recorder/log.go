@@ -123,8 +123,8 @@ func (l *Log) Append(e audit.Event) {
 	scrub := scrubber{redact: l.options.Redact, lean: full}
 	if e.Start != nil {
 		l.activity.expect(e.Command)
-	}
-	if e.Start != nil || e.Identity != nil || e.Kind == audit.PolicyChanged || e.Kind == audit.WorkDestroyed {
+		l.writeStart(scrub.event(e))
+	} else if e.Identity != nil || e.Kind == audit.PolicyChanged || e.Kind == audit.WorkDestroyed {
 		l.write(scrub.event(e))
 	} else if fold, fresh := l.folder.place(&e, full); fresh {
 		e.Mixed = fold.record.Mixed

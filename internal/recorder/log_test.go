@@ -33,14 +33,18 @@ func newDir(t testing.TB) state.Dir {
 
 func begin(t testing.TB, o Options) *fixture {
 	t.Helper()
-	dir := newDir(t)
+	return beginIn(t, newDir(t), o, nil)
+}
+
+func beginIn(t testing.TB, dir state.Dir, o Options, p *audit.Policy) *fixture {
+	t.Helper()
 	unit, lock, err := dir.Reserve(state.Unit{Name: "job", Labels: map[string]string{"team": "a"}})
 	rig.Must(t, err)
 	rig.Must(t, unit.Publish())
 	o.Redact = func(s string) string { return strings.ReplaceAll(s, testSecret, "[REDACTED]") }
 	log, err := Create(dir, unit, o)
 	rig.Must(t, err)
-	log.Append(audit.Event{Kind: audit.UnitStart, Start: &audit.Start{Name: unit.Name, Labels: unit.Labels, Command: []string{"sh"}, Guard: "broker"}})
+	log.Append(audit.Event{Kind: audit.UnitStart, Start: &audit.Start{Name: unit.Name, Labels: unit.Labels, Command: []string{"sh"}, Guard: "broker", Policy: p}})
 	t.Cleanup(func() { _, _ = log.Close(audit.Exit{}), lock.Close() })
 	return &fixture{log, t, unit}
 }

@@ -113,6 +113,12 @@ func (s scrubber) start(start audit.Start) audit.Start {
 		labels[s.text(name, maxWord)] = s.text(value, maxText)
 	}
 	start.Labels = labels
+	if start.User != nil {
+		start.User = &audit.User{Name: s.text(start.User.Name, maxText), UID: start.User.UID, Via: s.text(start.User.Via, maxWord)}
+	}
+	if start.Policy != nil {
+		start.Policy = s.policy(start.Policy)
+	}
 	return start
 }
 
