@@ -51,6 +51,7 @@ linters:
             - pkg: agent-supervisor/internal/git/settings
             - pkg: agent-supervisor/internal/keys
             - pkg: agent-supervisor/internal/recorder
+            - pkg: agent-supervisor/internal/requests
             - pkg: agent-supervisor/internal/secrets
         mounts:
           list-mode: lax
@@ -59,7 +60,7 @@ linters:
             - *base
             - *host
             - *policy
-            - &audit "${base-path}/{audit,internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,rig,secrets}}/**"
+            - &audit "${base-path}/{audit,internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,requests,rig,secrets}}/**"
           deny:
             - pkg: agent-supervisor/mounts
         watchers:
@@ -100,7 +101,7 @@ linters:
             - ${base-path}/internal/**
             - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,spelling,stall,terminal,identity/{ledger,outbox,receipt,statement}}/**"
             - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,setup,state}/**"
-            - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,rig,secrets}/**"
+            - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,requests,rig,secrets}/**"
             - "!${base-path}/internal/{changes,git/{follow,outgoing,pending,remote,repos,sign,view},identity/continuity,prune,rulewatch}/**"
           deny:
             - {pkg: agent-supervisor, desc: give this package a layer in .golangci.yml}

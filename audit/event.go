@@ -38,6 +38,8 @@ const (
 	AgentTold       Kind = "agent.told"
 	PolicyChanged   Kind = "policy.changed"
 	PolicyContinued Kind = "policy.continued"
+	RequestMade     Kind = "request.made"
+	RequestAnswered Kind = "request.answered"
 	ServiceReady    Kind = "service.ready"
 	ServiceEnded    Kind = "service.ended"
 	ServiceFailed   Kind = "service.failed"
@@ -49,7 +51,7 @@ func Kinds() []Kind {
 	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, GitPushed, PushBlocked, CanaryLeak,
 		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, PathLeft, HiddenRead, WorkDestroyed,
 		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, PolicyContinued,
-		ServiceReady, ServiceEnded, ServiceFailed, Gap}
+		RequestMade, RequestAnswered, ServiceReady, ServiceEnded, ServiceFailed, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.
@@ -192,6 +194,7 @@ type Event struct {
 	*Start
 	*Exit
 	Identity *Identity `json:"identity,omitempty"`
+	Request  *Request  `json:"request,omitempty"`
 	// Policy is that of a policy.changed event. That of unit.start is Start.Policy.
 	Policy *PolicyChange `json:"policy,omitempty"`
 	// Settings are those of a policy.continued event.

@@ -6,7 +6,6 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/mounts"
 	"agent-supervisor/supervisor/internal/provision/preset"
-	"agent-supervisor/supervisor/internal/requests"
 	"agent-supervisor/supervisor/internal/why"
 )
 
@@ -34,4 +33,4 @@ func (t whyUnit) Refusal(path string) (mounts.Refusal, bool) {
 
 func (t whyUnit) Record(e audit.Event) { t.unit.record.Record(e) }
 
-func (t whyUnit) Request(want requests.Want, reason string) string { return t.request(want, reason) }
+func (t whyUnit) Request(want audit.Want, reason string) string { return t.request(want, reason) }

@@ -85,6 +85,9 @@ func (n *network) Record(event audit.Event) {
 	if n.news.Take(event.Host) {
 		event.Expected = event.Kind == audit.NetBlocked
 	}
+	if event.Rule == audit.RuleUnlisted && n.session.asking.Insists(event.Host) {
+		event.Rule = audit.RuleRefused
+	}
 	n.session.unit.record.Record(event)
 }
 

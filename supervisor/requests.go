@@ -11,12 +11,13 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/requests"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/requests"
 )
 
 const (
@@ -26,13 +27,13 @@ const (
 
 // asking is what a unit has asked its operator for.
 type asking struct {
-	requests.Board
+	*requests.Board
 	announced atomic.Int32
 }
 
 // Ask holds a connection to a host that is not listed, for the gateway.
 func (s *session) Ask(ctx context.Context, host string) {
-	want := requests.Want{Host: host}
+	want := audit.Want{Host: host}
 	s.asking.Wait(ctx, want, func() {
 		s.announce(want, fmt.Sprintf("a connection to %s waits up to %v minutes for your answer", host, requests.Patience.Minutes()))
 	})
@@ -40,16 +41,16 @@ func (s *session) Ask(ctx context.Context, host string) {
 	s.asking.Settle(s.has)
 }
 
-func (s *session) announce(want requests.Want, words string) {
+func (s *session) announce(want audit.Want, words string) {
 	if s.asking.announced.Add(1) > maxNotices {
 		return
 	}
-	s.unit.console.say(fmt.Sprintf("%s; to agree: supervisor allow %s %s", words, s.unit.ID(), want.Request().Wants()))
+	s.unit.console.say(fmt.Sprintf("%s; to agree: supervisor allow %s %s", words, s.unit.ID(), requests.For(want).Wants()))
 }
 
 // request lists what the unit asks for in its own words, and returns the answer
 // that it gets at once. That tells it nothing about the host's files, or about secrets.
-func (s *session) request(asked requests.Want, reason string) string {
+func (s *session) request(asked audit.Want, reason string) string {
 	want, err := parseWant(asked)
 	switch {
 	case err != nil:
@@ -59,44 +60,48 @@ func (s *session) request(asked requests.Want, reason string) string {
 	case s.has(want):
 		return "The unit has that already. What is protected or hidden in it stays so."
 	}
+	// No redactor would know a secret that has been put in lower case.
+	if shown := s.secrets.Set.String(asked.Host); shown != asked.Host {
+		want.Host = shown
+	}
 	switch s.asking.Post(want, text.Cut(s.secrets.Set.String(reason), maxReason)) {
 	case requests.Refused:
 		return "The operator has refused that. Go on without it, and say so in your reply."
 	case requests.Crowded:
 		return "Too many requests are waiting already."
 	case requests.Listed:
-		s.announce(want, "the unit asks for "+cmp.Or(want.Host, want.Mount, want.Request().Wants()))
+		s.announce(want, "the unit asks for "+cmp.Or(want.Host, want.Mount, requests.For(want).Wants()))
 	case requests.Repeated:
 	}
 	return "The operator has been asked, and has not answered yet. Run the same command later to hear the answer."
 }
 
-func parseWant(asked requests.Want) (requests.Want, error) {
+func parseWant(asked audit.Want) (audit.Want, error) {
 	host, path := asked.Host, asked.Mount
 	switch {
 	case len(host)+len(path)+len(asked.Credential) > maxRequested:
-		return requests.Want{}, fmt.Errorf("it is longer than %d bytes", maxRequested)
-	case asked == requests.Want{Sign: true}, asked == requests.Want{Remote: string(policy.RemoteFetch)}, asked == requests.Want{Remote: string(policy.RemotePush)}:
+		return audit.Want{}, fmt.Errorf("it is longer than %d bytes", maxRequested)
+	case asked == audit.Want{Sign: true}, asked == audit.Want{Remote: string(policy.RemoteFetch)}, asked == audit.Want{Remote: string(policy.RemotePush)}:
 		return asked, nil
-	case asked == requests.Want{Credential: asked.Credential} && asked.Credential != "":
+	case asked == audit.Want{Credential: asked.Credential} && asked.Credential != "":
 		return asked, state.CheckName(asked.Credential)
-	case asked != requests.Want{Host: host, Mount: path} || (host == "") == (path == ""):
-		return requests.Want{}, errors.New("name one host, one path or one credential, or ask for --remote fetch, --remote push or --sign")
+	case asked != audit.Want{Host: host, Mount: path} || (host == "") == (path == ""):
+		return audit.Want{}, errors.New("name one host, one path or one credential, or ask for --remote fetch, --remote push or --sign")
 	}
 	if host != "" {
 		hosts, err := policy.ParseHosts(policy.Origin{Source: "--host"}, host)
 		if err != nil {
-			return requests.Want{}, err
+			return audit.Want{}, err
 		} else if strings.ContainsAny(host, "@*") {
-			return requests.Want{}, errors.New("name one host, and no group or wildcard")
+			return audit.Want{}, errors.New("name one host, and no group or wildcard")
 		}
-		return requests.Want{Host: spellHost(hosts[0])}, nil
+		return audit.Want{Host: spellHost(hosts[0])}, nil
 	}
 	source, writable := strings.CutSuffix(path, ":rw")
 	if !filepath.IsAbs(source) || strings.Contains(source, ":") || text.Line(source) != source {
-		return requests.Want{}, errors.New("a path must be absolute and printable, with no colon but for a last :rw")
+		return audit.Want{}, errors.New("a path must be absolute and printable, with no colon but for a last :rw")
 	}
-	return requests.Want{Mount: spellMount(filepath.Clean(source), writable)}, nil
+	return audit.Want{Mount: spellMount(filepath.Clean(source), writable)}, nil
 }
 
 func spellHost(h policy.Host) string {
@@ -115,7 +120,7 @@ func spellMount(path string, writable bool) string {
 
 // has says whether the unit has been given something. A path in a place that the
 // unit can write to counts as given: it could lead a link there anywhere.
-func (s *session) has(want requests.Want) bool {
+func (s *session) has(want audit.Want) bool {
 	switch {
 	case want.Host != "":
 		hosts, err := policy.ParseHosts(policy.Origin{}, want.Host)
@@ -149,7 +154,7 @@ func (s *session) Inspect() control.Inspection {
 }
 
 func (s *session) redactRequest(r control.Request) control.Request {
-	for _, field := range []*string{&r.Host, &r.Mount, &r.Credential} {
+	for _, field := range []*string{&r.Host, &r.Mount, &r.Unprotect, &r.Credential} {
 		*field = s.secrets.Set.String(*field)
 	}
 	return r

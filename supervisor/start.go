@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/internal/prune"
+	"agent-supervisor/internal/requests"
 	"agent-supervisor/mounts"
 	"agent-supervisor/sandbox"
 )
@@ -24,6 +25,7 @@ func (u *Unit) start(ctx context.Context, p *plan) (*sandbox.Process, error) {
 		return nil, err
 	}
 	s := &session{unit: u, plan: p, gitSettings: newGitSettings(p.Caller)}
+	s.asking.Board = requests.NewBoard(u.record.Record)
 	services := u.createServices(ctx, p, s)
 	// Creating the box is mostly waiting for the keeper, so the workspace is read meanwhile.
 	var creating errgroup.Group

@@ -14,8 +14,8 @@ import (
 	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/egress"
+	"agent-supervisor/internal/requests"
 	"agent-supervisor/policy"
-	"agent-supervisor/supervisor/internal/requests"
 )
 
 // Update serves the control socket, and so only the operator.
@@ -199,7 +199,7 @@ func (s *session) revoke(c control.Update) error {
 	}
 	// The operator has given the answer, so no connection waits for another.
 	for _, host := range spellHosts(hosts) {
-		s.asking.Refuse(requests.Want{Host: host})
+		s.asking.Refuse(audit.Want{Host: host})
 	}
 	made := audit.PolicyChange{Action: string(control.Revoke), Hosts: append(spellHosts(hosts), spellDownloads(downloads)...)}
 	for _, port := range slices.Sorted(maps.Keys(ports)) {
@@ -217,21 +217,21 @@ func (s *session) revoke(c control.Update) error {
 
 // refuse answers requests, which are named as they are listed. The unit's policy stays as it is.
 func (s *session) refuse(c control.Update) error {
-	var named, refused []requests.Want
+	var named, refused []audit.Want
 	for _, host := range c.Hosts {
-		named = append(named, requests.Want{Host: host})
+		named = append(named, audit.Want{Host: host})
 	}
 	for _, mount := range c.Mounts {
-		named = append(named, requests.Want{Mount: mount})
+		named = append(named, audit.Want{Mount: mount})
 	}
 	for _, name := range c.Credentials {
-		named = append(named, requests.Want{Credential: name})
+		named = append(named, audit.Want{Credential: name})
 	}
 	if c.Remote != "" {
-		named = append(named, requests.Want{Remote: c.Remote})
+		named = append(named, audit.Want{Remote: c.Remote})
 	}
 	if c.Sign {
-		named = append(named, requests.Want{Sign: true})
+		named = append(named, audit.Want{Sign: true})
 	}
 	open := s.asking.List()
 	for _, want := range named {
@@ -245,7 +245,7 @@ func (s *session) refuse(c control.Update) error {
 			}
 		}
 		if len(refused) == before {
-			return errors.New("the unit has not asked for " + cmp.Or(want.Host, want.Mount, want.Request().Wants()) + "; \"supervisor requests\" lists what it has")
+			return errors.New("the unit has not asked for " + cmp.Or(want.Host, want.Mount, requests.For(want).Wants()) + "; \"supervisor requests\" lists what it has")
 		}
 	}
 	for _, want := range refused {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/requests"
 	"agent-supervisor/internal/text"
 )
 
@@ -25,6 +26,8 @@ func Event(e *audit.Event) string {
 		words = []string{e.Identity.Phase + ":", e.Identity.Verdict, e.Identity.Classification, e.Identity.Directive}
 	case e.Kind == audit.CanaryLeak || e.Kind == audit.SecretRedacted:
 		words = []string{e.Target(), phrase("as ", e.Encoding), phrase("on ", e.Stream), phrase("to ", e.Host)}
+	case e.Request != nil:
+		words = []string{string(e.Request.Answer), requests.For(e.Request.Want).Wants(), phrase("because: ", e.Request.Reason)}
 	case e.Policy != nil:
 		words = slices.Concat([]string{e.Policy.Action}, e.Policy.Hosts, e.Policy.Mounts)
 		for _, port := range e.Policy.Publish {

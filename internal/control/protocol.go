@@ -101,11 +101,12 @@ type Inspection struct {
 	Requests   []Request
 }
 
-// Request is something that a unit wants: one of the first five fields is set. Its text
+// Request is something that a unit wants: one of the first six fields is set. Its text
 // is the unit's own, and is redacted, but not yet safe to show.
 type Request struct {
 	Host       string    `json:"host,omitempty"`
 	Mount      string    `json:"mount,omitempty"`
+	Unprotect  string    `json:"unprotect,omitempty"`
 	Remote     string    `json:"remote,omitempty"`
 	Credential string    `json:"credential,omitempty"`
 	Sign       bool      `json:"sign,omitempty"`
@@ -123,6 +124,8 @@ func (r Request) Wants() string {
 	switch {
 	case r.Host != "":
 		return text.Command([]string{"--host", r.Host})
+	case r.Unprotect != "":
+		return text.Command([]string{"--unprotect", r.Unprotect})
 	case r.Remote != "":
 		return text.Command([]string{"--remote", r.Remote})
 	case r.Credential != "":

@@ -9,9 +9,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/wire"
-	"agent-supervisor/supervisor/internal/requests"
 )
 
 const (
@@ -55,7 +55,7 @@ type question struct {
 }
 
 type request struct {
-	Want   requests.Want
+	Want   audit.Want
 	Reason string
 }
 
@@ -84,7 +84,7 @@ func askOperator(socket string, args []string, stdout io.Writer) error {
 	flags.StringVar(&r.Want.Credential, "credential", "", "")
 	flags.BoolVar(&r.Want.Sign, "sign", false, "")
 	flags.StringVar(&r.Reason, "reason", "", "")
-	if flags.Parse(args) != nil || flags.NArg() > 0 || r.Want == (requests.Want{}) {
+	if flags.Parse(args) != nil || flags.NArg() > 0 || r.Want == (audit.Want{}) {
 		return errors.New("usage: " + requestUsage)
 	}
 	return ask(socket, question{Request: &r}, stdout)

@@ -21,7 +21,6 @@ import (
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
-	"agent-supervisor/supervisor/internal/requests"
 )
 
 const (
@@ -62,7 +61,7 @@ type Unit interface {
 	// Record logs an event, and passes it to Observe.
 	Record(audit.Event)
 	// Request passes a request to the operator, and says where it stands. It never waits.
-	Request(want requests.Want, reason string) string
+	Request(want audit.Want, reason string) string
 }
 
 // refusal is the latest one of a path, host or system call.

@@ -5,13 +5,15 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"agent-supervisor/audit"
 )
 
 func TestAWaitEndsAndItsRequestStays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var b Board
+		b := NewBoard(func(audit.Event) {})
 		began := time.Now()
-		b.Wait(t.Context(), Want{Host: "a.invalid"}, func() {})
+		b.Wait(t.Context(), audit.Want{Host: "a.invalid"}, func() {})
 		if list := b.List(); time.Since(began) != Patience || len(list) != 1 || list[0].Waiting != 0 {
 			t.Errorf("after %v: %+v", time.Since(began), list)
 		}
@@ -20,17 +22,17 @@ func TestAWaitEndsAndItsRequestStays(t *testing.T) {
 
 func TestAFloodIsFoldedAndPushesOutNothingThatWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var b Board
-		waiting, began := Want{Host: "a.invalid"}, time.Now()
+		b := NewBoard(func(audit.Event) {})
+		waiting, began := audit.Want{Host: "a.invalid"}, time.Now()
 		for range 3 {
 			go b.Wait(t.Context(), waiting, func() {})
 		}
 		synctest.Wait()
 		for i := range 1000 {
-			b.Post(Want{Mount: fmt.Sprint("/", i)}, "")
+			b.Post(audit.Want{Mount: fmt.Sprint("/", i)}, "")
 			b.Post(waiting, fmt.Sprint("reason ", i))
 		}
-		if list := b.List(); len(list) != maxOpen || list[0].Count != 1003 || list[0].Waiting != 3 || list[0].Reason != "reason 0" {
+		if list := b.List(); len(list) != MaxOpen || list[0].Count != 1003 || list[0].Waiting != 3 || list[0].Reason != "reason 0" {
 			t.Errorf("%d requests, of which the first is %+v", len(list), list[0])
 		}
 		b.Refuse(waiting)

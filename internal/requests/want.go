@@ -1,0 +1,30 @@
+// Package requests keeps what a unit has asked its operator for, until the operator answers.
+package requests
+
+import (
+	"net"
+	"strings"
+
+	"agent-supervisor/audit"
+	"agent-supervisor/internal/control"
+)
+
+// WantOf is what a request is for.
+func WantOf(r control.Request) audit.Want {
+	return audit.Want{Host: r.Host, Mount: r.Mount, Unprotect: r.Unprotect, Remote: r.Remote, Credential: r.Credential, Sign: r.Sign}
+}
+
+// For is a request for the want, as the operator is shown it.
+func For(w audit.Want) control.Request {
+	return control.Request{Host: w.Host, Mount: w.Mount, Unprotect: w.Unprotect, Remote: w.Remote, Credential: w.Credential, Sign: w.Sign}
+}
+
+// About says whether a want is for the host of a net.blocked event, which
+// has no port if that was 80 or 443, or if only the name was looked up.
+func About(w audit.Want, blocked string) bool {
+	name, _, err := net.SplitHostPort(w.Host)
+	if err != nil {
+		name = strings.Trim(w.Host, "[]")
+	}
+	return blocked != "" && (blocked == w.Host || blocked == name)
+}
