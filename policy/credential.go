@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/pattern/glob"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -215,7 +215,7 @@ func (b builder) source(s sourceSpec) (Source, error) {
 			err = s.File.at.errorf("every user can read %s, and so might the unit; take that right away with chmod o-r", named)
 		}
 		// A link that is renewed, as in a mounted Kubernetes Secret, is followed at each use.
-		if command.Untouched(named, b.Writable()) {
+		if program.Untouched(named, b.Writable()) {
 			from.File = named
 		}
 	}
@@ -261,7 +261,7 @@ func (b builder) locateCommand(at Origin, words []string) error {
 		path := absolute(b.base(at), words[i])
 		info, err := os.Stat(path)
 		isFile := err == nil && !info.IsDir() && (i > 0 || strings.Contains(word, "/"))
-		if isFile && !command.Untouched(path, b.Writable()) || command.LeadsInto(words[i], b.caller.Home, b.Writable()) {
+		if isFile && !program.Untouched(path, b.Writable()) || program.LeadsInto(words[i], b.caller.Home, b.Writable()) {
 			return at.errorf("the host would run this with %q, which the unit can change; move that out of the workspace, as to ~/bin", word)
 		}
 		if isFile && strings.Contains(word, "/") {

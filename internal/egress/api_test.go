@@ -20,6 +20,7 @@ import (
 	"testing"
 
 	"agent-supervisor/internal/keys"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/rig"
 	"agent-supervisor/policy"
 )
@@ -233,7 +234,7 @@ func (k *ageingKey) Rejected(string) { k.values = k.values[1:] }
 
 func (k *ageingKey) Value(context.Context) (string, error) {
 	if len(k.values) == 0 {
-		return "", &keys.CommandError{Program: "vault", Cause: errors.New("exit status 2"), Said: "sealed"}
+		return "", &program.Failure{Program: "vault", Cause: errors.New("exit status 2"), Said: "sealed"}
 	}
 	return k.values[0], nil
 }

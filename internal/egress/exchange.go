@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"agent-supervisor/audit"
-	"agent-supervisor/internal/keys"
+	"agent-supervisor/internal/program"
 )
 
 // exchange is one request to an API, and its reply. Nothing in the request chooses the
@@ -245,7 +245,7 @@ func withoutHops(in http.Header) http.Header {
 
 // withWhatItSaid is for the operator. What a key's command says may hold a key.
 func withWhatItSaid(err error) error {
-	if failure, ok := errors.AsType[*keys.CommandError](err); ok && failure.Said != "" {
+	if failure, ok := errors.AsType[*program.Failure](err); ok && failure.Said != "" {
 		return fmt.Errorf("%w: %s", err, failure.Said)
 	}
 	return err

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
@@ -27,11 +28,7 @@ const (
 )
 
 // Host is where values come from.
-type Host struct {
-	LookupEnv func(string) (string, bool)
-	// Writable lists the paths that a unit can change. No program is taken from there.
-	Writable []string
-}
+type Host = program.Host
 
 // Key is a value of the host's, and the dummy that a unit has in its place. It is safe for concurrent use.
 type Key struct {
@@ -119,7 +116,7 @@ func (k *Key) answer(ctx context.Context) (string, error) {
 	if time.Now().Before(k.expires) {
 		return k.value, k.failure
 	}
-	value, err := k.host.run(ctx, k.from.Command)
+	value, err := run(ctx, k.host, k.from.Command)
 	if ctx.Err() != nil {
 		return "", ctx.Err()
 	}

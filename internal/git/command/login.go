@@ -9,11 +9,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
-	"time"
 
 	"agent-supervisor/internal/git/gitdir"
-	"agent-supervisor/internal/safefs"
+	"agent-supervisor/internal/program"
 )
 
 // Login is how the user's git gets in to a remote, less all that would prompt and all that a unit can change.
@@ -53,7 +51,7 @@ func NewLogin(user gitdir.User, settings gitdir.Settings, writable []string) Log
 		section, _, _ := s.Parts()
 		switch {
 		case !slices.Contains(strings.Fields(loginSections), section) && !slices.Contains(strings.Fields(loginSettings), s.Name()):
-		case section != "url" && LeadsInto(s.Value, user.Home, writable):
+		case section != "url" && program.LeadsInto(s.Value, user.Home, writable):
 			l.LeftOut = append(l.LeftOut, s.Name())
 		default:
 			l.Settings = append(l.Settings, s)
@@ -69,16 +67,16 @@ func NewLogin(user gitdir.User, settings gitdir.Settings, writable []string) Log
 		value, ok := user.LookupEnv(name)
 		switch {
 		case !ok || !helpsToLogIn(name):
-		case LeadsInto(value, user.Home, writable):
+		case program.LeadsInto(value, user.Home, writable):
 			l.LeftOut = append(l.LeftOut, name)
 		default:
 			l.env = append(l.env, name+"="+value)
 		}
 	}
-	if user.Home != "" && !LeadsInto(user.Home, "", writable) {
+	if user.Home != "" && !program.LeadsInto(user.Home, "", writable) {
 		l.env = append(l.env, "HOME="+user.Home)
 	}
-	l.path = slices.DeleteFunc(filepath.SplitList(user.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) || !Untouched(dir, writable) })
+	l.path = slices.DeleteFunc(filepath.SplitList(user.Getenv("PATH")), func(dir string) bool { return !filepath.IsAbs(dir) || !program.Untouched(dir, writable) })
 	l.path = append(l.path, "/usr/local/bin", "/usr/bin", "/bin")
 	l.env = append(l.env, "PATH="+strings.Join(l.path, ":"), "LC_ALL=C")
 	l.env = append(l.env, "GIT_TERMINAL_PROMPT=0", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never")
@@ -104,28 +102,6 @@ func helpsToLogIn(name string) bool {
 	return slices.Contains([]string{"SSH", "SSL", "PROXY", "HTTP", "USER", "USERNAME", "PASSWORD", "TOKEN"}, first)
 }
 
-// LeadsInto says whether a path, a list of paths or a command line names something that a unit can write.
-func LeadsInto(value, home string, writable []string) bool {
-	value = strings.NewReplacer("~/", home+"/", "$HOME", home, "${HOME}", home).Replace(value)
-	words := strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(" \t\n\"'=:;,!()", r) })
-	for _, word := range append(words, value) {
-		if filepath.IsAbs(word) && !Untouched(word, writable) {
-			return true
-		}
-	}
-	// A name may hold a space, or be joined to an option.
-	return slices.ContainsFunc(writable, func(dir string) bool { return strings.Contains(value, dir+"/") })
-}
-
-// Untouched says that the way to a path, which need not exist, leads through no place that a unit can write.
-func Untouched(path string, writable []string) bool {
-	way := safefs.Trace(path)
-	steps := append(slices.Concat(way.Dirs, way.Links), safefs.Hop{Path: way.Path})
-	return !slices.ContainsFunc(steps, func(step safefs.Hop) bool {
-		return slices.ContainsFunc(writable, func(dir string) bool { return safefs.Within(dir, step.Path) })
-	})
-}
-
 // Getenv returns a variable that is passed on, or "".
 func (l Login) Getenv(name string) string {
 	for _, variable := range l.env {
@@ -142,27 +118,19 @@ func (l Login) Git(dir string) (Git, error) {
 	for _, dir := range l.path {
 		programs = append(programs, dir+"/git")
 	}
-	program, err := find(l.writable, programs...)
+	git, err := find(l.writable, programs...)
 	env := append(slices.Clone(l.env), "HOME="+cmp.Or(l.Getenv("HOME"), dir), "GIT_DIR="+dir, "GIT_NO_REPLACE_OBJECTS=1",
 		"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_ALLOW_PROTOCOL="+l.protocols)
 	settings := append(slices.Clone(l.Settings), gitdir.Setting{Key: "credential.interactive", Value: "false"})
 	for i, s := range settings {
 		env = append(env, "GIT_CONFIG_KEY_"+strconv.Itoa(i)+"="+s.Key, "GIT_CONFIG_VALUE_"+strconv.Itoa(i)+"="+s.Value)
 	}
-	return Git{program, dir, append(env, "GIT_CONFIG_COUNT="+strconv.Itoa(len(settings))), false}, err
+	return Git{git, dir, append(env, "GIT_CONFIG_COUNT="+strconv.Itoa(len(settings))), false}, err
 }
 
 // Command prepares another program, such as ssh, to run in dir with the login's variables.
 func (l Login) Command(ctx context.Context, dir string, argv []string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env = dir, slices.Clone(l.env)
-	return cmd
-}
-
-// Detach gives a program no terminal to ask on, and has its children end with it. After
-// that Wait may return exec.ErrWaitDelay, since a shared ssh connection can outlast it.
-func Detach(cmd *exec.Cmd) *exec.Cmd {
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, 200*time.Millisecond
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	return cmd
 }

@@ -14,6 +14,7 @@ import (
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/text"
 )
 
@@ -212,7 +213,7 @@ func (r *reader) online(ctx context.Context, from remote, settings gitdir.Settin
 	if err != nil {
 		return nil, err
 	}
-	return command.Detach(git.Command(ctx, args...)), nil
+	return program.Detach(git.Command(ctx, args...)), nil
 }
 
 var login = text.Regexp(`://[^/\s]*@`)

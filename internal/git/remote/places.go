@@ -10,10 +10,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/program"
 )
 
 const defaultName = "origin"
@@ -200,7 +200,7 @@ func (p *places) add(t *tree, name, raw, url string) *place {
 // isWritable says whether a unit can change the repository that git finds for a path.
 func isWritable(path string, writable []string) bool {
 	places := append(gitdir.Reached("/", path), path, path+".git")
-	return slices.ContainsFunc(places, func(place string) bool { return !command.Untouched(place, writable) })
+	return slices.ContainsFunc(places, func(place string) bool { return !program.Untouched(place, writable) })
 }
 
 func (p *places) addModules(super *tree, bases []string, addresses history.Addresses) {

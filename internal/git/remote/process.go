@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"agent-supervisor/internal/git/command"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/text"
 )
 
@@ -66,7 +66,7 @@ func (t *trip) start(cmd *exec.Cmd) (*process, error) {
 		return nil, errors.Join(err, in.Close())
 	}
 	defer stdout.Close()
-	p := &process{trip: t, cmd: command.Detach(cmd), in: in, out: out, ended: make(chan struct{}), patience: t.server.Limits.Answer}
+	p := &process{trip: t, cmd: program.Detach(cmd), in: in, out: out, ended: make(chan struct{}), patience: t.server.Limits.Answer}
 	p.Reader = bufio.NewReaderSize(readerFunc(p.read), maxPacket)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, writerFunc(p.hear)
 	if err := cmd.Start(); err != nil {

@@ -17,6 +17,7 @@ import (
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/git/rules"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/text"
 )
 
@@ -56,7 +57,7 @@ func (s *Server) newTrip(ctx context.Context, p *place, unit *channel) (_ *trip,
 func (t *trip) checkSetUp() error {
 	switch a := parseAddress(t.url); a.scheme {
 	case "file":
-		if isWritable(a.path, t.writable) || command.LeadsInto(t.setting("uploadpack")+" "+t.setting("receivepack"), t.server.Site.User.Home, t.writable) {
+		if isWritable(a.path, t.writable) || program.LeadsInto(t.setting("uploadpack")+" "+t.setting("receivepack"), t.server.Site.User.Home, t.writable) {
 			return errors.New("the unit can write that repository, or the program that serves it")
 		}
 	case "ssh":
@@ -65,7 +66,7 @@ func (t *trip) checkSetUp() error {
 				return fmt.Errorf("%s names a file that the unit can write, so the supervisor does not run it; move that file out of the workspace", name)
 			}
 		}
-		if home := t.server.Site.User.Home; home != "" && !command.Untouched(home+"/.ssh/config", t.writable) {
+		if home := t.server.Site.User.Home; home != "" && !program.Untouched(home+"/.ssh/config", t.writable) {
 			return errors.New("the unit can write ~/.ssh/config, so the supervisor does not run ssh")
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/text"
 )
 
@@ -30,7 +31,7 @@ type Host struct {
 
 // exposed says whether the way to a path leads through a place that the unit can write.
 func (h Host) exposed(path string) bool {
-	return !filepath.IsAbs(path) || !command.Untouched(path, h.Writable())
+	return !filepath.IsAbs(path) || !program.Untouched(path, h.Writable())
 }
 
 // find looks for a program among those that the unit cannot change.
@@ -69,12 +70,12 @@ func (h Host) run(ctx context.Context, input, name string, args ...string) (stdo
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
 	defer cancel()
 	login := command.NewLogin(h.User, nil, h.Writable())
-	program, err := h.find(name, filepath.SplitList(login.Getenv("PATH")))
+	path, err := h.find(name, filepath.SplitList(login.Getenv("PATH")))
 	if err != nil {
 		return "", "", err
 	}
 	var output, said strings.Builder
-	cmd := command.Detach(login.Command(ctx, "/", append([]string{program}, args...)))
+	cmd := program.Detach(login.Command(ctx, "/", append([]string{path}, args...)))
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &output, &said
 	// It may leave an agent behind, which keeps its streams open.
 	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {

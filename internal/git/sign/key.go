@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/shell"
 )
 
@@ -104,7 +104,7 @@ func (h Host) defaultKey(ctx context.Context, line string) (string, error) {
 	if strings.TrimSpace(line) == "" {
 		return "", errors.New("git has no SSH key to sign with; " + setUp)
 	}
-	if command.LeadsInto(line, h.User.Home, h.Writable()) {
+	if program.LeadsInto(line, h.User.Home, h.Writable()) {
 		return "", errors.New("gpg.ssh.defaultKeyCommand names a place that the unit can write; set user.signingKey instead")
 	}
 	argv := shell.Words(line)

@@ -21,6 +21,7 @@ import (
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/outbox"
 	"agent-supervisor/internal/identity/receipt"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
@@ -110,7 +111,8 @@ func (a *Agent) isForeign(name string) bool {
 }
 
 func newAgent(p *policy.Policy, dir state.Dir, lookupEnv func(string) (string, bool)) (*Agent, error) {
-	a := &Agent{policy: p, addresses: map[string]outbox.Address{}, sender: outbox.NewSender(lookupEnv)}
+	host := program.Host{LookupEnv: lookupEnv, Writable: p.Writable()}
+	a := &Agent{policy: p, addresses: map[string]outbox.Address{}, sender: outbox.NewSender(host)}
 	for _, party := range p.Identity.Parties {
 		if to := outbox.Address(party.Notify); to.String() != "" {
 			a.addresses[party.Name] = to

@@ -29,7 +29,7 @@ type Options struct {
 	Expect string
 	// Matches returns the workspace-relative matches of a pattern in Policy.Protect.
 	Matches func(pattern string) []string
-	// LookupEnv finds the secrets of webhooks.
+	// LookupEnv finds the secrets of webhooks, and the PATH of commands.
 	LookupEnv func(string) (string, bool)
 	// Actor says who last changed, made or removed a path since a moment, and
 	// gives the ID of another unit if it was one. If it is nil, nobody knows.

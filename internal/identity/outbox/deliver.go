@@ -13,15 +13,14 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -38,7 +37,7 @@ func (s *Sender) deliver(ctx context.Context, item *Item, key ed25519.PrivateKey
 	case item.To.Webhook != "":
 		return s.post(ctx, item, body, key)
 	case len(item.To.Command) > 0:
-		return pipeTo(ctx, item.To.Command, item.Message.ID, body)
+		return s.host.Run(ctx, program.Call{Argv: item.To.Command, Env: []string{"SUPERVISOR_NOTICE_ID=" + item.Message.ID}, Input: append(body, '\n')})
 	}
 	return errors.New("the notice has no address")
 }
@@ -77,19 +76,6 @@ func appendTo(path, id string, body []byte) error {
 	return file.Sync()
 }
 
-func pipeTo(ctx context.Context, argv []string, id string, body []byte) error {
-	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	// Not the workspace, where a relative name would find the unit's files.
-	cmd.Dir, cmd.Stdin = "/", bytes.NewReader(append(body, '\n'))
-	cmd.Env = append(cmd.Environ(), "SUPERVISOR_NOTICE_ID="+id)
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, time.Second
-	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("%s: %w", argv[0], err)
-	}
-	return nil
-}
-
 func (s *Sender) post(ctx context.Context, item *Item, body []byte, key ed25519.PrivateKey) error {
 	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
 	signature, err := s.sign(item.To, []byte(item.Message.ID+"."+timestamp+"."+string(body)), key)
@@ -126,7 +112,7 @@ func (s *Sender) sign(to Address, content []byte, key ed25519.PrivateKey) (strin
 	if to.SecretEnv == "" {
 		return "v1a," + base64.StdEncoding.EncodeToString(ed25519.Sign(key, content)), nil
 	}
-	value, _ := s.lookupEnv(to.SecretEnv)
+	value, _ := s.host.LookupEnv(to.SecretEnv)
 	secret, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(strings.TrimSpace(value), "whsec_"))
 	if err != nil || len(secret) == 0 {
 		return "", fmt.Errorf("set %s to the webhook's secret: whsec_ and then base64", to.SecretEnv)

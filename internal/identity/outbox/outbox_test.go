@@ -18,6 +18,8 @@ import (
 	"agent-supervisor/internal/identity/ledger"
 	"agent-supervisor/internal/identity/receipt"
 	"agent-supervisor/internal/rig"
+
+	"agent-supervisor/internal/program"
 )
 
 func newLedger(t *testing.T) *ledger.Ledger {
@@ -48,7 +50,7 @@ func pending(t *testing.T, l *ledger.Ledger) []Item {
 
 func send(t *testing.T, l *ledger.Ledger) *Sender {
 	t.Helper()
-	c := NewSender(func(string) (string, bool) { return "", false })
+	c := NewSender(program.Host{LookupEnv: func(string) (string, bool) { return "", false }})
 	c.Send(pending(t, l), l.Key, true)
 	return c
 }
@@ -166,7 +168,7 @@ func TestPartyThatHangsHoldsUpNothing(t *testing.T) {
 
 // The example of the Standard Webhooks libraries.
 func TestSharedSecretSignature(t *testing.T) {
-	c := NewSender(func(string) (string, bool) { return "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw", true })
+	c := NewSender(program.Host{LookupEnv: func(string) (string, bool) { return "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw", true }})
 	got, err := c.sign(Address{SecretEnv: "HOOK"}, []byte(`msg_p5jXN8AQM9LWM0D4loKWxJek.1614265330.{"test": 2432232314}`), nil)
 	if want := "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="; err != nil || got != want {
 		t.Errorf("got %q, %v", got, err)

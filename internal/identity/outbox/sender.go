@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/safefs"
 )
 
@@ -18,17 +19,17 @@ const Patience = 15 * time.Second
 
 // Sender delivers in the background, and retries until it is closed.
 type Sender struct {
-	lookupEnv func(string) (string, bool)
-	ctx       context.Context
-	cancel    context.CancelFunc
+	host   program.Host
+	ctx    context.Context
+	cancel context.CancelFunc
 	// fresh counts the first rounds that are worth waiting for.
 	fresh, all sync.WaitGroup
 	sent       []string
 }
 
-// NewSender returns a sender that finds webhook secrets with lookupEnv.
-func NewSender(lookupEnv func(string) (string, bool)) *Sender {
-	s := &Sender{lookupEnv: lookupEnv}
+// NewSender returns a sender that finds webhook secrets and programs on the host.
+func NewSender(host program.Host) *Sender {
+	s := &Sender{host: host}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }

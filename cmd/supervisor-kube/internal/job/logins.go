@@ -14,6 +14,7 @@ import (
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/git/rules"
 	"agent-supervisor/internal/keys"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/policy"
 )
 
@@ -65,7 +66,7 @@ func (w *Workload) login(ctx context.Context, r remote, address string) (*url.Us
 	}
 	ask := func(question string, args ...string) string {
 		var answer strings.Builder
-		cmd := command.Detach(git.Command(ctx, args...))
+		cmd := program.Detach(git.Command(ctx, args...))
 		cmd.Stdin, cmd.Stdout = strings.NewReader(question), &answer
 		_ = cmd.Run() // Git fails if it has no answer.
 		return answer.String()

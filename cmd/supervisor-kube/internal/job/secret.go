@@ -12,6 +12,7 @@ import (
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/keys"
+	"agent-supervisor/internal/program"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/policy"
@@ -101,7 +102,7 @@ func (w *Workload) addCredential(ctx context.Context, c policy.Credential, value
 	}
 	host := keys.Host{LookupEnv: w.Caller.LookupEnv, Writable: []string{w.Policy.Workspace}}
 	value, err := keys.New(c.Name, "", c.From, host).Value(ctx)
-	if failure, ok := errors.AsType[*keys.CommandError](err); ok && failure.Said != "" {
+	if failure, ok := errors.AsType[*program.Failure](err); ok && failure.Said != "" {
 		return fmt.Errorf("%w: %s", err, failure.Said)
 	} else if err != nil {
 		return err
