@@ -67,6 +67,9 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 	if err := a.addCredentials(change.Credentials, c); err != nil {
 		return nil, err
 	}
+	if err := a.checkManaged(b, c); err != nil {
+		return nil, err
+	}
 	for _, host := range change.Hosts {
 		a.additions = append(a.additions, addition{keys: []string{"network", "allow"}, entry: quoted(host)})
 	}
@@ -85,6 +88,20 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 		a.additions = append(a.additions, addition{keys: []string{"mounts"}, entry: entry})
 	}
 	return a, nil
+}
+
+// checkManaged goes by the managed policy as it is now, which may be stricter than at the unit's start.
+func (a *Allowance) checkManaged(b builder, c Caller) error {
+	m, err := c.readManaged()
+	if err != nil {
+		return err
+	}
+	added := *b.Policy
+	added.Credentials, added.spec = a.Credentials, &b.spec
+	if len(a.Credentials) > 0 {
+		added.Network.Mode = ProxyNetwork
+	}
+	return m.checkChange(a.policy, &added, c)
 }
 
 func (a *Allowance) addGit() {

@@ -16,7 +16,10 @@ import (
 // Load finds and reads the workload file that a request means, if there is one, and resolves
 // the request against it. Where a unit has changed a file that rules come from, and the user
 // has not accepted that, whatever the change loosened stays as it was, with a warning.
-func Load(r Request, c Caller) (*Policy, error) {
+// The machine's managed policy is applied last.
+func Load(r Request, c Caller) (*Policy, error) { return underManaged(c, r.load) }
+
+func (r Request) load(c Caller) (*Policy, error) {
 	history, err := held.In(c.StateDir).Open(absolute(c.Dir, r.Workspace))
 	if err != nil {
 		return nil, err
@@ -35,7 +38,7 @@ func loadHeld(r Request, c Caller, history *held.History) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := file.Resolve(r, c)
+	p, err := file.resolve(r, c)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +86,7 @@ func (r Request) loadFrom(view *held.View, c Caller) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p, err := file.Resolve(r, c); err == nil {
+	if p, err := file.resolve(r, c); err == nil {
 		return p, nil
 	}
 	if !slices.Contains(agents.Presets(), r.Workload) || file.has(r.Workload) {

@@ -32,7 +32,12 @@ func (r Request) find(c Caller) (*File, error) {
 // Resolve returns the policy that a request asks for on the caller's machine.
 // It follows the paths, reads the agents' own settings, and refuses a workload
 // that still needs trust. It ignores r.File, and unlike Load it takes the files as they are. The policy's command may be empty.
+// The machine's managed policy is applied to it.
 func (f *File) Resolve(r Request, c Caller) (*Policy, error) {
+	return underManaged(c, func(c Caller) (*Policy, error) { return f.resolve(r, c) })
+}
+
+func (f *File) resolve(r Request, c Caller) (*Policy, error) {
 	name, err := f.choose(r.Workload)
 	if err != nil {
 		return nil, err
@@ -63,7 +68,7 @@ func (f *File) Check(r Request, c Caller) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := build(f, name, r, c, nil)
+	p, err := underManaged(c, func(c Caller) (*Policy, error) { return build(f, name, r, c, nil) })
 	if err != nil {
 		return nil, err
 	}
@@ -125,8 +130,33 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 		return nil, err
 	}
 	s := merge(declared, flags)
-	b := builder{asked: asked, spec: s, caller: c, home: c.resolvedHome(), file: file, worktrees: worktrees, chosen: file.has(name), Policy: &Policy{
-		Name: name, Preset: preset,
+	b := builder{asked: asked, spec: s, caller: c, home: c.resolvedHome(), file: file, worktrees: worktrees, chosen: file.has(name), Policy: plainValues(s)}
+	b.Name, b.Preset = name, preset
+	b.Identity = Identity{Command: declared.Command.value.strings(), Image: cmp.Or(declared.Image.value, HostImage)}
+	if c.managed != nil {
+		b.Policy.spec = &s
+	}
+	if file != nil {
+		b.File = file.Path
+	}
+	for _, step := range []func() error{
+		b.setWorkspace, b.setFiles, b.setOrigins, b.setDefaults, b.setIdentity, b.setRules, b.setMounts, b.setDevices,
+		b.borrowRules, b.setAgentRules, b.protectImports, b.protectScripts, b.liftAgentRules,
+		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork, b.setCredentials, b.setRemote,
+		b.requireRules, b.setServices,
+	} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	b.Protect, b.Hide, b.Secrets, b.Canaries = unique(b.Protect), unique(b.Hide), unique(b.Secrets), unique(b.Canaries)
+	b.Unenforced, b.Warnings = unique(b.Unenforced), unique(b.Warnings)
+	return b.Policy, nil
+}
+
+// plainValues begins a policy with the settings that mean the same on every machine.
+func plainValues(s workloadSpec) *Policy {
+	return &Policy{
 		Command:    s.Command.value.strings(),
 		Setup:      s.Setup.value.strings(),
 		Image:      cmp.Or(s.Image.value, HostImage),
@@ -142,24 +172,7 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 			Pids: int64(s.Limits.Pids.value), Timeout: time.Duration(s.Limits.Timeout.value),
 			Tokens: int64(s.Limits.Tokens.value),
 		},
-		Identity: Identity{Command: declared.Command.value.strings(), Image: cmp.Or(declared.Image.value, HostImage)},
-	}}
-	if file != nil {
-		b.File = file.Path
 	}
-	for _, step := range []func() error{
-		b.setWorkspace, b.setFiles, b.setOrigins, b.setDefaults, b.setIdentity, b.setRules, b.setMounts, b.setDevices,
-		b.borrowRules, b.setAgentRules, b.protectImports, b.protectScripts, b.liftAgentRules,
-		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork, b.setCredentials, b.setRemote,
-		b.setServices,
-	} {
-		if err := step(); err != nil {
-			return nil, err
-		}
-	}
-	b.Protect, b.Hide, b.Secrets, b.Canaries = unique(b.Protect), unique(b.Hide), unique(b.Secrets), unique(b.Canaries)
-	b.Unenforced, b.Warnings = unique(b.Unenforced), unique(b.Warnings)
-	return b.Policy, nil
 }
 
 func (b builder) warnf(format string, args ...any) {
@@ -204,6 +217,8 @@ type Caller struct {
 
 	// files is how the files that rules come from are read.
 	files *held.View
+	// managed is the machine's managed policy, once that has been read.
+	managed *Managed
 }
 
 func (c Caller) lookupEnv(name string) (string, bool) {

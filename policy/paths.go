@@ -79,10 +79,12 @@ func (b builder) inHome(name string) (string, bool) {
 	return "", false
 }
 
+var currentDirectory = Origin{Source: "the current directory"}
+
 func (b builder) setWorkspace() error {
 	s := b.spec.Workspace
 	if !s.isSet() {
-		s = setting[string]{".", Origin{Source: "the current directory"}}
+		s = setting[string]{".", currentDirectory}
 		if b.chosen {
 			s.at.Source = b.File
 		}

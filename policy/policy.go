@@ -69,6 +69,11 @@ type Policy struct {
 	Files []WorkloadFile
 	// Origins says who set each dotted key of a workload, and on which line, unless it took several.
 	Origins map[string][]Origin
+	// Managed is the managed policy that has been applied to it, if any.
+	Managed *Managed
+
+	// spec is what the files and flags said. It is only kept under a managed policy, whose refusals name them.
+	spec *workloadSpec
 }
 
 // Undo says what is kept so that a unit's changes can be undone.
@@ -78,6 +83,12 @@ type Undo struct {
 	Size int64
 	Age  time.Duration
 }
+
+// The room that undo has, and the time for which it keeps things, unless a workload says otherwise.
+const (
+	DefaultUndoSize = 4 << 30
+	DefaultUndoAge  = 14 * 24 * time.Hour
+)
 
 // HostImage is the image made of the host's own programs, read-only.
 const HostImage = "host"

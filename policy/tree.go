@@ -26,6 +26,8 @@ const (
 	maxKeySize  = 256
 )
 
+var errEmptyFile = errors.New("the file is empty")
+
 type kind string
 
 const (
@@ -87,7 +89,7 @@ func parseTree(source string, content []byte) (*node, error) {
 	docs := slices.DeleteFunc(file.Docs, func(d *ast.DocumentNode) bool { return d.Body == nil || d.Body.Type() == ast.DirectiveType })
 	switch len(docs) {
 	case 0:
-		return nil, whole.errorf("the file is empty; remove it, and \"supervisor init\" writes a first one")
+		return nil, whole.errorf("%w; remove it, and \"supervisor init\" writes a first one", errEmptyFile)
 	case 1:
 		return r.read(docs[0].Body)
 	}

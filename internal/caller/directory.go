@@ -8,6 +8,7 @@ import (
 	"os/user"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -82,3 +83,18 @@ func (u User) groups() ([]int, error) {
 	}
 	return groups, nil
 }
+
+// AccountHome is the home that the system has for the caller, which no variable moves. Without an account, it is User.Home.
+func AccountHome() string { return accountHome() }
+
+var accountHome = sync.OnceValue(func() string {
+	u, _ := current() // The process does not go on after an error.
+	account, err := user.LookupId(strconv.Itoa(u.UID))
+	if err != nil {
+		account, err = directoryAccount(u.UID)
+	}
+	if err != nil {
+		return u.Home
+	}
+	return account.HomeDir
+})

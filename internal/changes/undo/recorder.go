@@ -14,11 +14,7 @@ import (
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
-)
-
-const (
-	defaultSize = 4 << 30
-	defaultAge  = 14 * 24 * time.Hour
+	"agent-supervisor/policy"
 )
 
 // Options describe the unit to record.
@@ -61,7 +57,7 @@ type Recorder struct {
 
 // New returns a recorder for a unit that has not started.
 func New(o Options) *Recorder {
-	h := header{V: formatVersion, Workspace: safefs.Name(o.Unit.Workspace), Size: cmp.Or(o.Size, defaultSize), Age: cmp.Or(o.Age, defaultAge), Secrets: o.Redact != nil}
+	h := header{V: formatVersion, Workspace: safefs.Name(o.Unit.Workspace), Size: cmp.Or(o.Size, policy.DefaultUndoSize), Age: cmp.Or(o.Age, policy.DefaultUndoAge), Secrets: o.Redact != nil}
 	r := newRecorder(store{o.Unit, h})
 	r.redact = o.Redact
 	return r
