@@ -10,11 +10,13 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/credential"
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/secrets"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/mounts"
+	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/preset"
 	"agent-supervisor/supervisor/redact"
 )
@@ -24,6 +26,9 @@ func (u *Unit) gatherSecrets(p *plan, s *session, guards *mounts.Plan, walkTime 
 	places := secrets.Places{Hidden: guards.Hidden(), Named: guards.Credentials(), Repos: guards.Repos(), WalkTime: walkTime}
 	places.User.Home, places.User.LookupEnv = p.Caller.Home, p.Caller.LookupEnv
 	places.Logins, places.Copied = preset.Private(p.Site, p.kit.Mounts)
+	for _, sent := range p.Profile.Secrets {
+		places.Sent = append(places.Sent, credential.Found{Name: sent.Name, Value: string(sent.Value)})
+	}
 	s.secrets, err = secrets.Gather(p.Policy, places, func(warning string) { u.console.say("warning: " + warning) })
 	if err != nil {
 		return err
@@ -38,18 +43,22 @@ func (s *session) searchHistory(ctx context.Context, guards *mounts.Plan) (wait 
 	if len(p.Policy.Hide) == 0 || !p.layout.Hides() {
 		return func() {}
 	}
+	var searching sync.WaitGroup
+	searching.Go(func() {
+		s.unit.console.say(s.secrets.SearchHistory(ctx, history.NewSite(p.Policy, p.Caller, p.Unit), hidingOf(p.Policy, guards)))
+	})
+	return searching.Wait
+}
+
+func hidingOf(p *policy.Policy, guards *mounts.Plan) secrets.Hiding {
 	hiding := secrets.Hiding{Files: guards.Hidden(), Hides: func(path string) bool {
 		refusal, refused := guards.At(path).Refusal()
 		return refused && refusal.Kind == mounts.Hide
 	}}
-	for _, rule := range p.Policy.Hide {
+	for _, rule := range p.Hide {
 		hiding.Patterns = append(hiding.Patterns, rule.Pattern)
 	}
-	var searching sync.WaitGroup
-	searching.Go(func() {
-		s.unit.console.say(s.secrets.SearchHistory(ctx, history.NewSite(p.Policy, p.Caller, p.Unit), hiding))
-	})
-	return searching.Wait
+	return hiding
 }
 
 // redactor returns the set for what the unit says now.
@@ -73,6 +82,9 @@ func (s *session) screenChanges() {
 	}
 	if mode, ok := s.plan.mode.(*staged); ok {
 		s.unit.ending.fail(mode.stage.NoteSecrets())
+	}
+	if tell := s.unit.options.OnSecrets; tell != nil {
+		s.unit.ending.fail(tell(s.secrets.Set.String))
 	}
 }
 

@@ -66,7 +66,7 @@ type Options struct {
 	Address string
 	Runtime string
 
-	// These four are for a program that has worked out by itself what a run would find on
+	// These five are for a program that has worked out by itself what a run would find on
 	// the caller's machine, as in a pod. Each may be nil.
 	//
 	// Policy stands for Workload, Caller for this process's user and environment, Launcher for
@@ -75,6 +75,8 @@ type Options struct {
 	Caller   *policy.Caller
 	Launcher sandbox.Launcher
 	Image    *images.Image
+	// Profile is the Data of one that TakeProfile made on the user's machine.
+	Profile []byte
 	// User is whom the log names, where this process runs the unit for someone else.
 	User *audit.User
 
@@ -92,6 +94,9 @@ type Options struct {
 	Signals <-chan os.Signal
 	// OnStart is called with the unit's ID once its command runs.
 	OnStart func(unit string)
+	// OnSecrets is called once, when the run first has something to redact: before the command starts, if it
+	// has by then. The function also knows later secrets, and works after the end. An error fails the run.
+	OnSecrets func(redact func(string) string) error
 
 	// isSetup marks the unit that runs another's setup.
 	isSetup bool

@@ -109,6 +109,8 @@ type Preset struct {
 	Launch      string // shell lines that run before it
 	// Hooked says that its hook calls "supervisor why".
 	Hooked bool
+	// ApprovesHooks says that it runs a hook only with the very text that the user has approved.
+	ApprovesHooks bool
 	// News is a host that it tries once as it starts, whatever its settings say, unless an argument is among Headless.
 	News     string
 	Headless []string
@@ -125,6 +127,10 @@ type Preset struct {
 
 	// History lasts between the units of one workspace, but for the parts that are named in Fresh.
 	History, Fresh []string
+	// Transcripts are the parts of History that hold its conversations.
+	Transcripts []string
+	// Resumed, if set, gives the name at which it finds a transcript's file from one workspace in another, or "" if it is not to.
+	Resumed func(name, from, to string) string
 	// OldHistory finds one workspace's history among that of all, as version 0.1 stored it.
 	OldHistory func(old fs.FS, workspace string) []string
 	// LoginFiles last between all units.
@@ -135,6 +141,9 @@ type Preset struct {
 	// Organization is nil for an agent whose path rules no server manages.
 	Organization *Organization
 }
+
+// byID is Resumed for an agent that finds a session by its ID, wherever it ran.
+func byID(name, _, _ string) string { return name }
 
 // Table is an agent's settings, whose shape is the agent's business.
 type Table = map[string]any

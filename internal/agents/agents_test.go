@@ -21,7 +21,7 @@ func TestEachAgentIsComplete(t *testing.T) {
 			"a name of its own":           seen[a.Name],
 			"files to protect, or rules":  a.Protected == nil && a.readRules == nil,
 			"the preset that it suggests": a.Signs != nil && !hasPreset,
-			"a part of its preset":        hasPreset && (a.Install == "" || a.Home == "" || a.Settings == nil || a.History == nil || a.Services == nil),
+			"a part of its preset":        hasPreset && (a.Install == "" || a.Home == "" || a.Settings == nil || a.History == nil || a.Transcripts == nil || a.Services == nil),
 			"a workload that runs it":     hasPreset && !strings.Contains(a.Workload, "command: ["+a.Program+"]"),
 			"a way to hear the rules":     hasPreset && !a.Hooked && !strings.Contains(a.Launch, RulesFile),
 		} {

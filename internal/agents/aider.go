@@ -47,8 +47,8 @@ func aider() Agent {
 			},
 			Inherited: []string{"AIDER_MODEL", "AIDER_WEAK_MODEL", "AIDER_EDITOR_MODEL"},
 			Settings:  []SettingsFile{{Name: "~/.aider.conf.yml"}},
-			History:   []string{"chat.history.md", "input.history"},
-			Services:  []Service{openAIAPI("openai", Variable{Name: "OPENAI_API_KEY"}), anthropicAPI()},
+			History:   []string{"chat.history.md", "input.history"}, Transcripts: []string{"chat.history.md"},
+			Services: []Service{openAIAPI("openai", Variable{Name: "OPENAI_API_KEY"}), anthropicAPI()},
 		},
 	}
 }

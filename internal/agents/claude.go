@@ -138,7 +138,7 @@ func claudeCode() Agent {
 			},
 			Project:    []string{".claude/settings.json", ".claude/settings.local.json", ".mcp.json"},
 			History:    []string{"projects/", "file-history/", "plans/", "tasks/", "paste-cache/", "history.jsonl"},
-			OldHistory: claudeHistory,
+			OldHistory: claudeHistory, Transcripts: []string{"projects/"}, Resumed: claudeResumed,
 			LoginFiles: []string{".credentials.json"},
 			SignIn:     "supervisor run claude-code -- claude auth login",
 			Services:   claudeServices(),
@@ -184,6 +184,18 @@ func claudeHistory(old fs.FS, workspace string) []string {
 		}
 	}
 	return found
+}
+
+// claudeResumed leaves out its memory, which would steer the sessions that are not resumed too.
+func claudeResumed(name, from, to string) string {
+	folder := func(workspace string) string {
+		return "projects/" + regexp.MustCompile(`[^a-zA-Z0-9]`).ReplaceAllString(workspace, "-") + "/"
+	}
+	rest, ok := strings.CutPrefix(name, folder(from))
+	if !ok || strings.HasPrefix(rest, "memory/") {
+		return ""
+	}
+	return folder(to) + rest
 }
 
 const claudeManaged = "/etc/claude-code"

@@ -92,7 +92,7 @@ func codex() Agent {
 			Workload: codexWorkload,
 			Program:  "codex", Install: "npm install -g @openai/codex", Home: ".codex", HomeEnv: "CODEX_HOME",
 			Compiled: "@openai/codex-linux-*/vendor/*/bin/codex",
-			Others:   []string{"/etc/codex", "~/.agents"}, Hooked: true, Launch: codexLaunch,
+			Others:   []string{"/etc/codex", "~/.agents"}, Hooked: true, ApprovesHooks: true, Launch: codexLaunch,
 			News: "raw.githubusercontent.com", Headless: strings.Fields("exec e review app-server exec-server remote-control sandbox"),
 			Env: map[string]string{"CODEX_HOME": "~/.codex", "CODEX_SQLITE_HOME": "~/.codex/sqlite"},
 			Copied: strings.Fields(`*.md hooks agents prompts rules skills themes plugins/cache ~/.agents/skills
@@ -112,7 +112,7 @@ func codex() Agent {
 			},
 			Project:    []string{".codex/config.toml", ".codex/hooks.json"},
 			History:    []string{"sessions/", "archived_sessions/", "sqlite/", "memories/", "worktrees/", "history.jsonl"},
-			OldHistory: codexHistory,
+			OldHistory: codexHistory, Transcripts: []string{"sessions/", "archived_sessions/"}, Resumed: byID,
 			LoginFiles: []string{"auth.json"},
 			Services:   codexServices(),
 			SignIn:     "supervisor run codex -- codex login --device-auth",

@@ -99,8 +99,8 @@ func copilot() Agent {
 				// The rest is the host's login.
 				{Name: "config.json", Defaults: "{}", Only: []string{"trustedFolders", "installedPlugins"}, Local: []string{"trustedFolders"}},
 			},
-			Project:  []string{".github/hooks/*.json", ".github/copilot/settings.json", ".mcp.json"},
-			History:  []string{"session-state/"},
+			Project: []string{".github/hooks/*.json", ".github/copilot/settings.json", ".mcp.json"},
+			History: []string{"session-state/"}, Transcripts: []string{"session-state/"}, Resumed: byID,
 			SignIn:   "supervisor run copilot -- copilot login --device-code",
 			Services: copilotServices(),
 		},

@@ -92,7 +92,7 @@ func gemini() Agent {
 			Project:    []string{".gemini/settings.json"},
 			History:    []string{"tmp/"},
 			Fresh:      []string{"tmp/bin/"}, // it runs the ripgrep that it finds there
-			OldHistory: geminiHistory,
+			OldHistory: geminiHistory, Transcripts: []string{"tmp/"},
 			LoginFiles: []string{"oauth_creds.json", "gemini-credentials.json", "google_accounts.json"},
 			SignIn:     "supervisor run gemini",
 			Services:   geminiServices(),

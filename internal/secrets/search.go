@@ -43,7 +43,9 @@ type Places struct {
 	Logins []string
 	// Copied are files and directories of the user's that the unit gets as they are, such as hooks and plugins.
 	Copied []string
-	User   gitdir.User
+	// Sent are those that were found on the user's machine, if that is another.
+	Sent []credential.Found
+	User gitdir.User
 	// WalkTime is how long it took to list them.
 	WalkTime time.Duration
 }

@@ -87,6 +87,7 @@ func Gather(p *policy.Policy, places Places, warn func(string)) (*Bundle, error)
 	for _, secret := range b.declared {
 		b.found.seen[secret.Value] = true
 	}
+	b.take(&file{path: "those that were sent", role: other}, places.Sent)
 	if err := b.search(places.files(p.Mounts)); err != nil {
 		return nil, err
 	}
@@ -137,11 +138,23 @@ func withoutOldest(all []redact.Secret, name string) []redact.Secret {
 	return slices.Delete(all, versions[1], versions[1]+1)
 }
 
-// Names lists the names of the credentials that Gather would find in places and mounts.
+// Find is Gather for the credentials in places and mounts alone.
+func Find(p *policy.Policy, places Places, warn func(string)) (*Bundle, error) {
+	b := newBundle(p, places, warn)
+	return b, b.search(places.files(p.Mounts))
+}
+
+// Found lists the credentials that nobody declared.
+func (b *Bundle) Found() []redact.Secret {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.found.list)
+}
+
+// Names lists the names of those that Find finds.
 func Names(p *policy.Policy, places Places) (names []string, err error) {
-	b := newBundle(p, places, func(string) {})
-	err = b.search(places.files(p.Mounts))
-	for _, secret := range b.found.list {
+	b, err := Find(p, places, func(string) {})
+	for _, secret := range b.Found() {
 		names = append(names, secret.Name)
 	}
 	slices.Sort(names)

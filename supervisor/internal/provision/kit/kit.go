@@ -27,6 +27,8 @@ type Site struct {
 	Unit   state.Unit
 	// Image is nil for the host's programs, and for one that "explain" finds no copy of.
 	Image *images.Image
+	// Profile is empty unless the user is on another machine.
+	Profile Profile
 }
 
 // Kit is a plan. Making one writes nothing, so "explain" can show it.

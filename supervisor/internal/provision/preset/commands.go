@@ -76,7 +76,8 @@ func (v *vetter) checkFetcher(words []string) error {
 		return errors.New("a unit cannot start containers; run it on the host, and reach it over HTTP with --allow-host localhost:PORT")
 	}
 	fetcher, fetches := fetchers[name]
-	installed := isRegular(filepath.Join(v.site.Policy.Workspace, "node_modules/.bin", words[1]))
+	// Another machine is not sent the packages that git ignores.
+	installed := v.move == nil && isRegular(filepath.Join(v.site.Policy.Workspace, "node_modules/.bin", words[1]))
 	if _, reached := v.reaches("https://" + fetcher.host); fetches && !installed && !reached {
 		return fmt.Errorf("%s downloads what it runs; add --allow-host %s, or install that and name it directly", name, fetcher.group)
 	}
@@ -105,8 +106,8 @@ func (v *vetter) expand(word string) (host, unit string) {
 
 // addNamed gives the unit a program that is looked for on PATH.
 func (v *vetter) addNamed(name string, need need) {
-	if need == guarding && !strings.ContainsAny(name, "$`{!") && !slices.Contains(v.required, name) {
-		v.required = append(v.required, name)
+	if need == guarding && !strings.ContainsAny(name, "$`{!") {
+		v.require(name, true)
 	}
 	if !v.own || v.site.Policy.Image != policy.HostImage || name == v.agent.Program || name == "supervisor" {
 		return
@@ -120,6 +121,31 @@ func (v *vetter) addNamed(name string, need need) {
 	}
 }
 
+// require has the launcher look for what a guard hook runs.
+func (v *vetter) require(name string, isProgram bool) {
+	list := &v.scripts
+	if isProgram {
+		list = &v.required
+	}
+	if !slices.Contains(*list, name) {
+		*list = append(*list, name)
+	}
+}
+
+// requireInterpreter does so for what the kernel needs to start a file of the host's in an image.
+func (v *vetter) requireInterpreter(path string) {
+	if program := (unitFS{}).readLinked(path); program != nil && program.loader != "" {
+		v.require(program.loader, true)
+	}
+	words := slices.DeleteFunc(strings.Fields(toolchains.Interpreter(path)), func(word string) bool { return word == "-S" })
+	if len(words) > 1 && filepath.Base(words[0]) == "env" && !strings.ContainsAny(words[1], "=-") {
+		v.require(words[1], true)
+	}
+	if len(words) > 0 {
+		v.require(words[0], true)
+	}
+}
+
 // use says what a command does with a path.
 type use struct {
 	runs   bool // it is the program, or an interpreter's script
@@ -130,7 +156,17 @@ type use struct {
 func (v *vetter) addPath(host, unit string, u use, need need) error {
 	info, _ := os.Stat(host) // What the user cannot see is as good as absent.
 	isScript := info != nil && info.Mode().IsRegular() && (u.runs || slices.Contains(scriptTypes, filepath.Ext(host)))
+	inImage, guards := v.site.Policy.Image != policy.HostImage, u.runs && need == guarding
+	ofImage := inImage && hostimage.Has(host)
+	if guards && (ofImage || v.move != nil && v.site.InWorkspace(host)) {
+		v.require(unit, u.direct)
+	}
+	if guards && u.direct && inImage && isScript && !ofImage {
+		v.requireInterpreter(host)
+	}
 	switch {
+	case ofImage || v.imported != nil && v.has(unit):
+		return nil
 	case kit.Covered(v.site.Policy.Mounts, unit) || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return safefs.Within(dir, host) }):
 		return nil
 	case info == nil && u.runs && need != lenient:
@@ -141,7 +177,7 @@ func (v *vetter) addPath(host, unit string, u use, need need) error {
 		return fmt.Errorf("%s is not executable; run \"chmod +x\" on it", v.short(host))
 	case hostimage.Has(host):
 		if u.direct && need == guarding {
-			v.required = append(v.required, host)
+			v.require(host, true)
 		}
 		return nil
 	case safefs.Within(v.site.Policy.Workspace, host):
@@ -167,11 +203,7 @@ func (v *vetter) has(unit string) bool {
 }
 
 func (v *vetter) needs(host, unit string) error {
-	mount := host
-	if unit != host {
-		mount += ":" + unit
-	}
-	return fmt.Errorf("it needs %s; add --mount %s", v.short(host), mount)
+	return fmt.Errorf("it needs %s; %s", v.short(host), v.remedy(host, unit))
 }
 
 // addScript gives the unit a program that the user's own settings name by its path.

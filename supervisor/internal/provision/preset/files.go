@@ -64,18 +64,22 @@ func (p *planner) addFiles() error {
 		_, unit := p.place(name)
 		p.files[unit] = file{content: []byte(content), mode: 0o600}
 	}
+	if p.imported != nil {
+		return nil
+	}
 	for _, pattern := range slices.AppendSeq(slices.Clone(p.agent.Copied), maps.Keys(p.agent.Moved)) {
 		for _, name := range p.matches(pattern) {
 			host, unit := p.place(name)
 			if to, ok := p.agent.Moved[pattern]; ok {
 				_, unit = p.place(to)
 			}
-			s := copier{planner: p, found: map[string]file{}, room: maxCopySize}
+			s := copier{planner: p, found: map[string]file{}, limit: min(maxCopySize, p.room)}
 			if err := s.follow(host, unit, 0); err != nil {
-				p.notef("the unit does not get %s: %v; to show it there as it is, add --mount %s:%s", p.short(host), err, host, unit)
+				p.notef("the unit does not get %s: %v; to show it there as it is, %s", p.short(host), err, p.remedy(host, unit))
 				continue
 			}
 			maps.Copy(p.files, s.found)
+			p.room -= s.size
 			if filepath.Ext(host) == ".md" {
 				p.addImports(host)
 			}
@@ -129,8 +133,8 @@ func isRegular(path string) bool {
 // copier lists one of the user's files or directories.
 type copier struct {
 	*planner
-	found map[string]file
-	room  int64
+	found       map[string]file
+	size, limit int64
 }
 
 // follow takes what a path leads to. A unit may have written to the workspace, so what lies there is only linked to.
@@ -150,9 +154,9 @@ func (s *copier) follow(host, unit string, depth int) error {
 }
 
 func (s *copier) add(host, unit string, info fs.FileInfo, depth int) error {
-	s.room -= max(info.Size(), entryCost)
-	if s.room < 0 || depth > maxCopyDepth {
-		return fmt.Errorf("it is too large to copy at each start (the limit is %d MiB)", maxCopySize>>20)
+	s.size += max(info.Size(), entryCost)
+	if s.size > s.limit || depth > maxCopyDepth {
+		return fmt.Errorf("it is too large to copy at each start (the limit is %d MiB)", s.limit>>20)
 	}
 	switch {
 	case info.IsDir():
@@ -184,7 +188,7 @@ func (s *copier) addDir(host, unit string, depth int) error {
 		}
 		if entry.Name() == ".env" || entry.Name() == ".npmrc" {
 			if target := filepath.Join(unit, entry.Name()); entry.Name() == ".env" && !kit.Covered(s.site.Policy.Mounts, target) {
-				s.notef("the unit does not get %s, which may hold credentials; to pass it, add --mount %s:%s", s.short(path), path, target)
+				s.notef("the unit does not get %s, which may hold credentials; to pass it, %s", s.short(path), s.remedy(path, target))
 			}
 			continue
 		}

@@ -34,11 +34,19 @@ func (p *planner) addLauncher() (err error) {
 		return err
 	}
 	for _, required := range p.required {
-		complaint := fmt.Sprintf("supervisor: a guard hook runs %q, which the unit lacks, so it would let everything through; install or mount it", required)
-		script += fmt.Sprintf("command -v %s >/dev/null || { printf '%%s\\n' %s >&2; exit 125; }\n", text.Quote(required), text.Quote(complaint))
+		script += checkGuard("command -v", required)
+	}
+	for _, required := range p.scripts {
+		script += checkGuard("test -e", required)
 	}
 	p.files[filepath.Join(agents.BinDir, name)] = shellScript(script + p.agent.Launch + `exec "$program" "$@"`)
 	return nil
+}
+
+// checkGuard is the launcher's line that looks for what a guard hook runs.
+func checkGuard(test, required string) string {
+	complaint := fmt.Sprintf("supervisor: a guard hook runs %q, which the unit lacks, so it would let everything through; install or mount it", required)
+	return fmt.Sprintf("%s %s >/dev/null || { printf '%%s\\n' %s >&2; exit 125; }\n", test, text.Quote(required), text.Quote(complaint))
 }
 
 // addInstallation mounts a program of the host's, given by name or path, and returns its path in the unit.

@@ -10,6 +10,7 @@ package preset
 import (
 	"context"
 	"fmt"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,12 +29,21 @@ type planner struct {
 	kit.Kit
 	site  kit.Site
 	agent agents.Agent
+	// home is the user's, and dir the agent's directory there.
+	home, dir string
+	// move is set if the plan is for another machine, and imported if the user's files came from one.
+	move     *kit.Move
+	imported *kit.AgentProfile
+	// room is what may still be copied.
+	room int64
 	// files is what Create writes, by its path in the unit.
 	files map[string]file
 	// given holds each settings file as the unit gets it, and own as the user has it.
 	given, own map[string]table
-	// required are programs of guard hooks, which only the unit can look for.
-	required []string
+	// required are programs of guard hooks, and scripts what those run. Only the unit can look for them.
+	required, scripts []string
+	// guarded says that the user's own settings have such a hook.
+	guarded bool
 	// leftOut names the MCP servers that the unit does not get, and guardServers those that guard hooks call.
 	leftOut, guardServers []string
 	// logins are the agent's, by name, and keys the caller's, by the unit's variable.
@@ -53,7 +63,7 @@ func Plan(site kit.Site) (kit.Kit, error) {
 	p := newPlanner(site)
 	p.Path = append([]string{agents.BinDir}, base.Path...)
 	p.Mounts = base.Mounts
-	for _, step := range []func() error{p.addServices, p.addVariables, p.addFiles, p.addSettings, p.checkProject, p.addLauncher} {
+	for _, step := range []func() error{p.addServices, p.addVariables, p.addFiles, p.addImported, p.addSettings, p.checkProject, p.addLauncher} {
 		if err := step(); err != nil {
 			return kit.Kit{}, err
 		}
@@ -78,6 +88,10 @@ func Plan(site kit.Site) (kit.Kit, error) {
 func newPlanner(site kit.Site) *planner {
 	p := &planner{site: site, agent: agents.Named(site.Policy.Preset), files: map[string]file{}, given: map[string]table{}, own: map[string]table{}}
 	p.Env, p.logins, p.keys = map[string]string{}, map[string]*login{}, map[string]*keys.Key{}
+	p.home, p.dir, p.room = site.Caller.Home, site.Place(p.agent.HomeEnv, "~/"+p.agent.Home), math.MaxInt64
+	if from := site.Profile.Agent; from.Dir != "" {
+		p.home, p.dir, p.imported = from.Home, from.Dir, &from
+	}
 	for _, l := range p.agent.Logins() {
 		p.logins[l.Name] = &login{Login: l, dir: p.kept("tokens")}
 	}
@@ -118,15 +132,26 @@ func (p *planner) notef(format string, args ...any) {
 	}
 }
 
+// remedy says how a unit can have a file of the user's.
+func (p *planner) remedy(host, unit string) string {
+	switch {
+	case p.move != nil || p.imported != nil:
+		return "put it in the workspace or the image"
+	case unit == host:
+		return "add --mount " + host
+	}
+	return "add --mount " + host + ":" + unit
+}
+
 // place returns where a name of the agent's lies on the host and in the unit.
 func (p *planner) place(name string) (host, unit string) {
 	if filepath.IsAbs(name) {
 		return filepath.Clean(name), filepath.Clean(name)
 	}
 	if rest, ok := strings.CutPrefix(name, "~/"); ok {
-		return filepath.Join(p.site.Caller.Home, rest), filepath.Join(policy.UnitHome, rest)
+		return filepath.Join(p.home, rest), filepath.Join(policy.UnitHome, rest)
 	}
-	return filepath.Join(p.site.Place(p.agent.HomeEnv, "~/"+p.agent.Home), name), filepath.Join(policy.UnitHome, p.agent.Home, name)
+	return filepath.Join(p.dir, name), filepath.Join(policy.UnitHome, p.agent.Home, name)
 }
 
 // short gives a host path as the user would write it.
@@ -134,7 +159,7 @@ func (p *planner) short(path string) string {
 	if rel, ok := safefs.Rel(p.site.Policy.Workspace, path); ok && rel != "" {
 		return rel
 	}
-	if rel, ok := safefs.Rel(p.site.Caller.Home, path); ok {
+	if rel, ok := safefs.Rel(p.home, path); ok {
 		return filepath.Join("~", rel)
 	}
 	return path

@@ -3,7 +3,6 @@ package preset
 import (
 	"path/filepath"
 
-	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/internal/provision/kit"
@@ -15,7 +14,7 @@ func Private(site kit.Site, mounts []policy.Mount) (logins, copied []string) {
 	if site.Policy.Preset == "" {
 		return nil, nil
 	}
-	p := &planner{site: site, agent: agents.Named(site.Policy.Preset)}
+	p := newPlanner(site)
 	kept, scratch := safefs.Trace(p.kept("login")).Path, safefs.Trace(p.scratch("/")).Path
 	for _, name := range p.agent.LoginFiles {
 		// A new login is in the unit's own directory until the unit has ended.

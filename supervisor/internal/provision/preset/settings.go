@@ -20,7 +20,9 @@ func (p *planner) addSettings() error {
 	chosen := p.readChoices()
 	for _, f := range p.agent.Settings {
 		names := []string{f.Name}
-		if strings.Contains(f.Name, "*") {
+		if p.imported != nil && strings.Contains(f.Name, "*") {
+			names = p.importedNames(f.Name)
+		} else if strings.Contains(f.Name, "*") {
 			names = p.matches(f.Name)
 		}
 		for _, f.Name = range names {
@@ -43,6 +45,9 @@ func (p *planner) addSettingsFile(f agents.SettingsFile, chosen []choice) error 
 	if err != nil || !found && f.Defaults == "" && f.Forced == "" {
 		return err
 	}
+	if p.move != nil {
+		return p.exportSettings(f, own, chosen, order)
+	}
 	settings := builtIn(f.Defaults)
 	merge(settings, own)
 	for _, c := range chosen {
@@ -52,6 +57,10 @@ func (p *planner) addSettingsFile(f agents.SettingsFile, chosen []choice) error 
 	if p.hasKey() {
 		merge(settings, builtIn(f.WithKey))
 	}
+	return p.give(f, own, settings, order)
+}
+
+func (p *planner) give(f agents.SettingsFile, own, settings table, order keyOrder) error {
 	content, err := formatTable(f.Name, settings, order)
 	if err != nil {
 		return fmt.Errorf("cannot write the unit's %s: %w", f.Name, err)
@@ -72,6 +81,9 @@ func builtIn(settings string) table {
 
 // ownSettings reads and vets the user's files. One that cannot be read may hold a deny rule, so it refuses the start.
 func (p *planner) ownSettings(f agents.SettingsFile, order keyOrder) (own table, found bool, err error) {
+	if p.imported != nil {
+		return p.importedSettings(f.Name, order)
+	}
 	own = table{}
 	sources := f.From
 	if sources == nil {

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"io/fs"
 	"os"
@@ -25,23 +23,21 @@ import (
 //	workspaces/ID/history/      its entries are mounted in that workspace's units
 //	workspaces/ID/choices.json  never mounted
 func (p *planner) kept(names ...string) string {
-	return p.site.State.Path("agent-state", p.site.Policy.Preset, filepath.Join(names...))
+	return filepath.Join(p.site.State.Agent(p.site.Policy.Preset).Dir, filepath.Join(names...))
 }
 
 func (p *planner) keptHere(names ...string) string {
-	id := sha256.Sum256([]byte(p.site.Policy.Workspace))
-	return p.kept("workspaces", hex.EncodeToString(id[:12]), filepath.Join(names...))
+	return filepath.Join(p.site.State.Agent(p.site.Policy.Preset).For(p.site.Policy.Workspace), filepath.Join(names...))
 }
 
-// old is where version 0.1 kept one directory for all of a preset's units. It is only ever read.
-func (p *planner) old() string { return p.site.State.Path("agents", p.site.Policy.Preset) }
+func (p *planner) old() string { return p.site.State.Agent(p.site.Policy.Preset).Old }
 
 // addKept mounts the login and the workspace's history.
 func (p *planner) addKept() {
 	for _, name := range p.agent.History {
 		_, unit := p.place(name)
 		p.files[unit] = mountPoint(name)
-		p.mount(p.keptHere("history", filepath.Base(name)), unit, true)
+		p.mount(p.keptHere(state.HistoryDir, filepath.Base(name)), unit, true)
 	}
 	for _, name := range p.agent.Fresh {
 		_, unit := p.place(name)
@@ -71,10 +67,10 @@ func (p *planner) createKept(ctx context.Context) error {
 	if err := p.adoptOnce(p.kept("login"), func(fs.FS, string) []string { return p.agent.LoginFiles }); err != nil {
 		return err
 	}
-	if err := p.adoptOnce(p.keptHere("history"), p.agent.OldHistory); err != nil {
+	if err := p.adoptOnce(p.keptHere(state.HistoryDir), p.agent.OldHistory); err != nil {
 		return err
 	}
-	history, err := os.OpenRoot(p.keptHere("history"))
+	history, err := os.OpenRoot(p.keptHere(state.HistoryDir))
 	if err != nil {
 		return err
 	}

@@ -134,6 +134,13 @@ func (p *planner) missingVariables(server table) []string {
 	})
 }
 
+var loopback = []string{"localhost", "127.0.0.1", "::1"}
+
+func isLoopback(address string) bool {
+	u, err := url.Parse(address)
+	return err == nil && slices.Contains(loopback, strings.ToLower(u.Hostname()))
+}
+
 // reaches says whether the allow list has the host of an address, and gives it as that list takes it.
 func (p *planner) reaches(address string) (host string, ok bool) {
 	u, err := url.Parse(address)
@@ -146,7 +153,6 @@ func (p *planner) reaches(address string) (host string, ok bool) {
 	if !web {
 		host = net.JoinHostPort(name, port)
 	}
-	loopback := []string{"localhost", "127.0.0.1", "::1"}
 	// The preset's own entries lead only to its services.
 	open := slices.DeleteFunc(slices.Clone(p.site.Policy.Network.Allow), func(h policy.Host) bool { return h.Origin.Implicit() })
 	for _, c := range p.site.Policy.Credentials {

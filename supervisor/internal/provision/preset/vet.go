@@ -123,7 +123,7 @@ func (v *vetter) vetHook(hook table, event string) error {
 	guard := slices.Contains(known().GuardEvents, event) && hook["async"] != true
 	need := lenient
 	if guard {
-		need = guarding
+		need, v.guarded = guarding, v.guarded || v.own
 		v.guardServers = append(v.guardServers, texts(hook["server"])...)
 	}
 	err := v.problem(hook, need)
@@ -169,6 +169,9 @@ func (v *vetter) problem(entry table, need need) error {
 	}
 	if need == skipPaths {
 		return nil
+	}
+	if err := v.stranded(slices.Concat(line, args), addresses); err != nil {
+		return err
 	}
 	for _, address := range addresses {
 		if host, ok := v.reaches(address); !ok {

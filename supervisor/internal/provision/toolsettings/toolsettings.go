@@ -86,6 +86,7 @@ func (p *planner) plan() kit.Kit {
 		p.addVariables(t)
 	}
 	p.addJJRepo()
+	p.addImported(p.site.Profile.Tools)
 	if len(p.made) > 0 {
 		p.Create = p.create
 	}
