@@ -120,6 +120,9 @@ func loadPolicy(o Options) (_ *plan, err error) {
 	if p.User, err = caller.Current(); err != nil {
 		return nil, err
 	}
+	if p.Profile, err = parseProfile(o.Profile); err != nil {
+		return nil, err
+	}
 	if p.Policy == nil {
 		p.Caller.HasImage = images.Store(p.Caller.StateDir).Has
 		if p.Policy, err = policy.Load(o.Workload, p.Caller); err != nil {

@@ -14,8 +14,8 @@ import (
 	"agent-supervisor/internal/text"
 )
 
-// maxShown is the size past which a patch does not show a file.
-const maxShown = 8 << 20
+// MaxShown is the size past which a patch does not show a file.
+const MaxShown = 8 << 20
 
 // Role is the part that a line plays in a patch.
 type Role int
@@ -119,7 +119,7 @@ func (p patch) file(name string, before, after Side) error {
 	switch {
 	case oldIsText && nowIsText:
 		return p.hunks(from, to, old, now)
-	case old != now || max(before.Size, after.Size) > maxShown:
+	case old != now || max(before.Size, after.Size) > MaxShown:
 		p.header("Binary files %s and %s differ", from, to)
 	}
 	return nil
@@ -166,7 +166,7 @@ func (s Side) read() (content string, fits bool, err error) {
 	switch {
 	case s.Kind != Regular || s.Size == 0:
 		return string(s.Target), true, nil
-	case s.Size > maxShown:
+	case s.Size > MaxShown:
 		return "", false, nil
 	case s.In == nil:
 		return "", false, errNotKept
@@ -176,7 +176,7 @@ func (s Side) read() (content string, fits bool, err error) {
 		return "", false, err
 	}
 	defer file.Close()
-	data, _, err := safefs.ReadOpen(file, maxShown)
+	data, _, err := safefs.ReadOpen(file, MaxShown)
 	return string(data), true, err
 }
 

@@ -50,20 +50,29 @@ func (s *Screening) AddName(name string, redact func(string) string) {
 func (s *Screening) AddFile(file Side, dir string, redact func(string) string) error {
 	content, _, _ := file.read() // What cannot be read cannot be shown either.
 	if s.Partial {
-		s.Seen[digestOf(content)] = true
+		s.Seen[DigestOf(content)] = true
 	}
 	shown := redact(content)
 	if shown == content {
 		return nil
 	}
+	return s.AddCopy(dir, DigestOf(content), []byte(shown))
+}
+
+// AddCopy puts in dir the redacted copy of the content with a digest.
+func (s *Screening) AddCopy(dir, digest string, shown []byte) error {
+	if sum, err := hex.DecodeString(digest); err != nil || len(sum) != sha256.Size {
+		return errors.New("a redacted copy is not named by a digest")
+	}
 	s.Files++
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, digestOf(content)), []byte(shown), 0o600)
+	return os.WriteFile(filepath.Join(dir, digest), shown, 0o600)
 }
 
-func digestOf(content string) string {
+// DigestOf names a content's redacted copy.
+func DigestOf(content string) string {
 	sum := sha256.Sum256([]byte(content))
 	return hex.EncodeToString(sum[:])
 }
@@ -107,7 +116,7 @@ func (s Secrets) content(content string) (string, error) {
 	if s.dir == "" || content == "" {
 		return content, nil
 	}
-	sum := digestOf(content)
+	sum := DigestOf(content)
 	if s.screening.Partial && !s.screening.Seen[sum] {
 		return "", errNotSearched
 	}

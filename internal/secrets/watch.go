@@ -1,6 +1,7 @@
 package secrets
 
 import (
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -8,8 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"agent-supervisor/internal/credential"
+	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
+	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
 
@@ -155,14 +158,7 @@ func (b *Bundle) startWalk() <-chan struct{} {
 	go func() {
 		defer close(done)
 		began := time.Now()
-		var fresh []*file
-		// What cannot be read here cannot be read by a unit either.
-		_, _ = safefs.Walk(b.workspace, func(_ int, dir string, entry safefs.Entry) bool {
-			if entry.Type == unix.DT_REG && credential.MayHold(entry.Name) {
-				fresh = append(fresh, &file{path: safefs.Join(dir, entry.Name)})
-			}
-			return entry.Type == unix.DT_DIR && !pattern.Skipped(entry.Name)
-		})
+		fresh := namedBelow(b.workspace)
 		next := time.Now().Add(walkShare * time.Since(began))
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -170,6 +166,25 @@ func (b *Bundle) startWalk() <-chan struct{} {
 		b.watched.walking, b.watched.nextWalk = false, next
 	}()
 	return done
+}
+
+// namedBelow lists the files of a tree that may hold credentials.
+func namedBelow(top string) (files []*file) {
+	// What cannot be read here cannot be read by a unit either.
+	_, _ = safefs.Walk(top, func(_ int, dir string, entry safefs.Entry) bool {
+		if entry.Type == unix.DT_REG && credential.MayHold(entry.Name) {
+			files = append(files, &file{path: safefs.Join(dir, entry.Name)})
+		}
+		return entry.Type == unix.DT_DIR && !pattern.Skipped(entry.Name)
+	})
+	return files
+}
+
+// InWorkspace returns the set for the credentials that a run with no rules would find there.
+func InWorkspace(dir string) *redact.Set {
+	b := newBundle(&policy.Policy{Workspace: dir}, Places{User: gitdir.User{LookupEnv: os.LookupEnv}}, func(string) {})
+	b.add(namedBelow(dir))
+	return b.Set.Load()
 }
 
 // Mount searches a mount that the unit is about to be given.

@@ -35,10 +35,23 @@ func (s *Stage) screen(m *manifest, workspace, stage *safefs.Dir, redact func(st
 	return found, nil
 }
 
+// Screened keeps the search of a unit that ran on another machine. Read puts its redacted copies in the directory that it is given.
+func (d Dir) Screened(read func(copies string) (changes.Screening, error)) error {
+	s := &Stage{unit: d.unit()}
+	found, err := read(s.path(redactedDir))
+	if err != nil {
+		return err
+	}
+	return s.save(screeningFile, &manifest{versioned: current, Screening: &found})
+}
+
 // Secrets knows nothing of a stage that cannot be read.
 func (d Dir) Secrets() changes.Secrets {
 	s := &Stage{unit: d.unit()}
 	var m manifest
+	if s.load(screeningFile, &m) == nil && m.Screening != nil {
+		return m.Screening.Secrets(s.path(redactedDir))
+	}
 	if s.load(changesFile, &m) != nil || m.Screening == nil {
 		return changes.Secrets{Unknown: s.load(recordFile, &s.record) == nil && s.record.Secrets}
 	}

@@ -21,13 +21,14 @@ const (
 
 // The names in a stage, beside its layers.
 const (
-	recordFile   = "stage.json"
-	baselineFile = "baseline.json"
-	changesFile  = "changes.json"
-	appliedFile  = "applied"
-	importedFile = "imported"
-	movedDir     = "moved"
-	redactedDir  = "redacted"
+	recordFile    = "stage.json"
+	baselineFile  = "baseline.json"
+	changesFile   = "changes.json"
+	screeningFile = "screening.json"
+	appliedFile   = "applied"
+	importedFile  = "imported"
+	movedDir      = "moved"
+	redactedDir   = "redacted"
 )
 
 type versioned struct {

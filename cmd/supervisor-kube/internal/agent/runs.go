@@ -140,7 +140,10 @@ func (r *run) results() map[string]string {
 	if unit == "" {
 		return nil
 	}
-	files := map[string]string{pod.KeyName: r.path(stateName, pod.KeyName), pod.ChangesName: r.path(stateName, pod.ChangesName)}
+	files := map[string]string{}
+	for _, name := range []string{pod.KeyName, pod.ChangesName, pod.ScreeningName, pod.TranscriptsName} {
+		files[name] = r.path(stateName, name)
+	}
 	for _, name := range append([]string{pod.UnitName}, pod.LogNames...) {
 		files[name] = filepath.Join(unit, name)
 	}

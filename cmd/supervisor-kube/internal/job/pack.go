@@ -22,7 +22,7 @@ import (
 )
 
 // Pack writes the workspace as a parcel, less what is hidden, what git ignores, and the logins
-// in git's settings. The agent's identity goes along even if it is ignored, since it is pinned.
+// in git's settings. The agent's settings and identity go along even if they are ignored.
 func (w *Workload) Pack(ctx context.Context, to io.Writer, say func(string)) error {
 	workspace := w.Policy.Workspace
 	root, err := os.OpenRoot(workspace)
@@ -68,12 +68,13 @@ func (w *Workload) Pack(ctx context.Context, to io.Writer, say func(string)) err
 		return fmt.Errorf("cannot send the workspace: %w; hide that path, or have git ignore it", err)
 	}
 	clear(ignored)
-	id := w.Policy.Identity
+	id, names := w.Policy.Identity, slices.Clone(w.needed)
 	for _, pattern := range slices.Concat(id.Values, id.Goals, id.Commitments, id.Policies, id.Capabilities, id.Architecture, id.Memory) {
-		for _, name := range w.Plan.Matches(pattern) {
-			if err := parcel.Visit(root, name, add); err != nil && !safefs.Gone(err) {
-				return err
-			}
+		names = append(names, w.Plan.Matches(pattern)...)
+	}
+	for _, name := range names {
+		if err := parcel.Visit(root, name, add); err != nil && !safefs.Gone(err) {
+			return err
 		}
 	}
 	return out.Close()

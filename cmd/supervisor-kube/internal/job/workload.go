@@ -32,6 +32,8 @@ type Workload struct {
 	Profile []byte
 
 	remotes []remote
+	// needed are the files that are sent even if git ignores them.
+	needed []string
 }
 
 // Load resolves a request as "supervisor run" would, trust included, and

@@ -61,6 +61,9 @@ const (
 	UnitName    = "unit.json"
 	KeyName     = "audit.pub"
 	ChangesName = "changes.tar"
+	// ScreeningName says where the changes hold secrets.
+	ScreeningName   = "screening.jsonl"
+	TranscriptsName = "transcripts.tar"
 )
 
 // LogNames are the files of a unit's log.

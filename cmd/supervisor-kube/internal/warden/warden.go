@@ -18,6 +18,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -25,6 +26,7 @@ import (
 	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/cmd/supervisor-kube/internal/screen"
 	"agent-supervisor/images"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/logfile"
@@ -58,6 +60,9 @@ type Config struct {
 	Secrets     map[string]string
 	// MaxBytes bounds what the run keeps on the node.
 	MaxBytes int64
+
+	// profile is the submitter's, which the container's first process hands over if the pod has one.
+	profile io.ReadCloser
 }
 
 // Main supervises the unit, and gives the container's first process the verdict.
@@ -79,6 +84,9 @@ func Main() error {
 	word, streams, err := conn.Receive()
 	if err != nil || len(streams) < 2 {
 		return cmp.Or(err, errors.New("the container's first process lent no streams"))
+	}
+	if len(streams) > 2 {
+		config.profile = streams[2]
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
@@ -115,6 +123,10 @@ func (c Config) run(ctx context.Context, env []string, stdout, stderr io.Writer)
 	if err != nil {
 		return refused, err
 	}
+	profile, err := c.readProfile()
+	if err != nil {
+		return refused, err
+	}
 	workspace, err := os.OpenRoot(pod.Workspace)
 	if err != nil {
 		return refused, err
@@ -126,25 +138,50 @@ func (c Config) run(ctx context.Context, env []string, stdout, stderr io.Writer)
 			return refused, err
 		}
 	}
+	var search screen.Search
+	redact := strings.Clone
+	onSecrets := func(redactor func(string) string) error {
+		redact = redactor
+		if c.Source != pod.Sent {
+			return nil
+		}
+		return search.Begin(workspace, State, redact)
+	}
 	result, err := supervisor.Run(ctx, supervisor.Options{
+		Profile: profile, OnSecrets: onSecrets,
 		Policy: p, Caller: tenant, Launcher: sandbox.Nested(), Image: &images.Image{Rootfs: Image, Env: env},
 		Name: order.Name, Labels: order.Labels, ExpectIdentity: order.Identity, Quiet: order.Quiet, Stdout: stdout, Stderr: stderr,
 		FailOnBlocked: failOn.Blocked, FailOnCanary: failOn.Canary, FailOnLevel: failOn.Level,
 	})
-	if c.Source != pod.Sent || result.UnitExit < 0 {
+	if result.UnitExit < 0 {
 		return result, err
 	}
-	if saveErr := c.saveChanges(before, workspace); saveErr != nil {
-		result.Status, result.Reason = pod.Refused, "failed"
-		// The cause may hold a name that the unit chose, which no redactor has seen.
-		if pathErr, ok := errors.AsType[*fs.PathError](saveErr); ok {
-			saveErr = pathErr.Err
-		} else if errors.Is(saveErr, errTooLarge) {
-			saveErr = errTooLarge
+	// The changes come first, since a pod that is being deleted has little time.
+	if c.Source == pod.Sent {
+		if saveErr := c.saveChanges(before, workspace); saveErr != nil {
+			result.Status, result.Reason = pod.Refused, "failed"
+			err = errors.Join(err, fmt.Errorf("the unit's changes are lost: %w", withoutNames(saveErr)))
+		} else if saveErr := c.saveScreening(&search); saveErr != nil {
+			err = errors.Join(err, fmt.Errorf("the unit's changes could not be searched for its secrets: %w", withoutNames(saveErr)))
 		}
-		err = errors.Join(err, fmt.Errorf("the unit's changes are lost: %w", saveErr))
+	}
+	if saveErr := c.saveTranscripts(p.Preset, redact); saveErr != nil {
+		err = errors.Join(err, fmt.Errorf("the agent's transcripts are lost: %w", withoutNames(saveErr)))
 	}
 	return result, err
+}
+
+func (c Config) readProfile() ([]byte, error) {
+	const maxProfile = 64 << 20
+	if c.profile == nil {
+		return nil, nil
+	}
+	defer c.profile.Close()
+	profile, err := safefs.ReadAll(c.profile, maxProfile)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the profile that was sent: %w", err)
+	}
+	return profile, nil
 }
 
 func (c Config) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error) {
@@ -178,17 +215,8 @@ func (c Config) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error)
 
 var errTooLarge = errors.New("it has more to keep than the node allows one run; use a volume claim, or raise the chart's maxRunBytes")
 
-// saveChanges makes the parcel appear whole, or not at all.
 func (c Config) saveChanges(before parcel.Snapshot, workspace *os.Root) error {
-	draft, err := safefs.Create(filepath.Join(State, pod.ChangesName), 0o600)
-	if err != nil {
-		return err
-	}
-	defer draft.Discard()
-	if err := before.PackChanges(&bounded{draft, c.MaxBytes}, workspace); err != nil {
-		return err
-	}
-	return draft.Commit()
+	return c.save(pod.ChangesName, func(to io.Writer) error { return before.PackChanges(to, workspace) })
 }
 
 type bounded struct {
