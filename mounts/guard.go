@@ -71,7 +71,10 @@ func (p *planner) settle() (names map[string]reason, guards []Guard, err error) 
 				continue
 			}
 			names[at.unit()] = why
-			if t.present() {
+			if why.Split {
+				why.Kind = Pin
+			}
+			if t.present() && p.needs(path, why, at) {
 				byPath[at.unit()] = p.guardAt(at, path, why, t.Info)
 			}
 		}

@@ -36,6 +36,8 @@ type Options struct {
 	Broker bool
 	// NoWorkspace leaves out the workspace and its repository. The rules still hold in the policy's mounts.
 	NoWorkspace bool
+	// Unprotected lists host paths that Layout.Unprotect has accepted.
+	Unprotected []string
 }
 
 // Layout is the set of host paths that a unit is shown. It is immutable.
@@ -52,6 +54,8 @@ type Layout struct {
 	inSight []policy.Rule
 	// hiding is the first such rule, or that of a canary's file, if there is any.
 	hiding *policy.Rule
+	// fixed has the protections that the unprotected paths do not lift.
+	fixed []policy.Fixed
 	// userFiles lists the user's git settings.
 	userFiles func() []string
 }
@@ -77,6 +81,11 @@ func Lay(p *policy.Policy, o Options) (*Layout, error) {
 	if err := l.checkSources(); err != nil {
 		return nil, err
 	}
+	if len(o.Unprotected) > 0 {
+		if err := l.lift(o.Unprotected); err != nil {
+			return nil, err
+		}
+	}
 	l.inSight = l.rulesInSight()
 	l.hiding = l.firstHiding()
 	return l, nil
@@ -100,12 +109,16 @@ func (l *Layout) With(m policy.Mount) (*Layout, error) {
 		p.Mounts = append(slices.Clip(p.Mounts), m)
 	}
 	wider, err := Lay(&p, options)
+	if err != nil {
+		return nil, err
+	}
+	wider.fixed = l.fixed
 	// Which calls reach the broker is fixed when a unit starts.
-	if err == nil && wider.BrokersReads() && !l.BrokersReads() {
+	if wider.BrokersReads() && !l.BrokersReads() {
 		return nil, fmt.Errorf("%q (%s) hides files in %s, and this unit's reads are not judged, since it began with nothing to hide; "+
 			"mount a part that the rule does not reach, or start the unit again with this mount", wider.hiding.Pattern, wider.hiding.Origin, m.Source)
 	}
-	return wider, err
+	return wider, nil
 }
 
 // Binds lists what the runtime must mount, parents first.

@@ -26,8 +26,10 @@ type Refusal struct {
 	Via string
 	// ReadOnly says that no rule applies, and the mount that shows the path is read-only.
 	ReadOnly bool
-	// Way says that the path leads to an exception, so that it may be made as a directory.
+	// Way says that the path leads to an exception or to an unprotected path, so that it may be made as a directory.
 	Way bool
+	// Temporary says that the unit may have a file there for a while, in order to save an unprotected one.
+	Temporary bool
 	// Expected says that the workload's "expect" list foresaw the refusal.
 	Expected bool
 }
@@ -37,6 +39,7 @@ type index struct {
 	patterns, expect patterns
 	nodes            map[string]*node
 	exceptions       []string
+	lifting          lifting
 	// loose lists the mounts on which several names may reach one file, parents first.
 	loose  []string
 	lister *spelling.Lister
@@ -140,6 +143,10 @@ func (p *Plan) build() (err error) {
 	for _, path := range f.Exceptions {
 		x.exceptions = append(x.exceptions, x.key(path))
 		x.addCursor(path, cursor{x.patterns.anywhere(), own})
+	}
+	x.lifting.Fixed = f.Lifting.Fixed
+	for _, path := range f.Opened {
+		x.lifting.Paths = append(x.lifting.Paths, x.key(path))
 	}
 	return nil
 }
@@ -252,8 +259,8 @@ func (at *Place) keep(c cursor) {
 func (at *Place) judge() {
 	if at.above != nil && at.above.Way {
 		above := *at.above
-		above.Way = at.leadsToException()
-		if slices.Contains(at.plan.index.exceptions, at.key) {
+		above.Way = at.isWay(&above)
+		if above.Rule.Origin.Source == policy.DefaultSource && slices.Contains(at.plan.index.exceptions, at.key) {
 			at.above = nil
 		} else {
 			at.above = &above
@@ -265,13 +272,14 @@ func (at *Place) judge() {
 		at.above = nil
 	}
 	if at.node != nil && at.node.name != nil && at.node.name.Kind != Pin {
-		at.apply(Refusal{Kind: at.node.name.Kind, Rule: at.node.name.Rule, Via: at.node.name.Via})
+		name := at.node.name
+		at.apply(Refusal{Kind: name.Kind, Rule: name.Rule, Via: name.Via, Way: name.Split})
 	}
 	for _, c := range at.cursors {
 		for _, i := range c.Matched() {
 			why := c.reasons[i]
 			r := Refusal{Kind: why.Kind, Rule: why.Rule, Via: why.Via, Tree: c.tree, Top: at.path}
-			r.Way = r.Kind == Protect && r.Rule.Origin.Source == policy.DefaultSource && at.leadsToException()
+			r.Way = at.isWay(&r)
 			switch {
 			case r.Kind == Hide && shown:
 			case c.hold == firm:
@@ -281,13 +289,21 @@ func (at *Place) judge() {
 			}
 		}
 	}
+	at.unprotect()
 }
 
+// apply keeps the refusal that holds furthest.
 func (at *Place) apply(r Refusal) {
 	r.Top = at.path
-	if at.above == nil || r.Kind > at.above.Kind || at.above.Way && !r.Way {
-		at.above = &r
+	above, l := at.above, at.plan.index.lifting
+	switch {
+	case above == nil, r.Kind > above.Kind:
+	case above.Way && (!r.Way || r.Rule.Origin.Source != policy.DefaultSource):
+	case l.yields(above.Kind, above.Rule) && !l.yields(r.Kind, r.Rule):
+	default:
+		return
 	}
+	at.above = &r
 }
 
 func (at *Place) leadsToException() bool {
@@ -310,7 +326,7 @@ func (at Place) Refusal() (r Refusal, ok bool) {
 	default:
 		return r, false
 	}
-	r.Expected = at.plan.Expects(at.path)
+	r.Expected, r.Temporary = at.plan.Expects(at.path), at.isTemporary(r)
 	return r, true
 }
 

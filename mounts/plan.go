@@ -39,11 +39,13 @@ type facts struct {
 	Anchors    map[string][]anchor
 	Names      map[string]reason
 	Exceptions []string
+	Opened     []string
 	GitDirs    []string
 	Guards     []Guard
 
 	// These are by the host's.
 	Targets     map[string]target
+	Lifting     lifting
 	HostTops    map[string]top
 	Repos       []string
 	WorkTrees   []string
@@ -101,6 +103,11 @@ func (p *planner) finish(f facts, s *scan) (_ *Plan, err error) {
 		p.anchor(f.Anchors, path)
 	}
 	f.Exceptions, f.GitDirs = p.view.inUnit(p.exceptions()), p.view.inUnit(f.Repos)
+	f.Lifting = p.lifting()
+	f.Opened = slices.DeleteFunc(p.view.inUnit(f.Lifting.Paths), func(path string) bool {
+		w, _ := p.view.at(path)
+		return !w.bind.Writable
+	})
 	f.TreeRules, f.Outside, f.Files = slices.Concat(p.named, p.patternRules(), p.targetRules()), p.outside, p.files
 	f.HostTops, f.Tops = p.knownTops, map[string]top{}
 	for dir, t := range p.knownTops {
@@ -161,7 +168,7 @@ func (p *Plan) Hidden() []string { return slices.Clone(p.facts.Hidden) }
 func (p *Plan) Guarded() []string {
 	guarded := func(path string) bool {
 		t := p.facts.Targets[path]
-		return t.present() && t.Why.Kind != Pin
+		return t.present() && t.Why.Kind != Pin && !t.Why.Split
 	}
 	tops := slices.Clone(p.facts.Unmounted)
 	for path := range p.facts.Targets {

@@ -25,6 +25,8 @@ type planner struct {
 	unitMade func(path string) bool
 	// revising says that the unit is running.
 	revising bool
+	// earlier is the plan that is being revised.
+	earlier facts
 
 	targets   map[string]target // by host path
 	workTrees []string
@@ -115,6 +117,8 @@ func (p *planner) guardAll(s *scan) error {
 	return nil
 }
 
+var workloadFile = policy.Rule{Pattern: "workload file", Origin: builtIn}
+
 func (p *planner) guardMatches(s *scan) error {
 	for _, m := range s.matches {
 		why := p.patterns.reason(m.rule)
@@ -131,7 +135,7 @@ func (p *planner) guardMatches(s *scan) error {
 		}
 	}
 	if file := p.policy.File; file != "" && !safefs.Within(p.policy.Workspace, file) {
-		return p.guard(file, reason{Kind: Protect, Rule: policy.Rule{Pattern: "workload file", Origin: builtIn}})
+		return p.guard(file, reason{Kind: Protect, Rule: workloadFile})
 	}
 	return nil
 }
@@ -139,7 +143,7 @@ func (p *planner) guardMatches(s *scan) error {
 // guardBroughtIn protects what a default's match has an agent read or run: the imports of
 // instructions, and the scripts that settings name. The policy has rules for those at the workspace's root.
 func (p *planner) guardBroughtIn(path string, rule policy.Rule) error {
-	if filepath.Dir(path) == p.policy.Workspace || rule.Origin.Source != policy.DefaultSource {
+	if filepath.Dir(path) == p.policy.Workspace || rule.Origin.Source != policy.DefaultSource || p.lifting().covers(path) {
 		return nil
 	}
 	var errs []error

@@ -32,7 +32,7 @@ func (l *Layout) Revise(ctx context.Context, earlier *Plan, news News) (*Plan, e
 		return nil, err
 	}
 	p, old := l.newPlanner(), earlier.facts
-	p.unitMade, p.revising, p.unmounted = news.UnitMade, true, slices.Clone(old.Unmounted)
+	p.unitMade, p.revising, p.earlier, p.unmounted = news.UnitMade, true, old, slices.Clone(old.Unmounted)
 	s := &scan{ctx: ctx, workspace: old.Workspace}
 	for _, dir := range slices.Concat([]string{old.Workspace}, old.Followed, news.Dirs) {
 		s.run(directory{path: dir, cursor: l.patterns.at(dir).Shallow()})
@@ -69,7 +69,7 @@ func (p *planner) guardAgain(targets map[string]target) error {
 	vacated := 0
 	for _, path := range slices.Sorted(maps.Keys(targets)) {
 		t := targets[path]
-		if t.Why.Kind == Pin || t.Why.Via == "" && !exists(filepath.Dir(path)) {
+		if t.Why.Kind == Pin || t.Why.Part || t.Why.Via == "" && !exists(filepath.Dir(path)) {
 			continue
 		}
 		if t.vacant() && t.Why.Via == "" && len(p.patterns.at(path).Matched()) > 0 && !exists(path) {
@@ -77,6 +77,7 @@ func (p *planner) guardAgain(targets map[string]target) error {
 				continue
 			}
 		}
+		t.Why.Split = false
 		if err := p.guard(path, t.Why); err != nil {
 			return err
 		}

@@ -93,7 +93,11 @@ func Suspects(ctx context.Context, workspace, unitDir string) ([]Access, error) 
 	for _, path := range b.Links {
 		before.Links = append(before.Links, string(path))
 	}
-	l, err := Lay(p, Options{})
+	unprotected, err := LoadUnprotected(unitDir)
+	if err != nil {
+		return nil, err
+	}
+	l, err := Lay(p, Options{Unprotected: unprotected})
 	if err != nil {
 		return nil, err
 	}
@@ -144,12 +148,13 @@ type sweep struct {
 
 // open says whether a unit may have put something at a host path.
 func (s sweep) open(path string) bool {
-	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
+	unprotected := s.options.Unprotected
+	for dir := path; dir != "/" && !slices.Contains(unprotected, dir); dir = filepath.Dir(dir) {
 		if t := s.before.Targets[dir]; t.Why.Kind != Pin && t.present() {
 			return false
 		}
 	}
-	return s.view.exposed(path)
+	return s.view.exposed(path) && !slices.Contains(unprotected, path)
 }
 
 // suspect notes what makes path exist, if that is new. On a way through a new

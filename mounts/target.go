@@ -33,6 +33,13 @@ type reason struct {
 	Volatile bool
 	// Sealed marks what is hidden for the host's sake, not by the policy.
 	Sealed bool
+	// Split marks a directory that holds an unprotected path, and Part what is guarded only as another entry of one.
+	Split, Part bool
+}
+
+// outranks says whether a reason asks more of a path than another does.
+func (r reason) outranks(other reason) bool {
+	return r.Kind > other.Kind || r.Kind == other.Kind && (other.Split || other.Part) && !r.Split && !r.Part
 }
 
 // target is a host path that must be guarded wherever the unit sees it.
@@ -49,6 +56,9 @@ func (t target) vacant() bool { return !t.present() && !t.Why.Volatile && !t.Why
 // guard makes a target of path, and of all that could change what path means or
 // holds: the directories and links on the way, and the links and names of its contents.
 func (p *planner) guard(path string, why reason) error {
+	if p.spares(path, why) {
+		return nil
+	}
 	r := safefs.Trace(path)
 	if r.Err != nil && !safefs.Gone(r.Err) && !errors.Is(r.Err, fs.ErrPermission) {
 		return fmt.Errorf("cannot protect %s: %w", path, safefs.Cause(r.Err))
@@ -67,6 +77,11 @@ func (p *planner) guard(path string, why reason) error {
 	if why.Via != "" && !why.Sealed && safefs.Within(r.Path, p.policy.Workspace) {
 		p.warn("%s leads to %s, which holds the whole workspace and is left as it is", why.Via, r.Path)
 		return nil
+	}
+	if l := p.lifting(); p.spares(r.Path, why) {
+		return nil
+	} else if l.yields(why.Kind, why.Rule) && l.leadsTo(r.Path) {
+		return p.split(r, why)
 	}
 	fresh := p.set(r.Path, r.Info, why)
 	if !fresh || r.Info.Type == 0 || why.Sealed {
@@ -93,7 +108,7 @@ func (p *planner) holdWay(r safefs.Way, why reason) {
 
 // set records a target, unless as much is already asked of that path.
 func (p *planner) set(path string, info safefs.Info, why reason) bool {
-	if old, ok := p.targets[path]; ok && old.Why.Kind >= why.Kind {
+	if old, ok := p.targets[path]; ok && !why.outranks(old.Why) {
 		return false
 	}
 	if why.Kind == Pin && !p.view.writable(path) {

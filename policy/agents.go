@@ -14,6 +14,9 @@ import (
 	"agent-supervisor/internal/safefs"
 )
 
+// settingsOf begins the Source of a rule that protects an agent's settings.
+const settingsOf = "settings of "
+
 // setAgentRules makes the path rules in the agents' own settings the unit's.
 func (b builder) setAgentRules() error {
 	if slices.Contains(agents.WithRules(), b.Preset) {
@@ -49,7 +52,7 @@ func (b builder) takeRules(agent string) (bool, error) {
 	}
 	// What a unit wrote in one of these would set the next unit's rules.
 	for _, file := range settings.Files {
-		b.protectAgentFile(file, Origin{Source: "settings of " + agent, Agent: agent})
+		b.protectAgentFile(file, Origin{Source: settingsOf + agent, Agent: agent})
 	}
 	for _, o := range settings.Omissions {
 		b.Unenforced = append(b.Unenforced, Unenforced{Rule: o.Text, Reason: o.Reason, Origin: origin(o.Place)})

@@ -94,13 +94,7 @@ func (b builder) borrowFrom(file *File) error {
 		if err != nil {
 			return err
 		}
-		root := absolute(file.dir, s.Workspace.value)
-		if rest, ok := fromHome(s.Workspace.value); ok {
-			root = filepath.Join(b.caller.Home, rest)
-		}
-		if resolved, err := filepath.EvalSymlinks(root); err == nil {
-			root = resolved
-		}
+		root := b.rootOf(file, s)
 		if err := b.borrow(&b.Protect, root, slices.Concat(append(s.Identity.facets(), s.Protect)...)); err != nil {
 			return err
 		}
@@ -119,6 +113,18 @@ func (b builder) borrowFrom(file *File) error {
 	}
 	b.warnf("no workload of %s is being run, so only its protected and hidden paths apply", file.Path)
 	return nil
+}
+
+// rootOf is the workspace of one of a file's workloads.
+func (b builder) rootOf(file *File, s workloadSpec) string {
+	root := absolute(file.dir, s.Workspace.value)
+	if rest, ok := fromHome(s.Workspace.value); ok {
+		root = filepath.Join(b.caller.Home, rest)
+	}
+	if resolved, err := filepath.EvalSymlinks(root); err == nil {
+		return resolved
+	}
+	return root
 }
 
 func (b builder) borrow(rules *[]Rule, root string, patterns []setting[pattern]) error {

@@ -140,6 +140,10 @@ func (b *keptTask) Arm(ctx context.Context, guards []guard.Mount) error {
 	return b.lease.Arm(ctx, guards)
 }
 
+func (b *keptTask) Release(ctx context.Context, paths []string) error {
+	return b.lease.Release(ctx, paths)
+}
+
 func (b *keptTask) Attach(ctx context.Context, a guard.Addition) error { return b.lease.Attach(ctx, a) }
 
 func (b *keptTask) Close() {

@@ -100,7 +100,11 @@ func (b *Box) Witness() audit.Source { return b.mode.source() }
 // Actor says who has changed a path of the host since a time. If it was
 // another unit, the second result is its ID.
 func (b *Box) Actor(host string, since time.Time) (audit.Actor, string) {
-	return b.journal.Actor(host, since)
+	actor, other := b.journal.Actor(host, since)
+	if actor == audit.ByHost && b.Plan().Unprotects(host) {
+		return b.journal.ThisOrHost(host, since), ""
+	}
+	return actor, other
 }
 
 // Cloned says whether a path of the workspace lies in a directory that the unit has made a work tree,
@@ -131,6 +135,9 @@ func (b *Box) Mount(ctx context.Context, m policy.Mount) error {
 func (b *Box) CheckPaths(ctx context.Context) (appeared []string, err error) {
 	b.git.RemoveFalseObjects(ctx)
 	if appeared, err = b.guards.Appeared(ctx); err != nil {
+		return nil, err
+	}
+	if err := b.removeTemporary(); err != nil {
 		return nil, err
 	}
 	left, err := b.repos.Left(ctx, b.Plan(), b.exposed())

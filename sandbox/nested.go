@@ -103,6 +103,10 @@ func (t *nestedTask) Arm(_ context.Context, guards []guard.Mount) error {
 	return rootfs.Inside(t.namespace, func() error { return guard.Arm(guards, t.owner()) })
 }
 
+func (t *nestedTask) Release(_ context.Context, paths []string) error {
+	return rootfs.Inside(t.namespace, func() error { return guard.Release(paths) })
+}
+
 func (t *nestedTask) Attach(context.Context, guard.Addition) error {
 	return errors.New("this unit cannot be given a mount while it runs")
 }

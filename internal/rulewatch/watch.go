@@ -209,18 +209,26 @@ func (w *Watch) Unseen(reaches, protects func(path string) bool) error {
 	if path := w.policy.Workspace + "/" + dotenvName; reaches(path) {
 		w.noteDotenv(path)
 	}
-	for _, path := range slices.DeleteFunc(w.sources(), func(path string) bool { return !reaches(path) }) {
+	return w.Exposed(reaches, protects)
+}
+
+// Exposed is the part of Unseen that is also for paths which such a unit is about to be given.
+func (w *Watch) Exposed(reaches, protects func(path string) bool) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var exposed []string
+	for _, path := range slices.DeleteFunc(w.sources(), func(path string) bool { return !reaches(path) || w.changed[path] }) {
 		_, err := os.Lstat(path)
 		if err == nil && !protects(path) {
-			w.changed[path] = true
+			w.changed[path], exposed = true, append(exposed, path)
 		} else if err != nil && slices.Contains(held.WorkloadNames, filepath.Base(path)) {
 			w.absent = append(w.absent, path)
 		}
 	}
-	if len(w.changed) == 0 {
+	if len(exposed) == 0 {
 		return nil
 	}
-	return w.store.Begin(w.unit, slices.Collect(maps.Keys(w.changed)))
+	return w.store.Begin(w.unit, exposed)
 }
 
 // End is for when the unit is dead.

@@ -65,9 +65,13 @@ func (s *Stage) replan(ctx context.Context) (func(rel string) bool, error) {
 		}
 		return rules
 	}
+	unprotected, err := mounts.LoadUnprotected(s.unit.Dir)
+	if err != nil {
+		return nil, err
+	}
 	layout, err := mounts.Lay(&policy.Policy{
 		Workspace: s.workspace(), Mode: policy.Staged, Protect: rules(s.record.Protect), Hide: rules(s.record.Hide), Git: s.record.Git,
-	}, mounts.Options{Deny: []string{s.stateDir()}})
+	}, mounts.Options{Deny: []string{s.stateDir()}, Unprotected: unprotected})
 	if err != nil {
 		return nil, err
 	}

@@ -37,6 +37,8 @@ type rules struct {
 	protects            func(rel string) bool
 	protect             pattern.Cursor
 	workspace, stateDir string
+	// unprotected lists the host paths that the operator has unprotected.
+	unprotected []string
 	// bareRoot says that the unit's workspace is itself a git directory.
 	bareRoot bool
 }
@@ -52,6 +54,8 @@ func (r rules) bar(c changes.Change, n node, isGit bool) reason {
 		return isGitDir
 	case c.KeepsDir() && n.lower == rel:
 		return "" // no change in itself; what is below is judged one by one
+	case c.Old.Kind == changes.Absent && n.Kind == changes.Directory && n.lower == "" && r.leadsToUnprotected(rel):
+		return "" // likewise
 	case r.protects(rel):
 		return isProtected
 	case n.lower != "" && (r.protects(n.lower) || safefs.Within(r.stateDir, safefs.Join(r.workspace, n.lower))):
@@ -62,6 +66,10 @@ func (r rules) bar(c changes.Change, n node, isGit bool) reason {
 		return isSpecial
 	}
 	return ""
+}
+
+func (r rules) leadsToUnprotected(rel string) bool {
+	return slices.ContainsFunc(r.unprotected, func(path string) bool { return safefs.Within(safefs.Join(r.workspace, rel), path) })
 }
 
 // weakens says whether a directory's new mode lets others write in it, or keeps its owner out.

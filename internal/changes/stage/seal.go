@@ -11,6 +11,7 @@ import (
 	"agent-supervisor/internal/pattern"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/mounts"
 )
 
 // manifest is a sealed stage: all that apply will do, and what it will not.
@@ -50,6 +51,10 @@ func (s *Stage) seal(ctx context.Context, protects func(rel string) bool, redact
 	if err := errors.Join(err, s.load(baselineFile, &before), os.Mkdir(s.path(movedDir), 0o700)); err != nil {
 		return nil, err
 	}
+	unprotected, err := mounts.LoadUnprotected(s.unit.Dir)
+	if err != nil {
+		return nil, err
+	}
 	dir, err := safefs.OpenDir(s.path())
 	if err != nil {
 		return nil, err
@@ -62,7 +67,7 @@ func (s *Stage) seal(ctx context.Context, protects func(rel string) bool, redact
 	defer v.close()
 
 	scanner := scanner{view: v, stage: dir, twins: map[uint64]safefs.Name{}}
-	scanner.rules = rules{protects: protects, protect: protect, workspace: s.workspace(), stateDir: s.stateDir()}
+	scanner.rules = rules{protects: protects, protect: protect, unprotected: unprotected, workspace: s.workspace(), stateDir: s.stateDir()}
 	if err := scanner.scan(before); err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ var conversions = []struct {
 
 func (w *Watch) leadsToGuarded(dir string) bool {
 	r, refused := w.unit.Plan().At(dir).Refusal()
-	return refused && r.Kind == mounts.Pin
+	return refused && (r.Kind == mounts.Pin || r.Way)
 }
 
 // attributeFiles lists the files of the work tree that can give a guarded one its attributes.

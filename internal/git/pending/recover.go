@@ -105,7 +105,7 @@ func (h header) judge(ctx context.Context, dir state.Dir, unit state.Unit, recor
 	if err != nil || safefs.Trace(string(h.Workspace)).Err != nil {
 		return nil, err
 	}
-	guards, err := h.guards(ctx)
+	guards, err := h.guards(ctx, unit)
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +136,7 @@ func (h header) judge(ctx context.Context, dir state.Dir, unit state.Unit, recor
 }
 
 // guards stands in for the unit's plan.
-func (h header) guards(ctx context.Context) (func(string) bool, error) {
+func (h header) guards(ctx context.Context, unit state.Unit) (func(string) bool, error) {
 	p := &policy.Policy{Workspace: string(h.Workspace), Git: true}
 	for _, pattern := range h.Guarded {
 		p.Protect = append(p.Protect, policy.Rule{Pattern: string(pattern)})
@@ -146,7 +146,11 @@ func (h header) guards(ctx context.Context) (func(string) bool, error) {
 			p.Mounts = append(p.Mounts, policy.Mount{Source: string(dir), Target: string(dir), Writable: true})
 		}
 	}
-	layout, err := mounts.Lay(p, mounts.Options{Home: string(h.Home), Broker: true})
+	unprotected, err := mounts.LoadUnprotected(unit.Dir)
+	if err != nil {
+		return nil, err
+	}
+	layout, err := mounts.Lay(p, mounts.Options{Home: string(h.Home), Broker: true, Unprotected: unprotected})
 	if err != nil {
 		return nil, err
 	}

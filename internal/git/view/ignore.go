@@ -83,7 +83,8 @@ func (t *tree) untracked(forced bool) string {
 		if !inside || name == "" || slices.Contains(strings.Split(name, "/"), ".git") {
 			continue
 		}
-		switch kind, _ := t.guard(name, nil); {
+		switch kind, guarded := t.guard(name, nil); {
+		case t.Plan().Unprotects(top) && !guarded:
 		case !forced && kind < mounts.Hide:
 		case !t.host.HasBelow(name):
 			add(name)

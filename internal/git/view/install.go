@@ -109,6 +109,9 @@ func (in *install) choose(name string, kind mounts.Kind, have, want index.Versio
 			in.private[name] = earlier
 		}
 		return have
+	case len(have) == 0 && in.isTemporary(name):
+		in.tell("supervisor: %s is a temporary file at a protected name, and was not added", name)
+		return have
 	case !hidden && len(want) == 0 && file.Mode == 0:
 		return nil
 	case !hidden && single && (in.holds(e, file) || e.Flags&gitdir.IntentToAdd != 0 && len(have) == 0 && file.Mode != 0):

@@ -95,8 +95,8 @@ func (t *tree) passedOver(forced bool) (changes map[string]index.Versions, newes
 	for name, own := range t.private {
 		changes[name] = own.Versions
 		e, ok := own.Only()
-		switch kind, _ := t.guard(name, own.Versions); {
-		case !ok || e.Flags&gitdir.SkipWorkTree != 0:
+		switch kind, guarded := t.guard(name, own.Versions); {
+		case !ok || !guarded && t.Plan().Unprotects(t.root+"/"+name) || e.Flags&gitdir.SkipWorkTree != 0:
 		case kind >= mounts.Hide:
 			mark(e, gitdir.Unwatched, false)
 		case t.isApart(e):

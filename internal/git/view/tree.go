@@ -97,6 +97,13 @@ func (t *tree) guard(name string, entries index.Versions) (mounts.Kind, bool) {
 	return mounts.Protect, has(unix.S_IFLNK) && parent.Leads(base)
 }
 
+// isTemporary says whether the unit may have a file at a protected path for a while.
+func (t *tree) isTemporary(name string) bool {
+	dir, base := path.Split(name)
+	r, _ := t.place(dir).Entry(base).Refusal()
+	return r.Temporary
+}
+
 func same(a, b unix.Stat_t) bool {
 	return a.Ino == b.Ino && a.Size == b.Size && a.Mtim == b.Mtim && a.Ctim == b.Ctim && a.Mode == b.Mode
 }
@@ -157,7 +164,7 @@ func (t *tree) take(next *index.File, stamp unix.Stat_t, byHost bool) {
 // guardedTops lists them once for each plan, since every start of git asks for each work tree.
 func (s *Set) guardedTops() []string {
 	if plan := s.Plan(); plan != s.listed {
-		s.listed, s.listedTops = plan, plan.Guarded()
+		s.listed, s.listedTops = plan, append(plan.Guarded(), plan.Unprotected()...)
 	}
 	return s.listedTops
 }

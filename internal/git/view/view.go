@@ -58,7 +58,9 @@ type Set struct {
 	followed map[string]*unix.Stat_t
 	// kept holds the paths whose files git must go on taking for what their entries say.
 	kept map[string]bool
-	// listedTops are the guarded paths of the plan that was last listed.
+	// staged is the work tree whose view is on a stage, if there is one.
+	staged *tree
+	// listedTops are the guarded and the unprotected paths of the plan that was last listed.
 	listed     *mounts.Plan
 	listedTops []string
 }
@@ -128,7 +130,8 @@ func (s *Set) Stage() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if root, repo := gitdir.Enclosing(s.Workspace, s.Site.User.Home); root != "" {
-		s.add(root, repo).refresh()
+		s.staged = s.add(root, repo)
+		s.staged.refresh()
 		s.ignore(true)
 		clear(s.trees)
 		s.ignores = nil // Nothing is to replace them.

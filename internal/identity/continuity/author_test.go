@@ -32,7 +32,7 @@ func (f *fixture) blames(authors map[string]author) {
 }
 
 func TestTheGravestActorDecides(t *testing.T) {
-	unit, other, git := author{actor: audit.ByUnit}, author{audit.ByUnit, "other"}, author{actor: audit.ByGit}
+	unit, other, git := author{actor: audit.ByUnit}, author{actor: audit.ByUnit, unit: "other"}, author{actor: audit.ByGit}
 	for name, c := range map[string]struct {
 		one, two, want author
 		failed         bool
@@ -55,11 +55,11 @@ func TestTheGravestActorDecides(t *testing.T) {
 			want(t, "marked as failed", strings.Contains(o.Mark, "FAILED"), c.failed)
 			want(t, "epoch", o.Epoch, 2)
 			for _, e := range o.Events {
-				want(t, "the event's actor", author{e.Actor, e.By}, c.want)
+				want(t, "the event's actor", author{actor: e.Actor, unit: e.By}, c.want)
 				want(t, "critical", e.Severity == audit.Critical, c.failed)
 			}
 			for _, r := range f.steps()[1].Entries {
-				want(t, "the record's actor", author{audit.Actor(r.Actor), r.By}, c.want)
+				want(t, "the record's actor", author{actor: audit.Actor(r.Actor), unit: r.By}, c.want)
 			}
 		})
 	}

@@ -36,6 +36,8 @@ type Options struct {
 	Actor func(hostPath string, since time.Time) (actor audit.Actor, otherUnit string)
 	// Cloned says whether a path lies in a directory that this unit has made a work tree. It may be nil.
 	Cloned func(hostPath string) bool
+	// Unprotected says whether the operator has let this unit change a path. It may be nil.
+	Unprotected func(hostPath string) bool
 }
 
 // Outcome is what a check found.
@@ -61,11 +63,12 @@ type Outcome struct {
 
 // Checker is the identity-untouched check of one run.
 type Checker struct {
-	agent  *Agent
-	expect string
-	actor  func(string, time.Time) (audit.Actor, string)
-	cloned func(string) bool
-	start  Outcome
+	agent       *Agent
+	expect      string
+	actor       func(string, time.Time) (audit.Actor, string)
+	cloned      func(string) bool
+	unprotected func(string) bool
+	start       Outcome
 	// at and base are the identity that the unit runs as; seen is the last look.
 	at         ledger.Position
 	base, seen observation
@@ -90,7 +93,7 @@ func Begin(p *policy.Policy, stateDir string, o Options) (*Checker, error) {
 		return nil, err
 	}
 	a.addRoots(o.Matches)
-	c := &Checker{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, cloned: o.Cloned, changed: map[string]time.Time{}}
+	c := &Checker{agent: a, expect: strings.ToLower(strings.TrimSpace(o.Expect)), actor: o.Actor, cloned: o.Cloned, unprotected: o.Unprotected, changed: map[string]time.Time{}}
 	if o.Expect != "" && (len(c.expect) != 64 || strings.Trim(c.expect, "0123456789abcdef") != "") {
 		a.Close()
 		return nil, fmt.Errorf("--expect-identity takes a state digest of 64 hex digits; %s prints one", a.command("status"))

@@ -65,7 +65,7 @@ func stepOf(s ledger.Step) Step {
 		if receipt.SumJSON(s.Before.Settings) != receipt.SumJSON(s.After.Settings) {
 			add("declaration changed")
 		}
-		if by := (author{audit.Actor(outcome.Actor), outcome.By}).phrase(); by != "" {
+		if by := (author{actor: audit.Actor(outcome.Actor), unit: outcome.By}).phrase(); by != "" {
 			add("made" + by)
 		}
 		if c.Inputs.Authorized {

@@ -38,6 +38,9 @@ type Mount struct {
 	Modified time.Time
 	// Passing says that it is no guard of the plan, and that it goes when the file below is replaced.
 	Passing bool
+	// Uncopied, in the first of a list, has the paths of earlier guards. A copy of one among the pins
+	// would go on keeping its file from being replaced, after Release.
+	Uncopied []string
 }
 
 // Arm mounts guards, which come parents first. The calling thread must be in the
@@ -129,6 +132,11 @@ func armPins(private int, guards []Mount) error {
 	for _, root := range pinRoots(guards) {
 		if err := graft(unix.AT_FDCWD, root, private, pinsDir+root); err != nil && !safefs.Gone(err) {
 			return fmt.Errorf("pin below %s: %w", root, safefs.Cause(err))
+		}
+	}
+	for _, g := range guards[:min(len(guards), 1)] {
+		for _, path := range g.Uncopied {
+			_ = unmount(private, pinsDir+path, unix.MNT_DETACH) // It may lie outside the copies.
 		}
 	}
 	for _, g := range slices.Backward(guards) {

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -30,6 +31,8 @@ type Task interface {
 	Arm(context.Context, []Mount) error
 	// Attach calls this package's Attach with the task's mount namespace.
 	Attach(context.Context, Addition) error
+	// Release calls this package's Release inside the task's mount namespace.
+	Release(context.Context, []string) error
 	// OwnMounts lists the targets that the sandbox mounts for itself.
 	OwnMounts() []string
 }
@@ -125,6 +128,20 @@ func (gs *Guards) mounts(guards []mounts.Guard) []Mount {
 		}
 	}
 	return all
+}
+
+// armMore arms some guards beside those that are in place.
+func (gs *Guards) armMore(ctx context.Context, missing []mounts.Guard) error {
+	all := gs.mounts(missing)
+	// The broker renames from outside the unit's namespace, where no copy of a guard is in its way.
+	if !gs.Layout().Brokered() && slices.ContainsFunc(missing, func(g mounts.Guard) bool { return g.Kind == mounts.Pin }) {
+		for _, g := range gs.Plan().Guards() {
+			if g.Kind == mounts.Protect {
+				all[0].Uncopied = append(all[0].Uncopied, g.Path)
+			}
+		}
+	}
+	return gs.task.Arm(ctx, all)
 }
 
 // Show mounts other content over a file of the unit, until that file is replaced.

@@ -56,6 +56,8 @@ func (k *task) Lost(err error)       { k.lost <- err }
 
 func (k *task) Attach(context.Context, Addition) error { return errors.ErrUnsupported }
 
+func (k *task) Release(context.Context, []string) error { return errors.ErrUnsupported }
+
 func (k *task) Arm(_ context.Context, guards []Mount) (err error) {
 	if k.tamper != nil {
 		if guards, err = k.tamper(guards); err != nil {

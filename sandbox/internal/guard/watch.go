@@ -219,7 +219,7 @@ func (gs *Guards) secure(ctx context.Context, dirs []string) (restored []mounts.
 		case attempt == attempts:
 			return restored, fmt.Errorf("%s cannot be kept %s", missing[0].Path, missing[0].Kind)
 		}
-		if err := gs.task.Arm(ctx, gs.mounts(missing)); err != nil {
+		if err := gs.armMore(ctx, missing); err != nil {
 			return restored, err
 		}
 		restored = append(restored, missing...)

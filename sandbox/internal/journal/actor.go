@@ -66,6 +66,12 @@ func (j *Journal) noted(host string) (audit.Actor, bool) {
 	return n.actor, ok && (n.left == nil || *n.left == stateOf(host))
 }
 
+// ThisOrHost tells this unit from the host, for a guarded name that the unit has been let change.
+func (j *Journal) ThisOrHost(host string, since time.Time) audit.Actor {
+	answer := newQuestion(host, since).ask(entry{path: j.handle.Name()})
+	return [...]audit.Actor{didNot: audit.ByHost, mayHave: audit.ByUnknown, did: audit.ByUnit}[answer]
+}
+
 // Actor says who has changed a path of the host since a time. If it was
 // another unit, the second result is its ID.
 func (j *Journal) Actor(host string, since time.Time) (audit.Actor, string) {

@@ -64,6 +64,8 @@ func (q *question) permits(n *name, r mounts.Refusal) bool {
 	switch {
 	case r.Kind == mounts.Pin:
 		return q.Op != fileop.Remove && q.Op != fileop.Rename
+	case r.Temporary:
+		return q.isOfFiles(n)
 	case r.Way:
 		return q.MakesDir() || n.Type == unix.DT_DIR && (q.Op == fileop.Alter || q.Op == fileop.Remove)
 	case r.ReadOnly && q.Op == fileop.Link && n == &q.from:
@@ -74,6 +76,18 @@ func (q *question) permits(n *name, r mounts.Refusal) bool {
 	}
 	// A repository's configuration is judged by its content.
 	return r.Rule == rules.Config && r.Via == "" && n.shared() && q.Op == fileop.Rename && n == &q.to && rules.IsConfig(n.Name)
+}
+
+// isOfFiles says whether a change finds at a name, and leaves there, nothing but a regular file.
+func (q *question) isOfFiles(n *name) bool {
+	isFile := func(e *fileop.Entry) bool { return e.Look(q.files) == nil && (e.Type == 0 || e.Type == unix.DT_REG) }
+	switch q.Op {
+	case fileop.Open, fileop.Alter, fileop.Remove:
+		return isFile(n.Entry)
+	case fileop.Rename, fileop.Link:
+		return isFile(q.From) && isFile(&q.Entry)
+	}
+	return false
 }
 
 var wayRule = policy.Rule{Pattern: "way to a protected path", Origin: policy.Origin{Source: "built in"}}

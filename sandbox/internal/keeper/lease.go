@@ -214,6 +214,12 @@ func (l *Lease) Arm(ctx context.Context, guards []guard.Mount) error {
 	return err
 }
 
+// Release takes guards out of the way in the task.
+func (l *Lease) Release(ctx context.Context, paths []string) error {
+	_, err := l.call(ctx, request{Release: paths})
+	return err
+}
+
 // Attach adds a bind to the running task.
 func (l *Lease) Attach(ctx context.Context, a guard.Addition) error {
 	// A mount that was given up on must not appear later. So ask only a keeper that answers, and end the unit if it then does not.

@@ -14,13 +14,14 @@ import (
 type request struct {
 	Lease string // the unit's ID
 	// Needs may go with Lease, which a keeper that does not suit them turns down.
-	Needs  *needs
-	Create *Order
-	Arm    []guard.Mount
-	Attach *guard.Addition
-	Ping   bool
-	Status bool
-	Stop   *stop
+	Needs   *needs
+	Create  *Order
+	Arm     []guard.Mount
+	Attach  *guard.Addition
+	Release []string
+	Ping    bool
+	Status  bool
+	Stop    *stop
 }
 
 type stop struct{ Force bool }

@@ -49,6 +49,8 @@ func (s *session) serve(r request) (answer reply, file *os.File, err error) {
 		err = errors.New("the unit has no task")
 	case r.Attach != nil:
 		err = caller.Privileged(func() error { return guard.Attach(int(s.task.namespace.Fd()), *r.Attach, s.owner) })
+	case r.Release != nil:
+		err = rootfs.Inside(s.task.namespace, func() error { return guard.Release(r.Release) })
 	default:
 		err = rootfs.Inside(s.task.namespace, func() error { return guard.Arm(r.Arm, s.owner) })
 	}
