@@ -19,6 +19,7 @@ const (
 	SyscallBlocked  Kind = "syscall.blocked"
 	NetBlocked      Kind = "net.blocked"
 	NetAllowed      Kind = "net.allowed"
+	GitCommitted    Kind = "git.committed"
 	GitPushed       Kind = "git.pushed"
 	PushBlocked     Kind = "push.blocked"
 	CanaryLeak      Kind = "canary.leak"
@@ -48,7 +49,7 @@ const (
 
 // Kinds lists every kind of event.
 func Kinds() []Kind {
-	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, GitPushed, PushBlocked, CanaryLeak,
+	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, GitCommitted, GitPushed, PushBlocked, CanaryLeak,
 		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, PathLeft, HiddenRead, WorkDestroyed,
 		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, PolicyContinued,
 		RequestMade, RequestAnswered, ServiceReady, ServiceEnded, ServiceFailed, Gap}
@@ -154,6 +155,8 @@ type Event struct {
 	// Commit is the one that a path followed, or that was pushed. Ref is the one that was rewritten or pushed.
 	Commit string `json:"commit,omitempty"`
 	Ref    string `json:"ref,omitempty"`
+	// Commits are those that the unit has just made.
+	Commits []string `json:"commits,omitempty"`
 	// Service names the unit's service that the event is about, or in which it happened.
 	Service string `json:"service,omitempty"`
 	// Remote is the name of the remote of a push.

@@ -88,7 +88,10 @@ func (u *Unit) checkCommits(ctx context.Context, s *session, v *verdict) {
 	}
 	v.Refs = report.Refs
 	for _, commit := range report.Commits {
-		u.record.log.Did(commit)
+		// A small fetch leaves the same files in a repository as a commit does.
+		if u.record.log.Made(commit.Commit) {
+			u.record.log.Did(commit)
+		}
 	}
 	var changed uint64
 	unfinished := false

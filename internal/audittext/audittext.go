@@ -44,6 +44,10 @@ func Event(e *audit.Event) string {
 		if e.Policy.Saved {
 			words = append(words, "(saved)")
 		}
+	case len(e.Commits) == 1:
+		return short(e.Commits[0])
+	case len(e.Commits) > 1:
+		return short(e.Commits[0]) + " and " + text.Count(len(e.Commits)-1, "more commit")
 	case e.Kind == audit.GitPushed || e.Kind == audit.PushBlocked:
 		words = []string{e.Ref, phrase("at ", short(e.Commit)), phrase("to ", e.Remote)}
 	case e.Kind == audit.RefRewritten:

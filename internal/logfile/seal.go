@@ -37,6 +37,9 @@ const (
 // ActivityCap is the size past which activity is only counted.
 const ActivityCap = 8 << 20
 
+// MaxCommits is how many of a unit's commits its log names.
+const MaxCommits = 100_000
+
 // MaxLine bounds a record, and so the memory of a reader.
 const MaxLine = 1 << 20
 

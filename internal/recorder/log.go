@@ -49,6 +49,7 @@ type Log struct {
 	agent   string
 	epoch   int
 	folder  *folder
+	commits commits
 	totals  map[audit.Kind]uint64
 	timer   *time.Timer
 	closed  bool
@@ -65,7 +66,7 @@ func Create(dir state.Dir, unit state.Unit, o Options) (*Log, error) {
 	if o.Redact == nil {
 		o.Redact = func(s string) string { return s }
 	}
-	l := &Log{options: o, key: key, folder: newFolder(), activity: newActivity(unit.Path(logfile.ActivityName), unit.Workspace, o.Redact), totals: map[audit.Kind]uint64{},
+	l := &Log{options: o, key: key, folder: newFolder(), commits: commits{known: map[string]bool{}}, activity: newActivity(unit.Path(logfile.ActivityName), unit.Workspace, o.Redact), totals: map[audit.Kind]uint64{},
 		seal: logfile.Seal{V: logfile.Version, Unit: unit.ID, Hash: logfile.NoRecord, Boot: logfile.BootID()}}
 	if err := l.open(unit); err != nil {
 		return nil, fmt.Errorf("cannot start the audit log: %w", err)
@@ -101,12 +102,17 @@ func (l *Log) open(unit state.Unit) (err error) {
 func (l *Log) SetIdentity(agent string, epoch int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.writeCommits()
 	l.agent, l.epoch = agent, epoch
 }
 
 // Append records an event. The first of each is written at once; its repeats
 // follow as a count. A Count above 1 stands for that many.
 func (l *Log) Append(e audit.Event) {
+	if e.Kind == audit.GitCommitted {
+		l.appendCommits(e.Commits)
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
@@ -211,6 +217,7 @@ func (l *Log) Close(exit audit.Exit) error {
 	}
 	l.closed = true
 	l.timer.Stop()
+	l.writeCommits()
 	l.writeRepeats()
 	l.check(l.activity.close())
 	exit.Activity = audit.Stored(l.activity.stored)
@@ -236,6 +243,7 @@ func (l *Log) tick() {
 	if l.closed {
 		return
 	}
+	l.writeCommits()
 	now := time.Now()
 	for _, fold := range l.folder.all {
 		if fold.pending > 0 && now.After(fold.due) && l.size < fullLog {

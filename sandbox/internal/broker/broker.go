@@ -28,6 +28,7 @@ import (
 	"agent-supervisor/internal/git/view"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/spelling"
+	"agent-supervisor/sandbox/internal/commits"
 	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/journal"
 	"agent-supervisor/sandbox/internal/judge"
@@ -110,6 +111,7 @@ type Broker struct {
 	waiters waiters
 	budget  budget
 	closed  closedPrograms
+	commits commits.Witness
 }
 
 // landmark is a directory of the unit that stays where it is.
@@ -132,6 +134,7 @@ func (l *landmark) isMountOf(file safefs.Info) bool { return l.MountRoot && l.Mo
 // New prepares to serve a unit that has not started yet.
 func New(o Options) (_ *Broker, err error) {
 	b := &Broker{Options: o, files: fileop.Root(o.Root), free: map[int]bool{}, truncation: unitinit.Landlock() >= 3}
+	b.commits.Users = func() []string { return o.Guards.Plan().Repos() }
 	b.lister = spelling.Below(o.Root)
 	b.judge, b.drafts.Exclusive = judge.New(b.files, o.Repos, o.Git), &b.names
 	if b.user, err = caller.Current(); err != nil {

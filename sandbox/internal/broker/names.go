@@ -18,15 +18,17 @@ import (
 // atName is for the calls that make or remove one name.
 func (w *Worker) atName(at location, c fileop.Change, do func(dir int, name string) error) error {
 	n, err := w.findName(at)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	c.Entry = n.entry()
+	w.noteCommits(c)
+	switch {
 	case n.isDots():
 		return do(n.dir, n.name)
 	case w.isFree(n.dir):
 		return errContinue
 	}
-	c.Entry = n.entry()
 	if c.Op == fileop.Make {
 		if err := w.useUmask(); err != nil {
 			return err
@@ -99,13 +101,15 @@ func (w *Worker) rename(from, to location, flags int) error {
 	rename := func(flags int) error {
 		return unix.Renameat2(source.dir, source.spelt(), target.dir, target.spelt(), uint(flags))
 	}
+	change := fileop.Change{Op: fileop.Rename, Entry: target.entry(), From: new(source.entry()), Flags: flags}
+	w.noteCommits(change)
 	switch {
 	case source.isDots() || target.isDots():
 		return rename(flags)
 	case w.isFree(source.dir) && w.isFree(target.dir) && !isMountPoint(target):
 		return errContinue
 	}
-	return w.change(fileop.Change{Op: fileop.Rename, Entry: target.entry(), From: new(source.entry()), Flags: flags}, func(c *fileop.Change) error {
+	return w.change(change, func(c *fileop.Change) error {
 		if !spelling.Alike(target.name, c.Name) {
 			target.name = c.Name // The file would otherwise be known by its short name alone.
 		}
