@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
@@ -15,6 +16,8 @@ import (
 // auditView says what "audit" prints.
 type auditView struct {
 	json, events, findings, follow, all, activity, units bool
+	// commit is a revision, if one is asked about.
+	commit string
 }
 
 func newAuditCommand() *cobra.Command {
@@ -31,10 +34,14 @@ Each unit's branch, commits and changed files follow.`,
 		Example: `  supervisor audit --since 12h
   supervisor audit coder --events
   supervisor audit coder --activity
+  supervisor audit --commit HEAD
   supervisor audit --json --kind write.blocked --follow`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if view.commit != "" && (len(args) > 0 || hasOtherFlags(cmd, "commit", "json")) {
+				return errors.New("--commit goes only with --json")
+			}
 			if view.events && view.findings {
 				return errors.New("--events and --findings exclude each other; give one")
 			}
@@ -59,16 +66,24 @@ Each unit's branch, commits and changed files follow.`,
 	flags.BoolVar(&view.findings, "findings", false, "print findings even with --json")
 	flags.BoolVar(&view.activity, "activity", false, "list the commands run, files changed, hosts reached and commits made")
 	flags.BoolVar(&view.units, "units", false, "with --json, print each unit's level, branch, commits and changed files")
+	flags.StringVar(&view.commit, "commit", "", "name the unit, agent, policy and verdict behind the commit `REV`; exits 1 if no unit is known to have made it")
 	flags.BoolVarP(&view.follow, "follow", "f", false, "keep printing as units run; with UNIT, until it ends")
 	flags.BoolVarP(&view.all, "all", "a", false, "show every unit and finding, reviewed ones too, and not just one screen")
-	cmd.AddCommand(newAuditAckCommand(), newAuditVerifyCommand(), newAuditKeyCommand(), newAuditScanCommand(), newAuditReportCommand(), newAuditExportCommand())
+	cmd.AddCommand(newAuditAckCommand(), newAuditVerifyCommand(), newAuditAttestCommand(), newAuditKeyCommand(), newAuditScanCommand(), newAuditReportCommand(), newAuditExportCommand())
 	return cmd
+}
+
+func hasOtherFlags(cmd *cobra.Command, allowed ...string) (has bool) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) { has = has || !slices.Contains(allowed, flag.Name) })
+	return has
 }
 
 func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelection) error {
 	// Kinds such as net.allowed make no findings, nor do most actors, so asking for them means the records.
 	onlyRecords := len(s.query.Kinds) > 0 && !slices.ContainsFunc(s.query.Kinds, makesFindings) || len(s.query.Actors) > 0
 	switch {
+	case v.commit != "":
+		return printCommit(ctx, out, s, v.commit, v.json)
 	case v.activity || v.units:
 	case v.json && !v.findings:
 		return s.read(ctx, v.follow, out.Flush, func(_ audit.Unit, r *audit.Record) error { return printAuditLine(out, r.Raw) })

@@ -5,6 +5,7 @@ import (
 	"crypto/ed25519"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,26 +15,39 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/cmd/internal/cli"
+	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/text"
 )
 
 func newAuditVerifyCommand() *cobra.Command {
 	var keyFile string
 	var asJSON bool
+	var revisions []string
 	cmd := &cobra.Command{
-		Use:   "verify [UNIT | DIR]",
-		Short: "Check that logs and stored output are whole and unchanged",
-		Long: `Check that logs and stored output are whole and unchanged.
+		Use:   "verify [UNIT | DIR | FILE]",
+		Short: "Check that logs, stored output or an attestation are whole and unchanged",
+		Long: `Check that logs, stored output or an attestation are whole and unchanged.
 
 Exits 1 if a log was tampered with, was left open by a crash, or cannot be
-judged. DIR is a copy of a unit's directory, written with a slash.`,
+judged. DIR is a copy of a unit's directory, written with a slash.
+
+FILE, or - for stdin, holds what "supervisor audit attest" printed. Exits 1 if
+it was edited, was signed with another key, or lacks a commit given by --commit.`,
 		Example: `  supervisor audit verify
-  supervisor audit verify --key audit.pem ./copy`,
+  supervisor audit verify --key audit.pem ./copy
+  supervisor audit verify --key audit.pem --commit HEAD coder.json`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			key, err := verifyingKey(keyFile)
 			if err != nil {
 				return err
+			}
+			if len(args) > 0 && isAttestation(args[0], keyFile != "") {
+				check := attestationCheck{args[0], key, revisions, asJSON}
+				return printBuffered(cmd, func(out *bufio.Writer) error { return check.run(cmd.Context(), cmd.InOrStdin(), out) })
+			}
+			if len(revisions) > 0 {
+				return errors.New("--commit needs the file of an attestation; to ask this machine's logs, use \"supervisor audit --commit REV\"")
 			}
 			units, verdicts, err := unitsToVerify(args)
 			if err != nil {
@@ -46,6 +60,7 @@ judged. DIR is a copy of a unit's directory, written with a slash.`,
 		},
 	}
 	cmd.Flags().StringVar(&keyFile, "key", "", "verify with the public key in this `file`, from \"supervisor audit key\"")
+	cmd.Flags().StringArrayVar(&revisions, "commit", nil, "also check that the attestation names the commit `REV` (repeatable)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object for each unit")
 	return cmd
 }
@@ -80,6 +95,26 @@ func verifyingKey(file string) (audit.PublicKey, error) {
 	return store.Key()
 }
 
+// isAttestation says whether an argument names a file of attestations, rather than a unit or a copy of its log.
+func isAttestation(arg string, hasKey bool) bool {
+	if arg == "-" {
+		return true
+	}
+	info, err := os.Stat(arg)
+	if err != nil || info.IsDir() || info.Name() == logfile.RecordsName {
+		return false
+	}
+	if hasKey || strings.Contains(arg, "/") {
+		return true
+	}
+	// A unit can leave a file with its own name in the workspace.
+	store, err := audit.DefaultStore()
+	if err == nil {
+		_, err = store.Find(arg)
+	}
+	return err != nil
+}
+
 // unitsToVerify also returns verdicts on the units that cannot even be listed.
 func unitsToVerify(args []string) ([]audit.Unit, []audit.Verdict, error) {
 	if len(args) > 0 && (strings.Contains(args[0], "/") || args[0] == ".") {
@@ -87,9 +122,6 @@ func unitsToVerify(args []string) ([]audit.Unit, []audit.Verdict, error) {
 		info, err := os.Stat(unit.Dir)
 		if err == nil && !info.IsDir() {
 			unit.Dir = filepath.Dir(unit.Dir)
-			if info.Name() != "audit.jsonl" {
-				err = fmt.Errorf("%s is not a unit's directory; give the one that holds audit.jsonl, audit.seal and output", args[0])
-			}
 		}
 		return []audit.Unit{unit}, nil, err
 	}
