@@ -87,7 +87,7 @@ func (l *Layout) rulesInSight() (rules []policy.Rule) {
 func (l *Layout) hidingAt(w *mount) pattern.Cursor {
 	cursor := l.patterns.at(w.source)
 	if w.bind.Role == ownBind || w.bind.Role == gitBind {
-		return supplied(cursor)
+		return l.patterns.supplied(cursor)
 	}
 	return cursor
 }

@@ -122,7 +122,7 @@ func (p *Plan) build() (err error) {
 		for _, a := range anchors {
 			c := x.patterns.at(a.Host)
 			if a.Supplied {
-				c = supplied(c)
+				c = x.patterns.supplied(c)
 			} else if a.Shallow {
 				c = c.Shallow()
 			}
@@ -200,6 +200,8 @@ type Place struct {
 	// above is the strongest guard at or above the path, other than a pin.
 	above    *Refusal
 	unwalked *unwalked
+	// required says that a rule of the managed policy is among those that hold here.
+	required bool
 }
 
 // At looks up a clean, absolute path of the unit, in which no directory is a link.
@@ -219,7 +221,7 @@ func (at Place) Entry(name string) Place { return at.step(name, false) }
 
 func (at Place) step(name string, further bool) Place {
 	x := &at.plan.index
-	next := Place{plan: at.plan, path: safefs.Join(at.path, name), mount: at.mount, above: at.above}
+	next := Place{plan: at.plan, path: safefs.Join(at.path, name), mount: at.mount, above: at.above, required: at.required}
 	next.key = next.path
 	if len(x.loose) > 0 {
 		next.key = safefs.Join(at.key, at.form().Spell(name))
@@ -273,6 +275,7 @@ func (at *Place) judge() {
 	}
 	if at.node != nil && at.node.name != nil && at.node.name.Kind != Pin {
 		name := at.node.name
+		at.required = at.required || name.Rule.Origin.Managed()
 		at.apply(Refusal{Kind: name.Kind, Rule: name.Rule, Via: name.Via, Way: name.Split})
 	}
 	for _, c := range at.cursors {
@@ -280,6 +283,7 @@ func (at *Place) judge() {
 			why := c.reasons[i]
 			r := Refusal{Kind: why.Kind, Rule: why.Rule, Via: why.Via, Tree: c.tree, Top: at.path}
 			r.Way = at.isWay(&r)
+			at.required = at.required || r.Rule.Origin.Managed()
 			switch {
 			case r.Kind == Hide && shown:
 			case c.hold == firm:
@@ -332,12 +336,16 @@ func (at Place) Refusal() (r Refusal, ok bool) {
 
 // Expects says whether the workload's "expect" list foresees a refusal at a path of the unit.
 func (p *Plan) Expects(path string) bool {
-	f := &p.facts
+	f, named := &p.facts, path
 	if rel, ok := safefs.Rel(f.Repo.Common, path); ok && f.Repo.Common != "" && !safefs.Within(f.Workspace, path) {
 		// So that ".git/config" means the same in a linked worktree.
 		path = safefs.Join(f.Workspace+"/.git", rel)
 	}
-	return len(f.Expect) > 0 && len(p.index.expect.at(path).Matched()) > 0
+	// A workload cannot excuse what the managed policy refuses.
+	return len(f.Expect) > 0 && slices.ContainsFunc(p.index.expect.at(path).Matched(), func(i int) bool {
+		by := f.Expect[i].Origin
+		return by.Managed() || by.Implicit() || !p.At(named).required
+	})
 }
 
 // Host returns the path on the host, and the bind that shows it. Both are zero if none does.

@@ -91,7 +91,7 @@ func (l *Layout) root(b *bind) directory {
 		root.cursor = l.patterns.at(b.Source)
 	}
 	if b.Role == ownBind || b.Role == gitBind {
-		root.cursor = supplied(root.cursor)
+		root.cursor = l.patterns.supplied(root.cursor)
 	} else if b.Role == userBind && b.Writable && b.info.Type == dirType {
 		root.reach = 2
 	}
@@ -99,10 +99,10 @@ func (l *Layout) root(b *bind) directory {
 }
 
 // supplied is the cursor at a bind that the user did not ask for, such as a
-// toolchain. A rule for all of the home does not take it away, and it is too large to walk.
-func supplied(c pattern.Cursor) pattern.Cursor {
+// toolchain. A user's rule for all of the home does not take it away, and it is too large to walk.
+func (p patterns) supplied(c pattern.Cursor) pattern.Cursor {
 	matched := c.Matched()
-	return c.Only(func(i int) bool { return !slices.Contains(matched, i) }).Shallow()
+	return c.Only(func(i int) bool { return !slices.Contains(matched, i) || p.rules[i].Origin.Managed() }).Shallow()
 }
 
 func (p *planner) guardAll(s *scan) error {
@@ -206,7 +206,7 @@ func (p *planner) guardAround(path string, why reason) error {
 func (p *planner) warnUnmatched(s *scan) {
 	for i, rule := range p.patterns.rules {
 		switch {
-		case rule.Origin.Implicit() || filepath.IsAbs(rule.Pattern) || slices.ContainsFunc(s.matches, func(m match) bool { return m.rule == i }):
+		case rule.Origin.Implicit() || rule.Origin.Managed() || filepath.IsAbs(rule.Pattern) || slices.ContainsFunc(s.matches, func(m match) bool { return m.rule == i }):
 		case i >= len(p.policy.Protect):
 			p.warn("%q (%s) matches nothing, so it hides nothing yet", rule.Pattern, rule.Origin)
 		default:

@@ -88,7 +88,7 @@ func (l *Layout) patternRules() (all []treeRule) {
 		}
 		r := treeRule{rule.Pattern, rule.Unless, l.patterns.reason(i), Checkout}
 		switch {
-		case r.Why.Kind == Hide, rule.Origin.Source == policy.DefaultSource && anyDepth(rule):
+		case r.Why.Kind == Hide, rule.Origin.Managed(), rule.Origin.Source == policy.DefaultSource && anyDepth(rule):
 			r.From = UsersTree
 		case rule.Origin.Source == policy.DefaultSource:
 			r.From = OwnLinked

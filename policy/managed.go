@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"agent-supervisor/internal/safefs"
 )
 
 // ManagedDir holds the managed policy, in policy.yaml and policy.d. Nothing moves it.
@@ -139,7 +142,7 @@ func (m *Managed) Apply(p *Policy, c Caller) (*Policy, error) {
 	if m == nil {
 		return &joined, nil
 	}
-	joined.Env = maps.Clone(p.Env)
+	joined.tidy()
 	given, err := m.join(&joined, c)
 	if err != nil {
 		return nil, err
@@ -153,32 +156,61 @@ func (m *Managed) Apply(p *Policy, c Caller) (*Policy, error) {
 	return &joined, nil
 }
 
+// tidy gives a policy that a program has made the form of one that was resolved, in lists and maps of its own.
+func (p *Policy) tidy() {
+	p.Workspace, p.Env, p.Mounts = safefs.Trace(p.Workspace).Path, maps.Clone(p.Env), slices.Clone(p.Mounts)
+	if p.Mode != Staged {
+		p.Mode = Direct
+	}
+	for i, m := range p.Mounts {
+		p.Mounts[i].Source = safefs.Trace(m.Source).Path
+		// The rules for the top of a mount leave out those that the supervisor supplies.
+		if m.Origin.Implicit() {
+			p.Mounts[i].Origin = byProgram
+		}
+	}
+	// Only a preset and the managed policy, which adds its own again, can excuse a write to a required path.
+	p.Expect = slices.Clone(p.Expect)
+	for i, rule := range p.Expect {
+		written := p.spec != nil && slices.Contains(p.spec.Expect, setting[pattern]{pattern(rule.Pattern), rule.Origin})
+		if rule.Origin.Implicit() && !written {
+			p.Expect[i].Origin = byProgram
+		}
+	}
+	p.Expect = slices.DeleteFunc(p.Expect, func(rule Rule) bool { return rule.Origin.Managed() })
+}
+
 // Permits returns nil if a unit may be given one value of a dotted key, such as a host under
 // "network.allow" or a path under "unprotect". The error begins with from, which says who asks.
 func (m *Managed) Permits(key, value string, from Origin) error {
+	return m.permits(useOf(key, value, from))
+}
+
+// PermitsRemote returns nil if git may reach a remote on a host. Unless git.remote
+// is permitted in its own right, that takes a host which is permitted, on any port.
+func (m *Managed) PermitsRemote(host string, from Origin) error {
+	u := useOf("git.remote", string(RemoteFetch), from).or("network.allow", Host{Name: host}.String()+":*")
+	u.shown = "on " + cmp.Or(host, "an unknown host")
+	return m.permits(u)
+}
+
+func (m *Managed) permits(u use) error {
 	for _, l := range m.all() {
-		if err := l.check(&Policy{}, []use{useOf(key, value, from)}, l.requiredHosts); err != nil {
+		if err := l.check(&Policy{}, []use{u}, l.namedUses); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Bounds returns the first place that bounds a dotted key, if any does.
-func (m *Managed) Bounds(key string) (Origin, bool) {
-	for _, l := range m.all() {
-		if b, listed := l.bounds[key]; listed {
-			return b.at, true
-		}
-	}
-	return Origin{}, false
-}
-
-// requiredHosts are permitted too.
-func (l *layer) requiredHosts() (uses []use) {
+// namedUses are the hosts and credentials that the file requires, and so permits.
+func (l *layer) namedUses() (uses []use) {
 	hosts, _, _ := l.require.Network.hosts() // Only "disallow" can fail, and that cannot be required.
 	for _, host := range hosts {
 		uses = append(uses, useOf("network.allow", host.String(), host.Origin))
+	}
+	for name := range l.require.Credentials {
+		uses = append(uses, useOf("credentials", string(name), Origin{}))
 	}
 	return uses
 }
@@ -193,7 +225,7 @@ func (m *Managed) checkChange(running, added *Policy, c Caller) error {
 		return err
 	}
 	for _, l := range m.layers {
-		if err := l.check(added, uses, l.requiredHosts); err != nil {
+		if err := l.check(added, uses, l.namedUses); err != nil {
 			return err
 		}
 	}

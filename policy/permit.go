@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -130,6 +131,9 @@ func (l *layer) boundSiblings() {
 	for _, branch := range s.Git.Branches {
 		branches = append(branches, string(branch.value))
 	}
+	imply("guard", "guard", s.Guard.isSet(), string(s.Guard.value))
+	imply("git.remote", "git.remote", s.Git.Remote.isSet(), string(s.Git.Remote.value))
+	imply("git.sign", "git.sign", s.Git.Sign.isSet(), fmt.Sprint(s.Git.Sign.value))
 	imply("protect", "protect", len(s.Protect) > 0)
 	imply("hide", "hide", len(s.Hide) > 0)
 	imply("network.allow", "network.mode", s.Network.Mode.value == NoNetwork)
@@ -137,7 +141,7 @@ func (l *layer) boundSiblings() {
 	imply("git.branches", "git.branches", len(branches) > 0, branches...)
 	// A ready-made credential is of no use without its vendor's hosts.
 	for name, hosts := range vendorHosts {
-		if covered("credentials", l.bounds["credentials"].entries, name) {
+		if _, required := s.Credentials[shortName(name)]; required || covered("credentials", l.bounds["credentials"].entries, name) {
 			l.vendors = append(l.vendors, hosts...)
 		}
 	}
@@ -161,6 +165,8 @@ type use struct {
 	from Origin
 	// usual marks a default, which an empty list leaves alone.
 	usual bool
+	// shown stands for its own value in a refusal, if it is set.
+	shown string
 }
 
 // anything is a value that no entry covers.
@@ -174,6 +180,10 @@ func useOf(key, value string, from Origin) use {
 		return u.or("network.allow", value)
 	case "network.routes.upstream", "identity.parties.notify.webhook":
 		return u.or("network.allow", hostOfURL(value))
+	case "guard":
+		if u = u.or("hide", anything); Guard(value) != WritesGuard {
+			return u.or("protect", anything).or("undo.disabled", "true")
+		}
 	}
 	return u
 }
@@ -198,7 +208,7 @@ func (l *layer) check(p *Policy, uses []use, given func() []use) error {
 		if _, listed := l.bounds[own.key]; !listed {
 			advice += " to permit " + own.key
 		}
-		return u.from.errorf("%s %s is refused, since the managed policy %s (%s); %s", own.key, text.Line(own.value), b.says, b.at, advice)
+		return u.from.errorf("%s %s is refused, since the managed policy %s (%s); %s", own.key, text.Line(cmp.Or(u.shown, own.value)), b.says, b.at, advice)
 	}
 	return nil
 }

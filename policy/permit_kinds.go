@@ -15,7 +15,6 @@ import (
 	"github.com/distribution/reference"
 
 	"agent-supervisor/internal/agents"
-	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/pattern/glob"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/text"
@@ -67,6 +66,12 @@ func kindOfKey(key specKey) entryKind {
 		return entryKind{readValue, func(entry, value string) bool { return amount(value) <= amount(entry) }}
 	case argv:
 		return entryKind{readCommand, starred}
+	case Remote:
+		return entryKind{readValue, func(entry, value string) bool { return Remote(entry).Covers(Remote(value)) }}
+	case Guard:
+		return entryKind{readValue, func(entry, value string) bool { return entry == value || Guard(entry) == MountsGuard }}
+	case NetworkMode:
+		return entryKind{readValue, func(entry, value string) bool { return entry == value || NetworkMode(entry) == HostNetwork }}
 	case header:
 		return entryKind{readValue, strings.EqualFold}
 	}
@@ -167,10 +172,11 @@ func coversPath(entry, value string) bool {
 		return false
 	}
 	if _, inHome := fromHome(entry); inHome {
-		if caller.AccountHome() == "" {
+		home := accountHome()
+		if home == "" {
 			return false
 		}
-		entry = expandHome(entry, safefs.Trace(caller.AccountHome()).Path)
+		entry = expandHome(entry, home)
 	}
 	entry = path.Clean(entry)
 	base := glob.Base(entry)

@@ -66,11 +66,17 @@ func (l *lister) wrote(key string, but ...string) {
 
 // workspace counts the current directory too, or "cd" would get round the bound.
 func (l *lister) workspace() {
-	u := useOf("workspace", l.Workspace, l.originOf("workspace", ""))
-	if u.from == byProgram && safefs.Within(l.Workspace, safefs.Trace(l.caller.Dir).Path) {
-		u.from, u.usual = currentDirectory, true
-	}
+	u := useOf("workspace", l.Workspace, builder{Policy: l.Policy, caller: l.caller}.workspaceOrigin())
+	u.usual = u.from == currentDirectory
 	l.add(u)
+}
+
+func (b builder) workspaceOrigin() Origin {
+	from := b.originOf("workspace", "")
+	if from == byProgram && safefs.Within(b.Workspace, safefs.Trace(b.caller.Dir).Path) {
+		return currentDirectory
+	}
+	return from
 }
 
 // lifted goes by the default protections that are missing.
@@ -92,12 +98,11 @@ func (l *lister) choices() {
 	l.has("extends", l.presetOrigin(), l.Preset)
 	l.hasIf(l.Image != HostImage, "image", l.Image)
 	for _, rule := range l.Expect {
-		if l.spec == nil || !slices.Contains(l.spec.Expect, setting[pattern]{pattern(rule.Pattern), rule.Origin}) || !rule.Origin.isPreset() {
+		if !rule.Origin.isPreset() {
 			l.has("expect", rule.Origin, rule.Pattern)
 		}
 	}
 	l.wrote("stop_on_leak", "true")
-	l.hasIf(l.Follow == FollowAll, "git.follow", string(l.Follow))
 	l.hasIf(l.Remote != RemoteNone, "git.remote", string(l.Remote))
 	l.has("git.branches", Origin{}, l.Branches...)
 	l.hasIf(l.Sign, "git.sign", "true")
@@ -115,12 +120,9 @@ const fileless = "perf_event_open userfaultfd modify_ldt process_madvise migrate
 
 // guard has what weakens the path rules, or undo.
 func (l *lister) guard() {
-	switch u := useOf("guard", string(l.Guard), Origin{}); l.Guard {
-	case "", BrokerGuard:
-	case WritesGuard:
-		l.add(u.or("hide", anything))
-	default:
-		l.add(u.or("hide", anything).or("protect", anything).or("undo.disabled", "true"))
+	l.hasIf(l.Guard != BrokerGuard, "guard", string(l.Guard))
+	if l.Follow == FollowAll {
+		l.add(useOf("git.follow", string(l.Follow), Origin{}).or("protect", anything))
 	}
 	for _, call := range l.Seccomp.Allow {
 		u := useOf("seccomp.allow", call, Origin{})

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"os"
 	"path"
 	"path/filepath"
@@ -18,7 +19,7 @@ func (b builder) joinRules(m *Managed) error {
 	protect, hide := b.Protect, b.Hide
 	b.Protect, b.Hide = nil, nil
 	b.Warnings, b.Unenforced = slices.Clip(b.Warnings), slices.Clip(b.Unenforced)
-	r := requirer{b, sync.OnceValue(b.projectTops), sync.OnceValue(b.agentHost)}
+	r := requirer{b, map[string][]string{}, sync.OnceValue(b.agentHost)}
 	for _, l := range m.all() {
 		r.require(agents.Protect, l.require.Protect)
 		r.require(agents.Hide, l.require.Hide)
@@ -32,7 +33,7 @@ func (b builder) joinRules(m *Managed) error {
 		}
 	}
 	b.Protect, b.Hide, b.Unenforced = unique(b.Protect), unique(b.Hide), unique(b.Unenforced)
-	return b.checkSecretFiles()
+	return r.checkShown(m)
 }
 
 // requireRules comes before the services, so that a Compose file takes in nothing that must be hidden.
@@ -43,10 +44,13 @@ func (b builder) requireRules() error {
 	return b.joinRules(b.caller.managed)
 }
 
+// accountHome has its links resolved. It is empty if there is none.
+func accountHome() string { return Caller{Home: caller.AccountHome()}.resolvedHome() }
+
 // requirer turns required patterns into rules.
 type requirer struct {
 	builder
-	tops func() map[string][]string
+	tops map[string][]string
 	host func() agents.Host
 }
 
@@ -56,7 +60,7 @@ func (r requirer) require(effect agents.Effect, patterns []setting[pattern]) {
 		switch rest, inHome := safefs.Rel(homeMark, text); {
 		case inHome:
 			// HOME is the user's to set, so the account's home counts too.
-			for _, home := range unique([]string{caller.AccountHome(), r.home}) {
+			for _, home := range unique([]string{accountHome(), r.home}) {
 				if home != "" {
 					r.onHost(effect, path.Join(glob.Literal(home), rest), p.at)
 				}
@@ -93,7 +97,7 @@ func (r requirer) onHost(effect agents.Effect, pattern string, at Origin) {
 func (r requirer) inProjects(effect agents.Effect, pattern string, at Origin) {
 	r.add(effect, pattern, at)
 	for _, place := range r.places() {
-		for _, top := range r.tops()[place] {
+		for _, top := range r.topsAround(place) {
 			moved, _ := glob.Reroot(pattern, top, place) // Likewise.
 			for _, rest := range moved {
 				switch {
@@ -122,42 +126,66 @@ func (b builder) places() []string {
 	return unique(places)
 }
 
-// projectTops has, for each place, the directories above it that hold a repository or a workload file, and the current one.
-func (b builder) projectTops() map[string][]string {
-	tops := map[string][]string{}
-	isTooHigh := func(dir string) bool { return dir == "/" || safefs.Within(dir, caller.AccountHome()) }
-	current := safefs.Trace(b.caller.Dir).Path
-	for _, place := range b.places() {
-		if !isTooHigh(current) && current != b.home {
-			tops[place] = append(tops[place], current)
-		}
-		for dir := filepath.Dir(place); filepath.IsAbs(dir) && !isTooHigh(dir); dir = filepath.Dir(dir) {
-			if _, err := os.Lstat(dir + "/.git"); err == nil || len(FilesIn(dir)) > 0 {
-				tops[place] = append(tops[place], dir)
-			}
+// topsAround lists the directories above a path that hold a repository or a workload file, and the current one.
+func (r requirer) topsAround(place string) []string {
+	if tops, known := r.tops[place]; known {
+		return tops
+	}
+	var tops []string
+	if current := safefs.Trace(r.caller.Dir).Path; current != "/" && !safefs.Within(current, r.home) {
+		tops = append(tops, current)
+	}
+	for dir := filepath.Dir(place); filepath.IsAbs(dir) && dir != "/"; dir = filepath.Dir(dir) {
+		// A repository of dotfiles does not make the home a project.
+		if _, err := os.Lstat(dir + "/.git"); (err == nil || len(FilesIn(dir)) > 0) && (dir != r.home || dir != accountHome()) {
+			tops = append(tops, dir)
 		}
 	}
-	return tops
+	r.tops[place] = unique(tops)
+	return r.tops[place]
 }
 
-// checkSecretFiles refuses a variable that would be filled from a file which must be hidden.
-func (b builder) checkSecretFiles() error {
-	for _, s := range b.Secrets {
-		if s.Env == "" || s.File == "" {
-			continue
+// checkShown refuses to show by its own name what must be hidden. A mount of it would lie above the rule, and a variable outside it.
+func (r requirer) checkShown(m *Managed) error {
+	check := func(what, path string, from Origin) error {
+		if at, hidden := r.hides(m, path); hidden {
+			return contrary(from, what+path, at, "that it is hidden")
 		}
-		file := safefs.Trace(s.File).Path
-		for _, rule := range b.Hide {
-			pattern := rule.Pattern
-			if !filepath.IsAbs(pattern) {
-				pattern = path.Join(glob.Literal(b.Workspace), pattern)
-			}
-			if rule.Origin.Managed() && glob.Covers(pattern, file) {
-				return contrary(b.originOf("secrets.file", s.File), "the secret from "+s.File, rule.Origin, "that the file is hidden")
+		return nil
+	}
+	errs := []error{check("the workspace ", r.Workspace, r.workspaceOrigin())}
+	for _, mount := range r.Mounts {
+		errs = append(errs, check("the mount of ", mount.Source, mount.Origin))
+	}
+	for _, s := range r.Secrets {
+		if s.Env != "" && s.File != "" {
+			errs = append(errs, check("the secret from ", safefs.Trace(s.File).Path, r.originOf("secrets.file", s.File)))
+		}
+	}
+	return cmp.Or(errs...)
+}
+
+// hides returns the required pattern's place, if one covers a path of the host.
+func (r requirer) hides(m *Managed, name string) (Origin, bool) {
+	covers := func(top, pattern string) bool {
+		if !path.IsAbs(pattern) {
+			pattern = path.Join(glob.Literal(top), pattern)
+		}
+		return glob.Covers(pattern, name)
+	}
+	for _, rule := range r.Hide {
+		if rule.Origin.Managed() && covers(r.Workspace, rule.Pattern) {
+			return rule.Origin, true
+		}
+	}
+	for _, l := range m.all() {
+		for _, p := range l.require.Hide {
+			if slices.ContainsFunc(r.topsAround(name), func(top string) bool { return covers(top, string(p.value)) }) {
+				return p.at, true
 			}
 		}
 	}
-	return nil
+	return Origin{}, false
 }
 
 // checkNewMounts refuses a part of a project that would need rules of its own, which a running unit cannot be given.

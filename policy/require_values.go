@@ -43,6 +43,11 @@ func (v requiredValue) spelt(spell func(*Policy) string) requiredValue {
 
 func differs[T comparable](required, got T) bool { return got != required }
 
+// after orders choices from the strictest. One that is none of them is the loosest.
+func after[T comparable](order ...T) func(required, got T) bool {
+	return func(required, got T) bool { return !slices.Contains(order[:slices.Index(order, required)+1], got) }
+}
+
 // notWithin is for a limit. One below zero is none, as zero is.
 func notWithin[T int64 | float64 | time.Duration](required, got T) bool {
 	return !(got > 0 && got <= required)
@@ -51,25 +56,25 @@ func notWithin[T int64 | float64 | time.Duration](required, got T) bool {
 func requiredValues() []requiredValue {
 	return []requiredValue{
 		valueOf("image", func(p *Policy) *string { return &p.Image }, HostImage, differs),
-		valueOf("mode", func(p *Policy) *Mode { return &p.Mode }, Direct, ranked(Staged, Direct)),
-		valueOf("guard", func(p *Policy) *Guard { return &p.Guard }, BrokerGuard, ranked(BrokerGuard, WritesGuard, MountsGuard)),
-		valueOf("cache", func(p *Policy) *bool { return &p.Cache }, false, ranked(false, true)),
-		valueOf("stop_on_leak", func(p *Policy) *bool { return &p.StopOnLeak }, false, ranked(true, false)),
+		valueOf("mode", func(p *Policy) *Mode { return &p.Mode }, Direct, after(Staged, Direct)),
+		valueOf("guard", func(p *Policy) *Guard { return &p.Guard }, BrokerGuard, after(BrokerGuard, WritesGuard, MountsGuard)),
+		valueOf("cache", func(p *Policy) *bool { return &p.Cache }, false, after(false, true)),
+		valueOf("stop_on_leak", func(p *Policy) *bool { return &p.StopOnLeak }, false, after(true, false)),
 		valueOf("undo.disabled", func(p *Policy) *bool { return &p.Undo.Disabled }, false, differs),
 		valueOf("undo.size", func(p *Policy) *int64 { return &p.Undo.Size }, 0, differs).spelt(func(p *Policy) string { return text.Bytes(p.Undo.Size) }),
 		valueOf("undo.age", func(p *Policy) *time.Duration { return &p.Undo.Age }, 0, differs),
-		valueOf("git.follow", func(p *Policy) *Follow { return &p.Follow }, FollowDefaults, ranked(FollowNone, FollowDefaults, FollowAll)),
-		valueOf("git.remote", func(p *Policy) *Remote { return &p.Remote }, RemoteNone, ranked(RemoteNone, RemoteFetch, RemotePush)),
+		valueOf("git.follow", func(p *Policy) *Follow { return &p.Follow }, FollowDefaults, after(FollowNone, FollowDefaults, FollowAll)),
+		valueOf("git.remote", func(p *Policy) *Remote { return &p.Remote }, RemoteNone, after(RemoteNone, RemoteFetch, RemotePush)),
 		valueOf("git.sign", func(p *Policy) *bool { return &p.Sign }, false, differs),
-		valueOf("network.mode", func(p *Policy) *NetworkMode { return &p.Network.Mode }, NoNetwork, ranked(NoNetwork, ProxyNetwork, HostNetwork)),
-		valueOf("network.ask", func(p *Policy) *bool { return &p.Network.Ask }, false, ranked(false, true)),
+		valueOf("network.mode", func(p *Policy) *NetworkMode { return &p.Network.Mode }, NoNetwork, after(NoNetwork, ProxyNetwork, HostNetwork)),
+		valueOf("network.ask", func(p *Policy) *bool { return &p.Network.Ask }, false, after(false, true)),
 		valueOf("limits.memory", func(p *Policy) *int64 { return &p.Limits.Memory }, 0, notWithin).spelt(func(p *Policy) string { return text.Bytes(p.Limits.Memory) }),
 		valueOf("limits.cpus", func(p *Policy) *float64 { return &p.Limits.CPUs }, 0, notWithin),
 		valueOf("limits.pids", func(p *Policy) *int64 { return &p.Limits.Pids }, 0, notWithin),
 		valueOf("limits.timeout", func(p *Policy) *time.Duration { return &p.Limits.Timeout }, 0, notWithin),
 		valueOf("limits.tokens", func(p *Policy) *int64 { return &p.Limits.Tokens }, 0, notWithin),
 		valueOf("identity.ephemeral", func(p *Policy) *bool { return &p.Identity.Ephemeral }, false, differs),
-		valueOf("identity.on_altering", func(p *Policy) *bool { return &p.Identity.Halt }, false, ranked(true, false)).spelt(func(p *Policy) string {
+		valueOf("identity.on_altering", func(p *Policy) *bool { return &p.Identity.Halt }, false, after(true, false)).spelt(func(p *Policy) string {
 			return map[bool]string{true: "halt", false: "notice"}[p.Identity.Halt]
 		}),
 	}

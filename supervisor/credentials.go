@@ -36,9 +36,9 @@ func planCredential(site kit.Site, c policy.Credential) (kit.Kit, error) {
 	if c.ReadyMade() {
 		k, err := readymade.Plan(site, c)
 		if err != nil {
-			err = fmt.Errorf("credential %s: %w", c.Name, err)
+			return k, fmt.Errorf("credential %s: %w", c.Name, err)
 		}
-		return k, err
+		return k, checkSites(site.Policy.Managed, c, k.APIs)
 	}
 	key := site.Key(c.Env, keys.Dummy(""), c.From)
 	api := egress.API{Name: c.Name, Sites: egress.SitesOf(c.Hosts...), Keys: []egress.Key{key}, Judge: egress.Only(c.Allow...), Origin: c.Origin}

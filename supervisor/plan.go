@@ -128,10 +128,15 @@ func loadPolicy(o Options) (_ *plan, err error) {
 		if p.Policy, err = policy.Load(o.Workload, p.Caller); err != nil {
 			return nil, err
 		}
+	} else if p.Policy, err = applyManaged(o, p.Caller); err != nil {
+		return nil, err
 	}
 	p.State, p.argv, p.warnings = state.Dir(p.Caller.StateDir), p.Policy.Command, slices.Clone(p.Policy.Warnings)
 	p.mode = modeOf(p.Policy)
 	p.chooseGuard()
+	if err := p.checkManaged(o); err != nil {
+		return nil, err
+	}
 	if p.launcher == nil {
 		sources := []string{p.Policy.Workspace}
 		for _, m := range p.Policy.Mounts {
@@ -139,6 +144,7 @@ func loadPolicy(o Options) (_ *plan, err error) {
 		}
 		p.launcher, err = sandbox.Containerd(p.Caller.StateDir, o.Address, o.Runtime, sources...)
 	}
+	p.launcher = supervisedLauncher{Launcher: p.launcher}
 	return p, err
 }
 
@@ -179,10 +185,13 @@ func (u *Unit) reserve(p *plan) error {
 	return nil
 }
 
+func (p *plan) reachesHost() bool {
+	return p.Policy.Mode == policy.Direct || slices.ContainsFunc(p.Policy.Mounts, func(m policy.Mount) bool { return m.Writable })
+}
+
 func (p *plan) chooseGuard() {
 	// A stage keeps the workspace from the unit without one.
-	reachesHost := p.Policy.Mode == policy.Direct || slices.ContainsFunc(p.Policy.Mounts, func(m policy.Mount) bool { return m.Writable })
-	if !reachesHost {
+	if !p.reachesHost() {
 		return
 	}
 	const noUndo = "there is no undo, so what it destroys is gone"

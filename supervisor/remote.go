@@ -89,6 +89,9 @@ func (s *session) grantRemote(ctx context.Context, wanted policy.Remote, branche
 			return nil, fmt.Errorf("cannot lead git to the repository's remotes: %w", err)
 		}
 	}
+	if err := r.server.Forbidden(); err != nil {
+		return nil, err
+	}
 	if wanted == policy.RemotePush {
 		r.server.AllowPush(branches)
 	}
@@ -111,7 +114,7 @@ func (s *session) newRemoteServer(ctx context.Context) (*remote.Server, error) {
 	site.Writable = s.writableSources()
 	return remote.Serve(ctx, remote.Options{
 		Site: site, Writable: s.writableSources, Repos: s.remotes.repos, Dir: dir, Shown: settings.RemoteDir, Program: unitProgram,
-		Checker: s, Observer: remoteObserver{s}, Limits: remote.UsualLimits(),
+		Checker: s, Observer: remoteObserver{s}, Limits: remote.UsualLimits(), Managed: p.Policy.Managed,
 	})
 }
 

@@ -90,7 +90,8 @@ func AccountHome() string { return accountHome() }
 var accountHome = sync.OnceValue(func() string {
 	u, _ := current() // The process does not go on after an error.
 	account, err := user.LookupId(strconv.Itoa(u.UID))
-	if err != nil {
+	// Under sudo the directory has been asked already.
+	if err != nil && !u.Sudo {
 		account, err = directoryAccount(u.UID)
 	}
 	if err != nil {

@@ -135,13 +135,15 @@ func (t *trip) judgeNames(o order, refs map[string]string, mayPush bool, head fu
 	for _, u := range o.Updates {
 		a := &attempt{update: update{text.Cut(u.Ref, 2*maxName), text.Cut(u.ID, 64)}, from: refs[u.Ref]}
 		var refusal *Refusal
-		switch {
+		switch forbidden := t.server.checkBranch(u.Ref); {
 		case !mayPush:
 			refusal = refuseAll()
 		case u.ID != "" && !history.IsID(u.ID) || slices.ContainsFunc(attempts, func(other *attempt) bool { return other.Ref == a.Ref }):
 			refusal = refuse(ruleRef, "the request is malformed")
 		case foreign:
 			refusal = refuse(ruleRef, "a unit may not choose push options, since a server may merge or skip its checks on them")
+		case forbidden != nil:
+			refusal = refuse(ruleRef, "%v", forbidden)
 		default:
 			refusal, a.own = t.server.branches.judge(move{
 				branch: branch{t.url, u.Ref}, from: a.from, to: u.ID, remote: t.name,

@@ -14,6 +14,7 @@ import (
 	"agent-supervisor/internal/git/history"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
+	"agent-supervisor/policy"
 )
 
 // Limits bound one fetch or push.
@@ -67,6 +68,8 @@ type Options struct {
 	Checker             Checker
 	Observer            Observer
 	Limits              Limits
+	// Managed bounds the hosts and the branches. It may be nil.
+	Managed *policy.Managed
 }
 
 // Server does the fetching and pushing of one unit. It lets it push nothing until AllowPush is called.

@@ -39,7 +39,7 @@ type trip struct {
 func (s *Server) newTrip(ctx context.Context, p *place, unit *channel) (_ *trip, err error) {
 	t := &trip{place: p, server: s, ctx: ctx, unit: unit, writable: s.Writable()}
 	t.login = command.NewLogin(s.Site.User, p.settings, t.writable)
-	if err := t.checkSetUp(); err != nil {
+	if err := cmp.Or(s.checkHost(p), t.checkSetUp()); err != nil {
 		return nil, err
 	}
 	if t.dir, err = os.MkdirTemp(s.scratch, ""); err != nil {
