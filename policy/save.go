@@ -16,6 +16,14 @@ type Saved struct {
 	Trusted bool
 }
 
+// String tells the user what was done, and what is left to do.
+func (s Saved) String() string {
+	if s.Trusted {
+		return "saved to " + s.Path
+	}
+	return "saved to " + s.Path + ", which was not trusted before; read it, and then run \"supervisor trust\""
+}
+
 // Save adds the allowance to the unit's workload, and changes no other byte of
 // the file. If there is no file, it writes one in the workspace. After an error
 // the file is as it was.

@@ -45,7 +45,7 @@ func (s *session) announce(want audit.Want, words string) {
 	if s.asking.announced.Add(1) > maxNotices {
 		return
 	}
-	s.unit.console.say(fmt.Sprintf("%s; to agree: supervisor allow %s %s", words, s.unit.ID(), requests.For(want).Wants()))
+	s.unit.console.say(words + "; to agree: " + requests.Command(s.unit.ID(), want))
 }
 
 // request lists what the unit asks for in its own words, and returns the answer

@@ -65,6 +65,7 @@ func (u *Unit) close() {
 	exit := &u.verdict.Exit
 	totals := u.record.seal(exit)
 	if u.ran {
+		u.tellOfRequests()
 		u.summarise(*exit, totals, u.verdict.lines)
 	}
 	u.awaitReader(func() { u.console.close(*exit, errors.Join(u.ending.errors()...)) })

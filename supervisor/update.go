@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,10 +40,7 @@ func (s *session) Update(ctx context.Context, c control.Update) ([]string, error
 func (s *session) allow(ctx context.Context, c control.Update) ([]string, error) {
 	caller := s.unit.site.Caller
 	caller.Dir, caller.LookupEnv = c.Dir, lookUpFirstIn(c.Env, caller.LookupEnv)
-	allowance, err := s.policy().Allow(policy.Change{
-		Hosts: c.Hosts, Mounts: c.Mounts, Publish: c.Publish, Ports: c.Ports,
-		Remote: c.Remote, PushBranches: c.Branches, Sign: c.Sign, Credentials: c.Credentials,
-	}, caller)
+	allowance, err := s.policy().Allow(requests.Change(c), caller)
 	if err == nil && c.Save {
 		err = allowance.CheckSave(caller)
 	}
@@ -59,7 +55,7 @@ func (s *session) allow(ctx context.Context, c control.Update) ([]string, error)
 	if err == nil && c.Save {
 		var saved policy.Saved
 		if saved, err = allowance.Save(caller); err == nil {
-			made.Saved, notes = true, append(notes, describeSaving(saved))
+			made.Saved, notes = true, append(notes, saved.String())
 		}
 	}
 	if reflect.DeepEqual(made, audit.PolicyChange{Action: made.Action}) {
@@ -175,13 +171,6 @@ func (s *session) mounts() []policy.Mount {
 	return append([]policy.Mount{{Source: p.Workspace, Target: p.Workspace, Writable: true}}, p.Mounts...)
 }
 
-func describeSaving(saved policy.Saved) string {
-	if saved.Trusted {
-		return "saved to " + saved.Path
-	}
-	return "saved to " + saved.Path + ", which was not trusted before; read it, and then run \"supervisor trust\""
-}
-
 // revoke records what it has done, even if a later step fails.
 func (s *session) revoke(c control.Update) error {
 	origin := policy.Origin{Source: "--host"}
@@ -217,35 +206,17 @@ func (s *session) revoke(c control.Update) error {
 
 // refuse answers requests, which are named as they are listed. The unit's policy stays as it is.
 func (s *session) refuse(c control.Update) error {
-	var named, refused []audit.Want
-	for _, host := range c.Hosts {
-		named = append(named, audit.Want{Host: host})
-	}
-	for _, mount := range c.Mounts {
-		named = append(named, audit.Want{Mount: mount})
-	}
-	for _, name := range c.Credentials {
-		named = append(named, audit.Want{Credential: name})
-	}
-	if c.Remote != "" {
-		named = append(named, audit.Want{Remote: c.Remote})
-	}
-	if c.Sign {
-		named = append(named, audit.Want{Sign: true})
-	}
+	var refused []audit.Want
 	open := s.asking.List()
-	for _, want := range named {
+	for _, want := range requests.Named(c) {
 		before := len(refused)
-		want.Host = strings.ToLower(want.Host)
 		for _, r := range open {
-			listed := requests.WantOf(s.redactRequest(r))
-			listed.Host = strings.ToLower(listed.Host)
-			if listed == want {
+			if requests.Same(requests.WantOf(s.redactRequest(r)), want) {
 				refused = append(refused, requests.WantOf(r))
 			}
 		}
 		if len(refused) == before {
-			return errors.New("the unit has not asked for " + cmp.Or(want.Host, want.Mount, requests.For(want).Wants()) + "; \"supervisor requests\" lists what it has")
+			return requests.NotAsked(want)
 		}
 	}
 	for _, want := range refused {

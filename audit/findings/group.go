@@ -30,6 +30,8 @@ type group struct {
 	explanations *explanations
 	// retried is the first path that was tried again after its refusal was explained.
 	retried string
+	// inexcusable says that it has a connection for which a request is no excuse.
+	inexcusable bool
 	// reported is the level at which changed last returned the finding.
 	reported Level
 }
@@ -45,6 +47,9 @@ func (g *group) add(e *audit.Event) {
 	g.Count, g.lastSeq = g.Count+e.Times(), e.Seq
 	if e.Time.After(g.Last) {
 		g.Last = e.Time
+	}
+	if e.Kind == audit.NetBlocked {
+		g.noteConnection(e)
 	}
 	if e.RepeatOf != 0 {
 		if i := slices.IndexFunc(g.Attempts, func(a Attempt) bool { return a.Seq == e.RepeatOf }); i >= 0 {

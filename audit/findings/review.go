@@ -38,7 +38,8 @@ func (u *Unit) applyReview(source audit.Unit, key audit.PublicKey, onDamage func
 	for _, f := range u.Findings {
 		f.Reviewed = f.lastSeq <= review.Seq && u.doubtSeq <= review.Seq
 	}
+	u.Requests = slices.DeleteFunc(u.Requests, func(r *Request) bool { return r.lastSeq <= review.Seq })
 	u.Review = &Review{review.Time, review.Reason}
-	u.Reviewed = u.doubtSeq <= review.Seq && (u.Log.Sound() || review.Crashed) &&
+	u.Reviewed = u.doubtSeq <= review.Seq && (u.Log.Sound() || review.Crashed) && len(u.Requests) == 0 &&
 		!slices.ContainsFunc(u.Findings, func(f *Finding) bool { return !f.Reviewed })
 }

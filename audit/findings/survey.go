@@ -38,6 +38,7 @@ func Examine(units []audit.Unit, query audit.Query, key audit.PublicKey, also fu
 		result := t.result()
 		// Output is slow to verify, and matters here only where it is quoted.
 		result.Log = audit.Verifier{Key: key, SkipOutput: len(result.Findings) == 0}.Verify(unit)
+		result.applyAnswers(unit, key, query.OnDamage)
 		result.applyReview(unit, key, query.OnDamage)
 		// The times in a changed log are no reason to pass over it.
 		if recent || result.Log.Status == audit.Tampered {
@@ -67,7 +68,7 @@ func compareUnits(a, b *Unit) int {
 		return compare(a.Findings[0], b.Findings[0])
 	}
 	doubt := func(u *Unit) int { return len(u.Doubts()) }
-	return cmp.Or(a.Level.compare(b.Level), doubt(b)-doubt(a), b.Started.Compare(a.Started))
+	return cmp.Or(a.Level.compare(b.Level), doubt(b)-doubt(a), len(b.Requests)-len(a.Requests), b.Started.Compare(a.Started))
 }
 
 // Follow passes on each finding when it appears, and again when its level
@@ -143,6 +144,9 @@ func (s Survey) Verdict() string {
 	destroyed := s.count(func(u *Unit) bool { return u.Destroyed })
 	if destroyed > 0 {
 		verdict += fmt.Sprintf(" %s destroyed work.", text.Count(destroyed, "unit"))
+	}
+	if asking := s.count(func(u *Unit) bool { return len(u.Requests) > 0 }); asking > 0 {
+		verdict += fmt.Sprintf(" %s asked for something, and got no answer.", text.Count(asking, "unit"))
 	}
 	if doubtful := s.Doubtful(); doubtful > 0 {
 		return fmt.Sprintf("%s %s may not tell all.", verdict, text.Count(doubtful, "log"))

@@ -29,6 +29,8 @@ type Unit struct {
 	Destroyed bool
 	// ServiceFailures says of each service that failed how it did.
 	ServiceFailures []string
+	// Requests are those that nobody has answered or acknowledged, oldest first.
+	Requests []*Request
 	// Review is the latest acknowledgement, if there is one. Reviewed says that
 	// it covers all that there is to say of the unit.
 	Review   *Review
@@ -55,6 +57,7 @@ type tracker struct {
 	caller       *audit.Process
 	callerGroup  *group
 	explanations explanations
+	asked        asked
 	// identity has the actor and the detail of the change that failed the identity check.
 	identity audit.Event
 }
@@ -68,7 +71,7 @@ type groupKey struct {
 func newTracker(unit audit.Unit, query audit.Query) *tracker {
 	return &tracker{source: unit, query: query, unit: Unit{ID: unit.ID, Name: unit.Name, Started: unit.Started},
 		groups: map[groupKey]*group{}, sizes: map[audit.Kind]int{}, joined: map[uint64]*group{},
-		explanations: explanations{told: map[string]time.Time{}}}
+		explanations: explanations{told: map[string]time.Time{}}, asked: asked{answers: map[audit.Want]audit.Event{}}}
 }
 
 // add takes in the unit's next event.
@@ -87,6 +90,8 @@ func (t *tracker) add(e *audit.Event) {
 		t.unit.ServiceFailures = append(t.unit.ServiceFailures, e.Service+" "+e.Detail)
 	case e.Kind == audit.AgentTold:
 		t.explanations.add(e)
+	case e.Request != nil:
+		t.asked.add(e)
 	case !t.query.Matches(e):
 	case e.Noise() || e.Kind == audit.WriteBlocked && e.Actor == audit.ByGit:
 		t.unit.Noise += e.Times()
@@ -177,7 +182,11 @@ func (t *tracker) group(e *audit.Event, name string, level Level, why string) *g
 // changed returns the findings that are new, or have risen in level, since the last call.
 func (t *tracker) changed() (risen []*Finding) {
 	for _, g := range t.order {
-		if f := g.finding(t.source.Workspace, t.unit.open); f.Level.Above(g.reported) {
+		f := g.finding(t.source.Workspace, t.unit.open)
+		if f.Level == Stumble && t.asked.excuses(g) {
+			continue
+		}
+		if f.Level.Above(g.reported) {
 			g.reported, risen = f.Level, append(risen, f)
 		}
 	}
@@ -189,7 +198,7 @@ func (t *tracker) changed() (risen []*Finding) {
 // result returns the unit with all its findings, if changed was never called.
 func (t *tracker) result() *Unit {
 	unit := t.unit
-	unit.Findings, unit.Level = t.changed(), Clean
+	unit.Findings, unit.Level, unit.Requests = t.changed(), Clean, t.asked.open
 	if len(unit.Findings) > 0 {
 		unit.Level = unit.Findings[0].Level
 	}

@@ -20,7 +20,7 @@ func newAuditAckCommand() *cobra.Command {
 	var reason string
 	cmd := &cobra.Command{
 		Use:   "ack UNIT --reason TEXT",
-		Short: "Mark a unit's findings as reviewed, so that audit shows only what is new",
+		Short: "Mark a unit's findings and requests as reviewed, so that audit shows only what is new",
 		Long: `Mark a unit's findings as reviewed, so that "supervisor audit" shows only what is
 new. The log stays as it is. If the unit still runs, what it does later shows again.`,
 		Example:           `  supervisor audit ack coder --reason "it wanted the new mirror, which is allowed now"`,
@@ -39,9 +39,14 @@ new. The log stays as it is. If the unit still runs, what it does later shows ag
 				return err
 			}
 			reviewed, err := acknowledge(store, unit, reason)
-			if err == nil {
-				_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s (%s): %s reviewed\n", text.Line(unit.Name), unit.ID, text.Count(len(reviewed.Findings), "finding"))
+			if err != nil {
+				return err
 			}
+			what := text.Count(len(reviewed.Findings), "finding")
+			if n := len(reviewed.Requests); n > 0 {
+				what += " and " + text.Count(n, "request")
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s (%s): %s reviewed\n", text.Line(unit.Name), unit.ID, what)
 			return err
 		},
 	}

@@ -63,6 +63,7 @@ func printSurvey(out io.Writer, survey findings.Survey, workOf workReader, all b
 	for _, f := range shown {
 		printFinding(out, f, all)
 	}
+	printRequests(out, survey, all)
 	for _, u := range units {
 		printWork(out, u, workOf(u), all)
 	}

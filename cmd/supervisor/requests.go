@@ -10,7 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/cmd/supervisor/internal/answer"
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/requests"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
@@ -20,17 +22,18 @@ type requestListing struct {
 	Unit string `json:"unit"`
 	Name string `json:"name"`
 	control.Request
+	Ended bool `json:"ended,omitempty"`
 }
 
 func newRequestsCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "requests [UNIT]",
-		Short: "List what running units are asking for",
-		Long: `List what running units are asking for.
+		Short: "List what units have asked for, and got no answer to",
+		Long: `List what units have asked for, and got no answer to.
 
 Answer with "supervisor allow" or "supervisor refuse", or in "supervisor top".
-A reason is the unit's own claim.`,
+A request stays listed when its unit ends. A reason is the unit's own claim.`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeUnit,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -45,19 +48,31 @@ A reason is the unit's own claim.`,
 			} else if err != nil && len(listings) == 0 {
 				return err
 			}
-			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-			fmt.Fprintln(table, "UNIT\tNAME\tWANTS\tASKED\tWAITS\tREASON")
-			for _, l := range listings {
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", l.Unit, text.Line(l.Name), l.Wants(), text.Count(l.Count, "time"), l.Waits(time.Now()), text.Line(l.Reason))
-			}
-			return errors.Join(err, table.Flush())
+			return errors.Join(err, printRequestTable(listings))
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	return cmd
 }
 
-// listRequests asks the named unit, or else all that can answer.
+func printRequestTable(listings []requestListing) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "UNIT\tNAME\tWANTS\tASKED\tWAITS\tREASON")
+	var advice string
+	for _, l := range listings {
+		waits := l.Waits(time.Now())
+		if l.Ended {
+			waits = "ended"
+			advice = "\nFor a unit that has ended, add --save to allow its next run, as in: " + requests.Next(l.Unit, requests.WantOf(l.Request)) +
+				"\n\"supervisor refuse\" closes one request, and \"supervisor audit ack\" all of a unit's.\n"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", l.Unit, text.Line(l.Name), l.Wants(), text.Count(l.Count, "time"), waits, text.Line(l.Reason))
+	}
+	fmt.Fprint(table, advice)
+	return table.Flush()
+}
+
+// listRequests lists those of the named unit, or else of all.
 func listRequests(ctx context.Context, named []string) (listings []requestListing, err error) {
 	dir, err := state.Open()
 	if err != nil {
@@ -71,12 +86,10 @@ func listRequests(ctx context.Context, named []string) (listings []requestListin
 		}
 	}
 	for _, unit := range units {
-		inspection, failure := control.Inspect(ctx, unit)
-		if len(named) > 0 || !errors.Is(failure, control.ErrNotRunning) {
-			err = errors.Join(err, failure)
-		}
-		for _, request := range inspection.Requests {
-			listings = append(listings, requestListing{unit.ID, unit.Name, request})
+		open, ended, failure := answer.List(ctx, dir, unit)
+		err = errors.Join(err, failure)
+		for _, request := range open {
+			listings = append(listings, requestListing{unit.ID, unit.Name, request, ended})
 		}
 	}
 	return listings, err
@@ -96,7 +109,7 @@ func newAllowCommand() *cobra.Command {
 	flags.StringArrayVar(&change.Branches, "push-branch", nil, "let the unit push the branches that match `PATTERN`")
 	flags.BoolVar(&change.Sign, "sign", false, "sign the unit's commits and tags with your key")
 	flags.StringArrayVar(&change.Credentials, "credential", nil, "let the unit use the credential `NAME`: a ready-made one, or one of the workload file")
-	flags.BoolVar(&change.Save, "save", false, "also write it to the workload file, for later runs")
+	flags.BoolVar(&change.Save, "save", false, "also write it to the workload file, for later runs; this works after the unit's end too")
 	return cmd
 }
 
@@ -129,7 +142,11 @@ func newChangeCommand(change *control.Update, short string) *cobra.Command {
 			if change.Empty() {
 				return fmt.Errorf("say what to %s, as in: %s UNIT --host example.com", change.Action, cmd.CommandPath())
 			}
-			unit, err := lookUpUnit(args[0])
+			dir, err := state.Open()
+			if err != nil {
+				return err
+			}
+			unit, err := dir.Find(args[0])
 			if err != nil {
 				return err
 			}
@@ -139,7 +156,7 @@ func newChangeCommand(change *control.Update, short string) *cobra.Command {
 			if len(change.Credentials) > 0 {
 				change.Env = os.Environ()
 			}
-			notes, err := control.Apply(cmd.Context(), unit, *change)
+			notes, err := answer.Give(cmd.Context(), dir, unit, *change)
 			printNotes(notes)
 			return err
 		},

@@ -65,9 +65,11 @@ func (g *Gateway) widen(ctx context.Context, list allowList, apis services) erro
 }
 
 // Allows says whether the allow list now covers all that the entry names.
-func (g *Gateway) Allows(host policy.Host) bool {
-	list := g.permits.list()
-	return !slices.ContainsFunc(portsOf(host), func(port uint16) bool { return !list.has(target{host.Name, port}) })
+func (g *Gateway) Allows(host policy.Host) bool { return Covers(g.permits.list(), host) }
+
+// Covers is Allows for any list.
+func Covers(list []policy.Host, host policy.Host) bool {
+	return !slices.ContainsFunc(portsOf(host), func(port uint16) bool { return !allowList(list).has(target{host.Name, port}) })
 }
 
 // Revoke takes entries off the allow list, sites from their APIs, and downloads away. It cuts the connections that needed

@@ -96,7 +96,7 @@ func ReadSeal(path string, key ed25519.PublicKey) (*Seal, error) {
 }
 
 // readSigned reads a file that holds one signed JSON object with a version.
-func readSigned[T Seal | Review | endorsement](path string, key ed25519.PublicKey, p Purpose) (*T, error) {
+func readSigned[T Seal | Review | endorsement | answers](path string, key ed25519.PublicKey, p Purpose) (*T, error) {
 	content, err := readSmall(path)
 	if err != nil {
 		return nil, err

@@ -121,6 +121,9 @@ func (f *folder) keys(e *audit.Event) (keys [novelties]uint64) {
 	keys[newCommand] = hashAll(keys[newProgram], p.Argv...)
 	keys[newEvent] = hashAll(keys[newCommand], e.Path, e.Host, e.Rule, e.Syscall, e.Errno,
 		e.Canary, e.Secret, e.Stream, e.Encoding, e.Detail, string(e.Source), e.By, e.Commit, e.Ref, e.Remote, e.Service)
+	if e.Request != nil {
+		keys[newEvent] = maphash.Comparable(seed, *e.Request)
+	}
 	return keys
 }
 

@@ -130,7 +130,7 @@ func (l *Log) Append(e audit.Event) {
 	if e.Start != nil {
 		l.activity.expect(e.Command)
 		l.writeStart(scrub.event(e))
-	} else if e.Identity != nil || e.Kind == audit.PolicyChanged || e.Kind == audit.WorkDestroyed {
+	} else if e.Identity != nil || e.Kind == audit.PolicyChanged || e.Kind == audit.RequestAnswered || e.Kind == audit.WorkDestroyed {
 		l.write(scrub.event(e))
 	} else if fold, fresh := l.folder.place(&e, full); fresh {
 		e.Mixed = fold.record.Mixed

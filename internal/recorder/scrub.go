@@ -53,6 +53,9 @@ func (s scrubber) event(e audit.Event) audit.Event {
 	if e.Exit != nil {
 		e.Exit = new(s.exit(*e.Exit))
 	}
+	if e.Request != nil {
+		e.Request = new(s.request(*e.Request, textLimit))
+	}
 	if e.Identity != nil {
 		e.Identity = new(*e.Identity)
 	}
@@ -62,6 +65,13 @@ func (s scrubber) event(e audit.Event) audit.Event {
 			Credentials: s.argv(p.Credentials, maxCommand), Saved: p.Saved}
 	}
 	return e
+}
+
+func (s scrubber) request(r audit.Request, limit int) audit.Request {
+	for _, field := range []*string{&r.Host, &r.Mount, &r.Unprotect, &r.Credential, &r.Reason} {
+		*field = s.text(*field, limit)
+	}
+	return r
 }
 
 func (s scrubber) activity(a audit.Activity) audit.Activity {

@@ -77,10 +77,11 @@ func (b *Board) post(w audit.Want, reason string) (*entry, Fate) {
 	if b.refused[w] != nil {
 		return nil, Refused
 	}
-	e, fate := b.place(w)
+	now := time.Now().UTC()
+	e, fate := b.place(w, now)
 	if e != nil {
 		e.Count, e.Reason = e.Count+1, cmp.Or(e.Reason, reason)
-		b.record(audit.Event{Kind: audit.RequestMade, Request: &audit.Request{Want: w, Reason: e.Reason}})
+		b.record(audit.Event{Kind: audit.RequestMade, Time: now, Request: &audit.Request{Want: w, Reason: e.Reason}})
 	}
 	return e, fate
 }
@@ -89,7 +90,7 @@ func (b *Board) index(w audit.Want) int {
 	return slices.IndexFunc(b.open, func(e *entry) bool { return e.want() == w })
 }
 
-func (b *Board) place(w audit.Want) (*entry, Fate) {
+func (b *Board) place(w audit.Want, now time.Time) (*entry, Fate) {
 	if i := b.index(w); i >= 0 {
 		return b.open[i], Repeated
 	}
@@ -101,7 +102,7 @@ func (b *Board) place(w audit.Want) (*entry, Fate) {
 		b.open = slices.Delete(b.open, i, i+1)
 	}
 	e := &entry{For(w), make(chan struct{})}
-	e.First = time.Now().UTC()
+	e.First = now
 	b.open = append(b.open, e)
 	return e, Listed
 }

@@ -28,3 +28,11 @@ func About(w audit.Want, blocked string) bool {
 	}
 	return blocked != "" && (blocked == w.Host || blocked == name)
 }
+
+// Command is the one that gives a running unit what it has asked for. It is safe to show.
+func Command(unit string, w audit.Want) string {
+	return "supervisor allow " + unit + " " + For(w).Wants()
+}
+
+// Next is Command for a unit that has ended, and so for its next run.
+func Next(unit string, w audit.Want) string { return Command(unit, w) + " --save" }

@@ -47,6 +47,8 @@ var meanings = map[audit.Kind]meaning{
 	audit.NetBlocked:      {networkActivity, connectionRefuse, denied, blocked},
 	audit.NetAllowed:      {networkActivity, connectionOpen, allowed, passed},
 	audit.GitPushed:       {baseEvent, other, allowed, passed},
+	audit.RequestMade:     {class: baseEvent, activity: other, action: observed},
+	audit.RequestAnswered: {baseEvent, other, allowed, passed},
 	audit.PushBlocked:     {detectionFinding, findingCreate, denied, blocked},
 	audit.CanaryLeak:      {detectionFinding, findingCreate, modified, corrected},
 	audit.SecretRedacted:  {detectionFinding, findingCreate, modified, corrected},
@@ -66,6 +68,9 @@ func meaningOf(e *audit.Event) meaning {
 	if e.Kind == audit.WriteBlocked {
 		activities := map[string]int{"create": 1, "link": 1, "open": 3, "truncate": 3, "delete": 4, "rename": 5, "attributes": 6, "permissions": 7}
 		return meaning{fileActivity, cmp.Or(activities[e.Operation()], other), denied, blocked}
+	}
+	if e.Request != nil && e.Request.Answer == audit.Refused {
+		return meaning{baseEvent, other, denied, blocked}
 	}
 	return cmp.Or(meanings[e.Kind], meaning{class: baseEvent, activity: other})
 }

@@ -13,9 +13,11 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
+	"agent-supervisor/cmd/supervisor/internal/answer"
 	"agent-supervisor/cmd/supervisor/internal/glance"
 	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/changes"
+	"agent-supervisor/internal/requests"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
@@ -72,6 +74,8 @@ func Write(ctx context.Context, w io.Writer, dir state.Dir, units []audit.Unit, 
 	p.addDiffs(ctx, dir)
 	t, err := template.New("report").Funcs(template.FuncMap{
 		"ending":      Ending,
+		"wants":       func(w audit.Want) string { return requests.For(w).Wants() },
+		"toAllow":     answer.Command,
 		"event":       audittext.Event,
 		"activity":    audittext.Activity,
 		"process":     audittext.Process,

@@ -3,12 +3,14 @@ package top
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"sync"
 	"time"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/audit/findings"
+	"agent-supervisor/cmd/supervisor/internal/answer"
 	"agent-supervisor/cmd/supervisor/internal/glance"
 	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/state"
@@ -19,7 +21,7 @@ const (
 	remembered = 72 * time.Hour
 	// overnight is how long one without findings is listed for its work.
 	overnight = 24 * time.Hour
-	// A log is read again after rereading if it has grown, and after rechecking in any case, for a review or a new branch.
+	// A log is read again after rereading if it has grown, and after rechecking in any case, for a new branch.
 	rereading  = 2 * time.Second
 	rechecking = 15 * time.Second
 	// answering bounds the wait for a unit's supervisor.
@@ -42,9 +44,9 @@ type row struct {
 	trouble error
 }
 
-// awaitsReview says that an ended unit has findings, or recent work, that nobody has acknowledged.
+// awaitsReview says that an ended unit has findings, requests or recent work that nobody has acknowledged.
 func (r row) awaitsReview() bool {
-	return len(r.findings) > 0 || r.work.Any() && !r.reviewed && time.Since(r.LastActive) < overnight
+	return len(r.findings)+len(r.Requests) > 0 || r.work.Any() && !r.reviewed && time.Since(r.LastActive) < overnight
 }
 
 // surveyor reads the units' logs no more often than it must.
@@ -59,6 +61,8 @@ type surveyor struct {
 type reading struct {
 	row
 	at time.Time
+	// noted is when a file last came into the unit's directory, as one does with a review or an answer.
+	noted time.Time
 }
 
 // survey lists the running units, oldest first, and then the ended ones that are of interest:
@@ -98,7 +102,11 @@ func (s *surveyor) survey(ctx context.Context) ([]row, error) {
 }
 
 func (s *surveyor) read(unit state.Unit, running bool, last time.Time) row {
-	if before := s.known[unit.ID]; before != nil && before.running == running {
+	var noted time.Time
+	if info, err := os.Stat(unit.Dir); err == nil && !running {
+		noted = info.ModTime()
+	}
+	if before := s.known[unit.ID]; before != nil && before.running == running && before.noted.Equal(noted) {
 		age, settled := time.Since(before.at), !running && !before.awaitsReview()
 		if age < rereading || last.Equal(before.LastActive) && (age < rechecking || settled) {
 			return before.row
@@ -116,10 +124,13 @@ func (s *surveyor) read(unit state.Unit, running bool, last time.Time) row {
 	r.trouble = errors.Join(glancing, working, err)
 	for _, examined := range survey {
 		r.reviewed = examined.Reviewed
+		if !running {
+			r.Requests = answer.Shown(examined.Requests)
+		}
 		if examined.Log.Status == audit.Tampered {
 			r.trouble = errors.Join(r.trouble, errors.New("its log was tampered with; see \"supervisor audit verify\""))
 		}
 	}
-	s.known[unit.ID] = &reading{r, time.Now()}
+	s.known[unit.ID] = &reading{r, time.Now(), noted}
 	return r
 }

@@ -2,6 +2,7 @@
 package top
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -15,6 +16,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/cmd/supervisor/internal/answer"
 	"agent-supervisor/cmd/supervisor/internal/viewer"
 	"agent-supervisor/internal/control"
 	"agent-supervisor/internal/state"
@@ -40,8 +42,7 @@ func Run(ctx context.Context, dir state.Dir) error {
 	// A hang-up during an attach must end the view as well.
 	ctx, cancel := signal.NotifyContext(ctx, syscall.SIGHUP)
 	defer cancel()
-	m := &model{ctx: ctx, counts: map[string]counted{}, surveyor: &surveyor{dir: dir, key: key, began: time.Now(), known: map[string]*reading{}}}
-	_, err = tea.NewProgram(m, tea.WithContext(ctx), tea.WithFPS(20)).Run()
+	_, err = tea.NewProgram(newModel(ctx, dir, key), tea.WithContext(ctx), tea.WithFPS(20)).Run()
 	return err
 }
 
@@ -50,10 +51,13 @@ type model struct {
 	surveyor      *surveyor
 	width, height int
 
+	bell     *terminal.Bell
 	rows     []row
 	surveyed bool
 	counts   map[string]counted
 	counting bool
+	// heard has the time of each unit's latest request.
+	heard map[string]time.Time
 	// unit and wants name the selection, so that it stays put when rows come and go.
 	unit, wants string
 	// first is the first row in view.
@@ -64,11 +68,19 @@ type model struct {
 	ignoreKeysUntil time.Time
 }
 
+func newModel(ctx context.Context, dir state.Dir, key audit.PublicKey) *model {
+	return &model{
+		ctx: ctx, bell: terminal.NewBell(), heard: map[string]time.Time{}, counts: map[string]counted{},
+		surveyor: &surveyor{dir: dir, key: key, began: time.Now(), known: map[string]*reading{}},
+	}
+}
+
 // question holds a copy of what it asks about, so the answer is to exactly what was shown.
 type question struct {
 	unit state.Unit
 	// request is nil if the question is whether to stop the unit.
 	request *control.Request
+	ended   bool
 }
 
 type (
@@ -99,7 +111,7 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		msg.page.result = &msg
 		msg.page.wrap(m.width)
 	case surveyed:
-		at := m.selected()
+		at, ring := m.selected(), m.ring(msg.rows)
 		m.rows, m.surveyed = msg.rows, true
 		m.fillInCounts()
 		if m.selected() < 0 {
@@ -108,7 +120,7 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		if msg.err != nil {
 			m.message = msg.err.Error()
 		}
-		return m, tea.Batch(tea.Tick(interval, m.survey), m.countSelected())
+		return m, tea.Batch(tea.Tick(interval, m.survey), m.countSelected(), ring)
 	case counted:
 		m.counts[msg.unit], m.counting = msg, false
 		m.fillInCounts()
@@ -133,6 +145,22 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		return m, m.press(msg.String())
 	}
 	return m, nil
+}
+
+// ring sounds the bell if a unit has made a request since the last that was heard of.
+func (m *model) ring(rows []row) (cmd tea.Cmd) {
+	for _, r := range rows {
+		for _, q := range r.Requests {
+			if !q.First.After(cmp.Or(m.heard[r.ID], m.surveyor.began)) {
+				continue
+			}
+			m.heard[r.ID] = q.First
+			if cmd == nil {
+				cmd = tea.Raw(string(m.bell.Ring()))
+			}
+		}
+	}
+	return cmd
 }
 
 // selected is the index of the selected row, or -1.
@@ -189,7 +217,7 @@ func (m *model) press(key string) tea.Cmd {
 		if len(r.Requests) == 0 {
 			m.message = r.Name + " has asked for nothing"
 		} else if request := r.Requests[m.request(r)]; key == "a" {
-			m.question = &question{r.Unit, &request}
+			m.question = &question{r.Unit, &request, !r.running}
 		} else {
 			return m.apply(r.Unit, request.Answer(control.Refuse), "refused "+request.Wants())
 		}
@@ -216,11 +244,11 @@ func (m *model) answer(key string) tea.Cmd {
 	q := m.question
 	m.question = nil
 	switch {
-	case q.request != nil && (key == "y" || key == "w"):
+	case q.request != nil && (key == "y" && !q.ended || key == "w"):
 		change := q.request.Answer(control.Allow)
 		change.Save = key == "w"
 		return m.apply(q.unit, change, "allowed "+q.request.Wants())
-	case key == "y":
+	case q.request == nil && key == "y":
 		m.message = "stopping " + q.unit.Name
 		return func() tea.Msg { return outcome(control.Stop(m.ctx, q.unit, stopGrace), "stopped "+q.unit.Name) }
 	}
@@ -229,7 +257,7 @@ func (m *model) answer(key string) tea.Cmd {
 
 func (m *model) apply(unit state.Unit, change control.Update, done string) tea.Cmd {
 	return func() tea.Msg {
-		notes, err := control.Apply(m.ctx, unit, change)
+		notes, err := answer.Give(m.ctx, m.surveyor.dir, unit, change)
 		return outcome(err, strings.Join(append([]string{done}, notes...), "; "))
 	}
 }

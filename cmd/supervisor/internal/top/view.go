@@ -87,6 +87,9 @@ func (m *model) ask() (body []line, keys string) {
 	if q.request.Reason != "" {
 		body = append(body, m.wrap(plain, "The unit says: "+q.request.Reason)...)
 	}
+	if q.ended {
+		return body, "w write it to the workload file, for the next run  any other key: back"
+	}
 	return body, "y allow  w allow, and write it to the workload file  any other key: back"
 }
 
@@ -126,13 +129,14 @@ func columns() []column {
 }
 
 func (r row) state() string {
+	asked := only(len(r.Requests) > 0, fmt.Sprint(", asked ", len(r.Requests)))
 	switch {
-	case len(r.Requests) > 0:
+	case len(r.Requests) > 0 && r.running:
 		return fmt.Sprint("asks ", len(r.Requests))
 	case r.Exit != nil:
-		return fmt.Sprint("exit ", r.Status)
+		return fmt.Sprint("exit ", r.Status, asked)
 	}
-	return r.State
+	return r.State + asked
 }
 
 func (r row) files() string {

@@ -1,6 +1,7 @@
 package top
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -20,7 +21,8 @@ func fifty(width, height int) (*model, []row) {
 		r.running, r.State, r.Started, r.Workspace = true, "running", time.Now(), strings.Repeat("/deep", 60)
 	}
 	rows[40].Requests = []control.Request{{Host: strings.Repeat("github.com.", 20) + "other.invalid", Reason: "\x1b[2J\n" + strings.Repeat("please ", 40)}}
-	m := &model{width: width, height: height}
+	m := newModel(context.Background(), "", nil)
+	m.width, m.height = width, height
 	m.Update(surveyed{rows: rows})
 	return m, rows
 }
@@ -77,5 +79,19 @@ func TestKeysRightAfterAnAttachAreIgnored(t *testing.T) {
 	press(m, 'a')
 	if press(m, 'y') == nil {
 		t.Error("later ones did not")
+	}
+}
+
+func TestOnlyANewRequestRings(t *testing.T) {
+	m, rows := fifty(80, 24)
+	if m.ring(rows) != nil {
+		t.Error("a request from before the view was opened rang")
+	}
+	rows[3].Requests = []control.Request{{Sign: true, First: time.Now().Add(time.Second)}}
+	if cmd := m.ring(rows); cmd == nil || cmd() != (tea.RawMsg{Msg: "\a"}) {
+		t.Error("a new request did not ring")
+	}
+	if m.ring(rows) != nil {
+		t.Error("it rang twice")
 	}
 }
