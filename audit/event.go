@@ -44,6 +44,7 @@ const (
 	ServiceReady    Kind = "service.ready"
 	ServiceEnded    Kind = "service.ended"
 	ServiceFailed   Kind = "service.failed"
+	LimitReached    Kind = "limit.reached"
 	Gap             Kind = "audit.gap"
 )
 
@@ -52,7 +53,8 @@ func Kinds() []Kind {
 	return []Kind{UnitStart, UnitExit, WriteBlocked, SyscallBlocked, NetBlocked, NetAllowed, GitCommitted, GitPushed, PushBlocked, CanaryLeak,
 		SecretRedacted, PathQuarantined, PathCommitted, PathAppeared, PathFollowed, PathReverted, PathLeft, HiddenRead, WorkDestroyed,
 		RefRewritten, MountRearmed, IdentityCheck, IdentityChange, AgentTold, PolicyChanged, PolicyContinued,
-		RequestMade, RequestAnswered, ServiceReady, ServiceEnded, ServiceFailed, Gap}
+		RequestMade, RequestAnswered, ServiceReady, ServiceEnded, ServiceFailed,
+		LimitReached, Gap}
 }
 
 // Blocked says whether the kind is that of a refusal.

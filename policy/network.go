@@ -47,6 +47,9 @@ func (b builder) setNetwork() error {
 	default:
 		b.warnf("%s: nothing is asked, since the network's mode is none (%s)", s.Ask.at, s.Mode.at)
 	}
+	if tokens := b.spec.Limits.Tokens; tokens.isSet() && n.Mode == HostNetwork {
+		return tokens.at.errorf("tokens cannot be limited with \"mode: host\" (%s), where a unit reaches any model unseen; use the mode proxy", s.Mode.at)
+	}
 	for _, host := range n.Allow {
 		if host.openToAnyone() {
 			b.warnf("%s: anyone can get a name under %s, so the unit can send data to anyone; list the hosts that it needs", host.Origin, host.Name)

@@ -193,6 +193,8 @@ func describe(e audit.Event) string {
 		words = fmt.Sprintf("blocked a request to %s with the %s", e.Host, e.Rule)
 	case e.Kind == audit.NetBlocked:
 		words = "blocked a connection to " + e.Host
+	case e.Kind == audit.LimitReached:
+		words = "the unit has reached limits.tokens, so its requests to models are refused"
 	case e.Kind == audit.PushBlocked:
 		words = "blocked a push of " + e.Ref
 	case e.Kind == audit.Gap && e.Process != nil:

@@ -32,6 +32,7 @@ var (
 	outOfMemory     = cause{reason: "out-of-memory"}
 	notStarted      = cause{reason: "not-started"}
 	timedOut        = cause{"timeout", statusTimedOut}
+	tokenLimit      = cause{"token-limit", statusTimedOut}
 	failOn          = cause{"fail-on", statusCheckFailed}
 	canaryLeak      = cause{"canary-leak", statusCheckFailed}
 	identityChanged = cause{"identity-changed", statusCheckFailed}

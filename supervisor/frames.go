@@ -21,8 +21,10 @@ type frame struct {
 	Data   []byte       `json:"data_b64,omitempty"`
 	Event  *audit.Event `json:"event,omitempty"`
 	*audit.Exit
-	Setup string `json:"setup,omitempty"`
-	Error string `json:"error,omitempty"`
+	// Usage hides the Exit's own.
+	Usage *audit.Usage `json:"usage,omitempty"`
+	Setup string       `json:"setup,omitempty"`
+	Error string       `json:"error,omitempty"`
 }
 
 func (c *console) frame(kind string) frame {
@@ -70,7 +72,7 @@ func (c *console) close(exit audit.Exit, failure error) {
 	}
 	if c.json {
 		f := c.frame("exit")
-		f.Exit, f.Setup = &exit, c.setup
+		f.Exit, f.Usage, f.Setup = &exit, exit.Usage, c.setup
 		if failure != nil {
 			f.Error = c.redact(failure.Error())
 		}

@@ -29,9 +29,11 @@ func (u *Unit) openNetwork(ctx context.Context, p *plan, s *session) (err error)
 	n := &network{session: s, news: preset.NewsOf(p.Policy)}
 	o := egress.Options{
 		LookupEnv: p.Caller.LookupEnv, Redactor: s.redactor, Learn: s.secrets.Learn, Warn: n.warn, Authorities: p.trust.Callers(), Observer: n,
+		Meter:         &u.meter,
 		Neighbours:    relay.Addresses(p.Policy.Services),
 		BeforeConnect: func(host string) (func(), error) { return s.box.Visit(host) },
 	}
+	u.meter.SetLimit(uint64(p.Policy.Limits.Tokens), u.setupTokens)
 	s.network = n
 	if p.Policy.Network.Ask {
 		o.Asker = n
@@ -63,6 +65,7 @@ func (u *Unit) startNetwork(ctx context.Context, s *session) (map[string]string,
 		}
 		u.onStop(func() error { done(); return nil })
 	}
+	u.onStop(u.followUsage())
 	// From here on it records, so it has to end before the checks.
 	u.onStop(s.network.close)
 	return s.network.gateway.Start(ctx, loopback.Socket(s.box.Socket))

@@ -43,6 +43,9 @@ func (s *setupRun) run(ctx context.Context, begin func(unit string) error) error
 	s.parent.console.setup = s.unit.ID()
 	recorded := begin(s.unit.ID())
 	result, err := s.unit.Wait()
+	if usage := s.unit.Usage(); usage != nil {
+		s.parent.setupTokens = usage.Total
+	}
 	s.tellOfReplaced()
 	s.remindOfFindings(result)
 	if ctx.Err() != nil {
@@ -115,6 +118,8 @@ func (s *setupRun) judge(result Result, err error) error {
 	switch {
 	case err != nil:
 		fate = "could not run: " + err.Error()
+	case result.Reason == tokenLimit.reason:
+		failure.cause, fate = tokenLimit, s.unit.fate(s.unit.verdict.Exit)
 	case result.Status == statusCheckFailed && result.Reason != exited.reason:
 		failure.cause, fate = cause{result.Reason, result.Status}, "failed a check ("+result.Reason+")"
 	case result.Status != 0 || result.Reason != exited.reason:

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/text"
 )
 
@@ -51,6 +52,9 @@ func (u *Unit) summarise(exit audit.Exit, totals map[audit.Kind]uint64, lines []
 		}
 		facts = append(facts, changed)
 	}
+	if exit.Usage != nil {
+		facts = append(facts, audittext.Usage(exit.Usage))
+	}
 	facts = append(facts, u.verdict.remarks...)
 	u.console.say(fmt.Sprintf("%s %s: %s%s", u.site.Unit.Name, u.fate(exit), strings.Join(facts, ", "), pointer))
 }
@@ -59,6 +63,8 @@ func (u *Unit) fate(exit audit.Exit) string {
 	switch exit.Reason {
 	case timedOut.reason:
 		return "timed out after " + u.site.Policy.Limits.Timeout.String()
+	case tokenLimit.reason:
+		return "reached its limit on tokens"
 	case outOfMemory.reason:
 		return "ran out of memory"
 	case stopped.reason:

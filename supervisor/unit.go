@@ -10,6 +10,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/spend"
 	"agent-supervisor/supervisor/internal/provision/kit"
 )
 
@@ -21,6 +22,9 @@ type Unit struct {
 	console *console
 	record  record
 	gate    gate
+	meter   spend.Meter
+	// setupTokens is what the run's setup has spent.
+	setupTokens uint64
 
 	// stoppers end what serves the live unit, and closers release what the checks still need.
 	stoppers, closers []func() error

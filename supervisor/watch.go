@@ -95,7 +95,7 @@ func (u *Unit) awaitReader(work func()) {
 		close(done)
 	}()
 	var giveUp <-chan time.Time
-	if c := u.ending.cause(); c != exited && c.status != statusCheckFailed || u.gate.shut.Load() {
+	if c := u.ending.cause(); c != exited && c != tokenLimit && c.status != statusCheckFailed || u.gate.shut.Load() {
 		giveUp = time.After(grace)
 	}
 	if u.hurried {

@@ -15,6 +15,7 @@ import (
 
 	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor/internal/glance"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 )
@@ -44,7 +45,7 @@ func newPsCommand() *cobra.Command {
 			units, err := dir.Units()
 			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			if !asJSON {
-				fmt.Fprintln(table, "UNIT\tNAME\tSTARTED\tSTATE\tBRANCH\tACTIVE\tREFUSED\tWORKSPACE")
+				fmt.Fprintln(table, "UNIT\tNAME\tSTARTED\tSTATE\tBRANCH\tACTIVE\tREFUSED\tTOKENS\tWORKSPACE")
 			}
 			for _, unit := range units {
 				if !unit.Has(wanted) || !all && !unit.Running() {
@@ -76,12 +77,12 @@ func printPsRow(w io.Writer, l unitListing) {
 	if !l.LastActive.IsZero() {
 		active = text.Age(time.Since(l.LastActive)) + " ago"
 	}
-	fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", l.ID, text.Line(l.Name), l.Started.Local().Format(time.DateTime), l.State,
-		text.Cut(text.Line(cmp.Or(l.Branch, "-")), 40), active, l.Refused, text.Line(l.Workspace))
+	fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\t%s\n", l.ID, text.Line(l.Name), l.Started.Local().Format(time.DateTime), l.State,
+		text.Cut(text.Line(cmp.Or(l.Branch, "-")), 40), active, l.Refused, cmp.Or(audittext.Total(l.Usage), "-"), text.Line(l.Workspace))
 	if !l.Running() {
 		return
 	}
-	detail := func(what, state string) { fmt.Fprintf(w, "\t%s\t\t%s\t\t\t\t\n", what, state) }
+	detail := func(what, state string) { fmt.Fprintf(w, "\t%s\t\t%s\t\t\t\t\t\n", what, state) }
 	for _, s := range l.Services {
 		detail("└ service "+text.Line(s.Name), cmp.Or(text.Line(s.Detail), s.State))
 	}

@@ -66,6 +66,9 @@ func (g *Gateway) identify(u *url.URL) (t, shown target, err error) {
 // model route and a forwarded port passes here. An error is a denial, or else
 // says why a listed host cannot be reached.
 func (g *Gateway) admit(ctx context.Context, scheme string, t, shown target) (way, error) {
+	if err := g.admitTunnel(t, shown); err != nil {
+		return way{}, err
+	}
 	// A name with a secret in it cannot be put before the operator.
 	if g.options.Asker != nil && t == shown {
 		g.ask(ctx, t)

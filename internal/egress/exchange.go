@@ -11,6 +11,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/program"
+	"agent-supervisor/internal/spend"
 )
 
 // exchange is one request to an API, and its reply. Nothing in the request chooses the
@@ -32,6 +33,8 @@ type exchange struct {
 	conn *corkable
 
 	request Request
+	// call is nil unless the request costs tokens.
+	call *spend.Call
 }
 
 // refusal is a request that the gateway will not pass.
@@ -62,11 +65,17 @@ func (x *exchange) serve(w http.ResponseWriter, in *http.Request) {
 		x.reject(w, refusal{http.StatusForbidden, err})
 		return
 	}
+	ctx, done, err := x.meter(in.Context())
+	if err != nil {
+		x.reject(w, err)
+		return
+	}
+	defer done()
 	if x.service.Model {
 		// This is the agent's turn, which must be on the record before the model answers.
 		x.gateway.record(audit.NetAllowed, audit.Event{Host: x.target.String(), Rule: x.service.rule()})
 	}
-	x.relay(in.Context(), w)
+	x.relay(ctx, w)
 }
 
 func (x *exchange) reject(w http.ResponseWriter, err error) {
@@ -75,6 +84,8 @@ func (x *exchange) reject(w http.ResponseWriter, err error) {
 	case isRefusal:
 		x.gateway.record(audit.NetBlocked, audit.Event{Host: x.target.String(), Rule: x.service.rule(), Detail: err.Error(), Expected: errors.Is(err, ErrExpected)})
 		x.fail(w, refused.status, err)
+	case errors.Is(err, spend.ErrLimit):
+		x.refuseAtLimit(w)
 	case errors.Is(err, errBusy):
 		x.fail(w, http.StatusServiceUnavailable, err)
 	default:

@@ -4,7 +4,9 @@
 package egress
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -18,6 +20,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/loopback"
+	"agent-supervisor/internal/spend"
 	"agent-supervisor/policy"
 	"agent-supervisor/supervisor/redact"
 )
@@ -35,6 +38,8 @@ type Options struct {
 	// Authorities, as PEM, vouch for APIs beside those of the system.
 	Authorities []byte
 	Observer    Observer
+	// Meter counts the unit's tokens, and has their limit. It may be nil.
+	Meter *spend.Meter
 	// Neighbours are names that stand for addresses in the unit's own network.
 	Neighbours map[string]netip.Addr
 	// Asker may be nil, and then no connection ever waits.
@@ -119,6 +124,7 @@ type Gateway struct {
 func New(n policy.Network, o Options) (*Gateway, error) { return newGateway(n, o, hostNetwork{}) }
 
 func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
+	o.Meter = cmp.Or(o.Meter, new(spend.Meter))
 	g := &Gateway{
 		network: n, options: o, names: newAddressMap(),
 		published: map[uint16]*publication{}, forwarded: map[netip.AddrPort]net.Listener{},
@@ -136,6 +142,9 @@ func newGateway(n policy.Network, o Options, host hostSide) (*Gateway, error) {
 }
 
 func (g *Gateway) prepare(host hostSide) error {
+	if g.sharesHost() && g.options.Meter.Limited() {
+		return errors.New("limits.tokens cannot be enforced on the host's network, where a unit reaches any model unseen; use the network mode proxy")
+	}
 	g.outside, g.badProxy = newOutside(g.work, host, g.options.LookupEnv)
 	g.transports = g.outside.newTransports(g.options.Authorities)
 	if g.badProxy != nil && (g.network.Mode == policy.ProxyNetwork || len(g.network.Routes) > 0) {

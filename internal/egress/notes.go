@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,12 +9,6 @@ import (
 
 	"agent-supervisor/policy"
 )
-
-// modelHosts serve the models of the agents that have presets.
-var modelHosts = []string{
-	"api.anthropic.com", "api.openai.com", "chatgpt.com", "openrouter.ai", "api.deepseek.com",
-	"generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com", "aiplatform.googleapis.com",
-}
 
 // Notes says what the user should know of the network before the unit's
 // command runs. Start and Allow may add to them.
@@ -37,6 +32,11 @@ func (g *Gateway) modelNotes() []string {
 	for _, name := range modelHosts {
 		models = append(models, target{name, 443})
 	}
+	for _, entry := range g.permits.list() {
+		if t := (target{entry.Name, cmp.Or(entry.Port, 443)}); g.hasModels(t) {
+			models = append(models, t)
+		}
+	}
 	var open []string
 	for _, t := range models {
 		if g.permits.list().has(t) && !g.serves(t) && !slices.Contains(open, t.String()) {
@@ -45,6 +45,10 @@ func (g *Gateway) modelNotes() []string {
 	}
 	if len(open) == 0 {
 		return nil
+	}
+	if g.options.Meter.Limited() {
+		return []string{fmt.Sprintf("with limits.tokens, no tunnel is opened to %s, since nothing in one can be counted; "+
+			"use a model route or a credential", strings.Join(open, ", "))}
 	}
 	how := "goes"
 	if len(g.routes) > 0 {

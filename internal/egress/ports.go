@@ -79,11 +79,11 @@ func (g *Gateway) toHostPort(near net.Conn, at netip.AddrPort) {
 		return
 	}
 	entry, listed := g.permits.list().hostPorts()[at]
-	if !listed {
+	t := target{entry.Name, port}
+	if !listed || g.admitTunnel(t, t) != nil {
 		loopback.Reset(near)
 		return
 	}
-	t := target{entry.Name, port}
 	g.recordAllowed(t, entry)
 	if w, err := g.outside.find(g.work.ctx, "https", t); err == nil {
 		g.carry(near, w, t)

@@ -144,12 +144,12 @@ func (x *exchange) send(ctx context.Context, values []string) (*http.Response, e
 		p.fill(out, values[i])
 	}
 	if x.service.Around == nil {
-		return x.roundTrip(out)
+		return x.counted(out)
 	}
 	if x.gateway.wrapped.TryAcquire(1) {
 		defer x.gateway.wrapped.Release(1)
 	}
-	return x.service.Around(out, x.roundTrip)
+	return x.service.Around(out, x.counted)
 }
 
 // roundTrip returns a reply that is decoded. The server's certificate shows that the

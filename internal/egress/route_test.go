@@ -28,7 +28,7 @@ type modelWorld struct {
 	seen []string
 }
 
-func newModelWorld(t *testing.T, key string, answer http.HandlerFunc, adjust ...func(*policy.Network)) *modelWorld {
+func newModelWorld(t testing.TB, key string, answer http.HandlerFunc, adjust ...func(*policy.Network)) *modelWorld {
 	w := &modelWorld{world: newWorld(t)}
 	w.env["MODEL_KEY"], w.names["model.test"] = key, []string{"10.1.2.3"}
 	w.serve("10.1.2.3:80", func(reply http.ResponseWriter, r *http.Request) {

@@ -142,6 +142,9 @@ func explainUndo(e *audit.Event) string {
 func explain(p *policy.Policy, e *audit.Event) string {
 	switch e.Kind {
 	case audit.NetBlocked:
+		if e.Rule == audit.RuleTokens {
+			return fmt.Sprintf("supervisor refused a connection to %s: %s.", word(e.Host), word(e.Detail))
+		}
 		if strings.HasPrefix(e.Rule, audit.RuleCredential) {
 			return fmt.Sprintf("supervisor refused a request to %s with the %s: %s.", word(e.Host), e.Rule, word(e.Detail))
 		}

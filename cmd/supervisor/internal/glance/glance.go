@@ -25,6 +25,8 @@ type Glance struct {
 	LastActive time.Time `json:"last_active,omitzero"`
 	// Refused counts the refusals that are not noise.
 	Refused uint64 `json:"refused"`
+	// Usage hides the Exit's own, as a unit has it from its first request to a model.
+	Usage *audit.Usage `json:"usage,omitempty"`
 	// Ports has the unit's port for each published port of the host.
 	Ports    map[uint16]uint16 `json:"ports,omitempty"`
 	Services []Service         `json:"services,omitempty"`
@@ -90,6 +92,9 @@ func Of(unit state.Unit) (Glance, error) {
 		return nil
 	})
 	g.LastActive = LastActive(unit)
+	if err == nil {
+		g.Usage, err = logged.Usage()
+	}
 	if running || err != nil {
 		g.Branch = branch(unit.Workspace)
 		return g, err
@@ -106,9 +111,9 @@ func Of(unit state.Unit) (Glance, error) {
 	return g, err
 }
 
-// LastActive is when the unit last printed, did or was refused something.
+// LastActive is when the unit last printed, did, spent or was refused something.
 func LastActive(unit state.Unit) (last time.Time) {
-	for _, name := range []string{logfile.RecordsName, logfile.OutputName, logfile.ActivityName} {
+	for _, name := range []string{logfile.RecordsName, logfile.OutputName, logfile.ActivityName, logfile.UsageName} {
 		if info, err := os.Stat(unit.Path(name)); err == nil && info.ModTime().After(last) {
 			last = info.ModTime().UTC()
 		}

@@ -1,11 +1,13 @@
 package glance
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/text"
 )
 
@@ -19,6 +21,8 @@ type Work struct {
 	Pushes []Push `json:"pushes,omitempty"`
 	// Changes is nil if the changed files are not known.
 	Changes *audit.Changes `json:"changes,omitempty"`
+	// Usage is nil if it asked nothing of a model.
+	Usage *audit.Usage `json:"usage,omitempty"`
 }
 
 // Commit is one that a unit made.
@@ -49,9 +53,11 @@ func WorkOf(unit audit.Unit, exit *audit.Exit) (w Work, err error) {
 		w.Branch, w.Changes = exit.Changes.Branch, exit.Changes
 	}
 	if exit == nil {
-		err = w.readPushes(unit)
+		w.Usage, err = unit.Usage()
+		err = errors.Join(err, w.readPushes(unit))
 		return w, err
 	}
+	w.Usage = exit.Usage
 	deeds, err := unit.Activity()
 	for _, deed := range deeds {
 		switch deed.Kind {
@@ -103,6 +109,9 @@ func (w Work) Heading() string {
 	if w.Changes != nil {
 		parts = append(parts, changed(w.Changes))
 	}
+	if w.Usage != nil {
+		parts = append(parts, audittext.Usage(w.Usage))
+	}
 	return strings.Join(parts, ", ")
 }
 
@@ -130,8 +139,11 @@ type Line struct {
 	Runs string
 }
 
-// Lines has one for each commit, push and file that is listed.
+// Lines has one for each model, commit, push and file that is listed.
 func (w Work) Lines() (lines []Line) {
+	for _, words := range w.models() {
+		lines = append(lines, Line{Label: "model", Words: words})
+	}
 	for _, c := range w.Commits {
 		lines = append(lines, Line{Label: "commit", Words: w.describe(c)})
 	}
@@ -153,6 +165,16 @@ func (w Work) Lines() (lines []Line) {
 	return lines
 }
 
+func (w Work) models() (all []string) {
+	if w.Usage == nil {
+		return nil
+	}
+	for _, m := range w.Usage.Models {
+		all = append(all, audittext.Model(m))
+	}
+	return all
+}
+
 func (w Work) describe(c Commit) string {
 	words := c.ID[:min(len(c.ID), 12)] + " " + c.Subject
 	if name := strings.TrimPrefix(c.Ref, "refs/heads/"); name != w.Branch {
@@ -164,7 +186,7 @@ func (w Work) describe(c Commit) string {
 // MayRun labels the files that the host will probably run.
 const MayRun = "may run"
 
-// Brief has at most four lines, whose words are about as long as width.
+// Brief has at most five lines, whose words are about as long as width.
 func (w Work) Brief(width int) []Line {
 	var subjects, pushes, run, others []string
 	for _, p := range w.Pushes {
@@ -184,12 +206,13 @@ func (w Work) Brief(width int) []Line {
 			}
 		}
 	}
-	running := uint64(len(run))
+	running, models := uint64(len(run)), w.models()
 	return slices.DeleteFunc([]Line{
 		{Label: "commits", Words: list(subjects, w.Committed, "; ", width)},
 		{Label: "pushed", Words: list(pushes, uint64(len(pushes)), ", ", width)},
 		{Label: MayRun, Words: list(run, running, ", ", width)},
 		{Label: "files", Words: list(others, files-min(running, files), ", ", width)},
+		{Label: "models", Words: list(models, uint64(len(models)), "; ", width)},
 	}, func(l Line) bool { return l.Words == "" })
 }
 
