@@ -39,11 +39,12 @@ func printNotes(notes []string) {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "supervisor",
-		Short:         "Run AI agents with protected files, and audit what they tried",
-		Version:       describeVersion(),
-		SilenceUsage:  true,
-		SilenceErrors: true,
+		Use:              "supervisor",
+		Short:            "Run AI agents with protected files, and audit what they tried",
+		Version:          describeVersion(),
+		SilenceUsage:     true,
+		SilenceErrors:    true,
+		PersistentPreRun: tellOfReruns,
 	}
 
 	root.SetFlagErrorFunc(cli.WithHelp)

@@ -180,22 +180,6 @@ func (d Dir) Units() ([]Unit, error) {
 	return units, errors.Join(damage...)
 }
 
-// Find returns the unit with this ID, or the latest with this name.
-func (d Dir) Find(ref string) (Unit, error) {
-	if idPattern.MatchString(ref) {
-		if u, err := d.read(ref); !errors.Is(err, fs.ErrNotExist) {
-			return u, err
-		}
-	}
-	units, err := d.Units()
-	for _, u := range slices.Backward(units) {
-		if u.Name == ref {
-			return u, nil
-		}
-	}
-	return Unit{}, errors.Join(fmt.Errorf("no unit %q; \"supervisor ps --all\" lists them", ref), err)
-}
-
 func (d Dir) read(id string) (Unit, error) {
 	u := Unit{Dir: d.Path("units", id)}
 	err := Load(u.Path("unit.json"), &u, &u.V, unitVersion)

@@ -54,7 +54,7 @@ func suspects(ctx context.Context, unit state.Unit) ([]Item, error) {
 func Find(stateDir, ref string) ([]Item, error) {
 	dir := state.Dir(stateDir)
 	units, damage := dir.Units()
-	unit, _ := dir.Find(ref) // it may well be a path
+	unit, unitErr := dir.Find(ref) // it may well be a path
 	path, err := filepath.Abs(ref)
 	if err != nil {
 		return nil, err
@@ -71,6 +71,9 @@ func Find(stateDir, ref string) ([]Item, error) {
 				found = append(slices.DeleteFunc(found, func(old Item) bool { return old.Path == item.Path }), item)
 			}
 		}
+	}
+	if len(found) == 0 && errors.Is(unitErr, state.ErrAmbiguous) {
+		return nil, unitErr
 	}
 	if len(found) == 0 {
 		return nil, errors.Join(fmt.Errorf("nothing in quarantine goes by %q; \"supervisor quarantine ls\" lists what does", ref), damage)
