@@ -13,7 +13,7 @@ require (
 	github.com/distribution/reference v0.6.0 // indirect
 	github.com/goccy/go-yaml v1.19.2 // indirect
 	github.com/hiddeco/sshsig v0.2.0 // indirect
-	github.com/klauspost/compress v1.20.0 // indirect
+	github.com/klauspost/compress v1.20.0
 	github.com/moby/sys/mountinfo v0.8.0 // indirect
 	github.com/opencontainers/go-digest v1.0.0 // indirect
 	github.com/opencontainers/image-spec v1.1.1 // indirect

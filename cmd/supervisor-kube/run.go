@@ -1,20 +1,30 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
 	"agent-supervisor/cmd/internal/cli"
 	"agent-supervisor/cmd/supervisor-kube/internal/cluster"
 	"agent-supervisor/cmd/supervisor-kube/internal/job"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/policy"
+)
+
+const (
+	defaultUser = 1000
+	// defaultParallel keeps a long list of tasks from starting all at once.
+	defaultParallel = 10
 )
 
 // jobFlags are those that run and manifest share.
@@ -24,6 +34,7 @@ type jobFlags struct {
 	at      job.Placement
 	labels  []string
 	empty   bool
+	tasks   string
 }
 
 func (f *jobFlags) add(cmd *cobra.Command) {
@@ -58,8 +69,11 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.at.Claim, "claim", "", "work in the volume claim `NAME`")
 	flags.BoolVar(&f.empty, "empty", false, "start with an empty workspace, which is not kept")
 	flags.StringVar(&f.at.Secret, "secret-from", "", "take secrets from the Secret `NAME`, and not from your environment")
-	flags.Int32Var(&f.at.Count, "count", 1, "run `N` units, each with its number in JOB_COMPLETION_INDEX")
-	flags.Int64Var(&f.at.User, "user", 1000, "run as the user and group `ID`")
+	flags.Int32Var(&f.at.Count, "count", 1, "run `N` units, each with its number in "+pod.IndexVariable)
+	flags.StringVar(&f.tasks, "tasks", "", "run a unit for each line of `FILE`, or of the input if that is -")
+	flags.Int32Var(&f.at.Parallel, "parallel", 0, fmt.Sprintf("run at most `N` units at once (default: %d tasks, or the whole count)", defaultParallel))
+	cmd.MarkFlagsMutuallyExclusive("count", "tasks")
+	flags.Int64Var(&f.at.User, "user", defaultUser, "run as the user and group `ID`")
 	flags.StringToStringVar(&f.at.NodeSelector, "node-selector", nil, "run only on nodes with these labels, as `KEY=VALUE`")
 	// These flags of "supervisor run" are refused with a remedy, or make no difference in a pod.
 	flags.StringArrayVar(&r.Mounts, "mount", nil, "")
@@ -106,8 +120,14 @@ func (f *jobFlags) load(cmd *cobra.Command, args []string) (*job.Workload, error
 	if err := f.parse(args, cmd.ArgsLenAtDash()); err != nil {
 		return nil, err
 	}
+	if err := f.countUnits(cmd.Flags().Changed("parallel")); err != nil {
+		return nil, err
+	}
 	w, err := job.Load(cmd.Context(), f.request, f.order)
 	if err != nil {
+		return nil, err
+	}
+	if err := f.checkTasks(w.Policy.Command); err != nil {
 		return nil, err
 	}
 	if w.Policy.Mode == policy.Staged && f.at.Source == pod.Claim {
@@ -122,6 +142,47 @@ func (f *jobFlags) load(cmd *cobra.Command, args []string) (*job.Workload, error
 		return w, nil
 	}
 	return w, w.Pin(f.note)
+}
+
+// countUnits reads the tasks, and settles how many units run, and how many at once.
+func (f *jobFlags) countUnits(parallelGiven bool) (err error) {
+	if f.at.Count > pod.MaxUnits || parallelGiven && f.at.Parallel < 1 {
+		return fmt.Errorf("--count takes a number up to %d, and --parallel one from 1 up", pod.MaxUnits)
+	}
+	if f.tasks != "" {
+		if f.at.Tasks, err = readTasks(f.tasks); err != nil {
+			return fmt.Errorf("--tasks %s: %w", f.tasks, safefs.Cause(err))
+		}
+		f.at.Count, f.at.Parallel, f.order.Tasks = int32(len(f.at.Tasks)), cmp.Or(f.at.Parallel, defaultParallel), true
+	}
+	f.at.Parallel = min(cmp.Or(f.at.Parallel, f.at.Count), f.at.Count)
+	return nil
+}
+
+func readTasks(name string) ([]string, error) {
+	if name == "-" {
+		return pod.ReadTasks(os.Stdin)
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return pod.ReadTasks(file)
+}
+
+func (f *jobFlags) checkTasks(command []string) error {
+	if !f.order.Tasks {
+		if slices.Contains(command, pod.TaskArgument) {
+			return fmt.Errorf("the command has %s, and there is no task for it; pass --tasks", pod.TaskArgument)
+		}
+		return nil
+	}
+	i := slices.IndexFunc(f.at.Tasks, func(task string) bool { return strings.HasPrefix(task, "-") })
+	if i >= 0 && !slices.Contains(command, "--") {
+		f.note(fmt.Sprintf("warning: the task %.40q begins with a dash, and %s may take it for an option", f.at.Tasks[i], command[0]))
+	}
+	return pod.CheckTaskCommand(command)
 }
 
 func (f *jobFlags) note(message string) {
@@ -140,8 +201,12 @@ func newRunCommand(t *cluster.Target) *cobra.Command {
 
 The unit gets a copy of the workspace, less what is hidden or ignored by git.
 "supervisor kube fetch" brings its log and its changes back. The exit status
-is as for "supervisor run"; of several units, it is the highest.`,
-		Example: "  supervisor kube run --image golang:1.26 -- go test ./...",
+is as for "supervisor run"; of several units, it is the highest.
+
+With --tasks, each unit has one line in SUPERVISOR_TASK. The line is also the
+command's last argument, or takes the place of the argument {task}.`,
+		Example: "  supervisor kube run --image golang:1.26 -- go test ./...\n" +
+			"  supervisor kube run claude-code --image IMAGE --tasks tasks.txt --parallel 10 --detach -- claude -p",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			w, err := f.load(cmd, args)
 			if err != nil {
@@ -151,11 +216,10 @@ is as for "supervisor run"; of several units, it is the highest.`,
 			if err != nil {
 				return err
 			}
-			run, err := c.Submit(cmd.Context(), w, f.at)
+			run, err := c.Submit(cmd.Context(), w, f.at, !detach)
 			if err != nil {
 				return err
 			}
-			defer run.Close()
 			var out io.Writer
 			if detach {
 				fmt.Println(run.Name)
@@ -164,11 +228,6 @@ is as for "supervisor run"; of several units, it is the highest.`,
 				f.note("submitted the job " + run.Name)
 			}
 			units, err := run.Attend(cmd.Context(), out)
-			for _, u := range units {
-				if u.State == cluster.Unknown {
-					err = errors.Join(err, fmt.Errorf("the outcome of %s is not known: %s", u.Pod, u.Reason))
-				}
-			}
 			if err != nil || detach {
 				return err
 			}
@@ -177,7 +236,7 @@ is as for "supervisor run"; of several units, it is the highest.`,
 		},
 	}
 	f.add(cmd)
-	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "print the job's name, and return once its pods have started")
+	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "print the job's name, and return once it is under way")
 	return cmd
 }
 
@@ -204,13 +263,24 @@ func newManifestCommand(t *cluster.Target) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			manifest, err := yaml.Marshal(j)
-			if err == nil {
-				_, err = os.Stdout.Write(manifest)
+			if err := printYAML("", j); err != nil || !f.order.Tasks {
+				return err
 			}
-			return err
+			record, err := job.NewRecord(j, f.at, nil)
+			if err != nil {
+				return err
+			}
+			return printYAML("---\n", record)
 		},
 	}
 	f.add(cmd)
 	return cmd
+}
+
+func printYAML(separator string, object runtime.Object) error {
+	document, err := yaml.Marshal(object)
+	if err == nil {
+		_, err = fmt.Printf("%s%s", separator, document)
+	}
+	return err
 }

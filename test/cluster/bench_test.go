@@ -74,3 +74,28 @@ func BenchmarkMemory(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkHundredTasks times a queue that runs with no client, and checks that each task's work comes home.
+func BenchmarkHundredTasks(b *testing.B) {
+	s := newSite(b)
+	s.sh(`git init -q; head -c 3000000 /dev/urandom >large; seq -f 'task %g' 100 >tasks; git add .; git commit -qm first`)
+	b.ResetTimer()
+	job := s.run(`echo "$SUPERVISOR_TASK" >answer`, "--tasks", "tasks", "--parallel", "10", "--detach").want(0).line()
+	b.ReportMetric(b.Elapsed().Seconds(), "s/client")
+	// A command of these tests is given less time than a busy machine may need.
+	for deadline := time.Now().Add(10 * time.Minute); s.try("kubectl", "-n", s.namespace, "wait", "--for", "condition=Complete", "job/"+job).status != 0; {
+		if time.Now().After(deadline) {
+			b.Fatal(s.kube("ps", job).stdout)
+		}
+	}
+	b.StopTimer()
+	began := time.Now()
+	ids := strings.Fields(s.fetch(job))
+	b.ReportMetric(time.Since(began).Seconds(), "s/fetch")
+	if len(ids) != 100 {
+		b.Fatalf("%d of 100 units came home", len(ids))
+	}
+	for i, id := range ids {
+		s.sh("cat ~/.local/state/*/units/"+id+"/stage/upper/answer").want(0, fmt.Sprintf("task %d\n", i+1))
+	}
+}

@@ -167,8 +167,8 @@ func (s *site) until(what string, done func() bool) {
 }
 
 type unit struct {
-	Job, Pod, Node, State, ID, Reason string
-	Status                            int
+	Job, Pod, Node, State, ID, Reason, Task string
+	Status                                  int
 }
 
 func (s *site) units(ref ...string) (units []unit) {

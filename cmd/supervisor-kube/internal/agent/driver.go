@@ -83,6 +83,7 @@ func (d *driver) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRe
 			Job: attributes[pod.JobKey],
 		},
 		Source: pod.Source(attributes[pod.SourceKey]), Order: attributes[pod.OrderKey], File: attributes[pod.FileKey],
+		Submitter: attributes[pod.SubmitterKey],
 	}
 	var err error
 	switch {

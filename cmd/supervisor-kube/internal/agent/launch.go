@@ -59,7 +59,10 @@ func (a *Agent) launch(v *volume, p *peer, r *run, connection, lock *os.File) (*
 		}
 	}
 	if err == nil {
-		err = json.NewEncoder(stdin).Encode(warden.Config{Source: v.Source, Order: v.Order, File: v.File, Secrets: v.Secrets, MaxBytes: a.MaxRunBytes})
+		err = json.NewEncoder(stdin).Encode(warden.Config{
+			Source: v.Source, Order: v.Order, File: v.File, Secrets: v.Secrets, MaxBytes: a.MaxRunBytes,
+			Job: v.Owner.Job, Submitter: v.Submitter,
+		})
 	}
 	if err != nil {
 		_ = cmd.Process.Kill()

@@ -141,7 +141,7 @@ func (r *run) results() map[string]string {
 		return nil
 	}
 	files := map[string]string{}
-	for _, name := range []string{pod.KeyName, pod.ChangesName, pod.ScreeningName, pod.TranscriptsName} {
+	for _, name := range []string{pod.KeyName, pod.ChangesName, pod.BaseName, pod.ScreeningName, pod.TranscriptsName} {
 		files[name] = r.path(stateName, name)
 	}
 	for _, name := range append([]string{pod.UnitName}, pod.LogNames...) {

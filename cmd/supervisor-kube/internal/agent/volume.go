@@ -37,6 +37,8 @@ type volume struct {
 	Order   string            `json:"order"`
 	File    string            `json:"file"`
 	Secrets map[string]string `json:"secrets"`
+	// Submitter is the pod's own word, which the chart's admission policy checks.
+	Submitter string `json:"submitter,omitempty"`
 
 	listener *os.File
 	// admitted is the process that last got a warden.

@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 
 	batch "k8s.io/api/batch/v1"
 	core "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/job"
+	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 )
 
 // Target is kubectl's three flags. Each that is empty has kubectl's default.
@@ -79,17 +81,35 @@ func (c *Cluster) request(verb, resource string) *rest.Request {
 
 func (c *Cluster) pod(verb, name string) *rest.Request { return c.request(verb, "pods").Name(name) }
 
+func (c *Cluster) patch(ctx context.Context, resource, name string, patch []byte) error {
+	return c.request(http.MethodPatch, resource).Name(name).SetHeader("Content-Type", "application/merge-patch+json").Body(patch).Do(ctx).Error()
+}
+
+// ownedBy is the patch that has an object deleted with another.
+func ownedBy(apiVersion, kind string, owner meta.ObjectMeta) []byte {
+	return fmt.Appendf(nil, `{"metadata":{"ownerReferences":[{"apiVersion":%q,"kind":%q,"name":%q,"uid":%q}]}}`, apiVersion, kind, owner.Name, owner.UID)
+}
+
+func unlessGone(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
 // remove works for a caller who has given up, too.
 func (c *Cluster) remove(ctx context.Context, resource, name string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	if err := c.request(http.MethodDelete, resource).Name(name).Param("propagationPolicy", "Background").Do(ctx).Error(); err != nil {
+	if err := c.request(http.MethodDelete, resource).Name(name).Param("propagationPolicy", "Background").Do(ctx).Error(); unlessGone(err) != nil {
 		c.Say(fmt.Sprintf("warning: cannot delete %s/%s: %v", resource, name, err))
 	}
 }
 
-// stream attaches or executes as kubectl does: by WebSocket, or by SPDY where that is not offered.
-func (c *Cluster) stream(ctx context.Context, to *url.URL, streams remotecommand.StreamOptions) error {
+// receive has a pod send what it has for a client. It connects as kubectl does: by WebSocket, or by SPDY where that is not offered.
+func (c *Cluster) receive(ctx context.Context, name string, out io.Writer) error {
+	to := c.pod(http.MethodPost, name).SubResource("exec").Param("container", job.Container).
+		Param("command", pod.Program).Param("command", "send").Param("stdout", "true").URL()
 	modern, err := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, to.String())
 	if err != nil {
 		return err
@@ -104,7 +124,7 @@ func (c *Cluster) stream(ctx context.Context, to *url.URL, streams remotecommand
 	if err != nil {
 		return err
 	}
-	return either.StreamWithContext(ctx, streams)
+	return either.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: out})
 }
 
 // copyLog writes a pod's log, in which the kubelet has merged stdout and stderr.

@@ -6,217 +6,212 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
-	"os"
 	"strings"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	batch "k8s.io/api/batch/v1"
 	core "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/remotecommand"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/home"
 	"agent-supervisor/cmd/supervisor-kube/internal/job"
+	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 )
 
-// jobLifetime is how long the cluster keeps a finished job, in seconds.
+// jobLifetime is how long the cluster keeps a finished Job and its pods, in seconds.
 const jobLifetime = 24 * 60 * 60
 
 // Run is a submitted job.
 type Run struct {
 	*Cluster
 	job.Placement
-	// These are nil unless the workspace is sent.
+	timeout time.Duration
+	// submission and project are nil unless the workspace is sent.
 	submission *home.Submission
-	parcel     *os.File
-	ownSecret  bool
+	project    *job.Project
+	// values and pieces wait in Secrets until each unit has started.
+	values map[string][]byte
+	pieces []parcel.Piece
 }
 
-// Submit creates a job with a name of its own. Close must follow.
-func (c *Cluster) Submit(ctx context.Context, w *job.Workload, at job.Placement) (_ *Run, err error) {
+// Submit creates a job with a name of its own, and all that its pods need. If it fails, it leaves nothing.
+func (c *Cluster) Submit(ctx context.Context, w *job.Workload, at job.Placement, attended bool) (_ *Run, err error) {
 	at.Name, at.Namespace = at.Name+"-"+strings.ToLower(rand.Text()[:5]), c.Namespace
-	r := &Run{Cluster: c, Placement: at}
-	var values map[string][]byte
+	r := &Run{Cluster: c, Placement: at, timeout: w.Policy.Limits.Timeout}
 	if at.Secret == "" {
-		if values, err = w.SecretValues(ctx, c.Say); err != nil {
+		if r.values, err = w.SecretValues(ctx, c.Say); err != nil {
 			return nil, err
 		}
-		r.ownSecret = len(values) > 0
-		if r.ownSecret {
-			r.Secret = r.Name
-		}
+	}
+	if len(r.values) > 0 {
+		r.Secret = job.OwnSecret(r.Name)
+	}
+	if err := r.checkRights(ctx, w, attended); err != nil {
+		return nil, err
+	}
+	if r.Submitter, err = c.user(ctx); err != nil {
+		return nil, err
 	}
 	w.LendAuthor(ctx)
 	j, err := w.Job(r.Placement)
 	if err != nil {
 		return nil, err
 	}
-	j.Spec.TTLSecondsAfterFinished = new(int32(jobLifetime))
-	// A Job is accepted even if its pods never will be.
-	trial := &core.Pod{ObjectMeta: meta.ObjectMeta{Name: r.Name, Labels: j.Labels}, Spec: j.Spec.Template.Spec}
-	if err := c.request(http.MethodPost, "pods").Param("dryRun", "All").Body(trial).Do(ctx).Error(); err != nil {
-		return nil, fmt.Errorf("the cluster would not take the pod: %w", err)
+	if err := r.try(ctx, j); err != nil {
+		return nil, err
 	}
-	if at.Source == pod.Sent {
-		err = r.pack(ctx, w, j)
-	}
-	if err == nil {
-		err = r.create(ctx, j, values)
-	}
-	if err != nil && r.submission != nil {
-		err = errors.Join(err, r.submission.Withdraw())
+	if err = r.pack(ctx, w, j); err == nil {
+		err = r.create(ctx, w)
 	}
 	if err != nil {
-		r.Close()
-		return nil, err
+		return nil, errors.Join(err, r.withdraw(ctx))
 	}
 	return r, nil
 }
 
-// pack makes one parcel for all pods, in a file that has no name.
+func (r *Run) checkRights(ctx context.Context, w *job.Workload, attended bool) error {
+	rights := [][]string{runRights}
+	if len(r.values) > 0 || len(w.Profile) > 0 || r.Source == pod.Sent {
+		rights = append(rights, secretRights)
+	}
+	if attended {
+		rights = append(rights, logRights)
+	}
+	return r.require(ctx, rights...)
+}
+
+// try asks whether the cluster would take a pod, since it takes a Job even if it never will.
+func (r *Run) try(ctx context.Context, j *batch.Job) error {
+	trial := &core.Pod{ObjectMeta: meta.ObjectMeta{Name: r.Name, Labels: j.Labels}, Spec: j.Spec.Template.Spec}
+	err := r.request(http.MethodPost, "pods").Param("dryRun", "All").Body(trial).Do(ctx).Error()
+	if quotaIsInUse(err) {
+		r.Say(fmt.Sprintf("the job will wait for room: %v", err))
+	} else if err != nil {
+		return fmt.Errorf("the cluster would not take the pod: %w", err)
+	}
+	return nil
+}
+
+var someUsed = text.Regexp(`exceeded quota.*, used: \S*=[1-9]`)
+
+// quotaIsInUse says that a quota has refused something for which it may have room later.
+func quotaIsInUse(err error) bool {
+	return apierrors.IsForbidden(err) && someUsed().MatchString(err.Error())
+}
+
 func (r *Run) pack(ctx context.Context, w *job.Workload, j *batch.Job) (err error) {
+	if len(w.Profile) > 0 {
+		r.pieces, err = parcel.Split(pod.ProfileStream, func(to io.Writer) error {
+			_, err := to.Write(w.Profile)
+			return err
+		})
+	}
+	if err != nil || r.Source != pod.Sent {
+		return err
+	}
 	if r.submission, err = home.Submit(state.Dir(w.Caller.StateDir), j.Namespace, j.Name, w.Policy, j.Spec.Template.Spec); err != nil {
 		return err
 	}
-	if r.parcel, err = os.CreateTemp(w.Caller.StateDir, "parcel"); err != nil {
-		return err
+	pieces, err := parcel.Split(pod.WorkspaceStream, func(to io.Writer) error { return w.Pack(ctx, to, r.Say) })
+	if errors.Is(err, parcel.ErrTooLarge) {
+		return fmt.Errorf("the workspace compresses to more than the %s that a job is sent; "+
+			"submit from a clone made with --depth 1, have git ignore what is large, or use --claim", text.Bytes(parcel.MaxCompressed))
 	}
-	if err := os.Remove(r.parcel.Name()); err != nil {
-		return err
-	}
-	return w.Pack(ctx, r.parcel, r.Say)
-}
-
-// create makes the Secret first, so that no pod waits for it, and then has it deleted with the Job.
-func (r *Run) create(ctx context.Context, j *batch.Job, values map[string][]byte) error {
-	if !r.ownSecret {
-		return r.request(http.MethodPost, "jobs").Body(j).Do(ctx).Error()
-	}
-	secret := &core.Secret{ObjectMeta: meta.ObjectMeta{Name: r.Secret, Labels: j.Labels}, Immutable: new(true), Data: values}
-	if err := r.request(http.MethodPost, "secrets").Body(secret).Do(ctx).Error(); err != nil {
-		return fmt.Errorf("%w; with --secret-from, a Secret that is there already is used", err)
-	}
-	err := r.request(http.MethodPost, "jobs").Body(j).Do(ctx).Into(j)
-	if err == nil {
-		owner := fmt.Appendf(nil, `{"metadata":{"ownerReferences":[{"apiVersion":"batch/v1","kind":"Job","name":%q,"uid":%q}]}}`, j.Name, j.UID)
-		if err = r.request(http.MethodPatch, "secrets").Name(r.Secret).SetHeader("Content-Type", mergePatch).Body(owner).Do(ctx).Error(); err != nil {
-			r.remove(ctx, "jobs", j.Name)
-		}
-	}
-	if err != nil {
-		r.remove(ctx, "secrets", r.Secret)
-	}
+	r.pieces, r.project = append(r.pieces, pieces...), w.Project(ctx)
 	return err
 }
 
-// Close releases the parcel. The job runs on.
-func (r *Run) Close() { r.parcel.Close() }
-
-// attendance is one wait for a job.
-type attendance struct {
-	*Run
-	out      *merger // nil for a detached run
-	attended map[string]bool
-	stopped  map[string]bool
-	sending  sync.WaitGroup
-	copying  sync.WaitGroup
-
-	mu  sync.Mutex
-	err error
+// create makes the Job last, so that no pod waits for the rest. Each Secret has an owner from its first moment.
+func (r *Run) create(ctx context.Context, w *job.Workload) error {
+	r.Pieces = len(r.pieces)
+	j, err := w.Job(r.Placement)
+	if err != nil {
+		return err
+	}
+	j.Spec.TTLSecondsAfterFinished = new(int32(jobLifetime))
+	record, err := job.NewRecord(j, r.Placement, r.project)
+	if err != nil {
+		return err
+	}
+	if err := r.prune(ctx); err != nil {
+		return err
+	}
+	if err := r.request(http.MethodPost, "configmaps").Body(record).Do(ctx).Into(record); err != nil {
+		return err
+	}
+	if err := r.createSecrets(ctx, record); err != nil {
+		return fmt.Errorf("cannot store what the job is sent, in %s: %w", text.Count(r.Pieces+1, "Secret"), err)
+	}
+	if err := r.request(http.MethodPost, "jobs").Body(j).Do(ctx).Into(j); err != nil || !r.hasSecrets() {
+		return err
+	}
+	// Whoever sees that its pods have started may have deleted it by now.
+	return unlessGone(r.patch(ctx, "secrets", job.OwnSecret(r.Name), ownedBy("batch/v1", "Job", j.ObjectMeta)))
 }
 
-// Attend sends each pod the workspace, and then copies its output to out until
-// it ends. With no out, it returns once all have started. Cancelling ctx stops the units.
-func (r *Run) Attend(ctx context.Context, out io.Writer) (units []Unit, err error) {
-	a := &attendance{Run: r, attended: map[string]bool{}, stopped: map[string]bool{}}
-	if out != nil {
-		a.out = &merger{to: out, tagged: r.Count > 1}
-	}
-	live, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer giveUp()
-	checked := time.Now()
-	err = r.watch(live, "labelSelector", selector(r.Name), func(now []Unit) (bool, error) {
-		units = now
-		done := len(units) >= int(r.Count)
-		if !done && ctx.Err() != nil {
-			r.remove(ctx, "jobs", r.Name)
-			return true, errors.New("interrupted before the job had its pods")
-		}
-		if !done && time.Since(checked) > patience {
-			checked = time.Now()
-			if err := r.request(http.MethodGet, "jobs").Name(r.Name).Do(live).Error(); apierrors.IsNotFound(err) {
-				return true, err
-			}
-			r.Say(fmt.Sprintf("waiting for the pods of %s; \"kubectl describe job %[1]s\" says why", r.Name))
-		}
-		for _, u := range units {
-			a.attend(live, u, ctx.Err() != nil)
-			done = done && (u.over || a.out == nil && u.started)
-		}
-		return done, nil
-	})
-	// The streams of a lost node never end by themselves.
-	for _, u := range units {
-		if err != nil || u.State == Unknown {
-			defer time.AfterFunc(2*time.Second, giveUp).Stop()
-			break
-		}
-	}
-	a.sending.Wait()
-	a.copying.Wait()
-	if r.ownSecret && err == nil && out != nil {
-		r.remove(ctx, "secrets", r.Secret)
-	}
-	return units, errors.Join(err, a.err)
-}
+func (r *Run) hasSecrets() bool { return len(r.values)+len(r.pieces) > 0 }
 
-func (a *attendance) fail(err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.err = errors.Join(a.err, err)
-}
-
-func (a *attendance) attend(ctx context.Context, u Unit, stop bool) {
-	if stop && !u.over && !a.stopped[u.Pod] {
-		a.stopped[u.Pod] = true
-		a.fail(a.stop(ctx, u))
+func (r *Run) createSecrets(ctx context.Context, record *core.ConfigMap) error {
+	if !r.hasSecrets() {
+		return nil
 	}
-	if !u.started || a.attended[u.Pod] {
-		return
+	create := func(name, ownerKind string, owner meta.ObjectMeta, data map[string][]byte) (*core.Secret, error) {
+		secret := &core.Secret{ObjectMeta: meta.ObjectMeta{Name: name, Labels: record.Labels}, Immutable: new(true), Data: data}
+		secret.OwnerReferences = []meta.OwnerReference{{APIVersion: "v1", Kind: ownerKind, Name: owner.Name, UID: owner.UID}}
+		return secret, r.request(http.MethodPost, "secrets").Body(secret).Do(ctx).Into(secret)
 	}
-	a.attended[u.Pod] = true
-	if a.submission != nil && !u.over && !stop {
-		a.fail(a.submission.Ran(u.Node))
-		a.sending.Go(func() {
-			to := a.pod(http.MethodPost, u.Pod).SubResource("attach").Param("container", job.Container).Param("stdin", "true").URL()
-			if err := a.stream(ctx, to, remotecommand.StreamOptions{Stdin: io.NewSectionReader(a.parcel, 0, math.MaxInt64)}); err != nil && ctx.Err() == nil {
-				a.fail(errors.Join(fmt.Errorf("cannot send the workspace to %s: %w", u.Pod, err), a.stop(ctx, u)))
-			}
+	own, err := create(job.OwnSecret(r.Name), "ConfigMap", record.ObjectMeta, r.values)
+	if err != nil {
+		return err
+	}
+	var creating errgroup.Group
+	creating.SetLimit(4)
+	for i, piece := range r.pieces {
+		creating.Go(func() error {
+			_, err := create(job.PieceSecret(r.Name, i), "Secret", own.ObjectMeta, map[string][]byte{piece.Name: piece.Content})
+			return err
 		})
 	}
-	if a.out == nil {
-		return
-	}
-	a.copying.Go(func() {
-		if err := a.out.copy(u, func(w io.Writer) error { return a.copyLog(ctx, u.Pod, true, w) }); err != nil {
-			a.Say(fmt.Sprintf("warning: the output of %s is cut short: %v; \"supervisor kube fetch\" brings all of it", u.Pod, err))
-		}
-	})
+	return creating.Wait()
 }
 
-// Status is that of a job: 125 if any unit's is unknown, and otherwise the highest.
-func Status(units []Unit) (status int) {
-	for _, u := range units {
-		if u.Status == nil {
-			return pod.Refused
-		}
-		status = max(status, *u.Status)
+// release deletes the job's Secrets.
+func (r *Run) release(ctx context.Context) {
+	if !r.hasSecrets() {
+		return
 	}
-	return status
+	r.remove(ctx, "secrets", job.OwnSecret(r.Name))
+	// The cluster would follow, but only after a while.
+	for i := range r.Pieces {
+		r.remove(ctx, "secrets", job.PieceSecret(r.Name, i))
+	}
+	r.values, r.pieces = nil, nil
+}
+
+// withdraw takes back a job of which no unit has started.
+func (r *Run) withdraw(ctx context.Context) error {
+	r.remove(ctx, "jobs", r.Name)
+	r.release(ctx)
+	r.remove(ctx, "configmaps", r.Name)
+	if r.submission == nil {
+		return nil
+	}
+	return r.submission.Withdraw()
+}
+
+// prune deletes the records of old jobs, which nothing in the cluster would.
+func (c *Cluster) prune(ctx context.Context) error {
+	jobs, err := c.survey(ctx)
+	for _, j := range jobs {
+		if j.record != nil && j.live == nil && time.Since(j.recordMeta.CreationTimestamp.Time) > home.Kept {
+			c.remove(ctx, "configmaps", j.recordMeta.Name)
+		}
+	}
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	batch "k8s.io/api/batch/v1"
 	core "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
@@ -51,6 +52,20 @@ func (c *Cluster) watch(ctx context.Context, by, selector string, step func([]Un
 	}
 }
 
+// watchJob also tells step whether the job has more pods to make.
+func (c *Cluster) watchJob(ctx context.Context, name string, count int, step func(units []Unit, more bool) (bool, error)) error {
+	checked, ended := time.Now(), false
+	return c.watch(ctx, "labelSelector", selector(name), func(units []Unit) (bool, error) {
+		if len(units) < count && time.Since(checked) > 2*time.Second {
+			checked = time.Now()
+			var j batch.Job
+			err := c.request(http.MethodGet, "jobs").Name(name).Do(ctx).Into(&j)
+			ended = apierrors.IsNotFound(err) || err == nil && finished(&j)
+		}
+		return step(units, len(units) < count && !ended)
+	})
+}
+
 func (w *watcher) open(ctx context.Context) (watch.Interface, error) {
 	var list core.PodList
 	if err := w.request(http.MethodGet, "pods").Param(w.by, w.selector).Do(ctx).Into(&list); err != nil {
@@ -74,6 +89,9 @@ func (w *watcher) follow(ctx context.Context, changes watch.Interface) (done boo
 			u := unitOf(p, time.Now())
 			if w.deleted[name] && !u.over {
 				u.State, u.Reason, u.over = Unknown, "its pod was deleted before it gave a verdict", true
+				if !u.started {
+					u.State, u.Reason = Cancelled, ""
+				}
 			}
 			units = append(units, u)
 		}

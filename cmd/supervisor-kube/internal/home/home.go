@@ -5,39 +5,34 @@ package home
 import (
 	"cmp"
 	"crypto/ed25519"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/cmd/supervisor-kube/internal/transcript"
+	"agent-supervisor/internal/changes/stage"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 )
 
-var unitID = regexp.MustCompile(`^[0-9]{6}-[0-9]{6}-[a-z2-7]{6}$`)
-
 // Arrival is a unit that has been fetched, now or before.
 type Arrival struct {
 	state.Unit
 	Log audit.Verdict
-	// Lost says that its workspace was sent from here, but that no changes came back.
-	Lost bool
+	// HasChanges says that the node has its changes, whether or not they are staged here.
+	HasChanges bool
 }
 
-// Receive takes in a node's results. The submission is nil for a job that was sent no workspace from here.
-func Receive(dir state.Dir, results io.Reader, s *Submission) (arrivals []Arrival, err error) {
+// Receive takes in the wanted units of a node's results. With no submission, their changes are left there.
+func Receive(dir state.Dir, results io.Reader, wanted func(state.Unit) bool, s *Submission) (arrivals []Arrival, err error) {
 	inbox, err := os.MkdirTemp(string(dir), "fetch")
 	if err != nil {
 		return nil, err
@@ -48,10 +43,18 @@ func Receive(dir state.Dir, results io.Reader, s *Submission) (arrivals []Arriva
 	}
 	entries, err := os.ReadDir(inbox)
 	for _, entry := range entries {
-		if !unitID.MatchString(entry.Name()) || !entry.IsDir() {
+		if !state.IsID(entry.Name()) || !entry.IsDir() {
 			return arrivals, fmt.Errorf("the node sent %q, which is no unit", entry.Name())
 		}
-		arrival, adoptErr := adopt(dir, filepath.Join(inbox, entry.Name()), s)
+		from := filepath.Join(inbox, entry.Name())
+		unit, adoptErr := readUnit(from)
+		if adoptErr == nil && !wanted(unit) {
+			continue
+		}
+		var arrival Arrival
+		if adoptErr == nil {
+			arrival, adoptErr = adopt(dir, unit, from, s)
+		}
 		if adoptErr != nil {
 			err = errors.Join(err, fmt.Errorf("unit %s: %w", entry.Name(), adoptErr))
 			continue
@@ -61,129 +64,92 @@ func Receive(dir state.Dir, results io.Reader, s *Submission) (arrivals []Arriva
 	return arrivals, err
 }
 
-func adopt(dir state.Dir, from string, s *Submission) (a Arrival, err error) {
-	ours, err := logfile.SigningKey(dir)
-	if err != nil {
-		return a, err
-	}
-	id := filepath.Base(from)
-	if a.Unit, err = dir.Find(id); err != nil {
-		if a.Unit, err = build(from, ours, s); err != nil {
-			return a, err
-		}
-		// The unit appears whole, or not at all.
-		draft := a.Dir
-		if err := safefs.SyncTree(draft); err != nil {
-			return a, err
-		}
-		a.Dir = dir.Path("units", id)
-		if err := safefs.Rename(draft, a.Dir); err != nil {
-			return a, err
-		}
-	}
-	a.Lost = s != nil && !a.Staged
-	a.Log = audit.Verifier{Key: audit.PublicKey(logfile.PublicHalf(ours))}.Verify(audit.Unit{ID: id, Dir: a.Dir})
-	return a, nil
-}
-
-// build makes a unit's directory beside from. It takes only files that it knows.
-func build(from string, ours ed25519.PrivateKey, s *Submission) (unit state.Unit, err error) {
+// readUnit returns the record of a unit that has arrived, with a directory beside that one.
+func readUnit(from string) (unit state.Unit, err error) {
 	entries, err := os.ReadDir(from)
 	if err != nil || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !e.Type().IsRegular() }) {
 		return unit, cmp.Or(err, errors.New("the node sent something other than files"))
 	}
-	record, err := os.ReadFile(filepath.Join(from, pod.UnitName))
-	theirs, keyErr := os.ReadFile(filepath.Join(from, pod.KeyName))
-	if err := cmp.Or(err, keyErr); err != nil {
-		return unit, err
-	}
-	if err := json.Unmarshal(record, &unit); err != nil {
-		return unit, err
-	}
-	if err := state.CheckVersion("its record", unit.V, 1); err != nil {
-		return unit, err
-	}
+	err = state.Load(filepath.Join(from, pod.UnitName), &unit, &unit.V, 1)
 	unit.ID, unit.Dir, unit.Workspace, unit.Staged = filepath.Base(from), from+".new", pod.Workspace, false
+	return unit, err
+}
+
+func adopt(dir state.Dir, draft state.Unit, from string, s *Submission) (a Arrival, err error) {
+	ours, err := logfile.SigningKey(dir)
+	if err != nil {
+		return a, err
+	}
+	a.HasChanges = has(from, pod.ChangesName)
+	stages := a.HasChanges && s != nil && (!s.late || has(from, pod.BaseName))
+	a.Unit, err = dir.Find(draft.ID)
+	switch {
+	case err != nil:
+		a.Unit, err = draft, build(draft, from, ours)
+		if err == nil && stages {
+			err = s.stage(&a.Unit, from)
+		}
+		if err == nil {
+			err = install(&a.Unit, dir)
+		}
+	case stages && (!a.Staged || a.Workspace != string(s.Workspace) && s.Chosen && stage.Dir(a.Dir).Pending()):
+		err = s.stageAnew(&a.Unit, from)
+	default:
+		stages = false
+	}
+	if err == nil && stages {
+		err = transcript.Share(dir, a.Unit)
+	}
+	if err != nil {
+		return a, err
+	}
+	a.Log = audit.Verifier{Key: audit.PublicKey(logfile.PublicHalf(ours))}.Verify(audit.Unit{ID: a.ID, Dir: a.Dir})
+	return a, nil
+}
+
+func has(dir, name string) bool {
+	_, err := os.Lstat(filepath.Join(dir, name))
+	return err == nil
+}
+
+// install makes a unit appear whole, or not at all.
+func install(unit *state.Unit, dir state.Dir) error {
+	draft := unit.Dir
+	if err := unit.Publish(); err != nil {
+		return err
+	}
+	if err := safefs.SyncTree(draft); err != nil {
+		return err
+	}
+	unit.Dir = dir.Path("units", unit.ID)
+	return safefs.Rename(draft, unit.Dir)
+}
+
+// build makes a unit's directory, with its log. It takes only files that it knows.
+func build(unit state.Unit, from string, ours ed25519.PrivateKey) error {
+	theirs, err := os.ReadFile(filepath.Join(from, pod.KeyName))
+	if err != nil {
+		return err
+	}
 	if err := os.Mkdir(unit.Dir, 0o700); err != nil {
-		return unit, err
+		return err
 	}
 	if err := logfile.Endorse(unit.Dir, unit.ID, theirs, ours); err != nil {
-		return unit, err
+		return err
 	}
 	for _, name := range pod.LogNames {
 		// Verifying tells whether one that is missing should be there.
 		if err := os.Rename(filepath.Join(from, name), unit.Path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return unit, err
-		}
-	}
-	if changes, err := os.Open(filepath.Join(from, pod.ChangesName)); err == nil && s != nil {
-		defer changes.Close()
-		unit.Workspace, unit.Staged = string(s.Workspace), true
-		if err := s.stage(unit, changes); err != nil {
-			return unit, fmt.Errorf("stage its changes: %w", err)
-		}
-	}
-	return unit, unit.Publish()
-}
-
-// stage writes the changes as the upper layer of the stage that was made at
-// submission. It is left unsealed, so that the first "diff" or "apply" judges
-// it by the rules that held here, and trusts nothing of the node's.
-func (s *Submission) stage(unit state.Unit, changes io.Reader) error {
-	if err := os.CopyFS(unit.Path("stage"), os.DirFS(s.unit.Path("stage"))); err != nil {
-		return err
-	}
-	gone, err := parcel.Unpack(changes, unit.Path("stage", "upper"))
-	if err != nil {
-		return err
-	}
-	upper, err := os.OpenRoot(unit.Path("stage", "upper"))
-	if err != nil {
-		return err
-	}
-	defer upper.Close()
-	local, err := os.OpenRoot(unit.Workspace)
-	if err != nil {
-		return err
-	}
-	defer local.Close()
-	removed := map[string]bool{}
-	for _, name := range gone {
-		removed[name] = true
-	}
-	for _, name := range slices.Sorted(slices.Values(gone)) {
-		if err := whiteOut(upper, local, name, removed); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// holdsMore says whether a directory has files here that the unit never had, and so cannot have removed.
-func holdsMore(local *os.Root, dir string, removed map[string]bool) bool {
-	return parcel.Walk(local, dir, func(name string, _ fs.FileInfo) error {
-		if !removed[name] {
-			return fs.ErrExist
-		}
+	if !has(from, pod.TranscriptsName) {
 		return nil
-	}) != nil
-}
-
-// whiteOut marks a path as removed, in the overlay's way. A directory that stays is made instead, for the marks below it.
-func whiteOut(upper, local *os.Root, name string, removed map[string]bool) error {
-	if info, err := upper.Lstat(path.Dir(name)); err != nil || !info.IsDir() {
-		return nil // What is above it has gone too.
 	}
-	if info, err := local.Lstat(name); err == nil && info.IsDir() && holdsMore(local, name, removed) {
-		if err := upper.Mkdir(name, 0o700); err != nil {
-			return err
-		}
-		return upper.Chmod(name, info.Mode().Perm())
-	}
-	parent, err := upper.Open(path.Dir(name))
+	transcripts, err := os.Open(filepath.Join(from, pod.TranscriptsName))
 	if err != nil {
 		return err
 	}
-	defer parent.Close()
-	return os.NewSyscallError("mark "+name+" as removed", unix.Mknodat(int(parent.Fd()), path.Base(name), unix.S_IFCHR, 0))
+	defer transcripts.Close()
+	return transcript.Unpack(transcripts, unit)
 }

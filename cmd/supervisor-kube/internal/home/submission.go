@@ -1,13 +1,13 @@
 package home
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"slices"
-	"sync"
 	"time"
 
 	core "k8s.io/api/core/v1"
@@ -22,21 +22,24 @@ const (
 	submittedDir   = "submitted"
 	submissionName = "submission.json"
 	version        = 1
-	// kept is how long a submission waits to be fetched.
-	kept = 30 * 24 * time.Hour
+	// Kept is how long a job waits to be fetched.
+	Kept = 30 * 24 * time.Hour
 )
 
 // Submission remembers a job that was sent a workspace. Its empty stage holds
-// the state of the workspace at that moment, so that apply can tell conflicts.
+// the rules and the state of the workspace at that moment.
 type Submission struct {
 	V         int         `json:"v"`
 	Workspace safefs.Name `json:"workspace"`
 	// Pod and Nodes let results be fetched after the pods have been deleted.
 	Pod   core.PodSpec `json:"pod"`
 	Nodes []string     `json:"nodes,omitempty"`
+	// Chosen says that the user has just named the workspace, so that changes staged in another move to it.
+	Chosen bool `json:"-"`
 
-	mu   sync.Mutex
 	unit state.Unit
+	// late says that it was made for one fetch, and knows nothing of how the workspace was when the job began.
+	late bool
 }
 
 func place(dir state.Dir, namespace, job string) state.Unit {
@@ -47,7 +50,7 @@ func place(dir state.Dir, namespace, job string) state.Unit {
 func Submit(dir state.Dir, namespace, job string, p *policy.Policy, spec core.PodSpec) (*Submission, error) {
 	entries, _ := os.ReadDir(dir.Path(submittedDir))
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > kept {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > Kept {
 			_ = state.Remove(dir.Path(submittedDir, entry.Name())) // The next submission tries again.
 		}
 	}
@@ -66,13 +69,27 @@ func Submit(dir state.Dir, namespace, job string, p *policy.Policy, spec core.Po
 	return s, nil
 }
 
-// Withdraw forgets a job that never came to be.
+// Borrow makes a submission for a job that was sent from another workspace. Withdraw must follow.
+func Borrow(dir state.Dir, p *policy.Policy) (*Submission, error) {
+	s, err := Submit(dir, "borrowed", rand.Text(), p, core.PodSpec{})
+	if err == nil {
+		s.late = true
+	}
+	return s, err
+}
+
+// Withdraw forgets the submission.
 func (s *Submission) Withdraw() error { return state.Remove(s.unit.Dir) }
+
+// IsFrom says whether a directory is the workspace that was sent.
+func (s *Submission) IsFrom(dir string) bool {
+	named, err := os.Stat(dir)
+	sent, sentErr := os.Stat(string(s.Workspace))
+	return err == nil && sentErr == nil && os.SameFile(named, sent)
+}
 
 // Ran notes a node on which one of the job's pods ran.
 func (s *Submission) Ran(node string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if slices.Contains(s.Nodes, node) {
 		return nil
 	}

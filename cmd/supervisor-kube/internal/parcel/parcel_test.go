@@ -3,11 +3,17 @@ package parcel
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
 	"slices"
 	"testing"
+
+	"agent-supervisor/internal/changes/stage"
 )
 
 func shell(t *testing.T, dir, script string) string {
@@ -23,7 +29,7 @@ func shell(t *testing.T, dir, script string) string {
 
 func tree(t *testing.T) (*os.Root, []byte) {
 	dir := t.TempDir()
-	shell(t, dir, `mkdir -p a/b gone; echo 1 >a/b/same; echo 1 >edited; echo 1 >gone/f; echo 1 >"$(printf 'odd\377')"; chmod 751 edited; ln -s /nowhere link`)
+	shell(t, dir, `umask 022; mkdir -p a/b gone; echo 1 >a/b/same; echo 1 >edited; echo 1 >gone/f; echo 1 >"$(printf 'odd\377')"; chmod 751 edited; ln -s /nowhere link`)
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		t.Fatal(err)
@@ -66,8 +72,14 @@ func TestOnlyChangesComeBack(t *testing.T) {
 	}
 	shell(t, root.Name(), `echo 2 >edited; touch -d 2001-01-01 edited; rm -r gone; echo 3 >a/new; chmod 0 a/new`)
 	var packed bytes.Buffer
-	if err := before.PackChanges(&packed, root); err != nil {
+	base, err := before.PackChanges(&packed, root)
+	if err != nil {
 		t.Fatal(err)
+	}
+	stored, err := LoadBase("testdata/v1/base.json")
+	slices.SortFunc(base.Paths, func(a, b stage.Original) int { return cmp.Compare(a.Path, b.Path) })
+	if err != nil || !slices.Equal(base.Paths, stored.Paths) {
+		t.Errorf("the base is %+v, want %+v, %v", base, stored, err)
 	}
 	copied := t.TempDir()
 	gone, err := Unpack(&packed, copied)
@@ -93,5 +105,49 @@ func TestNothingLandsOutside(t *testing.T) {
 		if _, absent := os.Lstat(dir + "/../outside"); err == nil || absent == nil {
 			t.Errorf("%s was written: %v", name, err)
 		}
+	}
+}
+
+func TestPiecesJoinOnlyIfAllAreThere(t *testing.T) {
+	root, _ := tree(t)
+	shell(t, root.Name(), "head -c 2500000 /dev/urandom >large")
+	pieces, err := Split("tree", func(to io.Writer) error {
+		w := NewWriter(to, root)
+		return errors.Join(w.Add("large"), w.Close())
+	})
+	if err != nil || len(pieces) != 3 {
+		t.Fatalf("%d pieces, %v", len(pieces), err)
+	}
+	join := func(dir string, order ...int) error {
+		volume := t.TempDir()
+		for place, i := range order {
+			if err := os.WriteFile(volume+"/"+pieces[place].Name, pieces[i].Content, 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		return Join(volume, "tree", func(from io.Reader) error {
+			_, err := Unpack(from, dir)
+			return err
+		})
+	}
+	copied := t.TempDir()
+	if err := join(copied, 0, 1, 2); err != nil {
+		t.Fatal(err)
+	}
+	shell(t, copied, "cmp large "+root.Name()+"/large")
+	for _, order := range [][]int{{}, {0, 1}, {0, 2}, {0, 0, 2}} {
+		if join(t.TempDir(), order...) == nil {
+			t.Errorf("the pieces %v passed for the whole", order)
+		}
+	}
+}
+
+func TestAnEndlessParcelIsRefused(t *testing.T) {
+	_, err := Split("noise", func(to io.Writer) error {
+		_, err := io.Copy(to, rand.Reader)
+		return err
+	})
+	if !errors.Is(err, ErrTooLarge) {
+		t.Error(err)
 	}
 }

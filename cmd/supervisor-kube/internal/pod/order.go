@@ -37,6 +37,8 @@ type Order struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	FailOn      []string          `json:"fail_on,omitempty"`
 	Quiet       bool              `json:"quiet,omitempty"`
+	// Tasks says that the unit has one of its job's tasks.
+	Tasks bool `json:"tasks,omitempty"`
 
 	Credentials  []string `json:"credentials,omitempty"`
 	Remote       string   `json:"remote,omitempty"`

@@ -19,11 +19,23 @@ const (
 	Volume = "/run/supervisor"
 	// Program is the container's command.
 	Program = Volume + "/" + ProgramName
+	// Parcel is where the kubelet puts what the job was sent. The unit does not see it.
+	Parcel = "/run/parcel"
 	// Workspace is where the workspace's volume is mounted, and also the unit's path for it.
 	Workspace = "/workspace"
 	// Tree is the workspace, unless that is a claim. An empty volume's own top is root's, which git distrusts.
 	Tree = Workspace + "/tree"
 )
+
+// The names in Parcel. A stream is in several pieces.
+const (
+	WorkspaceStream = "workspace"
+	ProfileStream   = "profile"
+	TasksName       = "tasks"
+)
+
+// TallySocket is where a warden says how its unit is doing. It is in the pod's network, which the unit's is not.
+const TallySocket = "@agent-supervisor/tally"
 
 // The names in the agent's volume.
 const (
@@ -39,6 +51,8 @@ const (
 	JobKey    = "job"
 	OrderKey  = "order"
 	FileKey   = "workloadFile"
+	// SubmitterKey is in the chart's admission policy too.
+	SubmitterKey = "submitter"
 )
 
 // JobLabel is on a supervised Job and its pods, and holds the name by which they are fetched.
@@ -61,6 +75,8 @@ const (
 	UnitName    = "unit.json"
 	KeyName     = "audit.pub"
 	ChangesName = "changes.tar"
+	// BaseName says what the changed paths held before.
+	BaseName = "base.json"
 	// ScreeningName says where the changes hold secrets.
 	ScreeningName   = "screening.jsonl"
 	TranscriptsName = "transcripts.tar"
@@ -73,8 +89,19 @@ var LogNames = []string{logfile.RecordsName, logfile.SealName, logfile.OutputNam
 const Refused = 125
 
 // Word is what the container's first process tells the warden. The first has
-// its environment, and carries its stdout and stderr. Any later one asks for a stop.
-type Word struct{ Env []string }
+// its environment and its task, and carries its stdout and stderr. Any later one asks for a stop.
+type Word struct {
+	Env  []string
+	Task string
+}
+
+// Tally is what a unit's log comes to so far.
+type Tally struct {
+	// Level is that of the most serious finding, or "clean".
+	Level    string `json:"level"`
+	Findings int    `json:"findings"`
+	Tokens   uint64 `json:"tokens"`
+}
 
 // Verdict is the answer, and becomes the container's termination message. It holds nothing that the unit chose but its status.
 type Verdict struct {
@@ -82,6 +109,8 @@ type Verdict struct {
 	Unit   string `json:"unit,omitempty"`
 	Status int    `json:"status"`
 	Reason string `json:"reason"`
+	// Tally is nil if the log could not be read.
+	Tally *Tally `json:"tally,omitempty"`
 	// Refusal is the node agent's, when it starts no warden.
 	Refusal string `json:"-"`
 }

@@ -10,9 +10,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/parcel"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
@@ -20,7 +24,7 @@ import (
 )
 
 const (
-	// clientPatience bounds the wait for a client to send or to fetch.
+	// clientPatience bounds the wait for a client to fetch.
 	clientPatience = 15 * time.Minute
 	// agentPatience covers the replacing of the node agent.
 	agentPatience  = 2 * time.Minute
@@ -52,8 +56,16 @@ func run(ctx context.Context) (none pod.Verdict, err error) {
 	case pod.Empty:
 		err = os.MkdirAll(pod.Tree, 0o755)
 	case pod.Sent:
-		err = receive(ctx)
+		err = unpack()
 	}
+	if err != nil {
+		return none, err
+	}
+	task, err := ownTask()
+	if err != nil {
+		return none, err
+	}
+	files, err := lent()
 	if err != nil {
 		return none, err
 	}
@@ -64,7 +76,7 @@ func run(ctx context.Context) (none pod.Verdict, err error) {
 	conn := wire.New[pod.Word, pod.Verdict](socket)
 	defer conn.Close()
 	// If a word cannot be sent, the answer says why, or its absence does.
-	_ = conn.Send(pod.Word{Env: os.Environ()}, os.Stdout, os.Stderr)
+	_ = conn.Send(pod.Word{Env: os.Environ(), Task: task}, files...)
 	defer context.AfterFunc(ctx, func() { _ = conn.Send(pod.Word{}) })()
 	verdict, _, err := conn.Receive()
 	if err != nil {
@@ -77,28 +89,63 @@ func run(ctx context.Context) (none pod.Verdict, err error) {
 	return verdict, nil
 }
 
-func receive(ctx context.Context) error {
+func unpack() error {
 	if err := os.Mkdir(pod.Tree, 0o755); err != nil {
 		return fmt.Errorf("a workspace is sent only once: %w", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, clientPatience)
-	defer cancel()
-	done := make(chan error, 1)
-	go func() {
-		_, err := parcel.Unpack(os.Stdin, pod.Tree)
-		done <- err
-		_, _ = io.Copy(io.Discard, os.Stdin) // The sender must not be left waiting.
-	}()
-	var err error
-	select {
-	case err = <-done:
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	if err != nil {
-		return fmt.Errorf("the workspace did not arrive: %w", err)
+	err := parcel.Join(pod.Parcel, pod.WorkspaceStream, func(from io.Reader) error {
+		_, err := parcel.Unpack(from, pod.Tree)
+		return err
+	})
+	if errors.Is(err, parcel.ErrNoPieces) {
+		return errors.New("the pod was sent no workspace; submit it with a supervisor-kube as new as the node agent")
+	} else if err != nil {
+		return fmt.Errorf("cannot unpack the workspace: %w", err)
 	}
 	return nil
+}
+
+// lent returns the files that go to the warden: the container's log, and the submitter's profile if there is one.
+func lent() ([]*os.File, error) {
+	files := []*os.File{os.Stdout, os.Stderr}
+	err := parcel.Join(pod.Parcel, pod.ProfileStream, func(from io.Reader) error {
+		// It holds secrets, so it stays in memory.
+		fd, err := unix.MemfdCreate("profile", unix.MFD_CLOEXEC)
+		if err != nil {
+			return err
+		}
+		profile := os.NewFile(uintptr(fd), "profile")
+		files = append(files, profile)
+		if _, err := io.Copy(profile, from); err != nil {
+			return err
+		}
+		_, err = profile.Seek(0, io.SeekStart)
+		return err
+	})
+	if err != nil && !errors.Is(err, parcel.ErrNoPieces) {
+		return nil, fmt.Errorf("cannot unpack the submitter's settings: %w", err)
+	}
+	return files, nil
+}
+
+// ownTask is empty in a job that has no tasks.
+func ownTask() (string, error) {
+	file, err := os.Open(filepath.Join(pod.Parcel, pod.TasksName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	tasks, err := pod.ReadTasks(file)
+	if err != nil {
+		return "", fmt.Errorf("cannot read the job's tasks: %w", err)
+	}
+	index, err := strconv.Atoi(os.Getenv(pod.IndexVariable))
+	if err != nil || index < 0 || index >= len(tasks) {
+		return "", fmt.Errorf("%s names none of the job's tasks", pod.IndexVariable)
+	}
+	return tasks[index], nil
 }
 
 func dial(ctx context.Context) (*os.File, error) {
@@ -117,8 +164,26 @@ func dial(ctx context.Context) (*os.File, error) {
 	}
 }
 
-// Send writes the results that the node agent has put in the pod's volume.
+// Send writes what the pod has for a client: results, or how its unit is doing.
 func Send(to io.Writer) error {
+	source, err := os.ReadFile(filepath.Join(pod.Volume, pod.SourceName))
+	if err != nil {
+		return err
+	}
+	if pod.Source(source) == pod.Results {
+		return sendResults(to)
+	}
+	warden, err := net.Dial("unix", pod.TallySocket)
+	if err != nil {
+		return err
+	}
+	defer warden.Close()
+	_, err = io.Copy(to, warden)
+	return err
+}
+
+// sendResults writes those that the node agent has put in the pod's volume.
+func sendResults(to io.Writer) error {
 	root, err := os.OpenRoot(filepath.Join(pod.Volume, pod.ResultsName))
 	if err != nil {
 		return err

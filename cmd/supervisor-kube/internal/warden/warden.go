@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -58,6 +59,8 @@ type Config struct {
 	Source      pod.Source
 	Order, File string
 	Secrets     map[string]string
+	// Job and Submitter are what the pod's volume says.
+	Job, Submitter string
 	// MaxBytes bounds what the run keeps on the node.
 	MaxBytes int64
 
@@ -88,6 +91,12 @@ func Main() error {
 	if len(streams) > 2 {
 		config.profile = streams[2]
 	}
+	askers, err := net.Listen("unix", pod.TallySocket)
+	if err != nil {
+		return err
+	}
+	defer askers.Close()
+	go serveTally(askers)
 	ctx, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
 	go func() {
@@ -96,7 +105,7 @@ func Main() error {
 	}()
 	var watching sync.WaitGroup
 	watching.Go(func() { stop(watchSize(ctx, config.MaxBytes)) })
-	result, err := config.run(ctx, word.Env, streams[0], streams[1])
+	result, err := config.run(ctx, word, streams[0], streams[1])
 	stop(nil)
 	watching.Wait()
 	if cause := context.Cause(ctx); !errors.Is(cause, context.Canceled) {
@@ -106,10 +115,11 @@ func Main() error {
 	if err != nil {
 		fmt.Fprintln(streams[1], "supervisor:", text.Block(err.Error()))
 	}
-	return conn.Send(pod.Verdict{V: pod.Version, Unit: result.Unit, Status: result.Status, Reason: result.Reason})
+	_, final := tally()
+	return conn.Send(pod.Verdict{V: pod.Version, Unit: result.Unit, Status: result.Status, Reason: result.Reason, Tally: final})
 }
 
-func (c Config) run(ctx context.Context, env []string, stdout, stderr io.Writer) (supervisor.Result, error) {
+func (c Config) run(ctx context.Context, word pod.Word, stdout, stderr io.Writer) (supervisor.Result, error) {
 	refused := supervisor.Result{Status: pod.Refused, Reason: "refused"}
 	order, err := pod.ParseOrder(c.Order)
 	if err != nil {
@@ -147,12 +157,16 @@ func (c Config) run(ctx context.Context, env []string, stdout, stderr io.Writer)
 		}
 		return search.Begin(workspace, State, redact)
 	}
-	result, err := supervisor.Run(ctx, supervisor.Options{
+	options := supervisor.Options{
 		Profile: profile, OnSecrets: onSecrets,
-		Policy: p, Caller: tenant, Launcher: sandbox.Nested(), Image: &images.Image{Rootfs: Image, Env: env},
+		Policy: p, Caller: tenant, Launcher: sandbox.Nested(), Image: &images.Image{Rootfs: Image, Env: word.Env},
 		Name: order.Name, Labels: order.Labels, ExpectIdentity: order.Identity, Quiet: order.Quiet, Stdout: stdout, Stderr: stderr,
 		FailOnBlocked: failOn.Blocked, FailOnCanary: failOn.Canary, FailOnLevel: failOn.Level,
-	})
+	}
+	if err := c.place(&options, order, word); err != nil {
+		return refused, err
+	}
+	result, err := supervisor.Run(ctx, options)
 	if result.UnitExit < 0 {
 		return result, err
 	}
@@ -215,8 +229,15 @@ func (c Config) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error)
 
 var errTooLarge = errors.New("it has more to keep than the node allows one run; use a volume claim, or raise the chart's maxRunBytes")
 
+// saveChanges has the base in place first, so that no changes are without one.
 func (c Config) saveChanges(before parcel.Snapshot, workspace *os.Root) error {
-	return c.save(pod.ChangesName, func(to io.Writer) error { return before.PackChanges(to, workspace) })
+	return c.save(pod.ChangesName, func(to io.Writer) error {
+		base, err := before.PackChanges(to, workspace)
+		if err != nil {
+			return err
+		}
+		return c.save(pod.BaseName, func(to io.Writer) error { return json.NewEncoder(to).Encode(base) })
+	})
 }
 
 type bounded struct {
