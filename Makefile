@@ -36,15 +36,17 @@ GO_TEST := env $(GO_ENV) go test -count=1 -timeout 60m
 # A third of its time is linking, which collects less garbage this way. Some tests mostly wait.
 QUICK_TEST := GOGC=400 GOFLAGS='-trimpath -tags=netgo,osusergo,quick' go test -count=1 -vet=off -p 4
 
-.PHONY: build demo test test-quick test-tools under-test lint api api-check bench fuzz stress clean
+.PHONY: build program demo test test-quick test-tools under-test lint api api-check bench fuzz stress clean
 
-build:
+build: program kube
+
+program:
 	@$(NEED) $(BUILD_PACKAGES)
 	go build $(GO_FLAGS) $(LINK) -o bin/supervisor ./cmd/supervisor
 
 demo:
 	@$(NEED) $(BUILD_PACKAGES) $(RUN_PACKAGES) git=git
-	@$(MAKE) --no-print-directory build
+	@$(MAKE) --no-print-directory program
 	@examples/demo/run bin/supervisor
 
 # Files of tests that need root, a daemon or a download are marked "!quick", unless they lie in test/.

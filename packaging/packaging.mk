@@ -3,19 +3,20 @@ ARCHES ?= amd64 arm64
 
 .PHONY: install uninstall dist
 
-# Under sudo an existing binary is not rebuilt: root often has no go on its PATH.
-install: $(if $(and $(SUDO_USER),$(wildcard bin/supervisor)),,build)
+# Under sudo existing binaries are not rebuilt: root often has no go on its PATH.
+install: $(if $(and $(SUDO_USER),$(wildcard bin/supervisor),$(wildcard bin/supervisor-kube)),,build)
 	packaging/install "$(DESTDIR)$(PREFIX)"
 
 uninstall:
 	packaging/install --remove "$(DESTDIR)$(PREFIX)"
 
-dist: build $(ARCHES:%=build-%)
-	set -e; for arch in $(ARCHES); do packaging/dist "$(VERSION)" $$arch build/$$arch/supervisor; done
+foreign = $(filter-out $(shell go env GOHOSTARCH),$1)
+
+dist: build $(addprefix kube-for-,$(call foreign,$(ARCHES)))
+	set -e; $(foreach arch,$(ARCHES),packaging/dist "$(VERSION)" $(arch) $(if $(call foreign,$(arch)),build/$(arch),bin);)
 
 # The C compiler and libseccomp of another architecture come from Debian.
 triple = $(if $(filter arm64,$1),aarch64,x86_64)-linux-gnu
-foreign = $(filter-out $(shell go env GOHOSTARCH),$1)
 libraries = $(CURDIR)/build/$1/libraries/usr/lib/$(call triple,$1)
 # Go's cache does not notice a change in what pkg-config says, so CGO_LDFLAGS says it again.
 go-for = $(if $(call foreign,$1),CGO_ENABLED=1 GOARCH=$1 CC=$(call triple,$1)-gcc CGO_LDFLAGS="-L$(call libraries,$1)" \
@@ -26,3 +27,6 @@ build-%:
 		libc6-dev-$*-cross=/usr/$(call triple,$*)/include/stdio.h)
 	$(if $(call foreign,$*),test -d build/$*/libraries || tools/unpack-packages $* build/$*/libraries libseccomp-dev)
 	$(call go-for,$*) build $(GO_FLAGS) $(LINK) -o build/$*/supervisor ./cmd/supervisor
+
+kube-for-%: build-%
+	$(call go-for,$*) build -C $(KUBE) $(GO_FLAGS) $(LINK) -o ../../build/$*/supervisor-kube .

@@ -12,16 +12,10 @@ kube:
 	@$(NEED) $(BUILD_PACKAGES)
 	go build -C $(KUBE) $(GO_FLAGS) $(LINK) -o ../../bin/supervisor-kube .
 
-# Wardens check commits, fetch and push with this machine's git, and check servers with its certificates. They get no shell.
 image: kube
 	@$(NEED) git=/usr/bin/git ca-certificates=/etc/ssl/certs/ca-certificates.crt
-	rm -rf dist/image
-	install -D bin/supervisor-kube dist/image/supervisor-kube
-	install -D -m 644 /etc/ssl/certs/ca-certificates.crt dist/image/etc/ssl/certs/ca-certificates.crt
-	programs="/usr/bin/git $$(/usr/bin/git --exec-path)/git-remote-https"; \
-	for file in $$programs $$(ldd $$programs | grep -o '/[^ ]* (' | cut -d' ' -f1); do install -D $$file dist/image/usr$${file#/usr}; done
-	deploy/pack-image dist/image $(IMAGE) '["/supervisor-kube"]' >dist/agent-supervisor-image.tar
-	rm -rf dist/image
+	mkdir -p dist
+	deploy/agent-image bin/supervisor-kube $(IMAGE) >dist/agent-supervisor-image.tar
 
 lint: lint-kube
 

@@ -28,7 +28,7 @@ func newKubeCommand() *cobra.Command {
 				program, err = exec.LookPath(kubeProgram)
 			}
 			if err != nil {
-				return fmt.Errorf("%s is neither beside this program nor on your PATH; build it with \"make kube\"", kubeProgram)
+				return fmt.Errorf("%s is neither beside this program nor on your PATH; \"make install\" and the packages put it there", kubeProgram)
 			}
 			return syscall.Exec(program, append([]string{program}, args...), os.Environ())
 		},

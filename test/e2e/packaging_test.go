@@ -36,7 +36,8 @@ func TestInstallationsWorkWithTheCheckoutGone(t *testing.T) {
 		(cd dist && sha256sum -c SHA256SUMS)
 		mkdir tarball; tar -C tarball --strip-components=1 -xf dist/agent-supervisor_1.2.3.4.gabc_*.tar.gz
 		test "$(dpkg-deb -f dist/*.deb Package)" = agent-supervisor
-		dpkg-deb -x dist/*.deb package`)
+		dpkg-deb -x dist/*.deb package
+		package/usr/share/agent-supervisor/agent-image package/usr/bin/supervisor-kube localhost/agent:1 | tar -xO index.json | grep localhost/agent:1`)
 
 	for _, prefix := range []string{"made", "tarball", "package/usr"} {
 		t.Run(prefix, func(t *testing.T) {
@@ -46,7 +47,9 @@ func TestInstallationsWorkWithTheCheckoutGone(t *testing.T) {
 			if got := r.Host(`supervisor run -- sh -c 'echo changed > AGENTS.md; cat AGENTS.md'`); got != "rules\n" {
 				t.Errorf("the unit printed %q", got)
 			}
+			r.Host(`supervisor kube manifest --empty --image example.com/unit -- true | grep 'kind: Job'`)
 			r.Host(`cd $PREFIX/share
+				diff -r agent-supervisor/chart ` + filepath.Join(rig.Checkout, "deploy/chart") + `
 				bash -ec '. bash-completion/completions/supervisor; complete -p supervisor'
 				ls zsh/*/_supervisor fish/vendor_completions.d/supervisor.fish agent-supervisor/apparmor/agent-supervisor doc/agent-supervisor/docs/reference/network.md`)
 			page := r.Finish(r.Program("sh", "-c", `MANWIDTH=100 man --warnings -l $PREFIX/share/man/man1/supervisor.1*`)).Want(0)
