@@ -1,6 +1,0 @@
-version: 1
-require:
-  hide: [/srv/payroll]
-permit:
-  devices: [/dev/kvm]
-  seccomp.allow: []

@@ -1,5 +1,0 @@
-version: 1
-permit:
-  network:
-    mode: [proxy]
-    allow: ["@npm", "@pypi", "*.corp.example"]
