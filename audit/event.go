@@ -371,6 +371,8 @@ type PolicyChange struct {
 	Branches    []string `json:"branches,omitempty"`
 	Sign        bool     `json:"sign,omitempty"`
 	Credentials []string `json:"credentials,omitempty"`
+	// Unprotect lists the protected paths of the host that the unit may change from then on.
+	Unprotect []string `json:"unprotect,omitempty"`
 	// Ports has the unit's port for each of those that leads to another number.
 	Ports map[uint16]uint16 `json:"ports,omitempty"`
 	// Saved says that the change was written to the workload file too.

@@ -14,6 +14,8 @@ type Change struct {
 	Mounts  []string // SRC[:DST][:rw]
 	Publish []uint16
 	Ports   []string // more to publish: [HOST_PORT:]UNIT_PORT
+	// Unprotect lists paths, and no patterns.
+	Unprotect []string
 
 	Remote       string // "fetch" or "push"
 	PushBranches []string
@@ -26,6 +28,9 @@ type Allowance struct {
 	Hosts     []Host
 	Downloads []Download
 	Mounts    []Mount
+	// Unprotect lists paths of the host, and Fixed the protections that they may not be under by any other name.
+	Unprotect []string
+	Fixed     []Fixed
 	// Publish lists ports of the host, and Ports has the unit's for each.
 	Publish []uint16
 	Ports   map[uint16]uint16
@@ -68,6 +73,9 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 		return nil, err
 	}
 	if err := a.checkManaged(b, c); err != nil {
+		return nil, err
+	}
+	if err := a.addUnprotected(change.Unprotect, c); err != nil {
 		return nil, err
 	}
 	for _, host := range change.Hosts {

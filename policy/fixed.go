@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,10 +33,15 @@ func isContent(file string) bool {
 	return filepath.Ext(file) == ".md" || filepath.Base(file) == ".envrc"
 }
 
-// Fixed lists the protections that cannot be lifted while the unit runs, apart from git's.
-func (p *Policy) Fixed(c Caller) ([]Fixed, error) {
+// fixed lists the protections that cannot be lifted while the unit runs, apart from git's.
+func (p *Policy) fixed(m *Managed, c Caller) ([]Fixed, error) {
 	facets, err := p.facetRules(c)
 	if err != nil {
+		return nil, err
+	}
+	// The managed policy may have changed since the start.
+	required := builder{Policy: &Policy{Workspace: p.Workspace, Mounts: p.Mounts}, caller: c, home: c.resolvedHome()}
+	if err := required.joinRules(m); err != nil {
 		return nil, err
 	}
 	var fixed []Fixed
@@ -45,6 +51,11 @@ func (p *Policy) Fixed(c Caller) ([]Fixed, error) {
 		}
 	}
 	named := func(pattern string) Rule { return Rule{Pattern: pattern, Origin: Origin{Source: DefaultSource}} }
+	for _, rule := range slices.Concat(required.Protect, p.Protect) {
+		if rule.Origin.Managed() || slices.Contains(required.Protect, rule) {
+			add(fmt.Sprintf("protected by the managed policy (%s)", rule.Origin), rule)
+		}
+	}
 	add("a declared identity facet", facets...)
 	for _, pattern := range RuleFiles() {
 		add(RuleFile, named("**/"+pattern))

@@ -53,7 +53,9 @@ func (o Origin) Managed() bool { return strings.HasPrefix(o.Source, ManagedDir+"
 // ParseManaged checks the files of a managed policy. It does not look at the machine. With no files, it returns nil.
 func ParseManaged(files ...ManagedFile) (*Managed, error) { return parseManaged(files, nil) }
 
-// parseManaged leaves out what the files say of some dotted keys.
+// Without returns the policy less what it says of some dotted keys, for a caller who sees to those in another way.
+func (m *Managed) Without(keys ...string) (*Managed, error) { return parseManaged(m.Files(), keys) }
+
 func parseManaged(files []ManagedFile, without []string) (*Managed, error) {
 	if len(files) == 0 {
 		return nil, nil

@@ -14,10 +14,6 @@ import (
 	"agent-supervisor/internal/safefs"
 )
 
-// ManagedElsewhere is a file with dotted keys, one to a line, that are left out of the managed policy
-// because something around the supervisor sees to them. A node's agent writes it for each pod.
-const ManagedElsewhere = ManagedDir + "/enforced-elsewhere"
-
 // ReadManaged reads this machine's managed policy, and returns nil if it has none. It refuses
 // one that it cannot read or understand in full, or that anyone but root could have written.
 func ReadManaged() (*Managed, error) {
@@ -42,7 +38,7 @@ func (r managedReader) read() (*Managed, error) {
 	if err != nil {
 		return nil, err
 	}
-	var paths, without []string
+	var paths []string
 	for _, name := range names {
 		if isPolicyName(name) && strings.TrimSuffix(name, filepath.Ext(name)) == "policy" {
 			paths = append(paths, filepath.Join(r.dir, name))
@@ -57,13 +53,6 @@ func (r managedReader) read() (*Managed, error) {
 			paths = append(paths, filepath.Join(r.dir, "policy.d", name))
 		}
 	}
-	if name := filepath.Base(ManagedElsewhere); slices.Contains(names, name) {
-		content, err := r.content(filepath.Join(r.dir, name))
-		if err != nil {
-			return nil, err
-		}
-		without = strings.Fields(string(content))
-	}
 	files := make([]ManagedFile, len(paths))
 	for i, path := range paths {
 		files[i].Path = path
@@ -71,7 +60,7 @@ func (r managedReader) read() (*Managed, error) {
 			return nil, err
 		}
 	}
-	return parseManaged(files, without)
+	return ParseManaged(files...)
 }
 
 // isPolicyName leaves out what editors, package managers and a ConfigMap keep beside the files.

@@ -202,7 +202,7 @@ func (j joiner) joinCredentials() error {
 			j.p.Credentials = append(slices.Clip(j.p.Credentials), c)
 			slices.SortFunc(j.p.Credentials, func(a, b Credential) int { return cmp.Compare(a.Name, b.Name) })
 		} else if own := j.p.Credentials[i]; credentialKey(own) != credentialKey(c) {
-			return contrary(own.Origin, "the credential "+c.Name, c.Origin, "another of that name")
+			return contrary(own.Origin, "the credential "+c.Name, j.termAt("credentials"), "another of that name")
 		}
 	}
 	return nil

@@ -97,6 +97,9 @@ func (a *Allowance) addTo(old *File, c Caller) (*File, error) {
 		// A new workload would shed the protections that the unit now takes from the others.
 		return nil, fmt.Errorf("%s has no workload %q to save to; add one, and run the unit as that", old.Path, name)
 	}
+	if err := a.checkSavedPaths(old, name, c); err != nil {
+		return nil, err
+	}
 	content := string(old.Content)
 	for _, add := range a.additions {
 		add.keys = append([]string{"workloads", name}, add.keys...)

@@ -31,6 +31,11 @@ func (t whyUnit) Refusal(path string) (mounts.Refusal, bool) {
 	return t.box.Plan().At(path).Refusal()
 }
 
+func (t whyUnit) MayAskFor(path string) bool {
+	_, err := t.wantUnprotected(path)
+	return err == nil
+}
+
 func (t whyUnit) Record(e audit.Event) { t.unit.record.Record(e) }
 
 func (t whyUnit) Request(want audit.Want, reason string) string { return t.request(want, reason) }

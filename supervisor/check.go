@@ -51,6 +51,7 @@ func (u *Unit) check(ctx context.Context) {
 	if u.ran {
 		s.checkStranded(v)
 		s.checkHidden(v)
+		s.noteUnprotected(v)
 	}
 	totals := u.record.log.Totals()
 	if u.options.FailOnBlocked {

@@ -127,6 +127,8 @@ func (s *session) storeFiles(name string, files map[string][]byte) (mounts []pol
 func (s *session) policy() *policy.Policy {
 	p := *s.plan.Policy
 	p.Mounts = s.mounts()[1:]
+	// A pinned state can no more change than a declared one.
+	p.Identity.Declared = p.Identity.Declared || s.unit.options.ExpectIdentity != ""
 	return &p
 }
 

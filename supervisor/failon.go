@@ -18,15 +18,10 @@ func (u *Unit) checkLevel() {
 	}
 	u.ending.decide(&v.Exit)
 	exit := audit.Event{Kind: audit.UnitExit, Severity: audit.Info, Time: time.Now(), Exit: &v.Exit}
-	judged := findings.Judge(u.logged(), append(u.record.soFar(), exit))
+	unit := u.site.Unit
+	judged := findings.Judge(audit.Unit{ID: unit.ID, Name: unit.Name, Workspace: unit.Workspace, Dir: unit.Dir}, append(u.record.soFar(), exit))
 	reached := slices.DeleteFunc(judged.Findings, func(f *findings.Finding) bool { return level.Above(f.Level) })
 	v.add("fail-on", failOn, describeWorst(reached))
-}
-
-// logged is the unit as the audit knows it.
-func (u *Unit) logged() audit.Unit {
-	unit := u.site.Unit
-	return audit.Unit{ID: unit.ID, Name: unit.Name, Workspace: unit.Workspace, Dir: unit.Dir}
 }
 
 // describeWorst returns "" if there is no finding.

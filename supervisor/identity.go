@@ -14,8 +14,9 @@ import (
 func (u *Unit) openIdentity(p *plan, s *session, guards *mounts.Plan) (err error) {
 	s.identity, err = continuity.Begin(u.identityPolicy(p), string(p.State), continuity.Options{
 		Expect: u.options.ExpectIdentity, Matches: guards.Matches, LookupEnv: p.Caller.LookupEnv,
-		Actor:  func(host string, since time.Time) (audit.Actor, string) { return s.box.Actor(host, since) },
-		Cloned: func(host string) bool { return s.box.Cloned(host) },
+		Actor:       func(host string, since time.Time) (audit.Actor, string) { return s.box.Actor(host, since) },
+		Cloned:      func(host string) bool { return s.box.Cloned(host) },
+		Unprotected: s.isUnprotected,
 	})
 	if s.identity == nil {
 		return err

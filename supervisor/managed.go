@@ -17,8 +17,8 @@ func applyManaged(o Options, c policy.Caller) (*policy.Policy, error) {
 		return o.Policy, nil
 	}
 	m, err := policy.ReadManaged()
-	if err != nil {
-		return nil, err
+	if m == nil {
+		return o.Policy, err
 	}
 	return m.Apply(o.Policy, c)
 }
@@ -26,8 +26,9 @@ func applyManaged(o Options, c policy.Caller) (*policy.Policy, error) {
 // checkManaged refuses what stands in for the policy's values: an image of the caller's, and the guard that the host falls back on.
 func (p *plan) checkManaged(o Options) error {
 	m := p.Policy.Managed
+	ofMachine := p.Policy != o.Policy
 	for _, term := range m.Terms() {
-		if term.Key == "image" && o.Image != nil && !o.isSetup {
+		if term.Key == "image" && o.Image != nil && ofMachine {
 			return fmt.Errorf("Options.Image is refused, since the managed policy says which images may run (%s); name a stored one in the policy", term.Origin)
 		}
 	}

@@ -66,9 +66,6 @@ func (u *Unit) plan(ctx context.Context) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := u.openNotifier(p); err != nil {
-		return nil, err
-	}
 	if err := p.launcher.Check(p.Policy); err != nil {
 		return nil, err
 	}

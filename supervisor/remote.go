@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -81,15 +82,7 @@ func (s *session) grantRemote(ctx context.Context, wanted policy.Remote, branche
 	r := &s.remotes
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ended {
-		return nil, errEnded
-	}
-	if r.server == nil {
-		if r.server, err = s.newRemoteServer(ctx); err != nil {
-			return nil, fmt.Errorf("cannot lead git to the repository's remotes: %w", err)
-		}
-	}
-	if err := r.server.Forbidden(); err != nil {
+	if err := s.openRemotes(ctx); err != nil {
 		return nil, err
 	}
 	if wanted == policy.RemotePush {
@@ -99,9 +92,36 @@ func (s *session) grantRemote(ctx context.Context, wanted policy.Remote, branche
 		r.allowed = wanted
 	}
 	if r.server.Empty() {
-		notes = append(notes, "git: --remote has no effect, since the workspace has no remote that you set up and that lies outside the unit")
+		notes = append(notes, "git: "+errNoRemote.Error())
 	}
 	return notes, nil
+}
+
+var errNoRemote = errors.New("--remote has no effect, since the workspace has no remote that you set up and that lies outside the unit")
+
+// checkRemotes refuses to allow a running unit remotes where there are none.
+func (s *session) checkRemotes(ctx context.Context) error {
+	s.remotes.mu.Lock()
+	defer s.remotes.mu.Unlock()
+	err := s.openRemotes(ctx)
+	if err == nil && s.remotes.server.Empty() {
+		return errNoRemote
+	}
+	return err
+}
+
+// openRemotes needs the remotes' lock.
+func (s *session) openRemotes(ctx context.Context) (err error) {
+	r := &s.remotes
+	if r.ended {
+		return errEnded
+	}
+	if r.server == nil {
+		if r.server, err = s.newRemoteServer(ctx); err != nil {
+			return fmt.Errorf("cannot lead git to the repository's remotes: %w", err)
+		}
+	}
+	return r.server.Forbidden()
 }
 
 func (s *session) newRemoteServer(ctx context.Context) (*remote.Server, error) {

@@ -18,6 +18,7 @@ import (
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
+	"agent-supervisor/supervisor/internal/why"
 )
 
 const (
@@ -52,9 +53,19 @@ func (s *session) announce(want audit.Want, words string) {
 // that it gets at once. That tells it nothing about the host's files, or about secrets.
 func (s *session) request(asked audit.Want, reason string) string {
 	want, err := parseWant(asked)
+	if err != nil {
+		return "That cannot be asked for: " + err.Error() + "."
+	}
+	if want.Unprotect != "" {
+		want, err = s.wantUnprotected(want.Unprotect)
+	} else if want.Mount != "" {
+		err = s.checkWantedPath(want.Mount)
+	}
 	switch {
 	case err != nil:
-		return "That cannot be asked for: " + err.Error() + "."
+		return why.CannotHave + err.Error()
+	case s.has(want) && want.Unprotect != "":
+		return "The unit may change that now."
 	case s.has(want) && want.Credential != "":
 		return "The unit has that credential." + s.exports()
 	case s.has(want):
@@ -79,12 +90,14 @@ func (s *session) request(asked audit.Want, reason string) string {
 func parseWant(asked audit.Want) (audit.Want, error) {
 	host, path := asked.Host, asked.Mount
 	switch {
-	case len(host)+len(path)+len(asked.Credential) > maxRequested:
+	case len(host)+len(path)+len(asked.Unprotect)+len(asked.Credential) > maxRequested:
 		return audit.Want{}, fmt.Errorf("it is longer than %d bytes", maxRequested)
 	case asked == audit.Want{Sign: true}, asked == audit.Want{Remote: string(policy.RemoteFetch)}, asked == audit.Want{Remote: string(policy.RemotePush)}:
 		return asked, nil
 	case asked == audit.Want{Credential: asked.Credential} && asked.Credential != "":
 		return asked, state.CheckName(asked.Credential)
+	case asked == audit.Want{Unprotect: asked.Unprotect} && asked.Unprotect != "":
+		return asked, nil
 	case asked != audit.Want{Host: host, Mount: path} || (host == "") == (path == ""):
 		return audit.Want{}, errors.New("name one host, one path or one credential, or ask for --remote fetch, --remote push or --sign")
 	}
@@ -129,6 +142,8 @@ func (s *session) has(want audit.Want) bool {
 		return s.remotes.has(policy.Remote(want.Remote))
 	case want.Credential != "":
 		return s.network.gateway.HasCredential(want.Credential)
+	case want.Unprotect != "":
+		return s.isUnprotected(want.Unprotect)
 	case want.Sign:
 		return s.signing.on()
 	}

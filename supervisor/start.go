@@ -109,6 +109,9 @@ func (u *Unit) survey(ctx context.Context, p *plan, s *session) (*mounts.Plan, e
 	if err != nil {
 		return nil, err
 	}
+	if err := p.checkMounts(guards); err != nil {
+		return nil, err
+	}
 	if err := u.gatherSecrets(p, s, guards, time.Since(began)); err != nil {
 		return nil, err
 	}

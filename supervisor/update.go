@@ -41,6 +41,9 @@ func (s *session) allow(ctx context.Context, c control.Update) ([]string, error)
 	caller := s.unit.site.Caller
 	caller.Dir, caller.LookupEnv = c.Dir, lookUpFirstIn(c.Env, caller.LookupEnv)
 	allowance, err := s.policy().Allow(requests.Change(c), caller)
+	if err == nil {
+		err = s.checkNewMounts(allowance)
+	}
 	if err == nil && c.Save {
 		err = allowance.CheckSave(caller)
 	}
@@ -48,9 +51,13 @@ func (s *session) allow(ctx context.Context, c control.Update) ([]string, error)
 		return nil, err
 	}
 	made := audit.PolicyChange{Action: string(control.Allow)}
-	notes, err := s.grant(ctx, allowance, &made)
+	lacked, notes := s.newIn(allowance, c.Save)
+	notes, err = s.grantUnprotected(ctx, lacked, &made, notes)
 	if err == nil {
-		notes, err = s.grantKeys(ctx, allowance, caller, &made, notes)
+		notes, err = s.grant(ctx, lacked, &made, notes)
+	}
+	if err == nil {
+		notes, err = s.grantKeys(ctx, lacked, caller, &made, notes)
 	}
 	if err == nil && c.Save {
 		var saved policy.Saved
@@ -59,7 +66,7 @@ func (s *session) allow(ctx context.Context, c control.Update) ([]string, error)
 		}
 	}
 	if reflect.DeepEqual(made, audit.PolicyChange{Action: made.Action}) {
-		return nil, err
+		return notes, err
 	}
 	event := s.recordChange(made)
 	s.asking.Settle(s.has)
@@ -70,7 +77,7 @@ func (s *session) allow(ctx context.Context, c control.Update) ([]string, error)
 }
 
 // grant adds each step to made. Mounts come first: they are the likeliest to be refused.
-func (s *session) grant(ctx context.Context, a *policy.Allowance, made *audit.PolicyChange) (notes []string, err error) {
+func (s *session) grant(ctx context.Context, a *policy.Allowance, made *audit.PolicyChange, notes []string) ([]string, error) {
 	for _, warning := range a.Warnings {
 		notes = append(notes, "warning: "+warning)
 	}
@@ -124,6 +131,9 @@ func addPort(made *audit.PolicyChange, port, inUnit uint16) {
 // grantKeys goes on with what the host does for the unit with the user's keys.
 func (s *session) grantKeys(ctx context.Context, a *policy.Allowance, caller policy.Caller, made *audit.PolicyChange, notes []string) ([]string, error) {
 	if a.Remote != policy.RemoteNone {
+		if err := s.checkRemotes(ctx); err != nil {
+			return notes, err
+		}
 		more, err := s.grantRemote(ctx, a.Remote, a.Branches)
 		if err != nil {
 			return notes, err

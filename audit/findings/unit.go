@@ -31,6 +31,8 @@ type Unit struct {
 	ServiceFailures []string
 	// Requests are those that nobody has answered or acknowledged, oldest first.
 	Requests []*Request
+	// Unprotected lists the protected paths that the operator let it change.
+	Unprotected []string
 	// Review is the latest acknowledgement, if there is one. Reviewed says that
 	// it covers all that there is to say of the unit.
 	Review   *Review
@@ -88,6 +90,8 @@ func (t *tracker) add(e *audit.Event) {
 		t.unit.Dropped, t.unit.doubtSeq = t.unit.Dropped+e.Times(), e.Seq
 	case e.Kind == audit.ServiceFailed && len(t.unit.ServiceFailures) < maxGroups:
 		t.unit.ServiceFailures = append(t.unit.ServiceFailures, e.Service+" "+e.Detail)
+	case e.Policy != nil:
+		t.unit.Unprotected = append(t.unit.Unprotected, e.Policy.Unprotect...)
 	case e.Kind == audit.AgentTold:
 		t.explanations.add(e)
 	case e.Request != nil:

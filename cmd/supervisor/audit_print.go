@@ -56,6 +56,9 @@ func printSurvey(out io.Writer, survey findings.Survey, workOf workReader, all b
 	}
 	printDoubts(out, survey, all)
 	for _, u := range units {
+		if len(u.Unprotected) > 0 {
+			fmt.Fprintf(out, "\n%s\n", text.Line(fmt.Sprintf("%s (%s) was allowed to change: %s (--unprotect)", u.Name, u.ID, strings.Join(u.Unprotected, ", "))))
+		}
 		if u.Review != nil {
 			fmt.Fprintf(out, "\n%s\n", text.Line(fmt.Sprintf("%s (%s) was reviewed on %s: %s", u.Name, u.ID, u.Review.Time.Local().Format(time.DateTime), u.Review.Reason)))
 		}

@@ -34,6 +34,7 @@ type explanation struct {
 	// Differences say what the unit lacks of the user's tools and their settings.
 	Differences []string          `json:"differences,omitempty"`
 	Setup       *supervisor.Setup `json:"setup,omitempty"`
+	Managed     []managedFile     `json:"managed,omitempty"`
 }
 
 type explainedPath struct {
@@ -89,7 +90,7 @@ func explain(ctx context.Context, request policy.Request, paths []string) (expla
 	var accesses []mounts.Access
 	if len(paths) == 0 {
 		accesses, e.Ports, e.Differences = plan.Tree(), p.Network.Ports(), planned.Differences
-		e.Setup = planned.Setup
+		e.Setup, e.Managed = planned.Setup, describeManaged(p.Managed)
 		for _, rule := range p.Protect {
 			e.Watched = append(e.Watched, rule.Pattern)
 		}
@@ -178,7 +179,10 @@ func (e explanation) printTree(w io.Writer) error {
 	if len(e.Differences) > 0 {
 		fmt.Fprintf(w, "\nNot as on the host:\n  %s\n", strings.Join(e.Differences, "\n  "))
 	}
-	return nil
+	if len(e.Managed) > 0 {
+		fmt.Fprintln(w)
+	}
+	return printManaged(w, e.Managed)
 }
 
 // printBranches draws paths, which lie below dir, each followed by those below it.

@@ -22,6 +22,7 @@ type checkedFile struct {
 	NeedsTrust bool              `json:"needs_trust"`
 	Grants     []policy.Grant    `json:"grants,omitempty"`
 	Workloads  []checkedWorkload `json:"workloads"`
+	Managed    []managedFile     `json:"managed,omitempty"`
 	// untrusted says that the workload file itself needs trust.
 	untrusted bool
 }
@@ -47,6 +48,7 @@ type unenforcedRule struct {
 func newCheckCommand() *cobra.Command {
 	var request policy.Request
 	var asJSON, schema bool
+	var managed string
 	cmd := &cobra.Command{
 		Use:   "check [WORKLOAD...]",
 		Short: "Check a workload file without running anything",
@@ -62,7 +64,16 @@ the agent can enforce, a workload's services, and the images that are not stored
 			} else if schema {
 				return printSchema(cmd.OutOrStdout())
 			}
-			checked, err := checkFile(request, workloads)
+			var checked checkedFile
+			var err error
+			switch {
+			case managed == "":
+				checked, err = checkFile(request, workloads)
+			case len(workloads) > 0:
+				err = errors.New("--managed checks only that file, so it takes no workload")
+			default:
+				checked.Managed, err = checkManagedFile(managed)
+			}
 			if err != nil {
 				return err
 			}
@@ -75,6 +86,7 @@ the agent can enforce, a workload's services, and the images that are not stored
 	addFileFlag(cmd, &request.File)
 	addRulesFromFlag(cmd, &request.RulesFrom)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
+	cmd.Flags().StringVar(&managed, "managed", "", "check `FILE` as a managed policy, before you install it")
 	cmd.Flags().BoolVar(&schema, "schema", false, "print the file's JSON Schema, for editors, and check nothing")
 	return cmd
 }
@@ -116,6 +128,7 @@ func checkFile(r policy.Request, workloads []string) (checked checkedFile, err e
 		if err := sandbox.CheckFilter(p.Seccomp); err != nil {
 			return checked, fmt.Errorf("%s: workloads.%s: %w", p.File, p.Name, err)
 		}
+		checked.Managed = describeManaged(p.Managed)
 		w := checkedWorkload{Name: p.Name, Command: p.Command, Setup: p.Setup, Warnings: p.Warnings}
 		w.Services, w.MissingImages = describeServices(p), missingImages(p, c)
 		if w.Untrusted, err = file.UntrustedCompose(p, c); err != nil {
@@ -151,8 +164,8 @@ func (f checkedFile) print(out, notes io.Writer) error {
 			fmt.Fprintf(notes, "supervisor: warning: %s: %s\n", name, text.Line(warning))
 		}
 	}
-	if !f.untrusted {
-		return nil
+	if err := printManaged(out, f.Managed); err != nil || !f.untrusted {
+		return err
 	}
 	fmt.Fprintf(out, "%s will not run until \"supervisor trust\" lets it set:\n", text.Line(f.File))
 	return printGrants(out, f.Grants)
@@ -191,7 +204,7 @@ workload file is never replaced.`,
 			} else {
 				fmt.Fprintf(cmd.OutOrStdout(), "wrote %s; read it, then try \"supervisor explain\" and \"supervisor run\"\n", policy.FileName)
 			}
-			printNotes(notes)
+			printNotes(append(notes, managedNotes(draft)...))
 			return nil
 		},
 	}

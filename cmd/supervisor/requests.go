@@ -97,13 +97,15 @@ func listRequests(ctx context.Context, named []string) (listings []requestListin
 
 func newAllowCommand() *cobra.Command {
 	change := &control.Update{Action: control.Allow}
-	cmd := newChangeCommand(change, "Give a running unit a host, a mount, a port, a credential, or git's remotes")
+	cmd := newChangeCommand(change, "Give a running unit a host, a mount, a protected path, a port, a credential, or git's remotes")
 	cmd.Example = `  supervisor allow claude --host pypi.org --save
   supervisor allow claude --mount ../library:rw --publish 3001:3000
+  supervisor allow claude --unprotect .github/workflows/ci.yml
   supervisor allow claude --remote push --credential github`
 	flags := cmd.Flags()
 	flags.StringArrayVar(&change.Hosts, "host", nil, "let the unit reach `HOST[:PORT]`, or a group such as @npm")
 	flags.StringArrayVar(&change.Mounts, "mount", nil, "show a host path, as `SRC[:DST][:rw]`")
+	flags.StringArrayVar(&change.Unprotect, "unprotect", nil, "let the unit change the protected file or directory `PATH`")
 	flags.StringArrayVar(&change.Ports, "publish", nil, publishUsage)
 	flags.StringVar(&change.Remote, "remote", "", "let git `fetch|push` with the repository's remotes")
 	flags.StringArrayVar(&change.Branches, "push-branch", nil, "let the unit push the branches that match `PATTERN`")
@@ -126,6 +128,7 @@ func newRefuseCommand() *cobra.Command {
 	cmd := newChangeCommand(change, "Say no to a unit's request, for the rest of its run")
 	cmd.Flags().StringArrayVar(&change.Hosts, "host", nil, "refuse the request for `HOST[:PORT]`")
 	cmd.Flags().StringArrayVar(&change.Mounts, "mount", nil, "refuse the request for `PATH[:rw]`")
+	cmd.Flags().StringArrayVar(&change.Unprotect, "unprotect", nil, "refuse the request to change the protected `PATH`")
 	cmd.Flags().StringVar(&change.Remote, "remote", "", "refuse the request to `fetch|push`")
 	cmd.Flags().BoolVar(&change.Sign, "sign", false, "refuse the request for signing")
 	cmd.Flags().StringArrayVar(&change.Credentials, "credential", nil, "refuse the request for the credential `NAME`")

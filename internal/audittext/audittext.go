@@ -37,7 +37,7 @@ func Event(e *audit.Event) string {
 			}
 		}
 		words = append(words, phrase("remote ", e.Policy.Remote), phrase("branches ", strings.Join(e.Policy.Branches, " ")))
-		words = append(words, phrase("credential ", strings.Join(e.Policy.Credentials, ", ")))
+		words = append(words, phrase("credential ", strings.Join(e.Policy.Credentials, ", ")), phrase("unprotect ", strings.Join(e.Policy.Unprotect, ", ")))
 		if e.Policy.Sign {
 			words = append(words, "signing")
 		}

@@ -21,7 +21,7 @@ const SocketName = "control.sock"
 
 // version rises when a message gains a meaning that an older supervisor must
 // not pass over. Stop is obeyed whatever its version.
-const version = 3
+const version = 4
 
 // Message goes to the supervisor. The first one of a connection says what is wanted.
 type Message struct {
@@ -60,13 +60,14 @@ const (
 type Update struct {
 	Action                Action
 	Hosts, Mounts         []string
+	Unprotect             []string
 	Publish               []uint16
 	Ports                 []string
 	Remote                string
 	Branches, Credentials []string
 	Sign                  bool
 	Save                  bool
-	// Dir is where the relative paths of Mounts start.
+	// Dir is where the relative paths of Mounts and Unprotect start.
 	Dir string
 	// Env is the operator's environment, in which the values of Credentials are looked for first.
 	Env []string
@@ -74,7 +75,7 @@ type Update struct {
 
 // Empty says that the update names nothing.
 func (u Update) Empty() bool {
-	return len(u.Hosts)+len(u.Mounts)+len(u.Publish)+len(u.Ports) == 0 && !u.isOfKeys()
+	return len(u.Hosts)+len(u.Mounts)+len(u.Unprotect)+len(u.Publish)+len(u.Ports) == 0 && !u.isOfKeys()
 }
 
 func (u Update) isOfKeys() bool {
@@ -84,6 +85,8 @@ func (u Update) isOfKeys() bool {
 // needs is the oldest version that understands the message, which is what it is sent as.
 func (m Message) needs() int {
 	switch {
+	case m.Change != nil && len(m.Change.Unprotect) > 0:
+		return 4
 	case m.Change != nil && len(m.Change.Ports) > 0:
 		return 3
 	case m.Change != nil && m.Change.isOfKeys():
@@ -149,6 +152,8 @@ func (r Request) Answer(action Action) Update {
 	switch {
 	case r.Host != "":
 		return Update{Action: action, Hosts: []string{r.Host}}
+	case r.Unprotect != "":
+		return Update{Action: action, Unprotect: []string{r.Unprotect}, Dir: "/"}
 	case r.Credential != "":
 		return Update{Action: action, Credentials: []string{r.Credential}, Dir: "/", Env: os.Environ()}
 	case r.Remote != "" || r.Sign:

@@ -62,7 +62,7 @@ func (s scrubber) event(e audit.Event) audit.Event {
 	if p := e.Policy; p != nil {
 		e.Policy = &audit.PolicyChange{Action: p.Action, Hosts: s.argv(p.Hosts, maxCommand), Mounts: s.argv(p.Mounts, maxCommand),
 			Publish: slices.Clone(p.Publish), Ports: maps.Clone(p.Ports), Remote: p.Remote, Branches: s.argv(p.Branches, maxCommand), Sign: p.Sign,
-			Credentials: s.argv(p.Credentials, maxCommand), Saved: p.Saved}
+			Credentials: s.argv(p.Credentials, maxCommand), Unprotect: s.argv(p.Unprotect, maxCommand), Saved: p.Saved}
 	}
 	return e
 }

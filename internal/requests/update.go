@@ -3,17 +3,19 @@ package requests
 import (
 	"cmp"
 	"errors"
+	"path/filepath"
 	"strings"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/control"
+	"agent-supervisor/internal/git/gitdir"
 	"agent-supervisor/policy"
 )
 
 // Change is what an update allows.
 func Change(u control.Update) policy.Change {
 	return policy.Change{
-		Hosts: u.Hosts, Mounts: u.Mounts, Publish: u.Publish, Ports: u.Ports,
+		Hosts: u.Hosts, Mounts: u.Mounts, Publish: u.Publish, Ports: u.Ports, Unprotect: u.Unprotect,
 		Remote: u.Remote, PushBranches: u.Branches, Sign: u.Sign, Credentials: u.Credentials,
 	}
 }
@@ -25,6 +27,9 @@ func Named(u control.Update) (named []audit.Want) {
 	}
 	for _, mount := range u.Mounts {
 		named = append(named, audit.Want{Mount: mount})
+	}
+	for _, path := range u.Unprotect {
+		named = append(named, audit.Want{Unprotect: filepath.Clean(gitdir.From(u.Dir, path))})
 	}
 	for _, name := range u.Credentials {
 		named = append(named, audit.Want{Credential: name})

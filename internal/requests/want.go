@@ -35,4 +35,10 @@ func Command(unit string, w audit.Want) string {
 }
 
 // Next is Command for a unit that has ended, and so for its next run.
-func Next(unit string, w audit.Want) string { return Command(unit, w) + " --save" }
+func Next(unit string, w audit.Want) string {
+	// A workload file can seldom name one path.
+	if w.Unprotect != "" {
+		return Command("UNIT", w) + "  # once it runs"
+	}
+	return Command(unit, w) + " --save"
+}

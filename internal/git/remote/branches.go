@@ -64,6 +64,14 @@ func (s *Server) AllowPush(patterns []string) {
 	b.patterns = append(b.patterns, patterns...)
 }
 
+// Pushes says whether AllowPush has been given a pattern.
+func (s *Server) Pushes(pattern string) bool {
+	b := &s.branches
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Contains(b.patterns, pattern)
+}
+
 func (b *branches) mayPush() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()

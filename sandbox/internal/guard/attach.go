@@ -46,6 +46,9 @@ func (gs *Guards) Add(ctx context.Context, m policy.Mount, link string) error {
 	if err != nil {
 		return err
 	}
+	if r, defeated := plan.Defeats(m.Target, m.Writable); defeated && m.Origin.Source != policy.BuiltInSource {
+		return fmt.Errorf("all of %s would be %s by %q (%s), so the mount would not give the unit what it says", m.Source, r.Kind, r.Rule.Pattern, r.Rule.Origin)
+	}
 	_, bind := plan.At(m.Target).Host()
 	// Pins follow. Until then the broker holds them, and a read-only bind has none.
 	guards := slices.DeleteFunc(plan.Guards(), func(g mounts.Guard) bool { return g.Kind == mounts.Pin || !safefs.Within(m.Target, g.Path) })

@@ -41,12 +41,17 @@ type world struct {
 	plan *mounts.Plan
 }
 
-// newWorld has the host make the project and more, and plans for it. Change adjusts the policy.
+// newWorld has the host make the project and more, and plans for it, less each "unprotect P". Change adjusts the policy.
 func newWorld(t testing.TB, more string, change func(*policy.Policy)) *world {
 	w := &world{t: t, dir: t.TempDir() + "/w"}
 	rig.Must(t, os.Mkdir(w.dir, 0o755))
+	var unprotected []string
 	for _, line := range lines(project + ";" + more) {
-		rig.Must(t, w.force(line))
+		if path, ok := strings.CutPrefix(line, "unprotect "); ok {
+			unprotected = append(unprotected, w.dir+"/"+path)
+		} else {
+			rig.Must(t, w.force(line))
+		}
 	}
 	byDefault, byFlag := policy.Origin{Source: policy.DefaultSource}, policy.Origin{Source: "--protect"}
 	p := &policy.Policy{Workspace: w.dir, Git: true, Hide: []policy.Rule{{Pattern: ".env", Origin: byFlag}}}
@@ -61,6 +66,10 @@ func newWorld(t testing.TB, more string, change func(*policy.Policy)) *world {
 	rig.Must(t, err)
 	w.plan, err = layout.Plan(t.Context())
 	rig.Must(t, err)
+	if len(unprotected) > 0 {
+		_, w.plan, err = layout.Unprotect(t.Context(), w.plan, mounts.News{UnitMade: func(string) bool { return false }}, unprotected, nil)
+		rig.Must(t, err)
+	}
 	root, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
 	rig.Must(t, err)
 	w.Judge = New(fileop.Root(root), repos.New(fileop.Root(root)), noHost{})

@@ -8,9 +8,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/agents"
+	"agent-supervisor/internal/git/gitdir"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/wire"
 )
 
@@ -60,7 +63,7 @@ type request struct {
 }
 
 // requestUsage is how a unit asks.
-const requestUsage = "supervisor request (--host HOST[:PORT] | --path PATH[:rw] | --remote fetch|push | --sign | --credential NAME) --reason TEXT"
+const requestUsage = "supervisor request (--host HOST[:PORT] | --path PATH[:rw] | --unprotect PATH | --remote fetch|push | --sign | --credential NAME) --reason TEXT"
 
 func run(socket string, args []string, stdin io.Reader, stdout io.Writer) error {
 	switch {
@@ -80,6 +83,7 @@ func askOperator(socket string, args []string, stdout io.Writer) error {
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&r.Want.Host, "host", "", "")
 	flags.StringVar(&r.Want.Mount, "path", "", "")
+	flags.StringVar(&r.Want.Unprotect, "unprotect", "", "")
 	flags.StringVar(&r.Want.Remote, "remote", "", "")
 	flags.StringVar(&r.Want.Credential, "credential", "", "")
 	flags.BoolVar(&r.Want.Sign, "sign", false, "")
@@ -87,8 +91,27 @@ func askOperator(socket string, args []string, stdout io.Writer) error {
 	if flags.Parse(args) != nil || flags.NArg() > 0 || r.Want == (audit.Want{}) {
 		return errors.New("usage: " + requestUsage)
 	}
-	return ask(socket, question{Request: &r}, stdout)
+	if r.Want.Unprotect != "" {
+		dir, err := os.Getwd()
+		if err != nil {
+			return err
+		}
+		// The operator is shown the file that would change, and not a link to it.
+		r.Want.Unprotect = safefs.Trace(gitdir.From(dir, r.Want.Unprotect)).Path
+	}
+	var answer strings.Builder
+	if err := ask(socket, question{Request: &r}, &answer); err != nil {
+		return err
+	}
+	if strings.HasPrefix(answer.String(), CannotHave) {
+		return errors.New(strings.TrimSpace(answer.String()))
+	}
+	_, err := io.WriteString(stdout, answer.String())
+	return err
 }
+
+// CannotHave begins the answer to a request for what no "allow" would give.
+const CannotHave = "That cannot be given: "
 
 func ask(socket string, q question, answer io.Writer) error {
 	conn, err := wire.Dial(socket)

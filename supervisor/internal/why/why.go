@@ -7,7 +7,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +18,9 @@ import (
 	"time"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
+	"agent-supervisor/internal/text"
 	"agent-supervisor/internal/wire"
 	"agent-supervisor/mounts"
 	"agent-supervisor/policy"
@@ -58,6 +62,8 @@ func Source(unit state.Unit, path string) string {
 type Unit interface {
 	// Refusal says what keeps a path of the unit from being changed, if anything does.
 	Refusal(path string) (mounts.Refusal, bool)
+	// MayAskFor says whether the operator could unprotect a path of the unit.
+	MayAskFor(path string) bool
 	// Record logs an event, and passes it to Observe.
 	Record(audit.Event)
 	// Request passes a request to the operator, and says where it stands. It never waits.
@@ -84,6 +90,8 @@ type Teller struct {
 	count    int
 	heard    map[string]int // for each listener, the count at its last question
 	foretold map[string]bool
+	// unprotected lists the paths that the operator has let the unit change.
+	unprotected []string
 }
 
 // New returns a teller that knows of no refusal yet.
@@ -99,12 +107,35 @@ func (t *Teller) Observe(e audit.Event) {
 		t.turn()
 	case e.Kind.Blocked() && !e.Noise() && e.By == "":
 		t.refused(e)
+	case e.Kind == audit.PolicyChanged:
+		t.unprotect(e.Policy.Unprotect)
 	case e.Kind == audit.PathReverted && e.Actor == audit.ByHost:
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.count++
 		t.undone = refusal{event: e, number: t.count}
 	}
+}
+
+// unprotect forgets the refusals that hold no longer.
+func (t *Teller) unprotect(paths []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unprotected = append(t.unprotected, paths...)
+	maps.DeleteFunc(t.refusals, func(_ string, r *refusal) bool {
+		now, refused := t.unit.Refusal(r.event.Path)
+		named := func(path string) bool { return safefs.Within(path, r.event.Path) }
+		return now.Temporary || !refused && slices.ContainsFunc(paths, named)
+	})
+}
+
+// explain also says how to ask for a protected path, if that can be had.
+func (t *Teller) explain(e *audit.Event) string {
+	line := explain(t.policy, e)
+	if e.Kind == audit.WriteBlocked && t.unit.MayAskFor(e.Path) {
+		line += fmt.Sprintf(" If the task needs it, ask with: supervisor request %s --reason TEXT", text.Command([]string{"--unprotect", word(e.Path)}))
+	}
+	return line + "\n"
 }
 
 func (t *Teller) refused(e audit.Event) {
@@ -200,12 +231,17 @@ func (t *Teller) answer(q question) string {
 	var b strings.Builder
 	if q.Rules {
 		b.WriteString(Rules(t.policy))
+		t.mu.Lock()
+		if len(t.unprotected) > 0 {
+			fmt.Fprintf(&b, "The user has let you change: %s.\n", list(t.unprotected))
+		}
+		t.mu.Unlock()
 	}
 	if !q.Refusals {
 		return b.String()
 	}
 	t.mu.Lock()
-	undone := t.undone.number > t.heard[q.Listener]
+	undone, granted := t.undone.number > t.heard[q.Listener], len(t.unprotected) > 0
 	if undone {
 		b.WriteString(explainUndo(&t.undone.event))
 	}
@@ -218,7 +254,7 @@ func (t *Teller) answer(q question) string {
 	}
 	news = news[max(len(news)-maxTold, 0):]
 	for _, r := range news {
-		b.WriteString(explain(t.policy, &r.event) + "\n")
+		b.WriteString(t.explain(&r.event))
 	}
 	records := t.mark(news, through)
 	t.mu.Unlock()
@@ -226,6 +262,8 @@ func (t *Teller) answer(q question) string {
 	switch {
 	case len(news) > 0:
 		b.WriteString(advice)
+	case q.Listener == "" && !undone && granted:
+		b.WriteString("Nothing else has been refused so far.\n")
 	case q.Listener == "" && !undone:
 		b.WriteString("Nothing has been refused so far.\n")
 	}
@@ -245,7 +283,7 @@ func (t *Teller) foretell(edits []string) string {
 		if len(t.foretold) < maxTargets {
 			t.foretold[e.Path] = true
 		}
-		b.WriteString(explain(t.policy, &e) + "\n")
+		b.WriteString(t.explain(&e))
 	}
 	return b.String() + advice
 }
@@ -256,7 +294,7 @@ func (t *Teller) wouldRefuse(paths []string) []audit.Event {
 		if !filepath.IsAbs(path) || len(refusals) == maxTold {
 			continue
 		}
-		if r, refused := t.unit.Refusal(filepath.Clean(path)); refused && r.Kind != mounts.Pin {
+		if r, refused := t.unit.Refusal(filepath.Clean(path)); refused && r.Kind != mounts.Pin && !r.Temporary {
 			refusals = append(refusals, audit.Event{
 				Kind: audit.WriteBlocked, Source: audit.FromHook, Inferred: true, Syscall: "access",
 				Path: filepath.Clean(path), Rule: r.Rule.Pattern, Origin: r.Rule.Origin.String(), Expected: r.Expected,

@@ -69,6 +69,8 @@ func grants(a *policy.Allowance, want audit.Want) bool {
 		return a.Remote.Covers(policy.Remote(want.Remote))
 	case want.Credential != "":
 		return slices.ContainsFunc(a.Credentials, func(c policy.Credential) bool { return c.Name == want.Credential })
+	case want.Unprotect != "":
+		return slices.ContainsFunc(a.Unprotect, func(path string) bool { return safefs.Within(path, want.Unprotect) })
 	case want.Sign:
 		return a.Sign
 	}

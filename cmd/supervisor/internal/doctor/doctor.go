@@ -49,7 +49,11 @@ func Examine(ctx context.Context, dir state.Dir, user caller.User) []Finding {
 	if _, err := sandbox.Daemons(ctx, string(dir)); err != nil {
 		findings = append(findings, fault("daemon", Failed, err))
 	}
-	return append(findings, trial(ctx, user))
+	finding, m := managed()
+	if findings = append(findings, finding); finding.Level == Failed {
+		return findings
+	}
+	return append(findings, trial(ctx, user, m))
 }
 
 // Healthy says whether units can run.
@@ -105,7 +109,7 @@ func limits(dir state.Dir) Finding {
 }
 
 // trial has a unit try to change a protected file, with a state directory of its own.
-func trial(ctx context.Context, user caller.User) Finding {
+func trial(ctx context.Context, user caller.User, m *policy.Managed) Finding {
 	failed := func(err error) Finding { return Finding{Check: "trial unit", Level: Failed, Detail: err.Error()} }
 	scratch, err := os.MkdirTemp("", "supervisor-doctor")
 	if err != nil {
@@ -122,6 +126,9 @@ func trial(ctx context.Context, user caller.User) Finding {
 	self := func(args ...string) ([]byte, error) { return runSelf(ctx, scratch, args) }
 	defer self("daemon", "stop") //nolint:errcheck // it also stops when idle
 	if output, err := self("run", "--quiet", "--", "sh", "-c", "! echo no >> AGENTS.md"); err != nil {
+		if m.Permits("workspace", scratch+"/work", policy.Origin{}) != nil {
+			return Finding{"trial unit", Warning, "not run, since the managed policy permits no workspace in " + os.TempDir(), "set TMPDIR to a directory where it does"}
+		}
 		return failed(fmt.Errorf("%s", bytes.TrimPrefix(bytes.TrimSpace(output), []byte("supervisor: "))))
 	}
 	after, readErr := os.ReadFile(file)

@@ -1,0 +1,4 @@
+version: 1
+require:
+  limits.timeout: 8h
+  env: {CORP_SANDBOX: "1"}

@@ -1,0 +1,5 @@
+version: 1
+permit:
+  network:
+    mode: [proxy]
+    allow: ["@npm", "@pypi", "*.corp.example"]
