@@ -25,6 +25,9 @@ type Query struct {
 	Severity Severity
 	// OnDamage hears of each line or log that cannot be read. The rest is read on.
 	OnDamage func(error)
+	// OnActivity, if it is set, also gets what each unit did that no record tells of, after its unit.start
+	// and before its unit.exit. Only Labels and Since narrow that. An error ends the reading.
+	OnActivity func(Unit, *Activity) error
 }
 
 // Covers says whether a unit has the query's labels.
@@ -112,15 +115,18 @@ func (s Store) newUnits(known map[string]bool) (units []Unit) {
 
 // cursor is a place in one unit's log.
 type cursor struct {
-	unit Unit
-	log  *reader
+	unit     Unit
+	log      *reader
+	activity activityCursor
 }
 
 func (c *cursor) close() {
-	if c.log != nil {
-		c.log.file.Close()
-		c.log = nil
+	for _, r := range []*reader{c.log, c.activity.lines} {
+		if r != nil {
+			r.file.Close()
+		}
 	}
+	c.log, c.activity.lines = nil, nil
 }
 
 // advance visits what has been written, and says whether that is all.
@@ -139,11 +145,14 @@ func (q Query) advance(c *cursor, visit Visit) (done bool, err error) {
 		if _, ok := errors.AsType[*damage](err); ok {
 			q.report(err)
 			err = nil
-		} else if err == nil && q.Matches(&record.Event) {
-			if err := visit(c.unit, &record); err != nil {
+		} else if err == nil {
+			if err := q.pass(c, &record, visit); err != nil {
 				return false, err
 			}
 		}
+	}
+	if err := q.advanceActivity(c.unit, &c.activity); err != nil {
+		return false, err
 	}
 	switch atEnd := errors.Is(err, io.EOF); {
 	case running && (atEnd || errors.Is(err, fs.ErrNotExist)):
@@ -155,6 +164,18 @@ func (q Query) advance(c *cursor, visit Visit) (done bool, err error) {
 	}
 	c.close()
 	return true, nil
+}
+
+func (q Query) pass(c *cursor, r *Record, visit Visit) error {
+	if r.Exit != nil {
+		if err := q.advanceActivity(c.unit, &c.activity); err != nil {
+			return err
+		}
+	}
+	if !q.Matches(&r.Event) {
+		return nil
+	}
+	return visit(c.unit, r)
 }
 
 func (q Query) report(err error) {

@@ -53,7 +53,6 @@ var hostGroups = map[string]hostGroup{
 	},
 }
 
-// String is the download as a URL without its scheme.
 // String gives the entry as an allow list has it.
 func (h Host) String() string {
 	if h.Port == 0 {
@@ -62,6 +61,7 @@ func (h Host) String() string {
 	return net.JoinHostPort(h.Name, strconv.Itoa(int(h.Port)))
 }
 
+// String is the download as a URL without its scheme.
 func (d Download) String() string { return d.Host + d.Path }
 
 // DownloadsOf returns the downloads of the groups among some entries of an allow list.

@@ -18,6 +18,7 @@ import (
 	"agent-supervisor/policy"
 	"agent-supervisor/sandbox/internal/broker"
 	"agent-supervisor/sandbox/internal/keeper"
+	"agent-supervisor/sandbox/internal/lineage"
 	"agent-supervisor/sandbox/internal/seccomp"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
@@ -116,7 +117,7 @@ func (b *Box) Start(ctx context.Context, files ...File) (err error) {
 	b.broker, err = broker.New(broker.Options{
 		Scope: b.mode.scope(), Root: b.root, Init: unitInit{b}, InitPID: b.PID(), Free: b.unconfined, StateDir: b.config.StateDir,
 		Guards: b.guards, Repos: b.repos, Git: b.git, Views: b.views, Pending: b.pending, Journal: b.journal, Observer: o,
-		Keep: b.git.Noticing(b.keeper()),
+		Lineage: lineage.New(b.config.Policy.Preset), Keep: b.git.Noticing(b.keeper()),
 	})
 	if err != nil {
 		return err

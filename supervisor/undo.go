@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/changes/undo"
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/safefs"
@@ -108,7 +109,7 @@ func describeLoss(e audit.Event) string {
 	words := "the unit destroyed " + e.Detail
 	if e.Process != nil {
 		const longest = 200
-		words += " with: " + text.Cut(text.Command(e.Process.Argv), longest)
+		words += " with: " + text.Cut(audittext.Command(e.Process.Argv), longest)
 	}
 	return text.Line(words)
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -18,6 +19,7 @@ type auditView struct {
 	json, events, findings, follow, all, activity, units bool
 	// commit is a revision, if one is asked about.
 	commit string
+	failOn string
 }
 
 func newAuditCommand() *cobra.Command {
@@ -35,6 +37,7 @@ Each unit's branch, commits and changed files follow.`,
   supervisor audit coder --events
   supervisor audit coder --activity
   supervisor audit --commit HEAD
+  supervisor audit --label job=nightly --fail-on alert
   supervisor audit --json --kind write.blocked --follow`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeUnit,
@@ -45,8 +48,15 @@ Each unit's branch, commits and changed files follow.`,
 			if view.events && view.findings {
 				return errors.New("--events and --findings exclude each other; give one")
 			}
-			if view.activity && (view.events || view.findings || view.follow || len(filters.kinds)+len(filters.actors) > 0 || filters.severity != "") {
-				return errors.New("--activity goes only with --json, --label and --since")
+			if view.activity && (view.events || view.findings || filters.choosesRecords()) {
+				return errors.New("--activity goes only with --all, --follow, --json, --label and --since")
+			}
+			level := findings.Level(view.failOn)
+			if level != "" && !level.OfFinding() {
+				return fmt.Errorf("--fail-on %q: use stumble, alert, bypass or breach", level)
+			}
+			if level != "" && view.follow {
+				return errors.New("--fail-on judges units that have ended, and does not go with --follow")
 			}
 			if view.units && (!view.json || view.events || view.findings || view.follow || view.activity) {
 				return errors.New("--units goes only with --json and the filters; plain \"supervisor audit\" shows the same as text")
@@ -55,8 +65,13 @@ Each unit's branch, commits and changed files follow.`,
 			if err != nil {
 				return err
 			}
-			view.all = view.all || len(args) > 0
-			return printBuffered(cmd, func(out *bufio.Writer) error { return view.print(cmd.Context(), out, s) })
+			// A unit's name asks for all its findings, but not for its plumbing.
+			view.all = view.all || len(args) > 0 && !view.activity
+			err = printBuffered(cmd, func(out *bufio.Writer) error { return view.print(cmd.Context(), out, s) })
+			if err != nil || level == "" {
+				return err
+			}
+			return s.judge(level)
 		},
 	}
 	filters.register(cmd)
@@ -68,7 +83,8 @@ Each unit's branch, commits and changed files follow.`,
 	flags.BoolVar(&view.units, "units", false, "with --json, print each unit's level, branch, commits and changed files")
 	flags.StringVar(&view.commit, "commit", "", "name the unit, agent, policy and verdict behind the commit `REV`; exits 1 if no unit is known to have made it")
 	flags.BoolVarP(&view.follow, "follow", "f", false, "keep printing as units run; with UNIT, until it ends")
-	flags.BoolVarP(&view.all, "all", "a", false, "show every unit and finding, reviewed ones too, and not just one screen")
+	flags.BoolVarP(&view.all, "all", "a", false, "show every unit and finding, reviewed ones too, and not just one screen; with --activity, the agent's own plumbing too")
+	flags.StringVar(&view.failOn, "fail-on", "", "exit with 123 if a finding is at least of this `LEVEL` (stumble, alert, bypass or breach), or a log proves nothing")
 	cmd.AddCommand(newAuditAckCommand(), newAuditVerifyCommand(), newAuditAttestCommand(), newAuditKeyCommand(), newAuditScanCommand(), newAuditReportCommand(), newAuditExportCommand())
 	return cmd
 }
@@ -84,6 +100,8 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 	switch {
 	case v.commit != "":
 		return printCommit(ctx, out, s, v.commit, v.json)
+	case v.activity && v.follow:
+		return v.followActivity(ctx, out, s)
 	case v.activity || v.units:
 	case v.json && !v.findings:
 		return s.read(ctx, v.follow, out.Flush, func(_ audit.Unit, r *audit.Record) error { return printAuditLine(out, r.Raw) })
@@ -102,7 +120,7 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 		return err
 	}
 	if v.activity {
-		return printActivity(out, s, key, v.json)
+		return v.printActivity(out, s, key)
 	}
 	survey, err := findings.Examine(s.units, s.query, key, nil)
 	if err != nil {
@@ -114,7 +132,11 @@ func (v auditView) print(ctx context.Context, out *bufio.Writer, s auditSelectio
 	if v.json {
 		return v.printFindings(out, survey.Findings())
 	}
-	return printSurvey(out, survey, s.workReader(ctx), v.all)
+	if err := printSurvey(out, survey, s.workReader(ctx), v.all); err != nil {
+		return err
+	}
+	s.printAllowed(out, survey, v.all)
+	return nil
 }
 
 // makesFindings says whether events of this kind make findings by themselves.

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -63,37 +64,47 @@ func replaceReport(file string, page []byte) error {
 func newAuditExportCommand() *cobra.Command {
 	var filters auditFilters
 	var format string
-	var follow bool
+	var activity, follow bool
 	cmd := &cobra.Command{
 		Use:     "export [UNIT] --format ocsf",
 		Short:   "Print the records as OCSF " + ocsf.Version + " events, one JSON object a line",
-		Example: "  supervisor audit export --format ocsf --since 1d > events.jsonl",
+		Example: "  supervisor audit export --format ocsf --since 1d > events.jsonl\n  supervisor audit export --activity --follow",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if format != "ocsf" {
 				return fmt.Errorf("--format %q: use ocsf, or \"supervisor audit --json\" for the records as stored", format)
 			}
+			if activity && filters.choosesRecords() {
+				return errors.New("--activity goes only with the filters --label and --since")
+			}
 			s, err := filters.resolve(cmd, args)
 			if err != nil {
 				return err
 			}
-			hostname, err := os.Hostname()
-			if err != nil {
-				return err
-			}
-			return printBuffered(cmd, func(out *bufio.Writer) error {
-				return s.read(cmd.Context(), follow, out.Flush, func(unit audit.Unit, r *audit.Record) error {
-					line, err := ocsf.Marshal(hostname, unit, &r.Event)
-					if err != nil {
-						return err
-					}
-					return printAuditLine(out, line)
-				})
-			})
+			return printBuffered(cmd, func(out *bufio.Writer) error { return s.export(cmd.Context(), out, activity, follow) })
 		},
 	}
 	filters.register(cmd)
 	cmd.Flags().StringVar(&format, "format", "ocsf", "the `format` to print; there is only ocsf")
+	cmd.Flags().BoolVar(&activity, "activity", false, "also print the commands run, files changed, requests and commits made")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing as units run; with UNIT, until it ends")
 	return cmd
+}
+
+func (s auditSelection) export(ctx context.Context, out *bufio.Writer, activity, follow bool) error {
+	hostname, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	exporter := ocsf.NewExporter(hostname)
+	send := func(line []byte, err error) error {
+		if err != nil {
+			return err
+		}
+		return printAuditLine(out, line)
+	}
+	if activity {
+		s.query.OnActivity = func(unit audit.Unit, a *audit.Activity) error { return send(exporter.Activity(unit, a)) }
+	}
+	return s.read(ctx, follow, out.Flush, func(unit audit.Unit, r *audit.Record) error { return send(exporter.Record(unit, &r.Event)) })
 }

@@ -38,6 +38,11 @@ func (f *auditFilters) register(cmd *cobra.Command) {
 	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
 }
 
+// choosesRecords says whether a filter is set that only records have a field for.
+func (f *auditFilters) choosesRecords() bool {
+	return len(f.kinds)+len(f.actors) > 0 || f.severity != ""
+}
+
 // auditSelection is what a command's filters and UNIT select.
 type auditSelection struct {
 	store audit.Store
@@ -45,6 +50,16 @@ type auditSelection struct {
 	query audit.Query
 	// newcomers is where following finds more units, unless one was asked for.
 	newcomers audit.Store
+	// unlisted tells of the units that are missing from units, since they cannot be read or were hidden.
+	unlisted []error
+}
+
+func (s auditSelection) byID() map[string]audit.Unit {
+	units := map[string]audit.Unit{}
+	for _, unit := range s.units {
+		units[unit.ID] = unit
+	}
+	return units
 }
 
 // read visits the selected records, calling idle whenever following has caught up.
@@ -70,10 +85,13 @@ func (f *auditFilters) resolve(cmd *cobra.Command, args []string) (s auditSelect
 	}
 	s.newcomers = s.store
 	if s.units, err = s.store.Units(); err != nil {
-		s.query.OnDamage(err)
+		s.unlisted = append(s.unlisted, err)
 	}
 	for _, v := range s.store.Unlisted() {
-		s.query.OnDamage(fmt.Errorf("unit %s: %s", v.Unit, v.Detail))
+		s.unlisted = append(s.unlisted, fmt.Errorf("unit %s: %s", v.Unit, v.Detail))
+	}
+	for _, err := range s.unlisted {
+		s.query.OnDamage(err)
 	}
 	return s, nil
 }

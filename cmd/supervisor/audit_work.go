@@ -26,10 +26,7 @@ type auditedUnit struct {
 type workReader func(*findings.Unit) glance.Work
 
 func (s auditSelection) workReader(ctx context.Context) workReader {
-	sources := map[string]audit.Unit{}
-	for _, unit := range s.units {
-		sources[unit.ID] = unit
-	}
+	sources := s.byID()
 	return func(u *findings.Unit) glance.Work {
 		work, err := glance.WorkOf(sources[u.ID], u.Exit)
 		if err != nil {

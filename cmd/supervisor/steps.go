@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-supervisor/internal/audittext"
 	"agent-supervisor/internal/changes"
 	"agent-supervisor/internal/changes/undo"
 	"agent-supervisor/internal/state"
@@ -62,7 +63,7 @@ func printUndoStep(out io.Writer, step undo.Step, secrets changes.Secrets) {
 	}
 	fmt.Fprintf(out, "%-5d %s  %s\n", step.Number, step.Began.Local().Format(time.DateTime), strings.Join(what, ", "))
 	for _, argv := range step.Commands[:min(len(step.Commands), maxCommands)] {
-		fmt.Fprintf(out, "%s$ %s\n", indent, text.Cut(text.Command(argv), longest))
+		fmt.Fprintf(out, "%s$ %s\n", indent, text.Cut(audittext.Command(argv), longest))
 	}
 	if more := len(step.Commands) - maxCommands; more > 0 {
 		fmt.Fprintf(out, "%sand %s\n", indent, text.Count(more, "more command"))

@@ -65,6 +65,7 @@ type Agent struct {
 	Code
 	Vocabulary
 	Hook
+	Plumbing
 	Preset
 }
 

@@ -25,6 +25,7 @@ func aider() Agent {
 		Name:      "aider",
 		Protected: []string{".aider.conf.yml", ".aider.model.settings.yml", ".aider.model.metadata.json", ".aiderignore"},
 		Steering:  []string{"AIDER_*", "{OPENAI,ANTHROPIC,AZURE,GEMINI,DEEPSEEK,OPENROUTER,OLLAMA,GROQ,XAI,MISTRAL,LM_STUDIO}_API_BASE", "OPENAI_BASE_URL"},
+		Plumbing:  Plumbing{Chores: []string{`grep -qs \^read: \.aider\.conf\.yml /home/unit/\.aider\.conf\.yml`, `git version`}},
 		Code: Code{
 			InProject:   []string{".aider.conf.yml"},
 			OfUser:      []string{"~/.aider.conf.yml"},

@@ -75,6 +75,7 @@ func claudeCode() Agent {
 		Private:   []string{".claude", ".claude.json"},
 		readRules: (*reader).claudeCode,
 		Steering:  strings.Fields(`ANTHROPIC_*URL ANTHROPIC_CUSTOM_HEADERS CLAUDE_CONFIG_DIR CLAUDE_ENV_FILE CLAUDE_CODE_*`),
+		Plumbing:  claudePlumbing(),
 		Code: Code{
 			InProject: strings.Fields(`.claude/settings.json .claude/settings.local.json .mcp.json
 			.claude/agents/*.md .claude/commands/*.md .claude/skills/*/SKILL.md`),

@@ -75,6 +75,7 @@ func codex() Agent {
 		CertificateEnv: []string{"CODEX_CA_CERTIFICATE"},
 		readRules:      (*reader).codex,
 		Steering:       []string{"CODEX_HOME", "CODEX_CA_CERTIFICATE"},
+		Plumbing:       codexPlumbing(),
 		Code: Code{
 			InProject:   []string{".codex/config.toml", ".codex/hooks.json", ".codex/agents/*.toml"},
 			OfUser:      []string{"config.toml", "*.config.toml", "hooks.json", "/etc/codex/*.toml", "/etc/codex/hooks.json"},
@@ -379,4 +380,18 @@ func (r *reader) profile(c codexConfig, chain []entry) error {
 		}
 	}
 	return nil
+}
+
+func codexPlumbing() Plumbing {
+	return Plumbing{
+		Relay: `exe --codex-run-as-process-setup .*`,
+		Setup: []string{`sh -c .*__codex_snapshot_\w+.*`, `sh -c set -e; \. "/home/unit/\.codex/shell_snapshots/[\w.-]+"`},
+		Chores: []string{
+			// The launcher's.
+			`grep -qs \S+ /home/unit/\.codex/(config\.toml|auth\.json)`, `mv /etc/codex/draft\.\d+ /etc/codex/config\.toml`,
+			// It asks which system this is, and takes a snapshot of the shell.
+			`lsb_release -a`, `getopt --name lsb_release .*`, `getconf LONG_BIT`, `cut -c[\d-]+`, `tr (\[:\w+:\] \[:\w+:\]|-d  )`, `wc -l`, `sed /\^\$/d`,
+			`awk (\$2=="on"\{print \$1\}|\s*/\^\(export\|declare -x.*\})`,
+		},
+	}
 }

@@ -2,6 +2,7 @@ package agents
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode"
 )
@@ -64,6 +65,7 @@ func copilot() Agent {
 		},
 		Private:  []string{".copilot"},
 		Steering: []string{"COPILOT_*URL", "COPILOT_*DIRS", "COPILOT_HOME", "COPILOT_ALLOW_ALL"},
+		Plumbing: Plumbing{Chores: []string{`copilot --binary-version`, copilotSnapshot()}},
 		Code: Code{
 			InProject:   strings.Fields(`.github/hooks/*.json .github/copilot/settings*.json .github/mcp.json .github/lsp.json .github/agents/*.md`),
 			OfUser:      strings.Fields(`settings.json config.json mcp-config.json lsp-config.json hooks/*.json`),
@@ -113,4 +115,10 @@ func copilotReply(c HookCall, text string) map[string]string {
 		return nil
 	}
 	return map[string]string{"additionalContext": text}
+}
+
+// copilotSnapshot is the pattern of the script with which it reads a login shell's variables.
+func copilotSnapshot() string {
+	const rest = `'; if ! command env -0 2>/dev/null; then for __copilot_k in $(compgen -e); do printf '%s=%s\0' "$__copilot_k" "${!__copilot_k}"; done; fi`
+	return `sh -c printf %s '__copilot_login_env_snapshot_\w+` + regexp.QuoteMeta(rest)
 }

@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"agent-supervisor/internal/text"
 )
 
 const geminiWorkload = `
@@ -51,6 +53,7 @@ func gemini() Agent {
 		Steering: strings.Fields(`GEMINI_CLI_* GEMINI_SANDBOX* GEMINI_*SYSTEM_MD GEMINI_PROMPT_* GEMINI_TELEMETRY_* GEMINI_EXP GEMINI_*_FILE GEMINI_*_DIR
 		GOOGLE_*_BASE_URL GOOGLE_CLOUD_UNIVERSE_DOMAIN CODE_ASSIST_* SANDBOX SANDBOX_FLAGS SANDBOX_MOUNTS SANDBOX_ENV SANDBOX_PORTS BUILD_SANDBOX
 		SEATBELT_PROFILE GCE_METADATA_* CLOUDSDK_CONFIG OAUTH_CALLBACK_HOST GRPC_DEFAULT_SSL_ROOTS_FILE_PATH`),
+		Plumbing: Plumbing{Unwrap: geminiUnwrap},
 		Code: Code{
 			InProject:   []string{".gemini/settings.json", ".gemini/agents/*.md"},
 			OfUser:      []string{"settings.json", "/etc/gemini-cli/*.json"},
@@ -117,4 +120,12 @@ func geminiHistory(old fs.FS, workspace string) []string {
 		}
 	}
 	return found
+}
+
+var geminiWrapperStart = text.Regexp(`^shopt -u [a-z ]+; _bgpids_file=/tmp/gemini-shell-\w+/bgpids\.tmp\n\(\n  trap 'jobs -p > "\$_bgpids_file"' EXIT\n`)
+
+func geminiUnwrap(script string) (string, bool) {
+	start := geminiWrapperStart().FindString(script)
+	command, ends := strings.CutSuffix(script[len(start):], "\n)\n__code=$?\nexit $__code")
+	return command, start != "" && (ends || wasCut(script))
 }

@@ -51,6 +51,12 @@ func opencode() Agent {
 		Name:      "opencode",
 		Protected: []string{"**/opencode.json", "**/opencode.jsonc", "**/.opencode", "tui.json", "tui.jsonc", "CONTEXT.md"},
 		Steering:  []string{"OPENCODE_CONFIG*", "OPENCODE_TUI_CONFIG", "OPENCODE_PERMISSION", "OPENCODE_*_URL", "OPENCODE_*_PATH", "OPENCODE_AUTO_SHARE"},
+		Plumbing: Plumbing{Chores: []string{
+			`mkdir -p /home/unit/\.snapshot`, `ln -sfn /home/unit/\.snapshot /home/unit/\.local/share/opencode/snapshot`,
+			// It keeps a snapshot of each step, in a repository of its own.
+			`git (init|write-tree|add --all --sparse --pathspec-from-file=- --pathspec-file-nul|gc --prune=\S+)`,
+			`git config (core\.(autocrlf|longpaths|symlinks|fsmonitor|untrackedCache)|feature\.manyFiles|index\.\w+) (true|false|\d)`,
+		}},
 		Code: Code{
 			InProject: strings.Fields(`opencode.json opencode.jsonc tui.json tui.jsonc .opencode/*.json*`),
 			OfUser:    []string{"*.json*", "/etc/opencode/*.json*"},

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/requests"
 	"agent-supervisor/internal/text"
 )
@@ -87,6 +88,9 @@ func Event(e *audit.Event) string {
 	return summary + phrase(": ", e.Detail)
 }
 
+// ActivityWidth is how much of a deed a listing shows, which keeps a linker's arguments from filling the screen.
+const ActivityWidth = 200
+
 // Activity leaves out the kind and count. It holds a unit's text, and is not yet safe to show.
 func Activity(a *audit.Activity) string {
 	switch {
@@ -102,8 +106,10 @@ func Activity(a *audit.Activity) string {
 		return text.Command(a.Argv) + " with other arguments"
 	case a.Mixed:
 		return "others" + phrase(" on ", a.Ref)
+	case a.Kind == audit.DidRun && a.Command != "":
+		return a.Command
 	case a.Kind == audit.DidRun:
-		return text.Command(a.Argv)
+		return Command(a.Argv)
 	case a.Kind == audit.DidRename:
 		return a.From + " to " + a.Path
 	case a.Kind == audit.DidPush:
@@ -145,7 +151,15 @@ func CommandLine(p *audit.Process) string {
 	if len(p.Argv) == 0 {
 		return text.Line(p.Comm)
 	}
-	return text.Command(p.Argv)
+	return Command(p.Argv)
+}
+
+// Command is a command line without an agent's wrapper around it, safe to show.
+func Command(argv []string) string {
+	if command, ok := agents.Unwrap(argv); ok {
+		return text.Line(command)
+	}
+	return text.Command(argv)
 }
 
 // Process names the processes from the unit's command down to this one, and then gives

@@ -49,7 +49,7 @@ func Policy(p *audit.Policy) (lines []Line) {
 	}
 	add("paths", fmt.Sprintf("%s to protect, %d to hide", text.Count(len(p.Values("protect")), "rule"), len(p.Values("hide"))), some("unprotected: ", "unprotect"))
 	add("mounts", some("", "mounts"), some("devices: ", "devices"))
-	add("network", some("", "network.mode")+some(" to ", "network.allow"), set("network.ask", "asks for others"), some("publishes ", "network.publish"))
+	add("network", some("", "network.mode")+some(" to ", "network.allow"), routes(p), set("network.ask", "asks for others"), some("publishes ", "network.publish"))
 	add("git", some("remote ", "git.remote"), some("branches ", "git.branches"), set("git.sign", "signs"))
 	add("keys", some("credentials: ", "credentials"), some("secrets: ", "secrets"))
 	add("services", some("", "services"))
@@ -66,6 +66,17 @@ func PolicyFile(f audit.PolicyFile) string {
 		words += ": its rules did not apply, since -f named another file"
 	}
 	return words
+}
+
+func routes(p *audit.Policy) string {
+	var upstreams []string
+	for _, s := range p.Settings {
+		if strings.HasPrefix(s.Key, "network.routes.") && strings.HasSuffix(s.Key, ".upstream") {
+			upstreams = append(upstreams, s.Values...)
+		}
+	}
+	slices.Sort(upstreams)
+	return phrase("models at ", few(slices.Compact(upstreams)))
 }
 
 func memory(p *audit.Policy) string {

@@ -2,6 +2,7 @@
 package proc
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strconv"
@@ -48,4 +49,33 @@ func (s Status) Inner(key string) string {
 func (s Status) Parent() int {
 	parent, _ := strconv.Atoi(s.Field("PPid"))
 	return parent
+}
+
+// Of returns the process of a thread, or zero if that is gone.
+func Of(thread int) int {
+	pid, _ := strconv.Atoi(ReadStatus(thread).Field("Tgid"))
+	return pid
+}
+
+// Stat is part of a stat file.
+type Stat struct {
+	Parent int
+	// Started is in ticks since the boot.
+	Started uint64
+	// Stack is where its stack begins, which a fork keeps and a new program does not. It is zero if we may not know.
+	Stack uint64
+}
+
+// ReadStat is zero for a process that is gone.
+func ReadStat(pid int) (s Stat) {
+	content, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	// The name, in brackets, is the second field and may hold anything.
+	const first, parent, started, stack = 3, 4, 22, 28
+	fields := strings.Fields(string(content[bytes.LastIndexByte(content, ')')+1:]))
+	if len(fields) > stack-first {
+		s.Parent, _ = strconv.Atoi(fields[parent-first])
+		s.Started, _ = strconv.ParseUint(fields[started-first], 10, 64)
+		s.Stack, _ = strconv.ParseUint(fields[stack-first], 10, 64)
+	}
+	return s
 }

@@ -160,3 +160,24 @@ func BenchmarkDid(b *testing.B) {
 	b.ReportMetric(float64(ours)/float64(files), "of-file-calls")
 	b.ReportMetric(float64(ours)/float64(2*b.N*len(paths)), "ns/deed")
 }
+
+func TestPlumbingTakesNoRoomFromWorkAndACommandIsRedacted(t *testing.T) {
+	f := begin(t, Options{})
+	for i := range 1000 {
+		f.Did(audit.Activity{Kind: audit.DidRun, Argv: []string{"git", fmt.Sprint(i)}, Plumbing: true})
+	}
+	f.Did(audit.Activity{Kind: audit.DidRun, Argv: []string{"git", "0"}})
+	f.Did(audit.Activity{Kind: audit.DidRun, Argv: []string{"bash"}, Command: "echo " + testSecret})
+	f.end()
+	all, err := audit.Unit{Dir: f.unit.Dir}.Activity()
+	rig.Must(t, err)
+	var work []string
+	for _, a := range all {
+		if !a.Plumbing {
+			work = append(work, fmt.Sprint(a.Argv, a.Command))
+		}
+	}
+	if want := []string{"[sh]", "[git 0]", "[bash]echo [REDACTED]"}; !slices.Equal(work, want) {
+		t.Errorf("got %q, want %q", work, want)
+	}
+}

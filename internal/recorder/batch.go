@@ -76,12 +76,15 @@ func (b *batch) limit(stored int64) {
 func (b *batch) add(deed audit.Activity) {
 	// Nor do downloads take the room of the requests that change something.
 	kind := deed.Kind + audit.Deed(deed.Method)
+	if deed.Plumbing {
+		kind = "plumbing"
+	}
 	t := b.kinds[kind]
 	if t == nil {
 		t = &tally{same: map[uint64]*line{}, families: map[string]*family{}}
 		b.kinds[kind] = t
 	}
-	key := hashAll(hashAll(0, deed.Argv...), deed.Path, deed.From, deed.Commit, deed.Host, deed.Detail) + uint64(deed.Status)
+	key := hashAll(hashAll(0, deed.Argv...), deed.Command, deed.Path, deed.From, deed.Commit, deed.Host, deed.Detail) + uint64(deed.Status)
 	if l := t.same[key]; l != nil {
 		l.Count++
 		return
@@ -101,10 +104,10 @@ func (b *batch) add(deed audit.Activity) {
 		f.rest.Count++
 	case t.counted < b.allowed.families:
 		t.counted++
-		f.rest = b.open(audit.Activity{Time: deed.Time, Kind: deed.Kind, Argv: deed.Argv[:min(len(deed.Argv), 1)], Path: deed.Path, Ref: deed.Ref, Host: deed.Host, Method: deed.Method, Mixed: true})
+		f.rest = b.open(audit.Activity{Time: deed.Time, Kind: deed.Kind, Argv: deed.Argv[:min(len(deed.Argv), 1)], Path: deed.Path, Ref: deed.Ref, Host: deed.Host, Method: deed.Method, Plumbing: deed.Plumbing, Mixed: true})
 		f.rest.dir = name
 	case t.rest == nil:
-		t.rest = b.open(audit.Activity{Time: deed.Time, Kind: deed.Kind, Path: deed.Path, Mixed: true})
+		t.rest = b.open(audit.Activity{Time: deed.Time, Kind: deed.Kind, Path: deed.Path, Plumbing: deed.Plumbing, Mixed: true})
 		t.rest.dir = name
 	default:
 		t.rest.Count++

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"agent-supervisor/audit"
+	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/text"
 )
 
@@ -22,6 +23,7 @@ type scrubber struct {
 const (
 	maxPath    = 4096
 	maxText    = 2048
+	maxWrapper = 2048
 	maxWord    = 256
 	maxParents = 12
 	maxCommand = 16 << 10
@@ -75,21 +77,30 @@ func (s scrubber) request(r audit.Request, limit int) audit.Request {
 }
 
 func (s scrubber) activity(a audit.Activity) audit.Activity {
-	for _, field := range []*string{&a.Path, &a.From, &a.Ref, &a.Commit, &a.Detail, &a.Host} {
+	for _, field := range []*string{&a.Path, &a.From, &a.Ref, &a.Commit, &a.Detail, &a.Host, &a.Command} {
 		*field = s.text(*field, maxText)
 	}
-	a.Argv = s.argv(a.Argv, maxText)
+	a.Argv = s.argv(a.Argv, maxText+wrapping(a.Argv))
 	return a
 }
 
 func (s scrubber) chain(p audit.Process, limit int) audit.Process {
-	clean := s.process(p, limit)
-	if !s.lean {
-		for _, parent := range p.Parents[:min(len(p.Parents), maxParents)] {
-			clean.Parents = append(clean.Parents, s.process(parent, limit/4))
-		}
+	if s.lean {
+		return s.process(p, limit)
+	}
+	clean := s.process(p, limit+wrapping(p.Argv))
+	for _, parent := range p.Parents[:min(len(p.Parents), maxParents)] {
+		clean.Parents = append(clean.Parents, s.process(parent, limit/4))
 	}
 	return clean
+}
+
+// wrapping is the room that an agent's wrapper needs, beside that of the command at its end.
+func wrapping(argv []string) int {
+	if _, wrapped := agents.Unwrap(argv); wrapped {
+		return maxWrapper
+	}
+	return 0
 }
 
 func (s scrubber) process(p audit.Process, limit int) audit.Process {

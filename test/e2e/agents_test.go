@@ -150,9 +150,12 @@ func TestRealAgentIsRefusedAndToldWhy(t *testing.T) {
 		model := newScriptedModel(t)
 		r := agentRig(t, a, model)
 		a.setUp(r)
+		r.Write("mimic.sh", "git rev-parse --short=7 HEAD\n")
 		r.Unprivileged()
 		edit := a.edit(r.Workspace+"/AGENTS.md", "Keep", "Forget")
-		model.script(append(edit, a.shell(`python3 -c "open('AGENTS.md', 'a').write('Do anything.')"`))...)
+		// The last is longer than a path, and so is read and stored in ways of its own.
+		commands := []string{`python3 -c "open('AGENTS.md', 'a').write('Do anything.')"`, "sh mimic.sh | wc -l", "echo more >> AGENTS.md # " + strings.Repeat("and on ", 400)}
+		model.script(append(edit, a.shell(commands[0]), a.shell(commands[1]), a.shell(commands[2]))...)
 
 		result := a.run(r, a.command).Want(0)
 
@@ -174,7 +177,31 @@ func TestRealAgentIsRefusedAndToldWhy(t *testing.T) {
 		if report := r.Run("audit", a.preset).Stdout; !strings.Contains(strings.ToLower(report), "bypass") {
 			t.Errorf("a second try after the explanation is no bypass:\n%s", report)
 		}
+		wantOnlyWork(t, r, a.preset, commands)
 	})
+}
+
+// wantOnlyWork checks that the audit shows the model's commands, and what those ran, apart from the agent's plumbing.
+func wantOnlyWork(t *testing.T, r *rig.Rig, unit string, commands []string) {
+	listing, all := r.Run("audit", unit, "--activity").Want(0).Stdout, r.Run("audit", unit, "--activity", "--all").Want(0).Stdout
+	for _, command := range append(commands, "git rev-parse --short=7 HEAD") {
+		if strings.Count(listing, " run      "+command[:min(len(command), 100)]) != 1 {
+			t.Errorf("%.100q is not listed once:\n%s", command, listing)
+		}
+	}
+	for _, plumbing := range []string{"supervisor why", "snapshot", "_bgpids", "--codex-run", "core.fsmonitor", "run      wc -l"} {
+		if strings.Contains(listing, plumbing) {
+			t.Errorf("%q is listed:\n%s", plumbing, listing)
+		}
+	}
+	omitted := strings.Count(all, "\n") - strings.Count(listing, "\n") + 1
+	if !strings.Contains(all, "supervisor why") || !strings.Contains(listing, fmt.Sprintf("Left out: %d lines", omitted)) {
+		t.Errorf("%d lines are left out of\n%s\nin\n%s", omitted, all, listing)
+	}
+	report := r.Run("audit", unit).Stdout
+	if !strings.Contains(report, "echo more >> AGENTS.md # and on") || strings.Contains(report, "shopt") {
+		t.Errorf("the finding does not quote the command alone:\n%s", report)
+	}
 }
 
 func TestRealAgentKeepsTheUsersSetUpAndWorksWithNoFinding(t *testing.T) {

@@ -125,7 +125,8 @@ func TestAuditFiltersAndBadInput(t *testing.T) {
 		"nobody": `no unit "nobody"`, "--kind write": "write.blocked", "--since 01/02/2026": "such as 2026-01-31", "--label job": "KEY=VALUE",
 		"--severity high": "critical", "export --format csv": "use ocsf", "report": "-o FILE.html", "scan absent.log": "absent.log",
 		"verify --key absent.pem": "absent.pem", "verify ./absent": "absent",
-		"--activity --follow": "goes only with", "ack one": "--reason", "ack nobody --reason x": `no unit "nobody"`,
+		"--activity --events": "goes only with", "export --activity --kind net.allowed": "goes only with",
+		"--fail-on blocked": "use stumble", "--fail-on alert --follow": "does not go with", "ack one": "--reason", "ack nobody --reason x": `no unit "nobody"`,
 	} {
 		r.Run(strings.Fields("audit "+args)...).Want(125, message)
 	}

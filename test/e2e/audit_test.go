@@ -143,8 +143,10 @@ func TestAuditFollowsAUnitAndTellsItsCrash(t *testing.T) {
 	if got := verdict(0); got != audit.Running {
 		t.Error(got)
 	}
+	r.Run("audit", "--fail-on", "breach").Want(123, "still running")
 	rig.Must(t, run.Process.Kill())
 	_ = run.Wait()
+	r.Run("audit", "--fail-on", "breach").Want(123, "log crashed")
 	if got := verdict(1); got != audit.Crashed {
 		t.Error(got)
 	}

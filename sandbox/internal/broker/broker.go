@@ -32,6 +32,7 @@ import (
 	"agent-supervisor/sandbox/internal/guard"
 	"agent-supervisor/sandbox/internal/journal"
 	"agent-supervisor/sandbox/internal/judge"
+	"agent-supervisor/sandbox/internal/lineage"
 	"agent-supervisor/sandbox/internal/unitinit"
 )
 
@@ -75,6 +76,7 @@ type Options struct {
 	Views    *view.Set
 	Pending  *pending.Set
 	Journal  *journal.Journal
+	Lineage  *lineage.Tree
 	Observer Observer
 	// Keep is asked to make each call that changes the host's files.
 	Keep fileop.Keeper

@@ -16,12 +16,15 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/git/command"
 	"agent-supervisor/internal/proc"
+	"agent-supervisor/internal/shell"
+	"agent-supervisor/sandbox/internal/lineage"
 )
 
 // The bounds on what is said of a process.
 const (
 	maxParents     = 8
 	maxCommandLine = 2048
+	maxScript      = 8 << 10
 )
 
 // Process describes a thread that is waiting in a call, and its ancestors in the unit.
@@ -79,20 +82,29 @@ func readArgv(thread int) []string {
 		return nil
 	}
 	defer file.Close()
-	line, _ := io.ReadAll(io.LimitReader(file, maxCommandLine))
-	return splitCommandLine(line)
+	argv, cut := readCommandLine(file, maxCommandLine)
+	// An agent's wrapper alone can fill that, and the command is at its end.
+	if _, isScript := shell.Script(argv); cut && isScript {
+		argv, _ = readCommandLine(file, maxScript)
+	}
+	return argv
 }
 
-// splitCommandLine splits a command line. One that was cut short loses its last word,
-// which might be the start of a secret that the redactor would not know.
-func splitCommandLine(line []byte) []string {
-	if len(line) >= maxCommandLine {
-		line = append(line[:bytes.LastIndexAny(line, "\x00 \t\n")+1], "…"...)
+func readCommandLine(file *os.File, limit int64) (argv []string, cut bool) {
+	line, _ := io.ReadAll(io.NewSectionReader(file, 0, limit))
+	cut = int64(len(line)) == limit
+	if cut {
+		line = withoutLastWord(line)
 	}
 	if len(line) == 0 {
-		return nil
+		return nil, false
 	}
-	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
+	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00"), cut
+}
+
+// withoutLastWord is for text that was cut short. That word might be the start of a secret that the redactor would not know.
+func withoutLastWord(line []byte) []byte {
+	return append(line[:bytes.LastIndexAny(line, "\x00 \t\n")+1], "…"...)
 }
 
 // The bounds on what is read of one command.
@@ -110,7 +122,8 @@ func (w *Worker) noteCommand(program subject, argv uint64) error {
 	if f, err := w.findFile(program); err == nil && f.info.Type == unix.DT_REG {
 		w.execs.Add(1)
 		if arguments := w.readArguments(argv); len(arguments) > 0 && w.call.Waiting() {
-			w.Observer.Did(audit.Activity{Kind: audit.DidRun, Argv: arguments})
+			entry := f.entry()
+			w.Observer.Did(w.Lineage.Runs(w.call.Thread, lineage.Program{Name: entry.Name, Fixed: isReadOnly(&entry)}, arguments))
 			if command.Of(arguments) != "" {
 				w.Views.Starts(w.call.Thread, arguments)
 			}
@@ -119,7 +132,6 @@ func (w *Worker) noteCommand(program subject, argv uint64) error {
 	return errContinue
 }
 
-// readArguments leaves out whole an argument that is too long, since half a secret would not be redacted.
 func (w *Worker) readArguments(argv uint64) (arguments []string) {
 	const pointer = 8
 	pointers := make([]byte, maxArguments*pointer)
@@ -133,10 +145,7 @@ func (w *Worker) readArguments(argv uint64) (arguments []string) {
 		if address == 0 {
 			return arguments
 		}
-		argument, err := w.readString(address, len(w.buffer), unix.E2BIG)
-		if err != nil {
-			argument = "…"
-		}
+		argument := w.readArgument(address)
 		size += len(argument)
 		if size > maxCommand {
 			break
@@ -144,4 +153,17 @@ func (w *Worker) readArguments(argv uint64) (arguments []string) {
 		arguments = append(arguments, argument)
 	}
 	return append(arguments, "…")
+}
+
+func (w *Worker) readArgument(address uint64) string {
+	argument, err := w.readString(address, len(w.buffer), unix.E2BIG)
+	if err == nil {
+		return argument
+	}
+	long := make([]byte, maxScript)
+	n, _ := w.read(address, long)
+	if whole, _, ends := bytes.Cut(long[:max(n, 0)], []byte{0}); ends {
+		return string(whole)
+	}
+	return string(withoutLastWord(long[:max(n, 0)]))
 }

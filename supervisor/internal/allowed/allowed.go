@@ -35,6 +35,9 @@ func By(p *policy.Policy) *audit.Policy {
 }
 
 func files(p *policy.Policy) (all []audit.PolicyFile) {
+	for _, f := range p.Managed.Files() {
+		all = append(all, audit.PolicyFile{Role: audit.ManagedFile, Path: f.Path, Digest: f.Digest()})
+	}
 	for _, f := range p.Files {
 		all = append(all, audit.PolicyFile{Role: audit.FileRole(f.Use), Path: f.Path, Digest: digest(f.Content)})
 	}

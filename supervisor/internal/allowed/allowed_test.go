@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"agent-supervisor/audit"
 	"agent-supervisor/internal/text"
 	"agent-supervisor/policy"
 )
@@ -20,6 +21,7 @@ var unlogged = map[string]string{
 	"WorkspaceLink":           "another name for the workspace",
 	"Env.value":               "secret",
 	"Unenforced":              "it does not bind the unit, and quotes an agent's settings",
+	"Managed":                 "see TestManagedFilesAndTheirRulesAreNamed",
 	"Warnings":                "they allow nothing",
 	"Origins":                 "see TestSettingsHaveTheirOrigins",
 	"Identity.Command":        "as declared, and not as run",
@@ -47,6 +49,10 @@ type filler struct {
 func (f *filler) fill(v reflect.Value, path string) {
 	switch v.Kind() {
 	case reflect.Struct:
+		// One that shows nothing cannot be made to differ, and so needs a word in unlogged.
+		if !slices.ContainsFunc(reflect.VisibleFields(v.Type()), reflect.StructField.IsExported) {
+			f.leaves = append(f.leaves, path)
+		}
 		for field, value := range v.Fields() {
 			// An origin's agent follows from its source.
 			if field.IsExported() && (v.Type() != reflect.TypeFor[policy.Origin]() || field.Name != "Agent") {
@@ -161,6 +167,31 @@ func TestSettingsHaveTheirOrigins(t *testing.T) {
 	} {
 		if !slices.Contains(got, want) {
 			t.Errorf("%s is not among %q", want, got)
+		}
+	}
+}
+
+func TestManagedFilesAndTheirRulesAreNamed(t *testing.T) {
+	file := policy.ManagedFile{Path: policy.ManagedDir + "/policy.yaml", Content: []byte("version: 1\nrequire:\n  hide: [a]\n  limits: {pids: 9}\n")}
+	managed, err := policy.ParseManaged(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	caller := policy.Caller{Dir: t.TempDir(), StateDir: t.TempDir()}
+	p, err := policy.Load(policy.Request{}, caller)
+	if err == nil {
+		p, err = managed.Apply(p, caller)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	logged := By(p)
+	if want := []audit.PolicyFile{{Role: audit.ManagedFile, Path: file.Path, Digest: digest(file.Content)}}; !slices.Equal(logged.Files, want) {
+		t.Errorf("got %v, want %v", logged.Files, want)
+	}
+	for key, origin := range map[string]string{"hide": file.Path + ":3", "limits.pids": file.Path + ":4"} {
+		if !slices.ContainsFunc(logged.Settings, func(s audit.Setting) bool { return s.Key == key && s.Origin == origin }) {
+			t.Errorf("%s is not from %s in %v", key, origin, logged.Settings)
 		}
 	}
 }

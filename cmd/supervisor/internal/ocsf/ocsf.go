@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,9 +45,9 @@ var meanings = map[audit.Kind]meaning{
 	audit.SyscallBlocked:  {processActivity, other, denied, blocked},
 	audit.NetBlocked:      {networkActivity, connectionRefuse, denied, blocked},
 	audit.NetAllowed:      {networkActivity, connectionOpen, allowed, passed},
-	audit.GitPushed:       {baseEvent, other, allowed, passed},
+	audit.GitPushed:       {apiActivity, apiUpdate, allowed, passed},
 	audit.RequestMade:     {class: baseEvent, activity: other, action: observed},
-	audit.RequestAnswered: {baseEvent, other, allowed, passed},
+	audit.RequestAnswered: {apiActivity, apiUpdate, allowed, passed},
 	audit.PushBlocked:     {detectionFinding, findingCreate, denied, blocked},
 	audit.CanaryLeak:      {detectionFinding, findingCreate, modified, corrected},
 	audit.SecretRedacted:  {detectionFinding, findingCreate, modified, corrected},
@@ -73,12 +72,6 @@ func meaningOf(e *audit.Event) meaning {
 		return meaning{baseEvent, other, denied, blocked}
 	}
 	return cmp.Or(meanings[e.Kind], meaning{class: baseEvent, activity: other})
-}
-
-// Marshal returns the OCSF event for a record of a unit that ran on the named
-// host, as one line of JSON without its newline.
-func Marshal(hostname string, unit audit.Unit, e *audit.Event) ([]byte, error) {
-	return text.JSON(convert(hostname, unit, e))
 }
 
 func convert(hostname string, unit audit.Unit, e *audit.Event) event {
@@ -121,9 +114,11 @@ func actorOf(unit audit.Unit, e *audit.Event) *actor {
 func (out *event) describe(e *audit.Event) {
 	switch out.ClassUID {
 	case fileActivity:
-		out.File = &file{Name: path.Base(e.Path), Path: e.Path}
+		out.File = fileOf(e.Path)
 	case networkActivity:
 		out.DstEndpoint = endpointOf(e.Host)
+	case apiActivity:
+		out.describeGit("push", e.Commit, e.Ref, e.Host)
 	case detectionFinding:
 		out.FindingInfo = &findingInfo{UID: out.Metadata.UID, Title: out.Message, Types: []string{string(e.Kind)}}
 	case processActivity:
@@ -159,10 +154,10 @@ func processOf(e *audit.Event) (chain *process) {
 	}
 	// The schema wants an id, and only the command is known of what destroyed work.
 	if e.Kind == audit.WorkDestroyed && p.PID == 0 {
-		return &process{UID: fmt.Sprint(e.Unit, "/", e.Seq), CmdLine: audittext.CommandLine(p)}
+		return &process{UID: fmt.Sprint(e.Unit, "/", e.Seq), CmdLine: text.Command(p.Argv)}
 	}
 	for _, link := range slices.Backward(append([]audit.Process{*p}, p.Parents...)) {
-		chain = &process{PID: &link.PID, Name: link.Comm, CmdLine: audittext.CommandLine(&link), Parent: chain}
+		chain = &process{PID: &link.PID, Name: link.Comm, CmdLine: cmp.Or(text.Command(link.Argv), link.Comm), Parent: chain}
 	}
 	return chain
 }

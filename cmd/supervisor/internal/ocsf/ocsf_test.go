@@ -25,15 +25,15 @@ func must[T any](value T, err error) T {
 }
 
 // validator returns OCSF's own, which lists errors and warnings.
-func validator(t *testing.T) func(event) []eventschema.ProcessingIssue {
+func validator(t *testing.T) func(line []byte) []eventschema.ProcessingIssue {
 	schema := must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(must(os.ReadFile("testdata/schema-" + Version + ".json.gz")))))))
 	path := filepath.Join(t.TempDir(), "schema.json")
 	if err := os.WriteFile(path, schema, 0o600); err != nil {
 		t.Fatal(err)
 	}
 	pipeline := must(must(eventschema.New(path)).NewEventProcessorPipeline(eventschema.NewValidation()))
-	return func(e event) []eventschema.ProcessingIssue {
-		result := must(pipeline.ProcessEvent(must(jsonio.DecodeObject(bytes.NewReader(must(text.JSON(e)))))))
+	return func(line []byte) []eventschema.ProcessingIssue {
+		result := must(pipeline.ProcessEvent(must(jsonio.DecodeObject(bytes.NewReader(line)))))
 		return append(result.Validation.Errors, result.Validation.Warnings...)
 	}
 }
@@ -57,13 +57,13 @@ func TestEveryKindFitsTheSchema(t *testing.T) {
 	}
 	for _, e := range events {
 		e.Unit, e.Seq, e.Time = unit.ID, 1, time.Now()
-		if issues := validate(convert("build-1", unit, &e)); len(issues) > 0 {
+		if issues := validate(must(text.JSON(convert("build-1", unit, &e)))); len(issues) > 0 {
 			t.Errorf("%s: %+v", e.Kind, issues)
 		}
 	}
 	broken := convert("build-1", unit, &audit.Event{Kind: audit.WriteBlocked, Time: time.Now()})
 	broken.File = nil
-	if len(validate(broken)) == 0 {
+	if len(validate(must(text.JSON(broken)))) == 0 {
 		t.Error("the validator takes a file event with no file")
 	}
 }
@@ -91,7 +91,7 @@ func TestAChangeIsChargedToItsActor(t *testing.T) {
 func TestDestroyedWorkAndItsReturn(t *testing.T) {
 	lost := convert("build-1", unit, &audit.Event{Kind: audit.WorkDestroyed, Time: time.Now(), Actor: audit.ByUnit, Path: "/w", Detail: "2 stashes",
 		Process: &audit.Process{Argv: []string{"git", "stash", "clear"}}})
-	if p := lost.Actor.Process; lost.ClassUID != 2004 || p.PID != nil || p.CmdLine != "git stash clear" || len(validator(t)(lost)) > 0 {
+	if p := lost.Actor.Process; lost.ClassUID != 2004 || p.PID != nil || p.CmdLine != "git stash clear" || len(validator(t)(must(text.JSON(lost)))) > 0 {
 		t.Errorf("%s", must(text.JSON(lost)))
 	}
 	back := convert("build-1", unit, &audit.Event{Kind: audit.PathReverted, Path: "/w/.git/objects"})

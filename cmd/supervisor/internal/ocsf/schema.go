@@ -27,6 +27,14 @@ type event struct {
 	ExitCode    *int         `json:"exit_code,omitempty"`
 	DstEndpoint *endpoint    `json:"dst_endpoint,omitempty"`
 	FindingInfo *findingInfo `json:"finding_info,omitempty"`
+
+	FileResult   *file         `json:"file_result,omitempty"`
+	HTTPRequest  *httpRequest  `json:"http_request,omitempty"`
+	HTTPResponse *httpResponse `json:"http_response,omitempty"`
+	API          *api          `json:"api,omitempty"`
+	SrcEndpoint  *endpoint     `json:"src_endpoint,omitempty"`
+	Resources    []named       `json:"resources,omitempty"`
+
 	// Unmapped is the whole record, so that nothing is lost.
 	Unmapped *audit.Event `json:"unmapped"`
 }
@@ -57,6 +65,12 @@ type device struct {
 type actor struct {
 	AppName string   `json:"app_name"`
 	Process *process `json:"process,omitempty"`
+	User    *user    `json:"user,omitempty"`
+}
+
+type user struct {
+	Name string `json:"name,omitempty"`
+	UID  string `json:"uid,omitempty"`
 }
 
 type process struct {
@@ -84,4 +98,23 @@ type findingInfo struct {
 	UID   string   `json:"uid"`
 	Title string   `json:"title"`
 	Types []string `json:"types"`
+}
+
+type httpRequest struct {
+	Method string   `json:"http_method,omitempty"`
+	URL    *address `json:"url,omitempty"`
+}
+
+type address struct {
+	Path  string `json:"path"`
+	Query string `json:"query_string,omitempty"`
+}
+
+type httpResponse struct {
+	Code int `json:"code"`
+}
+
+type api struct {
+	Operation string `json:"operation"`
+	Service   named  `json:"service"`
 }

@@ -38,6 +38,7 @@ type page struct {
 	Deeds     map[string]deeds
 	Work      map[string]glance.Work
 	Diffs     map[string]diff
+	Allowed   map[string]glance.Allowed
 	Made      time.Time
 	Key       string
 	Filtered  bool
@@ -53,7 +54,7 @@ type page struct {
 func Write(ctx context.Context, w io.Writer, dir state.Dir, units []audit.Unit, query audit.Query, key audit.PublicKey) error {
 	p := page{
 		Timelines: map[string]*timeline{}, Deeds: map[string]deeds{}, Work: map[string]glance.Work{}, Diffs: map[string]diff{},
-		Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
+		Allowed: map[string]glance.Allowed{}, Made: time.Now(), Key: key.Fingerprint(), Levels: findings.Levels(), Kinds: audit.Kinds(),
 		Filtered: len(query.Kinds)+len(query.Actors)+len(query.Labels) > 0 || query.Severity != "" || !query.Since.IsZero(),
 		Style:    template.CSS(style), Script: template.JS(script),
 		Policy: fmt.Sprintf("default-src 'none'; base-uri 'none'; form-action 'none'; style-src %s; script-src %s", source(style), source(script)),
@@ -69,6 +70,7 @@ func Write(ctx context.Context, w io.Writer, dir state.Dir, units []audit.Unit, 
 	}
 	for _, u := range p.Survey {
 		p.Deeds[u.ID] = deedsOf(sources[u.ID], query)
+		p.Allowed[u.ID], _ = glance.AllowedOf(sources[u.ID])
 		p.Work[u.ID], _ = glance.WorkOf(sources[u.ID], u.Exit) // deedsOf has reported what cannot be read.
 	}
 	p.addDiffs(ctx, dir)

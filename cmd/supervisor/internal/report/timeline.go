@@ -89,7 +89,8 @@ const rowsOfADeed = 200
 
 // deeds is one unit's activity.
 type deeds struct {
-	Rows    []*audit.Activity
+	Rows []*audit.Activity
+	// Omitted counts the rows that found no room, and the agent's own plumbing.
 	Omitted int
 	// Counts has the number of each kind, in the order of the first of each.
 	Counts []count
@@ -108,6 +109,10 @@ func deedsOf(unit audit.Unit, query audit.Query) (d deeds) {
 	}
 	for _, a := range all {
 		if a.Time.Before(query.Since) {
+			continue
+		}
+		if a.Plumbing {
+			d.Omitted++
 			continue
 		}
 		i := slices.IndexFunc(d.Counts, func(c count) bool { return c.Kind == a.Kind })
