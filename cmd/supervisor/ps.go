@@ -45,7 +45,7 @@ func newPsCommand() *cobra.Command {
 			units, err := dir.Units()
 			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			if !asJSON {
-				fmt.Fprintln(table, "UNIT\tNAME\tSTARTED\tSTATE\tBRANCH\tACTIVE\tREFUSED\tTOKENS\tWORKSPACE")
+				fmt.Fprintln(table, "UNIT\tNAME\tSTARTED\tSTATE\tBRANCH\tACTIVE\tTOKENS\tREFUSED\tWORKSPACE")
 			}
 			for _, unit := range units {
 				if !unit.Has(wanted) || !all && !unit.Running() {
@@ -77,8 +77,8 @@ func printPsRow(w io.Writer, l unitListing) {
 	if !l.LastActive.IsZero() {
 		active = text.Age(time.Since(l.LastActive)) + " ago"
 	}
-	fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\t%s\n", l.ID, text.Line(l.Name), l.Started.Local().Format(time.DateTime), l.State,
-		text.Cut(text.Line(cmp.Or(l.Branch, "-")), 40), active, l.Refused, cmp.Or(audittext.Total(l.Usage), "-"), text.Line(l.Workspace))
+	fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", l.ID, text.Line(l.Name), l.Started.Local().Format(time.DateTime), l.State,
+		text.Cut(text.Line(cmp.Or(l.Branch, "-")), 40), active, cmp.Or(audittext.Total(l.Usage), "-"), l.Refused, text.Line(l.Workspace))
 	if !l.Running() {
 		return
 	}
