@@ -113,10 +113,14 @@ func (x *exchange) admitCall(ctx context.Context) (*spend.Call, error) {
 	return meter.Admit(ctx, asked)
 }
 
-// refuseAtLimit answers with status 400, the only one that no agent retries or takes for a lost login.
-// The body has what the errors of Anthropic, OpenAI and Google each have.
+// refuseAtLimit answers with a status that the agent does not retry. Codex retries all but 400, on which
+// Claude Code tries again with fewer features. The body has what the errors of Anthropic, OpenAI and Google each have.
 func (x *exchange) refuseAtLimit(w http.ResponseWriter) {
 	x.gateway.record(audit.LimitReached, audit.Event{Severity: audit.Warning, Host: x.target.String(), Rule: audit.RuleTokens})
+	status, kind := http.StatusBadRequest, "invalid_request_error"
+	if x.request.Header.Get("Anthropic-Version") != "" {
+		status, kind = http.StatusPaymentRequired, "billing_error"
+	}
 	type detail struct {
 		Type    string `json:"type"`
 		Status  string `json:"status"`
@@ -124,11 +128,11 @@ func (x *exchange) refuseAtLimit(w http.ResponseWriter) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Should-Retry", "false")
-	w.WriteHeader(http.StatusBadRequest)
+	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(struct {
 		Type  string `json:"type"`
 		Error detail `json:"error"`
-	}{"error", detail{"invalid_request_error", "FAILED_PRECONDITION", "supervisor: " + spend.ErrLimit.Error()}})
+	}{"error", detail{kind, "FAILED_PRECONDITION", "supervisor: " + spend.ErrLimit.Error()}})
 }
 
 // afterHangUp is how long a reply is read on for its figures. They follow the model's last

@@ -53,6 +53,10 @@ func TestAtTheLimitOnlyFreeRequestsPass(t *testing.T) {
 	for _, want := range []string{"200 ", "200 ", `400 {"type":"error","error":{"type":"invalid_request_error"`} {
 		w.wantText(w.summary(w.post("/messages", []byte(prompt))), want)
 	}
+	refusal := w.summary(w.post("/messages", []byte(prompt), "Anthropic-Version", "2023-06-01"))
+	if body, ok := strings.CutPrefix(refusal, "402 "); !ok || strings.ContainsAny(body, "0123456789") {
+		t.Errorf("Claude Code or opencode would retry on %s", refusal)
+	}
 	for line, want := range map[string]string{
 		"POST /v1/messages/count_tokens": "200 ", "GET /v1/models": "200 ", "GET /v1/responses/r": "200 ", "POST /v1/models/g:countTokens": "200 ",
 		"POST /v1/anything": "limits.tokens", "POST /v1/messages?/count_tokens": "limits.tokens", "POST /v1/messages%3F/count_tokens": "limits.tokens",
@@ -60,7 +64,7 @@ func TestAtTheLimitOnlyFreeRequestsPass(t *testing.T) {
 	} {
 		w.wantText(line+": "+w.raw(line), want)
 	}
-	if usage := w.usage(); usage.Total != 1200 || usage.Requests != 2 || usage.Refused != 5 || len(w.seen) != 6 {
+	if usage := w.usage(); usage.Total != 1200 || usage.Requests != 2 || usage.Refused != 6 || len(w.seen) != 6 {
 		t.Errorf("got %+v after %q", usage, w.seen)
 	}
 	if slices.ContainsFunc(w.events, func(e audit.Event) bool { return e.Kind.Blocked() }) {

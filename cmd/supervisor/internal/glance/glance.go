@@ -3,6 +3,7 @@ package glance
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"os"
 	"slices"
@@ -92,12 +93,11 @@ func Of(unit state.Unit) (Glance, error) {
 		return nil
 	})
 	g.LastActive = LastActive(unit)
-	if err == nil {
-		g.Usage, err = logged.Usage()
-	}
+	var counting error
+	g.Usage, counting = logged.Usage()
 	if running || err != nil {
 		g.Branch = branch(unit.Workspace)
-		return g, err
+		return g, errors.Join(err, counting)
 	}
 	g.end()
 	g.State = "crashed"
@@ -108,7 +108,7 @@ func Of(unit state.Unit) (Glance, error) {
 	if g.Exit != nil && g.Changes != nil {
 		g.Branch = g.Changes.Branch
 	}
-	return g, err
+	return g, errors.Join(err, counting)
 }
 
 // LastActive is when the unit last printed, did, spent or was refused something.

@@ -122,6 +122,7 @@ func columns() []column {
 		{title: "CPU", number: true, cell: func(r row) string { return only(r.cpuKnown, fmt.Sprintf("%.0f%%", r.cpu)) }},
 		{title: "MEM", number: true, cell: func(r row) string { return only(r.PID > 0, size(r.memory)) }},
 		{title: "FILES", number: true, cell: row.files},
+		{title: "TOKENS", number: true, cell: func(r row) string { return audittext.Total(r.Usage) }},
 		{title: "REFUSED", number: true, cell: func(r row) string { return only(r.Refused > 0, fmt.Sprint(r.Refused)) }},
 		{title: "FINDINGS", cell: row.worst},
 		{title: "WORKSPACE", extra: true, cell: func(r row) string { return r.Workspace }},
