@@ -78,7 +78,7 @@ func printTable(to io.Writer, units []cluster.Unit) error {
 			described += ": " + u.Reason
 		}
 		if u.Tally != nil {
-			findings, tokens = u.Level, fmt.Sprint(u.Tokens)
+			findings, tokens = u.Level, text.Tokens(u.Tokens)
 			if u.Findings > 0 {
 				findings = fmt.Sprintf("%s (%d)", u.Level, u.Findings)
 			}

@@ -4,6 +4,9 @@ package cluster
 
 import (
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"regexp"
 	"slices"
@@ -104,10 +107,26 @@ func TestAQueueUnderAQuotaIsShownAndStopped(t *testing.T) {
 	s.quota(1)
 	ann := s.user("ann", "")
 	const forged = `echo '{"v":1,"unit":"forged","level":"clean"}' | tee /dev/termination-log; echo x >AGENTS.md; `
-	job := ann.run(forged+`echo work >saved; trap 'sleep 2; exit 7' TERM; echo ready; while :; do sleep 0.1; done`, "--count", "3", "--detach").want(0).line()
+	model := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"type":"message","model":"made-up","content":[],"usage":{"input_tokens":700,"output_tokens":21}}`)
+	}))
+	var err error
+	if model.Listener, err = net.Listen("tcp", "10.200.0.1:0"); err != nil {
+		t.Fatal(err)
+	}
+	model.Start()
+	defer model.Close()
+	ann.env = append(ann.env, "MODEL_KEY=made-up-3b7f1d9e5a2c6048")
+	ann.sh(`echo '{version: 1, workloads: {w: {network: {routes: {m: {upstream: "` + model.URL + `", url_env: URL, key_env: MODEL_KEY}}}}}}' >w.yaml`)
+	const ask = `python3 -c 'import os, urllib.request as r
+r.urlopen(r.Request(os.environ["URL"] + "/v1/messages", b"{}", {"X-Api-Key": os.environ["MODEL_KEY"]})).read()'; `
+	job := ann.run(forged+ask+`echo work >saved; trap 'sleep 2; exit 7' TERM; echo ready; while :; do sleep 0.1; done`,
+		"-f", "w.yaml", "--count", "3", "--detach").want(0).line()
 	units := ann.units(job)
 	first := slices.IndexFunc(units, func(u unit) bool { return u.Pod != "" })
 	ann.awaitOutput(units[first], "ready")
+	s.until("its tokens", func() bool { return strings.Contains(ann.kube("ps").stdout, " 721 ") })
 	ann.kube("ps").want(0, "running", "stumble (1)", "queued").without("forged")
 	ann.kube("fetch", job).want(125, "quota has no room", "supervisor kube stop")
 
@@ -116,7 +135,7 @@ func TestAQueueUnderAQuotaIsShownAndStopped(t *testing.T) {
 		listed := ann.kube("ps", job).want(0, "cancelled").without("queued", "running", "does not answer").stdout
 		return !strings.Contains(listed, "stopping")
 	})
-	ann.kube("ps", job).want(0, "stopped (7)")
+	ann.kube("ps", job).want(0, "stopped (7)", " 721 ")
 	s.awaitNo("jobs,secrets")
 	if pods := s.kubectl("get", "pods", "-o", "name").line(); pods != "pod/"+units[first].Pod {
 		t.Errorf("after the stop, the pods are %s", pods)
@@ -129,6 +148,7 @@ func TestAJobThatCannotStartSaysWhyAndLeavesNothing(t *testing.T) {
 	s := newSite(t)
 	s.user("guest", "patch secrets").run("true").want(125, "the right to patch secrets")
 	s.run("true", "--image", "localhost/missing:1", "--timeout", "10s", "--detach").want(125, "cannot get the image localhost/missing:1")
+	s.run("true", on("nowhere"), "--timeout", "1s").want(125, "within the timeout", "node affinity/selector")
 	s.awaitNo("jobs,secrets")
 	s.kubectl("get", "configmaps", "-l", "agent-supervisor/job").want(0, "No resources")
 

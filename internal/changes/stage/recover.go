@@ -45,10 +45,13 @@ func (s *Stage) sealLate(ctx context.Context) (*manifest, error) {
 	if s.record.Trusted && !user.Root {
 		return nil, fmt.Errorf("unit %s ran under sudo and was cut short, so only root can read its stage; use sudo this once", s.unit.ID)
 	}
-	select {
-	case <-time.After(dying):
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	// A stage that was filled from a cluster was never mounted, and has no unit to wait for.
+	if marks, err := os.ReadDir(s.path(s.workspaceLayer().work)); err != nil || len(marks) > 0 {
+		select {
+		case <-time.After(dying):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
 	protects, err := s.replan(ctx)
 	if err != nil {

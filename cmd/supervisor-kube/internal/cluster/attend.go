@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,8 @@ type attendance struct {
 	out      *merger // nil for a detached run
 	attended map[string]bool
 	copying  sync.WaitGroup
-	began    time.Time
+	// asked is when the cluster was last asked why nothing starts.
+	began, asked time.Time
 	// unpulled is since when no pod has been able to get the image.
 	unpulled time.Time
 	// stopped and toldOfWait keep each from being done twice.
@@ -67,25 +69,21 @@ func (a *attendance) step(ctx context.Context, units []Unit, more bool) (done bo
 			return true, err
 		}
 	}
-	if err := a.checkImage(units); err != nil {
-		return true, errors.Join(err, a.withdraw(ctx))
+	if len(a.attended) == 0 && !a.stopped {
+		if err := a.checkStart(ctx, units); err != nil {
+			return true, errors.Join(err, a.withdraw(ctx))
+		}
 	}
-	if !more && !slices.ContainsFunc(units, Unit.waits) {
+	waiting := more || slices.ContainsFunc(units, Unit.waits)
+	if !waiting {
 		a.release(ctx)
 	}
-	waited := time.Since(a.began) > roomPatience
-	if len(units) == 0 && more && waited && !a.toldOfWait {
-		a.toldOfWait = true
-		a.Say(fmt.Sprintf("%s has no pod yet; \"kubectl describe job %[1]s\" says why", a.Name))
-	}
-	switch {
-	case a.out != nil || a.stopped:
+	if a.out != nil || a.stopped {
 		return !more && !slices.ContainsFunc(units, func(u Unit) bool { return !u.over }), nil
-	case len(a.attended) > 0 && (more || a.Count > a.Parallel):
-		return true, nil
 	}
+	underWay := len(a.attended) > 0 && (more || a.Count > a.Parallel)
 	starting := slices.ContainsFunc(units, func(u Unit) bool { return u.waits() && !u.unplaced })
-	return !starting && (waited || !more && !slices.ContainsFunc(units, Unit.waits)), nil
+	return !waiting || underWay || !starting && time.Since(a.began) > roomPatience, nil
 }
 
 func (a *attendance) attend(ctx context.Context, u Unit) error {
@@ -106,10 +104,47 @@ func (a *attendance) attend(ctx context.Context, u Unit) error {
 	return a.submission.Ran(u.Node)
 }
 
-// checkImage fails if no node has been able to get the image. Once one has, a registry's bad moment is waited out.
+// checkStart is for a job of which no unit has started. It says why that waits, and fails if it has waited in vain.
+// Once a unit has started, a registry's bad moment or a full cluster is waited out.
+func (a *attendance) checkStart(ctx context.Context, units []Unit) error {
+	if err := a.checkImage(units); err != nil {
+		return err
+	}
+	waited := time.Since(a.began)
+	if waited < roomPatience || time.Since(a.asked) < roomPatience {
+		return nil
+	}
+	a.asked = time.Now()
+	cause := a.obstacle(ctx, units, waited)
+	switch {
+	case cause == "":
+	case a.timeout > 0 && waited > a.timeout:
+		return fmt.Errorf("no unit has started within the timeout, so the job is withdrawn: %s", cause)
+	case !a.toldOfWait:
+		a.toldOfWait = true
+		a.Say(fmt.Sprintf("%s waits: %s", a.Name, cause))
+	}
+	return nil
+}
+
+// obstacle is empty for a job that is only slow to start.
+func (a *attendance) obstacle(ctx context.Context, units []Unit, waited time.Duration) string {
+	placed := slices.IndexFunc(units, func(u Unit) bool { return !u.unplaced })
+	switch {
+	case len(units) == 0:
+		return cmp.Or(a.warnings(ctx, a.Name)...)
+	case placed < 0:
+		return units[0].Reason
+	case waited > nodePatience:
+		// A busy node warns of much that passes by itself.
+		return cmp.Or(a.warnings(ctx, units[placed].Pod)...)
+	}
+	return ""
+}
+
 func (a *attendance) checkImage(units []Unit) error {
 	i := slices.IndexFunc(units, func(u Unit) bool { return u.unpulled })
-	if i < 0 || len(a.attended) > 0 || slices.ContainsFunc(units, func(u Unit) bool { return u.Node != "" && !u.unpulled }) {
+	if i < 0 || slices.ContainsFunc(units, func(u Unit) bool { return u.Node != "" && !u.unpulled }) {
 		return nil
 	}
 	if a.unpulled.IsZero() {

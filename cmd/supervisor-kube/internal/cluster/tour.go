@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// nodePatience bounds the wait for a node to start the pod that fetches from it.
+	// nodePatience bounds the wait for a node to start a pod.
 	nodePatience = 2 * time.Minute
 	// quotaPatience is the time that a quota is given to notice a pod that has ended.
 	quotaPatience = 5 * time.Second

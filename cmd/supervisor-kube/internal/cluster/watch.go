@@ -126,14 +126,21 @@ func (w *watcher) explain(ctx context.Context, units []Unit) {
 		if u.State != Pending {
 			continue
 		}
-		var events core.EventList
-		// Whoever may not read events just does without.
-		_ = w.request(http.MethodGet, "events").Param("fieldSelector", "type=Warning,involvedObject.name="+u.Pod).Do(ctx).Into(&events)
-		for _, event := range events.Items {
-			w.tell(fmt.Sprintf("waiting for %s: %s", u.Pod, event.Message))
+		for _, warning := range w.warnings(ctx, u.Pod) {
+			w.tell(fmt.Sprintf("waiting for %s: %s", u.Pod, warning))
 		}
 		return
 	}
+}
+
+// warnings returns the cluster's about a pod or a Job. Whoever may not read events just does without.
+func (c *Cluster) warnings(ctx context.Context, name string) (messages []string) {
+	var events core.EventList
+	_ = c.request(http.MethodGet, "events").Param("fieldSelector", "type=Warning,involvedObject.name="+name).Do(ctx).Into(&events)
+	for _, event := range events.Items {
+		messages = append(messages, event.Message)
+	}
+	return messages
 }
 
 func (w *watcher) tell(message string) {

@@ -18,7 +18,9 @@ import (
 // place gives a unit its place in its job: its task, a name of its own, and who submitted it.
 func (c Config) place(o *supervisor.Options, order pod.Order, word pod.Word) error {
 	o.User = &audit.User{Name: c.Submitter, Via: "kubernetes"}
-	o.Labels = with(o.Labels, pod.JobLabel, c.Job)
+	o.Labels = map[string]string{}
+	maps.Copy(o.Labels, order.Labels)
+	o.Labels[pod.JobLabel] = c.Job
 	for _, variable := range word.Env {
 		if index, ok := strings.CutPrefix(variable, pod.IndexVariable+"="); ok {
 			o.Name = pod.UnitOfJob(c.Job, index)
@@ -35,13 +37,6 @@ func (c Config) place(o *supervisor.Options, order pod.Order, word pod.Word) err
 	return nil
 }
 
-func with(labels map[string]string, key, value string) map[string]string {
-	all := map[string]string{}
-	maps.Copy(all, labels)
-	all[key] = value
-	return all
-}
-
 // tally sums up the log so far. It is nil if there is none to read.
 func tally() (unit string, _ *pod.Tally) {
 	store := audit.Store(State)
@@ -51,8 +46,7 @@ func tally() (unit string, _ *pod.Tally) {
 	}
 	key, keyErr := store.Key()
 	survey, err := findings.Examine(units, audit.Query{}, key, nil)
-	exit, usageErr := units[0].Exit()
-	usage := cmp.Or(exit, &audit.Exit{}).Usage
+	usage, usageErr := units[0].Usage()
 	if cmp.Or(keyErr, err, usageErr) != nil || len(survey) != 1 {
 		return units[0].ID, nil
 	}
