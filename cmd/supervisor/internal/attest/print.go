@@ -3,7 +3,6 @@ package attest
 import (
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -27,7 +26,7 @@ func (a Account) Print(out io.Writer) {
 	printLines(out, "started", a.Started.Local().Format(time.DateTime+" MST"))
 	printLines(out, "agent", a.Identity.String())
 	printLines(out, "policy", a.Policy.lines()...)
-	printLines(out, "verdict", slices.Concat([]string{fmt.Sprintf("%s; %s; log %s", a.ending(), a.Level, a.Log.Status)}, a.Doubts)...)
+	printLines(out, "verdict", append([]string{a.verdict()}, a.Doubts...)...)
 	if a.Exit != nil {
 		printLines(out, "checks", a.Exit.outcomes()...)
 	}
@@ -69,14 +68,14 @@ func (p Policy) lines() []string {
 	return lines
 }
 
-func (a Account) ending() string {
+func (a Account) verdict() string {
 	switch {
 	case a.Exit != nil:
-		return fmt.Sprintf("%s (%d)", a.Exit.Reason, a.Exit.Status)
+		return fmt.Sprintf("%s (%d); %s; log %s", a.Exit.Reason, a.Exit.Status, a.Level, a.Log.Status)
 	case a.Log.Status == audit.Running:
-		return "none yet, since the unit still runs"
+		return fmt.Sprintf("none yet, since the unit still runs; %s so far; log intact so far", a.Level)
 	}
-	return "none, since the unit was never checked"
+	return fmt.Sprintf("none, since the unit was never checked; %s until it crashed", a.Level)
 }
 
 // outcomes has the failed checks first.
