@@ -64,7 +64,7 @@ func printUnknownCommit(out *bufio.Writer, commit string, similar []attest.Made,
 		fmt.Fprintln(out, "A commit that someone has since amended, rebased or cherry-picked is a different commit, and is theirs.")
 		return cli.Status(1)
 	}
-	fmt.Fprintln(out, "A guess from its author and date: it may be an amended, rebased or cherry-picked version of a different commit.")
+	fmt.Fprintln(out, "A guess, from its author and date: an amend, a rebase or a cherry-pick may link it with a different commit.")
 	for _, made := range slices.Backward(similar) {
 		fmt.Fprintf(out, "  %.12s, which unit %s made\n", made.Commit, made.Title())
 	}

@@ -115,7 +115,7 @@ func TestOnlySignedRecordsNameAMaker(t *testing.T) {
 	var got, warnings []string
 	units := []audit.Unit{honest, forged, running, crashed, fetched, foreign}
 	for _, made := range Makers(units, m.key, []string{second, strangers}, func(err error) { warnings = append(warnings, err.Error()) }) {
-		got = append(got, fmt.Sprintln(made.Commit, made.Unit, made.Name, made.Identity, made.Level, made.Log.Status, made.Exit != nil))
+		got = append(got, fmt.Sprintln(made.Commit, made.Unit, made.Name, made.words(), made.Level, made.Log.Status, made.Exit != nil))
 	}
 	want := []string{
 		fmt.Sprintln(second, honest.ID, "coder bot, epoch 2, state state2 stumble intact true"),

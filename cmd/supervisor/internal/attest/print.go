@@ -14,7 +14,7 @@ import (
 // Title names the unit. It is safe to show.
 func (a Account) Title() string { return text.Line(fmt.Sprintf("%s (%s)", a.Name, a.Unit)) }
 
-func (i Identity) String() string {
+func (i Identity) words() string {
 	return fmt.Sprintf("%s, epoch %d, state %s", i.Agent, i.Epoch, i.StateDigest)
 }
 
@@ -24,7 +24,7 @@ func (a Account) Print(out io.Writer) {
 		printLines(out, "user", audittext.User(a.User))
 	}
 	printLines(out, "started", a.Started.Local().Format(time.DateTime+" MST"))
-	printLines(out, "agent", a.Identity.String())
+	printLines(out, "agent", a.words())
 	printLines(out, "policy", a.Policy.lines()...)
 	printLines(out, "verdict", append([]string{a.verdict()}, a.Doubts...)...)
 	if a.Exit != nil {
@@ -40,7 +40,7 @@ func (w *Work) PrintCommits(out io.Writer) {
 		if commit.Identity == w.Identity {
 			lines = append(lines, commit.ID)
 		} else {
-			lines = append(lines, commit.ID+" as "+commit.Identity.String())
+			lines = append(lines, commit.ID+" as "+commit.words())
 		}
 	}
 	if more := len(w.Commits) - shown; more > 0 {
