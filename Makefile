@@ -11,7 +11,7 @@ RUN_PACKAGES := containerd=containerd runc=runc
 QUICK_PACKAGES := git=git openssh-client=ssh-keygen apparmor=/sbin/apparmor_parser rpm=rpmbuild
 TEST_PACKAGES := $(QUICK_PACKAGES) python3=/usr/bin/python3 curl=curl jq=jq xxd=xxd tmux=tmux vim-tiny=vim.tiny sudo=sudo \
 	strace=strace nodejs=node npm=npm busybox-static=/usr/share/doc/busybox-static \
-	docker-registry=docker-registry chromium=chromium man-db=man ripgrep=rg socat=socat stress-ng=stress-ng
+	docker-registry=docker-registry chromium=chromium man-db=man ripgrep=rg socat=socat stress-ng=stress-ng openssl=openssl
 NEED := tools/need-packages
 
 AGENTS := build/tools/node_modules/.package-lock.json
