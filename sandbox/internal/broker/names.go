@@ -114,6 +114,9 @@ func (w *Worker) rename(from, to location, flags int) error {
 			target.name = c.Name // The file would otherwise be known by its short name alone.
 		}
 		err := rename(c.Flags)
+		if errors.Is(err, unix.EXDEV) && w.crossesSplit(c) {
+			err = renameOnHost(c, source.spelt(), target.spelt())
+		}
 		switch {
 		case c.Flags == flags:
 		case errors.Is(err, unix.EEXIST):
