@@ -57,6 +57,18 @@ func TestWhatIsNeverUnprotected(t *testing.T) {
 	}
 }
 
+func TestTheManagedPolicyBoundsWhatIsUnprotected(t *testing.T) {
+	d := newDesk(t)
+	d.manage("require: {protect: [.github/workflows/release.yml]}\npermit: {unprotect: [.github]}")
+	p := d.load(Request{Command: []string{"true"}})
+	_, err := d.unprotect(p, ".github/workflows/ci.yml")
+	must(t, err)
+	_, err = d.unprotect(p, ".github/workflows/release.yml")
+	refused(t, err, "protected by the managed policy ("+ManagedDir)
+	_, err = d.unprotect(p, ".github/../AGENTS.md")
+	refused(t, err, ManagedDir)
+}
+
 func TestAnUnprotectedPathIsSavedOnlyIfThatMeansTheSame(t *testing.T) {
 	d := newDesk(t)
 	p := d.load(d.workloads("job: {command: [make], protect: [Makefile]}"))

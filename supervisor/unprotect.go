@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,14 +21,19 @@ func (s *session) grantUnprotected(ctx context.Context, a *policy.Allowance, mad
 	if len(a.Unprotect) == 0 {
 		return notes, nil
 	}
-	before := s.box.Plan().Unprotected()
+	before := s.box.Plan()
 	if err := s.box.Unprotect(ctx, a.Unprotect, a.Fixed); err != nil {
 		return notes, err
 	}
 	plan := s.box.Plan()
-	made.Unprotect = slices.DeleteFunc(plan.Unprotected(), func(path string) bool { return slices.Contains(before, path) })
+	made.Unprotect = slices.DeleteFunc(plan.Unprotected(), func(path string) bool { return slices.Contains(before.Unprotected(), path) })
 	for _, path := range made.Unprotect {
 		notes = append(notes, "the unit may now change "+text.Line(path))
+		// An import has a line too, but the agent has no rule against it.
+		r, _ := before.At(path).Refusal()
+		if o := r.Rule.Origin; o.Agent != "" && o.Line > 0 && filepath.Ext(o.Source) != ".md" {
+			notes = append(notes, text.Line(fmt.Sprintf("if %s denies that, %s's own tools may still refuse it; its shell can make the change", o, o.Agent)))
+		}
 	}
 	for _, path := range plan.Guarded() {
 		if slices.ContainsFunc(made.Unprotect, func(dir string) bool { return safefs.Within(dir, path) }) {

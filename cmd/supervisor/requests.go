@@ -63,7 +63,7 @@ func printRequestTable(listings []requestListing) error {
 		waits := l.Waits(time.Now())
 		if l.Ended {
 			waits = "ended"
-			advice = "\nFor a unit that has ended, add --save to allow its next run, as in: " + requests.Next(l.Unit, requests.WantOf(l.Request)) +
+			advice = "\nFor a unit that has ended, allow its next run, as in: " + requests.Next(l.Unit, requests.WantOf(l.Request)) +
 				"\n\"supervisor refuse\" closes one request, and \"supervisor audit ack\" all of a unit's.\n"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", l.Unit, text.Line(l.Name), l.Wants(), text.Count(l.Count, "time"), waits, text.Line(l.Reason))

@@ -52,6 +52,7 @@ func TestOneProtectedFileIsGivenToARunningUnit(t *testing.T) {
 
 	wantText(t, "the status after", s.must("git status --short"), " M ci.yml\n")
 	s.must(`save ci.yml && sed -i.bak s/five/six/ ci.yml && test ! -s .env && test ! -w release.yml && cd ../.. && save AGENTS.md && git add -A && git commit -qm fix && git push -q origin fix`)
+	s.must("git mv " + ciFile + " moved && git mv moved " + ciFile)
 	r.Host("cd " + workflows + "; sed -i s/one/host/ release.yml")
 	s.refused("echo x >>"+workflows+"/release.yml", "echo x >"+workflows+"/new.yml")
 	s.must("test $(supervisor why | grep -c 'refused a change.*ci.yml') = 0")
@@ -63,7 +64,7 @@ func TestOneProtectedFileIsGivenToARunningUnit(t *testing.T) {
 	}
 	lab.wantOnServer("show --format= --name-only fix", ciFile+"\nAGENTS.md\n")
 	wantText(t, "the host's status", r.Host("git status --short; git ls-files -v "+ciFile), " M "+workflows+"/release.yml\n?? "+workflows+"/.env\nH "+ciFile+"\n")
-	if page := r.Run("audit", "u").Stdout; !strings.Contains(page, "was allowed to change") || strings.Contains(page, "BREACH") || strings.Contains(page, "ALERT") {
+	if page := r.Run("audit", "u").Stdout; !strings.Contains(page, "allow unprotect") || strings.Contains(page, "BREACH") || strings.Contains(page, "ALERT") {
 		t.Errorf("the audit is:\n%s", page)
 	}
 	if changes := r.Events(audit.IdentityChange); len(changes) == 0 || changes[0].Actor != audit.ByUnit {
