@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // setting is a value and the place that set it. Merging replaces it whole.
@@ -149,11 +150,19 @@ const (
 	entryOf   = "an entry of "
 )
 
+// knownKeys spares each start from reading the same tags many times.
+var knownKeys sync.Map
+
+// keysOf returns a list that its callers share.
 func keysOf(t reflect.Type) []string {
+	if keys, known := knownKeys.Load(t); known {
+		return keys.([]string)
+	}
 	var keys []string
 	for field := range t.Fields() {
 		keys = append(keys, field.Tag.Get("key"))
 	}
+	knownKeys.Store(t, keys)
 	return keys
 }
 
@@ -177,7 +186,7 @@ func example(t reflect.Type) string {
 	case t.Kind() == reflect.Map:
 		return "write it as {NAME: ...}"
 	case t.Kind() == reflect.Struct:
-		keys := slices.DeleteFunc(keysOf(t), func(key string) bool { return key[0] == '$' })
+		keys := slices.DeleteFunc(slices.Clone(keysOf(t)), func(key string) bool { return key[0] == '$' })
 		return "write it as {" + keys[0] + ": ...}"
 	}
 	return `write one value, in quotes if it is ~ or holds ": " or brackets`

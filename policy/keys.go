@@ -71,14 +71,14 @@ func (s *workloadSpec) written(key string) []written {
 	return writtenIn(reflect.ValueOf(s).Elem(), key)
 }
 
+// spelt is any kind of setting.
+type spelt interface{ written() written }
+
 func (s setting[T]) written() written { return written{fmt.Sprint(s.value), s.at} }
 
 func writtenIn(v reflect.Value, key string) (all []written) {
-	if setting, isLeaf := v.Interface().(interface{ written() written }); isLeaf {
-		if w := setting.written(); w.at.Source != "" {
-			all = append(all, w)
-		}
-		return all
+	if v.IsZero() {
+		return nil
 	}
 	if v.Kind() != reflect.Struct {
 		for _, entry := range v.Seq2() {
@@ -86,9 +86,12 @@ func writtenIn(v reflect.Value, key string) (all []written) {
 		}
 		return all
 	}
+	if v.Type().Implements(reflect.TypeFor[spelt]()) {
+		return []written{v.Interface().(spelt).written()}
+	}
 	name, rest, _ := strings.Cut(key, ".")
-	for i := range v.NumField() {
-		if name == "" || v.Type().Field(i).Tag.Get("key") == name {
+	for i, own := range keysOf(v.Type()) {
+		if name == "" || own == name {
 			all = append(all, writtenIn(v.Field(i), rest)...)
 		}
 	}

@@ -183,7 +183,7 @@ func (p *Policy) tidy() {
 }
 
 // Permits returns nil if a unit may be given one value of a dotted key, such as a host under
-// "network.allow" or a path under "unprotect". The error begins with from, which says who asks.
+// "network.allow" or a path under "unprotect". The error begins with from, which says who asks, if it is set.
 func (m *Managed) Permits(key, value string, from Origin) error {
 	return m.permits(useOf(key, value, from))
 }
@@ -198,7 +198,7 @@ func (m *Managed) PermitsRemote(host string, from Origin) error {
 
 func (m *Managed) permits(u use) error {
 	for _, l := range m.all() {
-		if err := l.check(&Policy{}, []use{u}, l.namedUses); err != nil {
+		if err := l.check(nil, []use{u}, l.namedUses); err != nil {
 			return err
 		}
 	}

@@ -193,3 +193,20 @@ func FuzzManaged(f *testing.F) {
 		}
 	})
 }
+
+// BenchmarkManaged is all that a start does for the stored sample: it reads four files, and applies them.
+func BenchmarkManaged(b *testing.B) {
+	files := map[string]string{}
+	for _, file := range sampleManaged(b) {
+		files[strings.TrimPrefix(file.Path, ManagedDir)] = string(file.Content)
+	}
+	r, c := etc(b, files), Caller{Dir: b.TempDir(), Home: b.TempDir(), StateDir: b.TempDir()}
+	p, err := Load(Request{Workload: "claude-code", AllowHosts: []string{"@npm"}}, c)
+	must(b, err)
+	for b.Loop() {
+		m, err := r.read()
+		must(b, err)
+		_, err = m.Apply(p, c)
+		must(b, err)
+	}
+}

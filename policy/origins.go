@@ -61,9 +61,12 @@ type placed interface{ origin() Origin }
 
 func (s setting[T]) origin() Origin { return s.at }
 
-func (b builder) noteOrigins(v reflect.Value, key string) {
+func (p *Policy) noteOrigins(v reflect.Value, key string) {
+	if v.IsZero() {
+		return
+	}
 	if s, ok := v.Interface().(placed); ok {
-		b.noteOrigin(s.origin(), key)
+		p.noteOrigin(s.origin(), key)
 		return
 	}
 	if key != "" && v.Kind() != reflect.Slice {
@@ -72,25 +75,24 @@ func (b builder) noteOrigins(v reflect.Value, key string) {
 	switch v.Kind() {
 	case reflect.Slice:
 		for _, entry := range v.Seq2() {
-			b.noteOrigins(entry, key)
+			p.noteOrigins(entry, key)
 		}
 	case reflect.Map:
 		for name, entry := range v.Seq2() {
-			b.noteOrigins(entry, key+name.String())
+			p.noteOrigins(entry, key+name.String())
 		}
 	case reflect.Struct:
 		for field, value := range v.Fields() {
-			b.noteOrigins(value, key+field.Tag.Get("key"))
+			p.noteOrigins(value, key+field.Tag.Get("key"))
 		}
 	}
 }
 
-func (b builder) noteOrigin(at Origin, key string) {
-	known := b.Origins[key]
+func (p *Policy) noteOrigin(at Origin, key string) {
+	known := p.Origins[key]
 	switch i := slices.IndexFunc(known, func(o Origin) bool { return o.Source == at.Source }); {
-	case at.Source == "":
 	case i < 0:
-		b.Origins[key] = append(known, at)
+		p.Origins[key] = append(known, at)
 	case known[i].Line != at.Line:
 		known[i].Line = 0
 	}

@@ -193,7 +193,8 @@ func (u use) or(key, value string) use {
 	return u
 }
 
-// check refuses the first use that the file does not permit. What it has given the unit itself needs no permit.
+// check refuses the first use that the file does not permit, which p, unless it is nil, knows the origin of.
+// What it has given the unit itself needs no permit.
 func (l *layer) check(p *Policy, uses []use, given func() []use) error {
 	for _, u := range uses {
 		own := u.claims[0]
@@ -201,14 +202,18 @@ func (l *layer) check(p *Policy, uses []use, given func() []use) error {
 		if permitted || slices.ContainsFunc(given(), func(g use) bool { return slices.Equal(g.claims, u.claims) }) {
 			continue
 		}
-		if u.from.Source == "" {
+		if u.from.Source == "" && p != nil {
 			u.from = p.originOf(own.key, own.value)
 		}
 		advice := "leave it out, or ask your administrator"
 		if _, listed := l.bounds[own.key]; !listed {
 			advice += " to permit " + own.key
 		}
-		return u.from.errorf("%s %s is refused, since the managed policy %s (%s); %s", own.key, text.Line(cmp.Or(u.shown, own.value)), b.says, b.at, advice)
+		err := fmt.Errorf("%s %s is refused, since the managed policy %s (%s); %s", own.key, text.Line(cmp.Or(u.shown, own.value)), b.says, b.at, advice)
+		if u.from.Source == "" {
+			return err
+		}
+		return u.from.errorf("%w", err)
 	}
 	return nil
 }
@@ -229,5 +234,6 @@ func (l *layer) judge(u use) (b bound, permitted bool) {
 
 func covered(name string, entries []string, value string) bool {
 	key, _ := keyNamed(name)
-	return slices.Contains(key.safe, value) || value != anything && slices.ContainsFunc(entries, func(entry string) bool { return kindOfKey(key).covers(entry, value) })
+	kind := kindOfKey(key)
+	return slices.Contains(key.safe, value) || value != anything && slices.ContainsFunc(entries, func(entry string) bool { return kind.covers(entry, value) })
 }

@@ -306,7 +306,7 @@ func coversHost(entry, value string) bool {
 	host, valueErr := hostPort(value).parse()
 	suffix, wild := strings.CutPrefix(permitted.Name, "*")
 	return entryErr == nil && valueErr == nil && (host.Name == permitted.Name || wild && strings.HasSuffix(host.Name, suffix)) &&
-		(anyPort || host.Port == permitted.Port || permitted.Port == 0 && (host.Port == 80 || host.Port == 443))
+		(anyPort && host.Port == 0 || host.Port == permitted.Port || permitted.Port == 0 && (host.Port == 80 || host.Port == 443))
 }
 
 func isURL(text string) bool { return strings.Contains(text, "://") }

@@ -15,6 +15,10 @@ func (m *Managed) join(p *Policy, c Caller) (given []*Policy, err error) {
 		return nil, err
 	}
 	for _, l := range m.layers {
+		if !slices.ContainsFunc(l.terms, func(t Term) bool { return t.Verb == "require" }) {
+			given = append(given, &Policy{})
+			continue
+		}
 		q, err := l.resolve(p.Workspace, c)
 		if err != nil {
 			return nil, err
@@ -28,8 +32,8 @@ func (m *Managed) join(p *Policy, c Caller) (given []*Policy, err error) {
 		given = append(given, q)
 	}
 	p.Network.Ask = p.Network.Ask && p.Network.Mode == ProxyNetwork
+	p.joinOrigins(m)
 	b := builder{Policy: p, caller: c, home: c.resolvedHome()}
-	b.joinOrigins(m)
 	if err := b.joinRules(m); err != nil {
 		return nil, err
 	}
@@ -37,14 +41,14 @@ func (m *Managed) join(p *Policy, c Caller) (given []*Policy, err error) {
 	return given, nil
 }
 
-func (b builder) joinOrigins(m *Managed) {
-	origins := b.Origins
-	b.Origins = map[string][]Origin{}
+func (p *Policy) joinOrigins(m *Managed) {
+	origins := p.Origins
+	p.Origins = map[string][]Origin{}
 	for key, places := range origins {
-		b.Origins[key] = slices.Clone(places)
+		p.Origins[key] = slices.Clone(places)
 	}
 	for _, l := range m.layers {
-		b.noteOrigins(reflect.ValueOf(&l.require).Elem(), "")
+		p.noteOrigins(reflect.ValueOf(&l.require).Elem(), "")
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"agent-supervisor/internal/text"
@@ -53,7 +54,7 @@ func notWithin[T int64 | float64 | time.Duration](required, got T) bool {
 	return !(got > 0 && got <= required)
 }
 
-func requiredValues() []requiredValue {
+var requiredValues = sync.OnceValue(func() []requiredValue {
 	return []requiredValue{
 		valueOf("image", func(p *Policy) *string { return &p.Image }, HostImage, differs),
 		valueOf("mode", func(p *Policy) *Mode { return &p.Mode }, Direct, after(Staged, Direct)),
@@ -78,7 +79,7 @@ func requiredValues() []requiredValue {
 			return map[bool]string{true: "halt", false: "notice"}[p.Identity.Halt]
 		}),
 	}
-}
+})
 
 // values has the single values that a file requires, where a policy keeps them.
 func (l *layer) values() *Policy {

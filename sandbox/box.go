@@ -61,7 +61,11 @@ type File struct {
 }
 
 // Create makes a box with its plain binds. No command can run in it yet.
+// On a machine with a managed policy, only package supervisor can make one.
 func Create(ctx context.Context, launcher Launcher, config Config) (*Box, error) {
+	if err := checkManaged(launcher); err != nil {
+		return nil, err
+	}
 	b := &Box{config: config, mode: modeOf(config), root: -1}
 	// Launching is mostly waiting for the keeper.
 	var compiling errgroup.Group

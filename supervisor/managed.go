@@ -56,16 +56,11 @@ func checkSites(m *policy.Managed, c policy.Credential, apis []egress.API) error
 	return nil
 }
 
-// byUnit is the origin of what a unit asks for.
-var byUnit = policy.Origin{Source: "the unit"}
-
-// forbiddenHost returns why nobody can allow a host, if so. One with no port may be meant on either of the web's.
+// forbiddenHost returns why nobody can allow a host, if so. One with no port may be meant on any.
 func forbiddenHost(m *policy.Managed, host string) error {
-	err := m.Permits("network.allow", host, byUnit)
-	for _, port := range []string{":80", ":443"} {
-		if err != nil && m.Permits("network.allow", host+port, byUnit) == nil {
-			return nil
-		}
+	err := m.Permits("network.allow", host, policy.Origin{})
+	if err != nil && m.Permits("network.allow", host+":*", policy.Origin{}) == nil {
+		return nil
 	}
 	return err
 }
@@ -76,11 +71,11 @@ func forbidden(m *policy.Managed, want audit.Want) error {
 	case want.Host != "":
 		return forbiddenHost(m, want.Host)
 	case want.Remote != "":
-		return m.Permits("git.remote", want.Remote, byUnit)
+		return m.Permits("git.remote", want.Remote, policy.Origin{})
 	case want.Credential != "":
-		return m.Permits("credentials", want.Credential, byUnit)
+		return m.Permits("credentials", want.Credential, policy.Origin{})
 	case want.Sign:
-		return m.Permits("git.sign", "true", byUnit)
+		return m.Permits("git.sign", "true", policy.Origin{})
 	}
 	return nil
 }

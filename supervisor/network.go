@@ -31,6 +31,7 @@ func (u *Unit) openNetwork(ctx context.Context, p *plan, s *session) (err error)
 		LookupEnv: p.Caller.LookupEnv, Redactor: s.redactor, Learn: s.secrets.Learn, Warn: n.warn, Authorities: p.trust.Callers(), Observer: n,
 		Meter:         &u.meter,
 		Neighbours:    relay.Addresses(p.Policy.Services),
+		Forbidden:     func(host string) error { return forbiddenHost(p.Policy.Managed, host) },
 		BeforeConnect: func(host string) (func(), error) { return s.box.Visit(host) },
 	}
 	u.meter.SetLimit(uint64(p.Policy.Limits.Tokens), u.setupTokens)

@@ -60,6 +60,8 @@ func (s *session) request(asked audit.Want, reason string) string {
 		want, err = s.wantUnprotected(want.Unprotect)
 	} else if want.Mount != "" {
 		err = s.checkWantedPath(want.Mount)
+	} else if !s.has(want) {
+		err = forbidden(s.plan.Policy.Managed, want)
 	}
 	switch {
 	case err != nil:

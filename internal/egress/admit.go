@@ -12,6 +12,7 @@ import (
 // The rules of net.blocked events.
 const (
 	ruleUnlisted = audit.RuleUnlisted
+	ruleManaged  = "managed policy"
 	rulePrivate  = "private address"
 	ruleBadHost  = "malformed host"
 	ruleCanary   = "canary in the host name"
@@ -29,7 +30,23 @@ func (g *Gateway) deny(host, rule, detail string) error {
 }
 
 func (g *Gateway) denyUnlisted(shown target) error {
-	return g.deny(shown.String(), ruleUnlisted, "to allow it, run with --allow-host "+shown.String())
+	rule, detail := g.unlisted(shown.String(), "")
+	return g.deny(shown.String(), rule, detail)
+}
+
+// unlisted gives the rule and the advice for a host that is not listed.
+func (g *Gateway) unlisted(host, more string) (rule, detail string) {
+	if err := g.forbidden(host); err != nil {
+		return ruleManaged, err.Error()
+	}
+	return ruleUnlisted, "to allow it, run with --allow-host " + host + more
+}
+
+func (g *Gateway) forbidden(host string) error {
+	if g.options.Forbidden == nil {
+		return nil
+	}
+	return g.options.Forbidden(host)
 }
 
 func (g *Gateway) denyMalformed(shown string) error {
@@ -70,7 +87,7 @@ func (g *Gateway) admit(ctx context.Context, scheme string, t, shown target) (wa
 		return way{}, err
 	}
 	// A name with a secret in it cannot be put before the operator.
-	if g.options.Asker != nil && t == shown {
+	if g.options.Asker != nil && t == shown && g.forbidden(t.String()) == nil {
 		g.ask(ctx, t)
 	}
 	list := g.permits.list()

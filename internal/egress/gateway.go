@@ -44,6 +44,8 @@ type Options struct {
 	Neighbours map[string]netip.Addr
 	// Asker may be nil, and then no connection ever waits.
 	Asker Asker
+	// Forbidden may be nil. It says why nobody can allow a host, which is then neither asked about nor advised.
+	Forbidden func(host string) error
 	// BeforeConnect may be nil. It is called before each connection or request to a listed host, which
 	// it can refuse with an error, and done is called afterwards.
 	BeforeConnect func(host string) (done func(), err error)

@@ -149,10 +149,8 @@ func (r *resolver) refuse(name, shown string) {
 		// A reverse lookup, or one for a service of a host that the unit may reach.
 		return
 	}
-	event := audit.Event{
-		Host: shown, Rule: ruleUnlisted,
-		Detail: "to allow it, run with --allow-host " + shown + ", and add :PORT unless that is 80 or 443",
-	}
+	event := audit.Event{Host: shown}
+	event.Rule, event.Detail = r.unlisted(shown, ", and add :PORT unless that is 80 or 443")
 	// Tools that work offline look for updates, and for neighbours on the local
 	// network. That matters only if the command then fails.
 	if isNeighbour(name) || r.network.Mode == policy.NoNetwork && len(r.reach()) == 0 {

@@ -48,15 +48,10 @@ type Web struct {
 // first command. No program trusts the web's authority until Trust is called.
 func (r *Rig) NewWeb() *Web {
 	t := r.T
-	w := &Web{Network: NewNetwork(t), Mux: http.NewServeMux(), Authority: NewAuthority(t), AuthorityFile: filepath.Join(r.Root, "web.pem"), t: t}
-	r.network = &w.Network
-	// The network has ended by the time that the rig stops its daemon.
-	t.Cleanup(func() { r.network = nil })
+	w := &Web{Network: r.apart(), Mux: http.NewServeMux(), Authority: NewAuthority(t), AuthorityFile: filepath.Join(r.Root, "web.pem"), t: t}
 	settings := filepath.Join(r.Root, "resolv.conf")
 	Must(t, os.WriteFile(settings, []byte("nameserver 127.0.0.1\noptions ndots:0\n"), 0o644))
 	Must(t, os.WriteFile(w.AuthorityFile, w.Authority.PEM, 0o644))
-	Must(t, w.Do(func() error { return unix.Unshare(unix.CLONE_NEWNS) }))
-	Must(t, w.Do(func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "") }))
 	Must(t, w.Do(func() error { return unix.Mount(settings, "/etc/resolv.conf", "", unix.MS_BIND, "") }))
 	Must(t, w.Do(exec.Command("busybox", "ip", "address", "add", WebAddress+"/32", "dev", "lo").Run))
 

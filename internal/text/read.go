@@ -1,7 +1,6 @@
 package text
 
 import (
-	"bytes"
 	"io"
 
 	"golang.org/x/text/encoding/unicode"
@@ -16,6 +15,6 @@ func WithoutBOM(r io.Reader) io.Reader {
 
 // Decode is WithoutBOM for content that has been read.
 func Decode(content []byte) []byte {
-	decoded, _ := io.ReadAll(WithoutBOM(bytes.NewReader(content))) // What is malformed is replaced.
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), content) // What is malformed is replaced.
 	return decoded
 }

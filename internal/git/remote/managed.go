@@ -32,5 +32,5 @@ func (s *Server) checkBranch(ref string) error {
 	if !isBranch || !validName(name) {
 		return nil // The judge refuses it.
 	}
-	return s.Managed.Permits("git.branches", name, policy.Origin{Source: "the push"})
+	return s.Managed.Permits("git.branches", name, policy.Origin{})
 }
