@@ -75,6 +75,9 @@ func (p *Policy) Allow(change Change, c Caller) (*Allowance, error) {
 	if err := a.checkManaged(b, c); err != nil {
 		return nil, err
 	}
+	if err := a.checkSettings(c); err != nil {
+		return nil, err
+	}
 	if err := a.addUnprotected(change.Unprotect, c); err != nil {
 		return nil, err
 	}

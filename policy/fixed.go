@@ -71,6 +71,9 @@ func (p *Policy) fixed(m *Managed, c Caller) ([]Fixed, error) {
 		if ofSettings || rule.Origin.Source == DefaultSource && !Liftable(rule.Pattern) {
 			add(RuleFile, rule)
 		}
+		if rule.Origin.Source == SettingsSource {
+			add("part of your own settings, and so decides what runs on the host", rule)
+		}
 	}
 	return unique(fixed), nil
 }

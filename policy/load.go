@@ -141,7 +141,7 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 	}
 	for _, step := range []func() error{
 		b.setWorkspace, b.setFiles, b.setOrigins, b.setDefaults, b.setIdentity, b.setRules, b.setMounts, b.setDevices,
-		b.borrowRules, b.setAgentRules, b.protectImports, b.protectScripts, b.liftAgentRules,
+		b.borrowRules, b.setAgentRules, b.protectImports, b.protectScripts, b.protectSettings, b.liftAgentRules,
 		b.setSecrets, b.setCanaries, b.setEnv, b.setNetwork, b.setCredentials, b.setRemote,
 		b.requireRules, b.setServices,
 	} {
@@ -210,6 +210,8 @@ type Caller struct {
 	Dir      string // the current directory
 	Home     string // empty if there is none
 	StateDir string // holds the record of trusted files
+	// SettingsFile is where the user's own settings are or would be. If it is empty, there are none.
+	SettingsFile string
 	// LookupEnv reads the caller's variables. If it is nil, there are none.
 	LookupEnv func(name string) (string, bool)
 	// HasImage says whether an image is stored. If it is nil, none is.
@@ -254,5 +256,5 @@ func LocalCaller() (Caller, error) {
 	if err != nil {
 		return Caller{}, fmt.Errorf("cannot find the current directory: %w; change to one that exists", err)
 	}
-	return Caller{Dir: cwd, Home: user.Home, StateDir: string(dir), LookupEnv: os.LookupEnv}, nil
+	return Caller{Dir: cwd, Home: user.Home, StateDir: string(dir), SettingsFile: settingsFile(user.Home), LookupEnv: os.LookupEnv}, nil
 }

@@ -31,6 +31,9 @@ type console struct {
 	lastOutput     atomic.Pointer[time.Time]
 	// display is nil unless the unit has a terminal that can be attached to.
 	display *display.Display
+	ringer  ringer
+	// parent is that of the unit whose setup this one runs.
+	parent *console
 
 	// writing keeps writes whole, and serves callers who pass one writer for both streams.
 	writing sync.Mutex
@@ -55,7 +58,10 @@ func newConsole(o Options) *console {
 		terminal: t, stdout: cmp.Or(o.Stdout, io.Discard), stderr: cmp.Or(o.Stderr, io.Discard), json: o.JSON, quiet: o.Quiet,
 		redact: func(s string) string { return s }, shown: map[string]bool{}, interactive: t.Streams[0] && t.Streams[2],
 	}
-	c.idle = sync.NewCond(&c.mu)
+	c.idle, c.parent = sync.NewCond(&c.mu), o.parent
+	if !o.JSON {
+		c.stdout, c.stderr = c.ringer.watch(c.stdout), c.ringer.watch(c.stderr)
+	}
 	if first, _ := o.Stdin.(*control.Viewer); o.TTY {
 		c.display = display.New(first, t.Size(), c.stderr)
 		c.stderr, c.interactive = c.display.Words(), true

@@ -15,7 +15,12 @@ func (u *Unit) checkLevel() {
 	}
 	u.ending.decide(&v.Exit)
 	exit := audit.Event{Kind: audit.UnitExit, Severity: audit.Info, Time: time.Now(), Exit: &v.Exit}
-	unit := u.site.Unit
-	judged := findings.Judge(audit.Unit{ID: unit.ID, Name: unit.Name, Workspace: unit.Workspace, Dir: unit.Dir}, append(u.record.soFar(), exit))
+	judged := findings.Judge(u.logged(), append(u.record.soFar(), exit))
 	v.add("fail-on", failOn, judged.Reaching(level))
+}
+
+// logged is the unit as the audit knows it.
+func (u *Unit) logged() audit.Unit {
+	unit := u.site.Unit
+	return audit.Unit{ID: unit.ID, Name: unit.Name, Workspace: unit.Workspace, Dir: unit.Dir}
 }

@@ -66,6 +66,9 @@ func (u *Unit) plan(ctx context.Context) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := u.openNotifier(p); err != nil {
+		return nil, err
+	}
 	if err := p.launcher.Check(p.Policy); err != nil {
 		return nil, err
 	}

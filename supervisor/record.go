@@ -161,17 +161,25 @@ func (r *record) soFar() []audit.Event {
 
 func (r *record) follow(ctx context.Context, done <-chan struct{}) iter.Seq[audit.Event] {
 	return func(yield func(audit.Event) bool) {
-		for next, last := 0, false; ; {
-			r.mu.Lock()
-			events, grown := r.events[next:], r.grown
-			r.mu.Unlock()
+		for events := range r.batches(ctx, done) {
 			for _, e := range events {
-				next++
 				if !yield(e) {
 					return
 				}
 			}
-			if last {
+		}
+	}
+}
+
+// batches yields the records from the first, each time all that have come since.
+func (r *record) batches(ctx context.Context, done <-chan struct{}) iter.Seq[[]audit.Event] {
+	return func(yield func([]audit.Event) bool) {
+		for next, last := 0, false; ; {
+			r.mu.Lock()
+			events, grown := r.events[next:], r.grown
+			r.mu.Unlock()
+			next += len(events)
+			if !yield(events) || last {
 				return
 			}
 			select {

@@ -34,6 +34,7 @@ func (u *Unit) run(ctx context.Context, started chan<- error) {
 		signal, _ := errors.AsType[interrupted](context.Cause(ctx))
 		err = cmp.Or(signal, interrupted(syscall.SIGTERM))
 	}
+	u.watchFindings(ctx)
 	started <- err
 	if err == nil {
 		u.verdict.UnitExit = u.watch(ctx, command)
@@ -68,6 +69,7 @@ func (u *Unit) close() {
 		u.tellOfRequests()
 		u.summarise(*exit, totals, u.verdict.lines)
 	}
+	u.closeNotifier(*exit)
 	u.awaitReader(func() { u.console.close(*exit, errors.Join(u.ending.errors()...)) })
 	u.result = Result{
 		Unit: u.ID(), Setup: u.console.setup, Status: exit.Status, Reason: exit.Reason, UnitExit: exit.UnitExit, Blocked: blocked(totals), Leaks: totals[audit.CanaryLeak],

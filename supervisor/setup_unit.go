@@ -72,7 +72,7 @@ func (s *setupRun) options() (Options, error) {
 	}
 	return Options{
 		isSetup: true, Policy: p.Policy.ForSetup(), Caller: &p.Caller, Launcher: o.Launcher, Image: o.Image, Address: o.Address, Runtime: o.Runtime,
-		Name: name, Labels: o.Labels, User: o.User, Stdout: output, Stderr: output,
+		Name: name, Labels: o.Labels, User: o.User, Stdout: output, Stderr: output, Notify: o.Notify, parent: s.parent.console,
 		FailOnBlocked: o.FailOnBlocked, FailOnCanary: o.FailOnCanary, FailOnLevel: o.FailOnLevel,
 	}, nil
 }

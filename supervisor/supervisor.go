@@ -90,6 +90,9 @@ type Options struct {
 	JSON bool
 	// Quiet keeps the supervisor's own notices and summary off Stderr.
 	Quiet bool
+	// Notify runs the notification command of the caller's settings for each request, and each finding above
+	// a stumble. With Background it also runs at the end, unless someone is attached; Wait then waits for it.
+	Notify, Background bool
 	// Signals are passed on to the command, except that SIGWINCH resizes its terminal.
 	Signals <-chan os.Signal
 	// OnStart is called with the unit's ID once its command runs.
@@ -98,8 +101,9 @@ type Options struct {
 	// has by then. The function also knows later secrets, and works after the end. An error fails the run.
 	OnSecrets func(redact func(string) string) error
 
-	// isSetup marks the unit that runs another's setup.
+	// isSetup marks the unit that runs another's setup, and parent is that other's console.
 	isSetup bool
+	parent  *console
 }
 
 // Result is how a run ended.

@@ -16,13 +16,14 @@ import (
 
 // Unit is a handle to a unit. Its methods are safe for concurrent use.
 type Unit struct {
-	options Options
-	site    kit.Site
-	ending  ending
-	console *console
-	record  record
-	gate    gate
-	meter   spend.Meter
+	options   Options
+	site      kit.Site
+	ending    ending
+	console   *console
+	record    record
+	gate      gate
+	notifying notifying
+	meter     spend.Meter
 	// setupTokens is what the run's setup has spent.
 	setupTokens uint64
 

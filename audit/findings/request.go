@@ -13,6 +13,7 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/requests"
+	"agent-supervisor/internal/state"
 )
 
 // Request is something that a unit asked for. Its text is the unit's, and is not yet safe to show.
@@ -99,4 +100,15 @@ func (u *Unit) applyAnswers(source audit.Unit, key audit.PublicKey, onDamage fun
 	u.Requests = slices.DeleteFunc(u.Requests, func(r *Request) bool {
 		return slices.ContainsFunc(answers, func(a logfile.Answer) bool { return a.Seq == r.Seq })
 	})
+}
+
+func notifyFailure(source audit.Unit, onDamage func(error)) string {
+	failure, err := state.LoadNotifyFailure(source.Dir)
+	if err != nil && onDamage != nil {
+		onDamage(err)
+	}
+	if failure == nil {
+		return ""
+	}
+	return failure.Error
 }

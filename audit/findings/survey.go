@@ -38,6 +38,7 @@ func Examine(units []audit.Unit, query audit.Query, key audit.PublicKey, also fu
 		result := t.result()
 		// Output is slow to verify, and matters here only where it is quoted.
 		result.Log = audit.Verifier{Key: key, SkipOutput: len(result.Findings) == 0}.Verify(unit)
+		result.NotifyFailure = notifyFailure(unit, query.OnDamage)
 		result.applyAnswers(unit, key, query.OnDamage)
 		result.applyReview(unit, key, query.OnDamage)
 		// The times in a changed log are no reason to pass over it.

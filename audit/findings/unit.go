@@ -29,6 +29,8 @@ type Unit struct {
 	Destroyed bool
 	// ServiceFailures says of each service that failed how it did.
 	ServiceFailures []string
+	// NotifyFailure says how the user's notification command last failed for the unit, if it did.
+	NotifyFailure string
 	// Requests are those that nobody has answered or acknowledged, oldest first.
 	Requests []*Request
 	// Unprotected lists the protected paths that the operator let it change.

@@ -55,6 +55,7 @@ func printSurvey(out io.Writer, survey findings.Survey, workOf workReader, all b
 		return err
 	}
 	printDoubts(out, survey, all)
+	printNotifyFailure(out, survey)
 	for _, u := range units {
 		if len(u.Unprotected) > 0 {
 			fmt.Fprintf(out, "\n%s\n", text.Line(fmt.Sprintf("%s (%s) was allowed to change: %s (--unprotect)", u.Name, u.ID, strings.Join(u.Unprotected, ", "))))

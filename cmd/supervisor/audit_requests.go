@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"agent-supervisor/audit/findings"
 	"agent-supervisor/cmd/supervisor/internal/answer"
@@ -29,5 +30,13 @@ func printRequests(out io.Writer, survey findings.Survey, all bool) {
 	}
 	if omitted > 0 {
 		fmt.Fprintf(out, "\nAnd %s, which \"supervisor requests\" lists.\n", text.Count(omitted, "more request"))
+	}
+}
+
+// printNotifyFailure gives one, as the same command fails for every unit.
+func printNotifyFailure(out io.Writer, survey findings.Survey) {
+	if i := slices.IndexFunc(survey, func(u *findings.Unit) bool { return u.NotifyFailure != "" }); i >= 0 {
+		u := survey[i]
+		fmt.Fprintf(out, "\n%s\n", text.Line(fmt.Sprintf("! %s (%s): your notification command failed: %s", u.Name, u.ID, u.NotifyFailure)))
 	}
 }

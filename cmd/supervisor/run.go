@@ -69,6 +69,7 @@ detached.`,
 			case t.Streams[0] && (t.Streams[2] || o.TTY) && !o.JSON:
 				return runViewed(cmd.Context(), t)
 			}
+			o.Notify, o.Background = true, os.Args[0] == detachedName || os.Args[0] == viewedName
 			o.Signals = catchSignals()
 			result, err := supervisor.Run(cmd.Context(), o)
 			return cli.WithStatus(result.Status, err)

@@ -42,3 +42,23 @@ func TestAFloodIsFoldedAndPushesOutNothingThatWaits(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyAUnitThatKnowsOfARefusalInsists(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log []string
+		b := NewBoard(func(e audit.Event) { log = append(log, fmt.Sprint(e.Request.Host, " ", e.Request.Answer)) })
+		for _, host := range []string{"tries", "told"} {
+			b.Post(audit.Want{Host: host}, "")
+			b.Refuse(audit.Want{Host: host})
+		}
+		b.Refuse(audit.Want{Host: "revoked"})
+		time.Sleep(time.Hour)
+		b.Post(audit.Want{Host: "told"}, "")
+		got := []bool{b.Insists("told"), b.Insists("tries"), b.Insists("tries"), b.Insists("revoked")}
+		time.Sleep(retrying)
+		got = append(got, b.Insists("tries"), b.Insists("revoked"))
+		if want := "[true false false false true false] [tries  tries refused told  told refused]"; fmt.Sprint(got, log) != want {
+			t.Errorf("got %v %v, want %s", got, log, want)
+		}
+	})
+}

@@ -45,6 +45,12 @@ func Find(stdin io.Reader, stdout, stderr io.Writer) Terminal {
 	return t
 }
 
+// Is says whether a stream is a terminal, whatever the others are.
+func Is(stream io.Writer) bool { return Find(nil, stream, nil).Streams[1] }
+
+// Gone says that there was a terminal, and that it has hung up.
+func (t Terminal) Gone() bool { return t.Streams[1] && !term.IsTerminal(t.out) }
+
 // Size is the terminal's size, or zero.
 func (t Terminal) Size() Size {
 	size, err := unix.IoctlGetWinsize(t.out, unix.TIOCGWINSZ)

@@ -50,7 +50,10 @@ func Examine(ctx context.Context, dir state.Dir, user caller.User) []Finding {
 		findings = append(findings, fault("daemon", Failed, err))
 	}
 	finding, m := managed()
-	if findings = append(findings, finding); finding.Level == Failed {
+	notifying := notifications(dir)
+	findings = append(findings, finding, notifying)
+	// Either fault refuses every unit.
+	if finding.Level == Failed || notifying.Level == Failed {
 		return findings
 	}
 	return append(findings, trial(ctx, user, m))

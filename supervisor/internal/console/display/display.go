@@ -50,6 +50,7 @@ type Display struct {
 	mu       sync.Mutex
 	size     terminal.Size
 	viewer   *viewer
+	bell     *terminal.Bell
 	unit     string
 	terminal Terminal
 	redact   func(string) string
@@ -63,7 +64,7 @@ type Display struct {
 func New(first *control.Viewer, size terminal.Size, words io.Writer) *Display {
 	d := &Display{
 		words: words, mirrored: size.Rows > 0, size: cmp.Or(size, terminal.Size{Rows: 24, Columns: 80}),
-		typed: make(chan []byte, maxTyped), ended: make(chan struct{}),
+		typed: make(chan []byte, maxTyped), ended: make(chan struct{}), bell: terminal.NewBell(),
 	}
 	if first != nil {
 		d.Attach(first)
@@ -125,10 +126,37 @@ func (d *Display) Write(p []byte) (int, error) {
 		return len(p), nil
 	}
 	d.screen.Write(p)
+	shown := d.bell.Pass(p)
 	if d.viewer != nil && !d.viewer.stale {
-		d.viewer.push(control.Frame{Output: p, Undo: d.screen.Undo()})
+		d.viewer.push(control.Frame{Output: shown, Undo: d.screen.Undo()})
 	}
 	return len(p), nil
+}
+
+// Ring sounds the viewer's bell, as soon as the unit's output leaves room for that.
+func (d *Display) Ring() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.viewer == nil {
+		return
+	}
+	f := control.Frame{Output: d.bell.Ring()}
+	if len(f.Output) == 0 {
+		return
+	}
+	if d.screen != nil {
+		f.Undo = d.screen.Undo()
+	}
+	// What a viewer that has missed output got last may end inside a sequence.
+	d.refresh(d.viewer)
+	d.viewer.push(f)
+}
+
+// HasViewer says whether someone is attached.
+func (d *Display) HasViewer() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.viewer != nil
 }
 
 // await says whether a viewer took a frame in time. It lets go of mu meanwhile.

@@ -1,0 +1,2 @@
+version: 1
+notify: [curl, -fsS, -d, $SUPERVISOR_TEXT, "https://ntfy.example/agents"]
