@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -169,6 +170,21 @@ func TestUnderALimitWhatCannotBeCountedIsRefused(t *testing.T) {
 		w.wantText(w.connect("model.test:80"), wants[1])
 		w.wantText(w.connect("api.openai.com:80"), wants[1])
 		w.wantText(w.connect("other.test:80"), "HELLO")
+	}
+}
+
+func TestUnderALimitALocalModelIsNotReachedByItsPort(t *testing.T) {
+	for limit, want := range map[uint64]string{0: "net.allowed localhost:7000: localhost:7000", 1e9: "net.blocked localhost:7000: limits.tokens"} {
+		w := newModelWorld(t, realKey, costly, func(n *policy.Network) {
+			n.Allow, n.Routes[0].Upstream = allowing("localhost 7000").Allow, "http://127.0.0.1:7000"
+		})
+		w.limit(limit)
+		// The reset may come before the connection is up.
+		if conn, err := net.Dial("tcp", w.inside[7000]); err == nil {
+			_, _ = io.ReadAll(conn)
+			_ = conn.Close()
+		}
+		w.wantEvents(want)
 	}
 }
 
