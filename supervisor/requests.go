@@ -36,13 +36,14 @@ type asking struct {
 func (s *session) Ask(ctx context.Context, host string) {
 	want := audit.Want{Host: host}
 	s.asking.Wait(ctx, want, func() {
-		s.announce(want, fmt.Sprintf("a connection to %s waits up to %v minutes for your answer", host, requests.Patience.Minutes()))
+		s.announce(want, "", fmt.Sprintf("a connection to %s waits up to %v minutes for your answer", host, requests.Patience.Minutes()))
 	})
 	// The host may have been allowed just before the request was listed.
 	s.asking.Settle(s.has)
 }
 
-func (s *session) announce(want audit.Want, words string) {
+func (s *session) announce(want audit.Want, reason, words string) {
+	s.callOperator(want, reason)
 	if s.asking.announced.Add(1) > maxNotices {
 		return
 	}
@@ -77,13 +78,14 @@ func (s *session) request(asked audit.Want, reason string) string {
 	if shown := s.secrets.Set.String(asked.Host); shown != asked.Host {
 		want.Host = shown
 	}
-	switch s.asking.Post(want, text.Cut(s.secrets.Set.String(reason), maxReason)) {
+	reason = text.Cut(s.secrets.Set.String(reason), maxReason)
+	switch s.asking.Post(want, reason) {
 	case requests.Refused:
 		return "The operator has refused that. Go on without it, and say so in your reply."
 	case requests.Crowded:
 		return "Too many requests are waiting already."
 	case requests.Listed:
-		s.announce(want, "the unit asks for "+cmp.Or(want.Host, want.Mount, requests.For(want).Wants()))
+		s.announce(want, reason, "the unit asks for "+cmp.Or(want.Host, want.Mount, requests.For(want).Wants()))
 	case requests.Repeated:
 	}
 	return "The operator has been asked, and has not answered yet. Run the same command later to hear the answer."

@@ -36,7 +36,7 @@ func allowance(e *audit.Event, workspace string) string {
 func writeAllowance(e *audit.Event, workspace string) string {
 	rel, inside := strings.CutPrefix(e.Path, workspace+"/")
 	switch {
-	case unruled(e.Rule) || e.Origin == "" || policy.Origin{Source: e.Origin}.Managed():
+	case unruled(e.Rule) || e.Origin == "" || e.Origin == policy.SettingsSource || policy.Origin{Source: e.Origin}.Managed():
 		return ""
 	case e.Origin == policy.DefaultSource && strings.Contains(e.Rule, "git "):
 		// Lifting git's protection would let the unit run code on the host.

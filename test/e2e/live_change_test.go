@@ -240,7 +240,7 @@ func TestTopAttachesRefusesAndStops(t *testing.T) {
 	p.hasModes("alternate=0 cursor=1 mouse=0")
 
 	p.around("supervisor top")
-	p.see("0 units running, 0 requests, 2 new findings")
+	p.see("0 units running, 0 requests, 1 new finding")
 	p.tmux("send-keys", "q")
 	p.see("ended 0 restored yes")
 	r.Run("audit", "ack", "worker", "--reason", "seen").Want(0)
