@@ -72,7 +72,7 @@ type Activity struct {
 // be read, it returns the rest along with the error. It verifies nothing.
 func (u Unit) Activity() (all []Activity, damage error) {
 	var d doings
-	query := Query{OnActivity: d.addStored, OnDamage: func(err error) { damage = cmp.Or(damage, err) }}
+	query := Query{SkipSettings: true, OnActivity: d.addStored, OnDamage: func(err error) { damage = cmp.Or(damage, err) }}
 	err := query.Read([]Unit{u}, d.addRecord)
 	return d.take(u), cmp.Or(err, damage)
 }
@@ -96,7 +96,7 @@ func (q Query) FollowActivity(ctx context.Context, store Store, units []Unit, vi
 		}
 		return err
 	}
-	query := Query{Labels: q.Labels, OnDamage: q.OnDamage, OnActivity: func(unit Unit, a *Activity) error {
+	query := Query{Labels: q.Labels, SkipSettings: true, OnDamage: q.OnDamage, OnActivity: func(unit Unit, a *Activity) error {
 		return errors.Join(turnTo(unit), d.addStored(unit, a))
 	}}
 	return query.Follow(ctx, store, units, func(unit Unit, r *Record) error { return errors.Join(turnTo(unit), d.addRecord(unit, r)) }, pass)

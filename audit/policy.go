@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
@@ -8,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/text"
@@ -91,12 +93,12 @@ func (u Unit) Start() (*Start, error) {
 		return nil, err
 	}
 	defer log.file.Close()
-	first, err := log.next()
+	first, err := log.next(true)
 	if first.Start == nil || err != nil {
 		return nil, fmt.Errorf("%s does not begin with %s: %w", log.file.Name(), UnitStart, cmp.Or(err, errors.New("another record is first")))
 	}
 	for p := first.Start.Policy; p != nil && p.More > 0; {
-		next, err := log.next()
+		next, err := log.next(true)
 		if errors.Is(err, io.EOF) || err == nil && next.Kind != PolicyContinued {
 			err = fmt.Errorf("%s lacks %s of the policy", log.file.Name(), text.Count(p.More, "setting"))
 		}
@@ -106,6 +108,17 @@ func (u Unit) Start() (*Start, error) {
 		p.Settings, p.More = append(p.Settings, next.Settings...), p.More-len(next.Settings)
 	}
 	return first.Start, nil
+}
+
+// withoutSettings empties the list of settings, which is the last list in its record. Text cannot pass
+// for the start of it, since the quotes in text are escaped.
+func withoutSettings(line []byte) []byte {
+	const opening = `"settings":[`
+	start, end := bytes.Index(line, []byte(opening+`{"key":`)), bytes.LastIndexByte(line, ']')
+	if start < 0 || end < start {
+		return line
+	}
+	return slices.Concat(line[:start+len(opening)], line[end:])
 }
 
 // eventFields is an Event without its methods.
@@ -123,7 +136,7 @@ type eitherPolicy struct {
 	*PolicyChange
 }
 
-// MarshalJSON writes the event as a log has it.
+// MarshalJSON writes the event as a log has it. A struct that embeds an Event gets this method too, so give the field a name.
 func (e Event) MarshalJSON() ([]byte, error) {
 	stored := storedEvent{(*eventFields)(&e), eitherPolicy{PolicyChange: e.Policy}}
 	if e.Start != nil {

@@ -23,6 +23,8 @@ type Query struct {
 	Since  time.Time
 	// Severity is the lowest that is wanted.
 	Severity Severity
+	// SkipSettings leaves the settings of policies unread, which is far quicker if there are thousands.
+	SkipSettings bool
 	// OnDamage hears of each line or log that cannot be read. The rest is read on.
 	OnDamage func(error)
 	// OnActivity, if it is set, also gets what each unit did that no record tells of, after its unit.start
@@ -37,6 +39,10 @@ func (q Query) Covers(unit Unit) bool { return state.Unit{Labels: unit.Labels}.H
 func (q Query) Matches(e *Event) bool {
 	return (len(q.Kinds) == 0 || slices.Contains(q.Kinds, e.Kind)) && (len(q.Actors) == 0 || slices.Contains(q.Actors, e.Actor)) &&
 		!e.Time.Before(q.Since) && e.Severity.Rank() >= q.Severity.Rank()
+}
+
+func (q Query) wantsSettings() bool {
+	return !q.SkipSettings && (len(q.Kinds) == 0 || slices.Contains(q.Kinds, UnitStart) || slices.Contains(q.Kinds, PolicyContinued))
 }
 
 // Visit receives records. An error ends the reading.
@@ -141,7 +147,7 @@ func (q Query) advance(c *cursor, visit Visit) (done bool, err error) {
 	}
 	var record Record
 	for err == nil {
-		record, err = c.log.next()
+		record, err = c.log.next(q.wantsSettings())
 		if _, ok := errors.AsType[*damage](err); ok {
 			q.report(err)
 			err = nil

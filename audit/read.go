@@ -74,12 +74,17 @@ func (r *reader) nextLine() ([]byte, error) {
 }
 
 // next returns a record, a *Damage, io.EOF or the file's own error.
-func (r *reader) next() (Record, error) {
+func (r *reader) next(withSettings bool) (Record, error) {
 	line, err := r.nextLine()
 	if err != nil {
 		return Record{}, err
 	}
-	record, err := parse(line)
+	wanted := line
+	if !withSettings && len(line) <= logfile.MaxLine {
+		wanted = withoutSettings(line)
+	}
+	record, err := parse(wanted)
+	record.Raw = line
 	if err != nil {
 		return record, &damage{r.file.Name(), r.line, err.Error()}
 	}

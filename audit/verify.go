@@ -265,9 +265,9 @@ func pastStart(unit Unit) bool {
 		return false
 	}
 	defer log.file.Close()
-	record, err := log.next()
+	record, err := log.next(false)
 	for err == nil && (record.Kind == UnitStart || record.Kind == PolicyContinued || record.Identity != nil) {
-		record, err = log.next()
+		record, err = log.next(false)
 	}
 	return !errors.Is(err, io.EOF)
 }

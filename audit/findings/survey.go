@@ -59,9 +59,9 @@ func Judge(unit audit.Unit, events []audit.Event) *Unit {
 	return t.result()
 }
 
-// allRecords is the query for every record of the same units.
+// allRecords is the query for every record of the same units. No finding rests on a policy's settings.
 func allRecords(q audit.Query) audit.Query {
-	return audit.Query{Labels: q.Labels, OnDamage: q.OnDamage}
+	return audit.Query{Labels: q.Labels, SkipSettings: true, OnDamage: q.OnDamage}
 }
 
 func compareUnits(a, b *Unit) int {

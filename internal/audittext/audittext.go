@@ -19,6 +19,8 @@ func Event(e *audit.Event) string {
 	switch {
 	case e.Start != nil:
 		return text.Command(e.Command)
+	case e.Kind == audit.PolicyContinued:
+		return "more of the policy"
 	case e.Exit != nil:
 		return fmt.Sprintf("%s, status %d", e.Reason, e.Status)
 	case e.Kind == audit.ServiceReady || e.Kind == audit.ServiceEnded || e.Kind == audit.ServiceFailed:

@@ -26,7 +26,7 @@ func TestAPolicyOfAnySizeIsLoggedWhole(t *testing.T) {
 		settings  []audit.Setting
 		continued bool
 	}{
-		"short":         {many(3, "docs", true), false},
+		"short":         {many(3, `]"settings":[{"key":`, true), false},
 		"many rules":    {many(4096, "/srv/some/folder/**", true), false},
 		"long patterns": {many(400, strings.Repeat("p", 4000), false), true},
 		"escaped":       {many(60, strings.Repeat("\x01\xff\u200b", 800), false), true},
@@ -56,6 +56,12 @@ func TestAPolicyOfAnySizeIsLoggedWhole(t *testing.T) {
 		if both[0].Policy != nil || both[1].Start != nil || both[1].Policy.Hosts[0] != "a.example" {
 			t.Errorf("%s: the two meanings of \"policy\" were mixed up", name)
 		}
+		rig.Must(t, audit.Query{SkipSettings: true, OnDamage: func(err error) { t.Error(err) }}.Read([]audit.Unit{unit}, func(_ audit.Unit, r *audit.Record) error {
+			if p := r.Start; len(r.Settings) > 0 || p != nil && (len(p.Policy.Settings) > 0 || p.Policy.Digest != start.Policy.Digest) || !strings.Contains(f.records(), string(r.Raw)) {
+				t.Errorf("%s: record %d was not read as asked", name, r.Seq)
+			}
+			return nil
+		}))
 		key, err := logfile.SigningKey(dir)
 		rig.Must(t, err)
 		if v := (audit.Verifier{Key: audit.PublicKey(logfile.PublicHalf(key))}).Verify(unit); v.Status != audit.Intact {

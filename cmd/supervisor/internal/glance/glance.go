@@ -88,7 +88,7 @@ func Of(unit state.Unit) (Glance, error) {
 	logged := audit.Unit{Dir: unit.Dir}
 	running := unit.Running()
 	// A line that cannot be read is for "supervisor audit" to report.
-	err := audit.Query{}.Read([]audit.Unit{logged}, func(_ audit.Unit, r *audit.Record) error {
+	err := audit.Query{SkipSettings: true}.Read([]audit.Unit{logged}, func(_ audit.Unit, r *audit.Record) error {
 		g.note(&r.Event)
 		return nil
 	})
