@@ -13,7 +13,7 @@ linters:
           list-mode: lax
           files:
             - "!$test"
-            - &base "${base-path}/{internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,program,spelling,stall,terminal},internal/identity/{ledger,outbox,receipt,statement},supervisor/{identity,redact}}/**"
+            - &base "${base-path}/{internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,program,spelling,stall,supervised,terminal},internal/identity/{ledger,outbox,receipt,statement},supervisor/{identity,redact}}/**"
           deny:
             - pkg: github.com/containerd # identity and redact build without it
             - pkg: agent-supervisor/internal/agents
@@ -99,7 +99,7 @@ linters:
           list-mode: lax
           files:
             - ${base-path}/internal/**
-            - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,program,spelling,stall,terminal,identity/{ledger,outbox,receipt,statement}}/**"
+            - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,program,spelling,stall,supervised,terminal,identity/{ledger,outbox,receipt,statement}}/**"
             - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,setup,state}/**"
             - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,requests,rig,secrets}/**"
             - "!${base-path}/internal/{changes,git/{follow,outgoing,pending,remote,repos,sign,view},identity/continuity,prune,rulewatch}/**"

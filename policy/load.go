@@ -131,11 +131,8 @@ func build(file *File, name string, r Request, c Caller, worktrees []string) (*P
 	}
 	s := merge(declared, flags)
 	b := builder{asked: asked, spec: s, caller: c, home: c.resolvedHome(), file: file, worktrees: worktrees, chosen: file.has(name), Policy: plainValues(s)}
-	b.Name, b.Preset = name, preset
+	b.Name, b.Preset, b.Policy.spec = name, preset, &s
 	b.Identity = Identity{Command: declared.Command.value.strings(), Image: cmp.Or(declared.Image.value, HostImage)}
-	if c.managed != nil {
-		b.Policy.spec = &s
-	}
 	if file != nil {
 		b.File = file.Path
 	}
@@ -219,8 +216,8 @@ type Caller struct {
 
 	// files is how the files that rules come from are read.
 	files *held.View
-	// managed is the machine's managed policy, once that has been read.
-	managed *Managed
+	// managed, unless it is nil, stands in for ReadManaged.
+	managed func() (*Managed, error)
 }
 
 func (c Caller) lookupEnv(name string) (string, bool) {

@@ -17,6 +17,8 @@ import (
 type desk struct {
 	Caller
 	t *testing.T
+	// managed is what the caller takes for the machine's managed policy.
+	managed *Managed
 }
 
 func newDesk(t *testing.T) *desk {

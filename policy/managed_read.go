@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -134,21 +136,24 @@ func othersMayWrite(path string, mode uint32, passed bool) bool {
 	return true
 }
 
-// underManaged reads the managed policy, and applies it to what resolve returns.
-func underManaged(c Caller, resolve func(Caller) (*Policy, error)) (_ *Policy, err error) {
-	if c.managed, err = c.readManaged(); err != nil {
+// underManaged applies the managed policy to what resolve returns. It reads the policy meanwhile, which keeps that out of a start's time.
+func underManaged(c Caller, resolve func(Caller) (*Policy, error)) (*Policy, error) {
+	read := sync.OnceValues(c.readManaged)
+	var reading sync.WaitGroup
+	reading.Go(func() { _, _ = read() }) // It gives the same answer again.
+	c.managed = read
+	p, resolveErr := resolve(c)
+	reading.Wait()
+	m, err := read()
+	if err := cmp.Or(err, resolveErr); err != nil {
 		return nil, err
 	}
-	p, err := resolve(c)
-	if err != nil {
-		return nil, err
-	}
-	return c.managed.Apply(p, c)
+	return m.Apply(p, c)
 }
 
 func (c Caller) readManaged() (*Managed, error) {
 	if c.managed != nil {
-		return c.managed, nil
+		return c.managed()
 	}
 	return ReadManaged()
 }

@@ -23,9 +23,13 @@ func managedOf(texts ...string) (*Managed, error) {
 
 func (d *desk) manage(texts ...string) {
 	d.t.Helper()
-	var err error
-	d.managed, err = managedOf(texts...)
+	d.use(managedOf(texts...))
+}
+
+func (d *desk) use(m *Managed, err error) {
+	d.t.Helper()
 	must(d.t, err)
+	d.Caller.managed, d.managed = func() (*Managed, error) { return m, nil }, m
 }
 
 func TestManagedMistakesNameTheirLine(t *testing.T) {
@@ -158,9 +162,7 @@ func sampleManaged(t testing.TB) (files []ManagedFile) {
 
 func TestManagedVersion1(t *testing.T) {
 	d := newDesk(t)
-	var err error
-	d.managed, err = ParseManaged(sampleManaged(t)...)
-	must(t, err)
+	d.use(ParseManaged(sampleManaged(t)...))
 	p := d.load(Request{Workload: "claude-code", AllowHosts: []string{"@npm"}})
 	same(t, p.Limits, Limits{Timeout: 8 * time.Hour, Tokens: 50_000_000})
 	same(t, p.Env["CORP_SANDBOX"], "1")
@@ -172,9 +174,7 @@ func TestManagedVersion1(t *testing.T) {
 	must(t, err)
 	same(t, again, p)
 
-	lenient, err := d.managed.Without("network.allow", "limits.timeout")
-	must(t, err)
-	d.managed = lenient
+	d.use(d.managed.Without("network.allow", "limits.timeout"))
 	same(t, d.load(Request{AllowHosts: []string{"@go"}}).Limits.Timeout, 0)
 }
 

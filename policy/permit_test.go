@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -143,6 +145,7 @@ func TestABoundHoldsItsSiblings(t *testing.T) {
 		{hosts, "extends: codex, network: {routes: {openai: {upstream: 'https://llm.example'}}}", "network.routes.*.upstream: [llm.example]"},
 		{hosts, aCredential, "credentials.hosts: [api.example]"},
 		{hosts, aWebhook, "identity.parties.notify.webhook: [hook.example]"},
+		{hosts, "mounts: [{source: proxy.sock}]", "mounts: [/]"},
 		{hosts, "seccomp: {allow: [socket]}", "seccomp.allow: [socket]"},
 		{"permit: {network.publish: []}", "network: {mode: host}", "network.mode: [host]"},
 		{"permit: {credentials: [github]}", aRoute, "network.routes: [llm]"},
@@ -164,6 +167,7 @@ func TestABoundHoldsItsSiblings(t *testing.T) {
 		t.Run(c.workload, func(t *testing.T) {
 			d := newDesk(t)
 			d.write("compose.yaml", "services: {db: {image: redis}}")
+			must(t, unix.Mknod(d.Dir+"/proxy.sock", unix.S_IFSOCK|0o600, 0))
 			r := d.workloads("w: {" + c.workload + "}")
 			d.manage(c.managed)
 			d.refuses(r, "("+managedFile+":2)")

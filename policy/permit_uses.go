@@ -166,7 +166,12 @@ func (l *lister) mounts() {
 }
 
 func (l *lister) mount(m Mount) {
-	l.has("mounts", m.Origin, spellMount(m.Source, m.Writable))
+	u := useOf("mounts", spellMount(m.Source, m.Writable), m.Origin)
+	// What listens on a socket may lead anywhere.
+	if info, err := os.Stat(m.Source); err == nil && info.Mode()&fs.ModeSocket != 0 {
+		u = u.or("mounts.source", m.Source).or("network.allow", anything)
+	}
+	l.add(u)
 	l.has("mounts.source", m.Origin, m.Source)
 	l.has("mounts.target", m.Origin, m.Target)
 	if m.Writable {

@@ -72,7 +72,7 @@ type Policy struct {
 	// Managed is the managed policy that has been applied to it, if any.
 	Managed *Managed
 
-	// spec is what the files and flags said. It is only kept under a managed policy, whose refusals name them.
+	// spec is what the files and flags said. A managed policy's refusals name them.
 	spec *workloadSpec
 }
 

@@ -38,10 +38,14 @@ func (b builder) joinRules(m *Managed) error {
 
 // requireRules comes before the services, so that a Compose file takes in nothing that must be hidden.
 func (b builder) requireRules() error {
-	if b.caller.managed == nil || !b.spec.Compose.isSet() {
+	if !b.spec.Compose.isSet() {
 		return nil
 	}
-	return b.joinRules(b.caller.managed)
+	m, err := b.caller.readManaged()
+	if m == nil {
+		return err
+	}
+	return b.joinRules(m)
 }
 
 // accountHome has its links resolved. It is empty if there is none.
