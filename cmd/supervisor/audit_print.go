@@ -57,7 +57,8 @@ func printSurvey(out io.Writer, survey findings.Survey, workOf workReader, all b
 	printDoubts(out, survey, all)
 	printNotifyFailure(out, survey)
 	for _, u := range units {
-		if len(u.Unprotected) > 0 {
+		// With all, every change of the policy is listed.
+		if len(u.Unprotected) > 0 && !all {
 			fmt.Fprintf(out, "\n%s\n", text.Line(fmt.Sprintf("%s (%s) was allowed to change: %s (--unprotect)", u.Name, u.ID, strings.Join(u.Unprotected, ", "))))
 		}
 		if u.Review != nil {
