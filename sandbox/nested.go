@@ -19,7 +19,7 @@ import (
 
 // Nested returns a launcher for a program that runs under sudo in a container,
 // such as a pod's. It needs no daemon and no runtime. Its tasks need an image,
-// and share the limits of that container.
+// and share the limits of that container, which the program must set for the policy's.
 func Nested() Launcher { return nested{} }
 
 type nested struct{}
@@ -27,8 +27,8 @@ type nested struct{}
 func (nested) Private() []string { return nil }
 
 func (nested) Check(p *policy.Policy) error {
-	if p.Image == policy.HostImage || p.Mode == policy.Staged || p.Network.Mode == policy.HostNetwork || len(p.Devices)+len(p.Services) > 0 || p.Limits.Pids > 0 {
-		return errors.New("a nested unit cannot have the host's image, network or devices, a stage, services, or a limit on pids")
+	if p.Image == policy.HostImage || p.Mode == policy.Staged || p.Network.Mode == policy.HostNetwork || len(p.Devices)+len(p.Services) > 0 {
+		return errors.New("a nested unit cannot have the host's image, network or devices, a stage, or services")
 	}
 	return CheckFilter(p.Seccomp)
 }

@@ -78,6 +78,7 @@ func newAgentCommand() *cobra.Command {
 	flags.StringVar(&c.Node, "node", "", "the node's `NAME`")
 	flags.StringVar(&c.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's `DIR`")
 	flags.StringVar(&c.RunDir, "run-dir", "/run/agent-supervisor", "keep volumes and their secrets in `DIR`, which must be in the node's memory")
+	flags.StringVar(&c.VolumeLabel, "volume-label", "", "give the files in a pod's volume the SELinux `LABEL`")
 	flags.StringVar(&c.Listen, "listen", ":9809", "serve probes and metrics at `ADDRESS`")
 	flags.Int64Var(&c.MaxRunBytes, "max-run-bytes", 1<<30, "let one unit keep `N` bytes on the node")
 	flags.Int64Var(&c.MaxBytes, "keep-bytes", 4<<30, "keep `N` bytes of ended units")

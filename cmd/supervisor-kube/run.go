@@ -29,12 +29,12 @@ const (
 
 // jobFlags are those that run and manifest share.
 type jobFlags struct {
-	request policy.Request
-	order   pod.Order
-	at      job.Placement
-	labels  []string
-	empty   bool
-	tasks   string
+	request          policy.Request
+	order            pod.Order
+	at               job.Placement
+	labels           []string
+	empty, noProfile bool
+	tasks            string
 }
 
 func (f *jobFlags) add(cmd *cobra.Command) {
@@ -68,6 +68,7 @@ func (f *jobFlags) add(cmd *cobra.Command) {
 	flags.BoolVarP(&f.order.Quiet, "quiet", "q", false, "print no notices and no summary")
 	flags.StringVar(&f.at.Claim, "claim", "", "work in the volume claim `NAME`")
 	flags.BoolVar(&f.empty, "empty", false, "start with an empty workspace, which is not kept")
+	flags.BoolVar(&f.noProfile, "no-profile", false, "send none of your settings, and none of the values that are redacted here")
 	flags.StringVar(&f.at.Secret, "secret-from", "", "take secrets from the Secret `NAME`, and not from your environment")
 	flags.Int32Var(&f.at.Count, "count", 1, "run `N` units, each with its number in "+pod.IndexVariable)
 	flags.StringVar(&f.tasks, "tasks", "", "run a unit for each line of `FILE`, or of the input if that is -")
@@ -116,7 +117,7 @@ func (f *jobFlags) parse(args []string, dash int) (err error) {
 	return nil
 }
 
-func (f *jobFlags) load(cmd *cobra.Command, args []string) (*job.Workload, error) {
+func (f *jobFlags) load(cmd *cobra.Command, args []string, travel job.Travel) (*job.Workload, error) {
 	if err := f.parse(args, cmd.ArgsLenAtDash()); err != nil {
 		return nil, err
 	}
@@ -131,7 +132,16 @@ func (f *jobFlags) load(cmd *cobra.Command, args []string) (*job.Workload, error
 		return nil, err
 	}
 	if w.Policy.Mode == policy.Staged && f.at.Source == pod.Claim {
-		return nil, errors.New("a volume claim cannot be staged; remove \"mode: staged\", or leave out --claim to send the workspace")
+		return nil, pod.StagedClaim(w.Policy)
+	}
+	for _, note := range w.Unheeded(f.at.Source) {
+		f.note(note)
+	}
+	if f.noProfile {
+		travel = job.NoProfile
+	}
+	if err := w.TakeProfile(cmd.Context(), travel, f.note); err != nil {
+		return nil, err
 	}
 	if err := w.PinRemotes(f.at.Source, f.note); err != nil {
 		return nil, err
@@ -208,7 +218,7 @@ command's last argument, or takes the place of the argument {task}.`,
 		Example: "  supervisor kube run --image golang:1.26 -- go test ./...\n" +
 			"  supervisor kube run claude-code --image IMAGE --tasks tasks.txt --parallel 10 --detach -- claude -p",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			w, err := f.load(cmd, args)
+			w, err := f.load(cmd, args, job.WithProfile)
 			if err != nil {
 				return err
 			}
@@ -247,7 +257,7 @@ func newManifestCommand(t *cluster.Target) *cobra.Command {
 		Short:   "Print a workload's Job, with no cluster needed and no secret in it",
 		Example: "  supervisor kube manifest reviewer --claim checkout --secret-from model-keys",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			w, err := f.load(cmd, args)
+			w, err := f.load(cmd, args, job.InManifest)
 			if err != nil {
 				return err
 			}

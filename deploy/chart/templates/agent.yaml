@@ -1,3 +1,4 @@
+{{- $policyFiles := include "policyFiles" . | fromJson }}
 # The agent has no role and no token: all that it knows of a pod, the kubelet tells it.
 apiVersion: apps/v1
 kind: DaemonSet
@@ -15,6 +16,8 @@ spec:
     metadata:
       labels: *labels
       annotations:
+        # A new policy replaces the agents, so it binds once they are ready. Units run on.
+        agent-supervisor/policy: {{ toJson $policyFiles | sha256sum }}
         prometheus.io/scrape: "true"
         prometheus.io/port: {{ .Values.port | quote }}
     spec:
@@ -28,11 +31,12 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       containers:
         - name: agent
-          image: {{ required "set image to where you have pushed the archive that \"make image\" builds" .Values.image | quote }}
+          image: {{ required "set image to where you have pushed the agent's image" .Values.image | quote }}
           args:
             - agent
             - --node=$(NODE)
             - --kubelet-dir={{ .Values.kubeletDir }}
+            - --volume-label={{ .Values.seLinuxVolumeLabel }}
             - --listen=:{{ .Values.port }}
             - --max-run-bytes={{ int64 .Values.maxRunBytes }}
             - --keep-bytes={{ int64 .Values.keepBytes }}
@@ -55,6 +59,7 @@ spec:
             # The default profiles forbid mounts and namespaces.
             seccompProfile: {type: Unconfined}
             appArmorProfile: {type: Unconfined}
+            seLinuxOptions: {{ toJson .Values.seLinuxOptions }}
             capabilities:
               drop: [ALL]
               add:
@@ -72,6 +77,18 @@ spec:
           volumeMounts:
             - {name: kubelet, mountPath: {{ .Values.kubeletDir | quote }}}
             - {name: run, mountPath: /run/agent-supervisor}
+            {{- if $policyFiles }}
+            - {name: policy, mountPath: /etc/agent-supervisor, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $policyFiles }}
+        - name: policy
+          configMap:
+            name: {{ .Release.Name }}-policy
+            items:
+              {{- range $key, $_ := $policyFiles }}
+              - {key: {{ quote $key }}, path: {{ regexReplaceAll "^d\\." $key "policy.d/" | quote }}}
+              {{- end }}
+        {{- end }}
         - {name: kubelet, hostPath: {path: {{ .Values.kubeletDir | quote }}, type: Directory}}
         - {name: run, hostPath: {path: /run/agent-supervisor, type: DirectoryOrCreate}}

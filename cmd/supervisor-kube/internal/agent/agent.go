@@ -35,6 +35,8 @@ type Config struct {
 	KubeletDir string
 	// RunDir is in the node's memory. It keeps volumes, with their secrets, for the next agent.
 	RunDir string
+	// VolumeLabel is SELinux's for the files in a pod's volume.
+	VolumeLabel string
 	// Listen is the address of the probes and the metrics.
 	Listen string
 	// MaxRunBytes bounds one run, and MaxBytes and MaxAge all that have ended.

@@ -16,6 +16,7 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
+	"agent-supervisor/policy"
 )
 
 // driver is the agent as the kubelet sees it.
@@ -35,6 +36,8 @@ func (d *driver) routes() http.Handler {
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if !d.registered.Load() {
 			http.Error(w, "the kubelet has not registered the driver", http.StatusServiceUnavailable)
+		} else if _, err := policy.ReadManaged(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		}
 	})
 	return mux
@@ -83,7 +86,7 @@ func (d *driver) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRe
 			Job: attributes[pod.JobKey],
 		},
 		Source: pod.Source(attributes[pod.SourceKey]), Order: attributes[pod.OrderKey], File: attributes[pod.FileKey],
-		Submitter: attributes[pod.SubmitterKey],
+		Submitter: attributes[pod.SubmitterKey], Image: attributes[pod.ImageKey],
 	}
 	var err error
 	switch {

@@ -15,6 +15,7 @@ import (
 	"agent-supervisor/cmd/supervisor-kube/internal/warden"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/mountfd"
+	"agent-supervisor/policy"
 )
 
 // certificates are those of the agent's image, with which a warden checks APIs and git servers. It gets those of the pod's Secret too.
@@ -22,9 +23,9 @@ const certificates = "/etc/ssl/certs/ca-certificates.crt"
 
 // launch starts a warden in the peer's container. It hands over the connection
 // unread: the agent parses nothing that a pod sends.
-func (a *Agent) launch(v *volume, p *peer, r *run, connection, lock *os.File) (*exec.Cmd, error) {
+func (a *Agent) launch(v *volume, p *peer, r *run, managed *policy.Managed, connection, lock *os.File) (*exec.Cmd, error) {
 	cmd := &exec.Cmd{
-		Path: warden.Program, Args: []string{warden.Program}, Dir: pod.Workspace, ExtraFiles: []*os.File{connection, lock},
+		Path: warden.Program, Args: []string{warden.Program}, Dir: pod.Workspace, ExtraFiles: append([]*os.File{connection, lock}, p.limits...),
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 		Env: []string{
 			"SUDO_UID=" + p.uid, "SUDO_GID=" + p.gid, "SUPERVISOR_STATE_DIR=" + warden.State, "SSL_CERT_DIR=" + warden.Image + "/etc/ssl/certs",
@@ -61,7 +62,7 @@ func (a *Agent) launch(v *volume, p *peer, r *run, connection, lock *os.File) (*
 	if err == nil {
 		err = json.NewEncoder(stdin).Encode(warden.Config{
 			Source: v.Source, Order: v.Order, File: v.File, Secrets: v.Secrets, MaxBytes: a.MaxRunBytes,
-			Job: v.Owner.Job, Submitter: v.Submitter,
+			Job: v.Owner.Job, Submitter: v.Submitter, Image: v.Image, Managed: managed.Files(), Limits: p.limitNames(),
 		})
 	}
 	if err != nil {

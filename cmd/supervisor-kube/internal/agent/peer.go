@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"agent-supervisor/cmd/supervisor-kube/internal/warden"
 	"agent-supervisor/internal/caller"
 	"agent-supervisor/internal/wire"
 )
@@ -22,6 +24,8 @@ type peer struct {
 	oomScore []byte
 	// cgroups are the lists of processes that it is in, open for writing.
 	cgroups []*os.File
+	// limits are the files of those cgroups that its warden is lent.
+	limits []*os.File
 }
 
 // identify makes sure that a process is the first of a confined container of this pod.
@@ -53,7 +57,26 @@ func identify(pid int, podUID string) (_ *peer, err error) {
 
 func (p *peer) close() {
 	unix.Close(p.pidfd)
-	_ = wire.CloseAll(p.cgroups)
+	_ = wire.CloseAll(slices.Concat(p.cgroups, p.limits))
+}
+
+func (p *peer) openLimits(cgroup string) error {
+	for _, name := range warden.LimitFiles {
+		file, err := os.OpenFile(filepath.Join(cgroup, name), os.O_RDWR, 0)
+		if err == nil {
+			p.limits = append(p.limits, file)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *peer) limitNames() (names []string) {
+	for _, file := range p.limits {
+		names = append(names, filepath.Base(file.Name()))
+	}
+	return names
 }
 
 func (p *peer) readStatus(proc string) error {
@@ -121,6 +144,9 @@ func (p *peer) openCgroups(proc, podUID string) error {
 				return err
 			}
 			p.cgroups = append(p.cgroups, list)
+			if err := p.openLimits(filepath.Join(root, dir)); err != nil {
+				return err
+			}
 		}
 		if len(p.cgroups) == 0 {
 			return errors.New("it is not in the pod that this volume is for")

@@ -164,7 +164,7 @@ func (a *Agent) showResults(asker owner, dir string) error {
 			if err := os.MkdirAll(target, 0o755); err != nil {
 				return err
 			}
-			if err := link(source, filepath.Join(target, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if err := a.link(source, filepath.Join(target, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"agent-supervisor/internal/safefs"
 	"agent-supervisor/internal/state"
 	"agent-supervisor/internal/wire"
+	"agent-supervisor/policy"
 )
 
 // storedVersion is that of the files in which one agent leaves volumes and runs to the next.
@@ -37,8 +38,9 @@ type volume struct {
 	Order   string            `json:"order"`
 	File    string            `json:"file"`
 	Secrets map[string]string `json:"secrets"`
-	// Submitter is the pod's own word, which the chart's admission policy checks.
+	// Submitter and Image are the pod's own word, which the chart's admission policies check.
 	Submitter string `json:"submitter,omitempty"`
+	Image     string `json:"image,omitempty"`
 
 	listener *os.File
 	// admitted is the process that last got a warden.
@@ -97,7 +99,8 @@ func (a *Agent) publish(v *volume) error {
 	if err := os.MkdirAll(v.Dir, 0o755); err != nil {
 		return err
 	}
-	if err := link(a.program(), filepath.Join(v.Dir, pod.ProgramName)); err != nil {
+	a.label(v.Dir)
+	if err := a.link(a.program(), filepath.Join(v.Dir, pod.ProgramName)); err != nil {
 		return err
 	}
 	if err := os.WriteFile(filepath.Join(v.Dir, pod.SourceName), []byte(v.Source), 0o644); err != nil {
@@ -112,10 +115,12 @@ func (a *Agent) publish(v *volume) error {
 	return a.listen(v)
 }
 
-func link(source, target string) error {
-	if err := os.Link(source, target); !errors.Is(err, fs.ErrExist) {
+// link shows a file in a volume.
+func (a *Agent) link(source, target string) error {
+	if err := os.Link(source, target); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
+	a.label(target)
 	return nil
 }
 
@@ -176,12 +181,16 @@ func (a *Agent) admit(v *volume, connection *os.File, pid int) error {
 		return err
 	}
 	defer p.close()
+	managed, err := policy.ReadManaged()
+	if err != nil {
+		return err
+	}
 	r, lock, err := a.newRun(v.Owner, p)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	cmd, err := a.launch(v, p, r, connection, lock)
+	cmd, err := a.launch(v, p, r, managed, connection, lock)
 	if err != nil {
 		return err
 	}

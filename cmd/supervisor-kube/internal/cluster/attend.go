@@ -57,6 +57,9 @@ func (r *Run) Attend(ctx context.Context, out io.Writer) (units []Unit, err erro
 		defer time.AfterFunc(2*time.Second, giveUp).Stop()
 	}
 	a.copying.Wait()
+	if err == nil && out == nil {
+		err = r.checkAccepted(ctx, units)
+	}
 	if err != nil {
 		return units, err
 	}

@@ -77,8 +77,12 @@ func (c *Cluster) Submit(ctx context.Context, w *job.Workload, at job.Placement,
 
 func (r *Run) checkRights(ctx context.Context, w *job.Workload, attended bool) error {
 	rights := [][]string{runRights}
-	if len(r.values) > 0 || len(w.Profile) > 0 || r.Source == pod.Sent {
+	if len(r.values) > 0 || r.Source == pod.Sent {
 		rights = append(rights, secretRights)
+	} else if len(w.Profile) > 0 {
+		if err := r.require(ctx, secretRights); err != nil {
+			return fmt.Errorf("%w; with --no-profile, this job needs no Secret", err)
+		}
 	}
 	if attended {
 		rights = append(rights, logRights)

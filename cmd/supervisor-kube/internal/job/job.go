@@ -22,9 +22,6 @@ import (
 // Container is the name of a pod's one container.
 const Container = "unit"
 
-// wardenMemory is added to a workload's limit, since the warden shares it.
-const wardenMemory = 64 << 20
-
 // startAllowance is added to a workload's timeout, to give up a pod that never starts and would hold up the queue.
 const startAllowance = 15 * time.Minute
 
@@ -70,7 +67,7 @@ func (w *Workload) Job(at Placement) (*batch.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	attributes := map[string]string{pod.OrderKey: string(order)}
+	attributes := map[string]string{pod.OrderKey: string(order), pod.ImageKey: w.Policy.Image}
 	if w.File != "" {
 		attributes[pod.FileKey] = w.File
 	}
@@ -124,7 +121,7 @@ func addParcel(spec *core.PodSpec, at Placement) {
 func limits(l policy.Limits) core.ResourceList {
 	list := core.ResourceList{}
 	if l.Memory > 0 {
-		list[core.ResourceMemory] = *resource.NewQuantity(l.Memory+wardenMemory, resource.BinarySI)
+		list[core.ResourceMemory] = *resource.NewQuantity(l.Memory+pod.WardenMemory, resource.BinarySI)
 	}
 	if l.CPUs > 0 {
 		list[core.ResourceCPU] = *resource.NewMilliQuantity(max(int64(l.CPUs*1000), 1), resource.DecimalSI)
@@ -174,7 +171,7 @@ func Fetcher(name string, like core.PodSpec) *core.Pod {
 	// A namespace with a quota takes no pod without these.
 	spec.Containers[0].Resources = core.ResourceRequirements{
 		Requests: core.ResourceList{core.ResourceCPU: resource.MustParse("10m"), core.ResourceMemory: resource.MustParse("16Mi")},
-		Limits:   limits(policy.Limits{CPUs: 1, Memory: wardenMemory}),
+		Limits:   limits(policy.Limits{CPUs: 1, Memory: pod.WardenMemory}),
 	}
 	return &core.Pod{ObjectMeta: meta.ObjectMeta{GenerateName: name + "-fetch-"}, Spec: spec}
 }

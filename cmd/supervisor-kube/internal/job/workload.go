@@ -66,6 +66,9 @@ func Load(ctx context.Context, r policy.Request, order pod.Order) (_ *Workload, 
 			order.NoticeFiles[party.Name] = w.inPod(file)
 		}
 	}
+	for _, file := range w.Policy.Managed.Files() {
+		order.Managed = append(order.Managed, pod.ManagedFile{Name: strings.TrimPrefix(file.Path, policy.ManagedDir+"/"), Content: file.Content})
+	}
 	w.Order = order
 	if err := w.readFile(); err != nil {
 		return nil, err
@@ -110,7 +113,7 @@ func (w *Workload) readFile() error {
 func (w *Workload) carryRules() error {
 	trial, there := w.Order, w.Caller
 	trial.Identity, there.Dir = "to be pinned", w.Policy.Workspace
-	alone, err := trial.Resolve(w.File, there)
+	alone, err := trial.Resolve(w.File, there, nil)
 	if err != nil {
 		return err
 	}
@@ -119,7 +122,7 @@ func (w *Workload) carryRules() error {
 			same := func(k policy.Rule) bool {
 				return k.Pattern == r.Pattern && k.Unless == r.Unless && k.AnyCase == r.AnyCase
 			}
-			if r.Origin.Agent == "" && !path.IsAbs(r.Pattern) && slices.ContainsFunc(known, same) {
+			if r.Origin.Agent == "" && !r.Origin.Managed() && !path.IsAbs(r.Pattern) && slices.ContainsFunc(known, same) {
 				continue
 			}
 			var unless string // Without it, the rule only holds more.

@@ -51,6 +51,8 @@ type Order struct {
 	Identity string `json:"identity,omitempty"`
 	// Rules come from files that the pod may lack, such as an agent's settings in the submitter's home.
 	Rules []Rule `json:"rules,omitempty"`
+	// Managed is the policy of the submitter's machine.
+	Managed []ManagedFile `json:"managed,omitempty"`
 	// NoticeFiles are the submitter's paths, by party. They are part of the digest, and are never opened.
 	NoticeFiles map[string]string `json:"notice_files,omitempty"`
 }
@@ -62,6 +64,12 @@ type Rule struct {
 	Unless  string `json:"unless,omitempty"`
 	AnyCase bool   `json:"any_case,omitempty"`
 	Agent   string `json:"agent,omitempty"`
+}
+
+// ManagedFile is a policy.ManagedFile, by its name in the policy's directory.
+type ManagedFile struct {
+	Name    string `json:"name"`
+	Content []byte `json:"content"`
 }
 
 // Rewrite is git's url.TO.insteadOf, or pushInsteadOf.
@@ -109,7 +117,8 @@ func (o Order) checkAddresses() error {
 }
 
 // Resolve returns the policy that the order and the workload file, which may be empty, give in the pod.
-func (o Order) Resolve(content string, c policy.Caller) (p *policy.Policy, err error) {
+// Bind, if it is not nil, sees that as it was asked for, before it is fitted to a pod.
+func (o Order) Resolve(content string, c policy.Caller, bind func(*policy.Policy) (*policy.Policy, error)) (p *policy.Policy, err error) {
 	var file *policy.File
 	if content != "" {
 		if file, err = policy.Parse(filepath.Join(c.Dir, policy.FileName), []byte(content)); err != nil {
@@ -125,6 +134,9 @@ func (o Order) Resolve(content string, c policy.Caller) (p *policy.Policy, err e
 		CanaryEnv: o.CanaryEnv, CanaryFiles: o.CanaryFiles, AllowHosts: o.AllowHosts, RulesFrom: o.RulesFrom, Timeout: o.Timeout,
 		Credentials: o.Credentials, Remote: o.Remote, PushBranches: o.PushBranches,
 	}, c)
+	if err == nil && bind != nil {
+		p, err = bind(p)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -19,7 +19,7 @@ func TestAnEarlierManifestStillRuns(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := order.Resolve("", policy.Caller{Dir: t.TempDir()})
+	p, err := order.Resolve("", policy.Caller{Dir: t.TempDir()}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,7 +44,7 @@ func TestACredentialComesOnlyFromTheSecret(t *testing.T) {
 		file := `{version: 1, workloads: {other: {}, w: {credentials: {api: {hosts: [api.test], from: ` + from + `, env: TOKEN, allow: [GET /**]}}}}}`
 		for _, order := range []Order{{Workload: "w"}, {Credentials: []string{"api"}}} {
 			order.Image, order.Command = "example.com/unit:1", []string{"true"}
-			p, err := order.Resolve(file, policy.Caller{Dir: t.TempDir()})
+			p, err := order.Resolve(file, policy.Caller{Dir: t.TempDir()}, nil)
 			if err != nil {
 				t.Fatal(err)
 			}

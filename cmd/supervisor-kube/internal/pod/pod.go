@@ -51,8 +51,9 @@ const (
 	JobKey    = "job"
 	OrderKey  = "order"
 	FileKey   = "workloadFile"
-	// SubmitterKey is in the chart's admission policy too.
+	// These two are in the chart's admission policies too.
 	SubmitterKey = "submitter"
+	ImageKey     = "image"
 )
 
 // JobLabel is on a supervised Job and its pods, and holds the name by which they are fetched.
@@ -84,6 +85,9 @@ const (
 
 // LogNames are the files of a unit's log.
 var LogNames = []string{logfile.RecordsName, logfile.SealName, logfile.OutputName, logfile.ActivityName}
+
+// WardenMemory is added to a workload's limit, since the warden shares it.
+const WardenMemory = 64 << 20
 
 // Refused is the exit status when the supervisor refuses or fails.
 const Refused = 125
@@ -119,30 +123,42 @@ type Verdict struct {
 // a round trip, and the warden because the client may be anything.
 func Check(p *policy.Policy) error {
 	for _, c := range []struct {
-		applies       bool
-		what, instead string
+		applies            bool
+		key, what, instead string
 	}{
-		{p.Image == policy.HostImage, "the host's programs", "name an image that the cluster can pull, with --image or \"image\""},
-		{len(p.Mounts) > 0, "a mount of a host path", "put those files in the image or the workspace"},
-		{len(p.Devices) > 0, "a device of the host", "remove \"devices\""},
-		{p.Network.Mode == policy.HostNetwork, "the host's network", "list what it needs with --allow-host"},
-		{len(p.Network.Publish) > 0, "a published port", "remove \"publish\""},
-		{len(p.Services) > 0, "services", "remove \"services\" and \"compose\", and start what it needs in its own command"},
-		{len(p.Setup) > 0, "a setup command", "remove \"setup\", and put that step in its image or its command"},
-		{p.Network.Ask, "someone to ask for a host", "remove \"ask\", and list its hosts with --allow-host"},
-		{len(p.Seccomp.Allow) > 0, "more system calls than the default", "remove \"seccomp.allow\""},
-		{p.Limits.Pids > 0, "its own limit on pids", "remove it; the kubelet's podPidsLimit applies"},
-		{slices.ContainsFunc(p.Secrets, func(s policy.Secret) bool { return s.Env == "" }), "a secret that is only a file", "give it an \"env\" too"},
-		{p.Sign, "its commits signed", "remove --sign or \"git.sign\", since your key stays here, and sign them when they have come home"},
-		{slices.ContainsFunc(p.Credentials, needsSettings), "the credentials npm and pypi, which come from your own settings",
+		{p.Image == policy.HostImage, "image", "the host's programs", "name an image that the cluster can pull, with --image or \"image\""},
+		{len(p.Mounts) > 0, "mounts", "a mount of a host path", "put those files in the image or the workspace"},
+		{len(p.Devices) > 0, "devices", "a device of the host", "remove \"devices\""},
+		{p.Network.Mode == policy.HostNetwork, "network.mode", "the host's network", "list what it needs with --allow-host"},
+		{len(p.Network.Publish) > 0, "network.publish", "a published port", "remove \"publish\""},
+		{len(p.Services) > 0, "services", "services", "remove \"services\" and \"compose\", and start what it needs in its own command"},
+		{len(p.Setup) > 0, "setup", "a setup command", "remove \"setup\", and put that step in its image or its command"},
+		{p.Network.Ask, "network.ask", "someone to ask for a host", "remove \"ask\", and list its hosts with --allow-host"},
+		{len(p.Seccomp.Allow) > 0, "seccomp.allow", "more system calls than the default", "remove \"seccomp.allow\""},
+		{slices.ContainsFunc(p.Secrets, func(s policy.Secret) bool { return s.Env == "" }), "secrets.file", "a secret that is only a file", "give it an \"env\" too"},
+		{p.Sign, "git.sign", "its commits signed", "remove --sign or \"git.sign\", since your key stays here, and sign them when they have come home"},
+		{slices.ContainsFunc(p.Credentials, needsSettings), "credentials", "the credentials npm and pypi, which come from your own settings",
 			"define one with the registry's \"hosts\", or reach a public registry with --allow-host"},
-		{len(p.Command) == 0, "the image's own command", "give one after --, or with \"command\""},
+		{len(p.Command) == 0, "command", "the image's own command", "give one after --, or with \"command\""},
 	} {
 		if c.applies {
-			return fmt.Errorf("a unit on a cluster cannot have %s; %s", c.what, c.instead)
+			return fmt.Errorf("a unit on a cluster cannot have %s; %s", c.what, remedy(p, c.key, c.instead))
 		}
 	}
 	return nil
+}
+
+// StagedClaim refuses a staged policy for a unit that works in a claim.
+func StagedClaim(p *policy.Policy) error {
+	return fmt.Errorf("a volume claim cannot be staged; leave out --claim to send the workspace, or %s", remedy(p, "mode", `remove "mode: staged"`))
+}
+
+// remedy is the usual one, unless a key's value is not the user's to change.
+func remedy(p *policy.Policy, key, usual string) string {
+	if i := slices.IndexFunc(p.Origins[key], policy.Origin.Managed); i >= 0 {
+		return fmt.Sprintf("ask your administrator, since the managed policy requires that (%s)", p.Origins[key][i])
+	}
+	return usual
 }
 
 func needsSettings(c policy.Credential) bool {

@@ -52,6 +52,7 @@ const (
 const (
 	connectionFD = 3
 	lockFD       = 4
+	firstLimitFD = 5
 )
 
 // Config is what the node agent writes to a warden's standard input.
@@ -59,13 +60,18 @@ type Config struct {
 	Source      pod.Source
 	Order, File string
 	Secrets     map[string]string
-	// Job and Submitter are what the pod's volume says.
-	Job, Submitter string
+	// Job, Submitter and Image are what the pod's volume says.
+	Job, Submitter, Image string
+	// Managed is the node's policy.
+	Managed []policy.ManagedFile
+	// Limits names the cgroup's files, in the order of their descriptors.
+	Limits []string
 	// MaxBytes bounds what the run keeps on the node.
 	MaxBytes int64
 
 	// profile is the submitter's, which the container's first process hands over if the pod has one.
 	profile io.ReadCloser
+	cgroup  cgroup
 }
 
 // Main supervises the unit, and gives the container's first process the verdict.
@@ -80,6 +86,7 @@ func Main() error {
 	if err := json.NewDecoder(os.Stdin).Decode(&config); err != nil {
 		return err
 	}
+	config.cgroup = inheritCgroup(config.Limits)
 	if err := syscall.SetNonblock(connectionFD, true); err != nil {
 		return err
 	}
@@ -104,7 +111,7 @@ func Main() error {
 		stop(nil)
 	}()
 	var watching sync.WaitGroup
-	watching.Go(func() { stop(watchSize(ctx, config.MaxBytes)) })
+	watching.Go(func() { stop(watch(ctx, config.checkSize)) })
 	result, err := config.run(ctx, word, streams[0], streams[1])
 	stop(nil)
 	watching.Wait()
@@ -131,6 +138,9 @@ func (c Config) run(ctx context.Context, word pod.Word, stdout, stderr io.Writer
 	}
 	p, tenant, err := c.resolve(order)
 	if err != nil {
+		return refused, err
+	}
+	if err := c.cgroup.hold(p.Limits); err != nil {
 		return refused, err
 	}
 	profile, err := c.readProfile()
@@ -166,7 +176,7 @@ func (c Config) run(ctx context.Context, word pod.Word, stdout, stderr io.Writer
 	if err := c.place(&options, order, word); err != nil {
 		return refused, err
 	}
-	result, err := supervisor.Run(ctx, options)
+	result, err := c.cgroup.runWithin(ctx, options)
 	if result.UnitExit < 0 {
 		return result, err
 	}
@@ -212,12 +222,9 @@ func (c Config) resolve(order pod.Order) (*policy.Policy, *policy.Caller, error)
 	}
 	secret := environment(c.Secrets)
 	tenant := policy.Caller{Dir: pod.Workspace, Home: Home, StateDir: string(dir), LookupEnv: secret.lookup}
-	p, err := order.Resolve(c.File, tenant)
+	p, err := order.Resolve(c.File, tenant, func(p *policy.Policy) (*policy.Policy, error) { return c.bind(order, p, tenant) })
 	if err != nil {
 		return nil, nil, err
-	}
-	if p.Mode == policy.Staged && c.Source == pod.Claim {
-		return nil, nil, errors.New("a volume claim cannot be staged")
 	}
 	if err := secret.checkCredentials(p); err != nil {
 		return nil, nil, err
@@ -253,25 +260,30 @@ func (b *bounded) Write(data []byte) (int, error) {
 	return b.Writer.Write(data)
 }
 
-// watchSize stops a unit that fills the node through its proposals or its
-// agent's state, which the kubelet does not count.
-func watchSize(ctx context.Context, limit int64) error {
+// watch repeats a check until it fails, or ctx is done.
+func watch(ctx context.Context, check func() error) error {
 	for tick := time.Tick(2 * time.Second); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-tick:
 		}
-		var size int64
-		// The unit may have closed its directories.
-		err := caller.Privileged(func() error { size = Size(State); return nil })
-		if err == nil && size > limit {
-			err = fmt.Errorf("the unit was stopped: %w", errTooLarge)
-		}
-		if err != nil {
+		if err := check(); err != nil {
 			return err
 		}
 	}
+}
+
+// checkSize stops a unit that fills the node through its proposals or its
+// agent's state, which the kubelet does not count.
+func (c Config) checkSize() error {
+	var size int64
+	// The unit may have closed its directories.
+	err := caller.Privileged(func() error { size = Size(State); return nil })
+	if err == nil && size > c.MaxBytes {
+		err = fmt.Errorf("the unit was stopped: %w", errTooLarge)
+	}
+	return err
 }
 
 // Size is the disk space that a tree takes, counting at least a block for each name.
