@@ -49,20 +49,26 @@ func (c *Cluster) Fetch(ctx context.Context, dir state.Dir, ref string, o FetchO
 	if err := c.require(ctx, fetchRights, execRights); err != nil {
 		return nil, err
 	}
-	var unstaged error
+	sent := own != nil || j.record != nil && j.record.Project != nil
 	t.submission = own
-	if o.Workspace != "" && (own == nil || !own.IsFrom(o.Workspace)) || own == nil && j.record != nil && j.record.Project != nil {
-		if t.submission, unstaged = c.borrow(ctx, dir, j, o.Workspace); unstaged == nil {
-			defer func() { err = errors.Join(err, t.submission.Withdraw()) }()
-		} else if o.Workspace != "" {
-			return nil, unstaged
+	unstaged := errors.New("the cluster has no record of its workspace; name a copy of that with --workspace")
+	if o.Workspace != "" && (own == nil || !own.IsFrom(o.Workspace)) || own == nil && sent {
+		borrowed, borrowErr := c.borrow(ctx, dir, j, o.Workspace)
+		switch {
+		case borrowErr == nil:
+			defer func() { err = errors.Join(err, borrowed.Withdraw()) }()
+			t.submission, unstaged = borrowed, errors.New("they are from an earlier version, and only whoever sent the job can fetch them")
+		case o.Workspace != "":
+			return nil, borrowErr
+		default:
+			unstaged = fmt.Errorf("%w; fetch again from a clone, or name a copy with --workspace", borrowErr)
 		}
 	}
 	if t.submission != nil {
 		t.submission.Chosen = o.Workspace != ""
 	}
 	err = t.collect(ctx, units, own)
-	c.tellOfChanges(t.arrivals, own != nil || j.record != nil && j.record.Project != nil, unstaged)
+	c.tellOfChanges(t.arrivals, sent, unstaged)
 	return t.arrivals, err
 }
 
@@ -151,7 +157,7 @@ func (t *tour) collect(ctx context.Context, units []Unit, own *home.Submission) 
 		for _, u := range missing {
 			names = append(names, cmp.Or(u.name(), u.Job))
 		}
-		t.Say(fmt.Sprintf("warning: %s asked, and none has %s: never started, no longer kept, or on a node that took no pod (%s)",
+		t.Say(fmt.Sprintf("warning: after asking %s, nothing is found of %s: never started, no longer kept, or on a node that took no pod (%s)",
 			text.Count(len(t.visited), "node"), text.Cut(strings.Join(names, ", "), 400), rest))
 	}
 	if err == nil && len(t.arrivals) == 0 {
@@ -173,7 +179,6 @@ func (c *Cluster) tellOfChanges(arrivals []home.Arrival, sent bool, cause error)
 		}
 	}
 	if left > 0 {
-		cause = cmp.Or(cause, errors.New("nothing here says which workspace the job began with"))
-		c.Say(fmt.Sprintf("warning: the changes of %s are not fetched: %v; fetch again from a clone, or name a copy with --workspace", text.Count(left, "unit"), cause))
+		c.Say(fmt.Sprintf("warning: the changes of %s are not fetched: %v", text.Count(left, "unit"), cause))
 	}
 }

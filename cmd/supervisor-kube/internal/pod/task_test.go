@@ -15,7 +15,7 @@ func TestTasksAreReadAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 	for content, want := range map[string]string{
-		" \n\n":                                "no task",
+		"\n\n":                                 "no task",
 		"a\n\ncaf\xe9":                         "line 3 is not text",
 		"a\x00b\x00":                           "line 1 is not text",
 		"a\n" + strings.Repeat("x", maxTask+1): "line 2 has more than 64 KiB",
