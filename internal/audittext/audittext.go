@@ -55,8 +55,6 @@ func Event(e *audit.Event) string {
 		words = []string{e.Ref, phrase("at ", short(e.Commit)), phrase("to ", e.Remote)}
 	case e.Kind == audit.RefRewritten:
 		words = []string{e.Ref, phrase("from ", short(e.Commit))}
-	case e.Kind == audit.LimitReached:
-		return "refused a request to " + e.Host
 	case e.Kind == audit.WorkDestroyed:
 		return cmp.Or(e.Detail, e.Rule) + phrase(", at ", e.Target())
 	case e.Kind == audit.PathReverted:
