@@ -310,7 +310,7 @@ func TestAWorktreeHasTheServicesOfItsOrigin(t *testing.T) {
 		must(t, file.Trust(c))
 		must(t, file.TrustCompose(p, c))
 	}
-	there := &desk{d.Caller, t}
+	there := &desk{Caller: d.Caller, t: t}
 	there.Dir = tree
 	trust(d.Caller)
 	same(t, there.load(Request{}).Services[0].Image, "committed")
