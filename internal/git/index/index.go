@@ -84,7 +84,23 @@ func Parse(data []byte, idSize int, dir string) (*File, error) {
 		f.Entries = append(f.Entries, Entry{Name: name, Stage: uint8(e.Stage), Flags: e.Flags, fixed: e.Stat[:statSize+idSize]})
 		end = e.End
 	}
-	return f, f.parseExtensions(body[end:], dir)
+	if err := f.parseExtensions(body[end:], dir); err != nil {
+		return nil, err
+	}
+	if f.hasOutdatedTrees() {
+		delete(f.extensions, cachedTrees)
+		f.dropped = true
+	}
+	return f, nil
+}
+
+// hasOutdatedTrees recognises an index in which jj has noted a new file. Git would have marked the top tree as out of date.
+func (f *File) hasOutdatedTrees() bool {
+	trees := f.extensions[cachedTrees]
+	if len(trees) == 0 || bytes.HasPrefix(trees, []byte("\x00-")) {
+		return false
+	}
+	return slices.ContainsFunc(f.Entries, func(e Entry) bool { return e.Flags&gitdir.IntentToAdd != 0 })
 }
 
 func (f *File) parseExtensions(rest []byte, dir string) error {

@@ -111,6 +111,26 @@ func TestAnIndexThatGitWouldNotWriteIsRefused(t *testing.T) {
 	}
 }
 
+func TestCachedTreesThatANewFileOutdatesAreDropped(t *testing.T) {
+	t.Parallel()
+	r, _, before := load(t, "sha1", "")
+	added := NewEntry("a/new", unix.S_IFREG|0o644, before.Find("z")[0].ID())
+	added.Flags = gitdir.IntentToAdd
+	// jj adds such an entry, and leaves the cached trees as they were.
+	stale := before.With(map[string]Versions{added.Name: {added}})
+	stale.extensions = before.extensions
+	if stale.Check() == nil {
+		t.Fatal("the cached trees are not stale")
+	}
+	f, err := Parse(stale.Bytes(), before.idSize, "")
+	rig.Must(t, err)
+	rig.Must(t, f.Check())
+	rig.Must(t, os.WriteFile(string(r)+"/.git/index", f.Bytes(), 0o644))
+	if got := r.run(t, "touch a/new; git status --short"); got != " A a/new\n" {
+		t.Errorf("git sees %q", got)
+	}
+}
+
 func TestDifferences(t *testing.T) {
 	t.Parallel()
 	_, _, f := load(t, "sha1", "")
