@@ -53,6 +53,7 @@ linters:
             - pkg: agent-supervisor/internal/recorder
             - pkg: agent-supervisor/internal/requests
             - pkg: agent-supervisor/internal/secrets
+            - pkg: agent-supervisor/internal/spend
         mounts:
           list-mode: lax
           files:
@@ -60,7 +61,7 @@ linters:
             - *base
             - *host
             - *policy
-            - &audit "${base-path}/{audit,internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,requests,rig,secrets}}/**"
+            - &audit "${base-path}/{audit,internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,requests,rig,secrets,spend}}/**"
           deny:
             - pkg: agent-supervisor/mounts
         watchers:
@@ -101,7 +102,7 @@ linters:
             - ${base-path}/internal/**
             - "!${base-path}/internal/{safefs,text,pattern,shell,credential,wire,caller,inherit,inotify,proc,program,spelling,stall,supervised,terminal,identity/{ledger,outbox,receipt,statement}}/**"
             - "!${base-path}/internal/{agents,buildcache,control,git/{command,draft,gitdir,ignore,index},held,hostimage,imports,logfile,loopback,mountfd,mounttable,setup,state}/**"
-            - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,requests,rig,secrets}/**"
+            - "!${base-path}/internal/{audittext,egress,fileop,git/{history,rules,settings},keys,recorder,requests,rig,secrets,spend}/**"
             - "!${base-path}/internal/{changes,git/{follow,outgoing,pending,remote,repos,sign,view},identity/continuity,prune,rulewatch}/**"
           deny:
             - {pkg: agent-supervisor, desc: give this package a layer in .golangci.yml}
