@@ -71,7 +71,7 @@ func (s *session) newIn(whole *policy.Allowance, saving bool) (_ *policy.Allowan
 	if saving {
 		return &a, notes
 	}
-	a.Hosts = without(a.Hosts, func(h policy.Host) bool { return had(gateway.Lists(h), "--host", spellHost(h)) })
+	a.Hosts = without(a.Hosts, func(h policy.Host) bool { return had(gateway.Lists(h), "--host", h.String()) })
 	a.Downloads = without(a.Downloads, gateway.ServesDownload)
 	a.Publish = without(a.Publish, func(port uint16) bool {
 		return had(gateway.Publishes(port, a.Ports[port]), "--publish", fmt.Sprint(port))

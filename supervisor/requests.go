@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -112,20 +110,13 @@ func parseWant(asked audit.Want) (audit.Want, error) {
 		} else if strings.ContainsAny(host, "@*") {
 			return audit.Want{}, errors.New("name one host, and no group or wildcard")
 		}
-		return audit.Want{Host: spellHost(hosts[0])}, nil
+		return audit.Want{Host: hosts[0].String()}, nil
 	}
 	source, writable := strings.CutSuffix(path, ":rw")
 	if !filepath.IsAbs(source) || strings.Contains(source, ":") || text.Line(source) != source {
 		return audit.Want{}, errors.New("a path must be absolute and printable, with no colon but for a last :rw")
 	}
 	return audit.Want{Mount: spellMount(filepath.Clean(source), writable)}, nil
-}
-
-func spellHost(h policy.Host) string {
-	if h.Port == 0 {
-		return strings.TrimSuffix(net.JoinHostPort(h.Name, ""), ":")
-	}
-	return net.JoinHostPort(h.Name, strconv.Itoa(int(h.Port)))
 }
 
 func spellMount(path string, writable bool) string {

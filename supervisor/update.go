@@ -244,7 +244,7 @@ func (s *session) recordChange(change audit.PolicyChange) audit.Event {
 func spellHosts(hosts []policy.Host) []string {
 	spelled := make([]string, len(hosts))
 	for i, host := range hosts {
-		spelled[i] = spellHost(host)
+		spelled[i] = host.String()
 	}
 	return spelled
 }

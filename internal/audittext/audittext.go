@@ -32,21 +32,7 @@ func Event(e *audit.Event) string {
 	case e.Request != nil:
 		words = []string{string(e.Request.Answer), requests.For(e.Request.Want).Wants(), phrase("because: ", e.Request.Reason)}
 	case e.Policy != nil:
-		words = slices.Concat([]string{e.Policy.Action}, e.Policy.Hosts, e.Policy.Mounts)
-		for _, port := range e.Policy.Publish {
-			words = append(words, fmt.Sprint("port ", port))
-			if inUnit := cmp.Or(e.Policy.Ports[port], port); inUnit != port {
-				words[len(words)-1] += fmt.Sprint(":", inUnit)
-			}
-		}
-		words = append(words, phrase("remote ", e.Policy.Remote), phrase("branches ", strings.Join(e.Policy.Branches, " ")))
-		words = append(words, phrase("credential ", strings.Join(e.Policy.Credentials, ", ")), phrase("unprotect ", strings.Join(e.Policy.Unprotect, ", ")))
-		if e.Policy.Sign {
-			words = append(words, "signing")
-		}
-		if e.Policy.Saved {
-			words = append(words, "(saved)")
-		}
+		words = policyChange(e.Policy)
 	case len(e.Commits) == 1:
 		return short(e.Commits[0])
 	case len(e.Commits) > 1:

@@ -94,3 +94,22 @@ func few(values []string) string {
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(values[:shown], ", "), len(values)-shown)
 }
+
+func policyChange(c *audit.PolicyChange) []string {
+	words := slices.Concat([]string{c.Action}, c.Hosts, c.Mounts)
+	for _, port := range c.Publish {
+		words = append(words, fmt.Sprint("port ", port))
+		if inUnit := cmp.Or(c.Ports[port], port); inUnit != port {
+			words[len(words)-1] += fmt.Sprint(":", inUnit)
+		}
+	}
+	words = append(words, phrase("remote ", c.Remote), phrase("branches ", strings.Join(c.Branches, " ")))
+	words = append(words, phrase("credential ", strings.Join(c.Credentials, ", ")), phrase("unprotect ", strings.Join(c.Unprotect, ", ")))
+	if c.Sign {
+		words = append(words, "signing")
+	}
+	if c.Saved {
+		words = append(words, "(saved)")
+	}
+	return words
+}
