@@ -53,6 +53,7 @@ func effect(p *Policy) Policy {
 			}
 		}
 	}
+	e.spec = nil
 	return e
 }
 

@@ -101,7 +101,7 @@ func TestVersionOneSample(t *testing.T) {
 	same(t, strings.HasPrefix(key, "ssh-ed25519 AAAA"), true)
 	same(t, *p, Policy{
 		Name: "coder", File: file, Command: []string{"make", "test"}, Image: "busybox:1", Workspace: d.Dir, Mode: Staged,
-		Guard: BrokerGuard, Follow: FollowDefaults, Remote: RemoteNone, Except: p.Except, Files: []WorkloadFile{{NamedFile, file, []byte(sample(t))}}, Origins: p.Origins,
+		Guard: BrokerGuard, Follow: FollowDefaults, Remote: RemoteNone, Except: p.Except, Files: []WorkloadFile{{NamedFile, file, []byte(sample(t))}}, Origins: p.Origins, spec: p.spec,
 		Protect: p.Protect, Hide: []Rule{{Pattern: ".env", Origin: at(16)}}, Expect: []Rule{{Pattern: ".git/config", Origin: at(18)}}, Git: true,
 		Mounts: []Mount{
 			{d.Home + "/cache", d.Home + "/cache", false, at(19)}, {d.Home + "/cache", UnitHome + "/cache", false, at(19)},
