@@ -58,10 +58,12 @@ type Policy struct {
 	// Compose holds the Compose file and those that it takes in, as they were read.
 	Compose []ComposeFile
 	// Setup is the command that prepares a worktree, if there is one.
-	Setup    []string
-	Seccomp  Seccomp
-	Limits   Limits
-	Identity Identity
+	Setup   []string
+	Seccomp Seccomp
+	Limits  Limits
+	// ServiceLimits are set by a managed policy, whose limits the unit and its services share.
+	ServiceLimits ServiceLimits
+	Identity      Identity
 	// Unenforced lists what is left to the agents whose rules were taken over.
 	Unenforced []Unenforced
 	Warnings   []string

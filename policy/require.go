@@ -14,6 +14,9 @@ func (m *Managed) join(p *Policy, c Caller) (given []*Policy, err error) {
 	if err := m.holdValues(p); err != nil {
 		return nil, err
 	}
+	if err := m.shareCeilings(p); err != nil {
+		return nil, err
+	}
 	for _, l := range m.layers {
 		if !slices.ContainsFunc(l.terms, func(t Term) bool { return t.Verb == "require" }) {
 			given = append(given, &Policy{})

@@ -164,3 +164,39 @@ func TestComposeTakesInNothingThatMustBeHidden(t *testing.T) {
 	d.manage("require: {hide: [db.env]}")
 	same(t, d.load(r).Services[0].Env["PASSWORD"], "")
 }
+
+func TestAUnitAndItsServicesShareACeiling(t *testing.T) {
+	d := newDesk(t)
+	const two = "services: {a: {command: [a]}, b: {command: [b]}}"
+	for _, c := range []struct {
+		required, workload string
+		unit, service      Limits
+	}{
+		{"memory: 8g, cpus: 4, pids: 101", "", Limits{Memory: 8 << 30, CPUs: 4, Pids: 101}, Limits{Memory: 8 << 30, CPUs: 4, Pids: 101}},
+		{"memory: 8g, cpus: 4, pids: 101", two, Limits{Memory: 4 << 30, CPUs: 2, Pids: 50}, Limits{Memory: 2 << 30, CPUs: 1, Pids: 25}},
+		{"memory: 8g", two + ", limits: {memory: 6g, pids: 9}", Limits{Memory: 6 << 30, Pids: 9}, Limits{Memory: 1 << 30, Pids: 9}},
+		{"memory: 8g", two + ", limits: {memory: 1g}", Limits{Memory: 1 << 30}, Limits{Memory: 1 << 30}},
+	} {
+		d.manage("require: {limits: {" + c.required + "}}")
+		p := d.load(d.workloads("w: {" + c.workload + "}"))
+		same(t, []Limits{p.Limits, p.LimitsOfService()}, []Limits{c.unit, c.service})
+		again, err := d.managed.Apply(p, d.Caller)
+		must(t, err)
+		same(t, again, p)
+	}
+	d.manage("require: {limits.pids: 10}")
+	d.refuses(d.workloads("w: {"+two+", limits: {pids: 9}}"), "too little is left")
+}
+
+func TestAPathOfTheHostAlsoHoldsInALinkedWorktree(t *testing.T) {
+	d := newDesk(t)
+	linked := filepath.Dir(d.Dir) + "/linked"
+	for name, content := range map[string]string{
+		".git/HEAD": "ref: refs/heads/main", ".git/objects/a": "", ".git/refs/a": "", ".git/worktrees/linked/HEAD": "ref: refs/heads/a",
+		".git/worktrees/linked/commondir": "../..", ".git/worktrees/linked/gitdir": linked + "/.git", "../linked/.git": "gitdir: " + d.Dir + "/.git/worktrees/linked",
+	} {
+		d.write(name, content+"\n")
+	}
+	d.manage("require: {hide: [" + d.Dir + "/keys]}")
+	same(t, required(d.load(Request{Workspace: linked}).Hide), []string{d.Dir + "/keys", "keys"})
+}

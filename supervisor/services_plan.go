@@ -116,7 +116,7 @@ func servicePolicy(unit *policy.Policy, s policy.Service) *policy.Policy {
 		File: unit.File, Image: s.Image, Workspace: unit.Workspace, Mode: policy.Direct, Guard: unit.Guard,
 		Protect: unit.Protect, Hide: unit.Hide, Expect: unit.Expect, Except: unit.Except, Lifted: unit.Lifted, Git: unit.Git, Follow: policy.FollowNone,
 		Canaries: unit.Canaries, Env: s.Env, Services: unit.Services,
-		Network: policy.Network{Mode: policy.NoNetwork}, Seccomp: unit.Seccomp, Limits: unit.Limits,
+		Network: policy.Network{Mode: policy.NoNetwork}, Seccomp: unit.Seccomp, Limits: unit.LimitsOfService(),
 	}
 	p.Mounts = slices.Clone(s.Views)
 	if s.Image == policy.HostImage {
