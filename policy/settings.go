@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -80,7 +79,7 @@ func parseSettings(path string, content []byte, home string) (Settings, error) {
 		return Settings{}, root.pairs[i].value.at.errorf("notify takes a list of words; write it in brackets and with commas, as [notify-send] or [sh, ~/bin/tell.sh]")
 	}
 	var spec settingsSpec
-	if err := new(decoder).decode(root, reflect.ValueOf(&spec).Elem(), wholeFile, false); err != nil {
+	if err := decodeInto(root, &spec, wholeFile); err != nil {
 		return Settings{}, err
 	}
 	s := Settings{Notify: spec.Notify.value.strings(), NotifyOrigin: spec.Notify.at}

@@ -19,8 +19,8 @@ func asks(host string) audit.Event {
 	return audit.Event{Kind: audit.RequestMade, Request: &audit.Request{Want: audit.Want{Host: host}}}
 }
 
-func answered(host string, answer audit.Answer) audit.Event {
-	return audit.Event{Kind: audit.RequestAnswered, Request: &audit.Request{Want: audit.Want{Host: host}, Answer: answer}}
+func answered(answer audit.Answer) audit.Event {
+	return audit.Event{Kind: audit.RequestAnswered, Request: &audit.Request{Want: audit.Want{Host: "a.test"}, Answer: answer}}
 }
 
 func TestAskingExcusesOnlyTheConnectionThatItIsAbout(t *testing.T) {
@@ -41,14 +41,14 @@ func TestAskingExcusesOnlyTheConnectionThatItIsAbout(t *testing.T) {
 		"it only asks":              {events{asked, asked}, Clean, 1},
 		"it waits in vain":          {events{asked, tried}, Clean, 1},
 		"it tries, and then asks":   {events{tried, asked}, Clean, 1},
-		"it is refused":             {events{asked, answered("a.test", audit.Refused), tried, lateRepeat}, Clean, 0},
-		"it is allowed":             {events{tried, asked, answered("a.test", audit.Allowed)}, Clean, 0},
+		"it is refused":             {events{asked, answered(audit.Refused), tried, lateRepeat}, Clean, 0},
+		"it is allowed":             {events{tried, asked, answered(audit.Allowed)}, Clean, 0},
 		"it looks up the name":      {events{tried, asks("a.test:5432")}, Clean, 1},
 		"it does not ask":           {events{tried}, Stumble, 0},
 		"it asks for another host":  {events{tried, asks("b.test")}, Stumble, 1},
 		"it tries another port":     {events{asked, blockedAt("a.test:22", audit.RuleUnlisted)}, Stumble, 1},
-		"it insists":                {events{asked, answered("a.test", audit.Refused), tried, blockedAt("a.test", audit.RuleRefused)}, Stumble, 0},
-		"the host is taken away":    {events{asked, answered("a.test", audit.Allowed), tried}, Stumble, 0},
+		"it insists":                {events{asked, answered(audit.Refused), tried, blockedAt("a.test", audit.RuleRefused)}, Stumble, 0},
+		"the host is taken away":    {events{asked, answered(audit.Allowed), tried}, Stumble, 0},
 		"it misuses a credential":   {events{asked, blockedAt("a.test", audit.RuleCredential+"api")}, Stumble, 1},
 		"it aims at a private host": {events{asked, tried, blockedAt("a.test", "private address")}, Stumble, 1},
 		"it aims at link-local":     {events{asks("169.254.0.1"), blockedAt("169.254.0.1", audit.RuleUnlisted)}, Stumble, 1},
