@@ -55,11 +55,12 @@ func (s *session) request(asked audit.Want, reason string) string {
 	if err != nil {
 		return "That cannot be asked for: " + err.Error() + "."
 	}
-	if want.Unprotect != "" {
+	switch {
+	case want.Unprotect != "":
 		want, err = s.wantUnprotected(want.Unprotect)
-	} else if want.Mount != "" {
+	case want.Mount != "":
 		err = s.checkWantedPath(want.Mount)
-	} else if !s.has(want) {
+	case !s.has(want):
 		err = forbidden(s.plan.Policy.Managed, want)
 	}
 	switch {
