@@ -134,14 +134,14 @@ func (f *jobFlags) load(cmd *cobra.Command, args []string, travel job.Travel) (*
 	if w.Policy.Mode == policy.Staged && f.at.Source == pod.Claim {
 		return nil, pod.StagedClaim(w.Policy)
 	}
-	for _, note := range w.Unheeded(f.at.Source) {
-		f.note(note)
-	}
 	if f.noProfile {
 		travel = job.NoProfile
 	}
 	if err := w.TakeProfile(cmd.Context(), travel, f.note); err != nil {
 		return nil, err
+	}
+	for _, note := range w.Unheeded(cmd.Context(), f.at.Source) {
+		f.note(note)
 	}
 	if err := w.PinRemotes(f.at.Source, f.note); err != nil {
 		return nil, err

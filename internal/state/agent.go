@@ -6,8 +6,12 @@ import (
 	"path/filepath"
 )
 
-// HistoryDir has an agent's history, among what is kept for one workspace.
-const HistoryDir = "history"
+const (
+	// AgentsDir has what lasts for each preset.
+	AgentsDir = "agent-state"
+	// HistoryDir has an agent's history, among what is kept for one workspace.
+	HistoryDir = "history"
+)
 
 // Agent is what lasts between the units of a preset.
 type Agent struct {
@@ -18,7 +22,7 @@ type Agent struct {
 
 // Agent returns a preset's places, which need not exist.
 func (d Dir) Agent(preset string) Agent {
-	return Agent{Dir: d.Path("agent-state", preset), Old: d.Path("agents", preset)}
+	return Agent{Dir: d.Path(AgentsDir, preset), Old: d.Path("agents", preset)}
 }
 
 // For is the directory of what is kept for one workspace.

@@ -257,6 +257,11 @@ func (a *Agent) follow(r *run) error {
 		}
 		// With the signing key gone, the log cannot be written anew.
 		err = errors.Join(err, os.RemoveAll(r.path(stateName, "audit.key")), os.RemoveAll(r.path(toolsName)))
+		// An agent's own history is not redacted, and a warden that was killed leaves the user's files too.
+		err = errors.Join(err, os.RemoveAll(r.path(stateName, state.AgentsDir)))
+		if unit != "" {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(unit, state.ScratchDir)))
+		}
 		r.Ended, r.Size = time.Now(), warden.Size(r.dir)
 	}
 	if !running || r.Relayed != before {

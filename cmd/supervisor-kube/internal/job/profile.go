@@ -39,9 +39,10 @@ func (w *Workload) TakeProfile(ctx context.Context, travel Travel, say func(stri
 	if err := w.checkSpec(profile.Secrets, say); err != nil {
 		return err
 	}
+	w.needed = profile.Needed
 	switch {
 	case travel == WithProfile:
-		w.Profile, w.needed = profile.Data, profile.Needed
+		w.Profile = profile.Data
 		for _, note := range profile.Notes {
 			say(note)
 		}
@@ -66,9 +67,25 @@ func (w *Workload) checkSpec(secrets []redact.Secret, say func(string)) error {
 	return nil
 }
 
-// Unheeded has a notice for each key of the workload that makes no difference in a pod.
-func (w *Workload) Unheeded(source pod.Source) (notes []string) {
+// untracked lists the agent's files that no other checkout has.
+func (w *Workload) untracked(ctx context.Context) []string {
+	const maxAsked = 200
+	if len(w.needed) == 0 {
+		return nil
+	}
+	args := append([]string{"--literal-pathspecs", "ls-files", "-z", "--others", "--directory", "--"}, w.needed[:min(len(w.needed), maxAsked)]...)
+	list, _ := w.git(ctx, ".", args...) // What is no repository has no other checkout.
+	return strings.FieldsFunc(list, func(r rune) bool { return r == 0 })
+}
+
+// Unheeded has a notice for each setting that makes no difference in a pod. It follows TakeProfile.
+func (w *Workload) Unheeded(ctx context.Context, source pod.Source) (notes []string) {
 	p := w.Policy
+	if source == pod.Claim {
+		if names := w.untracked(ctx); len(names) > 0 {
+			notes = append(notes, text.Line(text.Cut("a claim is not sent the agent's files that git does not track: "+strings.Join(names, ", "), 300)))
+		}
+	}
 	if p.Cache {
 		notes = append(notes, "a pod keeps no caches, so the unit starts with those in its image")
 	}

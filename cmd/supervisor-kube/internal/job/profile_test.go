@@ -49,20 +49,20 @@ func TestAPlainWorkloadGetsNoNotice(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if notes := s.Unheeded(pod.Sent); notes != nil {
+	if notes := s.Unheeded(t.Context(), pod.Sent); notes != nil {
 		t.Error(notes)
 	}
 }
 
 func TestWhatAPodGoesWithoutIsSaid(t *testing.T) {
-	s, err := submit(t, "echo API_TOKEN="+value+" >.env; mkdir ~/hooks; git config --global core.hooksPath ~/hooks",
-		policy.Request{Cache: true, Guard: "mounts", UndoSize: "9GiB", Env: []string{"PASTED=" + value}})
+	s, err := submit(t, "echo API_TOKEN="+value+" >.env; mkdir ~/hooks; git config --global core.hooksPath ~/hooks; mkdir .claude; echo {} >.claude/settings.local.json",
+		policy.Request{Workload: "claude-code", Guard: "mounts", UndoSize: "9GiB", Env: []string{"PASTED=" + value}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	s.takeProfile(t, WithProfile)
-	said := s.notes + strings.Join(append(s.Unheeded(pod.Sent), s.Unheeded(pod.Claim)...), "\n")
-	for _, want := range []string{"the value of API_TOKEN", "git hooks in ~/hooks", "no caches", `not "mounts"`, "until you apply", "in the claim is gone"} {
+	said := s.notes + strings.Join(append(s.Unheeded(t.Context(), pod.Sent), s.Unheeded(t.Context(), pod.Claim)...), "\n")
+	for _, want := range []string{"the value of API_TOKEN", "git hooks in ~/hooks", "no caches", `not "mounts"`, "until you apply", "in the claim is gone", "does not track: .claude/"} {
 		if !strings.Contains(said, want) {
 			t.Errorf("no %q in %s", want, said)
 		}

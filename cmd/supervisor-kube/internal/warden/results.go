@@ -11,7 +11,6 @@ import (
 	"agent-supervisor/cmd/supervisor-kube/internal/screen"
 	"agent-supervisor/cmd/supervisor-kube/internal/transcript"
 	"agent-supervisor/internal/safefs"
-	"agent-supervisor/internal/state"
 )
 
 // save makes a result appear whole, or not at all.
@@ -36,13 +35,11 @@ func (c Config) saveScreening(search *screen.Search) error {
 	return c.save(pod.ScreeningName, func(to io.Writer) error { return search.Write(to, changed) })
 }
 
-// saveTranscripts leaves on the node only their redacted form.
 func (c Config) saveTranscripts(preset string, redact func(string) string) error {
 	if preset == "" {
 		return nil
 	}
-	err := c.save(pod.TranscriptsName, func(to io.Writer) error { return transcript.Pack(to, State, preset, redact) })
-	return errors.Join(err, state.Remove(state.Dir(State).Agent(preset).Dir))
+	return c.save(pod.TranscriptsName, func(to io.Writer) error { return transcript.Pack(to, State, preset, redact) })
 }
 
 // withoutNames returns an error's cause. The rest may hold a name that the unit chose, which no redactor has seen.
