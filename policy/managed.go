@@ -41,8 +41,10 @@ type Term struct {
 type layer struct {
 	ManagedFile
 	require workloadSpec
-	bounds  map[string]bound
-	terms   []Term
+	// single has the single values that it requires.
+	single *Policy
+	bounds map[string]bound
+	terms  []Term
 	// vendors are the hosts that come with the ready-made credentials which it permits.
 	vendors []string
 }
@@ -104,6 +106,7 @@ func parseLayer(file ManagedFile, without []string) (*layer, error) {
 			return nil, err
 		}
 	}
+	l.single = l.values()
 	l.boundSiblings()
 	return l, nil
 }

@@ -81,7 +81,8 @@ func (b builder) workspaceOrigin() Origin {
 
 // lifted goes by the default protections that are missing.
 func (l *lister) lifted() {
-	kept := map[string]bool{gitDefault: l.Git}
+	kept := make(map[string]bool, len(l.Protect))
+	kept[gitDefault] = l.Git
 	for _, rule := range l.Protect {
 		kept[rule.Pattern] = kept[rule.Pattern] || rule.Unless == ""
 	}

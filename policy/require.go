@@ -58,7 +58,7 @@ func (p *Policy) joinOrigins(m *Managed) {
 // resolve fits what a file requires to the caller's machine, but for its patterns and routes.
 func (l *layer) resolve(workspace string, c Caller) (*Policy, error) {
 	c.Dir = workspace
-	b := builder{Policy: l.values(), spec: l.require, caller: c, home: c.resolvedHome()}
+	b := builder{Policy: new(*l.single), spec: l.require, caller: c, home: c.resolvedHome()}
 	b.Workspace, b.File, b.Policy.spec = workspace, l.Path, &l.require
 	b.spec.Network.Routes = nil
 	var err error

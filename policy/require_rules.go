@@ -24,16 +24,27 @@ func (b builder) joinRules(m *Managed) error {
 		r.require(agents.Protect, l.require.Protect)
 		r.require(agents.Hide, l.require.Hide)
 	}
-	b.Protect, b.Hide = append(b.Protect, protect...), append(b.Hide, hide...)
+	b.Protect, b.Hide = leading(unique(b.Protect), protect), leading(unique(b.Hide), hide)
 	for _, l := range m.all() {
 		for _, agent := range values(l.require.RulesFrom) {
 			if _, err := b.takeRules(string(agent)); err != nil {
 				return err
 			}
+			b.Protect, b.Hide, b.Unenforced = unique(b.Protect), unique(b.Hide), unique(b.Unenforced)
 		}
 	}
-	b.Protect, b.Hide, b.Unenforced = unique(b.Protect), unique(b.Hide), unique(b.Unenforced)
 	return r.checkShown(m)
+}
+
+// leading returns the required rules, and then the others that are none of them.
+func leading(required, others []Rule) []Rule {
+	all := slices.Grow(required, len(others))
+	for _, rule := range others {
+		if !slices.Contains(required, rule) {
+			all = append(all, rule)
+		}
+	}
+	return all
 }
 
 // requireRules comes before the services, so that a Compose file takes in nothing that must be hidden.

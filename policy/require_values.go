@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -51,7 +52,7 @@ func after[T comparable](order ...T) func(required, got T) bool {
 
 // notWithin is for a limit. One below zero is none, as zero is.
 func notWithin[T int64 | float64 | time.Duration](required, got T) bool {
-	return !(got > 0 && got <= required)
+	return got <= 0 || got > required || math.IsNaN(float64(got))
 }
 
 var requiredValues = sync.OnceValue(func() []requiredValue {
@@ -98,7 +99,7 @@ func (m *Managed) strictest(v requiredValue) (required *Policy, at Origin, err e
 		if here.Line == 0 {
 			continue
 		}
-		switch own := l.values(); {
+		switch own := l.single; {
 		case required == nil || !v.looser(required, own):
 			required, at = own, here
 		case v.looser(own, required):
