@@ -3,6 +3,9 @@
 package cluster
 
 import (
+	"fmt"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -29,6 +32,30 @@ func TestALabelledNamespaceTakesOnlyWhatIsSupervised(t *testing.T) {
 	s.await("running")
 	s.try("kubectl", "-n", s.namespace, "exec", "plain", "--", "true").want(1, "would not be supervised")
 	s.try("kubectl", "-n", s.namespace, "debug", "plain", "--image", image, "--profile", "restricted", "--", "true").want(1, "would not be supervised")
+}
+
+// The test breaks a copy of each policy that is bound to all namespaces, and binds that to its own.
+func TestAnAdmissionPolicyThatFailsBlocksNoOtherWorkload(t *testing.T) {
+	t.Parallel()
+	chart, _ := filepath.Abs("../../deploy/chart")
+	for _, name := range []string{"submitter", "image"} {
+		s := openSite(t)
+		all := s.sh("helm template $NAMESPACE " + chart + " --set image=any --set policy.version=1").stdout
+		name = s.namespace + "-" + name
+		head := regexp.MustCompile(`(?s)apiVersion: \S+\nkind: ValidatingAdmissionPolicy\nmetadata:\n  name: ` + name + `\n.*?  validations:\n`).FindString(all)
+		s.create(fmt.Sprintf(`%s    - expression: 1 / size([]) == 0
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %s}, spec: {policyName: %[2]s,
+ validationActions: [Deny], matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %s}}}}}`, head, name, s.namespace)).want(0)
+		try := func(object string) result {
+			return s.start(object, "kubectl", "-n", s.namespace, "create", "--dry-run=server", "-f", "-")()
+		}
+		manifest := s.manifest("true", "--empty")
+		ours := s.pod("ours", manifest)
+		s.until("the policy to fail", func() bool { return strings.Contains(try(ours).stderr, "division by zero") })
+		const bare = `{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {automountServiceAccountToken: false, containers: [{name: c, image: i}]}}`
+		try(strings.ReplaceAll(strings.Join([]string{manifest, ours, bare}, "\n---\n"), "agent-supervisor.csi", "other.csi")).want(0, "job.batch/", "pod/ours", "pod/bare")
+	}
 }
 
 // The client's own checks are passed by here, as an author who writes the pod by hand would.

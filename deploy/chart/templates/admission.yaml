@@ -59,14 +59,15 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
+  {{- include "onlySupervised" . }}
   variables:
-    - name: spec
-      expression: "request.kind.kind == 'Job' ? dyn(object.spec).template.spec : dyn(object.spec)"
+    - name: volumes
+      expression: {{ include "volumes" . | quote }}
   validations:
     # Only the controller of Jobs, whose templates were checked here, may write their status.
     - message: a supervised pod names as its submitter only the user who creates it; remove the attribute "submitter"
       expression: >-
-        !has(variables.spec.volumes) || variables.spec.volumes.all(v, !has(v.csi) || v.csi.driver != 'agent-supervisor.csi' ||
+        variables.volumes.all(v, !has(v.csi) || v.csi.driver != 'agent-supervisor.csi' ||
         !has(v.csi.volumeAttributes) || !('submitter' in v.csi.volumeAttributes) || v.csi.volumeAttributes['submitter'] == request.userInfo.username) ||
         request.kind.kind == 'Pod' && authorizer.group('batch').resource('jobs').subresource('status').namespace(request.namespace).check('update').allowed()
 ---

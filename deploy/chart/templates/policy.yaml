@@ -31,7 +31,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, pods/ephemeralcontainers]}
-  matchConditions:
+  {{- include "onlySupervised" . }}
     - {name: new-spec, expression: "oldObject == null || object.spec != oldObject.spec"}
   variables:
     - name: ours
