@@ -51,7 +51,9 @@ func TestARestartedContainerIsANewUnit(t *testing.T) {
 	s.awaitOutput(u, "ready")
 	s.try("cluster", "on", u.Node[4:], "kill", "-KILL", s.wardenOf(u)).want(0)
 	s.awaitOutput(u, "again")
-	s.kubectl("get", "pod", u.Pod, "-o", "jsonpath={.status.containerStatuses[0].lastState}").want(0, "unknown", `"exitCode":125`)
+	// The log can be ahead of the status.
+	const last = "jsonpath={.status.containerStatuses[0].lastState.terminated.exitCode}=125"
+	s.kubectl("wait", "pod", u.Pod, "--timeout", "2m", "--for", last, "-o", "jsonpath={.status.containerStatuses[0].lastState}").want(0, "unknown")
 	s.kube("logs", u.Pod).want(0, "blocked a change")
 	s.kube("stop", u.Pod).want(0)
 	s.await("ended")

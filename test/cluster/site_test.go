@@ -53,7 +53,10 @@ func openSite(t testing.TB) *site {
 	s.until("a service account", func() bool {
 		return s.try("kubectl", "-n", s.namespace, "get", "serviceaccount", "default").status == 0
 	})
-	t.Cleanup(func() { s.try("kubectl", "delete", "namespace", s.namespace, "--wait=false") })
+	// The rest goes with the cluster. Deleting a namespace takes hundreds of requests.
+	t.Cleanup(func() {
+		s.try("kubectl", "-n", s.namespace, "delete", "pods", "--field-selector", "status.phase!=Succeeded,status.phase!=Failed", "--wait=false")
+	})
 	return s
 }
 
