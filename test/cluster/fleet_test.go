@@ -143,10 +143,34 @@ r.urlopen(r.Request(os.environ["URL"] + "/v1/messages", b"{}", {"X-Api-Key": os.
 	ann.try("supervisor", "diff", ann.fetch(job)).want(0, "+work")
 }
 
+func TestAWorkspaceTooLargeForSecretsIsStreamed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	ann := s.user("ann", "")
+	ann.sh(`head -c 70M /dev/urandom >large; git hash-object large >sum; printf 'a\nb\n' >tasks`)
+	job := ann.run(`git hash-object large | grep -qf sum && echo "$0 is whole" >answer`, "--tasks", "tasks", "--parallel", "1", "--detach").
+		want(0, "keep this command running").line()
+	s.kubectl("get", "secrets").want(0, "No resources")
+	ann.await("ended", job)
+	ann.fetch(job)
+	ann.try("supervisor", "diff", job+"-1").want(0, "+b is whole").without("large")
+}
+
+func TestAPodWhoseClientHasGoneIsNotShownAsRunning(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.create(s.pod("forsaken", s.manifest("echo it ran", "--empty"), `"source":"empty"`, `"source":"sent"`, `"command":`, `"stdin":true,"stdinOnce":true,"command":`)).want(0)
+	s.until("its reason", func() bool { return strings.Contains(s.kube("ps").stdout, "pending: waiting for") })
+	s.kube("stop", "forsaken").want(0)
+	s.await("ended")
+	s.kube("logs", "forsaken").want(0, "the workspace did not arrive").without("it ran")
+}
+
 func TestAJobThatCannotStartSaysWhyAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.user("guest", "patch secrets").run("true").want(125, "the right to patch secrets")
+	s.user("guest", "patch secrets").run("true", "--detach").want(125, "the right to patch secrets")
+	s.user("visitor", "create pods/attach").run("true").want(125, "the right to create pods/attach")
 	s.run("true", "--image", "localhost/missing:1", "--timeout", "10s", "--detach").want(125, "cannot get the image localhost/missing:1")
 	s.run("true", on("nowhere"), "--timeout", "1s").want(125, "within the timeout", "node affinity/selector")
 	s.awaitNo("jobs,secrets")

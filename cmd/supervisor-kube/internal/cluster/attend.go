@@ -8,7 +8,10 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 	"agent-supervisor/internal/text"
@@ -27,6 +30,9 @@ type attendance struct {
 	out      *merger // nil for a detached run
 	attended map[string]bool
 	copying  sync.WaitGroup
+	// sending streams the workspace to pods, and unsent counts those that it is not done with.
+	sending errgroup.Group
+	unsent  atomic.Int32
 	// asked is when the cluster was last asked why nothing starts.
 	began, asked time.Time
 	// unpulled is since when no pod has been able to get the image.
@@ -36,8 +42,9 @@ type attendance struct {
 }
 
 // Attend copies the units' output to out until all have ended. With no out, it returns
-// once the job is under way, or waits for room. Cancelling ctx stops the job.
+// once the job needs no client, and is under way or waits for room. Cancelling ctx stops the job.
 func (r *Run) Attend(ctx context.Context, out io.Writer) (units []Unit, err error) {
+	defer r.spool.Close()
 	a := &attendance{Run: r, attended: map[string]bool{}, began: time.Now()}
 	if out != nil {
 		a.out = &merger{to: out, tagged: r.Count > 1}
@@ -57,6 +64,10 @@ func (r *Run) Attend(ctx context.Context, out io.Writer) (units []Unit, err erro
 		defer time.AfterFunc(2*time.Second, giveUp).Stop()
 	}
 	a.copying.Wait()
+	giveUp() // A pod that has ended takes no more.
+	if sendErr := a.sending.Wait(); !a.stopped {
+		err = errors.Join(err, sendErr)
+	}
 	if err == nil && out == nil {
 		err = r.checkAccepted(ctx, units)
 	}
@@ -81,8 +92,12 @@ func (a *attendance) step(ctx context.Context, units []Unit, more bool) (done bo
 	if !waiting {
 		a.release(ctx)
 	}
-	if a.out != nil || a.stopped {
-		return !more && !slices.ContainsFunc(units, func(u Unit) bool { return !u.over }), nil
+	ended := !more && !slices.ContainsFunc(units, func(u Unit) bool { return !u.over })
+	switch {
+	case a.out != nil || a.stopped:
+		return ended, nil
+	case a.Streamed:
+		return ended || !waiting && a.unsent.Load() == 0, nil
 	}
 	underWay := len(a.attended) > 0 && (more || a.Count > a.Parallel)
 	starting := slices.ContainsFunc(units, func(u Unit) bool { return u.waits() && !u.unplaced })
@@ -94,6 +109,13 @@ func (a *attendance) attend(ctx context.Context, u Unit) error {
 		return nil
 	}
 	a.attended[u.Pod] = true
+	if a.Streamed && !u.over && !a.stopped {
+		a.unsent.Add(1)
+		a.sending.Go(func() error {
+			defer a.unsent.Add(-1)
+			return a.stream(ctx, u)
+		})
+	}
 	if a.out != nil {
 		a.copying.Go(func() {
 			if err := a.out.copy(u, func(w io.Writer) error { return a.copyLog(ctx, u.Pod, true, w) }); err != nil {

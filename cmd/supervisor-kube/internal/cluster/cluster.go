@@ -90,6 +90,10 @@ func ownedBy(apiVersion, kind string, owner meta.ObjectMeta) []byte {
 	return fmt.Appendf(nil, `{"metadata":{"ownerReferences":[{"apiVersion":%q,"kind":%q,"name":%q,"uid":%q}]}}`, apiVersion, kind, owner.Name, owner.UID)
 }
 
+func annotation(key, value string) []byte {
+	return fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, key, value)
+}
+
 func unlessGone(err error) error {
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -106,10 +110,15 @@ func (c *Cluster) remove(ctx context.Context, resource, name string) {
 	}
 }
 
-// receive has a pod send what it has for a client. It connects as kubectl does: by WebSocket, or by SPDY where that is not offered.
+// receive has a pod send what it has for a client.
 func (c *Cluster) receive(ctx context.Context, name string, out io.Writer) error {
-	to := c.pod(http.MethodPost, name).SubResource("exec").Param("container", job.Container).
-		Param("command", pod.Program).Param("command", "send").Param("stdout", "true").URL()
+	to := c.pod(http.MethodPost, name).SubResource("exec").Param("command", pod.Program).Param("command", "send").Param("stdout", "true")
+	return c.connect(ctx, to, remotecommand.StreamOptions{Stdout: out})
+}
+
+// connect attaches or executes as kubectl does: by WebSocket, or by SPDY where that is not offered.
+func (c *Cluster) connect(ctx context.Context, request *rest.Request, streams remotecommand.StreamOptions) error {
+	to := request.Param("container", job.Container).URL()
 	modern, err := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, to.String())
 	if err != nil {
 		return err
@@ -124,7 +133,7 @@ func (c *Cluster) receive(ctx context.Context, name string, out io.Writer) error
 	if err != nil {
 		return err
 	}
-	return either.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: out})
+	return either.StreamWithContext(ctx, streams)
 }
 
 // copyLog writes a pod's log, in which the kubelet has merged stdout and stderr.

@@ -60,12 +60,25 @@ func (c *Cluster) survey(ctx context.Context) ([]*jobView, error) {
 	}
 	jobs := assemble(live.Items, records.Items, pods.Items, c.Say)
 	for _, j := range jobs {
-		if j.live != nil && j.record != nil && !slices.ContainsFunc(j.units, Unit.waits) {
-			// Whoever may only look leaves it to the next.
-			_ = c.request(http.MethodDelete, "secrets").Name(job.OwnSecret(j.name)).Do(ctx).Error()
+		if !j.hasSpareSecrets(time.Now()) {
+			continue
+		}
+		// Whoever may only look leaves it to the next.
+		if unlessGone(c.request(http.MethodDelete, "secrets").Name(job.OwnSecret(j.name)).Do(ctx).Error()) == nil {
+			_ = c.patch(ctx, "configmaps", j.recordMeta.Name, annotation(job.ReleasedAnnotation, "true"))
 		}
 	}
 	return jobs, nil
+}
+
+// hasSpareSecrets says that a job may still have Secrets, and that no pod will need them.
+func (j *jobView) hasSpareSecrets(now time.Time) bool {
+	// Until then, a record with no Job may be that of a submission under way.
+	const submitting = time.Hour
+	if j.record == nil || j.recordMeta.Annotations[job.ReleasedAnnotation] != "" || slices.ContainsFunc(j.units, Unit.waits) {
+		return false
+	}
+	return j.live != nil || now.Sub(j.recordMeta.CreationTimestamp.Time) > submitting
 }
 
 func assemble(live []batch.Job, records []core.ConfigMap, pods []core.Pod, say func(string)) []*jobView {

@@ -5,12 +5,14 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	batch "k8s.io/api/batch/v1"
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"agent-supervisor/cmd/supervisor-kube/internal/job"
 	"agent-supervisor/cmd/supervisor-kube/internal/pod"
 )
 
@@ -36,6 +38,31 @@ func TestEachTaskHasARow(t *testing.T) {
 		}
 		if got := strings.Join(rows, ", "); got != want {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestSecretsGoOnceNoPodCanNeedThem(t *testing.T) {
+	now := time.Now()
+	for name, c := range map[string]struct {
+		live     *batch.Job
+		unit     Unit
+		age      time.Duration
+		released string
+		want     bool
+	}{
+		"started":           {live: &batch.Job{}, unit: Unit{started: true}, want: true},
+		"queued for long":   {live: &batch.Job{}, age: 48 * time.Hour},
+		"released":          {live: &batch.Job{}, unit: Unit{started: true}, released: "true"},
+		"being submitted":   {unit: Unit{over: true}, age: time.Minute},
+		"submitter killed":  {unit: Unit{over: true}, age: 2 * time.Hour, want: true},
+		"orphan that waits": {age: 2 * time.Hour},
+	} {
+		j := jobView{live: c.live, record: &job.Record{}, units: []Unit{c.unit}, recordMeta: meta.ObjectMeta{
+			CreationTimestamp: meta.NewTime(now.Add(-c.age)), Annotations: map[string]string{job.ReleasedAnnotation: c.released},
+		}}
+		if got := j.hasSpareSecrets(now); got != c.want {
+			t.Errorf("%s: %v", name, got)
 		}
 	}
 }

@@ -21,6 +21,7 @@ var (
 	secretRights = []string{"create secrets", "patch secrets", "delete secrets"}
 	logRights    = []string{"get pods/log"}
 	execRights   = []string{"create pods/exec"}
+	attachRights = []string{"create pods/attach"}
 	fetchRights  = []string{"create pods", "watch pods", "delete pods"}
 	queueRights  = []string{"get jobs", "delete jobs", "patch configmaps", "patch pods", "delete pods"}
 )

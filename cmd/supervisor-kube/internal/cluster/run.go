@@ -1,12 +1,14 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -32,7 +34,8 @@ type Run struct {
 	*Cluster
 	job.Placement
 	timeout time.Duration
-	// submission and project are nil unless the workspace is sent.
+	// These three are nil unless the workspace is sent. The spool is a file with no name, which holds it compressed.
+	spool      *os.File
 	submission *home.Submission
 	project    *job.Project
 	// values and pieces wait in Secrets until each unit has started.
@@ -40,7 +43,7 @@ type Run struct {
 	pieces []parcel.Piece
 }
 
-// Submit creates a job with a name of its own, and all that its pods need. If it fails, it leaves nothing.
+// Submit creates a job with a name of its own, and all that its pods need. If it fails, it leaves nothing, and otherwise Attend must follow.
 func (c *Cluster) Submit(ctx context.Context, w *job.Workload, at job.Placement, attended bool) (_ *Run, err error) {
 	at.Name, at.Namespace = at.Name+"-"+strings.ToLower(rand.Text()[:5]), c.Namespace
 	r := &Run{Cluster: c, Placement: at, timeout: w.Policy.Limits.Timeout}
@@ -66,10 +69,12 @@ func (c *Cluster) Submit(ctx context.Context, w *job.Workload, at job.Placement,
 	if err := r.try(ctx, j); err != nil {
 		return nil, err
 	}
-	if err = r.pack(ctx, w, j); err == nil {
-		err = r.create(ctx, w)
+	if err = r.pack(ctx, w, j, attended); err != nil {
+		r.spool.Close()
+		return nil, errors.Join(err, r.forget())
 	}
-	if err != nil {
+	if err := r.create(ctx, w); err != nil {
+		r.spool.Close()
 		return nil, errors.Join(err, r.withdraw(ctx))
 	}
 	return r, nil
@@ -77,11 +82,11 @@ func (c *Cluster) Submit(ctx context.Context, w *job.Workload, at job.Placement,
 
 func (r *Run) checkRights(ctx context.Context, w *job.Workload, attended bool) error {
 	rights := [][]string{runRights}
-	if len(r.values) > 0 || r.Source == pod.Sent {
+	if len(r.values) > 0 {
 		rights = append(rights, secretRights)
 	} else if len(w.Profile) > 0 {
 		if err := r.require(ctx, secretRights); err != nil {
-			return fmt.Errorf("%w; with --no-profile, this job needs no Secret", err)
+			return fmt.Errorf("%w; with --no-profile, your settings take no Secret", err)
 		}
 	}
 	if attended {
@@ -109,12 +114,14 @@ func quotaIsInUse(err error) bool {
 	return apierrors.IsForbidden(err) && someUsed().MatchString(err.Error())
 }
 
-func (r *Run) pack(ctx context.Context, w *job.Workload, j *batch.Job) (err error) {
+func (r *Run) pack(ctx context.Context, w *job.Workload, j *batch.Job, attended bool) (err error) {
 	if len(w.Profile) > 0 {
-		r.pieces, err = parcel.Split(pod.ProfileStream, func(to io.Writer) error {
+		var profile bytes.Buffer
+		err = parcel.Compress(&profile, func(to io.Writer) error {
 			_, err := to.Write(w.Profile)
 			return err
 		})
+		r.pieces = parcel.Split(pod.ProfileStream, profile.Bytes())
 	}
 	if err != nil || r.Source != pod.Sent {
 		return err
@@ -122,13 +129,8 @@ func (r *Run) pack(ctx context.Context, w *job.Workload, j *batch.Job) (err erro
 	if r.submission, err = home.Submit(state.Dir(w.Caller.StateDir), j.Namespace, j.Name, w.Policy, j.Spec.Template.Spec); err != nil {
 		return err
 	}
-	pieces, err := parcel.Split(pod.WorkspaceStream, func(to io.Writer) error { return w.Pack(ctx, to, r.Say) })
-	if errors.Is(err, parcel.ErrTooLarge) {
-		return fmt.Errorf("the workspace compresses to more than the %s that a job is sent; "+
-			"submit from a clone made with --depth 1, have git ignore what is large, or use --claim", text.Bytes(parcel.MaxCompressed))
-	}
-	r.pieces, r.project = append(r.pieces, pieces...), w.Project(ctx)
-	return err
+	r.project = w.Project(ctx)
+	return r.packWorkspace(ctx, w, attended)
 }
 
 // create makes the Job last, so that no pod waits for the rest. Each Secret has an owner from its first moment.
@@ -203,6 +205,11 @@ func (r *Run) withdraw(ctx context.Context) error {
 	r.remove(ctx, "jobs", r.Name)
 	r.release(ctx)
 	r.remove(ctx, "configmaps", r.Name)
+	return r.forget()
+}
+
+// forget takes back what is noted of the job on this machine.
+func (r *Run) forget() error {
 	if r.submission == nil {
 		return nil
 	}

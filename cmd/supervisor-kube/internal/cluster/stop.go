@@ -72,14 +72,18 @@ func (c *Cluster) stopQueue(ctx context.Context, before *jobView) error {
 	return err
 }
 
-// stopUnits lets a started pod run out of time, which unlike deleting it keeps its log and its verdict.
+// stopStarted lets a pod run out of time, which unlike deleting it keeps its log and its verdict.
+func (c *Cluster) stopStarted(ctx context.Context, u Unit) error {
+	return unlessGone(c.patch(ctx, "pods", u.Pod, fmt.Appendf(nil, `{"spec":{"activeDeadlineSeconds":%d}}`, stopDeadline)))
+}
+
 func (c *Cluster) stopUnits(ctx context.Context, j *jobView, units []Unit) (err error) {
 	var cancelled []int
 	for _, u := range units {
 		switch {
 		case u.over:
 		case u.started:
-			err = errors.Join(err, unlessGone(c.patch(ctx, "pods", u.Pod, fmt.Appendf(nil, `{"spec":{"activeDeadlineSeconds":%d}}`, stopDeadline))))
+			err = errors.Join(err, c.stopStarted(ctx, u))
 		case u.Pod != "":
 			err = errors.Join(err, unlessGone(c.pod(http.MethodDelete, u.Pod).Do(ctx).Error()))
 			fallthrough
@@ -91,5 +95,5 @@ func (c *Cluster) stopUnits(ctx context.Context, j *jobView, units []Unit) (err 
 		return err
 	}
 	list, _ := json.Marshal(append(cancelled, j.record.Cancelled...))
-	return errors.Join(err, c.patch(ctx, "configmaps", j.recordMeta.Name, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, job.CancelledAnnotation, list)))
+	return errors.Join(err, c.patch(ctx, "configmaps", j.recordMeta.Name, annotation(job.CancelledAnnotation, string(list))))
 }

@@ -180,6 +180,10 @@ func (c *Cluster) askRunning(ctx context.Context, units []Unit) {
 			if json.Unmarshal(content, &verdict) == nil {
 				u.ID, u.Tally = verdict.Unit, verdict.Tally
 			}
+			// Only a pod whose unit has yet to start gives a reason.
+			if verdict.Reason != "" {
+				u.State, u.Reason = Pending, verdict.Reason
+			}
 			return err
 		})
 	}

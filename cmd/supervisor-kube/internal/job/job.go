@@ -35,6 +35,8 @@ type Placement struct {
 	Tasks           []string
 	// Pieces counts the Secrets that hold the workspace and the profile.
 	Pieces int
+	// Streamed says that the workspace comes on each pod's input instead.
+	Streamed bool
 	// Submitter is the cluster's name for who creates the job, if that is known.
 	Submitter    string
 	User         int64
@@ -150,7 +152,7 @@ func podSpec(at Placement, image string, attributes map[string]string) core.PodS
 		RestartPolicy: core.RestartPolicyNever, AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
 		SecurityContext: security, NodeSelector: at.NodeSelector,
 		Containers: []core.Container{{
-			Name: Container, Image: image, Command: []string{pod.Program},
+			Name: Container, Image: image, Command: []string{pod.Program}, Stdin: at.Streamed, StdinOnce: at.Streamed,
 			SecurityContext: &core.SecurityContext{AllowPrivilegeEscalation: new(false), Capabilities: &core.Capabilities{Drop: []core.Capability{"ALL"}}},
 			VolumeMounts:    []core.VolumeMount{{Name: "supervisor", MountPath: pod.Volume, ReadOnly: true}, {Name: "workspace", MountPath: pod.Workspace}},
 		}},

@@ -19,6 +19,8 @@ const (
 	recordKey     = "record"
 	// CancelledAnnotation is on a record, and lists in JSON the units that were stopped before they started.
 	CancelledAnnotation = "agent-supervisor/cancelled"
+	// ReleasedAnnotation is on a record once the job's Secrets have been deleted.
+	ReleasedAnnotation = "agent-supervisor/released"
 )
 
 // Record is what anyone needs to list and fetch a job. It is a ConfigMap of the job's name, which outlives the Job.

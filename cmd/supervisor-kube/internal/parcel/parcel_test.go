@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -111,10 +110,12 @@ func TestNothingLandsOutside(t *testing.T) {
 func TestPiecesJoinOnlyIfAllAreThere(t *testing.T) {
 	root, _ := tree(t)
 	shell(t, root.Name(), "head -c 2500000 /dev/urandom >large")
-	pieces, err := Split("tree", func(to io.Writer) error {
+	var compressed bytes.Buffer
+	err := Compress(&compressed, func(to io.Writer) error {
 		w := NewWriter(to, root)
 		return errors.Join(w.Add("large"), w.Close())
 	})
+	pieces := Split("tree", compressed.Bytes())
 	if err != nil || len(pieces) != 3 {
 		t.Fatalf("%d pieces, %v", len(pieces), err)
 	}
@@ -142,12 +143,19 @@ func TestPiecesJoinOnlyIfAllAreThere(t *testing.T) {
 	}
 }
 
-func TestAnEndlessParcelIsRefused(t *testing.T) {
-	_, err := Split("noise", func(to io.Writer) error {
-		_, err := io.Copy(to, rand.Reader)
-		return err
-	})
-	if !errors.Is(err, ErrTooLarge) {
-		t.Error(err)
+func TestAStreamThatIsCutShortIsRefused(t *testing.T) {
+	root, _ := tree(t)
+	var compressed bytes.Buffer
+	if err := Compress(&compressed, func(to io.Writer) error { return NewWriter(to, root).Close() }); err != nil {
+		t.Fatal(err)
+	}
+	for size := range compressed.Len() + 1 {
+		err := Expand(bytes.NewReader(compressed.Bytes()[:size]), func(from io.Reader) error {
+			_, err := Unpack(from, t.TempDir())
+			return err
+		})
+		if whole := size == compressed.Len(); whole != (err == nil) {
+			t.Errorf("%d of %d bytes: %v", size, compressed.Len(), err)
+		}
 	}
 }

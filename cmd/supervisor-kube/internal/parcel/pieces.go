@@ -1,7 +1,6 @@
 package parcel
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -17,17 +16,12 @@ import (
 const (
 	// pieceSize is the most that Kubernetes keeps in one Secret.
 	pieceSize = 1 << 20
-	// MaxCompressed bounds what one job puts in the cluster's database.
-	MaxCompressed = 64 << 20
-	// window bounds the memory that a pod needs to read the pieces.
+	// window bounds the memory that a pod needs to read a stream.
 	window = 4 << 20
 )
 
-// The errors of Split and Join.
-var (
-	ErrTooLarge = errors.New("it is too large to send")
-	ErrNoPieces = errors.New("the pod was sent none")
-)
+// ErrNoPieces is for a stream that a pod was not sent in Secrets.
+var ErrNoPieces = errors.New("the pod was sent none")
 
 // Piece is a part of a compressed stream that fits a Secret. A pod finds it as a file of that name.
 type Piece struct {
@@ -37,30 +31,21 @@ type Piece struct {
 
 func pieceName(stream string, number int) string { return fmt.Sprintf("%s-%d", stream, number) }
 
-// Split compresses the stream that write makes, and cuts it into pieces.
-func Split(stream string, write func(io.Writer) error) (pieces []Piece, err error) {
-	var all boundedBuffer
-	compressor, err := zstd.NewWriter(&all, zstd.WithWindowSize(window))
+// Compress writes the stream that write makes.
+func Compress(to io.Writer, write func(io.Writer) error) error {
+	compressor, err := zstd.NewWriter(to, zstd.WithWindowSize(window))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	err = write(compressor)
-	if err := cmp.Or(compressor.Close(), err); err != nil {
-		return nil, err
-	}
-	for content := range slices.Chunk(all.Bytes(), pieceSize) {
-		pieces = append(pieces, Piece{pieceName(stream, len(pieces)), content})
-	}
-	return pieces, nil
+	return cmp.Or(write(compressor), compressor.Close())
 }
 
-type boundedBuffer struct{ bytes.Buffer }
-
-func (b *boundedBuffer) Write(data []byte) (int, error) {
-	if b.Len()+len(data) > MaxCompressed {
-		return 0, ErrTooLarge
+// Split cuts a compressed stream into pieces.
+func Split(stream string, compressed []byte) (pieces []Piece) {
+	for content := range slices.Chunk(compressed, pieceSize) {
+		pieces = append(pieces, Piece{pieceName(stream, len(pieces)), content})
 	}
-	return b.Buffer.Write(data)
+	return pieces
 }
 
 // Join gives read the stream whose pieces are in dir, or returns ErrNoPieces.
@@ -79,7 +64,12 @@ func Join(dir, stream string, read func(io.Reader) error) error {
 	if len(pieces) == 0 {
 		return ErrNoPieces
 	}
-	whole, err := zstd.NewReader(io.MultiReader(pieces...), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
+	return Expand(io.MultiReader(pieces...), read)
+}
+
+// Expand gives read the stream that was compressed.
+func Expand(compressed io.Reader, read func(io.Reader) error) error {
+	whole, err := zstd.NewReader(compressed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
 	if err != nil {
 		return err
 	}

@@ -24,11 +24,13 @@ import (
 )
 
 const (
-	// clientPatience bounds the wait for a client to fetch.
+	// clientPatience bounds the wait for a client to send or to fetch.
 	clientPatience = 15 * time.Minute
 	// agentPatience covers the replacing of the node agent.
 	agentPatience  = 2 * time.Minute
 	terminationLog = "/dev/termination-log"
+	// awaited is a file that is there while the workspace is being streamed. The unit sees only pod.Tree.
+	awaited = pod.Workspace + "/awaited"
 )
 
 // Run returns the container's exit status. Cancelling ctx stops the unit.
@@ -56,7 +58,7 @@ func run(ctx context.Context) (none pod.Verdict, err error) {
 	case pod.Empty:
 		err = os.MkdirAll(pod.Tree, 0o755)
 	case pod.Sent:
-		err = unpack()
+		err = unpack(ctx)
 	}
 	if err != nil {
 		return none, err
@@ -89,20 +91,41 @@ func run(ctx context.Context) (none pod.Verdict, err error) {
 	return verdict, nil
 }
 
-func unpack() error {
+func unpack(ctx context.Context) error {
 	if err := os.Mkdir(pod.Tree, 0o755); err != nil {
 		return fmt.Errorf("a workspace is sent only once: %w", err)
 	}
-	err := parcel.Join(pod.Parcel, pod.WorkspaceStream, func(from io.Reader) error {
-		_, err := parcel.Unpack(from, pod.Tree)
-		return err
-	})
+	err := parcel.Join(pod.Parcel, pod.WorkspaceStream, fillTree)
 	if errors.Is(err, parcel.ErrNoPieces) {
-		return errors.New("the pod was sent no workspace; submit it with a supervisor-kube as new as the node agent")
-	} else if err != nil {
-		return fmt.Errorf("cannot unpack the workspace: %w", err)
+		err = receive(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("the workspace did not arrive: %w", err)
 	}
 	return nil
+}
+
+func fillTree(from io.Reader) error {
+	_, err := parcel.Unpack(from, pod.Tree)
+	return err
+}
+
+// receive takes the workspace from the container's input.
+func receive(ctx context.Context) error {
+	if err := os.WriteFile(awaited, nil, 0o600); err != nil {
+		return err
+	}
+	defer os.Remove(awaited)
+	done := make(chan error, 1)
+	go func() { done <- parcel.Expand(os.Stdin, fillTree) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return errors.New("the pod was stopped")
+	case <-time.After(clientPatience):
+		return errors.New(`"supervisor kube run" has not sent it in time`)
+	}
 }
 
 // lent returns the files that go to the warden: the container's log, and the submitter's profile if there is one.
@@ -172,6 +195,9 @@ func Send(to io.Writer) error {
 	}
 	if pod.Source(source) == pod.Results {
 		return sendResults(to)
+	}
+	if _, err := os.Stat(awaited); err == nil {
+		return json.NewEncoder(to).Encode(pod.Verdict{V: pod.Version, Reason: `waiting for "supervisor kube run" to send its workspace`})
 	}
 	warden, err := net.Dial("unix", pod.TallySocket)
 	if err != nil {
