@@ -16,10 +16,11 @@ func TestEveryDeedFitsTheSchema(t *testing.T) {
 	x := NewExporter("build-1")
 	ran := unit
 	ran.Dir = t.TempDir()
-	start := audit.Event{V: 1, Kind: audit.UnitStart, Start: &audit.Start{User: &audit.User{Name: "ada", UID: new(0)}}}
+	start := audit.Event{V: 1, Kind: audit.UnitStart, Start: &audit.Start{User: &audit.User{Name: "ada", UID: new(0)}, Labels: map[string]string{"team": "[REDACTED:A]"}}}
 	if err := os.WriteFile(filepath.Join(ran.Dir, "audit.jsonl"), append(must(text.JSON(start)), '\n'), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	const labels = `"labels":["team=[REDACTED:A]"]`
 	const actor = `"user":{"name":"ada","uid":"0"}`
 	for _, c := range []struct {
 		deed audit.Activity
@@ -44,7 +45,7 @@ func TestEveryDeedFitsTheSchema(t *testing.T) {
 			}
 		}
 		line := string(must(x.Activity(ran, &full)))
-		for want := range strings.SplitSeq(c.want+"|"+actor+`|"uid":"`+unit.ID+`/activity/7"|"unmapped":{"v"`, "|") {
+		for want := range strings.SplitSeq(c.want+"|"+labels+"|"+actor+`|"uid":"`+unit.ID+`/activity/7"|"unmapped":{"v"`, "|") {
 			if !strings.Contains(line, want) {
 				t.Errorf("no %s in %s", want, line)
 			}
@@ -53,5 +54,9 @@ func TestEveryDeedFitsTheSchema(t *testing.T) {
 	line := must(x.Record(ran, &audit.Event{Kind: audit.GitPushed, Time: time.Now(), Ref: "refs/heads/a"}))
 	if issues := validate(line); len(issues) > 0 || !strings.Contains(string(line), actor) || !strings.Contains(string(line), `"operation":"push"`) {
 		t.Errorf("%s: %+v", line, issues)
+	}
+	answer := audit.Event{Kind: audit.RequestAnswered, Request: &audit.Request{Answer: audit.Allowed}}
+	if line := string(must(x.Record(ran, &answer))); strings.Contains(line, "push") || !strings.Contains(line, labels) {
+		t.Errorf("an answer to a request became %s", line)
 	}
 }

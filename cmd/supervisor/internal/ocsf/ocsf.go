@@ -47,7 +47,7 @@ var meanings = map[audit.Kind]meaning{
 	audit.NetAllowed:      {networkActivity, connectionOpen, allowed, passed},
 	audit.GitPushed:       {apiActivity, apiUpdate, allowed, passed},
 	audit.RequestMade:     {class: baseEvent, activity: other, action: observed},
-	audit.RequestAnswered: {apiActivity, apiUpdate, allowed, passed},
+	audit.RequestAnswered: {baseEvent, other, allowed, passed},
 	audit.PushBlocked:     {detectionFinding, findingCreate, denied, blocked},
 	audit.CanaryLeak:      {detectionFinding, findingCreate, modified, corrected},
 	audit.SecretRedacted:  {detectionFinding, findingCreate, modified, corrected},
