@@ -89,8 +89,10 @@ func packName(name string) (id string, ok bool) {
 	return id, isPack && isGits && history.IsID(id)
 }
 
-// isDraft tells the making of an object from the work of mv, cp or rsync, whose source is already named for it.
-func isDraft(c *fileop.Change) bool { return !strings.Contains(c.From.Name, c.Name) }
+// isDraft tells the making of an object from the work of mv, cp or rsync, whose source is already named for it. Dulwich's draft is a lock.
+func isDraft(c *fileop.Change) bool {
+	return !strings.Contains(c.From.Name, c.Name) || c.From.Name == c.Name+".lock"
+}
 
 func isMaking(caller fileop.Caller) bool {
 	argv := caller.Argv()

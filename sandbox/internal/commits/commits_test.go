@@ -15,6 +15,7 @@ import (
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/fileop"
+	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/rig"
 )
 
@@ -175,6 +176,23 @@ func TestTheCommitsOfAnImport(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestADraftMayBeALock(t *testing.T) {
+	r := newRepository(t, "sha1")
+	id := r.run("git commit -q --allow-empty -m first; git rev-parse HEAD")
+	r.draft(id, id[2:]+".lock")
+	if made := witnessOf().Made(r.arrival(caller{"python3"}, id[2:]+".lock", id[2:])); !slices.Equal(made, []string{id}) {
+		t.Errorf("made %q", made)
+	}
+}
+
+func TestAPackOfEmptyEntriesIsNotReadToItsEnd(t *testing.T) {
+	const header, emptyCommit = "PACK\x00\x00\x00\x02\xff\xff\xff\xff", "\x10\x78\x9c\x03\x00\x00\x00\x00\x01"
+	pack := strings.NewReader(header + strings.Repeat(emptyCommit, 2*logfile.MaxCommits))
+	if ids := inPack(bufio.NewReader(pack), strings.Repeat("0", 40)); len(ids) != logfile.MaxCommits+1 || pack.Len() == 0 {
+		t.Errorf("%d commits are held, and %d bytes are unread", len(ids), pack.Len())
+	}
 }
 
 func FuzzPack(f *testing.F) {

@@ -14,11 +14,15 @@ import (
 
 	"agent-supervisor/internal/fileop"
 	"agent-supervisor/internal/git/history"
+	"agent-supervisor/internal/logfile"
 	"agent-supervisor/internal/safefs"
 )
 
 // These bound what is read while the unit's call waits. What lies beyond stays unknown.
 const maxCommit, maxPack = 16 << 20, 512 << 20
+
+// entryCost is the room that even an empty entry takes in a pack, since each costs time.
+const entryCost = 512
 
 // read returns the commits that parse finds in a regular file. Their IDs are computed, with the hash that gave like.
 func read(e *fileop.Entry, like string, parse func(in *bufio.Reader, like string) []string) []string {
@@ -43,7 +47,7 @@ func read(e *fileop.Entry, like string, parse func(in *bufio.Reader, like string
 }
 
 func inLoose(in *bufio.Reader, like string) []string {
-	inflated, err := zlib.NewReader(in)
+	inflated, err := zlib.NewReader(io.LimitReader(in, maxCommit))
 	if err != nil {
 		return nil
 	}
@@ -64,7 +68,7 @@ func inLoose(in *bufio.Reader, like string) []string {
 // commitID reads to the end of a commit's content.
 func commitID(content io.Reader, size int64, like string) (id string, ok bool) {
 	sum := history.NewHash(like, "commit", size)
-	n, err := io.Copy(sum, io.LimitReader(content, maxCommit))
+	n, err := io.Copy(sum, io.LimitReader(content, min(size+1, maxCommit)))
 	return hex.EncodeToString(sum.Sum(nil)), err == nil && n == size && n < maxCommit
 }
 
@@ -84,7 +88,9 @@ func inPack(in *bufio.Reader, like string) (ids []string) {
 	room := int64(maxPack)
 	for range header.Count {
 		kind, size, err := entryHeader(in, len(like)/2)
-		if room -= size; err != nil || room < 0 {
+		room -= size + entryCost
+		// One more than a log names, so that it tells of the gap.
+		if err != nil || room < 0 || len(ids) > logfile.MaxCommits {
 			return ids
 		}
 		if inflated == nil {
