@@ -30,8 +30,8 @@ type Plumbing struct {
 var commonChores = []string{
 	`sh -c ` + regexp.QuoteMeta(whyProgram) + ` why --hook \w+`, `supervisor why( --hook \w+)?`,
 	`git (rev-parse|rev-list|ls-files|status|log|diff|diff-files|for-each-ref|show-ref|merge-base|check-ignore|cat-file)( .*)?`,
-	`git (--version|remote( -v| get-url \S+)?|worktree list( --\S+)*|branch --show-current|symbolic-ref( --\S+)* \S+)`,
-	`git config( --\S+| -z)* (--list|--get(-all|-regexp)? \S+|[\w.]+\.\w+)`,
+	`git (--version|remote( -v| get-url \S+)?|worktree list( --\S+)*|branch --show-current|symbolic-ref( --short| --quiet)* [^-\s]\S*)`,
+	`git config( --\S+| -z)* (--list|--get(-all|-regexp)? \S+)`, `git config( --global| --local| --bool| --null| -z)* [\w.]+\.\w+`,
 	`env( -0)?`, `pgrep -P \d+`, `kill -s \w+ \d+`, `rg( --no-config)? --version`, `uname -\w+`,
 }
 
