@@ -80,6 +80,18 @@ func TestAUnitIsChargedWithItsOwnCommits(t *testing.T) {
 	}
 }
 
+func TestCommitsAreListedInRepositoriesThatTheUnitCreates(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Unprivileged()
+	r.Shell(`set -e; export GIT_AUTHOR_NAME=A GIT_AUTHOR_EMAIL=a@example.com GIT_COMMITTER_NAME=A GIT_COMMITTER_EMAIL=a@example.com
+		commit() { git commit -q --allow-empty "$@"; }
+		git init -q -b main; commit -m dropped; commit --amend -m one; commit -m two
+		git clone -q . lib; cd lib; commit -m three`, "--name", "coder").Want(0)
+	wantInOrder(t, r.Run("audit", "coder").Want(0).Stdout, "3 commits", " one\n", " two\n", " three\n")
+	wantInOrder(t, r.Run("audit", "--activity").Want(0).Stdout, "on refs/heads/main: two", "on lib:refs/heads/main: three")
+}
+
 func TestAnAttestationIsCheckedOnAnotherMachine(t *testing.T) {
 	t.Parallel()
 	r := nightRig(t)

@@ -247,10 +247,14 @@ func (w *Watch) checkCommits(ctx context.Context, protects func(rel string) bool
 		// Work trees that share their refs would each report a rewritten one.
 		found = slices.DeleteFunc(found, func(e audit.Event) bool { return e.Kind == audit.RefRewritten && reported[string(t.CommonDir)] })
 		reported[string(t.CommonDir)] = true
-		r.Commits = append(r.Commits, slices.DeleteFunc(work.Made, func(a audit.Activity) bool {
-			return slices.ContainsFunc(r.Commits, func(b audit.Activity) bool { return a.Commit == b.Commit })
-		})...)
+		r.Commits = append(r.Commits, work.Made...)
 		r.Refs, r.Events, err = append(r.Refs, work.Names()...), append(r.Events, found...), errors.Join(err, checkErr)
 	}
+	listed := map[string]bool{}
+	r.Commits = slices.DeleteFunc(append(r.Commits, w.bornCommits(ctx)...), func(a audit.Activity) bool {
+		again := listed[a.Commit]
+		listed[a.Commit] = true
+		return again
+	})
 	return r, err
 }

@@ -19,7 +19,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/safefs"
@@ -258,10 +257,7 @@ func (c *checker) checkLead(l lead) error {
 		}
 		c.checked[commit] = true
 		if l.kind == byRef && c.isMade(commit.id) && len(c.work.Made) < maxMade {
-			// A commit's time is rounded down.
-			c.work.Made = append(c.work.Made, audit.Activity{
-				Kind: audit.DidCommit, Commit: commit.id, Ref: c.work.repo.Label(l.name), Detail: commit.subject, Time: time.Unix(commit.time+1, 0),
-			})
+			c.work.Made = append(c.work.Made, c.work.repo.deed(commit, l.name))
 		}
 		// A shallow or partial fetch brings commits whose parents or trees are missing.
 		if err := c.checkCommit(l, commit); errors.Is(err, errFetchHead) {
