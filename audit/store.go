@@ -38,7 +38,8 @@ func (s Store) Units() ([]Unit, error) {
 	return units, err
 }
 
-// Find returns the unit with this ID, or the latest with this name.
+// Find returns the unit with this ID or name. After reruns a name means the latest unit, and Units lists
+// the others. A name is an error if that unit ran at the same time as another that has it.
 func (s Store) Find(idOrName string) (Unit, error) {
 	u, err := state.Dir(s).Find(idOrName)
 	return unitOf(u), err

@@ -62,9 +62,9 @@ func (s scrubber) event(e audit.Event) audit.Event {
 		e.Identity = new(*e.Identity)
 	}
 	if p := e.Policy; p != nil {
-		e.Policy = &audit.PolicyChange{Action: p.Action, Hosts: s.argv(p.Hosts, maxCommand), Mounts: s.argv(p.Mounts, maxCommand),
-			Publish: slices.Clone(p.Publish), Ports: maps.Clone(p.Ports), Remote: p.Remote, Branches: s.argv(p.Branches, maxCommand), Sign: p.Sign,
-			Credentials: s.argv(p.Credentials, maxCommand), Unprotect: s.argv(p.Unprotect, maxCommand), Saved: p.Saved}
+		e.Policy = &audit.PolicyChange{Action: p.Action, Hosts: s.list(p.Hosts), Mounts: s.list(p.Mounts),
+			Publish: slices.Clone(p.Publish), Ports: maps.Clone(p.Ports), Remote: p.Remote, Branches: s.list(p.Branches), Sign: p.Sign,
+			Credentials: s.list(p.Credentials), Unprotect: s.list(p.Unprotect), Saved: p.Saved}
 	}
 	return e
 }
@@ -77,9 +77,10 @@ func (s scrubber) request(r audit.Request, limit int) audit.Request {
 }
 
 func (s scrubber) activity(a audit.Activity) audit.Activity {
-	for _, field := range []*string{&a.Path, &a.From, &a.Ref, &a.Commit, &a.Detail, &a.Host, &a.Command} {
+	for _, field := range []*string{&a.Path, &a.From, &a.Ref, &a.Commit, &a.Detail, &a.Host} {
 		*field = s.text(*field, maxText)
 	}
+	a.Command = text.Cut(s.command(a.Command), maxText)
 	a.Argv = s.argv(a.Argv, maxText+wrapping(a.Argv))
 	return a
 }
@@ -113,17 +114,25 @@ func (s scrubber) process(p audit.Process, limit int) audit.Process {
 	return audit.Process{PID: p.PID, Comm: s.text(p.Comm, maxWord), Argv: s.argv(p.Argv, limit)}
 }
 
-// argv also finds a secret that a shell split into words.
 func (s scrubber) argv(words []string, limit int) []string {
+	return cutList(redactWords(words, s.command), limit)
+}
+
+func (s scrubber) list(names []string) []string {
+	return cutList(redactWords(names, s.redact), maxCommand)
+}
+
+// redactWords also finds a secret that a shell split into words.
+func redactWords(words []string, redact func(string) string) []string {
 	clean := make([]string, len(words))
 	for i, word := range words {
-		clean[i] = s.redact(word)
+		clean[i] = redact(word)
 	}
 	line := strings.Join(clean, " ")
-	if whole := s.redact(line); whole != line {
+	if whole := redact(line); whole != line {
 		clean = strings.Split(whole, " ")
 	}
-	return cutList(clean, limit)
+	return clean
 }
 
 func (s scrubber) start(start audit.Start) audit.Start {
@@ -131,7 +140,7 @@ func (s scrubber) start(start audit.Start) audit.Start {
 	start.Workspace = s.text(start.Workspace, maxPath)
 	labels := make(map[string]string, len(start.Labels))
 	for name, value := range start.Labels {
-		labels[s.text(name, maxWord)] = s.text(value, maxText)
+		labels[s.text(name, maxWord)] = text.Cut(s.command(value), maxText)
 	}
 	start.Labels = labels
 	if start.User != nil {
@@ -144,7 +153,7 @@ func (s scrubber) start(start audit.Start) audit.Start {
 }
 
 func (s scrubber) exit(exit audit.Exit) audit.Exit {
-	exit.Refs = s.argv(exit.Refs, maxCommand)
+	exit.Refs = s.list(exit.Refs)
 	exit.Checks = append([]audit.Check{}, exit.Checks...)
 	for i, check := range exit.Checks {
 		exit.Checks[i].Detail = s.text(check.Detail, maxText)
