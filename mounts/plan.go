@@ -166,11 +166,17 @@ func (p *Plan) Hidden() []string { return slices.Clone(p.facts.Hidden) }
 
 // Guarded lists, in order, the topmost host paths that exist and are protected or hidden.
 func (p *Plan) Guarded() []string {
+	return slices.Sorted(slices.Values(append(p.topmost(Protect), p.facts.Unmounted...)))
+}
+
+// HiddenTops lists, in order, the topmost host paths that exist and are hidden, also in a protected directory.
+func (p *Plan) HiddenTops() []string { return slices.Sorted(slices.Values(p.topmost(Hide))) }
+
+func (p *Plan) topmost(least Kind) (tops []string) {
 	guarded := func(path string) bool {
 		t := p.facts.Targets[path]
-		return t.present() && t.Why.Kind != Pin && !t.Why.Split
+		return t.present() && t.Why.Kind >= least && !t.Why.Split
 	}
-	tops := slices.Clone(p.facts.Unmounted)
 	for path := range p.facts.Targets {
 		above := filepath.Dir(path)
 		for above != "/" && !guarded(above) {
@@ -180,7 +186,6 @@ func (p *Plan) Guarded() []string {
 			tops = append(tops, path)
 		}
 	}
-	slices.Sort(tops)
 	return tops
 }
 

@@ -48,6 +48,7 @@ func TestWhatStaysGuardedBesideAnUnprotectedPath(t *testing.T) {
 		"a link's target":     {"touch a; ln -s a l", "a l", "a", "l:protected", "a", "l"},
 		"a linked directory":  {dir + "ln -s d l", "l", "d/a", "d:pinned d/b:protected d/sub:protected l:protected", "d/a", "d/new l"},
 		"the user's own copy": {"mkdir d; touch d/a d/a.bak", "d", "d/a", "d:pinned d/a.bak:protected", "d/a", "d/a.bak"},
+		"another rule's name": {"touch a", "a *.config aignore", "a", "", "a", "a.config aignore"},
 		"no pattern":          {"mkdir d; touch d/a 'd/*'", "d", "d/*", "d:pinned d/a:protected", "d/*", "d/a d/b"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -134,6 +135,24 @@ func TestASweepPassesOverWhatWasUnprotected(t *testing.T) {
 		if len(found) != 2 || found[0].Path != w+"/b" || found[1].Path != w+"/d/supervisor.yaml" {
 			t.Errorf("found %v", found)
 		}
+	}
+}
+
+func TestATemporaryFileIsSuspectAfterACrash(t *testing.T) {
+	l, first, err := unprotected(t, "mkdir d; touch d/a", "d", "", Options{Broker: true})
+	must(t, err)
+	w, unit := first.Workspace(), t.TempDir()
+	baseline, err := first.Baseline()
+	must(t, err)
+	must(t, os.WriteFile(unit+"/"+BaselineName, baseline, 0o600))
+	_, plan, err := l.Unprotect(t.Context(), first, nothingMade, []string{w + "/d/a"}, nil)
+	must(t, err)
+	must(t, plan.SaveUnprotected(unit))
+	for _, name := range []string{"d/a", "d/a.tmp", "d/hosts-own"} {
+		must(t, os.WriteFile(w+"/"+name, nil, 0o644))
+	}
+	if found, err := Suspects(t.Context(), w, unit); err != nil || len(found) != 1 || found[0].Path != w+"/d/a.tmp" {
+		t.Errorf("found %v, %v", found, err)
 	}
 }
 

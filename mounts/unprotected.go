@@ -43,10 +43,13 @@ func (l lifting) covers(path string) bool {
 	return slices.ContainsFunc(l.Paths, func(open string) bool { return safefs.Within(open, path) })
 }
 
-// temporary says whether a program would use the path while it saves an unprotected file.
-func (l lifting) temporary(path string) bool {
+// temporary says whether a program would use the path while it saves an unprotected file. A name
+// that a rule picks out, and not that file with it, means something of its own, as a.code-workspace does.
+func (l lifting) temporary(path string, rule policy.Rule) bool {
+	picks := func(path string) bool { return glob.Covers("/"+filepath.Base(rule.Pattern), "/"+filepath.Base(path)) }
 	return slices.ContainsFunc(l.Paths, func(open string) bool {
-		return filepath.Dir(open) == filepath.Dir(path) && pattern.Temporary(filepath.Base(path), filepath.Base(open))
+		beside := filepath.Dir(open) == filepath.Dir(path) && pattern.Temporary(filepath.Base(path), filepath.Base(open))
+		return beside && (picks(open) || !picks(path))
 	})
 }
 
@@ -81,7 +84,7 @@ func (p *planner) spares(path string, why reason) bool {
 	if !l.yields(why.Kind, why.Rule) {
 		return false
 	}
-	return slices.Contains(l.Paths, path) || p.earlier.Lifting.temporary(path) && !p.earlier.Targets[path].present()
+	return slices.Contains(l.Paths, path) || p.earlier.Lifting.temporary(path, why.Rule) && !p.earlier.Targets[path].present()
 }
 
 // split guards a directory but for the unprotected paths below it.
@@ -135,7 +138,7 @@ func (at *Place) isWay(r *Refusal) bool {
 
 func (at Place) isTemporary(r Refusal) bool {
 	l := at.plan.index.lifting
-	return l.yields(r.Kind, r.Rule) && !r.ReadOnly && (at.node == nil || at.node.name == nil) && l.temporary(at.key)
+	return l.yields(r.Kind, r.Rule) && !r.ReadOnly && (at.node == nil || at.node.name == nil) && l.temporary(at.key, r.Rule)
 }
 
 const (

@@ -29,7 +29,7 @@ func TestOneProtectedFileIsGivenToARunningUnit(t *testing.T) {
 	s := startLiveShell(r, "--name", "u", "--remote", "push", "--hide", "**/.env")
 	s.must(everyMeans + "cd " + workflows)
 	s.refused("echo two >>ci.yml")
-	wantText(t, "the status before", s.must("git status --short -uno"), "")
+	wantText(t, "the status before", s.must("git status --short"), "")
 	if told := s.must("supervisor why"); !strings.Contains(told, "request --unprotect "+r.Workspace+"/"+ciFile) {
 		t.Errorf("the agent is told:\n%s", told)
 	}

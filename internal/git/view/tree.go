@@ -164,7 +164,9 @@ func (t *tree) take(next *index.File, stamp unix.Stat_t, byHost bool) {
 // guardedTops lists them once for each plan, since every start of git asks for each work tree.
 func (s *Set) guardedTops() []string {
 	if plan := s.Plan(); plan != s.listed {
-		s.listed, s.listedTops = plan, append(plan.Guarded(), plan.Unprotected()...)
+		tops := slices.Concat(plan.Guarded(), plan.HiddenTops())
+		slices.Sort(tops)
+		s.listed, s.listedTops = plan, append(slices.Compact(tops), plan.Unprotected()...)
 	}
 	return s.listedTops
 }
