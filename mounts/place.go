@@ -232,6 +232,7 @@ func (at Place) step(name string, further bool) Place {
 	n := next.node
 	if n != nil && n.mount != nil {
 		next.mount = n.mount
+		next.keepRequired(at.cursors, name)
 	} else {
 		next.unwalked = at.unwalked
 		for _, c := range at.cursors {
@@ -254,6 +255,17 @@ func (at Place) step(name string, further bool) Place {
 func (at *Place) keep(c cursor) {
 	if c.Live() || len(c.Matched()) > 0 {
 		at.cursors = append(at.cursors, c)
+	}
+}
+
+// keepRequired carries what the managed policy protects into a mount of the user's, since git would commit what that shows in its place.
+func (at *Place) keepRequired(outer []cursor, name string) {
+	if at.mount.Role != userBind {
+		return
+	}
+	for _, c := range outer {
+		required := func(i int) bool { return c.reasons[i].Kind == Protect && c.reasons[i].Rule.Origin.Managed() }
+		at.keep(cursor{c.Only(required).Step(name), c.source})
 	}
 }
 

@@ -213,8 +213,9 @@ func (p *Plan) WorkTrees() []string {
 // by a pattern, or as another way to something that is.
 func (p *Plan) Protects(rel string) bool {
 	protects := func(path string) bool {
-		r, ok := p.At(path).Refusal()
-		return ok && r.Kind != Pin && !r.ReadOnly
+		at := p.At(path)
+		r, ok := at.Refusal()
+		return ok && r.Kind != Pin && (!r.ReadOnly || at.required)
 	}
 	host := filepath.Join(p.facts.Workspace, rel)
 	if filepath.IsLocal(rel) {

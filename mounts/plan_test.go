@@ -335,3 +335,16 @@ func TestMatchesThatComeAndGoDoNotPileUp(t *testing.T) {
 		t.Errorf("guarded: %t, with %d targets", guarded, len(plan.facts.Targets))
 	}
 }
+
+func TestARequiredPathIsProtectedInAMountThatTakesItsPlace(t *testing.T) {
+	w := workspace(t, "mkdir -p ci/jobs ci/own ../other/jobs ../other/own")
+	required := policy.Rule{Pattern: "ci/jobs", Origin: policy.Origin{Source: policy.ManagedDir + "/policy.yaml"}}
+	for _, writable := range []bool{false, true} {
+		cover := policy.Mount{Source: strings.TrimSuffix(w, "w") + "other", Target: w + "/ci", Writable: writable}
+		plan, err := planned(t, &policy.Policy{Workspace: w, Protect: append(patternsOf("ci/own"), required), Mounts: []policy.Mount{cover}}, Options{Broker: true})
+		must(t, err)
+		if !plan.Protects("ci/jobs/new") || plan.Protects("ci/own/new") {
+			t.Errorf("writable %v: the required rule does not hold there, or the user's own does too", writable)
+		}
+	}
+}

@@ -18,6 +18,9 @@ func (m *Managed) join(p *Policy, c Caller) (given []*Policy, err error) {
 		return nil, err
 	}
 	for _, l := range m.layers {
+		if tokens := l.require.Limits.Tokens; tokens.isSet() && p.Network.Mode == HostNetwork {
+			return nil, contrary(p.originOf("network.mode", ""), "network.mode host", tokens.at, "that tokens are counted")
+		}
 		if !slices.ContainsFunc(l.terms, func(t Term) bool { return t.Verb == "require" }) {
 			given = append(given, &Policy{})
 			continue

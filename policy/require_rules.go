@@ -33,7 +33,7 @@ func (b builder) joinRules(m *Managed) error {
 			b.Protect, b.Hide, b.Unenforced = unique(b.Protect), unique(b.Hide), unique(b.Unenforced)
 		}
 	}
-	return r.checkShown(m)
+	return cmp.Or(r.checkShown(m), r.checkStaged(m))
 }
 
 // leading returns the required rules, and then the others that are none of them.
@@ -217,6 +217,24 @@ func (m *Managed) checkNewMounts(running *Policy, mounts []Mount, c Caller) erro
 		for _, rule := range needed {
 			if rule.Origin.Managed() && safefs.Within(glob.Literal(mount.Source), rule.Pattern) {
 				return mount.Origin.errorf("the managed policy guards %s (%s), and a running unit cannot be given that rule; start the unit again with this mount", rule.Pattern, rule.Origin)
+			}
+		}
+	}
+	return nil
+}
+
+// checkStaged refuses a mount through which the unit would write directly to a project that must be staged.
+func (r requirer) checkStaged(m *Managed) error {
+	for _, l := range m.all() {
+		if l.require.Mode.value != Staged {
+			continue
+		}
+		project := append(slices.Clone(r.topsAround(r.Workspace)), r.Workspace)
+		project = slices.DeleteFunc(project, func(top string) bool { return !safefs.Within(top, r.Workspace) })
+		for _, mount := range r.Mounts {
+			overlaps := func(top string) bool { return safefs.Within(top, mount.Source) || safefs.Within(mount.Source, top) }
+			if mount.Writable && !mount.Origin.Managed() && slices.ContainsFunc(project, overlaps) {
+				return contrary(mount.Origin, "the writable mount of "+mount.Source, l.require.Mode.at, "that the project is staged")
 			}
 		}
 	}

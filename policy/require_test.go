@@ -155,6 +155,25 @@ func TestRequiredPatternsHoldWhereverTheProjectIsSeenFrom(t *testing.T) {
 	has(d.load(Request{Workspace: ".."}).Protect, "work/deploy")
 }
 
+func TestNoMountWritesPastARequiredStage(t *testing.T) {
+	d := newDesk(t)
+	for _, name := range []string{".git/HEAD", "src/a", "docs/a", "../other/a"} {
+		d.write(name, "")
+	}
+	d.manage("require: {mode: staged}")
+	const words = "requires that the project is staged (" + managedFile + ":2)"
+	d.refuses(Request{Mounts: []string{".:/mnt/a:rw"}}, words)
+	d.refuses(Request{Workspace: "docs", Mounts: []string{"src:rw"}}, words)
+	_, err := d.load(Request{Mounts: []string{"src", "../other:rw"}}).Allow(Change{Mounts: []string{"src:/mnt/a:rw"}}, d.Caller)
+	refused(t, err, words)
+}
+
+func TestTheHostsNetworkGoesAgainstARequiredLimitOnTokens(t *testing.T) {
+	d := newDesk(t)
+	d.manage("require: {limits.tokens: 1M}")
+	d.refuses(d.workloads("w: {network: {mode: host}}"), ":3: network.mode host goes against the managed policy, which requires that tokens are counted ("+managedFile+":2)")
+}
+
 func TestComposeTakesInNothingThatMustBeHidden(t *testing.T) {
 	d := newDesk(t)
 	d.write("compose.yaml", "services: {db: {image: redis, env_file: db.env}}")
