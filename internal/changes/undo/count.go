@@ -56,7 +56,7 @@ func (e *ending) isPlainDeletion(h *history, rec *record) bool {
 }
 
 // count tallies a part of the history.
-func (e *ending) count(part *span, _ bool) {
+func (e *ending) count(part *span) {
 	part.items(func(item *changes.Item, d *difference) {
 		item.Before, item.After = e.lazily(part, d.then, item.Before), e.lazily(part, d.now, item.After)
 		item.Rate(string(e.Workspace), e.ignored)

@@ -23,7 +23,7 @@ func (r *Recorder) JudgeEdits(destroys func(edit changes.Edit, command []string)
 	if !r.begun() {
 		return nil
 	}
-	return r.inParts(func(_ *history, rec *record) bool { return rec.Git == 0 }, func(part *span, _ bool) {
+	return r.inParts(func(_ *history, rec *record) bool { return rec.Git == 0 }, func(part *span) {
 		part.items(func(item *changes.Item, d *difference) {
 			if item.Status != changes.Modified || d.then.content.own {
 				return

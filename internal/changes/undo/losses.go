@@ -42,11 +42,11 @@ func (e *ending) concernsUser(h *history, rec *record) bool {
 	return users(rec.Before, isOwn, rec.Path) || users(rec.Moved, movesOwn, rec.From)
 }
 
-func (e *ending) noteLosses(part *span, whole bool) {
+func (e *ending) noteLosses(part *span) {
 	part.items(func(item *changes.Item, d *difference) {
 		kind := item.Before.Kind
 		if item.Status != changes.Renamed && (kind == changes.Regular || kind == changes.Symlink) && !d.then.content.own && e.wasUsers(d.then.Entry) {
-			e.noteLoss(part, d, whole)
+			e.noteLoss(part, d)
 		}
 	})
 }
@@ -66,7 +66,7 @@ func (e *ending) refilled(name string) string {
 	return ""
 }
 
-func (e *ending) noteLoss(part *span, d *difference, whole bool) {
+func (e *ending) noteLoss(part *span, d *difference) {
 	old, by := d.then, d.command
 	if d.now != nil && part.sameContent(old, d.now, d.nowPath) || len(old.file.slots) > 0 && old.file.now.content == old.content {
 		return // Only its mode has changed, or it has another name.
@@ -77,7 +77,8 @@ func (e *ending) noteLoss(part *span, d *difference, whole bool) {
 		lost.Now = d.nowPath
 	case len(old.file.slots) > 0:
 		lost.Now = old.file.slots[0].path()
-	case !whole:
+	default:
+		// It may have come back in another part, or in a directory that was made anew, which this one does not follow.
 		lost.Now = e.refilled(d.thenPath)
 	}
 	if d.now == nil && old.file.home.path() != d.nowPath {

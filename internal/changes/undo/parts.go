@@ -4,8 +4,8 @@ package undo
 const maxPart = 1 << 14
 
 // inParts reads the changes that it is told to, and compares the start and the end of one bounded part after
-// another. A path that changes in several parts is told of in each. Whole says that there is only one.
-func (s *store) inParts(wanted func(*history, *record) bool, compare func(part *span, whole bool)) error {
+// another. A path that changes in several parts is told of in each.
+func (s *store) inParts(wanted func(*history, *record) bool, compare func(part *span)) error {
 	p, err := s.newPast()
 	if err != nil {
 		return err
@@ -13,12 +13,10 @@ func (s *store) inParts(wanted func(*history, *record) bool, compare func(part *
 	defer p.close()
 	// Past this, a file that was written again with the same content counts as changed.
 	p.budget = 2 << 20
-	whole := true
 	p.wanted = func(rec *record) bool { return wanted(p.history, rec) }
 	_, err = s.read(0, func(rec *record) error {
 		if rec.isChange() && len(p.announced) == 0 && p.weight() >= maxPart {
-			whole = false
-			compare(&span{past: p, to: present}, whole)
+			compare(&span{past: p, to: present})
 			next := newHistory()
 			next.steps = append(next.steps, &stepInfo{flags: p.steps[p.step()].flags})
 			next.commands, next.wanted = p.commands, p.wanted
@@ -27,7 +25,7 @@ func (s *store) inParts(wanted func(*history, *record) bool, compare func(part *
 		return p.take(rec)
 	})
 	if err == nil {
-		compare(&span{past: p, to: present}, whole)
+		compare(&span{past: p, to: present})
 	}
 	return err
 }

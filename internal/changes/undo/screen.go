@@ -72,7 +72,7 @@ func (r *Recorder) Screen() error {
 		}
 		records++
 		return rec.Git == 0 && (records < manyChanges || rec.From != "" || rec.Path == "" || !ignored.Dir(filepath.Dir(rec.Path)).Ignored)
-	}, func(part *span, _ bool) {
+	}, func(part *span) {
 		part.items(func(item *changes.Item, d *difference) {
 			if d.then == nil && d.now == nil {
 				found.AddName(item.Path, r.redact)

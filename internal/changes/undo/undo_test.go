@@ -394,6 +394,15 @@ func TestTheCountIsRightOverSeveralParts(t *testing.T) {
 	}
 }
 
+func TestAFileThatComesBackWithItsDirectoryIsNotDestroyed(t *testing.T) {
+	s := newScene(t, "", Options{})
+	s.host("mkdir d", "write d/back old", "write d/gone mine")
+	s.do("rm d", "mkdir d", "write d/back old")
+	if e := s.finish().Events; len(e) != 1 || e[0].Detail != "1 untracked file (d/gone)" {
+		t.Errorf("the events are %+v", e)
+	}
+}
+
 func TestAnotherNameGetsItsContentBackAcrossFileSystems(t *testing.T) {
 	s := newScene(t, "/dev/shm", Options{})
 	s.host("write a old", "ln a b")
