@@ -261,6 +261,8 @@ func (w *Watch) barred(host string, r mounts.Refusal) string {
 		return "it is in a read-only mount"
 	case p.Follow == policy.FollowNone:
 		return `the workload sets "git.follow: none"`
+	case p.Follow != policy.FollowAll && rule.Origin.Managed():
+		return "the managed policy protects it (" + rule.Origin.String() + ")"
 	case p.Follow != policy.FollowAll && !rule.Origin.Implicit() && rule.Origin != rules.Rest:
 		return "it is protected by " + rule.Pattern + " (" + rule.Origin.String() + `), which follows git only under "git.follow: all"`
 	}
