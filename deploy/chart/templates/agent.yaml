@@ -11,7 +11,8 @@ spec:
       app.kubernetes.io/name: agent-supervisor
       app.kubernetes.io/instance: {{ .Release.Name }}
   updateStrategy:
-    rollingUpdate: {maxUnavailable: 25%}
+    # A policy that cannot be read leaves agents unready, which must not keep the other nodes on the old one.
+    rollingUpdate: {maxUnavailable: {{ if $policyFiles }}100%{{ else }}25%{{ end }} }
   template:
     metadata:
       labels: *labels
