@@ -56,7 +56,7 @@ func (r *Run) stream(ctx context.Context, u Unit) error {
 	to := r.pod(http.MethodPost, u.Pod).SubResource("attach").Param("stdin", "true")
 	err := r.connect(ctx, to, remotecommand.StreamOptions{Stdin: io.NewSectionReader(r.spool, 0, math.MaxInt64)})
 	if err == nil || ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // the wait is over, and the pod has said how it ended
 	}
 	return errors.Join(fmt.Errorf("cannot send the workspace to %s: %w", u.Pod, err), r.stopStarted(ctx, u))
 }
