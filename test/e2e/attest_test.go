@@ -88,7 +88,7 @@ func TestCommitsAreListedInRepositoriesThatTheUnitCreates(t *testing.T) {
 		commit() { git commit -q --allow-empty "$@"; }
 		git init -q -b main; commit -m dropped; commit --amend -m one; commit -m two
 		git clone -q . lib; cd lib; commit -m three`, "--name", "coder").Want(0)
-	wantInOrder(t, r.Run("audit", "coder").Want(0).Stdout, "3 commits", " one\n", " two\n", " three\n")
+	wantInOrder(t, r.Run("audit", "coder").Want(0).Stdout, "3 commits", " one\n", " two\n", " three (on lib:refs/heads/main)")
 	wantInOrder(t, r.Run("audit", "--activity").Want(0).Stdout, "on refs/heads/main: two", "on lib:refs/heads/main: three")
 }
 
