@@ -27,8 +27,8 @@ var (
 		api/oauth/** wham/usage/**  *:loadCodeAssist *:onboardUser *:retrieveUserQuota *:listExperiments *:fetchAdminControls  auto models/session models/session/intent
 		*:recordCodeAssistMetrics telemetry event_logging/** analytics-events/* claude_code/metrics  moderations files`)
 	// modelCalls show that another API is a model's, whatever the body says.
-	modelCalls = posts(`chat/completions *:generateContent *:streamGenerateContent *:embedContent *:batchEmbedContents *:rawPredict *:streamRawPredict
-		model/*/invoke* model/*/converse* audio/transcriptions images/edits`)
+	modelCalls = posts(`chat/completions v1/responses *:generateContent *:streamGenerateContent *:embedContent *:batchEmbedContents *:rawPredict *:streamRawPredict
+		models/*:predict model/*/invoke* model/*/converse* audio/transcriptions images/edits`)
 	// laterCalls start work whose tokens are in no reply that the gateway sees.
 	laterCalls = posts(`batches *:batchGenerateContent *:asyncBatchEmbedContent batchPredictionJobs *:predictLongRunning videos
 		fine_tuning/jobs tunedModels tuningJobs threads/**/runs threads/**/submit_tool_outputs evals/*/runs v1/sessions/** realtime/** auth_tokens`)
@@ -102,8 +102,9 @@ func (x *exchange) admitCall(ctx context.Context) (*spend.Call, error) {
 		return nil, nil
 	}
 	asked := spend.ReadRequest(r.URL.Path, r.Header.Get("Content-Type"), r.Body)
-	toModel := x.service.Model || asked.Prompts || r.mayBe(modelCalls)
-	later := (toModel || x.gateway.hasModels(x.target)) && (asked.Background || r.mayBe(laterCalls))
+	known := x.gateway.hasModels(x.target)
+	toModel := x.service.Model || asked.Prompts && (known || asked.Model != "") || r.mayBe(modelCalls)
+	later := (toModel || known) && (asked.Background || r.mayBe(laterCalls))
 	switch {
 	case later && meter.Limited():
 		return nil, refuse(http.StatusBadRequest, "a batch or a background job cannot be counted toward limits.tokens; ask for the reply directly")
@@ -113,7 +114,7 @@ func (x *exchange) admitCall(ctx context.Context) (*spend.Call, error) {
 	return meter.Admit(ctx, asked)
 }
 
-// refuseAtLimit answers with a status that the agent does not retry. Codex retries all but 400, on which
+// refuseAtLimit answers with a status that the agent does not retry. Codex retries a 402, and on a 400
 // Claude Code tries again with fewer features. The body has what the errors of Anthropic, OpenAI and Google each have.
 func (x *exchange) refuseAtLimit(w http.ResponseWriter) {
 	x.gateway.record(audit.LimitReached, audit.Event{Severity: audit.Warning, Host: x.target.String(), Rule: audit.RuleTokens})

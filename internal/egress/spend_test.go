@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"agent-supervisor/audit"
 	"agent-supervisor/internal/agents"
 	"agent-supervisor/internal/rig"
+	"agent-supervisor/internal/spend"
 	"agent-supervisor/policy"
 )
 
@@ -201,6 +203,29 @@ func TestAModelThatIsReachedWithACredentialCounts(t *testing.T) {
 	}
 	if usage := w.usage(); usage.Total != 1200 {
 		t.Errorf("got %+v", usage)
+	}
+}
+
+// The server may know the model from a stored prompt, a deployment or a default, and the words from an earlier reply.
+func TestARequestNeedNotNameItsModelToCount(t *testing.T) {
+	for _, c := range []struct {
+		host, path, body string
+		counts           bool
+	}{
+		{"gateway.test", "/v1/responses", `{"prompt":{"id":"p"}}`, true},
+		{"gateway.test", "/responses", `{"model":"m","previous_response_id":"r"}`, true},
+		{"gateway.test", "/surveys/1/responses", `{"input":"yes"}`, false},
+		{"corp.openai.azure.com", "/openai/deployments/d/embeddings", `{"input":["x"]}`, true},
+		{"generativelanguage.googleapis.com", "/v1beta/interactions", `{"agent":"a","input":"x"}`, true},
+		{"us-aiplatform.googleapis.com", "/v1/publishers/google/models/embed:predict", `{"instances":[{"content":"x"}]}`, true},
+		{"us-aiplatform.googleapis.com", "/v1/datasets", `{"displayName":"x"}`, false},
+		{"api.githubcopilot.com", "/mcp/", `{"method":"tools/call","params":{"input":"x"}}`, false},
+	} {
+		x := exchange{gateway: &Gateway{options: Options{Meter: new(spend.Meter)}}, target: target{c.host, 443}, service: new(service)}
+		x.request = Request{Method: http.MethodPost, URL: &url.URL{Path: c.path}, Body: c.body}
+		if call, err := x.admitCall(t.Context()); err != nil || (call != nil) != c.counts {
+			t.Errorf("%+v: got %v, %v", c, call != nil, err)
+		}
 	}
 }
 

@@ -84,7 +84,7 @@ func (c *Call) End(redact func(string) string) { c.meter.settle(c, c.cost(), red
 
 func (c *Call) cost() []audit.ModelUsage {
 	r := c.reply
-	cost := r.reported(c.request.model)
+	cost := r.reported(c.request.Model)
 	reported := r.figures.tokens().Total > 0
 	if !c.billed.Load() || r.failed && !reported && r.written == 0 {
 		return nil

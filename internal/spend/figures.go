@@ -49,6 +49,12 @@ var figureAt = map[string]figure{
 	".thoughtsTokenCount":      thoughts,
 	".candidatesTokenCount":    output,
 	".totalTokenCount":         total,
+	// Gemini's interactions
+	".total_input_tokens":    prompt,
+	".total_cached_tokens":   readWithin,
+	".total_tool_use_tokens": toolInput,
+	".total_thought_tokens":  thoughts,
+	".total_output_tokens":   output,
 }
 
 // figures are the latest that a reply has given. Every vendor's are running totals.

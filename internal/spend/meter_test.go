@@ -144,7 +144,7 @@ func TestARequestIsReadAsAServerWould(t *testing.T) {
 			t.Errorf("%s: in the background: %v", body, got)
 		}
 	}
-	if r := ReadRequest("/v1beta/models/gemini-pro:streamGenerateContent", "", `{"contents":[{"parts":[{"text":"x"}]}]}`); r.model != "gemini-pro" || !r.streamed || !r.Prompts {
+	if r := ReadRequest("/v1beta/models/gemini-pro:streamGenerateContent", "", `{"contents":[{"parts":[{"text":"x"}]}]}`); r.Model != "gemini-pro" || !r.streamed || !r.Prompts {
 		t.Errorf("got %+v", r)
 	}
 }

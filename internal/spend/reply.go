@@ -47,10 +47,10 @@ func (r *reply) write(p []byte) {
 	r.framing.write(p)
 }
 
-// unwrap takes off what OpenAI's events and Gemini's Code Assist put around a reply, and what Anthropic's first event does.
+// unwrap takes off what OpenAI's events, Gemini's and its Code Assist put around a reply, and what Anthropic's first event does.
 func unwrap(path []byte) (inner []byte, opening bool) {
 	switch key := firstKey(path); string(key) {
-	case "response", "message":
+	case "response", "interaction", "message":
 		return path[1+len(key):], string(key) == "message"
 	}
 	return path, false

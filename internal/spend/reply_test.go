@@ -29,6 +29,7 @@ var (
 	responsesUsage = `"usage":{"input_tokens":100,"input_tokens_details":{"cached_tokens":60,"cache_write_tokens":10},"output_tokens":20,` +
 		`"output_tokens_details":{"reasoning_tokens":15},"total_tokens":120}`
 	chatUsage   = `"usage":{"prompt_tokens":100,"completion_tokens":20,"total_tokens":120,"prompt_tokens_details":{"cached_tokens":60}}`
+	stepsUsage  = `"usage":{"total_input_tokens":100,"total_cached_tokens":60,"total_output_tokens":20,"total_thought_tokens":7,"total_tool_use_tokens":3,"total_tokens":130}`
 	geminiFirst = `{"candidates":[{"content":{"parts":[{"text":` + decoyText + `}]}}],"usageMetadata":{"promptTokenCount":104,"totalTokenCount":104},"modelVersion":"gemini"}`
 	geminiLast  = `{"usageMetadata":{"promptTokenCount":100,"cachedContentTokenCount":60,"candidatesTokenCount":20,"thoughtsTokenCount":7,"toolUsePromptTokenCount":3,` +
 		`"totalTokenCount":130,"promptTokensDetails":[{"tokenCount":100}]},"modelVersion":"gemini",` +
@@ -67,6 +68,9 @@ var counted = []struct{ name, body, want string }{
 	{"Gemini's events", sse(geminiFirst, geminiLast), "gemini 43 27 60 0"},
 	{"Gemini's array", "[" + geminiFirst + "\n,\r\n" + geminiLast + "\n]", "gemini 43 27 60 0"},
 	{"Code Assist", sse(`{"response":`+geminiFirst+`,"traceId":"t"}`, `{"response":`+geminiLast+`}`), "gemini 43 27 60 0"},
+	{"an interaction", `{"model":"gemini","steps":[{"type":"function_call","arguments":{` + decoy + `}}],` + stepsUsage + `}`, "gemini 43 27 60 0"},
+	{"a streamed interaction", sse(`{"event_type":"step.delta","delta":{"text":`+decoyText+`}}`,
+		`{"interaction":{"model":"gemini",`+stepsUsage+`},"event_type":"interaction.completed"}`, "[DONE]"), "gemini 43 27 60 0"},
 	{"a BOM, and data on several lines", "\ufeffdata:{\"usage\":\r\ndata: {\"input_tokens\":5,\r\n: x\r\ndata: \"output_tokens\": 6.0}}", "asked 5 6 0 0"},
 	{"an event that broke off", sse(`{"delta":{"partial_json`, `{"usage":{"input_tokens":5,"output_tokens":6}}`), "asked 5 6 0 0"},
 	{"great depth", `{"content":` + strings.Repeat(`[{"a":`, 500) + "1" + strings.Repeat("}]", 500) + `,"usage":{"input_tokens":5,"output_tokens":6}}`, "asked 5 6 0 0"},

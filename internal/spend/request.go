@@ -45,12 +45,13 @@ func isMedia(contentType string) bool {
 
 // Request is what a request says of its cost.
 type Request struct {
-	// Prompts says that its body names a model, and has words for it.
+	// Model is empty unless the request names one.
+	Model string
+	// Prompts says that its body has words for a model, or names a conversation.
 	Prompts bool
 	// Background says that the model is to go on after the reply.
 	Background bool
 
-	model    string
 	streamed bool
 	// continues says that the server adds an earlier conversation, which the body only names.
 	continues bool
@@ -63,7 +64,7 @@ func ReadRequest(path, contentType, body string) Request {
 	var r Request
 	// Gemini has both of these in the path.
 	if _, rest, named := strings.Cut(path, "/models/"); named {
-		r.model, _, _ = strings.Cut(rest, ":")
+		r.Model, _, _ = strings.Cut(rest, ":")
 	}
 	r.streamed = strings.HasSuffix(path, ":streamGenerateContent")
 	b := requestBody{Request: &r}
@@ -73,7 +74,7 @@ func ReadRequest(path, contentType, body string) Request {
 	} else if isMedia(contentType) {
 		b.media = uint64(len(body))
 	}
-	r.Prompts = b.words && r.model != ""
+	r.Prompts = r.Prompts || r.continues
 	r.input = tokensIn(uint64(len(body))-b.media, bytesPerToken) + tokensIn(b.media, mediaBytesPerToken)
 	r.output = cmp.Or(r.output, usualOutput) * min(max(b.choices, 1), maxChoices)
 	return r
@@ -84,7 +85,6 @@ const maxChoices = 128
 
 type requestBody struct {
 	*Request
-	words          bool
 	media, choices uint64
 }
 
@@ -94,12 +94,12 @@ func (b *requestBody) noteValue(path []byte, v token) {
 	path = bytes.TrimPrefix(path, []byte(".request"))
 	switch string(path) {
 	case ".model":
-		b.model = string(v.text())
+		b.Model = string(v.text())
 	case ".stream":
 		b.streamed = v.isTrue()
 	case ".background":
 		b.Background = b.Background || v.isTrue()
-	case ".previous_response_id", ".conversation", ".conversation.id", ".cachedContent":
+	case ".previous_response_id", ".previous_interaction_id", ".conversation", ".conversation.id", ".cachedContent":
 		b.continues = b.continues || v.quoted
 	case ".max_tokens", ".max_completion_tokens", ".max_output_tokens", ".generationConfig.maxOutputTokens":
 		n, _ := v.count()
@@ -110,7 +110,7 @@ func (b *requestBody) noteValue(path []byte, v token) {
 	}
 	switch string(firstKey(path)) {
 	case "messages", "input", "prompt", "contents":
-		b.words = true
+		b.Prompts = true
 	}
 	if holdsMedia(path) {
 		b.media += v.size
