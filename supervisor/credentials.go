@@ -50,7 +50,7 @@ func (p *plan) planTrust(apis []egress.API, shown []policy.Mount) kit.Kit {
 	switch {
 	case slices.ContainsFunc(apis, func(api egress.API) bool { return !api.Model && !api.Origin.Implicit() }):
 		p.trust.ForAll(shown)
-	case len(apis) > 0:
+	case slices.ContainsFunc(apis, func(api egress.API) bool { return len(api.Sites) > 0 }):
 		p.trust.ForAgents(shown)
 	}
 	return p.trust.Kit()

@@ -63,6 +63,10 @@ func (s *session) request(asked audit.Want, reason string) string {
 	case !s.has(want):
 		err = forbidden(s.plan.Policy.Managed, want)
 	}
+	if err == nil && want.Host != "" {
+		hosts, _ := policy.ParseHosts(policy.Origin{}, want.Host) // parseWant has read it.
+		err = s.network.gateway.CheckTunnels(hosts...)
+	}
 	switch {
 	case err != nil:
 		return why.CannotHave + err.Error()

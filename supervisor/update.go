@@ -44,6 +44,9 @@ func (s *session) allow(ctx context.Context, c control.Update) ([]string, error)
 	if err == nil {
 		err = s.checkNewMounts(allowance)
 	}
+	if err == nil {
+		err = s.network.gateway.CheckTunnels(allowance.Hosts...)
+	}
 	if err == nil && c.Save {
 		err = allowance.CheckSave(caller)
 	}

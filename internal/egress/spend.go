@@ -1,9 +1,11 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"path"
 	"slices"
@@ -67,10 +69,23 @@ func (g *Gateway) hasModels(t target) bool {
 	return slices.ContainsFunc(modelHosts, known) || slices.ContainsFunc(g.routes, upstream)
 }
 
+const noTunnel = "tokens cannot be counted in a tunnel; reach this host through a model route or a credential"
+
 // admitTunnel refuses a way to a model on which nothing could be counted, if there is a limit.
 func (g *Gateway) admitTunnel(t, shown target) error {
 	if g.options.Meter.Limited() && g.hasModels(t) {
-		return g.deny(shown.String(), audit.RuleTokens, "tokens cannot be counted in a tunnel; reach this host through a model route or a credential")
+		return g.deny(shown.String(), audit.RuleTokens, noTunnel)
+	}
+	return nil
+}
+
+// CheckTunnels refuses a host that the limit on tokens would keep closed, though it were allowed.
+func (g *Gateway) CheckTunnels(hosts ...policy.Host) error {
+	for _, host := range hosts {
+		t := target{host.Name, cmp.Or(host.Port, 443)}
+		if g.options.Meter.Limited() && g.hasModels(t) && !g.serves(t) {
+			return fmt.Errorf("%s stays closed under limits.tokens, since %s", host, noTunnel)
+		}
 	}
 	return nil
 }

@@ -70,12 +70,18 @@ func TestTheVerdictSaysThatTheLimitOnTokensWasReached(t *testing.T) {
 
 func TestTokensShowAsTheyAreSpentAndOutliveACrash(t *testing.T) {
 	t.Parallel()
-	r := spendRig(t, "")
+	r := spendRig(t, "limits: {tokens: 1M}")
 	unit := r.Background(r.Command("run", "job", "--output", "json", "--", "sh", "-c", askModel+"ask; sleep 600"))
 	unit.Await(`"type":"usage"`)
 	r.Run("exec", "job", "--", "sh", "-c", askModel+"ask").Want(0)
 	unit.Await(`"total_tokens":1200`)
 	r.Eventually("ps shows the tokens", func() bool { return strings.Contains(r.Run("ps").Want(0).Stdout, " 1.2k ") })
+
+	// To allow a host that the limit keeps closed would change nothing, so nobody is asked.
+	r.Run("allow", "job", "--host", "api.openai.com").Want(125, "stays closed under limits.tokens")
+	answer := r.Run("exec", "job", "--", "supervisor", "request", "--host", "api.openai.com")
+	wantIn(t, "the answer", answer.Stdout+answer.Stderr, "cannot be given", "stays closed")
+	r.Run("requests", "--json").Want(0).Prints("")
 
 	rig.Must(t, unit.Process.Kill())
 	unit.Finish()
@@ -136,5 +142,8 @@ func TestRealAgentStopsAtTheLimitAndSaysWhy(t *testing.T) {
 			t.Errorf("%s: %d turns passed, and the usage is %+v", a.preset, turns.Load(), usage)
 		}
 		wantIn(t, a.preset, result.Stdout+result.Stderr, "has used up its budget")
+		if strings.Contains(result.Stderr, "gateway.pem") {
+			t.Errorf("%s was given an empty file of certificates:\n%s", a.preset, result.Stderr)
+		}
 	}
 }
