@@ -101,28 +101,7 @@ func Suspects(ctx context.Context, workspace, unitDir string) ([]Access, error) 
 	if err != nil {
 		return nil, err
 	}
-	appeared, err := l.Sweep(ctx, &Plan{facts: before})
-	return append(appeared, sweep{Layout: l, before: before}.temporaries()...), err
-}
-
-var temporaryRule = policy.Rule{Pattern: "temporary file in a protected directory", Origin: builtIn}
-
-// temporaries lists what a unit may have left beside an unprotected file, in a directory where a sweep expects nothing new.
-func (s sweep) temporaries() (left []Access) {
-	var dirs []string
-	for _, path := range s.options.Unprotected {
-		dirs = append(dirs, filepath.Dir(path))
-	}
-	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
-		entries, _ := safefs.List(dir) // What has gone holds nothing.
-		for _, entry := range entries {
-			path, l := safefs.Join(dir, entry.Name), s.lifting()
-			if l.temporary(path, temporaryRule) && !l.covers(path) && !s.open(path) && s.changed(path) {
-				left = append(left, Access{Path: path, State: Protected, Rule: temporaryRule, Origin: builtIn})
-			}
-		}
-	}
-	return left
+	return l.Sweep(ctx, &Plan{facts: before})
 }
 
 // Sweep walks the layout again, and lists by their host paths the protected

@@ -138,24 +138,6 @@ func TestASweepPassesOverWhatWasUnprotected(t *testing.T) {
 	}
 }
 
-func TestATemporaryFileIsSuspectAfterACrash(t *testing.T) {
-	l, first, err := unprotected(t, "mkdir d; touch d/a", "d", "", Options{Broker: true})
-	must(t, err)
-	w, unit := first.Workspace(), t.TempDir()
-	baseline, err := first.Baseline()
-	must(t, err)
-	must(t, os.WriteFile(unit+"/"+BaselineName, baseline, 0o600))
-	_, plan, err := l.Unprotect(t.Context(), first, nothingMade, []string{w + "/d/a"}, nil)
-	must(t, err)
-	must(t, plan.SaveUnprotected(unit))
-	for _, name := range []string{"d/a", "d/a.tmp", "d/hosts-own"} {
-		must(t, os.WriteFile(w+"/"+name, nil, 0o644))
-	}
-	if found, err := Suspects(t.Context(), w, unit); err != nil || len(found) != 1 || found[0].Path != w+"/d/a.tmp" {
-		t.Errorf("found %v, %v", found, err)
-	}
-}
-
 func TestStoredUnprotectedPathsStillOpen(t *testing.T) {
 	paths, err := LoadUnprotected("testdata/v1")
 	if want := []string{"/srv/app/.github/workflows/ci.yml", "/srv/app/caf\xe9"}; err != nil || !slices.Equal(paths, want) {
