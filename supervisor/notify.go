@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -95,6 +96,7 @@ func (s *session) callOperator(want audit.Want, reason string) {
 }
 
 // watchFindings goes through the log from its first record, and sends each finding that is more than a stumble.
+// It also tells of the limit on tokens, at which an interactive agent would wait all night.
 func (u *Unit) watchFindings(ctx context.Context) {
 	n := &u.notifying
 	if n.Notifier == nil {
@@ -104,8 +106,12 @@ func (u *Unit) watchFindings(ctx context.Context) {
 		n.session.Store(u.session)
 	}
 	watch := findings.NewWatch(u.logged())
+	var limited sync.Once
 	n.watching.Go(func() {
 		for events := range u.record.batches(context.WithoutCancel(ctx), n.sealed) {
+			if slices.ContainsFunc(events, func(e audit.Event) bool { return e.Kind == audit.LimitReached }) {
+				limited.Do(func() { n.Send(u.subject().Limited()) })
+			}
 			for _, f := range watch.Add(events) {
 				if f.Level.Above(findings.Stumble) {
 					n.Send(u.subject().Found(f))

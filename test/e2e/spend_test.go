@@ -43,11 +43,14 @@ func wantIn(t *testing.T, what, text string, parts ...string) {
 func TestTheVerdictSaysThatTheLimitOnTokensWasReached(t *testing.T) {
 	t.Parallel()
 	r := spendRig(t, "limits: {tokens: 1k}")
+	heard := notifyWith(r, "echo $SUPERVISOR_EVENT >> $0")
+	r.Unprivileged()
 	r.Shell(askModel+"ask; ask", "job", "--name", "within").Want(0, "exited with 0: nothing blocked, 1.2k of 1k tokens used").Prints("200 200 ")
 
 	const spent = "1.2k tokens in 2 requests (200 input, 100 output, 800 cache read, 100 cache write)"
 	result := r.Shell(askModel+"ask; ask; ask; ask", "job", "--fail-on", "blocked", "--fail-on", "stumble").
 		Want(124, "has reached limits.tokens", spent, "job reached its limit on tokens", "2 requests refused at the limit").Prints("200 200 400 400 ")
+	wantText(t, "the notifications", awaitInFile(r, heard, "limit"), "limit\n")
 
 	exit := r.Events(audit.UnitExit)[1]
 	want := audit.Tokens{Requests: 2, Total: 1200, Input: 200, Output: 100, CacheRead: 800, CacheWrite: 100}

@@ -27,6 +27,7 @@ type Event string
 const (
 	OfRequest Event = "request"
 	OfFinding Event = "finding"
+	OfLimit   Event = "limit"
 	OfEnd     Event = "end"
 )
 
@@ -95,6 +96,11 @@ func (u Unit) Found(f *findings.Finding) Notification {
 	n := u.notification(OfFinding, fmt.Sprintf("has a finding of level %s: %s: %s", found.Level, found.Why, found.Target))
 	n.Finding = &found
 	return n
+}
+
+// Limited is for the first request that is refused at the limit on tokens.
+func (u Unit) Limited() Notification {
+	return u.notification(OfLimit, "has reached its limit on tokens")
 }
 
 // Ended is for the end of a run.
