@@ -5,8 +5,6 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-
-	"agent-supervisor/policy"
 )
 
 // apart gives the rig a network and mounts of its own, unless it has them.
@@ -37,7 +35,7 @@ func (r *Rig) Managed() string {
 		if err := unix.Mount("overlay", "/etc", "overlay", 0, "lowerdir=/etc,upperdir="+layer+"/upper,workdir="+layer+"/work"); err != nil {
 			return err
 		}
-		return unix.Mount(dir, policy.ManagedDir, "", unix.MS_BIND, "")
+		return unix.Mount(dir, "/etc/agent-supervisor", "", unix.MS_BIND, "")
 	}))
 	return dir
 }
