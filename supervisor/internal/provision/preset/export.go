@@ -128,11 +128,10 @@ func (p *planner) inWorkspace() (names []string) {
 		if !safefs.Within(workspace, top) {
 			continue
 		}
-		// What cannot be listed here could not be read by a unit either.
-		_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, _ error) error {
 			name, _ := safefs.Rel(workspace, path)
 			switch {
-			case err != nil:
+			case entry == nil: // It is not there. What cannot be listed here could not be read by a unit either.
 			case name == p.agent.Worktrees && entry.IsDir():
 				return fs.SkipDir
 			case !entry.IsDir() && !credential.IsDotenv(entry.Name()):

@@ -28,7 +28,8 @@ func (p *planner) addImported() error {
 		unit, inside := p.inUnit(path)
 		// Any other file is mounted by its name, which would follow a link.
 		isPlain := f.Link == "" && !f.Mode.IsDir()
-		if filepath.Clean(path) != path || inside && unit != path || !inside && !(isPlain && p.isFree(path)) {
+		fits := inside && unit == path || !inside && isPlain && p.isFree(path)
+		if filepath.Clean(path) != path || !fits {
 			return fmt.Errorf("your set-up of %s has %.200q, which a unit cannot be given", p.site.Policy.Preset, path)
 		}
 		p.files[path] = file{mode: f.Mode&(fs.ModeDir|fs.ModePerm) | 0o600, link: f.Link, content: f.Content}
