@@ -202,11 +202,15 @@ type Place struct {
 	unwalked *unwalked
 	// required says that a rule of the managed policy is among those that hold here.
 	required bool
+	// inCommit asks about the path's name in a commit, which no mount of the user's covers.
+	inCommit bool
 }
 
 // At looks up a clean, absolute path of the unit, in which no directory is a link.
-func (p *Plan) At(path string) Place {
-	at := Place{plan: p, path: "/", key: "/", node: p.index.nodes["/"]}
+func (p *Plan) At(path string) Place { return p.at(path, false) }
+
+func (p *Plan) at(path string, inCommit bool) Place {
+	at := Place{plan: p, path: "/", key: "/", node: p.index.nodes["/"], inCommit: inCommit}
 	for name := range strings.FieldsFuncSeq(path, isSlash) {
 		at = at.Step(name)
 	}
@@ -221,7 +225,7 @@ func (at Place) Entry(name string) Place { return at.step(name, false) }
 
 func (at Place) step(name string, further bool) Place {
 	x := &at.plan.index
-	next := Place{plan: at.plan, path: safefs.Join(at.path, name), mount: at.mount, above: at.above, required: at.required}
+	next := Place{plan: at.plan, path: safefs.Join(at.path, name), mount: at.mount, above: at.above, required: at.required, inCommit: at.inCommit}
 	next.key = next.path
 	if len(x.loose) > 0 {
 		next.key = safefs.Join(at.key, at.form().Spell(name))
@@ -232,7 +236,7 @@ func (at Place) step(name string, further bool) Place {
 	n := next.node
 	if n != nil && n.mount != nil {
 		next.mount = n.mount
-		next.keepRequired(at.cursors, name)
+		next.keepProtected(at.cursors, name)
 	} else {
 		next.unwalked = at.unwalked
 		for _, c := range at.cursors {
@@ -258,14 +262,17 @@ func (at *Place) keep(c cursor) {
 	}
 }
 
-// keepRequired carries what the managed policy protects into a mount of the user's, since git would commit what that shows in its place.
-func (at *Place) keepRequired(outer []cursor, name string) {
+// keepProtected carries rules into a mount of the user's: the managed policy's, and all that protect a commit.
+func (at *Place) keepProtected(outer []cursor, name string) {
 	if at.mount.Role != userBind {
 		return
 	}
 	for _, c := range outer {
-		required := func(i int) bool { return c.reasons[i].Kind == Protect && c.reasons[i].Rule.Origin.Managed() }
-		at.keep(cursor{c.Only(required).Step(name), c.source})
+		holds := func(i int) bool {
+			why := c.reasons[i]
+			return why.Kind == Protect && (at.inCommit || why.Rule.Origin.Managed())
+		}
+		at.keep(cursor{c.Only(holds).Step(name), c.source})
 	}
 }
 

@@ -213,9 +213,12 @@ func (p *Plan) WorkTrees() []string {
 // by a pattern, or as another way to something that is.
 func (p *Plan) Protects(rel string) bool {
 	protects := func(path string) bool {
-		at := p.At(path)
+		at := p.at(path, true)
+		if at.mount != nil && at.mount.Role == userBind {
+			return at.above != nil
+		}
 		r, ok := at.Refusal()
-		return ok && r.Kind != Pin && (!r.ReadOnly || at.required)
+		return ok && r.Kind != Pin && !r.ReadOnly
 	}
 	host := filepath.Join(p.facts.Workspace, rel)
 	if filepath.IsLocal(rel) {

@@ -336,15 +336,22 @@ func TestMatchesThatComeAndGoDoNotPileUp(t *testing.T) {
 	}
 }
 
-func TestARequiredPathIsProtectedInAMountThatTakesItsPlace(t *testing.T) {
+func TestAMountInAProtectedPathsPlaceHidesNoCommitToIt(t *testing.T) {
 	w := workspace(t, "mkdir -p ci/jobs ci/own ../other/jobs ../other/own")
 	required := policy.Rule{Pattern: "ci/jobs", Origin: policy.Origin{Source: policy.ManagedDir + "/policy.yaml"}}
 	for _, writable := range []bool{false, true} {
 		cover := policy.Mount{Source: strings.TrimSuffix(w, "w") + "other", Target: w + "/ci", Writable: writable}
 		plan, err := planned(t, &policy.Policy{Workspace: w, Protect: append(patternsOf("ci/own"), required), Mounts: []policy.Mount{cover}}, Options{Broker: true})
 		must(t, err)
-		if !plan.Protects("ci/jobs/new") || plan.Protects("ci/own/new") {
-			t.Errorf("writable %v: the required rule does not hold there, or the user's own does too", writable)
+		for rel, want := range map[string]bool{"ci/jobs/new": true, "ci/own/new": true, "ci/other": false} {
+			if plan.Protects(rel) != want {
+				t.Errorf("writable %v: a commit to %s is reported: %v", writable, rel, !want)
+			}
+		}
+		_, requiredHolds := plan.At(w + "/ci/jobs/new").Refusal()
+		_, ownHolds := plan.At(w + "/ci/own/new").Refusal()
+		if !requiredHolds || ownHolds == writable {
+			t.Errorf("writable %v: the mount's own files are refused by the required rule: %v, and by the user's: %v", writable, requiredHolds, ownHolds)
 		}
 	}
 }
