@@ -59,7 +59,7 @@ test: test-tools $(CONTAINERD2) $(RUNC)
 	$(AS_ROOT) RACE=1 $(GO_TEST) -race $$(go list ./... | grep -v -e /test/e2e -e /test/bench)
 	go test -C $(KUBE) $(GO_FLAGS) -count=1 ./...
 	$(GO_TEST) -tags purego ./supervisor/redact
-	$(AS_ROOT) $(GO_TEST) ./test/e2e
+	$(AS_ROOT) $(GO_TEST) -parallel 4 ./test/e2e
 	PATH="$(CURDIR)/build/conda/bin:$$PATH"; $(AS_ROOT) RACE=1 PROGRAMS="$(dir $(CONTAINERD2))* $(RUNC)" $(GO_TEST) -race -run '$(AGAIN)' ./test/e2e
 
 bench: test-tools $(SRT) $(TSC)
