@@ -115,11 +115,7 @@ func (l *Layout) checkFixed(strict *Plan, path string) error {
 		return errors.New("it is " + policy.RuleFile)
 	}
 	for _, unit := range l.view.inUnit([]string{path}) {
-		at := strict.At(unit)
-		r, guarded := at.Refusal()
-		if !guarded {
-			r, _, guarded = at.Unwalked()
-		}
+		r, guarded := strict.At(unit).anyRefusal()
 		if guarded && r.Kind != Pin && !r.ReadOnly {
 			return errors.New("it is " + l.describe(reason{Kind: r.Kind, Rule: r.Rule, Via: r.Via}, path))
 		}
@@ -130,6 +126,14 @@ func (l *Layout) checkFixed(strict *Plan, path string) error {
 		}
 	}
 	return nil
+}
+
+// anyRefusal also has those of rules that hold where no walk has been.
+func (at Place) anyRefusal() (r Refusal, guarded bool) {
+	if r, guarded = at.Refusal(); !guarded {
+		r, _, guarded = at.Unwalked()
+	}
+	return r, guarded
 }
 
 const gitsFile = "one of git's own files, which decide what your git runs"
@@ -161,10 +165,7 @@ func (l *Layout) checkProtected(p *Plan, path string) error {
 	places := slices.DeleteFunc(l.view.places(path, false), func(at place) bool { return !at.bind.Writable })
 	unit := places[0].unit()
 	at := p.At(unit)
-	r, guarded := at.Refusal()
-	if !guarded {
-		r, _, guarded = at.Unwalked()
-	}
+	r, guarded := at.anyRefusal()
 	switch {
 	case !guarded:
 		return errors.New("it is not protected, so the unit can change it already")

@@ -49,11 +49,11 @@ func (s auditSelection) judge(level findings.Level) error {
 
 // whyFails takes a verdict that covers the output too, which a survey reads only where it quotes it.
 func whyFails(u *findings.Unit, log audit.Verdict, level findings.Level) string {
-	switch {
+	switch reached := u.Reaching(level); {
 	case log.Status == audit.Tampered || log.Status == audit.Unverified || log.Status == audit.Crashed && !u.Reviewed:
 		return fmt.Sprintf("log %s: %s", log.Status, log.Detail)
-	case u.Reaching(level) != "":
-		return u.Reaching(level)
+	case reached != "":
+		return reached
 	case u.Log.Status == audit.Running:
 		return "it is still running, and the last checks come when it ends"
 	}

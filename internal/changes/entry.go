@@ -207,3 +207,12 @@ func (e dirEntry) Info() (fs.FileInfo, error) { return nil, errors.ErrUnsupporte
 func (e dirEntry) Type() fs.FileMode {
 	return map[Kind]fs.FileMode{Directory: fs.ModeDir, Symlink: fs.ModeSymlink, Special: fs.ModeIrregular}[e.kind]
 }
+
+// LookWithDigest is Look that also reads a regular file, for its digest.
+func LookWithDigest(dir *safefs.Dir, name string) (Entry, error) {
+	e, err := Look(dir, name)
+	if err == nil && e.Kind == Regular {
+		e.Digest, err = Digest(dir, name)
+	}
+	return e, err
+}

@@ -84,11 +84,11 @@ func (r rebaser) rebase(name string, was changes.Entry) error {
 	if parent == nil || parent.Kind != changes.Directory || entry != nil && entry.Kind == sealedOff || slices.ContainsFunc(strings.Split(name, "/"), isDotGit) {
 		return nil
 	}
-	here, err := lookWithDigest(r.lower, name)
+	here, err := changes.LookWithDigest(r.lower, name)
 	if err != nil {
 		return unlessUnreachable(err)
 	}
-	left, err := lookWithDigest(r.upper, name)
+	left, err := changes.LookWithDigest(r.upper, name)
 	if err != nil {
 		return unlessUnreachable(err)
 	}
@@ -114,14 +114,6 @@ func (r rebaser) rebase(name string, was changes.Entry) error {
 		r.forget(name, entry) // What the unit removed with it has an original of its own.
 	}
 	return err
-}
-
-func lookWithDigest(dir *safefs.Dir, name string) (changes.Entry, error) {
-	e, err := changes.Look(dir, name)
-	if err == nil && e.Kind == changes.Regular {
-		e.Digest, err = changes.Digest(dir, name)
-	}
-	return e, err
 }
 
 // checkedOutAlike allows for another umask.

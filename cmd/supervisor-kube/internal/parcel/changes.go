@@ -44,11 +44,8 @@ func Take(root *os.Root) (Snapshot, error) {
 	defer dir.Close()
 	s := Snapshot{}
 	return s, Walk(root, ".", func(name string, info fs.FileInfo) error {
-		found, err := changes.Look(dir, name)
-		entry := changes.Entry{Kind: found.Kind, Mode: found.Mode, Size: found.Size, Target: found.Target}
-		if err == nil && entry.Kind == changes.Regular {
-			entry.Digest, err = changes.Digest(dir, name)
-		}
+		found, err := changes.LookWithDigest(dir, name)
+		entry := changes.Entry{Kind: found.Kind, Mode: found.Mode, Size: found.Size, Target: found.Target, Digest: found.Digest}
 		s[name] = noted{stampOf(info), entry}
 		return err
 	})
