@@ -55,6 +55,7 @@ func (l *Layout) planBinds(o Options) error {
 	}
 	var binds []bind
 	for _, m := range o.Own {
+		m.Origin = cmp.Or(m.Origin, builtIn)
 		binds = append(binds, bindOf(m, ownBind))
 	}
 	// The rules need the repository even where it is not shown.

@@ -355,3 +355,17 @@ func TestAMountInAProtectedPathsPlaceHidesNoCommitToIt(t *testing.T) {
 		}
 	}
 }
+
+func TestTheTreeSaysWhyTheSupervisorsOwnMountsAreThere(t *testing.T) {
+	dir := workspace(t, "git init -q; mkdir ../tools")
+	own := policy.Mount{Source: dir + "/../tools", Target: "/opt/tools"}
+	p, err := planned(t, &policy.Policy{Workspace: dir, Git: true}, Options{Own: []policy.Mount{own}})
+	must(t, err)
+	origins := map[string]string{}
+	for _, a := range p.Tree() {
+		origins[a.Path] = a.Origin.String()
+	}
+	if origins[own.Target] != policy.BuiltInSource || origins[dir] != "workspace" {
+		t.Errorf("got %v", origins)
+	}
+}
