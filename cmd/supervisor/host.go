@@ -71,7 +71,7 @@ func newDaemonCommand() *cobra.Command {
 				if asJSON {
 					err = errors.Join(err, printJSON(os.Stdout, s))
 				} else {
-					fmt.Printf("running as process %d with %d units, on containerd %s at %s\n", s.PID, len(s.Units), text.Line(s.Version), text.Line(s.Address))
+					fmt.Printf("running as process %d with %s, on containerd %s at %s\n", s.PID, text.Count(len(s.Units), "unit"), text.Line(s.Version), text.Line(s.Address))
 				}
 			}
 			return err
