@@ -36,7 +36,7 @@ func BenchmarkManagedStart(b *testing.B) {
 	without.Write("supervisor.yaml", noRules)
 	others := []contender{start("same-rules", same), start("no-rules", without)}
 	rigs := map[string]*rig.Rig{with.Workspace: with, same.Workspace: same, without.Workspace: without}
-	times := timeTurns(b, 101, append(others, start("managed", with)), func(cmd *exec.Cmd) (time.Duration, error) {
+	times := timeTurns(b, 401, append(others, start("managed", with)), func(cmd *exec.Cmd) (time.Duration, error) {
 		began := time.Now()
 		if result := rigs[cmd.Dir].Finish(cmd); result.Status != 0 {
 			return 0, fmt.Errorf("status %d: %s", result.Status, result.Stderr)
